@@ -1,0 +1,116 @@
+//! Credentials as a policy describes them, and which one a request carries. No secret is here.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use crate::judge::Request;
+use crate::{Host, Mistake, Rule};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Credential {
+    pub from: SecretSource,
+    pub to: BTreeSet<Rule>,
+    /// In lower case.
+    pub header: String,
+    #[serde(flatten)]
+    pub form: Form,
+    /// The variable that holds a stand-in inside the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placeholder: Option<String>,
+    /// How long a value from a command is good for.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_duration")]
+    pub ttl: Option<Duration>,
+    /// Its place among a bundle's alternatives, which the normal form would otherwise lose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SecretSource {
+    Env(String),
+    File(String),
+    Command(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    /// The header's value, with `{}` where the secret goes.
+    Value(String),
+    /// HTTP Basic, with this user and the secret as the password.
+    BasicUser(String),
+}
+
+/// A credential in an effective policy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lent {
+    /// `NAME`, or `BUNDLE/NAME`.
+    pub name: String,
+    pub bundle: Option<Arc<str>>,
+    pub credential: Credential,
+}
+
+impl Lent {
+    /// The narrowest of its rules that takes in every reading of the request.
+    pub(crate) fn rule_for(&self, host: &Host, port: u16, request: &Request<'_>) -> Option<&Rule> {
+        let readings = request.readings.as_ref()?;
+        let fits = |rule: &&Rule| {
+            rule.reaches(host, port)
+                && (request.secure || rule.plain)
+                && readings.iter().all(|reading| rule.matches_request(request.method, request.graphql_query, reading))
+        };
+        self.credential.to.iter().filter(fits).reduce(|best, rule| if best.covers(rule) { rule } else { best })
+    }
+
+    fn sends_the_same_as(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.credential, &other.credential);
+        (&ours.from, &ours.header, &ours.form) == (&theirs.from, &theirs.header, &theirs.form)
+    }
+}
+
+/// The pairs of credentials that would both claim one request.
+pub(crate) fn conflicts(lent: &[Lent]) -> Vec<Mistake> {
+    let pairs = lent.iter().enumerate().flat_map(|(n, first)| lent[n + 1..].iter().map(move |second| (first, second)));
+    let conflict = |(first, second): (&Lent, &Lent)| {
+        let both_bundled = match (&first.bundle, &second.bundle) {
+            (None, None) => false,
+            (Some(one), Some(other)) if one != other && !first.sends_the_same_as(second) => true,
+            _ => return None,
+        };
+        let mut rules =
+            first.credential.to.iter().flat_map(|one| second.credential.to.iter().map(move |other| (one, other)));
+        let (one, other) = rules
+            .find(|(one, other)| one.overlaps(other) && !(both_bundled && one.covers(other) != other.covers(one)))?;
+        let what = format!(
+            "the credentials `{}` (to `{one}`) and `{}` (to `{other}`) claim the same requests",
+            first.name, second.name
+        );
+        Some(Mistake::new(
+            what,
+            match both_bundled {
+                true => "leave one bundle out with `--without`, or make one's rule narrower than the other's",
+                false => "a request carries at most one credential: make the two `to` lists disjoint",
+            },
+        ))
+    };
+    pairs.filter_map(conflict).collect()
+}
+
+impl fmt::Display for SecretSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Env(name) => write!(f, "the variable {name}"),
+            Self::File(path) => write!(f, "the file {path}"),
+            Self::Command(words) => write!(f, "the command `{}`", words.join(" ")),
+        }
+    }
+}
+
+fn as_duration<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| humantime::format_duration(duration).to_string()).serialize(serializer)
+}

@@ -1,0 +1,26 @@
+//! The name of a document's meaning.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// `sha256:` and the hex SHA-256 of a value as canonical JSON (RFC 8785).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest(String);
+
+impl Digest {
+    pub(crate) fn of(value: &impl Serialize) -> Self {
+        let canonical = serde_json_canonicalizer::to_vec(value).expect("documents have only text keys and no floats");
+        Self(format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, &canonical))))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

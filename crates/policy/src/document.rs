@@ -1,0 +1,218 @@
+//! A policy document, as written. It serialises to its normal form: sets sorted, rules
+//! normalised, and nothing that was left unsaid.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{Credential, Digest, Rule};
+
+/// A setting whose value is one of a few words.
+pub(crate) trait Choice: Copy + 'static {
+    const WORDS: &[&str];
+    const VALUES: &[Self];
+}
+
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal),* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum $name { $(#[serde(rename = $word)] $variant),* }
+
+        impl Choice for $name {
+            const WORDS: &[&str] = &[$($word),*];
+            const VALUES: &[Self] = &[$(Self::$variant),*];
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(Self::WORDS[*self as usize])
+            }
+        }
+    };
+}
+
+// Each is ordered from lenient to strict.
+choice!(Verdict { Allow "allow", Ask "ask", Deny "deny" });
+choice!(Mode { DryRun "dry-run", Enforce "enforce" });
+choice!(Inspect { Needed "needed", All "all" });
+choice!(OnFound { Report "report", Redact "redact", Deny "deny" });
+choice!(
+    /// Who writes what a bundle's hosts return.
+    Origin { Trusted "trusted", Untrusted "untrusted" }
+);
+choice!(
+    /// The lists of rules under `[network]`.
+    List { AllowPrivate "allow_private", Allow "allow", Ask "ask", Deny "deny" }
+);
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A table in which what is unsaid stays out of the normal form.
+macro_rules! section {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+        pub struct $name {
+            $($(#[$attribute])* #[serde(skip_serializing_if = "is_default")] pub $field: $type,)*
+        }
+
+        impl Join for $name {
+            fn join(&mut self, later: &Self) {
+                $(self.$field.join(&later.$field);)*
+            }
+        }
+    };
+}
+
+section!(Document {
+    #[serde(rename = "use")]
+    uses: BTreeSet<String>,
+    mode: Option<Mode>,
+    #[serde(flatten)]
+    grants: Grants,
+    limits: Limits,
+    secrets: Secrets,
+    guard: Guard,
+    bundles: BTreeMap<String, Bundle>,
+});
+
+section!(
+    /// A named, reusable piece of policy.
+    Bundle {
+        description: Option<String>,
+        origin: Option<Origin>,
+        #[serde(rename = "use")]
+        uses: BTreeSet<String>,
+        #[serde(flatten)]
+        grants: Grants,
+    }
+);
+
+section!(
+    /// The sections that a bundle may hold too.
+    Grants {
+        network: Network,
+        files: Files,
+        env: Env,
+        credentials: BTreeMap<String, Credential>,
+    }
+);
+
+section!(Network {
+    allow: BTreeSet<Rule>,
+    allow_private: BTreeSet<Rule>,
+    ask: BTreeSet<Rule>,
+    deny: BTreeSet<Rule>,
+    unlisted: Option<Verdict>,
+    inspect: Option<Inspect>,
+    #[serde(serialize_with = "as_text")]
+    synthetic_range: Option<Ipv4Net>,
+});
+
+section!(Limits {
+    connections: Option<u32>,
+    connections_per_host: Option<u32>,
+});
+
+section!(
+    /// Paths stand as written: `~` and `$NAME` are expanded on the machine that runs.
+    Files {
+        write: BTreeSet<String>,
+        read_only: BTreeSet<String>,
+        hide: BTreeSet<String>,
+        show: BTreeSet<String>,
+        sockets: BTreeSet<String>,
+        nested_sandboxes: Option<bool>,
+    }
+);
+
+section!(Env {
+    pass: BTreeSet<String>,
+    set: BTreeMap<String, String>,
+});
+
+section!(Secrets {
+    on_found: Option<OnFound>,
+    patterns: BTreeMap<String, String>,
+});
+
+section!(Guard {
+    after_untrusted: Option<Verdict>,
+});
+
+impl Document {
+    pub const VERSION: u32 = 1;
+
+    /// The normal form, with its version.
+    pub fn normal(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            version: u32,
+            #[serde(flatten)]
+            document: &'a Document,
+        }
+        Versioned { version: Self::VERSION, document: self }
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(&self.normal())
+    }
+}
+
+impl Network {
+    pub fn list(&self, list: List) -> &BTreeSet<Rule> {
+        match list {
+            List::Allow => &self.allow,
+            List::AllowPrivate => &self.allow_private,
+            List::Ask => &self.ask,
+            List::Deny => &self.deny,
+        }
+    }
+
+    pub fn list_mut(&mut self, list: List) -> &mut BTreeSet<Rule> {
+        match list {
+            List::Allow => &mut self.allow,
+            List::AllowPrivate => &mut self.allow_private,
+            List::Ask => &mut self.ask,
+            List::Deny => &mut self.deny,
+        }
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (List, &Rule)> {
+        List::VALUES.iter().flat_map(|&list| self.list(list).iter().map(move |rule| (list, rule)))
+    }
+}
+
+/// Lists are joined, and for a single value the later layer wins.
+pub(crate) trait Join {
+    fn join(&mut self, later: &Self);
+}
+
+impl<T: Clone> Join for Option<T> {
+    fn join(&mut self, later: &Self) {
+        if later.is_some() {
+            self.clone_from(later);
+        }
+    }
+}
+
+impl<T: Clone + Ord> Join for BTreeSet<T> {
+    fn join(&mut self, later: &Self) {
+        self.append(&mut later.clone());
+    }
+}
+
+impl<T: Clone> Join for BTreeMap<String, T> {
+    fn join(&mut self, later: &Self) {
+        self.append(&mut later.clone());
+    }
+}
+
+fn as_text<S: Serializer>(value: &Option<impl fmt::Display>, serializer: S) -> Result<S::Ok, S::Error> {
+    value.as_ref().map(ToString::to_string).serialize(serializer)
+}

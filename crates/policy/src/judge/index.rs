@@ -1,0 +1,109 @@
+//! Finds the rules that speak of a host and port. The cost follows the labels of the name and the
+//! segments of the path, not the number of rules.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::Entry;
+use crate::rule::GRAPHQL_QUERY;
+use crate::{HostPattern, List, Name, Origin};
+
+#[derive(Debug, Default)]
+pub(crate) struct Index {
+    pub entries: Vec<Entry>,
+    names: HashMap<Name, Ports>,
+    below: HashMap<Name, Ports>,
+    blocks: HashMap<IpNet, Ports>,
+    prefix_lengths: BTreeSet<u8>,
+}
+
+/// Sorted by port; `None` is every port.
+type Ports = Vec<(Option<u16>, Slot)>;
+
+/// The rules of one host pattern and port, as places in `entries`.
+#[derive(Debug, Default)]
+pub(super) struct Slot {
+    whole_host: Vec<usize>,
+    /// Request rules, by the literal segments with which their paths begin.
+    requests: BTreeMap<Vec<u8>, Vec<usize>>,
+    /// One request rule of each kind, which is all that a connection needs to know.
+    samples: Vec<usize>,
+}
+
+impl Index {
+    pub(crate) fn new(entries: Vec<Entry>) -> Self {
+        let mut index = Self::default();
+        for (place, entry) in entries.iter().enumerate() {
+            let ports = match &entry.rule.host {
+                HostPattern::Name(name) => index.names.entry(name.clone()).or_default(),
+                HostPattern::Below(name) => index.below.entry(name.clone()).or_default(),
+                HostPattern::Block(block) => {
+                    index.prefix_lengths.insert(block.prefix_len());
+                    index.blocks.entry(*block).or_default()
+                }
+            };
+            for port in entry.rule.ports(entry.list).map_or(vec![None], |ports| ports.into_iter().map(Some).collect()) {
+                let at = ports.binary_search_by_key(&port, |(port, _)| *port).unwrap_or_else(|at| {
+                    ports.insert(at, (port, Slot::default()));
+                    at
+                });
+                ports[at].1.add(place, &entries);
+            }
+        }
+        Self { entries, ..index }
+    }
+
+    /// From the most specific to the least.
+    pub(super) fn of_name<'a>(&'a self, name: &Name, port: u16, found: &mut Vec<&'a Slot>) {
+        let wildcards = name.parents().filter_map(|parent| self.below.get(parent));
+        found.extend(self.names.get(name).into_iter().chain(wildcards).flat_map(|ports| on_port(ports, port)));
+    }
+
+    /// From the most specific to the least.
+    pub(super) fn of_address<'a>(&'a self, address: IpAddr, port: u16, found: &mut Vec<&'a Slot>) {
+        let blocks = self.prefix_lengths.iter().rev().filter_map(|&length| IpNet::new(address, length).ok());
+        found.extend(blocks.filter_map(|block| self.blocks.get(&block.trunc())).flat_map(|ports| on_port(ports, port)));
+    }
+
+    pub(super) fn whole_host<'a>(&'a self, slots: &[&'a Slot]) -> impl Iterator<Item = &'a Entry> {
+        slots.iter().flat_map(|slot| &slot.whole_host).map(|&place| &self.entries[place])
+    }
+
+    pub(super) fn request_samples<'a>(&'a self, slots: &[&'a Slot]) -> impl Iterator<Item = &'a Entry> {
+        slots.iter().flat_map(|slot| &slot.samples).map(|&place| &self.entries[place])
+    }
+
+    /// The request rules that could match `path`.
+    pub(super) fn requests<'a>(&'a self, slots: &[&'a Slot], path: &[u8]) -> impl Iterator<Item = &'a Entry> {
+        let folders =
+            move || (0..=path.len()).rev().filter(|&end| end == 0 || path.get(end).is_none_or(|&byte| byte == b'/'));
+        (slots.iter().filter(|slot| !slot.requests.is_empty()))
+            .flat_map(move |slot| folders().filter_map(|end| slot.requests.get(&path[..end])))
+            .flatten()
+            .map(|&place| &self.entries[place])
+    }
+}
+
+fn on_port(ports: &Ports, port: u16) -> impl Iterator<Item = &Slot> {
+    let find = |port: Option<u16>| ports.binary_search_by_key(&port, |(port, _)| *port).ok().map(|at| &ports[at].1);
+    find(Some(port)).into_iter().chain(find(None))
+}
+
+impl Slot {
+    fn add(&mut self, place: usize, entries: &[Entry]) {
+        let entry = &entries[place];
+        if !entry.rule.is_request_rule() {
+            return self.whole_host.push(place);
+        }
+        let kind = |entry: &Entry| -> (List, Origin, bool) {
+            (entry.list, entry.origin, entry.rule.methods.contains(GRAPHQL_QUERY))
+        };
+        if !self.samples.iter().any(|&sample| kind(&entries[sample]) == kind(entry)) {
+            self.samples.push(place);
+        }
+        let folder = entry.rule.path.as_ref().map(|path| path.folder()).unwrap_or_default();
+        self.requests.entry(folder).or_default().push(place);
+    }
+}

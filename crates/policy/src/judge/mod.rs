@@ -1,0 +1,265 @@
+//! The one judge. Every door, and `check`, asks it.
+
+mod index;
+
+use std::net::IpAddr;
+
+pub(crate) use index::Index;
+use index::Slot;
+
+use crate::floor::{self, Floor, Space};
+use crate::rule::GRAPHQL_QUERY;
+use crate::{Host, Inspect, Lent, List, Mode, Origin, Policy, Reason, Rule, Source, Verdict, path};
+
+/// A rule in an effective policy.
+#[derive(Debug)]
+pub struct Entry {
+    pub rule: Rule,
+    pub list: List,
+    pub source: Source,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Question<'a> {
+    pub host: &'a Host,
+    pub port: u16,
+    /// What the name resolved to, once that is known.
+    pub resolved: Option<IpAddr>,
+    /// `None` asks about the connection.
+    pub request: Option<&'a Request<'a>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request<'a> {
+    pub method: &'a str,
+    /// Without the query.
+    pub path: &'a str,
+    /// It travels in TLS.
+    pub secure: bool,
+    /// Its body is known to hold only GraphQL queries.
+    pub graphql_query: bool,
+    /// `None` if the path reads in too many ways to judge.
+    pub(crate) readings: Option<Vec<Vec<u8>>>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(method: &'a str, path: &'a str, secure: bool) -> Self {
+        let graphql_query = method == GRAPHQL_QUERY;
+        let method = if graphql_query { "POST" } else { method };
+        Self { method, path, secure, graphql_query, readings: path::readings(path.as_bytes()) }
+    }
+
+    /// Whether it can change something at its host.
+    pub fn is_write(&self) -> bool {
+        is_write(self.method) && !self.graphql_query
+    }
+}
+
+pub(crate) fn is_write(method: &str) -> bool {
+    !matches!(method, "GET" | "HEAD" | "OPTIONS" | GRAPHQL_QUERY)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Decision<'a> {
+    pub verdict: Verdict,
+    /// Set for every `Deny`.
+    pub reason: Option<Reason>,
+    /// The rule that decided. `None` if `unlisted` or the floor did.
+    pub entry: Option<&'a Entry>,
+    /// False where a dry run lets through what the verdict would stop.
+    pub enforced: bool,
+    /// Each request on the connection must be judged too.
+    pub inspect: bool,
+    /// Whether a trusted bundle vouches for what comes back.
+    pub origin: Origin,
+}
+
+impl Decision<'_> {
+    pub fn refusal(reason: Reason) -> Self {
+        Self {
+            verdict: Verdict::Deny,
+            reason: Some(reason),
+            entry: None,
+            enforced: true,
+            inspect: false,
+            origin: Origin::Untrusted,
+        }
+    }
+
+    /// Whether it goes ahead without anybody being asked.
+    pub fn passes(&self) -> bool {
+        self.verdict == Verdict::Allow || !self.enforced
+    }
+
+    /// Orders decisions so that the greatest is the one that must stand.
+    pub fn strictness(&self) -> (bool, Verdict, Origin) {
+        (!self.passes(), self.verdict, self.origin)
+    }
+}
+
+/// The rules that speak of a question's host and port.
+struct Candidates<'a> {
+    index: &'a Index,
+    of_host: Vec<&'a Slot>,
+    /// Rules about the address behind the host. They can refuse it or open private space, but
+    /// they allow no name.
+    of_address: Vec<&'a Slot>,
+    space: Space,
+}
+
+impl<'a> Candidates<'a> {
+    fn new(index: &'a Index, question: &Question<'_>, floor: &Floor) -> Self {
+        let (mut of_host, mut of_address) = (Vec::new(), Vec::new());
+        let address = match question.host {
+            Host::Name(name) => {
+                index.of_name(name, question.port, &mut of_host);
+                question
+                    .resolved
+                    .inspect(|&address| index.of_address(floor::carried(address), question.port, &mut of_address))
+            }
+            Host::Address(address) => {
+                index.of_address(floor::carried(*address), question.port, &mut of_host);
+                Some(*address)
+            }
+        };
+        if let Some(outer) =
+            address.map(|address| address.to_canonical()).filter(|&address| floor::carried(address) != address)
+        {
+            index.of_address(outer, question.port, &mut of_address);
+        }
+        Self { index, of_host, of_address, space: address.map_or(Space::Public, |address| floor.space(address)) }
+    }
+
+    /// The rules among `slots` that match one reading of a request, or else the connection.
+    fn matching(&self, slots: &[&'a Slot], reading: Option<(&Request<'_>, &[u8])>) -> Vec<&'a Entry> {
+        let whole_host = self.index.whole_host(slots);
+        let Some((request, path)) = reading else {
+            // A request rule lets the connection in, so that its requests can be judged.
+            return whole_host
+                .chain(self.index.request_samples(slots).filter(|entry| entry.list != List::Deny))
+                .collect();
+        };
+        let fits = |entry: &&Entry| entry.rule.matches_request(request.method, request.graphql_query, path);
+        self.index.requests(slots, path).filter(fits).chain(whole_host).collect()
+    }
+
+    fn request_rules(&self) -> impl Iterator<Item = &'a Entry> {
+        let refusing = self.index.request_samples(&self.of_address).filter(|entry| entry.list == List::Deny);
+        self.index.request_samples(&self.of_host).chain(refusing)
+    }
+
+    fn decide(&self, reading: Option<(&Request<'_>, &[u8])>, unlisted: Verdict, mode: Mode) -> Decision<'a> {
+        let (of_host, of_address) = (self.matching(&self.of_host, reading), self.matching(&self.of_address, reading));
+        if let Some(&entry) = of_host.iter().chain(&of_address).find(|entry| entry.list == List::Deny) {
+            return Decision { entry: Some(entry), ..Decision::refusal(Reason::Denied) };
+        }
+        // An `ask` about some requests does not hold up the connection that carries them.
+        let asks = |entry: &&Entry| entry.list == List::Ask && (reading.is_some() || !entry.rule.is_request_rule());
+        let opens = |entry: &&Entry| entry.list == List::AllowPrivate || entry.rule.host.names_private_space();
+        let (verdict, entry) = match (of_host.iter().copied().find(asks), of_host.first()) {
+            (Some(entry), _) => (Verdict::Ask, Some(entry)),
+            (None, Some(&entry)) => (Verdict::Allow, Some(entry)),
+            (None, None) => (unlisted, None),
+        };
+        let trusted = of_host.iter().any(|entry| entry.origin == Origin::Trusted);
+        let decision = Decision {
+            verdict,
+            reason: (verdict == Verdict::Deny).then_some(Reason::NotListed),
+            entry,
+            enforced: verdict == Verdict::Allow || entry.is_some() || mode == Mode::Enforce,
+            inspect: false,
+            origin: if trusted { Origin::Trusted } else { Origin::Untrusted },
+        };
+        let grants_address = of_address.iter().copied().filter(|entry| entry.list != List::Ask);
+        if self.space == Space::Private
+            && decision.passes()
+            && !of_host.iter().copied().chain(grants_address).any(|entry| opens(&entry))
+        {
+            return Decision::refusal(Reason::PrivateAddress);
+        }
+        decision
+    }
+}
+
+impl Index {
+    fn judge(&self, question: &Question<'_>, floor: &Floor, unlisted: Verdict, mode: Mode) -> Decision<'_> {
+        let candidates = Candidates::new(self, question, floor);
+        if candidates.space == Space::Forbidden {
+            return Decision::refusal(Reason::ForbiddenAddress);
+        }
+        let inspect = candidates.request_rules().next().is_some();
+        let decision = match question.request {
+            None => candidates.decide(None, unlisted, mode),
+            // Without request rules the path cannot matter, however odd it is.
+            Some(request) if !inspect => candidates.decide(Some((request, b"/")), unlisted, mode),
+            Some(request) => (request.readings.iter().flatten())
+                .map(|path| candidates.decide(Some((request, path)), unlisted, mode))
+                .reduce(stricter)
+                .unwrap_or(Decision::refusal(Reason::LimitReached)),
+        };
+        Decision { inspect, ..decision }
+    }
+}
+
+/// Of two equally strict decisions, the first.
+fn stricter<'a>(first: Decision<'a>, second: Decision<'a>) -> Decision<'a> {
+    let names_its_rule =
+        |decision: &Decision<'_>| (decision.strictness(), !decision.passes() && decision.entry.is_some());
+    if names_its_rule(&second) > names_its_rule(&first) { second } else { first }
+}
+
+impl Policy {
+    pub fn judge(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
+        let network = &self.document().grants.network;
+        let mut decision = self.index.judge(question, floor, network.unlisted.unwrap_or(Verdict::Deny), self.mode());
+        decision.inspect |= network.inspect == Some(Inspect::All);
+        decision
+    }
+
+    /// Whether a rule about this `POST` turns on what its GraphQL body holds.
+    pub fn reads_graphql(&self, question: &Question<'_>, floor: &Floor) -> bool {
+        let Some(request) = question.request.filter(|request| request.method == "POST") else { return false };
+        let candidates = Candidates::new(&self.index, question, floor);
+        let about_queries =
+            |rule: &Rule, path: &[u8]| rule.methods.contains(GRAPHQL_QUERY) && rule.matches_request("POST", true, path);
+        request.readings.iter().flatten().any(|path| {
+            [&candidates.of_host, &candidates.of_address]
+                .into_iter()
+                .any(|slots| self.index.requests(slots, path).any(|entry| about_queries(&entry.rule, path)))
+        })
+    }
+
+    /// The credential that an allowed request carries. `is_set` says whether the source of a
+    /// bundle's credential holds a value.
+    pub fn credential(&self, question: &Question<'_>, floor: &Floor, is_set: impl Fn(&Lent) -> bool) -> Option<&Lent> {
+        let request = question.request?;
+        let mut claims = self
+            .credentials()
+            .iter()
+            .filter_map(|lent| Some((lent, lent.rule_for(question.host, question.port, request)?)))
+            .peekable();
+        // The user's own come first, and replace any bundle's.
+        if let (lent @ Lent { bundle: None, .. }, _) = claims.peek()? {
+            return Some(lent);
+        }
+        let candidates = Candidates::new(&self.index, question, floor);
+        let bundle_allows = |lent: &Lent| {
+            request.readings.iter().flatten().all(|path| {
+                let matching = candidates.matching(&candidates.of_host, Some((request, path)));
+                matching.iter().any(|entry| entry.list < List::Ask && entry.source.bundle == lent.bundle)
+            })
+        };
+        let best = claims.filter(|(lent, _)| is_set(lent) && bundle_allows(lent)).reduce(|best, next| {
+            let narrower = best.0.bundle != next.0.bundle && best.1.covers(next.1) && !next.1.covers(best.1);
+            if narrower { next } else { best }
+        });
+        best.map(|(lent, _)| lent)
+    }
+
+    /// Whether a credential may go to this host, so that its requests must be seen.
+    pub fn lends_to(&self, host: &Host, port: u16, is_set: impl Fn(&Lent) -> bool) -> bool {
+        let reaches = |lent: &Lent| lent.credential.to.iter().any(|rule| rule.reaches(host, port));
+        self.credentials().iter().any(|lent| reaches(lent) && (lent.bundle.is_none() || is_set(lent)))
+    }
+}

@@ -1,0 +1,47 @@
+//! From a file's bytes to a [`Document`], with every problem found on the way.
+
+mod problems;
+mod read;
+mod sections;
+mod tree;
+
+pub use problems::Problems;
+
+use crate::{Document, Mistake};
+
+pub struct Loaded {
+    pub document: Document,
+    pub warnings: Problems,
+}
+
+/// Loads a TOML or JSON policy. `file` is what messages call it.
+pub fn load(file: &str, bytes: &[u8]) -> Result<Loaded, Problems> {
+    let text = decode(bytes).map_err(|mistake| Problems::errors(file, "", vec![(0..0, mistake)]))?;
+    let tree = tree::parse(&text).map_err(|errors| Problems::errors(file, &text, errors))?;
+    let mut reader = read::Reader::default();
+    let document = reader.document(&tree);
+    if !reader.errors.is_empty() {
+        return Err(Problems::errors(file, &text, reader.errors));
+    }
+    Ok(Loaded { document, warnings: Problems::warnings(file, &text, reader.warnings) })
+}
+
+/// Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
+pub fn decode(bytes: &[u8]) -> Result<String, Mistake> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        String::from_utf16(&pairs.iter().map(|pair| unit(*pair)).collect::<Vec<_>>()).ok().filter(|_| odd.is_empty())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes).ok_or(None),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes).ok_or(None),
+        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| Some(error.valid_up_to())),
+    };
+    let text = text.map_err(|offset| {
+        let line = offset.map(|offset| bytes[..offset].iter().filter(|&&byte| byte == b'\n').count() + 1);
+        let place = line.map_or("the file".to_owned(), |line| format!("line {line}"));
+        Mistake::new(format!("{place} is neither UTF-8 nor UTF-16 text"), "save the file as UTF-8")
+    })?;
+    let text = text.trim_start_matches('\u{feff}');
+    Ok(if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
+}

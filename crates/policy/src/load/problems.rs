@@ -1,0 +1,60 @@
+//! Errors and warnings about one file, drawn with the lines at fault.
+
+use std::fmt;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+use crate::Mistake;
+
+/// More than this many are counted, not drawn.
+const MOST_DRAWN: usize = 50;
+
+pub(super) type Located = (Range<usize>, Mistake);
+
+#[derive(Debug, Default)]
+pub struct Problems {
+    drawn: Vec<String>,
+    count: usize,
+}
+
+impl Problems {
+    pub(super) fn errors(file: &str, text: &str, found: Vec<Located>) -> Self {
+        Self::draw(&Level::ERROR, file, text, found)
+    }
+
+    pub(super) fn warnings(file: &str, text: &str, found: Vec<Located>) -> Self {
+        Self::draw(&Level::WARNING, file, text, found)
+    }
+
+    fn draw(level: &Level<'static>, file: &str, text: &str, mut found: Vec<Located>) -> Self {
+        found.sort_by_key(|(span, _)| span.start);
+        let draw = |(span, mistake): &Located| {
+            let span = text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end.max(span.start));
+            let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span));
+            let report = level
+                .clone()
+                .primary_title(&mistake.what)
+                .element(snippet)
+                .element(Level::HELP.with_name("hint").message(&mistake.mend));
+            Renderer::plain().render(&[report])
+        };
+        Self { drawn: found.iter().take(MOST_DRAWN).map(draw).collect(), count: found.len() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.drawn.join("\n"))?;
+        match self.count - self.drawn.len() {
+            0 => Ok(()),
+            more => write!(f, "\n... and {more} more"),
+        }
+    }
+}
+
+impl std::error::Error for Problems {}

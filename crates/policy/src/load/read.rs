@@ -1,0 +1,152 @@
+//! Reads typed values from the tree. It never stops at a problem, so one pass finds them all.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::Range;
+
+use super::problems::Located;
+use super::tree::{Field, Node, Value};
+use crate::Mistake;
+use crate::document::Choice;
+
+#[derive(Default)]
+pub(super) struct Reader {
+    pub errors: Vec<Located>,
+    pub warnings: Vec<Located>,
+}
+
+/// A table whose keys are asked for one by one. Those never asked for are unknown.
+pub(super) struct Table<'a> {
+    fields: &'a [Field<'a>],
+    known: Vec<&'static str>,
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn get(&mut self, key: &'static str) -> Option<&'a Node<'a>> {
+        self.known.push(key);
+        self.fields.iter().find(|field| field.key == key).map(|field| &field.node)
+    }
+}
+
+impl Reader {
+    pub(super) fn error<T>(&mut self, span: &Range<usize>, mistake: Mistake) -> Option<T> {
+        self.errors.push((span.clone(), mistake));
+        None
+    }
+
+    fn expected<T>(&mut self, node: &Node<'_>, kind: &str, example: &str) -> Option<T> {
+        self.error(&node.span, Mistake::new(format!("expected {kind}"), format!("write it like `{example}`")))
+    }
+
+    fn fields<'a>(&mut self, node: Option<&'a Node<'a>>) -> &'a [Field<'a>] {
+        let fields = node.and_then(|node| match &node.value {
+            Value::Table(fields) => Some(&fields[..]),
+            _ => self.expected(node, "a table", "{ key = \"value\" }"),
+        });
+        let mut seen = HashSet::new();
+        for field in fields.unwrap_or_default().iter().filter(|field| !seen.insert(&field.key)) {
+            let mistake = Mistake::new(format!("`{}` is given twice", field.key), "write it once, and join the values");
+            self.error::<()>(&field.key_span, mistake);
+        }
+        fields.unwrap_or_default()
+    }
+
+    /// Reads a table of fixed keys. An absent table reads as an empty one.
+    pub(super) fn table<'a, T>(
+        &mut self,
+        node: Option<&'a Node<'a>>,
+        read: impl FnOnce(&mut Self, &mut Table<'a>) -> T,
+    ) -> T {
+        let mut table = Table { fields: self.fields(node), known: Vec::new() };
+        let value = read(self, &mut table);
+        for field in table.fields.iter().filter(|field| !table.known.contains(&field.key.as_str())) {
+            self.error::<()>(&field.key_span, super::sections::unknown_key(&field.key, &table.known));
+        }
+        value
+    }
+
+    /// Reads a table whose keys are names that the user chose.
+    pub(super) fn map<'a, T>(
+        &mut self,
+        node: Option<&'a Node<'a>>,
+        name: impl Fn(&str) -> Result<String, Mistake>,
+        mut read: impl FnMut(&mut Self, &'a Node<'a>) -> Option<T>,
+    ) -> BTreeMap<String, T> {
+        let mut map = BTreeMap::new();
+        for field in self.fields(node) {
+            let key = name(&field.key).map_err(|mistake| self.error::<()>(&field.key_span, mistake)).ok();
+            if let Some((key, value)) = key.zip(read(self, &field.node))
+                && map.insert(key, value).is_some()
+            {
+                let mistake =
+                    Mistake::new(format!("`{}` is given twice", field.key), "letter case does not tell names apart");
+                self.error::<()>(&field.key_span, mistake);
+            }
+        }
+        map
+    }
+
+    /// Reads text through `parse`, which may add warnings.
+    pub(super) fn text_with_warnings<T>(
+        &mut self,
+        node: &Node<'_>,
+        parse: impl FnOnce(&str, &mut Vec<Mistake>) -> Result<T, Mistake>,
+    ) -> Option<T> {
+        let Value::Text(text) = &node.value else { return self.expected(node, "text in quotes", "\"text\"") };
+        let mut warnings = Vec::new();
+        let parsed = parse(text, &mut warnings);
+        self.warnings.extend(warnings.into_iter().map(|warning| (node.span.clone(), warning)));
+        parsed.map_or_else(|mistake| self.error(&node.span, mistake), Some)
+    }
+
+    pub(super) fn text<T>(
+        &mut self,
+        node: Option<&Node<'_>>,
+        parse: impl FnOnce(&str) -> Result<T, Mistake>,
+    ) -> Option<T> {
+        self.text_with_warnings(node?, |text, _| parse(text))
+    }
+
+    pub(super) fn list<'a, T, C: FromIterator<T>>(
+        &mut self,
+        node: Option<&'a Node<'a>>,
+        mut read: impl FnMut(&mut Self, &'a Node<'a>) -> Option<T>,
+    ) -> C {
+        let items = node.and_then(|node| match &node.value {
+            Value::List(items) => Some(&items[..]),
+            Value::Text(text) => self.expected(node, "a list", &format!("[{text:?}]")),
+            _ => self.expected(node, "a list", "[\"one\", \"two\"]"),
+        });
+        items.unwrap_or_default().iter().filter_map(|item| read(self, item)).collect()
+    }
+
+    pub(super) fn set<'a>(
+        &mut self,
+        node: Option<&'a Node<'a>>,
+        parse: impl Fn(&str) -> Result<String, Mistake>,
+    ) -> BTreeSet<String> {
+        self.list(node, |reader, item| reader.text(Some(item), &parse))
+    }
+
+    pub(super) fn choice<T: Choice>(&mut self, node: Option<&Node<'_>>) -> Option<T> {
+        self.text(node, |text| {
+            let found = T::WORDS.iter().position(|word| word.eq_ignore_ascii_case(text.trim()));
+            found.map(|index| T::VALUES[index]).ok_or_else(|| Mistake::unknown("value", text, T::WORDS))
+        })
+    }
+
+    pub(super) fn count(&mut self, node: Option<&Node<'_>>) -> Option<u32> {
+        let node = node?;
+        match node.value {
+            Value::Integer(number @ 1..=0xffff_ffff) => u32::try_from(number).ok(),
+            _ => self.expected(node, "a whole number from 1 to 4294967295, without quotes", "1"),
+        }
+    }
+
+    pub(super) fn flag(&mut self, node: Option<&Node<'_>>) -> Option<bool> {
+        let node = node?;
+        match node.value {
+            Value::Flag(flag) => Some(flag),
+            _ => self.expected(node, "`true` or `false`, without quotes", "true"),
+        }
+    }
+}

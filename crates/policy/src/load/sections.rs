@@ -1,0 +1,260 @@
+//! The keys of a policy, and what each may hold.
+
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+
+use super::read::{Reader, Table};
+use super::tree::Node;
+use crate::document::Choice;
+use crate::{
+    Bundle, Credential, Document, Env, Files, Form, Grants, Guard, Limits, List, Mistake, Network, Rule, SecretSource,
+    Secrets,
+};
+
+/// Keys of the format that this version cannot honour. Loading them would promise too much.
+const NOT_BUILT: &[&str] = &[
+    "tools",
+    "servers",
+    "posture",
+    "kill",
+    "record",
+    "telemetry",
+    "when",
+    "upload",
+    "duration",
+    "idle",
+    "approval_timeout",
+];
+
+pub(super) fn unknown_key(key: &str, known: &[&str]) -> Mistake {
+    if NOT_BUILT.contains(&key) {
+        return Mistake::new(format!("this version of doorward cannot honour `{key}`"), "remove it");
+    }
+    if known.contains(&"network") && (List::WORDS.contains(&key) || key == "unlisted") {
+        return Mistake::new(format!("unknown key `{key}`"), "it belongs under `[network]`");
+    }
+    Mistake::unknown("key", key, known)
+}
+
+impl Reader {
+    pub(super) fn document<'a>(&mut self, root: &'a Node<'a>) -> Document {
+        self.table(Some(root), |reader, table| {
+            if let Some(node) = table.get("version")
+                && let Some(version) = reader.count(Some(node)).filter(|version| *version != Document::VERSION)
+            {
+                let what = format!("this doorward reads version {} of the format, not {version}", Document::VERSION);
+                reader.error::<()>(&node.span, Mistake::new(what, "upgrade doorward, or write `version = 1`"));
+            }
+            // Editors find a JSON file's schema by this key.
+            table.get("$schema");
+            Document {
+                uses: reader.set(table.get("use"), name),
+                mode: reader.choice(table.get("mode")),
+                grants: reader.grants(table, false),
+                limits: reader.table(table.get("limits"), |reader, table| Limits {
+                    connections: reader.count(table.get("connections")),
+                    connections_per_host: reader.count(table.get("connections_per_host")),
+                }),
+                secrets: reader.table(table.get("secrets"), |reader, table| Secrets {
+                    on_found: reader.choice(table.get("on_found")),
+                    patterns: reader.map(table.get("patterns"), name, |reader, node| reader.text(Some(node), pattern)),
+                }),
+                guard: reader.table(table.get("guard"), |reader, table| Guard {
+                    after_untrusted: reader.choice(table.get("after_untrusted")),
+                }),
+                bundles: reader
+                    .map(table.get("bundles"), name, |reader, node| Some(reader.table(Some(node), Self::bundle))),
+            }
+        })
+    }
+
+    fn bundle(&mut self, table: &mut Table<'_>) -> Bundle {
+        Bundle {
+            description: self.text(table.get("description"), |text| Ok(text.to_owned())),
+            origin: self.choice(table.get("origin")),
+            uses: self.set(table.get("use"), name),
+            grants: self.grants(table, true),
+        }
+    }
+
+    fn grants(&mut self, table: &mut Table<'_>, in_bundle: bool) -> Grants {
+        let mut place = 0;
+        let mut credentials = self.map(table.get("credentials"), name, |reader, node| {
+            place += 1;
+            reader.table(Some(node), |reader, table| reader.credential(node, table, in_bundle.then_some(place)))
+        });
+        if credentials.len() == 1 {
+            credentials.values_mut().for_each(|only| only.rank = None);
+        }
+        Grants {
+            network: self.table(table.get("network"), |reader, table| reader.network(table, in_bundle)),
+            files: self.table(table.get("files"), |reader, table| Files {
+                write: reader.set(table.get("write"), path),
+                read_only: reader.set(table.get("read_only"), path),
+                hide: reader.set(table.get("hide"), path),
+                show: reader.set(table.get("show"), path),
+                sockets: reader.set(table.get("sockets"), path),
+                nested_sandboxes: reader.flag(table.get("nested_sandboxes")),
+            }),
+            env: self.table(table.get("env"), |reader, table| Env {
+                pass: reader.set(table.get("pass"), variable),
+                set: reader.map(table.get("set"), variable, |reader, node| reader.text(Some(node), without_nul)),
+            }),
+            credentials,
+        }
+    }
+
+    fn network(&mut self, table: &mut Table<'_>, in_bundle: bool) -> Network {
+        let mut network = Network::default();
+        for (&list, key) in List::VALUES.iter().zip(List::WORDS) {
+            *network.list_mut(list) = self.list(table.get(key), |reader, node| {
+                reader.text_with_warnings(node, |text, warnings| Rule::parse(text, list, warnings))
+            });
+        }
+        // These speak for the whole run, which a bundle cannot.
+        if !in_bundle {
+            network.unlisted = self.choice(table.get("unlisted"));
+            network.inspect = self.choice(table.get("inspect"));
+            network.synthetic_range = self.text(table.get("synthetic_range"), synthetic_range);
+        }
+        network
+    }
+
+    /// `place` is its place among the credentials of a bundle.
+    fn credential<'a>(&mut self, node: &Node<'_>, table: &mut Table<'a>, place: Option<u32>) -> Option<Credential> {
+        let errors = self.errors.len();
+        let from = self.table(table.get("from"), Self::secret_source);
+        let to: std::collections::BTreeSet<Rule> =
+            self.list(table.get("to"), |reader, node| reader.text_with_warnings(node, Rule::parse_destination));
+        let header = self.text(table.get("header"), header_name).unwrap_or_else(|| "authorization".into());
+        let value = self.text(table.get("value"), header_template);
+        let basic_user = self.text(table.get("basic_user"), without_nul);
+        let placeholder = self.text(table.get("placeholder"), variable);
+        let ttl = self.text(table.get("ttl"), duration);
+        let rank = place.and_then(|place| self.count(table.get("rank")).or(Some(place)));
+        if self.errors.len() > errors {
+            return None;
+        }
+        let mut refuse = |what: &str, mend: &str| self.error(&node.span, Mistake::new(what, mend));
+        let Some(from) = from else {
+            return refuse(
+                "a credential needs one source",
+                "add `from = { env = \"NAME\" }`, or `file` or `command` in place of `env`",
+            );
+        };
+        if to.is_empty() {
+            return refuse("a credential needs somewhere to go", "add `to = [\"api.example.com\"]`");
+        }
+        if ttl.is_some() && !matches!(from, SecretSource::Command(_)) {
+            return refuse("`ttl` applies only to a command", "remove it: a file is read again whenever it changes");
+        }
+        let form = match (value, basic_user) {
+            (Some(_), Some(_)) => return refuse("`value` and `basic_user` exclude each other", "keep one of them"),
+            (None, Some(user)) => Form::BasicUser(user),
+            (Some(value), None) => Form::Value(value),
+            (None, None) => Form::Value(if header == "authorization" { "Bearer {}" } else { "{}" }.into()),
+        };
+        Some(Credential { from, to, header, form, placeholder, ttl, rank })
+    }
+
+    fn secret_source(&mut self, table: &mut Table<'_>) -> Option<SecretSource> {
+        let command: Vec<String> = self.list(table.get("command"), |reader, word| reader.text(Some(word), without_nul));
+        let mut given = (self.text(table.get("env"), variable).map(SecretSource::Env).into_iter())
+            .chain(self.text(table.get("file"), path).map(SecretSource::File))
+            .chain((!command.is_empty()).then_some(SecretSource::Command(command)));
+        given.next().filter(|_| given.next().is_none())
+    }
+}
+
+/// The name of a bundle, a credential or a pattern.
+fn name(text: &str) -> Result<String, Mistake> {
+    word(text, "-_:.", "a name", "use letters, digits, `-`, `_`, `.` and `:`").map(|name| name.to_ascii_lowercase())
+}
+
+fn variable(text: &str) -> Result<String, Mistake> {
+    word(text, "_-.", "a variable's name", "write the name alone, such as `NPM_TOKEN`, with no `$` and no value")
+}
+
+fn header_name(text: &str) -> Result<String, Mistake> {
+    const FRAMING: &[&str] = &["host", "content-length", "transfer-encoding", "connection", "upgrade", "te"];
+    let name =
+        word(text, "-_", "a header's name", "write the name alone, such as `Authorization`")?.to_ascii_lowercase();
+    match FRAMING.contains(&name.as_str()) {
+        true => {
+            Err(Mistake::new(format!("`{text}` cannot carry a credential"), "name the header that the service expects"))
+        }
+        false => Ok(name),
+    }
+}
+
+fn word(text: &str, marks: &str, kind: &str, mend: &str) -> Result<String, Mistake> {
+    let word = text.trim();
+    match !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c)) {
+        true => Ok(word.to_owned()),
+        false => Err(Mistake::new(format!("`{text}` is not {kind}"), mend)),
+    }
+}
+
+fn header_template(text: &str) -> Result<String, Mistake> {
+    match text.matches("{}").count() == 1 && !text.contains(char::is_control) {
+        true => Ok(text.to_owned()),
+        false => Err(Mistake::new(
+            "a credential's value is one line, with `{}` once where the secret goes",
+            "write `value = \"Bearer {}\"`; the secret itself never stands in a policy",
+        )),
+    }
+}
+
+fn path(text: &str) -> Result<String, Mistake> {
+    let path = without_nul(text.trim())?;
+    match path.trim_end_matches('/') {
+        "" if path.is_empty() => {
+            Err(Mistake::new("the path is empty", "write `.` for the project, or remove the entry"))
+        }
+        "" => Ok("/".into()),
+        trimmed => Ok(trimmed.into()),
+    }
+}
+
+fn without_nul(text: &str) -> Result<String, Mistake> {
+    match text.contains('\0') {
+        true => Err(Mistake::new("the text holds a zero byte", "remove the `\\u0000`")),
+        false => Ok(text.to_owned()),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, Mistake> {
+    humantime::parse_duration(text.trim()).map_err(|_| {
+        Mistake::new(format!("`{text}` is not a duration"), "write a number and a unit, such as `90s`, `5m` or `8h`")
+    })
+}
+
+fn pattern(text: &str) -> Result<String, Mistake> {
+    let mend = "write a regular expression over ASCII, in single quotes, such as 'corp_[a-z0-9]{32}'";
+    match regex::bytes::RegexBuilder::new(text).unicode(false).size_limit(1 << 20).build() {
+        Ok(regex) if regex.is_match(b"") => {
+            Err(Mistake::new("the pattern matches empty text, and so every request", mend))
+        }
+        Ok(_) => Ok(text.to_owned()),
+        Err(error) => {
+            let error = error.to_string();
+            let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Err(Mistake::new(format!("the pattern does not compile: {why}"), mend))
+        }
+    }
+}
+
+fn synthetic_range(text: &str) -> Result<Ipv4Net, Mistake> {
+    let usable = |range: &Ipv4Net| {
+        (8..=24).contains(&range.prefix_len())
+            && *range == range.trunc()
+            && !matches!(range.addr().octets()[0], 0 | 127 | 224..=239 | 255)
+    };
+    text.trim().parse().ok().filter(usable).ok_or_else(|| {
+        Mistake::new(
+            format!("`{text}` cannot be the synthetic range"),
+            "write an IPv4 block from /8 to /24 that is neither loopback nor multicast, such as `198.18.0.0/15`",
+        )
+    })
+}

@@ -1,0 +1,107 @@
+//! TOML and JSON as one kind of tree, in which every key and value knows its place in the text.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use jsonc_parser::ast;
+use jsonc_parser::common::Ranged;
+use toml::de::{DeTable, DeValue};
+
+use super::problems::Located;
+use crate::Mistake;
+
+pub(super) struct Node<'a> {
+    pub span: Range<usize>,
+    pub value: Value<'a>,
+}
+
+pub(super) enum Value<'a> {
+    Text(Cow<'a, str>),
+    Integer(i64),
+    Flag(bool),
+    List(Vec<Node<'a>>),
+    /// In the order written, with any key that JSON repeats.
+    Table(Vec<Field<'a>>),
+    /// Something that no setting takes.
+    Other,
+}
+
+pub(super) struct Field<'a> {
+    pub key: String,
+    pub key_span: Range<usize>,
+    pub node: Node<'a>,
+}
+
+pub(super) fn parse(text: &str) -> Result<Node<'_>, Vec<Located>> {
+    let start = text.trim_start();
+    if start.starts_with('{') || start.starts_with("//") || start.starts_with("/*") {
+        return parse_json(text).map_err(|error| vec![error]);
+    }
+    let (table, errors) = DeTable::parse_recoverable(text);
+    if errors.is_empty() {
+        return Ok(Node { span: 0..0, value: from_toml(DeValue::Table(table.into_inner())) });
+    }
+    let located = |error: toml::de::Error| {
+        let mend = match error.message() {
+            message if message.contains("duplicate") => "write each key and table once, and join their lists",
+            _ if text.contains(['“', '”', '‘', '’']) => "write straight quotes (\"), not typographic ones",
+            _ => "a policy is TOML, such as `network.allow = [\"example.com\"]`",
+        };
+        (error.span().unwrap_or(0..0), Mistake::new(error.message(), mend))
+    };
+    let mut found: Vec<Located> = errors.into_iter().map(located).collect();
+    // What follows the first error on a line is mostly its echo.
+    found.sort_by_key(|(span, _)| span.start);
+    found.dedup_by(|(later, _), (first, _)| text.get(first.start..later.start).is_some_and(|gap| !gap.contains('\n')));
+    Err(found)
+}
+
+fn from_toml(value: DeValue<'_>) -> Value<'_> {
+    fn node(spanned: toml::Spanned<DeValue<'_>>) -> Node<'_> {
+        Node { span: spanned.span(), value: from_toml(spanned.into_inner()) }
+    }
+    match value {
+        DeValue::String(text) => Value::Text(text),
+        DeValue::Integer(number) => {
+            i64::from_str_radix(number.as_str(), number.radix()).map_or(Value::Other, Value::Integer)
+        }
+        DeValue::Boolean(flag) => Value::Flag(flag),
+        DeValue::Array(items) => Value::List(items.into_iter().map(node).collect()),
+        DeValue::Table(table) => Value::Table(
+            table
+                .into_iter()
+                .map(|(key, value)| Field { key_span: key.span(), key: key.into_inner().into(), node: node(value) })
+                .collect(),
+        ),
+        DeValue::Float(_) | DeValue::Datetime(_) => Value::Other,
+    }
+}
+
+fn parse_json(text: &str) -> Result<Node<'_>, Located> {
+    const MEND: &str = "a JSON policy is an object, such as `{\"network\": {\"allow\": [\"example.com\"]}}`";
+    let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
+    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options)
+        .map_err(|error| (error.range().start..error.range().end, Mistake::new(error.kind().to_string(), MEND)))?;
+    parsed.value.map(from_json).ok_or_else(|| (0..0, Mistake::new("the file holds only comments", MEND)))
+}
+
+fn from_json(value: ast::Value<'_>) -> Node<'_> {
+    let span = value.start()..value.end();
+    let value = match value {
+        ast::Value::StringLit(text) => Value::Text(text.value),
+        ast::Value::NumberLit(number) => number.value.parse().map_or(Value::Other, Value::Integer),
+        ast::Value::BooleanLit(flag) => Value::Flag(flag.value),
+        ast::Value::Array(array) => Value::List(array.elements.into_iter().map(from_json).collect()),
+        ast::Value::Object(object) => Value::Table(
+            (object.properties.into_iter())
+                .map(|field| Field {
+                    key_span: field.name.start()..field.name.end(),
+                    key: field.name.into_string(),
+                    node: from_json(field.value),
+                })
+                .collect(),
+        ),
+        ast::Value::NullKeyword(_) => Value::Other,
+    };
+    Node { span, value }
+}

@@ -1,0 +1,38 @@
+//! Something that a user wrote and that cannot stand, with the way to mend it.
+
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mistake {
+    pub what: String,
+    pub mend: String,
+}
+
+impl Mistake {
+    pub fn new(what: impl Into<String>, mend: impl Into<String>) -> Self {
+        Self { what: what.into(), mend: mend.into() }
+    }
+
+    /// A word that is none of the `known` ones. The mend is the nearest, or else the whole list.
+    pub fn unknown(kind: &str, word: &str, known: &[&str]) -> Self {
+        let lower = word.trim().to_lowercase();
+        let nearest = known
+            .iter()
+            .map(|candidate| (strsim::damerau_levenshtein(&lower, &candidate.to_lowercase()), candidate))
+            .min()
+            .filter(|(distance, candidate)| *distance <= candidate.len().div_ceil(3));
+        let mend = match nearest {
+            Some((_, candidate)) => format!("did you mean `{candidate}`?"),
+            None => format!("choose from `{}`", known.join("`, `")),
+        };
+        Self::new(format!("unknown {kind} `{word}`"), mend)
+    }
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n    hint: {}", self.what, self.mend)
+    }
+}
+
+impl std::error::Error for Mistake {}
