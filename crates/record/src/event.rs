@@ -1,0 +1,127 @@
+//! What a line of the record can say.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use policy::{Digest, Reason, Verdict, WriteHost};
+use serde::Serialize;
+
+/// The version of the record's format.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "kind")]
+pub enum Event<'a> {
+    #[serde(rename = "run.start")]
+    RunStart {
+        format: u32,
+        doorward: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        name: Option<&'a str>,
+        command: &'a [String],
+        folder: &'a str,
+        rung: &'a str,
+        state: &'a str,
+        /// From each control to its level.
+        planned: &'a BTreeMap<&'static str, &'static str>,
+        achieved: &'a BTreeMap<&'static str, &'static str>,
+        labels: &'a BTreeMap<String, String>,
+    },
+    #[serde(rename = "policy")]
+    Policy {
+        policy: &'a Digest,
+        generation: u64,
+        reason: &'a str,
+        document: &'a serde_json::Value,
+        write_hosts: &'a BTreeSet<WriteHost>,
+    },
+    #[serde(rename = "connect")]
+    Connect {
+        #[serde(flatten)]
+        decided: Decided<'a>,
+        /// The other answers that passed. They are tried if `address` is slow or dead.
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        fallbacks: &'a [IpAddr],
+        /// The company proxy that is asked to connect.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        via: Option<&'a str>,
+    },
+    #[serde(rename = "request")]
+    Request {
+        #[serde(flatten)]
+        decided: Decided<'a>,
+        method: &'a str,
+        path: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        credential: Option<&'a str>,
+    },
+    #[serde(rename = "close")]
+    Close {
+        of: u64,
+        sent: u64,
+        received: u64,
+        /// The address that answered, if it was one of the fallbacks.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        address: Option<IpAddr>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<&'a str>,
+    },
+    /// A secret in a request. Its value is never here.
+    #[serde(rename = "finding")]
+    Finding { of: u64, detector: &'a str, place: &'a str, action: &'a str },
+    /// A part of a request that the scanner could not read.
+    #[serde(rename = "unscanned")]
+    Unscanned { of: u64, place: &'a str, why: &'a str },
+    /// The first content that no trusted bundle vouches for.
+    #[serde(rename = "untrusted")]
+    Untrusted { of: u64, host: &'a str },
+    /// Something happened to a protected path.
+    #[serde(rename = "file")]
+    File {
+        path: &'a str,
+        event: &'a str,
+        /// At most how long it stood unprotected.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        gap_ms: Option<u64>,
+    },
+    #[serde(rename = "run.end")]
+    RunEnd {
+        /// As a shell would report it: 128 and the signal's number for a death by signal.
+        status: i32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        signal: Option<i32>,
+        #[serde(flatten)]
+        totals: Totals,
+    },
+}
+
+/// What `connect` and `request` lines share.
+#[derive(Debug, Serialize)]
+pub struct Decided<'a> {
+    /// The `connect` line of the connection on which this happened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub of: Option<u64>,
+    pub host: &'a str,
+    pub port: u16,
+    pub verdict: Verdict,
+    pub enforced: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    pub policy: &'a Digest,
+    pub generation: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Totals {
+    pub connections: u64,
+    pub requests: u64,
+    pub refusals: u64,
+    pub sent: u64,
+    pub received: u64,
+}
