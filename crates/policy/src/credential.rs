@@ -67,6 +67,11 @@ impl Lent {
         self.credential.to.iter().filter(fits).reduce(|best, rule| if best.covers(rule) { rule } else { best })
     }
 
+    /// Whether both belong to one bundle and go to the same places. It is true of itself.
+    pub fn is_alternative_to(&self, other: &Self) -> bool {
+        self.bundle.is_some() && self.bundle == other.bundle && self.credential.to == other.credential.to
+    }
+
     fn sends_the_same_as(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.credential, &other.credential);
         (&ours.from, &ours.header, &ours.form) == (&theirs.from, &theirs.header, &theirs.form)

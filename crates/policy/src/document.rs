@@ -164,6 +164,19 @@ impl Document {
     }
 }
 
+impl Files {
+    /// Each list of paths, with its key.
+    pub fn lists(&self) -> [(&'static str, &BTreeSet<String>); 5] {
+        [
+            ("write", &self.write),
+            ("read_only", &self.read_only),
+            ("hide", &self.hide),
+            ("show", &self.show),
+            ("sockets", &self.sockets),
+        ]
+    }
+}
+
 impl Network {
     pub fn list(&self, list: List) -> &BTreeSet<Rule> {
         match list {

@@ -90,11 +90,10 @@ impl Host {
         }
     }
 
-    /// Reads the host of `HOST[:PORT]`, as an HTTP request gives it.
-    pub fn of_authority(authority: &str) -> Result<Self, Mistake> {
+    /// Reads `HOST[:PORT]`.
+    pub fn with_optional_port(authority: &str) -> Result<(Self, Option<u16>), Mistake> {
         let (host, port) = split_port(authority);
-        port.map(parse_port).transpose()?;
-        Self::parse(host)
+        Ok((Self::parse(host)?, port.map(parse_port).transpose()?))
     }
 
     pub fn localhost() -> Self {

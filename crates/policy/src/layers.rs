@@ -1,12 +1,13 @@
 //! Joins layers and their bundles into the one policy that a run is judged by.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::document::Join;
 use crate::judge::{Entry, Index};
@@ -116,6 +117,26 @@ impl Policy {
         &self.document
     }
 
+    /// The effective document as TOML, each line with the layer that it came from.
+    pub fn to_toml(&self) -> String {
+        fn index(keys: Vec<&str>, value: &Value, layer: &Arc<str>, found: &mut HashMap<(String, String), Arc<str>>) {
+            found.insert((keys.join("."), value.to_string()), layer.clone());
+            match value {
+                Value::Object(table) => {
+                    table.iter().for_each(|(key, value)| index([&keys[..], &[key]].concat(), value, layer, found))
+                }
+                Value::Array(items) => items.iter().for_each(|item| index(keys.clone(), item, layer, found)),
+                _ => {}
+            }
+        }
+        let mut found = HashMap::new();
+        self.layers.iter().for_each(|layer| index(Vec::new(), &json!(layer.document), &layer.name, &mut found));
+        self.document.to_toml_with(&|keys, value| match keys {
+            ["use"] => self.used_by.get(value.as_str()?).map(ToString::to_string),
+            _ => found.get(&(keys.join("."), value.to_string())).map(ToString::to_string),
+        })
+    }
+
     pub fn digest(&self) -> &Digest {
         &self.digest
     }
@@ -149,6 +170,10 @@ impl Policy {
         self.document.mode.unwrap_or(Mode::Enforce)
     }
 
+    pub fn unlisted(&self) -> Verdict {
+        self.document.grants.network.unlisted.unwrap_or(Verdict::Deny)
+    }
+
     pub fn synthetic_range(&self) -> Ipv4Net {
         self.document.grants.network.synthetic_range.unwrap_or(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15))
     }
@@ -179,7 +204,7 @@ impl Policy {
                 hosts.insert(WriteHost { host: entry.rule.host.to_string(), credential: None });
             }
         }
-        let unlisted_passes = self.document.grants.network.unlisted.is_some_and(|unlisted| unlisted != Verdict::Deny);
+        let unlisted_passes = self.unlisted() != Verdict::Deny;
         if unlisted_passes || self.mode() == Mode::DryRun {
             hosts.insert(WriteHost { host: "*".into(), credential: None });
         }

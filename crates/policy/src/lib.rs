@@ -16,6 +16,7 @@ mod path;
 mod reason;
 mod rule;
 mod target;
+mod write;
 
 pub use credential::{Credential, Form, Lent, SecretSource};
 pub use digest::Digest;

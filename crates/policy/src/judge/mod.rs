@@ -92,9 +92,10 @@ impl Decision<'_> {
         self.verdict == Verdict::Allow || !self.enforced
     }
 
-    /// Orders decisions so that the greatest is the one that must stand.
-    pub fn strictness(&self) -> (bool, Verdict, Origin) {
-        (!self.passes(), self.verdict, self.origin)
+    /// Of two equally strict decisions this one stands, unless only the other can name its rule.
+    pub fn or_stricter(self, other: Self) -> Self {
+        let strictness = |it: &Self| (!it.passes(), it.verdict, !it.passes() && it.entry.is_some(), it.origin);
+        if strictness(&other) > strictness(&self) { other } else { self }
     }
 }
 
@@ -195,24 +196,17 @@ impl Index {
             Some(request) if !inspect => candidates.decide(Some((request, b"/")), unlisted, mode),
             Some(request) => (request.readings.iter().flatten())
                 .map(|path| candidates.decide(Some((request, path)), unlisted, mode))
-                .reduce(stricter)
+                .reduce(Decision::or_stricter)
                 .unwrap_or(Decision::refusal(Reason::LimitReached)),
         };
         Decision { inspect, ..decision }
     }
 }
 
-/// Of two equally strict decisions, the first.
-fn stricter<'a>(first: Decision<'a>, second: Decision<'a>) -> Decision<'a> {
-    let names_its_rule =
-        |decision: &Decision<'_>| (decision.strictness(), !decision.passes() && decision.entry.is_some());
-    if names_its_rule(&second) > names_its_rule(&first) { second } else { first }
-}
-
 impl Policy {
     pub fn judge(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
         let network = &self.document().grants.network;
-        let mut decision = self.index.judge(question, floor, network.unlisted.unwrap_or(Verdict::Deny), self.mode());
+        let mut decision = self.index.judge(question, floor, self.unlisted(), self.mode());
         decision.inspect |= network.inspect == Some(Inspect::All);
         decision
     }
