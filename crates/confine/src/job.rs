@@ -1,0 +1,166 @@
+//! Makes the command behave, to shells and to whoever signals it, as if doorward were not there.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use libc::c_int;
+use rustix::fs::{FileType, fstat};
+use rustix::net::{AddressFamily, SocketType, getpeername, sockopt};
+use rustix::process::{self, Pid, Resource, Rlimit};
+use rustix::{stdio, termios};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::sys::{self, Received, Signals};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Status(i32),
+    Signal(i32),
+}
+
+impl Exit {
+    /// As a shell reports it.
+    pub fn status(self) -> i32 {
+        match self {
+            Self::Status(status) => status,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+
+    /// Ends this process the way the command ended.
+    pub fn pass_on(self) -> ! {
+        if let Self::Signal(signal) = self {
+            // The command's crash is not ours: leave no core file of the supervisor's secrets.
+            let _ = process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable);
+            sys::suffer(signal);
+        }
+        std::process::exit(self.status())
+    }
+}
+
+/// Lets the supervisor hold as many connections as the system allows.
+pub fn raise_descriptor_limit() {
+    let limit = process::getrlimit(Resource::Nofile);
+    // At worst the old limit stays, and connections past it are refused.
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+/// The command's place among process groups and terminals.
+pub(crate) struct Job {
+    terminal: Option<File>,
+    /// A group of its own keeps `kill 0` inside and lets shells work there. But a script or a
+    /// pipeline must stay in the terminal's foreground with the command, so there it shares.
+    pub own_group: bool,
+    /// The supervisor was in the foreground when the job was made.
+    pub began_in_foreground: bool,
+    callers_mask: Signals,
+    caller_ignores_children: bool,
+}
+
+impl Job {
+    pub(crate) fn new() -> Result<Self, Error> {
+        for (stream, fd) in [("input", stdio::stdin()), ("output", stdio::stdout()), ("error", stdio::stderr())] {
+            if let Some(kind) = way_out(fd) {
+                return Err(Error::Stream { stream, kind });
+            }
+        }
+        let terminal = File::open("/dev/tty").ok();
+        let is_pipe = |fd| {
+            fstat(fd)
+                .is_ok_and(|stat| matches!(FileType::from_raw_mode(stat.st_mode), FileType::Fifo | FileType::Socket))
+        };
+        let alone = process::getpgrp() == process::getpid() && !is_pipe(stdio::stdout()) && !is_pipe(stdio::stderr());
+        let mut job = Self {
+            own_group: terminal.is_none() || alone,
+            terminal,
+            began_in_foreground: false,
+            callers_mask: Signals::of([]).apply(libc::SIG_BLOCK),
+            caller_ignores_children: sys::set_ignored(libc::SIGCHLD, false),
+        };
+        job.began_in_foreground = job.is_foreground();
+        Ok(job)
+    }
+
+    /// Every signal that can be caught and that is not about this process's own faults.
+    pub(crate) fn passed_on() -> Signals {
+        use libc::{SIGABRT, SIGTTIN, SIGTTOU, SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH, SIGXCPU, SIGXFSZ};
+        use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGIO, SIGPROF, SIGPWR, SIGQUIT, SIGTERM, SIGTSTP};
+        let named = [
+            SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU,
+            SIGURG, SIGXCPU, SIGXFSZ, SIGVTALRM, SIGPROF, SIGWINCH, SIGIO, SIGPWR,
+        ];
+        Signals::of(named.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()))
+    }
+
+    /// In the command's process: takes its place, and gives back the caller's signal settings.
+    pub(crate) fn enter(&self) -> io::Result<()> {
+        if self.own_group {
+            process::setpgid(None, None)?;
+            if self.began_in_foreground {
+                self.give_terminal(process::getpid());
+            }
+        }
+        sys::set_ignored(libc::SIGCHLD, self.caller_ignores_children);
+        self.callers_mask.apply(libc::SIG_SETMASK);
+        Ok(())
+    }
+
+    /// Whether the command still has to be sent a signal that the supervisor received.
+    pub(crate) fn must_forward(&self, received: &Received) -> bool {
+        let our_own = received.sender == std::process::id();
+        // The terminal signals the whole foreground group, but a hang-up only the session's leader.
+        let got_it_too = !self.own_group && received.from_kernel && received.signal != libc::SIGHUP;
+        !our_own && !got_it_too
+    }
+
+    pub(crate) fn is_foreground(&self) -> bool {
+        self.terminal.as_ref().is_some_and(|terminal| termios::tcgetpgrp(terminal) == Ok(process::getpgrp()))
+    }
+
+    pub(crate) fn give_terminal(&self, group: Pid) {
+        if let Some(terminal) = &self.terminal {
+            // It fails only if the terminal is gone.
+            let _ = termios::tcsetpgrp(terminal, group);
+        }
+    }
+
+    /// Stops the supervisor as the command was stopped, so that the shell notices. Returns
+    /// whether the command should go on now.
+    pub(crate) fn stop_like_command(&self, signal: c_int) -> bool {
+        match signal {
+            // A debugger's or a test's doing: no shell waits to hear of it, and the door must stay up.
+            libc::SIGSTOP if self.terminal.is_none() => return false,
+            // After `fg` on a running job, the terminal is ours and not yet the command's.
+            libc::SIGTTIN | libc::SIGTTOU if self.own_group && self.is_foreground() => {}
+            _ => sys::suffer(signal),
+        }
+        true
+    }
+}
+
+/// What a standard stream is, if the command could use it to reach the machine's network or files.
+fn way_out(stream: BorrowedFd<'_>) -> Option<&'static str> {
+    match FileType::from_raw_mode(fstat(stream).ok()?.st_mode) {
+        FileType::Directory => Some("a folder"),
+        FileType::Socket => {
+            let fixed_peer = sockopt::socket_domain(stream) == Ok(AddressFamily::UNIX)
+                && sockopt::socket_type(stream) != Ok(SocketType::DGRAM)
+                && getpeername(stream).is_ok();
+            (!fixed_peer).then_some("a socket that could be connected elsewhere")
+        }
+        _ => None,
+    }
+}
+
+/// Lets go of standard input and output, so that the other end sees when the command closes them.
+pub(crate) fn release_streams(error_too: bool) -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    stdio::dup2_stdin(null.as_fd())?;
+    stdio::dup2_stdout(null.as_fd())?;
+    if error_too {
+        stdio::dup2_stderr(null.as_fd())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,20 @@
+//! The rungs that confine a command. This is the only crate that knows the operating system, and
+//! `sys` is its only module with `unsafe`.
+
+mod controls;
+mod error;
+mod filter;
+mod job;
+mod netns;
+mod plan;
+mod restrict;
+#[allow(unsafe_code)]
+mod sys;
+mod user;
+
+pub use controls::{Control, Kernel};
+pub use error::Error;
+pub use job::{Exit, raise_descriptor_limit};
+pub use netns::{Inside, Listeners, Notice, Sandbox};
+pub use plan::{Access, INSIDE, Launch, Mount};
+pub use user::User;

@@ -1,0 +1,99 @@
+//! Messages, with descriptors, between the supervisor and the run's process 1.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Notice;
+use crate::{Exit, Launch};
+
+/// From the supervisor.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    Start(Launch),
+    Signal { signal: i32, whole_group: bool },
+    Continue { foreground: bool },
+}
+
+/// From process 1.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Report {
+    /// With the folder for the run's files, the stub's two sockets, and the door's listeners.
+    Opened,
+    Started,
+    Failed(Stage, String),
+    ExecFailed(i32),
+    Stopped(i32),
+    Notice(Notice),
+    /// The command has ended, and so has every other process of the run.
+    Exited(Exit),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Stage {
+    Namespaces,
+    Firewall,
+    Walls,
+}
+
+/// Asks for a socket in the run's network. The answer is `Result<(), errno>`, with the socket.
+#[derive(Serialize, Deserialize)]
+pub(super) enum SocketWish {
+    Listen(SocketAddr),
+    Connect(SocketAddr),
+}
+
+const MOST_DESCRIPTORS: usize = 8;
+
+#[derive(Debug)]
+pub(super) struct Channel(UnixStream);
+
+impl Channel {
+    pub(super) fn pair() -> io::Result<(Self, Self)> {
+        UnixStream::pair().map(|(one, other)| (Self(one), Self(other)))
+    }
+
+    pub(super) fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+        let framed = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut control = SendAncillaryBuffer::new(&mut room);
+        if !descriptors.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(descriptors));
+        }
+        let sent = net::sendmsg(&self.0, &[IoSlice::new(&framed)], &mut control, net::SendFlags::NOSIGNAL)?;
+        (&self.0).write_all(&framed[sent..])
+    }
+
+    /// Fails with `UnexpectedEof` once the other side is gone.
+    pub(super) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut length = [0; 4];
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut control = RecvAncillaryBuffer::new(&mut room);
+        let got = rustix::io::retry_on_intr(|| {
+            net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut control, net::RecvFlags::CMSG_CLOEXEC)
+        })?;
+        let mut descriptors = Vec::new();
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(received) = message {
+                descriptors.extend(received);
+            }
+        }
+        (&self.0).read_exact(&mut length[got.bytes..])?;
+        let mut body = vec![0; u32::from_le_bytes(length) as usize];
+        (&self.0).read_exact(&mut body)?;
+        Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptors))
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,211 @@
+//! The run's network: only `lo`, on which every address is local and all TCP leads to the door.
+//!
+//! `nft list ruleset` shows, for IPv4 and likewise for IPv6:
+//!
+//! ```text
+//! table ip doorward {
+//!     chain door  { type filter hook prerouting priority 0; meta l4proto tcp ip daddr != 127.0.0.0/8 tproxy to 127.0.0.53:1 }
+//!     chain other { type filter hook output priority 0; meta l4proto != tcp ip daddr != 127.0.0.0/8 drop }
+//! }
+//! ```
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+
+use super::netlink::{Attributes, Batch, Netlink};
+use crate::error::Doing;
+use crate::sys;
+
+/// The stub resolver's address. Because it is a second address on `lo`, glibc takes the run to
+/// have IPv4, and `ssh -4` can resolve names.
+pub(super) const STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
+
+/// No server of the run will want this port.
+const DOOR_PORT: u16 = 1;
+const LO: u32 = 1;
+
+/// What differs between IPv4 and IPv6.
+pub(super) struct Family {
+    number: u8,
+    loopback: IpAddr,
+    door: IpAddr,
+    /// Where the destination lies in the IP header, and how it begins if it is loopback.
+    destination: (i32, &'static [u8]),
+}
+
+const IPV4: Family = Family {
+    number: libc::AF_INET as u8,
+    loopback: IpAddr::V4(Ipv4Addr::LOCALHOST),
+    door: IpAddr::V4(STUB),
+    destination: (16, &[127]),
+};
+
+const IPV6: Family = Family {
+    number: libc::AF_INET6 as u8,
+    loopback: IpAddr::V6(Ipv6Addr::LOCALHOST),
+    door: IpAddr::V6(Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 1)),
+    destination: (24, &Ipv6Addr::LOCALHOST.octets()),
+};
+
+fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().to_vec(),
+        IpAddr::V6(address) => address.octets().to_vec(),
+    }
+}
+
+/// Brings `lo` up and makes every address local. Returns the families that this kernel has.
+pub(super) fn route_everything_to_lo() -> io::Result<Vec<Family>> {
+    let netlink = Netlink::open(None)?;
+    let mut batch = Batch::default();
+    let up = libc::IFF_UP as u32;
+    batch.push(libc::RTM_NEWLINK, 0, [0, LO, up, up].map(u32::to_ne_bytes).as_flattened(), &Attributes::default());
+    let address = [[IPV4.number, 32, 0, libc::RT_SCOPE_HOST], LO.to_ne_bytes()];
+    let stub = Attributes::default().bytes(libc::IFA_LOCAL, &STUB.octets());
+    batch.push(libc::RTM_NEWADDR, libc::NLM_F_CREATE, address.as_flattened(), &stub);
+    netlink.send(&batch).doing("bringing `lo` up")?;
+
+    let route = |family: Family| {
+        let header = [
+            family.number,
+            0,
+            0,
+            0,
+            libc::RT_TABLE_LOCAL,
+            libc::RTPROT_BOOT,
+            libc::RT_SCOPE_HOST,
+            libc::RTN_LOCAL,
+            0,
+            0,
+            0,
+            0,
+        ];
+        let attributes = Attributes::default()
+            .bytes(libc::RTA_OIF, &LO.to_ne_bytes())
+            .bytes(libc::RTA_PREFSRC, &octets(family.loopback));
+        let mut batch = Batch::default();
+        batch.push(libc::RTM_NEWROUTE, libc::NLM_F_CREATE, &header, &attributes);
+        netlink.send(&batch).map(|()| family)
+    };
+    // Without IPv6 in the kernel, the run simply has none.
+    Ok(std::iter::once(route(IPV4).doing("adding the route")?).chain(route(IPV6).ok()).collect())
+}
+
+/// Loads the rules. Closing the returned socket waits for the kernel, so process 1 keeps it.
+pub(super) fn lead_tcp_to_the_door(families: &[Family]) -> io::Result<Netlink> {
+    const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
+    let none = Attributes::default;
+    let bounds = [0, 0, 0, SUBSYSTEM as u8];
+    let mut batch = Batch::default();
+    batch.push(libc::NFNL_MSG_BATCH_BEGIN as u16, 0, &bounds, &none());
+    for family in families {
+        let mut add = |kind: i32, attributes: Attributes| {
+            batch.push(
+                SUBSYSTEM << 8 | kind as u16,
+                libc::NLM_F_CREATE | libc::NLM_F_APPEND,
+                &[family.number, 0, 0, 0],
+                &attributes,
+            );
+        };
+        let table = none().text(1, "doorward");
+        add(libc::NFT_MSG_NEWTABLE, table.clone());
+        let to_the_door = [immediate(1, &octets(family.door)), immediate(2, &DOOR_PORT.to_be_bytes()), tproxy(family)];
+        // A drop in `output` fails the send at once, so QUIC clients fall back without waiting.
+        for (chain, hook, is_tcp, action) in [
+            ("door", libc::NF_INET_PRE_ROUTING, libc::NFT_CMP_EQ, &to_the_door[..]),
+            ("other", libc::NF_INET_LOCAL_OUT, libc::NFT_CMP_NEQ, &[drop_packet()]),
+        ] {
+            let hook = none().number(1, hook).number(2, 0);
+            add(libc::NFT_MSG_NEWCHAIN, table.clone().text(3, chain).nested(4, &hook).text(7, "filter"));
+            let (offset, loopback) = family.destination;
+            let tests = [
+                expression("meta", none().number(1, 1).number(2, libc::NFT_META_L4PROTO)),
+                compare(is_tcp, &[libc::IPPROTO_TCP as u8]),
+                expression(
+                    "payload",
+                    none()
+                        .number(1, 1)
+                        .number(2, libc::NFT_PAYLOAD_NETWORK_HEADER)
+                        .number(3, offset)
+                        .number(4, loopback.len() as i32),
+                ),
+                compare(libc::NFT_CMP_NEQ, loopback),
+            ];
+            let steps = tests.iter().chain(action).fold(none(), |list, step| list.nested(1, step));
+            add(libc::NFT_MSG_NEWRULE, table.clone().text(2, chain).nested(4, &steps));
+        }
+    }
+    batch.push(libc::NFNL_MSG_BATCH_END as u16, 0, &bounds, &none());
+    let netlink = Netlink::open(Some(net::netlink::NETFILTER))?;
+    netlink.send(&batch)?;
+    Ok(netlink)
+}
+
+// The attribute numbers below are those of `linux/netfilter/nf_tables.h`.
+
+fn expression(name: &str, data: Attributes) -> Attributes {
+    Attributes::default().text(1, name).nested(2, &data)
+}
+
+/// Compares register 1 with `value`.
+fn compare(operation: i32, value: &[u8]) -> Attributes {
+    expression(
+        "cmp",
+        Attributes::default().number(1, 1).number(2, operation).nested(3, &Attributes::default().bytes(1, value)),
+    )
+}
+
+fn immediate(register: i32, value: &[u8]) -> Attributes {
+    expression("immediate", Attributes::default().number(1, register).nested(2, &Attributes::default().bytes(1, value)))
+}
+
+/// Hands the packet to the listener whose address and port are in registers 1 and 2.
+fn tproxy(family: &Family) -> Attributes {
+    expression("tproxy", Attributes::default().number(1, family.number.into()).number(2, 1).number(3, 2))
+}
+
+fn drop_packet() -> Attributes {
+    let verdict = Attributes::default().nested(2, &Attributes::default().number(1, libc::NF_DROP));
+    expression("immediate", Attributes::default().number(1, libc::NFT_REG_VERDICT).nested(2, &verdict))
+}
+
+/// The stub's UDP and TCP sockets, then the door's listener for each family.
+pub(super) fn open_listeners(families: &[Family]) -> io::Result<Vec<OwnedFd>> {
+    let stub = SocketAddr::from((STUB, 53));
+    let mut sockets = vec![UdpSocket::bind(stub)?.into(), listen(stub, false)?];
+    for family in families {
+        sockets.push(listen(SocketAddr::new(family.door, DOOR_PORT), true)?);
+    }
+    Ok(sockets)
+}
+
+fn tcp_socket(address: SocketAddr) -> io::Result<OwnedFd> {
+    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
+    // Accepted connections inherit it.
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    Ok(socket)
+}
+
+pub(super) fn listen(address: SocketAddr, transparent: bool) -> io::Result<OwnedFd> {
+    let socket = tcp_socket(address)?;
+    if transparent {
+        sys::set_transparent(socket.as_fd(), address.is_ipv6())?;
+    }
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    net::bind(&socket, &address)?;
+    net::listen(&socket, 4096)?;
+    Ok(socket)
+}
+
+/// Begins to connect to a server of the run.
+pub(super) fn connect(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = tcp_socket(address)?;
+    match net::connect(&socket, &address) {
+        Ok(()) | Err(rustix::io::Errno::INPROGRESS) => Ok(socket),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,63 @@
+//! What a rung is told to build. Every path is absolute, with no link before its last part.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Where the run finds the files that the supervisor keeps for it.
+pub const INSIDE: &str = "/dev/doorward";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    pub command: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    #[serde(with = "any_path")]
+    pub folder: PathBuf,
+    /// Exceptions to "everything is readable and nothing writable". A deeper path wins over its
+    /// parents, and on one path the later entry wins.
+    pub mounts: Vec<Mount>,
+    /// Lets the command make namespaces and mounts of its own.
+    pub nested_sandboxes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    pub access: Access,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    /// An empty folder of the run's own.
+    Private,
+    /// The machine's own, to write.
+    Write,
+    /// The machine's own, to read, within something hidden or private.
+    Show,
+    /// One of the machine's Unix sockets, to connect to.
+    Socket,
+    /// Stays as writable as it was, but cannot be renamed or removed.
+    Pinned,
+    /// Can be neither changed nor renamed, even after it was replaced from outside.
+    ReadOnly,
+    /// Cannot be read, even if it appears or is replaced during the run. A file is either
+    /// refused to everyone or, `as_empty`, reads as an empty one.
+    Hidden { as_empty: bool },
+    /// Reads as the file of this name in [`INSIDE`].
+    Replaced(String),
+}
+
+/// Serde refuses a path that is not UTF-8, but takes it as an `OsString`.
+pub(crate) mod any_path {
+    use super::{Deserialize, OsString, PathBuf, Serialize};
+
+    pub(crate) fn serialize<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(serializer)
+    }
+
+    pub(crate) fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(deserializer).map(PathBuf::from)
+    }
+}

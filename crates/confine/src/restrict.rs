@@ -1,0 +1,46 @@
+//! What the command's process does to itself just before it becomes the command.
+
+use std::io;
+
+use landlock::{
+    AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
+};
+use rustix::thread::{self, CapabilitiesSecureBits as Bits, CapabilitySet, CapabilitySets};
+
+use crate::error::Doing;
+use crate::{Access, Kernel, Launch, filter, sys};
+
+pub(crate) fn restrict_self(kernel: Kernel, launch: &Launch, shares_group: bool) -> io::Result<()> {
+    drop_capabilities().doing("dropping capabilities")?;
+    if kernel.scopes_signals() {
+        landlock(kernel, launch).map_err(io::Error::other).doing("applying Landlock")?;
+    }
+    sys::install_filter(&filter::program(shares_group && !kernel.scopes_signals()))
+        .doing("installing the seccomp filter")?;
+    sys::close_others_on_exec().doing("closing inherited descriptors")
+}
+
+fn drop_capabilities() -> io::Result<()> {
+    // Without these bits, root would get every capability back at `exec`.
+    thread::set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED)?;
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    Ok(thread::set_no_new_privs(true)?)
+}
+
+fn landlock(kernel: Kernel, launch: &Launch) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    // The record already says that these hold, so best effort will not do.
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).scope(Scope::Signal)?;
+    if !kernel.scopes_sockets(launch.nested_sandboxes) {
+        ruleset.create()?.restrict_self()?;
+        return Ok(());
+    }
+    // Any file right makes Landlock refuse renames across folders, unless they are granted.
+    let mut ruleset = (ruleset.handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?.create()?)
+        .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
+    for socket in launch.mounts.iter().filter(|mount| mount.access == Access::Socket) {
+        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(&socket.path)?, AccessFs::ResolveUnix))?;
+    }
+    ruleset.restrict_self()?;
+    Ok(())
+}
