@@ -1,0 +1,103 @@
+//! The bundles that no policy in use defines: the user's own files, and the built-in ones.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use policy::{Bundle, Mistake};
+
+use crate::files::{is_present, load_file};
+use crate::{Places, registries};
+
+macro_rules! built_in {
+    ($($name:literal $file:literal),* $(,)?) => {
+        const BUILT_IN: &[(&str, &str)] = &[$(($name, include_str!(concat!("../bundles/", $file, ".toml")))),*];
+    };
+}
+
+built_in! {
+    "aider" "aider", "anthropic" "anthropic", "apt" "apt", "cargo" "cargo", "claude" "claude", "codex" "codex",
+    "copilot" "copilot", "gemini" "gemini", "github:read" "github-read", "github:ssh" "github-ssh",
+    "github:write" "github-write", "go" "go", "google-ai" "google-ai", "huggingface" "huggingface", "maven" "maven",
+    "npm" "npm", "openai" "openai", "opencode" "opencode", "pypi" "pypi",
+}
+
+const AGENTS: &[&str] = &["aider", "claude", "codex", "copilot", "gemini", "opencode"];
+
+/// The bundle of the agent that a program is named like.
+pub fn agent_bundle(program: &OsStr) -> Option<&'static str> {
+    AGENTS.iter().copied().find(|agent| Path::new(program).file_name() == Some(agent.as_ref()))
+}
+
+pub(crate) fn is_built_in(name: &str) -> bool {
+    BUILT_IN.iter().any(|(built_in, _)| *built_in == name)
+}
+
+/// How far to go to learn a package manager's hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Learning {
+    /// Read local settings, and keep nothing.
+    Local,
+    /// Ask the registry too, and store the bundle.
+    Network,
+}
+
+pub struct Catalogue<'a> {
+    places: &'a Places,
+    learning: Learning,
+    /// What the user should be told.
+    pub notes: Vec<String>,
+    /// The files that were read, or would have been.
+    pub files: Vec<PathBuf>,
+}
+
+impl<'a> Catalogue<'a> {
+    pub fn new(places: &'a Places, learning: Learning) -> Self {
+        Self { places, learning, notes: Vec::new(), files: Vec::new() }
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.places.settings.join("bundles")
+    }
+
+    pub fn file_of(&self, name: &str) -> PathBuf {
+        self.folder().join(format!("{name}.toml"))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let files = std::fs::read_dir(self.folder()).into_iter().flatten().flatten();
+        let own = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
+        let mut names: Vec<String> = BUILT_IN.iter().map(|(name, _)| (*name).to_owned()).chain(own).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// The bundle as it stands, without learning anything.
+    pub fn as_written(&mut self, name: &str) -> Result<Bundle, Mistake> {
+        let file = self.file_of(name);
+        self.files.push(file.clone());
+        let mend = || format!("the file must hold the table `[bundles.\"{name}\"]`, and nothing else");
+        let mut loaded = match BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
+            _ if is_present(&file) => load_file(&file)
+                .map_err(|error| Mistake::new(format!("the bundle `{name}` does not load\n{error}"), mend()))?,
+            Some((_, text)) => {
+                policy::load(name, text.as_bytes()).map_err(|error| Mistake::new(error.to_string(), mend()))?
+            }
+            None => {
+                return Err(Mistake::unknown("bundle", name, &Vec::from_iter(self.names().iter().map(String::as_str))));
+            }
+        };
+        self.notes.extend((!loaded.warnings.is_empty()).then(|| loaded.warnings.to_string()));
+        let bundle = loaded.document.bundles.remove(name).filter(|_| loaded.document == policy::Document::default());
+        bundle.ok_or_else(|| Mistake::new(format!("{} is not the bundle `{name}`", file.display()), mend()))
+    }
+
+    pub fn bundle(&mut self, name: &str) -> Result<Bundle, Mistake> {
+        let mut bundle = self.as_written(name)?;
+        let file = self.file_of(name);
+        if !is_present(&file) {
+            self.notes.extend(registries::learn(name, &mut bundle, self.places, self.learning, &file)?);
+        }
+        Ok(bundle)
+    }
+}

@@ -1,0 +1,134 @@
+//! The variables that a run gets, and those that stay outside.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use policy::{Mistake, Policy, SecretSource};
+use secrecy::SecretString;
+
+use crate::Places;
+
+/// doorward's own secrets, which no policy can pass.
+const OWN_SECRETS: &[&str] = &["DOORWARD_SIGNING_KEY", "DOORWARD_API_TOKEN", "DOORWARD_EXPORT_URL"];
+
+pub struct Environment {
+    variables: BTreeMap<OsString, OsString>,
+    /// The secrets that stay outside, by variable.
+    pub withheld: Vec<(String, SecretString)>,
+    /// What the user should be told.
+    pub notes: Vec<String>,
+}
+
+/// Whether a variable's name, or a password in a URL, gives it away as a secret.
+pub(crate) fn looks_secret(name: &str, value: &OsStr) -> bool {
+    const ENDINGS: &[&str] = &[
+        "TOKEN",
+        "SECRET",
+        "SECRETS",
+        "PASSWORD",
+        "PASSWD",
+        "PASSPHRASE",
+        "CREDENTIAL",
+        "CREDENTIALS",
+        "APIKEY",
+        "ACCESSKEY",
+        "PRIVATEKEY",
+        "SECRETKEY",
+    ];
+    const WORDS: &[&str] =
+        &["KEY", "KEYS", "PASS", "PAT", "AUTH", "AUTHORIZATION", "BEARER", "COOKIE", "CREDS", "DSN", "JWT", "WEBHOOK"];
+    const HARMLESS: &[&str] = &["SSH_AUTH_SOCK", "GIT_CONFIG_KEY_", "XDG_", "DBUS_SESSION"];
+    let (name, value) = (name.to_ascii_uppercase(), value.to_string_lossy());
+    let login = value.split("://").skip(1).filter_map(|rest| rest.split(['/', ' ']).next()?.rsplit_once('@'));
+    let has_password = login.into_iter().any(|(login, _)| login.contains(':') || login.len() >= 20);
+    let by_name = name
+        .split(['_', '-', '.', ':'])
+        .any(|word| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending)))
+        || name.ends_with("_PWD")
+        || name.ends_with("CONNECTION_STRING")
+        || name.starts_with("OP_SESSION")
+        || name == "BW_SESSION";
+    let is_switch = matches!(&*value, "" | "0" | "1" | "true" | "false");
+    has_password || (by_name && !is_switch && !HARMLESS.iter().any(|start| name.starts_with(start)))
+}
+
+fn is_proxy_setting(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["http", "https", "all", "no", "ftp", "socks", "rsync", "grpc", "npm_config", "pip", "yarn"].iter().any(|kind| {
+        name.strip_suffix("_proxy").is_some_and(|start| start == *kind || start.ends_with(&format!("_{kind}")))
+    })
+}
+
+impl Environment {
+    /// Sorts this process's variables. `has_key` says whether a value holds a well-known kind of key.
+    pub fn sort(policy: &Policy, places: &Places, has_key: impl Fn(&[u8]) -> bool) -> Result<Self, Mistake> {
+        let mut environment = Self { variables: BTreeMap::new(), withheld: Vec::new(), notes: Vec::new() };
+        let is_lent = |name: &str| {
+            policy
+                .credentials()
+                .iter()
+                .any(|lent| matches!(&lent.credential.from, SecretSource::Env(from) if from == name))
+        };
+        for (variable, value) in std::env::vars_os() {
+            let name = variable.to_string_lossy();
+            let wanted = policy.grants().any(|(_, grants)| grants.env.pass.contains(&*name));
+            let never = OWN_SECRETS.contains(&&*name) || is_lent(&name);
+            if wanted && never {
+                environment.notes.push(format!(
+                    "`env.pass` names {name}, but a credential or doorward's own secret never enters a run"
+                ));
+            }
+            if never || (!wanted && (looks_secret(&name, &value) || has_key(value.as_encoded_bytes()))) {
+                environment.withheld.push((name.to_string(), value.to_string_lossy().into_owned().into()));
+                // git refuses to start if one of a numbered pair is missing.
+                if name.starts_with("GIT_CONFIG_VALUE_") {
+                    environment.set(&*name, "");
+                }
+            } else if wanted || !is_proxy_setting(&name) {
+                environment.variables.insert(variable, value);
+            }
+        }
+        for (source, grants) in policy.grants() {
+            for (name, value) in &grants.env.set {
+                let blame = |mistake: Mistake| Mistake {
+                    what: format!("`env.set.{name}` ({source}): {}", mistake.what),
+                    ..mistake
+                };
+                environment.set(
+                    name,
+                    if value.contains('$') || value.starts_with("~/") {
+                        places.expand(value).map_err(blame)?
+                    } else {
+                        value.into()
+                    },
+                );
+            }
+        }
+        Ok(environment)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.variables.insert(name.into(), value.into());
+    }
+
+    /// Keeps out every variable whose value `holds_credential`, under whatever name.
+    pub fn remove_copies(&mut self, holds_credential: impl Fn(&[u8]) -> bool) {
+        self.variables.retain(|_, value| !holds_credential(value.as_encoded_bytes()));
+    }
+
+    /// Adds a git setting for this run alone.
+    pub(crate) fn set_for_git(&mut self, key: &str, value: &str) {
+        let count: u32 = self.get("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0);
+        self.set(format!("GIT_CONFIG_KEY_{count}"), key);
+        self.set(format!("GIT_CONFIG_VALUE_{count}"), value);
+        self.set("GIT_CONFIG_COUNT", count.saturating_add(1).to_string());
+    }
+
+    pub fn into_variables(self) -> Vec<(OsString, OsString)> {
+        self.variables.into_iter().collect()
+    }
+}

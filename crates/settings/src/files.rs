@@ -1,0 +1,81 @@
+//! Reading and writing doorward's own files.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+
+use policy::{Loaded, Mistake};
+
+use crate::LoadError;
+
+const LARGEST_FILE: u64 = 64 << 20;
+
+/// Changes whenever a file does, however it is saved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp([i64; 5]);
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        let it = fs::metadata(path).ok()?;
+        Some(Self([it.dev() as i64, it.ino() as i64, it.size() as i64, it.ctime(), it.ctime_nsec()]))
+    }
+}
+
+pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    match bytes.len() as u64 > LARGEST_FILE {
+        true => Err(io::Error::other("it is larger than 64 MiB")),
+        false => Ok(bytes),
+    }
+}
+
+/// The text of a regular file. A run can leave a pipe in a file's place, which would block.
+pub(crate) fn read_text(path: &Path) -> Option<String> {
+    policy::decode(&read_bounded(path.is_file().then_some(path)?).ok()?).ok()
+}
+
+pub fn load_file(path: &Path) -> Result<Loaded, LoadError> {
+    let bytes = read_bounded(path).map_err(|error| {
+        Mistake::new(
+            format!("cannot read the policy {}: {error}", path.display()),
+            "check the path; `doorward init` writes a first policy",
+        )
+    })?;
+    Ok(policy::load(&path.display().to_string(), &bytes)?)
+}
+
+/// Whether something stands at `path`. What cannot be looked at counts, so that reading it fails
+/// aloud.
+pub(crate) fn is_present(path: &Path) -> bool {
+    !path
+        .symlink_metadata()
+        .is_err_and(|error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory))
+}
+
+pub(crate) fn make_private_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Writes a file whole or not at all. A link stays a link, and the file keeps its permissions.
+pub fn replace_file(path: &Path, content: &[u8]) -> Result<(), Mistake> {
+    let replace = || {
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let folder = path.parent().unwrap_or(Path::new("."));
+        make_private_folder(folder)?;
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(".doorward", folder)?;
+        draft.write_all(content)?;
+        if let Ok(old) = path.metadata() {
+            draft.as_file().set_permissions(old.permissions())?;
+        }
+        draft.as_file().sync_all()?;
+        draft.persist(&path).map(drop).map_err(io::Error::from)
+    };
+    replace().map_err(|error| {
+        Mistake::new(
+            format!("cannot write {}: {error}", path.display()),
+            "check that its folder is writable and has room",
+        )
+    })
+}

@@ -1,0 +1,112 @@
+//! Where things are: doorward's own folders, the project, and the paths that a policy names.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use policy::Mistake;
+
+use crate::environment::looks_secret;
+
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub home: Option<PathBuf>,
+    pub settings: PathBuf,
+    pub state: PathBuf,
+    pub working: PathBuf,
+    /// The root of the repository that holds the working folder, or else that folder.
+    pub project: PathBuf,
+}
+
+pub(crate) fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+impl Places {
+    /// The folder of the machine's own policy and ceiling.
+    pub const MACHINE: &str = "/etc/doorward";
+
+    pub fn find() -> Result<Self, Mistake> {
+        let lost =
+            |error| Mistake::new(format!("the working folder is gone: {error}"), "change to a folder that exists");
+        let working = env::current_dir().map_err(lost)?;
+        let home = env::home_dir().filter(|home| home.is_absolute()).map(|home| home.canonicalize().unwrap_or(home));
+        let own = |xdg: &str, in_home: &str| match variable("DOORWARD_HOME") {
+            Some(folder) => Ok(working.join(folder)),
+            None => (variable(xdg).map(PathBuf::from).filter(|folder| folder.is_absolute()))
+                .or_else(|| Some(home.as_ref()?.join(in_home)))
+                .map(|folder| folder.join("doorward"))
+                .ok_or_else(|| {
+                    Mistake::new("there is no home folder to keep doorward's files in", "set HOME or DOORWARD_HOME")
+                }),
+        };
+        let (settings, state) = (own("XDG_CONFIG_HOME", ".config")?, own("XDG_STATE_HOME", ".local/state")?);
+        // A home that is a repository of dotfiles does not make all within it one project.
+        let below_home =
+            |folder: &&Path| folder.parent().is_some() && home.as_ref().is_none_or(|home| !home.starts_with(folder));
+        let is_repository = |folder: &&Path| folder.join(".git").is_file() || folder.join(".git/HEAD").exists();
+        let project = working.ancestors().take_while(below_home).find(is_repository).unwrap_or(&working).to_owned();
+        Ok(Self { home, settings, state, working, project })
+    }
+
+    /// A path of a policy, with `~`, `$NAME` and `${NAME:-DEFAULT}` expanded, from the project.
+    pub fn path(&self, written: &str) -> Result<PathBuf, Mistake> {
+        Ok(self.project.join(self.expand(written)?))
+    }
+
+    pub(crate) fn expand(&self, written: &str) -> Result<OsString, Mistake> {
+        let mistake = |why: String, mend: &str| Mistake::new(format!("`{written}` {why}"), mend);
+        let mut expanded = OsString::new();
+        let mut rest = written;
+        if let Some(below) = written.strip_prefix('~') {
+            if !below.is_empty() && !below.starts_with('/') {
+                return Err(mistake("names another user's home".into(), "write the whole path"));
+            }
+            expanded.push(self.home.as_ref().ok_or_else(|| mistake("needs a home folder".into(), "set HOME"))?);
+            rest = below;
+        }
+        while let Some((before, after)) = rest.split_once('$') {
+            expanded.push(before);
+            let (name, default);
+            (name, default, rest) = match after.strip_prefix('{').and_then(|inner| inner.split_once('}')) {
+                Some((inner, tail)) => {
+                    inner.split_once(":-").map_or((inner, None, tail), |(name, default)| (name, Some(default), tail))
+                }
+                None => {
+                    let (name, tail) = after
+                        .split_at(after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(after.len()));
+                    (name, None, tail)
+                }
+            };
+            match (variable(name), default) {
+                _ if name.is_empty() => expanded.push("$"),
+                (Some(value), _) if looks_secret(name, &value) && !Path::new(&value).exists() => {
+                    return Err(mistake(
+                        format!("would put the secret in {name} inside the run"),
+                        "make it a credential, or name it in `env.pass`",
+                    ));
+                }
+                (Some(value), _) => expanded.push(value),
+                (None, Some(default)) => expanded.push(self.expand(default)?),
+                (None, None) => {
+                    return Err(mistake(
+                        format!("needs the variable {name}, which is not set"),
+                        "set it, or remove the entry",
+                    ));
+                }
+            }
+        }
+        expanded.push(rest);
+        Ok(expanded)
+    }
+
+    /// The path as a person would write it.
+    pub fn shown(&self, path: &Path) -> String {
+        let below = |folder: &Path| path.strip_prefix(folder).ok().filter(|rest| !rest.as_os_str().is_empty());
+        match (below(&self.project), self.home.as_deref().and_then(below)) {
+            (Some(rest), _) if self.project.parent().is_some() => rest.display().to_string(),
+            (_, Some(rest)) => format!("~/{}", rest.display()),
+            _ => path.display().to_string(),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What a run can write. Nothing there may decide what doorward runs or grants.
+
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::Places;
+
+#[derive(Clone, Debug)]
+pub struct Reach {
+    pub places: Places,
+    pub(crate) writable: Vec<PathBuf>,
+}
+
+/// Where a path leads, whether or not anything is there.
+pub(crate) struct Resolved {
+    /// With no link in it.
+    pub target: PathBuf,
+    /// The links that were followed on the way.
+    pub links: Vec<PathBuf>,
+}
+
+pub(crate) fn resolve(path: &Path) -> Resolved {
+    const MOST_LINKS: usize = 40;
+    let (mut target, mut links) = (PathBuf::from("/"), Vec::new());
+    let mut rest = path.to_owned();
+    let mut exists = true;
+    while let Some(part) = rest.components().next() {
+        let mut after: PathBuf = rest.components().skip(1).collect();
+        match part {
+            Component::RootDir => target = "/".into(),
+            Component::ParentDir => (_, exists) = (target.pop(), true),
+            Component::Normal(name) => {
+                target.push(name);
+                match exists.then(|| target.read_link()) {
+                    Some(Ok(link)) if links.len() < MOST_LINKS => {
+                        links.push(target.clone());
+                        target.pop();
+                        after = link.join(after);
+                    }
+                    Some(Err(error)) => exists = error.kind() == std::io::ErrorKind::InvalidInput,
+                    _ => {}
+                }
+            }
+            Component::CurDir | Component::Prefix(_) => {}
+        }
+        rest = after;
+    }
+    Resolved { target, links }
+}
+
+impl Reach {
+    /// Before the policy is known, the project is all that a run is sure to write.
+    pub(crate) fn of_project(places: &Places) -> Self {
+        let is_home = places.home.as_ref().is_some_and(|home| home.starts_with(&places.project));
+        Self {
+            places: places.clone(),
+            writable: Vec::from_iter((!is_home && places.project.parent().is_some()).then(|| places.project.clone())),
+        }
+    }
+
+    pub(crate) fn holds(&self, resolved: &Path) -> bool {
+        self.writable.iter().any(|folder| resolved.starts_with(folder))
+    }
+
+    /// Whether a run could change what is found at `path`.
+    pub fn can_write(&self, path: &Path) -> bool {
+        let Resolved { target, links } = resolve(path);
+        links.iter().chain([&target]).any(|place| self.holds(place))
+    }
+
+    /// `PATH`, without the folders that a run can write.
+    pub(crate) fn safe_path(&self) -> OsString {
+        let all = std::env::var_os("PATH").unwrap_or_default();
+        std::env::join_paths(
+            std::env::split_paths(&all).filter(|folder| folder.is_absolute() && !self.can_write(folder)),
+        )
+        .unwrap_or_default()
+    }
+}
+
+pub(crate) fn find_program(name: &str, path: &OsString) -> Option<PathBuf> {
+    let is_executable =
+        |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    std::env::split_paths(path).map(|folder| folder.join(name)).find(is_executable)
+}

@@ -1,0 +1,31 @@
+//! The one small client for doorward's own calls. Nothing of a run passes through it.
+
+use std::io::Read;
+use std::time::Duration;
+
+use ureq::ResponseExt;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+pub(super) struct Answer {
+    /// Where the redirects ended.
+    pub url: String,
+    pub text: String,
+}
+
+/// Fetches the start of a page, through the company proxy if the environment names one.
+pub(super) fn get(url: &str) -> Result<Answer, String> {
+    let roots: Vec<_> = crate::authorities::trusted().iter().map(|der| Certificate::from_der(der).to_owned()).collect();
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::new_with_certs(&roots))
+        .unversioned_rustls_crypto_provider(crate::authorities::cryptography())
+        .build();
+    let agent =
+        ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(Duration::from_secs(10))).build().new_agent();
+    let failed = |error: &dyn std::fmt::Display| {
+        format!("{} did not answer ({error})", super::place_of(url).map(|(host, _)| host).unwrap_or_default())
+    };
+    let response = agent.get(url).call().map_err(|error| failed(&error))?;
+    let (url, mut start) = (response.get_uri().to_string(), Vec::new());
+    response.into_body().into_reader().take(64 * 1024).read_to_end(&mut start).map_err(|error| failed(&error))?;
+    Ok(Answer { url, text: String::from_utf8_lossy(&start).into_owned() })
+}

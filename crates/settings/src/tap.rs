@@ -1,0 +1,139 @@
+//! Where a credential's secret is read from.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use policy::{Mistake, SecretSource};
+use secrecy::SecretString;
+
+use crate::files::read_bounded;
+use crate::places::variable;
+use crate::reach::find_program;
+use crate::{Reach, Stamp};
+
+const COMMAND_PATIENCE: Duration = Duration::from_secs(30);
+const LONGEST_SECRET: usize = 16 * 1024;
+
+#[derive(Clone, Debug)]
+pub enum Tap {
+    Variable(String),
+    File(PathBuf),
+    Command { program: PathBuf, arguments: Vec<OsString>, path: OsString },
+}
+
+impl Reach {
+    /// Whether a bundle's credential has anything to read.
+    pub fn is_set(&self, source: &SecretSource) -> bool {
+        match source {
+            SecretSource::Env(name) => variable(name).is_some(),
+            SecretSource::File(path) => self.places.path(path).is_ok_and(|path| path.exists()),
+            SecretSource::Command(words) => self.program(&words[0]).is_ok(),
+        }
+    }
+
+    pub fn tap(&self, source: &SecretSource) -> Result<Tap, Mistake> {
+        let words = match source {
+            SecretSource::Env(name) => return Ok(Tap::Variable(name.clone())),
+            SecretSource::File(path) => return self.places.path(path).map(Tap::File),
+            SecretSource::Command(words) => words,
+        };
+        let program = self.program(&words[0])?;
+        let arguments = Vec::from_iter(words[1..].iter().map(|word| {
+            let in_home = word.starts_with("~/").then(|| self.places.expand(word).ok()).flatten();
+            in_home.unwrap_or_else(|| word.into())
+        }));
+        // An interpreter's script is as much the program as the interpreter is.
+        let mentioned =
+            arguments.iter().filter_map(|word| word.to_str()).flat_map(|word| word.split([' ', '=', '"', '\'', ';']));
+        let files = mentioned.map(|word| self.places.project.join(word)).filter(|file| file.is_file());
+        match std::iter::once(program.clone()).chain(files).find(|file| self.can_write(file)) {
+            Some(file) => Err(Mistake::new(
+                format!("its command uses {}, which the run can write", file.display()),
+                "move that file out of the project and of every folder in `files.write`",
+            )),
+            None => Ok(Tap::Command { program, arguments, path: self.safe_path() }),
+        }
+    }
+
+    fn program(&self, word: &str) -> Result<PathBuf, Mistake> {
+        let found = match word.contains('/') {
+            true => Some(self.places.path(word)?).filter(|file| file.exists()),
+            false => find_program(word, &self.safe_path()).or_else(|| find_program(word, &variable("PATH")?)),
+        };
+        found.map(|file| self.places.working.join(file)).ok_or_else(|| {
+            Mistake::new(format!("the program `{word}` is not found"), "install it, or give its whole path")
+        })
+    }
+}
+
+impl Tap {
+    /// It changes when a file does.
+    pub fn stamp(&self) -> Option<Stamp> {
+        if let Self::File(path) = self { Stamp::of(path) } else { None }
+    }
+
+    /// Whether only time tells that its value may have changed.
+    pub fn expires(&self) -> bool {
+        matches!(self, Self::Command { .. })
+    }
+
+    /// Errors never quote what was read.
+    pub fn read(&self) -> Result<SecretString, Mistake> {
+        let (source, bytes) = match self {
+            Self::Variable(name) => {
+                let value = variable(name).ok_or_else(|| {
+                    Mistake::new(
+                        format!("the variable {name} is not set"),
+                        format!("export {name}, or remove the credential"),
+                    )
+                })?;
+                (format!("the variable {name}"), Ok(value.into_encoded_bytes()))
+            }
+            Self::File(path) => (format!("the file {}", path.display()), read_bounded(path)),
+            Self::Command { program, arguments, path } => {
+                let output = output_of(Command::new(program).args(arguments).env("PATH", path), false);
+                let succeeded = |(status, output): (ExitStatus, _)| {
+                    if status.success() { Ok(output) } else { Err(io::Error::other(status.to_string())) }
+                };
+                (format!("the command {}", program.display()), output.and_then(succeeded))
+            }
+        };
+        let mend = "it must give the secret alone, on one line";
+        let bytes = bytes.map_err(|error| Mistake::new(format!("{source} gives no secret: {error}"), mend))?;
+        match policy::decode(&bytes).as_deref().map(str::trim) {
+            Ok("") => Err(Mistake::new(format!("{source} is empty"), mend)),
+            Ok(secret) if secret.len() <= LONGEST_SECRET && !secret.contains(char::is_control) => Ok(secret.into()),
+            _ => Err(Mistake::new(format!("{source} is not one line of text of at most 16 KiB"), mend)),
+        }
+    }
+}
+
+/// Runs a helper from `/`, where no project's settings apply, and for a bounded time. Its output goes
+/// to a socket, which unlike a pipe can be read with a deadline.
+pub(crate) fn output_of(command: &mut Command, errors_too: bool) -> io::Result<(ExitStatus, Vec<u8>)> {
+    let (mut ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let errors = if errors_too { std::os::fd::OwnedFd::from(theirs.try_clone()?).into() } else { Stdio::inherit() };
+    let spawned =
+        command.current_dir("/").stdin(Stdio::null()).stdout(std::os::fd::OwnedFd::from(theirs)).stderr(errors).spawn();
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let (mut child, began, mut output) = (spawned?, Instant::now(), Vec::new());
+    ours.set_read_timeout(Some(Duration::from_millis(10)))?;
+    let mut ended = None;
+    // An agent that it starts may keep the output open, so its own end is what counts.
+    while began.elapsed() < COMMAND_PATIENCE && output.len() < 1 << 20 {
+        let closed = (&mut ours).take(64 * 1024).read_to_end(&mut output).is_ok_and(|length| length < 64 * 1024);
+        if let Some(status) = ended {
+            return Ok((status, output));
+        }
+        ended = child.try_wait()?;
+        if closed && ended.is_none() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+    child.kill()?;
+    child.wait()?;
+    Err(io::Error::other("it did not finish within 30 seconds and 1 MiB of output"))
+}

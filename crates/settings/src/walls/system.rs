@@ -1,0 +1,145 @@
+//! The machine's files that a run must see differently: how names resolve, who is trusted, who
+//! the user is.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use confine::{Access, INSIDE, Sandbox, User};
+use policy::Mistake;
+
+use super::{Walls, java};
+use crate::Environment;
+use crate::authorities::{BUNDLE_VARIABLES, NODE_VARIABLE, system_bundles, trusted_files};
+use crate::files::{is_present, read_text};
+use crate::places::variable;
+use crate::reach::resolve;
+
+impl Walls {
+    /// Adds what makes ordinary programs work unchanged. The run's authority comes in both forms.
+    pub fn furnish(
+        &mut self,
+        environment: &mut Environment,
+        user: &User,
+        authority_pem: &str,
+        authority_der: &[u8],
+    ) -> Result<(), Mistake> {
+        self.lead_lookups_to_the_stub(user)?;
+        self.trust(environment, authority_pem, authority_der);
+        self.introduce(user);
+        self.ease_git(environment);
+        if environment.get("TMPDIR").is_some_and(|folder| !self.reach.holds(&resolve(Path::new(folder)).target)) {
+            environment.set("TMPDIR", "/tmp");
+        }
+        self.pin_ancestors();
+        Ok(())
+    }
+
+    fn lead_lookups_to_the_stub(&mut self, user: &User) -> Result<(), Mistake> {
+        // The mount goes over the link, if it is one: what it points at is replaced all the time.
+        let etc = resolve(Path::new("/etc")).target;
+        if !is_present(&etc.join("resolv.conf")) {
+            return Err(Mistake::new(
+                "this machine has no /etc/resolv.conf for the run's resolver to stand in",
+                "make an empty one",
+            ));
+        }
+        self.replace(&etc.join("resolv.conf"), format!("nameserver {}\n", Sandbox::RESOLVER).into());
+        // A name from the machine's own list must reach the door as a name, to be judged as one.
+        self.replace(
+            &etc.join("hosts"),
+            format!("127.0.0.1 localhost {}\n::1 localhost ip6-localhost\n", user.machine).into(),
+        );
+        let services = read_text(&etc.join("nsswitch.conf")).unwrap_or_default();
+        let is_hosts = |line: &&str| line.trim_start().starts_with("hosts");
+        if !services.lines().filter(is_hosts).all(|line| line.split_whitespace().eq(["hosts:", "files", "dns"])) {
+            let others = services.lines().filter(|line| !is_hosts(line)).flat_map(|line| [line, "\n"]);
+            self.replace(&etc.join("nsswitch.conf"), others.chain(["hosts: files dns\n"]).collect::<String>().into());
+        }
+        Ok(())
+    }
+
+    fn trust(&mut self, environment: &mut Environment, authority_pem: &str, authority_der: &[u8]) {
+        let with_authority = |files: &[PathBuf]| {
+            let mut bundle = authority_pem.as_bytes().to_vec();
+            for file in files {
+                // A file that cannot be read gave no trust outside either.
+                let _ = fs::File::open(file).and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bundle));
+                bundle.push(b'\n');
+            }
+            bundle
+        };
+        self.files.push(("authorities.pem".into(), with_authority(&trusted_files())));
+        self.files.push(("authority.pem".into(), authority_pem.into()));
+        let all = format!("{INSIDE}/authorities.pem");
+        // wget and others ignore every variable.
+        system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced("authorities.pem".into())));
+        let already_set = ["npm_config_cafile", "NPM_CONFIG_CAFILE"].iter().filter(|name| variable(name).is_some());
+        BUNDLE_VARIABLES.iter().chain(already_set).for_each(|name| environment.set(name, &all));
+        // Node parses its extra file at every start, so it gets no more than it needs.
+        environment.set(
+            NODE_VARIABLE,
+            match variable(NODE_VARIABLE) {
+                Some(own) => {
+                    self.files.push(("node-authorities.pem".into(), with_authority(&[own.into()])));
+                    format!("{INSIDE}/node-authorities.pem")
+                }
+                None => format!("{INSIDE}/authority.pem"),
+            },
+        );
+        for store in java::trust_stores() {
+            match java::with_authority(&store, authority_der) {
+                Some(content) => self.replace(&store, content),
+                None => self
+                    .notes
+                    .push(format!("{} cannot be read, so that Java will not trust inspected hosts", store.display())),
+            }
+        }
+    }
+
+    fn introduce(&mut self, user: &User) {
+        // A directory service knows the user only through a socket, which the run cannot reach.
+        let passwd = resolve(Path::new("/etc/passwd")).target;
+        let listed = read_text(&passwd).unwrap_or_default();
+        if let Some(entry) = user
+            .entry
+            .as_ref()
+            .filter(|_| !listed.lines().any(|line| line.split(':').nth(2) == Some(&user.id.to_string())))
+        {
+            self.replace(&passwd, format!("{}\n{entry}\n", listed.trim_end()).into());
+        }
+        // In a user namespace root's files are nobody's, and ssh refuses to include such a file.
+        let mut included = BTreeSet::new();
+        ssh_includes(Path::new("/etc/ssh/ssh_config"), &mut included);
+        for file in included.iter().filter(|file| file.metadata().is_ok_and(|it| it.uid() != user.id)) {
+            if let Ok(content) = fs::read(file) {
+                self.replace(file, content);
+            }
+        }
+    }
+}
+
+fn ssh_includes(config: &Path, found: &mut BTreeSet<PathBuf>) {
+    for line in read_text(config).unwrap_or_default().lines() {
+        let mut words = line.split([' ', '\t', '=', '"']).filter(|word| !word.is_empty());
+        if !words.next().is_some_and(|keyword| keyword.eq_ignore_ascii_case("include")) {
+            continue;
+        }
+        for pattern in words.map(|word| Path::new("/etc/ssh").join(word)) {
+            let name = pattern.file_name().unwrap_or_default().to_string_lossy();
+            let fits = |file: &str| {
+                name.split_once('*').map_or(file == name, |(start, end)| file.starts_with(start) && file.ends_with(end))
+            };
+            let entries = pattern.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+            for file in entries
+                .filter(|entry| fits(&entry.file_name().to_string_lossy()))
+                .filter_map(|entry| entry.path().canonicalize().ok())
+            {
+                if found.insert(file.clone()) {
+                    ssh_includes(&file, found);
+                }
+            }
+        }
+    }
+}
