@@ -1,0 +1,115 @@
+//! The right to one connection. Dropping it records the close.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use policy::{Host, Origin};
+use record::Event;
+
+use crate::{Proxy, Warden, lock};
+
+/// How an allowed host is reached.
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    /// The answers that passed, in the order in which to try them.
+    pub addresses: Vec<IpAddr>,
+    pub proxy: Option<Arc<Proxy>>,
+    /// The addresses may be dialled: there is no proxy, or it need not be used.
+    pub directly: bool,
+    /// Why there are no addresses.
+    pub unresolved: Option<String>,
+}
+
+pub struct Pass {
+    pub(crate) warden: Arc<Warden>,
+    pub(crate) seq: u64,
+    pub(crate) host: Host,
+    pub(crate) port: u16,
+    pub(crate) route: Route,
+    pub(crate) inspect: bool,
+    pub(crate) origin: Origin,
+    pub(crate) meter: Meter,
+}
+
+#[derive(Default)]
+pub(crate) struct Meter {
+    sent: AtomicU64,
+    received: AtomicU64,
+    reached: OnceLock<IpAddr>,
+    error: OnceLock<String>,
+}
+
+impl Pass {
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// Whether only judged HTTP requests may travel on it.
+    pub fn is_inspected(&self) -> bool {
+        self.inspect
+    }
+
+    pub fn count_sent(&self, bytes: usize) {
+        self.meter.sent.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub fn count_received(&self, bytes: usize) {
+        self.meter.received.fetch_add(bytes as u64, Relaxed);
+    }
+
+    /// Call it before the run gets bytes from a tunnel.
+    pub fn note_content(&self) {
+        self.warden.note_content(self.origin, &self.host, self.seq);
+    }
+
+    pub fn note_reached(&self, address: IpAddr) {
+        self.meter.reached.get_or_init(|| address);
+    }
+
+    /// The first error is the one that the record gets.
+    pub fn note_error(&self, error: impl ToString) {
+        self.meter.error.get_or_init(|| error.to_string());
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        self.warden.release(&self.host);
+        self.warden.ledger.note(&Event::Close {
+            of: self.seq,
+            sent: *self.meter.sent.get_mut(),
+            received: *self.meter.received.get_mut(),
+            address: self.meter.reached.get().filter(|reached| Some(*reached) != self.route.addresses.first()).copied(),
+            error: self.meter.error.get().map(String::as_str),
+        });
+    }
+}
+
+impl Warden {
+    pub(crate) fn release(&self, host: &Host) {
+        let mut open = lock(&self.open);
+        open.total -= 1;
+        match open.per_host.get_mut(host) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(open.per_host.remove(host)),
+        }
+    }
+
+    pub(crate) fn note_content(&self, origin: Origin, host: &Host, of: u64) {
+        if origin == Origin::Untrusted
+            && self.untrusted_from.get().is_none()
+            && self.untrusted_from.set(host.clone()).is_ok()
+        {
+            self.ledger.note(&Event::Untrusted { of, host: &self.generation().scanner().masked(&host.to_string()) });
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! A refusal, and what it tells the client and the person.
+
+use std::fmt::Write;
+
+use policy::Reason;
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Refusal {
+    /// `HOST:PORT`, with a method and a path if just one request was refused.
+    pub target: String,
+    pub reason: Reason,
+    /// The rule, address, limit or detector at the root of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// The narrowest rule that names the target.
+    #[serde(skip)]
+    pub(crate) rule: String,
+}
+
+impl Refusal {
+    /// What a person can do about it. With `run`, a command changes just that live run.
+    pub fn hint(&self, run: Option<&str>) -> Option<String> {
+        let command = |flag: &str| {
+            let plain = self.rule.chars().all(|c| c.is_ascii_alphanumeric() || ".:-_/".contains(c))
+                && !self.rule.starts_with('-');
+            let rule = if plain { self.rule.clone() } else { format!("'{}'", self.rule.replace('\'', "%27")) };
+            format!("doorward allow {flag}{rule}{}", run.map(|run| format!(" --run {run}")).unwrap_or_default())
+        };
+        Some(match self.reason {
+            Reason::NotListed => command(""),
+            Reason::PrivateAddress => command("--private "),
+            Reason::Denied => "remove the rule that refuses it; `doorward policy show` says where it stands".into(),
+            Reason::ApprovalTimeout => {
+                "this version of doorward cannot ask a person: change the `ask` to `allow`".into()
+            }
+            Reason::NotHttp => "give the host's request rules and credentials a port, such as `:443`".into(),
+            Reason::SecretFound => "take the secret out of the request, or set `secrets.on_found`".into(),
+            Reason::UntrustedOrigin => {
+                "do the write in a run of its own, or put that host in a bundle with `origin = \"trusted\"`".into()
+            }
+            Reason::RecordUnavailable => "make room in doorward's state folder".into(),
+            _ => return None,
+        })
+    }
+
+    /// The text of the 403.
+    pub fn explain(&self, run: &str) -> String {
+        let mut text = format!("doorward refused {} ({}): {}.\n", self.target, self.reason, self.reason.meaning());
+        if let Some(detail) = &self.detail {
+            let _ = writeln!(text, "Detail: {detail}");
+        }
+        if let Some(hint) = self.hint(Some(run)) {
+            let _ = writeln!(text, "What a person can do, outside this run: {hint}");
+        }
+        text
+    }
+}

@@ -1,0 +1,269 @@
+//! The way of every HTTP request: scan its head, judge it, record, and add its credential.
+
+use std::sync::Arc;
+
+use http::header::{self, HeaderMap, HeaderValue};
+use http::request::Parts;
+use http::uri::{PathAndQuery, Uri};
+use policy::{Decision, Lent, OnFound, Origin, Question, Reason, Request, Verdict};
+use record::Event;
+
+use crate::connect::{Remarks, Subject};
+use crate::scan::{Scanner, Sieve};
+use crate::{Generation, Pass, Refusal, Warden};
+
+/// Many frameworks obey these in place of the request's own method.
+const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+
+/// What the door knows of a request beside its head.
+#[derive(Clone, Copy)]
+pub struct Envelope {
+    pub secure: bool,
+    pub graphql_query: bool,
+}
+
+/// The right to send one request.
+pub struct RequestPass {
+    pass: Arc<Pass>,
+    generation: Arc<Generation>,
+    seq: u64,
+    method: http::Method,
+    path: String,
+    origin: Origin,
+    credential: Option<String>,
+}
+
+/// A detector's name, and where in the request it found something.
+type Finding = (Arc<str>, String);
+
+impl Warden {
+    /// Whether the decision about this request turns on its GraphQL body.
+    pub fn reads_graphql(&self, pass: &Pass, head: &Parts) -> bool {
+        let request = (head.method == http::Method::POST).then(|| Request::new("POST", head.uri.path(), true));
+        let question = Question {
+            host: &pass.host,
+            port: pass.port,
+            resolved: pass.route.addresses.first().copied(),
+            request: request.as_ref(),
+        };
+        request.is_some() && self.generation().policy.reads_graphql(&question, &policy::Floor::default())
+    }
+
+    /// Refuses a request that cannot even be put to the judge.
+    pub fn refuse_request(&self, pass: &Pass, head: &Parts, reason: Reason, detail: &str) -> Refusal {
+        let path = self.generation().scanner().masked(head.uri.path());
+        self.refuse_for(Subject { request: Some((head.method.as_str(), &path)), ..Subject::on(pass) }, reason, detail)
+    }
+
+    /// Decides a request, and changes its head into what may be sent.
+    pub async fn request(
+        &self,
+        pass: &Arc<Pass>,
+        head: &mut Parts,
+        envelope: Envelope,
+    ) -> Result<RequestPass, Refusal> {
+        let generation = self.generation();
+        let (scanner, on_found) = (generation.scanner(), generation.on_found());
+        // Redacting comes first, so that what is judged is what is sent.
+        let mut findings = Vec::new();
+        scan_target(&scanner, &mut head.uri, on_found, &mut findings);
+        let (method, path) = (head.method.clone(), scanner.masked(head.uri.path()).into_owned());
+        let subject = Subject { request: Some((method.as_str(), &path)), ..Subject::on(pass) };
+
+        let (decision, lent, writes) = self.judge_request(&generation, pass, subject, head, envelope)?;
+        if !decision.passes() {
+            return Err(self.refuse_as(&generation, subject, &decision, None));
+        }
+        if let Some(lent) = lent {
+            self.guard_untrusted(&generation, subject, &decision, writes)?;
+            // Whatever key the client brought, under the name of any alternative, goes no further.
+            let alternatives = generation.policy.credentials().iter().filter(|other| other.is_alternative_to(lent));
+            for name in
+                alternatives.map(|other| &other.credential.header).filter(|name| **name != lent.credential.header)
+            {
+                head.headers.remove(name);
+            }
+        }
+        // An agent that keeps its own login shows it to its own provider with every request.
+        let own_login = (decision.origin == Origin::Trusted).then_some(header::AUTHORIZATION.as_str());
+        let spared = [own_login, lent.map(|lent| lent.credential.header.as_str())];
+        scan_headers(&scanner, &mut head.headers, on_found, |name| spared.contains(&Some(name)), &mut findings);
+        if let Some((detector, place)) = findings.first().filter(|_| on_found == OnFound::Deny) {
+            findings.iter().for_each(|finding| self.note_finding(pass, pass.seq, finding, on_found));
+            return Err(self.refuse_for(subject, Reason::SecretFound, &format!("{detector} in {place}")));
+        }
+
+        if let Some(lent) = lent {
+            let (name, value) = generation
+                .vault
+                .header(lent)
+                .await
+                .map_err(|why| self.refuse_for(subject, Reason::CredentialUnavailable, &why))?;
+            head.headers.insert(name, value);
+        }
+        let credential = lent.map(|lent| lent.name.clone());
+        let seq = self.record(
+            &generation,
+            subject,
+            &decision,
+            Remarks { credential: credential.as_deref(), ..Remarks::default() },
+        )?;
+        findings.iter().for_each(|finding| self.note_finding(pass, seq, finding, on_found));
+        Ok(RequestPass { origin: decision.origin, pass: pass.clone(), seq, method, path, credential, generation })
+    }
+
+    /// The strictest decision over every address and every method that the request could come to
+    /// mean, the credential on which they all agree, and whether any of them writes.
+    fn judge_request<'g>(
+        &self,
+        generation: &'g Generation,
+        pass: &Pass,
+        subject: Subject<'_>,
+        head: &Parts,
+        envelope: Envelope,
+    ) -> Result<(Decision<'g>, Option<&'g Lent>, bool), Refusal> {
+        let (policy, floor) = (&generation.policy, self.floor(subject)?);
+        let judge = |method: &str| {
+            let mut request = Request::new(method, head.uri.path(), envelope.secure);
+            request.graphql_query = envelope.graphql_query;
+            let question = |resolved| Question { host: &pass.host, port: pass.port, resolved, request: Some(&request) };
+            let fallbacks =
+                pass.route.addresses.iter().skip(1).map(|&address| policy.judge(&question(Some(address)), &floor));
+            let decision = fallbacks.fold(policy.judge(&question(subject.address), &floor), Decision::or_stricter);
+            let allowed = decision.verdict == Verdict::Allow;
+            let lent =
+                allowed.then(|| policy.credential(&question(subject.address), &floor, generation.is_set())).flatten();
+            (decision, lent, request.is_write())
+        };
+        let overrides = METHOD_OVERRIDES.iter().flat_map(|name| head.headers.get_all(*name));
+        let others = overrides.map(|method| judge(String::from_utf8_lossy(method.as_bytes()).trim()));
+        Ok(others.fold(judge(head.method.as_str()), |(decision, lent, writes), other| {
+            (decision.or_stricter(other.0), lent.filter(|_| lent == other.1), writes || other.2)
+        }))
+    }
+
+    fn guard_untrusted(
+        &self,
+        generation: &Generation,
+        subject: Subject<'_>,
+        decision: &Decision<'_>,
+        writes: bool,
+    ) -> Result<(), Refusal> {
+        let verdict = generation.policy.document().guard.after_untrusted.unwrap_or(Verdict::Allow);
+        let Some(source) = self
+            .untrusted_from
+            .get()
+            .filter(|_| writes && decision.origin == Origin::Untrusted && verdict != Verdict::Allow)
+        else {
+            return Ok(());
+        };
+        let reason = if verdict == Verdict::Deny { Reason::UntrustedOrigin } else { Reason::ApprovalTimeout };
+        Err(self.refuse_for(subject, reason, &format!("the run received untrusted content from {source}")))
+    }
+
+    fn note_finding(&self, pass: &Pass, of: u64, (detector, place): &Finding, on_found: OnFound) {
+        let action = match on_found {
+            OnFound::Report => "reported",
+            OnFound::Redact => "redacted",
+            OnFound::Deny => "refused",
+        };
+        self.ledger.note(&Event::Finding { of, detector, place, action });
+        if on_found != OnFound::Deny {
+            self.ledger.count_finding(
+                detector,
+                self.generation().scanner().masked(&pass.host.to_string()).into_owned(),
+                action,
+            );
+        }
+    }
+}
+
+fn scan_target(scanner: &Scanner, uri: &mut Uri, on_found: OnFound, findings: &mut Vec<Finding>) {
+    let Some(target) = uri.path_and_query() else { return };
+    let cleaned =
+        scanner.clean(target.as_str().as_bytes(), |detector| findings.push((detector.clone(), "the URL".into())));
+    if let Some(cleaned) = cleaned.filter(|_| on_found == OnFound::Redact) {
+        let mut parts = std::mem::take(uri).into_parts();
+        // A user's pattern can swallow even the first slash.
+        parts.path_and_query =
+            Some(PathAndQuery::try_from([b"/", &cleaned[1..]].concat()).unwrap_or(PathAndQuery::from_static("/")));
+        *uri = Uri::from_parts(parts).unwrap_or_default();
+    }
+}
+
+fn scan_headers(
+    scanner: &Scanner,
+    headers: &mut HeaderMap,
+    on_found: OnFound,
+    spared: impl Fn(&str) -> bool,
+    findings: &mut Vec<Finding>,
+) {
+    let mut named_with_secrets = Vec::new();
+    for (name, value) in headers.iter_mut().filter(|(name, _)| !spared(name.as_str())) {
+        if scanner
+            .clean(name.as_str().as_bytes(), |detector| findings.push((detector.clone(), "a header's name".into())))
+            .is_some()
+        {
+            named_with_secrets.push(name.clone());
+        }
+        let place = || format!("the header {}", scanner.masked(name.as_str()));
+        let cleaned = scanner.clean(value.as_bytes(), |detector| findings.push((detector.clone(), place())));
+        if let Some(cleaned) = cleaned.filter(|_| on_found == OnFound::Redact) {
+            *value = HeaderValue::from_bytes(&cleaned).unwrap_or(HeaderValue::from_static(""));
+        }
+    }
+    for name in named_with_secrets.iter().filter(|_| on_found == OnFound::Redact) {
+        headers.remove(name);
+    }
+}
+
+impl RequestPass {
+    pub fn on_found(&self) -> OnFound {
+        self.generation.on_found()
+    }
+
+    /// Overwrites the secrets in a stream that leaves the run.
+    pub fn outgoing_sieve(&self) -> Sieve {
+        Sieve::new(self.generation.scanner())
+    }
+
+    /// Turns credentials back into their stand-ins, if this host may have seen one.
+    pub fn mask(&self) -> Option<Arc<Scanner>> {
+        let lends = self.generation.policy.lends_to(&self.pass.host, self.pass.port, self.generation.is_set());
+        lends.then(|| self.generation.vault.scanners().incoming)
+    }
+
+    /// Records a secret found after the head. It is an error unless `action` lets the request go on.
+    pub fn found(&self, detector: &Arc<str>, place: &str, action: OnFound) -> Result<(), Refusal> {
+        let warden = &self.pass.warden;
+        warden.note_finding(&self.pass, self.seq, &(detector.clone(), place.to_owned()), action);
+        let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
+        match action {
+            OnFound::Deny => Err(warden.refuse_for(subject, Reason::SecretFound, &format!("{detector} in {place}"))),
+            OnFound::Report | OnFound::Redact => Ok(()),
+        }
+    }
+
+    /// Scans the trailers that follow a body.
+    pub fn scan_trailers(&self, trailers: &mut HeaderMap) -> Result<(), Refusal> {
+        let mut findings = Vec::new();
+        scan_headers(&self.generation.scanner(), trailers, self.on_found(), |_| false, &mut findings);
+        findings.iter().try_for_each(|(detector, place)| self.found(detector, place, self.on_found()))
+    }
+
+    pub fn note_unscanned(&self, place: &str, why: &str) {
+        self.pass.warden.ledger.note(&Event::Unscanned {
+            of: self.seq,
+            place,
+            why: &self.generation.scanner().masked(why),
+        });
+    }
+
+    /// Call it before the run gets the answer.
+    pub fn note_answer(&self, status: http::StatusCode) {
+        self.pass.warden.note_content(self.origin, &self.pass.host, self.seq);
+        if let Some(name) = self.credential.as_ref().filter(|_| status == http::StatusCode::UNAUTHORIZED) {
+            self.generation.vault.doubt(name);
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Finds secrets, and overwrites them with as many bytes, so that no length or framing changes.
+//!
+//! The search must also tell where a secret *may* be beginning at the end of a chunk, which no
+//! multi-pattern library does. So it is a table of three-byte beginnings and a probe at each hit.
+
+mod known;
+mod shapes;
+mod sieve;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(crate) use known::{Known, stand_in};
+use known::{SHORTEST_SECRET, spellings};
+use regex::bytes::Regex;
+use secrecy::ExposeSecret;
+use shapes::{SHAPES, Shape};
+pub use sieve::Sieve;
+
+const REDACTED: u8 = b'*';
+
+pub struct Scanner {
+    /// Sorted by first byte; among equals, the one to prefer comes first.
+    leads: Vec<Lead>,
+    /// One bit for the hash of each lead's first three bytes.
+    beginnings: Box<[u64; 1024]>,
+    patterns: Vec<(Arc<str>, Regex)>,
+    /// They look like keys on purpose.
+    stand_ins: Vec<String>,
+    /// It guards the run from a secret, so it must never let a part of one go.
+    masks: bool,
+}
+
+/// Bytes with which a secret begins.
+struct Lead {
+    bytes: Vec<u8>,
+    detector: Arc<str>,
+    kind: Kind,
+}
+
+enum Kind {
+    /// The lead is the whole secret. Without a replacement it is redacted.
+    Whole {
+        replacement: Option<Vec<u8>>,
+    },
+    Prefix(&'static Shape),
+}
+
+enum Probe {
+    Nothing,
+    /// More bytes could make it a secret, or a longer one.
+    Unfinished,
+    Secret(usize),
+}
+
+struct Found<'a> {
+    range: Range<usize>,
+    detector: &'a Arc<str>,
+    replacement: Option<&'a [u8]>,
+}
+
+impl Found<'_> {
+    fn overwrite(&self, text: &mut [u8]) {
+        let filler = self.replacement.unwrap_or(&[REDACTED]).iter().cycle();
+        text[self.range.clone()].iter_mut().zip(filler).for_each(|(byte, filler)| *byte = *filler);
+    }
+}
+
+fn bit_of(beginning: &[u8; 3]) -> (usize, u64) {
+    let hash = u32::from_le_bytes([beginning[0], beginning[1], beginning[2], 0]).wrapping_mul(0x9e37_79b1) >> 16;
+    (hash as usize / 64, 1 << (hash % 64))
+}
+
+impl Scanner {
+    /// Knows only the well-known shapes.
+    pub fn of_shapes() -> Self {
+        Self::outgoing(&[], Vec::new())
+    }
+
+    pub fn finds(&self, text: &[u8]) -> bool {
+        !self.search(text, 0, true).0.is_empty()
+    }
+
+    pub(crate) fn outgoing(known: &[Known], patterns: Vec<(Arc<str>, Regex)>) -> Self {
+        let mut leads = Vec::new();
+        for known in known.iter().filter(|known| known.secret.expose_secret().len() >= SHORTEST_SECRET) {
+            let lead = |spelling: String| Lead {
+                bytes: spelling.into(),
+                detector: known.detector.clone(),
+                kind: Kind::Whole { replacement: None },
+            };
+            leads.extend(spellings(known.secret.expose_secret()).into_iter().map(lead));
+        }
+        for shape in SHAPES {
+            let detector: Arc<str> = shape.name.into();
+            leads.extend(shape.prefixes.iter().map(|prefix| Lead {
+                bytes: prefix.as_bytes().into(),
+                detector: detector.clone(),
+                kind: Kind::Prefix(shape),
+            }));
+        }
+        let stand_ins = known.iter().filter_map(|known| known.stand_in.clone()).collect();
+        Self { patterns, stand_ins, masks: false, ..Self::with_leads(leads) }
+    }
+
+    pub(crate) fn incoming(known: &[Known]) -> Self {
+        let mut leads = Vec::new();
+        for (known, stand_in) in known.iter().filter_map(|known| Some((known, known.stand_in.as_ref()?))) {
+            let pairs = spellings(known.secret.expose_secret()).into_iter().zip(spellings(stand_in));
+            leads.extend(pairs.filter(|(real, _)| real.len() > 3).map(|(real, harmless)| Lead {
+                bytes: real.into(),
+                detector: known.detector.clone(),
+                kind: Kind::Whole { replacement: Some(harmless.into_bytes()).filter(|bytes| !bytes.is_empty()) },
+            }));
+        }
+        Self::with_leads(leads)
+    }
+
+    fn with_leads(mut leads: Vec<Lead>) -> Self {
+        let length = |lead: &Lead| if matches!(lead.kind, Kind::Whole { .. }) { lead.bytes.len() } else { 0 };
+        leads.sort_by_key(|lead| (lead.bytes[0], std::cmp::Reverse(length(lead))));
+        leads.dedup_by(|later, first| later.bytes == first.bytes);
+        let mut beginnings = Box::new([0; 1024]);
+        for (word, bit) in leads.iter().filter_map(|lead| lead.bytes.first_chunk()).map(bit_of) {
+            beginnings[word] |= bit;
+        }
+        Self { leads, beginnings, patterns: Vec::new(), stand_ins: Vec::new(), masks: true }
+    }
+
+    /// A copy of `text` with its secrets overwritten, or `None` if it has none.
+    pub fn clean(&self, text: &[u8], mut on_found: impl FnMut(&Arc<str>)) -> Option<Vec<u8>> {
+        let mut cleaned = None;
+        for found in self.search(text, 0, true).0 {
+            on_found(found.detector);
+            found.overwrite(cleaned.get_or_insert_with(|| text.to_vec()));
+        }
+        cleaned
+    }
+
+    /// `text` as a record or a message may hold it.
+    pub fn masked<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.clean(text.as_bytes(), |_| ())
+            .map_or(text.into(), |cleaned| String::from_utf8_lossy(&cleaned).into_owned().into())
+    }
+
+    /// The secrets that begin at `from` or later, and the first place where one may be beginning.
+    /// With `settle`, a secret that runs to the end is taken as it is.
+    fn search(&self, text: &[u8], from: usize, settle: bool) -> (Vec<Found<'_>>, usize) {
+        let (mut found, mut unfinished) = (Vec::new(), text.len());
+        let mut at = from;
+        while at < text.len() {
+            let begins = |beginning: &[u8; 3]| {
+                let (word, bit) = bit_of(beginning);
+                self.beginnings[word] & bit != 0
+            };
+            // The last two bytes are too few for the table, and are probed regardless.
+            let last = at.max(text.len().saturating_sub(2));
+            at = text[at..].array_windows().position(begins).map_or(last, |offset| at + offset);
+            let mut next = at + 1;
+            let first = self.leads.partition_point(|lead| lead.bytes[0] < text[at]);
+            for lead in self.leads[first..].iter().take_while(|lead| lead.bytes[0] == text[at]) {
+                match self.probe(lead, text, at, settle) {
+                    Probe::Nothing => {}
+                    Probe::Unfinished if !settle => return (self.with_patterns(found, text, from, settle), at),
+                    Probe::Unfinished => unfinished = unfinished.min(at),
+                    Probe::Secret(length) => {
+                        next = at + length;
+                        let replacement =
+                            if let Kind::Whole { replacement } = &lead.kind { replacement.as_deref() } else { None };
+                        found.push(Found { range: at..next, detector: &lead.detector, replacement });
+                        break;
+                    }
+                }
+            }
+            at = next;
+        }
+        (self.with_patterns(found, text, from, settle), unfinished)
+    }
+
+    fn with_patterns<'a>(
+        &'a self,
+        mut found: Vec<Found<'a>>,
+        text: &[u8],
+        from: usize,
+        settle: bool,
+    ) -> Vec<Found<'a>> {
+        for (detector, pattern) in &self.patterns {
+            let mut at = from;
+            while let Some(hit) = pattern.find_at(text, at).filter(|hit| !hit.is_empty()) {
+                at = hit.end();
+                let may_grow = !settle && at == text.len() && hit.len() < sieve::PATTERN_REACH;
+                let harmless = self.is_stand_in(hit.as_bytes()) || hit.as_bytes().iter().all(|&byte| byte == REDACTED);
+                if !may_grow && !harmless {
+                    found.push(Found { range: hit.range(), detector, replacement: None });
+                }
+            }
+        }
+        found
+    }
+
+    fn probe(&self, lead: &Lead, text: &[u8], at: usize, settle: bool) -> Probe {
+        let Some(after) = text[at..].strip_prefix(&lead.bytes[..]) else {
+            return if lead.bytes.starts_with(&text[at..]) { Probe::Unfinished } else { Probe::Nothing };
+        };
+        let Kind::Prefix(shape) = lead.kind else { return Probe::Secret(lead.bytes.len()) };
+        // A short prefix also ends ordinary words, as in `task-`, and turns up in base64.
+        let weak = lead.bytes.len() <= 4 && !lead.bytes.starts_with(b"gh");
+        if weak && continues_a_word(&text[..at]) {
+            return Probe::Nothing;
+        }
+        let length = after.iter().take(shape.most + 1).take_while(|&&byte| (shape.body)(byte)).count();
+        let whole = &text[at..][..lead.bytes.len() + length.min(shape.most)];
+        let at_the_end = length == after.len() && length <= shape.most;
+        match length >= shape.least && !(weak && length > shape.most) {
+            true if at_the_end && !settle => Probe::Unfinished,
+            true if !self.is_stand_in(whole) => Probe::Secret(whole.len()),
+            false if at_the_end => Probe::Unfinished,
+            _ => Probe::Nothing,
+        }
+    }
+
+    fn is_stand_in(&self, text: &[u8]) -> bool {
+        self.stand_ins
+            .iter()
+            .any(|stand_in| text.starts_with(stand_in.as_bytes()) || stand_in.as_bytes().starts_with(text))
+    }
+}
+
+/// Whether `before` ends within a word. An escape such as `\n` or `%20` ends one.
+fn continues_a_word(before: &[u8]) -> bool {
+    match before {
+        [.., b'\\', _] | [.., b'%', _, _] => false,
+        [.., last] => last.is_ascii_alphanumeric(),
+        [] => false,
+    }
+}

@@ -1,0 +1,76 @@
+//! Scans a stream in constant memory. It holds back only what may be the beginning of a secret.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Scanner;
+
+/// The longest match of a user's pattern that is found across a chunk's border.
+pub(super) const PATTERN_REACH: usize = 1024;
+/// What `continues_a_word` looks back at.
+const CONTEXT: usize = 3;
+/// A beginning shorter than this is far more likely the end of an ordinary message.
+const TELLING: usize = 4;
+
+pub struct Sieve {
+    scanner: Arc<Scanner>,
+    window: Vec<u8>,
+    /// What lies before this place in the window has been passed on.
+    passed: usize,
+    /// No secret begins before this place.
+    cleared: usize,
+    /// How many bytes at the end match the beginning of a known secret or shape.
+    unfinished: usize,
+}
+
+impl Sieve {
+    pub fn new(scanner: Arc<Scanner>) -> Self {
+        Self { scanner, window: Vec::new(), passed: 0, cleared: 0, unfinished: 0 }
+    }
+
+    /// Returns what may be passed on now, with secrets overwritten. Their detectors join `found`.
+    pub fn push(&mut self, chunk: &[u8], found: &mut Vec<Arc<str>>) -> Vec<u8> {
+        self.window.extend_from_slice(chunk);
+        self.sift(false, found)
+    }
+
+    /// Gives up all that is held. If it turns out to begin a secret, the rest is still caught.
+    pub fn flush(&mut self, found: &mut Vec<Arc<str>>) -> Vec<u8> {
+        self.sift(true, found)
+    }
+
+    /// Gives up all that is held, and makes ready for an unrelated stream.
+    pub fn finish(&mut self, found: &mut Vec<Arc<str>>) -> Vec<u8> {
+        let rest = self.flush(found);
+        *self = Self::new(self.scanner.clone());
+        rest
+    }
+
+    /// How long to wait for more before a `flush`, lest a conversation stall on the held bytes.
+    pub fn patience(&self) -> Option<Duration> {
+        match self.unfinished {
+            _ if self.passed == self.window.len() => None,
+            ..TELLING => Some(Duration::from_millis(20)),
+            _ if self.scanner.masks => None,
+            _ => Some(Duration::from_secs(5)),
+        }
+    }
+
+    fn sift(&mut self, settle: bool, found: &mut Vec<Arc<str>>) -> Vec<u8> {
+        let (secrets, unfinished_from) = self.scanner.search(&self.window, self.cleared, settle);
+        for secret in secrets {
+            secret.overwrite(&mut self.window);
+            found.push(secret.detector.clone());
+        }
+        let length = self.window.len();
+        let reach = if self.scanner.patterns.is_empty() { 0 } else { PATTERN_REACH };
+        let cleared = unfinished_from.min(length.saturating_sub(reach)).max(self.cleared);
+        let passed = if settle { length } else { cleared.max(self.passed) };
+        let out = self.window[self.passed..passed].to_vec();
+
+        let done = cleared.saturating_sub(CONTEXT);
+        self.window.drain(..done);
+        (self.passed, self.cleared, self.unfinished) = (passed - done, cleared - done, length - unfinished_from);
+        out
+    }
+}

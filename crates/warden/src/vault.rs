@@ -1,0 +1,168 @@
+//! The secrets that the supervisor holds for a run.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use http::{HeaderName, HeaderValue};
+use policy::{Form, Lent, Mistake, Policy};
+use secrecy::{ExposeSecret, SecretString};
+use settings::{Reach, Stamp, Tap};
+
+use crate::lock;
+use crate::scan::{Known, Scanner, stand_in};
+
+const USUAL_TTL: Duration = Duration::from_secs(300);
+/// However often an origin says 401, a command is not run more often than this.
+const LEAST_TTL: Duration = Duration::from_secs(5);
+/// Values that were rotated away may still be good, so this many are still looked for.
+const MOST_ROTATED: usize = 16;
+
+pub(crate) struct Vault {
+    held: HashMap<String, Held>,
+    patterns: Vec<(Arc<str>, regex::bytes::Regex)>,
+    known: Mutex<Knowledge>,
+}
+
+struct Held {
+    tap: Tap,
+    placeholder: Option<String>,
+    stand_in: String,
+    /// The origin has refused the current value.
+    doubted: AtomicBool,
+    current: tokio::sync::Mutex<Reading>,
+}
+
+struct Reading {
+    secret: SecretString,
+    stamp: Option<Stamp>,
+    when: Instant,
+}
+
+struct Knowledge {
+    at_start: Vec<Known>,
+    rotated: Vec<Known>,
+    scanners: Scanners,
+}
+
+#[derive(Clone)]
+pub(crate) struct Scanners {
+    pub outgoing: Arc<Scanner>,
+    /// Knows only the credentials, and puts their stand-ins in their place.
+    pub incoming: Arc<Scanner>,
+}
+
+impl Vault {
+    pub(crate) fn open(policy: &Policy, reach: &Reach, withheld: Vec<(String, SecretString)>) -> Result<Self, Mistake> {
+        let mut held = HashMap::new();
+        let mut known = Vec::new();
+        for (place, lent) in policy.credentials().iter().enumerate() {
+            let blame = |mistake: Mistake| Mistake {
+                what: format!("the credential `{}`: {}", lent.name, mistake.what),
+                ..mistake
+            };
+            let outranked = policy.credentials()[..place]
+                .iter()
+                .any(|earlier| earlier.is_alternative_to(lent) && held.contains_key(&earlier.name));
+            if lent.bundle.is_some() && (outranked || !reach.is_set(&lent.credential.from)) {
+                continue;
+            }
+            let tap = reach.tap(&lent.credential.from).map_err(blame)?;
+            let reading = Reading::of(&tap).map_err(blame)?;
+            let stand_in = stand_in(&lent.name, reading.secret.expose_secret());
+            known.push(Known::credential(&lent.name, &reading.secret, &stand_in));
+            let placeholder = lent.credential.placeholder.clone();
+            held.insert(
+                lent.name.clone(),
+                Held { tap, placeholder, stand_in, doubted: false.into(), current: reading.into() },
+            );
+        }
+        known.extend(withheld.into_iter().filter_map(|(name, value)| Known::withheld(&name, value)));
+
+        let compile = |(name, pattern): (&String, &String)| {
+            let regex = regex::bytes::RegexBuilder::new(pattern).unicode(false).build();
+            Ok((
+                format!("pattern {name}").into(),
+                regex.map_err(|error| Mistake::new(error.to_string(), "mend `secrets.patterns`"))?,
+            ))
+        };
+        let patterns: Vec<_> =
+            policy.document().secrets.patterns.iter().map(compile).collect::<Result<_, Mistake>>()?;
+        let scanners = Scanners::new(&known, &patterns);
+        Ok(Self { held, patterns, known: Mutex::new(Knowledge { at_start: known, rotated: Vec::new(), scanners }) })
+    }
+
+    pub(crate) fn holds(&self, lent: &Lent) -> bool {
+        self.held.contains_key(&lent.name)
+    }
+
+    pub(crate) fn stand_ins(&self) -> Vec<(String, String)> {
+        let mut held: Vec<_> = self.held.iter().collect();
+        // Where two share a variable, the user's own comes last and so wins.
+        held.sort_by_key(|(name, _)| (!name.contains('/'), *name));
+        held.into_iter().filter_map(|(_, held)| Some((held.placeholder.clone()?, held.stand_in.clone()))).collect()
+    }
+
+    pub(crate) fn scanners(&self) -> Scanners {
+        lock(&self.known).scanners.clone()
+    }
+
+    /// Makes the next request read a command's secret again.
+    pub(crate) fn doubt(&self, name: &str) {
+        self.held.get(name).inspect(|held| held.doubted.store(true, Relaxed));
+    }
+
+    /// The header that carries the credential, read again if it has changed or expired.
+    pub(crate) async fn header(&self, lent: &Lent) -> Result<(HeaderName, HeaderValue), String> {
+        let failed = |why: &dyn std::fmt::Display| format!("the credential `{}`: {why}", lent.name);
+        let held = self.held.get(&lent.name).ok_or_else(|| failed(&"its source is not set"))?;
+        let mut current = held.current.lock().await;
+        let ttl = lent.credential.ttl.unwrap_or(USUAL_TTL);
+        let ttl = if held.doubted.load(Relaxed) { ttl.min(LEAST_TTL) } else { ttl };
+        if held.tap.stamp() != current.stamp || (held.tap.expires() && current.when.elapsed() >= ttl) {
+            let tap = held.tap.clone();
+            let reading =
+                tokio::task::spawn_blocking(move || Reading::of(&tap)).await.map_err(|error| failed(&error))?;
+            let reading = reading.map_err(|mistake| failed(&mistake.what))?;
+            if reading.secret.expose_secret() != current.secret.expose_secret() {
+                self.learn(Known::credential(&lent.name, &reading.secret, &held.stand_in));
+            }
+            *current = reading;
+            held.doubted.store(false, Relaxed);
+        }
+        let secret = current.secret.expose_secret();
+        let text = match &lent.credential.form {
+            Form::Value(template) => template.replacen("{}", secret, 1),
+            Form::BasicUser(user) => crate::proxy::basic(user, secret),
+        };
+        let mut value = HeaderValue::try_from(text).map_err(|error| failed(&error))?;
+        value.set_sensitive(true);
+        Ok((HeaderName::try_from(&lent.credential.header).map_err(|error| failed(&error))?, value))
+    }
+
+    fn learn(&self, rotated: Known) {
+        let mut known = lock(&self.known);
+        if known.rotated.len() >= MOST_ROTATED * self.held.len() {
+            known.rotated.remove(0);
+        }
+        known.rotated.push(rotated);
+        known.scanners = Scanners::new(&[&known.rotated[..], &known.at_start].concat(), &self.patterns);
+    }
+}
+
+impl Reading {
+    fn of(tap: &Tap) -> Result<Self, Mistake> {
+        // The stamp comes first: a change during the read then shows at the next request.
+        Ok(Self { stamp: tap.stamp(), secret: tap.read()?, when: Instant::now() })
+    }
+}
+
+impl Scanners {
+    fn new(known: &[Known], patterns: &[(Arc<str>, regex::bytes::Regex)]) -> Self {
+        Self {
+            outgoing: Arc::new(Scanner::outgoing(known, patterns.to_vec())),
+            incoming: Arc::new(Scanner::incoming(known)),
+        }
+    }
+}
