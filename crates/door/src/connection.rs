@@ -1,0 +1,282 @@
+//! One connection, from the warden's decision to its end. Every way in leads here.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use policy::{Host, Reason};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout, timeout_at};
+use warden::Pass;
+
+use crate::Sending;
+use crate::client::Client;
+use crate::dial::{Line, dial};
+use crate::hello::{self, Hello, LONGEST_HELLO, Unfinished};
+use crate::http::{self, Session, Stop};
+use crate::relay::{self, reset};
+
+/// From the first byte of a TLS hello to its last.
+const HELLO_PATIENCE: Duration = Duration::from_secs(10);
+/// How long the start of a line is held to see whether it becomes an HTTP request.
+const LINE_PATIENCE: Duration = Duration::from_millis(50);
+
+pub(crate) async fn serve(sending: Sending, client: TcpStream, host: Host, port: u16) {
+    let door = sending.0.clone();
+    let pass = match door.warden.connect(host.clone(), port).await {
+        Ok(pass) => Arc::new(pass),
+        Err(refusal) => return explain(sending, client, Vec::new(), &host, port, Stop::Refused(refusal)).await,
+    };
+    if pass.is_inspected() {
+        return inspect(sending, client, pass).await;
+    }
+    // The origin may be the one to speak first, so it is dialled before the client is heard.
+    let origin = match dial(&door, &pass).await {
+        Ok(origin) => origin,
+        Err(stop) => {
+            drop(pass);
+            return explain(sending, client, Vec::new(), &host, port, stop).await;
+        }
+    };
+    tunnel(sending, client, origin, pass).await;
+}
+
+/// Checks the name in the client's first bytes, then leaves the two sides to each other.
+async fn tunnel(sending: Sending, client: TcpStream, origin: Line, pass: Arc<Pass>) {
+    let door = sending.0.clone();
+    let mut greeting = Greeting::default();
+    let heard = greeting.hear_beside(&client, &origin.stream, &pass).await;
+    let refusal = match heard {
+        Ok(hello @ (Hello::Http1 | Hello::Http2)) => {
+            // A line to the origin that has carried bytes already is of no use for whole requests.
+            let session = Session::new(door, pass, false, (!greeting.line_is_used).then_some(origin), true);
+            return http::serve(sending, Client::new(client, greeting.bytes), hello == Hello::Http2, session).await;
+        }
+        Ok(hello) => check_hello(&hello, pass.host()).err(),
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            Some((Reason::LimitReached, "the TLS hello took more than 10 seconds".into()))
+        }
+        Err(error) => {
+            pass.note_error(error);
+            return [client, origin.stream].iter().for_each(reset);
+        }
+    };
+    if let Some((reason, detail)) = refusal {
+        let (refusal, host, port) = (door.warden.refuse_on(&pass, reason, &detail), pass.host().clone(), pass.port());
+        drop((origin, pass));
+        return explain(sending, client, greeting.bytes, &host, port, Stop::Refused(refusal)).await;
+    }
+
+    let mut sending = Some(sending);
+    let on_sent = |bytes| match bytes {
+        0 => sending = None,
+        _ => {
+            pass.count_sent(bytes);
+            door.note_progress();
+        }
+    };
+    let on_received = |bytes| {
+        if bytes > 0 {
+            pass.note_content();
+            pass.count_received(bytes);
+        }
+    };
+    let relayed = async {
+        greeting.forward(&origin.stream, &pass).await.inspect_err(|_| reset(&client))?;
+        drop(greeting);
+        relay::both_ways(&client, &origin.stream, on_sent, on_received).await
+    };
+    if let Err(error) = relayed.await {
+        pass.note_error(error);
+    }
+}
+
+/// Serves a host whose every request is judged. It is dialled for the first one that passes.
+async fn inspect(sending: Sending, client: TcpStream, pass: Arc<Pass>) {
+    let door = sending.0.clone();
+    let mut greeting = Greeting::default();
+    // A client may open a web connection long before it has a request. Elsewhere, silence means
+    // that it waits for a server's greeting, which is not HTTP.
+    let spoke = is_web_port(pass.port()) || timeout(HELLO_PATIENCE, client.readable()).await.is_ok();
+    let heard = if spoke { greeting.hear(&client).await } else { Ok(Hello::Other) };
+    let (reason, detail) = match heard {
+        Ok(Hello::Other) if spoke && greeting.bytes.is_empty() => return,
+        Ok(Hello::Other) => (Reason::NotHttp, "the client began with neither TLS nor HTTP".into()),
+        Ok(hello) => match check_hello(&hello, pass.host()) {
+            Ok(()) => {
+                let (host, secure) = (pass.host().clone(), matches!(hello, Hello::Tls { .. }));
+                let session = Session::new(door, pass, secure, None, false);
+                return speak_http(sending, Client::new(client, greeting.bytes), &hello, &host, session).await;
+            }
+            Err(mismatch) => mismatch,
+        },
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            (Reason::LimitReached, "the hello took more than 10 seconds".into())
+        }
+        Err(error) => return pass.note_error(error),
+    };
+    let (refusal, host, port) = (door.warden.refuse_on(&pass, reason, &detail), pass.host().clone(), pass.port());
+    drop(pass);
+    explain(sending, client, greeting.bytes, &host, port, Stop::Refused(refusal)).await;
+}
+
+/// Tells a client that speaks HTTP or HTTPS why it goes no further, and resets any other.
+async fn explain(sending: Sending, client: TcpStream, already_read: Vec<u8>, host: &Host, port: u16, stop: Stop) {
+    let door = sending.0.clone();
+    drop(sending);
+    let mut greeting = Greeting { bytes: already_read, ..Greeting::default() };
+    // A client that waits for the server to speak should not wait long for its refusal.
+    let patience = if is_web_port(port) { HELLO_PATIENCE } else { Duration::from_millis(250) };
+    let Ok(_turn) = door.explanations.try_acquire() else { return reset(&client) };
+    match timeout(patience, greeting.hear(&client)).await {
+        Ok(Ok(hello @ (Hello::Tls { .. } | Hello::Http1 | Hello::Http2))) => {
+            let named = if let Hello::Tls { name: Some(name) } = &hello { Host::parse(name).ok() } else { None };
+            let session = Session::stopped(door.clone(), stop);
+            let told = speak_http(
+                door.sending(),
+                Client::new(client, greeting.bytes),
+                &hello,
+                named.as_ref().unwrap_or(host),
+                session,
+            );
+            // Past this, the client is not waiting for an answer.
+            let _ = timeout(HELLO_PATIENCE, told).await;
+        }
+        _ => reset(&client),
+    }
+}
+
+/// Serves HTTP, within TLS under the run's own authority if the client began with TLS.
+async fn speak_http(sending: Sending, client: Client, hello: &Hello, host: &Host, session: Session) {
+    if !matches!(hello, Hello::Tls { .. }) {
+        return http::serve(sending, client, *hello == Hello::Http2, session).await;
+    }
+    let handshake = async { timeout(HELLO_PATIENCE, sending.0.authority.acceptor(host)?.accept(client)).await? };
+    match handshake.await {
+        Ok(secured) => {
+            let http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
+            http::serve(sending, secured, http2, session).await;
+        }
+        Err(error) => session.note_failed_handshake(&error),
+    }
+}
+
+fn is_web_port(port: u16) -> bool {
+    matches!(port, 80 | 443)
+}
+
+fn check_hello(hello: &Hello, host: &Host) -> Result<(), (Reason, String)> {
+    match hello {
+        Hello::Tls { name: Some(name) } => check_name(name, Host::parse(name).ok(), host),
+        Hello::Tls { name: None } if matches!(host, Host::Name(name) if !name.is_localhost()) => {
+            Err((Reason::NameMissing, "the TLS hello has no server name".into()))
+        }
+        Hello::BrokenTls => Err((Reason::NameMissing, "the TLS hello is malformed, or longer than 64 KiB".into())),
+        _ => Ok(()),
+    }
+}
+
+/// Checks that the host that a client names in its protocol is the one that it was allowed.
+pub(crate) fn check_name(text: &str, named: Option<Host>, host: &Host) -> Result<(), (Reason, String)> {
+    let quoted = || text.chars().take(300).flat_map(char::escape_default).collect::<String>();
+    match named {
+        Some(named) if named == *host || (named.is_loopback() && host.is_loopback()) => Ok(()),
+        Some(named) => Err((Reason::NameMismatch, format!("the client named {named}"))),
+        None => Err((Reason::InvalidName, format!("the client named \"{}\"", quoted()))),
+    }
+}
+
+/// A client's first bytes.
+#[derive(Default)]
+struct Greeting {
+    bytes: Vec<u8>,
+    /// How many of them the origin has been sent.
+    forwarded: usize,
+    line_is_used: bool,
+    began: Option<Instant>,
+}
+
+impl Greeting {
+    /// Reads until the protocol is known. A client that ends its side first speaks "other".
+    async fn hear(&mut self, client: &TcpStream) -> io::Result<Hello> {
+        loop {
+            let unfinished = match hello::read(&self.bytes) {
+                Ok(hello) => return Ok(hello),
+                Err(unfinished) => unfinished,
+            };
+            let more = match self.began {
+                Some(began) => timeout_at(began + HELLO_PATIENCE, self.read_more(client)).await??,
+                None => self.read_more(client).await?,
+            };
+            if !more {
+                return Ok(cut_short(&unfinished));
+            }
+        }
+    }
+
+    /// The same, while passing on whatever the origin says. The start of a line that may not be HTTP
+    /// is passed on too, since the client may wait for an answer; no request is whole by then.
+    async fn hear_beside(&mut self, client: &TcpStream, origin: &TcpStream, pass: &Pass) -> io::Result<Hello> {
+        let mut origin_is_open = true;
+        loop {
+            let unfinished = match hello::read(&self.bytes) {
+                Ok(hello) => return Ok(hello),
+                Err(unfinished) => unfinished,
+            };
+            let held = self.forwarded < self.bytes.len();
+            let deadline = self
+                .began
+                .filter(|_| held)
+                .map(|began| began + if unfinished == Unfinished::Tls { HELLO_PATIENCE } else { LINE_PATIENCE });
+            tokio::select! {
+                biased;
+                more = self.read_more(client) => if !more? {
+                    return Ok(cut_short(&unfinished));
+                },
+                ready = origin.readable(), if origin_is_open => {
+                    ready?;
+                    origin_is_open = relay::once(origin, client, |bytes| {
+                        self.line_is_used = true;
+                        pass.count_received(bytes);
+                        if bytes > 0 {
+                            pass.note_content();
+                        }
+                    }).await?;
+                }
+                () = async { tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => match unfinished {
+                    Unfinished::Tls => return Err(io::ErrorKind::TimedOut.into()),
+                    Unfinished::Text => self.forward(origin, pass).await?,
+                },
+            }
+        }
+    }
+
+    /// False at the end of the stream.
+    async fn read_more(&mut self, client: &TcpStream) -> io::Result<bool> {
+        loop {
+            client.readable().await?;
+            self.bytes.reserve(self.bytes.len().clamp(4096, LONGEST_HELLO));
+            match client.try_read_buf(&mut self.bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                read => {
+                    self.began.get_or_insert_with(Instant::now);
+                    return Ok(read? > 0);
+                }
+            }
+        }
+    }
+
+    async fn forward(&mut self, origin: &TcpStream, pass: &Pass) -> io::Result<()> {
+        relay::write_all(origin, &self.bytes[self.forwarded..]).await?;
+        pass.count_sent(self.bytes.len() - self.forwarded);
+        (self.forwarded, self.line_is_used) = (self.bytes.len(), true);
+        Ok(())
+    }
+}
+
+fn cut_short(unfinished: &Unfinished) -> Hello {
+    match unfinished {
+        Unfinished::Tls => Hello::BrokenTls,
+        Unfinished::Text => Hello::Other,
+    }
+}

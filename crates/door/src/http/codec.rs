@@ -1,0 +1,72 @@
+//! Undoes a body's compression a bounded piece at a time, so that no body can exhaust memory.
+
+use std::io;
+
+use bytes::{Buf, Bytes};
+use compression_codecs::core::util::{PartialBuffer, WriteBuffer};
+use compression_codecs::{BrotliDecoder, DecodeV2, GzipDecoder, ZlibDecoder, ZstdDecoder};
+use http::HeaderMap;
+use http::header::CONTENT_ENCODING;
+
+const PIECE: usize = 64 * 1024;
+
+pub(super) struct Decoder {
+    codec: Box<dyn DecodeV2 + Send>,
+    input: Bytes,
+    /// The codec stands at the end of a whole stream. Another may follow.
+    at_end: bool,
+    /// The last piece was full, so the codec may hold more.
+    may_hold_more: bool,
+}
+
+impl Decoder {
+    /// `None` for a body that is not compressed. The error names a coding that is not known.
+    pub(super) fn for_body(headers: &HeaderMap) -> Result<Option<Self>, String> {
+        let codings = headers
+            .get_all(CONTENT_ENCODING)
+            .iter()
+            .map(|coding| String::from_utf8_lossy(coding.as_bytes()).to_lowercase());
+        let codec: Box<dyn DecodeV2 + Send> = match Vec::from_iter(codings).join(", ").as_str() {
+            "" | "identity" => return Ok(None),
+            "gzip" | "x-gzip" => Box::new(GzipDecoder::new()),
+            "deflate" => Box::new(ZlibDecoder::new()),
+            "br" => Box::new(BrotliDecoder::new()),
+            "zstd" => Box::new(ZstdDecoder::new()),
+            other => {
+                return Err(format!("the content coding `{}` is not known", other.chars().take(40).collect::<String>()));
+            }
+        };
+        Ok(Some(Self { codec, input: Bytes::new(), at_end: true, may_hold_more: false }))
+    }
+
+    /// Call it only when `next` has nothing more.
+    pub(super) fn feed(&mut self, input: Bytes) {
+        self.input = input;
+    }
+
+    /// The next piece, which may be empty. `None` when it needs to be fed.
+    pub(super) fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
+        if self.input.is_empty() && !self.may_hold_more {
+            return Ok(None);
+        }
+        let mut piece = vec![0; PIECE];
+        let (mut input, mut output) = (PartialBuffer::new(&self.input[..]), WriteBuffer::new_initialized(&mut piece));
+        self.at_end = self.codec.decode(&mut input, &mut output)?;
+        if self.at_end {
+            self.codec.reinit()?;
+        }
+        let (used, length) = (input.written_len(), output.written_len());
+        if used == 0 && length == 0 && !self.input.is_empty() {
+            return Err(io::Error::other("the compressed body makes no progress"));
+        }
+        self.input.advance(used);
+        self.may_hold_more = length == PIECE && !self.at_end;
+        piece.truncate(length);
+        Ok(Some(piece))
+    }
+
+    /// Whether the body may end here.
+    pub(super) fn is_whole(&self) -> bool {
+        self.at_end
+    }
+}

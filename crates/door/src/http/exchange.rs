@@ -1,0 +1,144 @@
+//! One request: check its host, ask the warden, send it, and hand the answer back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{EXPECT, HOST, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode, Version};
+use http_body_util::BodyExt;
+use hyper::body::{self, Body};
+use policy::{Host, OnFound, Reason};
+use warden::{Envelope, Pass, Warden};
+
+use super::incoming::{self, Incoming};
+use super::outgoing::{Outgoing, Unread};
+use super::upstream::Upstream;
+use super::{Error, Session, Stop, graphql, websocket};
+use crate::Sending;
+use crate::connection::check_name;
+
+/// The most of a body that is read before the origin sees any of the request.
+const READ_AHEAD: usize = 1 << 20;
+/// How long a refused client may go on sending, so that it gets to read its answer.
+const DISCARD_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) async fn answer(
+    session: Arc<Session>,
+    sending: Sending,
+    request: Request<body::Incoming>,
+    framed_well: bool,
+) -> Result<Response<Incoming>, Error> {
+    let (head, body) = request.into_parts();
+    let is_http1 = head.version < Version::HTTP_2;
+    let awaits_leave = head.headers.contains_key(EXPECT);
+    let mut body = Some(Unread::new(body));
+    let stop = match &session.upstream {
+        Ok(upstream) => match forward(&session.door.warden, upstream, head, &mut body, framed_well).await {
+            Ok(response) => return Ok(response),
+            Err(Stop::HungUp) => return Err("the origin closed a kept connection".into()),
+            Err(stop) => stop,
+        },
+        Err(stop) => stop.clone(),
+    };
+    drop(sending);
+    if let Some(body) = body.filter(|_| is_http1 && !awaits_leave && framed_well) {
+        let mut body = body.rest;
+        let _ = tokio::time::timeout(DISCARD_PATIENCE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    }
+    let closing = session.upstream.is_err() || !matches!(stop, Stop::Refused(_));
+    Ok(stop.response(&session.door.warden.ledger.run, is_http1 && closing))
+}
+
+/// Takes `body` once the request is on its way.
+async fn forward(
+    warden: &Warden,
+    upstream: &Upstream,
+    mut head: Parts,
+    body: &mut Option<Unread>,
+    framed_well: bool,
+) -> Result<Response<Incoming>, Stop> {
+    let pass = &upstream.pass;
+    if !framed_well || head.headers.get_all(HOST).iter().count() > 1 {
+        let detail = "its length or its host is given in more than one way";
+        return Err(Stop::Ambiguous(warden.refuse_request(pass, &head, Reason::NotHttp, detail)));
+    }
+    let upgrade = check_host(&head, pass).and_then(|()| upgrade_of(&mut head, pass));
+    let upgrade = upgrade.map_err(|(reason, detail)| warden.refuse_request(pass, &head, reason, &detail))?;
+
+    let mut graphql_query = false;
+    if let Some(body) = body.as_mut().filter(|_| warden.reads_graphql(pass, &head)) {
+        graphql_query = body.read_ahead(READ_AHEAD).await.is_some_and(|whole| graphql::only_queries(&head, whole));
+    }
+    let request = Arc::new(warden.request(pass, &mut head, Envelope { secure: upstream.secure, graphql_query }).await?);
+
+    // A small body that will be refused is refused before the origin hears of it.
+    let is_small = |body: &&mut Unread| body.rest.size_hint().exact().is_some_and(|length| length <= READ_AHEAD as u64);
+    if let Some(body) = body
+        .as_mut()
+        .filter(is_small)
+        .filter(|_| request.on_found() == OnFound::Deny && !head.headers.contains_key(EXPECT))
+    {
+        body.read_ahead(READ_AHEAD).await;
+    }
+    let mut outgoing = Outgoing::new(body.take().ok_or(Stop::HungUp)?, &head.headers, &request);
+    outgoing.scan_what_was_read()?;
+    let refusal = outgoing.refusal();
+
+    let (client_version, is_head) = (head.version, head.method == Method::HEAD);
+    let client_upgrade = head.extensions.remove::<hyper::upgrade::OnUpgrade>().zip(upgrade);
+    let sent = upstream.send(Request::from_parts(head, outgoing)).await;
+    let mut response =
+        refusal.and_then(|refusal| refusal.get().cloned()).map_or(sent, |refusal| Err(refusal.into()))?;
+    request.note_answer(response.status());
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let (client, kind) =
+            client_upgrade.ok_or_else(|| Stop::unreachable(pass, &"the origin switched protocols unasked"))?;
+        tokio::spawn(websocket::join(client, hyper::upgrade::on(&mut response), kind, request.clone()));
+    }
+    if client_version == Version::HTTP_2 || response.version() == Version::HTTP_2 {
+        *response.version_mut() = client_version;
+    }
+    incoming::prepare(response, request, is_head).map_err(|why| Stop::unreachable(pass, &why))
+}
+
+/// Every host that the request names must be the connection's.
+fn check_host(head: &Parts, pass: &Pass) -> Result<(), (Reason, String)> {
+    let header = head.headers.get(HOST).map(|host| String::from_utf8_lossy(host.as_bytes()));
+    let mut named =
+        head.uri.authority().map(|authority| authority.as_str()).into_iter().chain(header.as_deref()).peekable();
+    if named.peek().is_none() && matches!(pass.host(), Host::Name(name) if !name.is_localhost()) {
+        return Err((Reason::NameMissing, "the request has no Host header".into()));
+    }
+    named.try_for_each(|text| check_name(text, Host::with_optional_port(text).ok().map(|(host, _)| host), pass.host()))
+}
+
+/// Leaves in the head only an offer to switch protocols that the door can see through.
+fn upgrade_of(head: &mut Parts, pass: &Pass) -> Result<Option<websocket::Kind>, (Reason, String)> {
+    if head.method == Method::CONNECT {
+        return Err((Reason::NotHttp, "a tunnel within the connection could lead anywhere".into()));
+    }
+    let offers =
+        Vec::from_iter(head.headers.get_all(UPGRADE).iter().map(|offer| offer.as_bytes().to_ascii_lowercase()));
+    match &offers[..] {
+        [] => Ok(None),
+        [offer] if offer == b"websocket" => {
+            // Compressed messages could be neither scanned nor masked.
+            head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+            Ok(Some(websocket::Kind::WebSocket))
+        }
+        // After a switch to HTTP/2 or TLS, requests would pass unjudged. Any server may decline one.
+        [offer]
+            if !pass.is_inspected()
+                && !offer.contains(&b',')
+                && !["h2", "http", "tls"].iter().any(|name| offer.starts_with(name.as_bytes())) =>
+        {
+            Ok(Some(websocket::Kind::Other))
+        }
+        _ => {
+            head.headers.remove(UPGRADE);
+            head.headers.remove("http2-settings");
+            Ok(None)
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! HTTP/1.1 and HTTP/2 from a client, request by request.
+
+mod codec;
+mod exchange;
+mod framing;
+mod graphql;
+mod incoming;
+mod outgoing;
+mod stop;
+mod upstream;
+mod websocket;
+mod wire;
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use policy::Reason;
+pub(crate) use stop::Stop;
+use tokio::io::{AsyncRead, AsyncWrite};
+use upstream::Upstream;
+use warden::Pass;
+
+use crate::dial::Line;
+use crate::{Door, Sending, lock};
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// For a head in either direction. Bodies stream through buffers of the same size.
+const LONGEST_HEAD: usize = 256 * 1024;
+const MOST_HEADERS: usize = 100;
+const MOST_STREAMS: u32 = 256;
+const WINDOW: u32 = 1 << 20;
+
+/// What a client's requests meet.
+pub(crate) struct Session {
+    door: Arc<Door>,
+    upstream: Result<Upstream, Stop>,
+}
+
+impl Session {
+    /// `line` is one that was dialled under `pass` and is still unused. `dialled` says that the
+    /// pass has had its one connection.
+    pub(crate) fn new(door: Arc<Door>, pass: Arc<Pass>, secure: bool, line: Option<Line>, dialled: bool) -> Self {
+        Self { upstream: Ok(Upstream::new(door.clone(), pass, secure, line, dialled)), door }
+    }
+
+    /// Answers every request with the reason why there is no connection.
+    pub(crate) fn stopped(door: Arc<Door>, stop: Stop) -> Self {
+        Self { door, upstream: Err(stop) }
+    }
+
+    pub(crate) fn note_failed_handshake(&self, error: &io::Error) {
+        let Ok(upstream) = &self.upstream else { return };
+        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::NoApplicationProtocol) => {
+                self.door.warden.refuse_on(&upstream.pass, Reason::NotHttp, "the client offers no version of HTTP");
+            }
+            _ => upstream
+                .pass
+                .note_error(format_args!("TLS with the client, which may not trust the run's authority: {error}")),
+        }
+    }
+
+    fn note_failure(&self, error: &hyper::Error) {
+        let Ok(upstream) = &self.upstream else { return };
+        if error.is_parse_too_large() {
+            self.door.warden.refuse_on(
+                &upstream.pass,
+                Reason::LimitReached,
+                "a request's head has over 256 KiB or 100 headers",
+            );
+        } else if error.is_parse() {
+            self.door.warden.refuse_on(&upstream.pass, Reason::NotHttp, &error.to_string());
+        } else if error.is_user() {
+            upstream.pass.note_error(describe(error));
+        }
+    }
+}
+
+pub(crate) async fn serve<S>(sending: Sending, client: S, is_http2: bool, session: Session)
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    // The first request may be in the buffer of a command that has ended.
+    let first = Mutex::new(session.upstream.is_ok().then_some(sending));
+    let session = Arc::new(session);
+    let answer = |request, framed_well| {
+        let (session, sending) = (session.clone(), lock(&first).take().unwrap_or_else(|| session.door.sending()));
+        exchange::answer(session, sending, request, framed_well)
+    };
+    let served = if is_http2 {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.auto_date_header(false).max_concurrent_streams(MOST_STREAMS).max_header_list_size(LONGEST_HEAD as u32);
+        builder.initial_stream_window_size(WINDOW).initial_connection_window_size(4 * WINDOW);
+        let mut connection =
+            Box::pin(builder.serve_connection(TokioIo::new(client), service_fn(|request| answer(request, true))));
+        // A refusal is for this connection only: the next one is judged anew.
+        if session.upstream.is_err() {
+            let _ = tokio::time::timeout(Duration::from_millis(50), &mut connection).await.map(drop);
+            connection.as_mut().graceful_shutdown();
+        }
+        connection.await
+    } else {
+        let (client, heads) = framing::Followed::new(client);
+        let mut builder = http1::Builder::new();
+        builder.auto_date_header(false).preserve_header_case(true).max_buf_size(LONGEST_HEAD);
+        // Over TLS a client that ends its side has gone, and its request should be cancelled.
+        builder.half_close(!session.upstream.as_ref().is_ok_and(|upstream| upstream.secure));
+        builder
+            .serve_connection(TokioIo::new(client), service_fn(|request| answer(request, heads.next_is_plain())))
+            .with_upgrades()
+            .await
+    };
+    if let Err(error) = served {
+        session.note_failure(&error);
+    }
+}
+
+/// An error with its causes.
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    Vec::from_iter(std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string)).join(": ")
+}

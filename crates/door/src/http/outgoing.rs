@@ -1,0 +1,319 @@
+//! A request's body on its way out, scanned as it streams.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, EXPECT};
+use http::{HeaderMap, Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{self, Body, Frame, SizeHint};
+use policy::OnFound;
+use tokio::sync::Notify;
+use warden::{Refusal, RequestPass, Sieve};
+
+use super::Error;
+use super::codec::Decoder;
+use super::incoming::Holding;
+
+/// How long a body waits for an origin that never says "100 Continue".
+const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
+const BODY: &str = "the body";
+
+/// A client's body, of which the start may have been read already.
+pub(super) struct Unread {
+    read: Vec<u8>,
+    /// What ended the reading ahead, unless that was the limit.
+    stopped_by: Option<Option<Result<Frame<Bytes>, hyper::Error>>>,
+    pub rest: body::Incoming,
+}
+
+impl Unread {
+    pub(super) fn new(rest: body::Incoming) -> Self {
+        Self { read: Vec::new(), stopped_by: None, rest }
+    }
+
+    /// The whole body, if it has at most `limit` bytes.
+    pub(super) async fn read_ahead(&mut self, limit: usize) -> Option<&[u8]> {
+        while self.stopped_by.is_none() && self.read.len() <= limit {
+            match self.rest.frame().await {
+                Some(Ok(frame)) if frame.is_data() => {
+                    self.read.extend_from_slice(&frame.into_data().unwrap_or_default())
+                }
+                other => self.stopped_by = Some(other),
+            }
+        }
+        matches!(self.stopped_by, Some(None)).then_some(&self.read)
+    }
+}
+
+/// Scans a stream that leaves the run, and does what the policy says with each finding.
+pub(super) struct Scan {
+    request: Arc<RequestPass>,
+    sieve: Sieve,
+    place: &'static str,
+    action: OnFound,
+    /// Each detector is recorded once for a stream, however much of it there is.
+    recorded: Vec<Arc<str>>,
+}
+
+impl Scan {
+    pub(super) fn new(request: &Arc<RequestPass>, place: &'static str) -> Self {
+        Self {
+            request: request.clone(),
+            sieve: request.outgoing_sieve(),
+            place,
+            action: request.on_found(),
+            recorded: Vec::new(),
+        }
+    }
+
+    /// What may go on now.
+    pub(super) fn push(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
+        let sifted = self.step(|sieve, found| sieve.push(&chunk, found))?;
+        Ok(if self.action == OnFound::Report { chunk } else { sifted })
+    }
+
+    /// What was held back. With `finish`, what comes next is unrelated.
+    pub(super) fn flush(&mut self, finish: bool) -> Result<Bytes, Refusal> {
+        let sifted = self.step(if finish { Sieve::finish } else { Sieve::flush })?;
+        Ok(if self.action == OnFound::Report { Bytes::new() } else { sifted })
+    }
+
+    pub(super) fn patience(&self) -> Option<Duration> {
+        self.sieve.patience()
+    }
+
+    fn step(&mut self, step: impl FnOnce(&mut Sieve, &mut Vec<Arc<str>>) -> Vec<u8>) -> Result<Bytes, Refusal> {
+        let mut found = Vec::new();
+        let sifted = step(&mut self.sieve, &mut found);
+        for detector in found {
+            if !self.recorded.contains(&detector) {
+                self.request.found(&detector, self.place, self.action)?;
+                self.recorded.push(detector);
+            }
+        }
+        Ok(sifted.into())
+    }
+}
+
+pub(super) struct Outgoing {
+    source: Unread,
+    /// `None` for a request without a body.
+    scanning: Option<Box<Scanning>>,
+}
+
+struct Scanning {
+    scan: Scan,
+    reading: Reading,
+    ready: VecDeque<Frame<Bytes>>,
+    length: Option<u64>,
+    ended: bool,
+    began: bool,
+    holding: Holding,
+    /// Ends when the origin wants the body.
+    leave: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    refusal: Arc<OnceLock<Refusal>>,
+}
+
+enum Reading {
+    Plain,
+    /// A decoded copy is scanned, and the compressed chunk goes on when that is done.
+    Compressed(Decoder, Option<Bytes>),
+    Unreadable,
+}
+
+impl Outgoing {
+    pub(super) fn new(source: Unread, headers: &HeaderMap, request: &Arc<RequestPass>) -> Self {
+        if source.rest.is_end_stream() && source.read.is_empty() {
+            return Self { source, scanning: None };
+        }
+        let mut scan = Scan::new(request, BODY);
+        let reading = match Decoder::for_body(headers) {
+            Ok(None) => Reading::Plain,
+            Ok(Some(decoder)) => Reading::Compressed(decoder, None),
+            Err(why) => {
+                request.note_unscanned(BODY, &why);
+                Reading::Unreadable
+            }
+        };
+        // Nothing can be overwritten within compressed bytes.
+        if scan.action == OnFound::Redact && matches!(reading, Reading::Compressed(..)) {
+            scan.action = OnFound::Deny;
+        }
+        if headers.get("grpc-encoding").is_some_and(|coding| coding != "identity") {
+            request.note_unscanned(BODY, "its gRPC messages are compressed");
+        } else if headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-git-receive-pack-request") {
+            request.note_unscanned(BODY, "the objects in a git pack are compressed");
+        }
+        let length = source.rest.size_hint().exact().map(|rest| rest + source.read.len() as u64);
+        let (ready, holding, refusal) = Default::default();
+        let scanning =
+            Scanning { scan, reading, ready, length, ended: false, began: false, holding, leave: None, refusal };
+        Self { source, scanning: Some(Box::new(scanning)) }
+    }
+
+    /// Scans the part that was read ahead, so that a refusal can come before anything is sent.
+    pub(super) fn scan_what_was_read(&mut self) -> Result<(), Refusal> {
+        let Some(scanning) = self.scanning.as_mut().filter(|_| !self.source.read.is_empty()) else { return Ok(()) };
+        scanning.take(std::mem::take(&mut self.source.read).into())?;
+        // A body that grows beyond reason is left to be decoded as it is sent.
+        for _ in 0..256 {
+            if !scanning.decode_a_piece()? {
+                return if matches!(self.source.stopped_by, Some(None)) { scanning.end(None) } else { Ok(()) };
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the refusal will be, if the body turns out to hold a secret.
+    pub(super) fn refusal(&self) -> Option<Arc<OnceLock<Refusal>>> {
+        self.scanning.as_ref().map(|scanning| scanning.refusal.clone())
+    }
+
+    /// hyper tells the client to continue when the body is first read, so with `Expect` that waits
+    /// for the origin's own word.
+    pub(super) fn await_continue(request: &mut Request<Self>) {
+        if !request.headers().contains_key(EXPECT) {
+            return;
+        }
+        let hear = Arc::new(Notify::new());
+        let told = hear.clone();
+        hyper::ext::on_informational(request, move |answer| {
+            if answer.status() == StatusCode::CONTINUE {
+                told.notify_one();
+            }
+        });
+        if let Some(scanning) = &mut request.body_mut().scanning {
+            scanning.leave =
+                Some(Box::pin(async move { drop(tokio::time::timeout(CONTINUE_PATIENCE, hear.notified()).await) }));
+        }
+    }
+}
+
+impl Scanning {
+    fn take(&mut self, chunk: Bytes) -> Result<(), Refusal> {
+        match &mut self.reading {
+            Reading::Plain => {
+                let packed = [&b"\x1f\x8b"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"]
+                    .iter()
+                    .any(|magic| chunk.starts_with(magic));
+                if !std::mem::replace(&mut self.began, true) && packed {
+                    self.scan.request.note_unscanned(BODY, "it is a compressed file");
+                }
+                let sifted = self.scan.push(chunk)?;
+                self.queue(sifted);
+            }
+            Reading::Compressed(decoder, waiting) => {
+                decoder.feed(chunk.clone());
+                *waiting = Some(chunk);
+            }
+            Reading::Unreadable => self.queue(chunk),
+        }
+        Ok(())
+    }
+
+    /// Returns whether there was anything to decode.
+    fn decode_a_piece(&mut self) -> Result<bool, Refusal> {
+        let Reading::Compressed(decoder, waiting @ Some(_)) = &mut self.reading else { return Ok(false) };
+        let chunk = match decoder.next() {
+            Ok(Some(piece)) => return self.scan.push(piece.into()).map(|_| true),
+            Ok(None) => {
+                // A secret at the very end must be seen before the last chunk leaves.
+                self.scan.flush(decoder.is_whole())?;
+                waiting.take()
+            }
+            Err(error) => {
+                self.scan.request.note_unscanned(BODY, &format!("it does not decompress: {error}"));
+                let chunk = waiting.take();
+                self.reading = Reading::Unreadable;
+                chunk
+            }
+        };
+        self.queue(chunk.unwrap_or_default());
+        Ok(true)
+    }
+
+    fn flush(&mut self) -> Result<(), Refusal> {
+        let held = self.scan.flush(false)?;
+        if matches!(self.reading, Reading::Plain) {
+            self.queue(held);
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Refusal> {
+        self.ended = true;
+        self.flush()?;
+        if let Some(mut trailers) = trailers {
+            self.scan.request.scan_trailers(&mut trailers)?;
+            self.ready.push_back(Frame::trailers(trailers));
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, bytes: Bytes) {
+        if !bytes.is_empty() {
+            self.ready.push_back(Frame::data(bytes));
+        }
+    }
+}
+
+impl Body for Outgoing {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let Self { source, scanning: Some(scanning) } = &mut *self else { return Poll::Ready(None) };
+        if let Some(leave) = &mut scanning.leave {
+            ready!(leave.as_mut().poll(cx));
+            scanning.leave = None;
+        }
+        loop {
+            // hyper stops reading at the last byte of a known length, so the end is scanned first.
+            let at_end = source.rest.is_end_stream()
+                && source.stopped_by.is_none()
+                && matches!(scanning.reading, Reading::Plain);
+            let stepped = if at_end && !scanning.ended {
+                scanning.end(None)
+            } else if let Some(frame) = scanning.ready.pop_front() {
+                return Poll::Ready(Some(Ok(frame)));
+            } else if scanning.ended {
+                return Poll::Ready(None);
+            } else if matches!(scanning.reading, Reading::Compressed(_, Some(_))) {
+                ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+                scanning.decode_a_piece().map(drop)
+            } else {
+                match source.stopped_by.take().map_or_else(|| Pin::new(&mut source.rest).poll_frame(cx), Poll::Ready) {
+                    Poll::Pending => {
+                        ready!(scanning.holding.poll_expired(scanning.scan.patience(), cx));
+                        scanning.flush()
+                    }
+                    Poll::Ready(None) => scanning.end(None),
+                    Poll::Ready(Some(frame)) => {
+                        scanning.holding = Holding::default();
+                        match frame?.into_data() {
+                            Ok(chunk) => scanning.take(chunk),
+                            Err(trailers) => scanning.end(trailers.into_trailers().ok()),
+                        }
+                    }
+                }
+            };
+            if let Err(refusal) = stepped {
+                scanning.refusal.get_or_init(|| refusal);
+                return Poll::Ready(Some(Err("the body holds a secret".into())));
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.scanning.as_ref().is_none_or(|scanning| scanning.ended && scanning.ready.is_empty())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.scanning.as_ref().map_or(Some(0), |scanning| scanning.length).map(SizeHint::with_exact).unwrap_or_default()
+    }
+}

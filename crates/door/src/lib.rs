@@ -1,0 +1,100 @@
+//! The only way out of a run. To follow one connection, read `transparent`, then `connection`,
+//! and from there `relay` or `http`.
+
+#![forbid(unsafe_code)]
+
+mod authority;
+mod client;
+mod connection;
+mod dial;
+mod hello;
+mod http;
+mod localhost;
+mod names;
+mod origin;
+mod relay;
+mod stub;
+mod transparent;
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use authority::Authority;
+use confine::Listeners;
+pub use localhost::joined_ports;
+use tokio::net::{TcpListener, UdpSocket};
+use tokio::sync::Semaphore;
+use warden::Warden;
+
+/// Refused clients that are being told why, at once. Any more are simply reset.
+const MOST_EXPLANATIONS: usize = 256;
+
+pub struct Door {
+    warden: Arc<Warden>,
+    authority: Arc<Authority>,
+    names: Mutex<names::Names>,
+    explanations: Semaphore,
+    /// How many clients may still have bytes on their way out.
+    sending: AtomicU64,
+    /// Grows whenever some of those bytes leave.
+    progress: AtomicU64,
+}
+
+/// Held while a client may still have bytes on their way out.
+struct Sending(Arc<Door>);
+
+impl Door {
+    pub fn new(warden: Arc<Warden>, authority: Arc<Authority>) -> Arc<Self> {
+        let names = Mutex::new(names::Names::new(warden.generation().policy.synthetic_range()));
+        let explanations = Semaphore::new(MOST_EXPLANATIONS);
+        Arc::new(Self { warden, authority, names, explanations, sending: 0.into(), progress: 0.into() })
+    }
+
+    /// Serves a run's sockets on the current runtime.
+    pub fn open(self: &Arc<Self>, listeners: Listeners) -> io::Result<()> {
+        tokio::spawn(stub::serve_datagrams(self.clone(), UdpSocket::from_std(listeners.stub_datagrams)?));
+        tokio::spawn(stub::serve_streams(self.clone(), TcpListener::from_std(listeners.stub_streams)?));
+        for listener in listeners.doors {
+            tokio::spawn(transparent::serve(self.clone(), TcpListener::from_std(listener)?));
+        }
+        Ok(())
+    }
+
+    /// Waits for what a command wrote just before it ended, as the kernel would have delivered it.
+    /// It gives up after a second in which nothing moved.
+    pub async fn drain(&self) {
+        const STEP: Duration = Duration::from_millis(2);
+        // Connections that are still in a listener's queue get their turn.
+        for _ in 0..2 {
+            tokio::task::yield_now().await;
+        }
+        let (mut seen, mut still) = (self.progress.load(Relaxed), Duration::ZERO);
+        while self.sending.load(Relaxed) > 0 && still < Duration::from_secs(1) {
+            tokio::time::sleep(STEP).await;
+            let now = self.progress.load(Relaxed);
+            (seen, still) = (now, if now == seen { still + STEP } else { Duration::ZERO });
+        }
+    }
+
+    fn sending(self: &Arc<Self>) -> Sending {
+        self.sending.fetch_add(1, Relaxed);
+        Sending(self.clone())
+    }
+
+    fn note_progress(&self) {
+        self.progress.fetch_add(1, Relaxed);
+    }
+}
+
+impl Drop for Sending {
+    fn drop(&mut self) {
+        self.0.sending.fetch_sub(1, Relaxed);
+    }
+}
+
+/// No holder of these locks leaves its data half changed, so a poisoned one is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,91 @@
+//! Localhost both ways: the machine's ports that a rule joins to the run's, and the run's ports
+//! that `--publish` shows on the machine.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use confine::Inside;
+use policy::{Host, List, Mistake, Policy};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+
+use crate::transparent::{Acceptor, serve_towards};
+use crate::{Door, relay};
+
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// The addresses in the run that lead to the machine's loopback, each with the host that it means.
+pub fn joined_ports(policy: &Policy) -> Result<BTreeMap<SocketAddr, Host>, Mistake> {
+    let mut joined = BTreeMap::new();
+    for entry in policy.rules().iter().filter(|entry| entry.list != List::Deny) {
+        let Some(host) = entry.rule.host.only().filter(Host::is_loopback) else { continue };
+        let ports = entry.rule.ports(entry.list).ok_or_else(|| {
+            Mistake::new(
+                format!("`{}` ({}) would leave the run no localhost of its own", entry.rule, entry.source),
+                "name each port, such as `localhost:5432`",
+            )
+        })?;
+        let addresses = match &host {
+            Host::Address(address) => std::slice::from_ref(address),
+            Host::Name(_) => &LOOPBACK,
+        };
+        for (&address, &port) in addresses.iter().flat_map(|address| ports.iter().map(move |port| (address, port))) {
+            joined.entry(SocketAddr::new(address, port)).or_insert_with(|| host.clone());
+        }
+    }
+    Ok(joined)
+}
+
+impl Door {
+    /// Takes `address` in the run, and leads its clients to `host` on the same port. It is `None`
+    /// for an IPv6 address on a machine without IPv6.
+    pub fn join(
+        self: &Arc<Self>,
+        inside: &Inside,
+        address: SocketAddr,
+        host: Host,
+    ) -> io::Result<Option<JoinHandle<()>>> {
+        let listener = match inside.listen(address) {
+            Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => return Ok(None),
+            listener => TcpListener::from_std(listener?)?,
+        };
+        let door = self.clone();
+        Ok(Some(tokio::spawn(
+            async move { serve_towards(&door, listener, |_| Some((host.clone(), address.port()))).await },
+        )))
+    }
+
+    /// Shows the run's `port` on the machine's loopback.
+    pub fn publish(inside: &Arc<Inside>, port: u16) -> io::Result<()> {
+        for address in LOOPBACK {
+            let listener = match std::net::TcpListener::bind((address, port)) {
+                Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => continue,
+                listener => listener?,
+            };
+            listener.set_nonblocking(true)?;
+            let (mut acceptor, inside) = (Acceptor::new(TcpListener::from_std(listener)?), inside.clone());
+            tokio::spawn(async move {
+                loop {
+                    tokio::spawn(lead_inside(acceptor.accept(|_| ()).await, inside.clone(), port));
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+async fn lead_inside(visitor: TcpStream, inside: Arc<Inside>, port: u16) {
+    let connect = async |address| {
+        let server = TcpStream::from_std(inside.connect(SocketAddr::new(address, port))?)?;
+        server.writable().await?;
+        server.take_error()?.map_or(visitor.set_nodelay(true), Err).map(|()| server)
+    };
+    for address in LOOPBACK {
+        if let Ok(server) = connect(address).await {
+            return drop(relay::both_ways(&visitor, &server, |_| (), |_| ()).await);
+        }
+    }
+    relay::reset(&visitor);
+}

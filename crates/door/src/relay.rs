@@ -1,0 +1,180 @@
+//! Moves bytes between two sockets, with half-closes and resets as they come. A quiet connection
+//! holds no buffer; a busy one borrows a pipe and is spliced.
+
+use std::io::{self, ErrorKind::WouldBlock};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::pin::pin;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustix::net::{self, RecvFlags};
+use rustix::pipe::{self, PipeFlags, SpliceFlags, splice};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::lock;
+
+/// A read that fills this is the sign of a busy connection.
+const SMALL: usize = 16 * 1024;
+const PIPE_SIZE: usize = 256 * 1024;
+/// Pipes count against a limit that all of the user's programs share.
+static PIPES_TO_LEND: Semaphore = Semaphore::const_new(32);
+static IDLE_PIPES: Mutex<Vec<(OwnedFd, OwnedFd)>> = Mutex::new(Vec::new());
+const MOST_IDLE_PIPES: usize = 2;
+/// How long the last words of a peer that has gone may wait for their reader.
+const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Makes the close of `stream` a reset.
+pub(crate) fn reset(stream: &TcpStream) {
+    // It can fail only on a socket that is dead already.
+    let _ = net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
+}
+
+enum Broke {
+    Source(io::Error),
+    Sink(io::Error),
+}
+
+/// Each callback hears of bytes before the other side can, and of the end of its direction as 0.
+pub(crate) async fn both_ways(
+    one: &TcpStream,
+    other: &TcpStream,
+    from_one: impl FnMut(usize),
+    from_other: impl FnMut(usize),
+) -> io::Result<()> {
+    let broken = AtomicBool::new(false);
+    let (mut out, mut back) =
+        (pin!(one_way(one, other, &broken, from_one)), pin!(one_way(other, one, &broken, from_other)));
+    let (first, out_is_done) = tokio::select! {
+        done = &mut out => (done, true),
+        done = &mut back => (done, false),
+    };
+    let rest = async { if out_is_done { back.await } else { out.await } };
+    let outcome = match first {
+        Ok(()) => rest.await,
+        // The side that takes no more may have said why before it went.
+        Err(Broke::Sink(error)) => {
+            let _ = tokio::time::timeout(LAST_WORDS_PATIENCE, rest).await;
+            Err(Broke::Sink(error))
+        }
+        Err(broke) => Err(broke),
+    };
+    outcome.map_err(|(Broke::Source(error) | Broke::Sink(error))| {
+        [one, other].into_iter().for_each(reset);
+        error
+    })
+}
+
+async fn one_way(
+    from: &TcpStream,
+    to: &TcpStream,
+    broken: &AtomicBool,
+    mut count: impl FnMut(usize),
+) -> Result<(), Broke> {
+    let moved = async {
+        loop {
+            from.readable().await.map_err(Broke::Source)?;
+            match copy(from, to, &mut count).await? {
+                Some(0) => return Ok(()),
+                Some(SMALL) => burst(from, to, &mut count).await?,
+                _ => {}
+            }
+            // Readiness alone never yields, and one connection must not starve the rest.
+            tokio::task::coop::consume_budget().await;
+        }
+    };
+    let moved = moved.await.inspect_err(|_| broken.store(true, Relaxed));
+    count(0);
+    // A failed write swallows the reset, and the read then sees a plain end, which it is not.
+    if moved.is_ok() && !broken.load(Relaxed) {
+        end(to);
+    }
+    moved
+}
+
+fn end(stream: &TcpStream) {
+    // If the peer is gone, the other direction finds that out.
+    let _ = net::shutdown(stream, net::Shutdown::Write);
+}
+
+/// Passes on what can be read now, or the end of the stream. Returns whether it is still open.
+pub(crate) async fn once(from: &TcpStream, to: &TcpStream, mut count: impl FnMut(usize)) -> io::Result<bool> {
+    let copied = copy(from, to, &mut count).await.map_err(|(Broke::Source(error) | Broke::Sink(error))| error)?;
+    if copied == Some(0) {
+        count(0);
+        end(to);
+    }
+    Ok(copied != Some(0))
+}
+
+/// One small read and its write. `None` if there was nothing to read.
+async fn copy(from: &TcpStream, to: &TcpStream, count: &mut impl FnMut(usize)) -> Result<Option<usize>, Broke> {
+    let (length, unsent) = {
+        let mut buffer = [MaybeUninit::uninit(); SMALL];
+        let bytes = match from.try_io(Interest::READABLE, || Ok(net::recv(from, &mut buffer, RecvFlags::empty())?)) {
+            Ok((([], _), _)) => return Ok(Some(0)),
+            Ok(((bytes, _), _)) => bytes,
+            Err(error) if error.kind() == WouldBlock => return Ok(None),
+            Err(error) => return Err(Broke::Source(error)),
+        };
+        count(bytes.len());
+        (bytes.len(), bytes[try_write(to, bytes).map_err(Broke::Sink)?..].to_vec())
+    };
+    write_all(to, &unsent).await.map_err(Broke::Sink)?;
+    Ok(Some(length))
+}
+
+fn try_write(to: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
+    to.try_write(bytes).or_else(|error| if error.kind() == WouldBlock { Ok(0) } else { Err(error) })
+}
+
+pub(crate) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        to.writable().await?;
+        bytes = &bytes[try_write(to, bytes)?..];
+    }
+    Ok(())
+}
+
+/// Splices until the source pauses. Without a pipe to borrow it does nothing, and copying goes on.
+async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl FnMut(usize)) -> Result<(), Broke> {
+    const PAUSE: Duration = Duration::from_millis(5);
+    const FLAGS: SpliceFlags = SpliceFlags::NONBLOCK.union(SpliceFlags::MOVE);
+    let Some((_turn, (exit, entrance))) = borrow_pipe() else { return Ok(()) };
+    loop {
+        let mut in_pipe =
+            match from.try_io(Interest::READABLE, || Ok(splice(from, None, &entrance, None, PIPE_SIZE, FLAGS)?)) {
+                Ok(0) => break,
+                Ok(length) => length,
+                Err(error) if error.kind() != WouldBlock => return Err(Broke::Source(error)),
+                Err(_) if tokio::time::timeout(PAUSE, from.readable()).await.is_ok() => continue,
+                Err(_) => break,
+            };
+        count(in_pipe);
+        while in_pipe > 0 {
+            let drain = || Ok(splice(&exit, None, to, None, in_pipe, FLAGS)?);
+            in_pipe -= to.async_io(Interest::WRITABLE, drain).await.map_err(Broke::Sink)?;
+        }
+    }
+    // Only a pipe that is known to be empty may serve another connection.
+    let mut idle = lock(&IDLE_PIPES);
+    if idle.len() < MOST_IDLE_PIPES {
+        idle.push((exit, entrance));
+    }
+    Ok(())
+}
+
+fn borrow_pipe() -> Option<(SemaphorePermit<'static>, (OwnedFd, OwnedFd))> {
+    let turn = PIPES_TO_LEND.try_acquire().ok()?;
+    let new = || {
+        let ends = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+        // A smaller pipe is only slower.
+        let _ = pipe::fcntl_setpipe_size(&ends.1, PIPE_SIZE);
+        Some(ends)
+    };
+    let idle = lock(&IDLE_PIPES).pop();
+    Some((turn, idle.or_else(new)?))
+}
