@@ -1,0 +1,139 @@
+//! The flags that make up a policy, which several commands share.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use confine::User;
+use policy::{Document, List, Mistake, Mode, Rule, Verdict};
+use settings::{Effective, Learning, LoadError, Places, Sources, Trust};
+
+use crate::output::say;
+use crate::policy_commands::describe_untrusted;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Policy")]
+pub(crate) struct PolicyFlags {
+    /// Use this policy, and not the nearest doorward.toml
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Allow a host, such as example.com, *.example.com:22 or 'GET example.com/v1/**'
+    #[arg(long, value_name = "RULE")]
+    allow: Vec<String>,
+    /// Refuse a host, whatever allows it
+    #[arg(long, value_name = "RULE")]
+    deny: Vec<String>,
+    /// Allow a host that may have a private address
+    #[arg(long, value_name = "RULE")]
+    allow_private: Vec<String>,
+    /// Add a bundle; `doorward bundles` lists them
+    #[arg(long = "use", value_name = "BUNDLE")]
+    uses: Vec<String>,
+    /// Leave a bundle out
+    #[arg(long, value_name = "BUNDLE")]
+    without: Vec<String>,
+    /// Make a path writable, beside the project
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Label the run
+    #[arg(long, value_name = "K=V", value_parser = parse_label)]
+    label: Vec<(String, String)>,
+    /// Let through what no rule names, and record it
+    #[arg(long)]
+    dry_run: bool,
+    /// Ask a person about what no rule names
+    #[arg(long)]
+    ask: bool,
+}
+
+pub(crate) fn parse_label(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
+        Some((key, value)) if !key.is_empty() => Ok((key.to_owned(), value.to_owned())),
+        _ => Err("write KEY=VALUE, such as team=web".into()),
+    }
+}
+
+impl PolicyFlags {
+    /// `agent` is the bundle that the command's name calls for.
+    pub(crate) fn sources(&self, places: &Places, agent: Option<&str>) -> anyhow::Result<Sources> {
+        let mut flags = Document::default();
+        let (mut errors, mut warnings) = (Vec::new(), Vec::new());
+        for (flag, list, rules) in [
+            ("allow", List::Allow, &self.allow),
+            ("deny", List::Deny, &self.deny),
+            ("allow-private", List::AllowPrivate, &self.allow_private),
+        ] {
+            for text in rules {
+                match Rule::parse(text, list, &mut warnings) {
+                    Ok(rule) => drop(flags.grants.network.list_mut(list).insert(rule)),
+                    Err(mistake) => errors.push(format!("--{flag} '{text}': {mistake}")),
+                }
+            }
+        }
+        if !errors.is_empty() {
+            bail!(errors.join("\n"));
+        }
+        warnings.iter().for_each(say);
+        flags.mode = self.dry_run.then_some(Mode::DryRun);
+        flags.grants.network.unlisted = self.ask.then_some(Verdict::Ask);
+        for path in &self.write {
+            // A flag's path starts where the user stands, not at the project.
+            let path =
+                if path.starts_with("~") { path.clone() } else { places.working.join(path).components().collect() };
+            flags.grants.files.write.insert(
+                path.to_str().with_context(|| format!("--write {}: the path is not UTF-8", path.display()))?.to_owned(),
+            );
+        }
+        let names = |names: &[String]| names.iter().map(|name| name.trim().to_lowercase()).collect();
+        flags.uses = names(&self.uses);
+        let without: std::collections::BTreeSet<String> = names(&self.without);
+        flags.uses.extend(agent.filter(|agent| self.policy.is_none() && !without.contains(*agent)).map(str::to_owned));
+        Ok(Sources { named: self.policy.clone(), flags, without })
+    }
+
+    /// The labels that were given, and the two that come from the machine.
+    pub(crate) fn labels(&self, user: &User) -> Result<BTreeMap<String, String>, Mistake> {
+        let mut labels: BTreeMap<String, String> = self.label.iter().cloned().collect();
+        for (key, value) in [("user", &user.name), ("host", &user.machine)] {
+            if labels.insert(key.to_owned(), value.clone()).is_some() {
+                return Err(Mistake::new(
+                    format!("the label `{key}` comes from the machine, and cannot be set"),
+                    "choose another key",
+                ));
+            }
+        }
+        Ok(labels)
+    }
+
+    /// The policy for a command that only looks at it.
+    pub(crate) fn effective(&self) -> anyhow::Result<Effective> {
+        let places = Places::find()?;
+        self.labels(&User::current())?;
+        let effective = load(&self.sources(&places, None)?, &places, Learning::Local)?;
+        effective.notes.iter().for_each(say);
+        Ok(effective)
+    }
+}
+
+/// Loads the policy. About a found file that is not trusted, a terminal is asked.
+pub(crate) fn load(sources: &Sources, places: &Places, learning: Learning) -> anyhow::Result<Effective> {
+    let untrusted = match sources.load(places, learning) {
+        Err(LoadError::Untrusted(untrusted)) => untrusted,
+        loaded => return Ok(loaded?),
+    };
+    let difference = format!("{untrusted}\n{}", describe_untrusted(&untrusted, places));
+    if !(std::io::stdin().is_terminal() && std::io::stderr().is_terminal()) {
+        bail!("{difference}\n    hint: read it, then run `doorward policy trust`");
+    }
+    say(format_args!("{difference}\nTrust it? [y/N]"));
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        bail!(
+            "the policy stays untrusted\n    hint: accept it with `doorward policy trust`, or name another with `--policy`"
+        );
+    }
+    Trust::new(places).accept(&untrusted.file, &untrusted.document)?;
+    Ok(sources.load(places, learning)?)
+}

@@ -1,0 +1,47 @@
+//! What the person is told once the command has ended, and the screen is theirs again.
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+use settings::Places;
+use warden::Summary;
+
+use crate::output::{say, times};
+
+const MOST_LINES: usize = 10;
+
+pub(super) fn tell(summary: &Summary, made: &[PathBuf], places: &Places, run: &str, quiet: bool) {
+    if !quiet {
+        tell_refusals(summary, run);
+        for ((detector, host, action), count) in summary.findings.iter().take(MOST_LINES) {
+            say(format_args!("a secret ({detector}) on its way to {host} was {action}{}", times(*count)));
+        }
+    }
+    // Missing these could do harm, so `-q` does not silence them.
+    if let Some(error) = &summary.record_failure {
+        say(format_args!("some lines could not be recorded, and what depended on them was refused: {error}"));
+    }
+    if !made.is_empty() {
+        let mut names = Vec::from_iter(made.iter().take(2 * MOST_LINES).map(|path| places.shown(path)));
+        names.extend((made.len() > names.len()).then(|| format!("and {} more", made.len() - names.len())));
+        say(format_args!(
+            "the run made {}\n    hint: your own tools may run or obey what is in there, so read it first",
+            names.join(", ")
+        ));
+    }
+}
+
+fn tell_refusals(summary: &Summary, run: &str) {
+    let mut refusals = Vec::from_iter(&summary.refusals);
+    refusals.sort_by_key(|counted| Reverse(counted.count));
+    for counted in refusals.iter().take(MOST_LINES) {
+        let refusal = &counted.refusal;
+        let verb = if counted.enforced { "refused" } else { "would have refused" };
+        let detail = refusal.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+        let hint = refusal.hint(None).map(|hint| format!("\n    hint: {hint}")).unwrap_or_default();
+        say(format_args!("{verb} {} ({}){}{detail}{hint}", refusal.target, refusal.reason, times(counted.count)));
+    }
+    if refusals.len() > MOST_LINES {
+        say(format_args!("and more; `doorward log {run}` has them all"));
+    }
+}
