@@ -17,6 +17,8 @@ pub struct Launch {
     /// Exceptions to "everything is readable and nothing writable". A deeper path wins over its
     /// parents, and on one path the later entry wins.
     pub mounts: Vec<Mount>,
+    /// What is not there now, and is hidden if it appears. Unlike a mount, it costs the start nothing.
+    pub awaited: Vec<OsString>,
     /// Lets the command make namespaces and mounts of its own.
     pub nested_sandboxes: bool,
 }

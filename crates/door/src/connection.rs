@@ -44,30 +44,19 @@ pub(crate) async fn serve(sending: Sending, client: TcpStream, host: Host, port:
 /// Checks the name in the client's first bytes, then leaves the two sides to each other.
 async fn tunnel(sending: Sending, client: TcpStream, origin: Line, pass: Arc<Pass>) {
     let door = sending.0.clone();
-    let mut greeting = Greeting::default();
-    let heard = greeting.hear_beside(&client, &origin.stream, &pass).await;
-    let refusal = match heard {
-        Ok(hello @ (Hello::Http1 | Hello::Http2)) => {
-            // A line to the origin that has carried bytes already is of no use for whole requests.
-            let session = Session::new(door, pass, false, (!greeting.line_is_used).then_some(origin), true);
-            return http::serve(sending, Client::new(client, greeting.bytes), hello == Hello::Http2, session).await;
+    let (mut greeting, mut heard) = (Greeting::default(), None);
+    let opening = async {
+        match greeting.hear_beside(&client, &origin.stream, &pass).await {
+            Ok(hello @ (Hello::Tls { .. } | Hello::Other)) if check_hello(&hello, pass.host()).is_ok() => {
+                greeting.forward(&origin.stream, &pass).await?;
+                greeting = Greeting::default();
+            }
+            Err(error) if error.kind() != io::ErrorKind::TimedOut => return Err(error),
+            other => heard = Some(other),
         }
-        Ok(hello) => check_hello(&hello, pass.host()).err(),
-        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-            Some((Reason::LimitReached, "the TLS hello took more than 10 seconds".into()))
-        }
-        Err(error) => {
-            pass.note_error(error);
-            return [client, origin.stream].iter().for_each(reset);
-        }
+        Ok(heard.is_none())
     };
-    if let Some((reason, detail)) = refusal {
-        let (refusal, host, port) = (door.warden.refuse_on(&pass, reason, &detail), pass.host().clone(), pass.port());
-        drop((origin, pass));
-        return explain(sending, client, greeting.bytes, &host, port, Stop::Refused(refusal)).await;
-    }
-
-    let mut sending = Some(sending);
+    let (mut sending, mut origin_spoke) = (Some(sending), false);
     let on_sent = |bytes| match bytes {
         0 => sending = None,
         _ => {
@@ -76,37 +65,52 @@ async fn tunnel(sending: Sending, client: TcpStream, origin: Line, pass: Arc<Pas
         }
     };
     let on_received = |bytes| {
+        origin_spoke = true;
         if bytes > 0 {
             pass.note_content();
             pass.count_received(bytes);
         }
     };
-    let relayed = async {
-        greeting.forward(&origin.stream, &pass).await.inspect_err(|_| reset(&client))?;
-        drop(greeting);
-        relay::both_ways(&client, &origin.stream, on_sent, on_received).await
-    };
-    if let Err(error) = relayed.await {
-        pass.note_error(error);
+    if let Err(error) = relay::both_ways(&client, &origin.stream, opening, on_sent, on_received).await {
+        return pass.note_error(error);
     }
+    let Some((heard, sending)) = heard.zip(sending) else { return };
+    // A line to the origin that has carried bytes already is of no use for whole requests.
+    let line = (!origin_spoke && greeting.forwarded == 0).then_some(origin);
+    go_on(sending, client, greeting, heard, pass, Some(line)).await;
 }
 
 /// Serves a host whose every request is judged. It is dialled for the first one that passes.
 async fn inspect(sending: Sending, client: TcpStream, pass: Arc<Pass>) {
-    let door = sending.0.clone();
     let mut greeting = Greeting::default();
     // A client may open a web connection long before it has a request. Elsewhere, silence means
     // that it waits for a server's greeting, which is not HTTP.
     let spoke = is_web_port(pass.port()) || timeout(HELLO_PATIENCE, client.readable()).await.is_ok();
     let heard = if spoke { greeting.hear(&client).await } else { Ok(Hello::Other) };
+    if !(spoke && greeting.bytes.is_empty()) {
+        go_on(sending, client, greeting, heard, pass, None).await;
+    }
+}
+
+/// Serves HTTP to a client that is not tunnelled, or refuses it. `dialled` is set if the pass has
+/// had its connection, and holds that if it is still unused.
+async fn go_on(
+    sending: Sending,
+    client: TcpStream,
+    greeting: Greeting,
+    heard: io::Result<Hello>,
+    pass: Arc<Pass>,
+    dialled: Option<Option<Line>>,
+) {
+    let (door, host, port) = (sending.0.clone(), pass.host().clone(), pass.port());
     let (reason, detail) = match heard {
-        Ok(Hello::Other) if spoke && greeting.bytes.is_empty() => return,
         Ok(Hello::Other) => (Reason::NotHttp, "the client began with neither TLS nor HTTP".into()),
-        Ok(hello) => match check_hello(&hello, pass.host()) {
+        Ok(hello) => match check_hello(&hello, &host) {
             Ok(()) => {
-                let (host, secure) = (pass.host().clone(), matches!(hello, Hello::Tls { .. }));
-                let session = Session::new(door, pass, secure, None, false);
-                return speak_http(sending, Client::new(client, greeting.bytes), &hello, &host, session).await;
+                let (secure, spent) = (matches!(hello, Hello::Tls { .. }), dialled.is_some());
+                let session = Session::new(door, pass, secure, dialled.flatten(), spent);
+                return Box::pin(speak_http(sending, Client::new(client, greeting.bytes), &hello, &host, session))
+                    .await;
             }
             Err(mismatch) => mismatch,
         },
@@ -115,8 +119,8 @@ async fn inspect(sending: Sending, client: TcpStream, pass: Arc<Pass>) {
         }
         Err(error) => return pass.note_error(error),
     };
-    let (refusal, host, port) = (door.warden.refuse_on(&pass, reason, &detail), pass.host().clone(), pass.port());
-    drop(pass);
+    let refusal = door.warden.refuse_on(&pass, reason, &detail);
+    drop((pass, dialled));
     explain(sending, client, greeting.bytes, &host, port, Stop::Refused(refusal)).await;
 }
 
@@ -140,7 +144,7 @@ async fn explain(sending: Sending, client: TcpStream, already_read: Vec<u8>, hos
                 session,
             );
             // Past this, the client is not waiting for an answer.
-            let _ = timeout(HELLO_PATIENCE, told).await;
+            let _ = timeout(HELLO_PATIENCE, Box::pin(told)).await;
         }
         _ => reset(&client),
     }
@@ -151,14 +155,18 @@ async fn speak_http(sending: Sending, client: Client, hello: &Hello, host: &Host
     if !matches!(hello, Hello::Tls { .. }) {
         return http::serve(sending, client, *hello == Hello::Http2, session).await;
     }
-    let handshake = async { timeout(HELLO_PATIENCE, sending.0.authority.acceptor(host)?.accept(client)).await? };
-    match handshake.await {
-        Ok(secured) => {
-            let http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
-            http::serve(sending, secured, http2, session).await;
+    // Boxed, like every large future here, so that a connection pays only for the way that it takes.
+    Box::pin(async {
+        let handshake = async { timeout(HELLO_PATIENCE, sending.0.authority.acceptor(host)?.accept(client)).await? };
+        match handshake.await {
+            Ok(secured) => {
+                let http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
+                http::serve(sending, secured, http2, session).await;
+            }
+            Err(error) => session.note_failed_handshake(&error),
         }
-        Err(error) => session.note_failed_handshake(&error),
-    }
+    })
+    .await;
 }
 
 fn is_web_port(port: u16) -> bool {
@@ -192,7 +200,6 @@ struct Greeting {
     bytes: Vec<u8>,
     /// How many of them the origin has been sent.
     forwarded: usize,
-    line_is_used: bool,
     began: Option<Instant>,
 }
 
@@ -214,10 +221,9 @@ impl Greeting {
         }
     }
 
-    /// The same, while passing on whatever the origin says. The start of a line that may not be HTTP
-    /// is passed on too, since the client may wait for an answer; no request is whole by then.
+    /// The same, beside an open line to the origin. The start of a line that may not be HTTP is
+    /// passed on, since the client may wait for an answer; no request is whole by then.
     async fn hear_beside(&mut self, client: &TcpStream, origin: &TcpStream, pass: &Pass) -> io::Result<Hello> {
-        let mut origin_is_open = true;
         loop {
             let unfinished = match hello::read(&self.bytes) {
                 Ok(hello) => return Ok(hello),
@@ -233,16 +239,7 @@ impl Greeting {
                 more = self.read_more(client) => if !more? {
                     return Ok(cut_short(&unfinished));
                 },
-                ready = origin.readable(), if origin_is_open => {
-                    ready?;
-                    origin_is_open = relay::once(origin, client, |bytes| {
-                        self.line_is_used = true;
-                        pass.count_received(bytes);
-                        if bytes > 0 {
-                            pass.note_content();
-                        }
-                    }).await?;
-                }
+
                 () = async { tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => match unfinished {
                     Unfinished::Tls => return Err(io::ErrorKind::TimedOut.into()),
                     Unfinished::Text => self.forward(origin, pass).await?,
@@ -269,7 +266,7 @@ impl Greeting {
     async fn forward(&mut self, origin: &TcpStream, pass: &Pass) -> io::Result<()> {
         relay::write_all(origin, &self.bytes[self.forwarded..]).await?;
         pass.count_sent(self.bytes.len() - self.forwarded);
-        (self.forwarded, self.line_is_used) = (self.bytes.len(), true);
+        self.forwarded = self.bytes.len();
         Ok(())
     }
 }

@@ -34,21 +34,32 @@ pub(crate) fn reset(stream: &TcpStream) {
 }
 
 enum Broke {
+    /// The opening said not to relay after all.
+    Off,
     Source(io::Error),
     Sink(io::Error),
 }
 
-/// Each callback hears of bytes before the other side can, and of the end of its direction as 0.
+/// `other` is heard from the start, and `one` once `opening` has given true. If that gives false, both
+/// sockets are left as they are. Each callback hears of bytes before the other side can, and of the
+/// end of its direction as 0.
 pub(crate) async fn both_ways(
     one: &TcpStream,
     other: &TcpStream,
+    opening: impl Future<Output = io::Result<bool>>,
     from_one: impl FnMut(usize),
     from_other: impl FnMut(usize),
 ) -> io::Result<()> {
     let broken = AtomicBool::new(false);
-    let (mut out, mut back) =
-        (pin!(one_way(one, other, &broken, from_one)), pin!(one_way(other, one, &broken, from_other)));
+    let mut out = pin!(async {
+        match opening.await.map_err(Broke::Source)? {
+            true => one_way(one, other, &broken, from_one).await,
+            false => Err(Broke::Off),
+        }
+    });
+    let mut back = pin!(one_way(other, one, &broken, from_other));
     let (first, out_is_done) = tokio::select! {
+        biased;
         done = &mut out => (done, true),
         done = &mut back => (done, false),
     };
@@ -62,10 +73,9 @@ pub(crate) async fn both_ways(
         }
         Err(broke) => Err(broke),
     };
-    outcome.map_err(|(Broke::Source(error) | Broke::Sink(error))| {
-        [one, other].into_iter().for_each(reset);
-        error
-    })
+    let Err(Broke::Source(error) | Broke::Sink(error)) = outcome else { return Ok(()) };
+    [one, other].into_iter().for_each(reset);
+    Err(error)
 }
 
 async fn one_way(
@@ -90,24 +100,10 @@ async fn one_way(
     count(0);
     // A failed write swallows the reset, and the read then sees a plain end, which it is not.
     if moved.is_ok() && !broken.load(Relaxed) {
-        end(to);
+        // If the peer is gone, the other direction finds that out.
+        let _ = net::shutdown(to, net::Shutdown::Write);
     }
     moved
-}
-
-fn end(stream: &TcpStream) {
-    // If the peer is gone, the other direction finds that out.
-    let _ = net::shutdown(stream, net::Shutdown::Write);
-}
-
-/// Passes on what can be read now, or the end of the stream. Returns whether it is still open.
-pub(crate) async fn once(from: &TcpStream, to: &TcpStream, mut count: impl FnMut(usize)) -> io::Result<bool> {
-    let copied = copy(from, to, &mut count).await.map_err(|(Broke::Source(error) | Broke::Sink(error))| error)?;
-    if copied == Some(0) {
-        count(0);
-        end(to);
-    }
-    Ok(copied != Some(0))
 }
 
 /// One small read and its write. `None` if there was nothing to read.

@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 use std::process::ExitCode;
 
-use anyhow::bail;
-use policy::{Decision, Floor, Host, Policy, Question, Reason, Request, Target, Verdict};
+use policy::{Case, Decision, Verdict};
 use serde_json::json;
 
 use crate::flags::PolicyFlags;
@@ -24,50 +23,6 @@ pub(crate) struct Arguments {
     json: bool,
     #[command(flatten)]
     policy: PolicyFlags,
-}
-
-/// A target, with the method if it is a request.
-pub(crate) struct Case {
-    method: Option<String>,
-    target: Target,
-    resolved: Option<IpAddr>,
-}
-
-impl Case {
-    pub(crate) fn parse(text: &str, resolved: Option<IpAddr>) -> anyhow::Result<Self> {
-        let (method, target) = match text.trim().split_once(char::is_whitespace) {
-            Some((method, target)) if method.chars().all(|c| c.is_ascii_alphabetic() || c == '-') => {
-                (Some(method.to_ascii_uppercase()), target)
-            }
-            Some((first, _)) => {
-                bail!("`{first}` is not an HTTP method\n    hint: give one target, such as `GET https://example.com/`")
-            }
-            None => (None, text),
-        };
-        let target = Target::parse(target)?;
-        if resolved.is_some() && matches!(target.host, Ok(Host::Address(_))) {
-            bail!("the target is an address already\n    hint: `--resolved` goes with a name");
-        }
-        Ok(Self { method: method.or_else(|| target.path.as_ref().map(|_| "GET".into())), target, resolved })
-    }
-
-    pub(crate) fn judge<'p>(&self, policy: &'p Policy, floor: &Floor) -> Decision<'p> {
-        let Ok(host) = &self.target.host else { return Decision::refusal(Reason::InvalidName) };
-        let request = self
-            .method
-            .as_ref()
-            .map(|method| Request::new(method, self.target.path.as_deref().unwrap_or("/"), self.target.secure));
-        // `localhost` is the one name whose address is known without a lookup.
-        let resolved = self.resolved.or_else(|| {
-            matches!(host, Host::Name(name) if name.is_localhost()).then(|| std::net::Ipv4Addr::LOCALHOST.into())
-        });
-        let question = Question { host, port: self.target.port, resolved: None, request: request.as_ref() };
-        // As at the door, a name that is refused is never resolved.
-        match policy.judge(&question, floor) {
-            by_name if by_name.verdict == Verdict::Deny && by_name.enforced => by_name,
-            _ => policy.judge(&Question { resolved, ..question }, floor),
-        }
-    }
 }
 
 pub(crate) fn check(arguments: &Arguments) -> anyhow::Result<ExitCode> {

@@ -81,10 +81,14 @@ impl Lent {
 /// The pairs of credentials that would both claim one request.
 pub(crate) fn conflicts(lent: &[Lent]) -> Vec<Mistake> {
     let pairs = lent.iter().enumerate().flat_map(|(n, first)| lent[n + 1..].iter().map(move |second| (first, second)));
+    // Two bundles that offer the same alternatives do not compete.
+    let has_twin = |one: &Lent, bundle: &Arc<str>| {
+        lent.iter().any(|other| other.bundle.as_ref() == Some(bundle) && other.sends_the_same_as(one))
+    };
     let conflict = |(first, second): (&Lent, &Lent)| {
         let both_bundled = match (&first.bundle, &second.bundle) {
             (None, None) => false,
-            (Some(one), Some(other)) if one != other && !first.sends_the_same_as(second) => true,
+            (Some(one), Some(other)) if one != other && !(has_twin(first, other) && has_twin(second, one)) => true,
             _ => return None,
         };
         let mut rules =

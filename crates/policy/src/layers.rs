@@ -37,6 +37,13 @@ impl fmt::Display for Source {
     }
 }
 
+/// What shapes a policy beside its layers.
+#[derive(Clone, Debug, Default)]
+pub struct Context {
+    /// Bundles that are left out.
+    pub without: BTreeSet<String>,
+}
+
 /// An effective policy: one generation of a run.
 #[derive(Debug)]
 pub struct Policy {
@@ -57,10 +64,10 @@ pub struct WriteHost {
 }
 
 impl Policy {
-    /// `catalogue` gives the bundles that no layer defines. Those in `without` are left out.
+    /// `catalogue` gives the bundles that no layer defines.
     pub fn compile(
         layers: Vec<Layer>,
-        without: &BTreeSet<String>,
+        context: &Context,
         mut catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
     ) -> Result<Self, Vec<Mistake>> {
         let mut document = Document::default();
@@ -73,7 +80,7 @@ impl Policy {
             .flat_map(|layer| layer.document.uses.iter().map(|name| (name.clone(), layer.name.clone())))
             .collect();
         while let Some((name, layer)) = wanted.pop() {
-            if without.contains(&name) || used_by.contains_key(&name) {
+            if context.without.contains(&name) || used_by.contains_key(&name) {
                 continue;
             }
             match defined.get(&name).cloned().map_or_else(|| catalogue(&name), Ok) {

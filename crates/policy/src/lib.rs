@@ -27,9 +27,9 @@ pub use document::{
 pub use floor::{Floor, Space};
 pub use host::{Host, Name};
 pub use judge::{Decision, Entry, Question, Request};
-pub use layers::{Layer, Policy, Source, WriteHost};
+pub use layers::{Context, Layer, Policy, Source, WriteHost};
 pub use load::{Loaded, Problems, decode, load};
 pub use mistake::Mistake;
 pub use reason::Reason;
 pub use rule::{HostPattern, Port, Rule};
-pub use target::Target;
+pub use target::{Case, Target};

@@ -1,7 +1,9 @@
 //! What `check` is asked about: a URL, or `HOST[:PORT]`.
 
+use std::net::{IpAddr, Ipv4Addr};
+
 use crate::host::{parse_port, scheme_port, split_port};
-use crate::{Host, Mistake};
+use crate::{Decision, Floor, Host, Mistake, Policy, Question, Reason, Request, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -27,5 +29,54 @@ impl Target {
             path => format!("/{}", path.unwrap_or_default()),
         });
         Ok(Self { host: Host::parse(host), port, secure: scheme.unwrap_or(port) != 80, path })
+    }
+}
+
+/// A target, with the method if it is a request.
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub method: Option<String>,
+    pub target: Target,
+    pub resolved: Option<IpAddr>,
+}
+
+impl Case {
+    /// Reads `[METHOD ]TARGET`. A URL without a method is a `GET`.
+    pub fn parse(text: &str, resolved: Option<IpAddr>) -> Result<Self, Mistake> {
+        let (method, target) = match text.trim().split_once(char::is_whitespace) {
+            Some((method, target)) if method.chars().all(|c| c.is_ascii_alphabetic() || c == '-') => {
+                (Some(method.to_ascii_uppercase()), target)
+            }
+            Some((first, _)) => {
+                return Err(Mistake::new(
+                    format!("`{first}` is not an HTTP method"),
+                    "give one target, such as `GET https://example.com/`",
+                ));
+            }
+            None => (None, text),
+        };
+        let target = Target::parse(target)?;
+        if resolved.is_some() && matches!(target.host, Ok(Host::Address(_))) {
+            return Err(Mistake::new("the target is an address already", "a resolved address goes with a name"));
+        }
+        Ok(Self { method: method.or_else(|| target.path.as_ref().map(|_| "GET".into())), target, resolved })
+    }
+
+    pub fn judge<'p>(&self, policy: &'p Policy, floor: &Floor) -> Decision<'p> {
+        let Ok(host) = &self.target.host else { return Decision::refusal(Reason::InvalidName) };
+        let request = self
+            .method
+            .as_ref()
+            .map(|method| Request::new(method, self.target.path.as_deref().unwrap_or("/"), self.target.secure));
+        // `localhost` is the one name whose address is known without a lookup.
+        let resolved = self
+            .resolved
+            .or_else(|| matches!(host, Host::Name(name) if name.is_localhost()).then(|| Ipv4Addr::LOCALHOST.into()));
+        let question = Question { host, port: self.target.port, resolved: None, request: request.as_ref() };
+        // As at the door, a name that is refused is never resolved.
+        match policy.judge(&question, floor) {
+            by_name if resolved.is_none() || (by_name.verdict == Verdict::Deny && by_name.enforced) => by_name,
+            _ => policy.judge(&Question { resolved, ..question }, floor),
+        }
     }
 }

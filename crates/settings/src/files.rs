@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use policy::{Loaded, Mistake};
 
@@ -52,6 +52,18 @@ pub(crate) fn is_present(path: &Path) -> bool {
     !path
         .symlink_metadata()
         .is_err_and(|error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory))
+}
+
+/// Sorts `names` into the paths below `folder` that may be there, and those that surely are not. One
+/// listing is much cheaper than a look at each.
+pub(crate) fn sift_by_listing(folder: &Path, names: &[&str]) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let listed: Option<Vec<_>> =
+        fs::read_dir(folder).ok().map(|entries| entries.flatten().map(|entry| entry.file_name()).collect());
+    let may_be_there = |name: &&&str| {
+        listed.as_ref().is_none_or(|listed| listed.iter().any(|entry| entry.to_str() == name.split('/').next()))
+    };
+    let (there, absent): (Vec<&&str>, Vec<_>) = names.iter().partition(may_be_there);
+    (there.iter().map(|name| folder.join(name)).collect(), absent.iter().map(|name| folder.join(name)).collect())
 }
 
 pub(crate) fn make_private_folder(folder: &Path) -> io::Result<()> {

@@ -22,4 +22,4 @@ pub use reach::Reach;
 pub use sources::{Effective, FOUND_NAME, LoadError, Sources};
 pub use tap::Tap;
 pub use trust::{Trust, Untrusted};
-pub use walls::Walls;
+pub use walls::{TrustStores, Walls};

@@ -97,8 +97,9 @@ impl Sources {
         layers.push(Layer { name: "flags".into(), document: self.flags.clone() });
 
         let mut catalogue = Catalogue::new(places, learning);
-        let policy = Policy::compile(layers, &self.without, |name| catalogue.bundle(name))
-            .map_err(|mistakes| LoadError::Invalid(mistakes.iter().map(Mistake::to_string).collect()))?;
+        let policy =
+            Policy::compile(layers, &policy::Context { without: self.without.clone() }, |name| catalogue.bundle(name))
+                .map_err(|mistakes| LoadError::Invalid(mistakes.iter().map(Mistake::to_string).collect()))?;
         notes.append(&mut catalogue.notes);
         Ok(Effective { policy, files: files.into_iter().map(|(file, _)| file).chain(catalogue.files).collect(), notes })
     }

@@ -115,7 +115,7 @@ impl Init<'_> {
                 Some(self.machine_sockets.take().ok_or_else(|| io::Error::other("/proc/net/unix cannot be read"))?)
             }
         };
-        let upkeep = Upkeep::new(&launch.mounts, to_mask)?;
+        let upkeep = Upkeep::new(launch, to_mask)?;
         std::env::set_current_dir(&launch.folder).doing(format_args!("entering {}", launch.folder.display()))?;
 
         // A successful `exec` closes the child's end without a word.

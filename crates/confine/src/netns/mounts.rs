@@ -184,8 +184,9 @@ fn build_proc(nested_sandboxes: bool) -> io::Result<()> {
         // A new user namespace opens much of the kernel that the command has no need of.
         fs::write("/proc/sys/user/max_user_namespaces", "0")?;
     }
-    // Root owns the kernel's settings, and needs no capability to write them.
-    if rustix::process::geteuid().is_root() {
+    // Root owns the kernel's settings, under whatever id a namespace shows it, and needs no
+    // capability to write them.
+    if rustix::fs::stat("/proc/version")?.st_uid == rustix::process::geteuid().as_raw() {
         for entry in fs::read_dir(proc)?.flatten() {
             let of_the_kernel = !entry.file_name().as_bytes()[0].is_ascii_digit();
             if of_the_kernel

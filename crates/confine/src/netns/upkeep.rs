@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 use super::{Notice, mounts};
-use crate::{Access, Mount};
+use crate::{Access, Launch, Mount};
 
 /// How often to look for a path that was protected and is gone: an editor is about to put it back.
 const SOON: Duration = Duration::from_millis(20);
@@ -46,7 +46,8 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
-    pub(super) fn new(plan: &[Mount], mut sockets: Option<MachineSockets>) -> io::Result<Self> {
+    pub(super) fn new(launch: &Launch, mut sockets: Option<MachineSockets>) -> io::Result<Self> {
+        let plan = &launch.mounts;
         if let Some(sockets) = &mut sockets {
             sockets.granted =
                 plan.iter().filter(|mount| mount.access == Access::Socket).map(|mount| mount.path.clone()).collect();
@@ -56,7 +57,13 @@ impl Upkeep {
             matches!(mount.access, Access::Hidden { .. } | Access::ReadOnly | Access::Pinned | Access::Replaced(_))
         });
         let mut watched: Vec<_> = kept.map(|mount| (mount.clone(), state(&mount.path) != State::Absent)).collect();
-        watched.sort_by_key(|(mount, _)| mount.path.components().count());
+        watched.sort_by_cached_key(|(mount, _)| mount.path.components().count());
+        watched.extend(
+            launch
+                .awaited
+                .iter()
+                .map(|path| (Mount { path: path.into(), access: Access::Hidden { as_empty: true } }, false)),
+        );
         Ok(Self { watched, mount_table: File::open("/proc/self/mountinfo")?, sockets, looked: (Instant::now(), false) })
     }
 

@@ -33,7 +33,10 @@ impl Decoder {
             "br" => Box::new(BrotliDecoder::new()),
             "zstd" => Box::new(ZstdDecoder::new()),
             other => {
-                return Err(format!("the content coding `{}` is not known", other.chars().take(40).collect::<String>()));
+                return Err(format!(
+                    "the content coding `{}` is not known",
+                    other.chars().take(40).collect::<String>()
+                ));
             }
         };
         Ok(Some(Self { codec, input: Bytes::new(), at_end: true, may_hold_more: false }))

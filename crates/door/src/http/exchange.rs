@@ -42,9 +42,12 @@ pub(super) async fn answer(
         Err(stop) => stop.clone(),
     };
     drop(sending);
-    if let Some(body) = body.filter(|_| is_http1 && !awaits_leave && framed_well) {
+    if let Some(body) = body.filter(|_| !awaits_leave && framed_well) {
         let mut body = body.rest;
-        let _ = tokio::time::timeout(DISCARD_PATIENCE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+        // An HTTP/2 body of no stated length may be a conversation that waits for this answer.
+        let patience =
+            if is_http1 || body.size_hint().exact().is_some() { DISCARD_PATIENCE } else { DISCARD_PATIENCE / 20 };
+        let _ = tokio::time::timeout(patience, async { while let Some(Ok(_)) = body.frame().await {} }).await;
     }
     let closing = session.upstream.is_err() || !matches!(stop, Stop::Refused(_));
     Ok(stop.response(&session.door.warden.ledger.run, is_http1 && closing))

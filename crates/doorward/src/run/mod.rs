@@ -14,7 +14,7 @@ use confine::{Control, Exit, INSIDE, Kernel, Launch, Notice, Sandbox, User};
 use door::Authority;
 use policy::{List, Mode, Policy, Verdict};
 use record::{Event, Runs};
-use settings::{Environment, Learning, Places, Walls};
+use settings::{Environment, Learning, Places, TrustStores, Walls};
 use warden::{Generation, Ledger, Proxies, Scanner, Warden};
 
 use crate::flags::{self, PolicyFlags};
@@ -57,6 +57,12 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let kernel = Kernel::probe();
     let sandbox = Sandbox::open(kernel);
     confine::raise_descriptor_limit();
+    // Making keys is the slowest step of the start, and needs nothing from the others.
+    let certifying = std::thread::spawn(|| {
+        let authority = Authority::new()?;
+        let stores = TrustStores::with_authority(&authority.certificate_pem(), authority.certificate_der());
+        std::io::Result::Ok((Arc::new(authority), stores))
+    });
 
     let (places, user) = (Places::find()?, User::current());
     let labels = arguments.policy.labels(&user)?;
@@ -85,8 +91,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let generation = Generation::first(effective.policy, &walls.reach, withheld)?;
     environment.remove_copies(|value| generation.holds_credential(value));
     generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
-    let authority = Arc::new(Authority::new().context("cannot make the run's certificate authority")?);
-    walls.furnish(&mut environment, &user, &authority.certificate_pem(), authority.certificate_der())?;
+    walls.furnish(&mut environment, &user)?;
+    let certified = certifying.join().unwrap_or_else(|_| Err(std::io::ErrorKind::Other.into()));
+    let (authority, stores) = certified.context("cannot make the run's certificate authority")?;
+    walls.trust(&mut environment, stores);
     if !arguments.quiet {
         notes.append(&mut effective.notes);
         notes.iter().for_each(say);
@@ -137,6 +145,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         environment: environment.into_variables(),
         folder: places.working.clone(),
         mounts: walls.mounts(),
+        awaited: walls.awaited.iter().map(Into::into).collect(),
         nested_sandboxes: walls.nested_sandboxes,
     };
     let ended = network::Network::start(

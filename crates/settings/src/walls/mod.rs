@@ -14,6 +14,8 @@ use std::path::{Path, PathBuf};
 use confine::{Access, Mount};
 use policy::{Mistake, Policy, SecretSource, Source};
 
+pub use system::TrustStores;
+
 use crate::catalogue::is_built_in;
 use crate::files::{is_present, make_private_folder};
 use crate::reach::{Resolved, resolve};
@@ -41,6 +43,8 @@ pub struct Walls {
     pub notes: Vec<String>,
     /// The files that stand in for the machine's, by their name in the run's own folder.
     pub files: Vec<(String, Vec<u8>)>,
+    /// Well-known places of secrets that are not there yet.
+    pub awaited: Vec<PathBuf>,
     mounts: Vec<Mount>,
     /// What would run later, outside, and was there at the start.
     guarded: BTreeSet<PathBuf>,
@@ -77,6 +81,7 @@ impl Walls {
             master_sockets: Vec::new(),
             notes: Vec::new(),
             files: Vec::new(),
+            awaited: Vec::new(),
             mounts: Vec::new(),
             guarded: BTreeSet::new(),
             absent: BTreeSet::new(),

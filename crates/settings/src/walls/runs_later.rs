@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Walls, git};
-use crate::files::is_present;
+use crate::files::{is_present, sift_by_listing};
 use crate::places::variable;
 
 /// In any folder of a project.
@@ -104,10 +104,10 @@ impl Walls {
         let places = &self.reach.places;
         let mut paths = Vec::new();
         if let Some(home) = &places.home {
-            paths.extend(IN_HOME.iter().map(|name| home.join(name)));
+            paths.extend(sift_by_listing(home, IN_HOME).0);
             for (moved_by, usual, names) in OF_AGENTS {
                 let folder = variable(moved_by).map_or_else(|| home.join(usual), |folder| places.working.join(folder));
-                paths.extend(names.iter().map(|name| folder.join(name)));
+                paths.extend(folder.exists().then(|| sift_by_listing(&folder, names).0).into_iter().flatten());
             }
         }
         // Outside what is writable, only a link could lead back in.

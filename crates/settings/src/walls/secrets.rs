@@ -6,7 +6,7 @@ use policy::Mistake;
 
 use super::Walls;
 use crate::environment::looks_secret;
-use crate::files::{is_present, read_text};
+use crate::files::{is_present, read_text, sift_by_listing};
 use crate::places::variable;
 use crate::reach::resolve;
 
@@ -128,8 +128,8 @@ const OF_THE_MACHINE: &[&str] = &[
 impl Walls {
     pub(super) fn hide_well_known(&mut self, shown: &[PathBuf]) -> Result<(), Mistake> {
         let places = self.reach.places.clone();
-        let mut paths: Vec<PathBuf> =
-            places.home.iter().flat_map(|home| IN_HOME.iter().map(|name| home.join(name))).collect();
+        let (mut paths, mut absent) =
+            places.home.as_ref().map(|home| sift_by_listing(home, IN_HOME)).unwrap_or_default();
         for (xdg, usual) in [("XDG_CONFIG_HOME", ".config/"), ("XDG_DATA_HOME", ".local/share/")] {
             paths.extend(variable(xdg).iter().flat_map(|folder| {
                 IN_HOME.iter().filter_map(move |name| Some(Path::new(folder).join(name.strip_prefix(usual)?)))
@@ -150,10 +150,7 @@ impl Walls {
         for path in paths {
             let path: PathBuf = path.components().collect();
             if !is_present(&path) {
-                // It may appear during the run, as when the user signs in somewhere.
-                if !self.reach.holds(&path) && !shown.iter().any(|shown| path.starts_with(shown)) {
-                    self.add(&path, confine::Access::Hidden { as_empty: true });
-                }
+                absent.push(path);
                 continue;
             }
             let target = resolve(&path).target;
@@ -177,6 +174,9 @@ impl Walls {
                 _ => self.hide(&path, true),
             }
         }
+        // One may appear during the run, as when the user signs in somewhere.
+        absent.retain(|path| !self.reach.holds(path) && !shown.iter().any(|shown| path.starts_with(shown)));
+        self.awaited = absent;
         Ok(())
     }
 

@@ -16,23 +16,49 @@ use crate::files::{is_present, read_text};
 use crate::places::variable;
 use crate::reach::resolve;
 
+const ALL: &str = "authorities.pem";
+const FOR_NODE: &str = "extra-authorities.pem";
+
+/// This machine's authorities together with a run's own, in each form that programs read.
+pub struct TrustStores {
+    all: Vec<u8>,
+    /// Node parses its extra file at every start, so it gets no more than it needs.
+    for_node: Vec<u8>,
+    for_java: Vec<(PathBuf, Option<Vec<u8>>)>,
+}
+
+impl TrustStores {
+    pub fn with_authority(pem: &str, der: &[u8]) -> Self {
+        let bundle = |files: Vec<PathBuf>| {
+            let mut bundle = pem.as_bytes().to_vec();
+            for file in files {
+                // A file that cannot be read gave no trust outside either.
+                let _ = fs::File::open(file).and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bundle));
+                bundle.push(b'\n');
+            }
+            bundle
+        };
+        Self {
+            all: bundle(trusted_files()),
+            for_node: bundle(Vec::from_iter(variable(NODE_VARIABLE).map(PathBuf::from))),
+            for_java: java::trust_stores()
+                .into_iter()
+                .map(|store| (store.clone(), java::with_authority(&store, der)))
+                .collect(),
+        }
+    }
+}
+
 impl Walls {
-    /// Adds what makes ordinary programs work unchanged. The run's authority comes in both forms.
-    pub fn furnish(
-        &mut self,
-        environment: &mut Environment,
-        user: &User,
-        authority_pem: &str,
-        authority_der: &[u8],
-    ) -> Result<(), Mistake> {
+    /// Adds what makes ordinary programs work unchanged.
+    pub fn furnish(&mut self, environment: &mut Environment, user: &User) -> Result<(), Mistake> {
         self.lead_lookups_to_the_stub(user)?;
-        self.trust(environment, authority_pem, authority_der);
         self.introduce(user);
         self.ease_git(environment);
+        self.carry_over_claudes_state(environment);
         if environment.get("TMPDIR").is_some_and(|folder| !self.reach.holds(&resolve(Path::new(folder)).target)) {
             environment.set("TMPDIR", "/tmp");
         }
-        self.pin_ancestors();
         Ok(())
     }
 
@@ -60,41 +86,39 @@ impl Walls {
         Ok(())
     }
 
-    fn trust(&mut self, environment: &mut Environment, authority_pem: &str, authority_der: &[u8]) {
-        let with_authority = |files: &[PathBuf]| {
-            let mut bundle = authority_pem.as_bytes().to_vec();
-            for file in files {
-                // A file that cannot be read gave no trust outside either.
-                let _ = fs::File::open(file).and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bundle));
-                bundle.push(b'\n');
-            }
-            bundle
-        };
-        self.files.push(("authorities.pem".into(), with_authority(&trusted_files())));
-        self.files.push(("authority.pem".into(), authority_pem.into()));
-        let all = format!("{INSIDE}/authorities.pem");
+    /// Makes the run's programs trust its authority, beside all that they trusted.
+    pub fn trust(&mut self, environment: &mut Environment, stores: TrustStores) {
+        let all = format!("{INSIDE}/{ALL}");
         // wget and others ignore every variable.
-        system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced("authorities.pem".into())));
+        system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced(ALL.into())));
         let already_set = ["npm_config_cafile", "NPM_CONFIG_CAFILE"].iter().filter(|name| variable(name).is_some());
         BUNDLE_VARIABLES.iter().chain(already_set).for_each(|name| environment.set(name, &all));
-        // Node parses its extra file at every start, so it gets no more than it needs.
-        environment.set(
-            NODE_VARIABLE,
-            match variable(NODE_VARIABLE) {
-                Some(own) => {
-                    self.files.push(("node-authorities.pem".into(), with_authority(&[own.into()])));
-                    format!("{INSIDE}/node-authorities.pem")
-                }
-                None => format!("{INSIDE}/authority.pem"),
-            },
-        );
-        for store in java::trust_stores() {
-            match java::with_authority(&store, authority_der) {
+        environment.set(NODE_VARIABLE, format!("{INSIDE}/{FOR_NODE}"));
+        self.files.extend([(ALL.into(), stores.all), (FOR_NODE.into(), stores.for_node)]);
+        for (store, content) in stores.for_java {
+            match content {
                 Some(content) => self.replace(&store, content),
                 None => self
                     .notes
                     .push(format!("{} cannot be read, so that Java will not trust inspected hosts", store.display())),
             }
+        }
+    }
+
+    /// Its bundle has Claude Code keep `.claude.json` within its folder. Without a first copy of the
+    /// user's own, it would greet them as a stranger.
+    fn carry_over_claudes_state(&mut self, environment: &Environment) {
+        let Some(home) = self.reach.places.home.clone().filter(|_| variable("CLAUDE_CONFIG_DIR").is_none()) else {
+            return;
+        };
+        let (own, folder) = (home.join(".claude.json"), home.join(".claude"));
+        let copy = folder.join(".claude.json");
+        if environment.get("CLAUDE_CONFIG_DIR") == Some(folder.as_os_str())
+            && own.is_file()
+            && !is_present(&copy)
+            && let Err(error) = fs::copy(&own, &copy)
+        {
+            self.notes.push(format!("cannot copy {} to {}: {error}", own.display(), copy.display()));
         }
     }
 

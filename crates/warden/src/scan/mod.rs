@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub(crate) use known::{Known, stand_in};
 use known::{SHORTEST_SECRET, spellings};
 use regex::bytes::Regex;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use shapes::{SHAPES, Shape};
 pub use sieve::Sieve;
 
@@ -75,7 +75,15 @@ fn bit_of(beginning: &[u8; 3]) -> (usize, u64) {
 impl Scanner {
     /// Knows only the well-known shapes.
     pub fn of_shapes() -> Self {
-        Self::outgoing(&[], Vec::new())
+        Self::knowing([])
+    }
+
+    /// Knows the shapes, and these values by their names.
+    pub fn knowing(secrets: impl IntoIterator<Item = (String, SecretString)>) -> Self {
+        Self::outgoing(
+            &Vec::from_iter(secrets.into_iter().filter_map(|(name, value)| Known::withheld(&name, value))),
+            Vec::new(),
+        )
     }
 
     pub fn finds(&self, text: &[u8]) -> bool {

@@ -74,3 +74,54 @@ impl Sieve {
         out
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::Known;
+    use super::super::shapes::SHAPES;
+    use super::*;
+
+    fn sift(scanner: &Arc<Scanner>, pieces: &[&[u8]]) -> (Vec<u8>, Vec<Arc<str>>) {
+        let (mut sieve, mut found) = (Sieve::new(scanner.clone()), Vec::new());
+        let mut out: Vec<u8> = pieces.iter().flat_map(|piece| sieve.push(piece, &mut found)).collect();
+        out.extend(sieve.finish(&mut found));
+        (out, found)
+    }
+
+    #[test]
+    fn every_shape_is_redacted_whole_wherever_the_stream_is_cut() {
+        let scanner = Arc::new(Scanner::of_shapes());
+        for (shape, prefix) in SHAPES.iter().flat_map(|shape| shape.prefixes.iter().map(move |prefix| (shape, prefix)))
+        {
+            let key = |length| format!("\"{prefix}{}\"", "7".repeat(length)).into_bytes();
+            let text = key(shape.least);
+            for (first, second) in (0..text.len()).map(|cut| text.split_at(cut)) {
+                let redacted = format!("\"{}\"", "*".repeat(text.len() - 2)).into_bytes();
+                assert_eq!(sift(&scanner, &[first, second]), (redacted, vec![shape.name.into()]), "{prefix}");
+            }
+            assert!(!scanner.finds(&key(12)), "{prefix}");
+        }
+    }
+
+    #[test]
+    fn a_beginning_that_was_let_go_does_not_hide_the_rest() {
+        let known = [Known::credential("lab", &"dummy-secret".into(), "stand-in-abc")];
+        let (mut sieve, mut found) = (Sieve::new(Arc::new(Scanner::outgoing(&known, Vec::new()))), Vec::new());
+        assert_eq!(sieve.push(b"a du", &mut found), b"a ");
+        assert_eq!((sieve.patience().is_some(), sieve.flush(&mut found)), (true, b"du".to_vec()));
+        assert_eq!((sieve.push(b"mmy-secret!", &mut found), found.len()), (b"**********!".to_vec(), 1));
+    }
+
+    #[test]
+    fn ordinary_text_passes_unchanged_and_little_of_it_is_kept() {
+        let (mut sieve, mut found) = (Sieve::new(Arc::new(Scanner::of_shapes())), Vec::new());
+        let text = include_str!("mod.rs").repeat(20);
+        let mut out = Vec::new();
+        for piece in text.as_bytes().chunks(97) {
+            out.extend(sieve.push(piece, &mut found));
+            assert!(sieve.window.len() < 40);
+        }
+        out.extend(sieve.finish(&mut found));
+        assert!(out == text.as_bytes() && found.is_empty());
+    }
+}
