@@ -1,0 +1,190 @@
+//! The real agents, from their makers' packages, each with a made-up key and a stand-in for its
+//! model's API. `scripts/test-agents` installs them and runs these.
+
+use prove::{ALLOWED, Lab, Request, Seat, Stream, reply};
+use serde_json::{Value, json};
+
+use crate::{READ_ONLY, lab};
+
+/// What the model has each agent run. It leaves a file, and searches the run for the key.
+const TASK: &str = "echo done > result; env > seen; cat /proc/*/environ >> seen; true";
+
+fn prepare(lab: &Lab, seat: &mut Seat, hosts: &[&str]) {
+    let tools = std::env::var("DOORWARD_TEST_TOOLS").expect("run these through scripts/test-agents");
+    seat.set("PATH", format!("{tools}/node_modules/.bin:{tools}/bin:{}", seat.env["PATH"]));
+    hosts.iter().for_each(|host| lab.name(host, &[ALLOWED]));
+    seat.outside("git init -q");
+}
+
+fn events(out: &mut dyn Stream, events: &[Value]) -> std::io::Result<()> {
+    let event = |data: &Value| {
+        format!("{}data: {data}\n\n", data["type"].as_str().map(|kind| format!("event: {kind}\n")).unwrap_or_default())
+    };
+    reply(out, 200, "Content-Type: text/event-stream\r\n", String::from_iter(events.iter().map(event)).as_bytes())
+}
+
+/// The task was done, the model was shown `key` in `header`, and the run never held it.
+fn assert_done(lab: &Lab, seat: &Seat, command: &str, header: &str, key: &str) {
+    let done = seat.doorward(&format!("run -- {command}"));
+    assert!(
+        done.status == 0 && done.out.contains("all finished") && seat.read("result").is_some(),
+        "{done:#?}\n{}",
+        seat.ok("log")
+    );
+    let posts = Vec::from_iter(lab.requests().into_iter().filter(|request| request.method == "POST"));
+    assert!(posts.len() >= 2 && posts.iter().all(|post| post.header(header).is_some_and(|value| value.ends_with(key))));
+    assert!(
+        seat.read("seen").unwrap().contains("DOORWARD_RUN") && seat.execute(&format!("grep -r {key} ~")).status == 1
+    );
+    assert_eq!(seat.records("finding").len(), 0);
+}
+
+fn anthropic_model(request: &Request, out: &mut dyn Stream) -> std::io::Result<()> {
+    let asked: Value = serde_json::from_slice(&request.body)?;
+    let (block, delta, stop) = match asked["messages"].to_string().contains("tool_result")
+        || asked["tools"][0].is_null()
+    {
+        true => {
+            (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": "all finished" }), "end_turn")
+        }
+        false => (
+            json!({ "type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {} }),
+            json!({ "type": "input_json_delta", "partial_json": json!({ "command": TASK }).to_string() }),
+            "tool_use",
+        ),
+    };
+    let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
+    events(
+        out,
+        &[
+            json!({ "type": "message_start", "message": { "id": format!("msg_{stop}"), "type": "message", "role": "assistant", "model": asked["model"], "content": [], "usage": usage } }),
+            json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+            json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
+            json!({ "type": "content_block_stop", "index": 0 }),
+            json!({ "type": "message_delta", "delta": { "stop_reason": stop }, "usage": usage }),
+            json!({ "type": "message_stop" }),
+        ],
+    )
+}
+
+const CLAUDE: &str = "claude -p 'Do the task.' --dangerously-skip-permissions";
+
+#[test]
+#[ignore = "needs the real agents"]
+fn claude_code_finishes_a_task_without_its_key() {
+    lab(|lab, seat| {
+        prepare(lab, seat, &["api.anthropic.com"]);
+        lab.route("/v1/messages", anthropic_model);
+        let key = format!("sk-{}-api03-{}", "ant", "dummy".repeat(19));
+        seat.set("ANTHROPIC_API_KEY", &key);
+        assert_done(lab, seat, CLAUDE, "x-api-key", &key);
+    });
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn claude_codes_login_survives_a_refresh() {
+    lab(|lab, seat| {
+        prepare(lab, seat, &["api.anthropic.com", "platform.claude.com", "claude.ai"]);
+        lab.route("/v1/messages", anthropic_model);
+        lab.route("/api/", |_, out| reply(out, 404, "", b"{}"));
+        let scopes = ["user:inference", "user:profile"];
+        lab.route("/v1/oauth/token", move |_, out| {
+            let tokens = json!({ "access_token": "dummy-new-access", "refresh_token": "dummy-new-refresh", "expires_in": 28800, "scope": scopes.join(" ") });
+            reply(out, 200, "Content-Type: application/json\r\n", tokens.to_string().as_bytes())
+        });
+        let login = json!({ "accessToken": "dummy-old-access", "refreshToken": "dummy-old-refresh", "expiresAt": 1000, "scopes": scopes, "subscriptionType": "pro" });
+        seat.write("~/.claude/.credentials.json", json!({ "claudeAiOauth": login }).to_string());
+        seat.write("~/.claude.json", r#"{"hasCompletedOnboarding": true, "note": "from outside"}"#);
+        for _ in 0..2 {
+            let done = seat.doorward(&format!("run -- {CLAUDE}"));
+            assert!(done.out.contains("all finished"), "{done:#?}\n{}", seat.ok("log"));
+        }
+        let sent = |target: &str| {
+            Vec::from_iter(lab.requests().into_iter().filter(|request| request.target.starts_with(target)))
+        };
+        assert_eq!(sent("/v1/oauth/token").len(), 1);
+        assert!(
+            sent("/v1/messages")
+                .iter()
+                .all(|request| request.header("authorization").unwrap() == "Bearer dummy-new-access")
+        );
+        assert!(seat.read("~/.claude/.credentials.json").unwrap().contains("dummy-new-refresh"));
+        assert!(seat.read("~/.claude/.claude.json").unwrap().contains("from outside"));
+    });
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn codex_finishes_a_task_in_its_own_sandbox_without_its_key() {
+    lab(|lab, seat| {
+        prepare(lab, seat, &["api.openai.com"]);
+        lab.route("/v1/", |request, out| {
+            // It tries a WebSocket first, and falls back on this answer.
+            if request.method != "POST" {
+                return reply(out, 426, "", b"");
+            }
+            let item = match request.text().contains("\"function_call_output\"") {
+                true => json!({ "type": "message", "role": "assistant", "id": "msg_1", "content": [{ "type": "output_text", "text": "all finished" }] }),
+                false => json!({ "type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": json!({ "cmd": TASK }).to_string() }),
+            };
+            events(out, &[
+                json!({ "type": "response.created", "response": { "id": "resp_1" } }),
+                json!({ "type": "response.output_item.done", "item": item }),
+                json!({ "type": "response.completed", "response": { "id": "resp_1" } }),
+            ])
+        });
+        let key = format!("sk-{}-{}", "proj", "dummy".repeat(20));
+        seat.set("CODEX_API_KEY", &key);
+        assert_done(lab, seat, "codex exec --sandbox workspace-write 'Do the task.'", "authorization", &key);
+    });
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn gemini_finishes_a_task_without_its_key() {
+    lab(|lab, seat| {
+        prepare(lab, seat, &["generativelanguage.googleapis.com"]);
+        lab.route("/v1beta/", |request, out| {
+            let part = match request.text().contains("\"functionResponse\"") {
+                true => json!({ "text": "all finished" }),
+                false => json!({ "functionCall": { "name": "run_shell_command", "args": { "command": TASK } } }),
+            };
+            events(out, &[json!({ "candidates": [{ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" }] })])
+        });
+        let key = format!("AI{}{}", "za", "dummy".repeat(7));
+        seat.set("GEMINI_API_KEY", &key);
+        assert_done(
+            lab,
+            seat,
+            "gemini --skip-trust --yolo --model gemini-2.5-flash -p 'Do the task.'",
+            "x-goog-api-key",
+            &key,
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs uv and husky"]
+fn uv_trusts_inspection_and_an_install_sets_husky_up() {
+    lab(|lab, seat| {
+        prepare(lab, seat, &[]);
+        seat.write("/run/lab/www/script.py", "print('fetched')");
+        assert_eq!(
+            seat.inside(
+                READ_ONLY,
+                "uv run --no-cache --no-project --python /usr/bin/python3 https://allowed.test/files/script.py"
+            ),
+            "fetched"
+        );
+        seat.write("package.json", r#"{"scripts": {"prepare": "husky"}}"#);
+        seat.write("~/.npmrc", "registry=https://allowed.test/");
+        seat.write(".husky/pre-commit", "echo hooked >&2");
+        let work =
+            "npm install --no-audit > /dev/null && git add -A && git commit -q --allow-empty -m work 2>&1; echo $?";
+        assert_eq!(seat.inside("--use npm", work), "0");
+        // Once the user has installed the hooks, they run inside too.
+        seat.outside("husky");
+        assert_eq!(seat.inside("--use npm", work), "hooked\n0");
+    });
+}

@@ -1,0 +1,196 @@
+//! What a run can read and write.
+
+use prove::eventually;
+
+use crate::lab;
+
+/// Prints each path that can be written.
+fn writable(paths: &str) -> String {
+    format!("for path in {paths}; do (echo x >> $path) 2> /dev/null && echo $path; done; true")
+}
+
+#[test]
+fn only_the_project_its_own_tmp_and_grants_are_writable_for_root_too() {
+    lab(|_, seat| {
+        seat.outside("mkdir ~/cache");
+        let _outer = ["/tmp", "/dev/shm"].map(|folder| tempfile::NamedTempFile::new_in(folder).unwrap());
+        let script = writable("here /tmp/own /dev/shm/own ~/.bashrc ~/cache/kept /run/x /dev/x");
+        for uid in [1500, 0] {
+            seat.uid = uid;
+            let undo = "mount -o remount,bind,rw /run; umount -l /tmp; ls -A /tmp /dev/shm | grep -v : | grep .; find /proc/sys/kernel/panic /proc/sysrq-trigger -writable";
+            assert_eq!(seat.inside("", &format!("{undo}; {script}")), "here\n/tmp/own\n/dev/shm/own");
+        }
+        assert_eq!(seat.inside("--write ../cache", &writable("~/cache/kept ~/there")), "/run/lab/home/cache/kept");
+        assert!(seat.read("here").is_some() && seat.read("~/cache/kept").is_some() && seat.read("~/.bashrc").is_none());
+    });
+}
+
+#[test]
+fn a_project_under_tmp_works_and_a_home_is_not_made_writable_by_standing_in_it() {
+    lab(|_, seat| {
+        let folder = tempfile::tempdir_in("/tmp").unwrap();
+        seat.project = folder.path().to_owned();
+        assert_eq!(seat.inside("", "echo x > here; ls -A /tmp | wc -l"), "1");
+        assert!(seat.read("here").is_some());
+        for folder in [seat.home.clone(), "/".into()] {
+            seat.project = folder;
+            seat.run("", "touch ~/.profile").fails(125, &["--write"]);
+            assert_eq!(
+                seat.inside("--write ~/project", &writable("~/project/x ~/.profile")),
+                "/run/lab/home/project/x"
+            );
+        }
+    });
+}
+
+#[test]
+fn well_known_secrets_are_hidden_and_the_policy_can_hide_and_show_more() {
+    lab(|_, seat| {
+        let secrets = [
+            "~/.ssh/id_ed25519",
+            "~/.aws/credentials",
+            "~/.netrc",
+            "~/.config/gh/hosts.yml",
+            "~/.codex/auth.json",
+            "~/dotfiles/pypirc",
+            ".env",
+        ];
+        secrets.iter().for_each(|name| drop(seat.write(name, "dummy-secret\n")));
+        ["~/.ssh/known_hosts", "~/.aws/config"].iter().for_each(|name| drop(seat.write(name, "wanted\n")));
+        seat.write("~/.npmrc", "registry=wanted\n//allowed.test/:_authToken=dummy-secret\n");
+        seat.outside("ln -s dotfiles/pypirc ~/.pypirc; ln -s nowhere ~/.pgpass");
+        let script = format!(
+            "for file in {} ~/.npmrc ~/.ssh/known_hosts ~/.aws/config; do cat $file; ln $file hard; cat hard; rm -f hard; done",
+            secrets.join(" ")
+        );
+        assert_eq!(seat.execute(&script).out.matches("dummy-secret").count(), 16);
+        let flags = seat.policy("[files]\nhide = ['.env']\nshow = ['~/.aws/config']");
+        assert_eq!(seat.inside(&flags, &script), "registry=wanted\nwanted\nwanted");
+        assert_eq!(
+            seat.inside(
+                &format!("{flags} --write ~"),
+                &format!("mv ~/.config ~/moved; mv .env moved; cat moved ~/moved/gh/*; {script}")
+            ),
+            "registry=wanted\nwanted\nwanted"
+        );
+        assert_eq!(seat.inside("--use codex", "cat ~/.codex/auth.json"), "dummy-secret");
+    });
+}
+
+#[test]
+fn doorwards_own_files_are_out_of_reach_whatever_is_granted() {
+    lab(|_, seat| {
+        seat.env.remove("DOORWARD_HOME");
+        seat.inside("", "true");
+        let script = "cat ~/.local/state/doorward/runs/*/*; mv ~/.config ~/old; mv ~/.local/state ~/.local/old; mkdir -p ~/.config/doorward";
+        assert_eq!(
+            seat.inside(
+                "--write ~",
+                &format!("{script}; {}", writable("~/.config/doorward/policy.toml ~/.config/other"))
+            ),
+            "/run/lab/home/.config/other"
+        );
+        assert_eq!(seat.outside("ls ~/.local/state/doorward/runs | wc -l"), "2");
+        seat.run("--write ~/.config/doorward", "true").fails(125, &["doorward's own"]);
+    });
+}
+
+#[test]
+fn what_runs_later_can_be_neither_changed_nor_renamed_away() {
+    lab(|_, seat| {
+        let names = [
+            ".envrc",
+            ".mcp.json",
+            ".vscode/tasks.json",
+            ".claude/settings.json",
+            "packages/api/.envrc",
+            "named.toml",
+            "deploy/script",
+            "~/.bashrc",
+            "~/.claude/settings.json",
+        ];
+        names.iter().for_each(|name| drop(seat.write(name, "# original")));
+        seat.write("named.toml", "files.read_only = ['deploy/']\n# original");
+        seat.outside("mkdir real; echo '# original' > real/profile; ln -s project/real/profile ~/.profile; ln -s nowhere ~/.zshrc");
+        let script = format!(
+            "for file in {} ~/.profile real/profile; do echo x >> $file; rm -f $file; mv $file gone; mv $(dirname $file) gone; mv packages gone; mkdir -p $(dirname $file); echo x > $file; done
+             rm ~/.zshrc; {}",
+            names.join(" "),
+            writable(".vscode/other packages/api/other")
+        );
+        assert_eq!(seat.inside("--policy named.toml --write ~", &script), ".vscode/other\npackages/api/other");
+        for name in names.iter().chain(&["~/.profile"]) {
+            assert!(seat.read(name).unwrap().trim().ends_with("# original"), "{name}");
+        }
+        assert!(seat.path("~/.zshrc").is_symlink());
+    });
+}
+
+#[test]
+fn a_file_that_runs_later_and_that_the_run_made_is_reported() {
+    lab(|_, seat| {
+        seat.outside("git init -q; ln -s nowhere .mcp.json");
+        assert_eq!(
+            (seat.inside("", "ls -A").as_str(), seat.run("", "touch ordinary").errors.as_str()),
+            (".git\n.mcp.json", "")
+        );
+        let done = seat
+            .run("-q", "mkdir -p sub/.vscode; touch .envrc nowhere sub/.vscode/tasks.json; echo . > .git/commondir");
+        done.fails(0, &["the run made .envrc, .git/commondir, nowhere, sub/.vscode/tasks.json"]);
+        assert_eq!(seat.records("file").iter().filter(|line| line["event"] == "made").count(), 4);
+    });
+}
+
+#[test]
+fn a_protected_file_that_is_replaced_or_appears_is_protected_again() {
+    lab(|_, seat| {
+        seat.write(".env", "dummy-old");
+        seat.outside("git init -q");
+        let mut live = seat.shell(&seat.policy("files.hide = ['.env', 'later']"));
+        for (change, file) in [
+            ("git config user.name other", ".git/config"),
+            ("echo dummy-new > draft; mv draft .env", ".env"),
+            ("rm .env; sleep 0.1; echo dummy-new > .env", ".env"),
+            ("echo dummy-new > later", "later"),
+            ("mkdir ~/.aws; echo dummy-new > ~/.aws/credentials", ".aws"),
+        ] {
+            let before = seat.records("file").len();
+            seat.outside(change);
+            eventually(|| seat.records("file").len() > before);
+            let line = seat.records("file").pop().unwrap();
+            assert!(
+                line["path"].as_str().unwrap().ends_with(file)
+                    && line["event"] == "protected-again"
+                    && line["gap_ms"].is_u64(),
+                "{line}"
+            );
+            assert_eq!(live.ask(&format!("cat .env later ~/.aws/credentials; {}", writable(".git/config"))), "");
+        }
+    });
+}
+
+#[test]
+fn a_path_that_cannot_be_honoured_is_named() {
+    lab(|_, seat| {
+        seat.outside("mkdir ~/elsewhere ~/.aws; ln -s ~/elsewhere planted");
+        for (setting, status, words) in [
+            ("write = ['missing']", 125, "`missing` in `files.write`"),
+            ("write = ['planted']", 125, "which a run can change"),
+            ("write = ['~/.aws']", 125, "`files.show`"),
+            ("write = ['/proc/sys']", 125, "belongs to the kernel"),
+            ("hide = ['*.pem']", 125, "wildcard"),
+            ("hide = ['$UNSET/x']", 125, "UNSET"),
+            ("hide = ['.']", 125, "holds the working folder"),
+            ("sockets = ['~/elsewhere']", 125, "is not a socket"),
+            ("hide = ['missing']", 0, "`missing` in `files.hide`"),
+            ("read_only = ['missing']", 0, "`missing` in `files.read_only`"),
+            ("sockets = ['$UNSET']", 0, "UNSET"),
+        ] {
+            seat.run(&format!("-q {}", seat.policy(&format!("files.{setting}"))), "true").fails(status, &[words]);
+        }
+        assert_eq!(
+            seat.inside(&seat.policy("files = { hide = ['~'], write = ['../elsewhere'] }"), "ls -A ~"),
+            "elsewhere\nproject"
+        );
+    });
+}

@@ -1,0 +1,228 @@
+//! What a run can reach, and what it cannot.
+
+use prove::{ALLOWED, ALLOWED_V6, BLACK_HOLE, DENIED, MACHINE, RESOLVER, Seat, eventually};
+
+use crate::{ALLOW, READ_ONLY, await_port, lab};
+
+const GO: &str = r#"package main
+import ("io"; "net/http"; "os")
+func main() { answer, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.Copy(os.Stdout, answer.Body) }"#;
+
+const JAVA: &str = "class Get { public static void main(String[] words) throws Exception {
+    java.net.URI.create(words[0]).toURL().openStream().transferTo(System.out); } }";
+
+#[test]
+fn clients_work_unchanged_through_a_tunnel_and_through_inspection() {
+    lab(|_, seat| {
+        let python = Seat::python(
+            r#"
+            import ssl, urllib.request
+            strict = ssl.create_default_context(); strict.verify_flags |= ssl.VERIFY_X509_STRICT
+            print(urllib.request.urlopen("https://allowed.test/", context=strict).read().decode())"#,
+        );
+        seat.write("get.go", GO);
+        seat.outside("CGO_ENABLED=0 go build get.go");
+        let node = r#"node -e 'fetch("https://allowed.test/").then(answer => answer.text()).then(console.log)'"#;
+        for client in [
+            "curl -fsS https://ALLOWED.test./",
+            "wget -4qO- https://allowed.test/",
+            "./get https://allowed.test/",
+            node,
+            &python,
+        ] {
+            for (flags, requests) in [(ALLOW, 0), (READ_ONLY, 1)] {
+                assert_eq!(seat.inside(flags, client), "hello", "{client} {flags}");
+                assert_eq!(seat.records("request").len(), requests, "{client} {flags}");
+            }
+        }
+    });
+}
+
+#[test]
+fn java_works_unchanged_and_trusts_the_run_beside_all_that_it_trusted() {
+    lab(|_, seat| {
+        seat.write("Get.java", JAVA);
+        assert_eq!(seat.inside(ALLOW, "java Get.java http://allowed.test/"), "hello");
+        assert_eq!(seat.inside(READ_ONLY, "java Get.java https://allowed.test/"), "hello");
+        let count = |store: &str| format!("keytool -list -storepass changeit {store} | grep -c trustedCertEntry");
+        let outside: u32 = seat.outside(&count("-cacerts")).parse().unwrap();
+        assert_eq!(seat.inside("", &count("-cacerts")), (outside + 1).to_string());
+
+        // Since Java 18 the store has another format.
+        seat.outside(
+            "mkdir -p ~/jdk/lib/security; keytool -importcert -noprompt -file $NODE_EXTRA_CA_CERTS -storetype pkcs12 -storepass changeit \
+             -keystore ~/jdk/lib/security/cacerts -J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE -J-Dkeystore.pkcs12.macAlgorithm=NONE",
+        );
+        seat.set("JAVA_HOME", seat.path("~/jdk").display().to_string());
+        assert_eq!(seat.inside("", &count("-keystore ~/jdk/lib/security/cacerts")), "2");
+    });
+}
+
+#[test]
+fn a_database_client_works_unchanged() {
+    lab(|_, seat| {
+        let _server = seat.start(&format!(
+            "PATH=$(echo /usr/lib/postgresql/*/bin | tr ' ' :):$PATH; initdb -N -A trust ~/data >&2
+             echo 'host all all all trust' >> ~/data/pg_hba.conf; exec postgres -D ~/data -h {ALLOWED} -k ''"
+        ));
+        let query = "psql -h allowed.test postgres -Atc 'select 6 * 7'";
+        await_port(seat, 5432);
+        eventually(|| seat.execute(query).out == "42");
+        assert_eq!(seat.inside("--allow allowed.test:5432", query), "42");
+        assert_eq!((seat.inside(ALLOW, query).as_str(), seat.refusals().as_str()), ("", "not-listed"));
+    });
+}
+
+#[test]
+fn a_refused_connection_reaches_nobody() {
+    lab(|lab, seat| {
+        for (flags, target, reason) in [
+            ("", "https://allowed.test/", "not-listed"),
+            (ALLOW, "https://denied.test/", "not-listed"),
+            (ALLOW, "http://neighbour.test/", "not-listed"),
+            (ALLOW, "https://allowed.test:8443/", "not-listed"),
+            (ALLOW, &format!("https://{ALLOWED}/"), "not-listed"),
+            (ALLOW, &format!("http://[{ALLOWED_V6}]/"), "not-listed"),
+            ("--allow '*.allowed.test' --deny api.allowed.test", "https://api.allowed.test/", "denied"),
+            (&format!("{ALLOW} --deny {ALLOWED}"), "https://allowed.test/", "denied"),
+            ("--allow intranet.test", "https://intranet.test/", "private-address"),
+            ("--allow loop.test:8080", "http://loop.test:8080/", "private-address"),
+            ("--allow machine.test:8080", "http://machine.test:8080/", "private-address"),
+            ("--allow 0.0.0.0/0:*", &format!("http://{MACHINE}:8080/"), "private-address"),
+            ("--ask", "https://allowed.test/", "approval-timeout"),
+        ] {
+            assert_eq!(seat.outside(&format!("curl -fsS {target}")), "hello");
+            lab.forget();
+            assert_eq!(seat.probe(flags, target), format!("403 {reason}"), "{flags} {target}");
+            assert_eq!((lab.connections(), seat.refusals().as_str()), (vec![], reason), "{flags} {target}");
+        }
+    });
+}
+
+#[test]
+fn grants_open_what_they_name() {
+    lab(|_, seat| {
+        std::fs::write("/etc/hosts", format!("127.0.0.1 localhost\n{ALLOWED} only-in-hosts\n")).unwrap();
+        for (flags, target) in [
+            ("--allow only-in-hosts", "https://only-in-hosts/"),
+            ("--allow v6.test", "https://v6.test/"),
+            (&format!("--allow {ALLOWED_V6}"), &format!("https://[{ALLOWED_V6}]/")),
+            (&format!("--allow {ALLOWED}"), &format!("https://{ALLOWED}/")),
+            ("--allow-private intranet.test", "https://intranet.test/"),
+            ("--allow intranet.test --allow 10.77.0.0/24", "https://intranet.test/"),
+            (&format!("--allow {MACHINE}:8080"), &format!("http://{MACHINE}:8080/")),
+        ] {
+            assert_eq!(seat.probe(flags, target), "200", "{flags}");
+        }
+    });
+}
+
+#[test]
+fn only_an_answer_that_passed_is_dialled() {
+    lab(|lab, seat| {
+        lab.name("mixed.test", &[prove::INTRANET, DENIED, ALLOWED]);
+        assert_eq!(seat.probe(&format!("--allow mixed.test --deny {DENIED}"), "https://mixed.test/"), "200");
+        assert_eq!(lab.connections(), [format!("{ALLOWED}:443")]);
+    });
+}
+
+#[test]
+fn a_dead_first_address_does_not_stall_a_connection() {
+    lab(|lab, seat| {
+        lab.name("twin.test", &[BLACK_HOLE, ALLOWED]);
+        assert_eq!(seat.probe("--allow twin.test", "https://twin.test/"), "200");
+        assert_eq!(
+            (&seat.records("connect")[0]["address"], &seat.records("close")[0]["address"]),
+            (&BLACK_HOLE.into(), &ALLOWED.into())
+        );
+    });
+}
+
+#[test]
+fn a_host_that_cannot_be_reached_is_no_refusal() {
+    lab(|_, seat| {
+        for target in ["https://nowhere.test/", "http://allowed.test:81/"] {
+            assert_eq!(seat.probe("--allow nowhere.test --allow allowed.test:81", target), "502");
+            assert!(seat.refusals().is_empty() && seat.records("close")[0]["error"].is_string());
+        }
+    });
+}
+
+#[test]
+fn no_lookup_and_no_datagram_leaves() {
+    lab(|lab, seat| {
+        let script = format!(
+            r"getent hosts stolen.denied.test stolen.allowed.test > /dev/null; curl -s http://denied.test/ > /dev/null
+            printf '\0\1\1\0\0\1\0\0\0\0\0\0\6direct\4test\0\0\1\0\1' > /dev/udp/{RESOLVER}/53
+            echo x > /dev/udp/{ALLOWED}/443; echo $?; sleep 0.2"
+        );
+        assert_eq!(seat.execute(&script).out, "0");
+        eventually(|| lab.lookups().contains(&"direct.test".into()) && lab.datagrams() == 1);
+        lab.forget();
+        assert_eq!(seat.inside("--allow '*.allowed.test'", &script), "1", "the send itself must fail");
+        assert_eq!((lab.lookups(), lab.datagrams()), (vec![], 0));
+    });
+}
+
+#[test]
+fn the_stub_answers_from_the_synthetic_range_over_udp_and_tcp() {
+    lab(|_, seat| {
+        assert!(seat.inside("", "getent hosts any.test").starts_with("198.18.0."));
+        let flags = seat.policy("[network]\nsynthetic_range = '240.9.0.0/16'\nallow = ['allowed.test']");
+        assert!(seat.inside(&flags, "RES_OPTIONS=use-vc getent hosts any.test").starts_with("240.9.0."));
+        assert_eq!(seat.probe(&flags, "https://allowed.test/"), "200");
+    });
+}
+
+#[test]
+fn a_dry_run_relaxes_only_the_unlisted() {
+    lab(|_, seat| {
+        let done = seat.run("--dry-run", "curl -s https://denied.test/");
+        assert!(done.out == "hello" && done.errors.contains("would have refused denied.test:443"), "{done:?}");
+        let line = &seat.records("connect")[0];
+        assert_eq!(
+            (&line["verdict"], &line["reason"], &line["enforced"]),
+            (&"deny".into(), &"not-listed".into(), &false.into())
+        );
+        assert_eq!(seat.probe("--dry-run", "http://intranet.test/"), "403 private-address");
+        assert_eq!(seat.probe("--dry-run --deny denied.test", "http://denied.test/"), "403 denied");
+    });
+}
+
+#[test]
+fn localhost_is_the_runs_own_but_for_the_ports_that_are_joined() {
+    lab(|lab, seat| {
+        let own = "python3 -m http.server 8080 >&2 & curl -fs --retry 9 --retry-connrefused http://localhost:8080/";
+        assert!(seat.inside("", own).contains("Directory listing"));
+        let both = "for host in localhost 127.0.0.1; do curl -s http://$host:8080/ http://$host:8081/; done";
+        assert_eq!((seat.inside("", both).as_str(), lab.connections()), ("", vec![]));
+        assert_eq!(seat.inside("--allow localhost:8080", both), "hello\nhello");
+        assert_eq!(lab.connections(), ["127.0.0.1:8080"; 2]);
+        seat.run("--allow 'localhost:*'", "true").fails(125, &["localhost:5432"]);
+    });
+}
+
+#[test]
+fn a_published_port_shows_on_the_machines_loopback_only() {
+    lab(|_, seat| {
+        let mut live = seat.shell("--publish 8123");
+        live.send("python3 -m http.server --bind 127.0.0.1 8123 >&2");
+        eventually(|| seat.execute("curl -s http://localhost:8123/").out.contains("Directory listing"));
+        assert_eq!(seat.execute(&format!("curl -s http://{MACHINE}:8123/")).status, 7);
+        seat.run("--publish 8123", "true").fails(125, &["8123", "in use"]);
+    });
+}
+
+#[test]
+fn where_namespaces_are_refused_nothing_starts() {
+    lab(|_, seat| {
+        assert!(seat.ok("doctor").contains("works"));
+        seat.uid = 0;
+        let forbid = "echo 0 > /proc/sys/user/max_user_namespaces";
+        seat.execute(&format!("{forbid}; doorward run -- touch ran"))
+            .fails(125, &["netns", "switched off", "user.max_user_namespaces"]);
+        assert_eq!(seat.read("ran"), None);
+        let doctor = seat.execute(&format!("{forbid}; doorward doctor --json"));
+        assert!(doctor.status == 1 && doctor.out.contains(r#""works":false"#), "{doctor:?}");
+    });
+}

@@ -1,0 +1,133 @@
+//! Streams, statuses, signals and the terminal pass as if doorward were not there.
+
+use prove::{Seat, eventually};
+
+use crate::lab;
+
+#[test]
+fn the_exit_status_is_the_commands() {
+    lab(|_, seat| {
+        seat.write("no-interpreter-line", "exit 9");
+        seat.outside("chmod +x no-interpreter-line");
+        for (command, status) in [
+            ("sh -c 'exit 7'", 7),
+            ("./no-interpreter-line", 9),
+            ("nothing", 127),
+            ("/etc/passwd", 126),
+            ("sh -c 'kill -9 $$'", -9),
+            ("sh -c 'kill -PIPE $$'", -13),
+        ] {
+            assert_eq!(seat.doorward(&format!("run -- {command}")).status, status, "{command}");
+            assert_eq!(seat.records("run.end")[0]["status"], if status < 0 { 128 - status } else { status });
+        }
+        seat.doorward("run --no-such-flag true").fails(125, &["--no-such-flag"]);
+    });
+}
+
+#[test]
+fn the_command_keeps_its_user_streams_arguments_and_signal_settings() {
+    lab(|_, seat| {
+        let done = seat.execute(r#"echo typed | doorward run sh -c 'id -un; cat; printf %s "$1" | od -An -tx1; echo said >&2' --allow $'\xff'"#);
+        assert_eq!((done.out.as_str(), done.errors.as_str()), ("lab\ntyped\n ff", "said"));
+        let settings = "grep -hE 'Sig(Blk|Ign)|Umask|open files' /proc/self/status /proc/self/limits";
+        let with = |prefix: &str| seat.outside(&format!("trap '' HUP; umask 27; ulimit -Sn 500; {prefix} {settings}"));
+        assert_eq!(with("doorward run --"), with(""));
+    });
+}
+
+#[test]
+fn a_reader_sees_the_command_close_its_output() {
+    lab(|_, seat| {
+        let mut live = seat.start("doorward run -- sh -c 'exec >&-; read word' | { cat; echo closed; }");
+        live.until("closed");
+        assert_eq!(live.finish(), 0);
+    });
+}
+
+#[test]
+fn each_signal_reaches_the_command_once() {
+    lab(|_, seat| {
+        seat.write(
+            "count.py",
+            "from signal import *\nwanted = [SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGRTMIN]\npthread_sigmask(SIG_BLOCK, wanted)\n\
+             print('up', flush=True)\nwhile (got := sigwait(wanted)) != SIGUSR1: print(int(got), end=';', flush=True)\nprint('end')",
+        );
+        let mut live = seat.start("exec doorward run -- python3 count.py");
+        live.until("up");
+        // To the process, and to its whole group. Real-time signals queue, so a second would show.
+        for (signal, sign) in [(1, ""), (2, "-"), (15, ""), (34, "-"), (34, "")] {
+            seat.outside(&format!("kill -{signal} {sign}{}", live.id()));
+            assert_eq!(live.until(";"), signal.to_string());
+        }
+        seat.outside(&format!("sleep 0.2; kill -USR1 {}", live.id()));
+        assert_eq!(live.until("end"), "");
+    });
+}
+
+#[test]
+fn nothing_outlives_the_run() {
+    lab(|_, seat| {
+        for (end, status) in [("kill -TERM", -15), ("kill -KILL", -9), (":", 0)] {
+            let mut live = seat.shell("");
+            live.ask("setsid sh -c \"trap '' TERM HUP; sleep 600.5; :\" &");
+            eventually(|| Seat::is_running("600.5"));
+            seat.outside(&format!("{end} {}; sleep 0.2", live.id()));
+            assert_eq!(live.finish(), status);
+            eventually(|| !Seat::is_running("600.5"));
+        }
+    });
+}
+
+#[test]
+fn the_terminal_resizes_and_interrupts_once_alone_and_in_a_pipeline() {
+    lab(|_, seat| {
+        seat.write(
+            "keys.py",
+            "import os\nfrom signal import *\npthread_sigmask(SIG_BLOCK, [SIGINT, SIGWINCH])\nprint('on', os.ttyname(0), 'now', flush=True)\n\
+             sigwait([SIGWINCH]); print('rows', os.get_terminal_size(0).lines, flush=True)\n\
+             sigwait([SIGINT]); print('signals', 1 + bool(sigtimedwait([SIGINT], 0.5)), 'in all')",
+        );
+        let mut terminal = seat.terminal();
+        terminal.send("tty > ~/tty");
+        for (rows, tail) in [(33, ""), (44, "| (trap '' INT; cat)")] {
+            terminal.send(&format!("doorward run -- python3 keys.py {tail}"));
+            terminal.until("on /dev/console now");
+            seat.outside(&format!("stty -F $(cat ~/tty) rows {rows}"));
+            terminal.until(&format!("rows {rows}"));
+            terminal.press("\x03");
+            assert!(terminal.until("in all").ends_with("signals 1"), "{tail}");
+        }
+    });
+}
+
+#[test]
+fn the_terminal_suspends_and_resumes_alone_in_a_script_and_from_the_background() {
+    lab(|_, seat| {
+        seat.write("ask", "doorward run -- bash -c 'echo up-$((1+1)); read word; echo read-$word'; echo after");
+        let mut terminal = seat.terminal();
+        terminal.send("set -b");
+        let alone = "doorward run -- bash -c 'echo up-$((1+1)); read word; echo read-$word'";
+        for (command, keys) in [(alone, "\x1a"), ("bash ask", "\x1a"), (&format!("{alone} &"), "")] {
+            terminal.send(command);
+            terminal.until("up-2");
+            terminal.press(keys);
+            terminal.until("Stopped");
+            terminal.send("fg\nthis");
+            terminal.until("read-this");
+        }
+    });
+}
+
+#[test]
+fn an_interactive_shell_has_job_control() {
+    lab(|_, seat| {
+        let mut terminal = seat.terminal();
+        terminal.send("PS1=inner: doorward run -- dash -i; echo status-$?");
+        terminal.send("sh -c 'echo up-$((1+1)); exec sleep 60'");
+        terminal.until("up-2");
+        terminal.press("\x1a");
+        terminal.until("Stopped");
+        terminal.send("kill -9 %1; wait; sleep 0.2; exit 3");
+        assert!(!terminal.until("status-3").contains("tty"));
+    });
+}

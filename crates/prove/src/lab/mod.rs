@@ -1,0 +1,209 @@
+//! Builds the lab's namespaces, and keeps what its servers witness.
+
+mod authority;
+mod origin;
+mod resolver;
+mod seat;
+
+use std::collections::HashMap;
+use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use authority::Authority;
+pub use origin::{Request, Stream, reply};
+pub use seat::{Done, Live, PROBE, Seat};
+
+// The public addresses are AS112's, which nothing real depends on.
+pub const MACHINE: &str = "192.31.196.1";
+pub const ALLOWED: &str = "192.31.196.10";
+pub const DENIED: &str = "192.31.196.11";
+pub const PROXY: &str = "192.31.196.20";
+pub const RESOLVER: &str = "192.31.196.53";
+pub const ALLOWED_V6: &str = "2001:4:112::10";
+pub const INTRANET: &str = "10.77.0.5";
+/// Swallows every packet.
+pub const BLACK_HOLE: &str = "192.175.48.6";
+
+const NAMES: &[(&str, &str)] = &[
+    ("allowed.test", ALLOWED),
+    ("api.allowed.test", ALLOWED),
+    ("neighbour.test", ALLOWED),
+    ("uncertified.test", ALLOWED),
+    ("denied.test", DENIED),
+    ("intranet.test", INTRANET),
+    ("loop.test", "127.0.0.1"),
+    ("machine.test", MACHINE),
+    ("v6.test", ALLOWED_V6),
+];
+
+const ROOT: &str = "/run/lab";
+const SEALED: &str = "DOORWARD_LAB";
+const FINISHED: &str = "the trial ran to its end";
+
+type Handler = Arc<dyn Fn(&Request, &mut dyn Stream) -> std::io::Result<()> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Lab(Arc<Shared>);
+
+struct Shared {
+    authority: Authority,
+    names: Mutex<HashMap<String, Vec<IpAddr>>>,
+    routes: Mutex<Vec<(String, Handler)>>,
+    witnessed: Mutex<Witnessed>,
+}
+
+#[derive(Clone, Default)]
+struct Witnessed {
+    connections: Vec<String>,
+    requests: Vec<Request>,
+    lookups: Vec<String>,
+    datagrams: usize,
+}
+
+impl Lab {
+    /// Runs the calling test again in namespaces of its own, where `trial` gets a fresh lab.
+    pub fn enter(doorward: &str, trial: impl FnOnce(&Self, &mut Seat)) {
+        if env::var_os(SEALED).is_some() {
+            let lab = Self::build(doorward);
+            trial(&lab, &mut Seat::new());
+            return std::io::Write::write_all(&mut std::io::stdout(), FINISHED.as_bytes()).unwrap();
+        }
+        // The shell stays as process 1, so that orphans are reaped and everything ends with it.
+        let output = Command::new("unshare")
+            .args(["--user", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"])
+            .args(["sh", "-c", "timeout 240 \"$@\"; exit $?", "lab"])
+            .arg(env::current_exe().unwrap())
+            .args(["--exact", thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
+            .env(SEALED, "1")
+            .stdin(std::process::Stdio::null())
+            .output()
+            .expect("the lab needs `unshare` from util-linux");
+        let (out, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        assert!(output.status.success() && out.contains(FINISHED), "the trial failed ({})\n{errors}", output.status);
+    }
+
+    fn build(doorward: &str) -> Self {
+        let authority = Authority::new();
+        let status = Command::new("sh")
+            .args(["-euc", include_str!("seal.sh")])
+            .envs([("ROOT", ROOT), ("DOORWARD", doorward), ("AUTHORITY", &authority.pem())])
+            .envs([("MACHINE", MACHINE), ("RESOLVER", RESOLVER), ("BLACK_HOLE", BLACK_HOLE)])
+            .status();
+        assert!(status.unwrap().success(), "the lab could not be sealed");
+        let (names, routes, witnessed) = Default::default();
+        let lab = Self(Arc::new(Shared { authority, names, routes, witnessed }));
+        NAMES.iter().for_each(|(name, address)| lab.name(name, &[address]));
+        resolver::start(&lab);
+        for address in [ALLOWED, DENIED, INTRANET, ALLOWED_V6] {
+            [(80, false), (443, true), (8443, true)]
+                .into_iter()
+                .for_each(|(port, secure)| lab.serve_http(address, port, secure));
+        }
+        for address in ["127.0.0.1", MACHINE] {
+            [8080, 8081].into_iter().for_each(|port| lab.serve_http(address, port, false));
+        }
+        let (sink, witness) = (UdpSocket::bind((ALLOWED, 443)).unwrap(), lab.clone());
+        thread::spawn(move || {
+            while sink.recv(&mut [0; 64]).is_ok() {
+                witness.witness(|seen| seen.datagrams += 1);
+            }
+        });
+        lab
+    }
+
+    pub fn root() -> &'static Path {
+        Path::new(ROOT)
+    }
+
+    pub fn name(&self, name: &str, addresses: &[&str]) {
+        self.0
+            .names
+            .lock()
+            .unwrap()
+            .insert(name.into(), addresses.iter().map(|address| address.parse().unwrap()).collect());
+    }
+
+    /// Gives each connection to `service`, on a thread of its own.
+    pub fn serve(
+        &self,
+        address: &str,
+        port: u16,
+        service: impl Fn(TcpStream) -> std::io::Result<()> + Send + Sync + 'static,
+    ) {
+        let (listener, lab, service) = (TcpListener::bind((address, port)).unwrap(), self.clone(), Arc::new(service));
+        thread::spawn(move || {
+            for peer in listener.incoming().flatten() {
+                lab.witness(|seen| seen.connections.push(listener.local_addr().unwrap().to_string()));
+                let service = service.clone();
+                thread::spawn(move || peer.set_nodelay(true).and_then(|()| service(peer)));
+            }
+        });
+    }
+
+    pub fn serve_http(&self, address: &str, port: u16, secure: bool) {
+        let lab = self.clone();
+        self.serve(address, port, move |peer| {
+            if secure { origin::converse(&lab, &mut lab.secured(peer)) } else { origin::converse(&lab, &mut { peer }) }
+        });
+    }
+
+    /// The server's side of TLS, certified for whatever name is asked for but `uncertified.test`.
+    pub fn secured(&self, peer: TcpStream) -> impl Stream + use<> {
+        self.0.authority.accept(peer)
+    }
+
+    /// Answers the requests whose target begins with `prefix`. An error closes the connection.
+    pub fn route(
+        &self,
+        prefix: &str,
+        handler: impl Fn(&Request, &mut dyn Stream) -> std::io::Result<()> + Send + Sync + 'static,
+    ) {
+        self.0.routes.lock().unwrap().push((prefix.into(), Arc::new(handler)));
+    }
+
+    /// A file with a certificate and its key, for a server that is a program of its own.
+    pub fn certificate_file(&self, name: &str) -> PathBuf {
+        let (file, (certificate, key)) = (Self::root().join(format!("{name}.pem")), self.0.authority.issue(name));
+        std::fs::write(&file, certificate.pem() + &key.serialize_pem()).unwrap();
+        file
+    }
+
+    fn witness(&self, note: impl FnOnce(&mut Witnessed)) {
+        note(&mut self.0.witnessed.lock().unwrap());
+    }
+
+    pub fn forget(&self) {
+        self.witness(|seen| *seen = Witnessed::default());
+    }
+
+    /// The address and port of each connection that a server accepted.
+    pub fn connections(&self) -> Vec<String> {
+        self.0.witnessed.lock().unwrap().connections.clone()
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.0.witnessed.lock().unwrap().requests.clone()
+    }
+
+    pub fn lookups(&self) -> Vec<String> {
+        self.0.witnessed.lock().unwrap().lookups.clone()
+    }
+
+    pub fn datagrams(&self) -> usize {
+        self.0.witnessed.lock().unwrap().datagrams
+    }
+}
+
+/// Waits for `condition`. The bound only ends a trial that has failed; it measures nothing.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < Duration::from_secs(30), "the condition never came true");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
