@@ -50,7 +50,7 @@ impl Kernel {
                 whole("unix-sockets", "landlock"),
                 self.scopes_sockets(nested_sandboxes),
                 "masked",
-                "a socket that another program opens during the run is reachable for up to a second",
+                "a socket opened during the run is reachable for up to a second, and one bound by a relative name stays so",
             ),
             or_else(
                 whole("signals", "landlock"),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use libc::c_int;
 use rustix::fs::{FileType, fstat};
@@ -12,7 +12,7 @@ use rustix::{stdio, termios};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::sys::{self, Received, Signals};
+use crate::sys::{self, Signals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
@@ -83,6 +83,17 @@ impl Job {
         Ok(job)
     }
 
+    /// For a child run, whose caller passes on what a terminal would send.
+    pub(crate) fn detached() -> Self {
+        Self {
+            terminal: None,
+            own_group: true,
+            began_in_foreground: false,
+            callers_mask: Signals::of([]),
+            caller_ignores_children: false,
+        }
+    }
+
     /// Every signal that can be caught and that is not about this process's own faults.
     pub(crate) fn passed_on() -> Signals {
         use libc::{SIGABRT, SIGTTIN, SIGTTOU, SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH, SIGXCPU, SIGXFSZ};
@@ -107,12 +118,15 @@ impl Job {
         Ok(())
     }
 
-    /// Whether the command still has to be sent a signal that the supervisor received.
-    pub(crate) fn must_forward(&self, received: &Received) -> bool {
-        let our_own = received.sender == std::process::id();
-        // The terminal signals the whole foreground group, but a hang-up only the session's leader.
-        let got_it_too = !self.own_group && received.from_kernel && received.signal != libc::SIGHUP;
-        !our_own && !got_it_too
+    /// Takes the terminal back if the command had it, or if it was left to a group that is gone, as an
+    /// interactive shell leaves it.
+    pub(crate) fn reclaim_terminal(&self, lent: bool) {
+        let holder = self.terminal.as_ref().and_then(|terminal| termios::tcgetpgrp(terminal).ok());
+        if (lent && self.own_group)
+            || holder.is_some_and(|group| process::test_kill_process_group(group) == Err(rustix::io::Errno::SRCH))
+        {
+            self.give_terminal(process::getpgrp());
+        }
     }
 
     pub(crate) fn is_foreground(&self) -> bool {
@@ -151,6 +165,35 @@ fn way_out(stream: BorrowedFd<'_>) -> Option<&'static str> {
             (!fixed_peer).then_some("a socket that could be connected elsewhere")
         }
         _ => None,
+    }
+}
+
+/// Standard input, opened anew through a read-only mount, beside the caller's own.
+pub(crate) struct GuardedInput([OwnedFd; 2]);
+
+impl GuardedInput {
+    /// Through `/dev/stdin`, a file that was given to read could be opened again to write. `reopen`
+    /// opens a path read-only for good.
+    pub(crate) fn new(reopen: impl FnOnce(&std::path::Path) -> io::Result<OwnedFd>) -> Option<Self> {
+        let given =
+            fstat(stdio::stdin()).ok().filter(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile)?;
+        rustix::fs::fcntl_getfl(stdio::stdin()).ok().filter(|flags| !flags.intersects(rustix::fs::OFlags::RWMODE))?;
+        let copy = reopen(&std::fs::read_link("/proc/self/fd/0").ok()?).ok()?;
+        fstat(&copy).ok().filter(|stat| stat.st_ino == given.st_ino)?;
+        let both = Self([stdio::stdin().try_clone_to_owned().ok()?, copy]);
+        both.pass_position(0);
+        stdio::dup2_stdin(&both.0[1]).ok().map(|()| both)
+    }
+
+    /// The caller's script goes on reading where the command stopped.
+    pub(crate) fn give_back(&self) {
+        self.pass_position(1);
+    }
+
+    fn pass_position(&self, from: usize) {
+        // A regular file can always be sought in.
+        let _ = rustix::fs::tell(&self.0[from])
+            .and_then(|place| rustix::fs::seek(&self.0[1 - from], rustix::fs::SeekFrom::Start(place)));
     }
 }
 

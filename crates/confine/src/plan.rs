@@ -19,8 +19,16 @@ pub struct Launch {
     pub mounts: Vec<Mount>,
     /// What is not there now, and is hidden if it appears. Unlike a mount, it costs the start nothing.
     pub awaited: Vec<OsString>,
+    /// For a child run: its parent's mounts, which stand already and only need to be kept whole.
+    pub inherited: Option<Vec<Mount>>,
     /// Lets the command make namespaces and mounts of its own.
     pub nested_sandboxes: bool,
+}
+
+impl Launch {
+    pub(crate) fn all_mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.inherited.iter().flatten().chain(&self.mounts)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -38,8 +38,9 @@ fn landlock(kernel: Kernel, launch: &Launch) -> Result<(), Box<dyn std::error::E
     // Any file right makes Landlock refuse renames across folders, unless they are granted.
     let mut ruleset = (ruleset.handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?.create()?)
         .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
-    for socket in launch.mounts.iter().filter(|mount| mount.access == Access::Socket) {
-        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(&socket.path)?, AccessFs::ResolveUnix))?;
+    let granted = launch.all_mounts().filter(|mount| mount.access == Access::Socket).map(|mount| mount.path.as_path());
+    for socket in granted.chain([std::path::Path::new(crate::INSIDE)]) {
+        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(socket)?, AccessFs::ResolveUnix))?;
     }
     ruleset.restrict_self()?;
     Ok(())

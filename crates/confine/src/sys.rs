@@ -5,6 +5,8 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use libc::{c_int, c_long};
 use rustix::process::Pid;
 
@@ -30,6 +32,30 @@ pub(crate) fn fork_into(namespaces: c_int) -> io::Result<Option<Pid>> {
 pub(crate) fn exit_now(status: c_int) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
+}
+
+/// Rust ignores SIGPIPE before `main`, so what the caller had is noted earlier still.
+static CALLER_IGNORES_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        let was_ignored = set_ignored(libc::SIGPIPE, true);
+        CALLER_IGNORES_SIGPIPE.store(was_ignored, Relaxed);
+    }
+    note
+};
+
+/// Becomes `command`, with SIGPIPE as the caller had it.
+pub(crate) fn exec(command: &mut std::process::Command) -> io::Error {
+    use std::os::unix::process::CommandExt;
+    let restore = || {
+        set_ignored(libc::SIGPIPE, CALLER_IGNORES_SIGPIPE.load(Relaxed));
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call, and there is no fork between it and `exec`.
+    unsafe { command.pre_exec(restore) }.exec()
 }
 
 /// Keeps every descriptor but the standard streams from reaching the next program.
@@ -93,6 +119,24 @@ pub(crate) fn account() -> Option<[String; 3]> {
             text.as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned()).unwrap_or_default()
         }))
     }
+}
+
+/// The id of the process at the other end of a Unix socket: 0 if it has none in our namespace.
+pub(crate) fn peer_process(socket: BorrowedFd<'_>) -> Option<i32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of_val(&peer) as u32;
+    // SAFETY: `peer` is live, and has the size that is given.
+    checked(unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &raw mut length,
+        )
+    })
+    .ok()?;
+    Some(peer.pid)
 }
 
 /// `kill(2)`, for any signal and any kind of target.

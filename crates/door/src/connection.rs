@@ -25,18 +25,24 @@ pub(crate) async fn serve(sending: Sending, client: TcpStream, host: Host, port:
     let door = sending.0.clone();
     let pass = match door.warden.connect(host.clone(), port).await {
         Ok(pass) => Arc::new(pass),
-        Err(refusal) => return explain(sending, client, Vec::new(), &host, port, Stop::Refused(refusal)).await,
+        Err(refusal) => return explain_apart(sending, client, Vec::new(), host, port, Stop::Refused(refusal)),
     };
+    tokio::select! {
+    biased;
+    () = pass.withdrawn() => {}
+    () = serve_allowed(sending, client, pass.clone()) => {}
+       }
+}
+
+async fn serve_allowed(sending: Sending, client: TcpStream, pass: Arc<Pass>) {
+    let (door, host, port) = (sending.0.clone(), pass.host().clone(), pass.port());
     if pass.is_inspected() {
         return inspect(sending, client, pass).await;
     }
     // The origin may be the one to speak first, so it is dialled before the client is heard.
     let origin = match dial(&door, &pass).await {
         Ok(origin) => origin,
-        Err(stop) => {
-            drop(pass);
-            return explain(sending, client, Vec::new(), &host, port, stop).await;
-        }
+        Err(stop) => return explain_apart(sending, client, Vec::new(), host, port, stop),
     };
     tunnel(sending, client, origin, pass).await;
 }
@@ -120,8 +126,12 @@ async fn go_on(
         Err(error) => return pass.note_error(error),
     };
     let refusal = door.warden.refuse_on(&pass, reason, &detail);
-    drop((pass, dialled));
-    explain(sending, client, greeting.bytes, &host, port, Stop::Refused(refusal)).await;
+    explain_apart(sending, client, greeting.bytes, host, port, Stop::Refused(refusal));
+}
+
+/// Explains on a task of its own, so that the pass ends now.
+fn explain_apart(sending: Sending, client: TcpStream, already_read: Vec<u8>, host: Host, port: u16, stop: Stop) {
+    tokio::spawn(async move { explain(sending, client, already_read, &host, port, stop).await });
 }
 
 /// Tells a client that speaks HTTP or HTTPS why it goes no further, and resets any other.

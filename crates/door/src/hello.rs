@@ -45,11 +45,17 @@ fn read_request_line(bytes: &[u8]) -> Result<Hello, Unfinished> {
     match rest.first() {
         _ if method.len() > LONGEST_METHOD => Ok(Hello::Other),
         Some(byte) if !b" \t".contains(byte) => Ok(Hello::Other),
-        _ if line.len() < rest.len() => Ok(if line.windows(5).any(|word| word.eq_ignore_ascii_case(b"HTTP/")) {
-            Hello::Http1
-        } else {
-            Hello::Other
-        }),
+        _ if line.len() < rest.len() => {
+            let names_version = line
+                .windows(7)
+                .any(|word| word.eq_ignore_ascii_case(b" HTTP/1") || word.eq_ignore_ascii_case(b"\tHTTP/1"));
+            let is_usual = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT"]
+                .iter()
+                .any(|usual| method.eq_ignore_ascii_case(usual.as_bytes()));
+            let has_target =
+                target.starts_with(b"/") || target.starts_with(b"*") || line.windows(3).any(|mark| mark == b"://");
+            Ok(if names_version && (is_usual || has_target) { Hello::Http1 } else { Hello::Other })
+        }
         _ if bytes.len() < LONGEST_HELLO => Err(Unfinished::Text),
         _ => Ok(if target.is_empty() || target.starts_with(b"/") || target.starts_with(b"http") {
             Hello::Http1
@@ -154,7 +160,9 @@ mod tests {
             assert_eq!(read(text.as_bytes()), Ok(Hello::Http1), "{text:?}");
             assert_eq!(read(&text.as_bytes()[..text.len() - 1]), Err(Unfinished::Text), "{text:?}");
         }
-        for text in ["SSH-2.0-OpenSSH\r\n", "GET key\r\n", "EHLO a.test\r\n", "\0\0\0\x08", "*1\r\n"] {
+        for text in
+            ["SSH-2.0-OpenSSH\r\n", "GET key\r\n", "SET proto HTTP/1.1\r\n", "EHLO a.test\r\n", "\0\0\0\x08", "*1\r\n"]
+        {
             assert_eq!(read(text.as_bytes()), Ok(Hello::Other), "{text:?}");
         }
     }

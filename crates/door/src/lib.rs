@@ -26,6 +26,7 @@ use confine::Listeners;
 pub use localhost::joined_ports;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use warden::Warden;
 
 /// Refused clients that are being told why, at once. Any more are simply reset.
@@ -52,35 +53,41 @@ impl Door {
         Arc::new(Self { warden, authority, names, explanations, sending: 0.into(), progress: 0.into() })
     }
 
-    /// Serves a run's sockets on the current runtime.
-    pub fn open(self: &Arc<Self>, listeners: Listeners) -> io::Result<()> {
-        tokio::spawn(stub::serve_datagrams(self.clone(), UdpSocket::from_std(listeners.stub_datagrams)?));
-        tokio::spawn(stub::serve_streams(self.clone(), TcpListener::from_std(listeners.stub_streams)?));
+    /// Serves a run's sockets on the current runtime, until the returned tasks are dropped.
+    pub fn open(self: &Arc<Self>, listeners: Listeners) -> io::Result<JoinSet<()>> {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(stub::serve_datagrams(self.clone(), UdpSocket::from_std(listeners.stub_datagrams)?));
+        tasks.spawn(stub::serve_streams(self.clone(), TcpListener::from_std(listeners.stub_streams)?));
         for listener in listeners.doors {
-            tokio::spawn(transparent::serve(self.clone(), TcpListener::from_std(listener)?));
+            tasks.spawn(transparent::serve(self.clone(), TcpListener::from_std(listener)?));
         }
-        Ok(())
+        Ok(tasks)
     }
 
     /// Waits for what a command wrote just before it ended, as the kernel would have delivered it.
-    /// It gives up after a second in which nothing moved.
-    pub async fn drain(&self) {
+    /// Returns false if it gave up, after ten seconds in which nothing moved.
+    pub async fn drain(&self) -> bool {
         const STEP: Duration = Duration::from_millis(2);
         // Connections that are still in a listener's queue get their turn.
         for _ in 0..2 {
             tokio::task::yield_now().await;
         }
         let (mut seen, mut still) = (self.progress.load(Relaxed), Duration::ZERO);
-        while self.sending.load(Relaxed) > 0 && still < Duration::from_secs(1) {
+        while self.sending.load(Relaxed) > 0 && still < Duration::from_secs(10) {
             tokio::time::sleep(STEP).await;
             let now = self.progress.load(Relaxed);
             (seen, still) = (now, if now == seen { still + STEP } else { Duration::ZERO });
         }
+        self.sending.load(Relaxed) == 0
     }
 
     fn sending(self: &Arc<Self>) -> Sending {
         self.sending.fetch_add(1, Relaxed);
         Sending(self.clone())
+    }
+
+    fn progress(&self) -> u64 {
+        self.progress.load(Relaxed)
     }
 
     fn note_progress(&self) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use confine::Inside;
 use policy::{Host, List, Mistake, Policy};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 use crate::transparent::{Acceptor, serve_towards};
 use crate::{Door, relay};
@@ -20,7 +20,7 @@ const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6A
 pub fn joined_ports(policy: &Policy) -> Result<BTreeMap<SocketAddr, Host>, Mistake> {
     let mut joined = BTreeMap::new();
     for entry in policy.rules().iter().filter(|entry| entry.list != List::Deny) {
-        let Some(host) = entry.rule.host.only().filter(Host::is_loopback) else { continue };
+        let Some(host) = entry.rule.host.on_loopback().filter(|_| policy.leaves_room_for(entry)) else { continue };
         let ports = entry.rule.ports(entry.list).ok_or_else(|| {
             Mistake::new(
                 format!("`{}` ({}) would leave the run no localhost of its own", entry.rule, entry.source),
@@ -39,22 +39,17 @@ pub fn joined_ports(policy: &Policy) -> Result<BTreeMap<SocketAddr, Host>, Mista
 }
 
 impl Door {
-    /// Takes `address` in the run, and leads its clients to `host` on the same port. It is `None`
-    /// for an IPv6 address on a machine without IPv6.
-    pub fn join(
-        self: &Arc<Self>,
-        inside: &Inside,
-        address: SocketAddr,
-        host: Host,
-    ) -> io::Result<Option<JoinHandle<()>>> {
+    /// Takes `address` in the run, and leads its clients to `host` on the same port. It does so until
+    /// the returned tasks are dropped. There is none for IPv6 on a machine without it.
+    pub fn join(self: &Arc<Self>, inside: &Inside, address: SocketAddr, host: Host) -> io::Result<JoinSet<()>> {
+        let mut tasks = JoinSet::new();
         let listener = match inside.listen(address) {
-            Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => return Ok(None),
+            Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => return Ok(tasks),
             listener => TcpListener::from_std(listener?)?,
         };
         let door = self.clone();
-        Ok(Some(tokio::spawn(
-            async move { serve_towards(&door, listener, |_| Some((host.clone(), address.port()))).await },
-        )))
+        tasks.spawn(async move { serve_towards(&door, listener, |_| Some((host.clone(), address.port()))).await });
+        Ok(tasks)
     }
 
     /// Shows the run's `port` on the machine's loopback.

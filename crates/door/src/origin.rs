@@ -5,8 +5,9 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use policy::Host;
-use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -22,12 +23,11 @@ pub(crate) enum Offer {
 
 /// One for each offer. Most runs never need them, so they are made at first use.
 static CONFIGS: LazyLock<[Arc<ClientConfig>; 2]> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(settings::authorities::trusted());
     let config = ClientConfig::builder_with_provider(settings::authorities::cryptography())
         .with_safe_default_protocol_versions()
         .expect("ring has TLS 1.2 and 1.3")
-        .with_root_certificates(roots)
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::new()))
         .with_no_client_auth();
     [vec![b"http/1.1".to_vec()], vec![b"h2".to_vec(), b"http/1.1".to_vec()]].map(|protocols| {
         let mut config = config.clone();
@@ -49,4 +49,69 @@ pub(crate) async fn secure<S: AsyncRead + AsyncWrite + Unpin>(
 pub(crate) fn refused_offer(error: &io::Error) -> bool {
     let alert = rustls::Error::AlertReceived(rustls::AlertDescription::NoApplicationProtocol);
     error.get_ref().and_then(|inner| inner.downcast_ref()) == Some(&alert)
+}
+
+/// The usual verification, and what OpenSSL adds to it: a self-signed certificate that the user
+/// trusts may itself be the server's.
+#[derive(Debug)]
+struct Verifier {
+    trusted: Vec<CertificateDer<'static>>,
+    roots: RootCertStore,
+    algorithms: rustls::crypto::WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    fn new() -> Self {
+        let (trusted, mut roots) = (settings::authorities::trusted(), RootCertStore::empty());
+        roots.add_parsable_certificates(trusted.iter().cloned());
+        Self { trusted, roots, algorithms: settings::authorities::cryptography().signature_verification_algorithms }
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let parsed = rustls::server::ParsedCertificate::try_from(own)?;
+        match rustls::client::verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &self.roots,
+            chain,
+            now,
+            self.algorithms.all,
+        ) {
+            // That it is an authority's is found after its dates, and reported as "other".
+            Err(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(_)))
+                if self.trusted.contains(own) => {}
+            verified => verified?,
+        }
+        rustls::client::verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls12_signature(message, own, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls13_signature(message, own, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
 }

@@ -50,6 +50,8 @@ pub(crate) async fn both_ways(
     from_one: impl FnMut(usize),
     from_other: impl FnMut(usize),
 ) -> io::Result<()> {
+    // If this is dropped half way, the cut must not look like an end to either side.
+    let mut unless_finished = ResetOnDrop([Some(one), Some(other)]);
     let broken = AtomicBool::new(false);
     let mut out = pin!(async {
         match opening.await.map_err(Broke::Source)? {
@@ -65,7 +67,13 @@ pub(crate) async fn both_ways(
     };
     let rest = async { if out_is_done { back.await } else { out.await } };
     let outcome = match first {
-        Ok(()) => rest.await,
+        Ok(()) => {
+            // A side that has been given all there is must keep it, however slowly it reads.
+            unless_finished.0[usize::from(out_is_done)] = None;
+            let outcome = rest.await;
+            unless_finished.0 = [Some(one), Some(other)];
+            outcome
+        }
         // The side that takes no more may have said why before it went.
         Err(Broke::Sink(error)) => {
             let _ = tokio::time::timeout(LAST_WORDS_PATIENCE, rest).await;
@@ -73,9 +81,19 @@ pub(crate) async fn both_ways(
         }
         Err(broke) => Err(broke),
     };
-    let Err(Broke::Source(error) | Broke::Sink(error)) = outcome else { return Ok(()) };
-    [one, other].into_iter().for_each(reset);
-    Err(error)
+    if let Err(Broke::Source(error) | Broke::Sink(error)) = outcome {
+        return Err(error);
+    }
+    unless_finished.0 = [None; 2];
+    Ok(())
+}
+
+struct ResetOnDrop<'a>([Option<&'a TcpStream>; 2]);
+
+impl Drop for ResetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.into_iter().flatten().for_each(reset);
+    }
 }
 
 async fn one_way(

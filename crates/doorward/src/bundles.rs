@@ -16,11 +16,15 @@ pub(crate) struct Arguments {
 pub(crate) fn bundles(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let places = Places::find()?;
     let mut catalogue = Catalogue::new(&places, Learning::Local);
-    let files = [Some(Places::machine_policy()), Some(places.user_policy()), places.found_policy()];
-    let mut own = std::collections::BTreeMap::new();
-    for file in files.iter().flatten().filter(|file| file.exists()) {
-        own.append(&mut load_file(file)?.document.bundles);
-    }
+    let mut own = crate::policy_commands::shared_bundles(&places);
+    own.extend(
+        places
+            .found_policy()
+            .map(|file| load_file(&file))
+            .transpose()?
+            .into_iter()
+            .flat_map(|found| found.document.bundles),
+    );
     if let Some(name) = arguments.name.as_ref().map(|name| name.to_lowercase()) {
         let bundle = own.remove(&name).map_or_else(|| catalogue.bundle(&name), Ok)?;
         catalogue.notes.iter().for_each(say);

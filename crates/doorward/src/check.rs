@@ -3,11 +3,13 @@
 use std::net::IpAddr;
 use std::process::ExitCode;
 
-use policy::{Case, Decision, Verdict};
+use policy::{Case, Decision, Digest, Verdict};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, painted, print};
+use crate::run::{Binding, Reply, Request, ask_supervisor};
 
 #[derive(clap::Args)]
 #[command(override_usage = "doorward check [OPTIONS] [METHOD] <TARGET>")]
@@ -25,26 +27,29 @@ pub(crate) struct Arguments {
     policy: PolicyFlags,
 }
 
-pub(crate) fn check(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let case = Case::parse(&arguments.words.join(" "), arguments.resolved)?;
-    let policy = arguments.policy.effective()?.policy;
-    let decision = case.judge(&policy, &warden::this_machines_floor()?);
-    if arguments.json {
-        let mut answer =
-            json!({ "verdict": decision.verdict, "enforced": decision.enforced, "policy": policy.digest() });
-        if let Some(reason) = decision.reason {
-            answer["reason"] = json!(reason);
+/// A decision, ready to print in either form.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Checked {
+    verdict: Verdict,
+    json: String,
+    /// What follows the verdict.
+    pub words: String,
+}
+
+impl Checked {
+    pub(crate) fn new(case: &Case, decision: &Decision<'_>, policy: &Digest) -> Self {
+        let mut json = json!({ "verdict": decision.verdict, "enforced": decision.enforced, "policy": policy });
+        let by_unlisted = (decision.reason.is_none() && decision.entry.is_none()).then(|| "unlisted".to_owned());
+        let source = decision.ceiling.map(str::to_owned).or(decision.entry.map(|entry| entry.source.to_string()));
+        let rule = decision.entry.map(|entry| entry.rule.to_string()).or(by_unlisted);
+        for (key, value) in
+            [("reason", decision.reason.map(|reason| reason.to_string())), ("rule", rule), ("source", source)]
+        {
+            value.into_iter().for_each(|value| json[key] = value.into());
         }
-        match decision.entry {
-            Some(entry) => (answer["rule"], answer["source"]) = (json!(entry.rule), json!(entry.source.to_string())),
-            None if decision.reason.is_none() => answer["rule"] = json!("unlisted"),
-            None => {}
-        }
-        print(answer)?;
-    } else {
-        let why = match (decision.entry, decision.reason, &case.target.host) {
+        let why = match (decision.grounds(), decision.reason, &case.target.host) {
             (_, _, Err(mistake)) => mistake.what.clone(),
-            (Some(entry), ..) => format!("by the rule `{}` ({})", entry.rule, entry.source),
+            (Some(grounds), ..) => format!("by {grounds}"),
             (None, Some(reason), _) => reason.meaning().to_owned(),
             (None, None, _) => "by `unlisted`".to_owned(),
         };
@@ -56,9 +61,25 @@ pub(crate) fn check(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             }
             _ => "",
         };
-        print(format_args!("{}{reason}: {}{remark}", painted(decision.verdict, decision.verdict), inert(&why)))?;
+        Self { verdict: decision.verdict, json: json.to_string(), words: format!("{reason}: {}{remark}", inert(&why)) }
     }
-    Ok(ExitCode::from(match decision.verdict {
+}
+
+pub(crate) fn check(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let (text, resolved) = (arguments.words.join(" "), arguments.resolved);
+    let case = Case::parse(&text, resolved)?;
+    let checked = if crate::is_inside_a_run() {
+        let request = Request::Check { case: text, resolved, binding: Binding::of(&arguments.policy)?.0 };
+        let Reply::Checked(checked) = ask_supervisor(&request)? else {
+            anyhow::bail!("the run's supervisor gave an answer to something else")
+        };
+        checked
+    } else {
+        let policy = arguments.policy.effective()?.policy;
+        Checked::new(&case, &case.judge(&policy, &warden::this_machines_floor()?), policy.digest())
+    };
+    print(if arguments.json { checked.json } else { painted(checked.verdict, checked.verdict) + &checked.words })?;
+    Ok(ExitCode::from(match checked.verdict {
         Verdict::Allow => 0,
         Verdict::Deny => 1,
         Verdict::Ask => 3,

@@ -17,7 +17,7 @@ use crate::policy_commands::describe_untrusted;
 pub(crate) struct PolicyFlags {
     /// Use this policy, and not the nearest doorward.toml
     #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
+    pub policy: Option<PathBuf>,
     /// Allow a host, such as example.com, *.example.com:22 or 'GET example.com/v1/**'
     #[arg(long, value_name = "RULE")]
     allow: Vec<String>,
@@ -36,6 +36,9 @@ pub(crate) struct PolicyFlags {
     /// Make a path writable, beside the project
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
+    /// Bound the policy by this one, which can only take away
+    #[arg(long, value_name = "FILE")]
+    ceiling: Vec<PathBuf>,
     /// Label the run
     #[arg(long, value_name = "K=V", value_parser = parse_label)]
     label: Vec<(String, String)>,
@@ -56,7 +59,7 @@ pub(crate) fn parse_label(text: &str) -> Result<(String, String), String> {
 
 impl PolicyFlags {
     /// `agent` is the bundle that the command's name calls for.
-    pub(crate) fn sources(&self, places: &Places, agent: Option<&str>) -> anyhow::Result<Sources> {
+    pub(crate) fn sources(&self, places: &Places, user: &User, agent: Option<&str>) -> anyhow::Result<Sources> {
         let mut flags = Document::default();
         let (mut errors, mut warnings) = (Vec::new(), Vec::new());
         for (flag, list, rules) in [
@@ -89,11 +92,17 @@ impl PolicyFlags {
         flags.uses = names(&self.uses);
         let without: std::collections::BTreeSet<String> = names(&self.without);
         flags.uses.extend(agent.filter(|agent| self.policy.is_none() && !without.contains(*agent)).map(str::to_owned));
-        Ok(Sources { named: self.policy.clone(), flags, without })
+        Ok(Sources {
+            named: self.policy.clone(),
+            flags,
+            without,
+            ceilings: self.ceiling.clone(),
+            labels: self.labels(user)?,
+        })
     }
 
     /// The labels that were given, and the two that come from the machine.
-    pub(crate) fn labels(&self, user: &User) -> Result<BTreeMap<String, String>, Mistake> {
+    fn labels(&self, user: &User) -> Result<BTreeMap<String, String>, Mistake> {
         let mut labels: BTreeMap<String, String> = self.label.iter().cloned().collect();
         for (key, value) in [("user", &user.name), ("host", &user.machine)] {
             if labels.insert(key.to_owned(), value.clone()).is_some() {
@@ -108,10 +117,15 @@ impl PolicyFlags {
 
     /// The policy for a command that only looks at it.
     pub(crate) fn effective(&self) -> anyhow::Result<Effective> {
+        self.effective_with(|_| ())
+    }
+
+    pub(crate) fn effective_with(&self, adjust: impl FnOnce(&mut Sources)) -> anyhow::Result<Effective> {
         let places = Places::find()?;
-        self.labels(&User::current())?;
-        let effective = load(&self.sources(&places, None)?, &places, Learning::Local)?;
-        effective.notes.iter().for_each(say);
+        let mut sources = self.sources(&places, &User::current(), None)?;
+        adjust(&mut sources);
+        let effective = load(&sources, &places, Learning::Local)?;
+        effective.notes.iter().chain(effective.policy.cuts()).for_each(say);
         Ok(effective)
     }
 }

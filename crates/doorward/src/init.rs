@@ -36,7 +36,14 @@ pub(crate) fn init() -> anyhow::Result<ExitCode> {
     if std::fs::read_to_string(places.project.join(".git/config")).is_ok_and(|config| config.contains("github.com")) {
         uses.push(("github:read", "clone and fetch; \"github:write\" can push".into()));
     }
-    let hide = Vec::from_iter(SECRET_FILES.iter().filter(has).map(|name| format!("\"{name}\""))).join(", ");
+    let hide = Vec::from_iter(
+        SECRET_FILES
+            .iter()
+            .filter(has)
+            .filter(|name| !settings::is_tracked(&places.project, &places.project.join(name)))
+            .map(|name| format!("\"{name}\"")),
+    )
+    .join(", ");
     let text = format!(
         "# What a command may reach under `doorward run`. All else is refused.\n\
          version = 1\n\n\

@@ -88,7 +88,8 @@ fn readable(line: &Line) -> String {
         }
         ("", _) => format!("not a line of a record: {}", inert(&String::from_utf8_lossy(&line.bytes))),
         _ => {
-            let own = fields.keys().filter(|key| !["seq", "time", "run", "kind", "prev"].contains(&key.as_str()));
+            let own =
+                fields.keys().filter(|key| !["seq", "time", "run", "kind", "prev", "child"].contains(&key.as_str()));
             String::from_iter(own.map(|key| with(&format!("{} ", inert(key)), key))).trim_start().to_owned()
         }
     };
@@ -101,12 +102,15 @@ fn readable(line: &Line) -> String {
 }
 
 fn text_of(fields: &Map<String, Value>, key: &str) -> String {
-    fn plain(value: &Value) -> String {
-        match value {
-            Value::String(text) => text.clone(),
-            Value::Array(items) => Vec::from_iter(items.iter().map(plain)).join(" "),
-            other => other.to_string(),
-        }
+    fields.get(key).map(plain).unwrap_or_default()
+}
+
+/// A value without JSON's punctuation, safe for a terminal.
+pub(crate) fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => inert(text),
+        Value::Array(items) => Vec::from_iter(items.iter().map(plain)).join(" "),
+        other => inert(&other.to_string()),
     }
-    fields.get(key).map(|value| inert(&plain(value))).unwrap_or_default()
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bundles;
+mod change;
 mod check;
 mod doctor;
 mod flags;
@@ -11,10 +12,12 @@ mod log;
 mod output;
 mod policy_commands;
 mod run;
+mod status;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use policy::List;
 
 /// Gives an AI agent one door to the world: closed by default, judged and recorded.
 #[derive(Parser)]
@@ -32,7 +35,33 @@ enum Command {
     Check(check::Arguments),
     /// Write a first doorward.toml for this project
     Init,
-    /// Validate, show and trust policies
+    /// Allow a host in this project's policy, or in one live run
+    Allow {
+        #[command(flatten)]
+        rule: change::RuleArguments,
+        /// The host may have a private address
+        #[arg(long)]
+        private: bool,
+    },
+    /// Refuse a host in this project's policy, or in one live run
+    Deny(change::RuleArguments),
+    /// Close the door of some runs, now and for those that start later
+    Halt(change::Selector),
+    /// Lift a halt
+    Resume(change::Selector),
+    /// Take a bundle's hosts and credential from every run
+    Revoke { bundle: String },
+    /// Give a revoked bundle back
+    Restore { bundle: String },
+    /// List the live runs
+    Ps {
+        /// Print their statuses as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a live run's policy and latest refusals
+    Status(status::Arguments),
+    /// Validate, compare, learn and import policies
     #[command(subcommand)]
     Policy(policy_commands::Command),
     /// List the bundles, or show one
@@ -47,6 +76,11 @@ enum Command {
 const RUN_FAILED: u8 = 125;
 const WRONG_INPUT: u8 = 2;
 
+/// By the run's own folder, which unlike a variable cannot be unset.
+fn is_inside_a_run() -> bool {
+    std::path::Path::new(confine::INSIDE).exists()
+}
+
 fn main() -> ExitCode {
     let failure = if std::env::args_os().nth(1).is_some_and(|word| word == "run") { RUN_FAILED } else { WRONG_INPUT };
     let command = match Cli::try_parse() {
@@ -58,7 +92,17 @@ fn main() -> ExitCode {
         }
     };
     let outcome = match command {
-        Command::Run(arguments) => run::run(arguments),
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Allow { rule, private } => {
+            change::add_rule(if private { List::AllowPrivate } else { List::Allow }, &rule)
+        }
+        Command::Deny(rule) => change::add_rule(List::Deny, &rule),
+        Command::Halt(selector) => change::set_halt(true, &selector),
+        Command::Resume(selector) => change::set_halt(false, &selector),
+        Command::Revoke { bundle } => change::set_revoked(true, &bundle),
+        Command::Restore { bundle } => change::set_revoked(false, &bundle),
+        Command::Ps { json } => status::ps(json),
+        Command::Status(arguments) => status::status(&arguments),
         Command::Check(arguments) => check::check(&arguments),
         Command::Init => init::init(),
         Command::Policy(command) => command.execute(),

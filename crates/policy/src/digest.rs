@@ -14,6 +14,11 @@ impl Digest {
         Self(format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, &canonical))))
     }
 
+    /// Stands for a policy that does not load. No document has it, since each has a version.
+    pub fn of_broken_policy() -> Self {
+        Self::of(&serde_json::json!({ "invalid": true }))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -7,7 +7,7 @@ use std::fmt;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Credential, Digest, Rule};
+use crate::{Credential, Digest, Rule, When};
 
 /// A setting whose value is one of a few words.
 pub(crate) trait Choice: Copy + 'static {
@@ -79,7 +79,13 @@ section!(Document {
     secrets: Secrets,
     guard: Guard,
     bundles: BTreeMap<String, Bundle>,
+    when: Vec<When>,
+    #[serde(skip)]
+    stated: Stated,
 });
+
+/// The lists that a file gives, be it empty: by those a ceiling bounds.
+type Stated = BTreeSet<&'static str>;
 
 section!(
     /// A named, reusable piece of policy.
@@ -159,8 +165,53 @@ impl Document {
         Versioned { version: Self::VERSION, document: self }
     }
 
+    /// The normal form with the empty lists that it gives, by which it would bound as a ceiling.
+    pub fn as_stated(&self) -> serde_json::Value {
+        let mut json = serde_json::json!(self.normal());
+        for &key in &self.stated {
+            let (place, empty) = match key {
+                "credentials" => (&mut json[key], serde_json::json!({})),
+                "allow" => (&mut json["network"][key], serde_json::json!([])),
+                "pass" => (&mut json["env"][key], serde_json::json!([])),
+                _ => (&mut json["files"][key], serde_json::json!([])),
+            };
+            if place.is_null() {
+                *place = empty;
+            }
+        }
+        json
+    }
+
+    /// Lays `later` over this one, as a later layer would be.
+    pub fn add(&mut self, later: &Self) {
+        self.join(later);
+    }
+
+    /// Every list of paths in it, those of its bundles and its `[[when]]` too.
+    pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut BTreeSet<String>> {
+        let inner = self
+            .bundles
+            .values_mut()
+            .map(|bundle| &mut bundle.grants)
+            .chain(self.when.iter_mut().map(|when| &mut when.document.grants));
+        let files = std::iter::once(&mut self.grants).chain(inner).map(|grants| &mut grants.files);
+        files.flat_map(|files| {
+            [&mut files.write, &mut files.read_only, &mut files.hide, &mut files.show, &mut files.sockets]
+        })
+    }
+
     pub fn digest(&self) -> Digest {
         Digest::of(&self.normal())
+    }
+}
+
+impl Limits {
+    pub fn most_connections(&self) -> u32 {
+        self.connections.unwrap_or(4096)
+    }
+
+    pub fn most_connections_per_host(&self) -> u32 {
+        self.connections_per_host.unwrap_or(u32::MAX).min(self.most_connections())
     }
 }
 
@@ -196,6 +247,12 @@ impl Network {
         }
     }
 
+    pub fn extend(&mut self, rules: impl IntoIterator<Item = (List, Rule)>) {
+        for (list, rule) in rules {
+            self.list_mut(list).insert(rule);
+        }
+    }
+
     pub fn rules(&self) -> impl Iterator<Item = (List, &Rule)> {
         List::VALUES.iter().flat_map(|&list| self.list(list).iter().map(move |rule| (list, rule)))
     }
@@ -223,6 +280,12 @@ impl<T: Clone + Ord> Join for BTreeSet<T> {
 impl<T: Clone> Join for BTreeMap<String, T> {
     fn join(&mut self, later: &Self) {
         self.append(&mut later.clone());
+    }
+}
+
+impl Join for Vec<When> {
+    fn join(&mut self, later: &Self) {
+        self.extend_from_slice(later);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use ipnet::{IpNet, Ipv4Net};
 
 /// Ordered from open to closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Space {
     Public,
     Private,
@@ -55,6 +55,11 @@ static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 
 /// IPv6 outside this block is reserved, unless it is private or carries IPv4.
 const GLOBAL_UNICAST: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0x2000, 0, 0, 0, 0, 0, 0, 0)), 3);
+
+/// Every block at whose borders the floor changes, or IPv6 begins to carry IPv4.
+pub(crate) fn borders() -> impl Iterator<Item = IpNet> {
+    FORBIDDEN.iter().chain(PRIVATE.iter()).copied().chain(blocks(&["2000::/3", "2001::/32", "2002::/16"]))
+}
 
 fn blocks(texts: &[&str]) -> Vec<IpNet> {
     texts.iter().map(|text| text.parse().expect("the floor's blocks are well formed")).collect()

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::net::Ipv4Addr;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use ipnet::Ipv4Net;
 use serde::Serialize;
@@ -11,7 +12,9 @@ use serde_json::{Value, json};
 
 use crate::document::Join;
 use crate::judge::{Entry, Index};
-use crate::{Bundle, Digest, Document, Grants, Lent, List, Mistake, Mode, Origin, Verdict, credential};
+use crate::{
+    Bundle, Ceiling, Digest, Document, Grants, Lent, List, Mistake, Mode, OnFound, Origin, Verdict, credential,
+};
 
 /// One document among those that add up to a policy.
 #[derive(Clone, Debug)]
@@ -38,22 +41,43 @@ impl fmt::Display for Source {
 }
 
 /// What shapes a policy beside its layers.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Context {
+    pub labels: BTreeMap<String, String>,
     /// Bundles that are left out.
     pub without: BTreeSet<String>,
+    /// Bundles that are left out, and whose hosts only another rule can allow.
+    pub revoked: BTreeSet<String>,
+    pub ceilings: Vec<Arc<Ceiling>>,
+    /// Where a path of a policy leads on this machine. Without it, paths compare as written.
+    pub resolve: Option<Resolve>,
+}
+
+pub type Resolve = Arc<dyn Fn(&str) -> Option<PathBuf> + Send + Sync>;
+
+impl Context {
+    pub(crate) fn place(&self, path: &str) -> Option<PathBuf> {
+        match &self.resolve {
+            Some(resolve) => resolve(path),
+            None => Some(Path::new(".").join(path).components().collect()).filter(|_| !path.contains("..")),
+        }
+    }
 }
 
 /// An effective policy: one generation of a run.
 #[derive(Debug)]
 pub struct Policy {
     document: Document,
-    digest: Digest,
+    digest: OnceLock<Digest>,
     /// The layer that first asked for each bundle in use.
     used_by: BTreeMap<String, Arc<str>>,
     layers: Vec<Layer>,
     credentials: Vec<Lent>,
     pub(crate) index: Index,
+    /// The rules of the bundles that were revoked.
+    pub(crate) revoked: Index,
+    ceilings: Vec<Arc<Ceiling>>,
+    cuts: Vec<String>,
 }
 
 /// A host that can take a write, and the credential that the write would carry.
@@ -70,53 +94,104 @@ impl Policy {
         context: &Context,
         mut catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
     ) -> Result<Self, Vec<Mistake>> {
+        let mut selected = Vec::new();
+        for layer in layers {
+            selected.extend(layer.selected(&context.labels).map_err(|mistake| vec![mistake])?);
+        }
+        let mut layers = selected;
+        let defined: BTreeMap<_, _> = layers.iter().flat_map(|layer| layer.document.bundles.clone()).collect();
+        let mut find = |name: &str| defined.get(name).cloned().map_or_else(|| catalogue(name), Ok);
+        let mut used =
+            Used::gather(&layers, |name| context.without.contains(name) || context.revoked.contains(name), &mut find)?;
+        let mut revoked = match context.revoked.is_empty() {
+            true => Used::default(),
+            false => Used::gather(&layers, |name| context.without.contains(name), &mut find)?,
+        };
+        revoked.bundles.retain(|name, _| !used.bundles.contains_key(name));
+
+        let mut cuts = Vec::new();
+        for ceiling in &context.ceilings {
+            let own = layers.iter_mut().map(|layer| &mut layer.document.grants);
+            own.chain(used.bundles.values_mut().map(|bundle| &mut bundle.grants))
+                .for_each(|grants| ceiling.cut(grants, context, &mut cuts));
+        }
         let mut document = Document::default();
         layers.iter().for_each(|layer| document.join(&layer.document));
-
-        let defined = std::mem::take(&mut document.bundles);
-        let mut mistakes = Vec::new();
-        let mut used_by = BTreeMap::new();
-        let mut wanted: Vec<(String, Arc<str>)> = (layers.iter().rev())
-            .flat_map(|layer| layer.document.uses.iter().map(|name| (name.clone(), layer.name.clone())))
-            .collect();
-        while let Some((name, layer)) = wanted.pop() {
-            if context.without.contains(&name) || used_by.contains_key(&name) {
-                continue;
+        for ceiling in &context.ceilings {
+            let last = ceiling.tightening(&document);
+            if last.document.mode.is_some() && document.mode == Some(Mode::DryRun) {
+                cuts.push(format!("the ceiling {} allows no dry run, so this one is enforced", ceiling.name));
             }
-            match defined.get(&name).cloned().map_or_else(|| catalogue(&name), Ok) {
-                Ok(mut bundle) => {
-                    wanted.extend(std::mem::take(&mut bundle.uses).into_iter().map(|inner| (inner, layer.clone())));
-                    document.bundles.insert(name.clone(), Bundle { description: None, ..bundle });
-                }
-                Err(mistake) => mistakes.push(Mistake { what: format!("{layer}: {}", mistake.what), ..mistake }),
-            }
-            used_by.insert(name, layer);
+            document.join(&last.document);
+            layers.push(last);
         }
-        document.uses = document.bundles.keys().cloned().collect();
+        let index = Index::new(entries(used.grants().chain(layers.iter().map(Layer::grants)), &used.bundles));
+        (document.uses, document.bundles) = (used.bundles.keys().cloned().collect(), used.bundles);
 
         let credentials = lent(&document);
-        mistakes.extend(credential::conflicts(&credentials));
-        if !mistakes.is_empty() {
-            return Err(mistakes);
+        let conflicts = credential::conflicts(&credentials);
+        if !conflicts.is_empty() {
+            return Err(conflicts);
         }
-        let mut policy =
-            Self { digest: document.digest(), document, used_by, layers, credentials, index: Index::default() };
-        policy.index = Index::new(policy.entries());
-        Ok(policy)
+        let revoked = Index::new(entries(revoked.grants(), &revoked.bundles));
+        let (digest, ceilings) = (OnceLock::new(), context.ceilings.clone());
+        Ok(Self { document, digest, used_by: used.by, layers, credentials, index, revoked, ceilings, cuts })
     }
 
-    fn entries(&self) -> Vec<Entry> {
-        let entries = self.grants().flat_map(|(source, grants)| {
-            let bundle = source.bundle.as_deref().and_then(|name| self.document.bundles.get(name));
-            let origin = bundle.and_then(|bundle| bundle.origin).unwrap_or(Origin::Untrusted);
-            grants.network.rules().map(move |(list, rule)| Entry {
-                rule: rule.clone(),
-                list,
-                source: source.clone(),
-                origin,
-            })
-        });
-        entries.collect()
+    /// All that the digest covers: the document, and any ceilings and revoked bundles.
+    pub fn normal(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Whole<'a, D, C> {
+            #[serde(flatten)]
+            document: D,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            ceilings: Vec<C>,
+            #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+            revoked: BTreeSet<&'a str>,
+        }
+        let revoked = self.revoked_bundles().collect();
+        Whole {
+            document: self.document.normal(),
+            ceilings: self.ceilings.iter().map(|ceiling| ceiling.normal()).collect(),
+            revoked,
+        }
+    }
+
+    pub fn revoked_bundles(&self) -> impl Iterator<Item = &str> {
+        self.revoked.entries.iter().filter_map(|entry| entry.source.bundle.as_deref())
+    }
+
+    /// Whether both ask for the same of all that is fixed when a run starts.
+    pub fn has_the_walls_of(&self, other: &Self) -> bool {
+        let walls = |policy: &Self| {
+            let all = policy.joined_grants();
+            (all.files, all.env, policy.synthetic_range())
+        };
+        walls(self) == walls(other)
+    }
+
+    /// The files and the environment of all layers and bundles together.
+    pub fn joined_grants(&self) -> Grants {
+        let mut all = Grants::default();
+        for (_, grants) in self.grants() {
+            all.files.join(&grants.files);
+            all.env.join(&grants.env);
+        }
+        all
+    }
+
+    /// False for a grant of which the ceilings plainly leave nothing.
+    pub fn leaves_room_for(&self, entry: &Entry) -> bool {
+        entry.list == List::Deny || self.ceilings.iter().all(|ceiling| ceiling.leaves_room_for(&entry.rule))
+    }
+
+    pub fn ceilings(&self) -> &[Arc<Ceiling>] {
+        &self.ceilings
+    }
+
+    /// What the ceilings took from the layers, to be told to the user.
+    pub fn cuts(&self) -> &[String] {
+        &self.cuts
     }
 
     /// The layers joined, with just the bundles in use, each written out. It loads as a policy.
@@ -138,14 +213,20 @@ impl Policy {
         }
         let mut found = HashMap::new();
         self.layers.iter().for_each(|layer| index(Vec::new(), &json!(layer.document), &layer.name, &mut found));
-        self.document.to_toml_with(&|keys, value| match keys {
+        let mut text = self.document.to_toml_with(&|keys, value| match keys {
             ["use"] => self.used_by.get(value.as_str()?).map(ToString::to_string),
             _ => found.get(&(keys.join("."), value.to_string())).map(ToString::to_string),
-        })
+        });
+        for ceiling in &self.ceilings {
+            let lines = format!("The ceiling {} bounds all that:\n{}", ceiling.name, ceiling.policy.document.to_toml());
+            text.push('\n');
+            text.extend(lines.lines().map(|line| format!("# {line}\n")));
+        }
+        text
     }
 
     pub fn digest(&self) -> &Digest {
-        &self.digest
+        self.digest.get_or_init(|| Digest::of(&self.normal()))
     }
 
     pub fn layers(&self) -> &[Layer] {
@@ -154,14 +235,7 @@ impl Policy {
 
     /// What each bundle and then each layer grants.
     pub fn grants(&self) -> impl Iterator<Item = (Source, &Grants)> {
-        let bundles = self.document.bundles.iter().map(|(name, bundle)| {
-            (Source { layer: self.used_by[name].clone(), bundle: Some(name.as_str().into()) }, &bundle.grants)
-        });
-        bundles.chain(
-            self.layers
-                .iter()
-                .map(|layer| (Source { layer: layer.name.clone(), bundle: None }, &layer.document.grants)),
-        )
+        bundle_grants(&self.document.bundles, &self.used_by).chain(self.layers.iter().map(Layer::grants))
     }
 
     pub fn rules(&self) -> &[Entry] {
@@ -185,26 +259,38 @@ impl Policy {
         self.document.grants.network.synthetic_range.unwrap_or(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15))
     }
 
-    pub fn most_connections(&self) -> u32 {
-        self.document.limits.connections.unwrap_or(4096)
+    pub fn on_found(&self) -> OnFound {
+        self.document.secrets.on_found.unwrap_or(OnFound::Report)
     }
 
-    pub fn most_connections_per_host(&self) -> u32 {
-        self.document.limits.connections_per_host.unwrap_or(self.most_connections())
+    pub fn after_untrusted(&self) -> Verdict {
+        self.document.guard.after_untrusted.unwrap_or(Verdict::Allow)
+    }
+
+    pub fn nested_sandboxes(&self) -> bool {
+        self.grants().filter_map(|(_, grants)| grants.files.nested_sandboxes).last().unwrap_or(false)
     }
 
     /// Where data can be written. `is_set` says whether a bundle's credential has a value.
     pub fn write_hosts(&self, is_set: impl Fn(&Lent) -> bool) -> BTreeSet<WriteHost> {
         let usable = || self.credentials.iter().filter(|lent| lent.bundle.is_none() || is_set(lent));
         let mut hosts = BTreeSet::new();
-        for entry in self.rules().iter().filter(|entry| entry.list != List::Deny && entry.rule.can_write()) {
+        let denied = |entry: &Entry| {
+            let about_its_host = entry.rule.host.only().map(|host| self.index.about(&host)).unwrap_or_default();
+            about_its_host
+                .iter()
+                .any(|other| other.list == List::Deny && other.rule.as_grant(List::Deny).covers(&entry.rule))
+        };
+        for entry in self.rules().iter().filter(|entry| {
+            entry.list != List::Deny && entry.rule.can_write() && !denied(entry) && self.leaves_room_for(entry)
+        }) {
             let mut wholly_credentialed = false;
             for lent in usable().filter(|lent| lent.bundle.is_none() || lent.bundle == entry.source.bundle) {
                 for to in lent.credential.to.iter().filter(|to| to.can_write() && to.overlaps(&entry.rule)) {
                     let same_hosts = to.host.covers(&entry.rule.host);
                     let host = if same_hosts { &entry.rule.host } else { &to.host };
                     hosts.insert(WriteHost { host: host.to_string(), credential: Some(lent.name.clone()) });
-                    wholly_credentialed |= same_hosts;
+                    wholly_credentialed |= to.covers(&entry.rule);
                 }
             }
             if !wholly_credentialed {
@@ -222,6 +308,74 @@ impl Policy {
         }
         hosts
     }
+}
+
+impl Layer {
+    fn grants(&self) -> (Source, &Grants) {
+        (Source { layer: self.name.clone(), bundle: None }, &self.document.grants)
+    }
+}
+
+/// The bundles in use, and the layer that first asked for each.
+#[derive(Default)]
+struct Used {
+    bundles: BTreeMap<String, Bundle>,
+    by: BTreeMap<String, Arc<str>>,
+}
+
+impl Used {
+    fn gather(
+        layers: &[Layer],
+        is_left_out: impl Fn(&str) -> bool,
+        mut find: impl FnMut(&str) -> Result<Bundle, Mistake>,
+    ) -> Result<Self, Vec<Mistake>> {
+        let (mut used, mut mistakes) = (Self::default(), Vec::new());
+        let asked = layers
+            .iter()
+            .rev()
+            .flat_map(|layer| layer.document.uses.iter().map(|name| (name.clone(), layer.name.clone())));
+        let mut wanted: Vec<(String, Arc<str>)> = asked.collect();
+        while let Some((name, layer)) = wanted.pop() {
+            if is_left_out(&name) || used.by.contains_key(&name) {
+                continue;
+            }
+            match find(&name) {
+                Ok(mut bundle) => {
+                    wanted.extend(std::mem::take(&mut bundle.uses).into_iter().map(|inner| (inner, layer.clone())));
+                    used.bundles.insert(name.clone(), Bundle { description: None, ..bundle });
+                }
+                Err(mistake) => mistakes.push(Mistake { what: format!("{layer}: {}", mistake.what), ..mistake }),
+            }
+            used.by.insert(name, layer);
+        }
+        if mistakes.is_empty() { Ok(used) } else { Err(mistakes) }
+    }
+
+    fn grants(&self) -> impl Iterator<Item = (Source, &Grants)> {
+        bundle_grants(&self.bundles, &self.by)
+    }
+}
+
+fn bundle_grants<'a>(
+    bundles: &'a BTreeMap<String, Bundle>,
+    used_by: &'a BTreeMap<String, Arc<str>>,
+) -> impl Iterator<Item = (Source, &'a Grants)> {
+    bundles.iter().map(|(name, bundle)| {
+        (Source { layer: used_by[name].clone(), bundle: Some(name.as_str().into()) }, &bundle.grants)
+    })
+}
+
+fn entries<'a>(grants: impl Iterator<Item = (Source, &'a Grants)>, bundles: &BTreeMap<String, Bundle>) -> Vec<Entry> {
+    let entries = grants.flat_map(|(source, grants)| {
+        let origin = source.bundle.as_deref().and_then(|name| bundles.get(name)?.origin).unwrap_or(Origin::Untrusted);
+        grants.network.rules().map(move |(list, rule)| Entry {
+            rule: rule.clone(),
+            list,
+            source: source.clone(),
+            origin,
+        })
+    });
+    entries.collect()
 }
 
 fn lent(document: &Document) -> Vec<Lent> {

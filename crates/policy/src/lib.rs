@@ -3,11 +3,14 @@
 
 #![forbid(unsafe_code)]
 
+mod ceiling;
+mod compare;
 mod credential;
 mod digest;
 mod document;
 mod floor;
 mod host;
+mod import;
 mod judge;
 mod layers;
 mod load;
@@ -15,9 +18,14 @@ mod mistake;
 mod path;
 mod reason;
 mod rule;
+mod schema;
+mod suggest;
 mod target;
+mod when;
 mod write;
 
+pub use ceiling::{Ceiling, MACHINE_LABELS};
+pub use compare::{Change, Difference, compare, compare_documents, compare_network};
 pub use credential::{Credential, Form, Lent, SecretSource};
 pub use digest::Digest;
 pub use document::{
@@ -26,10 +34,14 @@ pub use document::{
 };
 pub use floor::{Floor, Space};
 pub use host::{Host, Name};
+pub use import::{Imported, import};
 pub use judge::{Decision, Entry, Question, Request};
-pub use layers::{Context, Layer, Policy, Source, WriteHost};
+pub use layers::{Context, Layer, Policy, Resolve, Source, WriteHost};
 pub use load::{Loaded, Problems, decode, load};
 pub use mistake::Mistake;
 pub use reason::Reason;
 pub use rule::{HostPattern, Port, Rule};
+pub use schema::schema;
+pub use suggest::{Need, suggest};
 pub use target::{Case, Target};
+pub use when::When;

@@ -160,6 +160,15 @@ impl PathPattern {
         Ok(Self { text: escaped(&readings[0]), steps: readings.iter().flat_map(|reading| compile(reading)).collect() })
     }
 
+    /// A label's pattern, in which `*` is any text, as one for the label's value after `/-`.
+    pub(crate) fn of_label(pattern: &str) -> Self {
+        let steps = b"/-"
+            .iter()
+            .chain(pattern.as_bytes())
+            .map(|&byte| if byte == b'*' { Step::Anything } else { Step::Byte(byte) });
+        Self { text: pattern.to_owned(), steps: steps.chain([Step::Matched]).collect() }
+    }
+
     pub(crate) fn matches(&self, reading: &[u8]) -> bool {
         let (mut at, mut next) = (self.start(), Positions::new());
         for &byte in reading {
@@ -258,13 +267,16 @@ pub(crate) fn kinds_of_path(patterns: &[&PathPattern]) -> Option<Vec<(Vec<u8>, V
     };
     let start = advance(&patterns.iter().map(|pattern| pattern.start()).enumerate().collect(), b'/');
     let mut queue = VecDeque::from([(vec![b'/'], start)]);
+    // A path that ends in dots reads in two ways, so it is an example only for want of a better.
+    let is_dotted = |path: &[u8]| segments(path).any(|segment| matches!(segment, b"." | b".."));
     let (mut seen, mut signatures, mut kinds) = (HashSet::new(), HashSet::new(), Vec::new());
     while let Some((path, state)) = queue.pop_front() {
         let matching: Vec<usize> =
             state.iter().filter(|(which, at)| patterns[*which].accepts(at)).map(|(which, _)| *which).collect();
-        if !signatures.contains(&matching) {
-            kinds.push((path.clone(), (0..patterns.len()).map(|which| matching.contains(&which)).collect()));
-            signatures.insert(matching);
+        if !signatures.contains(&(false, matching.clone())) && signatures.insert((is_dotted(&path), matching.clone())) {
+            let mut matched = vec![false; patterns.len()];
+            matching.iter().for_each(|&which| matched[which] = true);
+            kinds.push((path.clone(), matched));
         }
         let wanted = state.iter().flat_map(|(which, at)| at.iter().map(|&step| patterns[*which].steps[step]));
         let mut bytes: BTreeSet<u8> =
@@ -276,8 +288,9 @@ pub(crate) fn kinds_of_path(patterns: &[&PathPattern]) -> Option<Vec<(Vec<u8>, V
         for byte in std::iter::once(other).chain(bytes) {
             let next = advance(&state, byte);
             // An empty segment reads in two ways, so it would be a poor example.
-            if !(byte == b'/' && path.ends_with(b"/")) && seen.insert((byte == b'/', next.clone())) {
-                queue.push_back(([&path[..], &[byte]].concat(), next));
+            let longer = [&path[..], &[byte]].concat();
+            if !longer.ends_with(b"//") && seen.insert((byte == b'/', is_dotted(&longer), next.clone())) {
+                queue.push_back((longer, next));
             }
         }
         if seen.len() > MOST_STATES {

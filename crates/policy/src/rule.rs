@@ -172,6 +172,11 @@ impl Rule {
         self.methods.is_empty() || self.methods.iter().any(|method| crate::judge::is_write(method))
     }
 
+    /// The same rule, with the ports that it means in `list` spelt out.
+    pub fn as_grant(&self, list: List) -> Self {
+        Self { port: if self.ports(list).is_none() { Port::Every } else { self.port }, ..self.clone() }
+    }
+
     /// Whether some request matches both grants.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let ports = self.ports(List::Allow).zip(other.ports(List::Allow));
@@ -308,6 +313,22 @@ impl HostPattern {
             Self::Block(block) if block.prefix_len() == block.max_prefix_len() => Some(Host::Address(block.addr())),
             _ => None,
         }
+    }
+
+    /// The host that stands for it when the machine's loopback is joined to a run's, if it names that.
+    pub fn on_loopback(&self) -> Option<Host> {
+        let host = match self {
+            Self::Below(parent) => Host::parse(&format!("any.{parent}")).ok()?,
+            Self::Block(block)
+                if self.only().is_none()
+                    && block.network().is_loopback()
+                    && block.contains(&IpNet::from(std::net::IpAddr::from([127, 0, 0, 1]))) =>
+            {
+                Host::Address([127, 0, 0, 1].into())
+            }
+            _ => self.only()?,
+        };
+        host.is_loopback().then_some(host)
     }
 
     /// Whether whoever wrote it must have meant a private address. One address always counts:

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::host::{parse_port, scheme_port, split_port};
-use crate::{Decision, Floor, Host, Mistake, Policy, Question, Reason, Request, Verdict};
+use crate::{Decision, Floor, Host, Mistake, Policy, Question, Reason, Request};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -72,11 +72,9 @@ impl Case {
         let resolved = self
             .resolved
             .or_else(|| matches!(host, Host::Name(name) if name.is_localhost()).then(|| Ipv4Addr::LOCALHOST.into()));
-        let question = Question { host, port: self.target.port, resolved: None, request: request.as_ref() };
-        // As at the door, a name that is refused is never resolved.
-        match policy.judge(&question, floor) {
-            by_name if resolved.is_none() || (by_name.verdict == Verdict::Deny && by_name.enforced) => by_name,
-            _ => policy.judge(&Question { resolved, ..question }, floor),
-        }
+        policy.judge_as_the_door_does(
+            &Question { host, port: self.target.port, resolved, request: request.as_ref() },
+            floor,
+        )
     }
 }

@@ -18,15 +18,25 @@ impl Document {
         let mut text = format!("version = {}\n", Self::VERSION);
         if let Value::Object(table) = serde_json::json!(self) {
             write_table(&mut text, &[], &table, remark);
+            for when in table.get("when").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_object) {
+                write_table(&mut text, &["when"], when, remark);
+            }
         }
         text
     }
 }
 
 fn write_table(text: &mut String, keys: &[&str], table: &Map<String, Value>, remark: Remark<'_>) {
-    let is_section = |key: &str, value: &Value| value.is_object() && (key != "from" || !keys.contains(&"credentials"));
-    let (sections, settings): (Vec<_>, Vec<_>) = table.iter().partition(|(key, value)| is_section(key, value));
-    if !keys.is_empty() && (!settings.is_empty() || sections.is_empty()) {
+    let is_section = |key: &str, value: &Value| {
+        value.is_object()
+            && (key != "from" || !keys.contains(&"credentials"))
+            && (key, keys) != ("labels", &["when"][..])
+    };
+    let plain = table.iter().filter(|(key, _)| !keys.is_empty() || *key != "when");
+    let (sections, settings): (Vec<_>, Vec<_>) = plain.partition(|(key, value)| is_section(key, value));
+    if keys == ["when"] {
+        text.push_str("\n[[when]]\n");
+    } else if !keys.is_empty() && (!settings.is_empty() || sections.is_empty()) {
         let _ = writeln!(text, "\n[{}]", Vec::from_iter(keys.iter().map(|key| quoted_if_need_be(key))).join("."));
     }
     for (key, value) in settings {

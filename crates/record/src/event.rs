@@ -84,6 +84,20 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         gap_ms: Option<u64>,
     },
+    /// What is granted beside the files' own rules. There is a line whenever that changes.
+    #[serde(rename = "grants")]
+    Grants { bundles: &'a BTreeSet<String>, revoked: &'a BTreeSet<&'a str>, live: &'a [String], halted: bool },
+    #[serde(rename = "halt")]
+    Halt { halted: bool, cause: Option<&'a str> },
+    /// Something that the person is told, such as an edit that was held back.
+    #[serde(rename = "notice")]
+    Notice { text: &'a str },
+    #[serde(rename = "child.start")]
+    ChildStart { parent: &'a str, name: Option<&'a str>, command: &'a [String], labels: &'a BTreeMap<String, String> },
+    #[serde(rename = "child.refused")]
+    ChildRefused { command: &'a [String], verdict: Verdict, reason: Reason, detail: &'a str },
+    #[serde(rename = "child.end")]
+    ChildEnd { status: i32 },
     #[serde(rename = "run.end")]
     RunEnd {
         /// As a shell would report it: 128 and the signal's number for a death by signal.

@@ -9,5 +9,5 @@ mod writer;
 
 pub use event::{Decided, Event, FORMAT, Totals};
 pub use reader::{Line, Reader};
-pub use runs::{FindError, Run, Runs};
+pub use runs::{FindError, Run, Runs, new_id};
 pub use writer::{Writer, now};

@@ -87,6 +87,10 @@ impl Run {
         self.folder.join("record.jsonl")
     }
 
+    pub fn name(&self) -> Option<String> {
+        self.start()?.1
+    }
+
     /// Its time and name, from the first line.
     fn start(&self) -> Option<(String, Option<String>)> {
         let first = Reader::open(&self.record()).ok()?.next_line().ok()??.fields();
@@ -96,7 +100,7 @@ impl Run {
 }
 
 /// 60 random bits, in letters that are hard to misread. No id begins with `last`.
-fn new_id() -> io::Result<String> {
+pub fn new_id() -> io::Result<String> {
     const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
     let mut random = [0; 12];
     SystemRandom::new().fill(&mut random).map_err(|_| io::Error::other("the system gives no random numbers"))?;

@@ -25,6 +25,8 @@ struct Envelope<'a> {
     seq: u64,
     time: &'a str,
     run: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    child: Option<&'a str>,
     #[serde(flatten)]
     event: &'a Event<'a>,
     prev: &'a str,
@@ -40,13 +42,17 @@ impl Writer {
         Self { file, run, length: 0, seq: 0, prev: "0".repeat(64), line: Vec::new() }
     }
 
-    /// Returns the line's `seq`.
-    pub fn append(&mut self, event: &Event<'_>) -> io::Result<u64> {
+    pub fn run(&self) -> &str {
+        &self.run
+    }
+
+    /// Returns the line's `seq`. `child` is the child run that it is about.
+    pub fn append(&mut self, child: Option<&str>, event: &Event<'_>) -> io::Result<u64> {
         let seq = self.seq;
         self.line.clear();
         serde_json::to_writer(
             &mut self.line,
-            &Envelope { seq, time: &now(), run: &self.run, event, prev: &self.prev },
+            &Envelope { seq, time: &now(), run: &self.run, child, event, prev: &self.prev },
         )?;
         let hash = digest(&SHA256, &self.line);
         self.line.push(b'\n');

@@ -35,6 +35,8 @@ pub(crate) fn is_built_in(name: &str) -> bool {
 /// How far to go to learn a package manager's hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Learning {
+    /// Use only what was stored.
+    None,
     /// Read local settings, and keep nothing.
     Local,
     /// Ask the registry too, and store the bundle.
@@ -72,21 +74,24 @@ impl<'a> Catalogue<'a> {
         names
     }
 
+    pub(crate) fn built_in(name: &str) -> Result<Bundle, Mistake> {
+        let text = BUILT_IN.iter().find(|(built_in, _)| *built_in == name).map(|(_, text)| text.as_bytes());
+        let bundle = text.and_then(|text| policy::load(name, text).ok()?.document.bundles.remove(name));
+        bundle.ok_or_else(|| Mistake::unknown("bundle", name, &Vec::from_iter(BUILT_IN.iter().map(|(name, _)| *name))))
+    }
+
     /// The bundle as it stands, without learning anything.
     pub fn as_written(&mut self, name: &str) -> Result<Bundle, Mistake> {
         let file = self.file_of(name);
         self.files.push(file.clone());
+        if name.contains('/') || !is_present(&file) {
+            return Self::built_in(name).map_err(|_| {
+                Mistake::unknown("bundle", name, &Vec::from_iter(self.names().iter().map(String::as_str)))
+            });
+        }
         let mend = || format!("the file must hold the table `[bundles.\"{name}\"]`, and nothing else");
-        let mut loaded = match BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
-            _ if is_present(&file) => load_file(&file)
-                .map_err(|error| Mistake::new(format!("the bundle `{name}` does not load\n{error}"), mend()))?,
-            Some((_, text)) => {
-                policy::load(name, text.as_bytes()).map_err(|error| Mistake::new(error.to_string(), mend()))?
-            }
-            None => {
-                return Err(Mistake::unknown("bundle", name, &Vec::from_iter(self.names().iter().map(String::as_str))));
-            }
-        };
+        let mut loaded = load_file(&file)
+            .map_err(|error| Mistake::new(format!("the bundle `{name}` does not load\n{error}"), mend()))?;
         self.notes.extend((!loaded.warnings.is_empty()).then(|| loaded.warnings.to_string()));
         let bundle = loaded.document.bundles.remove(name).filter(|_| loaded.document == policy::Document::default());
         bundle.ok_or_else(|| Mistake::new(format!("{} is not the bundle `{name}`", file.display()), mend()))
@@ -95,7 +100,7 @@ impl<'a> Catalogue<'a> {
     pub fn bundle(&mut self, name: &str) -> Result<Bundle, Mistake> {
         let mut bundle = self.as_written(name)?;
         let file = self.file_of(name);
-        if !is_present(&file) {
+        if self.learning != Learning::None && !is_present(&file) {
             self.notes.extend(registries::learn(name, &mut bundle, self.places, self.learning, &file)?);
         }
         Ok(bundle)

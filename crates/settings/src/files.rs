@@ -13,16 +13,23 @@ const LARGEST_FILE: u64 = 64 << 20;
 
 /// Changes whenever a file does, however it is saved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp([i64; 5]);
+pub struct Stamp([i64; 5], bool);
 
 impl Stamp {
     pub fn of(path: &Path) -> Option<Self> {
         let it = fs::metadata(path).ok()?;
-        Some(Self([it.dev() as i64, it.ino() as i64, it.size() as i64, it.ctime(), it.ctime_nsec()]))
+        Some(Self(
+            [it.dev() as i64, it.ino() as i64, it.size() as i64, it.ctime(), it.ctime_nsec()],
+            !it.is_file() && !it.is_dir(),
+        ))
+    }
+
+    pub(crate) fn is_of_pipe(self) -> bool {
+        self.1
     }
 }
 
-pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     match bytes.len() as u64 > LARGEST_FILE {

@@ -4,8 +4,10 @@
 
 pub mod authorities;
 mod catalogue;
+mod edit;
 mod environment;
 mod files;
+mod halts;
 mod places;
 mod reach;
 mod registries;
@@ -15,11 +17,13 @@ mod trust;
 mod walls;
 
 pub use catalogue::{Catalogue, Learning, agent_bundle};
+pub use edit::{add_rule, wait_for_edits};
 pub use environment::Environment;
-pub use files::{Stamp, load_file, replace_file};
+pub use files::{Stamp, load_file, read_bounded, replace_file};
+pub use halts::Halts;
 pub use places::Places;
 pub use reach::Reach;
-pub use sources::{Effective, FOUND_NAME, LoadError, Sources};
+pub use sources::{Additions, Effective, FOUND_NAME, LoadError, PolicyFile, Role, Sources};
 pub use tap::Tap;
 pub use trust::{Trust, Untrusted};
-pub use walls::{TrustStores, Walls};
+pub use walls::{TrustStores, Walls, is_tracked};

@@ -1,12 +1,15 @@
-//! Finds a policy's layers, and compiles them.
+//! Finds a policy's layers and ceilings, and compiles them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use policy::{Document, Layer, Mistake, Policy, Problems};
+use policy::{Ceiling, Context, Document, Layer, Mistake, Policy, Problems};
 
 use crate::files::{is_present, load_file};
-use crate::{Catalogue, Learning, Places, Trust, Untrusted};
+use crate::reach::resolve;
+use crate::trust::key_of;
+use crate::{Catalogue, Halts, Learning, Places, Stamp, Trust, Untrusted};
 
 /// The name of a project's policy.
 pub const FOUND_NAME: &str = "doorward.toml";
@@ -17,12 +20,43 @@ pub struct Sources {
     pub named: Option<PathBuf>,
     pub flags: Document,
     pub without: BTreeSet<String>,
+    pub ceilings: Vec<PathBuf>,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PolicyFile {
+    pub path: PathBuf,
+    pub role: Role,
+    /// It was not asked for by name, so it may be absent.
+    pub optional: bool,
+    /// `None` until it is read, and while it is absent.
+    pub read: Option<(Option<Stamp>, Arc<Document>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Layer,
+    /// A layer that counts only once it is trusted.
+    Found,
+    Ceiling,
+}
+
+/// What shapes a live run's policy beside its files and flags.
+#[derive(Clone, Default)]
+pub struct Additions {
+    pub grants: Document,
+    pub revoked: BTreeSet<String>,
+    /// What child runs ask to be bound by, outermost first.
+    pub bindings: Vec<Layer>,
+    pub without: BTreeSet<String>,
 }
 
 pub struct Effective {
     pub policy: Policy,
-    /// Every file that was read, or that would count if it were there.
-    pub files: Vec<PathBuf>,
+    pub files: Vec<PolicyFile>,
+    /// The files of the bundles in use, whether or not they exist.
+    pub bundle_files: Vec<PathBuf>,
     /// What the user should be told.
     pub notes: Vec<String>,
 }
@@ -35,9 +69,15 @@ pub enum LoadError {
     Untrusted(Box<Untrusted>),
 }
 
+impl From<Vec<Mistake>> for LoadError {
+    fn from(mistakes: Vec<Mistake>) -> Self {
+        Self::Invalid(mistakes.iter().map(Mistake::to_string).collect())
+    }
+}
+
 impl From<Mistake> for LoadError {
     fn from(mistake: Mistake) -> Self {
-        Self::Invalid(vec![mistake.to_string()])
+        vec![mistake].into()
     }
 }
 
@@ -60,47 +100,140 @@ impl Places {
     pub fn found_policy(&self) -> Option<PathBuf> {
         self.working.ancestors().map(|folder| folder.join(FOUND_NAME)).find(|file| is_present(file))
     }
+
+    /// Where `doorward allow` keeps the rules of a project that has no policy of its own.
+    pub fn kept_policy(&self) -> PathBuf {
+        self.settings.join("projects").join(format!("{}.toml", key_of(&self.project)))
+    }
+
+    /// A context in which paths compare by where they lead on this machine.
+    pub fn context(&self) -> Context {
+        let places = self.clone();
+        Context {
+            resolve: Some(Arc::new(move |path| Some(resolve(&places.path(path).ok()?).target))),
+            ..Context::default()
+        }
+    }
+}
+
+impl PolicyFile {
+    pub fn document(&self) -> Option<&Document> {
+        self.read.as_ref().map(|(_, document)| &**document)
+    }
+
+    /// Reads it, unless it is unchanged. A pipe can be read only once.
+    pub fn refresh(&mut self, notes: &mut Vec<String>) -> Result<(), LoadError> {
+        let stamp = Stamp::of(&self.path);
+        if self.read.as_ref().is_some_and(|(known, _)| *known == stamp || known.is_some_and(Stamp::is_of_pipe)) {
+            return Ok(());
+        }
+        if self.optional && !is_present(&self.path) {
+            self.read = None;
+            return Ok(());
+        }
+        let loaded = load_file(&self.path)?;
+        notes.extend((!loaded.warnings.is_empty()).then(|| loaded.warnings.to_string()));
+        self.read = Some((stamp, Arc::new(loaded.document)));
+        Ok(())
+    }
 }
 
 impl Sources {
-    /// The policy files in the order of their layers, each with whether it was found and so needs
-    /// trust. Only a named one must exist.
-    pub fn files(&self, places: &Places) -> Vec<(PathBuf, bool)> {
-        let third = match &self.named {
-            Some(named) => Some((places.working.join(named), false)),
-            None => places.found_policy().map(|found| (found, true)),
-        };
-        [(Places::machine_policy(), false), (places.user_policy(), false)].into_iter().chain(third).collect()
+    /// The layers in their order, then the ceilings. None is read yet.
+    pub fn files(&self, places: &Places) -> Vec<PolicyFile> {
+        let file = |path, role, optional| PolicyFile { path, role, optional, read: None };
+        let mut files =
+            vec![file(Places::machine_policy(), Role::Layer, true), file(places.user_policy(), Role::Layer, true)];
+        match (&self.named, places.found_policy()) {
+            (Some(named), _) => files.push(file(places.working.join(named), Role::Layer, false)),
+            (None, found) => {
+                files.push(file(places.kept_policy(), Role::Layer, true));
+                files.push(file(
+                    found.clone().unwrap_or_else(|| places.project.join(FOUND_NAME)),
+                    Role::Found,
+                    found.is_none(),
+                ));
+            }
+        }
+        files.push(file(Path::new(Places::MACHINE).join("ceiling.toml"), Role::Ceiling, true));
+        files.extend(self.ceilings.iter().map(|ceiling| file(places.working.join(ceiling), Role::Ceiling, false)));
+        files
     }
 
     pub fn load(&self, places: &Places, learning: Learning) -> Result<Effective, LoadError> {
-        let (mut layers, mut notes, mut errors) = (Vec::new(), Vec::new(), Vec::new());
-        let files = self.files(places);
-        for (place, (file, found)) in files.iter().enumerate() {
-            if place < 2 && !is_present(file) {
-                continue;
-            }
-            match load_file(file) {
-                Ok(loaded) => {
-                    if *found {
-                        Trust::new(places).require(file, &loaded.document)?;
-                    }
-                    notes.extend((!loaded.warnings.is_empty()).then(|| loaded.warnings.to_string()));
-                    layers.push(Layer { name: file.display().to_string().into(), document: loaded.document });
-                }
-                Err(error) => errors.push(error.to_string()),
-            }
-        }
+        let (mut files, mut notes) = (self.files(places), Vec::new());
+        let between_edits = crate::edit::wait_for_edits(places);
+        let errors = Vec::from_iter(
+            files.iter_mut().filter_map(|file| file.refresh(&mut notes).err()).map(|error| error.to_string()),
+        );
         if !errors.is_empty() {
             return Err(LoadError::Invalid(errors));
         }
-        layers.push(Layer { name: "flags".into(), document: self.flags.clone() });
+        for file in files.iter().filter(|file| file.role == Role::Found) {
+            file.document().map_or(Ok(()), |document| Trust::new(places).require(&file.path, document))?;
+        }
+        drop(between_edits);
+        let additions = Additions { revoked: Halts::read(places).unwrap_or_default().revoked, ..Additions::default() };
+        let mut effective = self.compile(places, files, &additions, learning)?;
+        effective.notes.append(&mut notes);
+        self.check_without(&effective, places)?;
+        Ok(effective)
+    }
+
+    /// A misspelt name would leave the grant in place.
+    fn check_without(&self, effective: &Effective, places: &Places) -> Result<(), Mistake> {
+        let defined = effective
+            .files
+            .iter()
+            .filter_map(PolicyFile::document)
+            .flat_map(|document| document.bundles.keys().cloned());
+        let known = || Vec::from_iter(defined.clone().chain(Catalogue::new(places, Learning::Local).names()));
+        match self.without.iter().find(|name| !known().contains(name)) {
+            Some(name) => Err(Mistake::unknown("bundle", name, &Vec::from_iter(known().iter().map(String::as_str)))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn compile(
+        &self,
+        places: &Places,
+        files: Vec<PolicyFile>,
+        additions: &Additions,
+        learning: Learning,
+    ) -> Result<Effective, LoadError> {
+        let layer = |file: &PolicyFile| {
+            Some(Layer { name: file.path.display().to_string().into(), document: file.document()?.clone() })
+        };
+        let mut layers = Vec::from_iter(files.iter().filter(|file| file.role != Role::Ceiling).filter_map(layer));
+        layers.extend(
+            [("flags", &self.flags), ("live grants", &additions.grants)]
+                .map(|(name, document)| Layer { name: name.into(), document: document.clone() }),
+        );
+        let without = self.without.union(&additions.without).cloned().collect();
+        let mut context =
+            Context { labels: self.labels.clone(), without, revoked: additions.revoked.clone(), ..places.context() };
 
         let mut catalogue = Catalogue::new(places, learning);
-        let policy =
-            Policy::compile(layers, &policy::Context { without: self.without.clone() }, |name| catalogue.bundle(name))
-                .map_err(|mistakes| LoadError::Invalid(mistakes.iter().map(Mistake::to_string).collect()))?;
-        notes.append(&mut catalogue.notes);
-        Ok(Effective { policy, files: files.into_iter().map(|(file, _)| file).chain(catalogue.files).collect(), notes })
+        for (file, ceiling) in
+            files.iter().filter(|file| file.role == Role::Ceiling).filter_map(|file| Some((file, layer(file)?)))
+        {
+            // The user's own bundles must not say what the machine's ceiling means.
+            let find = |name: &str| if file.optional { Catalogue::built_in(name) } else { catalogue.bundle(name) };
+            context.ceilings.push(Arc::new(Ceiling::compile(ceiling, &context, find)?));
+        }
+        for binding in &additions.bindings {
+            let defined = |name: &str| layers.iter().rev().find_map(|layer| layer.document.bundles.get(name).cloned());
+            let find = |name: &str| defined(name).map_or_else(|| catalogue.as_written(name), Ok);
+            context.ceilings.push(Arc::new(Ceiling::compile(binding.clone(), &context, find)?));
+        }
+        let policy = Policy::compile(layers, &context, |name| catalogue.bundle(name))?;
+        Ok(Effective { policy, files, bundle_files: catalogue.files, notes: catalogue.notes })
+    }
+}
+
+impl Effective {
+    /// Every file that was read, or that would count if it were there.
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().map(|file| &file.path).chain(&self.bundle_files)
     }
 }

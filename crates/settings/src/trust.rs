@@ -33,8 +33,13 @@ impl Trust {
         Self { folder: places.settings.join("trusted") }
     }
 
+    /// It changes whenever anything is trusted.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// A link is trusted as itself: its policy's relative paths start at its own project.
-    pub(crate) fn entry(&self, file: &Path) -> PathBuf {
+    fn entry(&self, file: &Path) -> PathBuf {
         let folder = file.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
         self.folder.join(format!("{}.json", key_of(&folder.join(file.file_name().unwrap_or_default()))))
     }

@@ -51,18 +51,20 @@ impl Warden {
     pub async fn connect(self: &Arc<Self>, host: Host, port: u16) -> Result<Pass, Refusal> {
         let subject = Subject::connection(&host, port);
         let generation = self.generation();
-        let by_name = generation
-            .policy
-            .judge(&Question { host: &host, port, resolved: None, request: None }, &*self.floor(subject)?);
+        let by_name = self.judge(
+            &generation,
+            &Question { host: &host, port, resolved: None, request: None },
+            &*self.floor(subject)?,
+        );
         if !by_name.passes() {
             return Err(self.refuse_as(&generation, subject, &by_name, None));
         }
         let (proxy, directly) =
-            self.proxies.choose(&host, port).map_or((None, true), |(proxy, directly)| (Some(proxy), directly));
+            self.shared.proxies.choose(&host, port).map_or((None, true), |(proxy, directly)| (Some(proxy), directly));
         let patience = if proxy.is_some() { LOOKUP_PATIENCE_WITH_PROXY } else { LOOKUP_PATIENCE };
         let (addresses, unresolved) = match &host {
             Host::Address(address) => (vec![*address], None),
-            Host::Name(name) => match self.resolver.resolve(name, patience).await {
+            Host::Name(name) => match self.shared.resolver.resolve(name, patience).await {
                 Ok(answers) => (answers.to_vec(), None),
                 Err(error) => (Vec::new(), Some(error)),
             },
@@ -73,6 +75,31 @@ impl Warden {
     /// One more connection to the host of `pass`, at the addresses that were resolved for it.
     pub fn connect_again(self: &Arc<Self>, pass: &Pass) -> Result<Pass, Refusal> {
         self.admit(pass.host.clone(), pass.port, pass.route.clone())
+    }
+
+    /// Whether the policy in force now still lets an open connection be, and if not, why.
+    pub(crate) fn judge_again(&self, pass: &Pass) -> Result<(), Refusal> {
+        let (generation, subject) = (self.generation(), Subject::on(pass));
+        let resolved = pass.reached().or(subject.address);
+        let decision = self.judge(
+            &generation,
+            &Question { host: &pass.host, port: pass.port, resolved, request: None },
+            &*self.floor(subject)?,
+        );
+        if !decision.passes() {
+            return Err(self.refuse_as(&generation, subject, &decision, None));
+        }
+        if pass.is_tunnel()
+            && (decision.inspect || generation.policy.lends_to(&pass.host, pass.port, generation.is_set()))
+        {
+            return Err(self.refuse_for(
+                subject,
+                Reason::NotHttp,
+                "its host is inspected from now on, so this tunnel ends",
+            ));
+        }
+        let in_flight = Vec::from_iter(lock(&pass.in_flight).iter().filter_map(std::sync::Weak::upgrade));
+        in_flight.iter().try_for_each(|request| request.judge_again(&generation))
     }
 
     /// Refuses a connection that cannot even be put to the judge.
@@ -91,7 +118,7 @@ impl Warden {
         let generation = self.generation();
         let floor = self.floor(subject)?;
         let judge = |resolved| {
-            (resolved, generation.policy.judge(&Question { host: &host, port, resolved, request: None }, &floor))
+            (resolved, self.judge(&generation, &Question { host: &host, port, resolved, request: None }, &floor))
         };
         let mut judged: Vec<_> = route.addresses.iter().map(|&address| judge(Some(address))).collect();
         // A proxy chooses among the answers itself, so there every one must pass.
@@ -113,7 +140,7 @@ impl Warden {
             || generation.policy.lends_to(&host, port, generation.is_set())
             || route.proxy.as_ref().is_some_and(|proxy| proxy.forwards(port));
 
-        self.reserve(&generation, &host).map_err(|limit| self.refuse_for(subject, Reason::LimitReached, &limit))?;
+        self.reserve(&host).map_err(|limit| self.refuse_for(subject, Reason::LimitReached, &limit))?;
         match self.record(&generation, subject, &decision, Remarks { route: Some(&route), ..Remarks::default() }) {
             Ok(seq) => Ok(Pass {
                 warden: self.clone(),
@@ -124,6 +151,8 @@ impl Warden {
                 inspect,
                 origin: decision.origin,
                 meter: Default::default(),
+                judged_under: generation.number,
+                in_flight: Default::default(),
             }),
             Err(refusal) => {
                 self.release(&host);
@@ -136,13 +165,14 @@ impl Warden {
         let unknown = |error| {
             self.refuse_for(subject, Reason::LimitReached, &format!("this machine's addresses cannot be read: {error}"))
         };
-        self.resolver.floor().map_err(unknown)
+        self.shared.resolver.floor().map_err(unknown)
     }
 
     /// Counts one more open connection, or names the limit that forbids it.
-    fn reserve(&self, generation: &Generation, host: &Host) -> Result<(), String> {
-        let (most, most_per_host) =
-            (generation.policy.most_connections(), generation.policy.most_connections_per_host());
+    fn reserve(&self, host: &Host) -> Result<(), String> {
+        let generation = self.generation();
+        let limits = &generation.policy.document().limits;
+        let (most, most_per_host) = (limits.most_connections(), limits.most_connections_per_host());
         let mut open = lock(&self.open);
         if open.total >= most {
             return Err(format!("limits.connections = {most}"));
@@ -150,6 +180,7 @@ impl Warden {
         if open.per_host.get(host).is_some_and(|count| *count >= most_per_host) {
             return Err(format!("limits.connections_per_host = {most_per_host}"));
         }
+        self.parent.as_ref().map_or(Ok(()), |parent| parent.reserve(host))?;
         open.total += 1;
         *open.per_host.entry(host.clone()).or_default() += 1;
         Ok(())
@@ -174,7 +205,7 @@ impl Warden {
         if let Err(unrecorded) = self.record(generation, subject, &decision, remarks) {
             return unrecorded;
         }
-        let by_rule = || decision.entry.map(|entry| format!("the rule `{}` ({})", entry.rule, entry.source));
+        let by_rule = || decision.grounds().or_else(|| self.halt());
         self.count(generation, subject, &decision, detail.or_else(by_rule))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use policy::{Digest, Lent, Mistake, OnFound, Policy};
+use policy::{Decision, Digest, Floor, Lent, Mistake, Policy, Question, Reason};
 use secrecy::SecretString;
 use settings::Reach;
 
@@ -10,22 +10,44 @@ use crate::scan::Scanner;
 use crate::vault::Vault;
 
 pub struct Generation {
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     /// From 1.
     pub number: u64,
-    pub(crate) vault: Vault,
+    /// Why the policy no longer loads. Then `policy` is the last good one, and allows nothing.
+    pub broken: Option<String>,
+    digest: Digest,
+    pub(crate) vault: Arc<Vault>,
 }
 
 impl Generation {
     /// Reads the policy's credentials. `withheld` are the secrets kept out of the run's
     /// environment, by variable.
     pub fn first(policy: Policy, reach: &Reach, withheld: Vec<(String, SecretString)>) -> Result<Self, Mistake> {
-        let vault = Vault::open(&policy, reach, withheld)?;
-        Ok(Self { policy, number: 1, vault })
+        Ok(Self::new(Vault::open(&policy, reach, withheld)?, policy, 1))
+    }
+
+    /// Keeps the secrets that were read already, and reads any new ones.
+    pub fn next(&self, policy: Policy, reach: &Reach) -> Result<Self, Mistake> {
+        Ok(Self::new(self.vault.reopen(&policy, reach)?, policy, self.number + 1))
+    }
+
+    fn new(vault: Vault, policy: Policy, number: u64) -> Self {
+        Self { digest: policy.digest().clone(), policy: Arc::new(policy), number, broken: None, vault: Arc::new(vault) }
+    }
+
+    pub(crate) fn next_broken(&self, why: &str) -> Self {
+        let (policy, vault) = (self.policy.clone(), self.vault.clone());
+        Self {
+            policy,
+            number: self.number + 1,
+            broken: Some(why.to_owned()),
+            digest: Digest::of_broken_policy(),
+            vault,
+        }
     }
 
     pub fn digest(&self) -> &Digest {
-        self.policy.digest()
+        &self.digest
     }
 
     /// The variables that hold stand-ins inside the run, with their values.
@@ -43,11 +65,52 @@ impl Generation {
         self.vault.scanners().incoming.finds(text)
     }
 
-    pub(crate) fn on_found(&self) -> OnFound {
-        self.policy.document().secrets.on_found.unwrap_or(OnFound::Report)
-    }
-
     pub(crate) fn is_set(&self) -> impl Fn(&Lent) -> bool {
         |lent| self.vault.holds(lent)
+    }
+}
+
+impl crate::Warden {
+    /// The refusal that everything gets while the run is halted or its policy is broken.
+    pub fn closure(&self, generation: &Generation) -> Option<Decision<'static>> {
+        let halted = crate::lock(&self.halt).is_some().then_some(Reason::Halted);
+        halted.or(generation.broken.as_ref().map(|_| Reason::PolicyInvalid)).map(Decision::refusal)
+    }
+
+    pub(crate) fn judge<'g>(&self, generation: &'g Generation, question: &Question<'_>, floor: &Floor) -> Decision<'g> {
+        self.closure(generation).unwrap_or_else(|| generation.policy.judge(question, floor))
+    }
+
+    /// The record has it before any decision can name it.
+    pub(crate) fn put_in_force(&self, next: Generation, reason: &str) -> Result<(), Mistake> {
+        self.ledger.announce(&next, reason)?;
+        self.generation.send_replace(Arc::new(next));
+        Ok(())
+    }
+
+    /// Closes the door until the policy is mended.
+    pub(crate) fn close(&self, why: &str) {
+        let last = self.generation();
+        if last.broken.is_none() {
+            let next = last.next_broken(why);
+            // The door closes even if the record cannot say so.
+            let _ = self.ledger.announce(&next, "policy-changed");
+            self.generation.send_replace(Arc::new(next));
+        }
+        self.ledger.set_problem(Some(format!("the door is closed until this is mended: {why}")));
+    }
+
+    pub(crate) fn halt(&self) -> Option<String> {
+        crate::lock(&self.halt).clone()
+    }
+
+    /// Returns whether that changes anything.
+    pub(crate) fn set_halt(&self, cause: Option<String>) -> bool {
+        let changed = std::mem::replace(&mut *crate::lock(&self.halt), cause.clone()) != cause;
+        if changed {
+            self.generation.send_modify(|_| ());
+            self.ledger.note_halt(cause.as_deref());
+        }
+        changed
     }
 }

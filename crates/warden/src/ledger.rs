@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use policy::{List, Mistake};
+use policy::{List, Mistake, Mode};
 use record::{Event, Totals, Writer};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{Generation, Refusal, lock};
 
-/// Distinct refusals kept for the summary. The record has them all.
+/// Distinct refusals, findings or notices kept for the summary. The record has them all.
 const MOST_KEPT: usize = 256;
 const MOST_REFUSALS_IN_STATUS: usize = 20;
 const MOST_RULES_IN_STATUS: usize = 1000;
@@ -19,15 +19,25 @@ const MOST_RULES_IN_STATUS: usize = 1000;
 type Publish = Box<dyn Fn(&[u8]) -> io::Result<()> + Send + Sync>;
 
 pub struct Ledger {
+    /// The id by which commands know the run. For a child run it is the outermost parent's.
     pub run: String,
-    writer: Mutex<Writer>,
+    book: Book,
     accounts: Mutex<Accounts>,
     publish: Publish,
+}
+
+enum Book {
+    /// `None` once the run has ended.
+    Own(Box<Mutex<Option<Writer>>>),
+    /// A child run writes in its parent's record, under its own id.
+    Parents(Arc<Ledger>, String),
 }
 
 struct Accounts {
     summary: Summary,
     status: Value,
+    degraded: bool,
+    dry_run: bool,
 }
 
 #[derive(Clone, Default)]
@@ -37,6 +47,8 @@ pub struct Summary {
     pub refusals: Vec<Counted>,
     /// How often each detector found a secret on its way to each host, and let it go on.
     pub findings: BTreeMap<(String, String, &'static str), u64>,
+    /// What else the person should hear, such as an edit that was held back.
+    pub notices: Vec<String>,
     /// Why a line could not be recorded, if that ever happened.
     pub record_failure: Option<String>,
 }
@@ -53,21 +65,63 @@ pub struct Counted {
 }
 
 impl Ledger {
-    /// `publish` is given the status, as JSON, whenever it changes.
+    /// `status` holds what never changes. `publish` is given all of it, as JSON, at each change.
     pub fn new(
-        run: String,
         writer: Writer,
-        state: &str,
+        status: Value,
+        degraded: bool,
         publish: impl Fn(&[u8]) -> io::Result<()> + Send + Sync + 'static,
-    ) -> Self {
-        let accounts =
-            Accounts { summary: Summary::default(), status: json!({ "run": run, "state": state, "refusals": [] }) };
-        Self { run, writer: Mutex::new(writer), accounts: Mutex::new(accounts), publish: Box::new(publish) }
+    ) -> Arc<Self> {
+        Self::with(
+            writer.run().to_owned(),
+            Book::Own(Box::new(Some(writer).into())),
+            status,
+            degraded,
+            Box::new(publish),
+        )
+    }
+
+    pub fn for_child(
+        self: &Arc<Self>,
+        child: &str,
+        status: Value,
+        publish: impl Fn(&[u8]) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Self::with(
+            self.run.clone(),
+            Book::Parents(self.clone(), child.to_owned()),
+            status,
+            lock(&self.accounts).degraded,
+            Box::new(publish),
+        )
+    }
+
+    fn with(run: String, book: Book, mut status: Value, degraded: bool, publish: Publish) -> Arc<Self> {
+        status["refusals"] = json!([]);
+        Arc::new(Self {
+            run,
+            book,
+            accounts: Accounts { summary: Summary::default(), status, degraded, dry_run: false }.into(),
+            publish,
+        })
     }
 
     /// Returns the line's `seq`.
     pub fn append(&self, event: &Event<'_>) -> io::Result<u64> {
-        let appended = lock(&self.writer).append(event);
+        self.append_for(None, event)
+    }
+
+    fn append_for(&self, child: Option<&str>, event: &Event<'_>) -> io::Result<u64> {
+        let appended = match &self.book {
+            Book::Parents(parent, own) => parent.append_for(child.or(Some(own)), event),
+            Book::Own(writer) => {
+                let mut writer = lock(writer);
+                let appended =
+                    writer.as_mut().ok_or_else(|| io::Error::other("the run has ended"))?.append(child, event);
+                writer.take_if(|_| matches!(event, Event::RunEnd { .. }));
+                appended
+            }
+        };
         let summary = &mut lock(&self.accounts).summary;
         match (event, &appended) {
             (_, Err(error)) => summary.record_failure = Some(error.to_string()),
@@ -102,22 +156,33 @@ impl Ledger {
         lock(&self.accounts).summary.clone()
     }
 
+    pub fn status(&self) -> Value {
+        lock(&self.accounts).status.clone()
+    }
+
     /// Records a generation, and publishes it.
     pub(crate) fn announce(&self, generation: &Generation, reason: &str) -> Result<(), Mistake> {
-        let policy = &generation.policy;
+        let (policy, works) = (&generation.policy, generation.broken.is_none());
         self.require(&Event::Policy {
             policy: generation.digest(),
             generation: generation.number,
             reason,
-            document: &json!(policy.document().normal()),
-            write_hosts: &policy.write_hosts(generation.is_set()),
+            document: &if works { json!(policy.normal()) } else { json!({ "invalid": true }) },
+            write_hosts: &if works { policy.write_hosts(generation.is_set()) } else { Default::default() },
         })?;
         let rules = |lists: &[List]| {
-            let entries = policy.rules().iter().filter(|entry| lists.contains(&entry.list));
-            Vec::from_iter(entries.take(MOST_RULES_IN_STATUS).map(|entry| entry.rule.to_string()))
+            let entries = policy.rules().iter().filter(|entry| works && lists.contains(&entry.list));
+            Vec::from_iter(
+                entries
+                    .filter(|entry| policy.leaves_room_for(entry))
+                    .take(MOST_RULES_IN_STATUS)
+                    .map(|entry| entry.rule.to_string()),
+            )
         };
+        let mut accounts = lock(&self.accounts);
+        accounts.dry_run = policy.mode() == Mode::DryRun;
         self.change_status(
-            &mut lock(&self.accounts),
+            &mut accounts,
             [
                 ("policy", json!(generation.digest())),
                 ("generation", json!(generation.number)),
@@ -125,12 +190,51 @@ impl Ledger {
                 ("ask", json!(rules(&[List::Ask]))),
                 ("deny", json!(rules(&[List::Deny]))),
                 ("unlisted", json!(policy.unlisted())),
+                ("bundles", json!(policy.document().uses)),
+                ("ceilings", json!(Vec::from_iter(policy.ceilings().iter().map(|ceiling| &ceiling.name)))),
             ],
         );
         Ok(())
     }
 
+    pub(crate) fn note_halt(&self, cause: Option<&str>) {
+        self.note(&Event::Halt { halted: cause.is_some(), cause });
+        self.change_status(&mut lock(&self.accounts), [("halted_by", json!(cause))]);
+    }
+
+    /// Keeps something for the summary, without recording it.
+    pub(crate) fn remember(&self, text: &str) {
+        let notices = &mut lock(&self.accounts).summary.notices;
+        if notices.len() < MOST_KEPT && !notices.iter().any(|earlier| earlier == text) {
+            notices.push(text.to_owned());
+        }
+    }
+
+    pub fn notify(&self, text: &str) {
+        self.note(&Event::Notice { text });
+        self.remember(text);
+        self.change_status(&mut lock(&self.accounts), [("notice", json!(text))]);
+    }
+
+    /// What the policy's files ask for and is not in force.
+    pub(crate) fn problem(&self) -> Option<String> {
+        lock(&self.accounts).status["problem"].as_str().map(str::to_owned)
+    }
+
+    pub(crate) fn set_problem(&self, problem: Option<String>) {
+        if self.problem() != problem {
+            if let Some(text) = &problem {
+                self.note(&Event::Notice { text });
+                self.remember(text);
+            }
+            self.change_status(&mut lock(&self.accounts), [("problem", json!(problem))]);
+        }
+    }
+
     pub(crate) fn count_refusal(&self, refusal: &Refusal, enforced: bool) {
+        if let Book::Parents(parent, _) = &self.book {
+            parent.count_refusal(refusal, enforced);
+        }
         let mut accounts = lock(&self.accounts);
         let Summary { totals, refusals, .. } = &mut accounts.summary;
         totals.refusals += u64::from(enforced);
@@ -139,13 +243,16 @@ impl Ledger {
         if refusals.len() == MOST_KEPT {
             refusals.remove(0);
         }
-        let (why, hint) = (refusal.reason.meaning(), refusal.hint(Some(&self.run)));
+        let (why, hint) = (refusal.reason.meaning(), refusal.hint(&format!(" --run {}", self.run)));
         refusals.push(Counted { refusal: refusal.clone(), enforced, count, why, hint });
         let latest = json!(refusals[refusals.len().saturating_sub(MOST_REFUSALS_IN_STATUS)..]);
         self.change_status(&mut accounts, [("refusals", latest)]);
     }
 
     pub(crate) fn count_finding(&self, detector: &str, host: String, action: &'static str) {
+        if let Book::Parents(parent, _) = &self.book {
+            return parent.count_finding(detector, host, action);
+        }
         let findings = &mut lock(&self.accounts).summary.findings;
         let key = (detector.to_owned(), host, action);
         if findings.len() < MOST_KEPT || findings.contains_key(&key) {
@@ -157,7 +264,18 @@ impl Ledger {
         for (key, value) in changes {
             accounts.status[key] = value;
         }
+        let halted = accounts.status.get("halted_by").is_some_and(Value::is_string);
+        accounts.status["state"] = if halted { "halted" } else { state(accounts.degraded, accounts.dry_run) }.into();
         // The status is a courtesy to the agent: the next change writes it whole again.
         let _ = (self.publish)(format!("{:#}\n", accounts.status).as_bytes());
+    }
+}
+
+/// The word for a run that is not halted.
+pub fn state(degraded: bool, dry_run: bool) -> &'static str {
+    match (degraded, dry_run) {
+        (true, _) => "degraded",
+        (_, true) => "dry-run",
+        _ => "enforced",
     }
 }

@@ -6,6 +6,7 @@
 mod connect;
 mod generation;
 mod ledger;
+mod live;
 mod pass;
 mod proxy;
 mod refusal;
@@ -18,7 +19,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use generation::Generation;
-pub use ledger::{Ledger, Summary};
+pub use ledger::{Ledger, Summary, state};
+pub use live::{Answer, Ask, Control, Member, Peer, Premises, Steward};
 pub use pass::{Pass, Route};
 use policy::{Host, Mistake};
 pub use proxy::{Proxies, Proxy, ProxyKind};
@@ -29,12 +31,21 @@ pub use scan::{Scanner, Sieve};
 use tokio::sync::watch;
 
 pub struct Warden {
-    pub ledger: Ledger,
+    pub ledger: Arc<Ledger>,
     generation: watch::Sender<Arc<Generation>>,
+    /// What halted the run.
+    halt: Mutex<Option<String>>,
+    open: Mutex<Open>,
+    /// A child run's connections count against its parent's limits too.
+    parent: Option<Arc<Warden>>,
+    shared: Arc<Shared>,
+}
+
+/// What a run shares with its child runs.
+struct Shared {
     resolver: resolver::Resolver,
     proxies: Proxies,
-    open: Mutex<Open>,
-    /// The host from which the run first received untrusted content.
+    /// The host from which any of them first received untrusted content.
     untrusted_from: OnceLock<Host>,
 }
 
@@ -47,16 +58,35 @@ struct Open {
 
 impl Warden {
     /// Records `first` as the run's policy.
-    pub fn new(ledger: Ledger, first: Generation, proxies: Proxies) -> Result<Arc<Self>, Mistake> {
-        ledger.announce(&first, "first-apply")?;
-        Ok(Arc::new(Self {
+    pub fn new(ledger: Arc<Ledger>, first: Generation, proxies: Proxies) -> Result<Arc<Self>, Mistake> {
+        Self::with(
             ledger,
-            generation: watch::Sender::new(Arc::new(first)),
-            resolver: resolver::Resolver::default(),
-            proxies,
-            open: Mutex::default(),
-            untrusted_from: OnceLock::new(),
-        }))
+            first,
+            None,
+            Arc::new(Shared { resolver: Default::default(), proxies, untrusted_from: OnceLock::new() }),
+        )
+    }
+
+    pub fn for_child(
+        self: &Arc<Self>,
+        ledger: Arc<Ledger>,
+        policy: policy::Policy,
+        reach: &settings::Reach,
+    ) -> Result<Arc<Self>, Mistake> {
+        let mut first = self.generation().next(policy, reach)?;
+        first.number = 1;
+        Self::with(ledger, first, Some(self.clone()), self.shared.clone())
+    }
+
+    fn with(
+        ledger: Arc<Ledger>,
+        first: Generation,
+        parent: Option<Arc<Self>>,
+        shared: Arc<Shared>,
+    ) -> Result<Arc<Self>, Mistake> {
+        ledger.announce(&first, "first-apply")?;
+        let generation = watch::Sender::new(Arc::new(first));
+        Ok(Arc::new(Self { ledger, generation, halt: Mutex::default(), open: Mutex::default(), parent, shared }))
     }
 
     pub fn generation(&self) -> Arc<Generation> {

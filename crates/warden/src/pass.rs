@@ -1,13 +1,13 @@
 //! The right to one connection. Dropping it records the close.
 
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use policy::{Host, Origin};
 use record::Event;
 
-use crate::{Proxy, Warden, lock};
+use crate::{Proxy, RequestPass, Warden, lock};
 
 /// How an allowed host is reached.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,9 @@ pub struct Pass {
     pub(crate) inspect: bool,
     pub(crate) origin: Origin,
     pub(crate) meter: Meter,
+    /// The generation that allowed it.
+    pub(crate) judged_under: u64,
+    pub(crate) in_flight: Mutex<Vec<Weak<RequestPass>>>,
 }
 
 #[derive(Default)]
@@ -38,9 +41,15 @@ pub(crate) struct Meter {
     received: AtomicU64,
     reached: OnceLock<IpAddr>,
     error: OnceLock<String>,
+    carries_requests: AtomicBool,
 }
 
 impl Pass {
+    /// Its line in the record.
+    pub fn seq(&self) -> u64 {
+        self.seq
+    }
+
     pub fn host(&self) -> &Host {
         &self.host
     }
@@ -56,6 +65,41 @@ impl Pass {
     /// Whether only judged HTTP requests may travel on it.
     pub fn is_inspected(&self) -> bool {
         self.inspect
+    }
+
+    /// Call it once the door reads the connection as HTTP, and so judges each request.
+    pub fn note_requests(&self) {
+        self.meter.carries_requests.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_tunnel(&self) -> bool {
+        !self.inspect && !self.meter.carries_requests.load(Relaxed)
+    }
+
+    pub(crate) fn reached(&self) -> Option<IpAddr> {
+        self.meter.reached.get().copied()
+    }
+
+    /// Ends when a halt or a change of policy takes the pass away. The connection must then be cut.
+    pub async fn withdrawn(&self) {
+        let mut changes = self.warden.generation.subscribe();
+        let mut is_current = changes.borrow().number == self.judged_under && self.warden.halt().is_none();
+        loop {
+            // The sender lives as long as the warden, which this pass keeps alive.
+            if is_current && changes.changed().await.is_err() {
+                return;
+            }
+            is_current = true;
+            if let Err(refusal) = self.warden.judge_again(self) {
+                return self.note_error(format_args!("cut: {}", refusal.reason));
+            }
+        }
+    }
+
+    /// Tells the person, at the end, of an allowed host that could not be reached.
+    pub fn note_unreachable(&self, why: &dyn std::fmt::Display) {
+        let text = format!("{} is allowed, but could not be reached: {why}", self.host.with_port(self.port));
+        self.warden.ledger.remember(&self.warden.generation().scanner().masked(&text));
     }
 
     pub fn count_sent(&self, bytes: usize) {
@@ -96,6 +140,7 @@ impl Drop for Pass {
 
 impl Warden {
     pub(crate) fn release(&self, host: &Host) {
+        self.parent.as_ref().inspect(|parent| parent.release(host));
         let mut open = lock(&self.open);
         open.total -= 1;
         match open.per_host.get_mut(host) {
@@ -106,8 +151,8 @@ impl Warden {
 
     pub(crate) fn note_content(&self, origin: Origin, host: &Host, of: u64) {
         if origin == Origin::Untrusted
-            && self.untrusted_from.get().is_none()
-            && self.untrusted_from.set(host.clone()).is_ok()
+            && self.shared.untrusted_from.get().is_none()
+            && self.shared.untrusted_from.set(host.clone()).is_ok()
         {
             self.ledger.note(&Event::Untrusted { of, host: &self.generation().scanner().masked(&host.to_string()) });
         }

@@ -19,13 +19,13 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// What a person can do about it. With `run`, a command changes just that live run.
-    pub fn hint(&self, run: Option<&str>) -> Option<String> {
+    /// What a person can do about it. `flags` say what a command should change.
+    pub fn hint(&self, flags: &str) -> Option<String> {
         let command = |flag: &str| {
             let plain = self.rule.chars().all(|c| c.is_ascii_alphanumeric() || ".:-_/".contains(c))
                 && !self.rule.starts_with('-');
             let rule = if plain { self.rule.clone() } else { format!("'{}'", self.rule.replace('\'', "%27")) };
-            format!("doorward allow {flag}{rule}{}", run.map(|run| format!(" --run {run}")).unwrap_or_default())
+            format!("doorward allow {flag}{rule}{flags}")
         };
         Some(match self.reason {
             Reason::NotListed => command(""),
@@ -34,7 +34,8 @@ impl Refusal {
             Reason::ApprovalTimeout => {
                 "this version of doorward cannot ask a person: change the `ask` to `allow`".into()
             }
-            Reason::NotHttp => "give the host's request rules and credentials a port, such as `:443`".into(),
+            Reason::Halted => "`doorward resume`, with the flag that halted it".into(),
+            Reason::PolicyInvalid => "mend the policy; `doorward status` says what is wrong".into(),
             Reason::SecretFound => "take the secret out of the request, or set `secrets.on_found`".into(),
             Reason::UntrustedOrigin => {
                 "do the write in a run of its own, or put that host in a bundle with `origin = \"trusted\"`".into()
@@ -50,7 +51,7 @@ impl Refusal {
         if let Some(detail) = &self.detail {
             let _ = writeln!(text, "Detail: {detail}");
         }
-        if let Some(hint) = self.hint(Some(run)) {
+        if let Some(hint) = self.hint(&format!(" --run {run}")) {
             let _ = writeln!(text, "What a person can do, outside this run: {hint}");
         }
         text

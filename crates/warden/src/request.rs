@@ -29,6 +29,7 @@ pub struct RequestPass {
     seq: u64,
     method: http::Method,
     path: String,
+    envelope: Envelope,
     origin: Origin,
     credential: Option<String>,
 }
@@ -61,16 +62,18 @@ impl Warden {
         pass: &Arc<Pass>,
         head: &mut Parts,
         envelope: Envelope,
-    ) -> Result<RequestPass, Refusal> {
+    ) -> Result<Arc<RequestPass>, Refusal> {
         let generation = self.generation();
-        let (scanner, on_found) = (generation.scanner(), generation.on_found());
+        generation.vault.notice_changed_files();
+        let (scanner, on_found) = (generation.scanner(), generation.policy.on_found());
         // Redacting comes first, so that what is judged is what is sent.
         let mut findings = Vec::new();
         scan_target(&scanner, &mut head.uri, on_found, &mut findings);
         let (method, path) = (head.method.clone(), scanner.masked(head.uri.path()).into_owned());
         let subject = Subject { request: Some((method.as_str(), &path)), ..Subject::on(pass) };
 
-        let (decision, lent, writes) = self.judge_request(&generation, pass, subject, head, envelope)?;
+        let (decision, lent, writes) =
+            self.judge_request(&generation, pass, subject, (&head.method, head.uri.path(), &head.headers), envelope)?;
         if !decision.passes() {
             return Err(self.refuse_as(&generation, subject, &decision, None));
         }
@@ -84,9 +87,13 @@ impl Warden {
                 head.headers.remove(name);
             }
         }
-        // An agent that keeps its own login shows it to its own provider with every request.
-        let own_login = (decision.origin == Origin::Trusted).then_some(header::AUTHORIZATION.as_str());
-        let spared = [own_login, lent.map(|lent| lent.credential.header.as_str())];
+        // An agent that keeps its own login shows it to its own provider with every request. That
+        // excuses a key's shape, but not a secret that doorward holds.
+        let own_login = head
+            .headers
+            .get(header::AUTHORIZATION)
+            .filter(|value| decision.origin == Origin::Trusted && !scanner.finds_known(value.as_bytes()));
+        let spared = [own_login.map(|_| "authorization"), lent.map(|lent| lent.credential.header.as_str())];
         scan_headers(&scanner, &mut head.headers, on_found, |name| spared.contains(&Some(name)), &mut findings);
         if let Some((detector, place)) = findings.first().filter(|_| on_found == OnFound::Deny) {
             findings.iter().for_each(|finding| self.note_finding(pass, pass.seq, finding, on_found));
@@ -99,6 +106,10 @@ impl Warden {
                 .header(lent)
                 .await
                 .map_err(|why| self.refuse_for(subject, Reason::CredentialUnavailable, &why))?;
+            // Reading it can take long enough for a halt or a new policy to come.
+            if self.generation().number != generation.number || self.halt().is_some() {
+                return Box::pin(self.request(pass, head, envelope)).await;
+            }
             head.headers.insert(name, value);
         }
         let credential = lent.map(|lent| lent.name.clone());
@@ -109,7 +120,20 @@ impl Warden {
             Remarks { credential: credential.as_deref(), ..Remarks::default() },
         )?;
         findings.iter().for_each(|finding| self.note_finding(pass, seq, finding, on_found));
-        Ok(RequestPass { origin: decision.origin, pass: pass.clone(), seq, method, path, credential, generation })
+        let request = Arc::new(RequestPass {
+            origin: decision.origin,
+            pass: pass.clone(),
+            seq,
+            method,
+            path,
+            envelope,
+            credential,
+            generation,
+        });
+        let mut in_flight = crate::lock(&pass.in_flight);
+        in_flight.retain(|earlier| earlier.strong_count() > 0);
+        in_flight.push(Arc::downgrade(&request));
+        Ok(request)
     }
 
     /// The strictest decision over every address and every method that the request could come to
@@ -119,25 +143,30 @@ impl Warden {
         generation: &'g Generation,
         pass: &Pass,
         subject: Subject<'_>,
-        head: &Parts,
+        (method, path, headers): (&http::Method, &str, &HeaderMap),
         envelope: Envelope,
     ) -> Result<(Decision<'g>, Option<&'g Lent>, bool), Refusal> {
         let (policy, floor) = (&generation.policy, self.floor(subject)?);
         let judge = |method: &str| {
-            let mut request = Request::new(method, head.uri.path(), envelope.secure);
+            let mut request = Request::new(method, path, envelope.secure);
             request.graphql_query = envelope.graphql_query;
             let question = |resolved| Question { host: &pass.host, port: pass.port, resolved, request: Some(&request) };
-            let fallbacks =
-                pass.route.addresses.iter().skip(1).map(|&address| policy.judge(&question(Some(address)), &floor));
-            let decision = fallbacks.fold(policy.judge(&question(subject.address), &floor), Decision::or_stricter);
+            let fallbacks = pass
+                .route
+                .addresses
+                .iter()
+                .skip(1)
+                .map(|&address| self.judge(generation, &question(Some(address)), &floor));
+            let decision =
+                fallbacks.fold(self.judge(generation, &question(subject.address), &floor), Decision::or_stricter);
             let allowed = decision.verdict == Verdict::Allow;
             let lent =
                 allowed.then(|| policy.credential(&question(subject.address), &floor, generation.is_set())).flatten();
             (decision, lent, request.is_write())
         };
-        let overrides = METHOD_OVERRIDES.iter().flat_map(|name| head.headers.get_all(*name));
+        let overrides = METHOD_OVERRIDES.iter().flat_map(|name| headers.get_all(*name));
         let others = overrides.map(|method| judge(String::from_utf8_lossy(method.as_bytes()).trim()));
-        Ok(others.fold(judge(head.method.as_str()), |(decision, lent, writes), other| {
+        Ok(others.fold(judge(method.as_str()), |(decision, lent, writes), other| {
             (decision.or_stricter(other.0), lent.filter(|_| lent == other.1), writes || other.2)
         }))
     }
@@ -149,8 +178,9 @@ impl Warden {
         decision: &Decision<'_>,
         writes: bool,
     ) -> Result<(), Refusal> {
-        let verdict = generation.policy.document().guard.after_untrusted.unwrap_or(Verdict::Allow);
+        let verdict = generation.policy.after_untrusted();
         let Some(source) = self
+            .shared
             .untrusted_from
             .get()
             .filter(|_| writes && decision.origin == Origin::Untrusted && verdict != Verdict::Allow)
@@ -218,8 +248,36 @@ fn scan_headers(
 }
 
 impl RequestPass {
+    pub fn connection(&self) -> &Pass {
+        &self.pass
+    }
+
+    /// A request that is under way must still be allowed, and with the credential that it carries.
+    pub(crate) fn judge_again(&self, generation: &Generation) -> Result<(), Refusal> {
+        let warden = &self.pass.warden;
+        let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
+        let (decision, lent, _) = warden.judge_request(
+            generation,
+            &self.pass,
+            subject,
+            (&self.method, &self.path, &HeaderMap::new()),
+            self.envelope,
+        )?;
+        if !decision.passes() {
+            return Err(warden.refuse_as(generation, subject, &decision, None));
+        }
+        match self.credential.as_ref().filter(|carried| lent.is_none_or(|lent| lent.name != **carried)) {
+            Some(name) => Err(warden.refuse_for(
+                subject,
+                Reason::CredentialUnavailable,
+                &format!("the credential `{name}` was withdrawn"),
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub fn on_found(&self) -> OnFound {
-        self.generation.on_found()
+        self.generation.policy.on_found()
     }
 
     /// Overwrites the secrets in a stream that leaves the run.
@@ -230,7 +288,8 @@ impl RequestPass {
     /// Turns credentials back into their stand-ins, if this host may have seen one.
     pub fn mask(&self) -> Option<Arc<Scanner>> {
         let lends = self.generation.policy.lends_to(&self.pass.host, self.pass.port, self.generation.is_set());
-        lends.then(|| self.generation.vault.scanners().incoming)
+        // A host may remember a credential that has been withdrawn since.
+        (lends || self.generation.vault.has_withdrawn_some()).then(|| self.generation.vault.scanners().incoming)
     }
 
     /// Records a secret found after the head. It is an error unless `action` lets the request go on.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use http::{HeaderName, HeaderValue};
-use policy::{Form, Lent, Mistake, Policy};
+use policy::{Form, Lent, Mistake, Policy, SecretSource};
 use secrecy::{ExposeSecret, SecretString};
 use settings::{Reach, Stamp, Tap};
 
@@ -20,12 +20,18 @@ const LEAST_TTL: Duration = Duration::from_secs(5);
 const MOST_ROTATED: usize = 16;
 
 pub(crate) struct Vault {
-    held: HashMap<String, Held>,
+    held: HashMap<String, Arc<Held>>,
+    /// The variables and files that were kept from the run when it started.
+    kept_out: Arc<[SecretSource]>,
+    has_withdrawn_some: bool,
     patterns: Vec<(Arc<str>, regex::bytes::Regex)>,
     known: Mutex<Knowledge>,
 }
 
 struct Held {
+    source: SecretSource,
+    /// The state of its file when the scanner last learnt what is in it.
+    scanned: Mutex<Option<Stamp>>,
     tap: Tap,
     placeholder: Option<String>,
     stand_in: String,
@@ -55,8 +61,30 @@ pub(crate) struct Scanners {
 
 impl Vault {
     pub(crate) fn open(policy: &Policy, reach: &Reach, withheld: Vec<(String, SecretString)>) -> Result<Self, Mistake> {
+        let named = policy.credentials().iter().map(|lent| lent.credential.from.clone());
+        let kept_out = withheld.iter().map(|(name, _)| SecretSource::Env(name.clone())).chain(named).collect();
+        let known = withheld.into_iter().filter_map(|(name, value)| Known::withheld(&name, value)).collect();
+        Self::fill(policy, reach, kept_out, known, &HashMap::new())
+    }
+
+    /// For the next generation. Every secret that this one knows is still looked for.
+    pub(crate) fn reopen(&self, policy: &Policy, reach: &Reach) -> Result<Self, Mistake> {
+        let known =
+            Some(lock(&self.known)).map(|known| [&known.at_start[..], &known.rotated].concat()).unwrap_or_default();
+        let mut vault = Self::fill(policy, reach, self.kept_out.clone(), known, &self.held)?;
+        vault.has_withdrawn_some =
+            self.has_withdrawn_some || self.held.keys().any(|name| !vault.held.contains_key(name));
+        Ok(vault)
+    }
+
+    fn fill(
+        policy: &Policy,
+        reach: &Reach,
+        kept_out: Arc<[SecretSource]>,
+        mut known: Vec<Known>,
+        earlier: &HashMap<String, Arc<Held>>,
+    ) -> Result<Self, Mistake> {
         let mut held = HashMap::new();
-        let mut known = Vec::new();
         for (place, lent) in policy.credentials().iter().enumerate() {
             let blame = |mistake: Mistake| Mistake {
                 what: format!("the credential `{}`: {}", lent.name, mistake.what),
@@ -68,17 +96,35 @@ impl Vault {
             if lent.bundle.is_some() && (outranked || !reach.is_set(&lent.credential.from)) {
                 continue;
             }
-            let tap = reach.tap(&lent.credential.from).map_err(blame)?;
+            let source = lent.credential.from.clone();
+            if let Some(same) = earlier.get(&lent.name).filter(|earlier| earlier.source == source) {
+                held.insert(lent.name.clone(), same.clone());
+                continue;
+            }
+            let tap = reach.tap(&source).map_err(blame)?;
             let reading = Reading::of(&tap).map_err(blame)?;
+            if !tap.expires() && !kept_out.contains(&source) {
+                return Err(blame(Mistake::new(
+                    format!("{source} was not kept from this run when it started"),
+                    "start a new run",
+                )));
+            }
             let stand_in = stand_in(&lent.name, reading.secret.expose_secret());
-            known.push(Known::credential(&lent.name, &reading.secret, &stand_in));
+            known.insert(0, Known::credential(&lent.name, &reading.secret, &stand_in));
             let placeholder = lent.credential.placeholder.clone();
             held.insert(
                 lent.name.clone(),
-                Held { tap, placeholder, stand_in, doubted: false.into(), current: reading.into() },
+                Arc::new(Held {
+                    source,
+                    scanned: reading.stamp.into(),
+                    tap,
+                    placeholder,
+                    stand_in,
+                    doubted: false.into(),
+                    current: reading.into(),
+                }),
             );
         }
-        known.extend(withheld.into_iter().filter_map(|(name, value)| Known::withheld(&name, value)));
 
         let compile = |(name, pattern): (&String, &String)| {
             let regex = regex::bytes::RegexBuilder::new(pattern).unicode(false).build();
@@ -90,7 +136,29 @@ impl Vault {
         let patterns: Vec<_> =
             policy.document().secrets.patterns.iter().map(compile).collect::<Result<_, Mistake>>()?;
         let scanners = Scanners::new(&known, &patterns);
-        Ok(Self { held, patterns, known: Mutex::new(Knowledge { at_start: known, rotated: Vec::new(), scanners }) })
+        Ok(Self {
+            held,
+            kept_out,
+            has_withdrawn_some: false,
+            patterns,
+            known: Mutex::new(Knowledge { at_start: known, rotated: Vec::new(), scanners }),
+        })
+    }
+
+    pub(crate) fn has_withdrawn_some(&self) -> bool {
+        self.has_withdrawn_some
+    }
+
+    /// Teaches the scanner a rotated secret, even before any request has carried it.
+    pub(crate) fn notice_changed_files(&self) {
+        for (name, held) in self.held.iter().filter(|(_, held)| matches!(held.tap, Tap::File(_))) {
+            let stamp = held.tap.stamp();
+            if std::mem::replace(&mut *lock(&held.scanned), stamp) != stamp
+                && let Ok(secret) = held.tap.read()
+            {
+                self.learn(Known::credential(name, &secret, &held.stand_in));
+            }
+        }
     }
 
     pub(crate) fn holds(&self, lent: &Lent) -> bool {

@@ -42,14 +42,18 @@ pub(super) enum Stage {
     Walls,
 }
 
-/// Asks for a socket in the run's network. The answer is `Result<(), errno>`, with the socket.
+/// The answer is `Result<(), errno>`, with the socket if one was wished for.
 #[derive(Serialize, Deserialize)]
-pub(super) enum SocketWish {
+pub(super) enum Wish {
     Listen(SocketAddr),
     Connect(SocketAddr),
+    /// With the child's ends of its two channels, and its three standard streams.
+    Child,
 }
 
 const MOST_DESCRIPTORS: usize = 8;
+/// A run can send messages too.
+const LONGEST_MESSAGE: u32 = 8 << 20;
 
 #[derive(Debug)]
 pub(super) struct Channel(UnixStream);
@@ -86,9 +90,16 @@ impl Channel {
             }
         }
         (&self.0).read_exact(&mut length[got.bytes..])?;
-        let mut body = vec![0; u32::from_le_bytes(length) as usize];
+        let length = Some(u32::from_le_bytes(length)).filter(|length| *length <= LONGEST_MESSAGE);
+        let mut body = vec![0; length.ok_or_else(|| io::Error::other("the message is longer than 8 MiB"))? as usize];
         (&self.0).read_exact(&mut body)?;
         Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptors))
+    }
+}
+
+impl From<UnixStream> for Channel {
+    fn from(stream: UnixStream) -> Self {
+        Self(stream)
     }
 }
 

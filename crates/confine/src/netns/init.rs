@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Instant;
 use std::{fs, io};
@@ -11,28 +11,31 @@ use std::{fs, io};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, DumpableBehavior, Gid, Pid, Signal, Uid, WaitOptions};
 
-use super::channel::{Channel, Order, Report, SocketWish, Stage};
+use rustix::stdio;
+
+use super::channel::{Channel, Order, Report, Stage, Wish};
 use super::upkeep::{MachineSockets, Upkeep};
 use super::{mounts, network};
 use crate::error::Doing;
-use crate::job::{self, Job};
+use crate::job::{self, GuardedInput, Job};
 use crate::sys::{self, SignalReader, Signals};
 use crate::{Exit, Kernel, Launch, restrict};
 
-pub(super) struct Init<'a> {
+pub(super) struct Init {
     pub orders: Channel,
     pub wishes: Channel,
-    pub job: &'a Job,
+    pub job: Job,
     pub kernel: Kernel,
     pub machine_sockets: Option<MachineSockets>,
-    /// As they were outside.
-    pub identity: (Uid, Gid),
+    /// As they were outside. A child run has its parent's user namespace, and needs no map.
+    pub identity: Option<(Uid, Gid)>,
+    pub input: Option<GuardedInput>,
 }
 
 type Failure = (Stage, io::Error);
 
-impl Init<'_> {
-    pub(super) fn live(mut self) -> ! {
+impl Init {
+    pub(super) fn live(&mut self) -> ! {
         let Err((stage, error)) = self.try_live();
         // If this fails too, the supervisor is gone and there is nobody to tell.
         let _ = self.orders.send(&Report::Failed(stage, error.to_string()), &[]);
@@ -51,7 +54,9 @@ impl Init<'_> {
 
     fn take_identity(&self) -> io::Result<()> {
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        let (uid, gid) = (self.identity.0.as_raw(), self.identity.1.as_raw());
+        let Some((uid, gid)) = self.identity.map(|(uid, gid)| (uid.as_raw(), gid.as_raw())) else {
+            return Ok(process::setsid().map(drop)?);
+        };
         fs::write("/proc/self/setgroups", "deny").doing("mapping the user")?;
         fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")).doing("mapping the user")?;
         fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")).doing("mapping the group")?;
@@ -84,7 +89,7 @@ impl Init<'_> {
                 }
             }
             if wished {
-                self.grant_socket()?;
+                self.grant_wish()?;
             }
             if ordered {
                 match (self.orders.receive()?.0, &running) {
@@ -108,12 +113,16 @@ impl Init<'_> {
     }
 
     fn start(&mut self, launch: &Launch, inside: &OwnedFd) -> io::Result<(Pid, Upkeep)> {
+        self.input = GuardedInput::new(mounts::open_read_only);
         mounts::build(launch, inside)?;
         let to_mask = match self.kernel.scopes_sockets(launch.nested_sandboxes) {
             true => None,
-            false => {
-                Some(self.machine_sockets.take().ok_or_else(|| io::Error::other("/proc/net/unix cannot be read"))?)
-            }
+            false => Some(
+                self.machine_sockets
+                    .as_ref()
+                    .ok_or_else(|| io::Error::other("/proc/net/unix cannot be read"))?
+                    .try_clone()?,
+            ),
         };
         let upkeep = Upkeep::new(launch, to_mask)?;
         std::env::set_current_dir(&launch.folder).doing(format_args!("entering {}", launch.folder.display()))?;
@@ -139,13 +148,21 @@ impl Init<'_> {
             return Report::Failed(Stage::Walls, error.to_string());
         }
         let Some((program, arguments)) = launch.command.split_first() else { return Report::ExecFailed(libc::ENOENT) };
-        let error = Command::new(program).args(arguments).env_clear().envs(launch.environment.iter().cloned()).exec();
+        let error =
+            sys::exec(Command::new(program).args(arguments).env_clear().envs(launch.environment.iter().cloned()));
         Report::ExecFailed(error.raw_os_error().unwrap_or(libc::EINVAL))
     }
 
     fn signal(&self, command: Pid, order: &Order) {
         let (signal, whole_group) = match *order {
-            Order::Signal { signal, whole_group } => (signal, whole_group),
+            // This process is in the supervisor's group, so it has the signal too if that whole group
+            // was meant. A command that shares the group then has it already.
+            Order::Signal { signal, whole_group } => {
+                match Signals::of([signal]).reader().is_ok_and(|pending| pending.next().is_some()) {
+                    true if !self.job.own_group => return,
+                    to_the_group => (signal, whole_group || to_the_group),
+                }
+            }
             Order::Continue { foreground } => {
                 if foreground && self.job.own_group {
                     self.job.give_terminal(command);
@@ -172,20 +189,39 @@ impl Init<'_> {
             while sys::kill(-1, libc::SIGKILL).is_ok() && process::wait(WaitOptions::empty()).is_ok() {}
             let exit =
                 status.terminating_signal().map_or(Exit::Status(status.exit_status().unwrap_or(125)), Exit::Signal);
+            self.input.iter().for_each(GuardedInput::give_back);
             self.orders.send(&Report::Exited(exit), &[])?;
             sys::exit_now(0);
         }
         Ok(())
     }
 
-    fn grant_socket(&self) -> io::Result<()> {
-        let socket = match self.wishes.receive()?.0 {
-            SocketWish::Listen(address) => network::listen(address, false),
-            SocketWish::Connect(address) => network::connect(address),
+    fn grant_wish(&mut self) -> io::Result<()> {
+        let granted = match self.wishes.receive()? {
+            (Wish::Listen(address), _) => network::listen(address, false).map(Some),
+            (Wish::Connect(address), _) => network::connect(address).map(Some),
+            (Wish::Child, descriptors) => self.fork_child(descriptors).map(|()| None),
         };
-        match socket {
-            Ok(socket) => self.wishes.send(&Ok::<(), i32>(()), &[socket.as_fd()]),
+        match granted {
+            Ok(socket) => self.wishes.send(&Ok::<(), i32>(()), socket.as_ref().map(AsFd::as_fd).as_slice()),
             Err(error) => self.wishes.send(&Err::<(), i32>(error.raw_os_error().unwrap_or(libc::EIO)), &[]),
         }
+    }
+
+    /// Forks the process 1 of a child run, which starts from this run's view of the files.
+    fn fork_child(&mut self, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+        let Ok([orders, wishes, input, output, error]) = <[OwnedFd; 5]>::try_from(descriptors) else {
+            return Err(io::Error::from_raw_os_error(libc::EMFILE));
+        };
+        if sys::fork_into(libc::CLONE_NEWNET | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWPID)?.is_some() {
+            return Ok(());
+        }
+        if stdio::dup2_stdin(&input).and(stdio::dup2_stdout(&output)).and(stdio::dup2_stderr(&error)).is_err() {
+            sys::exit_now(125);
+        }
+        drop((input, output, error));
+        (self.orders, self.wishes) = (UnixStream::from(orders).into(), UnixStream::from(wishes).into());
+        (self.job, self.identity) = (Job::detached(), None);
+        self.live()
     }
 }

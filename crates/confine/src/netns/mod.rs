@@ -2,6 +2,7 @@
 //! only way out is a listener that the supervisor accepts on.
 
 mod channel;
+mod child;
 mod diagnose;
 mod init;
 mod mounts;
@@ -17,7 +18,8 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use channel::{Channel, Order, Report, SocketWish, Stage};
+use channel::{Channel, Order, Report, Stage, Wish};
+pub use child::{Line, is_confined_peer, serve_each, stop_serving};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags, openat, renameat};
 use rustix::process::{self, Pid};
@@ -28,7 +30,8 @@ use crate::{Error, Exit, Kernel, Launch, sys};
 
 /// A run's namespaces. Dropping it ends everything in them.
 pub struct Sandbox {
-    init: Pid,
+    /// `None` for a child run's, which ends when `orders` closes.
+    init: Option<Pid>,
     orders: Channel,
     wishes: Option<Channel>,
     job: Job,
@@ -72,12 +75,20 @@ impl Sandbox {
         let machine_sockets = upkeep::MachineSockets::open().ok();
         let identity = (process::geteuid(), process::getegid());
         match sys::fork_into(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWPID) {
-            Ok(Some(init)) => Ok(Self { init, orders, wishes: Some(wishes), job }),
+            Ok(Some(init)) => Ok(Self { init: Some(init), orders, wishes: Some(wishes), job }),
             Ok(None) => {
                 drop((orders, wishes));
                 Job::passed_on().apply(libc::SIG_BLOCK);
-                init::Init { orders: their_orders, wishes: their_wishes, job: &job, kernel, machine_sockets, identity }
-                    .live()
+                init::Init {
+                    orders: their_orders,
+                    wishes: their_wishes,
+                    job,
+                    kernel,
+                    machine_sockets,
+                    identity: Some(identity),
+                    input: None,
+                }
+                .live()
             }
             Err(error) => Err(diagnose::explain(Stage::Namespaces, &error.to_string())),
         }
@@ -107,7 +118,7 @@ impl Sandbox {
             Ok(_) => out_of_turn(),
             Err(error) => error,
         };
-        self.take_terminal_back(self.job.began_in_foreground);
+        self.job.reclaim_terminal(self.job.began_in_foreground);
         Err(outcome)
     }
 
@@ -122,14 +133,10 @@ impl Sandbox {
             self.order(&Order::Continue { foreground: lent_terminal });
         };
         let exit = loop {
-            let mut waiting = [PollFd::new(&self.orders, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| poll(&mut waiting, None)).map_err(io::Error::from)?;
-            if waiting[0].revents().is_empty() {
-                match signals.next().filter(|received| self.job.must_forward(received)) {
+            if !first_is_ready(&self.orders, &signals)? {
+                match signals.next().filter(|received| received.sender != std::process::id()) {
                     Some(received) if received.signal == libc::SIGCONT => resume(),
-                    Some(received) => {
-                        self.order(&Order::Signal { signal: received.signal, whole_group: received.from_kernel })
-                    }
+                    Some(received) => self.order(&Order::Signal { signal: received.signal, whole_group: false }),
                     None => {}
                 }
                 continue;
@@ -146,14 +153,8 @@ impl Sandbox {
                 Err(error) => break Err(error),
             }
         };
-        self.take_terminal_back(lent_terminal);
+        self.job.reclaim_terminal(lent_terminal);
         exit
-    }
-
-    fn take_terminal_back(&self, lent: bool) {
-        if lent && self.job.own_group {
-            self.job.give_terminal(process::getpgrp());
-        }
     }
 
     fn order(&self, order: &Order) {
@@ -170,6 +171,13 @@ impl Sandbox {
     }
 }
 
+/// Waits until one of the two can be read.
+fn first_is_ready(first: &impl AsFd, second: &impl AsFd) -> io::Result<bool> {
+    let mut waiting = [PollFd::new(first, PollFlags::IN), PollFd::new(second, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| poll(&mut waiting, None))?;
+    Ok(!waiting[0].revents().is_empty())
+}
+
 fn out_of_turn() -> Error {
     Error::Failed("the run's process 1 spoke out of turn".into())
 }
@@ -177,7 +185,7 @@ fn out_of_turn() -> Error {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         // It is our child and not yet reaped, so the id is still its own.
-        let _ = sys::kill(self.init.as_raw_pid(), libc::SIGKILL);
+        let _ = self.init.map(|init| sys::kill(init.as_raw_pid(), libc::SIGKILL));
     }
 }
 
@@ -193,19 +201,22 @@ impl Inside {
 
     /// Listens on the run's loopback. The listener does not block.
     pub fn listen(&self, address: SocketAddr) -> io::Result<TcpListener> {
-        self.wish(&SocketWish::Listen(address)).map(Into::into)
+        self.socket(&Wish::Listen(address)).map(Into::into)
     }
 
     /// Begins to connect to the run's loopback. The stream does not block.
     pub fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
-        self.wish(&SocketWish::Connect(address)).map(Into::into)
+        self.socket(&Wish::Connect(address)).map(Into::into)
     }
 
-    fn wish(&self, wish: &SocketWish) -> io::Result<OwnedFd> {
+    fn socket(&self, wish: &Wish) -> io::Result<OwnedFd> {
+        self.wish(wish, &[])?.pop().ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))
+    }
+
+    fn wish(&self, wish: &Wish, descriptors: &[std::os::fd::BorrowedFd<'_>]) -> io::Result<Vec<OwnedFd>> {
         let wishes = self.wishes.lock().unwrap_or_else(PoisonError::into_inner);
-        wishes.send(wish, &[])?;
-        let (answer, mut socket): (Result<(), i32>, _) = wishes.receive()?;
-        answer.map_err(io::Error::from_raw_os_error)?;
-        socket.pop().ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))
+        wishes.send(wish, descriptors)?;
+        let (answer, socket): (Result<(), i32>, _) = wishes.receive()?;
+        answer.map(|()| socket).map_err(io::Error::from_raw_os_error)
     }
 }

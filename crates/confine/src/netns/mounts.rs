@@ -61,6 +61,11 @@ fn read_only_copy_of(path: &Path) -> io::Result<OwnedFd> {
     Ok(copy)
 }
 
+pub(super) fn open_read_only(path: &Path) -> io::Result<OwnedFd> {
+    let copy = read_only_copy_of(path)?;
+    File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&copy))).map(Into::into)
+}
+
 fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(mount::move_mount(tree, "", open_place(path)?, "", flags)?)
@@ -94,12 +99,16 @@ pub(super) fn build(launch: &Launch, inside: &OwnedFd) -> io::Result<()> {
     };
     let taken: Vec<_> =
         mounts.iter().map(|mount| take(mount).doing(mount.path.display())).collect::<io::Result<_>>()?;
-    let all_writable = mounts.iter().any(|mount| mount.access == Access::Write && mount.path.parent().is_none());
-    let read_only = Path::new(if all_writable { "/sys" } else { "/" });
-    sys::make_read_only(open_place(read_only)?.as_fd(), true).doing("making the files read-only")?;
-
-    let mut to_seal = vec![build_dev(inside).doing("making /dev")?];
-    build_proc(launch.nested_sandboxes).doing("making /proc")?;
+    let mut to_seal = Vec::new();
+    if launch.inherited.is_none() {
+        let all_writable = mounts.iter().any(|mount| mount.access == Access::Write && mount.path.parent().is_none());
+        let read_only = Path::new(if all_writable { "/sys" } else { "/" });
+        sys::make_read_only(open_place(read_only)?.as_fd(), true).doing("making the files read-only")?;
+        to_seal.push(build_dev().doing("making /dev")?);
+    }
+    attach_inside(inside).doing("making the run's own folder")?;
+    // The limit on namespaces is the whole run's, and not for a child run to change.
+    build_proc(launch.nested_sandboxes || launch.inherited.is_some()).doing("making /proc")?;
     for (mount, taken) in mounts.into_iter().zip(taken) {
         let placed = match (taken, &mount.access) {
             (Some(tree), _) => attach_at_new(&tree, &mount.path),
@@ -139,8 +148,8 @@ pub(super) fn cover_again(mount: &Mount) -> io::Result<()> {
     cover(mount)?.map_or(Ok(()), |folder| sys::make_read_only(folder.as_fd(), false))
 }
 
-/// A `/dev` with the harmless devices, terminals of the run's own, and the supervisor's files.
-fn build_dev(inside: &OwnedFd) -> io::Result<OwnedFd> {
+/// A `/dev` with the harmless devices and terminals of the run's own.
+fn build_dev() -> io::Result<OwnedFd> {
     let dev = Path::new("/dev");
     let mut devices = Vec::new();
     for path in DEVICES.iter().map(|name| dev.join(name)).filter(|path| path.exists()) {
@@ -168,13 +177,16 @@ fn build_dev(inside: &OwnedFd) -> io::Result<OwnedFd> {
         symlink(target, dev.join(name))?;
     }
 
-    // The supervisor writes through the lower mount; the run sees only the read-only upper one.
+    Ok(folder)
+}
+
+/// The supervisor writes through the lower mount; the run sees only the read-only upper one.
+fn attach_inside(inside: &OwnedFd) -> io::Result<()> {
     let place = Path::new(INSIDE);
     attach_at_new(inside, place)?;
     File::create(place.join(EMPTY_FILE))?;
     File::create(place.join(SEALED_FILE))?.set_permissions(fs::Permissions::from_mode(0o000))?;
-    attach(&read_only_copy_of(place)?, place)?;
-    Ok(folder)
+    attach(&read_only_copy_of(place)?, place)
 }
 
 fn build_proc(nested_sandboxes: bool) -> io::Result<()> {

@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -47,13 +47,15 @@ pub(super) struct Upkeep {
 
 impl Upkeep {
     pub(super) fn new(launch: &Launch, mut sockets: Option<MachineSockets>) -> io::Result<Self> {
-        let plan = &launch.mounts;
         if let Some(sockets) = &mut sockets {
-            sockets.granted =
-                plan.iter().filter(|mount| mount.access == Access::Socket).map(|mount| mount.path.clone()).collect();
+            sockets.granted = launch
+                .all_mounts()
+                .filter(|mount| mount.access == Access::Socket)
+                .map(|mount| mount.path.clone())
+                .collect();
             sockets.mask()?;
         }
-        let kept = plan.iter().filter(|mount| {
+        let kept = launch.all_mounts().filter(|mount| {
             matches!(mount.access, Access::Hidden { .. } | Access::ReadOnly | Access::Pinned | Access::Replaced(_))
         });
         let mut watched: Vec<_> = kept.map(|mount| (mount.clone(), state(&mount.path) != State::Absent)).collect();
@@ -111,13 +113,19 @@ impl MachineSockets {
         Ok(Self { table: File::open("/proc/self/net/unix")?, granted: BTreeSet::new() })
     }
 
+    pub(super) fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { table: self.table.try_clone()?, granted: BTreeSet::new() })
+    }
+
     fn mask(&mut self) -> io::Result<()> {
-        let mut table = Vec::new();
-        self.table.rewind()?;
-        self.table.read_to_end(&mut table)?;
+        // By offset, since a child run's process 1 shares the open file.
+        let (mut table, mut piece) = (Vec::new(), [0; 16 * 1024]);
+        while let length @ 1.. = self.table.read_at(&mut piece, table.len() as u64)? {
+            table.extend_from_slice(&piece[..length]);
+        }
         let bound = table.split(|&byte| byte == b'\n').filter_map(|line| {
             let path = line.windows(2).position(|pair| pair == b" /")?;
-            Some(Path::new(OsStr::from_bytes(&line[path + 1..])))
+            Some(Path::new(OsStr::from_bytes(&line[path + 1..]))).filter(|path| !path.starts_with("/proc"))
         });
         let mut paths: BTreeSet<PathBuf> =
             bound.collect::<BTreeSet<_>>().into_iter().filter_map(|path| path.canonicalize().ok()).collect();

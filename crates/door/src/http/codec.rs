@@ -27,7 +27,8 @@ impl Decoder {
             .iter()
             .map(|coding| String::from_utf8_lossy(coding.as_bytes()).to_lowercase());
         let codec: Box<dyn DecodeV2 + Send> = match Vec::from_iter(codings).join(", ").as_str() {
-            "" | "identity" => return Ok(None),
+            // The last three are common mistakes for "not compressed".
+            "" | "identity" | "none" | "binary" | "utf-8" => return Ok(None),
             "gzip" | "x-gzip" => Box::new(GzipDecoder::new()),
             "deflate" => Box::new(ZlibDecoder::new()),
             "br" => Box::new(BrotliDecoder::new()),

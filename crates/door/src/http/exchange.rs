@@ -33,12 +33,16 @@ pub(super) async fn answer(
     let is_http1 = head.version < Version::HTTP_2;
     let awaits_leave = head.headers.contains_key(EXPECT);
     let mut body = Some(Unread::new(body));
+    let mut sending = Some(sending);
     let stop = match &session.upstream {
-        Ok(upstream) => match forward(&session.door.warden, upstream, head, &mut body, framed_well).await {
-            Ok(response) => return Ok(response),
-            Err(Stop::HungUp) => return Err("the origin closed a kept connection".into()),
-            Err(stop) => stop,
-        },
+        Ok(upstream) => {
+            match until_quiet(forward(&session.door.warden, upstream, head, &mut body, framed_well), &mut sending).await
+            {
+                Ok(response) => return Ok(response),
+                Err(Stop::HungUp) => return Err(h2::Error::from(h2::Reason::REFUSED_STREAM).into()),
+                Err(stop) => stop,
+            }
+        }
         Err(stop) => stop.clone(),
     };
     drop(sending);
@@ -51,6 +55,19 @@ pub(super) async fn answer(
     }
     let closing = session.upstream.is_err() || !matches!(stop, Stop::Refused(_));
     Ok(stop.response(&session.door.warden.ledger.run, is_http1 && closing))
+}
+
+/// Nobody can tell when a request has all left, so it stops counting as on its way out after a
+/// second in which nothing moved. A command that ends need not wait for an answer.
+async fn until_quiet<T>(work: impl Future<Output = T>, sending: &mut Option<Sending>) -> T {
+    let mut work = std::pin::pin!(work);
+    while let Some(progress) = sending.as_ref().map(|sending| sending.0.progress()) {
+        match tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+            Ok(done) => return done,
+            Err(_) => drop(sending.take_if(|sending| sending.0.progress() == progress)),
+        }
+    }
+    work.await
 }
 
 /// Takes `body` once the request is on its way.
@@ -66,6 +83,12 @@ async fn forward(
         let detail = "its length or its host is given in more than one way";
         return Err(Stop::Ambiguous(warden.refuse_request(pass, &head, Reason::NotHttp, detail)));
     }
+    // HTTP/1.0 may leave the host out. With it, the origin serves just the one that was allowed.
+    if head.version == Version::HTTP_10
+        && let Ok(host) = pass.host().with_port(pass.port()).parse()
+    {
+        head.headers.entry(HOST).or_insert(host);
+    }
     let upgrade = check_host(&head, pass).and_then(|()| upgrade_of(&mut head, pass));
     let upgrade = upgrade.map_err(|(reason, detail)| warden.refuse_request(pass, &head, reason, &detail))?;
 
@@ -73,8 +96,12 @@ async fn forward(
     if let Some(body) = body.as_mut().filter(|_| warden.reads_graphql(pass, &head)) {
         graphql_query = body.read_ahead(READ_AHEAD).await.is_some_and(|whole| graphql::only_queries(&head, whole));
     }
-    let request = Arc::new(warden.request(pass, &mut head, Envelope { secure: upstream.secure, graphql_query }).await?);
+    let request = warden.request(pass, &mut head, Envelope { secure: upstream.secure, graphql_query }).await?;
 
+    // gRPC compresses within the body, where a reflected credential could not be masked.
+    if request.mask().is_some() {
+        head.headers.remove("grpc-accept-encoding");
+    }
     // A small body that will be refused is refused before the origin hears of it.
     let is_small = |body: &&mut Unread| body.rest.size_hint().exact().is_some_and(|length| length <= READ_AHEAD as u64);
     if let Some(body) = body
@@ -97,7 +124,13 @@ async fn forward(
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let (client, kind) =
             client_upgrade.ok_or_else(|| Stop::unreachable(pass, &"the origin switched protocols unasked"))?;
-        tokio::spawn(websocket::join(client, hyper::upgrade::on(&mut response), kind, request.clone()));
+        let (origin, request) = (hyper::upgrade::on(&mut response), request.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                () = request.connection().withdrawn() => {}
+                _ = websocket::join(client, origin, kind, request.clone()) => {}
+            }
+        });
     }
     if client_version == Version::HTTP_2 || response.version() == Version::HTTP_2 {
         *response.version_mut() = client_version;

@@ -15,6 +15,16 @@ struct Operation {
     _variables: serde::de::IgnoredAny,
     #[serde(default, rename = "operationName")]
     _name: serde::de::IgnoredAny,
+    #[serde(default, rename = "extensions")]
+    _extensions: Option<Extensions>,
+}
+
+/// Apollo's clients say which they are. Any other extension may name a stored document.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Extensions {
+    #[serde(default, rename = "clientLibrary")]
+    _library: serde::de::IgnoredAny,
 }
 
 pub(super) fn only_queries(head: &Parts, body: &[u8]) -> bool {

@@ -74,6 +74,9 @@ pub(super) fn prepare(
             {
                 return Err("its answer has a transfer coding that could hide a credential".into());
             }
+            if head.headers.get_all("grpc-encoding").iter().any(|coding| coding != "identity") {
+                return Err("its gRPC messages are compressed, and could hide a credential".into());
+            }
             let decoder =
                 Decoder::for_body(&head.headers).map_err(|why| format!("{why}, and could hide a credential"))?;
             if decoder.is_some() {

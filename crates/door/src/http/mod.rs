@@ -45,6 +45,7 @@ impl Session {
     /// `line` is one that was dialled under `pass` and is still unused. `dialled` says that the
     /// pass has had its one connection.
     pub(crate) fn new(door: Arc<Door>, pass: Arc<Pass>, secure: bool, line: Option<Line>, dialled: bool) -> Self {
+        pass.note_requests();
         Self { upstream: Ok(Upstream::new(door.clone(), pass, secure, line, dialled)), door }
     }
 

@@ -22,6 +22,8 @@ use super::incoming::Holding;
 /// How long a body waits for an origin that never says "100 Continue".
 const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
 const BODY: &str = "the body";
+/// How gzip, zip, zstd, xz, bzip2 and 7z files begin.
+const PACKED: [&[u8]; 6] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9", b"7z\xbc\xaf"];
 
 /// A client's body, of which the start may have been read already.
 pub(super) struct Unread {
@@ -101,18 +103,20 @@ impl Scan {
 }
 
 pub(super) struct Outgoing {
-    source: Unread,
     /// `None` for a request without a body.
     scanning: Option<Box<Scanning>>,
 }
 
 struct Scanning {
+    source: Unread,
     scan: Scan,
     reading: Reading,
     ready: VecDeque<Frame<Bytes>>,
     length: Option<u64>,
     ended: bool,
     began: bool,
+    /// It is a form with files, none of which has been found compressed yet.
+    has_parts: bool,
     holding: Holding,
     /// Ends when the origin wants the body.
     leave: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
@@ -123,13 +127,12 @@ enum Reading {
     Plain,
     /// A decoded copy is scanned, and the compressed chunk goes on when that is done.
     Compressed(Decoder, Option<Bytes>),
-    Unreadable,
 }
 
 impl Outgoing {
     pub(super) fn new(source: Unread, headers: &HeaderMap, request: &Arc<RequestPass>) -> Self {
         if source.rest.is_end_stream() && source.read.is_empty() {
-            return Self { source, scanning: None };
+            return Self { scanning: None };
         }
         let mut scan = Scan::new(request, BODY);
         let reading = match Decoder::for_body(headers) {
@@ -137,7 +140,7 @@ impl Outgoing {
             Ok(Some(decoder)) => Reading::Compressed(decoder, None),
             Err(why) => {
                 request.note_unscanned(BODY, &why);
-                Reading::Unreadable
+                Reading::Plain
             }
         };
         // Nothing can be overwritten within compressed bytes.
@@ -150,20 +153,42 @@ impl Outgoing {
             request.note_unscanned(BODY, "the objects in a git pack are compressed");
         }
         let length = source.rest.size_hint().exact().map(|rest| rest + source.read.len() as u64);
+        let has_parts = headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/"));
         let (ready, holding, refusal) = Default::default();
-        let scanning =
-            Scanning { scan, reading, ready, length, ended: false, began: false, holding, leave: None, refusal };
-        Self { source, scanning: Some(Box::new(scanning)) }
+        let scanning = Scanning {
+            source,
+            scan,
+            reading,
+            ready,
+            length,
+            ended: false,
+            began: false,
+            has_parts,
+            holding,
+            leave: None,
+            refusal,
+        };
+        Self { scanning: Some(Box::new(scanning)) }
     }
 
+    /// A request without a body can be sent again.
+    pub(super) fn copy_if_bodiless(request: &Request<Self>) -> Option<Request<Self>> {
+        let mut copy = request.body().scanning.is_none().then(|| Request::new(Self { scanning: None }))?;
+        (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
+        (*copy.version_mut(), *copy.headers_mut()) = (request.version(), request.headers().clone());
+        Some(copy)
+    }
     /// Scans the part that was read ahead, so that a refusal can come before anything is sent.
     pub(super) fn scan_what_was_read(&mut self) -> Result<(), Refusal> {
-        let Some(scanning) = self.scanning.as_mut().filter(|_| !self.source.read.is_empty()) else { return Ok(()) };
-        scanning.take(std::mem::take(&mut self.source.read).into())?;
+        let Some(scanning) = self.scanning.as_mut().filter(|scanning| !scanning.source.read.is_empty()) else {
+            return Ok(());
+        };
+        let read = std::mem::take(&mut scanning.source.read);
+        scanning.take(read.into())?;
         // A body that grows beyond reason is left to be decoded as it is sent.
         for _ in 0..256 {
             if !scanning.decode_a_piece()? {
-                return if matches!(self.source.stopped_by, Some(None)) { scanning.end(None) } else { Ok(()) };
+                return if matches!(scanning.source.stopped_by, Some(None)) { scanning.end(None) } else { Ok(()) };
             }
         }
         Ok(())
@@ -198,11 +223,18 @@ impl Scanning {
     fn take(&mut self, chunk: Bytes) -> Result<(), Refusal> {
         match &mut self.reading {
             Reading::Plain => {
-                let packed = [&b"\x1f\x8b"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"]
-                    .iter()
-                    .any(|magic| chunk.starts_with(magic));
-                if !std::mem::replace(&mut self.began, true) && packed {
-                    self.scan.request.note_unscanned(BODY, "it is a compressed file");
+                let is_packed = |bytes: &[u8]| PACKED.iter().any(|magic| bytes.starts_with(magic));
+                let part_starts = || {
+                    chunk
+                        .windows(4)
+                        .enumerate()
+                        .filter(|(_, mark)| mark == b"\r\n\r\n")
+                        .map(|(place, _)| &chunk[place + 4..])
+                };
+                let is_first = !std::mem::replace(&mut self.began, true);
+                if (is_first && is_packed(&chunk)) || (self.has_parts && part_starts().any(is_packed)) {
+                    self.scan.request.note_unscanned(BODY, "it is or holds a compressed file");
+                    self.has_parts = false;
                 }
                 let sifted = self.scan.push(chunk)?;
                 self.queue(sifted);
@@ -211,7 +243,6 @@ impl Scanning {
                 decoder.feed(chunk.clone());
                 *waiting = Some(chunk);
             }
-            Reading::Unreadable => self.queue(chunk),
         }
         Ok(())
     }
@@ -228,9 +259,9 @@ impl Scanning {
             }
             Err(error) => {
                 self.scan.request.note_unscanned(BODY, &format!("it does not decompress: {error}"));
-                let chunk = waiting.take();
-                self.reading = Reading::Unreadable;
-                chunk
+                let chunk = waiting.take().unwrap_or_default();
+                self.reading = Reading::Plain;
+                return self.take(chunk).map(|()| true);
             }
         };
         self.queue(chunk.unwrap_or_default());
@@ -267,13 +298,14 @@ impl Body for Outgoing {
     type Error = Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Self { source, scanning: Some(scanning) } = &mut *self else { return Poll::Ready(None) };
+        let Some(scanning) = &mut self.scanning else { return Poll::Ready(None) };
         if let Some(leave) = &mut scanning.leave {
             ready!(leave.as_mut().poll(cx));
             scanning.leave = None;
         }
         loop {
             // hyper stops reading at the last byte of a known length, so the end is scanned first.
+            let source = &mut scanning.source;
             let at_end = source.rest.is_end_stream()
                 && source.stopped_by.is_none()
                 && matches!(scanning.reading, Reading::Plain);

@@ -19,6 +19,7 @@ pub(crate) enum Stop {
 
 impl Stop {
     pub(crate) fn unreachable(pass: &Pass, why: &dyn std::fmt::Display) -> Self {
+        pass.note_unreachable(why);
         Self::Unreachable(format!(
             "doorward allows {}, but cannot reach it: {why}\n",
             pass.host().with_port(pass.port())

@@ -19,6 +19,9 @@ use crate::dial::{Line, dial};
 use crate::origin::{self, Offer};
 use crate::{Door, lock};
 
+const MOST_TRIES: u32 = 4;
+const MOST_HEADERS_IN_ANSWER: usize = 500;
+
 pub(super) struct Upstream {
     door: Arc<Door>,
     pub pass: Arc<Pass>,
@@ -34,13 +37,18 @@ type Kept = (http1::SendRequest<Outgoing>, Option<Arc<Proxy>>);
 struct Dialling {
     unused_line: Option<Line>,
     pass_is_spent: bool,
-    shared: Option<http2::SendRequest<Outgoing>>,
+    shared: Option<(u64, http2::SendRequest<Outgoing>)>,
     only_http2: bool,
 }
 
 enum Link {
-    Http1 { sender: http1::SendRequest<Outgoing>, forwarder: Option<Arc<Proxy>>, reused: bool },
-    Http2(http2::SendRequest<Outgoing>),
+    Http1 {
+        sender: http1::SendRequest<Outgoing>,
+        forwarder: Option<Arc<Proxy>>,
+        reused: bool,
+    },
+    /// With the `seq` of its pass, by which to know it again.
+    Http2(u64, http2::SendRequest<Outgoing>),
 }
 
 impl Upstream {
@@ -61,11 +69,24 @@ impl Upstream {
             self.pass.note_error(describe(error));
             Stop::unreachable(&self.pass, &describe(error))
         };
+        let mut tries = 0;
         loop {
+            tries += 1;
             match self.link(client_version).await? {
-                Link::Http2(mut sender) => {
+                Link::Http2(number, mut sender) => {
                     self.address(&mut request, Version::HTTP_2, None)?;
-                    return sender.send_request(request).await.map_err(|error| failed(&error));
+                    let again = Outgoing::copy_if_bodiless(&request).filter(|_| tries < MOST_TRIES);
+                    let mut error = match sender.try_send_request(request).await {
+                        Ok(response) => return Ok(response),
+                        Err(error) => error,
+                    };
+                    let unsent = error.take_message();
+                    if unsent.is_none() && !was_not_processed(error.error()) {
+                        return Err(failed(error.error()));
+                    }
+                    // The origin is retiring this connection, as most do after so many requests.
+                    self.dialling.lock().await.shared.take_if(|(current, _)| *current == number);
+                    request = unsent.filter(|_| tries < MOST_TRIES).or(again).ok_or(Stop::HungUp)?;
                 }
                 Link::Http1 { mut sender, forwarder, reused } => {
                     self.address(&mut request, client_version.min(Version::HTTP_11), forwarder.as_deref())?;
@@ -98,12 +119,12 @@ impl Upstream {
             return Ok(link);
         }
         let mut dialling = self.dialling.lock().await;
-        match dialling.shared.as_ref().filter(|shared| !shared.is_closed()) {
-            Some(shared) => Ok(Link::Http2(shared.clone())),
+        match dialling.shared.as_ref().filter(|(_, shared)| !shared.is_closed()) {
+            Some((number, shared)) => Ok(Link::Http2(*number, shared.clone())),
             None => {
                 let link = Box::pin(self.open(&mut dialling, client_version)).await?;
-                if let Link::Http2(sender) = &link {
-                    dialling.shared = Some(sender.clone());
+                if let Link::Http2(number, sender) = &link {
+                    dialling.shared = Some((*number, sender.clone()));
                 }
                 Ok(link)
             }
@@ -168,6 +189,7 @@ impl Upstream {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
+        let number = pass.seq();
         let wire = TokioIo::new(Wire { stream, pass, door: self.door.clone() });
         let failed = |error| Stop::unreachable(&self.pass, &describe(&error));
         if http2 {
@@ -178,10 +200,10 @@ impl Upstream {
                 .max_header_list_size(LONGEST_HEAD as u32);
             let (sender, connection) = builder.handshake(wire).await.map_err(failed)?;
             tokio::spawn(connection);
-            return Ok(Link::Http2(sender));
+            return Ok(Link::Http2(number, sender));
         }
         let mut builder = http1::Builder::new();
-        builder.preserve_header_case(true).max_buf_size(LONGEST_HEAD);
+        builder.preserve_header_case(true).max_buf_size(LONGEST_HEAD).max_headers(MOST_HEADERS_IN_ANSWER);
         builder.allow_spaces_after_header_name_in_responses(true).allow_obsolete_multiline_headers_in_responses(true);
         let (sender, connection) = builder.handshake(wire).await.map_err(failed)?;
         tokio::spawn(connection.with_upgrades());
@@ -232,4 +254,13 @@ impl Upstream {
         *request.uri_mut() = Uri::from_parts(uri).map_err(|error| Stop::unreachable(&self.pass, &error))?;
         Ok(())
     }
+}
+
+/// Whether HTTP/2 promises that the origin did nothing with the request.
+fn was_not_processed(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.is_some_and(|cause| {
+        cause.reason() == Some(h2::Reason::REFUSED_STREAM)
+            || (cause.is_go_away() && cause.is_remote() && cause.reason() == Some(h2::Reason::NO_ERROR))
+    })
 }

@@ -3,6 +3,6 @@
 use settings::Walls;
 
 pub(super) fn text(walls: &Walls) -> String {
-    let writable = String::from_iter(walls.writable().iter().map(|path| format!("- `{}`\n", path.display())));
+    let writable = String::from_iter(walls.writable().map(|path| format!("- `{}`\n", path.display())));
     include_str!("briefing.md").replace("{writable}\n", &writable)
 }

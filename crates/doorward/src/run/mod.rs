@@ -1,6 +1,8 @@
 //! `doorward run`: the supervisor of one run.
 
 mod briefing;
+mod child;
+mod inner;
 mod network;
 mod summary;
 
@@ -10,12 +12,16 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use confine::{Control, Exit, INSIDE, Kernel, Launch, Notice, Sandbox, User};
-use door::Authority;
+pub(crate) use child::Binding;
+use confine::{Exit, INSIDE, Inside, Kernel, Launch, Notice, Sandbox, User};
+use door::{Authority, Door};
+pub(crate) use inner::{Reply, Request, ask_supervisor};
+use network::{Doorway, Network};
 use policy::{List, Mode, Policy, Verdict};
 use record::{Event, Runs};
+use serde_json::json;
 use settings::{Environment, Learning, Places, TrustStores, Walls};
-use warden::{Generation, Ledger, Proxies, Scanner, Warden};
+use warden::{Control, Generation, Ledger, Member, Premises, Proxies, Scanner, Steward, Warden};
 
 use crate::flags::{self, PolicyFlags};
 use crate::output::say;
@@ -52,7 +58,10 @@ fn parse_name(name: &str) -> Result<String, String> {
     }
 }
 
-pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    if crate::is_inside_a_run() {
+        return child::ask_for(arguments);
+    }
     // First of all, so that process 1 holds no secret but the environment's, and sets up meanwhile.
     let kernel = Kernel::probe();
     let sandbox = Sandbox::open(kernel);
@@ -65,42 +74,29 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     });
 
     let (places, user) = (Places::find()?, User::current());
-    let labels = arguments.policy.labels(&user)?;
     let agent = settings::agent_bundle(&arguments.command[0]);
-    let sources = arguments.policy.sources(&places, agent)?;
-    let mut effective = flags::load(&sources, &places, Learning::Network)?;
+    let sources = arguments.policy.sources(&places, &user, agent)?;
+    let effective = flags::load(&sources, &places, Learning::Network)?;
     let mut sandbox = sandbox?;
-
     let mut walls = Walls::plan(&effective, &places)?;
-    let state = state(&effective.policy, &walls, arguments.allow_degraded)?;
-    let shapes = Scanner::of_shapes();
-    let mut environment = Environment::sort(&effective.policy, &places, |value| shapes.finds(value))?;
-    let proxies = Proxies::from_environment(|name| std::env::var(name).ok())?;
-    let joined_ports = door::joined_ports(&effective.policy)?;
-    let mut notes = Vec::from_iter(
-        agent
-            .filter(|agent| sources.flags.uses.contains(*agent))
-            .map(|agent| format!("using the bundle `{agent}` for this command; `doorward bundles {agent}` shows it")),
-    );
-    notes.extend(
-        asks(&effective.policy)
-            .then(|| "this version cannot ask a person, so what the policy asks about is refused".into()),
-    );
-
-    let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords()).collect();
-    let generation = Generation::first(effective.policy, &walls.reach, withheld)?;
-    environment.remove_copies(|value| generation.holds_credential(value));
-    generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
+    let degraded = is_degraded(&walls, arguments.allow_degraded)?;
+    let (generation, mut environment, proxies) = sort_secrets(effective.policy, &walls)?;
     walls.furnish(&mut environment, &user)?;
     let certified = certifying.join().unwrap_or_else(|_| Err(std::io::ErrorKind::Other.into()));
     let (authority, stores) = certified.context("cannot make the run's certificate authority")?;
     walls.trust(&mut environment, stores);
     if !arguments.quiet {
-        notes.append(&mut effective.notes);
-        notes.iter().for_each(say);
+        effective
+            .notes
+            .iter()
+            .chain(&remarks(&generation.policy, agent.filter(|agent| sources.flags.uses.contains(*agent))))
+            .for_each(say);
     }
     // These name what the policy asked for and does not get, so nothing silences them.
     walls.notes.iter().chain(&environment.notes).for_each(say);
+    if let Some(word) = arguments.command.iter().find(|word| word.as_encoded_bytes().starts_with(b"/dev/fd/")) {
+        say(format_args!("{} will not be open: only the three standard streams enter a run", word.display()));
+    }
 
     let (listeners, inside) = sandbox.take_listeners()?;
     let inside = Arc::new(inside);
@@ -112,31 +108,24 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let (run, writer) = Runs::new(&places.state)
         .create()
         .with_context(|| format!("cannot start a record in {}", places.state.display()))?;
-    let publish_status = {
-        let inside = inside.clone();
-        move |status: &[u8]| inside.write("STATUS.json", &[status])
-    };
-    let ledger = Ledger::new(run.id.clone(), writer, state, publish_status);
     let scanner = generation.scanner();
+    let (command, labels) = (masked_words(&scanner, &arguments.command), masked_labels(&scanner, &sources.labels));
+    let status = json!({ "run": run.id, "name": arguments.name, "started": record::now(), "command": command, "labels": labels });
+    let ledger = Ledger::new(writer, status, degraded, status_file(&inside));
     let controls = kernel.controls(walls.nested_sandboxes);
-    let levels = |level: fn(&Control) -> &'static str| {
-        BTreeMap::from_iter(controls.iter().map(|control| (control.name, level(control))))
-    };
     ledger.require(&Event::RunStart {
         format: record::FORMAT,
         doorward: env!("CARGO_PKG_VERSION"),
         name: arguments.name.as_deref(),
-        command: &Vec::from_iter(
-            arguments.command.iter().map(|word| scanner.masked(&word.to_string_lossy()).into_owned()),
-        ),
+        command: &command,
         folder: &places.working.to_string_lossy(),
         rung: Sandbox::RUNG,
-        state,
-        planned: &levels(|control| control.planned),
-        achieved: &levels(|control| control.achieved),
-        labels: &labels.into_iter().map(|(key, value)| (key, scanner.masked(&value).into_owned())).collect(),
+        state: warden::state(degraded, generation.policy.mode() == Mode::DryRun),
+        planned: &controls.iter().map(|control| (control.name, control.planned)).collect(),
+        achieved: &controls.iter().map(|control| (control.name, control.achieved)).collect(),
+        labels: &labels,
     })?;
-    let warden = Warden::new(ledger, generation, proxies)?;
+    let warden = Warden::new(ledger.clone(), generation, proxies)?;
 
     environment.set("DOORWARD_RUN", &run.id);
     environment.set("DOORWARD_STATUS", format!("{INSIDE}/STATUS.json"));
@@ -144,76 +133,145 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         command: arguments.command.clone(),
         environment: environment.into_variables(),
         folder: places.working.clone(),
-        mounts: walls.mounts(),
-        awaited: walls.awaited.iter().map(Into::into).collect(),
-        nested_sandboxes: walls.nested_sandboxes,
+        ..walls.launch()
     };
-    let ended = network::Network::start(
-        door::Door::new(warden.clone(), authority),
-        listeners,
-        inside,
-        joined_ports,
-        &arguments.publish,
-    )
-    .and_then(|network| {
-        let ended = sandbox.start(launch).and_then(|()| {
-            sandbox.wait(|Notice::ProtectedAgain { path, gap }| {
-                warden.ledger.note(&Event::File {
-                    path: &path.to_string_lossy(),
-                    event: "protected-again",
-                    gap_ms: Some(gap.as_millis() as u64 + 1),
-                });
-            })
+    let network = Network::start()?;
+    let supervise = || {
+        let doorway = Doorway::open(
+            &network.runtime,
+            Door::new(warden.clone(), authority.clone()),
+            listeners,
+            inside,
+            &arguments.publish,
+        )?;
+        doorway.prepare(&warden.generation().policy)?;
+        let (names, labels) =
+            ([run.id.clone()].into_iter().chain(arguments.name.clone()).collect(), sources.labels.clone());
+        let member = Arc::new(Member {
+            warden,
+            premises: doorway.clone(),
+            names,
+            labels,
+            bindings: Vec::new(),
+            without: Default::default(),
         });
-        network.stop();
-        Ok(ended?)
+        // Bound before the halts are read, so that none can fall between the two.
+        let control = Control::bind(&places.state, &run.id).context("cannot open the run's control socket")?;
+        let steward = Steward::new(sources, walls.reach.clone(), effective.files, effective.bundle_files, &member);
+        let narrow_socket = doorway.inside.listen_for_the_run().context("cannot open the run's own socket")?;
+
+        sandbox.start(launch)?;
+        let household = child::Household {
+            steward: steward.clone(),
+            authority,
+            runtime: network.runtime.clone(),
+            member,
+            doorway: doorway.clone(),
+            walls: walls.clone(),
+        };
+        std::thread::Builder::new().spawn(control.server(steward.clone()))?;
+        std::thread::Builder::new().spawn(move || steward.watch())?;
+        std::thread::Builder::new().spawn(move || inner::serve(&narrow_socket, Arc::new(household)))?;
+        let exit = sandbox.wait(|notice| note(&ledger, notice))?;
+        if !doorway.drain() {
+            ledger.notify("a host stopped taking what the command sent last, so its connection was reset");
+        }
+        anyhow::Ok(exit)
+    };
+    let exit = supervise().unwrap_or_else(|error| {
+        let (exit, why) = failure(&error, &arguments.command[0]);
+        say(why);
+        exit
     });
+    network.stop();
     drop(sandbox);
-    let exit = ended.unwrap_or_else(|error| failed_to_run(&error, &arguments.command[0]));
 
     let made = walls.newly_made();
     made.iter().for_each(|path| {
-        warden.ledger.note(&Event::File { path: &scanner.masked(&path.to_string_lossy()), event: "made", gap_ms: None })
+        ledger.note(&Event::File { path: &scanner.masked(&path.to_string_lossy()), event: "made", gap_ms: None })
     });
     let signal = if let Exit::Signal(signal) = exit { Some(signal) } else { None };
-    warden.ledger.note(&Event::RunEnd { status: exit.status(), signal, totals: warden.ledger.summary().totals });
-    summary::tell(&warden.ledger.summary(), &made, &places, &run.id, arguments.quiet);
+    ledger.note(&Event::RunEnd { status: exit.status(), signal, totals: ledger.summary().totals });
+    summary::tell(&ledger.summary(), &made, &places, &run.id, arguments);
     exit.pass_on()
 }
 
-fn state(policy: &Policy, walls: &Walls, allow_degraded: bool) -> anyhow::Result<&'static str> {
-    if let Some(socket) = walls.master_sockets.first() {
-        if !allow_degraded {
-            bail!(
-                "whoever can use {} can run anything outside, so granting it undoes every wall\n    \
-                 hint: remove it from `files.sockets`, or accept that with `--allow-degraded`",
-                socket.display()
-            );
-        }
-        say(format_args!("degraded: through {} the command can leave its walls", socket.display()));
-        return Ok("degraded");
+/// Reads the credentials, and makes an environment that holds their stand-ins and no secret.
+fn sort_secrets(policy: Policy, walls: &Walls) -> anyhow::Result<(Generation, Environment, Proxies)> {
+    let shapes = Scanner::of_shapes();
+    let mut environment = Environment::sort(&policy, &walls.reach.places, |value| shapes.finds(value))?;
+    let proxies = Proxies::from_environment(|name| std::env::var(name).ok())?;
+    let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords()).collect();
+    let generation = Generation::first(policy, &walls.reach, withheld)?;
+    environment.remove_copies(|value| generation.holds_credential(value));
+    generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
+    Ok((generation, environment, proxies))
+}
+
+fn is_degraded(walls: &Walls, allowed: bool) -> anyhow::Result<bool> {
+    let Some(socket) = walls.master_sockets.first() else { return Ok(false) };
+    if !allowed {
+        bail!(
+            "whoever can use {} can run anything outside, so granting it undoes every wall\n    \
+             hint: remove it from `files.sockets`, or accept that with `--allow-degraded`",
+            socket.display()
+        );
     }
-    Ok(if policy.mode() == Mode::DryRun { "dry-run" } else { "enforced" })
+    say(format_args!("degraded: through {} the command can leave its walls", socket.display()));
+    Ok(true)
 }
 
-fn asks(policy: &Policy) -> bool {
-    [Some(policy.unlisted()), policy.document().guard.after_untrusted].contains(&Some(Verdict::Ask))
-        || policy.rules().iter().any(|entry| entry.list == List::Ask)
+fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
+    let asks = [policy.unlisted(), policy.after_untrusted()].contains(&Verdict::Ask)
+        || policy.rules().iter().any(|entry| entry.list == List::Ask);
+    let revoked = std::collections::BTreeSet::from_iter(policy.revoked_bundles());
+    (agent
+        .map(|agent| format!("using the bundle `{agent}` for this command; `doorward bundles {agent}` shows it"))
+        .into_iter())
+    .chain(
+        revoked.into_iter().map(|bundle| format!("the bundle `{bundle}` is revoked; `doorward restore` gives it back")),
+    )
+    .chain(asks.then(|| "this version cannot ask a person, so what the policy asks about is refused".into()))
+    .collect()
 }
 
-/// Says why, and gives the status that a shell would.
-fn failed_to_run(error: &anyhow::Error, program: &OsString) -> Exit {
+fn masked_words(scanner: &Scanner, words: &[OsString]) -> Vec<String> {
+    words.iter().map(|word| scanner.masked(&word.to_string_lossy()).into_owned()).collect()
+}
+
+fn masked_labels(scanner: &Scanner, labels: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    labels.iter().map(|(key, value)| (key.clone(), scanner.masked(value).into_owned())).collect()
+}
+
+fn status_file(inside: &Arc<Inside>) -> impl Fn(&[u8]) -> std::io::Result<()> + use<> {
+    let inside = inside.clone();
+    move |status| inside.write("STATUS.json", &[status])
+}
+
+fn note(ledger: &Ledger, Notice::ProtectedAgain { path, gap }: Notice) {
+    ledger.note(&Event::File {
+        path: &path.to_string_lossy(),
+        event: "protected-again",
+        gap_ms: Some(gap.as_millis() as u64 + 1),
+    });
+}
+
+/// The status that a shell would give for a command that did not start, and what to say.
+fn failure(error: &anyhow::Error, program: &OsString) -> (Exit, String) {
     let Some(confine::Error::Exec(error)) = error.downcast_ref() else {
-        say(format_args!("{error:#}"));
-        return Exit::Status(crate::RUN_FAILED.into());
+        return (Exit::Status(crate::RUN_FAILED.into()), format!("{error:#}"));
     };
     if error.kind() != std::io::ErrorKind::NotFound {
-        say(format_args!("{}: {error}", program.display()));
-        return Exit::Status(126);
+        return (Exit::Status(126), format!("{}: {error}", program.display()));
     }
-    let in_tmp = std::path::Path::new(program).canonicalize().is_ok_and(|path| path.starts_with("/tmp"));
-    let hint =
-        if in_tmp { "\n    hint: a run has a /tmp of its own; name the program's folder in `files.show`" } else { "" };
-    say(format_args!("{}: command not found{hint}", program.display()));
-    Exit::Status(127)
+    let hint = match std::path::Path::new(program).canonicalize() {
+        Ok(path) if path.starts_with("/tmp") => {
+            "\n    hint: a run has a /tmp of its own; name the program's folder in `files.show`"
+        }
+        Ok(_) if program.as_encoded_bytes().contains(&b'/') => {
+            "\n    hint: the file is there, so it is hidden or its interpreter is missing"
+        }
+        _ => "",
+    };
+    (Exit::Status(127), format!("{}: command not found{hint}", program.display()))
 }

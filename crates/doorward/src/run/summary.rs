@@ -10,9 +10,13 @@ use crate::output::{say, times};
 
 const MOST_LINES: usize = 10;
 
-pub(super) fn tell(summary: &Summary, made: &[PathBuf], places: &Places, run: &str, quiet: bool) {
-    if !quiet {
-        tell_refusals(summary, run);
+pub(super) fn tell(summary: &Summary, made: &[PathBuf], places: &Places, run: &str, arguments: &super::Arguments) {
+    if !arguments.quiet {
+        // The hints must change the file that this run used.
+        let flags =
+            arguments.policy.policy.as_ref().map(|file| format!(" --policy {}", file.display())).unwrap_or_default();
+        tell_refusals(summary, run, &flags);
+        summary.notices.iter().take(MOST_LINES).for_each(say);
         for ((detector, host, action), count) in summary.findings.iter().take(MOST_LINES) {
             say(format_args!("a secret ({detector}) on its way to {host} was {action}{}", times(*count)));
         }
@@ -31,14 +35,14 @@ pub(super) fn tell(summary: &Summary, made: &[PathBuf], places: &Places, run: &s
     }
 }
 
-fn tell_refusals(summary: &Summary, run: &str) {
+fn tell_refusals(summary: &Summary, run: &str, flags: &str) {
     let mut refusals = Vec::from_iter(&summary.refusals);
     refusals.sort_by_key(|counted| Reverse(counted.count));
     for counted in refusals.iter().take(MOST_LINES) {
         let refusal = &counted.refusal;
         let verb = if counted.enforced { "refused" } else { "would have refused" };
         let detail = refusal.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-        let hint = refusal.hint(None).map(|hint| format!("\n    hint: {hint}")).unwrap_or_default();
+        let hint = refusal.hint(flags).map(|hint| format!("\n    hint: {hint}")).unwrap_or_default();
         say(format_args!("{verb} {} ({}){}{detail}{hint}", refusal.target, refusal.reason, times(counted.count)));
     }
     if refusals.len() > MOST_LINES {

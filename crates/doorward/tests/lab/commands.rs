@@ -45,6 +45,7 @@ fn a_policy_that_does_not_load_starts_nothing_and_every_mistake_is_named() {
         seat.run(&flags, "touch ran").fails(125, &words);
         seat.doorward("policy validate ~/policy.toml").fails(2, &words);
         seat.run("--policy typo.toml", "touch ran").fails(125, &["typo.toml"]);
+        seat.run("--without npn", "touch ran").fails(125, &["did you mean `npm`?"]);
         seat.run("--use githb:read", "touch ran").fails(125, &["did you mean `github:read`?"]);
         assert_eq!(seat.read("ran"), None);
         seat.run(&seat.policy("network.allow = ['*.github.io']"), "touch ran")
@@ -82,7 +83,7 @@ fn the_machines_the_users_and_the_named_policy_add_up() {
         assert!(shown.starts_with(&format!("# {}", seat.ok("policy digest shown.toml"))));
         assert_eq!(
             seat.ok(&format!("policy path {flags}")),
-            "/etc/doorward/policy.toml\n/run/lab/home/doorward/policy.toml\n/run/lab/home/policy.toml"
+            "/etc/doorward/policy.toml\n/run/lab/home/doorward/policy.toml\n/run/lab/home/policy.toml\n/etc/doorward/ceiling.toml  (absent)"
         );
         assert!(
             seat.doorward(&format!("check {flags} denied.test"))

@@ -75,9 +75,12 @@ fn a_reset_is_a_reset_in_both_directions() {
 fn what_a_command_sends_just_before_it_ends_arrives() {
     lab(|lab, seat| {
         let (sender, arrived) = channel();
-        lab.serve(ALLOWED, 9, move |peer| sender.send(read_all(peer).len()).map_err(std::io::Error::other));
-        seat.inside("--allow allowed.test:9", "exec head -c 200000 /dev/zero > /dev/tcp/allowed.test/9");
-        assert_eq!(arrived.recv_timeout(std::time::Duration::from_secs(30)), Ok(200_000));
+        lab.serve(ALLOWED, 9, move |peer| {
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            sender.send(read_all(peer).len()).map_err(std::io::Error::other)
+        });
+        seat.inside("--allow allowed.test:9", "exec head -c 3000000 /dev/zero > /dev/tcp/allowed.test/9");
+        assert_eq!(arrived.recv_timeout(std::time::Duration::from_secs(30)), Ok(3_000_000));
     });
 }
 
@@ -110,6 +113,10 @@ fn a_request_in_slow_pieces_is_still_checked() {
         };
         assert!(seat.inside(ALLOW, &script("neighbour.test")).contains("name-mismatch") && lab.requests().is_empty());
         assert!(seat.inside(ALLOW, &script("allowed.test")).ends_with("hello"));
+        assert!(
+            seat.inside(ALLOW, r"printf 'GET /echo HTTP/1.0\r\n\r\n' | socat -t 9 - TCP:allowed.test:80")
+                .contains("allowed.test:80")
+        );
     });
 }
 

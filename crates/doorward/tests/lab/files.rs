@@ -58,6 +58,8 @@ fn well_known_secrets_are_hidden_and_the_policy_can_hide_and_show_more() {
         secrets.iter().for_each(|name| drop(seat.write(name, "dummy-secret\n")));
         ["~/.ssh/known_hosts", "~/.aws/config"].iter().for_each(|name| drop(seat.write(name, "wanted\n")));
         seat.write("~/.npmrc", "registry=wanted\n//allowed.test/:_authToken=dummy-secret\n");
+        seat.write("~/.config/pip/pip.conf", "index-url = https://user:dummy-secret@allowed.test/simple");
+        assert_eq!(seat.inside("", "cat ~/.config/pip/pip.conf"), "index-url = https://allowed.test/simple");
         seat.outside("ln -s dotfiles/pypirc ~/.pypirc; ln -s nowhere ~/.pgpass");
         let script = format!(
             "for file in {} ~/.npmrc ~/.ssh/known_hosts ~/.aws/config; do cat $file; ln $file hard; cat hard; rm -f hard; done",
@@ -127,6 +129,16 @@ fn what_runs_later_can_be_neither_changed_nor_renamed_away() {
 }
 
 #[test]
+fn what_git_tracks_at_any_depth_and_what_the_home_links_to_is_protected_too() {
+    lab(|_, seat| {
+        let names = "a/b/c/d/e/.envrc vendor/x/.vscode/tasks.json claude/settings.json fish/config.fish";
+        names.split(' ').for_each(|name| drop(seat.write(name, "")));
+        seat.outside("git init -q; git add -A; mkdir -p ~/.config/fish; ln -s $PWD/claude ~/.claude; ln -s $PWD/fish/config.fish ~/.config/fish/");
+        assert_eq!(seat.inside("", &writable(&format!("{names} a/b/c/d/e/other"))), "a/b/c/d/e/other");
+    });
+}
+
+#[test]
 fn a_file_that_runs_later_and_that_the_run_made_is_reported() {
     lab(|_, seat| {
         seat.outside("git init -q; ln -s nowhere .mcp.json");
@@ -185,6 +197,7 @@ fn a_path_that_cannot_be_honoured_is_named() {
             ("hide = ['missing']", 0, "`missing` in `files.hide`"),
             ("read_only = ['missing']", 0, "`missing` in `files.read_only`"),
             ("sockets = ['$UNSET']", 0, "UNSET"),
+            ("write = ['~/policy.toml']", 0, "is protected, and stays so"),
         ] {
             seat.run(&format!("-q {}", seat.policy(&format!("files.{setting}"))), "true").fails(status, &[words]);
         }

@@ -99,6 +99,30 @@ fn both_versions_of_http_pair_in_every_way() {
 }
 
 #[test]
+fn an_origin_may_retire_its_connections_and_be_its_own_authority() {
+    lab(|_, seat| {
+        seat.outside("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab -addext subjectAltName=DNS:allowed.test -keyout ~/key -out ~/own.pem");
+        seat.write("retire.js", format!(
+            "const read = name => require('fs').readFileSync(process.env.HOME + name);
+             require('http2').createSecureServer({{ key: read('/key'), cert: read('/own.pem') }}, (request, answer) => {{
+                 const session = request.stream.session; answer.end('hello\\n'); if (request.stream.id > 30) session.close() }}).listen(4443, '{ALLOWED}')"
+        ));
+        let _server = seat.start("exec node retire.js");
+        await_port(seat, 4443);
+        assert_eq!(seat.probe(ANY, "https://allowed.test:4443/"), "502");
+        seat.set("SSL_CERT_FILE", seat.path("~/own.pem").display().to_string());
+        assert_eq!(
+            seat.inside(
+                ANY,
+                "curl -sZ --parallel-max 10 --no-progress-meter 'https://allowed.test:4443/[1-200]' | grep -c hello"
+            ),
+            "200"
+        );
+        assert_eq!(seat.probe("--allow 'neighbour.test:4443/**'", "https://neighbour.test:4443/"), "502");
+    });
+}
+
+#[test]
 fn a_grpc_conversation_passes_with_its_trailers() {
     lab(|lab, seat| {
         let certificate = lab.certificate_file("allowed.test").display().to_string();

@@ -5,12 +5,16 @@
 
 mod agents;
 mod bundles;
+mod ceilings;
+mod children;
 mod commands;
 mod credentials;
 mod door;
 mod files;
 mod git;
 mod http;
+mod learning;
+mod live;
 mod network;
 mod parent;
 mod processes;

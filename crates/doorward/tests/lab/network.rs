@@ -145,6 +145,8 @@ fn a_host_that_cannot_be_reached_is_no_refusal() {
             assert_eq!(seat.probe("--allow nowhere.test --allow allowed.test:81", target), "502");
             assert!(seat.refusals().is_empty() && seat.records("close")[0]["error"].is_string());
         }
+        seat.run("--allow nowhere.test:22", "cat < /dev/tcp/nowhere.test/22")
+            .fails(1, &["nowhere.test:22 is allowed, but could not be reached"]);
     });
 }
 
@@ -198,6 +200,7 @@ fn localhost_is_the_runs_own_but_for_the_ports_that_are_joined() {
         assert_eq!((seat.inside("", both).as_str(), lab.connections()), ("", vec![]));
         assert_eq!(seat.inside("--allow localhost:8080", both), "hello\nhello");
         assert_eq!(lab.connections(), ["127.0.0.1:8080"; 2]);
+        assert_eq!(seat.inside("--allow 127.0.0.0/8:8081", both), "hello\nhello");
         seat.run("--allow 'localhost:*'", "true").fails(125, &["localhost:5432"]);
     });
 }

@@ -30,7 +30,8 @@ fn the_command_keeps_its_user_streams_arguments_and_signal_settings() {
         let done = seat.execute(r#"echo typed | doorward run sh -c 'id -un; cat; printf %s "$1" | od -An -tx1; echo said >&2' --allow $'\xff'"#);
         assert_eq!((done.out.as_str(), done.errors.as_str()), ("lab\ntyped\n ff", "said"));
         let settings = "grep -hE 'Sig(Blk|Ign)|Umask|open files' /proc/self/status /proc/self/limits";
-        let with = |prefix: &str| seat.outside(&format!("trap '' HUP; umask 27; ulimit -Sn 500; {prefix} {settings}"));
+        let with =
+            |prefix: &str| seat.outside(&format!("trap '' HUP PIPE; umask 27; ulimit -Sn 500; {prefix} {settings}"));
         assert_eq!(with("doorward run --"), with(""));
     });
 }
@@ -61,6 +62,29 @@ fn each_signal_reaches_the_command_once() {
         }
         seat.outside(&format!("sleep 0.2; kill -USR1 {}", live.id()));
         assert_eq!(live.until("end"), "");
+    });
+}
+
+#[test]
+fn a_signal_to_the_group_reaches_the_commands_children() {
+    lab(|_, seat| {
+        let mut live = seat.start("exec doorward run -- bash -c 'trap : TERM; sleep 600.3; echo child-$?'");
+        eventually(|| Seat::is_running("600.3"));
+        seat.outside(&format!("kill -TERM -{}", live.id()));
+        live.until("child-143");
+    });
+}
+
+#[test]
+fn a_file_given_as_input_is_read_in_turn_and_cannot_be_written() {
+    lab(|_, seat| {
+        seat.write("~/task", "one\ntwo\nthree\n");
+        let script =
+            "{ read first; doorward run -- sh -c 'read word; echo $word; echo changed > /dev/stdin' || cat; } < ~/task";
+        assert_eq!(
+            (seat.outside(script).as_str(), seat.read("~/task").unwrap().as_str()),
+            ("two\nthree", "one\ntwo\nthree\n")
+        );
     });
 }
 
@@ -129,5 +153,12 @@ fn an_interactive_shell_has_job_control() {
         terminal.until("Stopped");
         terminal.send("kill -9 %1; wait; sleep 0.2; exit 3");
         assert!(!terminal.until("status-3").contains("tty"));
+        // A script that started one gets the terminal back.
+        terminal.send(
+            "sh -c 'doorward run -- bash --norc -ic \"sleep 0; exit\"; echo up-$((1+1)); read word; echo read-$word'",
+        );
+        terminal.until("up-2");
+        terminal.send("this");
+        terminal.until("read-this");
     });
 }

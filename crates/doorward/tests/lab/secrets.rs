@@ -29,6 +29,8 @@ fn a_known_secret_is_stopped_in_every_place_and_spelling() {
             ("-d \"$(printf x | cat - leak | base64 -w0)\"", "credential lab", "the body"),
             ("-d \"$(printf xx | cat - leak | base64 -w0)\"", "credential lab", "the body"),
             ("-d \"$(od -An -tx1 leak | tr -d ' \\n')\"", "credential lab", "the body"),
+            ("--data-binary @<(base64 -w 9 leak)", "credential lab", "the body"),
+            ("-H 'Content-Encoding: unheard-of' -d @leak", "credential lab", "the body"),
             ("-H 'Content-Encoding: gzip' --data-binary @<(gzip < leak)", "credential lab", "the body"),
             ("--data-urlencode value@withheld", "withheld DATABASE_PASSWORD", "the body"),
             ("-G -d @leak", "credential lab", "the URL"),
@@ -141,6 +143,7 @@ fn what_cannot_be_scanned_is_recorded_as_that() {
             ("-H 'Content-Encoding: unheard-of' -d x", Some("is not known")),
             ("-H 'Content-Encoding: gzip' -d 'not compressed at all'", Some("does not decompress")),
             ("--data-binary @<(echo x | gzip)", Some("compressed file")),
+            ("-F file=@<(echo x | gzip)", Some("compressed file")),
         ] {
             assert_eq!(seat.probe(&flags, &format!("{arguments} https://api.allowed.test/")), "200");
             let lines = seat.records("unscanned");

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::Entry;
 use crate::rule::GRAPHQL_QUERY;
-use crate::{HostPattern, List, Name, Origin};
+use crate::{Host, HostPattern, List, Name, Origin, floor};
 
 #[derive(Debug, Default)]
 pub(crate) struct Index {
@@ -57,14 +57,36 @@ impl Index {
 
     /// From the most specific to the least.
     pub(super) fn of_name<'a>(&'a self, name: &Name, port: u16, found: &mut Vec<&'a Slot>) {
-        let wildcards = name.parents().filter_map(|parent| self.below.get(parent));
-        found.extend(self.names.get(name).into_iter().chain(wildcards).flat_map(|ports| on_port(ports, port)));
+        found.extend(self.ports_of_name(name).flat_map(|ports| on_port(ports, port)));
     }
 
     /// From the most specific to the least.
     pub(super) fn of_address<'a>(&'a self, address: IpAddr, port: u16, found: &mut Vec<&'a Slot>) {
-        let blocks = self.prefix_lengths.iter().rev().filter_map(|&length| IpNet::new(address, length).ok());
-        found.extend(blocks.filter_map(|block| self.blocks.get(&block.trunc())).flat_map(|ports| on_port(ports, port)));
+        found.extend(self.ports_of_address(address).flat_map(|ports| on_port(ports, port)));
+    }
+
+    /// Every rule that speaks of `host`, on whatever port.
+    pub(crate) fn about(&self, host: &Host) -> Vec<&Entry> {
+        let ports: Vec<&Ports> = match host {
+            Host::Name(name) => self.ports_of_name(name).collect(),
+            Host::Address(address) => {
+                self.ports_of_address(*address).chain(self.ports_of_address(floor::carried(*address))).collect()
+            }
+        };
+        let slots = ports.into_iter().flatten().map(|(_, slot)| slot);
+        slots
+            .flat_map(|slot| slot.whole_host.iter().chain(slot.requests.values().flatten()))
+            .map(|&place| &self.entries[place])
+            .collect()
+    }
+
+    fn ports_of_name<'a>(&'a self, name: &Name) -> impl Iterator<Item = &'a Ports> {
+        self.names.get(name).into_iter().chain(name.parents().filter_map(|parent| self.below.get(parent)))
+    }
+
+    fn ports_of_address(&self, address: IpAddr) -> impl Iterator<Item = &Ports> {
+        let blocks = self.prefix_lengths.iter().rev().filter_map(move |&length| IpNet::new(address, length).ok());
+        blocks.filter_map(|block| self.blocks.get(&block.trunc()))
     }
 
     pub(super) fn whole_host<'a>(&'a self, slots: &[&'a Slot]) -> impl Iterator<Item = &'a Entry> {

@@ -67,6 +67,8 @@ pub struct Decision<'a> {
     pub reason: Option<Reason>,
     /// The rule that decided. `None` if `unlisted` or the floor did.
     pub entry: Option<&'a Entry>,
+    /// The ceiling that decided, if one did.
+    pub ceiling: Option<&'a str>,
     /// False where a dry run lets through what the verdict would stop.
     pub enforced: bool,
     /// Each request on the connection must be judged too.
@@ -81,9 +83,22 @@ impl Decision<'_> {
             verdict: Verdict::Deny,
             reason: Some(reason),
             entry: None,
+            ceiling: None,
             enforced: true,
             inspect: false,
             origin: Origin::Untrusted,
+        }
+    }
+
+    /// The rule or the ceiling that decided, and where that stands.
+    pub fn grounds(&self) -> Option<String> {
+        match (self.entry, self.ceiling) {
+            (Some(entry), Some(ceiling)) => Some(format!("the rule `{}` of the ceiling {ceiling}", entry.rule)),
+            (None, Some(ceiling)) => Some(format!("the ceiling {ceiling}")),
+            (Some(entry), None) if self.verdict == Verdict::Deny && entry.list != List::Deny => {
+                Some(format!("the revoked {}", entry.source))
+            }
+            (entry, None) => entry.map(|entry| format!("the rule `{}` ({})", entry.rule, entry.source)),
         }
     }
 
@@ -168,6 +183,7 @@ impl<'a> Candidates<'a> {
             verdict,
             reason: (verdict == Verdict::Deny).then_some(Reason::NotListed),
             entry,
+            ceiling: None,
             enforced: verdict == Verdict::Allow || entry.is_some() || mode == Mode::Enforce,
             inspect: false,
             origin: if trusted { Origin::Trusted } else { Origin::Untrusted },
@@ -184,7 +200,7 @@ impl<'a> Candidates<'a> {
 }
 
 impl Index {
-    fn judge(&self, question: &Question<'_>, floor: &Floor, unlisted: Verdict, mode: Mode) -> Decision<'_> {
+    pub(crate) fn judge(&self, question: &Question<'_>, floor: &Floor, unlisted: Verdict, mode: Mode) -> Decision<'_> {
         let candidates = Candidates::new(self, question, floor);
         if candidates.space == Space::Forbidden {
             return Decision::refusal(Reason::ForbiddenAddress);
@@ -208,19 +224,50 @@ impl Policy {
         let network = &self.document().grants.network;
         let mut decision = self.index.judge(question, floor, self.unlisted(), self.mode());
         decision.inspect |= network.inspect == Some(Inspect::All);
-        decision
+        // Neither `unlisted` nor a dry run gives a revoked bundle's hosts back.
+        if decision.entry.is_none()
+            && decision.reason.is_none_or(|reason| reason == Reason::NotListed)
+            && !self.revoked.entries.is_empty()
+        {
+            let connection = self.revoked.judge(
+                &Question { request: None, resolved: None, ..*question },
+                floor,
+                Verdict::Deny,
+                Mode::Enforce,
+            );
+            if connection.entry.is_some() && connection.verdict != Verdict::Deny {
+                decision = Decision { entry: connection.entry, ..Decision::refusal(Reason::Denied) };
+            }
+        }
+        self.ceilings().iter().fold(decision, |decision, ceiling| ceiling.bound(decision, question, floor))
+    }
+
+    /// A name that is refused is never resolved.
+    pub(crate) fn judge_as_the_door_does(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
+        let refused = |decision: &Decision<'_>| decision.verdict == Verdict::Deny && decision.enforced;
+        let by_name =
+            question.resolved.map(|_| self.judge(&Question { resolved: None, ..*question }, floor)).filter(refused);
+        by_name.unwrap_or_else(|| self.judge(question, floor))
+    }
+
+    /// Every set of rules that has a say in a decision.
+    pub(crate) fn indexes(&self) -> impl Iterator<Item = &Index> {
+        [&self.index, &self.revoked].into_iter().chain(self.ceilings().iter().map(|ceiling| &ceiling.policy.index))
     }
 
     /// Whether a rule about this `POST` turns on what its GraphQL body holds.
     pub fn reads_graphql(&self, question: &Question<'_>, floor: &Floor) -> bool {
         let Some(request) = question.request.filter(|request| request.method == "POST") else { return false };
-        let candidates = Candidates::new(&self.index, question, floor);
         let about_queries =
             |rule: &Rule, path: &[u8]| rule.methods.contains(GRAPHQL_QUERY) && rule.matches_request("POST", true, path);
-        request.readings.iter().flatten().any(|path| {
-            [&candidates.of_host, &candidates.of_address]
-                .into_iter()
-                .any(|slots| self.index.requests(slots, path).any(|entry| about_queries(&entry.rule, path)))
+        self.indexes().any(|index| {
+            let Candidates { mut of_host, of_address, .. } = Candidates::new(index, question, floor);
+            of_host.extend(of_address);
+            request
+                .readings
+                .iter()
+                .flatten()
+                .any(|path| index.requests(&of_host, path).any(|entry| about_queries(&entry.rule, path)))
         })
     }
 

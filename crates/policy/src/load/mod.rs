@@ -6,6 +6,7 @@ mod sections;
 mod tree;
 
 pub use problems::Problems;
+pub(crate) use sections::header_name;
 
 use crate::{Document, Mistake};
 
@@ -16,7 +17,7 @@ pub struct Loaded {
 
 /// Loads a TOML or JSON policy. `file` is what messages call it.
 pub fn load(file: &str, bytes: &[u8]) -> Result<Loaded, Problems> {
-    let text = decode(bytes).map_err(|mistake| Problems::errors(file, "", vec![(0..0, mistake)]))?;
+    let text = decode(bytes).map_err(|mistake| Problems::without_text(file, &mistake))?;
     let tree = tree::parse(&text).map_err(|errors| Problems::errors(file, &text, errors))?;
     let mut reader = read::Reader::default();
     let document = reader.document(&tree);
@@ -35,13 +36,21 @@ pub fn decode(bytes: &[u8]) -> Result<String, Mistake> {
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes).ok_or(None),
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes).ok_or(None),
-        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| Some(error.valid_up_to())),
+        // An older encoding does no harm in a comment.
+        _ => match bytes
+            .split(|&byte| byte == b'\n')
+            .position(|line| str::from_utf8(line.split(|&byte| byte == b'#').next().unwrap_or_default()).is_err())
+        {
+            Some(line) => Err(Some(line + 1)),
+            None => Ok(String::from_utf8_lossy(bytes).into_owned()),
+        },
     };
-    let text = text.map_err(|offset| {
-        let line = offset.map(|offset| bytes[..offset].iter().filter(|&&byte| byte == b'\n').count() + 1);
+    let text = text.map_err(|line| {
         let place = line.map_or("the file".to_owned(), |line| format!("line {line}"));
         Mistake::new(format!("{place} is neither UTF-8 nor UTF-16 text"), "save the file as UTF-8")
     })?;
     let text = text.trim_start_matches('\u{feff}');
-    Ok(if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
+    let text = if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") };
+    // Text pasted from a web page is often indented with no-break spaces.
+    Ok(text.replace('\u{a0}', " "))
 }

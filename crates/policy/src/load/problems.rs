@@ -23,6 +23,10 @@ impl Problems {
         Self::draw(&Level::ERROR, file, text, found)
     }
 
+    pub(super) fn without_text(file: &str, mistake: &Mistake) -> Self {
+        Self { drawn: vec![format!("{file}: {mistake}")], count: 1 }
+    }
+
     pub(super) fn warnings(file: &str, text: &str, found: Vec<Located>) -> Self {
         Self::draw(&Level::WARNING, file, text, found)
     }

@@ -21,6 +21,12 @@ pub(super) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
+    /// Whether the table `outer` in this one has `key`.
+    pub(super) fn has(&self, outer: &str, key: &str) -> bool {
+        let inner = self.fields.iter().find(|field| field.key == outer).map(|field| &field.node.value);
+        matches!(inner, Some(Value::Table(fields)) if key.is_empty() || fields.iter().any(|field| field.key == key))
+    }
+
     pub(super) fn get(&mut self, key: &'static str) -> Option<&'a Node<'a>> {
         self.known.push(key);
         self.fields.iter().find(|field| field.key == key).map(|field| &field.node)

@@ -9,23 +9,12 @@ use super::tree::Node;
 use crate::document::Choice;
 use crate::{
     Bundle, Credential, Document, Env, Files, Form, Grants, Guard, Limits, List, Mistake, Network, Rule, SecretSource,
-    Secrets,
+    Secrets, When,
 };
 
 /// Keys of the format that this version cannot honour. Loading them would promise too much.
-const NOT_BUILT: &[&str] = &[
-    "tools",
-    "servers",
-    "posture",
-    "kill",
-    "record",
-    "telemetry",
-    "when",
-    "upload",
-    "duration",
-    "idle",
-    "approval_timeout",
-];
+const NOT_BUILT: &[&str] =
+    &["tools", "servers", "posture", "kill", "record", "telemetry", "upload", "duration", "idle", "approval_timeout"];
 
 pub(super) fn unknown_key(key: &str, known: &[&str]) -> Mistake {
     if NOT_BUILT.contains(&key) {
@@ -33,6 +22,9 @@ pub(super) fn unknown_key(key: &str, known: &[&str]) -> Mistake {
     }
     if known.contains(&"network") && (List::WORDS.contains(&key) || key == "unlisted") {
         return Mistake::new(format!("unknown key `{key}`"), "it belongs under `[network]`");
+    }
+    if ["use", "mode", "version"].contains(&key) && !known.contains(&"network") {
+        return Mistake::new(format!("unknown key `{key}`"), "move the line to the top, above the first `[table]`");
     }
     Mistake::unknown("key", key, known)
 }
@@ -48,25 +40,66 @@ impl Reader {
             }
             // Editors find a JSON file's schema by this key.
             table.get("$schema");
-            Document {
-                uses: reader.set(table.get("use"), name),
-                mode: reader.choice(table.get("mode")),
-                grants: reader.grants(table, false),
-                limits: reader.table(table.get("limits"), |reader, table| Limits {
-                    connections: reader.count(table.get("connections")),
-                    connections_per_host: reader.count(table.get("connections_per_host")),
-                }),
-                secrets: reader.table(table.get("secrets"), |reader, table| Secrets {
-                    on_found: reader.choice(table.get("on_found")),
-                    patterns: reader.map(table.get("patterns"), name, |reader, node| reader.text(Some(node), pattern)),
-                }),
-                guard: reader.table(table.get("guard"), |reader, table| Guard {
-                    after_untrusted: reader.choice(table.get("after_untrusted")),
-                }),
-                bundles: reader
-                    .map(table.get("bundles"), name, |reader, node| Some(reader.table(Some(node), Self::bundle))),
-            }
+            let mut when: Vec<When> = reader.list(table.get("when"), |reader, node| {
+                reader.table(Some(node), |reader, table| reader.when(node, table))
+            });
+            when.sort_by_cached_key(|when| serde_json::json!(when).to_string());
+            when.dedup();
+            let bundles =
+                reader.map(table.get("bundles"), name, |reader, node| Some(reader.table(Some(node), Self::bundle)));
+            Document { bundles, when, ..reader.settings(table) }
         })
+    }
+
+    /// What both a document and its `[[when]]` may hold.
+    fn settings(&mut self, table: &mut Table<'_>) -> Document {
+        let lists = [
+            ("network", "allow", "allow"),
+            ("network", "allow_private", "allow"),
+            ("files", "write", "write"),
+            ("files", "show", "show"),
+            ("files", "sockets", "sockets"),
+            ("env", "pass", "pass"),
+            ("credentials", "", "credentials"),
+        ];
+        Document {
+            stated: lists
+                .into_iter()
+                .filter(|(outer, key, _)| table.has(outer, key))
+                .map(|(.., bound)| bound)
+                .collect(),
+            uses: self.set(table.get("use"), name),
+            mode: self.choice(table.get("mode")),
+            grants: self.grants(table, false),
+            limits: self.table(table.get("limits"), |reader, table| Limits {
+                connections: reader.count(table.get("connections")),
+                connections_per_host: reader.count(table.get("connections_per_host")),
+            }),
+            secrets: self.table(table.get("secrets"), |reader, table| Secrets {
+                on_found: reader.choice(table.get("on_found")),
+                patterns: reader.map(table.get("patterns"), name, |reader, node| reader.text(Some(node), pattern)),
+            }),
+            guard: self.table(table.get("guard"), |reader, table| Guard {
+                after_untrusted: reader.choice(table.get("after_untrusted")),
+            }),
+            ..Document::default()
+        }
+    }
+
+    fn when<'a>(&mut self, node: &Node<'_>, table: &mut Table<'a>) -> Option<When> {
+        let labels = self.map(
+            table.get("labels"),
+            |key| Ok(key.trim().to_owned()),
+            |reader, node| reader.text(Some(node), |pattern| Ok(pattern.trim().to_owned())),
+        );
+        let document = self.settings(table);
+        if labels.is_empty() {
+            return self.error(
+                &node.span,
+                Mistake::new("a `[[when]]` needs labels to select by", "add `labels = { user = \"ci\" }`"),
+            );
+        }
+        Some(When { labels, document })
     }
 
     fn bundle(&mut self, table: &mut Table<'_>) -> Bundle {
@@ -176,7 +209,7 @@ fn variable(text: &str) -> Result<String, Mistake> {
     word(text, "_-.", "a variable's name", "write the name alone, such as `NPM_TOKEN`, with no `$` and no value")
 }
 
-fn header_name(text: &str) -> Result<String, Mistake> {
+pub(crate) fn header_name(text: &str) -> Result<String, Mistake> {
     const FRAMING: &[&str] = &["host", "content-length", "transfer-encoding", "connection", "upgrade", "te"];
     let name =
         word(text, "-_", "a header's name", "write the name alone, such as `Authorization`")?.to_ascii_lowercase();

@@ -56,7 +56,7 @@ pub(crate) fn learn(
     }
     let hosts = hosts.join(", ");
     match (learning, found.unanswered) {
-        (Learning::Local, _) => Ok(None),
+        (Learning::None | Learning::Local, _) => Ok(None),
         (Learning::Network, Some(why)) => {
             Ok(Some(format!("the bundle `{name}` means {hosts}, but downloads may need another host: {why}")))
         }

@@ -44,6 +44,21 @@ pub(super) fn folders_elsewhere(project: &Path, notes: &mut Vec<String>) -> Opti
     None
 }
 
+/// The paths in the repository at `tree` that `wanted` picks by their name in it.
+pub(super) fn tracked(tree: &Path, wanted: impl Fn(&[u8]) -> bool) -> Vec<PathBuf> {
+    git_folder(tree)
+        .map(|folder| super::git_index::tracked(&folder, wanted))
+        .unwrap_or_default()
+        .iter()
+        .map(|path| tree.join(path))
+        .collect()
+}
+
+pub fn is_tracked(tree: &Path, file: &Path) -> bool {
+    file.strip_prefix(tree)
+        .is_ok_and(|name| !tracked(tree, |path| path == name.as_os_str().as_encoded_bytes()).is_empty())
+}
+
 fn global_config_files(places: &Places) -> Vec<PathBuf> {
     let in_home = places.home.iter().flat_map(|home| [config_home(home).join("git/config"), home.join(".gitconfig")]);
     let named = ["GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"]
@@ -81,12 +96,13 @@ pub(super) fn files_of_repository(tree: &Path, places: &Places) -> Vec<PathBuf> 
     files
 }
 
-fn add_git_folder(folder: &Path, tree: &Path, places: &Places, files: &mut Vec<PathBuf>, depth: usize) {
+pub(super) fn add_git_folder(folder: &Path, tree: &Path, places: &Places, files: &mut Vec<PathBuf>, depth: usize) {
     let (common, config) = (common_folder(folder), config_of(folder, places));
     files.extend([common.join("hooks"), common.join("commondir"), common.join("config.worktree")]);
-    for hooks in
-        config.values("core.hookspath").filter(|path| !path.is_empty()).map(|path| path_from(tree, path, Some(places)))
-    {
+    let config_hooks = Vec::from_iter(
+        config.values("core.hookspath").filter(|path| !path.is_empty()).map(|path| path_from(tree, path, Some(places))),
+    );
+    for hooks in config_hooks.iter().cloned() {
         // husky's hooks run the scripts of the same names one folder up.
         files.extend(hooks.parent().filter(|parent| hooks.ends_with("_") && *parent != tree).map(Path::to_owned));
         files.push(hooks);
@@ -100,6 +116,13 @@ fn add_git_folder(folder: &Path, tree: &Path, places: &Places, files: &mut Vec<P
     files.extend(config.files);
     for worktree in subfolders(&common.join("worktrees")) {
         files.extend(["commondir", "gitdir", "config.worktree"].map(|name| worktree.join(name)));
+        // Each worktree has its own `.git` file, and its own copy of hooks that lie in the tree.
+        if let Some(pointer) = read_text(&worktree.join("gitdir")).map(|pointer| worktree.join(pointer.trim())) {
+            files.extend(
+                config_hooks.iter().filter_map(|hooks| Some(pointer.parent()?.join(hooks.strip_prefix(tree).ok()?))),
+            );
+            files.push(pointer);
+        }
     }
     // A submodule's name may hold slashes.
     let mut modules = if depth < 4 { subfolders(&folder.join("modules")) } else { Vec::new() };
@@ -126,8 +149,11 @@ impl Walls {
     /// Makes everyday git need no write to its configuration, and no read of a hidden file.
     pub(super) fn ease_git(&mut self, environment: &mut Environment) {
         let places = &self.reach.places;
-        let Some(folder) = git_folder(&places.project).filter(|folder| folder.exists()) else { return };
-        let config = config_of(&folder, places);
+        let config = config_of(&git_folder(&places.project).unwrap_or_default(), places);
+        // The supervisor goes through the company's proxy, so git must not.
+        if config.values("http.proxy").next().is_some() {
+            environment.set_for_git("http.proxy", "");
+        }
         // A new branch cannot be given an upstream, so `git push` goes by the branch's name.
         environment.set_for_git("branch.autoSetupMerge", "false");
         if config.values("push.default").last().is_none_or(|way| way == "simple") {

@@ -1,7 +1,9 @@
 //! Turns a policy's `[files]` and this machine's layout into the mounts of a run.
 
+mod child;
 mod git;
 mod git_config;
+mod git_index;
 mod java;
 mod runs_later;
 mod secrets;
@@ -11,9 +13,10 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use confine::{Access, Mount};
+use confine::{Access, Launch, Mount};
 use policy::{Mistake, Policy, SecretSource, Source};
 
+pub use git::is_tracked;
 pub use system::TrustStores;
 
 use crate::catalogue::is_built_in;
@@ -34,6 +37,7 @@ const MASTER_SOCKETS: &[&str] = &[
     "private",
 ];
 
+#[derive(Clone)]
 pub struct Walls {
     pub reach: Reach,
     pub nested_sandboxes: bool,
@@ -44,7 +48,7 @@ pub struct Walls {
     /// The files that stand in for the machine's, by their name in the run's own folder.
     pub files: Vec<(String, Vec<u8>)>,
     /// Well-known places of secrets that are not there yet.
-    pub awaited: Vec<PathBuf>,
+    awaited: Vec<PathBuf>,
     mounts: Vec<Mount>,
     /// What would run later, outside, and was there at the start.
     guarded: BTreeSet<PathBuf>,
@@ -73,20 +77,34 @@ impl Walls {
         let policy = &effective.policy;
         let mut walls = Self {
             reach: Reach::of_project(places),
-            nested_sandboxes: policy
-                .grants()
-                .filter_map(|(_, grants)| grants.files.nested_sandboxes)
-                .last()
-                .unwrap_or(false),
+            nested_sandboxes: policy.nested_sandboxes(),
             master_sockets: Vec::new(),
-            notes: Vec::new(),
+            notes: policy.cuts().to_vec(),
             files: Vec::new(),
             awaited: Vec::new(),
             mounts: Vec::new(),
             guarded: BTreeSet::new(),
             absent: BTreeSet::new(),
         };
-        let named = walls.named_paths(policy)?;
+        let mut named = walls.named_paths(policy)?;
+        // A built-in bundle does not reopen what the user has closed.
+        let closed = Vec::from_iter(
+            named
+                .iter()
+                .filter(|named| matches!(named.key, "hide" | "read_only") && !named.built_in)
+                .map(|named| (named.key, named.path.clone())),
+        );
+        named.retain(|named| {
+            let closes = |(key, path): &&(&str, PathBuf)| {
+                named.path.starts_with(path) && (named.key == "write" || (named.key == "show" && *key == "hide"))
+            };
+            let closed_by = closed.iter().find(closes).filter(|_| named.built_in);
+            walls.notes.extend(
+                closed_by
+                    .map(|(key, _)| named.mistake(&format!("lies within `files.{key}`, and is not granted"), "").what),
+            );
+            closed_by.is_none()
+        });
         let under = |key: &'static str| named.iter().filter(move |named| named.key == key);
         walls.grant_writes(under("write"))?;
         let sealed = walls.own_secrets(policy)?;
@@ -95,22 +113,31 @@ impl Walls {
         }
 
         let shown: Vec<PathBuf> = under("show").map(|named| resolve(&named.path).target).collect();
-        walls.hide_well_known(&shown)?;
+        let insisted: Vec<PathBuf> = under("hide").map(|named| resolve(&named.path).target).collect();
+        walls.hide_well_known(&shown, &insisted)?;
         for named in under("hide") {
             walls.hide_named(named)?;
         }
         sealed.iter().for_each(|path| walls.hide(path, false));
-        walls.show_through(&shown, under("hide"));
+        walls.show_through(&shown, &insisted);
         for named in under("sockets") {
             walls.grant_socket(named)?;
         }
 
         walls.guarded = walls.what_runs_later();
-        let wanted = under("read_only").map(|named| &named.path).chain(&effective.files).cloned();
+        let wanted = under("read_only").map(|named| &named.path).chain(effective.paths()).cloned();
         for path in wanted.chain(walls.guarded.clone()).chain(crate::authorities::trusted_files()) {
             walls.protect(&path);
         }
         walls.pin_ancestors();
+        for named in under("write").filter(|named| !named.built_in) {
+            if walls
+                .nearest(&resolve(&named.path).target)
+                .is_some_and(|mount| !matches!(mount.access, Access::Write | Access::Pinned))
+            {
+                walls.notes.push(named.mistake("is protected, and stays so", "").what);
+            }
+        }
         Ok(walls)
     }
 
@@ -191,7 +218,7 @@ impl Walls {
             ));
         }
         self.reach.writable.sort();
-        self.reach.writable.dedup_by(|inner, outer| inner == outer);
+        self.reach.writable.dedup();
         for private in ["/tmp", "/dev/shm"] {
             self.add(&resolve(Path::new(private)).target, Access::Private);
         }
@@ -267,6 +294,16 @@ impl Walls {
         if target.parent().is_none() || target == Path::new("/dev") || (working.starts_with(&target) && !reopened) {
             return Err(named.mistake("holds the working folder or the run's own devices", "hide something narrower"));
         }
+        if git::is_tracked(&self.reach.places.project, &target) {
+            self.notes.push(
+                named
+                    .mistake(
+                        "is tracked by git, so its history can still be read, and `git add -A` will fail on it",
+                        "",
+                    )
+                    .what,
+            );
+        }
         self.hide(&named.path, false);
         Ok(())
     }
@@ -281,8 +318,7 @@ impl Walls {
     }
 
     /// Opens the wanted paths that lie within something hidden or private.
-    fn show_through<'a>(&mut self, shown: &[PathBuf], hidden_by_policy: impl Iterator<Item = &'a Named<'a>>) {
-        let insisted: Vec<PathBuf> = hidden_by_policy.map(|named| resolve(&named.path).target).collect();
+    fn show_through(&mut self, shown: &[PathBuf], insisted: &[PathBuf]) {
         for path in shown.iter().filter(|path| path.exists() && !insisted.contains(path)) {
             if !self.is_visible(path) {
                 self.add(path, Access::Show);
@@ -372,12 +408,14 @@ impl Walls {
         self.files.push((name, content));
     }
 
-    pub fn mounts(&self) -> Vec<Mount> {
-        self.mounts.clone()
+    /// All of a launch but its command.
+    pub fn launch(&self) -> Launch {
+        let awaited = self.awaited.iter().map(Into::into).collect();
+        Launch { mounts: self.mounts.clone(), awaited, nested_sandboxes: self.nested_sandboxes, ..Launch::default() }
     }
 
-    pub fn writable(&self) -> &[PathBuf] {
-        &self.reach.writable
+    pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
+        self.reach.writable.iter().filter(|path| self.nearest(path).is_some_and(|mount| mount.access == Access::Write))
     }
 
     /// What has appeared since the start, and would have been protected had it been there.

@@ -19,6 +19,8 @@ const IN_PROJECTS: &[&str] = &[
     ".exrc",
     ".dir-locals.el",
     ".pre-commit-config.yaml",
+    ".husky",
+    ".githooks",
     "lefthook.yml",
     ".lefthook.yml",
     ".vscode/tasks.json",
@@ -88,7 +90,18 @@ const OF_AGENTS: &[(&str, &str, &[&str])] = &[
     (
         "CLAUDE_CONFIG_DIR",
         ".claude",
-        &["settings.json", "settings.local.json", "hooks", "plugins", "skills", "agents", "commands", "local"],
+        &[
+            "settings.json",
+            "settings.local.json",
+            "hooks",
+            "plugins",
+            "skills",
+            "agents",
+            "commands",
+            "local",
+            "statusline.sh",
+            "statusline-command.sh",
+        ],
     ),
     ("CODEX_HOME", ".codex", &["config.toml", "hooks.json", "rules", ".env"]),
 ];
@@ -110,8 +123,16 @@ impl Walls {
                 paths.extend(folder.exists().then(|| sift_by_listing(&folder, names).0).into_iter().flatten());
             }
         }
-        // Outside what is writable, only a link could lead back in.
-        paths.retain(|path| self.reach.holds(path) || path.is_symlink());
+        // What git tracks is found at any depth. The search below is for the rest.
+        let runs_later = |path: &[u8]| {
+            IN_PROJECTS
+                .iter()
+                .any(|name| path.strip_suffix(name.as_bytes()).is_some_and(|folder| folder.ends_with(b"/")))
+        };
+        paths.extend(git::tracked(&places.project, runs_later));
+        if places.project.join("HEAD").is_file() && places.project.join("objects").is_dir() {
+            git::add_git_folder(&places.project, &places.project, places, &mut paths, 0);
+        }
         paths.extend(git::global_files(places));
 
         let roots = self
@@ -133,14 +154,14 @@ impl Walls {
             }
         }
 
-        paths.retain(|path| is_present(path) && self.reach.can_write(path));
+        paths.retain(|path| is_present(path));
         // A hook is often a link to a script in the project.
         let entries = paths.iter().flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
         let links: Vec<PathBuf> = entries
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
             .map(|entry| entry.path())
             .collect();
-        paths.into_iter().chain(links).collect()
+        paths.into_iter().chain(links).filter(|path| self.reach.can_write(path)).collect()
     }
 
     /// Adds what runs later in `folder`, and returns the folders to search below it.

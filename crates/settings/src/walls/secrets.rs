@@ -84,12 +84,25 @@ const IN_HOME: &[&str] = &[
     ".claude/.credentials.json",
     ".claude.json",
     ".claude.json.backup",
+    ".claude/.claude.json",
+    ".claude/backups",
+    ".gemini/.env",
     ".codex/auth.json",
     ".gemini/oauth_creds.json",
     ".copilot/config.json",
     ".config/github-copilot",
     ".local/share/opencode/auth.json",
     ".aider/oauth-keys.env",
+];
+
+/// Settings that programs need, and that are shown without the passwords in them.
+const MAY_HOLD_PASSWORDS: &[&str] = &[
+    ".gitconfig",
+    ".config/git/config",
+    ".config/pip/pip.conf",
+    ".pip/pip.conf",
+    ".config/uv/uv.toml",
+    ".m2/settings.xml",
 ];
 
 /// Variables that move one of those places, each with what to hide below the path that it names.
@@ -107,6 +120,8 @@ const MOVED_BY: &[(&str, &str)] = &[
     ("CARGO_HOME", "credentials.toml"),
     ("HF_HOME", "token"),
     ("CLAUDE_CONFIG_DIR", ".credentials.json"),
+    ("CLAUDE_CONFIG_DIR", ".claude.json"),
+    ("CLAUDE_CONFIG_DIR", "backups"),
     ("CODEX_HOME", "auth.json"),
     ("XDG_RUNTIME_DIR", "containers/auth.json"),
 ];
@@ -126,7 +141,7 @@ const OF_THE_MACHINE: &[&str] = &[
 ];
 
 impl Walls {
-    pub(super) fn hide_well_known(&mut self, shown: &[PathBuf]) -> Result<(), Mistake> {
+    pub(super) fn hide_well_known(&mut self, shown: &[PathBuf], insisted: &[PathBuf]) -> Result<(), Mistake> {
         let places = self.reach.places.clone();
         let (mut paths, mut absent) =
             places.home.as_ref().map(|home| sift_by_listing(home, IN_HOME)).unwrap_or_default();
@@ -164,6 +179,8 @@ impl Walls {
                 ));
             }
             match path.file_name().and_then(|name| name.to_str()) {
+                // The policy hides it whole.
+                _ if insisted.iter().any(|hidden| target.starts_with(hidden)) => {}
                 Some(".npmrc") => {
                     self.replace(&target, without_secrets(&read_text(&target).unwrap_or_default()).into())
                 }
@@ -172,6 +189,21 @@ impl Walls {
                     self.show_ssh_settings(&target);
                 }
                 _ => self.hide(&path, true),
+            }
+        }
+        let settings = places
+            .home
+            .iter()
+            .flat_map(|home| sift_by_listing(home, MAY_HOLD_PASSWORDS).0)
+            .filter(|file| file.is_file());
+        for file in
+            settings.map(|file| resolve(&file).target).filter(|file| !shown.iter().any(|shown| file.starts_with(shown)))
+        {
+            let text = read_text(&file).unwrap_or_default();
+            if let Some(cleaned) =
+                Some(without_passwords(&text)).filter(|cleaned| *cleaned != text && self.is_visible(&file))
+            {
+                self.replace(&file, cleaned.into());
             }
         }
         // One may appear during the run, as when the user signs in somewhere.
@@ -206,4 +238,26 @@ fn without_secrets(npmrc: &str) -> String {
         })
     };
     npmrc.lines().filter(harmless).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// Without the logins in URLs, git's extra headers, and Maven's passwords.
+fn without_passwords(settings: &str) -> String {
+    let mut cleaned = String::new();
+    for line in
+        settings.split_inclusive('\n').filter(|line| !line.trim_start().to_lowercase().starts_with("extraheader"))
+    {
+        let line = match line
+            .split_once("<password>")
+            .and_then(|(before, rest)| Some((before, rest.split_once("</password>")?.1)))
+        {
+            Some((before, after)) => format!("{before}{after}"),
+            None => line.to_owned(),
+        };
+        for (place, part) in line.split_inclusive("://").enumerate() {
+            let login = part.split(['/', ' ', '"', '<']).next().and_then(|authority| authority.rsplit_once('@'));
+            let secret = login.filter(|(login, _)| place > 0 && (login.contains(':') || login.len() >= 20));
+            cleaned.push_str(&part[secret.map_or(0, |(login, _)| login.len() + 1)..]);
+        }
+    }
+    cleaned
 }

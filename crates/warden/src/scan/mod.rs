@@ -90,6 +90,11 @@ impl Scanner {
         !self.search(text, 0, true).0.is_empty()
     }
 
+    /// Whether `text` holds a secret that is known by its value, and not just by its shape.
+    pub(crate) fn finds_known(&self, text: &[u8]) -> bool {
+        self.search(text, 0, true).0.iter().any(|found| !SHAPES.iter().any(|shape| shape.name == &**found.detector))
+    }
+
     pub(crate) fn outgoing(known: &[Known], patterns: Vec<(Arc<str>, Regex)>) -> Self {
         let mut leads = Vec::new();
         for known in known.iter().filter(|known| known.secret.expose_secret().len() >= SHORTEST_SECRET) {
@@ -130,8 +135,13 @@ impl Scanner {
         leads.sort_by_key(|lead| (lead.bytes[0], std::cmp::Reverse(length(lead))));
         leads.dedup_by(|later, first| later.bytes == first.bytes);
         let mut beginnings = Box::new([0; 1024]);
-        for (word, bit) in leads.iter().filter_map(|lead| lead.bytes.first_chunk()).map(bit_of) {
-            beginnings[word] |= bit;
+        for (lead, &[a, b, c]) in leads.iter().filter_map(|lead| Some((lead, lead.bytes.first_chunk()?))) {
+            let broken = [[a, b, b'\n'], [a, b, b'\r'], [a, b'\n', b], [a, b'\r', b'\n']];
+            for (word, bit) in
+                broken.iter().filter(|_| matches!(lead.kind, Kind::Whole { .. })).chain([&[a, b, c]]).map(bit_of)
+            {
+                beginnings[word] |= bit;
+            }
         }
         Self { leads, beginnings, patterns: Vec::new(), stand_ins: Vec::new(), masks: true }
     }
@@ -208,6 +218,9 @@ impl Scanner {
     }
 
     fn probe(&self, lead: &Lead, text: &[u8], at: usize, settle: bool) -> Probe {
+        if !self.masks && matches!(lead.kind, Kind::Whole { .. }) {
+            return probe_across_lines(&lead.bytes, &text[at..]);
+        }
         let Some(after) = text[at..].strip_prefix(&lead.bytes[..]) else {
             return if lead.bytes.starts_with(&text[at..]) { Probe::Unfinished } else { Probe::Nothing };
         };
@@ -233,6 +246,23 @@ impl Scanner {
             .iter()
             .any(|stand_in| text.starts_with(stand_in.as_bytes()) || stand_in.as_bytes().starts_with(text))
     }
+}
+
+/// `base64` and `xxd` break their output into lines, and so may break a secret.
+fn probe_across_lines(secret: &[u8], text: &[u8]) -> Probe {
+    let mut rest = text;
+    for wanted in secret {
+        if rest.first() != Some(wanted) {
+            rest = rest.strip_prefix(b"\r").unwrap_or(rest);
+            rest = rest.strip_prefix(b"\n").unwrap_or(rest);
+        }
+        match rest.split_off_first() {
+            Some(byte) if byte == wanted => {}
+            Some(_) => return Probe::Nothing,
+            None => return Probe::Unfinished,
+        }
+    }
+    Probe::Secret(text.len() - rest.len())
 }
 
 /// Whether `before` ends within a word. An escape such as `\n` or `%20` ends one.

@@ -1,0 +1,159 @@
+//! Child runs. A confined process can make no mounts, so the run's process 1 makes the child's
+//! namespaces on the supervisor's word, and the `doorward run` inside only lends its streams and
+//! passes signals on.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::stdio;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::channel::{Channel, Order, Report, Wish};
+use super::{Inside, Notice, Sandbox};
+use crate::job::{self, Job};
+use crate::{Error, Exit, INSIDE, sys};
+
+/// The narrow socket in [`INSIDE`] through which a run speaks to its supervisor.
+pub(crate) const SOCKET: &str = "run.sock";
+const MOST_CLIENTS: usize = 256;
+
+/// Gives each client to `serve` on a thread of its own. Past a limit, clients are hung up on.
+pub fn serve_each(listener: &UnixListener, serve: impl Fn(UnixStream) + Send + Sync + 'static) {
+    let serve = Arc::new(serve);
+    loop {
+        match listener.accept() {
+            Ok((client, _)) if Arc::strong_count(&serve) <= MOST_CLIENTS => {
+                let serve = serve.clone();
+                drop(std::thread::Builder::new().spawn(move || serve(client)));
+            }
+            Ok(_) => {}
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+            Err(_) => std::thread::sleep(Duration::from_millis(20)),
+        }
+    }
+}
+
+/// Makes `serve_each` return.
+pub fn stop_serving(listener: &UnixListener) {
+    // It fails only if that has happened already.
+    let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
+}
+
+/// Whether the process at the other end is in a PID namespace below ours, as a run's are.
+pub fn is_confined_peer(stream: &UnixStream) -> bool {
+    let depth = |process: &str| {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        Some(status.lines().find(|line| line.starts_with("NSpid:"))?.split_whitespace().count())
+    };
+    let peer = sys::peer_process(stream.as_fd());
+    // A peer that has no id here is above us or beside us.
+    peer != Some(0) && peer.and_then(|peer| depth(&peer.to_string())).is_none_or(|theirs| Some(theirs) > depth("self"))
+}
+
+/// Either end of a conversation over the narrow socket.
+pub struct Line(Channel);
+
+impl Line {
+    /// `None` outside a run.
+    pub fn to_supervisor() -> Option<io::Result<Self>> {
+        let socket = Path::new(INSIDE).join(SOCKET);
+        socket.exists().then(|| UnixStream::connect(socket).map(Self::from))
+    }
+
+    /// With `streams`, the other end gets this process's standard streams too.
+    pub fn send(&self, message: &impl Serialize, streams: bool) -> io::Result<()> {
+        self.0.send(message, &[stdio::stdin(), stdio::stdout(), stdio::stderr()][..if streams { 3 } else { 0 }])
+    }
+
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.0.receive()
+    }
+
+    /// Sends `request` with the standard streams, and passes signals on until the answer comes.
+    pub fn follow<T: DeserializeOwned>(&self, request: &impl Serialize) -> io::Result<T> {
+        Job::passed_on().apply(libc::SIG_BLOCK);
+        let signals = Job::passed_on().reader()?;
+        self.send(request, true)?;
+        job::release_streams(false)?;
+        while !super::first_is_ready(&self.0, &signals)? {
+            let Some(received) = signals.next() else { continue };
+            let stops = matches!(received.signal, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU);
+            // The child has a session of its own, where only SIGSTOP stops.
+            let whole_group = received.from_kernel || stops || received.signal == libc::SIGCONT;
+            self.0.send(
+                &Order::Signal { signal: if stops { libc::SIGSTOP } else { received.signal }, whole_group },
+                &[],
+            )?;
+            if stops {
+                sys::suffer(received.signal);
+                self.0.send(&Order::Continue { foreground: false }, &[])?;
+            }
+        }
+        Ok(self.receive()?.0)
+    }
+}
+
+impl From<UnixStream> for Line {
+    fn from(stream: UnixStream) -> Self {
+        Self(stream.into())
+    }
+}
+
+impl Inside {
+    pub fn listen_for_the_run(&self) -> io::Result<UnixListener> {
+        UnixListener::bind(self.path_of(SOCKET))
+    }
+
+    /// Gives a child the same files.
+    pub fn copy_files_to(&self, child: &Self) -> io::Result<()> {
+        for entry in std::fs::read_dir(self.path_of(""))?.flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if entry.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) && !name.ends_with(".new") {
+                child.write(&name, &[&std::fs::read(entry.path())?])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn path_of(&self, name: &str) -> String {
+        format!("/proc/self/fd/{}/{name}", std::os::fd::AsRawFd::as_raw_fd(&self.files))
+    }
+
+    /// Namespaces within this run's, for a command with these standard streams.
+    pub fn open_child(&self, streams: &[OwnedFd]) -> Result<Sandbox, Error> {
+        let ((orders, their_orders), (wishes, their_wishes)) = (Channel::pair()?, Channel::pair()?);
+        let [input, output, error] = streams else {
+            return Err(Error::Failed("a child run needs three standard streams".into()));
+        };
+        self.wish(
+            &Wish::Child,
+            &[their_orders.as_fd(), their_wishes.as_fd(), input.as_fd(), output.as_fd(), error.as_fd()],
+        )?;
+        Ok(Sandbox { init: None, orders, wishes: Some(wishes), job: Job::detached() })
+    }
+}
+
+impl Sandbox {
+    /// Waits for a child run, passing on the signals that `caller` sends. It ends with its caller.
+    pub fn wait_for(&self, caller: &Line, mut on_notice: impl FnMut(Notice)) -> Result<Exit, Error> {
+        loop {
+            if !super::first_is_ready(&self.orders, &caller.0)? {
+                match caller.receive() {
+                    Ok((order @ (Order::Signal { .. } | Order::Continue { .. }), _)) => self.order(&order),
+                    _ => return Ok(Exit::Signal(libc::SIGKILL)),
+                }
+                continue;
+            }
+            match self.report()?.0 {
+                Report::Exited(exit) => return Ok(exit),
+                Report::Notice(notice) => on_notice(notice),
+                _ => {}
+            }
+        }
+    }
+}

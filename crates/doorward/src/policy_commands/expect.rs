@@ -1,0 +1,73 @@
+//! `policy test`: a team's own expected verdicts.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use policy::{Case, Floor, Mistake, Reason};
+use serde::Deserialize;
+
+use crate::check::Checked;
+use crate::flags::PolicyFlags;
+use crate::output::{inert, print};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Expectations {
+    /// From the folder of this file.
+    policy: Option<PathBuf>,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    /// From a verdict, or a refusal's reason, to what `check` takes.
+    expect: BTreeMap<String, Vec<String>>,
+}
+
+pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode> {
+    let mend =
+        "the file holds `policy = \"doorward.toml\"` and, under `[expect]`, lists such as `allow = [\"example.com\"]`";
+    let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let written: Expectations = toml::from_str(&policy::decode(&bytes)?)
+        .map_err(|error| Mistake::new(format!("{}: {}", file.display(), error.to_string().trim_end()), mend))?;
+    let named = written.policy.map(|policy| file.parent().unwrap_or(file).join(policy));
+    let policy = flags.effective_with(|sources| {
+        sources.named = sources.named.take().or(named);
+        // Nothing runs, so a test may be of another user or machine.
+        sources.labels.extend(written.labels);
+    })?;
+
+    let known =
+        Vec::from_iter(["allow", "ask", "deny"].into_iter().chain(Reason::ALL.iter().map(|reason| reason.word())));
+    let (mut count, mut failed) = (0, 0);
+    for (expected, text) in
+        written.expect.iter().flat_map(|(expected, cases)| cases.iter().map(move |case| (expected, case)))
+    {
+        if !known.contains(&expected.as_str()) {
+            bail!("{}: {}", file.display(), Mistake::unknown("verdict or reason", expected, &known));
+        }
+        let (resolved, target) = match text.trim().strip_prefix("--resolved ").and_then(|rest| rest.split_once(' ')) {
+            Some((address, target)) => {
+                (Some(address.parse().with_context(|| format!("`{address}` in `{text}`"))?), target)
+            }
+            None => (None, text.as_str()),
+        };
+        let case = Case::parse(target, resolved).with_context(|| format!("{}: `{text}`", file.display()))?;
+        // Without this machine's own addresses, so that it holds anywhere.
+        let decision = case.judge(&policy.policy, &Floor::default());
+        count += 1;
+        if decision.verdict.to_string() != *expected && decision.reason.is_none_or(|reason| reason.word() != expected) {
+            failed += 1;
+            print(format_args!(
+                "{}: expected {expected}, got {}{}",
+                inert(text),
+                decision.verdict,
+                Checked::new(&case, &decision, policy.policy.digest()).words
+            ))?;
+        }
+    }
+    if count == 0 {
+        bail!(Mistake::new(format!("{} expects nothing", file.display()), mend));
+    }
+    print(format_args!("{} of {count} hold", count - failed))?;
+    Ok(u8::from(failed > 0).into())
+}

@@ -1,0 +1,174 @@
+//! `doorward policy ...`
+
+mod diff;
+mod expect;
+mod learn;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use confine::User;
+pub(crate) use diff::describe_untrusted;
+use policy::{Bundle, Document, Mistake};
+use serde_json::json;
+use settings::{Catalogue, Learning, LoadError, Places, Role, Trust, Untrusted, load_file};
+
+use crate::flags::PolicyFlags;
+use crate::output::{inert, print, say};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Report every mistake in a policy file
+    Validate { file: PathBuf },
+    /// Print the digest of a policy file's meaning
+    Digest { file: PathBuf },
+    /// Print the effective policy, with the layer that each line came from
+    Show {
+        /// Print the document as JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        policy: PolicyFlags,
+    },
+    /// List the policy files that count here, in the order of their layers
+    Path {
+        #[command(flatten)]
+        policy: PolicyFlags,
+    },
+    /// Accept a project's doorward.toml as it is now
+    Trust {
+        /// The nearest doorward.toml, if none is given
+        file: Option<PathBuf>,
+    },
+    /// Say what a new policy allows that an old one does not, and the other way round
+    Diff {
+        old: PathBuf,
+        new: PathBuf,
+        /// Print the difference as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Hold a policy against a file of expected verdicts
+    Test {
+        file: PathBuf,
+        #[command(flatten)]
+        policy: PolicyFlags,
+    },
+    /// Print the narrowest policy that would have let some runs through
+    Suggest {
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<String>,
+    },
+    /// Say what another policy would change about some runs
+    Replay {
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<String>,
+        #[command(flatten)]
+        policy: PolicyFlags,
+    },
+    /// Print another tool's settings as a policy
+    Import { file: PathBuf },
+    /// Print the JSON Schema of a policy, for editors
+    Schema,
+}
+
+impl Command {
+    pub(crate) fn execute(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Validate { file } => {
+                let document = read(&file)?;
+                validate(&file, &document, &Places::find()?)?;
+                print(format_args!("{} is valid", inert(&file.display().to_string())))
+            }
+            Self::Digest { file } => print(read(&file)?.digest()),
+            Self::Show { json, policy } => {
+                let policy = policy.effective()?.policy;
+                match json {
+                    true => print(format_args!("{:#}", json!(policy.normal()))),
+                    false => print(format_args!("# {}\n{}", policy.digest(), policy.to_toml().trim_end())),
+                }
+            }
+            Self::Path { policy } => path(&policy),
+            Self::Trust { file } => trust(file),
+            Self::Diff { old, new, json } => return diff::diff(&old, &new, json),
+            Self::Test { file, policy } => return expect::test(&file, &policy),
+            Self::Suggest { runs } => learn::suggest(&runs),
+            Self::Replay { runs, policy } => learn::replay(&runs, &policy),
+            Self::Import { file } => import(&file),
+            Self::Schema => print(format_args!("{:#}", policy::schema())),
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// Loads one file, and says its warnings.
+pub(crate) fn read(file: &Path) -> anyhow::Result<Document> {
+    let loaded = load_file(file)?;
+    if !loaded.warnings.is_empty() {
+        say(&loaded.warnings);
+    }
+    Ok(loaded.document)
+}
+
+/// The bundles that the machine's and the user's policies define.
+pub(crate) fn shared_bundles(places: &Places) -> BTreeMap<String, Bundle> {
+    let files = [Places::machine_policy(), places.user_policy()];
+    files.iter().filter_map(|file| load_file(file).ok()).flat_map(|loaded| loaded.document.bundles).collect()
+}
+
+/// Finds the bundles that a file can use without defining them.
+fn bundles_beside(places: &Places, learning: Learning) -> impl FnMut(&str) -> Result<Bundle, Mistake> {
+    let (shared, mut catalogue) = (shared_bundles(places), Catalogue::new(places, learning));
+    move |name| shared.get(name).cloned().map_or_else(|| catalogue.bundle(name), Ok)
+}
+
+/// Finds what only shows once the bundles are in, for each `[[when]]` too.
+fn validate(file: &Path, document: &Document, places: &Places) -> anyhow::Result<()> {
+    let mut bundles = bundles_beside(places, Learning::None);
+    for labels in std::iter::once(BTreeMap::new()).chain(document.when.iter().map(|when| when.labels.clone())) {
+        let layers = vec![policy::Layer { name: file.display().to_string().into(), document: document.clone() }];
+        let policy = policy::Policy::compile(layers, &policy::Context { labels, ..Default::default() }, &mut bundles);
+        door::joined_ports(&policy.map_err(LoadError::from)?)?;
+    }
+    Ok(())
+}
+
+fn import(file: &Path) -> anyhow::Result<()> {
+    let bytes = settings::read_bounded(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let imported = policy::import(&bytes).with_context(|| file.display().to_string())?;
+    imported.notes.iter().for_each(say);
+    print(format_args!("# Imported from {}.\n{}", imported.format, imported.document.to_toml().trim_end()))
+}
+
+fn path(flags: &PolicyFlags) -> anyhow::Result<()> {
+    let places = Places::find()?;
+    for settings::PolicyFile { path: file, role, .. } in flags.sources(&places, &User::current(), None)?.files(&places)
+    {
+        let state = match load_file(&file) {
+            _ if !file.exists() => "  (absent)",
+            Err(_) => "  (does not load)",
+            Ok(_) if role == Role::Ceiling => "  (ceiling)",
+            Ok(loaded) if role == Role::Found && Trust::new(&places).require(&file, &loaded.document).is_err() => {
+                "  (not trusted)"
+            }
+            Ok(_) => "",
+        };
+        print(format_args!("{}{state}", inert(&file.display().to_string())))?;
+    }
+    Ok(())
+}
+
+fn trust(file: Option<PathBuf>) -> anyhow::Result<()> {
+    let places = crate::change::places_outside()?;
+    let file = file.map(|file| places.working.join(file)).or_else(|| places.found_policy());
+    let file = file.context("there is no doorward.toml here or above\n    hint: `doorward init` writes one")?;
+    let (trust, document) = (Trust::new(&places), read(&file)?);
+    validate(&file, &document, &places)?;
+    let untrusted = Untrusted { accepted: trust.accepted(&file), file, document };
+    trust.accept(&untrusted.file, &untrusted.document)?;
+    warden::Peer::ask_all(&places.state, &warden::Ask::Refresh);
+    describe_untrusted(&untrusted, &places).lines().try_for_each(|line| print(inert(line)))?;
+    print(format_args!("trusted {} as {}", inert(&untrusted.file.display().to_string()), untrusted.document.digest()))
+}

@@ -1,0 +1,276 @@
+//! `doorward run` inside a run. The child's flags and policy become one more ceiling over its
+//! parent's policy, so it follows every change there and can only have less.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use confine::{Launch, Line, User};
+use door::{Authority, Door};
+use policy::{Document, Layer, List, MACHINE_LABELS, Policy, Reason, Verdict, compare, compare_network};
+use record::Event;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use settings::{Catalogue, Learning, LoadError, Places, Walls};
+use tokio::runtime::Handle;
+use warden::{Member, Premises, Steward};
+
+use super::network::Doorway;
+use super::{Arguments, Reply, Request, ask_supervisor, inner};
+use crate::flags::PolicyFlags;
+use crate::output::say;
+
+/// What a command inside says about its policy. It comes from the run, so it is checked.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Binding {
+    /// Each a name and a document as JSON: first its own, which may not ask for more, then ceilings.
+    documents: Vec<(String, String)>,
+    without: BTreeSet<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Wanted {
+    binding: Binding,
+    name: Option<String>,
+    labels: BTreeMap<String, String>,
+    launch: Launch,
+}
+
+impl Binding {
+    /// The files are read here, inside, with the caller's own rights and variables.
+    pub(crate) fn of(flags: &PolicyFlags) -> anyhow::Result<(Self, BTreeMap<String, String>)> {
+        let places = Places::find()?;
+        let sources = flags.sources(&places, &User::current(), None)?;
+        let mut own = sources.named.as_deref().map(crate::policy_commands::read).transpose()?.unwrap_or_default();
+        // A policy that is named outright allows only what it lists.
+        own.stated.extend(
+            (sources.named.is_some() || sources.flags.grants.network.rules().any(|(list, _)| list < List::Ask))
+                .then_some("allow"),
+        );
+        own.add(&sources.flags);
+        let ceilings = sources
+            .ceilings
+            .iter()
+            .map(|file| anyhow::Ok((file.display().to_string(), crate::policy_commands::read(file)?)));
+        let mut documents = Vec::new();
+        for named in std::iter::once(Ok(("of the child run".to_owned(), own))).chain(ceilings) {
+            let (name, mut document) = named?;
+            for paths in document.paths_mut() {
+                *paths = paths
+                    .iter()
+                    .map(|path| anyhow::Ok(places.path(path)?.display().to_string()))
+                    .collect::<Result<_, _>>()?;
+            }
+            documents.push((name, document.as_stated().to_string()));
+        }
+        Ok((Self { documents, without: sources.without }, sources.labels))
+    }
+
+    fn layers(&self) -> anyhow::Result<Vec<Layer>> {
+        let layer = |(name, text): &(String, String)| {
+            let mut document = policy::load(name, text.as_bytes())?.document;
+            // The supervisor's variables are not the run's to read.
+            if document
+                .paths_mut()
+                .flat_map(|paths| paths.iter())
+                .any(|path| !path.starts_with('/') || path.contains('$'))
+            {
+                bail!("a child run's paths must be absolute, and hold no `$`");
+            }
+            Ok(Layer { name: name.as_str().into(), document })
+        };
+        self.documents.iter().map(layer).collect()
+    }
+}
+
+pub(super) fn ask_for(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    if !arguments.publish.is_empty() {
+        bail!(
+            "a child run cannot publish a port ({})\n    hint: start the server in the outer run",
+            Reason::BindingDiverged
+        );
+    }
+    let (binding, labels) = Binding::of(&arguments.policy)?;
+    let launch = Launch {
+        command: arguments.command.clone(),
+        environment: std::env::vars_os().collect(),
+        folder: std::env::current_dir()?,
+        ..Launch::default()
+    };
+    let Reply::Ended(exit, message) =
+        ask_supervisor(&Request::Child(Wanted { binding, name: arguments.name.clone(), labels, launch }))?
+    else {
+        bail!("the run's supervisor gave an answer to something else");
+    };
+    message.iter().for_each(say);
+    exit.pass_on()
+}
+
+/// A run, with what it takes to start a child of it.
+pub(super) struct Household {
+    pub steward: Arc<Steward>,
+    pub authority: Arc<Authority>,
+    pub runtime: Handle,
+    pub member: Arc<Member>,
+    pub doorway: Arc<Doorway>,
+    pub walls: Walls,
+}
+
+impl Household {
+    /// `None` if the binding says nothing.
+    pub(super) fn policy_under(&self, binding: &Binding) -> anyhow::Result<Option<Policy>> {
+        let layers = Self::binding_layers(binding.layers()?);
+        let is_silent = layers.is_empty() && binding.without.is_empty();
+        (!is_silent)
+            .then(|| self.steward.policy_for(&self.member, &layers, &binding.without))
+            .transpose()
+            .map_err(Into::into)
+    }
+
+    /// A child that says nothing has its parent's very policy, digest and all.
+    fn binding_layers(mut layers: Vec<Layer>) -> Vec<Layer> {
+        layers.retain(|layer| layer.document != Document::default());
+        layers
+    }
+
+    /// The first thing that `own` asks for and that this run does not have.
+    fn divergence(&self, own: &Layer) -> anyhow::Result<Option<String>> {
+        let (generation, reach) = (self.member.warden.generation(), &self.walls.reach);
+        let parent = &generation.policy;
+        let context = policy::Context { labels: self.member.labels.clone(), ..reach.places.context() };
+        let known = |name: &str| {
+            parent
+                .document()
+                .bundles
+                .get(name)
+                .cloned()
+                .map_or_else(|| Catalogue::new(&reach.places, Learning::Local).as_written(name), Ok)
+        };
+        let compile = |layers| Policy::compile(layers, &context, known).map_err(LoadError::from);
+        let mut own = own.clone();
+        own.document.grants.files.write.retain(|path| !reach.can_write(path.as_ref()) && !path.starts_with("/tmp"));
+
+        // Its own hosts, less what the parent's rules take from them anyway. One that they take whole
+        // was asked for in vain.
+        let mut taken = Document::default();
+        taken.grants.network.extend(
+            parent.rules().iter().filter(|entry| entry.list >= List::Ask).map(|entry| (entry.list, entry.rule.clone())),
+        );
+        let in_vain =
+            |rule: &&policy::Rule| taken.grants.network.deny.iter().any(|deny| deny.as_grant(List::Deny).covers(rule));
+        let in_vain = own.document.grants.network.allow.iter().find(in_vain).map(ToString::to_string);
+        let hosts =
+            compare_network(parent, &compile(vec![Layer { name: "".into(), document: taken }, own.clone()])?).wider;
+        let layers = vec![Layer { name: "".into(), document: parent.document().clone() }, own];
+        let others =
+            compare(parent, &compile(layers)?, &context).wider.into_iter().filter(|change| change.section != "network");
+        Ok(in_vain.or(hosts
+            .into_iter()
+            .chain(others)
+            .next()
+            .map(|change| format!("{} in `{}`", change.example, change.section))))
+    }
+
+    pub(super) fn run_child(&self, wanted: Wanted, streams: Vec<OwnedFd>, caller: &Line) -> anyhow::Result<Reply> {
+        let (parent, before) = (&self.member, self.member.warden.generation());
+        let (layers, scanner) = (wanted.binding.layers()?, before.scanner());
+        let command = super::masked_words(&scanner, &wanted.launch.command);
+        let relabelled = wanted.labels.iter().find(|(key, value)| {
+            !MACHINE_LABELS.contains(&key.as_str()) && parent.labels.get(*key).is_some_and(|own| own != *value)
+        });
+        let own = layers.first().context("the request names no policy")?;
+        if let Some(detail) =
+            relabelled.map(|(key, _)| format!("another value of the label `{key}`")).or(self.divergence(own)?)
+        {
+            let (reason, detail) = (Reason::BindingDiverged, scanner.masked(&detail));
+            parent.warden.ledger.note(&Event::ChildRefused {
+                command: &command,
+                verdict: Verdict::Deny,
+                reason,
+                detail: &detail,
+            });
+            bail!(
+                "refused ({reason}): {}: {detail}\n    hint: leave that out, or have a person widen the outer run",
+                reason.meaning()
+            );
+        }
+
+        let mut sandbox = self.doorway.inside.open_child(&streams)?;
+        drop(streams);
+        let (listeners, inside) = sandbox.take_listeners()?;
+        let (inside, id, layers) = (Arc::new(inside), record::new_id()?, Self::binding_layers(layers));
+        self.doorway.inside.copy_files_to(&inside)?;
+        let labels: BTreeMap<_, _> = wanted.labels.into_iter().chain(parent.labels.clone()).collect();
+        let (name, shown_labels) = (
+            wanted.name.as_deref().map(|name| scanner.masked(name).into_owned()),
+            super::masked_labels(&scanner, &labels),
+        );
+        let status = json!({ "run": id, "parent": parent.names[0], "name": name, "started": record::now(), "command": command, "labels": shown_labels });
+        let ledger = parent.warden.ledger.for_child(&id, status, super::status_file(&inside));
+        ledger.require(&Event::ChildStart {
+            parent: &parent.names[0],
+            name: name.as_deref(),
+            command: &command,
+            labels: &shown_labels,
+        })?;
+
+        let supervise = || {
+            let (member, doorway) =
+                self.steward.adopt(parent, &layers, &wanted.binding.without, |policy, bindings, without| {
+                    let warden = parent.warden.for_child(ledger.clone(), policy, &self.walls.reach)?;
+                    let doorway = Doorway::open(
+                        &self.runtime,
+                        Door::new(warden.clone(), self.authority.clone()),
+                        listeners,
+                        inside,
+                        &[],
+                    )?;
+                    doorway.prepare(&warden.generation().policy)?;
+                    let names = [id.clone()].into_iter().chain(name).chain(parent.names.clone()).collect();
+                    anyhow::Ok((
+                        Member { warden, premises: doorway.clone(), names, labels, bindings, without },
+                        doorway,
+                    ))
+                })?;
+            let policy = member.warden.generation().policy.clone();
+            let (walls, mounts) = self.walls.narrowed(&before.policy, &policy);
+            let (passed, kept) = (before.policy.joined_grants().env.pass, policy.joined_grants().env.pass);
+            let mut environment = wanted.launch.environment.clone();
+            environment.retain(|(name, _)| {
+                name != "DOORWARD_RUN" && !passed.difference(&kept).any(|dropped| name == dropped.as_str())
+            });
+            environment.push(("DOORWARD_RUN".into(), OsString::from(&id)));
+            let (command, folder, inherited) =
+                (wanted.launch.command.clone(), wanted.launch.folder.clone(), Some(walls.launch().mounts));
+            let narrow_socket = Arc::new(doorway.inside.listen_for_the_run()?);
+            sandbox.start(Launch { command, environment, folder, mounts, inherited, ..walls.launch() })?;
+
+            let household = Self {
+                steward: self.steward.clone(),
+                authority: self.authority.clone(),
+                runtime: self.runtime.clone(),
+                member,
+                doorway: doorway.clone(),
+                walls,
+            };
+            let listener = narrow_socket.clone();
+            std::thread::Builder::new().spawn(move || inner::serve(&listener, Arc::new(household)))?;
+            let exit = sandbox.wait_for(caller, |notice| super::note(&ledger, notice));
+            confine::stop_serving(&narrow_socket);
+            doorway.drain();
+            anyhow::Ok(exit?)
+        };
+        let (exit, message) = match supervise() {
+            Ok(exit) => (exit, None),
+            Err(error) => {
+                let (exit, why) = super::failure(&error, &wanted.launch.command.first().cloned().unwrap_or_default());
+                (exit, Some(why))
+            }
+        };
+        ledger.note(&Event::ChildEnd { status: exit.status() });
+        Ok(Reply::Ended(exit, message))
+    }
+}

@@ -1,0 +1,94 @@
+//! `doorward ps` and `doorward status`
+
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+use record::Runs;
+use serde_json::Value;
+use settings::Places;
+use warden::{Ask, Peer};
+
+use crate::log::plain;
+use crate::output::{print, say, times};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// An id, the start of one, a name, or `last`
+    #[arg(default_value = "last")]
+    run: String,
+    /// Print the status as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
+    let answers = Peer::ask_all(&Places::find()?.state, &Ask::Status).into_iter();
+    let mut live = Vec::from_iter(
+        answers.filter_map(|(run, answer)| answer.inspect_err(|why| say(format_args!("run {run}: {why}"))).ok()),
+    );
+    live.sort_by_key(|status| plain(&status["started"]));
+    if json {
+        print(Value::Array(live))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let row = |[run, name, state, generation, started, command]: [&str; 6]| {
+        print(format_args!("{run:<12}  {name:<12}  {state:<8}  {generation:>3}  {started:<19.19}  {command:.60}"))
+    };
+    row(["RUN", "NAME", "STATE", "GEN", "STARTED (UTC)", "COMMAND"])?;
+    for status in &live {
+        row(["run", "name", "state", "generation", "started", "command"]
+            .map(|key| plain(&status[key]))
+            .each_ref()
+            .map(String::as_str))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let status: Value = if crate::is_inside_a_run() {
+        serde_json::from_slice(&std::fs::read(format!("{}/STATUS.json", confine::INSIDE))?)?
+    } else {
+        let state = Places::find()?.state;
+        let run = Runs::new(&state).find(&arguments.run)?.id;
+        let peer = Peer::of(&state, &run).with_context(|| {
+            format!(
+                "run {run} has ended\n    hint: `doorward log {run}` shows what it did, and `doorward ps` the live runs"
+            )
+        })?;
+        peer.ask(&Ask::Status).map_err(|why| anyhow!("run {run}: {why}"))?
+    };
+    if arguments.json {
+        print(&status)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    for key in [
+        "run",
+        "name",
+        "command",
+        "state",
+        "halted_by",
+        "policy",
+        "generation",
+        "bundles",
+        "ceilings",
+        "allow",
+        "ask",
+        "deny",
+        "unlisted",
+        "notice",
+    ] {
+        let items = status[key]
+            .as_array()
+            .filter(|_| key != "command")
+            .map_or_else(|| plain(&status[key]), |items| Vec::from_iter(items.iter().map(plain)).join(", "));
+        if !items.is_empty() {
+            print(format_args!("{key:<11} {items}"))?;
+        }
+    }
+    for refusal in status["refusals"].as_array().into_iter().flatten() {
+        let count = times(refusal["count"].as_u64().unwrap_or(1));
+        print(format_args!("{:<11} {} ({}){count}", "refused", plain(&refusal["target"]), plain(&refusal["reason"])))?;
+    }
+    status["problem"].as_str().into_iter().for_each(say);
+    Ok(ExitCode::SUCCESS)
+}

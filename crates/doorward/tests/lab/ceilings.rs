@@ -1,0 +1,142 @@
+//! Ceilings, `[[when]]` and trust: who may widen a policy, and who only cuts.
+
+use crate::{SECRET, keyed, lab};
+
+fn probes<const N: usize>(seat: &prove::Seat, flags: &str, hosts: [&str; N]) -> [String; N] {
+    let mut live = seat.shell(flags);
+    hosts.map(|host| live.probe(&format!("http://{host}.test/")))
+}
+
+#[test]
+fn each_ceiling_is_judged_on_its_own_and_only_cuts() {
+    lab(|_, seat| {
+        let all =
+            "--allow allowed.test --allow api.allowed.test --allow denied.test --allow-private intranet.test --dry-run";
+        let hosts = ["allowed", "api.allowed", "denied", "intranet", "neighbour"];
+        seat.write("~/one.toml", "network.allow = ['*.allowed.test', 'allowed.test', 'intranet.test']");
+        seat.write("~/two.toml", "network.allow = ['api.allowed.test', 'denied.test']");
+        seat.write("~/denials.toml", "network.deny = ['denied.test']");
+        seat.write("~/empty.toml", "network.allow = []");
+        let no = "403 denied";
+        assert_eq!(probes(seat, all, hosts), ["200"; 5]);
+        assert_eq!(probes(seat, &format!("{all} --ceiling ~/one.toml"), hosts), ["200", "200", no, no, no]);
+        assert_eq!(
+            probes(seat, &format!("{all} --ceiling ~/one.toml --ceiling ~/two.toml"), hosts),
+            [no, "200", no, no, no]
+        );
+        assert_eq!(probes(seat, &format!("{all} --ceiling ~/denials.toml"), hosts), ["200", "200", no, "200", "200"]);
+        assert_eq!(probes(seat, &format!("{all} --ceiling ~/empty.toml"), hosts), [no; 5]);
+        assert_eq!(probes(seat, "--ceiling ~/one.toml", ["allowed"]), ["403 not-listed"]);
+        assert!(
+            seat.doorward(&format!("check {all} --ceiling ~/denials.toml denied.test"))
+                .out
+                .contains("`denied.test` of the ceiling /run/lab/home/denials.toml")
+        );
+
+        seat.write("/etc/doorward/ceiling.toml", "network.allow = ['GET allowed.test/**']");
+        assert_eq!(["", "-d x"].map(|more| seat.probe(all, &format!("{more} https://allowed.test/"))), ["200", no]);
+    });
+}
+
+#[test]
+fn a_ceiling_bounds_files_variables_credentials_limits_and_guards() {
+    lab(|lab, seat| {
+        seat.outside("mkdir -p ~/cache/inner ~/private/open; echo dummy-secret > ~/private/open/file");
+        seat.set("NPM_TOKEN", "dummy-passed");
+        let flags = keyed(
+            seat,
+            "[files]\nwrite = ['~/cache']\nshow = ['~/private/open']\n[env]\npass = ['NPM_TOKEN']\n[limits]\nconnections = 900",
+        ) + " --dry-run";
+        let script = "for place in cache cache/inner; do touch ~/$place/x && echo $place; done; cat ~/private/open/file; echo $NPM_TOKEN
+            curl -so /dev/null https://allowed.test/v1/a -o /dev/null https://allowed.test/v2";
+        let carried = || Vec::from_iter(lab.requests().iter().map(|request| request.text().contains(SECRET)));
+        assert_eq!(
+            (seat.inside(&flags, script).as_str(), carried()),
+            ("cache\ncache/inner\ndummy-secret\ndummy-passed", vec![true, true])
+        );
+
+        lab.forget();
+        seat.write(
+            "/etc/doorward/ceiling.toml",
+            "mode = 'enforce'\nfiles = { write = ['~/cache/inner'], hide = ['~/private'] }\nenv.pass = []\nlimits.connections = 7\nsecrets.on_found = 'deny'
+             credentials.any = { from.env = 'LAB_TOKEN', to = ['allowed.test/v1/**'] }",
+        );
+        let done = seat.run(&flags, script);
+        assert_eq!((done.out.as_str(), carried()), ("cache/inner", vec![true, false]));
+        done.fails(
+            0,
+            &[
+                "cuts `~/cache` in `files.write`",
+                "cuts `NPM_TOKEN`",
+                "cuts `lab` in `credentials`",
+                "allows no dry run",
+            ],
+        );
+        let shown = seat.ok(&format!("policy show {flags}"));
+        assert!(
+            shown.contains("connections = 7  # ceiling /etc/doorward/ceiling.toml")
+                && shown.contains("on_found = \"deny\""),
+            "{shown}"
+        );
+    });
+}
+
+#[test]
+fn when_selects_by_labels_and_a_ceilings_only_by_the_machines() {
+    lab(|_, seat| {
+        let flags = seat.policy(
+            "[[when]]\nlabels = { team = 'a*', user = 'lab' }\nnetwork.allow = ['allowed.test']\nmode = 'enforce'
+             [[when]]\nlabels = { user = 'somebody' }\nnetwork.allow = ['denied.test']\n[[when]]\nlabels = { trial = '*' }\nmode = 'dry-run'",
+        );
+        assert_eq!(probes(seat, &format!("{flags} --label team=ab"), ["allowed", "denied"]), ["200", "403 not-listed"]);
+        assert_eq!(probes(seat, &format!("{flags} --label team=ba"), ["allowed"]), ["403 not-listed"]);
+        assert!(
+            seat.ok(&format!("check {flags} --label team=a allowed.test"))
+                .contains("policy.toml when team=a*,user=lab")
+        );
+        seat.run(&format!("{flags} --label user=somebody"), "true").fails(125, &["comes from the machine"]);
+        seat.run(&format!("{flags} --label team=a --label trial=1"), "true").fails(125, &["two values"]);
+        seat.run("--ceiling ~/policy.toml", "true").fails(125, &["cannot select on the label"]);
+        for (user, answer) in [("lab", "200"), ("somebody", "403 denied")] {
+            seat.write(
+                "/etc/doorward/ceiling.toml",
+                format!("[[when]]\nlabels.user = '{user}'\nnetwork.allow = ['allowed.test']"),
+            );
+            assert_eq!(probes(seat, "--allow allowed.test", ["allowed"]), [answer]);
+        }
+    });
+}
+
+#[test]
+fn a_found_policy_counts_only_as_it_was_trusted_and_for_that_path() {
+    lab(|_, seat| {
+        seat.write("doorward.toml", "network.allow = ['allowed.test']");
+        seat.run("", "touch ran").fails(125, &["not trusted yet", "allowed.test", "doorward policy trust"]);
+        seat.doorward("allow denied.test").fails(2, &["not trusted yet", "not edited"]);
+        assert!(seat.ok("policy trust").contains("allowed.test") && seat.read("ran").is_none());
+        seat.write("doorward.toml", "# only its looks\n[network]\nallow = ['ALLOWED.test']");
+        assert_eq!(probes(seat, "", ["allowed"]), ["200"]);
+        seat.execute("mkdir ~/copy; cp doorward.toml ~/copy; cd ~/copy; doorward run true")
+            .fails(125, &["not trusted yet"]);
+
+        seat.write(
+            "doorward.toml",
+            "network.allow = ['*.allowed.test']\n[bundles.claude]\nnetwork.allow = ['denied.test']",
+        );
+        let changes = [
+            "has changed",
+            "wider     network: any.allowed.test:443",
+            "narrower  network: allowed.test:443",
+            "--use claude denied.test:443",
+        ];
+        seat.run("", "true").fails(125, &changes);
+        let mut terminal = seat.terminal();
+        for (answer, status) in [("n", "status-125"), ("y", "status-0")] {
+            terminal.send("doorward run true; echo status-$?");
+            terminal.until("Trust it?");
+            terminal.send(answer);
+            terminal.until(status);
+        }
+        assert_eq!(probes(seat, "", ["api.allowed"]), ["200"]);
+    });
+}

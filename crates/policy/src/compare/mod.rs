@@ -1,0 +1,127 @@
+//! Compares what two policies mean. Where it cannot decide, it says "wider".
+
+mod network;
+mod sections;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::path::{PathPattern, kinds_of_path};
+use crate::{Bundle, Context, Document, Layer, Mistake, Policy};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Difference {
+    pub wider: Vec<Change>,
+    pub narrower: Vec<Change>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Change {
+    /// The key of the policy that it belongs to.
+    pub section: &'static str,
+    /// For the network, what `check` takes. Elsewhere, the path, name or value.
+    pub example: String,
+    pub detail: String,
+}
+
+impl Difference {
+    fn note(&mut self, is_wider: bool, section: &'static str, example: impl Into<String>, detail: impl Into<String>) {
+        let change = Change { section, example: example.into(), detail: detail.into() };
+        if is_wider { &mut self.wider } else { &mut self.narrower }.push(change);
+    }
+
+    /// Adds what `other` finds that is new, with the flags under which it shows.
+    fn add_under(&mut self, flags: &str, other: Self, known: &mut BTreeSet<Change>) {
+        for (ours, theirs) in [(&mut self.wider, other.wider), (&mut self.narrower, other.narrower)] {
+            let fresh = theirs.into_iter().filter(|change| known.insert(change.clone()));
+            ours.extend(fresh.map(|change| Change { example: format!("{flags}{}", change.example), ..change }));
+        }
+    }
+}
+
+/// What `new` allows that `old` does not, and the other way round.
+pub fn compare(old: &Policy, new: &Policy, context: &Context) -> Difference {
+    let mut difference = compare_network(old, new);
+    sections::compare(old, new, context, &mut difference);
+    difference
+}
+
+pub fn compare_network(old: &Policy, new: &Policy) -> Difference {
+    let mut difference = Difference::default();
+    network::compare(old, new, &mut difference);
+    difference
+}
+
+/// Compares two files for every seat that their `[[when]]` can tell apart, and for whoever else uses
+/// a bundle that one of them redefines.
+pub fn compare_documents(
+    old: &Document,
+    new: &Document,
+    context: &Context,
+    mut catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
+) -> Result<Difference, Vec<Mistake>> {
+    let (mut difference, mut known) = (Difference::default(), BTreeSet::new());
+    let mut compare_under = |labels: &BTreeMap<String, String>, used: Option<&String>| {
+        let context = Context { labels: labels.clone(), resolve: context.resolve.clone(), ..Context::default() };
+        let mut compile = |document: &Document| {
+            let mut document = document.clone();
+            document.uses.extend(used.cloned());
+            Policy::compile(vec![Layer { name: "the file".into(), document }], &context, &mut catalogue)
+        };
+        Ok(compare(&compile(old)?, &compile(new)?, &context))
+    };
+    let seats = seats(old, new);
+    for labels in seats.iter().flatten() {
+        let flags = String::from_iter(labels.iter().map(|(key, value)| format!("--label {key}={value} ")));
+        match compare_under(labels, None) {
+            Ok(found) => difference.add_under(&flags, found, &mut known),
+            Err(mistakes) if labels.is_empty() => return Err(mistakes),
+            Err(_) => {
+                difference.note(true, "when", flags.trim_end(), "one of the two does not compile with these labels")
+            }
+        }
+    }
+    if seats.is_none() {
+        difference.add_under("", compare_under(&BTreeMap::new(), None)?, &mut known);
+        difference.note(true, "when", "[[when]]", "there are too many combinations of labels to compare");
+    }
+    let names: BTreeSet<&String> = old.bundles.keys().chain(new.bundles.keys()).collect();
+    for name in names.into_iter().filter(|name| old.bundles.get(*name) != new.bundles.get(*name)) {
+        // A bundle that only one side knows at all cannot be in use on the other.
+        if let Ok(found) = compare_under(&BTreeMap::new(), Some(name)) {
+            difference.add_under(&format!("--use {name} "), found, &mut known);
+        }
+    }
+    Ok(difference)
+}
+
+/// One set of labels for each way of matching the documents' selectors, the empty one first.
+fn seats(old: &Document, new: &Document) -> Option<Vec<BTreeMap<String, String>>> {
+    const MOST_SEATS: usize = 1024;
+    let mut patterns: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
+    for (key, pattern) in old.when.iter().chain(&new.when).flat_map(|when| &when.labels) {
+        patterns.entry(key).or_default().insert(pattern);
+    }
+    let mut seats = vec![BTreeMap::new()];
+    for (key, patterns) in patterns {
+        let patterns = Vec::from_iter(patterns.into_iter().map(|pattern| PathPattern::of_label(pattern)));
+        let kinds = kinds_of_path(&Vec::from_iter(&patterns))?;
+        let values = Vec::from_iter(
+            kinds
+                .iter()
+                .filter(|(_, matched)| matched.contains(&true))
+                .map(|(path, _)| String::from_utf8_lossy(&path[2..])),
+        );
+        let with = |seat: &BTreeMap<String, String>, value: &str| {
+            seat.clone().into_iter().chain([(key.clone(), value.to_owned())]).collect()
+        };
+        let more: Vec<_> =
+            seats.iter().flat_map(|seat| values.iter().map(move |value| with(seat, value))).take(MOST_SEATS).collect();
+        seats.extend(more);
+        if seats.len() > MOST_SEATS {
+            return None;
+        }
+    }
+    Some(seats)
+}

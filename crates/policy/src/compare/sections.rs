@@ -1,0 +1,123 @@
+//! Compares everything in two policies but their network rules.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use super::Difference;
+use crate::{Context, Grants, Inspect, Lent, Policy};
+
+pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference: &mut Difference) {
+    // For each of these the lesser value is the more lenient.
+    let mut values = Values { sides: [old, new], difference };
+    values.compare("mode", Policy::mode);
+    values.compare("network.inspect", |policy| policy.document().grants.network.inspect.unwrap_or(Inspect::Needed));
+    values.compare("secrets.on_found", Policy::on_found);
+    values.compare("guard.after_untrusted", Policy::after_untrusted);
+    values.compare("limits.connections", |policy| Most(policy.document().limits.most_connections()));
+    if [old, new].iter().any(|policy| policy.document().limits.connections_per_host.is_some()) {
+        values.compare("limits.connections_per_host", |policy| {
+            Most(policy.document().limits.most_connections_per_host())
+        });
+    }
+    values.compare("files.nested_sandboxes", |policy| Most(policy.nested_sandboxes()));
+
+    let [old_grants, new_grants] = [old, new].map(Policy::joined_grants);
+    for (is_new, (ours, our_grants), (theirs, their_grants)) in
+        [(true, (new, &new_grants), (old, &old_grants)), (false, (old, &old_grants), (new, &new_grants))]
+    {
+        let mut only_ours = |section, grants: bool, example: &str| {
+            difference.note(grants == is_new, section, example, if is_new { "added" } else { "removed" });
+        };
+        let sections = ["files.write", "files.read_only", "files.hide", "files.show", "files.sockets"];
+        for (section, (key, paths)) in sections.into_iter().zip(our_grants.files.lists()) {
+            let grants = !matches!(key, "read_only" | "hide");
+            paths
+                .iter()
+                .filter(|path| !has_effect_of(their_grants, key, path, context))
+                .for_each(|path| only_ours(section, grants, path));
+        }
+        our_grants.env.pass.difference(&their_grants.env.pass).for_each(|name| only_ours("env.pass", true, name));
+        let patterns = |policy: &Policy| policy.document().secrets.patterns.values().cloned().collect::<BTreeSet<_>>();
+        patterns(ours).difference(&patterns(theirs)).for_each(|pattern| only_ours("secrets.patterns", false, pattern));
+        for lent in ours.credentials() {
+            for to in lent
+                .credential
+                .to
+                .iter()
+                .filter(|to| !theirs.credentials().iter().any(|other| lends_as_much(other, lent, to)))
+            {
+                only_ours("credentials", true, &format!("{} to {to}", lent.credential.from));
+            }
+        }
+    }
+    // What a variable does is for the program to say.
+    let names: BTreeSet<&String> = old_grants.env.set.keys().chain(new_grants.env.set.keys()).collect();
+    for name in names.into_iter().filter(|name| old_grants.env.set.get(*name) != new_grants.env.set.get(*name)) {
+        let detail =
+            new_grants.env.set.get(name).map_or("no longer set".to_owned(), |value| format!("set to {value:?}"));
+        difference.note(new_grants.env.set.contains_key(name), "env.set", name, detail);
+    }
+}
+
+/// Whether `grants` already do to `path` what an entry under `key` would. The deepest entry decides.
+fn has_effect_of(grants: &Grants, key: &str, path: &str, context: &Context) -> bool {
+    let rivals: &[&str] = match key {
+        "write" => &["read_only", "hide"],
+        "show" => &["hide"],
+        "hide" => &["show", "write"],
+        "read_only" => &["write"],
+        _ => &[],
+    };
+    let lists = grants.files.lists();
+    let depth_of = |keys: &[&str], exactly: bool| {
+        let (place, entries) =
+            (context.place(path), lists.iter().filter(|(key, _)| keys.contains(key)).flat_map(|(_, paths)| *paths));
+        let depth = |entry: &String| match (&place, context.place(entry)) {
+            _ if entry == path => Some(usize::MAX),
+            (Some(place), Some(folder)) if *place == folder => Some(usize::MAX),
+            (Some(place), Some(folder)) if place.starts_with(&folder) && !exactly => Some(folder.components().count()),
+            _ => None,
+        };
+        entries.filter_map(depth).max()
+    };
+    let own = depth_of(&[key], matches!(key, "sockets"));
+    own == Some(usize::MAX) || (own.is_some() && own > depth_of(rivals, false))
+}
+
+fn lends_as_much(wide: &Lent, narrow: &Lent, to: &crate::Rule) -> bool {
+    let (ours, theirs) = (&wide.credential, &narrow.credential);
+    (&ours.from, &ours.header, &ours.form) == (&theirs.from, &theirs.header, &theirs.form)
+        // A bundle's goes only where that bundle allows.
+        && (wide.bundle.is_none() || wide.bundle == narrow.bundle)
+        && ours.to.iter().any(|rule| rule.covers(to) && (rule.plain || !to.plain))
+}
+
+struct Values<'a> {
+    sides: [&'a Policy; 2],
+    difference: &'a mut Difference,
+}
+
+impl Values<'_> {
+    fn compare<T: PartialOrd + Display>(&mut self, section: &'static str, of: impl Fn(&Policy) -> T) {
+        let [old, new] = self.sides.map(of);
+        if old != new {
+            self.difference.note(new < old, section, new.to_string(), format!("was {old}"));
+        }
+    }
+}
+
+/// A value of which more is the more lenient.
+#[derive(PartialEq)]
+struct Most<T>(T);
+
+impl<T: PartialOrd> PartialOrd for Most<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        other.0.partial_cmp(&self.0)
+    }
+}
+
+impl<T: Display> Display for Most<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,123 @@
+//! Other tools' settings as a policy. What has no equivalent is said, and never widened in silence.
+
+mod sandbox_runtime;
+mod smokescreen;
+mod vercel;
+
+use serde_json::Value;
+
+use crate::{Document, List, Mistake, Network, Rule};
+
+#[derive(Default)]
+pub struct Imported {
+    /// The format that the content was taken for.
+    pub format: &'static str,
+    pub document: Document,
+    /// What was left out or changed, and why.
+    pub notes: Vec<String>,
+}
+
+pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
+    let unknown = |why: &dyn std::fmt::Display| {
+        let known = "doorward imports sandbox-runtime, Claude Code's sandbox settings, fence, Vercel Sandbox, smokescreen, and a plain list of hosts";
+        Mistake::new(format!("the file is in no format that doorward knows: {why}"), known)
+    };
+    let (text, mut imported) = (crate::decode(bytes)?, Imported::default());
+    let is_yaml = text
+        .lines()
+        .any(|line| ["version:", "services:", "default:", "global_"].iter().any(|key| line.starts_with(key)));
+    if text.trim_start().starts_with(['{', '"', '/']) {
+        let json: Value =
+            jsonc_parser::parse_to_serde_value(&text, &Default::default()).map_err(|error| unknown(&error))?;
+        let recognised = smokescreen::read(&json, &mut imported)
+            || vercel::read(&json, &mut imported)
+            || sandbox_runtime::read(&json, &mut imported);
+        recognised.then_some(()).ok_or_else(|| unknown(&"it has none of their keys"))?;
+    } else if is_yaml {
+        let yaml: Value = serde_saphyr::from_str(&text).map_err(|error| unknown(&error))?;
+        smokescreen::read(&yaml, &mut imported)
+            .then_some(())
+            .ok_or_else(|| unknown(&"it is YAML, but not a smokescreen ACL"))?;
+    } else {
+        read_list(&text, &mut imported).then_some(()).ok_or_else(|| unknown(&"its lines are not hosts"))?;
+    }
+    Ok(imported)
+}
+
+/// One host a line, as squid reads it. A list has no ports, so it gets the usual two.
+fn read_list(text: &str, imported: &mut Imported) -> bool {
+    imported.format = "a plain list of hosts";
+    let lines = Vec::from_iter(
+        text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()).filter(|line| !line.is_empty()),
+    );
+    let (network, notes) = (&mut imported.document.grants.network, &mut imported.notes);
+    for line in &lines {
+        match line.strip_prefix('.') {
+            Some(name) => {
+                [name.to_owned(), format!("*.{name}")].iter().for_each(|rule| add(network, List::Allow, rule, notes))
+            }
+            None => add(network, List::Allow, line, notes),
+        }
+    }
+    notes.len() * 2 < lines.len().max(1) || (!network.allow.is_empty() && !text.contains('='))
+}
+
+fn add(network: &mut Network, list: List, rule: &str, notes: &mut Vec<String>) {
+    let mut warnings = Vec::new();
+    match Rule::parse(rule, list, &mut warnings) {
+        Ok(rule) => drop(network.list_mut(list).insert(rule)),
+        Err(mistake) => notes.push(format!("left out of `{list}`: {}", mistake.what)),
+    }
+    notes.extend(warnings.into_iter().map(|warning| warning.what));
+}
+
+/// A host of a format in which no port means every port.
+fn add_host(network: &mut Network, list: List, host: &str, notes: &mut Vec<String>) {
+    let host = host.trim();
+    if host.contains("://") || (host.contains('/') && host.parse::<ipnet::IpNet>().is_err()) {
+        return notes.push(format!("left out of `{list}`: `{host}` is not a host, so it matched nothing"));
+    }
+    // What cannot be said exactly is refused more widely, and allowed not at all.
+    let inner_wildcard =
+        host.rfind('*').filter(|star| *star > 0 && list == List::Deny).and_then(|star| host[star..].split_once('.'));
+    if let Some((_, parent)) = inner_wildcard {
+        notes.push(format!("`{host}` has a wildcard within, so all of `*.{parent}` is refused"));
+        return add(network, list, &format!("*.{parent}"), notes);
+    }
+    let rule = match crate::host::split_port(host) {
+        (_, None) if list != List::Deny && host.contains(':') && !host.starts_with('[') => format!("[{host}]:*"),
+        (_, None) if list != List::Deny => format!("{host}:*"),
+        _ => host.to_owned(),
+    };
+    match Rule::parse(&rule, list, &mut Vec::new()) {
+        Ok(parsed)
+            if list != List::Deny
+                && parsed.port == crate::Port::Every
+                && parsed.host.only().is_some_and(|host| host.is_loopback()) =>
+        {
+            notes.push(format!("left out: `{host}`, since a run has its own localhost; join each port of the machine's, as `localhost:5432`"));
+        }
+        _ => add(network, list, &rule, notes),
+    }
+}
+
+fn texts(list: &Value) -> impl Iterator<Item = &str> {
+    list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice).iter().filter_map(Value::as_str)
+}
+
+/// Names each setting in `table` that is in use and not among the `known`.
+fn note_others(table: &Value, prefix: &str, known: &[&str], notes: &mut Vec<String>) {
+    let is_unused = |value: &Value| {
+        [Value::Null, false.into(), Value::Array(Vec::new()), Value::Object(Default::default())].contains(value)
+    };
+    let others = table
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, value)| !known.contains(&key.as_str()) && !is_unused(value));
+    notes.extend(others.map(|(key, _)| format!("`{prefix}{key}` has no equivalent, and is left out")));
+}
+
+fn variable_name(text: &str) -> String {
+    text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect()
+}

@@ -1,0 +1,116 @@
+//! The JSON Schema of a policy, for editors. The loader has the last word.
+
+use serde_json::{Value, json};
+
+use crate::document::Choice;
+use crate::{Document, Inspect, Mode, OnFound, Origin, Verdict};
+
+fn table(about: &str, keys: Value) -> Value {
+    json!({ "description": about, "type": "object", "additionalProperties": false, "properties": keys })
+}
+
+fn named(about: &str, each: Value) -> Value {
+    json!({ "description": about, "type": "object", "additionalProperties": each })
+}
+
+fn list(about: &str) -> Value {
+    json!({ "description": about, "type": "array", "items": { "type": "string" } })
+}
+
+fn text(about: &str) -> Value {
+    json!({ "description": about, "type": "string" })
+}
+
+fn count(about: &str) -> Value {
+    json!({ "description": about, "type": "integer", "minimum": 1 })
+}
+
+fn choice<T: Choice>(about: &str) -> Value {
+    json!({ "description": about, "enum": T::WORDS })
+}
+
+fn with(mut table: Value, more: Value) -> Value {
+    for (key, value) in more.as_object().into_iter().flatten() {
+        table["properties"][key] = value.clone();
+    }
+    table
+}
+
+pub fn schema() -> Value {
+    let rules = table(
+        "Rules are `[METHODS ][SCHEME://]HOST[:PORT][/PATH]`.",
+        json!({
+            "allow": list("What the run may reach."),
+            "allow_private": list("What the run may reach, even at a private address."),
+            "ask": list("What a person must approve."),
+            "deny": list("What is refused, whatever allows it."),
+        }),
+    );
+    let mut credential = table(
+        "A secret that the door adds to requests.",
+        json!({
+        "from": table("One source.", json!({ "env": text("A variable."), "file": text("A file."), "command": list("A program and its arguments.") })),
+        "to": list("The requests that carry it. This allows nothing."),
+        "header": text("`Authorization` if not given."),
+        "value": text("The header's value, with `{}` for the secret."),
+        "basic_user": text("Send it as this user's password."),
+        "placeholder": text("The variable that holds a stand-in inside."),
+        "ttl": text("How long a command's value is good for."),
+                }),
+    );
+    credential["required"] = json!(["from", "to"]);
+    let grants = table(
+        "",
+        json!({
+            "use": list("Bundles."),
+            "network": rules,
+            "files": table("Paths start at the project; `~` and `$NAME` are expanded.", json!({
+                "write": list("Writable, beside the project."),
+                "read_only": list("Not writable, even in a writable folder."),
+                "hide": list("Not readable."),
+                "show": list("Readable, although hidden by default."),
+                "sockets": list("The machine's Unix sockets that the run may use."),
+                "nested_sandboxes": { "description": "Lets the run make sandboxes of its own.", "type": "boolean" },
+            })),
+            "env": table("The run's environment.", json!({ "pass": list("Variables that look secret and are wanted inside."), "set": named("Variables to set.", text("A value.")) })),
+            "credentials": named("Credentials, by name.", credential),
+        }),
+    );
+    let settings = with(
+        grants.clone(),
+        json!({
+            "mode": choice::<Mode>("A dry run lets through what no rule names."),
+            "network": with(rules, json!({
+                "unlisted": choice::<Verdict>("What happens to what no rule names."),
+                "inspect": choice::<Inspect>("Which hosts have their requests judged."),
+                "synthetic_range": text("The IPv4 block from which names get their addresses inside."),
+            })),
+            "limits": table("Limits.", json!({ "connections": count("Open at once."), "connections_per_host": count("Open at once to one host.") })),
+            "secrets": table("Scanning of inspected requests.", json!({ "on_found": choice::<OnFound>("What happens to a secret."), "patterns": named("Your own kinds of secret.", text("A regular expression.")) })),
+            "guard": table("Guards.", json!({ "after_untrusted": choice::<Verdict>("What happens to credentialed writes after untrusted content.") })),
+        }),
+    );
+    let mut bundle = with(
+        grants,
+        json!({ "description": text("One line."), "origin": choice::<Origin>("Who writes what its hosts return.") }),
+    );
+    bundle["properties"]["credentials"]["additionalProperties"]["properties"]["rank"] =
+        count("Its place among the bundle's alternatives.");
+    let mut when = with(
+        settings.clone(),
+        json!({ "labels": named("All must match; `*` stands for any text.", text("A pattern.")) }),
+    );
+    when["required"] = json!(["labels"]);
+    let mut schema = with(
+        settings,
+        json!({
+            "$schema": text("Where this schema is."),
+            "version": { "const": Document::VERSION },
+            "bundles": named("Your own bundles, by name.", bundle),
+            "when": { "description": "Policy for some seats or machines.", "type": "array", "items": when },
+        }),
+    );
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["description"] = "A doorward policy.".into();
+    schema
+}

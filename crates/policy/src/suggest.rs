@@ -1,0 +1,116 @@
+//! The narrowest rules that let through what some runs did.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use crate::{Case, Context, Document, Floor, Host, Layer, List, Policy, Rule, Space, Target, Verdict};
+
+/// With more paths than this for one method, a rule names their common folder.
+const MOST_PATHS: usize = 8;
+
+/// A request, or a connection whose requests were not seen.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Need {
+    pub host: Host,
+    pub port: u16,
+    pub request: Option<(String, String)>,
+    pub address: Option<IpAddr>,
+}
+
+impl Need {
+    pub fn case(&self) -> Case {
+        let (method, path) = self.request.clone().unzip();
+        let resolved = self.address.filter(|_| matches!(self.host, Host::Name(_)));
+        Case {
+            method,
+            target: Target { host: Ok(self.host.clone()), port: self.port, secure: self.port != 80, path },
+            resolved,
+        }
+    }
+
+    pub fn is_named_by(&self, rule: &Rule) -> bool {
+        let fits = |(method, path): &(String, String)| rule.matches_request(method, true, path.as_bytes());
+        rule.reaches(&self.host, self.port) && self.request.as_ref().is_none_or(fits)
+    }
+
+    /// Only a tunnel is sure to pass whatever was said in a tunnel.
+    pub fn is_met_by(&self, policy: &Policy, floor: &Floor) -> bool {
+        let decision = self.case().judge(policy, floor);
+        decision.verdict == Verdict::Allow && (self.request.is_some() || !decision.inspect)
+    }
+}
+
+impl std::fmt::Display for Need {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (place, scheme) = (self.host.with_port(self.port), if self.port == 80 { "http" } else { "https" });
+        match &self.request {
+            Some((method, path)) => write!(f, "{method} {scheme}://{place}{path}"),
+            None => f.write_str(&place),
+        }
+    }
+}
+
+/// `bundles` are the candidates, each compiled alone. The one that meets the most needs goes first,
+/// and among equals the one that can write to the fewest hosts.
+pub fn suggest(mut needs: BTreeSet<Need>, bundles: &[(String, Policy)], floor: &Floor) -> Document {
+    let mut document = Document::default();
+    loop {
+        let fit = |(_, bundle): &&(String, Policy)| {
+            let met = needs.iter().filter(|need| need.is_met_by(bundle, floor)).count();
+            (met, std::cmp::Reverse((bundle.write_hosts(|_| false).len(), bundle.rules().len())))
+        };
+        let Some((name, bundle)) = bundles.iter().max_by_key(fit).filter(|best| fit(best).0 > 0) else { break };
+        needs.retain(|need| !need.is_met_by(bundle, floor));
+        document.uses.insert(name.clone());
+    }
+    let mut by_place: BTreeMap<(&Host, u16), Vec<&Need>> = BTreeMap::new();
+    needs.iter().for_each(|need| by_place.entry((&need.host, need.port)).or_default().push(need));
+    for ((host, port), needs) in by_place {
+        let is_private = |need: &&Need| {
+            !host.is_loopback() && need.case().resolved.is_some_and(|address| floor.space(address) == Space::Private)
+        };
+        let list = if needs.iter().any(is_private) { List::AllowPrivate } else { List::Allow };
+        let place = host.with_port(port);
+        let rules = |texts: Vec<String>| {
+            texts.iter().map(|text| Rule::parse(text, list, &mut Vec::new()).ok()).collect::<Option<BTreeSet<_>>>()
+        };
+        let meet_all = |rules: &BTreeSet<Rule>| {
+            let mut document = Document::default();
+            document.grants.network.list_mut(list).clone_from(rules);
+            let policy = Policy::compile(vec![Layer { name: "".into(), document }], &Context::default(), |_| {
+                Ok(Default::default())
+            });
+            policy.is_ok_and(|policy| needs.iter().all(|need| need.is_met_by(&policy, floor)))
+        };
+        let attempts =
+            [request_rules(&place, &needs, true), request_rules(&place, &needs, false), Some(vec![place.clone()])];
+        let narrowest = attempts.into_iter().flatten().filter_map(rules).find(meet_all);
+        document.grants.network.list_mut(list).extend(narrowest.unwrap_or_default());
+    }
+    document
+}
+
+/// `None` if one of the needs is a tunnel.
+fn request_rules(place: &str, needs: &[&Need], with_paths: bool) -> Option<Vec<String>> {
+    let mut by_method: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for need in needs {
+        let (method, path) = need.request.as_ref()?;
+        by_method.entry(method).or_default().insert(path);
+    }
+    let mut rules = Vec::new();
+    for (method, paths) in by_method {
+        // A star in a path that the run chose must not become a wildcard.
+        if with_paths
+            && paths.len() <= MOST_PATHS
+            && paths.iter().all(|path| path.starts_with('/') && !path.contains('*'))
+        {
+            rules.extend(paths.iter().map(|path| format!("{method} {place}{path}")));
+            continue;
+        }
+        let first = paths.first()?;
+        let shared = |folder: &&str| !folder.contains('*') && paths.iter().all(|path| path.starts_with(*folder));
+        let folder = first.rmatch_indices('/').map(|(slash, _)| &first[..=slash]).find(shared).filter(|_| with_paths);
+        rules.push(format!("{method} {place}{}**", folder.unwrap_or("/")));
+    }
+    Some(rules)
+}

@@ -1,0 +1,151 @@
+//! A live run's control socket, in a folder that only its user can open and that no run can see.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use policy::{List, Rule};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Steward;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "ask", rename_all = "snake_case")]
+pub enum Ask {
+    Status,
+    /// Read the stored halts now.
+    Halts,
+    /// Read the files and the revocations now.
+    Refresh,
+    Grant {
+        list: List,
+        rule: String,
+        lasts: Option<Duration>,
+    },
+}
+
+/// The run's status, or why what was asked is not in force.
+pub type Answer = Result<Value, String>;
+
+/// A socket's path may be at most 107 bytes long, so it is reached through its open folder.
+fn by_way_of<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let folder = File::open(socket.parent().unwrap_or(socket))?;
+    act(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(socket.file_name().unwrap_or_default()))
+}
+
+/// The listening side. Dropping it takes the run off the list of live ones.
+pub struct Control {
+    socket: PathBuf,
+    listener: Arc<UnixListener>,
+}
+
+impl Control {
+    pub fn bind(state_folder: &Path, run: &str) -> io::Result<Self> {
+        let folder = state_folder.join("live");
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        // Under its own name only once it listens, or it could be taken for a dead run's.
+        let (draft, socket) = (folder.join(format!(".{run}")), folder.join(run));
+        let listener = by_way_of(&draft, |path| UnixListener::bind(path))?;
+        fs::rename(draft, &socket)?;
+        Ok(Self { socket, listener: Arc::new(listener) })
+    }
+
+    /// Returns the work of a thread that answers.
+    pub fn server(&self, steward: Arc<Steward>) -> impl FnOnce() + use<> {
+        let listener = self.listener.clone();
+        move || confine::serve_each(&listener, move |client| drop(answer(&steward, &client)))
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        // One that is left behind is removed by whoever finds it dead.
+        let _ = fs::remove_file(&self.socket);
+    }
+}
+
+fn answer(steward: &Steward, mut client: &UnixStream) -> io::Result<()> {
+    client.set_read_timeout(Some(PATIENCE))?;
+    let mut line = String::new();
+    BufReader::new(client.take(64 * 1024)).read_line(&mut line)?;
+    let outcome = match serde_json::from_str(&line)? {
+        // A run of another DOORWARD_HOME does not have this folder hidden.
+        _ if confine::is_confined_peer(client) => Err("a run cannot be controlled from within a sandbox".into()),
+        Ask::Status => Ok(()),
+        Ask::Halts => {
+            steward.apply_halts();
+            Ok(())
+        }
+        Ask::Refresh => steward.refresh(),
+        Ask::Grant { list, rule, lasts } => Rule::parse(&rule, list, &mut Vec::new())
+            .map_err(|mistake| mistake.to_string())
+            .and_then(|rule| steward.grant(list, rule, lasts)),
+    };
+    let answer: Answer =
+        outcome.map(|()| steward.members().first().map(|run| run.warden.ledger.status()).unwrap_or_default());
+    client.write_all(format!("{}\n", serde_json::json!(answer)).as_bytes())
+}
+
+/// The asking side.
+pub struct Peer {
+    pub run: String,
+    stream: UnixStream,
+}
+
+impl Peer {
+    /// `None` if the run has ended.
+    pub fn of(state_folder: &Path, run: &str) -> Option<Self> {
+        let socket = state_folder.join("live").join(run);
+        let connected = by_way_of(&socket, |path| UnixStream::connect(path));
+        if connected.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+            let _ = fs::remove_file(&socket);
+        }
+        connected.ok().map(|stream| Self { run: run.to_owned(), stream })
+    }
+
+    /// Asks every live run at once, so that none waits for another.
+    pub fn ask_all(state_folder: &Path, ask: &Ask) -> Vec<(String, Answer)> {
+        let names = fs::read_dir(state_folder.join("live"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok());
+        let peers = names.filter(|name| !name.starts_with('.')).filter_map(|run| Self::of(state_folder, &run));
+        let asked = Vec::from_iter(peers.filter(|peer| peer.send(ask).is_ok()));
+        let deadline = std::time::Instant::now() + PATIENCE / 2;
+        asked.into_iter().filter_map(|peer| Some((peer.run.clone(), peer.receive(deadline)?))).collect()
+    }
+
+    pub fn ask(self, ask: &Ask) -> Answer {
+        let answer = self.send(ask).ok().and_then(|()| self.receive(std::time::Instant::now() + 4 * PATIENCE));
+        answer.unwrap_or_else(|| Err("it has just ended".into()))
+    }
+
+    fn send(&self, ask: &Ask) -> io::Result<()> {
+        (&self.stream).write_all(format!("{}\n", serde_json::json!(ask)).as_bytes())
+    }
+
+    /// `None` if the run ended meanwhile.
+    fn receive(&self, deadline: std::time::Instant) -> Option<Answer> {
+        self.stream
+            .set_read_timeout(Some(
+                deadline.saturating_duration_since(std::time::Instant::now()).max(Duration::from_millis(1)),
+            ))
+            .ok()?;
+        let mut line = String::new();
+        match BufReader::new(&self.stream).read_line(&mut line) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                Some(Err("it does not answer, and may be suspended; it catches up when it goes on".into()))
+            }
+            _ => serde_json::from_str(&line).ok(),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Reads a live run's policy files again, and holds back a widening that nobody has vouched for.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use policy::{Policy, compare, compare_documents};
+use settings::{Catalogue, Effective, Learning, LoadError, PolicyFile, Reach, Role, Stamp, Trust};
+
+/// An editor may empty or remove a file on its way to saving it.
+const SETTLE: Duration = Duration::from_millis(40);
+
+pub(super) struct Files {
+    pub in_force: Vec<PolicyFile>,
+    bundle_files: Vec<PathBuf>,
+    /// `None` before the first look.
+    stamps: Option<Vec<Option<Stamp>>>,
+}
+
+impl Files {
+    pub(super) fn new(in_force: Vec<PolicyFile>, bundle_files: Vec<PathBuf>) -> Self {
+        Self { in_force, bundle_files, stamps: None }
+    }
+
+    pub(super) fn put_in_force(&mut self, files: Vec<PolicyFile>, bundle_files: Vec<PathBuf>) {
+        (self.in_force, self.bundle_files) = (files, bundle_files);
+    }
+
+    /// Returns once the files have stood still for a moment, or have plainly no wish to.
+    pub(super) fn have_changed(&mut self, reach: &Reach) -> bool {
+        let look = || {
+            let paths = self
+                .in_force
+                .iter()
+                .map(|file| file.path.as_path())
+                .chain(self.bundle_files.iter().map(PathBuf::as_path));
+            Some(Vec::from_iter(paths.chain([Trust::new(&reach.places).folder()]).map(Stamp::of)))
+        };
+        let mut now = look();
+        if now == self.stamps {
+            return false;
+        }
+        for _ in (0..10).take_while(|_| self.stamps.is_some()) {
+            std::thread::sleep(SETTLE);
+            if std::mem::replace(&mut now, look()) == now {
+                break;
+            }
+        }
+        self.stamps = now;
+        true
+    }
+
+    /// The policy that the files make now, and what was held back from it.
+    pub(super) fn read(
+        &self,
+        reach: &Reach,
+        running: &Policy,
+        compile: &dyn Fn(Vec<PolicyFile>) -> Result<Effective, LoadError>,
+    ) -> Result<(Effective, Vec<String>), LoadError> {
+        let places = &reach.places;
+        let (mut files, mut held_back) = (self.in_force.clone(), Vec::new());
+        let between_edits = settings::wait_for_edits(places);
+        let mut unvouched = Vec::new();
+        for (place, file) in files.iter_mut().enumerate() {
+            let mut fresh = file.clone();
+            match fresh.refresh(&mut Vec::new()) {
+                // A file that was not there at the start may be the run's own work.
+                Err(_) if file.role == Role::Found && file.read.is_none() => continue,
+                refreshed => refreshed?,
+            }
+            let is_guarded = file.role == Role::Found || reach.can_write(&file.path);
+            let is_trusted =
+                fresh.document().is_some_and(|document| Trust::new(places).require(&file.path, document).is_ok());
+            match fresh.document() == file.document() || !is_guarded || is_trusted {
+                true => *file = fresh,
+                false if file.role == Role::Found && file.read.is_none() => {}
+                false => unvouched.push((place, fresh)),
+            }
+        }
+        drop(between_edits);
+
+        let mut effective = compile(files.clone())?;
+        for (place, fresh) in unvouched {
+            let last = std::mem::replace(&mut files[place], fresh);
+            let (edited, context) = (compile(files.clone())?, places.context());
+            // Alone too: another layer may hide for now what the edit opens.
+            let mut wider = compare(&effective.policy, &edited.policy, &context).wider;
+            if let (Some(old), Some(new), false) =
+                (last.document(), files[place].document(), last.role == Role::Ceiling)
+            {
+                let known = |name: &str| {
+                    running
+                        .document()
+                        .bundles
+                        .get(name)
+                        .cloned()
+                        .map_or_else(|| Catalogue::new(places, Learning::Local).as_written(name), Ok)
+                };
+                wider.extend(
+                    compare_documents(old, new, &context, known).map(|difference| difference.wider).unwrap_or_default(),
+                );
+            }
+            match wider.first() {
+                None => effective = edited,
+                Some(change) => {
+                    let path = last.path.display();
+                    held_back.push(format!("an edit of {path} would widen this run ({}), so it is not applied\n    hint: read it, then run `doorward policy trust {path}`", change.example));
+                    files[place] = last;
+                }
+            }
+        }
+        Ok((effective, held_back))
+    }
+}

@@ -1,0 +1,294 @@
+//! Keeps a run's policy true to its files, its live grants and the stored halts.
+
+mod control;
+mod files;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+pub use control::{Answer, Ask, Control, Peer};
+use files::Files;
+use policy::{Layer, List, Mistake, Policy, Rule};
+use record::Event;
+use settings::{Additions, Effective, Halts, Learning, LoadError, Reach, Sources};
+
+use crate::{Warden, lock};
+
+/// Files are looked at, not subscribed to: that works however an editor saves, and on any disk.
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+/// What a policy needs of the run beside a judge.
+pub trait Premises: Send + Sync {
+    /// Makes ready what `policy` needs.
+    fn prepare(&self, policy: &Policy) -> Result<(), Mistake>;
+    /// Drops what `policy` does not need, and returns once open connections have been judged anew.
+    fn settle(&self, policy: &Policy);
+}
+
+/// The run, or one of its child runs.
+pub struct Member {
+    pub warden: Arc<Warden>,
+    pub premises: Arc<dyn Premises>,
+    /// Its own and its ancestors' ids and names, by which it can be halted.
+    pub names: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub bindings: Vec<Layer>,
+    pub without: BTreeSet<String>,
+}
+
+pub struct Steward {
+    sources: Sources,
+    reach: Reach,
+    /// The run itself, then its children.
+    members: Mutex<Vec<Weak<Member>>>,
+    /// Held from reading the halts to applying them, so that an old reading never wins.
+    halting: Mutex<()>,
+    state: Mutex<State>,
+}
+
+struct State {
+    files: Files,
+    grants: Vec<Grant>,
+    revoked: BTreeSet<String>,
+    /// When to try again what could not be applied.
+    retry_at: Option<Instant>,
+    recorded_grants: Option<serde_json::Value>,
+}
+
+#[derive(Clone)]
+struct Grant {
+    list: List,
+    rule: Rule,
+    until: Option<Instant>,
+}
+
+impl Steward {
+    /// `files` and `bundle_files` are those of the policy in force.
+    pub fn new(
+        sources: Sources,
+        reach: Reach,
+        files: Vec<settings::PolicyFile>,
+        bundle_files: Vec<std::path::PathBuf>,
+        run: &Arc<Member>,
+    ) -> Arc<Self> {
+        let revoked = run.warden.generation().policy.revoked_bundles().map(str::to_owned).collect();
+        let state = State {
+            files: Files::new(files, bundle_files),
+            grants: Vec::new(),
+            revoked,
+            retry_at: None,
+            recorded_grants: None,
+        };
+        let steward = Self {
+            sources,
+            reach,
+            members: vec![Arc::downgrade(run)].into(),
+            halting: Mutex::default(),
+            state: state.into(),
+        };
+        steward.apply_halts();
+        steward.record_grants(&mut lock(&steward.state));
+        Arc::new(steward)
+    }
+
+    /// Never returns.
+    pub fn watch(&self) {
+        loop {
+            let expiry = lock(&self.state).grants.iter().filter_map(|grant| grant.until).min();
+            std::thread::sleep(
+                expiry.map_or(LOOK_EVERY, |expiry| LOOK_EVERY.min(expiry.saturating_duration_since(Instant::now()))),
+            );
+            // What goes wrong is in the record and the status.
+            let _ = self.refresh();
+        }
+    }
+
+    fn members(&self) -> Vec<Arc<Member>> {
+        let mut members = lock(&self.members);
+        members.retain(|member| member.strong_count() > 0);
+        members.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// A halt never waits for a policy that is slow to load.
+    pub(crate) fn apply_halts(&self) {
+        let _alone = lock(&self.halting);
+        let halts = Halts::read(&self.reach.places);
+        for member in self.members() {
+            let cause = halts
+                .as_ref()
+                .map_or_else(|mistake| Some(mistake.what.clone()), |halts| halts.cause(&member.names, &member.labels));
+            if member.warden.set_halt(cause) {
+                member.premises.settle(&member.warden.generation().policy);
+            }
+        }
+    }
+
+    /// Puts in force whatever has changed. The error says what is not in force.
+    pub fn refresh(&self) -> Result<(), String> {
+        self.apply_halts();
+        let mut state = lock(&self.state);
+        let revoked = Halts::read(&self.reach.places).map_or_else(|_| state.revoked.clone(), |halts| halts.revoked);
+        let (now, count) = (Instant::now(), state.grants.len());
+        state.grants.retain(|grant| grant.until.is_none_or(|until| until > now));
+        let due = state.grants.len() < count || state.revoked != revoked || state.retry_at.is_some_and(|at| at <= now);
+        state.revoked = revoked;
+        if state.files.have_changed(&self.reach) || due {
+            self.update(&mut state);
+        }
+        self.record_grants(&mut state);
+        self.members().first().and_then(|run| run.warden.ledger.problem()).map_or(Ok(()), Err)
+    }
+
+    /// Adds a live rule, in place of any that names the same.
+    pub fn grant(&self, list: List, rule: Rule, lasts: Option<Duration>) -> Result<(), String> {
+        let mut state = lock(&self.state);
+        let before = state.grants.clone();
+        let until = lasts.map(|lasts| Instant::now().checked_add(lasts).ok_or("that is too long")).transpose()?;
+        state.grants.retain(|grant| grant.rule != rule);
+        state.grants.push(Grant { list, rule, until });
+        if let Some(failure) = self.update(&mut state) {
+            state.grants = before;
+            self.update(&mut state);
+            return Err(failure);
+        }
+        self.record_grants(&mut state);
+        Ok(())
+    }
+
+    fn additions(state: &State, member: &Member) -> Additions {
+        let mut additions = Additions {
+            revoked: state.revoked.clone(),
+            bindings: member.bindings.clone(),
+            without: member.without.clone(),
+            ..Additions::default()
+        };
+        additions.grants.grants.network.extend(state.grants.iter().map(|grant| (grant.list, grant.rule.clone())));
+        additions
+    }
+
+    /// Returns why not even the files last in force go with the grants, if they do not.
+    fn update(&self, state: &mut State) -> Option<String> {
+        let members = self.members();
+        let run = members.first()?;
+        let additions = Self::additions(state, run);
+        let compile = |files| self.sources.compile(&self.reach.places, files, &additions, Learning::Network);
+        let (wanted, mut problems) = match state.files.read(&self.reach, &run.warden.generation().policy, &compile) {
+            Ok(read) => read,
+            Err(error) => {
+                members.iter().for_each(|member| member.close(&error.to_string()));
+                return None;
+            }
+        };
+        let reason = if state.retry_at.take().is_some() { "retry-after-failure" } else { "policy-changed" };
+        let Effective { policy, mut files, bundle_files, .. } = wanted;
+        let mut failure = None;
+        if let Err(mistake) = run.apply(policy, &self.reach, reason) {
+            problems.push(format!(
+                "the changed policy cannot be applied, so the last one stays and it is tried again: {mistake}"
+            ));
+            state.retry_at = Some(Instant::now() + RETRY_EVERY);
+            // A deny, an expiry or a revocation must not wait for that.
+            files = state.files.in_force.clone();
+            let applied = compile(files.clone()).map_err(|error| error.to_string()).and_then(|last| {
+                run.apply(last.policy, &self.reach, "policy-changed").map_err(|mistake| mistake.to_string())
+            });
+            failure = applied.err();
+        }
+        state.files.put_in_force(files, bundle_files);
+        run.warden.ledger.set_problem((!problems.is_empty()).then(|| problems.join("\n")));
+        for child in &members[1..] {
+            let applied = self
+                .compile_for(state, &Self::additions(state, child))
+                .map_err(|error| error.to_string())
+                .and_then(|policy| child.apply(policy, &self.reach, reason).map_err(|mistake| mistake.to_string()));
+            // Its last policy may be wider than its parent's now is.
+            applied.unwrap_or_else(|why| child.close(&why));
+        }
+        failure
+    }
+
+    fn compile_for(&self, state: &State, additions: &Additions) -> Result<Policy, LoadError> {
+        Ok(self.sources.compile(&self.reach.places, state.files.in_force.clone(), additions, Learning::Local)?.policy)
+    }
+
+    fn additions_below(state: &State, parent: &Member, bindings: &[Layer], without: &BTreeSet<String>) -> Additions {
+        let mut additions = Self::additions(state, parent);
+        additions.bindings.extend_from_slice(bindings);
+        additions.without.extend(without.iter().cloned());
+        additions
+    }
+
+    /// The policy that a child of `parent` would have: its parent's, under its own bindings.
+    pub fn policy_for(
+        &self,
+        parent: &Member,
+        bindings: &[Layer],
+        without: &BTreeSet<String>,
+    ) -> Result<Policy, LoadError> {
+        let state = lock(&self.state);
+        self.compile_for(&state, &Self::additions_below(&state, parent, bindings, without))
+    }
+
+    /// Takes in a child run, with no change of policy in between. `make` is given that policy, and all
+    /// that binds the child.
+    pub fn adopt<T, E: From<LoadError>>(
+        &self,
+        parent: &Member,
+        bindings: &[Layer],
+        without: &BTreeSet<String>,
+        make: impl FnOnce(Policy, Vec<Layer>, BTreeSet<String>) -> Result<(Member, T), E>,
+    ) -> Result<(Arc<Member>, T), E> {
+        let state = lock(&self.state);
+        let additions = Self::additions_below(&state, parent, bindings, without);
+        let (child, more) = make(self.compile_for(&state, &additions)?, additions.bindings, additions.without)?;
+        let child = Arc::new(child);
+        if let Some(why) = &parent.warden.generation().broken {
+            child.close(why);
+        }
+        lock(&self.members).push(Arc::downgrade(&child));
+        self.apply_halts();
+        Ok((child, more))
+    }
+
+    fn record_grants(&self, state: &mut State) {
+        let Some(run) = self.members().into_iter().next() else { return };
+        let generation = run.warden.generation();
+        let live = Vec::from_iter(state.grants.iter().map(|grant| format!("{} {}", grant.list, grant.rule)));
+        let (bundles, revoked) =
+            (&generation.policy.document().uses, &BTreeSet::from_iter(generation.policy.revoked_bundles()));
+        let event = Event::Grants { bundles, revoked, live: &live, halted: run.warden.halt().is_some() };
+        let now = Some(serde_json::json!(event));
+        if state.recorded_grants != now && run.warden.ledger.append(&event).is_ok() {
+            state.recorded_grants = now;
+        }
+    }
+}
+
+impl Member {
+    fn apply(&self, policy: Policy, reach: &Reach, reason: &str) -> Result<(), Mistake> {
+        let last = self.warden.generation();
+        if last.digest() == policy.digest() {
+            return Ok(());
+        }
+        let applied = last.next(policy, reach).and_then(|next| {
+            self.premises.prepare(&next.policy)?;
+            let changes_walls = !next.policy.has_the_walls_of(&last.policy);
+            self.warden.put_in_force(next, reason)?;
+            if changes_walls {
+                self.warden.ledger.notify(
+                    "file rules and the environment are fixed at the start, so their change applies from the next run",
+                );
+            }
+            Ok(())
+        });
+        self.premises.settle(&self.warden.generation().policy);
+        applied
+    }
+
+    fn close(&self, why: &str) {
+        self.warden.close(why);
+        self.premises.settle(&self.warden.generation().policy);
+    }
+}
