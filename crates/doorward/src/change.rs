@@ -95,7 +95,16 @@ pub(crate) fn add_rule(list: List, arguments: &RuleArguments) -> anyhow::Result<
             }
             other => other.into(),
         })?;
-    spread(&places, &Ask::Refresh);
+    for status in
+        spread(&places, &Ask::Refresh).iter().filter(|status| status["project"] == *places.project.to_string_lossy())
+    {
+        if let Some(named) = status["policy_file"].as_str().filter(|named| std::path::Path::new(named) != file) {
+            say(format_args!(
+                "run {} goes by {named}, so this does not change it\n    hint: add `--run`, or `--policy {named}`",
+                crate::log::plain(&status["run"])
+            ));
+        }
+    }
     print(format_args!(
         "{}{verb} {rule} in {}",
         if is_new { "" } else { "already " },
@@ -135,6 +144,7 @@ pub(crate) fn set_halt(halted: bool, selector: &Selector) -> anyhow::Result<Exit
         match Runs::new(&places.state).find(wanted) {
             Ok(run) if halted => names.push(run.name().filter(|name| name == wanted).unwrap_or(run.id)),
             Ok(run) => names.extend(run.name().into_iter().chain([run.id])),
+            Err(_) if crate::status::child_named(wanted, &places).is_some() => names.push(wanted.clone()),
             Err(_) if !halted && Halts::read(&places)?.runs.contains(wanted) => names.push(wanted.clone()),
             Err(error) => return Err(error.into()),
         }
@@ -155,7 +165,7 @@ pub(crate) fn set_halt(halted: bool, selector: &Selector) -> anyhow::Result<Exit
             halts.labels.retain(|label| !selector.all && Some(label) != selector.label.as_ref());
         }
     })?;
-    let live = spread(&places, &Ask::Halts);
+    let live = crate::status::with_children(spread(&places, &Ask::Halts));
     let still = live.iter().filter(|status| status["state"] == "halted").count();
     print(format_args!(
         "{}; {still} of {} live runs are halted",

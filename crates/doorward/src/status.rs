@@ -21,6 +21,26 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
+/// Each status, followed by those of its child runs.
+pub(crate) fn with_children(statuses: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    let family = |status: Value| {
+        status["children"]
+            .as_array()
+            .cloned()
+            .map(|children| [vec![status.clone()], children].concat())
+            .unwrap_or_else(|| vec![status])
+    };
+    statuses.into_iter().flat_map(family).collect()
+}
+
+/// The status of the live child run that has this id or name.
+pub(crate) fn child_named(wanted: &str, places: &Places) -> Option<Value> {
+    let live =
+        with_children(Peer::ask_all(&places.state, &Ask::Status).into_iter().filter_map(|(_, answer)| answer.ok()));
+    live.into_iter()
+        .find(|status| status["parent"].is_string() && (status["run"] == wanted || status["name"] == wanted))
+}
+
 pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
     let answers = Peer::ask_all(&Places::find()?.state, &Ask::Status).into_iter();
     let mut live = Vec::from_iter(
@@ -35,11 +55,15 @@ pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
         print(format_args!("{run:<12}  {name:<12}  {state:<8}  {generation:>3}  {started:<19.19}  {command:.60}"))
     };
     row(["RUN", "NAME", "STATE", "GEN", "STARTED (UTC)", "COMMAND"])?;
-    for status in &live {
+    for status in &with_children(live) {
         row(["run", "name", "state", "generation", "started", "command"]
             .map(|key| plain(&status[key]))
             .each_ref()
             .map(String::as_str))?;
+        status["problem"]
+            .as_str()
+            .into_iter()
+            .for_each(|problem| say(format_args!("run {}: {problem}", plain(&status["run"]))));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -47,6 +71,11 @@ pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
 pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let status: Value = if crate::is_inside_a_run() {
         serde_json::from_slice(&std::fs::read(format!("{}/STATUS.json", confine::INSIDE))?)?
+    } else if let Ok(places) = Places::find()
+        && Runs::new(&places.state).find(&arguments.run).is_err()
+        && let Some(child) = child_named(&arguments.run, &places)
+    {
+        child
     } else {
         let state = Places::find()?.state;
         let run = Runs::new(&state).find(&arguments.run)?.id;
@@ -63,6 +92,7 @@ pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     }
     for key in [
         "run",
+        "parent",
         "name",
         "command",
         "state",
@@ -70,6 +100,7 @@ pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         "policy",
         "generation",
         "bundles",
+        "revoked",
         "ceilings",
         "allow",
         "ask",

@@ -109,6 +109,12 @@ impl Policy {
         };
         revoked.bundles.retain(|name, _| !used.bundles.contains_key(name));
 
+        if !context.without.is_empty() || !context.revoked.is_empty() {
+            let all = Used::gather(&layers, |_| false, |name| Ok(find(name).unwrap_or_default()))?;
+            let left_out = all.bundles.iter().filter(|(name, _)| !used.bundles.contains_key(*name));
+            layers.extend(left_out.map(|(name, bundle)| Layer::refusals_of(name, &bundle.grants)));
+        }
+
         let mut cuts = Vec::new();
         for ceiling in &context.ceilings {
             let own = layers.iter_mut().map(|layer| &mut layer.document.grants);
@@ -217,6 +223,11 @@ impl Policy {
             ["use"] => self.used_by.get(value.as_str()?).map(ToString::to_string),
             _ => found.get(&(keys.join("."), value.to_string())).map(ToString::to_string),
         });
+        text.extend(
+            BTreeSet::from_iter(self.revoked_bundles())
+                .iter()
+                .map(|name| format!("\n# The bundle {name} is revoked.\n")),
+        );
         for ceiling in &self.ceilings {
             let lines = format!("The ceiling {} bounds all that:\n{}", ceiling.name, ceiling.policy.document.to_toml());
             text.push('\n');
@@ -311,6 +322,17 @@ impl Policy {
 }
 
 impl Layer {
+    /// Leaving a bundle out takes its grants away, and never its protections.
+    fn refusals_of(bundle: &str, grants: &Grants) -> Self {
+        let mut kept = Grants::default();
+        kept.network.deny = grants.network.deny.union(&grants.network.ask).cloned().collect();
+        (kept.files.hide, kept.files.read_only) = (grants.files.hide.clone(), grants.files.read_only.clone());
+        Self {
+            name: format!("bundle {bundle}, which is left out").into(),
+            document: Document { grants: kept, ..Document::default() },
+        }
+    }
+
     fn grants(&self) -> (Source, &Grants) {
         (Source { layer: self.name.clone(), bundle: None }, &self.document.grants)
     }

@@ -25,7 +25,7 @@ mod when;
 mod write;
 
 pub use ceiling::{Ceiling, MACHINE_LABELS};
-pub use compare::{Change, Difference, compare, compare_documents, compare_network};
+pub use compare::{Change, Difference, compare, compare_documents, compare_network, lifted};
 pub use credential::{Credential, Form, Lent, SecretSource};
 pub use digest::Digest;
 pub use document::{

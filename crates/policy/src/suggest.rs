@@ -30,7 +30,7 @@ impl Need {
 
     pub fn is_named_by(&self, rule: &Rule) -> bool {
         let fits = |(method, path): &(String, String)| rule.matches_request(method, true, path.as_bytes());
-        rule.reaches(&self.host, self.port) && self.request.as_ref().is_none_or(fits)
+        rule.reaches(&self.host, self.port) && self.request.as_ref().map_or(!rule.is_request_rule(), fits)
     }
 
     /// Only a tunnel is sure to pass whatever was said in a tunnel.

@@ -176,22 +176,8 @@ impl Sources {
         let additions = Additions { revoked: Halts::read(places).unwrap_or_default().revoked, ..Additions::default() };
         let mut effective = self.compile(places, files, &additions, learning)?;
         effective.notes.append(&mut notes);
-        self.check_without(&effective, places)?;
+        check_bundle_names(&self.without, &effective.files, places)?;
         Ok(effective)
-    }
-
-    /// A misspelt name would leave the grant in place.
-    fn check_without(&self, effective: &Effective, places: &Places) -> Result<(), Mistake> {
-        let defined = effective
-            .files
-            .iter()
-            .filter_map(PolicyFile::document)
-            .flat_map(|document| document.bundles.keys().cloned());
-        let known = || Vec::from_iter(defined.clone().chain(Catalogue::new(places, Learning::Local).names()));
-        match self.without.iter().find(|name| !known().contains(name)) {
-            Some(name) => Err(Mistake::unknown("bundle", name, &Vec::from_iter(known().iter().map(String::as_str)))),
-            None => Ok(()),
-        }
     }
 
     pub fn compile(
@@ -228,6 +214,16 @@ impl Sources {
         }
         let policy = Policy::compile(layers, &context, |name| catalogue.bundle(name))?;
         Ok(Effective { policy, files, bundle_files: catalogue.files, notes: catalogue.notes })
+    }
+}
+
+/// A misspelt name among the bundles to leave out would leave the grant in place.
+pub fn check_bundle_names(names: &BTreeSet<String>, files: &[PolicyFile], places: &Places) -> Result<(), Mistake> {
+    let defined = files.iter().filter_map(PolicyFile::document).flat_map(|document| document.bundles.keys().cloned());
+    let known = || Vec::from_iter(defined.clone().chain(Catalogue::new(places, Learning::None).names()));
+    match names.iter().find(|name| !known().contains(name)) {
+        Some(name) => Err(Mistake::unknown("bundle", name, &Vec::from_iter(known().iter().map(String::as_str)))),
+        None => Ok(()),
     }
 }
 

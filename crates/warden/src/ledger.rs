@@ -191,6 +191,7 @@ impl Ledger {
                 ("deny", json!(rules(&[List::Deny]))),
                 ("unlisted", json!(policy.unlisted())),
                 ("bundles", json!(policy.document().uses)),
+                ("revoked", json!(std::collections::BTreeSet::from_iter(policy.revoked_bundles()))),
                 ("ceilings", json!(Vec::from_iter(policy.ceilings().iter().map(|ceiling| &ceiling.name)))),
             ],
         );

@@ -30,7 +30,7 @@ impl Refusal {
         Some(match self.reason {
             Reason::NotListed => command(""),
             Reason::PrivateAddress => command("--private "),
-            Reason::Denied => "remove the rule that refuses it; `doorward policy show` says where it stands".into(),
+            Reason::Denied => "remove the rule or ceiling that refuses it, or `doorward restore` its bundle".into(),
             Reason::ApprovalTimeout => {
                 "this version of doorward cannot ask a person: change the `ask` to `allow`".into()
             }

@@ -39,7 +39,12 @@ pub(super) fn diff(old: &Path, new: &Path, json: bool) -> anyhow::Result<ExitCod
 /// What accepting a file would change. The first time, or if the two do not compare, all of it.
 pub(crate) fn describe_untrusted(untrusted: &Untrusted, places: &Places) -> String {
     match untrusted.accepted.as_ref().map(|accepted| difference(accepted, &untrusted.document, places)) {
-        Some(Ok(difference)) => lines(&difference, |_, word| word.to_owned()).join("\n"),
+        Some(Ok(mut difference)) => {
+            difference
+                .wider
+                .extend(untrusted.accepted.iter().flat_map(|accepted| policy::lifted(accepted, &untrusted.document)));
+            lines(&difference, |_, word| word.to_owned()).join("\n")
+        }
         _ => untrusted.document.to_toml().trim_end().to_owned(),
     }
 }

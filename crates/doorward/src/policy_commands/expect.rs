@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use policy::{Case, Floor, Mistake, Reason};
 use serde::Deserialize;
+use settings::{Learning, Places};
 
 use crate::check::Checked;
 use crate::flags::PolicyFlags;
@@ -30,11 +31,15 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
     let written: Expectations = toml::from_str(&policy::decode(&bytes)?)
         .map_err(|error| Mistake::new(format!("{}: {}", file.display(), error.to_string().trim_end()), mend))?;
     let named = written.policy.map(|policy| file.parent().unwrap_or(file).join(policy));
-    let policy = flags.effective_with(|sources| {
-        sources.named = sources.named.take().or(named);
-        // Nothing runs, so a test may be of another user or machine.
-        sources.labels.extend(written.labels);
-    })?;
+    let places = Places::find()?;
+    let mut sources = flags.sources(&places, &confine::User::current(), None)?;
+    sources.named = sources.named.or(named);
+    // Nothing runs, so a test may be of another user or machine, and a found file needs no trust.
+    sources.labels.extend(written.labels);
+    // The tester's own layers must not decide whether it holds.
+    let mut files = Vec::from_iter(sources.files(&places).into_iter().filter(|file| !file.optional));
+    files.iter_mut().try_for_each(|file| file.refresh(&mut Vec::new()))?;
+    let policy = sources.compile(&places, files, &Default::default(), Learning::Local)?;
 
     let known =
         Vec::from_iter(["allow", "ask", "deny"].into_iter().chain(Reason::ALL.iter().map(|reason| reason.word())));

@@ -19,6 +19,7 @@ struct History {
     needs: BTreeMap<(Need, Verdict, Option<Reason>), u64>,
     /// The effective policies, in order.
     documents: Vec<Document>,
+    labels: BTreeMap<String, String>,
 }
 
 impl History {
@@ -34,6 +35,12 @@ impl History {
                 let mut line = line.fields();
                 match line.get("kind").and_then(Value::as_str) {
                     Some("policy") if !line.contains_key("child") => history.documents.extend(document_of(&mut line)),
+                    Some("run.start") => {
+                        history.labels = line
+                            .remove("labels")
+                            .and_then(|labels| serde_json::from_value(labels).ok())
+                            .unwrap_or_default()
+                    }
                     Some("connect") if !line.contains_key("of") => {
                         connections.extend(line.get("seq").and_then(Value::as_u64).zip(need_of(&line)))
                     }
@@ -70,6 +77,8 @@ fn need_of(line: &Map<String, Value>) -> Option<(Need, Verdict, Option<Reason>)>
     }
     let reason: Option<Reason> = field(line, "reason");
     let verdict = match reason {
+        // What counts is that it went through.
+        Some(Reason::NotListed) | None if field(line, "enforced") == Some(false) => Verdict::Allow,
         Some(Reason::ApprovalTimeout) => Verdict::Ask,
         None | Some(Reason::NotListed | Reason::Denied | Reason::PrivateAddress) => field(line, "verdict")?,
         Some(_) => return None,
@@ -83,8 +92,10 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     let (places, floor) = (Places::find()?, warden::this_machines_floor()?);
     let history = History::read(runs, &places)?;
     let mut last = history.documents.last().cloned().unwrap_or_default();
-    let (denied, needs): (Vec<_>, Vec<_>) =
-        history.needs.keys().partition(|(.., reason)| *reason == Some(Reason::Denied));
+    let (denied, needs): (Vec<_>, Vec<_>) = history
+        .needs
+        .keys()
+        .partition(|(_, verdict, reason)| *reason == Some(Reason::Denied) || *verdict == Verdict::Ask);
 
     // An agent's bundle brings files and keys too, so it is offered only where it was in use.
     let in_use: BTreeMap<_, _> = history.documents.iter().flat_map(|document| document.bundles.clone()).collect();
@@ -115,7 +126,8 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
         in_use.clone().into_iter().filter(|(name, _)| last.uses.contains(name) && beside(name).is_err()).collect();
     let network = &mut last.grants.network;
     (network.allow, network.allow_private) = (found.grants.network.allow, found.grants.network.allow_private);
-    (network.ask, network.unlisted, last.mode) = (BTreeSet::new(), None, None);
+    network.deny.retain(|deny| !needs.iter().any(|(need, ..)| need.is_named_by(&deny.as_grant(List::Deny))));
+    (network.unlisted, last.mode) = (None, None);
 
     let mut lines = vec![
         format!("# What {} needed. Read it before you use it: nothing was applied.", inert(&runs.join(", "))),
@@ -125,7 +137,7 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
         .documents
         .iter()
         .flat_map(|document| document.grants.network.rules())
-        .filter(|(list, _)| *list != List::Deny)
+        .filter(|(list, _)| *list < List::Ask)
         .collect();
     let unused = rules.into_iter().filter(|(_, rule)| !needs.iter().any(|(need, ..)| need.is_named_by(rule)));
     lines.extend(unused.map(|(list, rule)| format!("# never used: {list} {rule}")));
@@ -137,18 +149,23 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     };
     lines.extend(in_use.keys().filter(is_unused).map(|name| format!("# never used: the hosts of the bundle {name}")));
     lines.extend(denied.iter().map(|(need, ..)| {
-        format!("# left out, since a deny rule or a ceiling refused it: {}", inert(&need.to_string()))
+        format!("# left out, since an ask, a deny or a ceiling refused it: {}", inert(&need.to_string()))
     }));
     print(lines.join("\n").trim_end())
 }
 
 pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()> {
-    let (history, policy) = (History::read(runs, &Places::find()?)?, flags.effective()?.policy);
+    let history = History::read(runs, &Places::find()?)?;
+    let policy = flags
+        .effective_with(|sources| {
+            sources.labels = history.labels.clone().into_iter().chain(sources.labels.clone()).collect()
+        })?
+        .policy;
     let (floor, mut changed) = (warden::this_machines_floor()?, 0);
     for ((need, was, _), count) in &history.needs {
         let (case, target) = (need.case(), inert(&need.to_string()));
         let decision = case.judge(&policy, &floor);
-        if decision.verdict != *was {
+        if decision.verdict != *was && !(decision.passes() && *was == Verdict::Allow) {
             changed += count;
             print(format_args!(
                 "{target}{}: was {was}, would be {}{}",

@@ -17,6 +17,7 @@ use settings::{Catalogue, Learning, LoadError, Places, Role, Trust, Untrusted, l
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say};
+use crate::run::{Binding, Reply, Request, ask_supervisor};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -83,13 +84,13 @@ impl Command {
                 print(format_args!("{} is valid", inert(&file.display().to_string())))
             }
             Self::Digest { file } => print(read(&file)?.digest()),
-            Self::Show { json, policy } => {
-                let policy = policy.effective()?.policy;
-                match json {
-                    true => print(format_args!("{:#}", json!(policy.normal()))),
-                    false => print(format_args!("# {}\n{}", policy.digest(), policy.to_toml().trim_end())),
+            Self::Show { json, policy } if crate::is_inside_a_run() => {
+                match ask_supervisor(&Request::Show { json, binding: Binding::of(&policy)?.0 })? {
+                    Reply::Shown(text) => print(text),
+                    _ => anyhow::bail!("the run's supervisor gave an answer to something else"),
                 }
             }
+            Self::Show { json, policy } => print(shown(&policy.effective()?.policy, json)),
             Self::Path { policy } => path(&policy),
             Self::Trust { file } => trust(file),
             Self::Diff { old, new, json } => return diff::diff(&old, &new, json),
@@ -100,6 +101,14 @@ impl Command {
             Self::Schema => print(format_args!("{:#}", policy::schema())),
         }
         .map(|()| ExitCode::SUCCESS)
+    }
+}
+
+pub(crate) fn shown(policy: &policy::Policy, json: bool) -> String {
+    if json {
+        format!("{:#}", json!(policy.normal()))
+    } else {
+        format!("# {}\n{}", policy.digest(), policy.to_toml().trim_end())
     }
 }
 

@@ -176,6 +176,7 @@ impl Household {
 
     pub(super) fn run_child(&self, wanted: Wanted, streams: Vec<OwnedFd>, caller: &Line) -> anyhow::Result<Reply> {
         let (parent, before) = (&self.member, self.member.warden.generation());
+        self.steward.check_without(&wanted.binding.without)?;
         let (layers, scanner) = (wanted.binding.layers()?, before.scanner());
         let command = super::masked_words(&scanner, &wanted.launch.command);
         let relabelled = wanted.labels.iter().find(|(key, value)| {

@@ -20,6 +20,10 @@ pub(crate) enum Request {
         resolved: Option<IpAddr>,
         binding: Binding,
     },
+    Show {
+        json: bool,
+        binding: Binding,
+    },
     /// With the caller's standard streams.
     Child(Wanted),
 }
@@ -27,6 +31,7 @@ pub(crate) enum Request {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
     Checked(Checked),
+    Shown(String),
     /// With anything that the caller should say.
     Ended(Exit, Option<String>),
     Failed(String),
@@ -37,7 +42,7 @@ pub(crate) fn ask_supervisor(request: &Request) -> anyhow::Result<Reply> {
         Line::to_supervisor().context("this is not inside a run")?.context("cannot reach the run's supervisor")?;
     let reply = match request {
         Request::Child(_) => line.follow(request),
-        Request::Check { .. } => line.send(request, false).and_then(|()| Ok(line.receive()?.0)),
+        Request::Check { .. } | Request::Show { .. } => line.send(request, false).and_then(|()| Ok(line.receive()?.0)),
     };
     match reply.context("the run's supervisor did not answer")? {
         Reply::Failed(why) => anyhow::bail!(why),
@@ -52,6 +57,12 @@ pub(super) fn serve(listener: &UnixListener, household: Arc<Household>) {
             Ok((Request::Check { case, resolved, binding }, _)) => {
                 check(&household, &case, resolved, &binding).map(Reply::Checked)
             }
+            Ok((Request::Show { json, binding }, _)) => household.policy_under(&binding).map(|narrowed| {
+                Reply::Shown(crate::policy_commands::shown(
+                    narrowed.as_ref().unwrap_or(&household.member.warden.generation().policy),
+                    json,
+                ))
+            }),
             Ok((Request::Child(wanted), streams)) => household.run_child(wanted, streams, &line),
             Err(error) => Err(error.into()),
         };

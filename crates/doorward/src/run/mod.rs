@@ -110,7 +110,8 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         .with_context(|| format!("cannot start a record in {}", places.state.display()))?;
     let scanner = generation.scanner();
     let (command, labels) = (masked_words(&scanner, &arguments.command), masked_labels(&scanner, &sources.labels));
-    let status = json!({ "run": run.id, "name": arguments.name, "started": record::now(), "command": command, "labels": labels });
+    let status = json!({ "run": run.id, "name": arguments.name, "started": record::now(), "command": command, "labels": labels,
+        "project": places.project.to_string_lossy(), "policy_file": sources.named.as_ref().map(|file| places.working.join(file).display().to_string()) });
     let ledger = Ledger::new(writer, status, degraded, status_file(&inside));
     let controls = kernel.controls(walls.nested_sandboxes);
     ledger.require(&Event::RunStart {

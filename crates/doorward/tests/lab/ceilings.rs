@@ -138,5 +138,11 @@ fn a_found_policy_counts_only_as_it_was_trusted_and_for_that_path() {
             terminal.until(status);
         }
         assert_eq!(probes(seat, "", ["api.allowed"]), ["200"]);
+
+        // Alone this deny decides nothing, but over the user's own layer it may.
+        seat.write("doorward.toml", "network.deny = ['denied.test']");
+        seat.ok("policy trust");
+        seat.write("doorward.toml", "");
+        seat.run("", "true").fails(125, &["wider     network: denied.test"]);
     });
 }

@@ -78,6 +78,12 @@ fn the_parents_record_names_the_child_and_its_changes_and_halts_reach_it() {
 
         seat.ok("deny allowed.test --run last");
         assert_eq!(live.probe("https://allowed.test/"), "403 denied");
+        assert!(
+            seat.ok("ps").contains(&child)
+                && seat.ok("status helper").contains(&child)
+                && live.ask("doorward policy show").contains("neighbour.test")
+        );
+        assert!(seat.ok("halt --run helper").contains("1 of 2") && seat.ok("resume --run helper").contains("0 of 2"));
         seat.ok("halt --label role=helper");
         assert_eq!(live.probe("https://neighbour.test/"), "403 halted");
         live.send("exit 7");

@@ -149,6 +149,10 @@ fn replay_says_what_another_policy_would_change() {
             "2 of 3",
         ];
         assert!(changes.iter().all(|change| said.contains(change)), "{said}");
+        seat.inside("--dry-run --label team=a", "curl -s https://allowed.test/");
+        assert!(seat.ok("policy replay last").ends_with("1 of 1 decisions would change"));
+        let flags = seat.policy("[[when]]\nlabels.team = 'a'\nnetwork.allow = ['allowed.test']");
+        assert_eq!(seat.ok(&format!("policy replay last {flags}")), "0 of 1 decisions would change");
     });
 }
 
@@ -177,6 +181,7 @@ fn import_keeps_the_meaning_and_says_what_it_cannot() {
                 &["nothing is allowed", "wider: doorward makes the project writable"],
             ),
             (r#""allow-all""#, "a.test", "0", &[]),
+            ("---\n    version: v1\n    default:\n      allowed_domains: [a.test]\n", "a.test, b.test", "01", &[]),
             (
                 r#"{"allow": {"a.*.test": [], "b.test": [{"match": {"path": {"startsWith": "/v1"}}, "transform": [{"headers": {"Authorization": "Bearer dummy-secret"}}]}]},
                     "subnets": {"allow": ["10.0.0.0/8"], "deny": ["10.1.0.0/16"]}}"#,

@@ -222,6 +222,33 @@ fn a_revoked_bundle_loses_its_hosts_and_its_credential_everywhere() {
 }
 
 #[test]
+fn leaving_a_bundle_out_never_lifts_what_it_refuses() {
+    lab(|_, seat| {
+        seat.write("notes", "dummy-secret");
+        let flags = seat.policy("use = ['own']\nnetwork.unlisted = 'allow'\n[bundles.own]\nnetwork = { deny = ['denied.test'], ask = ['neighbour.test'] }\nfiles.hide = ['notes']");
+        let script = "cat notes; curl -fs https://denied.test/ https://neighbour.test/ https://allowed.test/";
+        assert_eq!(seat.inside(&flags, &format!("doorward run --without own -- sh -c '{script}'")), "hello");
+        assert_eq!(seat.inside(&format!("{flags} --without own"), script), "hello");
+        seat.ok("revoke own");
+        assert_eq!((seat.inside(&flags, script).as_str(), seat.refusals().as_str()), ("hello", "denied"));
+    });
+}
+
+#[test]
+fn an_expired_grant_gives_back_what_stood_before_and_a_change_in_vain_is_said() {
+    lab(|_, seat| {
+        let mut live = seat.shell(&seat.policy("network.allow = ['allowed.test']"));
+        seat.doorward("deny allowed.test").fails(0, &["does not change it", "--policy"]);
+        seat.outside("doorward deny allowed.test --run last; doorward allow allowed.test --run last --for 3s");
+        assert_eq!(live.probe(URL), "200");
+        eventually(|| live.probe(URL) == "403 denied");
+        seat.policy("[");
+        eventually(|| live.probe(URL) == "403 policy-invalid");
+        seat.doorward("allow neighbour.test --run last").fails(2, &["closed until this is mended"]);
+    });
+}
+
+#[test]
 fn a_run_can_neither_widen_itself_nor_lift_a_halt() {
     lab(|_, seat| {
         seat.set("DOORWARD_LANDLOCK_ABI", "4");

@@ -135,6 +135,18 @@ fn websocket_messages_are_scanned_across_their_fragments() {
 }
 
 #[test]
+fn a_rotated_secret_is_known_before_it_is_first_used() {
+    lab(|_, seat| {
+        seat.write("~/token", "dummy-first-value");
+        let mut live = seat.shell(&seat.policy("network.allow = ['neighbour.test/**']\nsecrets.on_found = 'deny'\ncredentials.lab = { from.file = '~/token', to = ['allowed.test'] }"));
+        let send = "-d dummy-second-value https://neighbour.test/";
+        assert_eq!(live.probe(send), "200");
+        seat.write("~/token", "dummy-second-value");
+        assert_eq!(live.probe(send), "403 secret-found");
+    });
+}
+
+#[test]
 fn what_cannot_be_scanned_is_recorded_as_that() {
     lab(|_, seat| {
         let flags = keyed(seat, "");

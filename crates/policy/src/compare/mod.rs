@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::path::{PathPattern, kinds_of_path};
-use crate::{Bundle, Context, Document, Layer, Mistake, Policy};
+use crate::{Bundle, Context, Document, Layer, List, Mistake, Mode, Policy, Verdict};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Difference {
@@ -94,6 +94,36 @@ pub fn compare_documents(
         }
     }
     Ok(difference)
+}
+
+/// The refusals and strict values that `old` gives and `new` does not. Alone they may decide nothing,
+/// but over another layer they do.
+pub fn lifted(old: &Document, new: &Document) -> Vec<Change> {
+    let mut difference = Difference::default();
+    let (ours, theirs) = (&old.grants.network, &new.grants.network);
+    for (list, rule) in ours.rules().filter(|(list, _)| *list >= List::Ask) {
+        if !theirs.rules().any(|(other, kept)| other >= list && kept.as_grant(other).covers(&rule.as_grant(list))) {
+            difference.note(
+                true,
+                "network",
+                rule.to_string(),
+                format!("no longer in `{list}`, so another layer can allow it"),
+            );
+        }
+    }
+    for (section, is_dropped) in [
+        ("mode", old.mode == Some(Mode::Enforce) && new.mode.is_none()),
+        ("network.unlisted", ours.unlisted > Some(Verdict::Allow) && theirs.unlisted.is_none()),
+        (
+            "files.nested_sandboxes",
+            old.grants.files.nested_sandboxes == Some(false) && new.grants.files.nested_sandboxes.is_none(),
+        ),
+    ] {
+        if is_dropped {
+            difference.note(true, section, "no longer given", "so another layer decides");
+        }
+    }
+    difference.wider
 }
 
 /// One set of labels for each way of matching the documents' selectors, the empty one first.

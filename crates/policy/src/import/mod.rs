@@ -23,9 +23,9 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
         Mistake::new(format!("the file is in no format that doorward knows: {why}"), known)
     };
     let (text, mut imported) = (crate::decode(bytes)?, Imported::default());
-    let is_yaml = text
-        .lines()
-        .any(|line| ["version:", "services:", "default:", "global_"].iter().any(|key| line.starts_with(key)));
+    let is_yaml = text.lines().any(|line| {
+        ["version:", "services:", "default:", "global_"].iter().any(|key| line.trim_start().starts_with(key))
+    });
     if text.trim_start().starts_with(['{', '"', '/']) {
         let json: Value =
             jsonc_parser::parse_to_serde_value(&text, &Default::default()).map_err(|error| unknown(&error))?;
@@ -59,7 +59,7 @@ fn read_list(text: &str, imported: &mut Imported) -> bool {
             None => add(network, List::Allow, line, notes),
         }
     }
-    notes.len() * 2 < lines.len().max(1) || (!network.allow.is_empty() && !text.contains('='))
+    notes.iter().filter(|note| note.starts_with("left out")).count() * 2 < lines.len().max(1)
 }
 
 fn add(network: &mut Network, list: List, rule: &str, notes: &mut Vec<String>) {

@@ -15,7 +15,8 @@ pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
         || !(network.is_object()
             || filesystem.is_object()
             || file["sandbox"].is_object()
-            || file["extends"].is_string())
+            || file["extends"].is_string()
+            || file["command"].is_object())
     {
         return false;
     }
@@ -72,13 +73,22 @@ pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
         notes.push("wider: doorward makes the project writable, which `allowWrite` did not; add `.` to `files.read_only` to undo that".into());
     }
 
+    // The project is writable already, and `allowRead` only ever undid a `denyRead`.
+    files.write.retain(|path| path.starts_with(['/', '~', '$']) || path.contains(".."));
+    let is_hidden = |path: &str| files.hide.iter().any(|hidden| std::path::Path::new(path).starts_with(hidden));
+    let idle = Vec::from_iter(files.show.iter().filter(|path| !is_hidden(path)).cloned());
+    for path in idle {
+        notes.push(format!("`{path}` in `allowRead` undoes no `denyRead`, and is left out; if doorward hides it, name it in `files.show`"));
+        files.show.remove(&path);
+    }
+
     for variable in settings["credentials"]["envVars"].as_array().into_iter().flatten() {
         let name = variable["name"].as_str().unwrap_or_default();
         let destination = |host| Rule::parse_destination(host, &mut Vec::new()).ok();
         let to: BTreeSet<Rule> = texts(&variable["injectHosts"]).filter_map(destination).collect();
         if variable["mode"] != "mask" || to.is_empty() || name.is_empty() {
             notes.push(format!(
-                "the variable `{name}` goes to no host; it stays outside only if its name or value looks secret"
+                "the variable `{name}` is not made a credential, which needs `mask` and `injectHosts`; it stays outside only if its name or value looks secret"
             ));
             continue;
         }
@@ -112,7 +122,9 @@ pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
 
 fn paths(list: &Value, key: &str, into: &mut BTreeSet<String>, notes: &mut Vec<String>) {
     for written in texts(list) {
-        let path = written.trim().trim_end_matches("/**").trim_end_matches("/*");
+        let path = written.trim().trim_end_matches("/**");
+        // Only a protection may grow from a folder's entries to all below it.
+        let path = if key.starts_with("deny") { path.trim_end_matches("/*") } else { path };
         let path = path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(path);
         let path = Some(path.strip_prefix("./").unwrap_or(path).trim_end_matches('/')).filter(|path| !path.is_empty());
         match path.unwrap_or(if written.starts_with('/') { "/" } else { "." }) {

@@ -89,8 +89,7 @@ fn answer(steward: &Steward, mut client: &UnixStream) -> io::Result<()> {
             .map_err(|mistake| mistake.to_string())
             .and_then(|rule| steward.grant(list, rule, lasts)),
     };
-    let answer: Answer =
-        outcome.map(|()| steward.members().first().map(|run| run.warden.ledger.status()).unwrap_or_default());
+    let answer: Answer = outcome.map(|()| steward.status());
     client.write_all(format!("{}\n", serde_json::json!(answer)).as_bytes())
 }
 

@@ -72,7 +72,12 @@ impl Files {
                 fresh.document().is_some_and(|document| Trust::new(places).require(&file.path, document).is_ok());
             match fresh.document() == file.document() || !is_guarded || is_trusted {
                 true => *file = fresh,
-                false if file.role == Role::Found && file.read.is_none() => {}
+                false if file.role == Role::Found && file.read.is_none() => {
+                    held_back.push(format!(
+                        "{} appeared during the run, and counts only after `doorward policy trust`",
+                        file.path.display()
+                    ));
+                }
                 false => unvouched.push((place, fresh)),
             }
         }
@@ -87,6 +92,7 @@ impl Files {
             if let (Some(old), Some(new), false) =
                 (last.document(), files[place].document(), last.role == Role::Ceiling)
             {
+                wider.extend(policy::lifted(old, new));
                 let known = |name: &str| {
                     running
                         .document()

@@ -146,7 +146,11 @@ impl Steward {
         let mut state = lock(&self.state);
         let before = state.grants.clone();
         let until = lasts.map(|lasts| Instant::now().checked_add(lasts).ok_or("that is too long")).transpose()?;
-        state.grants.retain(|grant| grant.rule != rule);
+        if let Some(why) = self.members().first().and_then(|run| run.warden.generation().broken.clone()) {
+            return Err(format!("its door is closed until this is mended: {why}"));
+        }
+        // One that expires only covers what stood before.
+        state.grants.retain(|grant| grant.rule != rule || until.is_some());
         state.grants.push(Grant { list, rule, until });
         if let Some(failure) = self.update(&mut state) {
             state.grants = before;
@@ -157,6 +161,14 @@ impl Steward {
         Ok(())
     }
 
+    /// The run's status, with those of its live child runs.
+    pub(crate) fn status(&self) -> serde_json::Value {
+        let mut statuses = self.members().into_iter().map(|member| member.warden.ledger.status());
+        let mut status = statuses.next().unwrap_or_default();
+        status["children"] = statuses.collect();
+        status
+    }
+
     fn additions(state: &State, member: &Member) -> Additions {
         let mut additions = Additions {
             revoked: state.revoked.clone(),
@@ -164,7 +176,8 @@ impl Steward {
             without: member.without.clone(),
             ..Additions::default()
         };
-        additions.grants.grants.network.extend(state.grants.iter().map(|grant| (grant.list, grant.rule.clone())));
+        let latest: BTreeMap<&Rule, List> = state.grants.iter().map(|grant| (&grant.rule, grant.list)).collect();
+        additions.grants.grants.network.extend(latest.into_iter().map(|(rule, list)| (list, rule.clone())));
         additions
     }
 
@@ -218,6 +231,11 @@ impl Steward {
         additions.bindings.extend_from_slice(bindings);
         additions.without.extend(without.iter().cloned());
         additions
+    }
+
+    /// Fails on a name in `without` that is no bundle.
+    pub fn check_without(&self, without: &BTreeSet<String>) -> Result<(), Mistake> {
+        settings::check_bundle_names(without, &lock(&self.state).files.in_force, &self.reach.places)
     }
 
     /// The policy that a child of `parent` would have: its parent's, under its own bindings.

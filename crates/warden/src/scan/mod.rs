@@ -1,7 +1,7 @@
 //! Finds secrets, and overwrites them with as many bytes, so that no length or framing changes.
 //!
 //! The search must also tell where a secret *may* be beginning at the end of a chunk, which no
-//! multi-pattern library does. So it is a table of three-byte beginnings and a probe at each hit.
+//! multi-pattern library does. So it is a table of four-byte beginnings and a probe at each hit.
 
 mod known;
 mod shapes;
@@ -19,12 +19,13 @@ use shapes::{SHAPES, Shape};
 pub use sieve::Sieve;
 
 const REDACTED: u8 = b'*';
+const WORDS: usize = 1 << 12;
 
 pub struct Scanner {
     /// Sorted by first byte; among equals, the one to prefer comes first.
     leads: Vec<Lead>,
-    /// One bit for the hash of each lead's first three bytes.
-    beginnings: Box<[u64; 1024]>,
+    /// One bit for the hash of each lead's first four bytes.
+    beginnings: Box<[u64; WORDS]>,
     patterns: Vec<(Arc<str>, Regex)>,
     /// They look like keys on purpose.
     stand_ins: Vec<String>,
@@ -67,9 +68,34 @@ impl Found<'_> {
     }
 }
 
-fn bit_of(beginning: &[u8; 3]) -> (usize, u64) {
-    let hash = u32::from_le_bytes([beginning[0], beginning[1], beginning[2], 0]).wrapping_mul(0x9e37_79b1) >> 16;
+fn bit_of(beginning: &[u8; 4]) -> (usize, u64) {
+    let hash = u32::from_le_bytes(*beginning).wrapping_mul(0x9e37_79b1) >> 14;
     (hash as usize / 64, 1 << (hash % 64))
+}
+
+impl Lead {
+    /// Every four bytes with which a match can begin.
+    fn beginnings(&self) -> Vec<[u8; 4]> {
+        match (&self.kind, &self.bytes[..]) {
+            (Kind::Prefix(shape), &[a, b, c]) => {
+                (0..=u8::MAX).filter(|&byte| (shape.body)(byte)).map(|byte| [a, b, c, byte]).collect()
+            }
+            (Kind::Prefix(_), &[a, b, c, d, ..]) => vec![[a, b, c, d]],
+            // Whole, or broken by the end of a line.
+            (_, &[a, b, c, d, ..]) => {
+                vec![
+                    [a, b, c, d],
+                    [a, b, c, b'\n'],
+                    [a, b, c, b'\r'],
+                    [a, b, b'\n', c],
+                    [a, b, b'\r', b'\n'],
+                    [a, b'\n', b, c],
+                    [a, b'\r', b'\n', b],
+                ]
+            }
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl Scanner {
@@ -87,12 +113,12 @@ impl Scanner {
     }
 
     pub fn finds(&self, text: &[u8]) -> bool {
-        !self.search(text, 0, true).0.is_empty()
+        !self.secrets_in(text).is_empty()
     }
 
     /// Whether `text` holds a secret that is known by its value, and not just by its shape.
     pub(crate) fn finds_known(&self, text: &[u8]) -> bool {
-        self.search(text, 0, true).0.iter().any(|found| !SHAPES.iter().any(|shape| shape.name == &**found.detector))
+        self.secrets_in(text).iter().any(|found| !SHAPES.iter().any(|shape| shape.name == &**found.detector))
     }
 
     pub(crate) fn outgoing(known: &[Known], patterns: Vec<(Arc<str>, Regex)>) -> Self {
@@ -134,14 +160,9 @@ impl Scanner {
         let length = |lead: &Lead| if matches!(lead.kind, Kind::Whole { .. }) { lead.bytes.len() } else { 0 };
         leads.sort_by_key(|lead| (lead.bytes[0], std::cmp::Reverse(length(lead))));
         leads.dedup_by(|later, first| later.bytes == first.bytes);
-        let mut beginnings = Box::new([0; 1024]);
-        for (lead, &[a, b, c]) in leads.iter().filter_map(|lead| Some((lead, lead.bytes.first_chunk()?))) {
-            let broken = [[a, b, b'\n'], [a, b, b'\r'], [a, b'\n', b], [a, b'\r', b'\n']];
-            for (word, bit) in
-                broken.iter().filter(|_| matches!(lead.kind, Kind::Whole { .. })).chain([&[a, b, c]]).map(bit_of)
-            {
-                beginnings[word] |= bit;
-            }
+        let mut beginnings = Box::new([0; WORDS]);
+        for (word, bit) in leads.iter().flat_map(Lead::beginnings).map(|beginning| bit_of(&beginning)) {
+            beginnings[word] |= bit;
         }
         Self { leads, beginnings, patterns: Vec::new(), stand_ins: Vec::new(), masks: true }
     }
@@ -149,7 +170,7 @@ impl Scanner {
     /// A copy of `text` with its secrets overwritten, or `None` if it has none.
     pub fn clean(&self, text: &[u8], mut on_found: impl FnMut(&Arc<str>)) -> Option<Vec<u8>> {
         let mut cleaned = None;
-        for found in self.search(text, 0, true).0 {
+        for found in self.secrets_in(text) {
             on_found(found.detector);
             found.overwrite(cleaned.get_or_insert_with(|| text.to_vec()));
         }
@@ -162,19 +183,37 @@ impl Scanner {
             .map_or(text.into(), |cleaned| String::from_utf8_lossy(&cleaned).into_owned().into())
     }
 
+    fn next_beginning(&self, text: &[u8]) -> Option<usize> {
+        let begins = |beginning: &[u8; 4]| {
+            let (word, bit) = bit_of(beginning);
+            self.beginnings[word] & bit != 0
+        };
+        // Eight places to a branch: nearly all of a text has no hit.
+        let mut clear = 0;
+        while let Some(block) = text[clear..].first_chunk::<11>()
+            && !block.array_windows().fold(false, |any, beginning| any | begins(beginning))
+        {
+            clear += 8;
+        }
+        text[clear..].array_windows().position(begins).map(|offset| clear + offset)
+    }
+
+    /// The secrets in a text that is complete.
+    fn secrets_in(&self, text: &[u8]) -> Vec<Found<'_>> {
+        match self.patterns.is_empty() && self.next_beginning(text).is_none() {
+            true => Vec::new(),
+            false => self.search(text, 0, true).0,
+        }
+    }
+
     /// The secrets that begin at `from` or later, and the first place where one may be beginning.
     /// With `settle`, a secret that runs to the end is taken as it is.
     fn search(&self, text: &[u8], from: usize, settle: bool) -> (Vec<Found<'_>>, usize) {
         let (mut found, mut unfinished) = (Vec::new(), text.len());
         let mut at = from;
         while at < text.len() {
-            let begins = |beginning: &[u8; 3]| {
-                let (word, bit) = bit_of(beginning);
-                self.beginnings[word] & bit != 0
-            };
-            // The last two bytes are too few for the table, and are probed regardless.
-            let last = at.max(text.len().saturating_sub(2));
-            at = text[at..].array_windows().position(begins).map_or(last, |offset| at + offset);
+            // The last three bytes are too few for the table, and are probed regardless.
+            at = self.next_beginning(&text[at..]).map_or(at.max(text.len().saturating_sub(3)), |offset| at + offset);
             let mut next = at + 1;
             let first = self.leads.partition_point(|lead| lead.bytes[0] < text[at]);
             for lead in self.leads[first..].iter().take_while(|lead| lead.bytes[0] == text[at]) {
