@@ -37,7 +37,7 @@ pub(crate) async fn serve(sending: Sending, client: TcpStream, host: Host, port:
 async fn serve_allowed(sending: Sending, client: TcpStream, pass: Arc<Pass>) {
     let (door, host, port) = (sending.0.clone(), pass.host().clone(), pass.port());
     if pass.is_inspected() {
-        return inspect(sending, client, pass).await;
+        return Box::pin(inspect(sending, client, pass)).await;
     }
     // The origin may be the one to speak first, so it is dialled before the client is heard.
     let origin = match dial(&door, &pass).await {

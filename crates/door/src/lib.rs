@@ -6,6 +6,7 @@
 mod authority;
 mod client;
 mod connection;
+mod crew;
 mod dial;
 mod hello;
 mod http;
@@ -37,6 +38,8 @@ pub struct Door {
     authority: Arc<Authority>,
     names: Mutex<names::Names>,
     explanations: Semaphore,
+    /// `None` once it is dismissed.
+    crew: Mutex<Option<Vec<crew::Hand>>>,
     /// How many clients may still have bytes on their way out.
     sending: AtomicU64,
     /// Grows whenever some of those bytes leave.
@@ -50,7 +53,15 @@ impl Door {
     pub fn new(warden: Arc<Warden>, authority: Arc<Authority>) -> Arc<Self> {
         let names = Mutex::new(names::Names::new(warden.generation().policy.synthetic_range()));
         let explanations = Semaphore::new(MOST_EXPLANATIONS);
-        Arc::new(Self { warden, authority, names, explanations, sending: 0.into(), progress: 0.into() })
+        Arc::new(Self {
+            warden,
+            authority,
+            names,
+            explanations,
+            crew: Mutex::new(Some(Vec::new())),
+            sending: 0.into(),
+            progress: 0.into(),
+        })
     }
 
     /// Serves a run's sockets on the current runtime, until the returned tasks are dropped.

@@ -11,7 +11,7 @@ use policy::{Host, List, Mistake, Policy};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::transparent::{Acceptor, serve_towards};
+use crate::transparent::Acceptor;
 use crate::{Door, relay};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -48,7 +48,12 @@ impl Door {
             listener => TcpListener::from_std(listener?)?,
         };
         let door = self.clone();
-        tasks.spawn(async move { serve_towards(&door, listener, |_| Some((host.clone(), address.port()))).await });
+        tasks.spawn(async move {
+            let mut acceptor = Acceptor::new(listener);
+            loop {
+                acceptor.lead_next(&door, &|_| Some((host.clone(), address.port()))).await;
+            }
+        });
         Ok(tasks)
     }
 

@@ -15,32 +15,22 @@ use crate::{Door, connection, lock};
 
 pub(crate) const NO_DESCRIPTORS: &str = "the supervisor has no file descriptors left; raise `ulimit -n`";
 
+/// A run that has made this many connections gets more threads.
+const BUSY_AFTER: usize = 100;
+
 pub(crate) async fn serve(door: Arc<Door>, listener: TcpListener) {
     let own_address = listener.local_addr().ok();
     let destination = |client: &TcpStream| {
         let wanted = client.local_addr().ok().filter(|wanted| Some(*wanted) != own_address)?;
         Some((lock(&door.names).host_at(wanted.ip()), wanted.port()))
     };
-    serve_towards(&door, listener, destination).await;
-}
-
-/// Leads each client of `listener` to the host and port that `destination` finds for it.
-pub(crate) async fn serve_towards(
-    door: &Arc<Door>,
-    listener: TcpListener,
-    destination: impl Fn(&TcpStream) -> Option<(Host, u16)>,
-) {
     let mut acceptor = Acceptor::new(listener);
+    for _ in 0..BUSY_AFTER {
+        acceptor.lead_next(&door, &destination).await;
+    }
+    door.call_crew(&acceptor.listener);
     loop {
-        let refuse = |client: &TcpStream| {
-            destination(client)
-                .map(|(host, port)| door.warden.refuse(&host, port, Reason::LimitReached, NO_DESCRIPTORS));
-        };
-        let client = acceptor.accept(refuse).await;
-        match destination(&client) {
-            Some((host, port)) => drop(tokio::spawn(connection::serve(door.sending(), client, host, port))),
-            None => reset(&client),
-        }
+        acceptor.lead_next(&door, &destination).await;
     }
 }
 
@@ -58,6 +48,23 @@ pub(crate) struct Acceptor {
 impl Acceptor {
     pub(crate) fn new(listener: TcpListener) -> Self {
         Self { listener, spare: File::open("/dev/null").ok() }
+    }
+
+    /// Leads the next client to the host and port that `destination` finds for it.
+    pub(crate) async fn lead_next(
+        &mut self,
+        door: &Arc<Door>,
+        destination: &impl Fn(&TcpStream) -> Option<(Host, u16)>,
+    ) {
+        let refuse = |client: &TcpStream| {
+            destination(client)
+                .map(|(host, port)| door.warden.refuse(&host, port, Reason::LimitReached, NO_DESCRIPTORS));
+        };
+        let client = self.accept(refuse).await;
+        match destination(&client) {
+            Some((host, port)) => drop(tokio::spawn(connection::serve(door.sending(), client, host, port))),
+            None => reset(&client),
+        }
     }
 
     pub(crate) async fn accept(&mut self, turned_away: impl Fn(&TcpStream)) -> TcpStream {

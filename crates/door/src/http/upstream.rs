@@ -152,7 +152,7 @@ impl Upstream {
                 (None, spent) => {
                     let pass =
                         if spent { Arc::new(self.door.warden.connect_again(&self.pass)?) } else { self.pass.clone() };
-                    (pass.clone(), dial(&self.door, &pass).await?)
+                    (pass.clone(), Box::pin(dial(&self.door, &pass)).await?)
                 }
             };
             let wants_http2 = client_version == Version::HTTP_2 || dialling.only_http2;
@@ -164,11 +164,16 @@ impl Upstream {
             if line.forwarder.is_some() {
                 return Err(Stop::unreachable(&pass, &"the proxy takes only plain HTTP on port 80"));
             }
-            match origin::secure(line.stream, pass.host(), if wants_http2 { Offer::Either } else { Offer::Http1 }).await
+            match Box::pin(origin::secure(
+                line.stream,
+                pass.host(),
+                if wants_http2 { Offer::Either } else { Offer::Http1 },
+            ))
+            .await
             {
                 Ok(stream) => {
                     let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                    return self.handshake(stream, pass, http2, None).await;
+                    return Box::pin(self.handshake(stream, pass, http2, None)).await;
                 }
                 Err(error) if !wants_http2 && origin::refused_offer(&error) => dialling.only_http2 = true,
                 Err(error) => {
@@ -198,7 +203,7 @@ impl Upstream {
                 .initial_stream_window_size(4 * WINDOW)
                 .initial_connection_window_size(16 * WINDOW)
                 .max_header_list_size(LONGEST_HEAD as u32);
-            let (sender, connection) = builder.handshake(wire).await.map_err(failed)?;
+            let (sender, connection) = Box::pin(builder.handshake(wire)).await.map_err(failed)?;
             tokio::spawn(connection);
             return Ok(Link::Http2(number, sender));
         }

@@ -80,10 +80,13 @@ impl Doorway {
         wait.blocking_recv().ok()
     }
 
-    /// Waits for what the command sent last. Returns whether all of it left.
+    /// Waits for what the command sent last, and ends the door's further threads. Returns whether all
+    /// of it left.
     pub(super) fn drain(&self) -> bool {
         let door = self.door.clone();
-        self.in_turn(async move { door.drain().await }).unwrap_or(false)
+        let drained = self.in_turn(async move { door.drain().await }).unwrap_or(false);
+        self.door.dismiss_crew();
+        drained
     }
 }
 

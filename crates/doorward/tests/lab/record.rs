@@ -63,6 +63,16 @@ fn a_supervisor_killed_under_load_has_recorded_all_that_passed() {
 }
 
 #[test]
+fn a_busy_run_records_the_close_of_every_connection_before_its_end() {
+    lab(|lab, seat| {
+        crate::serve_banner(lab);
+        let script = "for _ in {1..200}; do exec {held}<> /dev/tcp/allowed.test/22; read -ru $held _; done; echo held";
+        assert_eq!(seat.inside("--allow allowed.test:22", script), "held");
+        assert_eq!((seat.records("close").len(), &seat.records("").pop().unwrap()["kind"]), (200, &json!("run.end")));
+    });
+}
+
+#[test]
 fn with_no_room_to_record_nothing_passes_until_there_is_room_again() {
     lab(|lab, seat| {
         std::fs::create_dir(&seat.own).unwrap();

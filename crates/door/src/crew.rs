@@ -1,0 +1,61 @@
+//! More threads for a door that is busy. Each accepts from the same listener and keeps its
+//! connections to itself, so no request is handed between threads. A quiet run starts none.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+
+use crate::{Door, lock, transparent};
+
+const MOST_THREADS: usize = 4;
+
+/// Dropping it ends its thread's connections, and waits until their closes are recorded.
+pub(crate) struct Hand {
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl Door {
+    pub(crate) fn call_crew(self: &Arc<Self>, listener: &TcpListener) {
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        if let Some(crew) = lock(&self.crew).as_mut().filter(|crew| crew.is_empty()) {
+            // Without them the door is only slower.
+            crew.extend((1..threads).map_while(|_| Hand::start(self.clone(), listener).ok()));
+        }
+    }
+
+    /// For good.
+    pub fn dismiss_crew(&self) {
+        let crew = lock(&self.crew).take();
+        drop(crew);
+    }
+}
+
+impl Hand {
+    fn start(door: Arc<Door>, listener: &TcpListener) -> io::Result<Self> {
+        let listener = std::net::TcpListener::from(listener.as_fd().try_clone_to_owned()?);
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new().name("door".into()).spawn(move || {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+            let served = runtime.block_on(async {
+                tokio::spawn(transparent::serve(door, TcpListener::from_std(listener)?));
+                stopped.await.or(Ok(()))
+            });
+            runtime.shutdown_background();
+            served
+        })?;
+        Ok(Self { stop: Some(stop), thread: Some(thread) })
+    }
+}
+
+impl Drop for Hand {
+    fn drop(&mut self) {
+        self.stop = None;
+        self.thread.take().map(JoinHandle::join);
+    }
+}
