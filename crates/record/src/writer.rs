@@ -16,7 +16,7 @@ pub struct Writer {
     run: String,
     length: u64,
     seq: u64,
-    prev: String,
+    prev: [u8; 64],
     line: Vec<u8>,
 }
 
@@ -39,7 +39,7 @@ pub fn now() -> String {
 
 impl Writer {
     pub(crate) fn new(file: File, run: String) -> Self {
-        Self { file, run, length: 0, seq: 0, prev: "0".repeat(64), line: Vec::new() }
+        Self { file, run, length: 0, seq: 0, prev: [b'0'; 64], line: Vec::new() }
     }
 
     pub fn run(&self) -> &str {
@@ -49,11 +49,9 @@ impl Writer {
     /// Returns the line's `seq`. `child` is the child run that it is about.
     pub fn append(&mut self, child: Option<&str>, event: &Event<'_>) -> io::Result<u64> {
         let seq = self.seq;
+        let prev = str::from_utf8(&self.prev).map_err(io::Error::other)?;
         self.line.clear();
-        serde_json::to_writer(
-            &mut self.line,
-            &Envelope { seq, time: &now(), run: &self.run, child, event, prev: &self.prev },
-        )?;
+        serde_json::to_writer(&mut self.line, &Envelope { seq, time: &now(), run: &self.run, child, event, prev })?;
         let hash = digest(&SHA256, &self.line);
         self.line.push(b'\n');
         if let Err(error) = self.file.write_all_at(&self.line, self.length) {
@@ -63,7 +61,7 @@ impl Writer {
         }
         self.length += self.line.len() as u64;
         self.seq += 1;
-        self.prev = hex::encode(hash);
+        hex::encode_to_slice(hash, &mut self.prev).map_err(io::Error::other)?;
         Ok(seq)
     }
 }

@@ -33,22 +33,19 @@ pub(super) fn trust_stores() -> Vec<PathBuf> {
 
 /// The store with one more authority, as JKS, which every Java reads. `None` if it is encrypted.
 pub(super) fn with_authority(store: &Path, authority: &[u8]) -> Option<Vec<u8>> {
-    let old = std::fs::read(store).ok()?;
-    let (count, entries) = match old.strip_prefix(&JKS_MAGIC) {
-        Some(rest) => {
-            let (count, rest) = rest.split_first_chunk()?;
-            (u32::from_be_bytes(*count), rest.get(..rest.len().checked_sub(DIGEST_LENGTH)?)?.to_vec())
-        }
-        None => {
-            let certificates = Some(certificates_in_pkcs12(&old)).filter(|found| !found.is_empty())?;
-            (
-                certificates.len() as u32,
-                certificates.iter().enumerate().flat_map(|(n, der)| entry(&format!("system-{n}"), der)).collect(),
-            )
-        }
-    };
-    let mut new =
-        [&JKS_MAGIC[..], &count.checked_add(1)?.to_be_bytes(), &entries, &entry("doorward", authority)].concat();
+    // Changed in place, since each copy of so large a file shows in the time to start.
+    let mut new = Vec::with_capacity(usize::try_from(store.metadata().ok()?.len()).ok()?.min(1 << 24) + 4096);
+    std::io::Read::read_to_end(&mut std::fs::File::open(store).ok()?, &mut new).ok()?;
+    if new.starts_with(&JKS_MAGIC) {
+        new.truncate(new.len().checked_sub(DIGEST_LENGTH)?);
+    } else {
+        let certificates = Some(certificates_in_pkcs12(&new)).filter(|found| !found.is_empty())?;
+        let entries = certificates.iter().enumerate().flat_map(|(n, der)| entry(&format!("system-{n}"), der));
+        new = JKS_MAGIC.into_iter().chain((certificates.len() as u32).to_be_bytes()).chain(entries).collect();
+    }
+    let count = new.get_mut(JKS_MAGIC.len()..)?.first_chunk_mut()?;
+    *count = u32::from_be_bytes(*count).checked_add(1)?.to_be_bytes();
+    new.extend(entry("doorward", authority));
     // The store's checksum begins with its customary password and this phrase.
     let mut checksum = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
     checksum.update(&Vec::from_iter("changeit".encode_utf16().flat_map(u16::to_be_bytes)));

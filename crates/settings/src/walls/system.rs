@@ -33,7 +33,10 @@ impl TrustStores {
             let mut bundle = pem.as_bytes().to_vec();
             for file in files {
                 // A file that cannot be read gave no trust outside either.
-                let _ = fs::File::open(file).and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bundle));
+                let _ = fs::File::open(file).and_then(|mut file| {
+                    bundle.reserve(file.metadata()?.len().min(1 << 24) as usize + 4096);
+                    std::io::Read::read_to_end(&mut file, &mut bundle)
+                });
                 bundle.push(b'\n');
             }
             bundle
