@@ -61,6 +61,13 @@ fn pip_installs_from_the_users_own_index_and_its_file_host() {
             "python3 -m pip install -q --target lib -r requirements.txt && python3 lib/answer.py",
             "42",
         );
+
+        // Only an index in a private network can have its files in one.
+        for (index, status) in [("allowed", 1), ("intranet", 0)] {
+            seat.write("~/.config/pip/pip.conf", format!("[global]\nindex-url = https://{index}.test/simple\n"));
+            seat.outside("rm $DOORWARD_HOME/bundles/pypi.toml; doorward run --use pypi true");
+            assert_eq!(seat.doorward("check --use pypi --resolved 10.0.0.1 neighbour.test").status, status);
+        }
     });
 }
 

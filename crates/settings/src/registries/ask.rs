@@ -29,3 +29,12 @@ pub(super) fn get(url: &str) -> Result<Answer, String> {
     response.into_body().into_reader().take(64 * 1024).read_to_end(&mut start).map_err(|error| failed(&error))?;
     Ok(Answer { url, text: String::from_utf8_lossy(&start).into_owned() })
 }
+
+/// Whether the host of a URL has only private addresses.
+pub(super) fn is_private(url: &str) -> bool {
+    #[expect(clippy::disallowed_methods, reason = "the registry is the user's own setting, not a run's")]
+    let found = super::place_of(url).and_then(|(host, _)| std::net::ToSocketAddrs::to_socket_addrs(&host).ok());
+    found.is_some_and(|mut found| {
+        found.all(|address| policy::Floor::default().space(address.ip()) == policy::Space::Private)
+    })
+}

@@ -34,13 +34,16 @@ pub(crate) fn learn(
 ) -> Result<Option<String>, Mistake> {
     let Some(found) = tools::find(name, &Reach::of_project(places), learning) else { return Ok(None) };
     let mut hosts = Vec::new();
-    for (list, urls) in [(List::AllowPrivate, &found.registries), (List::Allow, &found.downloads)] {
+    // A registry within a company's network keeps its files there too. One outside may not point in.
+    let is_within = learning == Learning::Network
+        && !found.downloads.is_empty()
+        && found.registries.iter().all(|url| ask::is_private(url));
+    let for_downloads = if is_within { List::AllowPrivate } else { List::Allow };
+    for (list, urls, queries) in
+        [(List::AllowPrivate, &found.registries, found.queries), (for_downloads, &found.downloads, &[])]
+    {
         for (host, path) in urls.iter().filter_map(|url| place_of(url)) {
-            let queries = found
-                .queries
-                .iter()
-                .filter(|_| list == List::AllowPrivate)
-                .map(|query| format!("POST {host}{path}/{query}"));
+            let queries = queries.iter().map(|query| format!("POST {host}{path}/{query}"));
             let reads = (!hosts.contains(&host)).then(|| format!("GET,HEAD {host}"));
             let rules =
                 reads.into_iter().chain(queries).filter_map(|rule| Rule::parse(&rule, list, &mut Vec::new()).ok());
