@@ -24,7 +24,7 @@ END
 mount -t tmpfs -o mode=755 lab /run
 mount -t tmpfs lab /var/tmp
 mkdir "$ROOT"
-cd "$ROOT"
+cd "$ROOT" || exit
 mkdir bin etc machine-etc www
 touch bin/doorward
 mount --bind "$DOORWARD" bin/doorward
