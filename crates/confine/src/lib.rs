@@ -16,5 +16,5 @@ pub use controls::{Control, Kernel};
 pub use error::Error;
 pub use job::{Exit, raise_descriptor_limit};
 pub use netns::{Inside, Line, Listeners, Notice, Sandbox, is_confined_peer, serve_each, stop_serving};
-pub use plan::{Access, INSIDE, Launch, Mount};
+pub use plan::{Access, INSIDE, Launch, Mount, folder_of_this_run};
 pub use user::User;

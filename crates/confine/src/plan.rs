@@ -8,6 +8,11 @@ use serde::{Deserialize, Serialize};
 /// Where the run finds the files that the supervisor keeps for it.
 pub const INSIDE: &str = "/dev/doorward";
 
+/// `None` outside a run.
+pub fn folder_of_this_run() -> Option<PathBuf> {
+    Some(PathBuf::from(INSIDE)).filter(|folder| folder.exists())
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
     pub command: Vec<OsString>,

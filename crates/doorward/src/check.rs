@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, painted, print};
-use crate::run::{Binding, Reply, Request, ask_supervisor};
+use crate::run::{Binding, Request, ask_supervisor};
 
 #[derive(clap::Args)]
 #[command(override_usage = "doorward check [OPTIONS] [METHOD] <TARGET>")]
@@ -70,10 +70,7 @@ pub(crate) fn check(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let case = Case::parse(&text, resolved)?;
     let checked = if crate::is_inside_a_run() {
         let request = Request::Check { case: text, resolved, binding: Binding::of(&arguments.policy)?.0 };
-        let Reply::Checked(checked) = ask_supervisor(&request)? else {
-            anyhow::bail!("the run's supervisor gave an answer to something else")
-        };
-        checked
+        ask_supervisor(&request)?
     } else {
         let policy = arguments.policy.effective()?.policy;
         Checked::new(&case, &case.judge(&policy, &warden::this_machines_floor()?), policy.digest())

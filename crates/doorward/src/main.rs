@@ -76,9 +76,8 @@ enum Command {
 const RUN_FAILED: u8 = 125;
 const WRONG_INPUT: u8 = 2;
 
-/// By the run's own folder, which unlike a variable cannot be unset.
 fn is_inside_a_run() -> bool {
-    std::path::Path::new(confine::INSIDE).exists()
+    confine::folder_of_this_run().is_some()
 }
 
 fn main() -> ExitCode {

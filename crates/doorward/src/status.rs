@@ -69,8 +69,8 @@ pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
 }
 
 pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let status: Value = if crate::is_inside_a_run() {
-        serde_json::from_slice(&std::fs::read(format!("{}/STATUS.json", confine::INSIDE))?)?
+    let status: Value = if let Some(folder) = confine::folder_of_this_run() {
+        serde_json::from_slice(&std::fs::read(folder.join("STATUS.json"))?)?
     } else if let Ok(places) = Places::find()
         && Runs::new(&places.state).find(&arguments.run).is_err()
         && let Some(child) = child_named(&arguments.run, &places)
@@ -95,6 +95,7 @@ pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         "parent",
         "name",
         "command",
+        "rung",
         "state",
         "halted_by",
         "policy",

@@ -165,6 +165,8 @@ impl Ceiling {
             .collect();
         last.guard.after_untrusted =
             limit.guard.after_untrusted.filter(|verdict| Some(*verdict) > joined.guard.after_untrusted);
+        last.guard.allow_degraded = limit.guard.allow_degraded.filter(|allowed| !allowed);
+        last.guard.allow_unenforced = limit.guard.allow_unenforced.filter(|allowed| !allowed);
         last.limits.connections = limit.limits.connections.filter(|most| *most < joined.limits.most_connections());
         last.limits.connections_per_host =
             limit.limits.connections_per_host.filter(|most| *most < joined.limits.most_connections_per_host());

@@ -149,6 +149,8 @@ section!(Secrets {
 
 section!(Guard {
     after_untrusted: Option<Verdict>,
+    allow_degraded: Option<bool>,
+    allow_unenforced: Option<bool>,
 });
 
 impl Document {

@@ -278,6 +278,16 @@ impl Policy {
         self.document.guard.after_untrusted.unwrap_or(Verdict::Allow)
     }
 
+    /// Whether a run may have weaker walls than were planned.
+    pub fn may_be_degraded(&self) -> bool {
+        self.document.guard.allow_degraded != Some(false)
+    }
+
+    /// Whether `--allow-unenforced` may be used. No walls at all are weaker walls too.
+    pub fn may_be_unenforced(&self) -> bool {
+        self.document.guard.allow_unenforced != Some(false) && self.may_be_degraded()
+    }
+
     pub fn nested_sandboxes(&self) -> bool {
         self.grants().filter_map(|(_, grants)| grants.files.nested_sandboxes).last().unwrap_or(false)
     }

@@ -37,7 +37,7 @@ pub use host::{Host, Name};
 pub use import::{Imported, import};
 pub use judge::{Decision, Entry, Question, Request};
 pub use layers::{Context, Layer, Policy, Resolve, Source, WriteHost};
-pub use load::{Loaded, Problems, decode, load};
+pub use load::{Loaded, Problems, bundles_defined, decode, load, load_among};
 pub use mistake::Mistake;
 pub use reason::Reason;
 pub use rule::{HostPattern, Port, Rule};

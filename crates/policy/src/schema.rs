@@ -21,6 +21,10 @@ fn text(about: &str) -> Value {
     json!({ "description": about, "type": "string" })
 }
 
+fn flag(about: &str) -> Value {
+    json!({ "description": about, "type": "boolean" })
+}
+
 fn count(about: &str) -> Value {
     json!({ "description": about, "type": "integer", "minimum": 1 })
 }
@@ -70,7 +74,7 @@ pub fn schema() -> Value {
                 "hide": list("Not readable."),
                 "show": list("Readable, although hidden by default."),
                 "sockets": list("The machine's Unix sockets that the run may use."),
-                "nested_sandboxes": { "description": "Lets the run make sandboxes of its own.", "type": "boolean" },
+                "nested_sandboxes": flag("Lets the run make sandboxes of its own."),
             })),
             "env": table("The run's environment.", json!({ "pass": list("Variables that look secret and are wanted inside."), "set": named("Variables to set.", text("A value.")) })),
             "credentials": named("Credentials, by name.", credential),
@@ -87,7 +91,11 @@ pub fn schema() -> Value {
             })),
             "limits": table("Limits.", json!({ "connections": count("Open at once."), "connections_per_host": count("Open at once to one host.") })),
             "secrets": table("Scanning of inspected requests.", json!({ "on_found": choice::<OnFound>("What happens to a secret."), "patterns": named("Your own kinds of secret.", text("A regular expression.")) })),
-            "guard": table("Guards.", json!({ "after_untrusted": choice::<Verdict>("What happens to credentialed writes after untrusted content.") })),
+            "guard": table("Guards.", json!({
+                "after_untrusted": choice::<Verdict>("What happens to credentialed writes after untrusted content."),
+                "allow_degraded": flag("False refuses every run that would be degraded or unenforced."),
+                "allow_unenforced": flag("False refuses `--allow-unenforced`."),
+            })),
         }),
     );
     let mut bundle = with(

@@ -23,7 +23,9 @@ pub use files::{Stamp, load_file, read_bounded, replace_file};
 pub use halts::Halts;
 pub use places::Places;
 pub use reach::Reach;
-pub use sources::{Additions, Effective, FOUND_NAME, LoadError, PolicyFile, Role, Sources, check_bundle_names};
+pub use sources::{
+    Additions, Effective, FOUND_NAME, LoadError, PolicyFile, Role, Sources, all_mistakes, check_bundle_names,
+};
 pub use tap::Tap;
 pub use trust::{Trust, Untrusted};
 pub use walls::{TrustStores, Walls, is_tracked};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use policy::{Ceiling, Context, Document, Layer, Mistake, Policy, Problems};
 
-use crate::files::{is_present, load_file};
+use crate::files::{is_present, load_file, read_bounded};
 use crate::reach::resolve;
 use crate::trust::key_of;
 use crate::{Catalogue, Halts, Learning, Places, Stamp, Trust, Untrusted};
@@ -161,6 +161,13 @@ impl Sources {
     }
 
     pub fn load(&self, places: &Places, learning: Learning) -> Result<Effective, LoadError> {
+        self.load_step_by_step(places, learning).map_err(|error| {
+            let present = self.files(places).into_iter().filter(|file| !file.optional || is_present(&file.path));
+            all_mistakes(&Vec::from_iter(present.map(|file| file.path)), &[], places).unwrap_or(error)
+        })
+    }
+
+    fn load_step_by_step(&self, places: &Places, learning: Learning) -> Result<Effective, LoadError> {
         let (mut files, mut notes) = (self.files(places), Vec::new());
         let between_edits = crate::edit::wait_for_edits(places);
         let errors = Vec::from_iter(
@@ -215,6 +222,22 @@ impl Sources {
         let policy = Policy::compile(layers, &context, |name| catalogue.bundle(name))?;
         Ok(Effective { policy, files, bundle_files: catalogue.files, notes: catalogue.notes })
     }
+}
+
+/// Whether a bundle exists shows only once all files are read. This reads `files` again, to name an
+/// unknown one with its line and beside every other mistake. Those `beside` may define bundles too.
+pub fn all_mistakes(files: &[impl AsRef<Path>], beside: &[PathBuf], places: &Places) -> Option<LoadError> {
+    // A pipe can be read only once.
+    let read = |file: &Path| file.is_file().then(|| read_bounded(file).ok()).flatten();
+    let texts: Vec<_> = files.iter().map(|file| read(file.as_ref())).collect::<Option<_>>()?;
+    let others = Vec::from_iter(beside.iter().filter_map(|file| read(file)));
+    let mut known = Catalogue::new(places, Learning::None).names();
+    known.extend(texts.iter().chain(&others).flat_map(|text| policy::bundles_defined(text)));
+    let errors = Vec::from_iter(files.iter().zip(&texts).filter_map(|(file, text)| {
+        let loaded = policy::load_among(&file.as_ref().display().to_string(), text, Some(known.clone()));
+        loaded.err().map(|problems| LoadError::from(problems).to_string())
+    }));
+    (!errors.is_empty()).then_some(LoadError::Invalid(errors))
 }
 
 /// A misspelt name among the bundles to leave out would leave the grant in place.

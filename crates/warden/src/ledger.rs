@@ -36,7 +36,7 @@ enum Book {
 struct Accounts {
     summary: Summary,
     status: Value,
-    degraded: bool,
+    standing: Standing,
     dry_run: bool,
 }
 
@@ -69,14 +69,14 @@ impl Ledger {
     pub fn new(
         writer: Writer,
         status: Value,
-        degraded: bool,
+        standing: Standing,
         publish: impl Fn(&[u8]) -> io::Result<()> + Send + Sync + 'static,
     ) -> Arc<Self> {
         Self::with(
             writer.run().to_owned(),
             Book::Own(Box::new(Some(writer).into())),
             status,
-            degraded,
+            standing,
             Box::new(publish),
         )
     }
@@ -91,17 +91,17 @@ impl Ledger {
             self.run.clone(),
             Book::Parents(self.clone(), child.to_owned()),
             status,
-            lock(&self.accounts).degraded,
+            lock(&self.accounts).standing,
             Box::new(publish),
         )
     }
 
-    fn with(run: String, book: Book, mut status: Value, degraded: bool, publish: Publish) -> Arc<Self> {
+    fn with(run: String, book: Book, mut status: Value, standing: Standing, publish: Publish) -> Arc<Self> {
         status["refusals"] = json!([]);
         Arc::new(Self {
             run,
             book,
-            accounts: Accounts { summary: Summary::default(), status, degraded, dry_run: false }.into(),
+            accounts: Accounts { summary: Summary::default(), status, standing, dry_run: false }.into(),
             publish,
         })
     }
@@ -266,17 +266,28 @@ impl Ledger {
             accounts.status[key] = value;
         }
         let halted = accounts.status.get("halted_by").is_some_and(Value::is_string);
-        accounts.status["state"] = if halted { "halted" } else { state(accounts.degraded, accounts.dry_run) }.into();
+        accounts.status["state"] = if halted { "halted" } else { accounts.standing.state(accounts.dry_run) }.into();
         // The status is a courtesy to the agent: the next change writes it whole again.
         let _ = (self.publish)(format!("{:#}\n", accounts.status).as_bytes());
     }
 }
 
-/// The word for a run that is not halted.
-pub fn state(degraded: bool, dry_run: bool) -> &'static str {
-    match (degraded, dry_run) {
-        (true, _) => "degraded",
-        (_, true) => "dry-run",
-        _ => "enforced",
+/// How well a run is confined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Enforced,
+    Degraded,
+    Unenforced,
+}
+
+impl Standing {
+    /// The word for a run that is not halted.
+    pub fn state(self, dry_run: bool) -> &'static str {
+        match self {
+            Self::Unenforced => "unenforced",
+            Self::Degraded => "degraded",
+            Self::Enforced if dry_run => "dry-run",
+            Self::Enforced => "enforced",
+        }
     }
 }

@@ -19,7 +19,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use generation::Generation;
-pub use ledger::{Ledger, Summary, state};
+pub use ledger::{Ledger, Standing, Summary};
 pub use live::{Answer, Ask, Control, Member, Peer, Premises, Steward};
 pub use pass::{Pass, Route};
 use policy::{Host, Mistake};

@@ -17,7 +17,7 @@ use settings::{Catalogue, Learning, LoadError, Places, Role, Trust, Untrusted, l
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say};
-use crate::run::{Binding, Reply, Request, ask_supervisor};
+use crate::run::{Binding, Request, ask_supervisor};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -79,16 +79,12 @@ impl Command {
     pub(crate) fn execute(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Validate { file } => {
-                let document = read(&file)?;
-                validate(&file, &document, &Places::find()?)?;
+                validated(&file, &Places::find()?)?;
                 print(format_args!("{} is valid", inert(&file.display().to_string())))
             }
             Self::Digest { file } => print(read(&file)?.digest()),
             Self::Show { json, policy } if crate::is_inside_a_run() => {
-                match ask_supervisor(&Request::Show { json, binding: Binding::of(&policy)?.0 })? {
-                    Reply::Shown(text) => print(text),
-                    _ => anyhow::bail!("the run's supervisor gave an answer to something else"),
-                }
+                print(ask_supervisor::<String>(&Request::Show { json, binding: Binding::of(&policy)?.0 })?)
             }
             Self::Show { json, policy } => print(shown(&policy.effective()?.policy, json)),
             Self::Path { policy } => path(&policy),
@@ -133,6 +129,12 @@ fn bundles_beside(places: &Places, learning: Learning) -> impl FnMut(&str) -> Re
     move |name| shared.get(name).cloned().map_or_else(|| catalogue.bundle(name), Ok)
 }
 
+fn validated(file: &Path, places: &Places) -> anyhow::Result<Document> {
+    let document = read(file).and_then(|document| validate(file, &document, places).map(|()| document));
+    let shared = [Places::machine_policy(), places.user_policy()];
+    document.map_err(|error| settings::all_mistakes(&[file], &shared, places).map_or(error, Into::into))
+}
+
 /// Finds what only shows once the bundles are in, for each `[[when]]` too.
 fn validate(file: &Path, document: &Document, places: &Places) -> anyhow::Result<()> {
     let mut bundles = bundles_beside(places, Learning::None);
@@ -173,8 +175,7 @@ fn trust(file: Option<PathBuf>) -> anyhow::Result<()> {
     let places = crate::change::places_outside()?;
     let file = file.map(|file| places.working.join(file)).or_else(|| places.found_policy());
     let file = file.context("there is no doorward.toml here or above\n    hint: `doorward init` writes one")?;
-    let (trust, document) = (Trust::new(&places), read(&file)?);
-    validate(&file, &document, &places)?;
+    let (trust, document) = (Trust::new(&places), validated(&file, &places)?);
     let untrusted = Untrusted { accepted: trust.accepted(&file), file, document };
     trust.accept(&untrusted.file, &untrusted.document)?;
     warden::Peer::ask_all(&places.state, &warden::Ask::Refresh);

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use confine::{Launch, Line, User};
+use confine::{Exit, Launch, Line, User};
 use door::{Authority, Door};
 use policy::{Document, Layer, List, MACHINE_LABELS, Policy, Reason, Verdict, compare, compare_network};
 use record::Event;
@@ -19,7 +19,7 @@ use tokio::runtime::Handle;
 use warden::{Member, Premises, Steward};
 
 use super::network::Doorway;
-use super::{Arguments, Reply, Request, ask_supervisor, inner};
+use super::{Arguments, Request, ask_supervisor, inner, recording};
 use crate::flags::PolicyFlags;
 use crate::output::say;
 
@@ -38,6 +38,9 @@ pub(crate) struct Wanted {
     labels: BTreeMap<String, String>,
     launch: Launch,
 }
+
+/// How a child run ended, with anything that its caller should say.
+type Ended = (Exit, Option<String>);
 
 impl Binding {
     /// The files are read here, inside, with the caller's own rights and variables.
@@ -100,11 +103,8 @@ pub(super) fn ask_for(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         folder: std::env::current_dir()?,
         ..Launch::default()
     };
-    let Reply::Ended(exit, message) =
-        ask_supervisor(&Request::Child(Wanted { binding, name: arguments.name.clone(), labels, launch }))?
-    else {
-        bail!("the run's supervisor gave an answer to something else");
-    };
+    let (exit, message): Ended =
+        ask_supervisor(&Request::Child(Wanted { binding, name: arguments.name.clone(), labels, launch }))?;
     message.iter().for_each(say);
     exit.pass_on()
 }
@@ -174,11 +174,11 @@ impl Household {
             .map(|change| format!("{} in `{}`", change.example, change.section))))
     }
 
-    pub(super) fn run_child(&self, wanted: Wanted, streams: Vec<OwnedFd>, caller: &Line) -> anyhow::Result<Reply> {
+    pub(super) fn run_child(&self, wanted: Wanted, streams: Vec<OwnedFd>, caller: &Line) -> anyhow::Result<Ended> {
         let (parent, before) = (&self.member, self.member.warden.generation());
         self.steward.check_without(&wanted.binding.without)?;
         let (layers, scanner) = (wanted.binding.layers()?, before.scanner());
-        let command = super::masked_words(&scanner, &wanted.launch.command);
+        let command = recording::masked_words(&scanner, &wanted.launch.command);
         let relabelled = wanted.labels.iter().find(|(key, value)| {
             !MACHINE_LABELS.contains(&key.as_str()) && parent.labels.get(*key).is_some_and(|own| own != *value)
         });
@@ -207,10 +207,10 @@ impl Household {
         let labels: BTreeMap<_, _> = wanted.labels.into_iter().chain(parent.labels.clone()).collect();
         let (name, shown_labels) = (
             wanted.name.as_deref().map(|name| scanner.masked(name).into_owned()),
-            super::masked_labels(&scanner, &labels),
+            recording::masked_labels(&scanner, &labels),
         );
         let status = json!({ "run": id, "parent": parent.names[0], "name": name, "started": record::now(), "command": command, "labels": shown_labels });
-        let ledger = parent.warden.ledger.for_child(&id, status, super::status_file(&inside));
+        let ledger = parent.warden.ledger.for_child(&id, status, recording::status_file(&inside));
         ledger.require(&Event::ChildStart {
             parent: &parent.names[0],
             name: name.as_deref(),
@@ -259,7 +259,7 @@ impl Household {
             };
             let listener = narrow_socket.clone();
             std::thread::Builder::new().spawn(move || inner::serve(&listener, Arc::new(household)))?;
-            let exit = sandbox.wait_for(caller, |notice| super::note(&ledger, notice));
+            let exit = sandbox.wait_for(caller, |notice| recording::note(&ledger, notice));
             confine::stop_serving(&narrow_socket);
             doorway.drain();
             anyhow::Ok(exit?)
@@ -272,6 +272,6 @@ impl Household {
             }
         };
         ledger.note(&Event::ChildEnd { status: exit.status() });
-        Ok(Reply::Ended(exit, message))
+        Ok((exit, message))
     }
 }

@@ -6,8 +6,9 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
 use anyhow::Context;
-use confine::{Exit, Line};
+use confine::Line;
 use policy::Case;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::child::{Binding, Household, Wanted};
@@ -15,60 +16,46 @@ use crate::check::Checked;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    Check {
-        case: String,
-        resolved: Option<IpAddr>,
-        binding: Binding,
-    },
-    Show {
-        json: bool,
-        binding: Binding,
-    },
-    /// With the caller's standard streams.
+    /// Answered with a `Checked`.
+    Check { case: String, resolved: Option<IpAddr>, binding: Binding },
+    /// Answered with the text.
+    Show { json: bool, binding: Binding },
+    /// With the caller's standard streams. Answered when the child has ended.
     Child(Wanted),
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Reply {
-    Checked(Checked),
-    Shown(String),
-    /// With anything that the caller should say.
-    Ended(Exit, Option<String>),
-    Failed(String),
-}
-
-pub(crate) fn ask_supervisor(request: &Request) -> anyhow::Result<Reply> {
+pub(crate) fn ask_supervisor<T: DeserializeOwned>(request: &Request) -> anyhow::Result<T> {
     let line =
         Line::to_supervisor().context("this is not inside a run")?.context("cannot reach the run's supervisor")?;
-    let reply = match request {
+    let reply: std::io::Result<Result<T, String>> = match request {
         Request::Child(_) => line.follow(request),
         Request::Check { .. } | Request::Show { .. } => line.send(request, false).and_then(|()| Ok(line.receive()?.0)),
     };
-    match reply.context("the run's supervisor did not answer")? {
-        Reply::Failed(why) => anyhow::bail!(why),
-        reply => Ok(reply),
-    }
+    reply.context("the run's supervisor did not answer")?.map_err(anyhow::Error::msg)
 }
 
 pub(super) fn serve(listener: &UnixListener, household: Arc<Household>) {
     confine::serve_each(listener, move |client| {
         let line = Line::from(client);
-        let reply = match line.receive() {
+        match line.receive() {
             Ok((Request::Check { case, resolved, binding }, _)) => {
-                check(&household, &case, resolved, &binding).map(Reply::Checked)
+                reply(&line, check(&household, &case, resolved, &binding))
             }
-            Ok((Request::Show { json, binding }, _)) => household.policy_under(&binding).map(|narrowed| {
-                Reply::Shown(crate::policy_commands::shown(
-                    narrowed.as_ref().unwrap_or(&household.member.warden.generation().policy),
-                    json,
-                ))
-            }),
-            Ok((Request::Child(wanted), streams)) => household.run_child(wanted, streams, &line),
-            Err(error) => Err(error.into()),
-        };
-        // If the caller has gone, there is nobody to tell.
-        let _ = line.send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))), false);
+            Ok((Request::Show { json, binding }, _)) => reply(&line, show(&household, json, &binding)),
+            Ok((Request::Child(wanted), streams)) => reply(&line, household.run_child(wanted, streams, &line)),
+            Err(error) => reply::<()>(&line, Err(error.into())),
+        }
     });
+}
+
+fn reply<T: Serialize>(line: &Line, answer: anyhow::Result<T>) {
+    // If the caller has gone, there is nobody to tell.
+    let _ = line.send(&answer.map_err(|error| format!("{error:#}")), false);
+}
+
+fn show(household: &Household, json: bool, binding: &Binding) -> anyhow::Result<String> {
+    let (generation, narrowed) = (household.member.warden.generation(), household.policy_under(binding)?);
+    Ok(crate::policy_commands::shown(narrowed.as_ref().unwrap_or(&generation.policy), json))
 }
 
 fn check(household: &Household, case: &str, resolved: Option<IpAddr>, binding: &Binding) -> anyhow::Result<Checked> {

@@ -4,24 +4,23 @@ mod briefing;
 mod child;
 mod inner;
 mod network;
+mod recording;
 mod summary;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 pub(crate) use child::Binding;
-use confine::{Exit, INSIDE, Inside, Kernel, Launch, Notice, Sandbox, User};
+use confine::{Exit, INSIDE, Kernel, Launch, Sandbox, User};
 use door::{Authority, Door};
-pub(crate) use inner::{Reply, Request, ask_supervisor};
+pub(crate) use inner::{Request, ask_supervisor};
 use network::{Doorway, Network};
-use policy::{List, Mode, Policy, Verdict};
-use record::{Event, Runs};
-use serde_json::json;
+use policy::{List, Policy, Verdict};
+use recording::{Confinement, Recording};
 use settings::{Environment, Learning, Places, TrustStores, Walls};
-use warden::{Control, Generation, Ledger, Member, Premises, Proxies, Scanner, Steward, Warden};
+use warden::{Control, Generation, Member, Premises, Proxies, Scanner, Standing, Steward, Warden};
 
 use crate::flags::{self, PolicyFlags};
 use crate::output::say;
@@ -105,27 +104,10 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     {
         inside.write(&name, &[&content]).context("cannot write the run's own files")?;
     }
-    let (run, writer) = Runs::new(&places.state)
-        .create()
-        .with_context(|| format!("cannot start a record in {}", places.state.display()))?;
-    let scanner = generation.scanner();
-    let (command, labels) = (masked_words(&scanner, &arguments.command), masked_labels(&scanner, &sources.labels));
-    let status = json!({ "run": run.id, "name": arguments.name, "started": record::now(), "command": command, "labels": labels,
-        "project": places.project.to_string_lossy(), "policy_file": sources.named.as_ref().map(|file| places.working.join(file).display().to_string()) });
-    let ledger = Ledger::new(writer, status, degraded, status_file(&inside));
-    let controls = kernel.controls(walls.nested_sandboxes);
-    ledger.require(&Event::RunStart {
-        format: record::FORMAT,
-        doorward: env!("CARGO_PKG_VERSION"),
-        name: arguments.name.as_deref(),
-        command: &command,
-        folder: &places.working.to_string_lossy(),
-        rung: Sandbox::RUNG,
-        state: warden::state(degraded, generation.policy.mode() == Mode::DryRun),
-        planned: &controls.iter().map(|control| (control.name, control.planned)).collect(),
-        achieved: &controls.iter().map(|control| (control.name, control.achieved)).collect(),
-        labels: &labels,
-    })?;
+    let standing = if degraded { Standing::Degraded } else { Standing::Enforced };
+    let confinement = Confinement { rung: Sandbox::RUNG, standing, controls: &kernel.controls(walls.nested_sandboxes) };
+    let run = Recording::begin(arguments, &sources, &walls.reach, &generation, confinement, &inside)?;
+    let ledger = &run.ledger;
     let warden = Warden::new(ledger.clone(), generation, proxies)?;
 
     environment.set("DOORWARD_RUN", &run.id);
@@ -173,7 +155,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         std::thread::Builder::new().spawn(control.server(steward.clone()))?;
         std::thread::Builder::new().spawn(move || steward.watch())?;
         std::thread::Builder::new().spawn(move || inner::serve(&narrow_socket, Arc::new(household)))?;
-        let exit = sandbox.wait(|notice| note(&ledger, notice))?;
+        let exit = sandbox.wait(|notice| recording::note(ledger, notice))?;
         if !doorway.drain() {
             ledger.notify("a host stopped taking what the command sent last, so its connection was reset");
         }
@@ -188,11 +170,8 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     drop(sandbox);
 
     let made = walls.newly_made();
-    made.iter().for_each(|path| {
-        ledger.note(&Event::File { path: &scanner.masked(&path.to_string_lossy()), event: "made", gap_ms: None })
-    });
-    let signal = if let Exit::Signal(signal) = exit { Some(signal) } else { None };
-    ledger.note(&Event::RunEnd { status: exit.status(), signal, totals: ledger.summary().totals });
+    run.note_files("made", &made);
+    run.end(exit);
     summary::tell(&ledger.summary(), &made, &places, &run.id, arguments);
     exit.pass_on()
 }
@@ -234,27 +213,6 @@ fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
     )
     .chain(asks.then(|| "this version cannot ask a person, so what the policy asks about is refused".into()))
     .collect()
-}
-
-fn masked_words(scanner: &Scanner, words: &[OsString]) -> Vec<String> {
-    words.iter().map(|word| scanner.masked(&word.to_string_lossy()).into_owned()).collect()
-}
-
-fn masked_labels(scanner: &Scanner, labels: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    labels.iter().map(|(key, value)| (key.clone(), scanner.masked(value).into_owned())).collect()
-}
-
-fn status_file(inside: &Arc<Inside>) -> impl Fn(&[u8]) -> std::io::Result<()> + use<> {
-    let inside = inside.clone();
-    move |status| inside.write("STATUS.json", &[status])
-}
-
-fn note(ledger: &Ledger, Notice::ProtectedAgain { path, gap }: Notice) {
-    ledger.note(&Event::File {
-        path: &path.to_string_lossy(),
-        event: "protected-again",
-        gap_ms: Some(gap.as_millis() as u64 + 1),
-    });
 }
 
 /// The status that a shell would give for a command that did not start, and what to say.

@@ -32,7 +32,7 @@ fn check_gives_the_verdict_and_reaches_nothing() {
 fn a_policy_that_does_not_load_starts_nothing_and_every_mistake_is_named() {
     lab(|_, seat| {
         let flags = seat.policy(
-            "version = 1\n[network]\nalow = []\ndeny = ['a.*.test',\n  'b.test:99999']\n[limits]\nupload = '1 MB'\n",
+            "version = 1\n[network]\nalow = []\ndeny = ['a.*.test',\n  'b.test:99999']\n[limits]\nupload = '1 MB'\n[bundles.own]\nuse = ['npn']",
         );
         let words = [
             "policy.toml:3:1",
@@ -41,6 +41,8 @@ fn a_policy_that_does_not_load_starts_nothing_and_every_mistake_is_named() {
             "'a.*.test'",
             "policy.toml:5:3",
             "cannot honour `upload`",
+            "policy.toml:9:8",
+            "did you mean `npm`?",
         ];
         seat.run(&flags, "touch ran").fails(125, &words);
         seat.doorward("policy validate ~/policy.toml").fails(2, &words);

@@ -13,6 +13,8 @@ pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference:
     values.compare("network.inspect", |policy| policy.document().grants.network.inspect.unwrap_or(Inspect::Needed));
     values.compare("secrets.on_found", Policy::on_found);
     values.compare("guard.after_untrusted", Policy::after_untrusted);
+    values.compare("guard.allow_degraded", |policy| Most(policy.may_be_degraded()));
+    values.compare("guard.allow_unenforced", |policy| Most(policy.may_be_unenforced()));
     values.compare("limits.connections", |policy| Most(policy.document().limits.most_connections()));
     if [old, new].iter().any(|policy| policy.document().limits.connections_per_host.is_some()) {
         values.compare("limits.connections_per_host", |policy| {

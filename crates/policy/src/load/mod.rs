@@ -17,9 +17,21 @@ pub struct Loaded {
 
 /// Loads a TOML or JSON policy. `file` is what messages call it.
 pub fn load(file: &str, bytes: &[u8]) -> Result<Loaded, Problems> {
+    load_among(file, bytes, None)
+}
+
+/// The names of the bundles that a file defines, whatever else is wrong with it.
+pub fn bundles_defined(bytes: &[u8]) -> Vec<String> {
+    let text = decode(bytes).unwrap_or_default();
+    let document = tree::parse(&text).map(|tree| read::Reader::default().document(&tree));
+    document.unwrap_or_default().bundles.into_keys().collect()
+}
+
+/// As [`load`], but to use any bundle other than `known_bundles` is a problem too.
+pub fn load_among(file: &str, bytes: &[u8], known_bundles: Option<Vec<String>>) -> Result<Loaded, Problems> {
     let text = decode(bytes).map_err(|mistake| Problems::without_text(file, &mistake))?;
     let tree = tree::parse(&text).map_err(|errors| Problems::errors(file, &text, errors))?;
-    let mut reader = read::Reader::default();
+    let mut reader = read::Reader { known_bundles, ..read::Reader::default() };
     let document = reader.document(&tree);
     if !reader.errors.is_empty() {
         return Err(Problems::errors(file, &text, reader.errors));

@@ -12,6 +12,8 @@ use crate::document::Choice;
 pub(super) struct Reader {
     pub errors: Vec<Located>,
     pub warnings: Vec<Located>,
+    /// `None` takes any name for a bundle's.
+    pub known_bundles: Option<Vec<String>>,
 }
 
 /// A table whose keys are asked for one by one. Those never asked for are unknown.

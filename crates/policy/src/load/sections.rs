@@ -1,5 +1,6 @@
 //! The keys of a policy, and what each may hold.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
@@ -68,7 +69,7 @@ impl Reader {
                 .filter(|(outer, key, _)| table.has(outer, key))
                 .map(|(.., bound)| bound)
                 .collect(),
-            uses: self.set(table.get("use"), name),
+            uses: self.uses(table.get("use")),
             mode: self.choice(table.get("mode")),
             grants: self.grants(table, false),
             limits: self.table(table.get("limits"), |reader, table| Limits {
@@ -81,9 +82,21 @@ impl Reader {
             }),
             guard: self.table(table.get("guard"), |reader, table| Guard {
                 after_untrusted: reader.choice(table.get("after_untrusted")),
+                allow_degraded: reader.flag(table.get("allow_degraded")),
+                allow_unenforced: reader.flag(table.get("allow_unenforced")),
             }),
             ..Document::default()
         }
+    }
+
+    fn uses<'a>(&mut self, node: Option<&'a Node<'a>>) -> BTreeSet<String> {
+        let known = self.known_bundles.clone();
+        self.set(node, |text| match (name(text)?, &known) {
+            (name, Some(known)) if !known.contains(&name) => {
+                Err(Mistake::unknown("bundle", &name, &Vec::from_iter(known.iter().map(String::as_str))))
+            }
+            (name, _) => Ok(name),
+        })
     }
 
     fn when<'a>(&mut self, node: &Node<'_>, table: &mut Table<'a>) -> Option<When> {
@@ -106,7 +119,7 @@ impl Reader {
         Bundle {
             description: self.text(table.get("description"), |text| Ok(text.to_owned())),
             origin: self.choice(table.get("origin")),
-            uses: self.set(table.get("use"), name),
+            uses: self.uses(table.get("use")),
             grants: self.grants(table, true),
         }
     }
@@ -158,7 +171,7 @@ impl Reader {
     fn credential<'a>(&mut self, node: &Node<'_>, table: &mut Table<'a>, place: Option<u32>) -> Option<Credential> {
         let errors = self.errors.len();
         let from = self.table(table.get("from"), Self::secret_source);
-        let to: std::collections::BTreeSet<Rule> =
+        let to: BTreeSet<Rule> =
             self.list(table.get("to"), |reader, node| reader.text_with_warnings(node, Rule::parse_destination));
         let header = self.text(table.get("header"), header_name).unwrap_or_else(|| "authorization".into());
         let value = self.text(table.get("value"), header_template);
