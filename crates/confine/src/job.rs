@@ -140,18 +140,20 @@ impl Job {
         }
     }
 
-    /// Stops the supervisor as the command was stopped, so that the shell notices. Returns
-    /// whether the command should go on now.
-    pub(crate) fn stop_like_command(&self, signal: c_int) -> bool {
-        match signal {
-            // A debugger's or a test's doing: no shell waits to hear of it, and the door must stay up.
-            libc::SIGSTOP if self.terminal.is_none() => return false,
-            // After `fg` on a running job, the terminal is ours and not yet the command's.
-            libc::SIGTTIN | libc::SIGTTOU if self.own_group && self.is_foreground() => {}
-            _ => sys::suffer(signal),
-        }
-        true
+    /// Whether a shell waits to hear that the command was stopped by `signal`. If none does, the
+    /// door must stay up.
+    pub(crate) fn shows_stop(&self, signal: c_int) -> bool {
+        signal != libc::SIGSTOP || self.terminal.is_some()
     }
+
+    /// After `fg` on a running job, the terminal is ours and not yet the command's.
+    pub(crate) fn lacks_only_the_terminal(&self, signal: c_int) -> bool {
+        matches!(signal, libc::SIGTTIN | libc::SIGTTOU) && self.own_group && self.is_foreground()
+    }
+}
+
+pub(crate) fn is_stop(signal: c_int) -> bool {
+    matches!(signal, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)
 }
 
 /// What a standard stream is, if the command could use it to reach the machine's network or files.

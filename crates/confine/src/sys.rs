@@ -147,10 +147,25 @@ pub(crate) fn kill(target: i32, signal: c_int) -> io::Result<()> {
 
 /// Lets `signal` take its default effect on this process. Returns if that is not death.
 pub(crate) fn suffer(signal: c_int) {
-    // SAFETY: the default action runs no code of ours.
-    let handler = unsafe { libc::signal(signal, libc::SIG_DFL) };
+    let mask = Signals::of([signal]).apply(libc::SIG_BLOCK);
+    raise(signal);
+    suffer_if_pending(signal);
+    mask.apply(libc::SIG_SETMASK);
+}
+
+pub(crate) fn raise(signal: c_int) {
     // SAFETY: raising a signal touches no memory.
     unsafe { libc::raise(signal) };
+}
+
+/// Whether a blocked signal was pending. It no longer is.
+pub(crate) fn take_pending(signal: c_int) -> bool {
+    Signals::of([signal]).reader().is_ok_and(|pending| pending.next().is_some())
+}
+
+pub(crate) fn suffer_if_pending(signal: c_int) {
+    // SAFETY: the default action runs no code of ours.
+    let handler = unsafe { libc::signal(signal, libc::SIG_DFL) };
     let mask = Signals::of([signal]).apply(libc::SIG_UNBLOCK);
     mask.apply(libc::SIG_SETMASK);
     if handler != libc::SIG_ERR {

@@ -19,6 +19,7 @@ pub(super) enum Order {
     Start(Launch),
     Signal { signal: i32, whole_group: bool },
     Continue { foreground: bool },
+    AskIfStopped,
 }
 
 /// From process 1.
@@ -30,6 +31,7 @@ pub(super) enum Report {
     Failed(Stage, String),
     ExecFailed(i32),
     Stopped(i32),
+    IsStopped(bool),
     Notice(Notice),
     /// The command has ended, and so has every other process of the run.
     Exited(Exit),

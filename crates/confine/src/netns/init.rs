@@ -30,6 +30,7 @@ pub(super) struct Init {
     /// As they were outside. A child run has its parent's user namespace, and needs no map.
     pub identity: Option<(Uid, Gid)>,
     pub input: Option<GuardedInput>,
+    pub command_is_stopped: bool,
 }
 
 type Failure = (Stage, io::Error);
@@ -94,6 +95,10 @@ impl Init {
             if ordered {
                 match (self.orders.receive()?.0, &running) {
                     (Order::Start(launch), None) => running = Some(self.start(&launch, inside)?),
+                    (Order::AskIfStopped, Some((command, _))) => {
+                        self.reap(*command)?;
+                        self.orders.send(&Report::IsStopped(self.command_is_stopped), &[])?;
+                    }
                     (order, Some((command, _))) => self.signal(*command, &order),
                     (_, None) => {}
                 }
@@ -157,28 +162,35 @@ impl Init {
         let (signal, whole_group) = match *order {
             // This process is in the supervisor's group, so it has the signal too if that whole group
             // was meant. A command that shares the group then has it already.
-            Order::Signal { signal, whole_group } => {
-                match Signals::of([signal]).reader().is_ok_and(|pending| pending.next().is_some()) {
-                    true if !self.job.own_group => return,
-                    to_the_group => (signal, whole_group || to_the_group),
-                }
-            }
+            Order::Signal { signal, whole_group } => match sys::take_pending(signal) {
+                true if !self.job.own_group => return,
+                // The group has gone on since, which withdrew the signal.
+                false if job::is_stop(signal) && sys::take_pending(libc::SIGCONT) => return,
+                to_the_group => (signal, whole_group || to_the_group),
+            },
             Order::Continue { foreground } => {
+                sys::take_pending(libc::SIGCONT);
                 if foreground && self.job.own_group {
                     self.job.give_terminal(command);
                 }
                 (libc::SIGCONT, true)
             }
-            Order::Start(_) => return,
+            Order::Start(_) | Order::AskIfStopped => return,
         };
         let command = command.as_raw_pid();
         // It fails only if the command has just ended.
         let _ = sys::kill(if whole_group && self.job.own_group { -command } else { command }, signal);
     }
 
-    fn reap(&self, command: Pid) -> io::Result<()> {
-        while let Ok(Some((child, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+    fn reap(&mut self, command: Pid) -> io::Result<()> {
+        while let Ok(Some((child, status))) =
+            process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED)
+        {
             if child != command {
+                continue;
+            }
+            self.command_is_stopped = status.stopped();
+            if status.continued() {
                 continue;
             }
             if let Some(signal) = status.stopping_signal() {

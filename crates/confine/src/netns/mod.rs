@@ -87,6 +87,7 @@ impl Sandbox {
                     machine_sockets,
                     identity: Some(identity),
                     input: None,
+                    command_is_stopped: false,
                 }
                 .live()
             }
@@ -132,8 +133,10 @@ impl Sandbox {
             lent_terminal = self.job.is_foreground();
             self.order(&Order::Continue { foreground: lent_terminal });
         };
+        // A stop that the supervisor is about to share, so that the shell notices it.
+        let mut stopping = None;
         let exit = loop {
-            if !first_is_ready(&self.orders, &signals)? {
+            if stopping.is_none() && !first_is_ready(&self.orders, &signals)? {
                 match signals.next().filter(|received| received.sender != std::process::id()) {
                     Some(received) if received.signal == libc::SIGCONT => resume(),
                     Some(received) => self.order(&Order::Signal { signal: received.signal, whole_group: false }),
@@ -144,9 +147,26 @@ impl Sandbox {
             match self.report().map(|(report, _)| report) {
                 Ok(Report::Exited(exit)) => break Ok(exit),
                 Ok(Report::Notice(notice)) => on_notice(notice),
-                Ok(Report::Stopped(signal)) if self.job.stop_like_command(signal) => {
-                    // The signal that woke us is passed on by `resume`, and must not be again.
-                    sys::Signals::of([libc::SIGCONT]).reader()?.next();
+                Ok(Report::Stopped(signal)) if stopping.is_none() && self.job.shows_stop(signal) => {
+                    if sys::take_pending(libc::SIGCONT) || self.job.lacks_only_the_terminal(signal) {
+                        resume();
+                        continue;
+                    }
+                    // The shell may continue the job at any moment. If it does so before this signal
+                    // is pending, the command shows that; if after, the kernel withdraws the signal.
+                    if signal != libc::SIGSTOP {
+                        sys::raise(signal);
+                    }
+                    stopping = Some(signal);
+                    self.order(&Order::AskIfStopped);
+                }
+                Ok(Report::IsStopped(stopped)) => {
+                    match stopping.take() {
+                        Some(libc::SIGSTOP) if stopped => sys::raise(libc::SIGSTOP),
+                        Some(signal) if stopped => sys::suffer_if_pending(signal),
+                        other => while other.is_some_and(sys::take_pending) {},
+                    }
+                    sys::take_pending(libc::SIGCONT);
                     resume();
                 }
                 Ok(_) => {}

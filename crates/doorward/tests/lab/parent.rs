@@ -131,14 +131,38 @@ fn the_terminal_suspends_and_resumes_alone_in_a_script_and_from_the_background()
         let mut terminal = seat.terminal();
         terminal.send("set -b");
         let alone = "doorward run -- bash -c 'echo up-$((1+1)); read word; echo read-$word'";
-        for (command, keys) in [(alone, "\x1a"), ("bash ask", "\x1a"), (&format!("{alone} &"), "")] {
+        for (command, keys, processes) in [(alone, "\x1a", 2), ("bash ask", "\x1a", 3), (&format!("{alone} &"), "", 2)]
+        {
             terminal.send(command);
             terminal.until("up-2");
             terminal.press(keys);
             terminal.until("Stopped");
+            // Until the command itself has stopped, it could still take the next line.
+            eventually(|| seat.outside("cat /proc/[0-9]*/stat || true").matches(") T ").count() == processes);
             terminal.send("fg\nthis");
             terminal.until("read-this");
         }
+    });
+}
+
+#[test]
+fn a_stop_that_is_lifted_at_once_never_leaves_the_supervisor_stopped() {
+    lab(|_, seat| {
+        // A shell hears of its script's stop before the supervisor does, and may go on at once.
+        seat.write(
+            "shell.py",
+            r#"import os, pty, signal, subprocess, sys, time
+if not (child := pty.fork())[0]:
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    for turn in range(40):
+        job = subprocess.Popen("doorward run -- sh -c 'echo up; read word'; exit 7", shell=True, stdin=-1, stdout=-1, process_group=0)
+        job.stdout.readline()
+        os.killpg(job.pid, signal.SIGTSTP); time.sleep(turn % 8 / 10000); os.killpg(job.pid, signal.SIGCONT)
+        job.communicate(timeout=30)
+    sys.exit(job.returncode)
+print(os.waitstatus_to_exitcode(os.waitpid(child[0], 0)[1]))"#,
+        );
+        assert_eq!(seat.outside("python3 shell.py"), "7");
     });
 }
 
