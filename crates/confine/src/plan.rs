@@ -57,11 +57,20 @@ pub enum Access {
     Pinned,
     /// Can be neither changed nor renamed, even after it was replaced from outside.
     ReadOnly,
+    /// As `ReadOnly`, but a program that replaces the file through a lock, as git does, replaces a
+    /// copy that ends with the run.
+    Scratch,
     /// Cannot be read, even if it appears or is replaced during the run. A file is either
     /// refused to everyone or, `as_empty`, reads as an empty one.
     Hidden { as_empty: bool },
     /// Reads as the file of this name in [`INSIDE`].
     Replaced(String),
+}
+
+impl Access {
+    pub fn protects(&self) -> bool {
+        matches!(self, Self::ReadOnly | Self::Scratch | Self::Hidden { .. } | Self::Replaced(_))
+    }
 }
 
 /// Serde refuses a path that is not UTF-8, but takes it as an `OsString`.

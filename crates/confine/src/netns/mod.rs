@@ -214,7 +214,9 @@ impl Inside {
     pub fn write(&self, name: &str, parts: &[&[u8]]) -> io::Result<()> {
         let draft = format!(".{name}.new");
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
-        let mut file = File::from(openat(self.files.as_fd(), &draft, flags, Mode::from_raw_mode(0o644))?);
+        let is_script = parts.first().is_some_and(|start| start.starts_with(b"#!"));
+        let mode = Mode::from_raw_mode(if is_script { 0o755 } else { 0o644 });
+        let mut file = File::from(openat(self.files.as_fd(), &draft, flags, mode)?);
         parts.iter().try_for_each(|part| file.write_all(part))?;
         Ok(renameat(&self.files, &draft, &self.files, name)?)
     }

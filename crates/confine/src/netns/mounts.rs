@@ -109,10 +109,11 @@ pub(super) fn build(launch: &Launch, inside: &OwnedFd) -> io::Result<()> {
     attach_inside(inside).doing("making the run's own folder")?;
     // The limit on namespaces is the whole run's, and not for a child run to change.
     build_proc(launch.nested_sandboxes || launch.inherited.is_some()).doing("making /proc")?;
-    for (mount, taken) in mounts.into_iter().zip(taken) {
+    for (number, (mount, taken)) in mounts.into_iter().zip(taken).enumerate() {
         let placed = match (taken, &mount.access) {
             (Some(tree), _) => attach_at_new(&tree, &mount.path),
             (None, Access::Private) => new_tmpfs("1777").and_then(|tree| attach_at_new(&tree, &mount.path)),
+            (None, Access::Scratch) => lead_to_a_copy(&mount.path, &Path::new("/dev/scratch").join(number.to_string())),
             (None, _) => cover(mount).map(|hiding_folder| to_seal.extend(hiding_folder)),
         };
         placed.doing(mount.path.display())?;
@@ -135,12 +136,22 @@ fn cover(mount: &Mount) -> io::Result<Option<OwnedFd>> {
             copy_of(&Path::new(INSIDE).join(if *as_empty { EMPTY_FILE } else { SEALED_FILE }))?
         }
         (Access::Replaced(name), _) => copy_of(&Path::new(INSIDE).join(name))?,
-        (Access::ReadOnly, _) => read_only_copy_of(&mount.path)?,
+        (Access::ReadOnly | Access::Scratch, _) => read_only_copy_of(&mount.path)?,
         (Access::Pinned, _) => copy_of(&mount.path)?,
         (Access::Private | Access::Write | Access::Show | Access::Socket, _) => return Ok(None),
     };
     attach(&tree, &mount.path)?;
     Ok((matches!(mount.access, Access::Hidden { .. }) && kind == FileType::Directory).then_some(tree))
+}
+
+/// Covers `file` with a link to a copy in `folder`. git follows the link before it takes its lock.
+fn lead_to_a_copy(file: &Path, folder: &Path) -> io::Result<()> {
+    let (copy, link) = (folder.join("copy"), folder.with_extension("link"));
+    attach_at_new(&new_tmpfs("755")?, folder)?;
+    fs::copy(file, &copy)?;
+    fs::set_permissions(&copy, fs::Permissions::from_mode(0o444))?;
+    symlink(&copy, &link)?;
+    attach(&read_only_copy_of(&link)?, file)
 }
 
 /// Protects a path again during the run.

@@ -55,9 +55,7 @@ impl Upkeep {
                 .collect();
             sockets.mask()?;
         }
-        let kept = launch.all_mounts().filter(|mount| {
-            matches!(mount.access, Access::Hidden { .. } | Access::ReadOnly | Access::Pinned | Access::Replaced(_))
-        });
+        let kept = launch.all_mounts().filter(|mount| mount.access.protects() || mount.access == Access::Pinned);
         let mut watched: Vec<_> = kept.map(|mount| (mount.clone(), state(&mount.path) != State::Absent)).collect();
         watched.sort_by_cached_key(|(mount, _)| mount.path.components().count());
         watched.extend(

@@ -177,13 +177,16 @@ fn uv_trusts_inspection_and_an_install_sets_husky_up() {
             ),
             "fetched"
         );
-        seat.write("package.json", r#"{"scripts": {"prepare": "husky"}}"#);
+        seat.write(
+            "package.json",
+            r#"{"scripts": {"prepare": "husky"}, "dependencies": {"husky": "file:vendor/husky"}}"#,
+        );
         seat.write("~/.npmrc", "registry=https://allowed.test/");
         seat.write(".husky/pre-commit", "echo hooked >&2");
         let work =
             "npm install --no-audit > /dev/null && git add -A && git commit -q --allow-empty -m work 2>&1; echo $?";
-        assert_eq!(seat.inside("--use npm", work), "0");
-        // Once the user has installed the hooks, they run inside too.
+        seat.outside("mkdir -p vendor/husky; echo '{}' > vendor/husky/package.json");
+        assert_eq!(seat.inside("--use npm", work), "hooked\n0");
         seat.outside("husky");
         assert_eq!(seat.inside("--use npm", work), "hooked\n0");
     });

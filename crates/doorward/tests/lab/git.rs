@@ -55,6 +55,35 @@ fn a_days_work_succeeds() {
 }
 
 #[test]
+fn submodules_are_initialised_and_updated_and_their_configuration_stays() {
+    lab(|_, seat| {
+        clone(seat);
+        seat.outside(
+            "for name in old new; do git submodule -q add ../repo.git $name; done; git commit -qm sub; git push -q
+             git submodule -q deinit -f new; rm -rf .git/modules/new; git -C old commit -q --allow-empty -m ahead",
+        );
+        let configs = || [".git/config", ".git/modules/old/config"].map(|file| seat.read(file));
+        let before = configs();
+        let work = "set -e; git submodule -q update --init --recursive; git submodule foreach -q git log -1 --format=%s
+            git -C old config core.fsmonitor planted; git init -q /tmp/other; git -C /tmp/other config submodule.new.url";
+        assert_eq!((seat.inside(ALLOW, work).as_str(), configs()), ("first\nfirst", before));
+    });
+}
+
+#[test]
+fn an_install_that_sets_husky_up_succeeds_and_its_hooks_run_in_the_run() {
+    lab(|_, seat| {
+        // As husky does: nothing if it is switched off, and otherwise what a run may not.
+        seat.write("install", "mkdir -p node_modules/husky; [ \"$HUSKY\" = 0 ] || git config core.hooksPath .husky/_");
+        seat.write(".husky/pre-commit", ". \"$(dirname \"$0\")/_/husky.sh\"\necho hooked; [ ! -e fault ]");
+        seat.outside("git init -q");
+        let work = "commit() { git commit -q --allow-empty -m work 2>&1; echo $?; }; commit; sh install && commit; touch fault; commit";
+        assert_eq!(seat.inside("", work), "0\nhooked\n0\nhooked\n1");
+        assert!(!seat.read(".git/config").unwrap().contains("hooksPath"));
+    });
+}
+
+#[test]
 fn a_push_over_ssh_uses_the_agent_and_never_sees_the_key() {
     lab(|_, seat| {
         clone(seat);

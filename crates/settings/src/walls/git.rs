@@ -3,16 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use confine::{Access, INSIDE};
-
-use super::Walls;
 use super::git_config::{GitConfig, path_from};
+use crate::Places;
 use crate::files::read_text;
 use crate::places::variable;
-use crate::{Environment, Places};
 
 /// The folder that `.git` in `tree` is, or points at.
-fn git_folder(tree: &Path) -> Option<PathBuf> {
+pub(super) fn git_folder(tree: &Path) -> Option<PathBuf> {
     let dot_git = tree.join(".git");
     match read_text(&dot_git) {
         Some(pointer) => tree.join(pointer.strip_prefix("gitdir:")?.trim()).canonicalize().ok(),
@@ -21,7 +18,7 @@ fn git_folder(tree: &Path) -> Option<PathBuf> {
 }
 
 /// The folder that all worktrees share. It follows from where `folder` is, not from what it says.
-fn common_folder(folder: &Path) -> &Path {
+pub(super) fn common_folder(folder: &Path) -> &Path {
     folder.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent).unwrap_or(folder)
 }
 
@@ -68,11 +65,11 @@ fn global_config_files(places: &Places) -> Vec<PathBuf> {
     [PathBuf::from("/etc/gitconfig")].into_iter().chain(in_home).chain(named).collect()
 }
 
-fn config_home(home: &Path) -> PathBuf {
+pub(super) fn config_home(home: &Path) -> PathBuf {
     variable("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from)
 }
 
-fn config_of(folder: &Path, places: &Places) -> GitConfig {
+pub(super) fn config_of(folder: &Path, places: &Places) -> GitConfig {
     let own = [common_folder(folder).join("config"), folder.join("config.worktree")];
     GitConfig::read(global_config_files(places).into_iter().chain(own), Some(places))
 }
@@ -143,46 +140,4 @@ pub(super) fn add_git_folder(folder: &Path, tree: &Path, places: &Places, files:
 fn subfolders(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()).collect()
-}
-
-impl Walls {
-    /// Makes everyday git need no write to its configuration, and no read of a hidden file.
-    pub(super) fn ease_git(&mut self, environment: &mut Environment) {
-        let places = &self.reach.places;
-        let config = config_of(&git_folder(&places.project).unwrap_or_default(), places);
-        // The supervisor goes through the company's proxy, so git must not.
-        if config.values("http.proxy").next().is_some() {
-            environment.set_for_git("http.proxy", "");
-        }
-        // A new branch cannot be given an upstream, so `git push` goes by the branch's name.
-        environment.set_for_git("branch.autoSetupMerge", "false");
-        if config.values("push.default").last().is_none_or(|way| way == "simple") {
-            environment.set_for_git("push.default", "current");
-        }
-        let hidden = self.mounts.iter().filter(|mount| matches!(mount.access, Access::Hidden { .. }));
-        let hidden: Vec<_> = hidden.filter_map(|mount| mount.path.strip_prefix(&places.project).ok()).collect();
-        if hidden.is_empty() {
-            return;
-        }
-        let usual = places.home.as_ref().map(|home| config_home(home).join("git/ignore"));
-        let own = config
-            .values("core.excludesfile")
-            .last()
-            .map(|file| path_from(&places.project, file, Some(places)))
-            .or(usual);
-        let mut excludes = own
-            .filter(|file| self.is_visible(&crate::reach::resolve(file).target))
-            .and_then(|file| read_text(&file))
-            .unwrap_or_default();
-        for path in hidden {
-            excludes.push_str("\n/");
-            excludes.extend(
-                path.to_string_lossy()
-                    .chars()
-                    .flat_map(|c| "\\*?[ ".contains(c).then_some('\\').into_iter().chain([c])),
-            );
-        }
-        self.files.push(("git-excludes".into(), (excludes + "\n").into()));
-        environment.set_for_git("core.excludesFile", &format!("{INSIDE}/git-excludes"));
-    }
 }

@@ -12,8 +12,8 @@ const DEEPEST_INCLUDE: usize = 10;
 pub(super) struct GitConfig {
     /// Every file that was looked for. Conditional includes count, whatever their condition.
     pub files: Vec<PathBuf>,
-    /// `section.key` in lower case, without any subsection.
-    settings: Vec<(String, String)>,
+    /// `section.key` in lower case, the subsection, and the value.
+    settings: Vec<(String, String, String)>,
 }
 
 impl GitConfig {
@@ -23,16 +23,24 @@ impl GitConfig {
         config
     }
 
+    /// Without what it includes.
+    pub(super) fn read_alone(file: Option<PathBuf>) -> Self {
+        let mut config = Self::default();
+        file.into_iter().for_each(|file| config.include(file, None, DEEPEST_INCLUDE));
+        config
+    }
+
     fn include(&mut self, file: PathBuf, places: Option<&Places>, depth: usize) {
         if depth > DEEPEST_INCLUDE || self.files.contains(&file) {
             return;
         }
         self.files.push(file.clone());
-        let mut section = String::new();
+        let (mut section, mut subsection) = (String::new(), String::new());
         for line in read_text(&file).unwrap_or_default().replace("\\\n", "").lines() {
             let mut line = line.trim();
             if let Some(header) = line.strip_prefix('[') {
                 section = header.split([' ', '"', '.', ']']).next().unwrap_or_default().to_lowercase();
+                subsection = header.split('"').nth(1).unwrap_or_default().to_owned();
                 line = header.rsplit_once("\"]").or(header.split_once(']')).map_or("", |(_, rest)| rest);
             }
             let Some((key, value)) = line.split_once('=') else { continue };
@@ -40,12 +48,21 @@ impl GitConfig {
             if matches!(&*key, "include.path" | "includeif.path") {
                 self.include(path_from(file.parent().unwrap_or(&file), &value, places), places, depth + 1);
             }
-            self.settings.push((key, value));
+            self.settings.push((key, subsection.clone(), value));
         }
     }
 
     pub(super) fn values(&self, key: &str) -> impl Iterator<Item = &str> {
-        self.settings.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
+        self.by_subsection(key).map(|(_, value)| value)
+    }
+
+    pub(super) fn by_subsection(&self, key: &str) -> impl Iterator<Item = (&str, &str)> {
+        let found = self.settings.iter().filter(move |(name, ..)| name == key);
+        found.map(|(_, subsection, value)| (subsection.as_str(), value.as_str()))
+    }
+
+    pub(super) fn value_in(&self, subsection: &str, key: &str) -> Option<&str> {
+        self.by_subsection(key).filter(|(name, _)| *name == subsection).last().map(|(_, value)| value)
     }
 }
 

@@ -3,6 +3,7 @@
 mod child;
 mod git;
 mod git_config;
+mod git_ease;
 mod git_index;
 mod java;
 mod runs_later;
@@ -368,10 +369,7 @@ impl Walls {
 
     /// A protected path could be dodged by renaming a folder above it and making a new one.
     fn pin_ancestors(&mut self) {
-        let guards = self
-            .mounts
-            .iter()
-            .filter(|mount| matches!(mount.access, Access::ReadOnly | Access::Hidden { .. } | Access::Replaced(_)));
+        let guards = self.mounts.iter().filter(|mount| mount.access.protects());
         let ancestors = guards
             .filter(|mount| self.reach.holds(&mount.path) && is_present(&mount.path))
             .flat_map(|mount| mount.path.ancestors().skip(1));
