@@ -8,6 +8,7 @@ mod job;
 mod netns;
 mod plan;
 mod restrict;
+mod sockets;
 #[allow(unsafe_code)]
 mod sys;
 mod user;
@@ -17,4 +18,5 @@ pub use error::Error;
 pub use job::{Exit, raise_descriptor_limit};
 pub use netns::{Inside, Line, Listeners, Notice, Sandbox, is_confined_peer, serve_each, stop_serving};
 pub use plan::{Access, INSIDE, Launch, Mount, folder_of_this_run};
+pub use sockets::delay_acknowledgements;
 pub use user::User;

@@ -13,7 +13,7 @@ use crate::Sending;
 use crate::client::Client;
 use crate::dial::{Line, dial};
 use crate::hello::{self, Hello, LONGEST_HELLO, Unfinished};
-use crate::http::{self, Session, Stop};
+use crate::http::{self, Session, Stop, sole};
 use crate::relay::{self, reset};
 
 /// From the first byte of a TLS hello to its last.
@@ -28,10 +28,10 @@ pub(crate) async fn serve(sending: Sending, client: TcpStream, host: Host, port:
         Err(refusal) => return explain_apart(sending, client, Vec::new(), host, port, Stop::Refused(refusal)),
     };
     tokio::select! {
-    biased;
-    () = pass.withdrawn() => {}
-    () = serve_allowed(sending, client, pass.clone()) => {}
-       }
+        biased;
+        () = pass.withdrawn() => {}
+        () = serve_allowed(sending, client, pass.clone()) => {}
+    }
 }
 
 async fn serve_allowed(sending: Sending, client: TcpStream, pass: Arc<Pass>) {
@@ -83,7 +83,15 @@ async fn tunnel(sending: Sending, client: TcpStream, origin: Line, pass: Arc<Pas
     let Some((heard, sending)) = heard.zip(sending) else { return };
     // A line to the origin that has carried bytes already is of no use for whole requests.
     let line = (!origin_spoke && greeting.forwarded == 0).then_some(origin);
-    go_on(sending, client, greeting, heard, pass, Some(line)).await;
+    if let Some(origin) = line.as_ref().filter(|_| matches!(heard, Ok(Hello::Http1)))
+        && let Some(head) = sole::head_of(&greeting.bytes, &door.warden, &pass)
+    {
+        return match sole::judge(&door.warden, &pass, head).await {
+            Ok(request) => sole::relay(sending, &request, &greeting.bytes, &client, &origin.stream).await,
+            Err(stop) => explain_apart(sending, client, greeting.bytes, pass.host().clone(), pass.port(), stop),
+        };
+    }
+    Box::pin(go_on(sending, client, greeting, heard, pass, Some(line))).await;
 }
 
 /// Serves a host whose every request is judged. It is dialled for the first one that passes.
@@ -179,7 +187,7 @@ async fn speak_http(sending: Sending, client: Client, hello: &Hello, host: &Host
     .await;
 }
 
-fn is_web_port(port: u16) -> bool {
+pub(crate) fn is_web_port(port: u16) -> bool {
     matches!(port, 80 | 443)
 }
 

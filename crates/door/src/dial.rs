@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use policy::{Host, Reason};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use warden::{Pass, Proxy, ProxyKind};
 
+use crate::connection::is_web_port;
 use crate::http::Stop;
 use crate::transparent::{NO_DESCRIPTORS, is_out_of_descriptors};
 use crate::{Door, origin};
@@ -60,9 +61,14 @@ async fn reach(pass: &Pass) -> io::Result<Line> {
 }
 
 async fn connect(address: IpAddr, port: u16) -> io::Result<(TcpStream, IpAddr)> {
+    let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+    socket.set_nodelay(true)?;
+    if is_web_port(port) {
+        // There the client speaks first, so its first bytes can carry the handshake's last word.
+        confine::delay_acknowledgements(&socket);
+    }
     #[expect(clippy::disallowed_methods, reason = "this is the one dialler")]
-    let stream = TcpStream::connect(SocketAddr::new(address, port)).await?;
-    stream.set_nodelay(true)?;
+    let stream = socket.connect(SocketAddr::new(address, port)).await?;
     Ok((stream, address))
 }
 

@@ -153,6 +153,13 @@ pub(crate) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()
     Ok(())
 }
 
+/// Reads to the end of the stream, and keeps nothing.
+pub(crate) async fn discard(from: &TcpStream) -> io::Result<()> {
+    let read = || Ok(net::recv(from, &mut [MaybeUninit::uninit(); SMALL], RecvFlags::empty())?.1);
+    while from.async_io(Interest::READABLE, read).await? > 0 {}
+    Ok(())
+}
+
 /// Splices until the source pauses. Without a pipe to borrow it does nothing, and copying goes on.
 async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl FnMut(usize)) -> Result<(), Broke> {
     const PAUSE: Duration = Duration::from_millis(5);

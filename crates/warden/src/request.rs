@@ -50,6 +50,12 @@ impl Warden {
         request.is_some() && self.generation().policy.reads_graphql(&question, &policy::Floor::default())
     }
 
+    /// Whether a request to a host that is not inspected goes on as it is, and its answer too.
+    pub fn leaves_heads_alone(&self) -> bool {
+        let generation = self.generation();
+        generation.policy.on_found() != OnFound::Redact && !generation.vault.has_withdrawn_some()
+    }
+
     /// Refuses a request that cannot even be put to the judge.
     pub fn refuse_request(&self, pass: &Pass, head: &Parts, reason: Reason, detail: &str) -> Refusal {
         let path = self.generation().scanner().masked(head.uri.path());
@@ -318,9 +324,14 @@ impl RequestPass {
         });
     }
 
-    /// Call it before the run gets the answer.
-    pub fn note_answer(&self, status: http::StatusCode) {
+    /// Call it before the run gets any of the answer.
+    pub fn note_content(&self) {
         self.pass.warden.note_content(self.origin, &self.pass.host, self.seq);
+    }
+
+    /// The same, for an answer that was read.
+    pub fn note_answer(&self, status: http::StatusCode) {
+        self.note_content();
         if let Some(name) = self.credential.as_ref().filter(|_| status == http::StatusCode::UNAUTHORIZED) {
             self.generation.vault.doubt(name);
         }

@@ -6,6 +6,7 @@ mod framing;
 mod graphql;
 mod incoming;
 mod outgoing;
+pub(crate) mod sole;
 mod stop;
 mod upstream;
 mod websocket;

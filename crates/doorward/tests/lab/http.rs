@@ -330,3 +330,31 @@ fn a_rule_can_allow_graphql_queries_without_mutations() {
         assert!(lab.requests().len() == 2 && lab.requests()[0].body == query.as_bytes());
     });
 }
+
+#[test]
+fn a_connections_last_request_is_judged_too_and_nothing_follows_it() {
+    lab(|lab, seat| {
+        let client = Seat::python(
+            r#"
+            import socket, sys
+            peer = socket.create_connection(("allowed.test", 80))
+            peer.sendall(f"GET /{sys.argv[2]} HTTP/1.1\r\nHost: {sys.argv[1]}\r\nConnection: close\r\n\r\n".encode())
+            print(peer.recv(12).decode())
+            peer.sendall(b"GET /second HTTP/1.1\r\nHost: denied.test\r\n\r\n"); peer.shutdown(socket.SHUT_WR); peer.makefile().read()"#,
+        );
+        // This origin would go on reading after such a request.
+        lab.route("/first", |_, stream| stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"));
+        seat.set("LAB_TOKEN", crate::SECRET);
+        let flags = seat.policy("network.allow = ['allowed.test']\nsecrets.on_found = 'deny'");
+        for (arguments, status, reason) in [
+            ("allowed.test first", 200, ""),
+            ("denied.test first", 403, "name-mismatch"),
+            (&format!("allowed.test first?{}", crate::SECRET), 403, "secret-found"),
+        ] {
+            lab.forget();
+            assert_eq!(seat.inside(&flags, &format!("{client} {arguments}")), format!("HTTP/1.1 {status}"));
+            assert_eq!((seat.refusals().as_str(), seat.records("request").len()), (reason, 1));
+            assert_eq!(lab.requests().len(), usize::from(status == 200));
+        }
+    });
+}
