@@ -1,9 +1,20 @@
-//! What this kernel can enforce, beside what a run would have on the newest one.
+//! What each rung gives on this kernel, beside what a run would have on the best rung of the newest.
 
-use crate::sys;
+use crate::Rung;
 
 /// Caps the Landlock ABI, to see how doorward behaves on an older kernel.
 const ABI_CAP: &str = "DOORWARD_LANDLOCK_ABI";
+
+const PLANNED: &[(&str, &str)] = &[
+    ("network", "namespace"),
+    ("files", "mounts"),
+    ("protected-files", "mounts"),
+    ("temporary-files", "mounts"),
+    ("processes", "namespace"),
+    ("system-calls", "seccomp"),
+    ("unix-sockets", "landlock"),
+    ("signals", "landlock"),
+];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
@@ -16,14 +27,14 @@ pub struct Control {
     pub name: &'static str,
     pub planned: &'static str,
     pub achieved: &'static str,
-    /// What the achieved level leaves open, where it is the lower one.
+    /// What the achieved level leaves open, where it gives less.
     pub gap: Option<&'static str>,
 }
 
 impl Kernel {
     pub fn probe() -> Self {
         let cap = std::env::var(ABI_CAP).ok().and_then(|cap| cap.parse().ok());
-        Self { landlock_abi: sys::landlock_abi().min(cap.unwrap_or(u32::MAX)) }
+        Self { landlock_abi: crate::system::landlock_abi().min(cap.unwrap_or(u32::MAX)) }
     }
 
     pub(crate) fn scopes_signals(self) -> bool {
@@ -35,29 +46,45 @@ impl Kernel {
         self.landlock_abi >= 9 && !nested_sandboxes
     }
 
-    pub fn controls(self, nested_sandboxes: bool) -> Vec<Control> {
-        let whole = |name, level| Control { name, planned: level, achieved: level, gap: None };
-        let or_else = |control: Control, met: bool, achieved, gap| match met {
-            true => control,
-            false => Control { achieved, gap: Some(gap), ..control },
+    pub fn controls(self, rung: Rung, nested_sandboxes: bool) -> Vec<Control> {
+        let control = |&(name, planned): &(&'static str, &'static str)| {
+            let (achieved, gap) = self.level(rung, name, nested_sandboxes).unwrap_or((planned, ""));
+            Control { name, planned, achieved, gap: Some(gap).filter(|gap| !gap.is_empty()) }
         };
-        vec![
-            whole("network", "namespace"),
-            whole("files", "mounts"),
-            whole("processes", "namespace"),
-            whole("system-calls", "seccomp"),
-            or_else(
-                whole("unix-sockets", "landlock"),
-                self.scopes_sockets(nested_sandboxes),
+        PLANNED.iter().map(control).collect()
+    }
+
+    /// The level and its gap, where that is not the planned one.
+    fn level(self, rung: Rung, control: &str, nested_sandboxes: bool) -> Option<(&'static str, &'static str)> {
+        Some(match (rung, control) {
+            (Rung::Netns, "unix-sockets") if !self.scopes_sockets(nested_sandboxes) => (
                 "masked",
                 "a socket opened during the run is reachable for up to a second, and one bound by a relative name stays so",
             ),
-            or_else(
-                whole("signals", "landlock"),
-                self.scopes_signals(),
-                "process-group",
-                "`kill 0` fails where the command shares a terminal with a script or a pipeline",
-            ),
-        ]
+            (Rung::Netns, "signals") if !self.scopes_signals() => {
+                ("process-group", "`kill 0` fails where the command shares a terminal with a script or a pipeline")
+            }
+            (Rung::Netns, _) => return None,
+
+            (Rung::Seccomp, "network" | "unix-sockets") => ("seccomp", ""),
+            (Rung::Seccomp, "files") if self.landlock_abi < 3 => ("landlock", "any file of yours can be emptied"),
+            (Rung::Seccomp, "files") => {
+                ("landlock", "`chmod` and `touch` work everywhere, and hidden names can be listed")
+            }
+            (Rung::Seccomp, "protected-files") => {
+                ("reported", "hooks and settings in the project are only checked at exit")
+            }
+            (Rung::Seccomp, "temporary-files") => ("tmpdir", "/tmp is closed, and /dev/shm is the machine's"),
+            (Rung::Seccomp, "processes") => ("visible", "other processes can be seen"),
+            (Rung::Seccomp, "signals") if !self.scopes_signals() => ("none", "your other processes can be signalled"),
+            (Rung::Seccomp, _) => return None,
+
+            (Rung::Seatbelt, "network") => ("proxy", "only programs that follow the proxy variables get out"),
+            (Rung::Seatbelt, "temporary-files") => ("tmpdir", "/tmp is closed"),
+            (Rung::Seatbelt, "processes") => ("process-group", "a process that leaves its group outlives the run"),
+            (Rung::Seatbelt, _) => ("seatbelt", ""),
+
+            (Rung::None, _) => ("none", "nothing enforces it"),
+        })
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// This machine does not offer what the rung needs.
-    #[error("the netns rung cannot work here: {cause}\n    hint: {mend}")]
+    #[error("{cause}\n    hint: {mend}")]
     Unavailable { cause: String, mend: String },
     /// The caller's standard streams would lead round the walls.
     #[error(
@@ -17,6 +17,12 @@ pub enum Error {
     /// The walls stand, but the command itself did not start.
     #[error("{0}")]
     Exec(io::Error),
+}
+
+impl Error {
+    pub(crate) fn unavailable(cause: impl Into<String>, mend: impl Into<String>) -> Self {
+        Self::Unavailable { cause: cause.into(), mend: mend.into() }
+    }
 }
 
 impl From<io::Error> for Error {

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use libc::c_int;
 use rustix::fs::{FileType, fstat};
-use rustix::net::{AddressFamily, SocketType, getpeername, sockopt};
+use rustix::net::{AddressFamily, SocketType, getpeername, getsockname, sockopt};
 use rustix::process::{self, Pid, Resource, Rlimit};
 use rustix::{stdio, termios};
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,8 @@ impl Exit {
     pub fn pass_on(self) -> ! {
         if let Self::Signal(signal) = self {
             // The command's crash is not ours: leave no core file of the supervisor's secrets.
+            let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+            #[cfg(target_os = "linux")]
             let _ = process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable);
             sys::suffer(signal);
         }
@@ -97,12 +99,12 @@ impl Job {
     /// Every signal that can be caught and that is not about this process's own faults.
     pub(crate) fn passed_on() -> Signals {
         use libc::{SIGABRT, SIGTTIN, SIGTTOU, SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH, SIGXCPU, SIGXFSZ};
-        use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGIO, SIGPROF, SIGPWR, SIGQUIT, SIGTERM, SIGTSTP};
+        use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGIO, SIGPROF, SIGQUIT, SIGTERM, SIGTSTP};
         let named = [
             SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU,
-            SIGURG, SIGXCPU, SIGXFSZ, SIGVTALRM, SIGPROF, SIGWINCH, SIGIO, SIGPWR,
+            SIGURG, SIGXCPU, SIGXFSZ, SIGVTALRM, SIGPROF, SIGWINCH, SIGIO,
         ];
-        Signals::of(named.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()))
+        Signals::of(named.into_iter().chain(sys::further_signals()))
     }
 
     /// In the command's process: takes its place, and gives back the caller's signal settings.
@@ -161,41 +163,12 @@ fn way_out(stream: BorrowedFd<'_>) -> Option<&'static str> {
     match FileType::from_raw_mode(fstat(stream).ok()?.st_mode) {
         FileType::Directory => Some("a folder"),
         FileType::Socket => {
-            let fixed_peer = sockopt::socket_domain(stream) == Ok(AddressFamily::UNIX)
+            let fixed_peer = getsockname(stream).is_ok_and(|own| own.address_family() == AddressFamily::UNIX)
                 && sockopt::socket_type(stream) != Ok(SocketType::DGRAM)
                 && getpeername(stream).is_ok();
             (!fixed_peer).then_some("a socket that could be connected elsewhere")
         }
         _ => None,
-    }
-}
-
-/// Standard input, opened anew through a read-only mount, beside the caller's own.
-pub(crate) struct GuardedInput([OwnedFd; 2]);
-
-impl GuardedInput {
-    /// Through `/dev/stdin`, a file that was given to read could be opened again to write. `reopen`
-    /// opens a path read-only for good.
-    pub(crate) fn new(reopen: impl FnOnce(&std::path::Path) -> io::Result<OwnedFd>) -> Option<Self> {
-        let given =
-            fstat(stdio::stdin()).ok().filter(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile)?;
-        rustix::fs::fcntl_getfl(stdio::stdin()).ok().filter(|flags| !flags.intersects(rustix::fs::OFlags::RWMODE))?;
-        let copy = reopen(&std::fs::read_link("/proc/self/fd/0").ok()?).ok()?;
-        fstat(&copy).ok().filter(|stat| stat.st_ino == given.st_ino)?;
-        let both = Self([stdio::stdin().try_clone_to_owned().ok()?, copy]);
-        both.pass_position(0);
-        stdio::dup2_stdin(&both.0[1]).ok().map(|()| both)
-    }
-
-    /// The caller's script goes on reading where the command stopped.
-    pub(crate) fn give_back(&self) {
-        self.pass_position(1);
-    }
-
-    fn pass_position(&self, from: usize) {
-        // A regular file can always be sought in.
-        let _ = rustix::fs::tell(&self.0[from])
-            .and_then(|place| rustix::fs::seek(&self.0[1 - from], rustix::fs::SeekFrom::Start(place)));
     }
 }
 

@@ -1,13 +1,21 @@
 //! The rungs that confine a command. This is the only crate that knows the operating system, and
 //! `sys` is its only module with `unsafe`.
+//!
+//! `sandbox` is what all rungs share: the supervisor forks a keeper, which starts the command and
+//! outlives it. Each rung gives the keeper a `Wall`.
 
 mod controls;
 mod error;
-mod filter;
 mod job;
-mod netns;
+mod ladder;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
 mod plan;
-mod restrict;
+mod sandbox;
+#[cfg(any(target_os = "macos", test))]
+mod seatbelt_profile;
 mod sockets;
 #[allow(unsafe_code)]
 mod sys;
@@ -16,7 +24,13 @@ mod user;
 pub use controls::{Control, Kernel};
 pub use error::Error;
 pub use job::{Exit, raise_descriptor_limit};
-pub use netns::{Inside, Line, Listeners, Notice, Sandbox, is_confined_peer, serve_each, stop_serving};
-pub use plan::{Access, INSIDE, Launch, Mount, folder_of_this_run};
-pub use sockets::delay_acknowledgements;
+pub use ladder::{Ladder, Refused, Rung};
+#[cfg(target_os = "linux")]
+use linux as system;
+#[cfg(target_os = "macos")]
+use macos as system;
+pub use plan::{Access, Ground, Launch, Mount, folder_of_this_run};
+pub use sandbox::{Gate, Inside, Line, Listeners, Notice, STUB, Sandbox, Usher, serve_each, stop_serving};
+pub use sockets::{Pipe, by_short_path, delay_acknowledgements};
+pub use system::is_confined_peer;
 pub use user::User;

@@ -5,12 +5,42 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// Where the run finds the files that the supervisor keeps for it.
-pub const INSIDE: &str = "/dev/doorward";
+use crate::Rung;
 
-/// `None` outside a run.
+/// The run's own folder on the netns rung.
+pub(crate) const INSIDE: &str = "/dev/doorward";
+/// The narrow socket in that folder, through which a run speaks to its supervisor.
+pub(crate) const SOCKET: &str = "run.sock";
+
+/// `None` outside a run. Without namespaces only a variable tells.
 pub fn folder_of_this_run() -> Option<PathBuf> {
-    Some(PathBuf::from(INSIDE)).filter(|folder| folder.exists())
+    let named = || Some(PathBuf::from(std::env::var_os("DOORWARD_STATUS")?).parent()?.to_owned());
+    Some(PathBuf::from(INSIDE))
+        .filter(|folder| folder.exists())
+        .or_else(|| named().filter(|it| it.join(SOCKET).exists()))
+}
+
+/// What a run stands on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ground {
+    pub rung: Rung,
+    /// Where the run finds the files that the supervisor keeps for it.
+    pub folder: PathBuf,
+    /// The run's own place for temporary files.
+    pub tmp: PathBuf,
+}
+
+impl Ground {
+    /// The outermost run's own folder, where there are no mounts. A child's variables name files in it.
+    pub(crate) fn outermost_folder(&self) -> PathBuf {
+        self.tmp.with_file_name("run")
+    }
+}
+
+impl Default for Ground {
+    fn default() -> Self {
+        Self { rung: Rung::Netns, folder: INSIDE.into(), tmp: "/tmp".into() }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,9 +58,12 @@ pub struct Launch {
     pub inherited: Option<Vec<Mount>>,
     /// Lets the command make namespaces and mounts of its own.
     pub nested_sandboxes: bool,
+    /// The ports of the machine's loopback at which the run's doors listen, where it shares that.
+    pub door_ports: Vec<u16>,
 }
 
 impl Launch {
+    #[cfg(target_os = "linux")]
     pub(crate) fn all_mounts(&self) -> impl Iterator<Item = &Mount> {
         self.inherited.iter().flatten().chain(&self.mounts)
     }
@@ -63,7 +96,7 @@ pub enum Access {
     /// Cannot be read, even if it appears or is replaced during the run. A file is either
     /// refused to everyone or, `as_empty`, reads as an empty one.
     Hidden { as_empty: bool },
-    /// Reads as the file of this name in [`INSIDE`].
+    /// Reads as the file of this name in the run's own folder.
     Replaced(String),
 }
 

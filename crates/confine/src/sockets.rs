@@ -1,10 +1,71 @@
-//! What only some systems can do for a socket. Elsewhere the door is only slower.
+//! What only Linux can do for a socket.
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
+/// Lets data carry the acknowledgements, which saves packets. Elsewhere the door is only slower.
 pub fn delay_acknowledgements(socket: &impl AsFd) {
     #[cfg(target_os = "linux")]
     let _ = rustix::net::sockopt::set_tcp_quickack(socket, false);
     #[cfg(not(target_os = "linux"))]
     let _ = socket;
+}
+
+/// A Unix socket's path may be only about 100 bytes long. On Linux its open folder is a way round.
+pub fn by_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    if socket.as_os_str().len() < 100 || !cfg!(target_os = "linux") {
+        return act(socket);
+    }
+    let folder = std::fs::File::open(socket.parent().unwrap_or(socket))?;
+    let short = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&folder));
+    act(&Path::new(&short).join(socket.file_name().unwrap_or_default()))
+}
+
+/// Moves bytes from one socket to another without copying them. Neither call blocks.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there is none to be had"))]
+pub struct Pipe {
+    exit: OwnedFd,
+    entrance: OwnedFd,
+}
+
+#[cfg(target_os = "linux")]
+impl Pipe {
+    const SIZE: usize = 256 * 1024;
+
+    pub fn new() -> Option<Self> {
+        use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
+        let (exit, entrance) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+        // A smaller pipe is only slower.
+        let _ = fcntl_setpipe_size(&entrance, Self::SIZE);
+        Some(Self { exit, entrance })
+    }
+
+    pub fn fill(&self, from: &impl AsFd) -> io::Result<usize> {
+        Self::splice(from, &self.entrance, Self::SIZE)
+    }
+
+    pub fn drain(&self, to: &impl AsFd, length: usize) -> io::Result<usize> {
+        Self::splice(&self.exit, to, length)
+    }
+
+    fn splice(from: impl AsFd, to: impl AsFd, length: usize) -> io::Result<usize> {
+        use rustix::pipe::{SpliceFlags, splice};
+        Ok(splice(from, None, to, None, length, SpliceFlags::NONBLOCK | SpliceFlags::MOVE)?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Pipe {
+    pub fn new() -> Option<Self> {
+        None
+    }
+
+    pub fn fill(&self, _: &impl AsFd) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn drain(&self, _: &impl AsFd, _: usize) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }

@@ -9,48 +9,76 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 use warden::Pass;
 
-use crate::Sending;
 use crate::client::Client;
 use crate::dial::{Line, dial};
 use crate::hello::{self, Hello, LONGEST_HELLO, Unfinished};
 use crate::http::{self, Session, Stop, sole};
 use crate::relay::{self, reset};
+use crate::{Protocol, Sending};
 
 /// From the first byte of a TLS hello to its last.
 const HELLO_PATIENCE: Duration = Duration::from_secs(10);
 /// How long the start of a line is held to see whether it becomes an HTTP request.
 const LINE_PATIENCE: Duration = Duration::from_millis(50);
 
-pub(crate) async fn serve(sending: Sending, client: TcpStream, host: Host, port: u16) {
-    let door = sending.0.clone();
-    let pass = match door.warden.connect(host.clone(), port).await {
+/// Where a client wants to go, and how it said so.
+pub(crate) struct Arrival {
+    pub host: Host,
+    pub port: u16,
+    /// The protocol in which it asked, and awaits an answer.
+    pub asked_in: Option<Protocol>,
+    /// What it sent beyond that.
+    pub early: Vec<u8>,
+}
+
+impl Arrival {
+    pub(crate) fn unasked(host: Host, port: u16) -> Self {
+        Self { host, port, asked_in: None, early: Vec::new() }
+    }
+
+    fn turn_away(self, sending: Sending, client: TcpStream, stop: Stop) {
+        match self.asked_in {
+            Some(protocol) => protocol.turn_away(&sending.0, client, &stop),
+            None => explain_apart(sending, client, self.early, self.host, self.port, stop),
+        }
+    }
+}
+
+pub(crate) async fn serve(sending: Sending, client: TcpStream, arrival: Arrival) {
+    let pass = match sending.0.warden.connect(arrival.host.clone(), arrival.port).await {
         Ok(pass) => Arc::new(pass),
-        Err(refusal) => return explain_apart(sending, client, Vec::new(), host, port, Stop::Refused(refusal)),
+        Err(refusal) => return arrival.turn_away(sending, client, Stop::Refused(refusal)),
     };
     tokio::select! {
         biased;
         () = pass.withdrawn() => {}
-        () = serve_allowed(sending, client, pass.clone()) => {}
+        () = serve_allowed(sending, client, arrival, pass.clone()) => {}
     }
 }
 
-async fn serve_allowed(sending: Sending, client: TcpStream, pass: Arc<Pass>) {
-    let (door, host, port) = (sending.0.clone(), pass.host().clone(), pass.port());
-    if pass.is_inspected() {
-        return Box::pin(inspect(sending, client, pass)).await;
-    }
+async fn serve_allowed(sending: Sending, client: TcpStream, arrival: Arrival, pass: Arc<Pass>) {
     // The origin may be the one to speak first, so it is dialled before the client is heard.
-    let origin = match dial(&door, &pass).await {
-        Ok(origin) => origin,
-        Err(stop) => return explain_apart(sending, client, Vec::new(), host, port, stop),
+    let origin = match pass.is_inspected() {
+        true => None,
+        false => match dial(&sending.0, &pass).await {
+            Ok(origin) => Some(origin),
+            Err(stop) => return arrival.turn_away(sending, client, stop),
+        },
     };
-    tunnel(sending, client, origin, pass).await;
+    if let Err(error) = relay::write_all(&client, arrival.asked_in.map_or(&[], Protocol::welcome)).await {
+        return pass.note_error(error);
+    }
+    let greeting = Greeting::beginning_with(arrival.early);
+    match origin {
+        Some(origin) => tunnel(sending, client, greeting, origin, pass).await,
+        None => Box::pin(inspect(sending, client, greeting, pass)).await,
+    }
 }
 
 /// Checks the name in the client's first bytes, then leaves the two sides to each other.
-async fn tunnel(sending: Sending, client: TcpStream, origin: Line, pass: Arc<Pass>) {
+async fn tunnel(sending: Sending, client: TcpStream, mut greeting: Greeting, origin: Line, pass: Arc<Pass>) {
     let door = sending.0.clone();
-    let (mut greeting, mut heard) = (Greeting::default(), None);
+    let mut heard = None;
     let opening = async {
         match greeting.hear_beside(&client, &origin.stream, &pass).await {
             Ok(hello @ (Hello::Tls { .. } | Hello::Other)) if check_hello(&hello, pass.host()).is_ok() => {
@@ -95,11 +123,12 @@ async fn tunnel(sending: Sending, client: TcpStream, origin: Line, pass: Arc<Pas
 }
 
 /// Serves a host whose every request is judged. It is dialled for the first one that passes.
-async fn inspect(sending: Sending, client: TcpStream, pass: Arc<Pass>) {
-    let mut greeting = Greeting::default();
+async fn inspect(sending: Sending, client: TcpStream, mut greeting: Greeting, pass: Arc<Pass>) {
     // A client may open a web connection long before it has a request. Elsewhere, silence means
     // that it waits for a server's greeting, which is not HTTP.
-    let spoke = is_web_port(pass.port()) || timeout(HELLO_PATIENCE, client.readable()).await.is_ok();
+    let spoke = is_web_port(pass.port())
+        || !greeting.bytes.is_empty()
+        || timeout(HELLO_PATIENCE, client.readable()).await.is_ok();
     let heard = if spoke { greeting.hear(&client).await } else { Ok(Hello::Other) };
     if !(spoke && greeting.bytes.is_empty()) {
         go_on(sending, client, greeting, heard, pass, None).await;
@@ -146,7 +175,7 @@ fn explain_apart(sending: Sending, client: TcpStream, already_read: Vec<u8>, hos
 async fn explain(sending: Sending, client: TcpStream, already_read: Vec<u8>, host: &Host, port: u16, stop: Stop) {
     let door = sending.0.clone();
     drop(sending);
-    let mut greeting = Greeting { bytes: already_read, ..Greeting::default() };
+    let mut greeting = Greeting::beginning_with(already_read);
     // A client that waits for the server to speak should not wait long for its refusal.
     let patience = if is_web_port(port) { HELLO_PATIENCE } else { Duration::from_millis(250) };
     let Ok(_turn) = door.explanations.try_acquire() else { return reset(&client) };
@@ -204,12 +233,16 @@ fn check_hello(hello: &Hello, host: &Host) -> Result<(), (Reason, String)> {
 
 /// Checks that the host that a client names in its protocol is the one that it was allowed.
 pub(crate) fn check_name(text: &str, named: Option<Host>, host: &Host) -> Result<(), (Reason, String)> {
-    let quoted = || text.chars().take(300).flat_map(char::escape_default).collect::<String>();
     match named {
         Some(named) if named == *host || (named.is_loopback() && host.is_loopback()) => Ok(()),
         Some(named) => Err((Reason::NameMismatch, format!("the client named {named}"))),
-        None => Err((Reason::InvalidName, format!("the client named \"{}\"", quoted()))),
+        None => Err((Reason::InvalidName, self::named(text))),
     }
+}
+
+/// A refusal's detail about a name that is not valid.
+pub(crate) fn named(text: &str) -> String {
+    format!("the client named \"{}\"", String::from_iter(text.chars().take(300).flat_map(char::escape_default)))
 }
 
 /// A client's first bytes.
@@ -222,6 +255,10 @@ struct Greeting {
 }
 
 impl Greeting {
+    fn beginning_with(bytes: Vec<u8>) -> Self {
+        Self { began: (!bytes.is_empty()).then(Instant::now), bytes, forwarded: 0 }
+    }
+
     /// Reads until the protocol is known. A client that ends its side first speaks "other".
     async fn hear(&mut self, client: &TcpStream) -> io::Result<Hello> {
         loop {

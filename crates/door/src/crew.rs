@@ -2,13 +2,12 @@
 //! connections to itself, so no request is handed between threads. A quiet run starts none.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
+use crate::acceptor::Acceptor;
 use crate::{Door, lock, transparent};
 
 const MOST_THREADS: usize = 4;
@@ -20,11 +19,11 @@ pub(crate) struct Hand {
 }
 
 impl Door {
-    pub(crate) fn call_crew(self: &Arc<Self>, listener: &TcpListener) {
+    pub(crate) fn call_crew(self: &Arc<Self>, acceptor: &Acceptor) {
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         if let Some(crew) = lock(&self.crew).as_mut().filter(|crew| crew.is_empty()) {
             // Without them the door is only slower.
-            crew.extend((1..threads).map_while(|_| Hand::start(self.clone(), listener).ok()));
+            crew.extend((1..threads).map_while(|_| Hand::start(self.clone(), acceptor.gate().ok()?).ok()));
         }
     }
 
@@ -36,14 +35,13 @@ impl Door {
 }
 
 impl Hand {
-    fn start(door: Arc<Door>, listener: &TcpListener) -> io::Result<Self> {
-        let listener = std::net::TcpListener::from(listener.as_fd().try_clone_to_owned()?);
+    fn start(door: Arc<Door>, gate: confine::Gate) -> io::Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("door".into()).spawn(move || {
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
             let served = runtime.block_on(async {
-                tokio::spawn(transparent::serve(door, TcpListener::from_std(listener)?));
+                tokio::spawn(transparent::serve(door, Acceptor::new(gate)?));
                 stopped.await.or(Ok(()))
             });
             runtime.shutdown_background();

@@ -12,9 +12,9 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use warden::{Pass, Proxy, ProxyKind};
 
+use crate::acceptor::{NO_DESCRIPTORS, is_out_of_descriptors};
 use crate::connection::is_web_port;
 use crate::http::Stop;
-use crate::transparent::{NO_DESCRIPTORS, is_out_of_descriptors};
 use crate::{Door, origin};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -29,13 +29,14 @@ pub(crate) struct Line {
 }
 
 pub(crate) async fn dial(door: &Door, pass: &Pass) -> Result<Line, Stop> {
-    let dialled =
-        timeout(PATIENCE, reach(pass)).await.unwrap_or_else(|_| Err(io::Error::other("no answer within 30 seconds")));
+    let dialled = timeout(PATIENCE, reach(pass))
+        .await
+        .unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer within 30 seconds")));
     dialled.map_err(|error| {
         pass.note_error(&error);
         match is_out_of_descriptors(&error) {
             true => Stop::Refused(door.warden.refuse_on(pass, Reason::LimitReached, NO_DESCRIPTORS)),
-            false => Stop::unreachable(pass, &error),
+            false => Stop::unreachable(pass, &error).because(error.kind()),
         }
     })
 }

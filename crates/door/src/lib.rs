@@ -1,8 +1,9 @@
-//! The only way out of a run. To follow one connection, read `transparent`, then `connection`,
-//! and from there `relay` or `http`.
+//! The only way out of a run. To follow one connection, read a way in (`transparent`, `socks5` or
+//! `http_proxy`), then `connection`, and from there `relay` or `http`.
 
 #![forbid(unsafe_code)]
 
+mod acceptor;
 mod authority;
 mod client;
 mod connection;
@@ -10,22 +11,29 @@ mod crew;
 mod dial;
 mod hello;
 mod http;
+mod http_proxy;
 mod localhost;
 mod names;
 mod origin;
+mod proxies;
 mod relay;
+mod socks5;
 mod stub;
 mod transparent;
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use acceptor::Acceptor;
 pub use authority::Authority;
 use confine::Listeners;
 pub use localhost::joined_ports;
-use tokio::net::{TcpListener, UdpSocket};
+use policy::Host;
+pub use proxies::{Login, Protocol};
+use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use warden::Warden;
@@ -33,11 +41,17 @@ use warden::Warden;
 /// Refused clients that are being told why, at once. Any more are simply reset.
 const MOST_EXPLANATIONS: usize = 256;
 
+/// Clients of the proxy doors that have not yet said where they want to go. Any more wait their turn.
+const MOST_HANDSHAKES: usize = 1024;
+
 pub struct Door {
     warden: Arc<Warden>,
     authority: Arc<Authority>,
     names: Mutex<names::Names>,
+    /// The run reads the machine's hosts file, and so reaches the names in it by their real addresses.
+    reads_hosts_file: bool,
     explanations: Semaphore,
+    handshakes: Arc<Semaphore>,
     /// `None` once it is dismissed.
     crew: Mutex<Option<Vec<crew::Hand>>>,
     /// How many clients may still have bytes on their way out.
@@ -50,14 +64,16 @@ pub struct Door {
 struct Sending(Arc<Door>);
 
 impl Door {
-    pub fn new(warden: Arc<Warden>, authority: Arc<Authority>) -> Arc<Self> {
+    pub fn new(warden: Arc<Warden>, authority: Arc<Authority>, rung: confine::Rung) -> Arc<Self> {
         let names = Mutex::new(names::Names::new(warden.generation().policy.synthetic_range()));
         let explanations = Semaphore::new(MOST_EXPLANATIONS);
         Arc::new(Self {
             warden,
             authority,
             names,
+            reads_hosts_file: rung != confine::Rung::Netns,
             explanations,
+            handshakes: Arc::new(Semaphore::new(MOST_HANDSHAKES)),
             crew: Mutex::new(Some(Vec::new())),
             sending: 0.into(),
             progress: 0.into(),
@@ -67,12 +83,25 @@ impl Door {
     /// Serves a run's sockets on the current runtime, until the returned tasks are dropped.
     pub fn open(self: &Arc<Self>, listeners: Listeners) -> io::Result<JoinSet<()>> {
         let mut tasks = JoinSet::new();
-        tasks.spawn(stub::serve_datagrams(self.clone(), UdpSocket::from_std(listeners.stub_datagrams)?));
-        tasks.spawn(stub::serve_streams(self.clone(), TcpListener::from_std(listeners.stub_streams)?));
-        for listener in listeners.doors {
-            tasks.spawn(transparent::serve(self.clone(), TcpListener::from_std(listener)?));
+        if let Some(socket) = listeners.stub_datagrams {
+            tasks.spawn(stub::serve_datagrams(self.clone(), UdpSocket::from_std(socket)?));
+        }
+        tasks.spawn(stub::serve_streams(self.clone(), Acceptor::new(listeners.stub_streams)?));
+        for gate in listeners.doors {
+            tasks.spawn(transparent::serve(self.clone(), Acceptor::new(gate)?));
         }
         Ok(tasks)
+    }
+
+    /// The host that a client means by connecting to `address`.
+    fn host_at(&self, address: IpAddr, port: u16) -> Host {
+        let host = lock(&self.names).host_at(address);
+        if !self.reads_hosts_file || !matches!(host, Host::Address(_)) || host.is_loopback() {
+            return host;
+        }
+        let mut meanings =
+            Vec::from_iter(settings::names_in_hosts_file(address).into_iter().map(Host::Name).chain([host]));
+        meanings.swap_remove(meanings.iter().position(|host| self.warden.has_a_rule_for(host, port)).unwrap_or(0))
     }
 
     /// Waits for what a command wrote just before it ended, as the kernel would have delivered it.

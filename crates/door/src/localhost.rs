@@ -6,12 +6,12 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use confine::Inside;
+use confine::{Gate, Inside};
 use policy::{Host, List, Mistake, Policy};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use crate::transparent::Acceptor;
+use crate::acceptor::Acceptor;
 use crate::{Door, relay};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -43,13 +43,12 @@ impl Door {
     /// the returned tasks are dropped. There is none for IPv6 on a machine without it.
     pub fn join(self: &Arc<Self>, inside: &Inside, address: SocketAddr, host: Host) -> io::Result<JoinSet<()>> {
         let mut tasks = JoinSet::new();
-        let listener = match inside.listen(address) {
+        let mut acceptor = match inside.listen(address) {
             Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => return Ok(tasks),
-            listener => TcpListener::from_std(listener?)?,
+            gate => Acceptor::new(gate?)?,
         };
         let door = self.clone();
         tasks.spawn(async move {
-            let mut acceptor = Acceptor::new(listener);
             loop {
                 acceptor.lead_next(&door, &|_| Some((host.clone(), address.port()))).await;
             }
@@ -64,11 +63,10 @@ impl Door {
                 Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => continue,
                 listener => listener?,
             };
-            listener.set_nonblocking(true)?;
-            let (mut acceptor, inside) = (Acceptor::new(TcpListener::from_std(listener)?), inside.clone());
+            let (mut acceptor, inside) = (Acceptor::new(Gate::plain(listener)?)?, inside.clone());
             tokio::spawn(async move {
                 loop {
-                    tokio::spawn(lead_inside(acceptor.accept(|_| ()).await, inside.clone(), port));
+                    tokio::spawn(lead_inside(acceptor.accept(|_| ()).await.0, inside.clone(), port));
                 }
             });
         }

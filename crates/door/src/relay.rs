@@ -3,14 +3,13 @@
 
 use std::io::{self, ErrorKind::WouldBlock};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use confine::Pipe;
 use rustix::net::{self, RecvFlags};
-use rustix::pipe::{self, PipeFlags, SpliceFlags, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -19,10 +18,9 @@ use crate::lock;
 
 /// A read that fills this is the sign of a busy connection.
 const SMALL: usize = 16 * 1024;
-const PIPE_SIZE: usize = 256 * 1024;
 /// Pipes count against a limit that all of the user's programs share.
 static PIPES_TO_LEND: Semaphore = Semaphore::const_new(32);
-static IDLE_PIPES: Mutex<Vec<(OwnedFd, OwnedFd)>> = Mutex::new(Vec::new());
+static IDLE_PIPES: Mutex<Vec<Pipe>> = Mutex::new(Vec::new());
 const MOST_IDLE_PIPES: usize = 2;
 /// How long the last words of a peer that has gone may wait for their reader.
 const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(2);
@@ -163,39 +161,30 @@ pub(crate) async fn discard(from: &TcpStream) -> io::Result<()> {
 /// Splices until the source pauses. Without a pipe to borrow it does nothing, and copying goes on.
 async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl FnMut(usize)) -> Result<(), Broke> {
     const PAUSE: Duration = Duration::from_millis(5);
-    const FLAGS: SpliceFlags = SpliceFlags::NONBLOCK.union(SpliceFlags::MOVE);
-    let Some((_turn, (exit, entrance))) = borrow_pipe() else { return Ok(()) };
+    let Some((_turn, pipe)) = borrow_pipe() else { return Ok(()) };
     loop {
-        let mut in_pipe =
-            match from.try_io(Interest::READABLE, || Ok(splice(from, None, &entrance, None, PIPE_SIZE, FLAGS)?)) {
-                Ok(0) => break,
-                Ok(length) => length,
-                Err(error) if error.kind() != WouldBlock => return Err(Broke::Source(error)),
-                Err(_) if tokio::time::timeout(PAUSE, from.readable()).await.is_ok() => continue,
-                Err(_) => break,
-            };
+        let mut in_pipe = match from.try_io(Interest::READABLE, || pipe.fill(from)) {
+            Ok(0) => break,
+            Ok(length) => length,
+            Err(error) if error.kind() != WouldBlock => return Err(Broke::Source(error)),
+            Err(_) if tokio::time::timeout(PAUSE, from.readable()).await.is_ok() => continue,
+            Err(_) => break,
+        };
         count(in_pipe);
         while in_pipe > 0 {
-            let drain = || Ok(splice(&exit, None, to, None, in_pipe, FLAGS)?);
-            in_pipe -= to.async_io(Interest::WRITABLE, drain).await.map_err(Broke::Sink)?;
+            in_pipe -= to.async_io(Interest::WRITABLE, || pipe.drain(to, in_pipe)).await.map_err(Broke::Sink)?;
         }
     }
     // Only a pipe that is known to be empty may serve another connection.
     let mut idle = lock(&IDLE_PIPES);
     if idle.len() < MOST_IDLE_PIPES {
-        idle.push((exit, entrance));
+        idle.push(pipe);
     }
     Ok(())
 }
 
-fn borrow_pipe() -> Option<(SemaphorePermit<'static>, (OwnedFd, OwnedFd))> {
+fn borrow_pipe() -> Option<(SemaphorePermit<'static>, Pipe)> {
     let turn = PIPES_TO_LEND.try_acquire().ok()?;
-    let new = || {
-        let ends = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-        // A smaller pipe is only slower.
-        let _ = pipe::fcntl_setpipe_size(&ends.1, PIPE_SIZE);
-        Some(ends)
-    };
     let idle = lock(&IDLE_PIPES).pop();
-    Some((turn, idle.or_else(new)?))
+    Some((turn, idle.or_else(Pipe::new)?))
 }

@@ -9,10 +9,10 @@ use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 use policy::Name;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 
-use crate::transparent::Acceptor;
+use crate::acceptor::Acceptor;
 use crate::{Door, lock};
 
 const TTL_SECONDS: u32 = 60;
@@ -31,10 +31,10 @@ pub(crate) async fn serve_datagrams(door: Arc<Door>, socket: UdpSocket) {
     }
 }
 
-pub(crate) async fn serve_streams(door: Arc<Door>, listener: TcpListener) {
-    let (mut acceptor, room) = (Acceptor::new(listener), Arc::new(Semaphore::new(MOST_STREAMS)));
+pub(crate) async fn serve_streams(door: Arc<Door>, mut acceptor: Acceptor) {
+    let room = Arc::new(Semaphore::new(MOST_STREAMS));
     while let Ok(permit) = room.clone().acquire_owned().await {
-        let (door, mut stream) = (door.clone(), acceptor.accept(|_| ()).await);
+        let (door, (mut stream, _)) = (door.clone(), acceptor.accept(|_| ()).await);
         tokio::spawn(async move {
             while let Ok(Ok(())) = tokio::time::timeout(STREAM_PATIENCE, answer_on(&door, &mut stream)).await {}
             drop(permit);

@@ -2,59 +2,97 @@
 
 use std::process::ExitCode;
 
-use confine::{Kernel, Launch, Sandbox};
+use confine::{Control, Error, Kernel, Ladder, Launch, Rung};
 use policy::Verdict;
-use serde_json::json;
+use serde_json::{Value, json};
 use settings::Places;
 
 use crate::output::{inert, painted, print};
+
+const APPARMOR_PROFILE: &str = include_str!("../../../packaging/doorward.apparmor");
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
+    /// Print the AppArmor profile that gives this very program the netns rung
+    #[arg(long, conflicts_with = "json")]
+    apparmor_profile: bool,
 }
 
-/// Builds a whole sandbox, and starts nothing in it.
-fn try_rung(kernel: Kernel) -> Result<(), confine::Error> {
-    let mut sandbox = Sandbox::open(kernel)?;
-    let _kept_open = sandbox.take_listeners()?;
-    match sandbox.start(Launch { folder: "/".into(), ..Launch::default() }) {
-        Err(confine::Error::Exec(_)) => Ok(()),
-        other => other,
+/// What a rung gives, or why it fails and the mend.
+type Finding = Result<Vec<Control>, (String, Option<String>)>;
+
+/// Builds a whole sandbox and checks its walls, but starts nothing in it.
+fn try_rung(kernel: Kernel, rung: Rung) -> Finding {
+    let mut ladder = Ladder::start(kernel, &[rung]);
+    let tried = ladder.settle(|| ()).and_then(|sandbox| {
+        let Some(mut sandbox) = sandbox else { return Ok(()) };
+        let _kept_open = sandbox.take_listeners()?;
+        sandbox.start(Launch { folder: "/".into(), ..Launch::default() })
+    });
+    match (tried, ladder.refused.pop()) {
+        (_, Some(refused)) => Err((refused.cause, Some(refused.mend))),
+        (Ok(()) | Err(Error::Exec(_)), _) => Ok(kernel.controls(rung, false)),
+        (Err(error), _) => Err((error.to_string(), None)),
     }
 }
 
 pub(crate) fn doctor(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let kernel = Kernel::probe();
-    let failure = try_rung(kernel).err().map(|error| error.to_string());
-    let controls = if failure.is_none() { kernel.controls(false) } else { Vec::new() };
-    let places = Places::find()?;
+    if arguments.apparmor_profile {
+        let program = std::env::current_exe()?.display().to_string();
+        let pattern = String::from_iter(
+            program.chars().flat_map(|c| "\\\"*?[]{}^@".contains(c).then_some('\\').into_iter().chain([c])),
+        );
+        print(APPARMOR_PROFILE.replace("/usr/{,local/}bin/doorward", &pattern).trim_end())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (kernel, places) = (Kernel::probe(), Places::find()?);
+    let findings = Rung::LADDER.map(|rung| (rung, try_rung(kernel, rung)));
+    let chosen = findings.iter().find(|(_, finding)| finding.is_ok());
     if arguments.json {
-        let controls = controls
-            .iter()
-            .map(|it| json!({ "name": it.name, "planned": it.planned, "achieved": it.achieved, "gap": it.gap }));
         print(json!({
-            "rungs": [{ "name": Sandbox::RUNG, "works": failure.is_none(), "why": failure }],
-            "controls": Vec::from_iter(controls),
+            "rung": chosen.map(|(rung, _)| rung.name()),
+            "rungs": findings.each_ref().map(|(rung, finding)| as_json(*rung, finding)),
             "landlock_abi": kernel.landlock_abi,
             "settings": places.settings.to_string_lossy(),
             "state": places.state.to_string_lossy(),
         }))?;
     } else {
-        let state =
-            failure.as_ref().map_or_else(|| painted(Verdict::Allow, "works"), |why| painted(Verdict::Deny, why));
-        print(format_args!("{:<14} {state}", format!("rung {}", Sandbox::RUNG)))?;
-        for control in &controls {
-            let level = painted(if control.gap.is_some() { Verdict::Ask } else { Verdict::Allow }, control.achieved);
-            let gap = control.gap.map(|gap| format!(", not {}: {gap}", control.planned)).unwrap_or_default();
-            print(format_args!("  {:<12} {level}{gap}", control.name))?;
+        for (rung, finding) in &findings {
+            show(*rung, finding, chosen.is_some_and(|(chosen, _)| chosen == rung))?;
         }
-        print(format_args!("{:<14} {}", "Landlock ABI", kernel.landlock_abi))?;
+        print(format_args!("{:<19} {}", "Landlock ABI", kernel.landlock_abi))?;
         for (name, folder) in [("settings", &places.settings), ("state", &places.state)] {
-            print(format_args!("{name:<14} {}", inert(&folder.display().to_string())))?;
+            print(format_args!("{name:<19} {}", inert(&folder.display().to_string())))?;
         }
     }
-    Ok(if failure.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if chosen.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn as_json(rung: Rung, finding: &Finding) -> Value {
+    let control =
+        |it: &Control| json!({ "name": it.name, "planned": it.planned, "achieved": it.achieved, "gap": it.gap });
+    let (controls, failure) = (finding.iter().flatten().map(control), finding.as_ref().err());
+    let (why, mend) = (failure.map(|(why, _)| why), failure.and_then(|(_, mend)| mend.as_ref()));
+    json!({ "name": rung.name(), "works": finding.is_ok(), "why": why, "mend": mend, "controls": Vec::from_iter(controls) })
+}
+
+fn show(rung: Rung, finding: &Finding, is_chosen: bool) -> anyhow::Result<()> {
+    let state = match finding {
+        Ok(_) => painted(Verdict::Allow, if is_chosen { "works, and is the one that a run takes" } else { "works" }),
+        Err((why, _)) => painted(Verdict::Deny, inert(why)),
+    };
+    let experimental = if rung == Rung::Seatbelt && finding.is_ok() { " (experimental)" } else { "" };
+    print(format_args!("rung {:<14} {state}{experimental}", rung.name()))?;
+    if let Err((_, Some(mend))) = finding {
+        print(format_args!("  {:<17} {mend}", "mend"))?;
+    }
+    for control in finding.iter().flatten() {
+        let level = painted(if control.gap.is_some() { Verdict::Ask } else { Verdict::Allow }, control.achieved);
+        let gap = control.gap.map(|gap| format!(": {gap}")).unwrap_or_default();
+        print(format_args!("  {:<17} {level}{gap}", control.name))?;
+    }
+    Ok(())
 }

@@ -28,4 +28,4 @@ pub use sources::{
 };
 pub use tap::Tap;
 pub use trust::{Trust, Untrusted};
-pub use walls::{TrustStores, Walls, is_tracked};
+pub use walls::{TrustStores, Walls, is_tracked, names_in_hosts_file};

@@ -9,6 +9,8 @@ use crate::Places;
 #[derive(Clone, Debug)]
 pub struct Reach {
     pub places: Places,
+    /// False for a run with no walls, which could read them from the supervisor.
+    pub lends_credentials: bool,
     pub(crate) writable: Vec<PathBuf>,
 }
 
@@ -55,6 +57,7 @@ impl Reach {
         let is_home = places.home.as_ref().is_some_and(|home| home.starts_with(&places.project));
         Self {
             places: places.clone(),
+            lends_credentials: true,
             writable: Vec::from_iter((!is_home && places.project.parent().is_some()).then(|| places.project.clone())),
         }
     }

@@ -11,7 +11,7 @@ use secrecy::SecretString;
 
 use crate::files::read_bounded;
 use crate::places::variable;
-use crate::reach::find_program;
+use crate::reach::{find_program, resolve};
 use crate::{Reach, Stamp};
 
 const COMMAND_PATIENCE: Duration = Duration::from_secs(30);
@@ -37,7 +37,13 @@ impl Reach {
     pub fn tap(&self, source: &SecretSource) -> Result<Tap, Mistake> {
         let words = match source {
             SecretSource::Env(name) => return Ok(Tap::Variable(name.clone())),
-            SecretSource::File(path) => return self.places.path(path).map(Tap::File),
+            SecretSource::File(path) => {
+                let path = self.places.path(path)?;
+                return match resolve(&path).target.starts_with(resolve(&self.places.state).target) {
+                    true => Err(Mistake::new("its file lies in doorward's state folder", "keep the secret elsewhere")),
+                    false => Ok(Tap::File(path)),
+                };
+            }
             SecretSource::Command(words) => words,
         };
         let program = self.program(&words[0])?;

@@ -102,6 +102,14 @@ impl Warden {
         in_flight.iter().try_for_each(|request| request.judge_again(&generation))
     }
 
+    /// Whether a rule allows it by name. This decides nothing, and is not recorded.
+    pub fn has_a_rule_for(&self, host: &Host, port: u16) -> bool {
+        let generation = self.generation();
+        let decision =
+            generation.policy.judge(&Question { host, port, resolved: None, request: None }, &Floor::default());
+        decision.entry.is_some() && decision.verdict != Verdict::Deny
+    }
+
     /// Refuses a connection that cannot even be put to the judge.
     pub fn refuse(&self, host: &Host, port: u16, reason: Reason, detail: &str) -> Refusal {
         self.refuse_for(Subject::connection(host, port), reason, detail)

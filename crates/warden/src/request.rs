@@ -168,7 +168,7 @@ impl Warden {
             let allowed = decision.verdict == Verdict::Allow;
             let lent =
                 allowed.then(|| policy.credential(&question(subject.address), &floor, generation.is_set())).flatten();
-            (decision, lent, request.is_write())
+            (decision, lent.filter(|lent| generation.vault.holds(lent)), request.is_write())
         };
         let overrides = METHOD_OVERRIDES.iter().flat_map(|name| headers.get_all(*name));
         let others = overrides.map(|method| judge(String::from_utf8_lossy(method.as_bytes()).trim()));

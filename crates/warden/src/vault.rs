@@ -85,7 +85,7 @@ impl Vault {
         earlier: &HashMap<String, Arc<Held>>,
     ) -> Result<Self, Mistake> {
         let mut held = HashMap::new();
-        for (place, lent) in policy.credentials().iter().enumerate() {
+        for (place, lent) in policy.credentials().iter().enumerate().filter(|_| reach.lends_credentials) {
             let blame = |mistake: Mistake| Mistake {
                 what: format!("the credential `{}`: {}", lent.name, mistake.what),
                 ..mistake

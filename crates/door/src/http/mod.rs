@@ -2,6 +2,7 @@
 
 mod codec;
 mod exchange;
+pub(crate) mod forward;
 mod framing;
 mod graphql;
 mod incoming;
@@ -16,6 +17,8 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use http::{Request, Response};
+use hyper::body;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -32,7 +35,7 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// For a head in either direction. Bodies stream through buffers of the same size.
 const LONGEST_HEAD: usize = 256 * 1024;
-const MOST_HEADERS: usize = 100;
+pub(crate) const MOST_HEADERS: usize = 100;
 const MOST_STREAMS: u32 = 256;
 const WINDOW: u32 = 1 << 20;
 
@@ -107,19 +110,29 @@ where
         }
         connection.await
     } else {
-        let (client, heads) = framing::Followed::new(client);
-        let mut builder = http1::Builder::new();
-        builder.auto_date_header(false).preserve_header_case(true).max_buf_size(LONGEST_HEAD);
         // Over TLS a client that ends its side has gone, and its request should be cancelled.
-        builder.half_close(!session.upstream.as_ref().is_ok_and(|upstream| upstream.secure));
-        builder
-            .serve_connection(TokioIo::new(client), service_fn(|request| answer(request, heads.next_is_plain())))
-            .with_upgrades()
-            .await
+        serve_http1(client, !session.upstream.as_ref().is_ok_and(|upstream| upstream.secure), answer).await
     };
     if let Err(error) = served {
         session.note_failure(&error);
     }
+}
+
+/// `answer` is also told whether the request's framing has only one reading.
+fn serve_http1<S, F>(
+    client: S,
+    half_close: bool,
+    answer: impl Fn(Request<body::Incoming>, bool) -> F + Send,
+) -> impl Future<Output = hyper::Result<()>> + Send
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    F: Future<Output = Result<Response<incoming::Incoming>, Error>> + Send,
+{
+    let (client, heads) = framing::Followed::new(client);
+    let mut builder = http1::Builder::new();
+    builder.auto_date_header(false).preserve_header_case(true).max_buf_size(LONGEST_HEAD).half_close(half_close);
+    let service = service_fn(move |request| answer(request, heads.next_is_plain()));
+    builder.serve_connection(TokioIo::new(client), service).with_upgrades()
 }
 
 /// An error with its causes.

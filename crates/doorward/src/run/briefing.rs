@@ -1,8 +1,17 @@
 //! The README that an agent finds inside its run.
 
+use confine::Rung;
 use settings::Walls;
 
 pub(super) fn text(walls: &Walls) -> String {
     let writable = String::from_iter(walls.writable().map(|path| format!("- `{}`\n", path.display())));
-    include_str!("briefing.md").replace("{writable}\n", &writable)
+    let rung = match walls.ground.rung {
+        Rung::Netns | Rung::Seatbelt => include_str!("briefing-git.md"),
+        Rung::Seccomp => {
+            "Use `$TMPDIR`, since `/tmp` is closed. A Go or musl program can look names up only if `$ALL_PROXY` is set.\n"
+        }
+        Rung::None => "Nothing enforces any of this here. Keep to it all the same, and use the proxy variables.\n",
+    };
+    let tmp = format!("`{}`", walls.ground.tmp.display());
+    include_str!("briefing.md").replace("{rung}", rung).replace("{tmp}", &tmp).replace("{writable}\n", &writable)
 }

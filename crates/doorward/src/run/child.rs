@@ -2,23 +2,22 @@
 //! parent's policy, so it follows every change there and can only have less.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use confine::{Exit, Launch, Line, User};
-use door::{Authority, Door};
+use door::Authority;
 use policy::{Document, Layer, List, MACHINE_LABELS, Policy, Reason, Verdict, compare, compare_network};
 use record::Event;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use settings::{Catalogue, Learning, LoadError, Places, Walls};
 use tokio::runtime::Handle;
-use warden::{Member, Premises, Steward};
+use warden::{Member, Steward};
 
-use super::network::Doorway;
+use super::doorway::{Doorway, Openings};
 use super::{Arguments, Request, ask_supervisor, inner, recording};
 use crate::flags::PolicyFlags;
 use crate::output::say;
@@ -37,6 +36,8 @@ pub(crate) struct Wanted {
     name: Option<String>,
     labels: BTreeMap<String, String>,
     launch: Launch,
+    proxy_variables: bool,
+    allow_degraded: bool,
 }
 
 /// How a child run ended, with anything that its caller should say.
@@ -96,6 +97,12 @@ pub(super) fn ask_for(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             Reason::BindingDiverged
         );
     }
+    if let Some(rung) = arguments.rung {
+        bail!(
+            "a child run stands on its parent's rung, so it cannot name {}\n    hint: leave `--rung` out",
+            rung.name()
+        );
+    }
     let (binding, labels) = Binding::of(&arguments.policy)?;
     let launch = Launch {
         command: arguments.command.clone(),
@@ -103,8 +110,14 @@ pub(super) fn ask_for(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         folder: std::env::current_dir()?,
         ..Launch::default()
     };
-    let (exit, message): Ended =
-        ask_supervisor(&Request::Child(Wanted { binding, name: arguments.name.clone(), labels, launch }))?;
+    let (exit, message): Ended = ask_supervisor(&Request::Child(Wanted {
+        binding,
+        name: arguments.name.clone(),
+        labels,
+        launch,
+        proxy_variables: arguments.proxy_variables,
+        allow_degraded: arguments.allow_degraded,
+    }))?;
     message.iter().for_each(say);
     exit.pass_on()
 }
@@ -209,7 +222,7 @@ impl Household {
             wanted.name.as_deref().map(|name| scanner.masked(name).into_owned()),
             recording::masked_labels(&scanner, &labels),
         );
-        let status = json!({ "run": id, "parent": parent.names[0], "name": name, "started": record::now(), "command": command, "labels": shown_labels });
+        let status = json!({ "run": id, "parent": parent.names[0], "rung": sandbox.ground().rung.name(), "name": name, "started": record::now(), "command": command, "labels": shown_labels });
         let ledger = parent.warden.ledger.for_child(&id, status, recording::status_file(&inside));
         ledger.require(&Event::ChildStart {
             parent: &parent.names[0],
@@ -222,14 +235,11 @@ impl Household {
             let (member, doorway) =
                 self.steward.adopt(parent, &layers, &wanted.binding.without, |policy, bindings, without| {
                     let warden = parent.warden.for_child(ledger.clone(), policy, &self.walls.reach)?;
-                    let doorway = Doorway::open(
-                        &self.runtime,
-                        Door::new(warden.clone(), self.authority.clone()),
-                        listeners,
-                        inside,
-                        &[],
-                    )?;
-                    doorway.prepare(&warden.generation().policy)?;
+                    // The variables that it inherits would lead to its parent's doors, which it cannot reach.
+                    let proxies = wanted.proxy_variables || !self.doorway.proxy_ports().is_empty();
+                    let openings = Openings { published: &[], proxies };
+                    let doorway =
+                        Doorway::open(&self.runtime, &warden, &self.authority, (listeners, inside), openings)?;
                     let names = [id.clone()].into_iter().chain(name).chain(parent.names.clone()).collect();
                     anyhow::Ok((
                         Member { warden, premises: doorway.clone(), names, labels, bindings, without },
@@ -237,17 +247,31 @@ impl Household {
                     ))
                 })?;
             let policy = member.warden.generation().policy.clone();
-            let (walls, mounts) = self.walls.narrowed(&before.policy, &policy);
+            let (mut walls, mounts) = self.walls.narrowed(&before.policy, &policy);
+            let unmet = walls.stand_on(sandbox.ground());
+            let may_go_on = unmet.is_empty() || (wanted.allow_degraded && policy.may_be_degraded());
+            if !may_go_on {
+                bail!(
+                    "this rung cannot protect a path within a writable folder: {}\n    hint: accept that with `--allow-degraded`",
+                    unmet.join(", ")
+                );
+            }
             let (passed, kept) = (before.policy.joined_grants().env.pass, policy.joined_grants().env.pass);
             let mut environment = wanted.launch.environment.clone();
-            environment.retain(|(name, _)| {
-                name != "DOORWARD_RUN" && !passed.difference(&kept).any(|dropped| name == dropped.as_str())
-            });
-            environment.push(("DOORWARD_RUN".into(), OsString::from(&id)));
+            environment.retain(|(name, _)| !passed.difference(&kept).any(|dropped| name == dropped.as_str()));
+            environment.extend(doorway.variables(&id).into_iter().map(|(name, value)| (name.into(), value.into())));
             let (command, folder, inherited) =
                 (wanted.launch.command.clone(), wanted.launch.folder.clone(), Some(walls.launch().mounts));
             let narrow_socket = Arc::new(doorway.inside.listen_for_the_run()?);
-            sandbox.start(Launch { command, environment, folder, mounts, inherited, ..walls.launch() })?;
+            sandbox.start(Launch {
+                command,
+                environment,
+                folder,
+                mounts,
+                inherited,
+                door_ports: doorway.proxy_ports(),
+                ..walls.launch()
+            })?;
 
             let household = Self {
                 steward: self.steward.clone(),

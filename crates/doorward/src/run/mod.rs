@@ -2,25 +2,29 @@
 
 mod briefing;
 mod child;
+mod doorway;
+mod footing;
 mod inner;
-mod network;
 mod recording;
 mod summary;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 pub(crate) use child::Binding;
-use confine::{Exit, INSIDE, Kernel, Launch, Sandbox, User};
-use door::{Authority, Door};
+use confine::{Exit, Kernel, Launch, Rung, Sandbox, User};
+use door::Authority;
+use doorway::{Doorway, Network, Openings};
+use footing::Footing;
 pub(crate) use inner::{Request, ask_supervisor};
-use network::{Doorway, Network};
-use policy::{List, Policy, Verdict};
+use policy::{Inspect, List, Policy, Verdict};
 use recording::{Confinement, Recording};
-use settings::{Environment, Learning, Places, TrustStores, Walls};
-use warden::{Control, Generation, Member, Premises, Proxies, Scanner, Standing, Steward, Warden};
+use settings::{Environment, Learning, Places, PolicyFile, Sources, TrustStores, Walls};
+use warden::{Control, Generation, Member, Proxies, Scanner, Steward, Warden};
 
 use crate::flags::{self, PolicyFlags};
 use crate::output::say;
@@ -33,12 +37,18 @@ pub(crate) struct Arguments {
     /// Show this port of the run on the machine's loopback
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     publish: Vec<u16>,
-    /// How to confine; this version has only netns
-    #[arg(long, value_parser = [Sandbox::RUNG])]
-    rung: Option<String>,
-    /// Go on although the policy grants something that undoes the walls
+    /// Confine this way and no other: netns, seccomp or seatbelt
+    #[arg(long, value_parser = footing::parse_rung)]
+    rung: Option<Rung>,
+    /// Also open SOCKS5 and HTTP doors, and name them in ALL_PROXY, HTTPS_PROXY and HTTP_PROXY
+    #[arg(long)]
+    proxy_variables: bool,
+    /// Go on although the policy asks for more than the rung gives, or undoes the walls
     #[arg(long)]
     allow_degraded: bool,
+    /// If no rung works here, run the command with no walls and no credentials
+    #[arg(long)]
+    allow_unenforced: bool,
     /// Print no notes, and no summary of refusals
     #[arg(long, short)]
     quiet: bool,
@@ -51,99 +61,128 @@ pub(crate) struct Arguments {
 
 fn parse_name(name: &str) -> Result<String, String> {
     match name {
-        "last" | "prune" | "" => Err("that word means something else where a run is named".into()),
+        "last" | "prune" | "index" | "" => Err("that word means something else where a run is named".into()),
         _ if name.contains(char::is_control) => Err("a name holds no control characters".into()),
         _ => Ok(name.to_owned()),
     }
 }
 
-pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    if crate::is_inside_a_run() {
-        return child::ask_for(arguments);
-    }
-    // First of all, so that process 1 holds no secret but the environment's, and sets up meanwhile.
-    let kernel = Kernel::probe();
-    let sandbox = Sandbox::open(kernel);
-    confine::raise_descriptor_limit();
-    // Making keys is the slowest step of the start, and needs nothing from the others.
-    let certifying = std::thread::spawn(|| {
+/// The run's authority, and the machine's trust stores with it added.
+type Certified = std::io::Result<(Arc<Authority>, TrustStores)>;
+
+/// Making keys is the slowest step of the start, and needs nothing from the others.
+fn certify() -> JoinHandle<Certified> {
+    std::thread::spawn(|| {
         let authority = Authority::new()?;
         let stores = TrustStores::with_authority(&authority.certificate_pem(), authority.certificate_der());
-        std::io::Result::Ok((Arc::new(authority), stores))
-    });
+        Ok((Arc::new(authority), stores))
+    })
+}
+
+/// All that is decided before a run has a record.
+struct Prepared {
+    sandbox: Sandbox,
+    footing: Footing,
+    sources: Sources,
+    policy_files: (Vec<PolicyFile>, Vec<PathBuf>),
+    walls: Walls,
+    generation: Generation,
+    environment: Environment,
+    proxies: Proxies,
+    authority: Arc<Authority>,
+}
+
+fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
+    // First of all, so that the keeper holds no secret but the environment's, and sets up meanwhile.
+    let kernel = Kernel::probe();
+    let mut ladder = footing::start_ladder(kernel, arguments);
+    let mut certifying = Some(certify());
 
     let (places, user) = (Places::find()?, User::current());
     let agent = settings::agent_bundle(&arguments.command[0]);
     let sources = arguments.policy.sources(&places, &user, agent)?;
     let effective = flags::load(&sources, &places, Learning::Network)?;
-    let mut sandbox = sandbox?;
     let mut walls = Walls::plan(&effective, &places)?;
-    let degraded = is_degraded(&walls, arguments.allow_degraded)?;
+    // A key that was made before a fork is in the keeper's memory too, so it is not used.
+    let sandbox = ladder.settle(|| drop(certifying.take().map(JoinHandle::join)))?;
+    let sandbox = sandbox.ok_or_else(|| footing::no_rung(&ladder, arguments))?;
+    let certifying = certifying.unwrap_or_else(certify);
+    confine::raise_descriptor_limit();
+    let footing = Footing::take(kernel, &sandbox, &mut walls, &effective.policy, arguments)?;
+
     let (generation, mut environment, proxies) = sort_secrets(effective.policy, &walls)?;
     walls.furnish(&mut environment, &user)?;
     let certified = certifying.join().unwrap_or_else(|_| Err(std::io::ErrorKind::Other.into()));
     let (authority, stores) = certified.context("cannot make the run's certificate authority")?;
-    walls.trust(&mut environment, stores);
+    walls.trust(&mut environment, stores, inspects(&generation.policy));
     if !arguments.quiet {
-        effective
-            .notes
-            .iter()
-            .chain(&remarks(&generation.policy, agent.filter(|agent| sources.flags.uses.contains(*agent))))
-            .for_each(say);
+        let agent = agent.filter(|agent| sources.flags.uses.contains(*agent));
+        effective.notes.iter().chain(&remarks(&generation.policy, agent)).for_each(say);
     }
     // These name what the policy asked for and does not get, so nothing silences them.
     walls.notes.iter().chain(&environment.notes).for_each(say);
     if let Some(word) = arguments.command.iter().find(|word| word.as_encoded_bytes().starts_with(b"/dev/fd/")) {
         say(format_args!("{} will not be open: only the three standard streams enter a run", word.display()));
     }
+    let policy_files = (effective.files, effective.bundle_files);
+    Ok(Prepared { sandbox, footing, sources, policy_files, walls, generation, environment, proxies, authority })
+}
 
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    if crate::is_inside_a_run() {
+        return child::ask_for(arguments);
+    }
+    let Prepared {
+        mut sandbox,
+        footing,
+        sources,
+        policy_files,
+        mut walls,
+        generation,
+        mut environment,
+        proxies,
+        authority,
+    } = prepare(arguments)?;
     let (listeners, inside) = sandbox.take_listeners()?;
-    let inside = Arc::new(inside);
-    for (name, content) in
-        std::mem::take(&mut walls.files).into_iter().chain([("README.md".into(), briefing::text(&walls).into())])
-    {
+    let (inside, places) = (Arc::new(inside), walls.reach.places.clone());
+    walls.files.push(("README.md".into(), briefing::text(&walls).into()));
+    for (name, content) in std::mem::take(&mut walls.files) {
         inside.write(&name, &[&content]).context("cannot write the run's own files")?;
     }
-    let standing = if degraded { Standing::Degraded } else { Standing::Enforced };
-    let confinement = Confinement { rung: Sandbox::RUNG, standing, controls: &kernel.controls(walls.nested_sandboxes) };
+    let confinement =
+        Confinement { rung: footing.rung.name(), standing: footing.standing, controls: &footing.controls };
     let run = Recording::begin(arguments, &sources, &walls.reach, &generation, confinement, &inside)?;
     let ledger = &run.ledger;
     let warden = Warden::new(ledger.clone(), generation, proxies)?;
 
-    environment.set("DOORWARD_RUN", &run.id);
-    environment.set("DOORWARD_STATUS", format!("{INSIDE}/STATUS.json"));
-    let launch = Launch {
-        command: arguments.command.clone(),
-        environment: environment.into_variables(),
-        folder: places.working.clone(),
-        ..walls.launch()
-    };
     let network = Network::start()?;
     let supervise = || {
-        let doorway = Doorway::open(
-            &network.runtime,
-            Door::new(warden.clone(), authority.clone()),
-            listeners,
-            inside,
-            &arguments.publish,
-        )?;
-        doorway.prepare(&warden.generation().policy)?;
-        let (names, labels) =
-            ([run.id.clone()].into_iter().chain(arguments.name.clone()).collect(), sources.labels.clone());
+        // Codex is a musl program, and on this rung could look no name up.
+        let is_codex = settings::agent_bundle(&arguments.command[0]) == Some("codex");
+        let proxies = arguments.proxy_variables || (is_codex && footing.rung == Rung::Seccomp);
+        let openings = Openings { published: &arguments.publish, proxies };
+        let doorway = Doorway::open(&network.runtime, &warden, &authority, (listeners, inside), openings)?;
+        doorway.variables(&run.id).into_iter().for_each(|(name, value)| environment.set(name, value));
         let member = Arc::new(Member {
             warden,
             premises: doorway.clone(),
-            names,
-            labels,
+            names: [run.id.clone()].into_iter().chain(arguments.name.clone()).collect(),
+            labels: sources.labels.clone(),
             bindings: Vec::new(),
             without: Default::default(),
         });
         // Bound before the halts are read, so that none can fall between the two.
         let control = Control::bind(&places.state, &run.id).context("cannot open the run's control socket")?;
-        let steward = Steward::new(sources, walls.reach.clone(), effective.files, effective.bundle_files, &member);
+        let steward = Steward::new(sources, walls.reach.clone(), policy_files.0, policy_files.1, &member);
         let narrow_socket = doorway.inside.listen_for_the_run().context("cannot open the run's own socket")?;
 
-        sandbox.start(launch)?;
+        sandbox.start(Launch {
+            command: arguments.command.clone(),
+            environment: environment.into_variables(),
+            folder: places.working.clone(),
+            door_ports: doorway.proxy_ports(),
+            ..walls.launch()
+        })?;
         let household = child::Household {
             steward: steward.clone(),
             authority,
@@ -159,6 +198,12 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         if !doorway.drain() {
             ledger.notify("a host stopped taking what the command sent last, so its connection was reset");
         }
+        if exit.status() != 0 && doorway.inside.wanted_datagrams() && !proxies {
+            ledger.notify(
+                "the command asked for a UDP socket, which this rung refuses\n    \
+                 hint: a Go or musl program cannot look names up here; give it `--proxy-variables`",
+            );
+        }
         anyhow::Ok(exit)
     };
     let exit = supervise().unwrap_or_else(|error| {
@@ -169,11 +214,19 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     network.stop();
     drop(sandbox);
 
-    let made = walls.newly_made();
+    let (made, changed) = (walls.newly_made(), walls.changed());
     run.note_files("made", &made);
+    run.note_files("changed", &changed);
     run.end(exit);
-    summary::tell(&ledger.summary(), &made, &places, &run.id, arguments);
+    summary::tell(&ledger.summary(), &run.id, arguments);
+    summary::tell_of_files(&made, &changed, &places);
     exit.pass_on()
+}
+
+fn inspects(policy: &Policy) -> bool {
+    policy.document().grants.network.inspect == Some(Inspect::All)
+        || !policy.credentials().is_empty()
+        || policy.rules().iter().any(|entry| entry.rule.is_request_rule())
 }
 
 /// Reads the credentials, and makes an environment that holds their stand-ins and no secret.
@@ -186,19 +239,6 @@ fn sort_secrets(policy: Policy, walls: &Walls) -> anyhow::Result<(Generation, En
     environment.remove_copies(|value| generation.holds_credential(value));
     generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
     Ok((generation, environment, proxies))
-}
-
-fn is_degraded(walls: &Walls, allowed: bool) -> anyhow::Result<bool> {
-    let Some(socket) = walls.master_sockets.first() else { return Ok(false) };
-    if !allowed {
-        bail!(
-            "whoever can use {} can run anything outside, so granting it undoes every wall\n    \
-             hint: remove it from `files.sockets`, or accept that with `--allow-degraded`",
-            socket.display()
-        );
-    }
-    say(format_args!("degraded: through {} the command can leave its walls", socket.display()));
-    Ok(true)
 }
 
 fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
@@ -225,7 +265,7 @@ fn failure(error: &anyhow::Error, program: &OsString) -> (Exit, String) {
     }
     let hint = match std::path::Path::new(program).canonicalize() {
         Ok(path) if path.starts_with("/tmp") => {
-            "\n    hint: a run has a /tmp of its own; name the program's folder in `files.show`"
+            "\n    hint: a run does not see the machine's /tmp; name the program's folder in `files.show`"
         }
         Ok(_) if program.as_encoded_bytes().contains(&b'/') => {
             "\n    hint: the file is there, so it is hidden or its interpreter is missing"

@@ -10,7 +10,7 @@ use crate::output::{say, times};
 
 const MOST_LINES: usize = 10;
 
-pub(super) fn tell(summary: &Summary, made: &[PathBuf], places: &Places, run: &str, arguments: &super::Arguments) {
+pub(super) fn tell(summary: &Summary, run: &str, arguments: &super::Arguments) {
     if !arguments.quiet {
         // The hints must change the file that this run used.
         let flags =
@@ -25,13 +25,21 @@ pub(super) fn tell(summary: &Summary, made: &[PathBuf], places: &Places, run: &s
     if let Some(error) = &summary.record_failure {
         say(format_args!("some lines could not be recorded, and what depended on them was refused: {error}"));
     }
-    if !made.is_empty() {
-        let mut names = Vec::from_iter(made.iter().take(2 * MOST_LINES).map(|path| places.shown(path)));
-        names.extend((made.len() > names.len()).then(|| format!("and {} more", made.len() - names.len())));
-        say(format_args!(
-            "the run made {}\n    hint: your own tools may run or obey what is in there, so read it first",
-            names.join(", ")
-        ));
+}
+
+/// `-q` does not silence these either.
+pub(super) fn tell_of_files(made: &[PathBuf], changed: &[PathBuf], places: &Places) {
+    for (what, paths) in
+        [("the run made", made), ("changed during the run, on a rung that cannot protect it:", changed)]
+    {
+        let mut names = Vec::from_iter(paths.iter().take(2 * MOST_LINES).map(|path| places.shown(path)));
+        names.extend((paths.len() > names.len()).then(|| format!("and {} more", paths.len() - names.len())));
+        if !names.is_empty() {
+            say(format_args!(
+                "{what} {}\n    hint: your own tools may run or obey what is in there, so read it first",
+                names.join(", ")
+            ));
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 use prove::{ALLOWED, Lab, Request, Seat, Stream, reply};
 use serde_json::{Value, json};
 
-use crate::{READ_ONLY, lab};
+use crate::{READ_ONLY, lab, on_each_rung};
 
 /// What the model has each agent run. It leaves a file, and searches the run for the key.
 const TASK: &str = "echo done > result; env > seen; cat /proc/*/environ >> seen; true";
@@ -72,7 +72,7 @@ const CLAUDE: &str = "claude -p 'Do the task.' --dangerously-skip-permissions";
 #[test]
 #[ignore = "needs the real agents"]
 fn claude_code_finishes_a_task_without_its_key() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         prepare(lab, seat, &["api.anthropic.com"]);
         lab.route("/v1/messages", anthropic_model);
         let key = format!("sk-{}-api03-{}", "ant", "dummy".repeat(19));
@@ -84,7 +84,7 @@ fn claude_code_finishes_a_task_without_its_key() {
 #[test]
 #[ignore = "needs the real agents"]
 fn claude_codes_login_survives_a_refresh() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         prepare(lab, seat, &["api.anthropic.com", "platform.claude.com", "claude.ai"]);
         lab.route("/v1/messages", anthropic_model);
         lab.route("/api/", |_, out| reply(out, 404, "", b"{}"));
@@ -116,8 +116,8 @@ fn claude_codes_login_survives_a_refresh() {
 
 #[test]
 #[ignore = "needs the real agents"]
-fn codex_finishes_a_task_in_its_own_sandbox_without_its_key() {
-    lab(|lab, seat| {
+fn codex_finishes_a_task_without_its_key() {
+    on_each_rung(|lab, seat| {
         prepare(lab, seat, &["api.openai.com"]);
         lab.route("/v1/", |request, out| {
             // It tries a WebSocket first, and falls back on this answer.
@@ -136,14 +136,16 @@ fn codex_finishes_a_task_in_its_own_sandbox_without_its_key() {
         });
         let key = format!("sk-{}-{}", "proj", "dummy".repeat(20));
         seat.set("CODEX_API_KEY", &key);
-        assert_done(lab, seat, "codex exec --sandbox workspace-write 'Do the task.'", "authorization", &key);
+        // Its own sandbox needs namespaces.
+        let sandbox = if seat.rung == "netns" { "workspace-write" } else { "danger-full-access" };
+        assert_done(lab, seat, &format!("codex exec --sandbox {sandbox} 'Do the task.'"), "authorization", &key);
     });
 }
 
 #[test]
 #[ignore = "needs the real agents"]
 fn gemini_finishes_a_task_without_its_key() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         prepare(lab, seat, &["generativelanguage.googleapis.com"]);
         lab.route("/v1beta/", |request, out| {
             let part = match request.text().contains("\"functionResponse\"") {

@@ -3,7 +3,7 @@
 use prove::{PROBE, Seat, eventually};
 use serde_json::json;
 
-use crate::{SECRET, keyed, lab};
+use crate::{SECRET, keyed, on_each_rung};
 
 const BOTH: &str = "--allow allowed.test --allow neighbour.test";
 
@@ -13,7 +13,7 @@ fn probes(flags: &str) -> String {
 
 #[test]
 fn a_child_has_its_parents_policy_or_less_and_never_alters_it() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let mut live = seat.shell(BOTH);
         seat.write("empty.toml", "");
         for (flags, answers) in [
@@ -34,7 +34,7 @@ fn a_child_has_its_parents_policy_or_less_and_never_alters_it() {
 
 #[test]
 fn a_child_that_asks_for_more_is_refused() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.outside("mkdir ~/outside sub");
         seat.write("more.toml", "env.pass = ['OTHER_TOKEN']");
         let flags = "--allow '*.allowed.test' --deny up.allowed.test --label team=a";
@@ -64,7 +64,7 @@ fn a_child_that_asks_for_more_is_refused() {
 
 #[test]
 fn the_parents_record_names_the_child_and_its_changes_and_halts_reach_it() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let flags = keyed(seat, "");
         let mut live = seat.shell(&flags);
         live.send("doorward run --name helper --label role=helper -- bash; echo back-$?");
@@ -97,17 +97,17 @@ fn the_parents_record_names_the_child_and_its_changes_and_halts_reach_it() {
 
 #[test]
 fn a_child_is_a_good_child_and_can_have_tighter_walls() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.write("private/notes", "dummy-secret");
         seat.write("tight.toml", "files = { hide = ['private/notes'], read_only = ['.'] }");
         for uid in [1500, 0] {
             seat.uid = uid;
             let mut live = seat.shell("");
-            let script = "sh -c 'cat; cat private/notes; touch made && echo wrote; ls /proc | grep -c ^[0-9]'";
+            let script = "sh -c 'cat; cat private/notes; echo > made && echo wrote; echo over'";
             assert!(
                 live.ask(&format!("echo typed | doorward run -- {script}")).starts_with("typed\ndummy-secretwrote")
             );
-            assert_eq!(live.ask(&format!("echo typed | doorward run --policy tight.toml -- {script}")), "typed\n4");
+            assert_eq!(live.ask(&format!("echo typed | doorward run --policy tight.toml -- {script}")), "typed\nover");
             assert_eq!(live.ask("cat private/notes; doorward run nothing; echo $?"), "dummy-secret127");
             for (signal, status) in [("TERM", "143"), ("KILL", "137")] {
                 live.ask("doorward run -- sh -c 'sleep 600.9; :' < /dev/null &");

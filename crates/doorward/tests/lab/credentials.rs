@@ -3,7 +3,7 @@
 use prove::{Lab, Seat, eventually, reply};
 use serde_json::json;
 
-use crate::{SECRET, WEBSOCKET_CLIENT, keyed, lab, serve_websocket};
+use crate::{SECRET, WEBSOCKET_CLIENT, keyed, on_each_rung, serve_websocket};
 
 fn sent(lab: &Lab, header: &str) -> Vec<String> {
     lab.requests().iter().map(|request| request.header(header).unwrap_or_default()).collect()
@@ -11,7 +11,7 @@ fn sent(lab: &Lab, header: &str) -> Vec<String> {
 
 #[test]
 fn the_secret_reaches_its_host_and_is_nowhere_in_the_run_or_the_record() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let flags = keyed(seat, "");
         seat.set("INNOCENT_COPY", format!("x{SECRET}"));
         let script = "echo ${#LAB_TOKEN}; curl -si -H 'Authorization: Bearer foreign' https://allowed.test/echo | grep -c \"Bearer $LAB_TOKEN\"
@@ -36,7 +36,7 @@ fn the_secret_reaches_its_host_and_is_nowhere_in_the_run_or_the_record() {
 
 #[test]
 fn a_reflected_secret_reads_as_the_stand_in_however_it_comes_back() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         serve_websocket(lab);
         seat.write("plain", format!("{}<{SECRET}>", "padding ".repeat(30_000)));
         seat.outside("gzip -k plain; cat plain.gz plain.gz > gzip; base64 -w0 plain > base64
@@ -88,7 +88,7 @@ fn a_reflected_secret_reads_as_the_stand_in_however_it_comes_back() {
 
 #[test]
 fn any_header_and_basic_as_git_uses_it() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let flags = keyed(seat, "header = 'X-Key'");
         seat.probe(&flags, "https://allowed.test/");
         assert_eq!(sent(lab, "x-key"), [SECRET]);
@@ -108,7 +108,7 @@ fn any_header_and_basic_as_git_uses_it() {
 
 #[test]
 fn the_secret_goes_nowhere_else() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         lab.route("/away", |_, out| reply(out, 302, "Location: https://api.allowed.test/landed\r\n", b""));
         let flags = keyed(seat, "");
         seat.inside(&flags, "curl -s --location-trusted -H \"Authorization: Bearer $LAB_TOKEN\" http://allowed.test/plain https://allowed.test/away");
@@ -128,7 +128,7 @@ fn the_secret_goes_nowhere_else() {
 
 #[test]
 fn a_file_or_a_command_is_read_again_and_a_lost_secret_refuses_the_request() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         for from in ["from.file = '~/token'", "from.command = ['sh', '-c', 'cat $HOME/token']\nttl = '50ms'"] {
             let flags = seat
                 .policy(&format!("network.allow = ['allowed.test']\n[credentials.lab]\nto = ['allowed.test']\n{from}"));
@@ -151,7 +151,7 @@ fn a_file_or_a_command_is_read_again_and_a_lost_secret_refuses_the_request() {
 
 #[test]
 fn a_credential_that_cannot_be_trusted_or_told_apart_stops_the_start() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let flags = keyed(seat, "[credentials.second]\nfrom.env = 'LAB_TOKEN'\nto = ['POST allowed.test/v1/*']");
         seat.run(&flags, "true").fails(125, &["`lab`", "`second`", "disjoint"]);
         let flags = keyed(seat, "");
@@ -167,7 +167,7 @@ fn a_credential_that_cannot_be_trusted_or_told_apart_stops_the_start() {
 
 #[test]
 fn a_bundle_lends_its_first_set_credential_and_only_on_its_own_requests() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let bundle = "use = ['own']\n[bundles.own]\nnetwork.allow = ['GET allowed.test/**']
             credentials.z = { from.env = 'FIRST', to = ['allowed.test'], header = 'X-First' }
             credentials.a = { from.env = 'SECOND', to = ['allowed.test'] }\n";
@@ -192,7 +192,7 @@ fn a_bundle_lends_its_first_set_credential_and_only_on_its_own_requests() {
 
 #[test]
 fn after_untrusted_content_a_credentialed_write_is_refused() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let guard = "[guard]\nafter_untrusted = 'deny'\n[bundles.own]\norigin = 'trusted'\nnetwork.allow = ['v6.test']\n[bundles.home]\norigin = 'trusted'\nnetwork.allow = ['allowed.test']";
         let flags = keyed(seat, guard) + " --use own";
         for (first, source) in

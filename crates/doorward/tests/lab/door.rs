@@ -5,11 +5,11 @@ use std::sync::mpsc::channel;
 
 use prove::{ALLOWED, Seat};
 
-use crate::{ALLOW, lab, read_all, serve_banner};
+use crate::{ALLOW, lab, on_each_rung, read_all, serve_banner};
 
 #[test]
 fn a_tunnel_shows_the_origins_own_certificate() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.outside("cp $NODE_EXTRA_CA_CERTS only.pem");
         let script = "curl -fs --cacert only.pem --capath /none https://allowed.test/";
         assert_eq!(
@@ -21,7 +21,7 @@ fn a_tunnel_shows_the_origins_own_certificate() {
 
 #[test]
 fn a_server_can_speak_first_and_a_client_can_say_little() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         serve_banner(lab);
         // Each word could be the start of a request line, and the client waits for its echo.
         let script = Seat::python(
@@ -37,7 +37,7 @@ fn a_server_can_speak_first_and_a_client_can_say_little() {
 
 #[test]
 fn bulk_and_half_close_pass_whole() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         lab.serve(ALLOWED, 7, |mut peer| peer.write_all(&read_all(peer.try_clone()?)));
         let script = "(printf '\\0'; head -c 30M /dev/urandom) > sent; socat -t 30 - TCP:allowed.test:7 < sent | cmp - sent && echo same";
         assert_eq!(seat.inside("--allow allowed.test:7", script), "same");
@@ -48,7 +48,7 @@ fn bulk_and_half_close_pass_whole() {
 
 #[test]
 fn a_reset_is_a_reset_in_both_directions() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         // Closing with unread bytes is a reset.
         lab.serve(ALLOWED, 7, |mut peer| peer.read_exact(&mut [0]).and_then(|()| peer.write_all(b"last words")));
         let (sender, ends) = channel();
@@ -73,7 +73,7 @@ fn a_reset_is_a_reset_in_both_directions() {
 
 #[test]
 fn what_a_command_sends_just_before_it_ends_arrives() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let (sender, arrived) = channel();
         lab.serve(ALLOWED, 9, move |peer| {
             std::thread::sleep(std::time::Duration::from_secs(2));
@@ -86,7 +86,7 @@ fn what_a_command_sends_just_before_it_ends_arrives() {
 
 #[test]
 fn the_name_in_tls_and_http_must_be_the_host() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         for (arguments, reason) in [
             ("--connect-to neighbour.test:443:allowed.test:443 https://neighbour.test/", "name-mismatch"),
             (&format!("-k --connect-to {ALLOWED}:443:allowed.test:443 https://{ALLOWED}/"), "name-missing"),
@@ -105,7 +105,7 @@ fn the_name_in_tls_and_http_must_be_the_host() {
 
 #[test]
 fn a_request_in_slow_pieces_is_still_checked() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let script = |host| {
             format!(
                 r"(printf GE; sleep 0.3; printf 'T / HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n') | socat -t 9 - TCP:allowed.test:80"
@@ -165,7 +165,7 @@ fn holding(count: u32, hosts: &str) -> String {
 
 #[test]
 fn connections_are_limited_in_all_and_per_host() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         serve_banner(lab);
         for (limits, held, refusals) in
             [("", 10, ""), ("connections = 7", 7, "limit-reached"), ("connections_per_host = 2", 4, "limit-reached")]
@@ -183,7 +183,7 @@ fn connections_are_limited_in_all_and_per_host() {
 
 #[test]
 fn running_out_of_descriptors_refuses_a_connection_and_the_run_goes_on() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         serve_banner(lab);
         seat.write("hold", holding(70, "['allowed.test']"));
         // With an odd and an even limit, the accept and the dial each get to be the one that fails.
@@ -191,14 +191,15 @@ fn running_out_of_descriptors_refuses_a_connection_and_the_run_goes_on() {
             let out = seat.outside(&format!("ulimit -n {limit}; doorward run --allow allowed.test:22 -- sh hold"));
             let (held, rest) = out.split_once('\n').unwrap();
             assert!((20..50).contains(&held.parse().unwrap()) && rest == "again", "{out}");
-            assert_eq!(seat.refusals(), "limit-reached");
+            // Where the supervisor makes the sockets, that can be the step that fails.
+            assert!(seat.refusals() == "limit-reached" || (seat.rung, &*seat.refusals()) == ("seccomp", ""));
         }
     });
 }
 
 #[test]
 fn a_refusal_explains_itself_to_the_client_the_person_and_the_agent() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let script = "curl -si http://denied.test/ http://denied.test/ http://intranet.test/; cat $DOORWARD_STATUS >&2";
         let done = seat.run("--allow intranet.test", script);
         for words in
@@ -213,15 +214,15 @@ fn a_refusal_explains_itself_to_the_client_the_person_and_the_agent() {
                 summary,
                 "doorward allow --private intranet.test",
                 r#""why": "no rule allows it""#,
-                r#""state": "enforced""#,
+                if seat.rung == "netns" { r#""state": "enforced""# } else { r#""state": "degraded""# },
             ],
         );
-        assert_eq!(seat.run("-q", "curl -s http://denied.test/").errors, "");
+        assert_eq!(seat.run("-q", "curl -s http://denied.test/").said(), "");
         let briefing =
-            seat.inside("", "cd $(dirname $DOORWARD_STATUS); cat README.md; touch STATUS.json && echo WRITTEN");
+            seat.inside("", "cd $(dirname $DOORWARD_STATUS); cat README.md; echo > STATUS.json && echo WRITTEN");
         assert!(
             briefing.contains("stop and report it")
-                && briefing.contains("git remote add")
+                && briefing.contains(if seat.rung == "netns" { "git remote add" } else { "$TMPDIR" })
                 && !briefing.contains("WRITTEN")
         );
     });

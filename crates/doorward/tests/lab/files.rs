@@ -2,7 +2,7 @@
 
 use prove::eventually;
 
-use crate::lab;
+use crate::{lab, on_each_rung};
 
 /// Prints each path that can be written.
 fn writable(paths: &str) -> String {
@@ -11,14 +11,21 @@ fn writable(paths: &str) -> String {
 
 #[test]
 fn only_the_project_its_own_tmp_and_grants_are_writable_for_root_too() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.outside("mkdir ~/cache");
         let _outer = ["/tmp", "/dev/shm"].map(|folder| tempfile::NamedTempFile::new_in(folder).unwrap());
-        let script = writable("here /tmp/own /dev/shm/own ~/.bashrc ~/cache/kept /run/x /dev/x");
+        let script = writable("here /dev/shm/own ~/.bashrc ~/cache/kept /run/x /dev/x");
         for uid in [1500, 0] {
             seat.uid = uid;
-            let undo = "mount -o remount,bind,rw /run; umount -l /tmp; ls -A /tmp /dev/shm | grep -v : | grep .; find /proc/sys/kernel/panic /proc/sysrq-trigger -writable";
-            assert_eq!(seat.inside("", &format!("{undo}; {script}")), "here\n/tmp/own\n/dev/shm/own");
+            let undo =
+                "mount -o remount,bind,rw /run; umount -l /tmp; ls -A ${TMPDIR:-/tmp}; touch ${TMPDIR:-/tmp}/own";
+            assert_eq!(seat.inside("", &format!("{undo} && {script}")), "here\n/dev/shm/own");
+            if seat.rung == "netns" {
+                assert_eq!(
+                    seat.inside("", "ls -A /dev/shm; find /proc/sys/kernel/panic /proc/sysrq-trigger -writable"),
+                    ""
+                );
+            }
         }
         assert_eq!(seat.inside("--write ../cache", &writable("~/cache/kept ~/there")), "/run/lab/home/cache/kept");
         assert!(seat.read("here").is_some() && seat.read("~/cache/kept").is_some() && seat.read("~/.bashrc").is_none());
@@ -27,10 +34,11 @@ fn only_the_project_its_own_tmp_and_grants_are_writable_for_root_too() {
 
 #[test]
 fn a_project_under_tmp_works_and_a_home_is_not_made_writable_by_standing_in_it() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         seat.project = folder.path().to_owned();
-        assert_eq!(seat.inside("", "echo x > here; ls -A /tmp | wc -l"), "1");
+        let other = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+        assert_eq!(seat.inside("", &format!("echo x > here; cat here {}; echo $?", other.path().display())), "x\n1");
         assert!(seat.read("here").is_some());
         for folder in [seat.home.clone(), "/".into()] {
             seat.project = folder;
@@ -45,7 +53,7 @@ fn a_project_under_tmp_works_and_a_home_is_not_made_writable_by_standing_in_it()
 
 #[test]
 fn well_known_secrets_are_hidden_and_the_policy_can_hide_and_show_more() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let secrets = [
             "~/.ssh/id_ed25519",
             "~/.aws/credentials",
@@ -59,14 +67,20 @@ fn well_known_secrets_are_hidden_and_the_policy_can_hide_and_show_more() {
         ["~/.ssh/known_hosts", "~/.aws/config"].iter().for_each(|name| drop(seat.write(name, "wanted\n")));
         seat.write("~/.npmrc", "registry=wanted\n//allowed.test/:_authToken=dummy-secret\n");
         seat.write("~/.config/pip/pip.conf", "index-url = https://user:dummy-secret@allowed.test/simple");
-        assert_eq!(seat.inside("", "cat ~/.config/pip/pip.conf"), "index-url = https://allowed.test/simple");
+        assert_eq!(
+            seat.inside("", "cat ${PIP_CONFIG_FILE:-~/.config/pip/pip.conf}"),
+            "index-url = https://allowed.test/simple"
+        );
         seat.outside("ln -s dotfiles/pypirc ~/.pypirc; ln -s nowhere ~/.pgpass");
         let script = format!(
-            "for file in {} ~/.npmrc ~/.ssh/known_hosts ~/.aws/config; do cat $file; ln $file hard; cat hard; rm -f hard; done",
+            "for file in {} ${{npm_config_userconfig:-~/.npmrc}} ~/.ssh/known_hosts ~/.aws/config; do cat $file; ln $file hard; cat hard; rm -f hard; done",
             secrets.join(" ")
         );
         assert_eq!(seat.execute(&script).out.matches("dummy-secret").count(), 16);
-        let flags = seat.policy("[files]\nhide = ['.env']\nshow = ['~/.aws/config']");
+        // The seccomp rung hides nothing in the project.
+        let hide = if seat.rung == "netns" { "hide = ['.env']" } else { "" };
+        seat.outside(if hide.is_empty() { "rm .env" } else { "" });
+        let flags = seat.policy(&format!("[files]\n{hide}\nshow = ['~/.aws/config']"));
         assert_eq!(seat.inside(&flags, &script), "registry=wanted\nwanted\nwanted");
         assert_eq!(
             seat.inside(
@@ -81,8 +95,9 @@ fn well_known_secrets_are_hidden_and_the_policy_can_hide_and_show_more() {
 
 #[test]
 fn doorwards_own_files_are_out_of_reach_whatever_is_granted() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.env.remove("DOORWARD_HOME");
+        seat.write("~/.config/other", "");
         seat.inside("", "true");
         let script = "cat ~/.local/state/doorward/runs/*/*; mv ~/.config ~/old; mv ~/.local/state ~/.local/old; mkdir -p ~/.config/doorward";
         assert_eq!(
@@ -140,10 +155,10 @@ fn what_git_tracks_at_any_depth_and_what_the_home_links_to_is_protected_too() {
 
 #[test]
 fn a_file_that_runs_later_and_that_the_run_made_is_reported() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.outside("git init -q; ln -s nowhere .mcp.json");
         assert_eq!(
-            (seat.inside("", "ls -A").as_str(), seat.run("", "touch ordinary").errors.as_str()),
+            (seat.inside("", "ls -A").as_str(), seat.run("", "touch ordinary").said().as_str()),
             (".git\n.mcp.json", "")
         );
         let done = seat

@@ -6,13 +6,13 @@ use std::sync::mpsc::channel;
 
 use prove::{ALLOWED, PROBE, Seat, reply};
 
-use crate::{ALLOW, READ_ONLY, WEBSOCKET_CLIENT, await_port, keyed, lab, serve_websocket};
+use crate::{ALLOW, READ_ONLY, WEBSOCKET_CLIENT, await_port, keyed, on_each_rung, serve_websocket};
 
 const ANY: &str = "--allow 'allowed.test:*/**'";
 
 #[test]
 fn each_request_on_a_connection_is_judged_and_recorded() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         for (version, scheme) in [("--http1.1", "http"), ("--http1.1", "https"), ("--http2", "https")] {
             lab.forget();
             let one = |more: &str| {
@@ -48,7 +48,7 @@ fn each_request_on_a_connection_is_judged_and_recorded() {
 
 #[test]
 fn paths_and_headers_go_on_unchanged() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         lab.route("/@scope", |_, out| {
             out.write_all(b"HTTP/1.1 299 Quite Fine\r\nx-ODD: 1\r\nx-ODD: 2\r\nContent-Length: 2\r\n\r\nok")
         });
@@ -60,7 +60,7 @@ fn paths_and_headers_go_on_unchanged() {
 
 #[test]
 fn both_versions_of_http_pair_in_every_way() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let certificate = lab.certificate_file("allowed.test").display().to_string();
         seat.write(
             "only-h2.js",
@@ -100,7 +100,7 @@ fn both_versions_of_http_pair_in_every_way() {
 
 #[test]
 fn an_origin_may_retire_its_connections_and_be_its_own_authority() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.outside("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab -addext subjectAltName=DNS:allowed.test -keyout ~/key -out ~/own.pem");
         seat.write("retire.js", format!(
             "const read = name => require('fs').readFileSync(process.env.HOME + name);
@@ -124,7 +124,7 @@ fn an_origin_may_retire_its_connections_and_be_its_own_authority() {
 
 #[test]
 fn a_grpc_conversation_passes_with_its_trailers() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let certificate = lab.certificate_file("allowed.test").display().to_string();
         let _server = seat.start(&Seat::python(&format!(
             r#"
@@ -156,7 +156,7 @@ fn a_grpc_conversation_passes_with_its_trailers() {
 
 #[test]
 fn a_websocket_passes_and_no_other_switch_escapes_the_judge() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         serve_websocket(lab);
         let script = Seat::python(&format!(
             "{WEBSOCKET_CLIENT}    receive(); send(1, b'pi'); send(0x89, b'!'); send(0x80, b'ng'); print(receive(), receive(), receive())"
@@ -173,7 +173,7 @@ fn a_websocket_passes_and_no_other_switch_escapes_the_judge() {
 
 #[test]
 fn an_event_is_not_held_back_for_the_next() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let (go_on, leave) = channel();
         let leave = Mutex::new(leave);
         lab.route("/events", move |_, out| {
@@ -194,7 +194,7 @@ fn an_event_is_not_held_back_for_the_next() {
 
 #[test]
 fn the_origin_decides_whether_an_expected_body_is_sent() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let upload = |path| {
             seat.inside(ANY, &format!("curl -s --http1.1 --expect100-timeout 30 -H 'Expect: 100-continue' -d body -o /dev/null -w '%{{http_code}} %{{size_upload}}' https://allowed.test/{path}"))
         };
@@ -205,7 +205,7 @@ fn the_origin_decides_whether_an_expected_body_is_sent() {
 
 #[test]
 fn a_body_may_end_by_closing_but_a_cut_one_never_looks_whole() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         for (path, answer) in [
             ("/closed", "\r\nhalf"),
             ("/chunks", "Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n"),
@@ -232,7 +232,7 @@ fn a_body_may_end_by_closing_but_a_cut_one_never_looks_whole() {
 #[test]
 fn bodies_of_any_size_pass_in_constant_memory() {
     const SIZE: u64 = 150 << 20;
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         lab.route("/big", |_, out| {
             out.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
             std::io::copy(&mut (&mut *out).take(SIZE), &mut std::io::sink())?;
@@ -253,7 +253,7 @@ fn bodies_of_any_size_pass_in_constant_memory() {
 
 #[test]
 fn ambiguous_framing_gets_400() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let send = |headers: &str| {
             let first =
                 r"POST / HTTP/1.1\r\nHost: allowed.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n";
@@ -279,7 +279,7 @@ fn ambiguous_framing_gets_400() {
 
 #[test]
 fn a_bad_certificate_gives_502_unless_the_users_own_authorities_cover_it() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         assert_eq!(
             (seat.probe("--allow 'uncertified.test/**'", "https://uncertified.test/").as_str(), lab.requests().len()),
             ("502", 0)
@@ -294,7 +294,7 @@ fn a_bad_certificate_gives_502_unless_the_users_own_authorities_cover_it() {
 
 #[test]
 fn an_inspected_host_speaks_only_http() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         lab.serve(ALLOWED, 7, |mut peer| peer.write_all(b"raw"));
         let script = r"printf '\1\2' | socat -t 9 - TCP:allowed.test:7";
         assert_eq!(
@@ -308,7 +308,7 @@ fn an_inspected_host_speaks_only_http() {
 
 #[test]
 fn a_rule_can_allow_graphql_queries_without_mutations() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let mut live = seat.shell("--allow 'GRAPHQL-QUERY allowed.test/graphql'");
         let mut post = |kind: &str, tail: &str, body: &str| {
             live.probe(&format!("-H 'Content-Type: {kind}' -d '{body}' 'https://allowed.test/graphql{tail}'"))
@@ -333,7 +333,7 @@ fn a_rule_can_allow_graphql_queries_without_mutations() {
 
 #[test]
 fn a_connections_last_request_is_judged_too_and_nothing_follows_it() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let client = Seat::python(
             r#"
             import socket, sys

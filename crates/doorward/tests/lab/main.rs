@@ -1,6 +1,7 @@
 //! Tests of the real binary, each in a sealed lab of its own. A test of a refusal asserts the
 //! reason, and has a control in which the same action succeeds.
 
+#![cfg(target_os = "linux")]
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
 mod agents;
@@ -13,18 +14,23 @@ mod door;
 mod files;
 mod git;
 mod http;
+mod ladder;
 mod learning;
 mod live;
 mod network;
 mod parent;
 mod processes;
 mod proxies;
+mod proxy_doors;
 mod record;
+mod rungs;
+mod seccomp;
 mod secrets;
 
 use std::io::{Read, Write};
 
 use prove::{ALLOWED, Lab, Seat};
+use rungs::on_each_rung;
 
 const ALLOW: &str = "--allow allowed.test";
 const READ_ONLY: &str = "--allow 'GET allowed.test/**'";

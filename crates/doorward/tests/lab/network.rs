@@ -2,7 +2,7 @@
 
 use prove::{ALLOWED, ALLOWED_V6, BLACK_HOLE, DENIED, MACHINE, RESOLVER, Seat, eventually};
 
-use crate::{ALLOW, READ_ONLY, await_port, lab};
+use crate::{ALLOW, READ_ONLY, await_port, on_each_rung};
 
 const GO: &str = r#"package main
 import ("io"; "net/http"; "os")
@@ -13,7 +13,7 @@ const JAVA: &str = "class Get { public static void main(String[] words) throws E
 
 #[test]
 fn clients_work_unchanged_through_a_tunnel_and_through_inspection() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let python = Seat::python(
             r#"
             import ssl, urllib.request
@@ -23,15 +23,17 @@ fn clients_work_unchanged_through_a_tunnel_and_through_inspection() {
         seat.write("get.go", GO);
         seat.outside("CGO_ENABLED=0 go build get.go");
         let node = r#"node -e 'fetch("https://allowed.test/").then(answer => answer.text()).then(console.log)'"#;
-        for client in [
-            "curl -fsS https://ALLOWED.test./",
-            "wget -4qO- https://allowed.test/",
-            "./get https://allowed.test/",
-            node,
-            &python,
+        // On the seccomp rung Go's own resolver has no datagrams, and the proxy variables serve it.
+        let for_go = if seat.rung == "netns" { "" } else { "--proxy-variables" };
+        for (client, more) in [
+            ("curl -fsS https://ALLOWED.test./", ""),
+            ("wget -4qO- https://allowed.test/", ""),
+            ("./get https://allowed.test/", for_go),
+            (node, ""),
+            (&python, ""),
         ] {
             for (flags, requests) in [(ALLOW, 0), (READ_ONLY, 1)] {
-                assert_eq!(seat.inside(flags, client), "hello", "{client} {flags}");
+                assert_eq!(seat.inside(&format!("{flags} {more}"), client), "hello", "{client} {flags}");
                 assert_eq!(seat.records("request").len(), requests, "{client} {flags}");
             }
         }
@@ -40,10 +42,13 @@ fn clients_work_unchanged_through_a_tunnel_and_through_inspection() {
 
 #[test]
 fn java_works_unchanged_and_trusts_the_run_beside_all_that_it_trusted() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.write("Get.java", JAVA);
         assert_eq!(seat.inside(ALLOW, "java Get.java http://allowed.test/"), "hello");
         assert_eq!(seat.inside(READ_ONLY, "java Get.java https://allowed.test/"), "hello");
+        if seat.rung != "netns" {
+            return;
+        }
         let count = |store: &str| format!("keytool -list -storepass changeit {store} | grep -c trustedCertEntry");
         let outside: u32 = seat.outside(&count("-cacerts")).parse().unwrap();
         assert_eq!(seat.inside("", &count("-cacerts")), (outside + 1).to_string());
@@ -60,7 +65,7 @@ fn java_works_unchanged_and_trusts_the_run_beside_all_that_it_trusted() {
 
 #[test]
 fn a_database_client_works_unchanged() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let _server = seat.start(&format!(
             "PATH=$(echo /usr/lib/postgresql/*/bin | tr ' ' :):$PATH; initdb -N -A trust ~/data >&2
              echo 'host all all all trust' >> ~/data/pg_hba.conf; exec postgres -D ~/data -h {ALLOWED} -k ''"
@@ -75,7 +80,7 @@ fn a_database_client_works_unchanged() {
 
 #[test]
 fn a_refused_connection_reaches_nobody() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         for (flags, target, reason) in [
             ("", "https://allowed.test/", "not-listed"),
             (ALLOW, "https://denied.test/", "not-listed"),
@@ -101,7 +106,7 @@ fn a_refused_connection_reaches_nobody() {
 
 #[test]
 fn grants_open_what_they_name() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         std::fs::write("/etc/hosts", format!("127.0.0.1 localhost\n{ALLOWED} only-in-hosts\n")).unwrap();
         for (flags, target) in [
             ("--allow only-in-hosts", "https://only-in-hosts/"),
@@ -119,7 +124,7 @@ fn grants_open_what_they_name() {
 
 #[test]
 fn only_an_answer_that_passed_is_dialled() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         lab.name("mixed.test", &[prove::INTRANET, DENIED, ALLOWED]);
         assert_eq!(seat.probe(&format!("--allow mixed.test --deny {DENIED}"), "https://mixed.test/"), "200");
         assert_eq!(lab.connections(), [format!("{ALLOWED}:443")]);
@@ -128,7 +133,7 @@ fn only_an_answer_that_passed_is_dialled() {
 
 #[test]
 fn a_dead_first_address_does_not_stall_a_connection() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         lab.name("twin.test", &[BLACK_HOLE, ALLOWED]);
         assert_eq!(seat.probe("--allow twin.test", "https://twin.test/"), "200");
         assert_eq!(
@@ -140,7 +145,7 @@ fn a_dead_first_address_does_not_stall_a_connection() {
 
 #[test]
 fn a_host_that_cannot_be_reached_is_no_refusal() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         for target in ["https://nowhere.test/", "http://allowed.test:81/"] {
             assert_eq!(seat.probe("--allow nowhere.test --allow allowed.test:81", target), "502");
             assert!(seat.refusals().is_empty() && seat.records("close")[0]["error"].is_string());
@@ -152,7 +157,7 @@ fn a_host_that_cannot_be_reached_is_no_refusal() {
 
 #[test]
 fn no_lookup_and_no_datagram_leaves() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let script = format!(
             r"getent hosts stolen.denied.test stolen.allowed.test > /dev/null; curl -s http://denied.test/ > /dev/null
             printf '\0\1\1\0\0\1\0\0\0\0\0\0\6direct\4test\0\0\1\0\1' > /dev/udp/{RESOLVER}/53
@@ -168,7 +173,7 @@ fn no_lookup_and_no_datagram_leaves() {
 
 #[test]
 fn the_stub_answers_from_the_synthetic_range_over_udp_and_tcp() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         assert!(seat.inside("", "getent hosts any.test").starts_with("198.18.0."));
         let flags = seat.policy("[network]\nsynthetic_range = '240.9.0.0/16'\nallow = ['allowed.test']");
         assert!(seat.inside(&flags, "RES_OPTIONS=use-vc getent hosts any.test").starts_with("240.9.0."));
@@ -178,7 +183,7 @@ fn the_stub_answers_from_the_synthetic_range_over_udp_and_tcp() {
 
 #[test]
 fn a_dry_run_relaxes_only_the_unlisted() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let done = seat.run("--dry-run", "curl -s https://denied.test/");
         assert!(done.out == "hello" && done.errors.contains("would have refused denied.test:443"), "{done:?}");
         let line = &seat.records("connect")[0];
@@ -193,7 +198,7 @@ fn a_dry_run_relaxes_only_the_unlisted() {
 
 #[test]
 fn localhost_is_the_runs_own_but_for_the_ports_that_are_joined() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let own = "python3 -m http.server 8080 >&2 & curl -fs --retry 9 --retry-connrefused http://localhost:8080/";
         assert!(seat.inside("", own).contains("Directory listing"));
         let both = "for host in localhost 127.0.0.1; do curl -s http://$host:8080/ http://$host:8081/; done";
@@ -207,25 +212,11 @@ fn localhost_is_the_runs_own_but_for_the_ports_that_are_joined() {
 
 #[test]
 fn a_published_port_shows_on_the_machines_loopback_only() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let mut live = seat.shell("--publish 8123");
         live.send("python3 -m http.server --bind 127.0.0.1 8123 >&2");
         eventually(|| seat.execute("curl -s http://localhost:8123/").out.contains("Directory listing"));
         assert_eq!(seat.execute(&format!("curl -s http://{MACHINE}:8123/")).status, 7);
         seat.run("--publish 8123", "true").fails(125, &["8123", "in use"]);
-    });
-}
-
-#[test]
-fn where_namespaces_are_refused_nothing_starts() {
-    lab(|_, seat| {
-        assert!(seat.ok("doctor").contains("works"));
-        seat.uid = 0;
-        let forbid = "echo 0 > /proc/sys/user/max_user_namespaces";
-        seat.execute(&format!("{forbid}; doorward run -- touch ran"))
-            .fails(125, &["netns", "switched off", "user.max_user_namespaces"]);
-        assert_eq!(seat.read("ran"), None);
-        let doctor = seat.execute(&format!("{forbid}; doorward doctor --json"));
-        assert!(doctor.status == 1 && doctor.out.contains(r#""works":false"#), "{doctor:?}");
     });
 }

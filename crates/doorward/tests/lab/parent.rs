@@ -2,11 +2,11 @@
 
 use prove::{Seat, eventually};
 
-use crate::lab;
+use crate::on_each_rung;
 
 #[test]
 fn the_exit_status_is_the_commands() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.write("no-interpreter-line", "exit 9");
         seat.outside("chmod +x no-interpreter-line");
         for (command, status) in [
@@ -26,9 +26,9 @@ fn the_exit_status_is_the_commands() {
 
 #[test]
 fn the_command_keeps_its_user_streams_arguments_and_signal_settings() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let done = seat.execute(r#"echo typed | doorward run sh -c 'id -un; cat; printf %s "$1" | od -An -tx1; echo said >&2' --allow $'\xff'"#);
-        assert_eq!((done.out.as_str(), done.errors.as_str()), ("lab\ntyped\n ff", "said"));
+        assert_eq!((done.out.as_str(), done.said().as_str()), ("lab\ntyped\n ff", "said"));
         let settings = "grep -hE 'Sig(Blk|Ign)|Umask|open files' /proc/self/status /proc/self/limits";
         let with =
             |prefix: &str| seat.outside(&format!("trap '' HUP PIPE; umask 27; ulimit -Sn 500; {prefix} {settings}"));
@@ -38,7 +38,7 @@ fn the_command_keeps_its_user_streams_arguments_and_signal_settings() {
 
 #[test]
 fn a_reader_sees_the_command_close_its_output() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let mut live = seat.start("doorward run -- sh -c 'exec >&-; read word' | { cat; echo closed; }");
         live.until("closed");
         assert_eq!(live.finish(), 0);
@@ -47,7 +47,7 @@ fn a_reader_sees_the_command_close_its_output() {
 
 #[test]
 fn each_signal_reaches_the_command_once() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.write(
             "count.py",
             "from signal import *\nwanted = [SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGRTMIN]\npthread_sigmask(SIG_BLOCK, wanted)\n\
@@ -67,7 +67,7 @@ fn each_signal_reaches_the_command_once() {
 
 #[test]
 fn a_signal_to_the_group_reaches_the_commands_children() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let mut live = seat.start("exec doorward run -- bash -c 'trap : TERM; sleep 600.3; echo child-$?'");
         eventually(|| Seat::is_running("600.3"));
         seat.outside(&format!("kill -TERM -{}", live.id()));
@@ -77,7 +77,7 @@ fn a_signal_to_the_group_reaches_the_commands_children() {
 
 #[test]
 fn a_file_given_as_input_is_read_in_turn_and_cannot_be_written() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.write("~/task", "one\ntwo\nthree\n");
         let script =
             "{ read first; doorward run -- sh -c 'read word; echo $word; echo changed > /dev/stdin' || cat; } < ~/task";
@@ -90,7 +90,7 @@ fn a_file_given_as_input_is_read_in_turn_and_cannot_be_written() {
 
 #[test]
 fn nothing_outlives_the_run() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         for (end, status) in [("kill -TERM", -15), ("kill -KILL", -9), (":", 0)] {
             let mut live = seat.shell("");
             live.ask("setsid sh -c \"trap '' TERM HUP; sleep 600.5; :\" &");
@@ -104,7 +104,7 @@ fn nothing_outlives_the_run() {
 
 #[test]
 fn the_terminal_resizes_and_interrupts_once_alone_and_in_a_pipeline() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.write(
             "keys.py",
             "import os\nfrom signal import *\npthread_sigmask(SIG_BLOCK, [SIGINT, SIGWINCH])\nprint('on', os.ttyname(0), 'now', flush=True)\n\
@@ -115,7 +115,8 @@ fn the_terminal_resizes_and_interrupts_once_alone_and_in_a_pipeline() {
         terminal.send("tty > ~/tty");
         for (rows, tail) in [(33, ""), (44, "| (trap '' INT; cat)")] {
             terminal.send(&format!("doorward run -- python3 keys.py {tail}"));
-            terminal.until("on /dev/console now");
+            terminal.until("on /dev/");
+            terminal.until(" now");
             seat.outside(&format!("stty -F $(cat ~/tty) rows {rows}"));
             terminal.until(&format!("rows {rows}"));
             terminal.press("\x03");
@@ -126,7 +127,7 @@ fn the_terminal_resizes_and_interrupts_once_alone_and_in_a_pipeline() {
 
 #[test]
 fn the_terminal_suspends_and_resumes_alone_in_a_script_and_from_the_background() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.write("ask", "doorward run -- bash -c 'echo up-$((1+1)); read word; echo read-$word'; echo after");
         let mut terminal = seat.terminal();
         terminal.send("set -b");
@@ -147,7 +148,7 @@ fn the_terminal_suspends_and_resumes_alone_in_a_script_and_from_the_background()
 
 #[test]
 fn a_stop_that_is_lifted_at_once_never_leaves_the_supervisor_stopped() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         // A shell hears of its script's stop before the supervisor does, and may go on at once.
         seat.write(
             "shell.py",
@@ -168,7 +169,7 @@ print(os.waitstatus_to_exitcode(os.waitpid(child[0], 0)[1]))"#,
 
 #[test]
 fn an_interactive_shell_has_job_control() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let mut terminal = seat.terminal();
         terminal.send("PS1=inner: doorward run -- dash -i; echo status-$?");
         terminal.send("sh -c 'echo up-$((1+1)); exec sleep 60'");

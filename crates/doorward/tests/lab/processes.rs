@@ -138,7 +138,7 @@ fn variables_that_look_secret_stay_outside() {
             ("aws_secret_access_key", "dummy-2"),
             ("PGPASSWORD", "dummy-3"),
             ("DATABASE_URL", "postgres://user:dummy-4@db.test/"),
-            ("DOORWARD_SIGNING_KEY", "dummy-5"),
+            ("DOORWARD_SIGNING_KEY", &"d5".repeat(32)),
             ("https_proxy", "http://dummy-6.test:3128"),
             ("INNOCENT", &shaped),
         ];

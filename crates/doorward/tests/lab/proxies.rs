@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use prove::{ALLOWED, Lab, PROXY, Stream};
 
-use crate::{ALLOW, lab};
+use crate::{ALLOW, on_each_rung};
 
 const ONLY_THERE: &str = "--allow only-the-proxy-knows.test";
 const LOGIN: &str = "user:dummy%2Fpassword";
@@ -44,7 +44,7 @@ fn serve_proxy(lab: &Lab) -> Receiver<String> {
 
 #[test]
 fn https_goes_through_the_proxy_after_it_is_judged() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let heads = serve_proxy(lab);
         seat.set("HTTPS_PROXY", format!("http://{LOGIN}@{PROXY}:3128"));
         for flags in [ONLY_THERE, "--allow 'GET only-the-proxy-knows.test/**'"] {
@@ -81,7 +81,7 @@ fn https_goes_through_the_proxy_after_it_is_judged() {
 
 #[test]
 fn plain_http_goes_to_the_proxy_as_whole_requests_for_the_judged_host_only() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let heads = serve_proxy(lab);
         let secure = lab.clone();
         lab.serve(PROXY, 3129, move |peer| {
@@ -105,7 +105,7 @@ fn plain_http_goes_to_the_proxy_as_whole_requests_for_the_judged_host_only() {
 
 #[test]
 fn all_proxy_may_be_socks5_with_a_password() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         lab.serve(PROXY, 1080, |mut peer| {
             let wanted: [(&[u8], &[u8]); 3] = [
                 (b"\x05\x02\x00\x02", b"\x05\x02"),

@@ -3,7 +3,7 @@
 use prove::{Lab, Seat};
 use serde_json::json;
 
-use crate::{SECRET, WEBSOCKET_CLIENT, keyed, lab, serve_websocket};
+use crate::{SECRET, WEBSOCKET_CLIENT, keyed, on_each_rung, serve_websocket};
 
 fn arrived(lab: &Lab) -> String {
     lab.requests().iter().map(prove::Request::text).collect()
@@ -16,7 +16,7 @@ fn token() -> String {
 
 #[test]
 fn a_known_secret_is_stopped_in_every_place_and_spelling() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         seat.set("DATABASE_PASSWORD", "dummy/with+marks=and&more");
         seat.write("leak", format!("k={SECRET}"));
         seat.write("withheld", "dummy/with+marks=and&more");
@@ -57,7 +57,7 @@ fn a_known_secret_is_stopped_in_every_place_and_spelling() {
 
 #[test]
 fn a_secret_is_found_across_chunks_that_come_slowly() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         seat.write("leak", format!("before {} and {SECRET} after", token()));
         let script = Seat::python(
             r#"
@@ -85,7 +85,7 @@ fn a_secret_is_found_across_chunks_that_come_slowly() {
 
 #[test]
 fn shapes_and_the_users_patterns_are_reported_redacted_or_refused() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         let text = format!("a task-{} {} and corp_12345678", "x".repeat(40), token());
         seat.write("leak", &text);
         let redacted = format!("a task-{} {} and {}", "x".repeat(40), "*".repeat(40), "*".repeat(13));
@@ -116,7 +116,7 @@ fn shapes_and_the_users_patterns_are_reported_redacted_or_refused() {
 
 #[test]
 fn websocket_messages_are_scanned_across_their_fragments() {
-    lab(|lab, seat| {
+    on_each_rung(|lab, seat| {
         serve_websocket(lab);
         seat.write("leak", token());
         let script = Seat::python(&format!(
@@ -136,7 +136,7 @@ fn websocket_messages_are_scanned_across_their_fragments() {
 
 #[test]
 fn a_rotated_secret_is_known_before_it_is_first_used() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         seat.write("~/token", "dummy-first-value");
         let mut live = seat.shell(&seat.policy("network.allow = ['neighbour.test/**']\nsecrets.on_found = 'deny'\ncredentials.lab = { from.file = '~/token', to = ['allowed.test'] }"));
         let send = "-d dummy-second-value https://neighbour.test/";
@@ -148,7 +148,7 @@ fn a_rotated_secret_is_known_before_it_is_first_used() {
 
 #[test]
 fn what_cannot_be_scanned_is_recorded_as_that() {
-    lab(|_, seat| {
+    on_each_rung(|_, seat| {
         let flags = keyed(seat, "");
         for (arguments, why) in [
             ("-d x", None),

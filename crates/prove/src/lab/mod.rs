@@ -67,7 +67,15 @@ struct Witnessed {
 impl Lab {
     /// Runs the calling test again in namespaces of its own, where `trial` gets a fresh lab.
     pub fn enter(doorward: &str, trial: impl FnOnce(&Self, &mut Seat)) {
-        if env::var_os(SEALED).is_some() {
+        Self::enter_for("the trial", doorward, trial);
+    }
+
+    /// The same, for a test that enters several times. Each has a `purpose` of its own.
+    pub fn enter_for(purpose: &str, doorward: &str, trial: impl FnOnce(&Self, &mut Seat)) {
+        if let Some(entered_for) = env::var_os(SEALED) {
+            if entered_for != purpose {
+                return;
+            }
             let lab = Self::build(doorward);
             trial(&lab, &mut Seat::new());
             return std::io::Write::write_all(&mut std::io::stdout(), FINISHED.as_bytes()).unwrap();
@@ -78,12 +86,12 @@ impl Lab {
             .args(["sh", "-c", "timeout 240 \"$@\"; exit $?", "lab"])
             .arg(env::current_exe().unwrap())
             .args(["--exact", thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
-            .env(SEALED, "1")
+            .env(SEALED, purpose)
             .stdin(std::process::Stdio::null())
             .output()
             .expect("the lab needs `unshare` from util-linux");
         let (out, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-        assert!(output.status.success() && out.contains(FINISHED), "the trial failed ({})\n{errors}", output.status);
+        assert!(output.status.success() && out.contains(FINISHED), "{purpose} failed ({})\n{errors}", output.status);
     }
 
     fn build(doorward: &str) -> Self {

@@ -29,6 +29,10 @@ mkdir bin etc machine-etc www
 touch bin/doorward
 mount --bind "$DOORWARD" bin/doorward
 
+# What a trial leaves behind ends with the lab, unless the project itself lies there.
+mount -t tmpfs lab /dev/shm
+case $DOORWARD in /tmp/*) ;; *) mount -t tmpfs lab /tmp ;; esac
+
 # An /etc of links to the machine's, but for what the lab decides.
 mount --rbind /etc machine-etc
 find /etc -mindepth 1 -maxdepth 1 -type l -exec cp -P -t etc {} +

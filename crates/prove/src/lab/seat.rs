@@ -23,6 +23,10 @@ pub struct Seat {
     /// doorward's settings and state.
     pub own: PathBuf,
     pub uid: u32,
+    /// The rung that a run is meant to take here.
+    pub rung: &'static str,
+    /// What starts each of the user's scripts.
+    pub launcher: Option<PathBuf>,
     /// The whole environment: nothing of the machine's comes along.
     pub env: BTreeMap<String, String>,
 }
@@ -44,6 +48,11 @@ fn quoted(text: &str) -> String {
 }
 
 impl Done {
+    /// Its messages, but for the one that every run on a weaker rung begins with.
+    pub fn said(&self) -> String {
+        Vec::from_iter(self.errors.lines().filter(|line| !line.starts_with("doorward: degraded: on the "))).join("\n")
+    }
+
     /// Asserts a failure, and the words that explain it.
     #[track_caller]
     pub fn fails(&self, status: i32, words: &[&str]) {
@@ -71,24 +80,33 @@ impl Seat {
             ("DOORWARD_HOME", own.display().to_string()),
             ("NODE_EXTRA_CA_CERTS", format!("{root}/authority.pem")),
         ];
-        Self { home, project, own, uid: 1500, env: env.map(|(name, value)| (name.to_owned(), value)).into() }
+        Self {
+            home,
+            project,
+            own,
+            uid: 1500,
+            rung: "netns",
+            launcher: None,
+            env: env.map(|(name, value)| (name.to_owned(), value)).into(),
+        }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<String>) {
         self.env.insert(name.into(), value.into());
     }
 
+    /// From here on, the user is refused the calls that a stock Docker container refuses.
+    pub fn enter_container(&mut self) {
+        self.write("/run/lab/container.c", include_str!("container.c"));
+        self.outside("cc -o /run/lab/bin/container /run/lab/container.c");
+        (self.rung, self.launcher) = ("seccomp", Some(Lab::root().join("bin/container")));
+    }
+
     /// The user has no capabilities, no terminal, and a process group of their own.
     fn command(&self, script: &str) -> Command {
         let mut command = Command::new("setsid");
-        command.args([
-            "unshare",
-            &format!("--map-user={}", self.uid),
-            &format!("--map-group={}", self.uid),
-            "bash",
-            "-c",
-            script,
-        ]);
+        command.args(["unshare", &format!("--map-user={}", self.uid), &format!("--map-group={}", self.uid)]);
+        command.args(&self.launcher).args(["bash", "-c", script]);
         command.env_clear().envs(&self.env).current_dir(&self.project);
         command
     }

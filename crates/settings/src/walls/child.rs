@@ -49,6 +49,11 @@ impl Walls {
         added.extend(loose.into_iter().map(|path| Mount { path, access: Access::Pinned }));
 
         let mut walls = self.clone();
+        walls.insisted = added
+            .iter()
+            .filter(|mount| mount.access.protects())
+            .map(|mount| (mount.access != Access::ReadOnly, mount.path.clone()))
+            .collect();
         walls.mounts.retain(|mount| mount.access != Access::Socket || !hidden[2].contains(&mount.path));
         walls.mounts.extend(added.iter().cloned());
         walls.nested_sandboxes &= child.nested_sandboxes();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use confine::{Access, INSIDE};
+use confine::{Access, Rung};
 
 use super::Walls;
 use super::git::{common_folder, config_home, config_of, git_folder};
@@ -22,19 +22,22 @@ impl Walls {
         if config.values("http.proxy").next().is_some() {
             environment.set_for_git("http.proxy", "");
         }
+        self.exclude_hidden_files(&config, environment);
+        if matches!(self.ground.rung, Rung::Seccomp | Rung::None) {
+            return;
+        }
         // A new branch cannot be given an upstream, so `git push` goes by the branch's name.
         environment.set_for_git("branch.autoSetupMerge", "false");
         if config.values("push.default").last().is_none_or(|way| way == "simple") {
             environment.set_for_git("push.default", "current");
         }
-        self.exclude_hidden_files(&config, environment);
 
         let settings = self.ease_submodules(&folder, &config) + &self.ease_husky(&config, environment);
         if !settings.is_empty() {
             // For this repository alone, and not for others that the run makes.
             self.files.push(("git-settings".into(), settings.into()));
             let condition = format!("includeIf.gitdir:{}.path", as_pattern(&folder));
-            environment.set_for_git(&condition, &format!("{INSIDE}/git-settings"));
+            environment.set_for_git(&condition, &self.ground.folder.join("git-settings").to_string_lossy());
         }
     }
 
@@ -54,7 +57,7 @@ impl Walls {
             .unwrap_or_default();
         excludes.extend(hidden.iter().map(|path| format!("\n/{}", as_pattern(path))));
         self.files.push(("git-excludes".into(), (excludes + "\n").into()));
-        environment.set_for_git("core.excludesFile", &format!("{INSIDE}/git-excludes"));
+        environment.set_for_git("core.excludesFile", &self.ground.folder.join("git-excludes").to_string_lossy());
     }
 
     /// Returns the settings that `git submodule init` would write.
@@ -103,7 +106,7 @@ impl Walls {
         };
         self.files.extend(names.filter(is_hook).take(32).map(|name| (name, script.clone().into())));
         environment.set("HUSKY", "0");
-        format!("[core]\nhooksPath = {}\n", quoted(INSIDE))
+        format!("[core]\nhooksPath = {}\n", quoted(&self.ground.folder.to_string_lossy()))
     }
 }
 

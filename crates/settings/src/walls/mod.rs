@@ -1,6 +1,7 @@
 //! Turns a policy's `[files]` and this machine's layout into the mounts of a run.
 
 mod child;
+mod fit;
 mod git;
 mod git_config;
 mod git_ease;
@@ -10,15 +11,15 @@ mod runs_later;
 mod secrets;
 mod system;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use confine::{Access, Launch, Mount};
+use confine::{Access, Ground, Launch, Mount};
 use policy::{Mistake, Policy, SecretSource, Source};
 
 pub use git::is_tracked;
-pub use system::TrustStores;
+pub use system::{TrustStores, names_in_hosts_file};
 
 use crate::catalogue::is_built_in;
 use crate::files::{is_present, make_private_folder};
@@ -41,6 +42,7 @@ const MASTER_SOCKETS: &[&str] = &[
 #[derive(Clone)]
 pub struct Walls {
     pub reach: Reach,
+    pub ground: Ground,
     pub nested_sandboxes: bool,
     /// Granted sockets that undo the walls.
     pub master_sockets: Vec<PathBuf>,
@@ -55,6 +57,12 @@ pub struct Walls {
     guarded: BTreeSet<PathBuf>,
     /// What the policy wants read-only, or may read as policy, and was not there at the start.
     absent: BTreeSet<PathBuf>,
+    /// doorward's own folders, and credentials' files.
+    sealed: Vec<PathBuf>,
+    /// What the user's own policy protects, each with whether it hides it.
+    insisted: Vec<(bool, PathBuf)>,
+    /// What the rung cannot protect, each with its state at the start.
+    watched: BTreeMap<PathBuf, u64>,
 }
 
 /// A path that the policy names.
@@ -86,6 +94,10 @@ impl Walls {
             mounts: Vec::new(),
             guarded: BTreeSet::new(),
             absent: BTreeSet::new(),
+            ground: Ground::default(),
+            sealed: Vec::new(),
+            insisted: Vec::new(),
+            watched: BTreeMap::new(),
         };
         let mut named = walls.named_paths(policy)?;
         // A built-in bundle does not reopen what the user has closed.
@@ -95,6 +107,7 @@ impl Walls {
                 .filter(|named| matches!(named.key, "hide" | "read_only") && !named.built_in)
                 .map(|named| (named.key, named.path.clone())),
         );
+        walls.insisted = closed.iter().map(|(key, path)| (*key == "hide", resolve(path).target)).collect();
         named.retain(|named| {
             let closes = |(key, path): &&(&str, PathBuf)| {
                 named.path.starts_with(path) && (named.key == "write" || (named.key == "show" && *key == "hide"))
@@ -120,6 +133,7 @@ impl Walls {
             walls.hide_named(named)?;
         }
         sealed.iter().for_each(|path| walls.hide(path, false));
+        walls.sealed = sealed.iter().map(|path| resolve(path).target).collect();
         walls.show_through(&shown, &insisted);
         for named in under("sockets") {
             walls.grant_socket(named)?;

@@ -6,8 +6,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use confine::{Access, INSIDE, Sandbox, User};
-use policy::Mistake;
+use confine::{Access, Rung, STUB, User};
+use policy::{Mistake, Name};
 
 use super::{Walls, java};
 use crate::Environment;
@@ -55,10 +55,14 @@ impl TrustStores {
 impl Walls {
     /// Adds what makes ordinary programs work unchanged.
     pub fn furnish(&mut self, environment: &mut Environment, user: &User) -> Result<(), Mistake> {
+        self.carry_over_claudes_state(environment);
+        self.ease_git(environment);
+        if self.ground.rung != Rung::Netns {
+            self.lead_to_own_files(environment);
+            return Ok(());
+        }
         self.lead_lookups_to_the_stub(user)?;
         self.introduce(user);
-        self.ease_git(environment);
-        self.carry_over_claudes_state(environment);
         if environment.get("TMPDIR").is_some_and(|folder| !self.reach.holds(&resolve(Path::new(folder)).target)) {
             environment.set("TMPDIR", "/tmp");
         }
@@ -74,7 +78,7 @@ impl Walls {
                 "make an empty one",
             ));
         }
-        self.replace(&etc.join("resolv.conf"), format!("nameserver {}\n", Sandbox::RESOLVER).into());
+        self.replace(&etc.join("resolv.conf"), format!("nameserver {STUB}\n").into());
         // A name from the machine's own list must reach the door as a name, to be judged as one.
         self.replace(
             &etc.join("hosts"),
@@ -89,15 +93,19 @@ impl Walls {
         Ok(())
     }
 
-    /// Makes the run's programs trust its authority, beside all that they trusted.
-    pub fn trust(&mut self, environment: &mut Environment, stores: TrustStores) {
-        let all = format!("{INSIDE}/{ALL}");
-        // wget and others ignore every variable.
-        system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced(ALL.into())));
+    /// Makes the run's programs trust its authority, beside all that they trusted. `inspects` says
+    /// whether the policy has any host inspected.
+    pub fn trust(&mut self, environment: &mut Environment, stores: TrustStores, inspects: bool) {
+        let all = self.ground.folder.join(ALL);
         let already_set = ["npm_config_cafile", "NPM_CONFIG_CAFILE"].iter().filter(|name| variable(name).is_some());
         BUNDLE_VARIABLES.iter().chain(already_set).for_each(|name| environment.set(name, &all));
-        environment.set(NODE_VARIABLE, format!("{INSIDE}/{FOR_NODE}"));
+        environment.set(NODE_VARIABLE, self.ground.folder.join(FOR_NODE));
         self.files.extend([(ALL.into(), stores.all), (FOR_NODE.into(), stores.for_node)]);
+        if self.ground.rung != Rung::Netns {
+            return self.trust_without_mounts(environment, stores.for_java, inspects);
+        }
+        // wget and others ignore those variables.
+        system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced(ALL.into())));
         for (store, content) in stores.for_java {
             match content {
                 Some(content) => self.replace(&store, content),
@@ -105,6 +113,26 @@ impl Walls {
                     .notes
                     .push(format!("{} cannot be read, so that Java will not trust inspected hosts", store.display())),
             }
+        }
+    }
+
+    fn trust_without_mounts(
+        &mut self,
+        environment: &mut Environment,
+        for_java: Vec<(PathBuf, Option<Vec<u8>>)>,
+        inspects: bool,
+    ) {
+        let folder = self.ground.folder.clone();
+        let machines = read_text(Path::new("/etc/wgetrc")).unwrap_or_default();
+        self.files
+            .push(("wgetrc".into(), format!("{machines}\nca_certificate = {}\n", folder.join(ALL).display()).into()));
+        environment.set("SYSTEM_WGETRC", folder.join("wgetrc"));
+        // Java announces this variable on standard error, so it is set only where it is needed.
+        if let Some(store) = for_java.into_iter().find_map(|(_, content)| content).filter(|_| inspects) {
+            self.files.push(("cacerts".into(), store));
+            let mut options = environment.get("JAVA_TOOL_OPTIONS").unwrap_or_default().to_owned();
+            options.push(format!(" -Djavax.net.ssl.trustStore={}", folder.join("cacerts").display()));
+            environment.set("JAVA_TOOL_OPTIONS", options);
         }
     }
 
@@ -145,6 +173,16 @@ impl Walls {
             }
         }
     }
+}
+
+/// The names that the machine's hosts file gives an address.
+pub fn names_in_hosts_file(address: std::net::IpAddr) -> Vec<Name> {
+    let hosts = read_text(Path::new("/etc/hosts")).unwrap_or_default();
+    let names = hosts.lines().flat_map(|line| {
+        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
+        (words.next().and_then(|word| word.parse().ok()) == Some(address)).then_some(words).into_iter().flatten()
+    });
+    names.filter_map(|name| Name::parse(name).ok()).collect()
 }
 
 fn ssh_includes(config: &Path, found: &mut BTreeSet<PathBuf>) {

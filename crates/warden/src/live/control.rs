@@ -1,14 +1,14 @@
 //! A live run's control socket, in a folder that only its user can open and that no run can see.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use confine::by_short_path;
 use policy::{List, Rule};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -35,12 +35,6 @@ pub enum Ask {
 /// The run's status, or why what was asked is not in force.
 pub type Answer = Result<Value, String>;
 
-/// A socket's path may be at most 107 bytes long, so it is reached through its open folder.
-fn by_way_of<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let folder = File::open(socket.parent().unwrap_or(socket))?;
-    act(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(socket.file_name().unwrap_or_default()))
-}
-
 /// The listening side. Dropping it takes the run off the list of live ones.
 pub struct Control {
     socket: PathBuf,
@@ -53,7 +47,7 @@ impl Control {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         // Under its own name only once it listens, or it could be taken for a dead run's.
         let (draft, socket) = (folder.join(format!(".{run}")), folder.join(run));
-        let listener = by_way_of(&draft, |path| UnixListener::bind(path))?;
+        let listener = by_short_path(&draft, |path| UnixListener::bind(path))?;
         fs::rename(draft, &socket)?;
         Ok(Self { socket, listener: Arc::new(listener) })
     }
@@ -103,7 +97,7 @@ impl Peer {
     /// `None` if the run has ended.
     pub fn of(state_folder: &Path, run: &str) -> Option<Self> {
         let socket = state_folder.join("live").join(run);
-        let connected = by_way_of(&socket, |path| UnixStream::connect(path));
+        let connected = by_short_path(&socket, |path| UnixStream::connect(path));
         if connected.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
             let _ = fs::remove_file(&socket);
         }

@@ -11,17 +11,14 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::net;
 
-use super::netlink::{Attributes, Batch, Netlink};
+use crate::STUB;
 use crate::error::Doing;
-use crate::sys;
-
-/// The stub resolver's address. Because it is a second address on `lo`, glibc takes the run to
-/// have IPv4, and `ssh -4` can resolve names.
-pub(super) const STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
+use crate::linux::netlink::{Attributes, Batch, Netlink};
+use crate::linux::tcp::listen;
 
 /// No server of the run will want this port.
 const DOOR_PORT: u16 = 1;
@@ -63,6 +60,7 @@ pub(super) fn route_everything_to_lo() -> io::Result<Vec<Family>> {
     let mut batch = Batch::default();
     let up = libc::IFF_UP as u32;
     batch.push(libc::RTM_NEWLINK, 0, [0, LO, up, up].map(u32::to_ne_bytes).as_flattened(), &Attributes::default());
+    // With a second address on `lo`, glibc takes the run to have IPv4, and `ssh -4` can resolve names.
     let address = [[IPV4.number, 32, 0, libc::RT_SCOPE_HOST], LO.to_ne_bytes()];
     let stub = Attributes::default().bytes(libc::IFA_LOCAL, &STUB.octets());
     batch.push(libc::RTM_NEWADDR, libc::NLM_F_CREATE, address.as_flattened(), &stub);
@@ -180,32 +178,4 @@ pub(super) fn open_listeners(families: &[Family]) -> io::Result<Vec<OwnedFd>> {
         sockets.push(listen(SocketAddr::new(family.door, DOOR_PORT), true)?);
     }
     Ok(sockets)
-}
-
-fn tcp_socket(address: SocketAddr) -> io::Result<OwnedFd> {
-    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
-    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
-    // Accepted connections inherit it.
-    sockopt::set_tcp_nodelay(&socket, true)?;
-    Ok(socket)
-}
-
-pub(super) fn listen(address: SocketAddr, transparent: bool) -> io::Result<OwnedFd> {
-    let socket = tcp_socket(address)?;
-    if transparent {
-        sys::set_transparent(socket.as_fd(), address.is_ipv6())?;
-    }
-    sockopt::set_socket_reuseaddr(&socket, true)?;
-    net::bind(&socket, &address)?;
-    net::listen(&socket, 4096)?;
-    Ok(socket)
-}
-
-/// Begins to connect to a server of the run.
-pub(super) fn connect(address: SocketAddr) -> io::Result<OwnedFd> {
-    let socket = tcp_socket(address)?;
-    match net::connect(&socket, &address) {
-        Ok(()) | Err(rustix::io::Errno::INPROGRESS) => Ok(socket),
-        Err(error) => Err(error.into()),
-    }
 }

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
-use super::{Notice, mounts};
-use crate::{Access, Launch, Mount};
+use super::mounts;
+use crate::{Access, Launch, Mount, Notice};
 
 /// How often to look for a path that was protected and is gone: an editor is about to put it back.
 const SOON: Duration = Duration::from_millis(20);

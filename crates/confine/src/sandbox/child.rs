@@ -1,11 +1,9 @@
-//! Child runs. A confined process can make no mounts, so the run's process 1 makes the child's
-//! namespaces on the supervisor's word, and the `doorward run` inside only lends its streams and
-//! passes signals on.
+//! Child runs. A confined process cannot build walls, so the run's keeper builds the child's on the
+//! supervisor's word, and the `doorward run` inside only lends its streams and passes signals on.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,10 +14,8 @@ use serde::de::DeserializeOwned;
 use super::channel::{Channel, Order, Report, Wish};
 use super::{Inside, Notice, Sandbox};
 use crate::job::{self, Job};
-use crate::{Error, Exit, INSIDE, sys};
+use crate::{Error, Exit, folder_of_this_run, sys};
 
-/// The narrow socket in [`INSIDE`] through which a run speaks to its supervisor.
-pub(crate) const SOCKET: &str = "run.sock";
 const MOST_CLIENTS: usize = 256;
 
 /// Gives each client to `serve` on a thread of its own. Past a limit, clients are hung up on.
@@ -44,25 +40,13 @@ pub fn stop_serving(listener: &UnixListener) {
     let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
 }
 
-/// Whether the process at the other end is in a PID namespace below ours, as a run's are.
-pub fn is_confined_peer(stream: &UnixStream) -> bool {
-    let depth = |process: &str| {
-        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        Some(status.lines().find(|line| line.starts_with("NSpid:"))?.split_whitespace().count())
-    };
-    let peer = sys::peer_process(stream.as_fd());
-    // A peer that has no id here is above us or beside us.
-    peer != Some(0) && peer.and_then(|peer| depth(&peer.to_string())).is_none_or(|theirs| Some(theirs) > depth("self"))
-}
-
 /// Either end of a conversation over the narrow socket.
 pub struct Line(Channel);
 
 impl Line {
     /// `None` outside a run.
     pub fn to_supervisor() -> Option<io::Result<Self>> {
-        let socket = Path::new(INSIDE).join(SOCKET);
-        socket.exists().then(|| UnixStream::connect(socket).map(Self::from))
+        folder_of_this_run().map(|folder| UnixStream::connect(folder.join(crate::plan::SOCKET)).map(Self::from))
     }
 
     /// With `streams`, the other end gets this process's standard streams too.
@@ -105,26 +89,7 @@ impl From<UnixStream> for Line {
 }
 
 impl Inside {
-    pub fn listen_for_the_run(&self) -> io::Result<UnixListener> {
-        UnixListener::bind(self.path_of(SOCKET))
-    }
-
-    /// Gives a child the same files.
-    pub fn copy_files_to(&self, child: &Self) -> io::Result<()> {
-        for entry in std::fs::read_dir(self.path_of(""))?.flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            if entry.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) && !name.ends_with(".new") {
-                child.write(&name, &[&std::fs::read(entry.path())?])?;
-            }
-        }
-        Ok(())
-    }
-
-    fn path_of(&self, name: &str) -> String {
-        format!("/proc/self/fd/{}/{name}", std::os::fd::AsRawFd::as_raw_fd(&self.files))
-    }
-
-    /// Namespaces within this run's, for a command with these standard streams.
+    /// Walls within this run's, for a command with these standard streams.
     pub fn open_child(&self, streams: &[OwnedFd]) -> Result<Sandbox, Error> {
         let ((orders, their_orders), (wishes, their_wishes)) = (Channel::pair()?, Channel::pair()?);
         let [input, output, error] = streams else {
@@ -134,7 +99,10 @@ impl Inside {
             &Wish::Child,
             &[their_orders.as_fd(), their_wishes.as_fd(), input.as_fd(), output.as_fd(), error.as_fd()],
         )?;
-        Ok(Sandbox { init: None, orders, wishes: Some(wishes), job: Job::detached() })
+        let mut sandbox = Sandbox::new(None, orders, wishes, Job::detached(), self.ground.rung);
+        // Until here the keeper's death could not be noticed.
+        drop((their_orders, their_wishes));
+        sandbox.await_ground().map(|()| sandbox)
     }
 }
 

@@ -2,19 +2,33 @@
 
 use std::fs;
 
-use super::channel::Stage;
 use crate::Error;
 
-pub(super) fn explain(stage: Stage, error: &str) -> Error {
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    Namespaces,
+    Proc,
+    Firewall,
+}
+
+impl Stage {
+    pub(super) fn explain(self) -> impl Fn(std::io::Error) -> Error {
+        move |error| explain(self, &error.to_string())
+    }
+}
+
+fn explain(stage: Stage, error: &str) -> Error {
     let setting = |name: &str| fs::read_to_string(format!("/proc/sys/{name}")).unwrap_or_default().trim().to_owned();
     let filtered = || fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"));
     let (cause, mend) = match stage {
-        Stage::Walls if error.starts_with("making /proc") => (
+        Stage::Proc => (
             "parts of /proc are covered, as in a container, so the run cannot have its own",
             "start the container with `--security-opt systempaths=unconfined`",
         ),
-        Stage::Walls if error.contains("not implemented") => ("the kernel is too old", "use Linux 5.12 or later"),
-        Stage::Walls => return Error::Failed(error.to_owned()),
+        Stage::Namespaces if error.starts_with("mounting") && error.contains("not implemented") => {
+            ("the kernel is too old", "use Linux 5.12 or later")
+        }
+
         Stage::Firewall => ("the kernel has no nftables with tproxy", "load it with `sudo modprobe nft_tproxy`"),
         Stage::Namespaces if std::env::var_os("DOORWARD_RUN").is_some() => (
             "this is already inside a run, which may make no namespaces",
@@ -28,7 +42,7 @@ pub(super) fn explain(stage: Stage, error: &str) -> Error {
         }
         Stage::Namespaces if setting("kernel/apparmor_restrict_unprivileged_userns") == "1" => (
             "AppArmor restricts user namespaces",
-            "give doorward a profile with `userns,`, or `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`",
+            "`doorward doctor --apparmor-profile | sudo tee /etc/apparmor.d/doorward && sudo apparmor_parser -r /etc/apparmor.d/doorward`",
         ),
         Stage::Namespaces if error.contains("No space left") => (
             "the limit on user or network namespaces is reached, here or in an enclosing sandbox",

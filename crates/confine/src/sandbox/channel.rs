@@ -1,4 +1,4 @@
-//! Messages, with descriptors, between the supervisor and the run's process 1.
+//! Messages, with descriptors, between the supervisor and the run's keeper.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -11,24 +11,30 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Notice;
-use crate::{Exit, Launch};
+use crate::{Error, Exit, Ground, Launch};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order {
+pub(crate) enum Order {
     Start(Launch),
     Signal { signal: i32, whole_group: bool },
     Continue { foreground: bool },
     AskIfStopped,
 }
 
-/// From process 1.
+/// From the keeper.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Report {
-    /// With the folder for the run's files, the stub's two sockets, and the door's listeners.
-    Opened,
+pub(crate) enum Report {
+    /// With the folder for the run's files, and any sockets that the rung has made.
+    Opened(Ground),
+    /// From the command's own process, with the descriptor on which its trapped calls arrive.
+    Trapping,
     Started,
-    Failed(Stage, String),
+    Unavailable {
+        cause: String,
+        mend: String,
+    },
+    Failed(String),
     ExecFailed(i32),
     Stopped(i32),
     IsStopped(bool),
@@ -37,35 +43,42 @@ pub(super) enum Report {
     Exited(Exit),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Stage {
-    Namespaces,
-    Firewall,
-    Walls,
+impl From<Error> for Report {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Unavailable { cause, mend } => Self::Unavailable { cause, mend },
+            Error::Failed(why) => Self::Failed(why),
+            other => Self::Failed(other.to_string()),
+        }
+    }
 }
 
 /// The answer is `Result<(), errno>`, with the socket if one was wished for.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Wish {
+pub(crate) enum Wish {
     Listen(SocketAddr),
     Connect(SocketAddr),
     /// With the child's ends of its two channels, and its three standard streams.
     Child,
 }
 
+#[cfg(target_os = "linux")]
+const RECEIVING: net::RecvFlags = net::RecvFlags::CMSG_CLOEXEC;
+#[cfg(not(target_os = "linux"))]
+const RECEIVING: net::RecvFlags = net::RecvFlags::empty();
 const MOST_DESCRIPTORS: usize = 8;
 /// A run can send messages too.
 const LONGEST_MESSAGE: u32 = 8 << 20;
 
 #[derive(Debug)]
-pub(super) struct Channel(UnixStream);
+pub(crate) struct Channel(UnixStream);
 
 impl Channel {
-    pub(super) fn pair() -> io::Result<(Self, Self)> {
+    pub(crate) fn pair() -> io::Result<(Self, Self)> {
         UnixStream::pair().map(|(one, other)| (Self(one), Self(other)))
     }
 
-    pub(super) fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    pub(crate) fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
         let framed = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
         let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
@@ -73,23 +86,27 @@ impl Channel {
         if !descriptors.is_empty() {
             control.push(SendAncillaryMessage::ScmRights(descriptors));
         }
-        let sent = net::sendmsg(&self.0, &[IoSlice::new(&framed)], &mut control, net::SendFlags::NOSIGNAL)?;
+        let sent = net::sendmsg(&self.0, &[IoSlice::new(&framed)], &mut control, net::SendFlags::empty())?;
         (&self.0).write_all(&framed[sent..])
     }
 
     /// Fails with `UnexpectedEof` once the other side is gone.
-    pub(super) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+    pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
         let mut length = [0; 4];
         let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut room);
         let got = rustix::io::retry_on_intr(|| {
-            net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut control, net::RecvFlags::CMSG_CLOEXEC)
+            net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut control, RECEIVING)
         })?;
         let mut descriptors = Vec::new();
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(received) = message {
                 descriptors.extend(received);
             }
+        }
+        #[cfg(not(target_os = "linux"))]
+        for descriptor in &descriptors {
+            rustix::io::fcntl_setfd(descriptor, rustix::io::FdFlags::CLOEXEC)?;
         }
         (&self.0).read_exact(&mut length[got.bytes..])?;
         let length = Some(u32::from_le_bytes(length)).filter(|length| *length <= LONGEST_MESSAGE);

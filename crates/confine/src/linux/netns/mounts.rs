@@ -14,7 +14,8 @@ use rustix::mount::{
 };
 
 use crate::error::Doing;
-use crate::{Access, INSIDE, Launch, Mount, sys};
+use crate::plan::INSIDE;
+use crate::{Access, Launch, Mount, sys};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
 
@@ -32,7 +33,18 @@ fn new_filesystem(kind: &str, options: &[(&str, &str)], attributes: MountAttrFla
     Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes | MountAttrFlags::MOUNT_ATTR_NOSUID)?)
 }
 
-pub(super) fn new_tmpfs(mode: &str) -> io::Result<OwnedFd> {
+/// For the run's own files.
+pub(super) fn new_folder() -> io::Result<OwnedFd> {
+    // The walls will need this call, and now is the time to find that the kernel lacks it.
+    sys::make_read_only(copy_of(Path::new("/dev/null"))?.as_fd(), false)?;
+    new_tmpfs("755")
+}
+
+pub(super) fn new_proc() -> io::Result<OwnedFd> {
+    new_filesystem("proc", &[], MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC)
+}
+
+fn new_tmpfs(mode: &str) -> io::Result<OwnedFd> {
     new_filesystem("tmpfs", &[("mode", mode)], MountAttrFlags::MOUNT_ATTR_NODEV)
 }
 
@@ -84,7 +96,7 @@ fn attach_at_new(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     attach(tree, path)
 }
 
-pub(super) fn build(launch: &Launch, inside: &OwnedFd) -> io::Result<()> {
+pub(super) fn build(launch: &Launch, inside: &OwnedFd, proc: &OwnedFd) -> io::Result<()> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .doing("detaching from the machine's mounts")?;
     let mut mounts: Vec<&Mount> = launch.mounts.iter().collect();
@@ -108,7 +120,7 @@ pub(super) fn build(launch: &Launch, inside: &OwnedFd) -> io::Result<()> {
     }
     attach_inside(inside).doing("making the run's own folder")?;
     // The limit on namespaces is the whole run's, and not for a child run to change.
-    build_proc(launch.nested_sandboxes || launch.inherited.is_some()).doing("making /proc")?;
+    build_proc(proc, launch.nested_sandboxes || launch.inherited.is_some()).doing("making /proc")?;
     for (number, (mount, taken)) in mounts.into_iter().zip(taken).enumerate() {
         let placed = match (taken, &mount.access) {
             (Some(tree), _) => attach_at_new(&tree, &mount.path),
@@ -200,9 +212,9 @@ fn attach_inside(inside: &OwnedFd) -> io::Result<()> {
     attach(&read_only_copy_of(place)?, place)
 }
 
-fn build_proc(nested_sandboxes: bool) -> io::Result<()> {
+fn build_proc(tree: &OwnedFd, nested_sandboxes: bool) -> io::Result<()> {
     let proc = Path::new("/proc");
-    attach(&new_filesystem("proc", &[], MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC)?, proc)?;
+    attach(tree, proc)?;
     if !nested_sandboxes {
         // A new user namespace opens much of the kernel that the command has no need of.
         fs::write("/proc/sys/user/max_user_namespaces", "0")?;

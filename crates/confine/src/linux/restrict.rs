@@ -7,22 +7,24 @@ use landlock::{
 };
 use rustix::thread::{self, CapabilitiesSecureBits as Bits, CapabilitySet, CapabilitySets};
 
+use super::filter;
 use crate::error::Doing;
-use crate::{Access, Kernel, Launch, filter, sys};
+use crate::{Access, Kernel, Launch, sys};
 
-pub(crate) fn restrict_self(kernel: Kernel, launch: &Launch, shares_group: bool) -> io::Result<()> {
+/// For the netns rung.
+pub(super) fn restrict_self(kernel: Kernel, launch: &Launch, shares_group: bool) -> io::Result<()> {
+    // Without these bits, root would get every capability back at `exec`.
+    thread::set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED)?;
     drop_capabilities().doing("dropping capabilities")?;
     if kernel.scopes_signals() {
         landlock(kernel, launch).map_err(io::Error::other).doing("applying Landlock")?;
     }
-    sys::install_filter(&filter::program(shares_group && !kernel.scopes_signals()))
-        .doing("installing the seccomp filter")?;
-    sys::close_others_on_exec().doing("closing inherited descriptors")
+    sys::install_filter(&filter::program(|abi| filter::common_rules(abi, shares_group && !kernel.scopes_signals())))
+        .doing("installing the seccomp filter")
 }
 
-fn drop_capabilities() -> io::Result<()> {
-    // Without these bits, root would get every capability back at `exec`.
-    thread::set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED)?;
+/// With no new privileges, not even root gets more at `exec` than it had before.
+pub(super) fn drop_capabilities() -> io::Result<()> {
     let none = CapabilitySet::empty();
     thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     Ok(thread::set_no_new_privs(true)?)
@@ -39,7 +41,7 @@ fn landlock(kernel: Kernel, launch: &Launch) -> Result<(), Box<dyn std::error::E
     let mut ruleset = (ruleset.handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?.create()?)
         .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
     let granted = launch.all_mounts().filter(|mount| mount.access == Access::Socket).map(|mount| mount.path.as_path());
-    for socket in granted.chain([std::path::Path::new(crate::INSIDE)]) {
+    for socket in granted.chain([std::path::Path::new(crate::plan::INSIDE)]) {
         ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(socket)?, AccessFs::ResolveUnix))?;
     }
     ruleset.restrict_self()?;

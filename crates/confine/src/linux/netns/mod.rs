@@ -1,0 +1,139 @@
+//! The netns rung: user, network, mount, IPC and PID namespaces whose only way out is a listener that
+//! the supervisor accepts on. The keeper is their process 1, so the kernel ends them with it.
+
+mod diagnose;
+mod input;
+mod mounts;
+mod network;
+mod upkeep;
+
+use std::fs::{self, File};
+use std::io;
+use std::net::UdpSocket;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use diagnose::Stage;
+use input::GuardedInput;
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
+use upkeep::{MachineSockets, Upkeep};
+
+use super::netlink::Netlink;
+use super::{restrict, tcp};
+use crate::error::Doing;
+use crate::plan::INSIDE;
+use crate::sandbox::channel::{Channel, Wish};
+use crate::sandbox::keeper::{Wall, must_fail};
+use crate::{Error, Gate, Ground, Kernel, Launch, Listeners, Notice, sys};
+
+pub(super) struct Namespaces {
+    kernel: Kernel,
+    machine_sockets: Option<MachineSockets>,
+    /// The user and group outside, until they are mapped. A child run has its parent's map.
+    identity: Option<(u32, u32)>,
+    opened: Option<Opened>,
+    input: Option<GuardedInput>,
+    upkeep: Option<Upkeep>,
+}
+
+struct Opened {
+    inside: OwnedFd,
+    proc: OwnedFd,
+    _rules: Netlink,
+}
+
+impl Namespaces {
+    pub(super) fn new(kernel: Kernel) -> Self {
+        let identity = Some((process::geteuid().as_raw(), process::getegid().as_raw()));
+        Self { kernel, machine_sockets: MachineSockets::open().ok(), identity, opened: None, input: None, upkeep: None }
+    }
+
+    fn take_identity(&mut self) -> io::Result<()> {
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        let Some((uid, gid)) = self.identity.take() else { return Ok(()) };
+        fs::write("/proc/self/setgroups", "deny").doing("mapping the user")?;
+        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")).doing("mapping the user")?;
+        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")).doing("mapping the group")?;
+        // This process is a copy of the supervisor, with the secrets of its environment.
+        Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+    }
+}
+
+impl Wall for Namespaces {
+    fn fork(&mut self) -> Result<Option<Pid>, Error> {
+        let user = if self.identity.is_some() { libc::CLONE_NEWUSER } else { 0 };
+        sys::fork_into(user | libc::CLONE_NEWNET | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWPID)
+            .map_err(Stage::Namespaces.explain())
+    }
+
+    fn open(&mut self) -> Result<(Ground, Vec<OwnedFd>), Error> {
+        (self.input, self.upkeep) = (None, None);
+        self.take_identity().map_err(Stage::Namespaces.explain())?;
+        let families = network::route_everything_to_lo().map_err(Stage::Namespaces.explain())?;
+        let inside = mounts::new_folder().doing("mounting").map_err(Stage::Namespaces.explain())?;
+        let proc = mounts::new_proc().map_err(Stage::Proc.explain())?;
+        let mut descriptors = network::open_listeners(&families).doing("opening the door")?;
+        descriptors.insert(0, inside.try_clone()?);
+        let rules = network::lead_tcp_to_the_door(&families).map_err(Stage::Firewall.explain())?;
+        self.opened = Some(Opened { inside, proc, _rules: rules });
+        Ok((Ground::default(), descriptors))
+    }
+
+    fn build(&mut self, launch: &Launch) -> io::Result<()> {
+        let opened = self.opened.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        self.input = GuardedInput::new(mounts::open_read_only);
+        mounts::build(launch, &opened.inside, &opened.proc)?;
+        let to_mask = match (self.kernel.scopes_sockets(launch.nested_sandboxes), &self.machine_sockets) {
+            (true, _) => None,
+            (false, Some(sockets)) => Some(sockets.try_clone()?),
+            (false, None) => return Err(io::Error::other("/proc/net/unix cannot be read")),
+        };
+        self.upkeep = Some(Upkeep::new(launch, to_mask)?);
+        Ok(())
+    }
+
+    fn enter(&self, launch: &Launch, shares_group: bool, _: &Channel) -> io::Result<()> {
+        restrict::restrict_self(self.kernel, launch, shares_group)?;
+        must_fail("a read-only folder can be written", File::create(format!("{INSIDE}/check")))?;
+        // Connecting a datagram socket sends nothing, and shows where the routes lead.
+        let probe = UdpSocket::bind("0.0.0.0:0")?;
+        probe.connect("192.0.2.1:9")?;
+        must_fail("a route leads out", (!probe.local_addr()?.ip().is_loopback()).then_some(()).ok_or(()))
+    }
+
+    fn close(&mut self, _: Option<Pid>) {
+        // Ending the rest first spares the supervisor the wait for the namespaces' teardown. Only for a
+        // process 1 is "every process" the run's.
+        while process::getpid().is_init()
+            && sys::kill(-1, libc::SIGKILL).is_ok()
+            && process::wait(WaitOptions::empty()).is_ok()
+        {}
+        self.input.iter().for_each(GuardedInput::give_back);
+    }
+
+    fn upkeep(&self) -> Option<(&File, Duration)> {
+        self.upkeep.as_ref().map(|upkeep| (&upkeep.mount_table, upkeep.patience()))
+    }
+
+    fn mend(&mut self, urgently: bool) -> io::Result<Vec<Notice>> {
+        self.upkeep.as_mut().map_or(Ok(Vec::new()), |upkeep| upkeep.mend(urgently.then(Instant::now)))
+    }
+
+    fn socket(&self, wish: &Wish) -> io::Result<OwnedFd> {
+        match *wish {
+            Wish::Listen(address) => tcp::listen(address, false),
+            Wish::Connect(address) => tcp::connect(address),
+            Wish::Child => Err(io::ErrorKind::InvalidInput.into()),
+        }
+    }
+}
+
+/// In the supervisor, from the sockets that `open` made.
+pub(super) fn listeners(sockets: Vec<OwnedFd>) -> io::Result<Listeners> {
+    let mut sockets = sockets.into_iter();
+    let mut next = || sockets.next().ok_or_else(|| io::Error::other("too many open files"));
+    let (stub_datagrams, stub_streams) = (UdpSocket::from(next()?), Gate::plain(next()?)?);
+    stub_datagrams.set_nonblocking(true)?;
+    let doors = std::iter::once(next()?).chain(sockets).map(Gate::plain).collect::<io::Result<_>>()?;
+    Ok(Listeners { stub_datagrams: Some(stub_datagrams), stub_streams, doors })
+}

@@ -1,0 +1,87 @@
+//! One call that the filter has handed over, and its waiting caller.
+
+use std::fs::File;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::fs::{FileType, stat};
+use rustix::io::Errno;
+
+use crate::sys::Traps;
+
+pub(super) type Result<T> = std::result::Result<T, Errno>;
+
+pub(super) fn errno(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+pub(super) struct Call {
+    traps: Arc<Traps>,
+    notice: libc::seccomp_notif,
+}
+
+impl Call {
+    pub(super) fn receive(traps: &Arc<Traps>) -> std::io::Result<Self> {
+        Ok(Self { notice: traps.receive()?, traps: traps.clone() })
+    }
+
+    pub(super) fn number(&self) -> i64 {
+        self.notice.data.nr.into()
+    }
+
+    pub(super) fn argument(&self, place: usize) -> i32 {
+        self.notice.data.args[place] as i32
+    }
+
+    /// An entry of the calling thread's in /proc.
+    pub(super) fn own(&self, entry: &str) -> PathBuf {
+        format!("/proc/{}/{entry}", self.notice.pid).into()
+    }
+
+    /// The inode of the socket that the first argument names.
+    pub(super) fn socket(&self) -> Result<u64> {
+        let found = stat(self.own(&format!("fd/{}", self.argument(0)))).map_err(|_| Errno::BADF)?;
+        (FileType::from_raw_mode(found.st_mode) == FileType::Socket).then_some(found.st_ino).ok_or(Errno::NOTSOCK)
+    }
+
+    fn memory(&self) -> Result<File> {
+        let memory = File::options().read(true).write(true).open(self.own("mem")).map_err(errno)?;
+        self.traps.is_waiting(self.notice.id).then_some(memory).ok_or(Errno::SRCH)
+    }
+
+    /// The supervisor's own copy of the address in the second and third arguments.
+    pub(super) fn address(&self) -> Result<Vec<u8>> {
+        let length = usize::try_from(self.argument(2)).ok().filter(|length| (2..=128).contains(length));
+        let mut address = vec![0; length.ok_or(Errno::INVAL)?];
+        self.memory()?.read_exact_at(&mut address, self.notice.data.args[1]).map_err(|_| Errno::FAULT)?;
+        Ok(address)
+    }
+
+    /// Writes where an argument points.
+    pub(super) fn write(&self, place: usize, bytes: &[u8]) -> Result<()> {
+        self.memory()?.write_all_at(bytes, self.notice.data.args[place]).map_err(|_| Errno::FAULT)
+    }
+
+    /// Returns the descriptor's number in the caller.
+    pub(super) fn hand_in(&self, fd: BorrowedFd<'_>, close_on_exec: bool) -> Result<i32> {
+        self.traps.hand_in(self.notice.id, fd, close_on_exec).map_err(errno)
+    }
+
+    pub(super) fn answer(self, result: Result<i32>) {
+        let (value, error) = result.map_or_else(|errno| (0, -errno.raw_os_error()), |value| (value, 0));
+        self.send(value, error, 0);
+    }
+
+    /// Lets the kernel carry the call out. The caller can change its arguments until then, so this is
+    /// only for a call that is harmless with any.
+    pub(super) fn leave_unchecked(self) {
+        self.send(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+    }
+
+    fn send(self, value: i32, error: i32, flags: u32) {
+        // It fails only if the caller has been killed.
+        let _ = self.traps.answer(libc::seccomp_notif_resp { id: self.notice.id, val: value.into(), error, flags });
+    }
+}

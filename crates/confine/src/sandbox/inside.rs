@@ -1,0 +1,181 @@
+//! The supervisor's reach into a run: its own folder, and its localhost.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, unlinkat};
+
+use super::channel::{Channel, Wish};
+use crate::Ground;
+
+/// The stub resolver's address in a run.
+pub const STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
+
+/// What the transparent door and its resolver serve.
+pub struct Listeners {
+    pub stub_datagrams: Option<UdpSocket>,
+    pub stub_streams: Gate,
+    pub doors: Vec<Gate>,
+}
+
+/// A listener for the run. It does not block.
+pub struct Gate {
+    pub listener: TcpListener,
+    /// Where the run finds it.
+    pub address: SocketAddr,
+    pub usher: Usher,
+}
+
+/// Knows where a gate's clients meant to go.
+#[derive(Clone, Debug, Default)]
+pub struct Usher(pub(crate) Option<Arc<Arrivals>>);
+
+/// Where the supervisor connects the run's sockets itself: each client's address, and its destination.
+pub(crate) type Arrivals = Mutex<HashMap<SocketAddr, SocketAddr>>;
+
+impl Usher {
+    /// `None` for a client that is not the run's. `local` gives the accepted connection's own address.
+    pub fn destination(&self, peer: SocketAddr, local: impl FnOnce() -> io::Result<SocketAddr>) -> Option<SocketAddr> {
+        match &self.0 {
+            Some(arrivals) => arrivals.lock().unwrap_or_else(PoisonError::into_inner).remove(&peer),
+            None => local().ok(),
+        }
+    }
+}
+
+impl Gate {
+    /// For a listener in a network that tells the truth about addresses.
+    pub fn plain(listener: impl Into<TcpListener>) -> io::Result<Self> {
+        let listener = listener.into();
+        listener.set_nonblocking(true)?;
+        Ok(Self { address: listener.local_addr()?, listener, usher: Usher::default() })
+    }
+}
+
+/// Whose the run's localhost is.
+#[derive(Clone, Debug)]
+pub(crate) enum Network {
+    /// A namespace that the keeper is in.
+    #[cfg(target_os = "linux")]
+    Own,
+    #[cfg(target_os = "linux")]
+    Brokered(Arc<crate::linux::Switchboard>),
+    /// The machine's.
+    Shared,
+}
+
+#[derive(Debug)]
+pub struct Inside {
+    files: OwnedFd,
+    pub(super) ground: Ground,
+    wishes: Mutex<Channel>,
+    network: Network,
+}
+
+impl Inside {
+    pub(super) fn new(files: OwnedFd, ground: Ground, wishes: Channel, network: Network) -> Self {
+        Self { files, ground, wishes: wishes.into(), network }
+    }
+
+    pub fn ground(&self) -> &Ground {
+        &self.ground
+    }
+
+    /// Puts a file in the run's own folder. A reader sees the old content or the new, whole.
+    pub fn write(&self, name: &str, parts: &[&[u8]]) -> io::Result<()> {
+        let draft = format!(".{name}.new");
+        let is_script = parts.first().is_some_and(|start| start.starts_with(b"#!"));
+        let mode = Mode::from_raw_mode(if is_script { 0o755 } else { 0o644 });
+        // Only a new file: without mounts, a run that is granted /tmp could leave a link here.
+        let create =
+            || openat(&self.files, &draft, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, mode);
+        let mut file =
+            File::from(create().or_else(|_| unlinkat(&self.files, &draft, AtFlags::empty()).and_then(|()| create()))?);
+        parts.iter().try_for_each(|part| file.write_all(part))?;
+        Ok(renameat(&self.files, &draft, &self.files, name)?)
+    }
+
+    /// Gives a child the same files.
+    pub fn copy_files_to(&self, child: &Self) -> io::Result<()> {
+        for entry in std::fs::read_dir(self.own_path())?.flatten() {
+            let name = entry.file_name();
+            if entry.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) && !name.as_bytes().ends_with(b".new") {
+                let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+                let mut content = Vec::new();
+                File::from(openat(&self.files, &name, flags, Mode::empty())?)
+                    .take(1 << 26)
+                    .read_to_end(&mut content)?;
+                child.write(&name.to_string_lossy(), &[&content])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn listen_for_the_run(&self) -> io::Result<UnixListener> {
+        UnixListener::bind(self.own_path().join(crate::plan::SOCKET))
+    }
+
+    /// The run's own folder, as the supervisor finds it.
+    fn own_path(&self) -> PathBuf {
+        match cfg!(target_os = "linux") {
+            true => format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.files)).into(),
+            false => self.ground.folder.clone(),
+        }
+    }
+
+    /// Whether the machine's other programs can reach what `listen` returns.
+    pub fn shares_localhost(&self) -> bool {
+        matches!(self.network, Network::Shared)
+    }
+
+    /// Listens on the run's loopback.
+    pub fn listen(&self, address: SocketAddr) -> io::Result<Gate> {
+        match &self.network {
+            #[cfg(target_os = "linux")]
+            Network::Own => Gate::plain(self.socket(&Wish::Listen(address))?),
+            #[cfg(target_os = "linux")]
+            Network::Brokered(switchboard) => switchboard.listen(address),
+            Network::Shared => Gate::plain(TcpListener::bind(address)?),
+        }
+    }
+
+    /// Begins to connect to the run's loopback. The stream does not block.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "no rung there has a localhost of its own"))]
+    pub fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        match &self.network {
+            #[cfg(target_os = "linux")]
+            Network::Own => self.socket(&Wish::Connect(address)).map(Into::into),
+            #[cfg(target_os = "linux")]
+            Network::Brokered(switchboard) => switchboard.visit(address).map(Into::into),
+            Network::Shared => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    /// Whether the run was refused a datagram socket, and has made no connection since.
+    pub fn wanted_datagrams(&self) -> bool {
+        match &self.network {
+            #[cfg(target_os = "linux")]
+            Network::Brokered(switchboard) => switchboard.wanted_datagrams.load(std::sync::atomic::Ordering::Relaxed),
+            _ => false,
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn socket(&self, wish: &Wish) -> io::Result<OwnedFd> {
+        self.wish(wish, &[])?.pop().ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))
+    }
+
+    pub(super) fn wish(&self, wish: &Wish, descriptors: &[BorrowedFd<'_>]) -> io::Result<Vec<OwnedFd>> {
+        let wishes = self.wishes.lock().unwrap_or_else(PoisonError::into_inner);
+        wishes.send(wish, descriptors)?;
+        let (answer, socket): (Result<(), i32>, _) = wishes.receive()?;
+        answer.map(|()| socket).map_err(io::Error::from_raw_os_error)
+    }
+}

@@ -1,0 +1,145 @@
+//! The system calls that rustix lacks or leaves unsafe, each behind a safe function.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+
+use std::ffi::CStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use libc::{c_int, c_long};
+
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::*;
+#[cfg(target_os = "macos")]
+pub(crate) use self::macos::*;
+
+fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+/// Ends a forked child without running its parent's destructors or flushing its buffers.
+pub(crate) fn exit_now(status: c_int) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Rust ignores SIGPIPE before `main`, so what the caller had is noted earlier still.
+static CALLER_IGNORES_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        let was_ignored = set_ignored(libc::SIGPIPE, true);
+        CALLER_IGNORES_SIGPIPE.store(was_ignored, Relaxed);
+    }
+    note
+};
+
+/// Becomes `command`, with SIGPIPE as the caller had it.
+pub(crate) fn exec(command: &mut std::process::Command) -> io::Error {
+    use std::os::unix::process::CommandExt;
+    let restore = || {
+        set_ignored(libc::SIGPIPE, CALLER_IGNORES_SIGPIPE.load(Relaxed));
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call, and there is no fork between it and `exec`.
+    unsafe { command.pre_exec(restore) }.exec()
+}
+
+/// This user's name, home and shell, from wherever the machine keeps its users.
+pub(crate) fn account() -> Option<[String; 3]> {
+    let (mut entry, mut room, mut found) = (MaybeUninit::<libc::passwd>::uninit(), [0; 4096], std::ptr::null_mut());
+    // SAFETY: every pointer is live for the call, and `room` has the length that is given.
+    unsafe { libc::getpwuid_r(libc::getuid(), entry.as_mut_ptr(), room.as_mut_ptr(), room.len(), &raw mut found) };
+    // SAFETY: if `found` is not null it points at `entry`, whose texts are C strings in `room`.
+    unsafe {
+        let texts = found.as_ref().map(|entry| [entry.pw_name, entry.pw_dir, entry.pw_shell])?;
+        Some(texts.map(|text| {
+            text.as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned()).unwrap_or_default()
+        }))
+    }
+}
+
+/// `kill(2)`, for any signal and any kind of target.
+pub(crate) fn kill(target: i32, signal: c_int) -> io::Result<()> {
+    // SAFETY: sending a signal touches no memory.
+    checked(unsafe { libc::kill(target, signal) }).map(drop)
+}
+
+/// Lets `signal` take its default effect on this process. Returns if that is not death.
+pub(crate) fn suffer(signal: c_int) {
+    let mask = Signals::of([signal]).apply(libc::SIG_BLOCK);
+    raise(signal);
+    suffer_if_pending(signal);
+    mask.apply(libc::SIG_SETMASK);
+}
+
+pub(crate) fn raise(signal: c_int) {
+    // SAFETY: raising a signal touches no memory.
+    unsafe { libc::raise(signal) };
+}
+
+pub(crate) fn suffer_if_pending(signal: c_int) {
+    // SAFETY: the default action runs no code of ours.
+    let handler = unsafe { libc::signal(signal, libc::SIG_DFL) };
+    let mask = Signals::of([signal]).apply(libc::SIG_UNBLOCK);
+    mask.apply(libc::SIG_SETMASK);
+    if handler != libc::SIG_ERR {
+        // SAFETY: this puts back what was there a moment ago.
+        unsafe { libc::signal(signal, handler) };
+    }
+}
+
+/// Sets a signal to be ignored or not, and says whether it was.
+pub(crate) fn set_ignored(signal: c_int, ignored: bool) -> bool {
+    // SAFETY: neither action runs code of ours.
+    unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) == libc::SIG_IGN }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Signals(libc::sigset_t);
+
+impl Signals {
+    pub(crate) fn of(signals: impl IntoIterator<Item = c_int>) -> Self {
+        // SAFETY: a set of zeros is the empty set.
+        let mut set = unsafe { std::mem::zeroed() };
+        for signal in signals {
+            // SAFETY: `set` is initialised; a number out of range is refused.
+            unsafe { libc::sigaddset(&raw mut set, signal) };
+        }
+        Self(set)
+    }
+
+    /// Changes this thread's mask, and returns the old one.
+    pub(crate) fn apply(&self, how: c_int) -> Self {
+        let mut old = Self::of([]);
+        // SAFETY: both sets are initialised and live.
+        unsafe { libc::pthread_sigmask(how, &raw const self.0, &raw mut old.0) };
+        old
+    }
+}
+
+pub(crate) struct Received {
+    pub signal: c_int,
+    /// The kernel sent it, as it does to the whole foreground group for a key or a resize.
+    pub from_kernel: bool,
+    pub sender: u32,
+}
+
+pub(crate) struct SignalReader(OwnedFd);
+
+impl AsFd for SignalReader {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,173 @@
+//! The thread on which a run's doors live. The main thread stays free for signals.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+use anyhow::Context;
+use confine::{Inside, Listeners, Rung};
+use door::{Authority, Door, Login, Protocol};
+use policy::{Host, Mistake, Policy};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use warden::{Premises, Warden};
+
+pub(super) struct Network {
+    pub runtime: Handle,
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Network {
+    pub(super) fn start() -> anyhow::Result<Self> {
+        // One thread passes a request along without waking another, which is most of its cost.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+        let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
+        let thread = std::thread::Builder::new().name("door".into()).spawn(move || {
+            let _ = runtime.block_on(stopped);
+            // This drops every connection, and so records its close. A lookup that hangs is left behind.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { runtime: handle, stop, thread })
+    }
+
+    pub(super) fn stop(self) {
+        drop(self.stop);
+        // A panic on that thread has been printed already.
+        let _ = self.thread.join();
+    }
+}
+
+/// One door with its sockets. They close when it is dropped.
+pub(super) struct Doorway {
+    door: Arc<Door>,
+    pub inside: Arc<Inside>,
+    runtime: Handle,
+    joined: Mutex<BTreeMap<SocketAddr, Joined>>,
+    /// The proxy doors, if they are open: each with its port and URL.
+    proxies: Vec<(Protocol, u16, String)>,
+    _listening: Vec<JoinSet<()>>,
+}
+
+/// What to open beside a rung's own listeners.
+#[derive(Clone, Copy)]
+pub(super) struct Openings<'a> {
+    pub published: &'a [u16],
+    pub proxies: bool,
+}
+
+/// The host that a port of the run's localhost leads to, and the task that leads there.
+type Joined = (Host, JoinSet<()>);
+
+impl Doorway {
+    /// Returns once every socket listens.
+    pub(super) fn open(
+        runtime: &Handle,
+        warden: &Arc<Warden>,
+        authority: &Arc<Authority>,
+        (listeners, inside): (Option<Listeners>, Arc<Inside>),
+        openings: Openings<'_>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let (_entered, rung) = (runtime.enter(), inside.ground().rung);
+        let door = Door::new(warden.clone(), authority.clone(), rung);
+        let transparent = listeners.map(|listeners| door.open(listeners)).transpose();
+        let mut listening = Vec::from_iter(transparent.context("cannot open the door")?);
+        for &port in openings.published.iter().filter(|_| !inside.shares_localhost()) {
+            Door::publish(&inside, port).with_context(|| format!("cannot publish port {port}"))?;
+        }
+        let mut proxies = Vec::new();
+        for (protocol, scheme) in [(Protocol::Socks5, "socks5h"), (Protocol::Http, "http")] {
+            if !openings.proxies && rung.is_transparent() {
+                break;
+            }
+            let gate = inside.listen((Ipv4Addr::LOCALHOST, 0).into()).context("cannot open a proxy door")?;
+            // Where only the run can reach the door it needs no password, which Java would not send.
+            let password =
+                inside.shares_localhost().then(|| anyhow::Ok(record::new_id()? + &record::new_id()?)).transpose()?;
+            let in_url = password.as_ref().map(|password| format!("run:{password}@")).unwrap_or_default();
+            proxies.push((protocol, gate.address.port(), format!("{scheme}://{in_url}{}", gate.address)));
+            listening.push(door.open_proxy(
+                protocol,
+                gate,
+                password.map(|password| Login { user: "run".into(), password }),
+            )?);
+        }
+        let (runtime, joined) = (runtime.clone(), Mutex::default());
+        let doorway = Self { door, inside, runtime, joined, proxies, _listening: listening };
+        doorway.prepare(&warden.generation().policy)?;
+        Ok(Arc::new(doorway))
+    }
+
+    pub(super) fn proxy_ports(&self) -> Vec<u16> {
+        self.proxies.iter().map(|(_, port, _)| *port).collect()
+    }
+
+    /// The variables that tell a command where it is, and lead it to the proxy doors if they are open.
+    pub(super) fn variables(&self, run: &str) -> Vec<(String, String)> {
+        let ground = self.inside.ground();
+        let mut proxies = Vec::new();
+        for (protocol, _, url) in &self.proxies {
+            let names: &[_] =
+                if *protocol == Protocol::Socks5 { &["ALL_PROXY"] } else { &["HTTPS_PROXY", "HTTP_PROXY"] };
+            proxies.extend(names.iter().map(|name| (*name, url.as_str())));
+        }
+        let mut variables = vec![("DOORWARD_RUN".to_owned(), run.to_owned())];
+        variables.push(("DOORWARD_STATUS".into(), ground.folder.join("STATUS.json").display().to_string()));
+        if !proxies.is_empty() {
+            // Under Seatbelt, even a port of localhost that a rule names is reached only through the door.
+            proxies.extend((ground.rung != Rung::Seatbelt).then_some(("NO_PROXY", "localhost,127.0.0.1,::1")));
+            variables.extend((!ground.rung.is_transparent()).then(|| ("NODE_USE_ENV_PROXY".into(), "1".into())));
+        }
+        // curl reads some only in lower case, and others read only capitals.
+        let in_both_cases =
+            |(name, value): (&str, &str)| [name.to_owned(), name.to_lowercase()].map(|name| (name, value.to_owned()));
+        variables.into_iter().chain(proxies.into_iter().flat_map(in_both_cases)).collect()
+    }
+
+    fn joined(&self) -> MutexGuard<'_, BTreeMap<SocketAddr, Joined>> {
+        self.joined.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work` on the door's thread, after all that is waiting there, and waits for it.
+    fn in_turn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
+        let (done, wait) = oneshot::channel();
+        self.runtime.spawn(async { drop(done.send(work.await)) });
+        wait.blocking_recv().ok()
+    }
+
+    /// Waits for what the command sent last, and ends the door's further threads. Returns whether all
+    /// of it left.
+    pub(super) fn drain(&self) -> bool {
+        let door = self.door.clone();
+        let drained = self.in_turn(async move { door.drain().await }).unwrap_or(false);
+        self.door.dismiss_crew();
+        drained
+    }
+}
+
+impl Premises for Doorway {
+    fn prepare(&self, policy: &Policy) -> Result<(), Mistake> {
+        let (_entered, mut joined) = (self.runtime.enter(), self.joined());
+        for (address, host) in door::joined_ports(policy)?.into_iter().filter(|_| !self.inside.shares_localhost()) {
+            if joined.get(&address).is_none_or(|(known, _)| *known != host) {
+                joined.remove(&address).map(|(_, mut tasks)| self.in_turn(async move { tasks.shutdown().await }));
+                let taken = |error| {
+                    Mistake::new(
+                        format!("cannot join {address} to the machine's: {error}"),
+                        "stop the run's own server on that port",
+                    )
+                };
+                joined.insert(address, (host.clone(), self.door.join(&self.inside, address, host).map_err(taken)?));
+            }
+        }
+        Ok(())
+    }
+
+    fn settle(&self, policy: &Policy) {
+        let wanted = door::joined_ports(policy).unwrap_or_default();
+        self.joined().retain(|address, _| wanted.contains_key(address));
+        self.in_turn(tokio::task::yield_now());
+    }
+}

@@ -1,0 +1,194 @@
+//! What only the seccomp rung has to get right, since it shares the machine's network and files.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
+
+use prove::{ALLOWED, DENIED, MACHINE, Seat, eventually};
+
+use crate::rungs::{build_musl_client, on_seccomp};
+use crate::{ALLOW, on_each_rung};
+
+/// Python in which `tried(step, ...)` prints how each step went.
+fn trying(program: &str) -> String {
+    Seat::python(&format!(
+        r#"
+        import errno, os, struct, threading
+        from socket import *
+        def tried(*steps):
+            for step in steps:
+                try: step(); print("ok", end=" ", flush=True)
+                except OSError as error: print(errno.errorcode[error.errno], end=" ", flush=True){program}"#
+    ))
+}
+
+#[test]
+fn datagrams_fast_open_and_ip_options_are_closed() {
+    on_seccomp(|lab, seat| {
+        let log = UnixDatagram::bind(seat.path("~/log.sock")).unwrap();
+        log.set_nonblocking(true).unwrap();
+        let script = trying(&format!(
+            r#"
+        log = os.path.expanduser("~/log.sock")
+        tried(lambda: socket(AF_INET, SOCK_DGRAM).sendto(b"x", ("{ALLOWED}", 443)),
+              lambda: socket().sendto(b"x", MSG_FASTOPEN, ("{DENIED}", 80)),
+              lambda: socket().sendmsg([b"x"], [], MSG_FASTOPEN, ("{DENIED}", 80)),
+              lambda: socket().setsockopt(IPPROTO_TCP, 30, 1),
+              lambda: socket().setsockopt(IPPROTO_IP, IP_OPTIONS, bytes([1, 1, 1, 0])),
+              lambda: socket(AF_UNIX, SOCK_DGRAM).sendto(b"x", log),
+              lambda: socketpair(AF_UNIX, SOCK_RAW)[0].sendto(b"x", log))
+        one, other = socketpair(AF_UNIX, SOCK_DGRAM); one.sendto(b"pair", log); other.setblocking(False)
+        tried(lambda: other.recv(9))"#
+        ));
+        assert_eq!(seat.inside(ALLOW, &script), "EPERM ENOTSUP ENOTSUP ENOTSUP ENOTSUP EPERM EPERM ok");
+        assert!(lab.connections().is_empty() && lab.datagrams() == 0 && log.recv(&mut [0; 9]).is_err());
+        assert_eq!(seat.outside(&script), "ok ok ok ok ok ok ok EAGAIN");
+        eventually(|| lab.datagrams() == 1 && log.recv(&mut [0; 9]).is_ok());
+    });
+}
+
+#[test]
+fn an_address_that_changes_during_the_call_leads_nowhere_else() {
+    on_seccomp(|lab, seat| {
+        let script = Seat::python(&format!(
+            r#"
+            import ctypes, socket, struct, threading
+            libc = ctypes.CDLL(None)
+            own = socket.create_server(("127.0.0.1", 8123), backlog=999)
+            both = [struct.pack("H", 2) + struct.pack(">H", port) + socket.inet_aton(host) + bytes(8) for host, port in [("127.0.0.1", 8123), ("{DENIED}", 80)]]
+            address = ctypes.create_string_buffer(both[0], 16)
+            def flip():
+                while True:
+                    for one in both: ctypes.memmove(address, one, 16)
+            threading.Thread(target=flip, daemon=True).start()
+            for _ in range(300):
+                with socket.socket() as peer: peer.settimeout(1); libc.connect(peer.fileno(), address, 16)"#
+        ));
+        seat.inside("", &script);
+        assert!(lab.connections().is_empty() && seat.refusals() == "not-listed");
+        seat.outside(&script);
+        eventually(|| !lab.connections().is_empty());
+    });
+}
+
+#[test]
+fn the_runs_own_servers_work_in_every_family_and_a_closed_port_is_free_again() {
+    on_each_rung(|_, seat| {
+        let script = trying(
+            r#"
+        for family, bound, asked in [(AF_INET, "0.0.0.0", "127.0.0.1"), (AF_INET6, "::1", "::1"), (AF_INET, "127.0.0.1", None)]:
+            with socket(family) as finder: finder.bind((bound, 0)); port = finder.getsockname()[1]
+            own = create_server((bound, port), family=family)
+            tried(lambda: create_connection((asked, port) if asked else own.getsockname()).send(b"x") and own.accept()[0].recv(1))
+            own.close()
+            tried(lambda: create_connection((asked or bound, port)))
+        for name in ["own.sock", "\0own"]:
+            own = socket(AF_UNIX); own.bind(name); own.listen()
+            tried(lambda: socket(AF_UNIX).connect(own.getsockname()))
+        for _ in range(5000): socket().close()
+        slow = create_server(("127.0.0.1", 0), backlog=0)
+        clients = [threading.Thread(target=lambda: create_connection(slow.getsockname()).send(b"x")) for _ in range(3)]
+        for client in clients: client.start()
+        tried(lambda: [(socket(), slow.accept()[0].recv(1)) for _ in clients], os.openpty)"#,
+        );
+        assert_eq!(seat.inside("", &script), format!("{}ok ok ok ok", "ok ECONNREFUSED ".repeat(3)));
+    });
+}
+
+#[test]
+fn the_machines_servers_stay_out_of_reach_by_any_name() {
+    on_seccomp(|lab, seat| {
+        lab.serve_http("0.0.0.0", 8200, false);
+        let _named = UnixListener::bind(seat.path("~/agent.sock")).unwrap();
+        let _abstract = UnixListener::bind_addr(&SocketAddr::from_abstract_name("agent").unwrap()).unwrap();
+        let script = trying(
+            r#"
+        own, path = create_server(("127.0.0.1", 0)), socket(AF_UNIX)
+        path.bind("own.sock"); path.listen(); os.remove("own.sock"); os.symlink("../agent.sock", "own.sock")
+        tried(*[lambda host=host: create_connection((host, 8200)) for host in ["127.0.0.1", "0.0.0.0", "::ffff:127.0.0.1", own.getsockname()[0]]],
+              *[lambda name=name: socket(AF_UNIX).connect(name) for name in ["own.sock", "\0agent"]])
+        os.remove("own.sock")"#,
+        );
+        assert_eq!((seat.inside("", &script), lab.connections()), (["ECONNREFUSED"; 6].join(" "), vec![]));
+        assert_eq!(seat.outside(&script), ["ok"; 6].join(" "));
+        let granted = seat.policy("files.sockets = ['~/agent.sock']");
+        assert!(seat.inside(&granted, &script).ends_with("ECONNREFUSED ok ECONNREFUSED"));
+    });
+}
+
+#[test]
+fn a_server_of_the_run_is_not_on_the_machines_network_and_its_door_serves_no_other() {
+    on_seccomp(|lab, seat| {
+        let mut live = seat.shell(&format!("{ALLOW} --proxy-variables"));
+        live.ask("python3 -m http.server 8123 >&2 &");
+        eventually(|| live.probe("http://localhost:8123/") == "200");
+        for host in [MACHINE, "127.0.0.1"] {
+            assert_eq!(seat.execute(&format!("curl -s http://{host}:8123/")).status, 7);
+        }
+        let gates = seat.outside("ss -Hltn | awk '$4 ~ /^127\\..*\\.3:/ { print $4 }'");
+        assert_eq!(gates.lines().count(), 4, "{gates}");
+        for gate in gates.lines() {
+            let tries =
+                format!("for way in http socks5h; do curl -s -m 9 -x $way://{gate} https://allowed.test/; done");
+            assert_eq!(seat.execute(&tries).out, "");
+        }
+        assert!(lab.connections().is_empty() && live.probe("https://allowed.test/") == "200");
+    });
+}
+
+#[test]
+fn what_outlives_a_killed_supervisor_and_keeper_has_no_network() {
+    on_seccomp(|lab, seat| {
+        let script = trying(&format!(
+            r#"
+        import ctypes, time
+        kept, libc = socket(), ctypes.CDLL(None, use_errno=True)
+        create_connection(("allowed.test", 80)); open("up", "w")
+        while not os.path.exists("go"): time.sleep(0.01)
+        tried(socket, lambda: kept.connect(("{ALLOWED}", 80)))
+        allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
+        libc.syscall(317 if os.uname().machine == "x86_64" else 277, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow)))
+        print(errno.errorcode[ctypes.get_errno()])"#
+        ));
+        seat.write("survivor", script + " > tried");
+        let mut live = seat.shell(ALLOW);
+        live.ask("setsid sh survivor &");
+        eventually(|| seat.read("up").is_some() && lab.connections().len() == 1);
+        seat.outside(&format!("kill -9 -{}", live.id()));
+        assert_eq!(live.finish(), -9);
+        seat.write("go", "");
+        eventually(|| seat.read("tried").unwrap().ends_with('\n'));
+        assert_eq!((seat.read("tried").unwrap().as_str(), lab.connections().len()), ("ENOSYS ENOSYS EPERM\n", 1));
+    });
+}
+
+#[test]
+fn what_landlock_cannot_protect_is_reported_and_nothing_is_left_in_tmp() {
+    on_seccomp(|_, seat| {
+        seat.write(".envrc", "old");
+        seat.outside("git init -q");
+        let done = seat
+            .run("", "git commit -q --allow-empty -m work; mkdir -p $TMPDIR/a/b; chmod 500 $TMPDIR/a; echo $TMPDIR");
+        assert!(done.said().is_empty() && !std::path::Path::new(&done.out).parent().unwrap().exists(), "{done:?}");
+        let script = "cp -p .envrc kept; echo -n new > .envrc; touch -r kept .envrc; echo x > .git/hooks/pre-commit; git config a.b c";
+        seat.run("-q", script).fails(0, &["cannot protect it: .envrc, .git/config, .git/hooks"]);
+        assert_eq!(seat.records("file").iter().filter(|line| line["event"] == "changed").count(), 3);
+    });
+}
+
+#[test]
+fn a_musl_program_reaches_addresses_and_is_told_of_the_proxy_variables_for_names() {
+    on_seccomp(|_, seat| {
+        build_musl_client(seat);
+        seat.run(&format!("--allow {ALLOWED}"), &format!("./musl {ALLOWED}")).fails(0, &[]);
+        seat.run(ALLOW, "./musl allowed.test").fails(1, &["UDP", "--proxy-variables"]);
+        assert_eq!(seat.run(ALLOW, "curl -s https://allowed.test/; false").said(), "");
+    });
+}
+
+#[test]
+fn a_program_that_hides_its_memory_is_served_too() {
+    on_each_rung(|_, seat| {
+        let script = "cp $(command -v ssh-agent) .; ./ssh-agent sh -c 'ssh-add -l'";
+        assert_eq!(seat.inside("", script), "The agent has no identities.");
+    });
+}
