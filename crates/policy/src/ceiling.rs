@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Bundle, Context, Credential, Decision, Document, Floor, Grants, Layer, Mistake, Mode, Origin, Policy, Question,
-    Reason, Verdict,
+    Bundle, Context, Credential, Decision, Destination, Document, Floor, Grants, Layer, Mistake, Mode, Origin, Policy,
+    Question, Reason, Record, Verdict,
 };
 
 /// The labels that come from the machine, which whoever starts a run cannot choose.
@@ -136,6 +136,34 @@ impl Ceiling {
         }
     }
 
+    /// Takes from `document` each witness and collector that this ceiling neither names nor would let
+    /// a run post to.
+    pub(crate) fn cut_destinations(&self, document: &mut Document, cuts: &mut Vec<String>) {
+        let limit = self.policy.document();
+        let mut note = |key: &str, cut: Option<&Destination>| {
+            cuts.extend(cut.map(|to| format!("the ceiling {} cuts `{to}` in `{key}`", self.name)));
+        };
+        let is_beyond = |to: &Destination| {
+            !limit.record.witness.contains(to)
+                && limit.telemetry.endpoint.as_ref() != Some(to)
+                && !self.lets_post_to(to)
+        };
+        document.record.witness.extract_if(.., is_beyond).for_each(|to| note("record.witness", Some(&to)));
+        // Where it names a collector, that is the one.
+        let is_another = |to: &Destination| limit.telemetry.endpoint.as_ref().is_some_and(|own| own != to);
+        let endpoint = document.telemetry.endpoint.take_if(|to| is_another(to) || is_beyond(to));
+        note("telemetry.endpoint", endpoint.as_ref());
+    }
+
+    fn lets_post_to(&self, destination: &Destination) -> bool {
+        let Some(case) = destination.case() else { return destination.url().is_none() };
+        let (floor, unlisted) = (Floor::default(), self.unlisted());
+        let decision = case.ask(|question| {
+            self.policy.index.judge(question, &floor, unlisted.unwrap_or(Verdict::Allow), Mode::Enforce)
+        });
+        decision.verdict == Verdict::Allow || (unlisted.is_none() && decision.reason == Some(Reason::PrivateAddress))
+    }
+
     /// Where both the credential and one of this ceiling's with the same source may go.
     fn destinations_for(&self, credential: &Credential) -> std::collections::BTreeSet<crate::Rule> {
         let alike = self.policy.credentials().iter().filter(|lent| lent.credential.from == credential.from);
@@ -170,6 +198,10 @@ impl Ceiling {
         last.limits.connections = limit.limits.connections.filter(|most| *most < joined.limits.most_connections());
         last.limits.connections_per_host =
             limit.limits.connections_per_host.filter(|most| *most < joined.limits.most_connections_per_host());
+        let on = |flag: Option<bool>| flag.filter(|on| *on);
+        let Record { sync, seal, export, .. } = limit.record;
+        last.record = Record { sync: on(sync), seal: on(seal), export: on(export), ..limit.record.clone() };
+        last.telemetry = limit.telemetry.clone();
         let files = self.policy.joined_grants().files;
         (last.grants.files.hide, last.grants.files.read_only) = (files.hide, files.read_only);
         last.grants.files.nested_sandboxes = limit.grants.files.nested_sandboxes.filter(|nested| !nested);

@@ -7,7 +7,7 @@ use std::fmt;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Credential, Digest, Rule, When};
+use crate::{Credential, Destination, Digest, Rule, When};
 
 /// A setting whose value is one of a few words.
 pub(crate) trait Choice: Copy + 'static {
@@ -48,6 +48,15 @@ choice!(
     List { AllowPrivate "allow_private", Allow "allow", Ask "ask", Deny "deny" }
 );
 
+choice!(
+    /// What a run can be required to leave in its record. It sorts as its words do, for the digest.
+    Evidence {
+        Anchor "anchor", Controls "controls", Plans "plans", Posture "posture", Requests "requests",
+        Seal "seal", Telemetry "telemetry", Tools "tools", Verdicts "verdicts"
+    }
+);
+choice!(Protocol { Protobuf "http/protobuf", Json "http/json" });
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -78,6 +87,8 @@ section!(Document {
     limits: Limits,
     secrets: Secrets,
     guard: Guard,
+    record: Record,
+    telemetry: Telemetry,
     bundles: BTreeMap<String, Bundle>,
     when: Vec<When>,
     #[serde(skip)]
@@ -152,6 +163,34 @@ section!(Guard {
     allow_degraded: Option<bool>,
     allow_unenforced: Option<bool>,
 });
+
+section!(Record {
+    sync: Option<bool>,
+    seal: Option<bool>,
+    export: Option<bool>,
+    require: BTreeSet<Evidence>,
+    witness: BTreeSet<Destination>,
+});
+
+section!(Telemetry {
+    endpoint: Option<Destination>,
+    protocol: Option<Protocol>,
+});
+
+impl Record {
+    pub fn syncs(&self) -> bool {
+        self.sync == Some(true)
+    }
+
+    pub fn exports(&self) -> bool {
+        self.export == Some(true)
+    }
+
+    /// Only an archive can be exported, or say what is missing.
+    pub fn seals(&self) -> bool {
+        self.seal == Some(true) || self.exports() || !self.require.is_empty()
+    }
+}
 
 impl Document {
     pub const VERSION: u32 = 1;

@@ -120,11 +120,16 @@ impl Policy {
             let own = layers.iter_mut().map(|layer| &mut layer.document.grants);
             own.chain(used.bundles.values_mut().map(|bundle| &mut bundle.grants))
                 .for_each(|grants| ceiling.cut(grants, context, &mut cuts));
+            layers.iter_mut().for_each(|layer| ceiling.cut_destinations(&mut layer.document, &mut cuts));
         }
         let mut document = Document::default();
         layers.iter().for_each(|layer| document.join(&layer.document));
-        for ceiling in &context.ceilings {
-            let last = ceiling.tightening(&document);
+        for (place, ceiling) in context.ceilings.iter().enumerate() {
+            let mut last = ceiling.tightening(&document);
+            // A ceiling adds destinations of its own, so the machine's must bound those that come later.
+            for earlier in &context.ceilings[..place] {
+                earlier.cut_destinations(&mut last.document, &mut cuts);
+            }
             if last.document.mode.is_some() && document.mode == Some(Mode::DryRun) {
                 cuts.push(format!("the ceiling {} allows no dry run, so this one is enforced", ceiling.name));
             }

@@ -6,6 +6,7 @@
 mod ceiling;
 mod compare;
 mod credential;
+mod destination;
 mod digest;
 mod document;
 mod floor;
@@ -27,10 +28,11 @@ mod write;
 pub use ceiling::{Ceiling, MACHINE_LABELS};
 pub use compare::{Change, Difference, compare, compare_documents, compare_network, lifted};
 pub use credential::{Credential, Form, Lent, SecretSource};
+pub use destination::{Destination, OWN_SECRETS};
 pub use digest::Digest;
 pub use document::{
-    Bundle, Document, Env, Files, Grants, Guard, Inspect, Limits, List, Mode, Network, OnFound, Origin, Secrets,
-    Verdict,
+    Bundle, Document, Env, Evidence, Files, Grants, Guard, Inspect, Limits, List, Mode, Network, OnFound, Origin,
+    Protocol, Record, Secrets, Telemetry, Verdict,
 };
 pub use floor::{Floor, Space};
 pub use host::{Host, Name};

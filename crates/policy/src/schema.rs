@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::document::Choice;
-use crate::{Document, Inspect, Mode, OnFound, Origin, Verdict};
+use crate::{Document, Evidence, Inspect, Mode, OnFound, Origin, Protocol, Verdict};
 
 fn table(about: &str, keys: Value) -> Value {
     json!({ "description": about, "type": "object", "additionalProperties": false, "properties": keys })
@@ -95,6 +95,17 @@ pub fn schema() -> Value {
                 "after_untrusted": choice::<Verdict>("What happens to credentialed writes after untrusted content."),
                 "allow_degraded": flag("False refuses every run that would be degraded or unenforced."),
                 "allow_unenforced": flag("False refuses `--allow-unenforced`."),
+            })),
+            "record": table("The run's record.", json!({
+                "sync": flag("Each line waits for the disk."),
+                "seal": flag("Seals an evidence archive at the end of the run."),
+                "export": flag("Seals one, and uploads it to DOORWARD_EXPORT_URL."),
+                "require": { "description": "Seals one, which says what of this is missing.", "type": "array", "items": choice::<Evidence>("A kind of evidence.") },
+                "witness": list("Who gets the checkpoints: `syslog`, or an HTTPS URL."),
+            })),
+            "telemetry": table("The run as an OpenTelemetry trace.", json!({
+                "endpoint": text("The base URL of an OTLP collector."),
+                "protocol": choice::<Protocol>("How the trace is sent."),
             })),
         }),
     );

@@ -63,6 +63,10 @@ impl Case {
     }
 
     pub fn judge<'p>(&self, policy: &'p Policy, floor: &Floor) -> Decision<'p> {
+        self.ask(|question| policy.judge_as_the_door_does(question, floor))
+    }
+
+    pub(crate) fn ask<'p>(&self, judge: impl FnOnce(&Question<'_>) -> Decision<'p>) -> Decision<'p> {
         let Ok(host) = &self.target.host else { return Decision::refusal(Reason::InvalidName) };
         let request = self
             .method
@@ -72,9 +76,6 @@ impl Case {
         let resolved = self
             .resolved
             .or_else(|| matches!(host, Host::Name(name) if name.is_localhost()).then(|| Ipv4Addr::LOCALHOST.into()));
-        policy.judge_as_the_door_does(
-            &Question { host, port: self.target.port, resolved, request: request.as_ref() },
-            floor,
-        )
+        judge(&Question { host, port: self.target.port, resolved, request: request.as_ref() })
     }
 }

@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use policy::{Mistake, Policy, SecretSource};
+use policy::{Mistake, OWN_SECRETS, Policy, SecretSource};
 use secrecy::SecretString;
 
 use crate::Places;
-
-/// doorward's own secrets, which no policy can pass.
-const OWN_SECRETS: &[&str] = &["DOORWARD_SIGNING_KEY", "DOORWARD_API_TOKEN", "DOORWARD_EXPORT_URL"];
 
 pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
@@ -88,10 +85,15 @@ impl Environment {
                 .iter()
                 .any(|lent| matches!(&lent.credential.from, SecretSource::Env(from) if from == name))
         };
+        // A short value could stand in another variable by chance.
+        let own = Vec::from_iter(
+            OWN_SECRETS.iter().filter_map(|name| std::env::var(name).ok()).filter(|own| own.len() >= 32),
+        );
         for (variable, value) in std::env::vars_os() {
             let name = variable.to_string_lossy();
             let wanted = policy.grants().any(|(_, grants)| grants.env.pass.contains(&*name));
-            let never = OWN_SECRETS.contains(&&*name) || is_lent(&name);
+            let is_a_copy = own.iter().any(|own| value.to_string_lossy().contains(own));
+            let never = OWN_SECRETS.contains(&&*name) || is_a_copy || is_lent(&name);
             if wanted && never {
                 environment.notes.push(format!(
                     "`env.pass` names {name}, but a credential or doorward's own secret never enters a run"

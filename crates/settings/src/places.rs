@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use policy::Mistake;
+use policy::{Mistake, OWN_SECRETS};
 
 use crate::environment::looks_secret;
 
@@ -80,6 +80,12 @@ impl Places {
             };
             match (variable(name), default) {
                 _ if name.is_empty() => expanded.push("$"),
+                (Some(_), _) if OWN_SECRETS.contains(&name) => {
+                    return Err(mistake(
+                        format!("would show {name}, which is doorward's own secret"),
+                        "remove the entry",
+                    ));
+                }
                 (Some(value), _) if looks_secret(name, &value) && !Path::new(&value).exists() => {
                     return Err(mistake(
                         format!("would put the secret in {name} inside the run"),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::Difference;
-use crate::{Context, Grants, Inspect, Lent, Policy};
+use crate::{Context, Document, Grants, Inspect, Lent, Policy};
 
 pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference: &mut Difference) {
     // For each of these the lesser value is the more lenient.
@@ -22,6 +22,9 @@ pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference:
         });
     }
     values.compare("files.nested_sandboxes", |policy| Most(policy.nested_sandboxes()));
+    values.compare("record.sync", |policy| policy.document().record.syncs());
+    values.compare("record.seal", |policy| policy.document().record.seals());
+    compare_evidence(old.document(), new.document(), difference);
 
     let [old_grants, new_grants] = [old, new].map(Policy::joined_grants);
     for (is_new, (ours, our_grants), (theirs, their_grants)) in
@@ -58,6 +61,28 @@ pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference:
         let detail =
             new_grants.env.set.get(name).map_or("no longer set".to_owned(), |value| format!("set to {value:?}"));
         difference.note(new_grants.env.set.contains_key(name), "env.set", name, detail);
+    }
+}
+
+/// A new destination is told what the run does, and one that is dropped no longer witnesses it. So
+/// either change is wider.
+fn compare_evidence(old: &Document, new: &Document, difference: &mut Difference) {
+    for (ours, theirs, is_new) in [(new, old, true), (old, new, false)] {
+        let detail = if is_new { "added" } else { "removed" };
+        for evidence in ours.record.require.difference(&theirs.record.require) {
+            difference.note(!is_new, "record.require", evidence.to_string(), detail);
+        }
+        for witness in ours.record.witness.difference(&theirs.record.witness) {
+            difference.note(!is_new || witness.url().is_some(), "record.witness", witness.to_string(), detail);
+        }
+        if let Some(endpoint) = &ours.telemetry.endpoint
+            && theirs.telemetry.endpoint.as_ref() != Some(endpoint)
+        {
+            difference.note(true, "telemetry.endpoint", endpoint.to_string(), detail);
+        }
+        if ours.record.exports() && !theirs.record.exports() {
+            difference.note(true, "record.export", "true", detail);
+        }
     }
 }
 

@@ -9,13 +9,12 @@ use super::read::{Reader, Table};
 use super::tree::Node;
 use crate::document::Choice;
 use crate::{
-    Bundle, Credential, Document, Env, Files, Form, Grants, Guard, Limits, List, Mistake, Network, Rule, SecretSource,
-    Secrets, When,
+    Bundle, Credential, Destination, Document, Env, Files, Form, Grants, Guard, Limits, List, Mistake, Network,
+    OWN_SECRETS, Record, Rule, SecretSource, Secrets, Telemetry, When,
 };
 
 /// Keys of the format that this version cannot honour. Loading them would promise too much.
-const NOT_BUILT: &[&str] =
-    &["tools", "servers", "posture", "kill", "record", "telemetry", "upload", "duration", "idle", "approval_timeout"];
+const NOT_BUILT: &[&str] = &["tools", "servers", "posture", "kill", "upload", "duration", "idle", "approval_timeout"];
 
 pub(super) fn unknown_key(key: &str, known: &[&str]) -> Mistake {
     if NOT_BUILT.contains(&key) {
@@ -84,6 +83,18 @@ impl Reader {
                 after_untrusted: reader.choice(table.get("after_untrusted")),
                 allow_degraded: reader.flag(table.get("allow_degraded")),
                 allow_unenforced: reader.flag(table.get("allow_unenforced")),
+            }),
+            record: self.table(table.get("record"), |reader, table| Record {
+                sync: reader.flag(table.get("sync")),
+                seal: reader.flag(table.get("seal")),
+                export: reader.flag(table.get("export")),
+                require: reader.list(table.get("require"), |reader, node| reader.choice(Some(node))),
+                witness: reader
+                    .list(table.get("witness"), |reader, node| reader.text(Some(node), Destination::witness)),
+            }),
+            telemetry: self.table(table.get("telemetry"), |reader, table| Telemetry {
+                endpoint: reader.text(table.get("endpoint"), Destination::collector),
+                protocol: reader.choice(table.get("protocol")),
             }),
             ..Document::default()
         }
@@ -206,7 +217,7 @@ impl Reader {
 
     fn secret_source(&mut self, table: &mut Table<'_>) -> Option<SecretSource> {
         let command: Vec<String> = self.list(table.get("command"), |reader, word| reader.text(Some(word), without_nul));
-        let mut given = (self.text(table.get("env"), variable).map(SecretSource::Env).into_iter())
+        let mut given = (self.text(table.get("env"), lendable).map(SecretSource::Env).into_iter())
             .chain(self.text(table.get("file"), path).map(SecretSource::File))
             .chain((!command.is_empty()).then_some(SecretSource::Command(command)));
         given.next().filter(|_| given.next().is_none())
@@ -220,6 +231,15 @@ fn name(text: &str) -> Result<String, Mistake> {
 
 fn variable(text: &str) -> Result<String, Mistake> {
     word(text, "_-.", "a variable's name", "write the name alone, such as `NPM_TOKEN`, with no `$` and no value")
+}
+
+fn lendable(text: &str) -> Result<String, Mistake> {
+    match variable(text)? {
+        name if OWN_SECRETS.contains(&name.as_str()) => {
+            Err(Mistake::new(format!("{name} is doorward's own secret"), "give the credential a variable of its own"))
+        }
+        name => Ok(name),
+    }
 }
 
 pub(crate) fn header_name(text: &str) -> Result<String, Mistake> {

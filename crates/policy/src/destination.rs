@@ -1,0 +1,81 @@
+//! Where a policy has doorward itself send something: a witness, or a collector of traces.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::{Case, Floor, Host, Mistake, Space, Target};
+
+/// The variables that hold doorward's own secrets. No policy can pass, lend or expand them.
+pub const OWN_SECRETS: &[&str] = &[
+    "DOORWARD_SIGNING_KEY",
+    "DOORWARD_API_TOKEN",
+    "DOORWARD_EXPORT_URL",
+    "DOORWARD_WITNESS_URL",
+    "DOORWARD_DATABASE_URL",
+    "OTEL_EXPORTER_OTLP_HEADERS",
+    "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+    "OTEL_EXPORTER_OTLP_METRICS_HEADERS",
+    "OTEL_EXPORTER_OTLP_LOGS_HEADERS",
+];
+
+/// `syslog`, or a URL that holds no secret, spelt so that it reads in only one way.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Destination(String);
+
+impl Destination {
+    pub(crate) fn witness(text: &str) -> Result<Self, Mistake> {
+        if text.trim().eq_ignore_ascii_case("syslog") {
+            return Ok(Self("syslog".into()));
+        }
+        let example = "`syslog`, or a URL such as `https://witness.example.com/checkpoints`";
+        match Self::parse(text, example, "DOORWARD_WITNESS_URL")? {
+            (url, host) if url.0.starts_with("https:") || host.is_loopback() => Ok(url),
+            _ => Err(Mistake::new("a witness on another machine needs TLS", "write `https://`")),
+        }
+    }
+
+    pub(crate) fn collector(text: &str) -> Result<Self, Mistake> {
+        Ok(Self::parse(text, "a URL such as `http://localhost:4318`", "the OTEL_EXPORTER_OTLP_ variables")?.0)
+    }
+
+    fn parse(text: &str, example: &str, variable: &str) -> Result<(Self, Host), Mistake> {
+        if !text.contains("://") || text.trim().contains(|c: char| c.is_whitespace() || "\\#\"<>`".contains(c)) {
+            return Err(Mistake::new("this is not a URL", format!("write {example}")));
+        }
+        if text.contains(['@', '?']) {
+            let mend = format!("a secret never stands in a policy: give such a URL in {variable}");
+            return Err(Mistake::new("a URL in a policy has no login and no query", mend));
+        }
+        let Target { host, port, secure, path } = Target::parse(text)?;
+        let (host, path) = (host?, path.unwrap_or_default());
+        if !path.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Mistake::new("the path holds a character that a URL cannot", "write it with `%`"));
+        }
+        if matches!(host, Host::Address(address) if Floor::default().space(address) == Space::Forbidden) {
+            return Err(Mistake::new(
+                format!("{host} is an address that nothing may reach"),
+                format!("write {example}"),
+            ));
+        }
+        let (scheme, usual) = if secure { ("https", ":443") } else { ("http", ":80") };
+        let place = host.with_port(port);
+        Ok((Self(format!("{scheme}://{}{path}", place.strip_suffix(usual).unwrap_or(&place))), host))
+    }
+
+    /// `None` for syslog.
+    pub fn url(&self) -> Option<&str> {
+        Some(self.0.as_str()).filter(|text| text.contains("://"))
+    }
+
+    /// The request that sending there is, for a ceiling to judge.
+    pub(crate) fn case(&self) -> Option<Case> {
+        Case::parse(&format!("POST {}", self.url()?), None).ok()
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
