@@ -5,7 +5,9 @@
 mod bundles;
 mod change;
 mod check;
+mod database;
 mod doctor;
+mod evidence;
 mod flags;
 mod init;
 mod log;
@@ -13,6 +15,7 @@ mod output;
 mod policy_commands;
 mod run;
 mod status;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -66,8 +69,13 @@ enum Command {
     Policy(policy_commands::Command),
     /// List the bundles, or show one
     Bundles(bundles::Arguments),
-    /// Print a run's record
+    /// Print a run's record, or search all records
     Log(log::Arguments),
+    /// Say whether records or an evidence archive are as they were signed
+    Verify(verify::Arguments),
+    /// Seal a run into an archive, export one, or print the public key
+    #[command(subcommand)]
+    Evidence(evidence::Command),
     /// Say what this machine can enforce
     Doctor(doctor::Arguments),
 }
@@ -107,6 +115,8 @@ fn main() -> ExitCode {
         Command::Policy(command) => command.execute(),
         Command::Bundles(arguments) => bundles::bundles(&arguments),
         Command::Log(arguments) => log::log(&arguments),
+        Command::Verify(arguments) => verify::verify(&arguments),
+        Command::Evidence(command) => command.execute(),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
     };
     outcome.unwrap_or_else(|error| {

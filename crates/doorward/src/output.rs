@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
 use policy::Verdict;
+pub(crate) use record::inert;
 
 /// A message. Whatever it quotes from a run or a file cannot drive the terminal.
 pub(crate) fn say(message: impl Display) {
@@ -16,27 +17,19 @@ pub(crate) fn say(message: impl Display) {
 
 /// A result, with a newline. A reader that has had enough ends the program quietly.
 pub(crate) fn print(result: impl Display) -> anyhow::Result<()> {
-    print_bytes(&mut anstream::stdout(), format!("{result}\n").as_bytes())
+    Ok(print_bytes(&mut anstream::stdout(), format!("{result}\n").as_bytes())?)
 }
 
-pub(crate) fn print_bytes(out: &mut impl Write, bytes: &[u8]) -> anyhow::Result<()> {
+pub(crate) fn print_bytes(out: &mut impl Write, bytes: &[u8]) -> std::io::Result<()> {
     match out.write_all(bytes) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => confine::Exit::Signal(13).pass_on(),
-        written => Ok(written?),
+        written => written,
     }
 }
 
-/// `text` with its control characters, and those that reorder text, written out.
-pub(crate) fn inert(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
-            true => safe.extend(c.escape_default()),
-            false => safe.push(c),
-        }
-    }
-    safe
+/// A value without JSON's punctuation, safe for a terminal.
+pub(crate) fn plain(value: &serde_json::Value) -> String {
+    inert(&record::plain(value))
 }
 
 pub(crate) fn painted(verdict: Verdict, text: impl Display) -> String {

@@ -8,8 +8,7 @@ use serde_json::Value;
 use settings::Places;
 use warden::{Ask, Peer};
 
-use crate::log::plain;
-use crate::output::{print, say, times};
+use crate::output::{plain, print, say, times};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -116,6 +115,10 @@ pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         if !items.is_empty() {
             print(format_args!("{key:<11} {items}"))?;
         }
+    }
+    for delivery in status["deliveries"].as_array().into_iter().flatten() {
+        let [what, to, state, error] = ["what", "to", "state", "error"].map(|key| plain(&delivery[key]));
+        print(format!("{what:<11} {state}, to {to}: {error}").trim_end_matches(": "))?;
     }
     for refusal in status["refusals"].as_array().into_iter().flatten() {
         let count = times(refusal["count"].as_u64().unwrap_or(1));

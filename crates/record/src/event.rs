@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use policy::{Digest, Reason, Verdict, WriteHost};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The version of the record's format.
 pub const FORMAT: u32 = 1;
@@ -98,6 +98,21 @@ pub enum Event<'a> {
     ChildRefused { command: &'a [String], verdict: Verdict, reason: Reason, detail: &'a str },
     #[serde(rename = "child.end")]
     ChildEnd { status: i32 },
+    /// So many lines could not be written here. An action that waited for one of them was refused.
+    #[serde(rename = "gap")]
+    Gap { lines: u64, error: &'a str },
+    /// A witness began to take checkpoints, or stopped.
+    #[serde(rename = "anchor")]
+    Anchor(&'a Delivery),
+    /// The same for whatever else is made of the record.
+    #[serde(rename = "delivery")]
+    Delivery(&'a Delivery),
+    /// Only the writer makes these, and adds `key` and `signature`.
+    #[serde(rename = "checkpoint")]
+    Checkpoint {
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        seal: bool,
+    },
     #[serde(rename = "run.end")]
     RunEnd {
         /// As a shell would report it: 128 and the signal's number for a death by signal.
@@ -107,6 +122,50 @@ pub enum Event<'a> {
         #[serde(flatten)]
         totals: Totals,
     },
+}
+
+impl Event<'_> {
+    pub(crate) fn is_refusal(&self) -> bool {
+        match self {
+            Self::Connect { decided, .. } | Self::Request { decided, .. } => {
+                decided.verdict == Verdict::Deny && decided.enforced
+            }
+            // Each request that is refused for a secret has one of these too.
+            Self::Finding { action, .. } => *action == "refused",
+            Self::ChildRefused { .. } => true,
+            _ => false,
+        }
+    }
+}
+
+/// How it went with something that is made of the record, or sent from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    /// `anchor`, `telemetry`, `summary`, `seal`, `export` or `sync`.
+    pub what: String,
+    /// A host, `syslog` or a file. Never a whole URL, which may be a secret.
+    pub to: String,
+    /// Absent if it worked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Of the archive that was sealed or exported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+}
+
+impl Delivery {
+    pub fn new(what: &str, to: &str, error: Option<String>) -> Self {
+        Self { what: what.into(), to: to.into(), error, sha256: None }
+    }
+}
+
+impl std::fmt::Display for Delivery {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.error {
+            Some(error) => write!(f, "{} to {} failed: {error}", self.what, self.to),
+            None => write!(f, "{} to {} worked", self.what, self.to),
+        }
+    }
 }
 
 /// What `connect` and `request` lines share.

@@ -1,13 +1,31 @@
-//! A run's record: JSON Lines, each chained to the one before by its hash.
+//! A run's record: JSON Lines, each chained to the one before by its hash and signed at checkpoints.
+//! Here too is all that is made of records: verdicts on them, archives, the index and traces.
 
 #![forbid(unsafe_code)]
 
+pub mod archive;
+mod chain;
+mod contents;
 mod event;
+mod flood;
+pub mod index;
+mod key;
+mod ledger;
+mod prune;
 mod reader;
 mod runs;
+pub mod trace;
+mod verify;
 mod writer;
 
-pub use event::{Decided, Event, FORMAT, Totals};
+pub use chain::now;
+pub use contents::{Contents, inert, is_active, plain, target_of};
+pub use event::{Decided, Delivery, Event, FORMAT, Totals};
+pub use key::{Key, PublicKey};
+pub use ledger::{Entry, Listing, Signed};
+pub use prune::Pruner;
+use reader::Facts;
 pub use reader::{Line, Reader};
 pub use runs::{FindError, Run, Runs, new_id};
-pub use writer::{Writer, now};
+pub use verify::{Audit, Break, State, Verified, Verifier, Witness};
+pub use writer::Writer;

@@ -1,10 +1,14 @@
 //! Reads a record line by line, while it may still be growing.
 
+use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
+
+use crate::chain::LONGEST_LINE;
 
 pub struct Reader {
     file: BufReader<File>,
@@ -13,6 +17,34 @@ pub struct Reader {
 pub struct Line {
     /// As stored, without the newline.
     pub bytes: Vec<u8>,
+}
+
+/// The fields by which lines are sorted and searched. They are much cheaper to read than all of them.
+#[derive(Default, Deserialize)]
+pub(crate) struct Facts<'a> {
+    pub seq: Option<u64>,
+    #[serde(borrow, default)]
+    pub time: Cow<'a, str>,
+    #[serde(borrow, default)]
+    pub kind: Cow<'a, str>,
+    #[serde(borrow, default)]
+    pub prev: Cow<'a, str>,
+    // A kind that is not known yet may give these names to something other than text.
+    #[serde(default)]
+    pub child: Value,
+    #[serde(default)]
+    pub host: Value,
+    #[serde(default)]
+    pub verdict: Value,
+    #[serde(default)]
+    pub reason: Value,
+}
+
+impl<'a> Facts<'a> {
+    /// Empty if `line` is no line of a record.
+    pub(crate) fn of(line: &'a [u8]) -> Self {
+        serde_json::from_slice(line).unwrap_or_default()
+    }
 }
 
 impl Line {
@@ -24,15 +56,25 @@ impl Line {
 
 impl Reader {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self { file: BufReader::new(File::open(path)?) })
+        Self::open_at(path, 0)
+    }
+
+    /// Begins `offset` bytes into the file.
+    pub(crate) fn open_at(path: &Path, offset: u64) -> io::Result<Self> {
+        let mut file = open_regular(path)?;
+        file.seek(io::SeekFrom::Start(offset))?;
+        Ok(Self { file: BufReader::new(file) })
     }
 
     /// The next whole line. After `None`, a later call finds what was written meanwhile.
     pub fn next_line(&mut self) -> io::Result<Option<Line>> {
         let mut bytes = Vec::new();
-        let length = self.file.read_until(b'\n', &mut bytes)?;
+        let length = (&mut self.file).take(LONGEST_LINE as u64).read_until(b'\n', &mut bytes)?;
         if bytes.pop() == Some(b'\n') {
             return Ok(Some(Line { bytes }));
+        }
+        if length == LONGEST_LINE {
+            return Err(io::Error::other("a line is longer than 64 MiB"));
         }
         self.file.seek(io::SeekFrom::Current(-(length as i64)))?;
         Ok(None)
@@ -43,4 +85,9 @@ impl Reader {
         let file = self.file.get_ref();
         file.try_lock_shared().map(|()| file.unlock()).is_err()
     }
+}
+
+/// Opening a pipe would wait for ever.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    if path.metadata()?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
 }

@@ -1,16 +1,21 @@
-//! The `runs` folder: one folder for each run, named by its id.
+//! The runs of a state folder: one folder for each, named by its id, and the ledger that lists them.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ring::rand::{SecureRandom, SystemRandom};
 
-use crate::{Reader, Writer};
+use crate::ledger::Ledger;
+use crate::{Delivery, Entry, Event, Key, Listing, Reader, Signed, Writer};
+
+const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 
 pub struct Runs {
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
+    pub(crate) ledger: Ledger,
 }
 
 #[derive(Clone, Debug)]
@@ -33,22 +38,83 @@ pub enum FindError {
 
 impl Runs {
     pub fn new(state_folder: &Path) -> Self {
-        Self { folder: state_folder.join("runs") }
+        Self { folder: state_folder.join("runs"), ledger: Ledger::of(state_folder) }
     }
 
-    /// Makes a run with a new id and an empty record, both private to the user.
-    pub fn create(&self) -> io::Result<(Run, Writer)> {
+    /// Makes a run with a new id, private to the user. Its record holds `start` and a checkpoint, and
+    /// the ledger lists it. With `sync`, this and every later line waits for the disk.
+    pub fn begin(&self, key: Arc<Key>, sync: bool, start: &Event<'_>) -> io::Result<(Run, Writer)> {
         let run = self.run(new_id()?);
-        DirBuilder::new().recursive(true).mode(0o700).create(&run.folder)?;
-        let file = File::options().write(true).create_new(true).mode(0o600).open(run.record())?;
-        // Only readers' sense of "live" rests on the lock, and not every file system has locks.
-        let _ = file.lock();
-        let writer = Writer::new(file, run.id.clone());
+        // Under a hidden name until it is signed, so that no reader and no crash finds an empty record.
+        let draft = self.run(format!(".{}", run.id));
+        DirBuilder::new().recursive(true).mode(0o700).create(&draft.folder)?;
+        let begin = || {
+            let file = File::options().write(true).create_new(true).mode(0o600).open(draft.record())?;
+            // Only readers' sense of "live" rests on the lock.
+            let _ = file.lock();
+            let mut writer = Writer::new(file, run.id.clone(), key.clone(), sync);
+            writer.append(None, start)?;
+            writer.checkpoint()?;
+            let name = if let Event::RunStart { name, .. } = start { name.map(str::to_owned) } else { None };
+            let mut ledger = self.ledger.lock()?;
+            fs::rename(&draft.folder, &run.folder)?;
+            ledger.append(&run.id, &Entry::Started { name, head: writer.head().as_str().into() }, Some(&key), false)?;
+            io::Result::Ok(writer)
+        };
+        // A run that could not begin leaves nothing for `verify` to wonder about.
+        let writer = begin().inspect_err(|_| drop([&draft, &run].map(|run| fs::remove_dir_all(&run.folder))))?;
+        if sync {
+            self.sync(&run, true)?;
+        }
         Ok((run, writer))
     }
 
-    fn run(&self, id: String) -> Run {
+    /// Ends a record with `end` and the seal, and tells the ledger. Returns the seal's line.
+    pub fn seal(&self, mut writer: Writer, end: &Event<'_>) -> io::Result<Arc<[u8]>> {
+        writer.write_counts(true);
+        writer.append(None, end)?;
+        writer.sign(true)?;
+        let (entry, (key, sync)) =
+            (Entry::Sealed { lines: writer.lines(), head: writer.head().as_str().into() }, writer.signer());
+        self.ledger.append(writer.run(), &entry, key, sync)?;
+        Ok(writer.last_checkpoint())
+    }
+
+    /// Notes in the ledger what became of a record after its seal.
+    pub fn note(&self, run: &str, delivery: &Delivery, key: &Key) -> io::Result<()> {
+        self.ledger.append(run, &Entry::Delivery(delivery.clone()), key, false)
+    }
+
+    /// What must be on the disk for a run to outlive a power cut, in the order in which to write it.
+    pub fn files_of(&self, run: &Run) -> [PathBuf; 5] {
+        let state = self.folder.parent().unwrap_or(&self.folder).to_owned();
+        [run.record(), run.folder.clone(), self.folder.clone(), self.ledger.path.clone(), state]
+    }
+
+    /// Waits until the disk has the record, and with `whole` its folders and the ledger too.
+    pub fn sync(&self, run: &Run, whole: bool) -> io::Result<()> {
+        let files = self.files_of(run);
+        files[..if whole { files.len() } else { 1 }].iter().try_for_each(|path| File::open(path)?.sync_all())
+    }
+
+    pub(crate) fn run(&self, id: String) -> Run {
         Run { folder: self.folder.join(&id), id }
+    }
+
+    /// A run that is not known here, if `id` has the form of an id.
+    pub fn elsewhere(&self, id: &str) -> Option<Run> {
+        (id.len() == 12 && id.bytes().all(|byte| LETTERS.contains(&byte))).then(|| self.run(id.into()))
+    }
+
+    /// The lines of the ledger that are `wanted`, and the runs that had a folder at that moment.
+    pub fn listing(&self, wanted: impl Fn(&Signed) -> bool) -> Result<(Listing, Vec<Run>), FindError> {
+        let mut listing = Listing::default();
+        let all = self.read_ledger(|line| listing.add(line, &wanted))?;
+        Ok((listing, all))
+    }
+
+    pub(crate) fn read_ledger(&self, each: impl FnMut(&[u8])) -> Result<Vec<Run>, FindError> {
+        self.ledger.read(|| self.all(), each).map_err(|error| FindError::Unreadable(self.ledger.path.clone(), error))?
     }
 
     pub fn all(&self) -> Result<Vec<Run>, FindError> {
@@ -56,7 +122,8 @@ impl Runs {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(|error| FindError::Unreadable(self.folder.clone(), error))?,
         };
-        Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).map(|id| self.run(id)).collect())
+        let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        Ok(names.filter(|name| !name.starts_with('.')).map(|id| self.run(id)).collect())
     }
 
     /// Finds a run by its id, its name (the newest so named), a unique prefix of its id, or `last`.
@@ -65,20 +132,49 @@ impl Runs {
         if let Some(run) = all.iter().find(|run| run.id == wanted) {
             return Ok(run.clone());
         }
-        let started = all.iter().filter_map(|run| Some((run.start()?, run)));
-        let named = started.filter(|((_, name), _)| wanted == "last" || name.as_deref() == Some(wanted));
-        if let Some((_, run)) = named.max_by(|a, b| a.0.cmp(&b.0)) {
-            return Ok(run.clone());
-        }
-        match &all.iter().filter(|run| !wanted.is_empty() && run.id.starts_with(wanted)).collect::<Vec<_>>()[..] {
-            [run] => Ok((*run).clone()),
-            [] if wanted == "last" => Err(FindError::NoRuns),
-            [] => Err(FindError::Unknown(wanted.into())),
-            many => Err(FindError::Ambiguous(
-                wanted.into(),
-                Vec::from_iter(many.iter().take(8).map(|run| &*run.id)).join(", "),
-            )),
-        }
+        let started = all.iter().filter_map(|run| Some((run.start()?, run.id.clone())));
+        Ok(self.run(choose(wanted, all.iter().map(|run| &*run.id), started)?))
+    }
+
+    /// The same by the ledger, which still knows a run whose record was emptied, deleted or pruned.
+    pub fn find_listed(&self, wanted: &str) -> Result<Run, FindError> {
+        let (listing, all) =
+            self.listing(|signed| matches!(signed.entry, Entry::Started { .. } | Entry::Pruned { .. }))?;
+        let unlisted = || all.iter().filter(|run| listing.about(&run.id).is_empty());
+        let ids = listing.runs.keys().chain(unlisted().map(|run| &run.id)).map(String::as_str);
+        let listed = listing.runs.values().filter_map(|entries| match &entries[..] {
+            [Signed { entry: Entry::Started { name, .. }, time, run, .. }, later @ ..]
+                if later.is_empty() || wanted != "last" =>
+            {
+                Some(((time.clone(), name.clone()), run.clone()))
+            }
+            _ => None,
+        });
+        let started = listed.chain(unlisted().filter_map(|run| Some((run.start()?, run.id.clone()))));
+        Ok(self.run(choose(wanted, ids, started)?))
+    }
+}
+
+/// When a run began, and its name.
+type Start = (String, Option<String>);
+
+fn choose<'a>(
+    wanted: &str,
+    ids: impl Iterator<Item = &'a str>,
+    started: impl Iterator<Item = (Start, String)>,
+) -> Result<String, FindError> {
+    let alike = Vec::from_iter(ids.filter(|id| !wanted.is_empty() && id.starts_with(wanted)));
+    if alike.contains(&wanted) {
+        return Ok(wanted.into());
+    }
+    if let Some((_, id)) = started.filter(|((_, name), _)| wanted == "last" || name.as_deref() == Some(wanted)).max() {
+        return Ok(id);
+    }
+    match alike[..] {
+        [id] => Ok(id.into()),
+        [] if wanted == "last" => Err(FindError::NoRuns),
+        [] => Err(FindError::Unknown(wanted.into())),
+        _ => Err(FindError::Ambiguous(wanted.into(), alike[..alike.len().min(8)].join(", "))),
     }
 }
 
@@ -87,12 +183,17 @@ impl Run {
         self.folder.join("record.jsonl")
     }
 
+    /// Whether its supervisor is alive.
+    pub fn is_live(&self) -> bool {
+        Reader::open(&self.record()).is_ok_and(|reader| reader.is_live())
+    }
+
     pub fn name(&self) -> Option<String> {
         self.start()?.1
     }
 
-    /// Its time and name, from the first line.
-    fn start(&self) -> Option<(String, Option<String>)> {
+    /// From the first line.
+    pub(crate) fn start(&self) -> Option<Start> {
         let first = Reader::open(&self.record()).ok()?.next_line().ok()??.fields();
         let text = |key: &str| first.get(key)?.as_str().map(str::to_owned);
         Some((text("time")?, text("name")))
@@ -101,8 +202,11 @@ impl Run {
 
 /// 60 random bits, in letters that are hard to misread. No id begins with `last`.
 pub fn new_id() -> io::Result<String> {
-    const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
-    let mut random = [0; 12];
-    SystemRandom::new().fill(&mut random).map_err(|_| io::Error::other("the system gives no random numbers"))?;
-    Ok(random.iter().map(|byte| char::from(LETTERS[usize::from(byte % 32)])).collect())
+    Ok(random::<12>()?.iter().map(|byte| char::from(LETTERS[usize::from(byte % 32)])).collect())
+}
+
+pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| io::Error::other("the system gives no random numbers"))?;
+    Ok(bytes)
 }

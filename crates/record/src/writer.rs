@@ -2,66 +2,108 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::time::SystemTime;
+use std::sync::Arc;
 
-use ring::digest::{SHA256, digest};
 use serde::Serialize;
 
-use crate::Event;
+use crate::chain::{Chain, Link};
+use crate::flood::Floods;
+use crate::{Event, Key};
 
-#[derive(Debug)]
 pub struct Writer {
-    file: File,
+    chain: Chain,
     run: String,
-    length: u64,
-    seq: u64,
-    prev: [u8; 64],
-    line: Vec<u8>,
+    key: Arc<Key>,
+    /// Each line waits for the disk.
+    sync: bool,
+    /// The number of lines up to and with the last checkpoint.
+    signed: u64,
+    checkpoint: Arc<[u8]>,
+    floods: Floods,
+    /// How many lines could not be written since the last that could, and why.
+    gap: Option<(u64, String)>,
 }
 
 #[derive(Serialize)]
-struct Envelope<'a> {
-    seq: u64,
-    time: &'a str,
-    run: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    child: Option<&'a str>,
+struct OfChild<'a> {
+    child: &'a str,
     #[serde(flatten)]
     event: &'a Event<'a>,
-    prev: &'a str,
-}
-
-/// The time as records give it: RFC 3339, UTC.
-pub fn now() -> String {
-    humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
 }
 
 impl Writer {
-    pub(crate) fn new(file: File, run: String) -> Self {
-        Self { file, run, length: 0, seq: 0, prev: [b'0'; 64], line: Vec::new() }
+    pub(crate) fn new(file: File, run: String, key: Arc<Key>, sync: bool) -> Self {
+        let chain = Chain::at(file, 0, 0, Link::FIRST);
+        Self { chain, run, key, sync, signed: 0, checkpoint: Arc::default(), floods: Floods::default(), gap: None }
     }
 
     pub fn run(&self) -> &str {
         &self.run
     }
 
+    pub fn lines(&self) -> u64 {
+        self.chain.seq
+    }
+
+    pub(crate) fn head(&self) -> Link {
+        self.chain.prev
+    }
+
+    /// The last checkpoint's line.
+    pub fn last_checkpoint(&self) -> Arc<[u8]> {
+        self.checkpoint.clone()
+    }
+
     /// Returns the line's `seq`. `child` is the child run that it is about.
     pub fn append(&mut self, child: Option<&str>, event: &Event<'_>) -> io::Result<u64> {
-        let seq = self.seq;
-        let prev = str::from_utf8(&self.prev).map_err(io::Error::other)?;
-        self.line.clear();
-        serde_json::to_writer(&mut self.line, &Envelope { seq, time: &now(), run: &self.run, child, event, prev })?;
-        let hash = digest(&SHA256, &self.line);
-        self.line.push(b'\n');
-        if let Err(error) = self.file.write_all_at(&self.line, self.length) {
-            // A full disk may have taken half of the line.
-            self.file.set_len(self.length)?;
-            return Err(error);
+        let refusal = event.is_refusal().then(|| {
+            let mut fields = serde_json::json!(event);
+            fields.as_object_mut().map(|fields| fields.remove("of"));
+            child.inspect(|&child| fields["child"] = child.into());
+            fields.to_string()
+        });
+        if let Some(seq) = refusal.as_ref().and_then(|kind| self.floods.count(kind)) {
+            return Ok(seq);
         }
-        self.length += self.line.len() as u64;
-        self.seq += 1;
-        hex::encode_to_slice(hash, &mut self.prev).map_err(io::Error::other)?;
-        Ok(seq)
+        let written = self.own_up().and_then(|()| match child {
+            Some(child) => self.chain.append(&self.run, &OfChild { child, event }, None, self.sync),
+            None => self.chain.append(&self.run, event, None, self.sync),
+        });
+        match (&written, refusal) {
+            (Ok(seq), Some(kind)) => self.floods.note_written(kind, *seq),
+            (Ok(_), None) => {}
+            (Err(error), _) => self.gap.get_or_insert_with(|| (0, error.to_string())).0 += 1,
+        }
+        written
+    }
+
+    /// Says in the record that lines are missing from it, before any other line follows.
+    fn own_up(&mut self) -> io::Result<()> {
+        if let Some((lines, error)) = &self.gap {
+            self.chain.append(&self.run, &Event::Gap { lines: *lines, error }, None, self.sync)?;
+            self.gap = None;
+        }
+        Ok(())
+    }
+
+    /// Writes the counts of refusals that are due, or with `all` every one.
+    pub fn write_counts(&mut self, all: bool) {
+        let Self { chain, run, floods, sync, .. } = self;
+        floods.tick(all, |line| chain.append(run, line, None, *sync).is_ok());
+    }
+
+    /// Signs all lines so far, if any are new.
+    pub fn checkpoint(&mut self) -> io::Result<()> {
+        if self.signed == self.chain.seq { Ok(()) } else { self.sign(false) }
+    }
+
+    pub(crate) fn sign(&mut self, seal: bool) -> io::Result<()> {
+        self.chain.append(&self.run, &Event::Checkpoint { seal }, Some(&self.key), self.sync)?;
+        (self.signed, self.checkpoint) = (self.chain.seq, self.chain.last_line().into());
+        Ok(())
+    }
+
+    pub(crate) fn signer(&self) -> (&Key, bool) {
+        (&self.key, self.sync)
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod authorities;
 mod catalogue;
+pub mod client;
 mod edit;
 mod environment;
 mod files;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use policy::{List, Mistake, Mode};
+use policy::{Document, List, Mistake, Mode, WriteHost};
 use record::{Event, Totals, Writer};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -24,6 +24,8 @@ pub struct Ledger {
     book: Book,
     accounts: Mutex<Accounts>,
     publish: Publish,
+    /// What the first policy said about the record and telemetry, which stays in force.
+    recording: OnceLock<Document>,
 }
 
 enum Book {
@@ -103,6 +105,7 @@ impl Ledger {
             book,
             accounts: Accounts { summary: Summary::default(), status, standing, dry_run: false }.into(),
             publish,
+            recording: OnceLock::new(),
         })
     }
 
@@ -114,13 +117,9 @@ impl Ledger {
     fn append_for(&self, child: Option<&str>, event: &Event<'_>) -> io::Result<u64> {
         let appended = match &self.book {
             Book::Parents(parent, own) => parent.append_for(child.or(Some(own)), event),
-            Book::Own(writer) => {
-                let mut writer = lock(writer);
-                let appended =
-                    writer.as_mut().ok_or_else(|| io::Error::other("the run has ended"))?.append(child, event);
-                writer.take_if(|_| matches!(event, Event::RunEnd { .. }));
-                appended
-            }
+            Book::Own(_) => self
+                .with_writer(|writer| writer.append(child, event))
+                .ok_or_else(|| io::Error::other("the run has ended"))?,
         };
         let summary = &mut lock(&self.accounts).summary;
         match (event, &appended) {
@@ -138,6 +137,18 @@ impl Ledger {
             _ => {}
         }
         appended
+    }
+
+    /// `None` once the run has ended, and for a child run.
+    pub(crate) fn with_writer<T>(&self, work: impl FnOnce(&mut Writer) -> T) -> Option<T> {
+        let Book::Own(writer) = &self.book else { return None };
+        lock(writer).as_mut().map(work)
+    }
+
+    /// No line is taken after this.
+    pub(crate) fn take_writer(&self) -> Option<Writer> {
+        let Book::Own(writer) = &self.book else { return None };
+        lock(writer).take()
     }
 
     /// Appends a line on which no passage depends. A failure shows in the summary.
@@ -163,13 +174,22 @@ impl Ledger {
     /// Records a generation, and publishes it.
     pub(crate) fn announce(&self, generation: &Generation, reason: &str) -> Result<(), Mistake> {
         let (policy, works) = (&generation.policy, generation.broken.is_none());
+        // A run without walls is lent no credential.
+        let lends = lock(&self.accounts).standing != Standing::Unenforced;
+        let write_hosts = policy.write_hosts(generation.is_set()).into_iter().filter(|_| works);
+        let write_hosts = write_hosts.map(|host| WriteHost { credential: host.credential.filter(|_| lends), ..host });
         self.require(&Event::Policy {
             policy: generation.digest(),
             generation: generation.number,
             reason,
             document: &if works { json!(policy.normal()) } else { json!({ "invalid": true }) },
-            write_hosts: &if works { policy.write_hosts(generation.is_set()) } else { Default::default() },
+            write_hosts: &write_hosts.collect(),
         })?;
+        if self.is_unheard(policy.document()) {
+            self.notify(
+                "`[record]` and `[telemetry]` are fixed when the outermost run starts, so their change does not apply",
+            );
+        }
         let rules = |lists: &[List]| {
             let entries = policy.rules().iter().filter(|entry| works && lists.contains(&entry.list));
             Vec::from_iter(
@@ -198,9 +218,35 @@ impl Ledger {
         Ok(())
     }
 
+    /// Whether `document` asks something of the record or telemetry that is not in force.
+    fn is_unheard(&self, document: &Document) -> bool {
+        let asked =
+            Document { record: document.record.clone(), telemetry: document.telemetry.clone(), ..Document::default() };
+        match &self.book {
+            Book::Own(_) => *self.recording.get_or_init(|| asked.clone()) != asked,
+            // A child's ceiling may take a destination out of its policy. Only asking for more is in vain.
+            Book::Parents(parent, _) => {
+                let mut both = parent.in_force().clone();
+                both.add(&asked);
+                both != *parent.in_force()
+            }
+        }
+    }
+
+    fn in_force(&self) -> &Document {
+        match &self.book {
+            Book::Own(_) => self.recording.get_or_init(Document::default),
+            Book::Parents(parent, _) => parent.in_force(),
+        }
+    }
+
+    pub(crate) fn set_status(&self, key: &'static str, value: Value) {
+        self.change_status(&mut lock(&self.accounts), [(key, value)]);
+    }
+
     pub(crate) fn note_halt(&self, cause: Option<&str>) {
         self.note(&Event::Halt { halted: cause.is_some(), cause });
-        self.change_status(&mut lock(&self.accounts), [("halted_by", json!(cause))]);
+        self.set_status("halted_by", json!(cause));
     }
 
     /// Keeps something for the summary, without recording it.
@@ -214,7 +260,7 @@ impl Ledger {
     pub fn notify(&self, text: &str) {
         self.note(&Event::Notice { text });
         self.remember(text);
-        self.change_status(&mut lock(&self.accounts), [("notice", json!(text))]);
+        self.set_status("notice", json!(text));
     }
 
     /// What the policy's files ask for and is not in force.
@@ -228,7 +274,7 @@ impl Ledger {
                 self.note(&Event::Notice { text });
                 self.remember(text);
             }
-            self.change_status(&mut lock(&self.accounts), [("problem", json!(problem))]);
+            self.set_status("problem", json!(problem));
         }
     }
 

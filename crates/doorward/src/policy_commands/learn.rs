@@ -33,6 +33,8 @@ impl History {
             let mut with_requests = BTreeSet::new();
             while let Some(line) = reader.next_line()? {
                 let mut line = line.fields();
+                // One line may stand for a flood of refusals.
+                let count = line.get("count").and_then(Value::as_u64).unwrap_or(1);
                 match line.get("kind").and_then(Value::as_str) {
                     Some("policy") if !line.contains_key("child") => history.documents.extend(document_of(&mut line)),
                     Some("run.start") => {
@@ -41,24 +43,23 @@ impl History {
                             .and_then(|labels| serde_json::from_value(labels).ok())
                             .unwrap_or_default()
                     }
-                    Some("connect") if !line.contains_key("of") => {
-                        connections.extend(line.get("seq").and_then(Value::as_u64).zip(need_of(&line)))
-                    }
+                    Some("connect") if !line.contains_key("of") => connections
+                        .extend(line.get("seq").and_then(Value::as_u64).zip(need_of(&line).map(|need| (need, count)))),
                     Some("request") => {
                         line.get("of").and_then(Value::as_u64).map(|of| connections.remove(&of));
                         if let Some(need) = need_of(&line) {
                             with_requests.insert((need.0.host.clone(), need.0.port));
-                            *history.needs.entry(need).or_default() += 1;
+                            *history.needs.entry(need).or_default() += count;
                         }
                     }
                     _ => {}
                 }
             }
             // An inspected host's further connections carry their requests under the first one's line.
-            let tunnels = connections.into_values().filter(|(need, _, reason)| {
+            let tunnels = connections.into_values().filter(|((need, _, reason), _)| {
                 reason.is_some() || !with_requests.contains(&(need.host.clone(), need.port))
             });
-            tunnels.for_each(|need| *history.needs.entry(need).or_default() += 1);
+            tunnels.for_each(|(need, count)| *history.needs.entry(need).or_default() += count);
         }
         Ok(history)
     }

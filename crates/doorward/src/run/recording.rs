@@ -5,20 +5,21 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Context;
 use confine::{Control, Exit, Inside, Notice};
 use policy::Mode;
-use record::{Event, Runs};
+use record::Event;
 use serde_json::json;
 use settings::{Reach, Sources};
-use warden::{Generation, Ledger, Scanner, Standing};
+use warden::{Generation, Ledger, Recorder, Scanner, Standing};
 
 use super::Arguments;
+use crate::output::say;
 
 pub(super) struct Recording {
     pub id: String,
     pub ledger: Arc<Ledger>,
     scanner: Arc<Scanner>,
+    recorder: Recorder,
 }
 
 /// How the run is confined.
@@ -39,23 +40,9 @@ impl Recording {
         inside: &Arc<Inside>,
     ) -> anyhow::Result<Self> {
         let places = &reach.places;
-        let (run, writer) = Runs::new(&places.state)
-            .create()
-            .with_context(|| format!("cannot start a record in {}", places.state.display()))?;
         let scanner = generation.scanner();
         let (command, labels) = (masked_words(&scanner, &arguments.command), masked_labels(&scanner, &sources.labels));
-        let status = json!({
-            "run": run.id,
-            "name": arguments.name,
-            "started": record::now(),
-            "command": command,
-            "labels": labels,
-            "rung": rung,
-            "project": places.project.to_string_lossy(),
-            "policy_file": sources.named.as_ref().map(|file| places.working.join(file).display().to_string()),
-        });
-        let ledger = Ledger::new(writer, status, standing, status_file(inside));
-        ledger.require(&Event::RunStart {
+        let start = Event::RunStart {
             format: record::FORMAT,
             doorward: env!("CARGO_PKG_VERSION"),
             name: arguments.name.as_deref(),
@@ -66,8 +53,22 @@ impl Recording {
             planned: &controls.iter().map(|control| (control.name, control.planned)).collect(),
             achieved: &controls.iter().map(|control| (control.name, control.achieved)).collect(),
             labels: &labels,
+        };
+        let recorder = Recorder::begin(reach, &generation.policy, &start, |writer| {
+            let status = json!({
+                "run": writer.run(),
+                "name": arguments.name,
+                "started": record::now(),
+                "command": command,
+                "labels": labels,
+                "rung": rung,
+                "project": places.project.to_string_lossy(),
+                "policy_file": sources.named.as_ref().map(|file| places.working.join(file).display().to_string()),
+            });
+            Ledger::new(writer, status, standing, status_file(inside))
         })?;
-        Ok(Self { id: run.id, ledger, scanner })
+        let ledger = recorder.ledger().clone();
+        Ok(Self { id: ledger.run.clone(), ledger, scanner, recorder })
     }
 
     /// Records what the run did to protected paths.
@@ -80,7 +81,15 @@ impl Recording {
     /// Call it once the door has closed and every process of the run has ended.
     pub(super) fn end(&self, exit: Exit) {
         let signal = if let Exit::Signal(signal) = exit { Some(signal) } else { None };
-        self.ledger.note(&Event::RunEnd { status: exit.status(), signal, totals: self.ledger.summary().totals });
+        // Whoever relies on the evidence must hear that it is not there, so `-q` does not silence these.
+        self.recorder.end(exit.status(), signal).iter().for_each(say);
+    }
+}
+
+impl Drop for Recording {
+    /// A run that fails before its command starts is sealed too. After `end`, this does nothing.
+    fn drop(&mut self) {
+        self.end(Exit::Status(crate::RUN_FAILED.into()));
     }
 }
 

@@ -1,9 +1,45 @@
 //! The record is a chain, and is written before anything passes.
 
-use prove::{ALLOWED, eventually};
+mod archives;
+mod fixtures;
+mod search;
+mod signing;
+mod telemetry;
+mod witnesses;
+
+use prove::{ALLOWED, Done, Seat, eventually};
 use serde_json::json;
 
 use crate::{ALLOW, lab};
+
+/// One allowed connection and one refused, under `ALLOW`.
+const WORK: &str = "curl -s https://allowed.test/; curl -s https://denied.test/";
+
+fn last_id(seat: &Seat) -> String {
+    seat.records("run.start")[0]["run"].as_str().unwrap().to_owned()
+}
+
+/// Asserts the status of `verify`, and words of its finding.
+#[track_caller]
+fn verifies(seat: &Seat, arguments: &str, status: i32, words: &[&str]) {
+    let done = seat.doorward(&format!("verify {arguments}"));
+    assert!(
+        done.status == status && words.iter().all(|word| done.out.contains(word)),
+        "wanted {status} with {words:?}: {done:#?}"
+    );
+}
+
+/// Runs a line of Python with the forger's tools at hand.
+#[track_caller]
+fn forge(seat: &Seat, line: &str) {
+    seat.write("~/forge.py", format!("{}\n{line}", include_str!("record/forge.py")));
+    seat.outside("/usr/bin/python3 ~/forge.py");
+}
+
+fn python_verifier(seat: &Seat, archive: &str, key: &str) -> Done {
+    seat.write("~/verify.py", include_str!("record/verify.py"));
+    seat.execute(&format!("/usr/bin/python3 ~/verify.py {archive} {key}"))
+}
 
 #[test]
 fn the_record_is_a_chain_of_what_happened() {
@@ -37,7 +73,7 @@ print(seq + 1)";
             json!(["allowed.test", "allow", "allowed.test", ALLOWED, null, policy["policy"]])
         );
         assert_eq!(fields(&connects[1]), json!(["denied.test", "deny", null, null, "not-listed", policy["policy"]]));
-        let (close, end) = (&seat.records("close")[0], seat.records("").pop().unwrap());
+        let (close, end) = (&seat.records("close")[0], seat.records("").into_iter().nth_back(1).unwrap());
         assert_eq!(
             json!([close["of"], end["kind"], end["connections"], end["refusals"], end["received"]]),
             json!([connects[0]["seq"], "run.end", 1, 1, close["received"]])
@@ -59,6 +95,7 @@ fn a_supervisor_killed_under_load_has_recorded_all_that_passed() {
             seat.records("connect").len() >= lab.connections().len()
                 && seat.records("request").len() >= lab.requests().len()
         );
+        verifies(seat, "last", 3, &["unsealed"]);
     });
 }
 
@@ -68,7 +105,10 @@ fn a_busy_run_records_the_close_of_every_connection_before_its_end() {
         crate::serve_banner(lab);
         let script = "for _ in {1..200}; do exec {held}<> /dev/tcp/allowed.test/22; read -ru $held _; done; echo held";
         assert_eq!(seat.inside("--allow allowed.test:22", script), "held");
-        assert_eq!((seat.records("close").len(), &seat.records("").pop().unwrap()["kind"]), (200, &json!("run.end")));
+        assert_eq!(
+            (seat.records("close").len(), &seat.records("").iter().nth_back(1).unwrap()["kind"]),
+            (200, &json!("run.end"))
+        );
     });
 }
 
@@ -94,7 +134,66 @@ fn with_no_room_to_record_nothing_passes_until_there_is_room_again() {
         );
         seat.outside("rm $DOORWARD_HOME/filler");
         assert_eq!((live.probe("https://allowed.test/").as_str(), live.finish()), ("200", 0));
-        assert!(seat.records("").iter().enumerate().all(|(seq, line)| line["seq"] == seq));
+        verifies(seat, "last", 0, &["intact"]);
+        let gaps = seat.records("gap");
+        assert!(gaps.iter().map(|gap| gap["lines"].as_u64().unwrap()).sum::<u64>() >= 2, "{gaps:?}");
+        assert!(gaps[0]["error"].as_str().unwrap().contains("No space"));
+
+        // A run that finds no room for its first lines does not start, and leaves nothing behind.
+        seat.execute("cat /dev/zero > $DOORWARD_HOME/filler");
+        seat.run("", "true").fails(125, &["cannot start a record", "No space"]);
+        verifies(seat, "", 0, &["1 intact"]);
+    });
+}
+
+#[test]
+fn a_flood_of_identical_refusals_is_counted() {
+    lab(|_, seat| {
+        let script =
+            "curl -s 'http://denied.test/[1-1500]' > /dev/null; curl -s http://neighbour.test/ https://allowed.test/";
+        assert!(seat.inside(ALLOW, script).ends_with("hello"));
+        let connects = seat.records("connect");
+        let flood = Vec::from_iter(
+            connects.iter().filter(|line| line["host"] == "denied.test" && line["reason"] == "not-listed"),
+        );
+        assert_eq!(flood.iter().map(|line| line["count"].as_u64().unwrap_or(1)).sum::<u64>(), 1500);
+        assert!(flood.len() < 150 && connects.iter().any(|line| line["host"] == "neighbour.test"), "{}", flood.len());
+        assert_eq!(seat.records("run.end")[0]["refusals"], 1501);
+        assert!(seat.ok("policy replay last --allow denied.test").contains("1500 times"));
+        verifies(seat, "last", 0, &["intact"]);
+    });
+}
+
+#[test]
+fn lines_reach_the_disk_soon_or_with_sync_before_their_action() {
+    lab(|_, seat| {
+        // The supervisor's calls, and not those of the command or of process 1.
+        let traced = |flags: &str| {
+            let mut live = seat.shell(&format!("{ALLOW} {flags}"));
+            // Only the lab's root may look into a supervisor.
+            let mut tracer = std::process::Command::new("strace");
+            tracer.args("-f -y -s 120 -e trace=pwrite64,fsync,fdatasync,connect,execve -p".split(' '));
+            tracer.arg(live.id().to_string()).arg("-o").arg(seat.path("~/calls"));
+            tracer.stderr(std::fs::File::create(seat.path("~/tracer")).unwrap());
+            std::thread::spawn(move || tracer.status());
+            eventually(|| seat.read("~/tracer").unwrap().contains("attached"));
+            assert_eq!(live.probe("https://allowed.test/"), "200");
+            live
+        };
+        let after_decision = || {
+            let calls = seat.read("~/calls").unwrap();
+            calls.split_once(r#"\"kind\":\"connect\""#).map(|(_, after)| after.to_owned()).unwrap_or_default()
+        };
+        let is_sync = |call: &str| call.contains("sync(") && call.contains("record.jsonl");
+        let mut live = traced("");
+        eventually(|| after_decision().lines().any(is_sync));
+        live.finish();
+        eventually(|| after_decision().contains("/bin/sync"));
+
+        let _live = traced(&seat.policy("record.sync = true"));
+        eventually(|| after_decision().contains(ALLOWED));
+        let calls = after_decision();
+        assert!(calls.split(ALLOWED).next().unwrap().lines().any(is_sync), "{calls}");
     });
 }
 

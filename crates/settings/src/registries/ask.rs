@@ -1,10 +1,9 @@
-//! The one small client for doorward's own calls. Nothing of a run passes through it.
+//! Asks a package registry where it keeps its files.
 
 use std::io::Read;
 use std::time::Duration;
 
 use ureq::ResponseExt;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 pub(super) struct Answer {
     /// Where the redirects ended.
@@ -14,13 +13,7 @@ pub(super) struct Answer {
 
 /// Fetches the start of a page, through the company proxy if the environment names one.
 pub(super) fn get(url: &str) -> Result<Answer, String> {
-    let roots: Vec<_> = crate::authorities::trusted().iter().map(|der| Certificate::from_der(der).to_owned()).collect();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .unversioned_rustls_crypto_provider(crate::authorities::cryptography())
-        .build();
-    let agent =
-        ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(Duration::from_secs(10))).build().new_agent();
+    let agent = crate::client::config(&[]).timeout_global(Some(Duration::from_secs(10))).build().new_agent();
     let failed = |error: &dyn std::fmt::Display| {
         format!("{} did not answer ({error})", super::place_of(url).map(|(host, _)| host).unwrap_or_default())
     };

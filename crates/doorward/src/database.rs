@@ -1,0 +1,95 @@
+//! Which database holds the index: the embedded one, or a PostgreSQL server.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail};
+use record::index::{Index, IndexError, Server};
+use record::{FindError, Run, Runs};
+
+use crate::output::say;
+
+const VARIABLE: &str = "DOORWARD_DATABASE_URL";
+
+#[derive(clap::Args)]
+pub(crate) struct DatabaseFlag {
+    /// Keep the index in PostgreSQL. A URL with a password belongs in DOORWARD_DATABASE_URL
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+}
+
+impl DatabaseFlag {
+    pub(crate) fn is_given(&self) -> bool {
+        self.database.is_some()
+    }
+
+    fn url(&self) -> Option<String> {
+        let set = || std::env::var_os(VARIABLE).filter(|url| !url.is_empty());
+        self.database.clone().or_else(|| Some(set()?.to_string_lossy().into_owned()))
+    }
+
+    /// A server may hold the runs of other machines, which are known there only by their whole id.
+    pub(crate) fn find(&self, runs: &Runs, wanted: &str) -> Result<Run, FindError> {
+        runs.find_listed(wanted).or_else(|error| self.url().and_then(|_| runs.elsewhere(wanted)).ok_or(error))
+    }
+
+    /// The index as it is.
+    pub(crate) fn open(&self, state: &Path) -> anyhow::Result<Index> {
+        let Some(url) = self.url() else {
+            let file = Index::file(state);
+            if !file.exists() {
+                bail!("there is no index yet\n    hint: `doorward log index` makes it");
+            }
+            return Index::embedded(&file).map_err(|error| unusable(&file, &error));
+        };
+        let source = if self.is_given() { "--database" } else { VARIABLE };
+        let mut server = Server::parse(&url).map_err(|why| {
+            anyhow!("{source} is no PostgreSQL URL: {why}\n    hint: write it like postgresql://USER@HOST/DATABASE")
+        })?;
+        match (server.has_password(), std::env::var_os("PGPASSWORD")) {
+            (true, _) if self.is_given() => {
+                bail!(
+                    "--database holds a password, which other users can see\n    hint: give it in PGPASSWORD, or the URL in {VARIABLE}"
+                )
+            }
+            (false, Some(password)) => server.set_password(password.as_encoded_bytes()),
+            _ => {}
+        }
+        let tls =
+            settings::client::tls_trusting(server.authority.as_deref().map(Path::new)).map_err(|why| anyhow!(why))?;
+        Index::on_server(&server, tls).with_context(|| format!("cannot open the database that {source} names"))
+    }
+
+    /// The index with all that the files hold, and how many lines it took to get there.
+    pub(crate) fn open_updated(&self, state: &Path, afresh: bool) -> anyhow::Result<(Index, u64)> {
+        if self.url().is_none() {
+            return open_embedded(state, afresh);
+        }
+        let mut index = self.open(state)?;
+        let lines = index.update(&Runs::new(state), afresh).context("cannot update the index")?;
+        Ok((index, lines))
+    }
+}
+
+/// The files are the truth, so an embedded index that is damaged is simply made again.
+pub(crate) fn open_embedded(state: &Path, afresh: bool) -> anyhow::Result<(Index, u64)> {
+    if !state.exists() {
+        return Err(FindError::NoRuns.into());
+    }
+    let file = Index::file(state);
+    let open = || {
+        let mut index = Index::embedded(&file)?;
+        index.update(&Runs::new(state), afresh).map(|lines| (index, lines))
+    };
+    match open() {
+        Err(error) if afresh || matches!(error, IndexError::Damaged(_)) => {
+            say(format_args!("the index is made anew, since {error}"));
+            std::fs::remove_file(&file).map_err(IndexError::from).and_then(|()| open())
+        }
+        opened => opened,
+    }
+    .map_err(|error| unusable(&file, &error))
+}
+
+fn unusable(file: &Path, error: &IndexError) -> anyhow::Error {
+    anyhow!("cannot use the index {}: {error}\n    hint: `doorward log index --rebuild` makes it anew", file.display())
+}

@@ -1,0 +1,73 @@
+//! The flags by which `log` picks lines.
+
+use std::time::SystemTime;
+
+use policy::{Host, Mistake, Name, Reason};
+use record::index::Filter;
+
+use crate::flags::parse_label;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters (a repeated one means any of its values, but every label)")]
+pub(super) struct Filters {
+    /// A name, an address, or *.NAME for all below it
+    #[arg(long, value_parser = parse_host)]
+    host: Vec<String>,
+    /// What was decided
+    #[arg(long, value_parser = ["allow", "deny", "ask"], value_delimiter = ',')]
+    verdict: Vec<String>,
+    /// A refusal's reason, such as not-listed
+    #[arg(long, value_parser = parse_reason, value_delimiter = ',')]
+    reason: Vec<String>,
+    /// A kind of line, such as request
+    #[arg(long, value_delimiter = ',')]
+    kind: Vec<String>,
+    /// A label of the run
+    #[arg(long, value_name = "K=V", value_parser = parse_label)]
+    label: Vec<(String, String)>,
+    /// From this long ago (2h), this day (2026-01-31) or this time (2026-01-31T08:00:00Z), in UTC
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    since: Option<SystemTime>,
+    /// Before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<SystemTime>,
+}
+
+impl Filters {
+    pub(super) fn filter(&self) -> Filter {
+        Filter {
+            run: None,
+            hosts: self.host.clone(),
+            verdicts: self.verdict.clone(),
+            reasons: self.reason.clone(),
+            kinds: self.kind.clone(),
+            labels: self.label.clone(),
+            since: self.since,
+            until: self.until,
+        }
+    }
+}
+
+fn parse_host(text: &str) -> Result<String, Mistake> {
+    match text.trim().strip_prefix("*.") {
+        Some(parent) => Ok(format!("*.{}", Name::parse(parent)?.as_str())),
+        None => Ok(Host::parse(text)?.to_string()),
+    }
+}
+
+fn parse_reason(text: &str) -> Result<String, Mistake> {
+    let words = Vec::from_iter(Reason::ALL.iter().map(|reason| reason.word()));
+    if words.contains(&text) { Ok(text.into()) } else { Err(Mistake::unknown("reason", text, &words)) }
+}
+
+fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
+    let text = text.trim();
+    if let Ok(ago) = humantime::parse_duration(text.trim_end_matches(" ago")) {
+        return Ok(SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH));
+    }
+    let at = |rest: &str| humantime::parse_rfc3339_weak(&format!("{}{rest}", text.trim_end_matches("+00:00"))).ok();
+    // The library reads past an offset after a fraction, so only digits may follow the seconds.
+    let is_utc = text.trim_end_matches("+00:00").get(19..).is_none_or(|rest| !rest.contains(['+', '-']));
+    (["", ":00", "T00:00:00"].into_iter().find_map(at).filter(|_| is_utc))
+        .ok_or("write how long ago (90m, 7d), a day (2026-01-31) or a time in UTC (2026-01-31T08:00:00Z)")
+}

@@ -1,0 +1,124 @@
+//! `doorward log`
+
+mod filters;
+mod print;
+mod prune;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use filters::Filters;
+use print::{Format, Printer};
+use record::index::{Filter, Progress};
+use record::{Entry, Reader, Run, Runs};
+use settings::Places;
+
+use crate::database::DatabaseFlag;
+pub(crate) use crate::output::plain;
+use crate::output::{print, say};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// An id, the start of one, a name, or `last`; without it the last run, or with a filter all runs
+    run: Option<String>,
+    /// Search all runs, even with no filter
+    #[arg(long, conflicts_with = "run")]
+    all: bool,
+    /// Print the record's own lines
+    #[arg(long)]
+    json: bool,
+    /// Print a table for a spreadsheet
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Go on until the run ends; across runs, until interrupted
+    #[arg(long, short)]
+    follow: bool,
+    #[command(flatten)]
+    database: DatabaseFlag,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Remove old runs, and leave a signed note of each
+    Prune(prune::Arguments),
+    /// Bring the index up to date with the records
+    Index {
+        /// Read every record again
+        #[arg(long)]
+        rebuild: bool,
+        #[command(flatten)]
+        database: DatabaseFlag,
+    },
+}
+
+pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let state = Places::find()?.state;
+    let (runs, filter) = (Runs::new(&state), arguments.filters.filter());
+    let format = [(arguments.json, Format::Json), (arguments.csv, Format::Csv)].into_iter().find(|(chosen, _)| *chosen);
+    let format = format.map_or(Format::Table, |(_, format)| format);
+    match &arguments.command {
+        Some(Command::Prune(arguments)) => return prune::prune(arguments, &state),
+        Some(Command::Index { rebuild, database }) => {
+            let (_, lines) = database.open_updated(&state, *rebuild)?;
+            print(format_args!("the index is up to date; {lines} lines were read"))?;
+        }
+        None if filter == Filter::default() && !arguments.all && !arguments.database.is_given() => {
+            let run = runs.find(arguments.run.as_deref().unwrap_or("last"))?;
+            show(&run, arguments.follow, Printer::new(format, false)?)?;
+            tell_late_failures(&runs, &run);
+        }
+        None => {
+            let run = arguments.run.as_deref().map(|wanted| arguments.database.find(&runs, wanted)).transpose()?;
+            let filter = Filter { run: run.as_ref().map(|run| run.id.clone()), ..filter };
+            let (mut index, _) = arguments.database.open_updated(&state, false)?;
+            let (mut printer, mut progress) = (Printer::new(format, run.is_none())?, Progress::default());
+            let mut may_be_more = arguments.follow;
+            loop {
+                index.search(&filter, &mut progress, |line| printer.line(line)).context("cannot search the index")?;
+                printer.flush()?;
+                if !may_be_more {
+                    break;
+                }
+                std::thread::sleep(Duration::from_millis(250));
+                // Asked before the update, so that the lines written just before the end are not missed.
+                may_be_more = run.as_ref().is_none_or(Run::is_live);
+                index.update(&runs, false).context("cannot update the index")?;
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// One whole record, straight from its file.
+fn show(run: &Run, follow: bool, mut printer: Printer) -> anyhow::Result<()> {
+    let unreadable = || format!("cannot read {}", run.record().display());
+    let mut reader = Reader::open(&run.record()).with_context(unreadable)?;
+    loop {
+        // Asked first, so that the lines written just before the end are not missed.
+        let more_may_come = follow && reader.is_live();
+        while let Some(line) = reader.next_line().with_context(unreadable)? {
+            printer.line(&line.bytes)?;
+        }
+        printer.flush()?;
+        if !more_may_come {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// What failed after the seal is in the ledger. If that cannot be read, `verify` says so.
+fn tell_late_failures(runs: &Runs, run: &Run) {
+    let (listing, _) = runs.listing(|signed| signed.run == run.id).unwrap_or_default();
+    for signed in listing.about(&run.id) {
+        if let Entry::Delivery(delivery @ record::Delivery { error: Some(_), .. }) = &signed.entry {
+            say(format_args!("after the record's last line, {delivery}"));
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Lines of records as a table, JSON Lines or CSV. Text from a run stays text in each.
+
+use std::io::{self, IsTerminal};
+
+use policy::Verdict;
+use record::{Delivery, target_of};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::output::{inert, painted, plain, print_bytes, times};
+
+const COLUMNS: [&str; 17] = [
+    "time", "run", "child", "seq", "kind", "verdict", "enforced", "reason", "host", "port", "method", "path", "rule",
+    "address", "count", "sent", "received",
+];
+/// What every line has, and what only a verifier reads.
+const PLUMBING: [&str; 7] = ["seq", "time", "run", "kind", "prev", "child", "signature"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+pub(super) struct Printer {
+    format: Format,
+    /// The lines come from several runs.
+    is_mixed: bool,
+    is_terminal: bool,
+    unprinted: Vec<u8>,
+}
+
+impl Printer {
+    pub(super) fn new(format: Format, is_mixed: bool) -> io::Result<Self> {
+        let mut printer = Self { format, is_mixed, is_terminal: io::stdout().is_terminal(), unprinted: Vec::new() };
+        match format {
+            Format::Table => printer.row(["TIME (UTC)", "RUN", "SEQ", "KIND", "WHAT"]),
+            Format::Csv => printer.cells(COLUMNS.into_iter().chain(["other"]).map(str::to_owned))?,
+            Format::Json => {}
+        }
+        Ok(printer)
+    }
+
+    pub(super) fn line(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let line = || serde_json::from_slice(bytes).ok().filter(Value::is_object).unwrap_or_default();
+        match self.format {
+            // JSON lets some characters stand as they are that a terminal obeys.
+            Format::Json if self.is_terminal => {
+                let escaped =
+                    |c: char| if record::is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+                let text = String::from_iter(String::from_utf8_lossy(bytes).chars().map(escaped));
+                self.unprinted.extend(text.bytes().chain([b'\n']));
+            }
+            Format::Json => self.unprinted.extend(bytes.iter().chain(b"\n")),
+            Format::Csv => {
+                let line = line();
+                let other = fields(&line, |key| !COLUMNS.contains(&key));
+                self.cells(COLUMNS.iter().map(|key| plain(&line[key])).chain([other]))?;
+            }
+            Format::Table => {
+                let line = line();
+                let [time, run, seq, kind] = ["time", "run", "seq", "kind"].map(|key| plain(&line[key]));
+                let time = time.get(if self.is_mixed { 0..19 } else { 11..23 }).unwrap_or_default().replace('T', " ");
+                self.row([&time, &run, &seq, &kind, &about(&line, bytes)]);
+            }
+        }
+        if self.unprinted.len() > 32 << 10 { self.flush() } else { Ok(()) }
+    }
+
+    fn row(&mut self, [time, run, seq, kind, what]: [&str; 5]) {
+        let row = match self.is_mixed {
+            true => format!("{time:<19}  {run:<12} {seq:>5} {kind:<10} {what}\n"),
+            false => format!("{seq:>5} {time:<12} {kind:<10} {what}\n"),
+        };
+        self.unprinted.extend(row.bytes());
+    }
+
+    fn cells(&mut self, cells: impl Iterator<Item = String>) -> io::Result<()> {
+        // A spreadsheet takes these for the start of a formula, and some split cells at a semicolon.
+        let as_text = |part: &str| {
+            format!(
+                "{}{part}",
+                if part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) { "'" } else { "" }
+            )
+        };
+        let mut writer = csv::Writer::from_writer(&mut self.unprinted);
+        writer.write_record(cells.map(|cell| Vec::from_iter(cell.split(';').map(as_text)).join(";")))?;
+        writer.flush()
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        let bytes = std::mem::take(&mut self.unprinted);
+        match self.format {
+            Format::Table => print_bytes(&mut anstream::stdout(), &bytes),
+            Format::Json | Format::Csv => print_bytes(&mut io::stdout(), &bytes),
+        }
+    }
+}
+
+/// The fields that are `wanted`, each after its name.
+fn fields(line: &Value, wanted: impl Fn(&str) -> bool) -> String {
+    let own =
+        line.as_object().into_iter().flatten().filter(|(key, _)| !PLUMBING.contains(&key.as_str()) && wanted(key));
+    let own = own.map(|(key, value)| (inert(key), plain(value))).filter(|(_, value)| !value.is_empty());
+    Vec::from_iter(own.map(|(key, value)| format!("{key} {value}"))).join("  ")
+}
+
+fn about(line: &Value, bytes: &[u8]) -> String {
+    let text = |key: &str| plain(&line[key]);
+    let with = |label: &str, key: &str| {
+        Some(text(key)).filter(|value| !value.is_empty()).map(|value| format!("  {label}{value}")).unwrap_or_default()
+    };
+    let about = match (text("kind").as_str(), Verdict::deserialize(&line["verdict"])) {
+        (_, Ok(verdict)) => {
+            let why =
+                [("", "reason"), ("", "detail"), ("rule ", "rule"), ("at ", "address"), ("credential ", "credential")];
+            format!(
+                "{} {}{}{}{}",
+                painted(verdict, format_args!("{verdict:<5}")),
+                inert(&target_of(line)),
+                why.map(|(label, key)| with(label, key)).concat(),
+                times(line["count"].as_u64().unwrap_or(1)),
+                if line["enforced"] == false { "  (let through: dry run)" } else { "" }
+            )
+        }
+        ("run.start", _) => {
+            format!(
+                "{}  run {}{}  rung {}  {}",
+                text("command"),
+                text("run"),
+                with("name ", "name"),
+                text("rung"),
+                text("state")
+            )
+        }
+        ("policy", _) => format!("generation {}  {}  {}", text("generation"), text("reason"), text("policy")),
+        ("close", _) => {
+            format!("of {}  sent {}  received {}{}", text("of"), text("sent"), text("received"), with("", "error"))
+        }
+        ("checkpoint", _) => {
+            format!("{} by {:.16}…", if line["seal"] == true { "sealed" } else { "signed" }, text("key"))
+        }
+        ("anchor" | "delivery", _) => {
+            Delivery::deserialize(line).map_or_else(|_| fields(line, |_| true), |it| inert(&it.to_string()))
+        }
+        ("", _) => format!("not a line of a record: {}", inert(&String::from_utf8_lossy(bytes))),
+        _ => fields(line, |_| true),
+    };
+    about + &with("child ", "child")
+}

@@ -1,0 +1,83 @@
+//! `doorward log prune`
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, bail};
+use record::index::Index;
+use record::{Key, Pruner, Runs, State, Verifier};
+
+use crate::database::open_embedded;
+use crate::output::{inert, print, say};
+
+const DEFAULT_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Remove just these, even if they are broken
+    #[arg(value_name = "RUN", conflicts_with_all = ["older_than", "keep"])]
+    runs: Vec<String>,
+    /// Remove the runs that began longer ago than this; 30d if `--keep` is not given
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    older_than: Option<Duration>,
+    /// Keep this many of the newest runs, whatever their age
+    #[arg(long, value_name = "N")]
+    keep: Option<usize>,
+    /// Only say what would be removed
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub(super) fn prune(arguments: &Arguments, state: &Path) -> anyhow::Result<ExitCode> {
+    let runs = Runs::new(state);
+    let (pruner, is_by_name) = (Pruner::new(&runs)?, !arguments.runs.is_empty());
+    let all = &pruner.candidates;
+    let age = arguments.older_than.unwrap_or(if arguments.keep.is_some() { Duration::ZERO } else { DEFAULT_AGE });
+    let is_old = |began: &str| {
+        humantime::parse_rfc3339(began)
+            .is_ok_and(|began| SystemTime::now().duration_since(began).unwrap_or_default() >= age)
+    };
+    let older = all[..all.len().saturating_sub(arguments.keep.unwrap_or(0))].iter();
+    let mut chosen = Vec::from_iter(older.filter(|(began, run)| !is_by_name && is_old(began) && !run.is_live()));
+    for wanted in &arguments.runs {
+        let run = runs.find_listed(wanted)?;
+        if run.is_live() {
+            bail!("run {} is live\n    hint: prune it once it has ended", run.id);
+        }
+        let found = all.iter().find(|(_, known)| known.id == run.id);
+        chosen.push(found.with_context(|| format!("run {} was pruned already", run.id))?);
+    }
+    chosen.sort_by_key(|(began, run)| (began, &run.id));
+    chosen.dedup_by_key(|(_, run)| &run.id);
+
+    let key = (!arguments.dry_run && !chosen.is_empty()).then(|| Key::find_or_make(state)).transpose()?;
+    let (verb, mut count) = (if arguments.dry_run { "would prune" } else { "pruned" }, 0);
+    for (began, run) in chosen {
+        let was = pruner.state_of(run, &Verifier::default());
+        if was == State::Broken && !is_by_name {
+            let id = &run.id;
+            say(format_args!(
+                "run {id} is broken, so it stays\n    hint: see `doorward verify {id}`, then `doorward log prune {id}`"
+            ));
+            continue;
+        }
+        if let Some(key) = &key {
+            pruner.prune(run, was, key).with_context(|| format!("cannot prune run {}", run.id))?;
+        }
+        count += 1;
+        print(inert(&format!("{verb} {} of {began:.10}, which was {was}", run.id)))?;
+    }
+    if !arguments.dry_run {
+        pruner.sweep_drafts();
+        if count > 0 && Index::file(state).exists() {
+            open_embedded(state, false)?;
+        }
+    }
+    let hint = match count == 0 && !is_by_name && arguments.keep.is_none() && arguments.older_than.is_none() {
+        true => ": none began over 30 days ago, and `--older-than` or `--keep` chooses otherwise",
+        false => "",
+    };
+    print(format_args!("{verb} {count} of {} runs{hint}", all.len()))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,216 @@
+//! A run as a trace, read by OpenTelemetry's own decoders, and as a job's summary.
+
+use std::sync::{Arc, Mutex};
+
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
+use opentelemetry_proto::tonic::common::v1::KeyValue;
+use opentelemetry_proto::tonic::common::v1::any_value::Value;
+use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, Span};
+use prost::Message;
+use prove::{Lab, Request, Seat, eventually, reply};
+
+use super::witnesses::delivery_state;
+use super::{WORK, last_id};
+use crate::{ALLOW, lab};
+
+const COLLECTOR: &str = "https://neighbour.test";
+
+fn exports(lab: &Lab) -> Vec<Request> {
+    lab.requests().into_iter().filter(|request| request.target.ends_with("/v1/traces")).collect()
+}
+
+fn decoded(seat: &Seat, export: &Request) -> ResourceSpans {
+    let mut body = export.body.clone();
+    if export.header("content-encoding").as_deref() == Some("gzip") {
+        seat.write("~/body.gz", &body);
+        seat.outside("gunzip -f ~/body.gz");
+        body = std::fs::read(seat.path("~/body")).unwrap();
+    }
+    let mut request: ExportTraceServiceRequest = match export.header("content-type").unwrap().as_str() {
+        "application/x-protobuf" => Message::decode(&body[..]).unwrap(),
+        other => serde_json::from_slice(&body).ok().filter(|_| other == "application/json").unwrap(),
+    };
+    request.resource_spans.remove(0)
+}
+
+fn spans(seat: &Seat, exports: &[Request]) -> Vec<Span> {
+    exports.iter().flat_map(|export| decoded(seat, export).scope_spans.remove(0).spans).collect()
+}
+
+fn attribute(all: &[KeyValue], key: &str) -> Value {
+    all.iter().find(|pair| pair.key == key).unwrap().value.clone().unwrap().value.unwrap()
+}
+
+fn text(value: &str) -> Value {
+    Value::StringValue(value.into())
+}
+
+#[test]
+fn a_run_is_a_trace_with_its_decisions_in_either_encoding() {
+    lab(|lab, seat| {
+        seat.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{COLLECTOR}/base/"));
+        seat.set("OTEL_EXPORTER_OTLP_HEADERS", "x-team=dummy%20header");
+        seat.set("OTEL_RESOURCE_ATTRIBUTES", "service.name=loses,stage=lab");
+        seat.set("OTEL_SERVICE_NAME", "agents");
+        seat.set("TRACEPARENT", format!("00-{}-{}-01", "ab".repeat(16), "cd".repeat(8)));
+        for (protocol, compression) in [("http/protobuf", "none"), ("http/json", "gzip")] {
+            seat.set("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+            seat.set("OTEL_EXPORTER_OTLP_COMPRESSION", compression);
+            seat.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+            lab.forget();
+            let done = seat.run(
+                "-q --allow 'GET allowed.test/**' --label team=a",
+                &format!("env | grep -c dummy; {WORK}; exit 4"),
+            );
+            assert_eq!((done.status, done.errors.as_str(), done.out.lines().next()), (4, "", Some("0")));
+            let (export, spans) = (&exports(lab)[0], spans(seat, &exports(lab)));
+            assert_eq!(
+                (export.target.as_str(), export.header("x-team").unwrap().as_str()),
+                ("/base/v1/traces", "dummy header")
+            );
+            let resource = decoded(seat, export).resource.unwrap().attributes;
+            assert_eq!(
+                [attribute(&resource, "service.name"), attribute(&resource, "stage")],
+                [text("agents"), text("lab")]
+            );
+
+            let named = |name: &str| spans.iter().find(|span| span.name == name).unwrap();
+            let [run, allowed, request, refused] =
+                ["doorward run", "connect allowed.test", "request allowed.test", "connect denied.test"].map(named);
+            assert!(spans.iter().all(|span| span.trace_id == [0xab; 16]) && run.parent_span_id == [0xcd; 8]);
+            assert_eq!(
+                [&allowed.parent_span_id, &refused.parent_span_id, &request.parent_span_id],
+                [&run.span_id, &run.span_id, &allowed.span_id]
+            );
+            assert!(
+                run.start_time_unix_nano < allowed.start_time_unix_nano
+                    && allowed.start_time_unix_nano < allowed.end_time_unix_nano
+            );
+            assert_eq!(
+                ["doorward.run", "doorward.labels.team", "process.exit.code"]
+                    .map(|key| attribute(&run.attributes, key)),
+                [text(&last_id(seat)), text("a"), Value::IntValue(4)]
+            );
+            assert_eq!(
+                ["doorward.verdict", "server.port", "doorward.enforced"].map(|key| attribute(&refused.attributes, key)),
+                [text("deny"), Value::IntValue(443), Value::BoolValue(true)]
+            );
+            let status = |span: &Span| span.status.clone().map(|status| (status.code, status.message)).unwrap();
+            assert_eq!([status(refused), status(allowed)], [(2, "not-listed".into()), (0, String::new())]);
+        }
+        assert_eq!(seat.execute("grep -rl 'dummy.*header' $DOORWARD_HOME").out, "");
+    });
+}
+
+#[test]
+fn spans_wait_in_the_record_while_the_collector_is_away() {
+    lab(|lab, seat| {
+        // `None` while it is away.
+        let taken = Arc::new(Mutex::new(None::<Vec<Request>>));
+        let collector = taken.clone();
+        lab.route("/v1/traces", move |export, stream| {
+            let took = collector.lock().unwrap().as_mut().map(|taken| taken.push(export.clone()));
+            reply(stream, if took.is_some() { 200 } else { 503 }, "", b"")
+        });
+        seat.set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", format!("{COLLECTOR}/v1/traces"));
+        seat.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+        let mut live = seat.shell(ALLOW);
+        eventually(|| delivery_state(seat) == "failed");
+        live.ask("curl -s 'http://allowed.test/[1-600]' > /dev/null");
+        *taken.lock().unwrap() = Some(Vec::new());
+        eventually(|| delivery_state(seat) == "working");
+        assert_eq!(live.finish(), 0);
+        let spans = spans(seat, &taken.lock().unwrap().take().unwrap());
+        assert_eq!(spans.iter().filter(|span| span.name == "request allowed.test").count(), 600);
+        assert_eq!(seat.records("delivery")[0]["error"], "it answered with status 503");
+    });
+}
+
+#[test]
+fn a_failure_of_telemetry_is_recorded_and_said_and_changes_no_status() {
+    lab(|lab, seat| {
+        lab.route("/refusing", |_, stream| reply(stream, 401, "", b""));
+        let partial_success = Some(ExportTracePartialSuccess { rejected_spans: 1, error_message: "too old".into() });
+        let answer = ExportTraceServiceResponse { partial_success }.encode_to_vec();
+        lab.route("/picky", move |_, stream| reply(stream, 200, "", &answer));
+        for (variables, why) in [
+            ("ENDPOINT=http://neighbour.test:4318", "refused"),
+            ("ENDPOINT=https://uncertified.test", "certificate"),
+            ("ENDPOINT=https://neighbour.test/refusing", "spans were lost: it answered with status 401"),
+            ("ENDPOINT=https://neighbour.test/picky", "spans were lost: it rejected them"),
+            ("ENDPOINT=neighbour.test:4317", "is not an HTTP or HTTPS URL"),
+            (
+                "ENDPOINT=https://neighbour.test OTEL_EXPORTER_OTLP_PROTOCOL=grpc",
+                "speaks only `http/protobuf` and `http/json`",
+            ),
+            ("ENDPOINT=https://neighbour.test OTEL_EXPORTER_OTLP_HEADERS=dummy-bare", "KEY=VALUE"),
+            ("ENDPOINT=https://neighbour.test OTEL_EXPORTER_OTLP_CERTIFICATE=own.pem", "a file that the run can write"),
+        ] {
+            let command = "OTEL_EXPORTER_OTLP_TIMEOUT=60000 doorward run -q -- sh -c 'exit 9'";
+            seat.execute(&format!("OTEL_EXPORTER_OTLP_{variables} {command}")).fails(9, &["telemetry to", why]);
+            assert!(seat.records("delivery")[0]["error"].as_str().unwrap().contains(why), "{variables}");
+        }
+        assert!(seat.ok("verify").contains("8 intact"));
+
+        // A collector whose authority the machine does not trust works once that is named.
+        seat.outside("cp /run/lab/authority.pem ~/own.pem; openssl req -x509 -newkey ed25519 -nodes -keyout /dev/null -subj /CN=other > /run/lab/authority.pem");
+        seat.set("OTEL_EXPORTER_OTLP_ENDPOINT", COLLECTOR);
+        seat.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+        seat.run("", "true").fails(0, &["certificate"]);
+        seat.set("OTEL_EXPORTER_OTLP_CERTIFICATE", seat.path("~/own.pem").display().to_string());
+        assert_eq!(seat.run("", "true").errors, "");
+    });
+}
+
+#[test]
+fn a_policy_names_a_collector_but_gets_only_its_own_users_headers() {
+    lab(|lab, seat| {
+        let sent = |seat: &Seat, flags: &str| {
+            lab.forget();
+            let errors = seat.run(flags, "true").errors;
+            (exports(lab).first().map(|export| export.header("x-team").is_some()), errors)
+        };
+        let policy = format!("telemetry = {{ endpoint = '{COLLECTOR}', protocol = 'http/json' }}");
+        seat.set("OTEL_EXPORTER_OTLP_HEADERS", "x-team=dummy-header");
+        assert_eq!(sent(seat, ""), (None, String::new()));
+        let (has_header, errors) = sent(seat, &seat.policy(&policy));
+        assert!(has_header == Some(false) && errors.contains("headers are not sent"), "{errors}");
+        assert!(
+            spans(seat, &exports(lab)).iter().any(|span| span.name == "doorward run" && span.parent_span_id.is_empty())
+        );
+        seat.write("~/doorward/policy.toml", &policy);
+        assert_eq!(sent(seat, ""), (Some(true), String::new()));
+
+        seat.write("~/doorward/policy.toml", "");
+        seat.set("OTEL_EXPORTER_OTLP_ENDPOINT", COLLECTOR);
+        assert_eq!(sent(seat, "").0, Some(true));
+        seat.set("OTEL_SDK_DISABLED", "true");
+        assert_eq!((sent(seat, "").0, sent(seat, &seat.policy(&policy)).0), (None, Some(false)));
+    });
+}
+
+#[test]
+fn in_github_actions_a_run_adds_its_summary_to_the_page() {
+    lab(|_, seat| {
+        seat.write("~/precious", "mine");
+        seat.set("GITHUB_STEP_SUMMARY", seat.write("summary.md", "earlier\n").display().to_string());
+        seat.inside(&format!("{ALLOW} --name '`<b>|job'"), WORK);
+        let page = seat.read("summary.md").unwrap();
+        for words in [
+            "earlier\n\n### doorward run ` '<b>¦job `",
+            "| refused | ` denied.test:443 ` | ` not-listed ` | 1 |",
+            "| allowed |",
+        ] {
+            assert!(page.contains(words), "{words}: {page}");
+        }
+        // Neither this run nor the next writes through a link that it leaves.
+        seat.inside("", "ln -sf ~/precious summary.md");
+        seat.run("", "exit 6").fails(6, &["summary to GITHUB_STEP_SUMMARY failed", "link"]);
+        assert_eq!(
+            (seat.read("~/precious").unwrap().as_str(), &seat.records("delivery")[0]["what"]),
+            ("mine", &"summary".into())
+        );
+    });
+}

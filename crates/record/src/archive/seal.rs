@@ -1,0 +1,129 @@
+//! Writes a run's archive.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+
+use serde_json::{Value, json};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, DateTime, ZipWriter};
+
+use super::manifest::{Measured, Predicate, Statement, Subject};
+use super::{Archive, MANIFEST, RECORD, report};
+use crate::contents::{each_line, is_plan};
+use crate::{Break, Contents, Facts, FindError, Key, Run, Runs, Verified, Verifier};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SealError {
+    /// A signature over it would vouch for the change.
+    #[error("the record is {0}")]
+    Broken(Break),
+    #[error("the run was pruned")]
+    Pruned,
+    #[error(transparent)]
+    Find(#[from] FindError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Writes the archive of a run, whole or not at all, and returns it with its SHA-256. Of a live run it
+/// holds the lines so far.
+pub fn seal(runs: &Runs, run: &Run, key: &Key, output: &Path) -> Result<(Archive, String), SealError> {
+    let verifier = Verifier { own: Some(key.public()), ..Verifier::default() };
+    let verified = verifier.run(runs, run)?;
+    match &verified {
+        Verified { broken: Some(found), .. } => return Err(SealError::Broken(found.clone())),
+        Verified { pruned: Some(_), .. } => return Err(SealError::Pruned),
+        _ => {}
+    }
+    // A run may have left a link there, to have something else written over.
+    if output.symlink_metadata().is_ok_and(|there| !there.is_file()) {
+        return Err(io::Error::other("something other than a regular file is there").into());
+    }
+    let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let draft = tempfile::NamedTempFile::with_prefix_in(".doorward", folder)?;
+    write(draft.as_file(), &run.record(), &verified, key)?;
+    let archive = verifier.archive(draft.as_file());
+    if let Some(found) = archive.record.broken {
+        return Err(SealError::Broken(found));
+    }
+    let (sha256, _) = super::measure(draft.as_file())?;
+    draft.as_file().sync_all()?;
+    draft.persist(output).map_err(io::Error::from)?;
+    Ok((archive, sha256))
+}
+
+struct Packer<'a> {
+    zip: ZipWriter<BufWriter<&'a File>>,
+    options: SimpleFileOptions,
+    subjects: Vec<Subject>,
+}
+
+impl Packer<'_> {
+    fn add(&mut self, name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        self.zip.start_file(name, self.options)?;
+        let mut member = BufWriter::with_capacity(64 << 10, Measured::new(&mut self.zip));
+        fill(&mut member)?;
+        self.subjects.push(member.into_inner().map_err(io::IntoInnerError::into_error)?.subject(name));
+        Ok(())
+    }
+
+    fn add_json(&mut self, name: &str, value: &Value) -> io::Result<()> {
+        self.add(name, |out| writeln!(out, "{value:#}"))
+    }
+}
+
+fn write(file: &File, record: &Path, verified: &Verified, key: &Key) -> io::Result<()> {
+    let (contents, time) = (Contents::read(record, verified.bytes)?, crate::now());
+    let options = SimpleFileOptions::default()
+        .compression_method(CompressionMethod::Deflated)
+        .last_modified_time(zip_time(&time).unwrap_or_default())
+        .large_file(verified.bytes > 1 << 31);
+    let mut packer = Packer { zip: ZipWriter::new(BufWriter::new(file)), options, subjects: Vec::new() };
+    let lines_with = |out: &mut dyn Write, wanted: fn(&Facts<'_>) -> bool| {
+        each_line(record, verified.bytes, |line, facts| match wanted(facts) {
+            true => out.write_all(line).and_then(|()| out.write_all(b"\n")),
+            false => Ok(()),
+        })
+    };
+
+    packer
+        .add("report.html", |out| out.write_all(report::html(&contents, verified, &key.public(), &time).as_bytes()))?;
+    packer.add(RECORD, |out| io::copy(&mut File::open(record)?.take(verified.bytes), out).map(drop))?;
+    packer.add("verdicts.jsonl", |out| lines_with(out, |facts| facts.verdict.is_string()))?;
+    let (mut generations, mut has_plans) = (0, false);
+    each_line(record, verified.bytes, |line, facts| {
+        has_plans |= is_plan(&facts.kind);
+        if facts.kind != "policy" {
+            return Ok(());
+        }
+        generations += 1;
+        packer.add_json(&format!("policy-{generations}.json"), &serde_json::from_slice(line)?)
+    })?;
+    let start = &contents.start;
+    let controls = json!({ "rung": start["rung"], "planned": start["planned"], "achieved": start["achieved"] });
+    packer.add_json("controls.json", &controls)?;
+    packer.add_json("posture.json", &contents.posture())?;
+    if has_plans {
+        packer.add("plans.jsonl", |out| lines_with(out, |facts| is_plan(&facts.kind)))?;
+    }
+
+    let predicate = Predicate {
+        run: verified.run.clone(),
+        time,
+        doorward: env!("CARGO_PKG_VERSION").into(),
+        lines: verified.lines,
+        head: verified.head.clone(),
+        sealed: verified.sealed,
+        required: contents.required().iter().map(ToString::to_string).collect(),
+        missing: contents.missing().iter().map(ToString::to_string).collect(),
+    };
+    let manifest = Statement::new(std::mem::take(&mut packer.subjects), predicate).sign(key)?;
+    packer.add(MANIFEST, |out| out.write_all(&manifest))?;
+    packer.zip.finish()?.flush()
+}
+
+fn zip_time(time: &str) -> Option<DateTime> {
+    let two = |at: usize| time.get(at..at + 2)?.parse().ok();
+    DateTime::from_date_and_time(time.get(..4)?.parse().ok()?, two(5)?, two(8)?, two(11)?, two(14)?, two(17)?).ok()
+}

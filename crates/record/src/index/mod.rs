@@ -1,0 +1,83 @@
+//! A searchable copy of the records, in SQLite or PostgreSQL. The files are the truth: the index is
+//! brought up to date from them when it is asked, and no run waits for it.
+
+mod check;
+mod database;
+mod search;
+mod update;
+
+use std::path::{Path, PathBuf};
+
+use database::{Cell, Database};
+pub use database::{IndexError, Server};
+pub use search::{Filter, Progress};
+
+use crate::Facts;
+
+/// Each takes the schema one version further. One that was released never changes.
+const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+const ROWS_AT_ONCE: usize = 256;
+/// PostgreSQL cannot index much longer text, and no real value is longer.
+const LONGEST_KEY: usize = 1024;
+
+pub struct Index(Database);
+
+impl Index {
+    /// The file of the embedded database.
+    pub fn file(state: &Path) -> PathBuf {
+        state.join("index.sqlite")
+    }
+
+    pub fn embedded(file: &Path) -> Result<Self, IndexError> {
+        Self::migrated(Database::sqlite(file)?)
+    }
+
+    pub fn on_server(server: &Server, tls: rustls::ClientConfig) -> Result<Self, IndexError> {
+        Self::migrated(Database::postgres(server, tls)?)
+    }
+
+    fn migrated(mut database: Database) -> Result<Self, IndexError> {
+        let version = |database: &mut Database| {
+            let rows = database.rows("SELECT version FROM doorward_schema ORDER BY version DESC LIMIT 1", &[])?;
+            match rows.first().map_or(0, |[version]| version.number()) as usize {
+                version if version > MIGRATIONS.len() => Err(IndexError::Other(format!(
+                    "its schema has version {version}, and this doorward knows only {}: upgrade doorward",
+                    MIGRATIONS.len()
+                ))),
+                version => Ok(version),
+            }
+        };
+        // Someone who may only read must be able to open an index that is current.
+        if version(&mut database).ok() != Some(MIGRATIONS.len()) {
+            database.transaction(true, |database| {
+                database.script("CREATE TABLE IF NOT EXISTS doorward_schema (version BIGINT PRIMARY KEY)")?;
+                for (migration, version) in MIGRATIONS.iter().zip(1u64..).skip(version(database)?) {
+                    database.script(migration)?;
+                    database.execute("INSERT INTO doorward_schema VALUES ($1)", &[version.into()])?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(Self(database))
+    }
+}
+
+/// A line's row in `doorward_lines`.
+fn row_of(run: &str, seq: u64, line: &[u8], facts: &Facts<'_>) -> [Cell; 10] {
+    let key = |text: &str| Cell::from(&text[..text.floor_char_boundary(LONGEST_KEY)]);
+    let [child, host, verdict, reason] =
+        [&facts.child, &facts.host, &facts.verdict, &facts.reason].map(|value| key(value.as_str().unwrap_or_default()));
+    let line = Cell::from(&*String::from_utf8_lossy(line));
+    [run.into(), seq.into(), key(&facts.time), key(&facts.kind), child, host, verdict, reason, key(&facts.prev), line]
+}
+
+/// A line's rows in `doorward_labels`.
+fn labels_of(run: &str, line: &[u8], facts: &Facts<'_>) -> Vec<[Cell; 4]> {
+    if !matches!(&*facts.kind, "run.start" | "child.start") {
+        return Vec::new();
+    }
+    let (line, child): (serde_json::Value, _) =
+        (serde_json::from_slice(line).unwrap_or_default(), facts.child.as_str().unwrap_or_default());
+    let labels = line["labels"].as_object().into_iter().flatten();
+    labels.map(|(name, value)| [run, child, name, &crate::plain(value)].map(Cell::from)).collect()
+}

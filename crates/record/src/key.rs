@@ -1,0 +1,137 @@
+//! The Ed25519 key that signs, and its public half.
+
+use std::fmt;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use policy::Mistake;
+use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use secrecy::zeroize::Zeroizing;
+use serde::{Deserialize, Serialize};
+
+const VARIABLE: &str = "DOORWARD_SIGNING_KEY";
+const FILE: &str = "signing.key";
+
+pub struct Key(Ed25519KeyPair);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct PublicKey([u8; 32]);
+
+impl Key {
+    /// The key in `DOORWARD_SIGNING_KEY`, or else the one in the state folder, which is made if need be.
+    pub fn find_or_make(state: &Path) -> Result<Self, Mistake> {
+        if let Some(key) = Self::find(state)? {
+            return Ok(key);
+        }
+        let unmade = |why: &dyn fmt::Display| {
+            Mistake::new(
+                format!("cannot make a signing key in {}: {why}", state.display()),
+                format!("check that the folder is writable and has room, or set {VARIABLE}"),
+            )
+        };
+        Self::make(state).map_err(|error| unmade(&error))?;
+        Self::find(state)?.ok_or_else(|| unmade(&"it is a link that leads nowhere"))
+    }
+
+    /// The same, but it makes none.
+    pub fn find(state: &Path) -> Result<Option<Self>, Mistake> {
+        const FORMS: &str = "64 hex digits, as from `openssl rand -hex 32`, the same in base64, or PKCS #8 in PEM";
+        if let Some(text) = std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) {
+            let wrong = || Mistake::new(format!("{VARIABLE} holds no Ed25519 key"), format!("give {FORMS}"));
+            return text.to_str().and_then(Self::parse).map(Some).ok_or_else(wrong);
+        }
+        let path = state.join(FILE);
+        let mistake = |why: &dyn fmt::Display, mend: &str| {
+            Mistake::new(format!("the signing key {} cannot be used: {why}", path.display()), mend)
+        };
+        let mut text = Zeroizing::new(String::with_capacity(1024));
+        let read = File::open(&path).and_then(|file| (&file).take(1000).read_to_string(&mut text).and(file.metadata()));
+        match read {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(mistake(&error, "restore it, or remove it so that a new one is made")),
+            Ok(file) if file.mode() & 0o077 != 0 => {
+                Err(mistake(&"others have access to it", "`chmod 600` it, or remove it so that a new one is made"))
+            }
+            Ok(_) => Self::parse(&text)
+                .map(Some)
+                .ok_or_else(|| mistake(&"it holds no Ed25519 key", &format!("remove it, or write {FORMS}"))),
+        }
+    }
+
+    /// Of several runs that make one at once, one wins and all use that.
+    fn make(state: &Path) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(state)?;
+        let seed = Zeroizing::new(crate::runs::random::<32>()?);
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(".key", state)?;
+        draft.write_all(Zeroizing::new(hex::encode(&seed[..])).as_bytes())?;
+        draft.as_file().sync_all()?;
+        match draft.persist_noclobber(state.join(FILE)) {
+            Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        // Between the dashes of a PEM block stand its two labels and its content.
+        let content = text.split("-----").nth(2).unwrap_or(text);
+        let content = Zeroizing::new(String::from_iter(content.split_whitespace()));
+        let bytes = Zeroizing::new(hex::decode(&*content).ok().or_else(|| BASE64_STANDARD.decode(&*content).ok())?);
+        match bytes.len() {
+            32 => Ed25519KeyPair::from_seed_unchecked(&bytes).ok().map(Self),
+            _ => Ed25519KeyPair::from_pkcs8_maybe_unchecked(&bytes).ok().map(Self),
+        }
+    }
+
+    pub fn public(&self) -> PublicKey {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(self.0.public_key().as_ref());
+        PublicKey(bytes)
+    }
+
+    pub(crate) fn sign(&self, message: &[u8]) -> impl AsRef<[u8]> + use<> {
+        self.0.sign(message)
+    }
+}
+
+impl PublicKey {
+    pub(crate) fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        UnparsedPublicKey::new(&ED25519, &self.0).verify(message, signature).is_ok()
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text.trim(), &mut bytes)
+            .map_err(|_| "a public key is 64 hex digits, as `doorward evidence key` prints it")?;
+        Ok(Self(bytes))
+    }
+}
+
+impl TryFrom<String> for PublicKey {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<PublicKey> for String {
+    fn from(key: PublicKey) -> Self {
+        key.to_string()
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}

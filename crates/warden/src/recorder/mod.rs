@@ -1,0 +1,138 @@
+//! Keeps one run's record from its first line to its seal: signs and syncs it as it grows, and hands
+//! it to witnesses, collectors and the archive. None of that is on a connection's path.
+
+mod anchor;
+mod courier;
+mod desk;
+mod export;
+mod job_page;
+mod keeper;
+mod otel;
+mod telemetry;
+
+use std::sync::{Arc, Mutex};
+
+use courier::Courier;
+use desk::Desk;
+pub use export::{Receipt, export, export_endpoint};
+use job_page::JobPage;
+use policy::{Mistake, Policy};
+use record::{Contents, Delivery, Event, Key, Runs, Writer};
+use settings::Reach;
+
+use crate::{Ledger, lock};
+
+const ARCHIVE: &str = "evidence.zip";
+
+pub struct Recorder {
+    desk: Arc<Desk>,
+    /// `None` once the record has ended.
+    outlets: Mutex<Option<Outlets>>,
+}
+
+struct Outlets {
+    settings: policy::Record,
+    anchors: Vec<Courier>,
+    collectors: Vec<Courier>,
+    job_page: Option<JobPage>,
+    may_run_sync: bool,
+}
+
+impl Recorder {
+    /// Starts a record with `start`. `open` makes the ledger through which all later lines go.
+    pub fn begin(
+        reach: &Reach,
+        policy: &Policy,
+        start: &Event<'_>,
+        open: impl FnOnce(Writer) -> Arc<Ledger>,
+    ) -> Result<Self, Mistake> {
+        let (state, settings) = (&reach.places.state, policy.document().record.clone());
+        let (runs, key) = (Runs::new(state), Arc::new(Key::find_or_make(state)?));
+        let unavailable = |error| {
+            let what = format!("cannot start a record in {}: {error}", state.display());
+            Mistake::new(what, "check that the folder is writable and has room")
+        };
+        let (run, writer) = runs.begin(key.clone(), settings.syncs(), start).map_err(unavailable)?;
+        let desk = Arc::new(Desk::new(runs, run, key, writer.last_checkpoint(), open(writer)));
+        if settings.seals() {
+            desk.expect("seal", ARCHIVE);
+        }
+        match settings.exports().then(export_endpoint) {
+            Some(Ok(endpoint)) => desk.expect("export", &endpoint.host),
+            Some(Err(mistake)) => desk.report(Delivery::new("export", export::VARIABLE, Some(mistake.what))),
+            None => {}
+        }
+        let outlets = Outlets {
+            anchors: anchor::start(&desk, &settings),
+            collectors: telemetry::start(&desk, policy, reach),
+            job_page: JobPage::open(&desk, reach),
+            may_run_sync: !settings.syncs() && !reach.can_write(keeper::SYNC.as_ref()),
+            settings,
+        };
+        keeper::start(desk.clone()).map_err(unavailable)?;
+        Ok(Self { desk, outlets: Some(outlets).into() })
+    }
+
+    pub fn ledger(&self) -> &Arc<Ledger> {
+        &self.desk.ledger
+    }
+
+    /// Writes `run.end` and the seal, and makes what the policy asks for of the record. Returns what the
+    /// person must be told. Only the first call does anything.
+    pub fn end(&self, status: i32, signal: Option<i32>) -> Vec<String> {
+        let Some(outlets) = lock(&self.outlets).take() else { return Vec::new() };
+        let (desk, totals) = (&self.desk, self.ledger().summary().totals);
+        desk.ledger.with_writer(|writer| writer.write_counts(true));
+        // Before the seal, so that the record itself can say how these went.
+        let _ = desk.end.set(Event::RunEnd { status, signal, totals });
+        Courier::flush(outlets.anchors.iter().chain(&outlets.collectors));
+        let end = Event::RunEnd { status, signal, totals };
+        match desk.ledger.take_writer().map(|writer| desk.runs.seal(writer, &end)) {
+            Some(Ok(seal)) => *lock(&desk.checkpoint) = seal,
+            Some(Err(error)) => desk.report(Delivery::new("seal", "record.jsonl", Some(error.to_string()))),
+            None => {}
+        }
+        Courier::flush(outlets.anchors.iter());
+
+        let mut notes = Vec::from_iter(outlets.settings.seals().then(|| self.archive(&outlets.settings)).flatten());
+        if let Some(page) = outlets.job_page {
+            let proof = format!("Signed by the key {}", desk.key.public());
+            let all = [&[proof], &notes[..], &desk.failures()].concat();
+            page.write(desk, Contents::read(&desk.run.record(), u64::MAX).map(|contents| contents.markdown(&all)));
+        }
+        if !outlets.settings.syncs() {
+            keeper::sync_at_last(desk, outlets.may_run_sync, totals.connections + totals.refusals > 0);
+        }
+        notes.extend(desk.failures());
+        notes
+    }
+
+    /// Seals an archive into the run's folder, and exports it if asked to. Returns what is missing.
+    fn archive(&self, settings: &policy::Record) -> Option<String> {
+        let (desk, path) = (&self.desk, self.desk.run.folder.join(ARCHIVE));
+        let sealed = record::archive::seal(&desk.runs, &desk.run, &desk.key, &path).map_err(|error| error.to_string());
+        let sha256 = sealed.as_ref().ok().map(|(_, sha256)| sha256.clone());
+        desk.report(Delivery { sha256, ..Delivery::new("seal", ARCHIVE, sealed.as_ref().err().cloned()) });
+        if let Some(Ok(endpoint)) = settings.exports().then(export_endpoint) {
+            let file = sealed.as_ref().map_err(|_| "there is no archive".to_owned());
+            let file = file.and_then(|_| std::fs::File::open(&path).map_err(|error| error.to_string()));
+            desk.report(Receipt::delivery(&endpoint, &file.and_then(|file| export(&file, &endpoint))));
+        }
+        let missing = sealed.ok()?.0.missing;
+        (!missing.is_empty()).then(|| format!("required evidence is missing: {}", missing.join(", ")))
+    }
+}
+
+/// A variable that is empty counts as not set.
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// Two destinations on one host must not share a name, or one's success would hide the other's failure.
+fn distinct_name(hosts: &mut Vec<String>, host: &str) -> String {
+    hosts.push(host.into());
+    match hosts.iter().filter(|earlier| *earlier == host).count() {
+        1 => host.into(),
+        number => format!("{host} ({number})"),
+    }
+}

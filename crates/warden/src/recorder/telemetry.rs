@@ -1,0 +1,119 @@
+//! Sends a run's trace. It reads the record's file, so nothing is queued and no connection waits.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
+use policy::{Policy, Protocol};
+use record::trace::{self, Span, Trace};
+use record::{Delivery, Reader};
+use serde_json::Value;
+use settings::Reach;
+use settings::client::Client;
+
+use super::courier::{Courier, PATIENCE, Trip};
+use super::otel::{self, Collector};
+use super::{Desk, variable};
+
+const MOST_SPANS_AT_ONCE: usize = 512;
+
+pub(super) fn start(desk: &Arc<Desk>, policy: &Policy, reach: &Reach) -> Vec<Courier> {
+    let (mut couriers, mut hosts) = (Vec::new(), Vec::new());
+    for (source, collector) in otel::collectors(policy, reach, |remark| desk.ledger.notify(remark)) {
+        let mut trace = Trace::new(&desk.run.id);
+        if variable("TRACEPARENT").is_some_and(|parent| !trace.join(&parent)) {
+            desk.ledger.notify("TRACEPARENT names no span, so the run is a trace of its own");
+        }
+        let reader = Reader::open(&desk.run.record()).map_err(|error| error.to_string());
+        match collector.and_then(|collector| Ok((collector, otel::resource()?, reader?))) {
+            Ok((collector, resource, reader)) => {
+                let (to, patience) =
+                    (super::distinct_name(&mut hosts, &collector.endpoint.host), collector.timeout.unwrap_or(PATIENCE));
+                couriers.extend(Courier::start(desk, ("telemetry", &to), patience, move || {
+                    let client = Client::new(collector.endpoint.clone(), patience, &collector.authorities);
+                    let mut sender =
+                        Sender { client, collector, resource, reader, trace, batch: Vec::new(), lost: None };
+                    move |desk: &Desk| sender.trip(desk)
+                }));
+            }
+            Err(why) => desk.report(Delivery::new("telemetry", source, Some(why))),
+        }
+    }
+    couriers
+}
+
+struct Sender {
+    client: Client,
+    collector: Collector,
+    resource: Vec<(String, Value)>,
+    reader: Reader,
+    trace: Trace,
+    /// It is kept while the collector is in trouble, and the rest waits in the file.
+    batch: Vec<Span>,
+    /// How many spans the collector refused for good, and why.
+    lost: Option<(u64, String)>,
+}
+
+impl Sender {
+    fn trip(&mut self, desk: &Desk) -> Trip {
+        let mut outcome = None;
+        loop {
+            match self.fill(desk).and_then(|is_more| Ok((is_more, self.send()?))) {
+                Err(why) => return Some(Err(why)),
+                Ok((_, false)) => return outcome,
+                Ok((is_more, true)) => {
+                    // A trace with a hole does not count as working again.
+                    let lost = self.lost.as_ref().map(|(count, why)| format!("{count} spans were lost: {why}"));
+                    outcome = Some(lost.map_or(Ok(()), Err));
+                    if !is_more {
+                        return outcome;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns whether the file may hold more.
+    fn fill(&mut self, desk: &Desk) -> Result<bool, String> {
+        // Asked first, so that no line from before the end is missed.
+        let end = desk.end.get();
+        while self.batch.len() < MOST_SPANS_AT_ONCE {
+            let Some(line) = self.reader.next_line().map_err(|error| format!("cannot read the record: {error}"))?
+            else {
+                self.batch.extend(end.into_iter().flat_map(|end| self.trace.finish(end)));
+                return Ok(false);
+            };
+            self.batch.extend(self.trace.add(&line));
+        }
+        Ok(true)
+    }
+
+    /// Returns whether there was anything to send.
+    fn send(&mut self) -> Result<bool, String> {
+        if self.batch.is_empty() {
+            return Ok(false);
+        }
+        let Collector { protocol, headers, gzip, .. } = &self.collector;
+        let (mut body, mut headers) = (trace::encode(*protocol, &self.resource, &self.batch), headers.clone());
+        let kind = if *protocol == Protocol::Json { "application/json" } else { "application/x-protobuf" };
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+        if *gzip {
+            let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            body = packer.write_all(&body).and_then(|()| packer.finish()).map_err(|error| error.to_string())?;
+            headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        let answer = self.client.post(&headers, &body)?;
+        if answer.is_passing_trouble() {
+            return Err(answer.refusal());
+        }
+        let sent = std::mem::take(&mut self.batch).len() as u64;
+        let (lost, why) = match answer.is_success() {
+            true => (trace::rejected(&answer.body).min(sent), "it rejected them".into()),
+            false => (sent, answer.refusal()),
+        };
+        if lost > 0 {
+            self.lost.get_or_insert((0, why)).0 += lost;
+        }
+        Ok(true)
+    }
+}
