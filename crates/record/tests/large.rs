@@ -1,4 +1,4 @@
-//! A record that is too long for one batch of the verifier, or one page of a search.
+//! A record that is too long for one block of the verifier, or one page of a search.
 
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
@@ -26,7 +26,7 @@ fn begin(state: &Path) -> (Runs, Run, Writer) {
     };
     let runs = Runs::new(state);
     let (run, mut writer) = runs.begin(Arc::new(Key::find_or_make(state).unwrap()), false, &start).unwrap();
-    // One line is longer than a whole batch.
+    // One line is longer than a whole block.
     writer.append(None, &Event::Notice { text: &"long ".repeat(300_000) }).unwrap();
     while writer.lines() < LINES {
         writer.append(None, &Event::Notice { text: &format!("line {}.", writer.lines() + 1) }).unwrap();

@@ -2,6 +2,7 @@
 //! ledger of runs, and by a witness.
 
 mod lines;
+mod seen;
 mod witness;
 
 use std::collections::BTreeSet;
