@@ -136,7 +136,7 @@ impl Ceiling {
         }
     }
 
-    /// Takes from `document` each witness and collector that this ceiling neither names nor would let
+    /// Takes from `document` each witness, collector and webhook that this ceiling neither names nor would let
     /// a run post to.
     pub(crate) fn cut_destinations(&self, document: &mut Document, cuts: &mut Vec<String>) {
         let limit = self.policy.document();
@@ -146,6 +146,7 @@ impl Ceiling {
         let is_beyond = |to: &Destination| {
             !limit.record.witness.contains(to)
                 && limit.telemetry.endpoint.as_ref() != Some(to)
+                && limit.guard.approval_webhook.as_ref() != Some(to)
                 && !self.lets_post_to(to)
         };
         document.record.witness.extract_if(.., is_beyond).for_each(|to| note("record.witness", Some(&to)));
@@ -153,6 +154,7 @@ impl Ceiling {
         let is_another = |to: &Destination| limit.telemetry.endpoint.as_ref().is_some_and(|own| own != to);
         let endpoint = document.telemetry.endpoint.take_if(|to| is_another(to) || is_beyond(to));
         note("telemetry.endpoint", endpoint.as_ref());
+        note("guard.approval_webhook", document.guard.approval_webhook.take_if(|to| is_beyond(to)).as_ref());
     }
 
     fn lets_post_to(&self, destination: &Destination) -> bool {
@@ -202,6 +204,7 @@ impl Ceiling {
         let Record { sync, seal, export, .. } = limit.record;
         last.record = Record { sync: on(sync), seal: on(seal), export: on(export), ..limit.record.clone() };
         last.telemetry = limit.telemetry.clone();
+        limit.tighten_oversight(joined, &mut last);
         let files = self.policy.joined_grants().files;
         (last.grants.files.hide, last.grants.files.read_only) = (files.hide, files.read_only);
         last.grants.files.nested_sandboxes = limit.grants.files.nested_sandboxes.filter(|nested| !nested);

@@ -1,4 +1,4 @@
-//! Where a policy has doorward itself send something: a witness, or a collector of traces.
+//! Where a policy has doorward itself send something: a witness, a collector of traces, a webhook.
 
 use std::fmt;
 
@@ -12,6 +12,8 @@ pub const OWN_SECRETS: &[&str] = &[
     "DOORWARD_API_TOKEN",
     "DOORWARD_EXPORT_URL",
     "DOORWARD_WITNESS_URL",
+    "DOORWARD_WEBHOOK_URL",
+    "DOORWARD_WEBHOOK_SECRET",
     "DOORWARD_DATABASE_URL",
     "OTEL_EXPORTER_OTLP_HEADERS",
     "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
@@ -29,9 +31,21 @@ impl Destination {
             return Ok(Self("syslog".into()));
         }
         let example = "`syslog`, or a URL such as `https://witness.example.com/checkpoints`";
-        match Self::parse(text, example, "DOORWARD_WITNESS_URL")? {
+        Self::protected(text, example, "DOORWARD_WITNESS_URL")
+    }
+
+    pub(crate) fn webhook(text: &str) -> Result<Self, Mistake> {
+        Self::protected(text, "a URL such as `https://approvals.example.com/doorward`", "DOORWARD_WEBHOOK_URL")
+    }
+
+    pub(crate) fn signal(text: &str) -> Result<Self, Mistake> {
+        Self::protected(text, "a URL such as `https://devices.example.com/may-run`", "a `command` signal's script")
+    }
+
+    fn protected(text: &str, example: &str, variable: &str) -> Result<Self, Mistake> {
+        match Self::parse(text, example, variable)? {
             (url, host) if url.0.starts_with("https:") || host.is_loopback() => Ok(url),
-            _ => Err(Mistake::new("a witness on another machine needs TLS", "write `https://`")),
+            _ => Err(Mistake::new("a server on another machine needs TLS", "write `https://`")),
         }
     }
 

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use ipnet::Ipv4Net;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
-use crate::{Credential, Destination, Digest, Rule, When};
+use crate::{Credential, Destination, Digest, Kill, Period, Posture, Rule, Size, When};
 
 /// A setting whose value is one of a few words.
 pub(crate) trait Choice: Copy + 'static {
@@ -18,7 +18,7 @@ pub(crate) trait Choice: Copy + 'static {
 macro_rules! choice {
     ($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal),* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         pub enum $name { $(#[serde(rename = $word)] $variant),* }
 
         impl Choice for $name {
@@ -26,13 +26,15 @@ macro_rules! choice {
             const VALUES: &[Self] = &[$(Self::$variant),*];
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(Self::WORDS[*self as usize])
             }
         }
     };
 }
+
+pub(crate) use choice;
 
 // Each is ordered from lenient to strict.
 choice!(Verdict { Allow "allow", Ask "ask", Deny "deny" });
@@ -57,7 +59,7 @@ choice!(
 );
 choice!(Protocol { Protobuf "http/protobuf", Json "http/json" });
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -78,6 +80,8 @@ macro_rules! section {
     };
 }
 
+pub(crate) use section;
+
 section!(Document {
     #[serde(rename = "use")]
     uses: BTreeSet<String>,
@@ -87,6 +91,8 @@ section!(Document {
     limits: Limits,
     secrets: Secrets,
     guard: Guard,
+    kill: Kill,
+    posture: Posture,
     record: Record,
     telemetry: Telemetry,
     bundles: BTreeMap<String, Bundle>,
@@ -134,6 +140,9 @@ section!(Network {
 section!(Limits {
     connections: Option<u32>,
     connections_per_host: Option<u32>,
+    upload: Option<Size>,
+    duration: Option<Period>,
+    idle: Option<Period>,
 });
 
 section!(
@@ -160,6 +169,9 @@ section!(Secrets {
 
 section!(Guard {
     after_untrusted: Option<Verdict>,
+    approval_timeout: Option<Period>,
+    approval_hook: Option<Vec<String>>,
+    approval_webhook: Option<Destination>,
     allow_degraded: Option<bool>,
     allow_unenforced: Option<bool>,
 });
@@ -176,6 +188,13 @@ section!(Telemetry {
     endpoint: Option<Destination>,
     protocol: Option<Protocol>,
 });
+
+impl Guard {
+    /// How long a question waits for its answer.
+    pub fn patience(&self) -> Period {
+        self.approval_timeout.unwrap_or(Period(std::time::Duration::from_secs(120)))
+    }
+}
 
 impl Record {
     pub fn syncs(&self) -> bool {

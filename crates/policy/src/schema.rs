@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::document::Choice;
-use crate::{Document, Evidence, Inspect, Mode, OnFound, Origin, Protocol, Verdict};
+use crate::{Document, Evidence, Inspect, Mode, OnFailure, OnFound, Origin, Protocol, Signal, Step, Trigger, Verdict};
 
 fn table(about: &str, keys: Value) -> Value {
     json!({ "description": about, "type": "object", "additionalProperties": false, "properties": keys })
@@ -38,6 +38,46 @@ fn with(mut table: Value, more: Value) -> Value {
         table["properties"][key] = value.clone();
     }
     table
+}
+
+fn choices<T: Choice>(about: &str) -> Value {
+    json!({ "description": about, "type": "array", "items": { "enum": T::WORDS } })
+}
+
+fn kill() -> Value {
+    table(
+        "The kill switch.",
+        json!({
+            "steps": choices::<Step>("What a trigger does. All of them if not given."),
+            "on": choices::<Trigger>("The triggers that are armed."),
+            "burst": count("So many refusals are a burst."),
+            "burst_within": text("If they come within this time."),
+            "heartbeat": text("The longest wait for an outside monitor's heartbeat."),
+            "sentinel": text("A file that stops the run once it holds the run's token."),
+            "listen": text("A loopback address and port for the run's status endpoint."),
+        }),
+    )
+}
+
+fn posture() -> Value {
+    let mut requirement = table(
+        "A signal that must pass.",
+        json!({
+            "signal": choice::<Signal>("What is read."),
+            "is": list("For `user`, `machine-id` and `hours`: one of these must fit."),
+            "command": list("For `command`: a program and its arguments, which must succeed."),
+            "url": text("For `url`: it must answer with a status of 2xx."),
+            "on_failure": choice::<OnFailure>("`deny` if not given."),
+        }),
+    );
+    requirement["required"] = json!(["signal"]);
+    table(
+        "What must be true of the machine.",
+        json!({
+            "interval": text("How often the signals are read."),
+            "require": { "description": "The signals.", "type": "array", "items": requirement },
+        }),
+    )
 }
 
 pub fn schema() -> Value {
@@ -89,10 +129,21 @@ pub fn schema() -> Value {
                 "inspect": choice::<Inspect>("Which hosts have their requests judged."),
                 "synthetic_range": text("The IPv4 block from which names get their addresses inside."),
             })),
-            "limits": table("Limits.", json!({ "connections": count("Open at once."), "connections_per_host": count("Open at once to one host.") })),
+            "limits": table("Limits.", json!({
+                "connections": count("Open at once."),
+                "connections_per_host": count("Open at once to one host."),
+                "upload": text("The most that the run may send, such as `500 MB`."),
+                "duration": text("When the run is stopped, such as `8h`."),
+                "idle": text("It is stopped after this long in which nothing passed its door."),
+            })),
+            "kill": kill(),
+            "posture": posture(),
             "secrets": table("Scanning of inspected requests.", json!({ "on_found": choice::<OnFound>("What happens to a secret."), "patterns": named("Your own kinds of secret.", text("A regular expression.")) })),
             "guard": table("Guards.", json!({
                 "after_untrusted": choice::<Verdict>("What happens to credentialed writes after untrusted content."),
+                "approval_timeout": text("How long a question waits for its answer."),
+                "approval_hook": list("A program and its arguments, run for each question."),
+                "approval_webhook": text("A URL that is told of each question, and may answer."),
                 "allow_degraded": flag("False refuses every run that would be degraded or unenforced."),
                 "allow_unenforced": flag("False refuses `--allow-unenforced`."),
             })),
@@ -100,7 +151,7 @@ pub fn schema() -> Value {
                 "sync": flag("Each line waits for the disk."),
                 "seal": flag("Seals an evidence archive at the end of the run."),
                 "export": flag("Seals one, and uploads it to DOORWARD_EXPORT_URL."),
-                "require": { "description": "Seals one, which says what of this is missing.", "type": "array", "items": choice::<Evidence>("A kind of evidence.") },
+                "require": choices::<Evidence>("Seals one, which says what of this is missing."),
                 "witness": list("Who gets the checkpoints: `syslog`, or an HTTPS URL."),
             })),
             "telemetry": table("The run as an OpenTelemetry trace.", json!({

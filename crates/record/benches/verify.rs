@@ -39,6 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         detail: None,
         rule: Some("*.example.com"),
         address: Some([192, 0, 2, 1].into()),
+        approval: None,
         policy: &policy,
         generation: 1,
     };

@@ -92,6 +92,34 @@ pub enum Event<'a> {
     /// Something that the person is told, such as an edit that was held back.
     #[serde(rename = "notice")]
     Notice { text: &'a str },
+    /// A question for a person was put, or has found its end.
+    #[serde(rename = "approval")]
+    Approval {
+        id: &'a str,
+        /// `asked`, `approved`, `rejected`, `unanswered` or `withdrawn`.
+        event: &'a str,
+        /// What it is about, in the fields of a `connect`, `request` or `tool` line.
+        #[serde(flatten)]
+        about: &'a serde_json::Value,
+    },
+    /// One of the limits on upload and time was reached.
+    #[serde(rename = "limit")]
+    Limit { limit: &'a str, value: &'a str, reason: Reason },
+    #[serde(rename = "trigger")]
+    Trigger { trigger: &'a str, armed: bool, detail: &'a str },
+    /// A step of the kill switch, or the request to end that comes before it in a graceful stop.
+    #[serde(rename = "kill")]
+    Kill {
+        cause: &'a str,
+        step: &'a str,
+        /// `done`, `skipped` or `failed`.
+        outcome: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        detail: Option<&'a str>,
+    },
+    /// Every required signal, at the start and whenever an outcome changes.
+    #[serde(rename = "posture")]
+    Posture { signals: &'a [serde_json::Value] },
     #[serde(rename = "child.start")]
     ChildStart { parent: &'a str, name: Option<&'a str>, command: &'a [String], labels: &'a BTreeMap<String, String> },
     #[serde(rename = "child.refused")]
@@ -186,6 +214,9 @@ pub struct Decided<'a> {
     pub rule: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
+    /// The approval that let it through.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<&'a str>,
     pub policy: &'a Digest,
     pub generation: u64,
 }

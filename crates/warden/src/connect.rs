@@ -237,6 +237,7 @@ impl Warden {
             detail: remarks.detail,
             rule: rule.as_deref(),
             address: subject.address,
+            approval: None,
             policy: generation.digest(),
             generation: generation.number,
         };

@@ -32,7 +32,7 @@ fn check_gives_the_verdict_and_reaches_nothing() {
 fn a_policy_that_does_not_load_starts_nothing_and_every_mistake_is_named() {
     lab(|_, seat| {
         let flags = seat.policy(
-            "version = 1\n[network]\nalow = []\ndeny = ['a.*.test',\n  'b.test:99999']\n[limits]\nupload = '1 MB'\n[bundles.own]\nuse = ['npn']",
+            "version = 1\n[network]\nalow = []\ndeny = ['a.*.test',\n  'b.test:99999']\n[limits]\nupload = '1 MX'\n[bundles.own]\nuse = ['npn']",
         );
         let words = [
             "policy.toml:3:1",
@@ -40,7 +40,7 @@ fn a_policy_that_does_not_load_starts_nothing_and_every_mistake_is_named() {
             "policy.toml:4:9",
             "'a.*.test'",
             "policy.toml:5:3",
-            "cannot honour `upload`",
+            "is not a size",
             "policy.toml:9:8",
             "did you mean `npm`?",
         ];

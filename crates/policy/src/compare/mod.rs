@@ -1,6 +1,7 @@
 //! Compares what two policies mean. Where it cannot decide, it says "wider".
 
 mod network;
+mod oversight;
 mod sections;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -25,6 +25,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference:
     values.compare("record.sync", |policy| policy.document().record.syncs());
     values.compare("record.seal", |policy| policy.document().record.seals());
     compare_evidence(old.document(), new.document(), difference);
+    super::oversight::compare(old.document(), new.document(), difference);
 
     let [old_grants, new_grants] = [old, new].map(Policy::joined_grants);
     for (is_new, (ours, our_grants), (theirs, their_grants)) in

@@ -257,18 +257,50 @@ impl Policy {
 
     /// Whether a rule about this `POST` turns on what its GraphQL body holds.
     pub fn reads_graphql(&self, question: &Question<'_>, floor: &Floor) -> bool {
-        let Some(request) = question.request.filter(|request| request.method == "POST") else { return false };
-        let about_queries =
-            |rule: &Rule, path: &[u8]| rule.methods.contains(GRAPHQL_QUERY) && rule.matches_request("POST", true, path);
+        question.request.is_some_and(|request| request.method == "POST")
+            && self.has_request_rule(question, floor, |entry, path| {
+                entry.rule.methods.contains(GRAPHQL_QUERY) && entry.rule.matches_request("POST", true, path)
+            })
+    }
+
+    /// Whether an `ask` is about this very request, so that an approval of its connection does not answer it.
+    pub fn asks_about_request(&self, question: &Question<'_>, floor: &Floor) -> bool {
+        let Some(request) = question.request else { return false };
+        self.has_request_rule(question, floor, |entry, path| {
+            entry.list == List::Ask && entry.rule.matches_request(request.method, request.graphql_query, path)
+        })
+    }
+
+    /// Whether any rule that could match the request, in any of its readings, `fits`.
+    fn has_request_rule(&self, question: &Question<'_>, floor: &Floor, fits: impl Fn(&Entry, &[u8]) -> bool) -> bool {
         self.indexes().any(|index| {
             let Candidates { mut of_host, of_address, .. } = Candidates::new(index, question, floor);
             of_host.extend(of_address);
-            request
-                .readings
-                .iter()
-                .flatten()
-                .any(|path| index.requests(&of_host, path).any(|entry| about_queries(&entry.rule, path)))
+            let mut readings = question.request.iter().flat_map(|request| request.readings.iter().flatten());
+            readings.any(|path| index.requests(&of_host, path).any(|entry| fits(entry, path)))
         })
+    }
+
+    /// Whether no request to this name can pass unasked, so that its lookup can wait for an approval too.
+    pub fn asks_before_any_request(&self, question: &Question<'_>, floor: &Floor) -> bool {
+        let candidates = Candidates::new(&self.index, question, floor);
+        // Without an address, a rule that refuses some requests by address could not be applied.
+        let by_address =
+            |entry: &Entry| matches!(entry.rule.host, crate::HostPattern::Block(_)) && entry.rule.is_request_rule();
+        candidates.matching(&candidates.of_host, None).iter().all(|entry| entry.list == List::Ask)
+            && self.unlisted() != Verdict::Allow
+            && self.mode() == Mode::Enforce
+            && !self.indexes().flat_map(|index| &index.entries).any(by_address)
+    }
+
+    /// Whether anything at all can come to be asked.
+    pub fn ever_asks(&self) -> bool {
+        let asks = |policy: &Self| {
+            policy.unlisted() == Verdict::Ask || policy.rules().iter().any(|entry| entry.list == List::Ask)
+        };
+        self.after_untrusted() == Verdict::Ask
+            || asks(self)
+            || self.ceilings().iter().any(|ceiling| asks(&ceiling.policy))
     }
 
     /// The credential that an allowed request carries. `is_set` says whether the source of a

@@ -1,5 +1,6 @@
 //! From a file's bytes to a [`Document`], with every problem found on the way.
 
+mod oversight;
 mod problems;
 mod read;
 mod sections;

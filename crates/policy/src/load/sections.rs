@@ -9,12 +9,12 @@ use super::read::{Reader, Table};
 use super::tree::Node;
 use crate::document::Choice;
 use crate::{
-    Bundle, Credential, Destination, Document, Env, Files, Form, Grants, Guard, Limits, List, Mistake, Network,
-    OWN_SECRETS, Record, Rule, SecretSource, Secrets, Telemetry, When,
+    Bundle, Credential, Destination, Document, Env, Files, Form, Grants, List, Mistake, Network, OWN_SECRETS, Record,
+    Rule, SecretSource, Secrets, Telemetry, When,
 };
 
 /// Keys of the format that this version cannot honour. Loading them would promise too much.
-const NOT_BUILT: &[&str] = &["tools", "servers", "posture", "kill", "upload", "duration", "idle", "approval_timeout"];
+const NOT_BUILT: &[&str] = &["tools", "servers"];
 
 pub(super) fn unknown_key(key: &str, known: &[&str]) -> Mistake {
     if NOT_BUILT.contains(&key) {
@@ -71,19 +71,14 @@ impl Reader {
             uses: self.uses(table.get("use")),
             mode: self.choice(table.get("mode")),
             grants: self.grants(table, false),
-            limits: self.table(table.get("limits"), |reader, table| Limits {
-                connections: reader.count(table.get("connections")),
-                connections_per_host: reader.count(table.get("connections_per_host")),
-            }),
+            limits: self.table(table.get("limits"), Self::limits),
             secrets: self.table(table.get("secrets"), |reader, table| Secrets {
                 on_found: reader.choice(table.get("on_found")),
                 patterns: reader.map(table.get("patterns"), name, |reader, node| reader.text(Some(node), pattern)),
             }),
-            guard: self.table(table.get("guard"), |reader, table| Guard {
-                after_untrusted: reader.choice(table.get("after_untrusted")),
-                allow_degraded: reader.flag(table.get("allow_degraded")),
-                allow_unenforced: reader.flag(table.get("allow_unenforced")),
-            }),
+            guard: self.table(table.get("guard"), Self::guard),
+            kill: self.table(table.get("kill"), Self::kill),
+            posture: self.table(table.get("posture"), Self::posture),
             record: self.table(table.get("record"), |reader, table| Record {
                 sync: reader.flag(table.get("sync")),
                 seal: reader.flag(table.get("seal")),
@@ -216,7 +211,7 @@ impl Reader {
     }
 
     fn secret_source(&mut self, table: &mut Table<'_>) -> Option<SecretSource> {
-        let command: Vec<String> = self.list(table.get("command"), |reader, word| reader.text(Some(word), without_nul));
+        let command = self.words(table.get("command"));
         let mut given = (self.text(table.get("env"), lendable).map(SecretSource::Env).into_iter())
             .chain(self.text(table.get("file"), path).map(SecretSource::File))
             .chain((!command.is_empty()).then_some(SecretSource::Command(command)));
@@ -272,7 +267,7 @@ fn header_template(text: &str) -> Result<String, Mistake> {
     }
 }
 
-fn path(text: &str) -> Result<String, Mistake> {
+pub(super) fn path(text: &str) -> Result<String, Mistake> {
     let path = without_nul(text.trim())?;
     match path.trim_end_matches('/') {
         "" if path.is_empty() => {
@@ -283,7 +278,7 @@ fn path(text: &str) -> Result<String, Mistake> {
     }
 }
 
-fn without_nul(text: &str) -> Result<String, Mistake> {
+pub(super) fn without_nul(text: &str) -> Result<String, Mistake> {
     match text.contains('\0') {
         true => Err(Mistake::new("the text holds a zero byte", "remove the `\\u0000`")),
         false => Ok(text.to_owned()),
