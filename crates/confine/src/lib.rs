@@ -7,9 +7,11 @@
 mod controls;
 mod error;
 mod job;
+mod keys;
 mod ladder;
 #[cfg(target_os = "linux")]
 mod linux;
+pub mod machine;
 #[cfg(target_os = "macos")]
 mod macos;
 mod plan;
@@ -24,13 +26,17 @@ mod user;
 pub use controls::{Control, Kernel};
 pub use error::Error;
 pub use job::{Exit, raise_descriptor_limit};
+pub use keys::Keys;
 pub use ladder::{Ladder, Refused, Rung};
 #[cfg(target_os = "linux")]
 use linux as system;
 #[cfg(target_os = "macos")]
 use macos as system;
 pub use plan::{Access, Ground, Launch, Mount, folder_of_this_run};
-pub use sandbox::{Gate, Inside, Line, Listeners, Notice, STUB, Sandbox, Usher, serve_each, stop_serving};
+pub use sandbox::{Gate, Inside, Line, Listeners, Notice, STUB, Sandbox, Stopping, Usher, serve_each, stop_serving};
 pub use sockets::{Pipe, by_short_path, delay_acknowledgements};
-pub use system::is_confined_peer;
+pub use system::{is_confined_peer, signal_peer};
 pub use user::User;
+
+/// A flag for opening a file that may turn out to be a pipe.
+pub const DO_NOT_BLOCK: i32 = libc::O_NONBLOCK;

@@ -51,6 +51,13 @@ pub fn is_confined_peer(_: &UnixStream) -> bool {
     false
 }
 
+/// Continues the process at the other end if it is suspended, or with `kill` ends it.
+pub fn signal_peer(stream: &UnixStream, kill: bool) -> io::Result<()> {
+    let peer =
+        sys::peer_process(std::os::fd::AsFd::as_fd(stream)).filter(|peer| *peer > 1).ok_or(io::ErrorKind::NotFound)?;
+    sys::kill(peer, if kill { libc::SIGKILL } else { libc::SIGCONT })
+}
+
 impl Seatbelt {
     /// With a control, so that a profile that lets nothing at all through is found too.
     #[expect(clippy::disallowed_methods, reason = "this is the command's process, trying its own wall on the loopback")]
@@ -87,6 +94,10 @@ impl Wall for Seatbelt {
         sys::enter_seatbelt(&seatbelt_profile::profile(launch, &self.folders.ground, terminal)?)
             .doing("applying the profile")?;
         self.check(launch)
+    }
+
+    fn freeze(&self, command: Pid) -> io::Result<()> {
+        Ok(kill_process_group(command, Signal::STOP).or_else(|_| kill_process(command, Signal::STOP))?)
     }
 
     fn close(&mut self, command: Option<Pid>) {

@@ -91,12 +91,10 @@ async fn tunnel(sending: Sending, client: TcpStream, mut greeting: Greeting, ori
         Ok(heard.is_none())
     };
     let (mut sending, mut origin_spoke) = (Some(sending), false);
-    let on_sent = |bytes| match bytes {
-        0 => sending = None,
-        _ => {
-            pass.count_sent(bytes);
-            door.note_progress();
-        }
+    let on_sent = |bytes| {
+        sending.take_if(|_| bytes == 0);
+        door.note_progress();
+        pass.allow_sending(bytes)
     };
     let on_received = |bytes| {
         origin_spoke = true;
@@ -104,6 +102,7 @@ async fn tunnel(sending: Sending, client: TcpStream, mut greeting: Greeting, ori
             pass.note_content();
             pass.count_received(bytes);
         }
+        Ok(bytes)
     };
     if let Err(error) = relay::both_ways(&client, &origin.stream, opening, on_sent, on_received).await {
         return pass.note_error(error);
@@ -319,8 +318,7 @@ impl Greeting {
     }
 
     async fn forward(&mut self, origin: &TcpStream, pass: &Pass) -> io::Result<()> {
-        relay::write_all(origin, &self.bytes[self.forwarded..]).await?;
-        pass.count_sent(self.bytes.len() - self.forwarded);
+        relay::send(origin, &self.bytes[self.forwarded..], &mut |length| pass.allow_sending(length)).await?;
         self.forwarded = self.bytes.len();
         Ok(())
     }

@@ -82,7 +82,7 @@ async fn lead_inside(visitor: TcpStream, inside: Arc<Inside>, port: u16) {
     };
     for address in LOOPBACK {
         if let Ok(server) = connect(address).await {
-            return drop(relay::both_ways(&visitor, &server, async { Ok(true) }, |_| (), |_| ()).await);
+            return drop(relay::both_ways(&visitor, &server, async { Ok(true) }, Ok, Ok).await);
         }
     }
     relay::reset(&visitor);

@@ -31,6 +31,12 @@ pub(crate) fn reset(stream: &TcpStream) {
     let _ = net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
 }
 
+/// Hears of bytes before the other side can, and of the end of its direction as 0. It returns how many of
+/// them may go on, and is asked again about the rest.
+pub(crate) trait Count: FnMut(usize) -> io::Result<usize> {}
+
+impl<F: FnMut(usize) -> io::Result<usize>> Count for F {}
+
 enum Broke {
     /// The opening said not to relay after all.
     Off,
@@ -39,14 +45,13 @@ enum Broke {
 }
 
 /// `other` is heard from the start, and `one` once `opening` has given true. If that gives false, both
-/// sockets are left as they are. Each callback hears of bytes before the other side can, and of the
-/// end of its direction as 0.
+/// sockets are left as they are.
 pub(crate) async fn both_ways(
     one: &TcpStream,
     other: &TcpStream,
     opening: impl Future<Output = io::Result<bool>>,
-    from_one: impl FnMut(usize),
-    from_other: impl FnMut(usize),
+    from_one: impl Count,
+    from_other: impl Count,
 ) -> io::Result<()> {
     // If this is dropped half way, the cut must not look like an end to either side.
     let mut unless_finished = ResetOnDrop([Some(one), Some(other)]);
@@ -94,12 +99,7 @@ impl Drop for ResetOnDrop<'_> {
     }
 }
 
-async fn one_way(
-    from: &TcpStream,
-    to: &TcpStream,
-    broken: &AtomicBool,
-    mut count: impl FnMut(usize),
-) -> Result<(), Broke> {
+async fn one_way(from: &TcpStream, to: &TcpStream, broken: &AtomicBool, mut count: impl Count) -> Result<(), Broke> {
     let moved = async {
         loop {
             from.readable().await.map_err(Broke::Source)?;
@@ -113,7 +113,7 @@ async fn one_way(
         }
     };
     let moved = moved.await.inspect_err(|_| broken.store(true, Relaxed));
-    count(0);
+    let _ = count(0);
     // A failed write swallows the reset, and the read then sees a plain end, which it is not.
     if moved.is_ok() && !broken.load(Relaxed) {
         // If the peer is gone, the other direction finds that out.
@@ -123,8 +123,8 @@ async fn one_way(
 }
 
 /// One small read and its write. `None` if there was nothing to read.
-async fn copy(from: &TcpStream, to: &TcpStream, count: &mut impl FnMut(usize)) -> Result<Option<usize>, Broke> {
-    let (length, unsent) = {
+async fn copy(from: &TcpStream, to: &TcpStream, count: &mut impl Count) -> Result<Option<usize>, Broke> {
+    let (length, unsent, beyond) = {
         let mut buffer = [MaybeUninit::uninit(); SMALL];
         let bytes = match from.try_io(Interest::READABLE, || Ok(net::recv(from, &mut buffer, RecvFlags::empty())?)) {
             Ok((([], _), _)) => return Ok(Some(0)),
@@ -132,15 +132,26 @@ async fn copy(from: &TcpStream, to: &TcpStream, count: &mut impl FnMut(usize)) -
             Err(error) if error.kind() == WouldBlock => return Ok(None),
             Err(error) => return Err(Broke::Source(error)),
         };
-        count(bytes.len());
-        (bytes.len(), bytes[try_write(to, bytes).map_err(Broke::Sink)?..].to_vec())
+        let (allowed, beyond) = bytes.split_at(count(bytes.len()).map_err(Broke::Sink)?);
+        (bytes.len(), allowed[try_write(to, allowed).map_err(Broke::Sink)?..].to_vec(), beyond.to_vec())
     };
     write_all(to, &unsent).await.map_err(Broke::Sink)?;
+    send(to, &beyond, count).await.map_err(Broke::Sink)?;
     Ok(Some(length))
 }
 
 fn try_write(to: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
     to.try_write(bytes).or_else(|error| if error.kind() == WouldBlock { Ok(0) } else { Err(error) })
+}
+
+/// Writes as much as `count` allows, and fails if that is not all.
+pub(crate) async fn send(to: &TcpStream, mut bytes: &[u8], count: &mut impl Count) -> io::Result<()> {
+    while !bytes.is_empty() {
+        let (allowed, rest) = bytes.split_at(count(bytes.len())?);
+        write_all(to, allowed).await?;
+        bytes = rest;
+    }
+    Ok(())
 }
 
 pub(crate) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
@@ -159,7 +170,7 @@ pub(crate) async fn discard(from: &TcpStream) -> io::Result<()> {
 }
 
 /// Splices until the source pauses. Without a pipe to borrow it does nothing, and copying goes on.
-async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl FnMut(usize)) -> Result<(), Broke> {
+async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl Count) -> Result<(), Broke> {
     const PAUSE: Duration = Duration::from_millis(5);
     let Some((_turn, pipe)) = borrow_pipe() else { return Ok(()) };
     loop {
@@ -170,9 +181,12 @@ async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl FnMut(usize)) 
             Err(_) if tokio::time::timeout(PAUSE, from.readable()).await.is_ok() => continue,
             Err(_) => break,
         };
-        count(in_pipe);
         while in_pipe > 0 {
-            in_pipe -= to.async_io(Interest::WRITABLE, || pipe.drain(to, in_pipe)).await.map_err(Broke::Sink)?;
+            let mut allowed = count(in_pipe).map_err(Broke::Sink)?;
+            in_pipe -= allowed;
+            while allowed > 0 {
+                allowed -= to.async_io(Interest::WRITABLE, || pipe.drain(to, allowed)).await.map_err(Broke::Sink)?;
+            }
         }
     }
     // Only a pipe that is known to be empty may serve another connection.

@@ -3,11 +3,13 @@
 use std::process::ExitCode;
 
 use confine::{Control, Error, Kernel, Ladder, Launch, Rung};
-use policy::Verdict;
+use policy::{Requirement, Signal, Verdict};
 use serde_json::{Value, json};
-use settings::Places;
+use settings::{Learning, Places, Reach, Walls};
+use warden::posture::{self, Reading};
 
-use crate::output::{inert, painted, print};
+use crate::flags::PolicyFlags;
+use crate::output::{inert, painted, print, say};
 
 const APPARMOR_PROFILE: &str = include_str!("../../../packaging/doorward.apparmor");
 
@@ -19,6 +21,8 @@ pub(crate) struct Arguments {
     /// Print the AppArmor profile that gives this very program the netns rung
     #[arg(long, conflicts_with = "json")]
     apparmor_profile: bool,
+    #[command(flatten)]
+    policy: PolicyFlags,
 }
 
 /// What a rung gives, or why it fails and the mend.
@@ -51,10 +55,12 @@ pub(crate) fn doctor(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let (kernel, places) = (Kernel::probe(), Places::find()?);
     let findings = Rung::LADDER.map(|rung| (rung, try_rung(kernel, rung)));
     let chosen = findings.iter().find(|(_, finding)| finding.is_ok());
+    let signals = read_signals(&arguments.policy, &places)?;
     if arguments.json {
         print(json!({
             "rung": chosen.map(|(rung, _)| rung.name()),
             "rungs": findings.each_ref().map(|(rung, finding)| as_json(*rung, finding)),
+            "posture": Vec::from_iter(signals.iter().map(Reading::as_json)),
             "landlock_abi": kernel.landlock_abi,
             "settings": places.settings.to_string_lossy(),
             "state": places.state.to_string_lossy(),
@@ -63,12 +69,39 @@ pub(crate) fn doctor(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         for (rung, finding) in &findings {
             show(*rung, finding, chosen.is_some_and(|(chosen, _)| chosen == rung))?;
         }
+        for reading in &signals {
+            let verdict =
+                reading.passed.map_or(Verdict::Ask, |passed| if passed { Verdict::Allow } else { Verdict::Deny });
+            let (signal, outcome) = (inert(&reading.of.to_string()), painted(verdict, reading.outcome()));
+            print(format_args!("signal {signal:<12} {outcome}: {}", inert(&reading.detail)))?;
+        }
         print(format_args!("{:<19} {}", "Landlock ABI", kernel.landlock_abi))?;
         for (name, folder) in [("settings", &places.settings), ("state", &places.state)] {
             print(format_args!("{name:<19} {}", inert(&folder.display().to_string())))?;
         }
     }
     Ok(if chosen.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Those that the policy here requires, and every other that needs no setting.
+fn read_signals(flags: &PolicyFlags, places: &Places) -> anyhow::Result<Vec<Reading>> {
+    let (mut required, mut reach) = (Vec::new(), Reach::of_project(places));
+    match flags.sources(places, &confine::User::current(), None)?.load(places, Learning::None) {
+        Ok(effective) => {
+            required.extend(effective.policy.document().posture.require.iter().cloned());
+            // A command is not run from where a run could have written it.
+            if required.iter().any(|requirement| requirement.signal == Signal::Command) {
+                reach = Walls::plan(&effective, places)?.reach;
+            }
+        }
+        Err(error) => say(format_args!("the policy's own signals are left out: {error}")),
+    }
+    let others = Signal::ALL.iter().filter(|signal| {
+        !matches!(signal, Signal::Command | Signal::Url)
+            && required.iter().all(|requirement| requirement.signal != **signal)
+    });
+    let others = Vec::from_iter(others.map(|signal| Requirement::of(*signal)));
+    Ok(posture::read_all(required.iter().chain(&others), &reach))
 }
 
 fn as_json(rung: Rung, finding: &Finding) -> Value {

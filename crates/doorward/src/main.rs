@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod approvals;
 mod bundles;
 mod change;
 mod check;
@@ -15,6 +16,7 @@ mod output;
 mod policy_commands;
 mod run;
 mod status;
+mod stop;
 mod verify;
 
 use std::process::ExitCode;
@@ -56,6 +58,22 @@ enum Command {
     Revoke { bundle: String },
     /// Give a revoked bundle back
     Restore { bundle: String },
+    /// Show what waits for a person; on a terminal, follow it and answer by keys
+    Approvals {
+        /// Print the open questions as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say yes to a question
+    Approve(approvals::Approve),
+    /// Say no to a question
+    Reject { id: String },
+    /// End a run at once: close its door, kill its processes and seal its evidence
+    Kill { run: String },
+    /// Ask a run to end, and kill it three seconds later; inside a run, that run
+    Stop { run: Option<String> },
+    /// Tell a run that its outside monitor is alive
+    Heartbeat { run: String },
     /// List the live runs
     Ps {
         /// Print their statuses as JSON
@@ -108,6 +126,12 @@ fn main() -> ExitCode {
         Command::Resume(selector) => change::set_halt(false, &selector),
         Command::Revoke { bundle } => change::set_revoked(true, &bundle),
         Command::Restore { bundle } => change::set_revoked(false, &bundle),
+        Command::Approvals { json } => approvals::approvals(json),
+        Command::Approve(arguments) => approvals::approve(&arguments),
+        Command::Reject { id } => approvals::answer(&id, warden::Reply::No),
+        Command::Kill { run } => stop::kill(&run),
+        Command::Stop { run } => stop::stop(run.as_deref()),
+        Command::Heartbeat { run } => stop::heartbeat(&run),
         Command::Ps { json } => status::ps(json),
         Command::Status(arguments) => status::status(&arguments),
         Command::Check(arguments) => check::check(&arguments),

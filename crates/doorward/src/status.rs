@@ -106,6 +106,8 @@ pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         "ask",
         "deny",
         "unlisted",
+        "waiting_for_approval",
+        "endpoint",
         "notice",
     ] {
         let items = status[key]

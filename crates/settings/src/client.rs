@@ -125,6 +125,10 @@ impl Client {
         Self { endpoint, agent: Agent::with_parts(config.build(), DefaultConnector::new(), AboveTheFloor) }
     }
 
+    pub fn get(&self) -> Result<Answer, String> {
+        self.send(Method::GET, &HeaderMap::new(), ())
+    }
+
     pub fn post(&self, headers: &HeaderMap, body: &[u8]) -> Result<Answer, String> {
         self.send(Method::POST, headers, body)
     }

@@ -35,6 +35,27 @@ pub fn wait_for_edits(places: &Places) -> Option<File> {
 
 /// Edits `named`, or else the project's policy. Returns the file, and whether the rule is new to it.
 pub fn add_rule(places: &Places, named: Option<&Path>, list: List, rule: &Rule) -> Result<(PathBuf, bool), LoadError> {
+    edit(places, named, list, rule, false)
+}
+
+/// The same, to answer a question for good. With `was_asked`, the rule is moved there from `ask`.
+pub fn approve_rule(
+    places: &Places,
+    named: Option<&Path>,
+    list: List,
+    rule: &Rule,
+    was_asked: bool,
+) -> Result<PathBuf, LoadError> {
+    Ok(edit(places, named, list, rule, was_asked)?.0)
+}
+
+fn edit(
+    places: &Places,
+    named: Option<&Path>,
+    list: List,
+    rule: &Rule,
+    was_asked: bool,
+) -> Result<(PathBuf, bool), LoadError> {
     let _alone = lock(places)?;
     let found = places.found_policy().filter(|_| named.is_none());
     let file = named.map(|named| places.working.join(named)).or(found.clone()).unwrap_or_else(|| places.kept_policy());
@@ -50,16 +71,25 @@ pub fn add_rule(places: &Places, named: Option<&Path>, list: List, rule: &Rule) 
     if found.is_some() {
         trusted?;
     }
-    if before.grants.network.list(list).contains(rule) {
+    if was_asked && !before.grants.network.ask.contains(rule) {
+        let what = format!("the rule that asks about `{rule}` is not in the `[network]` of {name}");
+        return Err(
+            Mistake::new(what, "approve it with `--for`, or edit the file that `doorward policy show` names").into()
+        );
+    }
+    let is_there = before.grants.network.list(list).contains(rule);
+    if is_there && !was_asked {
         return Ok((file, false));
     }
     let text = policy::decode(&bytes)?;
-    let edited = with_rule(&text, list, rule).ok_or_else(|| {
-        Mistake::new(
-            format!("{name} is not TOML, so it cannot be edited"),
-            format!("add \"{rule}\" to `network.{list}` by hand"),
-        )
-    })?;
+    let edited = if is_there { Some(text.clone()) } else { with_rule(&text, list, rule) };
+    let edited =
+        edited.and_then(|text| if was_asked { without_ask(&text, rule) } else { Some(text) }).ok_or_else(|| {
+            Mistake::new(
+                format!("{name} is not TOML, so it cannot be edited"),
+                format!("add \"{rule}\" to `network.{list}` by hand"),
+            )
+        })?;
     let edited = if text.contains("\r\n") { edited.replace("\r\n", "\n").replace('\n', "\r\n") } else { edited };
     let after = policy::load(&name, edited.as_bytes())?.document;
     replace_file(&file, edited.as_bytes())?;
@@ -67,6 +97,27 @@ pub fn add_rule(places: &Places, named: Option<&Path>, list: List, rule: &Rule) 
         trust.accept(&file, &after)?;
     }
     Ok((file, true))
+}
+
+fn without_ask(text: &str, rule: &Rule) -> Option<String> {
+    let mut document: DocumentMut = text.parse().ok()?;
+    let rules = document.get_mut("network")?.get_mut("ask")?.as_array_mut()?;
+    let is_it = |value: &toml_edit::Value| {
+        value.as_str().is_some_and(|text| Rule::parse(text, List::Ask, &mut Vec::new()).is_ok_and(|it| it == *rule))
+    };
+    while let Some(place) = Vec::from_iter(rules.iter()).into_iter().position(is_it) {
+        // The comments around it stay.
+        let gone = rules.remove(place);
+        let around = [gone.decor().prefix(), gone.decor().suffix()]
+            .map(|text| text.and_then(|it| it.as_str()).unwrap_or_default());
+        let kept = Some(around.concat()).filter(|text| text.contains('#')).unwrap_or_default();
+        let join = |rest: Option<&str>| format!("{}{}", kept.trim_end_matches([' ', '\t']), rest.unwrap_or_default());
+        match rules.get_mut(place).map(|next| next.decor_mut()) {
+            Some(next) => next.set_prefix(join(next.prefix().and_then(|it| it.as_str()))),
+            None => rules.set_trailing(join(rules.trailing().as_str())),
+        }
+    }
+    Some(document.to_string())
 }
 
 fn with_rule(text: &str, list: List, rule: &Rule) -> Option<String> {

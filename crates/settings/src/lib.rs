@@ -9,6 +9,7 @@ mod edit;
 mod environment;
 mod files;
 mod halts;
+mod listeners;
 mod places;
 mod reach;
 mod registries;
@@ -18,10 +19,11 @@ mod trust;
 mod walls;
 
 pub use catalogue::{Catalogue, Learning, agent_bundle};
-pub use edit::{add_rule, wait_for_edits};
+pub use edit::{add_rule, approve_rule, wait_for_edits};
 pub use environment::Environment;
 pub use files::{Stamp, load_file, read_bounded, replace_file};
 pub use halts::Halts;
+pub use listeners::OwnListener;
 pub use places::Places;
 pub use reach::Reach;
 pub use sources::{

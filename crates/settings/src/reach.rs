@@ -53,7 +53,7 @@ pub(crate) fn resolve(path: &Path) -> Resolved {
 
 impl Reach {
     /// Before the policy is known, the project is all that a run is sure to write.
-    pub(crate) fn of_project(places: &Places) -> Self {
+    pub fn of_project(places: &Places) -> Self {
         let is_home = places.home.as_ref().is_some_and(|home| home.starts_with(&places.project));
         Self {
             places: places.clone(),

@@ -76,6 +76,23 @@ impl Reach {
 }
 
 impl Tap {
+    /// Runs a command for its status alone, with `variables` added. It writes nowhere, since the screen is
+    /// the run's.
+    pub fn succeeds(&self, variables: &[(&str, String)]) -> io::Result<bool> {
+        let mut command = self.command().ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(output_of(command.envs(variables.iter().cloned()), true)?.0.success())
+    }
+
+    fn command(&self) -> Option<Command> {
+        let Self::Command { program, arguments, path } = self else { return None };
+        let mut command = Command::new(program);
+        command.args(arguments).env("PATH", path);
+        for name in policy::OWN_SECRETS {
+            command.env_remove(name);
+        }
+        Some(command)
+    }
+
     /// It changes when a file does.
     pub fn stamp(&self) -> Option<Stamp> {
         if let Self::File(path) = self { Stamp::of(path) } else { None }
@@ -99,8 +116,11 @@ impl Tap {
                 (format!("the variable {name}"), Ok(value.into_encoded_bytes()))
             }
             Self::File(path) => (format!("the file {}", path.display()), read_bounded(path)),
-            Self::Command { program, arguments, path } => {
-                let output = output_of(Command::new(program).args(arguments).env("PATH", path), false);
+            Self::Command { program, .. } => {
+                let output = self
+                    .command()
+                    .ok_or(io::ErrorKind::InvalidInput.into())
+                    .and_then(|mut command| output_of(&mut command, false));
                 let succeeded = |(status, output): (ExitStatus, _)| {
                     if status.success() { Ok(output) } else { Err(io::Error::other(status.to_string())) }
                 };

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use policy::{Decision, Floor, Host, Question, Reason, Verdict};
 use record::{Decided, Event};
+use settings::OwnListener;
 
-use crate::{Generation, Pass, Refusal, Route, Warden, lock};
+use crate::asking::{Consents, turns_out_private};
+use crate::{Consent, Generation, Pass, Refusal, Route, Warden, lock};
 
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(30);
 /// Behind a company proxy the resolver often knows no outside names, and may not even say so.
@@ -31,6 +33,20 @@ pub(crate) struct Remarks<'a> {
     pub detail: Option<&'a str>,
     pub route: Option<&'a Route>,
     pub credential: Option<&'a str>,
+    pub approval: Option<&'a Consent>,
+}
+
+/// Why a connection has no pass yet.
+enum NotYet {
+    Refused(Refusal),
+    /// About its name, or about this address.
+    Asks(Option<IpAddr>),
+}
+
+impl From<Refusal> for NotYet {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
 }
 
 impl<'a> Subject<'a> {
@@ -49,43 +65,93 @@ impl<'a> Subject<'a> {
 
 impl Warden {
     pub async fn connect(self: &Arc<Self>, host: Host, port: u16) -> Result<Pass, Refusal> {
+        self.connect_by(host, port, None, Consents::default(), true).await
+    }
+
+    /// One more connection to the host of `pass`, at the addresses that were resolved for it.
+    pub async fn connect_again(self: &Arc<Self>, pass: &Pass) -> Result<Pass, Refusal> {
+        let route = Some(pass.route.clone()).filter(|route| !route.is_put_off);
+        self.connect_by(pass.host.clone(), pass.port, route, pass.consents.clone(), false).await
+    }
+
+    async fn connect_by(
+        self: &Arc<Self>,
+        host: Host,
+        port: u16,
+        mut route: Option<Route>,
+        mut consents: Consents,
+        may_put_off: bool,
+    ) -> Result<Pass, Refusal> {
         let subject = Subject::connection(&host, port);
-        let generation = self.generation();
-        let by_name = self.judge(
-            &generation,
-            &Question { host: &host, port, resolved: None, request: None },
-            &*self.floor(subject)?,
-        );
-        if !by_name.passes() {
-            return Err(self.refuse_as(&generation, subject, &by_name, None));
+        loop {
+            let asked_about = match &route {
+                Some(route) => match self.admit(&host, port, route.clone(), &consents) {
+                    Ok(pass) => return Ok(pass),
+                    Err(NotYet::Refused(refusal)) => return Err(refusal),
+                    Err(NotYet::Asks(address)) => address,
+                },
+                None => {
+                    let (generation, floor) = (self.generation(), self.floor(subject)?);
+                    let question = Question { host: &host, port, resolved: None, request: None };
+                    let by_name = self.judge_with(&generation, &question, &floor, &consents);
+                    if by_name.passes() {
+                        let only_asks = generation.ever_asks
+                            && may_put_off
+                            && consents.name.is_none()
+                            && matches!(host, Host::Name(_));
+                        route = Some(match only_asks && generation.policy.asks_before_any_request(&question, &floor) {
+                            true => Route { is_put_off: true, ..Route::default() },
+                            false => self.route_to(&host, port).await,
+                        });
+                        continue;
+                    }
+                    if by_name.verdict != Verdict::Ask {
+                        return Err(self.refuse_as(&generation, subject, &by_name, None));
+                    }
+                    None
+                }
+            };
+            match (Box::pin(self.ask_about(Subject { address: asked_about, ..subject })).await?, asked_about) {
+                (consent, None) => consents.name = consent,
+                (consent, Some(address)) => consents.address = consent.map(|consent| (address, consent)),
+            }
         }
+    }
+
+    async fn ask_about(self: &Arc<Self>, subject: Subject<'_>) -> Result<Option<Consent>, Refusal> {
+        let (generation, floor) = (self.generation(), self.floor(subject)?);
+        let question = Question { host: subject.host, port: subject.port, resolved: subject.address, request: None };
+        let matter = self.matter_of_connection(&generation, subject, &self.judge(&generation, &question, &floor));
+        // Any change is a reason to judge anew, unless it still comes to a question.
+        let still_asks = || {
+            let now = self.generation();
+            let decision = self.judge(&now, &question, &floor);
+            (decision.verdict == Verdict::Ask && !decision.passes())
+                || (now.number == generation.number && self.closed_by().is_none())
+        };
+        self.consult(matter, still_asks).await.map_err(|no| self.refuse_for(subject, no.reason, &no.detail))
+    }
+
+    async fn route_to(&self, host: &Host, port: u16) -> Route {
         let (proxy, directly) =
-            self.shared.proxies.choose(&host, port).map_or((None, true), |(proxy, directly)| (Some(proxy), directly));
+            self.shared.proxies.choose(host, port).map_or((None, true), |(proxy, directly)| (Some(proxy), directly));
         let patience = if proxy.is_some() { LOOKUP_PATIENCE_WITH_PROXY } else { LOOKUP_PATIENCE };
-        let (addresses, unresolved) = match &host {
+        let (addresses, unresolved) = match host {
             Host::Address(address) => (vec![*address], None),
             Host::Name(name) => match self.shared.resolver.resolve(name, patience).await {
                 Ok(answers) => (answers.to_vec(), None),
                 Err(error) => (Vec::new(), Some(error)),
             },
         };
-        self.admit(host, port, Route { addresses, proxy, directly, unresolved })
-    }
-
-    /// One more connection to the host of `pass`, at the addresses that were resolved for it.
-    pub fn connect_again(self: &Arc<Self>, pass: &Pass) -> Result<Pass, Refusal> {
-        self.admit(pass.host.clone(), pass.port, pass.route.clone())
+        Route { addresses, proxy, directly, unresolved, is_put_off: false }
     }
 
     /// Whether the policy in force now still lets an open connection be, and if not, why.
     pub(crate) fn judge_again(&self, pass: &Pass) -> Result<(), Refusal> {
         let (generation, subject) = (self.generation(), Subject::on(pass));
         let resolved = pass.reached().or(subject.address);
-        let decision = self.judge(
-            &generation,
-            &Question { host: &pass.host, port: pass.port, resolved, request: None },
-            &*self.floor(subject)?,
-        );
+        let question = Question { host: &pass.host, port: pass.port, resolved, request: None };
+        let decision = self.judge_with(&generation, &question, &*self.floor(subject)?, &pass.consents);
         if !decision.passes() {
             return Err(self.refuse_as(&generation, subject, &decision, None));
         }
@@ -120,40 +186,66 @@ impl Warden {
         self.refuse_for(Subject::on(pass), reason, detail)
     }
 
-    fn admit(self: &Arc<Self>, host: Host, port: u16, mut route: Route) -> Result<Pass, Refusal> {
-        let subject = Subject::connection(&host, port);
+    fn admit(self: &Arc<Self>, host: &Host, port: u16, mut route: Route, consents: &Consents) -> Result<Pass, NotYet> {
+        let subject = Subject::connection(host, port);
         // The policy may have changed during the lookup.
         let generation = self.generation();
         let floor = self.floor(subject)?;
-        let judge = |resolved| {
-            (resolved, self.judge(&generation, &Question { host: &host, port, resolved, request: None }, &floor))
+        let is_own =
+            |address| Host::Address(address).is_loopback() && OwnListener::is_on(&self.shared.reach.places, port);
+        let judge = |resolved: Option<IpAddr>| match resolved.is_some_and(is_own) {
+            true => (resolved, Decision::refusal(Reason::ForbiddenAddress)),
+            false => (
+                resolved,
+                self.judge_with(&generation, &Question { host, port, resolved, request: None }, &floor, consents),
+            ),
         };
         let mut judged: Vec<_> = route.addresses.iter().map(|&address| judge(Some(address))).collect();
         // A proxy chooses among the answers itself, so there every one must pass.
         if route.proxy.is_none() && judged.iter().any(|(_, decision)| decision.passes()) {
             judged.retain(|(_, decision)| decision.passes());
         }
-        let (address, decision) = (judged.iter().find(|(_, decision)| !decision.passes()).or(judged.first()).copied())
-            .unwrap_or_else(|| judge(None));
+        // With a proxy, a question about one answer is in vain if another is refused.
+        let stopped = judged.iter().filter(|(_, decision)| !decision.passes());
+        let stopped = stopped.min_by_key(|(_, decision)| (decision.verdict == Verdict::Ask) == route.proxy.is_some());
+        let (address, decision) = stopped.or(judged.first()).copied().unwrap_or_else(|| judge(None));
         let subject = Subject { address, ..subject };
+        if !decision.passes() && decision.verdict == Verdict::Ask {
+            let private = address.filter(|&address| turns_out_private(host, address, &floor));
+            // Only one private address can be approved, and a proxy might choose another.
+            if private.is_none() || route.proxy.is_none() || judged.len() == 1 {
+                return Err(NotYet::Asks(private));
+            }
+            return Err(self
+                .refuse_for(subject, Reason::PrivateAddress, "a proxy could choose any of its addresses")
+                .into());
+        }
         if !decision.passes() {
             let detail = address
                 .filter(|_| matches!(host, Host::Name(_)) && decision.entry.is_none())
                 .map(|address| format!("it resolves to {address}"));
-            return Err(self.refuse_as(&generation, subject, &decision, detail.as_deref()));
+            return Err(self.refuse_as(&generation, subject, &decision, detail.as_deref()).into());
         }
         route.addresses = judged.iter().filter_map(|(address, _)| *address).collect();
         let inspect = judged.iter().any(|(_, decision)| decision.inspect)
             || decision.inspect
-            || generation.policy.lends_to(&host, port, generation.is_set())
+            || generation.policy.lends_to(host, port, generation.is_set())
             || route.proxy.as_ref().is_some_and(|proxy| proxy.forwards(port));
 
-        self.reserve(&host).map_err(|limit| self.refuse_for(subject, Reason::LimitReached, &limit))?;
-        match self.record(&generation, subject, &decision, Remarks { route: Some(&route), ..Remarks::default() }) {
+        self.spent_upload()
+            .map_or_else(|| self.reserve(host), Err)
+            .map_err(|limit| self.refuse_for(subject, Reason::LimitReached, &limit))?;
+        match self.record(
+            &generation,
+            subject,
+            &decision,
+            Remarks { route: Some(&route), approval: consents.iter().next(), ..Remarks::default() },
+        ) {
             Ok(seq) => Ok(Pass {
                 warden: self.clone(),
                 seq,
-                host,
+                host: host.clone(),
+                consents: consents.clone(),
                 port,
                 route,
                 inspect,
@@ -163,8 +255,8 @@ impl Warden {
                 in_flight: Default::default(),
             }),
             Err(refusal) => {
-                self.release(&host);
-                Err(refusal)
+                self.release(host);
+                Err(refusal.into())
             }
         }
     }
@@ -205,7 +297,7 @@ impl Warden {
         decision: &Decision<'_>,
         detail: Option<&str>,
     ) -> Refusal {
-        // Nobody can be asked yet, and no answer is a refusal.
+        // What comes here as an `ask` was open already, and its approval has run out or was never needed.
         let decision =
             Decision { verdict: Verdict::Deny, reason: decision.reason.or(Some(Reason::ApprovalTimeout)), ..*decision };
         let detail = detail.map(|detail| generation.scanner().masked(detail).into_owned());
@@ -213,7 +305,7 @@ impl Warden {
         if let Err(unrecorded) = self.record(generation, subject, &decision, remarks) {
             return unrecorded;
         }
-        let by_rule = || decision.grounds().or_else(|| self.halt());
+        let by_rule = || decision.grounds().or_else(|| self.closed_by().map(|(_, cause)| cause));
         self.count(generation, subject, &decision, detail.or_else(by_rule))
     }
 
@@ -237,7 +329,7 @@ impl Warden {
             detail: remarks.detail,
             rule: rule.as_deref(),
             address: subject.address,
-            approval: None,
+            approval: remarks.approval.map(|consent| &*consent.id),
             policy: generation.digest(),
             generation: generation.number,
         };
@@ -251,6 +343,7 @@ impl Warden {
             self.count(generation, subject, &Decision::refusal(Reason::RecordUnavailable), Some(error.to_string()))
         };
         let seq = self.ledger.append(&event).map_err(unavailable)?;
+        self.note_activity();
         // Where the whole host is unlisted, its connection was counted already.
         if !decision.enforced && (subject.request.is_none() || decision.inspect) {
             self.count(generation, subject, decision, None);
@@ -281,6 +374,10 @@ impl Warden {
         };
         let refusal = Refusal { target, reason: decision.reason.unwrap_or(Reason::NotListed), detail, rule };
         self.ledger.count_refusal(&refusal, decision.enforced);
+        // What a closed door refuses says nothing about the run.
+        if decision.enforced && self.closure(generation).is_none() {
+            self.count_towards_burst();
+        }
         refusal
     }
 }

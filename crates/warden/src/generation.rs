@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use policy::{Decision, Digest, Floor, Lent, Mistake, Policy, Question, Reason};
+use policy::{Decision, Digest, Floor, Lent, Mistake, Policy, Question};
 use secrecy::SecretString;
 use settings::Reach;
 
@@ -16,6 +16,7 @@ pub struct Generation {
     /// Why the policy no longer loads. Then `policy` is the last good one, and allows nothing.
     pub broken: Option<String>,
     digest: Digest,
+    pub(crate) ever_asks: bool,
     pub(crate) vault: Arc<Vault>,
 }
 
@@ -32,7 +33,14 @@ impl Generation {
     }
 
     fn new(vault: Vault, policy: Policy, number: u64) -> Self {
-        Self { digest: policy.digest().clone(), policy: Arc::new(policy), number, broken: None, vault: Arc::new(vault) }
+        Self {
+            ever_asks: policy.ever_asks(),
+            digest: policy.digest().clone(),
+            policy: Arc::new(policy),
+            number,
+            broken: None,
+            vault: Arc::new(vault),
+        }
     }
 
     pub(crate) fn next_broken(&self, why: &str) -> Self {
@@ -42,6 +50,7 @@ impl Generation {
             number: self.number + 1,
             broken: Some(why.to_owned()),
             digest: Digest::of_broken_policy(),
+            ever_asks: false,
             vault,
         }
     }
@@ -71,19 +80,17 @@ impl Generation {
 }
 
 impl crate::Warden {
-    /// The refusal that everything gets while the run is halted or its policy is broken.
-    pub fn closure(&self, generation: &Generation) -> Option<Decision<'static>> {
-        let halted = crate::lock(&self.halt).is_some().then_some(Reason::Halted);
-        halted.or(generation.broken.as_ref().map(|_| Reason::PolicyInvalid)).map(Decision::refusal)
-    }
-
     pub(crate) fn judge<'g>(&self, generation: &'g Generation, question: &Question<'_>, floor: &Floor) -> Decision<'g> {
         self.closure(generation).unwrap_or_else(|| generation.policy.judge(question, floor))
     }
 
     /// The record has it before any decision can name it.
     pub(crate) fn put_in_force(&self, next: Generation, reason: &str) -> Result<(), Mistake> {
+        if self.parent.is_none() {
+            crate::approvals::Announcer::of(&next.policy.document().guard, &self.shared.reach)?;
+        }
         self.ledger.announce(&next, reason)?;
+        self.usage.follow(&next);
         self.generation.send_replace(Arc::new(next));
         Ok(())
     }
@@ -98,19 +105,5 @@ impl crate::Warden {
             self.generation.send_replace(Arc::new(next));
         }
         self.ledger.set_problem(Some(format!("the door is closed until this is mended: {why}")));
-    }
-
-    pub(crate) fn halt(&self) -> Option<String> {
-        crate::lock(&self.halt).clone()
-    }
-
-    /// Returns whether that changes anything.
-    pub(crate) fn set_halt(&self, cause: Option<String>) -> bool {
-        let changed = std::mem::replace(&mut *crate::lock(&self.halt), cause.clone()) != cause;
-        if changed {
-            self.generation.send_modify(|_| ());
-            self.ledger.note_halt(cause.as_deref());
-        }
-        changed
     }
 }

@@ -109,6 +109,11 @@ impl Ledger {
         })
     }
 
+    /// The id of the child run that it is for.
+    pub(crate) fn child(&self) -> Option<&str> {
+        if let Book::Parents(_, own) = &self.book { Some(own) } else { None }
+    }
+
     /// Returns the line's `seq`.
     pub fn append(&self, event: &Event<'_>) -> io::Result<u64> {
         self.append_for(None, event)
@@ -242,11 +247,6 @@ impl Ledger {
 
     pub(crate) fn set_status(&self, key: &'static str, value: Value) {
         self.change_status(&mut lock(&self.accounts), [(key, value)]);
-    }
-
-    pub(crate) fn note_halt(&self, cause: Option<&str>) {
-        self.note(&Event::Halt { halted: cause.is_some(), cause });
-        self.set_status("halted_by", json!(cause));
     }
 
     /// Keeps something for the summary, without recording it.

@@ -3,25 +3,33 @@
 
 #![forbid(unsafe_code)]
 
+mod approvals;
+mod asking;
+mod closure;
 mod connect;
 mod generation;
 mod ledger;
+mod limits;
 mod live;
 mod pass;
+pub mod posture;
 mod proxy;
 mod recorder;
 mod refusal;
+pub mod remote;
 mod request;
 mod resolver;
 mod scan;
+mod triggers;
 mod vault;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+pub use approvals::{About, Consent, Lasting, Matter, Pending, Reply, Unapproved};
 pub use generation::Generation;
 pub use ledger::{Ledger, Standing, Summary};
-pub use live::{Answer, Ask, Control, Member, Peer, Premises, Steward};
+pub use live::{Answer, Ask, Control, Ending, Member, Peer, Premises, Steward};
 pub use pass::{Pass, Route};
 use policy::{Host, Mistake};
 pub use proxy::{Proxies, Proxy, ProxyKind};
@@ -35,8 +43,10 @@ use tokio::sync::watch;
 pub struct Warden {
     pub ledger: Arc<Ledger>,
     generation: watch::Sender<Arc<Generation>>,
-    /// What halted the run.
-    halt: Mutex<Option<String>>,
+    closures: Mutex<closure::Closures>,
+    /// The approvals that were given for a time.
+    consents: Mutex<Vec<Consent>>,
+    usage: limits::Usage,
     open: Mutex<Open>,
     /// A child run's connections count against its parent's limits too.
     parent: Option<Arc<Warden>>,
@@ -49,6 +59,11 @@ struct Shared {
     proxies: Proxies,
     /// The host from which any of them first received untrusted content.
     untrusted_from: OnceLock<Host>,
+    reach: settings::Reach,
+    questions: approvals::Questions,
+    triggers: triggers::Triggers,
+    /// Each required signal, and whether it passed when it was last read.
+    posture: Mutex<Vec<(policy::Signal, bool)>>,
 }
 
 /// The connections that are open now.
@@ -60,13 +75,16 @@ struct Open {
 
 impl Warden {
     /// Records `first` as the run's policy.
-    pub fn new(ledger: Arc<Ledger>, first: Generation, proxies: Proxies) -> Result<Arc<Self>, Mistake> {
-        Self::with(
-            ledger,
-            first,
-            None,
-            Arc::new(Shared { resolver: Default::default(), proxies, untrusted_from: OnceLock::new() }),
-        )
+    pub fn new(
+        ledger: Arc<Ledger>,
+        first: Generation,
+        proxies: Proxies,
+        reach: &settings::Reach,
+    ) -> Result<Arc<Self>, Mistake> {
+        approvals::Announcer::of(&first.policy.document().guard, reach)?;
+        let (resolver, untrusted_from, questions, triggers, posture) = Default::default();
+        let shared = Shared { resolver, proxies, untrusted_from, reach: reach.clone(), questions, triggers, posture };
+        Self::with(ledger, first, None, Arc::new(shared))
     }
 
     pub fn for_child(
@@ -87,13 +105,28 @@ impl Warden {
         shared: Arc<Shared>,
     ) -> Result<Arc<Self>, Mistake> {
         ledger.announce(&first, "first-apply")?;
-        let generation = watch::Sender::new(Arc::new(first));
-        Ok(Arc::new(Self { ledger, generation, halt: Mutex::default(), open: Mutex::default(), parent, shared }))
+        let (usage, generation) = (limits::Usage::new(&first), watch::Sender::new(Arc::new(first)));
+        let (closures, consents, open) = Default::default();
+        Ok(Arc::new(Self { ledger, generation, closures, consents, usage, open, parent, shared }))
     }
 
     pub fn generation(&self) -> Arc<Generation> {
         self.generation.borrow().clone()
     }
+
+    /// This run, then each that it is a child of.
+    fn line(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |warden| warden.parent.as_deref())
+    }
+
+    fn outermost(&self) -> &Self {
+        self.line().last().unwrap_or(self)
+    }
+}
+
+/// A variable that is empty counts as not set.
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// No holder of these locks leaves its data half changed, so a poisoned one is still good.

@@ -3,11 +3,15 @@
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
-use policy::{Host, Origin};
+use policy::{Host, Origin, Reason};
 use record::Event;
+use tokio::time::timeout_at;
 
 use crate::{Proxy, RequestPass, Warden, lock};
+
+const RECHECK: Duration = Duration::from_secs(1);
 
 /// How an allowed host is reached.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +23,8 @@ pub struct Route {
     pub directly: bool,
     /// Why there are no addresses.
     pub unresolved: Option<String>,
+    /// The name is looked up only once a person has approved a request, for a pass of its own.
+    pub is_put_off: bool,
 }
 
 pub struct Pass {
@@ -27,6 +33,7 @@ pub struct Pass {
     pub(crate) host: Host,
     pub(crate) port: u16,
     pub(crate) route: Route,
+    pub(crate) consents: crate::asking::Consents,
     pub(crate) inspect: bool,
     pub(crate) origin: Origin,
     pub(crate) meter: Meter,
@@ -83,11 +90,20 @@ impl Pass {
     /// Ends when a halt or a change of policy takes the pass away. The connection must then be cut.
     pub async fn withdrawn(&self) {
         let mut changes = self.warden.generation.subscribe();
-        let mut is_current = changes.borrow().number == self.judged_under && self.warden.halt().is_none();
+        let mut is_current = changes.borrow().number == self.judged_under && self.warden.closed_by().is_none();
         loop {
             // The sender lives as long as the warden, which this pass keeps alive.
-            if is_current && changes.changed().await.is_err() {
-                return;
+            if is_current {
+                // Once an approval has run out, another may stand in for it, so it is looked at now and then.
+                let until = self.consents.iter().filter_map(|consent| consent.until).min();
+                let changed =
+                    match until.map(|until| if until > Instant::now() { until } else { Instant::now() + RECHECK }) {
+                        Some(until) => timeout_at(until.into(), changes.changed()).await.unwrap_or(Ok(())),
+                        None => changes.changed().await,
+                    };
+                if changed.is_err() {
+                    return;
+                }
             }
             is_current = true;
             if let Err(refusal) = self.warden.judge_again(self) {
@@ -102,12 +118,28 @@ impl Pass {
         self.warden.ledger.remember(&self.warden.generation().scanner().masked(&text));
     }
 
-    pub fn count_sent(&self, bytes: usize) {
-        self.meter.sent.fetch_add(bytes as u64, Relaxed);
+    /// How many of these bytes may be sent. They count from now on. It fails if none may.
+    pub fn allow_sending(&self, bytes: usize) -> std::io::Result<usize> {
+        let allowed = self.warden.take_upload(bytes as u64);
+        self.meter.sent.fetch_add(allowed, Relaxed);
+        self.warden.note_activity();
+        if allowed > 0 || bytes == 0 {
+            return Ok(allowed as usize);
+        }
+        self.warden.refuse_on(self, Reason::LimitReached, &self.warden.spent_upload().unwrap_or_default());
+        self.note_error(format_args!("cut: {}", Reason::LimitReached));
+        Err(std::io::ErrorKind::QuotaExceeded.into())
+    }
+
+    /// For bytes that were allowed, and that the socket did not take.
+    pub fn give_back(&self, unsent: usize) {
+        self.meter.sent.fetch_sub(unsent as u64, Relaxed);
+        self.warden.give_upload_back(unsent as u64);
     }
 
     pub fn count_received(&self, bytes: usize) {
         self.meter.received.fetch_add(bytes as u64, Relaxed);
+        self.warden.note_activity();
     }
 
     /// Call it before the run gets bytes from a tunnel.

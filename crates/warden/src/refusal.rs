@@ -32,9 +32,12 @@ impl Refusal {
             Reason::PrivateAddress => command("--private "),
             Reason::Denied => "remove the rule or ceiling that refuses it, or `doorward restore` its bundle".into(),
             Reason::ApprovalTimeout => {
-                "this version of doorward cannot ask a person: change the `ask` to `allow`".into()
+                "answer with `doorward approvals` in another terminal, or in `doorward console`".into()
             }
-            Reason::Halted => "`doorward resume`, with the flag that halted it".into(),
+            Reason::PostureFailed => "`doorward doctor` reads every signal".into(),
+            Reason::Halted => {
+                "`doorward resume` lifts a halt, with the flag that set it; nothing lifts the kill switch".into()
+            }
             Reason::PolicyInvalid => "mend the policy; `doorward status` says what is wrong".into(),
             Reason::SecretFound => "take the secret out of the request, or set `secrets.on_found`".into(),
             Reason::UntrustedOrigin => {

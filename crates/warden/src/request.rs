@@ -5,15 +5,15 @@ use std::sync::Arc;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::request::Parts;
 use http::uri::{PathAndQuery, Uri};
-use policy::{Decision, Lent, OnFound, Origin, Question, Reason, Request, Verdict};
+use policy::{Decision, Lent, OnFound, Origin, Question, Reason, Request, Trigger, Verdict};
 use record::Event;
 
 use crate::connect::{Remarks, Subject};
 use crate::scan::{Scanner, Sieve};
-use crate::{Generation, Pass, Refusal, Warden};
+use crate::{Consent, Generation, Pass, Refusal, Warden};
 
 /// Many frameworks obey these in place of the request's own method.
-const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+pub(crate) const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
 /// What the door knows of a request beside its head.
 #[derive(Clone, Copy)]
@@ -32,6 +32,7 @@ pub struct RequestPass {
     envelope: Envelope,
     origin: Origin,
     credential: Option<String>,
+    was_approved: bool,
 }
 
 /// A detector's name, and where in the request it found something.
@@ -62,14 +63,32 @@ impl Warden {
         self.refuse_for(Subject { request: Some((head.method.as_str(), &path)), ..Subject::on(pass) }, reason, detail)
     }
 
-    /// Decides a request, and changes its head into what may be sent.
+    /// Whether a request may come to be shown to a person, who should see its body too.
+    pub fn may_ask(&self) -> bool {
+        self.generation().ever_asks
+    }
+
+    /// Decides a request, and changes its head into what may be sent. `body` is all of it, if that was read.
     pub async fn request(
-        &self,
+        self: &Arc<Self>,
         pass: &Arc<Pass>,
         head: &mut Parts,
         envelope: Envelope,
+        body: Option<&[u8]>,
+    ) -> Result<Arc<RequestPass>, Refusal> {
+        self.request_with(pass, head, (envelope, body), None).await
+    }
+
+    /// `consent` is one that was given for this very request, with the scope that it had then.
+    async fn request_with(
+        self: &Arc<Self>,
+        pass: &Arc<Pass>,
+        head: &mut Parts,
+        (envelope, body): (Envelope, Option<&[u8]>),
+        mut consent: Option<(String, Consent)>,
     ) -> Result<Arc<RequestPass>, Refusal> {
         let generation = self.generation();
+        let is_stale = || self.generation().number != generation.number || self.closed_by().is_some();
         generation.vault.notice_changed_files();
         let (scanner, on_found) = (generation.scanner(), generation.policy.on_found());
         // Redacting comes first, so that what is judged is what is sent.
@@ -80,11 +99,38 @@ impl Warden {
 
         let (decision, lent, writes) =
             self.judge_request(&generation, pass, subject, (&head.method, head.uri.path(), &head.headers), envelope)?;
-        if !decision.passes() {
+        if !decision.passes() && decision.verdict != Verdict::Ask {
             return Err(self.refuse_as(&generation, subject, &decision, None));
         }
+        if let Some(limit) = self.spent_upload() {
+            return Err(self.refuse_for(subject, Reason::LimitReached, &limit));
+        }
+        let untrusted = self.guard_untrusted(&generation, subject, &decision, writes && lent.is_some())?;
+        if !decision.passes() || untrusted.is_some() {
+            let grounds = (&decision, untrusted, lent.map(|lent| lent.name.as_str()));
+            let matter = self.matter_of_request(&generation, subject, grounds, (head, body));
+            if consent.as_ref().is_none_or(|(scope, _)| *scope != matter.scope) {
+                let still_asks = || {
+                    let now = self.generation();
+                    let judged = self.judge_request(
+                        &now,
+                        pass,
+                        subject,
+                        (&head.method, head.uri.path(), &head.headers),
+                        envelope,
+                    );
+                    judged.is_ok_and(|(now, ..)| now.verdict == Verdict::Ask || (now.passes() && untrusted.is_some()))
+                };
+                let (scope, answer) = (matter.scope.clone(), Box::pin(self.consult(matter, still_asks)).await);
+                consent =
+                    answer.map_err(|no| self.refuse_for(subject, no.reason, &no.detail))?.map(|given| (scope, given));
+                if consent.is_none() || is_stale() {
+                    return Box::pin(self.request_with(pass, head, (envelope, body), consent)).await;
+                }
+            }
+        }
+        let decision = if decision.passes() { decision } else { Decision { verdict: Verdict::Allow, ..decision } };
         if let Some(lent) = lent {
-            self.guard_untrusted(&generation, subject, &decision, writes)?;
             // Whatever key the client brought, under the name of any alternative, goes no further.
             let alternatives = generation.policy.credentials().iter().filter(|other| other.is_alternative_to(lent));
             for name in
@@ -103,18 +149,27 @@ impl Warden {
         scan_headers(&scanner, &mut head.headers, on_found, |name| spared.contains(&Some(name)), &mut findings);
         if let Some((detector, place)) = findings.first().filter(|_| on_found == OnFound::Deny) {
             findings.iter().for_each(|finding| self.note_finding(pass, pass.seq, finding, on_found));
-            return Err(self.refuse_for(subject, Reason::SecretFound, &format!("{detector} in {place}")));
+            return Err(self.refuse_secret(subject, &format!("{detector} in {place}")));
+        }
+
+        if let Some((detector, place)) = findings.first() {
+            self.raise(Trigger::SecretFound, &format!("{detector} in {place}"));
+            if let Some(closed) = self.closure(&generation) {
+                findings.iter().for_each(|finding| self.note_finding(pass, pass.seq, finding, OnFound::Deny));
+                return Err(self.refuse_as(&generation, subject, &closed, None));
+            }
         }
 
         if let Some(lent) = lent {
+            self.may_lend(subject)?;
             let (name, value) = generation
                 .vault
                 .header(lent)
                 .await
                 .map_err(|why| self.refuse_for(subject, Reason::CredentialUnavailable, &why))?;
             // Reading it can take long enough for a halt or a new policy to come.
-            if self.generation().number != generation.number || self.halt().is_some() {
-                return Box::pin(self.request(pass, head, envelope)).await;
+            if is_stale() || self.has_dropped_credentials() {
+                return Box::pin(self.request_with(pass, head, (envelope, body), consent)).await;
             }
             head.headers.insert(name, value);
         }
@@ -123,7 +178,11 @@ impl Warden {
             &generation,
             subject,
             &decision,
-            Remarks { credential: credential.as_deref(), ..Remarks::default() },
+            Remarks {
+                credential: credential.as_deref(),
+                approval: consent.as_ref().map(|(_, consent)| consent),
+                ..Remarks::default()
+            },
         )?;
         findings.iter().for_each(|finding| self.note_finding(pass, seq, finding, on_found));
         let request = Arc::new(RequestPass {
@@ -134,6 +193,7 @@ impl Warden {
             path,
             envelope,
             credential,
+            was_approved: consent.is_some(),
             generation,
         });
         let mut in_flight = crate::lock(&pass.in_flight);
@@ -162,10 +222,13 @@ impl Warden {
                 .addresses
                 .iter()
                 .skip(1)
-                .map(|&address| self.judge(generation, &question(Some(address)), &floor));
-            let decision =
-                fallbacks.fold(self.judge(generation, &question(subject.address), &floor), Decision::or_stricter);
-            let allowed = decision.verdict == Verdict::Allow;
+                .map(|&address| self.judge_with(generation, &question(Some(address)), &floor, &pass.consents));
+            let decision = fallbacks.fold(
+                self.judge_with(generation, &question(subject.address), &floor, &pass.consents),
+                Decision::or_stricter,
+            );
+            // What is asked about gets its credential once it is approved. A dry run lends none.
+            let allowed = decision.verdict != Verdict::Deny && decision.enforced;
             let lent =
                 allowed.then(|| policy.credential(&question(subject.address), &floor, generation.is_set())).flatten();
             (decision, lent.filter(|lent| generation.vault.holds(lent)), request.is_write())
@@ -177,13 +240,14 @@ impl Warden {
         }))
     }
 
+    /// Returns the host for whose sake a person must be asked.
     fn guard_untrusted(
         &self,
         generation: &Generation,
         subject: Subject<'_>,
         decision: &Decision<'_>,
         writes: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<&policy::Host>, Refusal> {
         let verdict = generation.policy.after_untrusted();
         let Some(source) = self
             .shared
@@ -191,10 +255,33 @@ impl Warden {
             .get()
             .filter(|_| writes && decision.origin == Origin::Untrusted && verdict != Verdict::Allow)
         else {
-            return Ok(());
+            return Ok(None);
         };
-        let reason = if verdict == Verdict::Deny { Reason::UntrustedOrigin } else { Reason::ApprovalTimeout };
-        Err(self.refuse_for(subject, reason, &format!("the run received untrusted content from {source}")))
+        match verdict {
+            Verdict::Ask => Ok(Some(source)),
+            _ => Err(self.refuse_for(
+                subject,
+                Reason::UntrustedOrigin,
+                &format!("the run received untrusted content from {source}"),
+            )),
+        }
+    }
+
+    fn may_lend(&self, subject: Subject<'_>) -> Result<(), Refusal> {
+        match self.has_dropped_credentials() {
+            true => Err(self.refuse_for(
+                subject,
+                Reason::CredentialUnavailable,
+                "the kill switch has dropped the credentials",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    fn refuse_secret(&self, subject: Subject<'_>, detail: &str) -> Refusal {
+        let refusal = self.refuse_for(subject, Reason::SecretFound, detail);
+        self.raise(Trigger::SecretFound, detail);
+        refusal
     }
 
     fn note_finding(&self, pass: &Pass, of: u64, (detector, place): &Finding, on_found: OnFound) {
@@ -269,9 +356,11 @@ impl RequestPass {
             (&self.method, &self.path, &HeaderMap::new()),
             self.envelope,
         )?;
-        if !decision.passes() {
+        let is_answered = decision.verdict == Verdict::Ask && self.was_approved;
+        if !decision.passes() && !is_answered {
             return Err(warden.refuse_as(generation, subject, &decision, None));
         }
+        self.credential.as_ref().map_or(Ok(()), |_| warden.may_lend(subject))?;
         match self.credential.as_ref().filter(|carried| lent.is_none_or(|lent| lent.name != **carried)) {
             Some(name) => Err(warden.refuse_for(
                 subject,
@@ -303,10 +392,14 @@ impl RequestPass {
         let warden = &self.pass.warden;
         warden.note_finding(&self.pass, self.seq, &(detector.clone(), place.to_owned()), action);
         let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
-        match action {
-            OnFound::Deny => Err(warden.refuse_for(subject, Reason::SecretFound, &format!("{detector} in {place}"))),
-            OnFound::Report | OnFound::Redact => Ok(()),
+        let detail = format!("{detector} in {place}");
+        if action == OnFound::Deny {
+            return Err(warden.refuse_secret(subject, &detail));
         }
+        warden.raise(Trigger::SecretFound, &detail);
+        warden
+            .closure(&self.generation)
+            .map_or(Ok(()), |closed| Err(warden.refuse_as(&self.generation, subject, &closed, None)))
     }
 
     /// Scans the trailers that follow a body.

@@ -176,6 +176,16 @@ impl Vault {
         lock(&self.known).scanners.clone()
     }
 
+    /// Forgets the values that it lends, and returns whether it had any. The scanners go on knowing them.
+    pub(crate) fn empty_out(&self) -> bool {
+        // One that is being read just now is lent to nobody either.
+        self.held
+            .values()
+            .filter_map(|held| held.current.try_lock().ok())
+            .for_each(|mut current| current.secret = "".into());
+        !self.held.is_empty()
+    }
+
     /// Makes the next request read a command's secret again.
     pub(crate) fn doubt(&self, name: &str) {
         self.held.get(name).inspect(|held| held.doubted.store(true, Relaxed));

@@ -1,6 +1,7 @@
 //! No wall. The keeper still ends what the command leaves behind, which without a PID namespace it
 //! must find by itself.
 
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
 
@@ -41,29 +42,57 @@ impl Wall for Unconfined {
         Ok(process::set_parent_process_death_signal(Some(process::Signal::KILL))?)
     }
 
+    fn freeze(&self, _: Pid) -> io::Result<()> {
+        let mut stopped = HashSet::new();
+        // One that is not yet stopped may fork, so this goes on until it finds no more.
+        for _ in 0..100 {
+            let fresh = Vec::from_iter(descendants().into_iter().filter(|process| stopped.insert(*process)));
+            if fresh.into_iter().filter(|process| sys::kill(*process, libc::SIGSTOP).is_ok()).count() == 0 {
+                return Ok(());
+            }
+        }
+        Err(io::Error::other("new processes keep appearing"))
+    }
+
     fn close(&mut self, _: Option<Pid>) {
-        // A child's id is its own until it is reaped. Its children then come to the keeper in turn.
-        while let Ok(ended) = process::wait(WaitOptions::NOHANG) {
-            if ended.is_none() {
-                let killed = children().into_iter().filter(|child| sys::kill(*child, libc::SIGKILL).is_ok()).count();
-                if killed == 0 || process::wait(WaitOptions::empty()).is_err() {
-                    break;
-                }
+        loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some(_)) => continue,
+                Ok(None) => {}
+                Err(_) => break,
+            }
+            // The children of those that are killed come to the keeper in turn.
+            let killed = descendants().into_iter().filter(|process| sys::kill(*process, libc::SIGKILL).is_ok());
+            let killed = Vec::from_iter(killed.filter_map(Pid::from_raw));
+            if killed
+                .into_iter()
+                .filter(|&process| process::waitpid(Some(process), WaitOptions::empty()).is_ok())
+                .count()
+                == 0
+            {
+                break;
             }
         }
         self.folders.remove();
     }
 }
 
-fn children() -> Vec<i32> {
-    let own = std::process::id().to_string();
-    let is_child = |process: &i32| {
-        let stat = std::fs::read(format!("/proc/{process}/stat")).unwrap_or_default();
+/// Parents before their children.
+fn descendants() -> Vec<i32> {
+    let parent_of = |process: i32| {
+        let stat = std::fs::read(format!("/proc/{process}/stat")).ok()?;
         // Its name comes before, and may hold anything.
-        let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        after_name.split(|&byte| byte == b' ').nth(2) == Some(own.as_bytes())
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        str::from_utf8(after_name).ok()?.split(' ').nth(2)?.parse().ok()
     };
-    processes().filter(is_child).collect()
+    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
+    processes().for_each(|process| children.entry(parent_of(process).unwrap_or(0)).or_default().push(process));
+    let (mut found, mut place) = (children.remove(&(std::process::id() as i32)).unwrap_or_default(), 0);
+    while let Some(process) = found.get(place) {
+        found.extend(children.remove(process).unwrap_or_default());
+        place += 1;
+    }
+    found
 }
 
 pub(super) fn processes() -> impl Iterator<Item = i32> {

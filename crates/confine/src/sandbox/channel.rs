@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Notice;
-use crate::{Error, Exit, Ground, Launch};
+use crate::{Error, Exit, Ground, Launch, Stopping};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
@@ -60,6 +60,7 @@ pub(crate) enum Wish {
     Connect(SocketAddr),
     /// With the child's ends of its two channels, and its three standard streams.
     Child,
+    Stop(Stopping),
 }
 
 #[cfg(target_os = "linux")]

@@ -59,6 +59,14 @@ impl Gate {
     }
 }
 
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub enum Stopping {
+    /// With SIGTERM.
+    Ask,
+    Freeze,
+    Kill,
+}
+
 /// Whose the run's localhost is.
 #[derive(Clone, Debug)]
 pub(crate) enum Network {
@@ -155,6 +163,16 @@ impl Inside {
             #[cfg(target_os = "linux")]
             Network::Brokered(switchboard) => switchboard.visit(address).map(Into::into),
             Network::Shared => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    /// Returns once that is done. Returns false if the command was not running.
+    pub fn stop(&self, how: Stopping) -> io::Result<bool> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        match self.wish(&Wish::Stop(how), &[]) {
+            Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => Ok(false),
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(false),
+            done => done.map(|_| true),
         }
     }
 

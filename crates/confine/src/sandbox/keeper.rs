@@ -17,7 +17,7 @@ use super::channel::{Channel, Order, Report, Wish};
 use crate::error::Doing;
 use crate::job::{self, Job};
 use crate::sys::{self, SignalReader, Signals};
-use crate::{Error, Exit, Ground, Launch};
+use crate::{Error, Exit, Ground, Launch, Stopping};
 
 /// What a rung does in the keeper.
 pub(crate) trait Wall {
@@ -28,6 +28,8 @@ pub(crate) trait Wall {
     fn build(&mut self, launch: &Launch) -> io::Result<()>;
     /// In the command's process: takes the walls on, and checks that they stand.
     fn enter(&self, launch: &Launch, shares_group: bool, supervisor: &Channel) -> io::Result<()>;
+    /// Stops every process of the run where it stands.
+    fn freeze(&self, command: Pid) -> io::Result<()>;
     /// Ends every process of the run.
     fn close(&mut self, command: Option<Pid>);
 
@@ -58,11 +60,13 @@ pub(super) struct Keeper {
     wall: Box<dyn Wall>,
     command: Option<Pid>,
     command_is_stopped: bool,
+    /// Then no shell is told of the stop, and none can lift it.
+    is_frozen: bool,
 }
 
 impl Keeper {
     pub(super) fn new(orders: Channel, wishes: Channel, job: Job, wall: Box<dyn Wall>) -> Self {
-        Self { orders, wishes, job, wall, command: None, command_is_stopped: false }
+        Self { orders, wishes, job, wall, command: None, command_is_stopped: false, is_frozen: false }
     }
 
     pub(super) fn live(&mut self) -> ! {
@@ -123,8 +127,8 @@ impl Keeper {
                 self.reap()?;
                 self.orders.send(&Report::IsStopped(self.command_is_stopped), &[])?;
             }
-            (order, Some(command)) => self.signal(command, &order),
-            (_, None) => {}
+            (order, Some(command)) if !self.is_frozen => self.signal(command, &order),
+            _ => {}
         }
         Ok(())
     }
@@ -193,6 +197,7 @@ impl Keeper {
             }
             self.command_is_stopped = status.stopped();
             match (status.stopping_signal(), status.terminating_signal(), status.exit_status()) {
+                (Some(_), ..) if self.is_frozen => {}
                 (Some(signal), ..) => self.orders.send(&Report::Stopped(signal), &[])?,
                 (_, Some(signal), _) => self.end(&Report::Exited(Exit::Signal(signal))),
                 (.., Some(status)) => self.end(&Report::Exited(Exit::Status(status))),
@@ -205,11 +210,32 @@ impl Keeper {
     fn grant_wish(&mut self) -> io::Result<()> {
         let granted = match self.wishes.receive()? {
             (Wish::Child, descriptors) => self.fork_child(descriptors).map(|()| None),
+            (Wish::Stop(how), _) => self.stop(how).map(|()| None),
             (wish, _) => self.wall.socket(&wish).map(Some),
         };
         match granted {
             Ok(socket) => self.wishes.send(&Ok::<(), i32>(()), socket.as_ref().map(AsFd::as_fd).as_slice()),
             Err(error) => self.wishes.send(&Err::<(), i32>(error.raw_os_error().unwrap_or(libc::EIO)), &[]),
+        }
+    }
+
+    fn stop(&mut self, how: Stopping) -> io::Result<()> {
+        match (how, self.command) {
+            (Stopping::Kill, _) => {
+                self.wall.close(self.command);
+                self.wishes.send(&Ok::<(), i32>(()), &[])?;
+                self.end(&Report::Exited(Exit::Signal(libc::SIGKILL)))
+            }
+            (_, None) => Err(io::Error::from_raw_os_error(libc::ESRCH)),
+            (Stopping::Freeze, Some(command)) => {
+                self.is_frozen = true;
+                self.wall.freeze(command)
+            }
+            (Stopping::Ask, Some(command)) => {
+                let target = if self.job.own_group { -command.as_raw_pid() } else { command.as_raw_pid() };
+                sys::kill(target, libc::SIGTERM)?;
+                if self.is_frozen { Ok(()) } else { sys::kill(target, libc::SIGCONT) }
+            }
         }
     }
 

@@ -16,7 +16,7 @@ pub use child::{Line, serve_each, stop_serving};
 #[cfg(target_os = "linux")]
 pub(crate) use inside::Arrivals;
 pub(crate) use inside::Network;
-pub use inside::{Gate, Inside, Listeners, STUB, Usher};
+pub use inside::{Gate, Inside, Listeners, STUB, Stopping, Usher};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};

@@ -103,6 +103,13 @@ pub(crate) fn take_pending(signal: c_int) -> bool {
     Signals::of([signal]).reader().is_ok_and(|pending| pending.next().is_some())
 }
 
+pub(crate) fn clock_is_synchronised() -> Option<bool> {
+    // SAFETY: the structure is plain integers.
+    let mut state: libc::timex = unsafe { std::mem::zeroed() };
+    // SAFETY: `state` is live. With no mode set, the call only reads.
+    checked(unsafe { libc::adjtimex(&raw mut state) }).ok().map(|clock| clock != libc::TIME_ERROR.into())
+}
+
 pub(crate) fn further_signals() -> impl Iterator<Item = c_int> {
     (libc::SIGRTMIN()..=libc::SIGRTMAX()).chain([libc::SIGPWR])
 }

@@ -59,6 +59,26 @@ pub(crate) fn take_pending(signal: c_int) -> bool {
     }
 }
 
+/// The id of the process at the other end of a Unix socket.
+pub(crate) fn peer_process(socket: std::os::fd::BorrowedFd<'_>) -> Option<i32> {
+    let (mut peer, mut length) = (0, size_of::<i32>() as u32);
+    // SAFETY: `peer` is live, and has the size that is given.
+    let asked = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_LOCAL,
+            libc::LOCAL_PEERPID,
+            (&raw mut peer).cast(),
+            &raw mut length,
+        )
+    };
+    (asked == 0).then_some(peer)
+}
+
+pub(crate) fn clock_is_synchronised() -> Option<bool> {
+    None
+}
+
 pub(crate) fn further_signals() -> impl Iterator<Item = c_int> {
     [libc::SIGINFO].into_iter()
 }

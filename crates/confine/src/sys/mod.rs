@@ -70,6 +70,14 @@ pub(crate) fn account() -> Option<[String; 3]> {
     }
 }
 
+/// The day of the week from Monday, and the minute of the day, in the machine's time zone.
+pub(crate) fn local_time() -> Option<(u32, u32)> {
+    let mut local = MaybeUninit::<libc::tm>::uninit();
+    // SAFETY: both pointers are live, and the result is null or points at `local`.
+    let local = unsafe { libc::localtime_r(&libc::time(std::ptr::null_mut()), local.as_mut_ptr()).as_ref() }?;
+    Some(((local.tm_wday as u32 + 6) % 7, (local.tm_hour * 60 + local.tm_min) as u32))
+}
+
 /// `kill(2)`, for any signal and any kind of target.
 pub(crate) fn kill(target: i32, signal: c_int) -> io::Result<()> {
     // SAFETY: sending a signal touches no memory.

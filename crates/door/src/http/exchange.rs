@@ -72,7 +72,7 @@ async fn until_quiet<T>(work: impl Future<Output = T>, sending: &mut Option<Send
 
 /// Takes `body` once the request is on its way.
 async fn forward(
-    warden: &Warden,
+    warden: &Arc<Warden>,
     upstream: &Upstream,
     mut head: Parts,
     body: &mut Option<Unread>,
@@ -96,14 +96,19 @@ async fn forward(
     if let Some(body) = body.as_mut().filter(|_| warden.reads_graphql(pass, &head)) {
         graphql_query = body.read_ahead(READ_AHEAD).await.is_some_and(|whole| graphql::only_queries(&head, whole));
     }
-    let request = warden.request(pass, &mut head, Envelope { secure: upstream.secure, graphql_query }).await?;
+    let is_small = |body: &&mut Unread| body.rest.size_hint().exact().is_some_and(|length| length <= READ_AHEAD as u64);
+    let whole = match body.as_mut().filter(|_| !head.headers.contains_key(EXPECT) && warden.may_ask()).filter(is_small)
+    {
+        Some(body) => body.read_ahead(READ_AHEAD).await,
+        None => None,
+    };
+    let request = warden.request(pass, &mut head, Envelope { secure: upstream.secure, graphql_query }, whole).await?;
 
     // gRPC compresses within the body, where a reflected credential could not be masked.
     if request.mask().is_some() {
         head.headers.remove("grpc-accept-encoding");
     }
     // A small body that will be refused is refused before the origin hears of it.
-    let is_small = |body: &&mut Unread| body.rest.size_hint().exact().is_some_and(|length| length <= READ_AHEAD as u64);
     if let Some(body) = body
         .as_mut()
         .filter(is_small)

@@ -38,9 +38,9 @@ pub(crate) fn head_of(bytes: &[u8], warden: &Warden, pass: &Pass) -> Option<Part
     (is_plain && check_host(&head, pass).is_ok()).then_some(head)
 }
 
-pub(crate) async fn judge(warden: &Warden, pass: &Arc<Pass>, mut head: Parts) -> Result<Arc<RequestPass>, Stop> {
+pub(crate) async fn judge(warden: &Arc<Warden>, pass: &Arc<Pass>, mut head: Parts) -> Result<Arc<RequestPass>, Stop> {
     pass.note_requests();
-    let request = warden.request(pass, &mut head, Envelope { secure: false, graphql_query: false }).await?;
+    let request = warden.request(pass, &mut head, Envelope { secure: false, graphql_query: false }, Some(&[])).await?;
     // The policy may have changed this very moment.
     match request.on_found() == OnFound::Redact || request.mask().is_some() {
         true => Err(Stop::HungUp),
@@ -58,8 +58,7 @@ pub(crate) async fn relay(
 ) {
     let pass = request.connection();
     let send_and_no_more = async {
-        relay::write_all(origin, bytes).await?;
-        pass.count_sent(bytes.len());
+        relay::send(origin, bytes, &mut |length| pass.allow_sending(length)).await?;
         drop(sending);
         relay::discard(client).await.map(|()| true)
     };
@@ -68,8 +67,9 @@ pub(crate) async fn relay(
             request.note_content();
             pass.count_received(bytes);
         }
+        Ok(bytes)
     };
-    if let Err(error) = relay::both_ways(client, origin, send_and_no_more, |_| (), on_received).await {
+    if let Err(error) = relay::both_ways(client, origin, send_and_no_more, Ok, on_received).await {
         pass.note_error(error);
     }
 }

@@ -150,8 +150,11 @@ impl Upstream {
             {
                 (Some(line), _) => (self.pass.clone(), line),
                 (None, spent) => {
-                    let pass =
-                        if spent { Arc::new(self.door.warden.connect_again(&self.pass)?) } else { self.pass.clone() };
+                    let pass = if spent || self.pass.route().is_put_off {
+                        Arc::new(Box::pin(self.door.warden.connect_again(&self.pass)).await?)
+                    } else {
+                        self.pass.clone()
+                    };
                     (pass.clone(), Box::pin(dial(&self.door, &pass)).await?)
                 }
             };

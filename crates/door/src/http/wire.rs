@@ -48,10 +48,17 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<S> {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, parts))?;
-        self.pass.count_sent(written);
-        self.door.note_progress();
-        Poll::Ready(Ok(written))
+        let wanted = parts.iter().map(|part| part.len()).sum();
+        let allowed = self.pass.allow_sending(wanted)?;
+        let written = match parts.iter().find(|part| !part.is_empty()).filter(|_| allowed < wanted) {
+            Some(first) => Pin::new(&mut self.stream).poll_write(cx, &first[..first.len().min(allowed)]),
+            None => Pin::new(&mut self.stream).poll_write_vectored(cx, parts),
+        };
+        self.pass.give_back(allowed - if let Poll::Ready(Ok(written)) = written { written } else { 0 });
+        written.map_ok(|written| {
+            self.door.note_progress();
+            written
+        })
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -242,7 +242,15 @@ impl Household {
                         Doorway::open(&self.runtime, &warden, &self.authority, (listeners, inside), openings)?;
                     let names = [id.clone()].into_iter().chain(name).chain(parent.names.clone()).collect();
                     anyhow::Ok((
-                        Member { warden, premises: doorway.clone(), names, labels, bindings, without },
+                        Member {
+                            warden,
+                            premises: doorway.clone(),
+                            names,
+                            labels,
+                            bindings,
+                            without,
+                            ending: Default::default(),
+                        },
                         doorway,
                     ))
                 })?;
@@ -277,19 +285,23 @@ impl Household {
                 steward: self.steward.clone(),
                 authority: self.authority.clone(),
                 runtime: self.runtime.clone(),
-                member,
+                member: member.clone(),
                 doorway: doorway.clone(),
                 walls,
             };
             let listener = narrow_socket.clone();
             std::thread::Builder::new().spawn(move || inner::serve(&listener, Arc::new(household)))?;
             let exit = sandbox.wait_for(caller, |notice| recording::note(&ledger, notice));
+            let stopped_by = member.finish();
             confine::stop_serving(&narrow_socket);
             doorway.drain();
-            anyhow::Ok(exit?)
+            anyhow::Ok(match stopped_by {
+                Some(cause) => (Exit::Status(super::STOPPED), Some(format!("stopped the run: {cause}"))),
+                None => (exit?, None),
+            })
         };
         let (exit, message) = match supervise() {
-            Ok(exit) => (exit, None),
+            Ok(ended) => ended,
             Err(error) => {
                 let (exit, why) = super::failure(&error, &wanted.launch.command.first().cloned().unwrap_or_default());
                 (exit, Some(why))

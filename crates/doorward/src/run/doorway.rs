@@ -165,6 +165,10 @@ impl Premises for Doorway {
         Ok(())
     }
 
+    fn stop(&self, how: confine::Stopping) -> std::io::Result<bool> {
+        self.inside.stop(how)
+    }
+
     fn settle(&self, policy: &Policy) {
         let wanted = door::joined_ports(policy).unwrap_or_default();
         self.joined().retain(|address, _| wanted.contains_key(address));

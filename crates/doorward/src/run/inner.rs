@@ -1,5 +1,5 @@
-//! The narrow socket that a run can reach. It answers questions and starts child runs, and changes
-//! nothing about the run itself.
+//! The narrow socket that a run can reach. It answers questions and starts child runs, and can
+//! change nothing about the run itself but that it ends.
 
 use std::net::IpAddr;
 use std::os::unix::net::UnixListener;
@@ -20,6 +20,8 @@ pub(crate) enum Request {
     Check { case: String, resolved: Option<IpAddr>, binding: Binding },
     /// Answered with the text.
     Show { json: bool, binding: Binding },
+    /// Asks the run to end. Answered with nothing.
+    Stop,
     /// With the caller's standard streams. Answered when the child has ended.
     Child(Wanted),
 }
@@ -29,7 +31,7 @@ pub(crate) fn ask_supervisor<T: DeserializeOwned>(request: &Request) -> anyhow::
         Line::to_supervisor().context("this is not inside a run")?.context("cannot reach the run's supervisor")?;
     let reply: std::io::Result<Result<T, String>> = match request {
         Request::Child(_) => line.follow(request),
-        Request::Check { .. } | Request::Show { .. } => line.send(request, false).and_then(|()| Ok(line.receive()?.0)),
+        _ => line.send(request, false).and_then(|()| Ok(line.receive()?.0)),
     };
     reply.context("the run's supervisor did not answer")?.map_err(anyhow::Error::msg)
 }
@@ -43,6 +45,11 @@ pub(super) fn serve(listener: &UnixListener, household: Arc<Household>) {
             }
             Ok((Request::Show { json, binding }, _)) => reply(&line, show(&household, json, &binding)),
             Ok((Request::Child(wanted), streams)) => reply(&line, household.run_child(wanted, streams, &line)),
+            Ok((Request::Stop, _)) => {
+                // First, since the caller is among those that are asked to end.
+                reply(&line, Ok(()));
+                household.member.warden.ask_to_stop("the run itself asked to end");
+            }
             Err(error) => reply::<()>(&line, Err(error.into())),
         }
     });

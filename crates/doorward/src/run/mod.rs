@@ -21,13 +21,16 @@ use door::Authority;
 use doorway::{Doorway, Network, Openings};
 use footing::Footing;
 pub(crate) use inner::{Request, ask_supervisor};
-use policy::{Inspect, List, Policy, Verdict};
+use policy::{Inspect, Policy};
 use recording::{Confinement, Recording};
 use settings::{Environment, Learning, Places, PolicyFile, Sources, TrustStores, Walls};
 use warden::{Control, Generation, Member, Proxies, Scanner, Steward, Warden};
 
 use crate::flags::{self, PolicyFlags};
 use crate::output::say;
+
+/// The exit status of a run that doorward stopped.
+const STOPPED: i32 = 124;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -153,7 +156,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         Confinement { rung: footing.rung.name(), standing: footing.standing, controls: &footing.controls };
     let run = Recording::begin(arguments, &sources, &walls.reach, &generation, confinement, &inside)?;
     let ledger = &run.ledger;
-    let warden = Warden::new(ledger.clone(), generation, proxies)?;
+    let warden = Warden::new(ledger.clone(), generation, proxies, &walls.reach)?;
 
     let network = Network::start()?;
     let supervise = || {
@@ -170,10 +173,14 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             labels: sources.labels.clone(),
             bindings: Vec::new(),
             without: Default::default(),
+            ending: Default::default(),
         });
         // Bound before the halts are read, so that none can fall between the two.
         let control = Control::bind(&places.state, &run.id).context("cannot open the run's control socket")?;
-        let steward = Steward::new(sources, walls.reach.clone(), policy_files.0, policy_files.1, &member);
+        let steward =
+            Steward::new(sources, walls.reach.clone(), policy_files.0, policy_files.1, &member, run.recorder.clone())?;
+        steward.check_posture()?;
+        steward.open_endpoint()?;
         let narrow_socket = doorway.inside.listen_for_the_run().context("cannot open the run's own socket")?;
 
         sandbox.start(Launch {
@@ -187,14 +194,23 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             steward: steward.clone(),
             authority,
             runtime: network.runtime.clone(),
-            member,
+            member: member.clone(),
             doorway: doorway.clone(),
             walls: walls.clone(),
         };
         std::thread::Builder::new().spawn(control.server(steward.clone()))?;
-        std::thread::Builder::new().spawn(move || steward.watch())?;
+        let watcher = steward.clone();
+        std::thread::Builder::new().spawn(move || watcher.watch())?;
         std::thread::Builder::new().spawn(move || inner::serve(&narrow_socket, Arc::new(household)))?;
-        let exit = sandbox.wait(|notice| recording::note(ledger, notice))?;
+        let exit = sandbox.wait(|notice| recording::note(ledger, notice));
+        let stopped_by = member.finish();
+        steward.finish_answering();
+        if let Some(cause) = stopped_by {
+            doorway.drain();
+            say(format_args!("stopped the run: {cause}"));
+            return Ok(Exit::Status(STOPPED));
+        }
+        let exit = exit?;
         if !doorway.drain() {
             ledger.notify("a host stopped taking what the command sent last, so its connection was reset");
         }
@@ -242,8 +258,6 @@ fn sort_secrets(policy: Policy, walls: &Walls) -> anyhow::Result<(Generation, En
 }
 
 fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
-    let asks = [policy.unlisted(), policy.after_untrusted()].contains(&Verdict::Ask)
-        || policy.rules().iter().any(|entry| entry.list == List::Ask);
     let revoked = std::collections::BTreeSet::from_iter(policy.revoked_bundles());
     (agent
         .map(|agent| format!("using the bundle `{agent}` for this command; `doorward bundles {agent}` shows it"))
@@ -251,7 +265,11 @@ fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
     .chain(
         revoked.into_iter().map(|bundle| format!("the bundle `{bundle}` is revoked; `doorward restore` gives it back")),
     )
-    .chain(asks.then(|| "this version cannot ask a person, so what the policy asks about is refused".into()))
+    .chain(
+        policy
+            .ever_asks()
+            .then(|| "what the policy asks about waits for `doorward approvals` or `doorward console`".into()),
+    )
     .collect()
 }
 

@@ -19,7 +19,7 @@ pub(super) struct Recording {
     pub id: String,
     pub ledger: Arc<Ledger>,
     scanner: Arc<Scanner>,
-    recorder: Recorder,
+    pub recorder: Arc<Recorder>,
 }
 
 /// How the run is confined.
@@ -68,7 +68,7 @@ impl Recording {
             Ledger::new(writer, status, standing, status_file(inside))
         })?;
         let ledger = recorder.ledger().clone();
-        Ok(Self { id: ledger.run.clone(), ledger, scanner, recorder })
+        Ok(Self { id: ledger.run.clone(), ledger, scanner, recorder: Arc::new(recorder) })
     }
 
     /// Records what the run did to protected paths.

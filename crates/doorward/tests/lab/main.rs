@@ -5,6 +5,7 @@
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
 mod agents;
+mod approvals;
 mod bundles;
 mod ceilings;
 mod children;
@@ -19,6 +20,7 @@ mod learning;
 mod live;
 mod network;
 mod parent;
+mod posture;
 mod processes;
 mod proxies;
 mod proxy_doors;
@@ -26,6 +28,7 @@ mod record;
 mod rungs;
 mod seccomp;
 mod secrets;
+mod switch;
 
 use std::io::{Read, Write};
 

@@ -94,7 +94,11 @@ fn a_refused_connection_reaches_nobody() {
             ("--allow loop.test:8080", "http://loop.test:8080/", "private-address"),
             ("--allow machine.test:8080", "http://machine.test:8080/", "private-address"),
             ("--allow 0.0.0.0/0:*", &format!("http://{MACHINE}:8080/"), "private-address"),
-            ("--ask", "https://allowed.test/", "approval-timeout"),
+            (
+                &format!("--ask {}", seat.policy("guard.approval_timeout = '1ms'")),
+                "https://allowed.test/",
+                "approval-timeout",
+            ),
         ] {
             assert_eq!(seat.outside(&format!("curl -fsS {target}")), "hello");
             lab.forget();

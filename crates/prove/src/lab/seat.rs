@@ -285,6 +285,10 @@ impl Live {
         self.ask(&format!("{PROBE} {curl_arguments}"))
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Closes its input, and returns its status.
     pub fn finish(&mut self) -> i32 {
         number(self.child.wait().unwrap())

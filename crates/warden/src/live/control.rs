@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use confine::by_short_path;
-use policy::{List, Rule};
+use policy::{List, Reason, Rule};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Steward;
+use super::{Pull, Steward};
+use crate::Reply;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -30,6 +31,20 @@ pub enum Ask {
         rule: String,
         lasts: Option<Duration>,
     },
+    Answer {
+        id: String,
+        reply: Reply,
+        via: String,
+    },
+    /// `child` is the id or name of a child run, if only that is meant.
+    Kill {
+        child: Option<String>,
+        via: String,
+    },
+    Stop {
+        child: Option<String>,
+    },
+    Heartbeat,
 }
 
 /// The run's status, or why what was asked is not in force.
@@ -66,10 +81,11 @@ impl Drop for Control {
     }
 }
 
-fn answer(steward: &Steward, mut client: &UnixStream) -> io::Result<()> {
+fn answer(steward: &Arc<Steward>, mut client: &UnixStream) -> io::Result<()> {
     client.set_read_timeout(Some(PATIENCE))?;
     let mut line = String::new();
     BufReader::new(client.take(64 * 1024)).read_line(&mut line)?;
+    let (_answering, mut edited, user) = (steward.answering(), None, || confine::User::current().name);
     let outcome = match serde_json::from_str(&line)? {
         // A run of another DOORWARD_HOME does not have this folder hidden.
         _ if confine::is_confined_peer(client) => Err("a run cannot be controlled from within a sandbox".into()),
@@ -82,8 +98,23 @@ fn answer(steward: &Steward, mut client: &UnixStream) -> io::Result<()> {
         Ask::Grant { list, rule, lasts } => Rule::parse(&rule, list, &mut Vec::new())
             .map_err(|mistake| mistake.to_string())
             .and_then(|rule| steward.grant(list, rule, lasts)),
+        Ask::Answer { id, reply, via } => steward.answer(&id, reply, &via).map(|file| edited = file),
+        Ask::Kill { child, via } => steward.member_named(child.as_deref()).and_then(|member| {
+            steward.pull(&member, &Pull::whole(format!("killed by {}, from the {via}", user()), Reason::Halted))
+        }),
+        Ask::Stop { child } => steward
+            .member_named(child.as_deref())
+            .map(|member| member.warden.ask_to_stop(&format!("{} asked it to end", user()))),
+        Ask::Heartbeat => {
+            steward.hear_heartbeat();
+            Ok(())
+        }
     };
-    let answer: Answer = outcome.map(|()| steward.status());
+    let answer: Answer = outcome.map(|()| {
+        let mut status = steward.status();
+        edited.inspect(|file| status["edited"] = file.to_string_lossy().into());
+        status
+    });
     client.write_all(format!("{}\n", serde_json::json!(answer)).as_bytes())
 }
 
@@ -120,6 +151,27 @@ impl Peer {
     pub fn ask(self, ask: &Ask) -> Answer {
         let answer = self.send(ask).ok().and_then(|()| self.receive(std::time::Instant::now() + 4 * PATIENCE));
         answer.unwrap_or_else(|| Err("it has just ended".into()))
+    }
+
+    /// Asks even a supervisor that is suspended. One that will not answer at all is killed, and its run
+    /// ends with it.
+    pub(crate) fn insist(self, ask: &Ask) -> Result<(), String> {
+        if self.send(ask).is_err() {
+            return Ok(());
+        }
+        for (patience, kill) in [(Duration::from_millis(30), false), (PATIENCE / 2, true)] {
+            let _ = self.stream.set_read_timeout(Some(patience));
+            let mut reader = BufReader::new(&self.stream);
+            if !reader.fill_buf().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+                let _ = self.stream.set_read_timeout(Some(PATIENCE));
+                // Without an answer, the run has ended by itself.
+                let answer = reader.lines().next().and_then(|line| serde_json::from_str::<Answer>(&line.ok()?).ok());
+                return answer.transpose().map(drop);
+            }
+            confine::signal_peer(&self.stream, kill)
+                .map_err(|error| format!("it does not answer, and cannot be signalled: {error}"))?;
+        }
+        Err("it did not answer, so its supervisor was killed, and its record is not sealed".into())
     }
 
     fn send(&self, ask: &Ask) -> io::Result<()> {

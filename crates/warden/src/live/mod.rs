@@ -1,10 +1,14 @@
 //! Keeps a run's policy true to its files, its live grants and the stored halts.
 
 mod control;
+mod endpoint;
 mod files;
+mod sentry;
+mod switch;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::time::{Duration, Instant};
 
 pub use control::{Answer, Ask, Control, Peer};
@@ -13,7 +17,10 @@ use policy::{Layer, List, Mistake, Policy, Rule};
 use record::Event;
 use settings::{Additions, Effective, Halts, Learning, LoadError, Reach, Sources};
 
-use crate::{Warden, lock};
+pub use switch::Ending;
+pub(crate) use switch::Pull;
+
+use crate::{Lasting, Recorder, Reply, Warden, lock};
 
 /// Files are looked at, not subscribed to: that works however an editor saves, and on any disk.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -25,6 +32,8 @@ pub trait Premises: Send + Sync {
     fn prepare(&self, policy: &Policy) -> Result<(), Mistake>;
     /// Drops what `policy` does not need, and returns once open connections have been judged anew.
     fn settle(&self, policy: &Policy);
+    /// Returns false if the command was not running.
+    fn stop(&self, how: confine::Stopping) -> std::io::Result<bool>;
 }
 
 /// The run, or one of its child runs.
@@ -36,6 +45,7 @@ pub struct Member {
     pub labels: BTreeMap<String, String>,
     pub bindings: Vec<Layer>,
     pub without: BTreeSet<String>,
+    pub ending: Mutex<Ending>,
 }
 
 pub struct Steward {
@@ -46,6 +56,15 @@ pub struct Steward {
     /// Held from reading the halts to applying them, so that an old reading never wins.
     halting: Mutex<()>,
     state: Mutex<State>,
+    recorder: Arc<Recorder>,
+    /// For the sentinel file and the endpoint. Neither the run nor its record ever has it.
+    token: String,
+    heartbeat: Mutex<Instant>,
+    posture: Mutex<Vec<crate::posture::Reading>>,
+    keeps_time: AtomicBool,
+    reads_posture: AtomicBool,
+    /// Read while somebody is being answered.
+    answers: RwLock<()>,
 }
 
 struct State {
@@ -72,7 +91,8 @@ impl Steward {
         files: Vec<settings::PolicyFile>,
         bundle_files: Vec<std::path::PathBuf>,
         run: &Arc<Member>,
-    ) -> Arc<Self> {
+        recorder: Arc<Recorder>,
+    ) -> std::io::Result<Arc<Self>> {
         let revoked = run.warden.generation().policy.revoked_bundles().map(str::to_owned).collect();
         let state = State {
             files: Files::new(files, bundle_files),
@@ -81,21 +101,41 @@ impl Steward {
             retry_at: None,
             recorded_grants: None,
         };
-        let steward = Self {
+        let steward = Arc::new(Self {
             sources,
             reach,
             members: vec![Arc::downgrade(run)].into(),
             halting: Mutex::default(),
             state: state.into(),
-        };
+            recorder,
+            token: [record::new_id()?, record::new_id()?, record::new_id()?].concat(),
+            heartbeat: Instant::now().into(),
+            posture: Mutex::default(),
+            keeps_time: false.into(),
+            reads_posture: false.into(),
+            answers: RwLock::default(),
+        });
+        run.warden.shared.triggers.steward.get_or_init(|| Arc::downgrade(&steward));
         steward.apply_halts();
         steward.record_grants(&mut lock(&steward.state));
-        Arc::new(steward)
+        Ok(steward)
+    }
+
+    fn answering(&self) -> RwLockReadGuard<'_, ()> {
+        self.answers.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets whoever ended the run hear that it worked, before the supervisor is gone.
+    pub fn finish_answering(&self) {
+        for _ in (0..200).take_while(|_| self.answers.try_write().is_err()) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Never returns.
-    pub fn watch(&self) {
+    pub fn watch(self: &Arc<Self>) {
         loop {
+            self.post_sentries();
             let expiry = lock(&self.state).grants.iter().filter_map(|grant| grant.until).min();
             std::thread::sleep(
                 expiry.map_or(LOOK_EVERY, |expiry| LOOK_EVERY.min(expiry.saturating_duration_since(Instant::now()))),
@@ -141,6 +181,34 @@ impl Steward {
         self.members().first().and_then(|run| run.warden.ledger.problem()).map_or(Ok(()), Err)
     }
 
+    fn member_named(&self, name: Option<&str>) -> Result<Arc<Member>, String> {
+        // The outermost has its own name, and a child has it too.
+        let is_it = |member: &Arc<Member>| name.is_none_or(|name| member.names.iter().any(|own| own == name));
+        self.members().into_iter().find(is_it).ok_or_else(|| "it has just ended".into())
+    }
+
+    /// Returns the file that was edited, if one was.
+    fn answer(&self, id: &str, reply: Reply, via: &str) -> Result<Option<std::path::PathBuf>, String> {
+        const GONE: &str = "that question is no longer open";
+        let question =
+            self.member_named(None)?.warden.questions().into_iter().find(|question| question.has_id(id)).ok_or(GONE)?;
+        // Held until the answer is in, so that the edit does not make the question moot first.
+        let state = (reply == Reply::Always).then(|| lock(&self.state));
+        let edit = || {
+            let Lasting { list, rule, was_asked } = question.lasting().ok_or(
+                "no edit of the policy would allow just that: a wider rule, a ceiling or a guard asks\n    hint: approve it with `--for 8h`",
+            )?;
+            settings::approve_rule(&self.reach.places, self.sources.named.as_deref(), *list, rule, *was_asked)
+                .map_err(|error| error.to_string())
+        };
+        let file = state.is_some().then(edit).transpose()?;
+        let was_open = question.answer(reply, &confine::User::current().name, via);
+        if let Some(mut state) = state {
+            self.update(&mut state);
+        }
+        if was_open || file.is_some() { Ok(file) } else { Err(GONE.into()) }
+    }
+
     /// Adds a live rule, in place of any that names the same.
     pub fn grant(&self, list: List, rule: Rule, lasts: Option<Duration>) -> Result<(), String> {
         let mut state = lock(&self.state);
@@ -161,11 +229,19 @@ impl Steward {
         Ok(())
     }
 
-    /// The run's status, with those of its live child runs.
+    /// The run's status as it is shown outside: with its live child runs, its token and its questions.
     pub(crate) fn status(&self) -> serde_json::Value {
         let mut statuses = self.members().into_iter().map(|member| member.warden.ledger.status());
         let mut status = statuses.next().unwrap_or_default();
         status["children"] = statuses.collect();
+        status["token"] = self.token.clone().into();
+        status["approvals"] = self
+            .members()
+            .first()
+            .into_iter()
+            .flat_map(|run| run.warden.questions())
+            .map(|question| serde_json::json!(question.pending()))
+            .collect();
         status
     }
 
@@ -276,7 +352,7 @@ impl Steward {
         let live = Vec::from_iter(state.grants.iter().map(|grant| format!("{} {}", grant.list, grant.rule)));
         let (bundles, revoked) =
             (&generation.policy.document().uses, &BTreeSet::from_iter(generation.policy.revoked_bundles()));
-        let event = Event::Grants { bundles, revoked, live: &live, halted: run.warden.halt().is_some() };
+        let event = Event::Grants { bundles, revoked, live: &live, halted: run.warden.is_halted() };
         let now = Some(serde_json::json!(event));
         if state.recorded_grants != now && run.warden.ledger.append(&event).is_ok() {
             state.recorded_grants = now;
@@ -293,11 +369,17 @@ impl Member {
         let applied = last.next(policy, reach).and_then(|next| {
             self.premises.prepare(&next.policy)?;
             let changes_walls = !next.policy.has_the_walls_of(&last.policy);
+            let changes_endpoint = next.policy.document().kill.listen != last.policy.document().kill.listen;
             self.warden.put_in_force(next, reason)?;
             if changes_walls {
                 self.warden.ledger.notify(
                     "file rules and the environment are fixed at the start, so their change applies from the next run",
                 );
+            }
+            if changes_endpoint {
+                self.warden
+                    .ledger
+                    .notify("`kill.listen` is fixed at the start, so its change applies from the next run");
             }
             Ok(())
         });

@@ -20,7 +20,7 @@ use policy::{Mistake, Policy};
 use record::{Contents, Delivery, Event, Key, Runs, Writer};
 use settings::Reach;
 
-use crate::{Ledger, lock};
+use crate::{Ledger, lock, variable};
 
 const ARCHIVE: &str = "evidence.zip";
 
@@ -77,6 +77,18 @@ impl Recorder {
         &self.desk.ledger
     }
 
+    /// The kill switch's last step. If the run `is_ending`, its archive must wait for its last line.
+    pub(crate) fn seal_now(&self, is_ending: bool) -> Result<(), String> {
+        let (desk, mut outlets) = (&self.desk, lock(&self.outlets));
+        outlets.as_mut().ok_or("the record has ended")?.settings.seal = Some(true);
+        desk.ledger.with_writer(Writer::checkpoint).transpose().map_err(|error| error.to_string())?;
+        if !is_ending {
+            record::archive::seal(&desk.runs, &desk.run, &desk.key, &desk.run.folder.join(ARCHIVE))
+                .map_err(|error| error.to_string())?;
+        }
+        Ok(())
+    }
+
     /// Writes `run.end` and the seal, and makes what the policy asks for of the record. Returns what the
     /// person must be told. Only the first call does anything.
     pub fn end(&self, status: i32, signal: Option<i32>) -> Vec<String> {
@@ -121,11 +133,6 @@ impl Recorder {
         let missing = sealed.ok()?.0.missing;
         (!missing.is_empty()).then(|| format!("required evidence is missing: {}", missing.join(", ")))
     }
-}
-
-/// A variable that is empty counts as not set.
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// Two destinations on one host must not share a name, or one's success would hide the other's failure.

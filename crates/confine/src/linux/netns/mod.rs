@@ -101,13 +101,18 @@ impl Wall for Namespaces {
         must_fail("a route leads out", (!probe.local_addr()?.ip().is_loopback()).then_some(()).ok_or(()))
     }
 
+    fn freeze(&self, _: Pid) -> io::Result<()> {
+        // One call reaches them all, and none can fork meanwhile.
+        if process::getpid().is_init() { sys::kill(-1, libc::SIGSTOP) } else { Err(io::ErrorKind::Unsupported.into()) }
+    }
+
     fn close(&mut self, _: Option<Pid>) {
         // Ending the rest first spares the supervisor the wait for the namespaces' teardown. Only for a
         // process 1 is "every process" the run's.
-        while process::getpid().is_init()
-            && sys::kill(-1, libc::SIGKILL).is_ok()
-            && process::wait(WaitOptions::empty()).is_ok()
-        {}
+        if process::getpid().is_init() {
+            let _ = sys::kill(-1, libc::SIGKILL);
+            while process::wait(WaitOptions::empty()).is_ok() {}
+        }
         self.input.iter().for_each(GuardedInput::give_back);
     }
 
@@ -123,7 +128,7 @@ impl Wall for Namespaces {
         match *wish {
             Wish::Listen(address) => tcp::listen(address, false),
             Wish::Connect(address) => tcp::connect(address),
-            Wish::Child => Err(io::ErrorKind::InvalidInput.into()),
+            Wish::Child | Wish::Stop(_) => Err(io::ErrorKind::InvalidInput.into()),
         }
     }
 }

@@ -117,6 +117,10 @@ impl Wall for Trapped {
         self.check()
     }
 
+    fn freeze(&self, command: Pid) -> io::Result<()> {
+        self.keeper.freeze(command)
+    }
+
     fn close(&mut self, command: Option<Pid>) {
         self.keeper.close(command);
     }

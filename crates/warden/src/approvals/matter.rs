@@ -1,0 +1,111 @@
+//! What a person is asked, and what they can answer.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use policy::{Decision, List, Rule};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug)]
+pub struct Matter {
+    /// One line. Like all that is shown, it has any secret masked.
+    pub what: String,
+    pub why: String,
+    pub about: About,
+    /// An approval for a time covers every matter of the same scope.
+    pub scope: String,
+    /// Matters of one scope and likeness are one question. `None` is like no other.
+    pub likeness: Option<String>,
+    pub always: Option<Lasting>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct About {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// The last three are shown to the person, and not recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    /// Its start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Value>,
+}
+
+/// The edit of the policy that answers a question for good.
+#[derive(Clone, Debug)]
+pub struct Lasting {
+    pub list: List,
+    pub rule: Rule,
+    /// The rule is the one that asks, and is moved.
+    pub was_asked: bool,
+}
+
+/// An open question, as commands, the console, hooks and webhooks get it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: String,
+    pub run: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child: Option<String>,
+    pub what: String,
+    pub why: String,
+    /// How many connections, requests or calls it holds.
+    pub waiting: usize,
+    pub asked: String,
+    pub expires: String,
+    /// The rule that the answer "always" would add, if it can be given.
+    pub always: Option<String>,
+    #[serde(flatten)]
+    pub about: About,
+}
+
+impl std::ops::Deref for Pending {
+    type Target = About;
+
+    fn deref(&self) -> &About {
+        &self.about
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Once,
+    For(Duration),
+    Always,
+    No,
+}
+
+impl Lasting {
+    /// `exact` names just what is asked about, as a rule would. `None` where no edit allows that and no
+    /// more: since `ask` beats `allow`, a wider rule that asks would have to go as a whole.
+    pub(crate) fn of(decision: &Decision<'_>, list: List, exact: &str) -> Option<Self> {
+        let rule = Rule::parse(exact, list, &mut Vec::new())
+            .ok()
+            .filter(|_| !exact.contains('*') && decision.ceiling.is_none())?;
+        let Some(asking) = decision.entry.map(|entry| &entry.rule) else {
+            return Some(Self { list, rule, was_asked: false });
+        };
+        // A rule without a port names both ports of the web, and that is as narrow as people write.
+        let on_the_web = Rule::parse(&exact.replacen(":443", "", 1).replacen(":80", "", 1), list, &mut Vec::new());
+        (rule.covers(asking) || on_the_web.is_ok_and(|rule| rule.covers(asking))).then(|| Self {
+            list,
+            rule: asking.clone(),
+            was_asked: true,
+        })
+    }
+}

@@ -1,0 +1,96 @@
+//! Counts what a run has sent, and how long it has run and been idle. A child's use is its parent's too.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use policy::{Reason, Size};
+use record::Event;
+
+use crate::{Generation, Warden};
+
+pub(crate) struct Usage {
+    began: Instant,
+    /// Since it began.
+    active_at_micros: AtomicU64,
+    uploaded: AtomicU64,
+    /// The policy's, kept here because it is read for every piece that is sent.
+    most_upload: AtomicU64,
+    has_recorded_limit: AtomicBool,
+}
+
+impl Usage {
+    pub(crate) fn new(first: &Generation) -> Self {
+        let (active_at_micros, uploaded, most_upload, has_recorded_limit) = Default::default();
+        let usage = Self { began: Instant::now(), active_at_micros, uploaded, most_upload, has_recorded_limit };
+        usage.follow(first);
+        usage
+    }
+
+    pub(crate) fn follow(&self, generation: &Generation) {
+        let most = generation.policy.document().limits.upload.map_or(u64::MAX, |size| size.0);
+        if self.most_upload.swap(most, Relaxed) != most {
+            self.has_recorded_limit.store(false, Relaxed);
+        }
+    }
+
+    /// Takes as much of `wanted` as is left.
+    fn take(&self, wanted: u64) -> u64 {
+        let share = |used: u64| wanted.min(self.most_upload.load(Relaxed).saturating_sub(used));
+        let mut taken = 0;
+        let _ = self.uploaded.fetch_update(Relaxed, Relaxed, |used| {
+            taken = share(used);
+            Some(used + taken)
+        });
+        taken
+    }
+}
+
+impl Warden {
+    /// How many of `wanted` bytes may be sent. They count from now on.
+    pub(crate) fn take_upload(&self, wanted: u64) -> u64 {
+        let own = self.usage.take(wanted);
+        let taken = self.parent.as_ref().map_or(own, |parent| parent.take_upload(own));
+        self.usage.uploaded.fetch_sub(own - taken, Relaxed);
+        taken
+    }
+
+    pub(crate) fn give_upload_back(&self, unsent: u64) {
+        self.line().for_each(|warden| _ = warden.usage.uploaded.fetch_sub(unsent, Relaxed));
+    }
+
+    /// The limit on upload, if it is used up. The first time, the record is told.
+    pub(crate) fn spent_upload(&self) -> Option<String> {
+        let is_spent = |warden: &&Self| warden.usage.uploaded.load(Relaxed) >= warden.usage.most_upload.load(Relaxed);
+        let Self { usage, ledger, .. } = self.line().find(is_spent)?;
+        let value = Size(usage.most_upload.load(Relaxed)).to_string();
+        if !usage.has_recorded_limit.swap(true, Relaxed) {
+            ledger.note(&Event::Limit { limit: "upload", value: &value, reason: Reason::LimitReached });
+        }
+        Some(format!("limits.upload = {value}"))
+    }
+
+    /// Call it for whatever passes the door or is decided there.
+    pub fn note_activity(&self) {
+        for Self { usage, .. } in self.line() {
+            usage.active_at_micros.store(usage.began.elapsed().as_micros() as u64, Relaxed);
+        }
+    }
+
+    /// The limit on time that is nearest, with its value and how much of it is left.
+    pub(crate) fn time_left(&self) -> Option<(&'static str, policy::Period, Duration)> {
+        let (generation, age) = (self.generation(), self.usage.began.elapsed());
+        let limits = &generation.policy.document().limits;
+        // A run that waits for a person is not idle.
+        let idle = match limits.idle.is_some() && self.questions().is_empty() {
+            true => age.saturating_sub(Duration::from_micros(self.usage.active_at_micros.load(Relaxed))),
+            false => Duration::ZERO,
+        };
+        let left = |(name, limit, used): (_, Option<policy::Period>, _)| {
+            limit.map(|limit| (name, limit, limit.0.saturating_sub(used)))
+        };
+        [("duration", limits.duration, age), ("idle", limits.idle, idle)]
+            .into_iter()
+            .filter_map(left)
+            .min_by_key(|(.., left)| *left)
+    }
+}
