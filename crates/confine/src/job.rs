@@ -73,7 +73,8 @@ impl Job {
             fstat(fd)
                 .is_ok_and(|stat| matches!(FileType::from_raw_mode(stat.st_mode), FileType::Fifo | FileType::Socket))
         };
-        let alone = process::getpgrp() == process::getpid() && !is_pipe(stdio::stdout()) && !is_pipe(stdio::stderr());
+        let alone =
+            sys::own_group() == Some(process::getpid()) && !is_pipe(stdio::stdout()) && !is_pipe(stdio::stderr());
         let mut job = Self {
             own_group: terminal.is_none() || alone,
             terminal,
@@ -127,12 +128,12 @@ impl Job {
         if (lent && self.own_group)
             || holder.is_some_and(|group| process::test_kill_process_group(group) == Err(rustix::io::Errno::SRCH))
         {
-            self.give_terminal(process::getpgrp());
+            sys::own_group().into_iter().for_each(|group| self.give_terminal(group));
         }
     }
 
     pub(crate) fn is_foreground(&self) -> bool {
-        self.terminal.as_ref().is_some_and(|terminal| termios::tcgetpgrp(terminal) == Ok(process::getpgrp()))
+        self.terminal.as_ref().is_some_and(|terminal| termios::tcgetpgrp(terminal).ok() == sys::own_group())
     }
 
     pub(crate) fn give_terminal(&self, group: Pid) {

@@ -30,10 +30,16 @@ pub struct Ground {
     pub tmp: PathBuf,
 }
 
+/// How the name of a run's own folder begins, where there are no mounts.
+pub(crate) const OWN_FOLDER: &str = "doorward-run-";
+
 impl Ground {
     /// The outermost run's own folder, where there are no mounts. A child's variables name files in it.
     pub(crate) fn outermost_folder(&self) -> PathBuf {
-        self.tmp.with_file_name("run")
+        let is_a_runs = |folder: &&std::path::Path| {
+            folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(OWN_FOLDER.as_bytes()))
+        };
+        self.folder.ancestors().take_while(is_a_runs).last().unwrap_or(&self.folder).to_owned()
     }
 }
 

@@ -12,6 +12,7 @@ pub(super) struct Abi {
     pub ioctl: u32,
     pub kill: u32,
     pub seccomp: u32,
+    pub prlimit: u32,
     /// `add_key`, which `request_key` and `keyctl` follow.
     add_key: u32,
     /// Only a 32-bit convention has it.
@@ -20,13 +21,39 @@ pub(super) struct Abi {
 
 #[cfg(target_arch = "x86_64")]
 const ABIS: &[Abi] = &[
-    Abi { arch: 0xc000_003e, socket: 41, ioctl: 16, kill: 62, seccomp: 317, add_key: 248, socketcall: None },
-    Abi { arch: 0x4000_0003, socket: 359, ioctl: 54, kill: 37, seccomp: 354, add_key: 286, socketcall: Some(102) },
+    Abi {
+        arch: 0xc000_003e,
+        socket: 41,
+        ioctl: 16,
+        kill: 62,
+        seccomp: 317,
+        prlimit: 302,
+        add_key: 248,
+        socketcall: None,
+    },
+    Abi {
+        arch: 0x4000_0003,
+        socket: 359,
+        ioctl: 54,
+        kill: 37,
+        seccomp: 354,
+        prlimit: 340,
+        add_key: 286,
+        socketcall: Some(102),
+    },
 ];
 
 #[cfg(target_arch = "aarch64")]
-const ABIS: &[Abi] =
-    &[Abi { arch: 0xc000_00b7, socket: 198, ioctl: 29, kill: 129, seccomp: 277, add_key: 217, socketcall: None }];
+const ABIS: &[Abi] = &[Abi {
+    arch: 0xc000_00b7,
+    socket: 198,
+    ioctl: 29,
+    kill: 129,
+    seccomp: 277,
+    prlimit: 261,
+    add_key: 217,
+    socketcall: None,
+}];
 
 const IO_URING_SETUP: u32 = 425;
 const X32_CALLS: u32 = 0x4000_0000;

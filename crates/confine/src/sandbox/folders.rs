@@ -8,38 +8,44 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::Doing;
+use crate::plan::OWN_FOLDER;
 use crate::{Ground, Rung};
 
 #[derive(Default)]
 pub(crate) struct Folders {
     pub ground: Ground,
     /// What is this keeper's to remove.
-    made: Option<PathBuf>,
+    made: Vec<PathBuf>,
 }
 
 impl Folders {
     /// A child run's own folder lies in its parent's, since it may read no more. They share the other.
     pub(crate) fn make(&mut self, rung: Rung) -> io::Result<(Ground, Vec<OwnedFd>)> {
-        let is_child = self.made.take().is_some();
-        let make = |path: PathBuf| fs::DirBuilder::new().mode(0o700).create(&path).map(|()| path);
-        let make_in = |place: &Path| {
-            make(place.canonicalize()?.join(format!("doorward-{:010x}", RandomState::new().hash_one(0) >> 24)))
+        let is_child = !std::mem::take(&mut self.made).is_empty();
+        let mut make = |places: &[&Path], prefix: &str| {
+            let name = format!("{prefix}{:010x}", RandomState::new().hash_one(0) >> 24);
+            let make_in = |place: &Path| {
+                let path = place.canonicalize()?.join(&name);
+                fs::DirBuilder::new().mode(0o700).create(&path).map(|()| path)
+            };
+            let none = Err(io::ErrorKind::NotFound.into());
+            let made: io::Result<_> = places.iter().fold(none, |made, place| made.or_else(|_| make_in(place)));
+            made.inspect(|path| self.made.push(path.clone())).doing("making the run's own folder in /tmp or TMPDIR")
         };
         if is_child {
-            self.ground.folder = make_in(&self.ground.folder).doing("making the run's own folder")?;
-            self.made = Some(self.ground.folder.clone());
+            self.ground.folder = make(&[&self.ground.folder], OWN_FOLDER)?;
         } else {
-            // /tmp first: sockets are made in there, and their paths must be short.
-            let root = make_in(Path::new("/tmp")).or_else(|_| make_in(&std::env::temp_dir()));
-            let root = self.made.insert(root.doing("making the run's own folder in /tmp or TMPDIR")?);
-            self.ground = Ground { rung, folder: make(root.join("run"))?, tmp: make(root.join("tmp"))? };
+            // Sockets are made in both, so their paths must be short. What the run trusts lies outside
+            // /tmp if it can, since another run may have been granted that.
+            let places = [Path::new("/var/tmp"), Path::new("/tmp"), &std::env::temp_dir()];
+            self.ground = Ground { rung, folder: make(&places, OWN_FOLDER)?, tmp: make(&places[1..], "doorward-")? };
         }
         Ok((self.ground.clone(), vec![File::open(&self.ground.folder)?.into()]))
     }
 
     /// Call it once every process of the run has ended.
     pub(crate) fn remove(&self) {
-        if let Some(folder) = self.made.as_ref().filter(|folder| fs::remove_dir_all(folder).is_err()) {
+        for folder in self.made.iter().filter(|folder| fs::remove_dir_all(folder).is_err()) {
             // Go's caches are read-only. What stays even now is the system's to clear with the rest of /tmp.
             make_writable(folder);
             let _ = fs::remove_dir_all(folder);

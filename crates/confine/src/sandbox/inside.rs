@@ -8,7 +8,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, unlinkat};
 
@@ -38,13 +38,55 @@ pub struct Gate {
 pub struct Usher(pub(crate) Option<Arc<Arrivals>>);
 
 /// Where the supervisor connects the run's sockets itself: each client's address, and its destination.
-pub(crate) type Arrivals = Mutex<HashMap<SocketAddr, SocketAddr>>;
+#[derive(Debug, Default)]
+pub(crate) struct Arrivals(Mutex<Expected>);
+
+#[derive(Debug, Default)]
+struct Expected {
+    by_client: HashMap<SocketAddr, SocketAddr>,
+    /// A socket that gets its address by connecting, which the gate may hear of first.
+    on_its_way: Option<(Arc<OwnedFd>, SocketAddr)>,
+}
+
+impl Expected {
+    fn address_on_its_way(&self) -> Option<SocketAddr> {
+        let address = SocketAddr::try_from(rustix::net::getsockname(&*self.on_its_way.as_ref()?.0).ok()?).ok()?;
+        Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    }
+}
+
+impl Arrivals {
+    fn lock(&self) -> MutexGuard<'_, Expected> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// No lock is held while `connect` runs: the run can make it block, and the door must not wait.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn expect(&self, socket: Arc<OwnedFd>, wanted: SocketAddr, connect: impl FnOnce() -> bool) {
+        self.lock().on_its_way = Some((socket, wanted));
+        let begun = connect();
+        let mut expected = self.lock();
+        if let Some(client) = expected.address_on_its_way().filter(|_| begun) {
+            expected.by_client.insert(client, wanted);
+        }
+        expected.on_its_way = None;
+    }
+
+    fn take(&self, client: SocketAddr) -> Option<SocketAddr> {
+        let mut expected = self.lock();
+        let known = expected.by_client.remove(&client);
+        match expected.address_on_its_way() == Some(client) {
+            true => expected.on_its_way.take().map(|(_, wanted)| wanted),
+            false => known,
+        }
+    }
+}
 
 impl Usher {
     /// `None` for a client that is not the run's. `local` gives the accepted connection's own address.
     pub fn destination(&self, peer: SocketAddr, local: impl FnOnce() -> io::Result<SocketAddr>) -> Option<SocketAddr> {
         match &self.0 {
-            Some(arrivals) => arrivals.lock().unwrap_or_else(PoisonError::into_inner).remove(&peer),
+            Some(arrivals) => arrivals.take(peer),
             None => local().ok(),
         }
     }

@@ -78,6 +78,12 @@ pub(crate) fn local_time() -> Option<(u32, u32)> {
     Some(((local.tm_wday as u32 + 6) % 7, (local.tm_hour * 60 + local.tm_min) as u32))
 }
 
+/// `None` if the group's leader is outside this PID namespace.
+pub(crate) fn own_group() -> Option<rustix::process::Pid> {
+    // SAFETY: it takes no argument and cannot fail.
+    rustix::process::Pid::from_raw(unsafe { libc::getpgrp() })
+}
+
 /// `kill(2)`, for any signal and any kind of target.
 pub(crate) fn kill(target: i32, signal: c_int) -> io::Result<()> {
     // SAFETY: sending a signal touches no memory.

@@ -33,7 +33,7 @@ pub(super) fn no_rung(ladder: &Ladder, arguments: &Arguments) -> anyhow::Error {
     match arguments.rung {
         Some(_) => anyhow!("the rung that `--rung` names cannot work here{reasons}"),
         None => anyhow!(
-            "no rung can confine a command here{reasons}\n  `--allow-unenforced` runs it with no walls and no credentials"
+            "no rung can confine a command here{reasons}\n  unless the policy forbids it, `--allow-unenforced` runs it with no walls and no credentials"
         ),
     }
 }

@@ -60,7 +60,8 @@ fn an_address_that_changes_during_the_call_leads_nowhere_else() {
                 while True:
                     for one in both: ctypes.memmove(address, one, 16)
             threading.Thread(target=flip, daemon=True).start()
-            for _ in range(300):
+            for one in both * 150:
+                ctypes.memmove(address, one, 16)  # on a busy machine the other thread may not get a turn
                 with socket.socket() as peer: peer.settimeout(1); libc.connect(peer.fileno(), address, 16)"#
         ));
         seat.inside("", &script);
@@ -167,8 +168,11 @@ fn what_landlock_cannot_protect_is_reported_and_nothing_is_left_in_tmp() {
         seat.write(".envrc", "old");
         seat.outside("git init -q");
         let done = seat
-            .run("", "git commit -q --allow-empty -m work; mkdir -p $TMPDIR/a/b; chmod 500 $TMPDIR/a; echo $TMPDIR");
-        assert!(done.said().is_empty() && !std::path::Path::new(&done.out).parent().unwrap().exists(), "{done:?}");
+            .run("", "git commit -q --allow-empty -m work; mkdir -p $TMPDIR/a/b; chmod 500 $TMPDIR/a; echo $TMPDIR ${DOORWARD_STATUS%/*}");
+        assert!(
+            done.said().is_empty() && !done.out.split(' ').any(|own| std::path::Path::new(own).exists()),
+            "{done:?}"
+        );
         let script = "cp -p .envrc kept; echo -n new > .envrc; touch -r kept .envrc; echo x > .git/hooks/pre-commit; git config a.b c";
         seat.run("-q", script).fails(0, &["cannot protect it: .envrc, .git/config, .git/hooks"]);
         assert_eq!(seat.records("file").iter().filter(|line| line["event"] == "changed").count(), 3);
@@ -190,5 +194,29 @@ fn a_program_that_hides_its_memory_is_served_too() {
     on_each_rung(|_, seat| {
         let script = "cp $(command -v ssh-agent) .; ./ssh-agent sh -c 'ssh-add -l'";
         assert_eq!(seat.inside("", script), "The agent has no identities.");
+    });
+}
+
+#[test]
+fn a_run_sets_its_own_limits_and_no_others() {
+    on_seccomp(|_, seat| {
+        let script = trying(
+            r#"
+        import resource
+        tried(*[lambda who=who: resource.prlimit(who, resource.RLIMIT_CORE, (0, 0)) for who in (0, os.getppid())])"#,
+        );
+        let script = format!("{script}; :");
+        assert_eq!((seat.inside("", &script), seat.outside(&script)), ("ok EPERM".into(), "ok ok".into()));
+    });
+}
+
+#[test]
+fn a_grant_of_tmp_does_not_open_what_runs_trust() {
+    on_seccomp(|_, seat| {
+        let script = trying(
+            r#"
+        tried(lambda: __import__("tempfile").TemporaryFile(dir="/tmp"), lambda: open(os.environ["SSL_CERT_FILE"], "a"))"#,
+        );
+        assert_eq!(seat.inside("--write /tmp --allow-degraded", &script), "ok EACCES");
     });
 }

@@ -115,9 +115,10 @@ impl Walls {
                 environment.set(variable, self.ground.folder.join(name));
             }
         }
-        // Claude Code and zsh ignore the first.
+        // Claude Code, tmux and zsh ignore the first.
         environment.set("TMPDIR", &self.ground.tmp);
         environment.set("CLAUDE_CODE_TMPDIR", &self.ground.tmp);
+        environment.set("TMUX_TMPDIR", &self.ground.tmp);
         environment.set("TMPPREFIX", self.ground.tmp.join("zsh"));
         if self.ground.rung == Rung::Seccomp {
             // There are no datagrams. The stub answers every name, so none may get a search domain.

@@ -28,12 +28,17 @@ struct Broker {
     board: Arc<Switchboard>,
     copies: Copies,
     unix: UnixSockets,
+    /// Each thread that waits for a connection holds a count of it.
+    waiters: Arc<()>,
 }
+
+const MOST_WAITERS: usize = 512;
 
 /// It serves until the last process under the filter has ended. If it ends sooner, every call fails.
 pub(crate) fn start_broker(traps: Traps, board: Arc<Switchboard>, granted_sockets: &[PathBuf]) -> io::Result<()> {
     let unix = UnixSockets::new(granted_sockets);
-    let (mut broker, traps) = (Broker { board, copies: Copies::default(), unix }, Arc::new(traps));
+    let (mut broker, traps) =
+        (Broker { board, copies: Copies::default(), unix, waiters: Arc::default() }, Arc::new(traps));
     let serve = move || {
         let mut waiting = [PollFd::new(&traps.0, PollFlags::IN)];
         while rustix::io::retry_on_intr(|| poll(&mut waiting, None)).is_ok()
@@ -173,9 +178,14 @@ impl Broker {
             drop(finish);
             return call.answer(begun.map(|()| 0));
         }
-        let (sender, receiver) = std::sync::mpsc::channel::<Call>();
-        let waiter =
-            std::thread::Builder::new().spawn(move || receiver.recv().map(|call| call.answer(finish().map(|()| 0))));
+        if Arc::strong_count(&self.waiters) > MOST_WAITERS {
+            return call.answer(Err(Errno::AGAIN));
+        }
+        let ((sender, receiver), counted) = (std::sync::mpsc::channel::<Call>(), self.waiters.clone());
+        let waiter = std::thread::Builder::new().spawn(move || {
+            let _counted = counted;
+            receiver.recv().map(|call| call.answer(finish().map(|()| 0)))
+        });
         match waiter {
             Ok(_) => drop(sender.send(call)),
             Err(_) => call.answer(Err(Errno::AGAIN)),

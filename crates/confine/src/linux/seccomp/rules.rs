@@ -12,6 +12,8 @@ pub(super) fn program(kernel: Kernel, shares_group: bool) -> Vec<libc::sock_filt
         rules.push(Rule::fail(abi.seccomp, EPERM).with_flag(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32));
         // Without Landlock's scope, "every process" is every one of the user's.
         rules.extend((!kernel.scopes_signals()).then(|| Rule::fail(abi.kill, EPERM).when(0, -1)));
+        // A limit on another's processor time or descriptors would end it, and Landlock does not see that.
+        rules.extend([Rule::allow(abi.prlimit).when(0, 0), Rule::fail(abi.prlimit, EPERM)]);
         rules.extend(abi.socketcall.map_or_else(|| native(kernel), |socketcall| without_network(abi, socketcall)));
         rules
     })

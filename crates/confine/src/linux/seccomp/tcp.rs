@@ -9,7 +9,6 @@ use super::Switchboard;
 use super::broker::{Connecting, without_blocking};
 use super::call::{Result, errno};
 use super::copies::Socket;
-use super::switchboard::lock;
 
 /// With any mapped IPv4 address as that.
 fn read_address(socket: &Socket, bytes: &[u8]) -> Result<SocketAddr> {
@@ -67,13 +66,18 @@ pub(super) fn connect(board: &Switchboard, socket: &Socket, address: &[u8]) -> R
     let wanted = read_address(socket, address)?;
     let target = board.target(wanted).map_err(errno)?.ok_or(Errno::CONNREFUSED)?;
     let (address, fd) = (in_family_of(socket, target.address), socket.fd.clone());
-    // The gate must not hear of the client before it knows where that was going.
-    let mut arrivals = target.arrivals.as_deref().map(lock);
-    let begun = without_blocking(socket, || net::connect(&*socket.fd, &address));
-    if let (Ok(()) | Err(Errno::INPROGRESS), Some(arrivals)) = (begun, &mut arrivals) {
-        arrivals.insert(own_address(socket)?, wanted);
-        // curl and glibc ask for one too, and get on without.
-        board.wanted_datagrams.store(false, std::sync::atomic::Ordering::Relaxed);
+    let connect = || without_blocking(socket, || net::connect(&*socket.fd, &address));
+    let mut begun = Ok(());
+    match target.arrivals {
+        Some(arrivals) => {
+            arrivals.expect(fd.clone(), wanted, || {
+                begun = connect();
+                matches!(begun, Ok(()) | Err(Errno::INPROGRESS))
+            });
+            // curl and glibc ask for one too, and get on without.
+            board.wanted_datagrams.store(false, std::sync::atomic::Ordering::Relaxed);
+        }
+        None => begun = connect(),
     }
     // Waiting is not connecting again: the run may have made the first attempt fail meanwhile.
     let finish = move || {
