@@ -1,6 +1,6 @@
 //! Times `doorward kill` to the last byte and the last process, beside `kill -9` of the same load unconfined.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -60,11 +60,12 @@ fn main() -> io::Result<()> {
             times
         });
         let (median, peers) = (own[ROUNDS / 2], peer[ROUNDS / 2]);
-        println!(
+        writeln!(
+            io::stdout(),
             "{name}: {median:.0} ms (worst {:.0}), `kill -9` {peers:.0} ms, ratio {:.1}",
             own[ROUNDS - 1],
             median / peers
-        );
+        )?;
     }
     Ok(())
 }

@@ -41,7 +41,7 @@ reasons! {
     CredentialUnavailable "credential-unavailable" "its credential cannot be read",
     UntrustedOrigin "untrusted-origin" "it would write with a credential after the run received untrusted content",
     ApprovalRejected "approval-rejected" "a person said no",
-    ApprovalTimeout "approval-timeout" "it needs a person's approval, and nobody answered",
+    ApprovalTimeout "approval-timeout" "it needs a person's approval, and no answer came",
     Halted "halted" "an operator closed the run",
     PostureFailed "posture-failed" "a signal about this machine closed the run",
     PolicyInvalid "policy-invalid" "the policy does not load, so nothing can be judged",

@@ -141,6 +141,9 @@ impl Contents {
             _ if is_plan(kind) => self.found(Evidence::Plans, true),
             _ => {}
         }
+        if is_own && kind == "kill" && line["outcome"] == "done" {
+            self.last.entry(kind.into()).or_insert_with(|| line.clone());
+        }
         if is_own && ["policy", "grants", "halt", "untrusted", "posture"].contains(&kind) {
             self.last.insert(kind.into(), line.clone());
         }
@@ -154,6 +157,10 @@ impl Contents {
                 self.generations.extend((self.generations.len() < MOST_REMARKS).then_some(line));
             }
             "anchor" | "delivery" if worked => {}
+
+            "trigger" | "kill" | "limit" | "posture" | "approval" => {
+                self.remarks.extend((self.remarks.len() < MOST_REMARKS).then_some(line))
+            }
             "finding" | "halt" | "notice" | "file" | "gap" | "anchor" | "delivery" => {
                 self.remarks.extend((self.remarks.len() < MOST_REMARKS).then_some(line))
             }
@@ -173,7 +180,7 @@ impl Contents {
             Some("ask") => Outcome::Asked,
             _ => Outcome::Refused,
         };
-        let grounds = plain(line.get("reason").unwrap_or(&line["rule"]));
+        let grounds = plain(["reason", "rule", "detail"].iter().find_map(|key| line.get(key)).unwrap_or(&Value::Null));
         let decision = Decision { outcome, target: shortened(&target_of(line)), grounds: shortened(&grounds) };
         let (count, add) = (line["count"].as_u64().unwrap_or(1), |sum: &mut u64, more| *sum = sum.saturating_add(more));
         add(self.outcomes.entry(outcome).or_default(), count);
@@ -199,6 +206,7 @@ impl Contents {
         let last = |kind: &str| self.last.get(kind).unwrap_or(&Value::Null);
         json!({
             "state": if last("halt")["halted"] == true { Some("halted") } else { self.start["state"].as_str() },
+            "stopped_by": last("kill")["cause"],
             "ended": self.end["time"],
             "status": self.end["status"],
             "policy": last("policy")["policy"],
@@ -227,6 +235,8 @@ impl Contents {
             (Some(status), _) => format!("The command ended with status {status}."),
             _ => "The record has no end: the run was still going, or its supervisor died.".into(),
         };
+        let ending =
+            if self.last.contains_key("kill") { format!("doorward stopped the run. {ending}") } else { ending };
         let counts =
             Vec::from_iter(self.outcomes.iter().rev().map(|(outcome, count)| format!("{count} {}", outcome.words())));
         match counts.is_empty() {

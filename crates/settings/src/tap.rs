@@ -52,8 +52,10 @@ impl Reach {
             in_home.unwrap_or_else(|| word.into())
         }));
         // An interpreter's script is as much the program as the interpreter is.
-        let mentioned =
-            arguments.iter().filter_map(|word| word.to_str()).flat_map(|word| word.split([' ', '=', '"', '\'', ';']));
+        let mentioned = arguments
+            .iter()
+            .filter_map(|word| word.to_str())
+            .flat_map(|word| word.split(|c: char| c.is_whitespace() || "=\"';<>|&()`".contains(c)));
         let files = mentioned.map(|word| self.places.project.join(word)).filter(|file| file.is_file());
         match std::iter::once(program.clone()).chain(files).find(|file| self.can_write(file)) {
             Some(file) => Err(Mistake::new(

@@ -48,6 +48,7 @@ pub(crate) struct Meter {
     received: AtomicU64,
     reached: OnceLock<IpAddr>,
     error: OnceLock<String>,
+    over_limit: OnceLock<crate::Refusal>,
     carries_requests: AtomicBool,
 }
 
@@ -126,9 +127,16 @@ impl Pass {
         if allowed > 0 || bytes == 0 {
             return Ok(allowed as usize);
         }
-        self.warden.refuse_on(self, Reason::LimitReached, &self.warden.spent_upload().unwrap_or_default());
+        let refusal =
+            self.warden.refuse_on(self, Reason::LimitReached, &self.warden.spent_upload().unwrap_or_default());
+        self.meter.over_limit.get_or_init(|| refusal);
         self.note_error(format_args!("cut: {}", Reason::LimitReached));
         Err(std::io::ErrorKind::QuotaExceeded.into())
+    }
+
+    /// Why sending failed, if that was the limit on upload.
+    pub fn over_limit(&self) -> Option<&crate::Refusal> {
+        self.meter.over_limit.get()
     }
 
     /// For bytes that were allowed, and that the socket did not take.

@@ -128,6 +128,10 @@ impl Keeper {
                 self.orders.send(&Report::IsStopped(self.command_is_stopped), &[])?;
             }
             (order, Some(command)) if !self.is_frozen => self.signal(command, &order),
+            // A frozen command cannot end by itself.
+            (Order::Signal { signal: libc::SIGINT | libc::SIGTERM | libc::SIGHUP, .. }, Some(command)) => {
+                _ = sys::kill(command.as_raw_pid(), libc::SIGKILL);
+            }
             _ => {}
         }
         Ok(())

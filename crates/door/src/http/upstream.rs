@@ -67,7 +67,9 @@ impl Upstream {
         let client_version = request.version();
         let failed = |error: &hyper::Error| {
             self.pass.note_error(describe(error));
-            Stop::unreachable(&self.pass, &describe(error))
+            self.pass
+                .over_limit()
+                .map_or_else(|| Stop::unreachable(&self.pass, &describe(error)), |refusal| refusal.clone().into())
         };
         let mut tries = 0;
         loop {

@@ -148,6 +148,10 @@ impl Doorway {
 }
 
 impl Premises for Doorway {
+    fn tell(&self, text: &str) {
+        crate::output::say(text);
+    }
+
     fn prepare(&self, policy: &Policy) -> Result<(), Mistake> {
         let (_entered, mut joined) = (self.runtime.enter(), self.joined());
         for (address, host) in door::joined_ports(policy)?.into_iter().filter(|_| !self.inside.shares_localhost()) {

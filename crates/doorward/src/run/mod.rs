@@ -179,17 +179,27 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         let control = Control::bind(&places.state, &run.id).context("cannot open the run's control socket")?;
         let steward =
             Steward::new(sources, walls.reach.clone(), policy_files.0, policy_files.1, &member, run.recorder.clone())?;
+        // A signal can be slow to read, and the run can be killed meanwhile.
+        std::thread::Builder::new().spawn(control.server(steward.clone()))?;
         steward.check_posture()?;
         steward.open_endpoint()?;
         let narrow_socket = doorway.inside.listen_for_the_run().context("cannot open the run's own socket")?;
 
-        sandbox.start(Launch {
+        let launch = Launch {
             command: arguments.command.clone(),
             environment: environment.into_variables(),
             folder: places.working.clone(),
             door_ports: doorway.proxy_ports(),
             ..walls.launch()
-        })?;
+        };
+        match member.unless_stopped(|| sandbox.start(launch)) {
+            Ok(started) => started?,
+            Err(cause) => {
+                steward.finish_answering();
+                say(format_args!("stopped the run before its command started: {cause}"));
+                return Ok(Exit::Status(STOPPED));
+            }
+        }
         let household = child::Household {
             steward: steward.clone(),
             authority,
@@ -198,7 +208,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             doorway: doorway.clone(),
             walls: walls.clone(),
         };
-        std::thread::Builder::new().spawn(control.server(steward.clone()))?;
+
         let watcher = steward.clone();
         std::thread::Builder::new().spawn(move || watcher.watch())?;
         std::thread::Builder::new().spawn(move || inner::serve(&narrow_socket, Arc::new(household)))?;

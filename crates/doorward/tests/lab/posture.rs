@@ -115,3 +115,26 @@ fn validate_reads_no_signal_doctor_reads_all_and_a_child_run_can_add_no_command(
         assert!(seat.read("~/read").is_some());
     });
 }
+
+#[test]
+fn a_command_never_starts_once_the_switch_is_pulled_or_bound_to_be() {
+    lab(|_, seat| {
+        let armed = |program: &str| {
+            seat.policy(&format!(
+                "kill = {{ on = ['posture-failed'], steps = ['freeze'] }}\nposture.require = [{{ signal = 'command', command = {program} }}]"
+            ))
+        };
+        seat.run(&armed("['false']"), "touch ran").fails(125, &["posture-failed"]);
+        let slow = armed("['sh', '-c', 'touch ~/reading; until [ -e ~/read ]; do sleep 0.05; done']");
+        let script = format!(
+            "doorward run {slow} -- touch ran 2> said & until [ -e ~/reading ]; do sleep 0.05; done
+             doorward kill last > /dev/null & until doorward log --json | grep -q '\"step\":\"seal'; do sleep 0.05; done; touch ~/read; wait; cat said"
+        );
+        assert!(seat.outside(&script).contains("before its command started") && seat.read("ran").is_none());
+        seat.inside(&armed("['true']"), "touch ran");
+        assert!(seat.read("ran").is_some());
+        seat.write("check.sh", "");
+        let redirected = "signal = 'command', command = ['sh', '-c', '(check.sh>/dev/null)'], on_failure = 'kill'";
+        seat.run(&requiring(seat, redirected), "true").fails(125, &["which the run can write"]);
+    });
+}

@@ -51,6 +51,13 @@ fn the_upload_limit_is_exact_in_a_tunnel_in_requests_and_across_child_runs() {
             );
             assert!(received.load(Relaxed) <= 1_000_000);
         }
+        let flags = seat.policy("network.allow = ['POST allowed.test/**']\nlimits.upload = '1 kB'");
+        let post = |bytes: u32| {
+            format!(
+                "head -c {bytes} /dev/zero | curl -so /dev/null -w '%{{http_code}}' --data-binary @- http://allowed.test/"
+            )
+        };
+        assert_eq!([500, 5000].map(|bytes| seat.inside(&flags, &post(bytes))), ["200", "403"]);
     });
 }
 
@@ -100,6 +107,11 @@ fn kill_ends_every_byte_and_process_and_leaves_sealed_evidence() {
             let evidence =
                 seat.own.join("runs").join(seat.records("run.end")[0]["run"].as_str().unwrap()).join("evidence.zip");
             seat.outside(&format!("doorward verify job; doorward verify {}", evidence.display()));
+            let report = seat.outside(&format!(
+                "python3 -m zipfile -e {} ~/unpacked; cat ~/unpacked/report.html",
+                evidence.display()
+            ));
+            assert!(report.contains("doorward stopped the run") && report.contains("step freeze was done"), "{report}");
             seat.doorward("kill job").fails(2, &["has ended"]);
         }
     });
@@ -222,5 +234,17 @@ fn heartbeats_keep_a_run_alive_until_they_stop() {
         assert_eq!(live.ask("echo alive"), "alive");
         eventually(|| live.has_ended());
         assert_eq!(live.finish(), 124);
+    });
+}
+
+#[test]
+fn a_frozen_run_says_so_at_once_and_ends_on_sigterm() {
+    on_each_rung(|_, seat| {
+        let flags = seat.policy("kill = { on = ['refusal-burst'], burst = 1, steps = ['freeze'] }");
+        let script = format!(
+            "doorward run {flags} -- sh -c 'curl -s http://denied.test/ > /dev/null; sleep 600' 2> said &
+             until grep -qs 'doorward kill' said; do sleep 0.05; done; kill $!; wait $! || echo $?"
+        );
+        assert_eq!(seat.outside(&script), "137");
     });
 }

@@ -150,6 +150,29 @@ fn decisions(page: &mut Page, contents: &Contents) {
                 text("error")
             ),
             "notice" => text("text"),
+            "trigger" => format!(
+                "The trigger {} fired{}: {}",
+                text("trigger"),
+                if line["armed"] == true { "" } else { ", unarmed" },
+                text("detail")
+            ),
+            "kill" => {
+                format!("The kill switch's step {} was {}, for {}.", text("step"), text("outcome"), text("cause"))
+                    .replace("was failed", "failed")
+            }
+            "limit" => format!("The limit on {}, {}, was reached.", text("limit"), text("value")),
+            "posture" => {
+                let signals = line["signals"].as_array().into_iter().flatten();
+                let signals =
+                    signals.map(|signal| format!("{} {}", plain(&signal["signal"]), plain(&signal["outcome"])));
+                format!("The machine's signals: {}.", Vec::from_iter(signals).join(", "))
+            }
+            "approval" => {
+                let by = line["by"].as_str().map(|by| format!(" by {by}")).unwrap_or_default();
+                let about =
+                    if line["event"] == "asked" { format!(" about {}", crate::target_of(line)) } else { String::new() };
+                format!("Question {} was {}{about}{by}.", text("id"), text("event"))
+            }
             _ => format!("{} to {} failed: {}", text("what"), text("to"), text("error")),
         };
         [when(&line["time"]), shortened(&what)]

@@ -34,6 +34,8 @@ pub trait Premises: Send + Sync {
     fn settle(&self, policy: &Policy);
     /// Returns false if the command was not running.
     fn stop(&self, how: confine::Stopping) -> std::io::Result<bool>;
+    /// For what cannot wait for the summary at the end.
+    fn tell(&self, text: &str);
 }
 
 /// The run, or one of its child runs.

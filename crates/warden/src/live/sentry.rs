@@ -93,7 +93,8 @@ impl Steward {
         is_read && String::from_utf8_lossy(&content).contains(&self.token)
     }
 
-    /// Reads the signals before the command starts. It fails if one that fails is to kill the run.
+    /// Reads the signals before the command starts. It fails if one that fails is to kill the run, or would
+    /// pull the switch.
     pub fn check_posture(self: &Arc<Self>) -> Result<(), Mistake> {
         let Some(run) = self.members().into_iter().next() else { return Ok(()) };
         let generation = run.warden.generation();
@@ -103,7 +104,12 @@ impl Steward {
                 .path(file)
                 .map_err(|mistake| Mistake { what: format!("`kill.sentinel`: {}", mistake.what), ..mistake })?;
         }
-        match self.read_posture(&generation) {
+        // No heartbeat is due while the signals are read.
+        let mut heard = lock(&self.heartbeat);
+        let failure =
+            self.read_posture(&generation, generation.policy.document().kill.on.contains(&Trigger::PostureFailed));
+        *heard = Instant::now();
+        match failure {
             Some(failure) => Err(Mistake::new(
                 format!("refused ({}): {failure}", Reason::PostureFailed),
                 "`doorward doctor` reads every signal",
@@ -120,7 +126,7 @@ impl Steward {
             let posture = &generation.policy.document().posture;
             if read_at.elapsed() >= posture.every().0 || !required.iter().eq(&posture.require) {
                 (read_at, required) = (Instant::now(), posture.require.iter().cloned().collect());
-                if let Some(failure) = self.read_posture(&generation) {
+                if let Some(failure) = self.read_posture(&generation, false) {
                     // What fails is in the record.
                     let _ = self.pull(&run, &Pull::whole(failure, Reason::PostureFailed));
                 }
@@ -129,8 +135,9 @@ impl Steward {
         }
     }
 
-    /// Puts the signals' outcomes in force, but for one that is to kill the run, which it returns.
-    fn read_posture(self: &Arc<Self>, generation: &Generation) -> Option<String> {
+    /// Puts the signals' outcomes in force, but for one that is to kill the run, which it returns. With
+    /// `denial_kills` it returns one that is to deny, too.
+    fn read_posture(self: &Arc<Self>, generation: &Generation, denial_kills: bool) -> Option<String> {
         let run = self.members().into_iter().next()?;
         let (warden, readings) =
             (&run.warden, posture::read_all(&generation.policy.document().posture.require, &self.reach));
@@ -153,6 +160,9 @@ impl Steward {
             self.wake_all();
         }
         failed.iter().for_each(|reading| warden.ledger.remember(&reading.to_string()));
+        if denial_kills {
+            return first(OnFailure::Deny);
+        }
         first(OnFailure::Deny).inspect(|failure| warden.raise(Trigger::PostureFailed, failure));
         first(OnFailure::Kill)
     }

@@ -43,6 +43,15 @@ impl Pull {
 }
 
 impl Member {
+    /// Starts its command, with no ladder under way meanwhile, or says why the run was stopped before that.
+    pub fn unless_stopped<T>(&self, start: impl FnOnce() -> T) -> Result<T, String> {
+        let mut ending = lock(&self.ending);
+        let pulled = || (!ending.done.is_empty()).then(|| "the kill switch was pulled".to_owned());
+        let Some(cause) = ending.stopped_by.clone().or_else(pulled) else { return Ok(start()) };
+        ending.is_over = true;
+        Err(cause)
+    }
+
     /// Call it once its command has ended. It waits for a ladder that is under way, and returns why
     /// doorward stopped the run, if it did.
     pub fn finish(&self) -> Option<String> {
@@ -92,6 +101,12 @@ impl Steward {
             let steps =
                 Vec::from_iter(Step::LADDER.iter().filter(|step| pull.steps.contains(step)).map(ToString::to_string));
             member.warden.ledger.notify(&format!("{} has pulled the kill switch ({})", pull.cause, steps.join(", ")));
+            if pull.steps.contains(&Step::Freeze) {
+                let run = &member.names[0];
+                member
+                    .premises
+                    .tell(&format!("{} has frozen the run\n    hint: `doorward kill {run}` ends it", pull.cause));
+            }
         }
         if failures.is_empty() { Ok(()) } else { Err(failures.join("; ")) }
     }
