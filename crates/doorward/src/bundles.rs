@@ -16,7 +16,7 @@ pub(crate) struct Arguments {
 pub(crate) fn bundles(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let places = Places::find()?;
     let mut catalogue = Catalogue::new(&places, Learning::Local);
-    let mut own = crate::policy_commands::shared_bundles(&places);
+    let mut own = settings::shared_bundles(&places);
     own.extend(
         places
             .found_policy()

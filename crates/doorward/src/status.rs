@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use record::Runs;
 use serde_json::Value;
 use settings::Places;
+use warden::changes::{child_named, with_children};
 use warden::{Ask, Peer};
 
 use crate::output::{plain, print, say, times};
@@ -18,26 +19,6 @@ pub(crate) struct Arguments {
     /// Print the status as JSON
     #[arg(long)]
     json: bool,
-}
-
-/// Each status, followed by those of its child runs.
-pub(crate) fn with_children(statuses: impl IntoIterator<Item = Value>) -> Vec<Value> {
-    let family = |status: Value| {
-        status["children"]
-            .as_array()
-            .cloned()
-            .map(|children| [vec![status.clone()], children].concat())
-            .unwrap_or_else(|| vec![status])
-    };
-    statuses.into_iter().flat_map(family).collect()
-}
-
-/// The status of the live child run that has this id or name.
-pub(crate) fn child_named(wanted: &str, places: &Places) -> Option<Value> {
-    let live =
-        with_children(Peer::ask_all(&places.state, &Ask::Status).into_iter().filter_map(|(_, answer)| answer.ok()));
-    live.into_iter()
-        .find(|status| status["parent"].is_string() && (status["run"] == wanted || status["name"] == wanted))
 }
 
 pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {

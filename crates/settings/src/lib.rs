@@ -13,6 +13,8 @@ mod listeners;
 mod places;
 mod reach;
 mod registries;
+mod review;
+mod revision;
 mod sources;
 mod tap;
 mod trust;
@@ -26,6 +28,8 @@ pub use halts::Halts;
 pub use listeners::OwnListener;
 pub use places::Places;
 pub use reach::Reach;
+pub use review::{bundles_beside, difference, difference_among_layers, shared_bundles, validate};
+pub use revision::{Revision, SaveError};
 pub use sources::{
     Additions, Effective, FOUND_NAME, LoadError, PolicyFile, Role, Sources, all_mistakes, check_bundle_names,
 };

@@ -41,12 +41,18 @@ impl Places {
                 }),
         };
         let (settings, state) = (own("XDG_CONFIG_HOME", ".config")?, own("XDG_STATE_HOME", ".local/state")?);
+        Ok(Self { home, settings, state, working: PathBuf::new(), project: PathBuf::new() }.at(&working))
+    }
+
+    /// The same user's places, from another working folder.
+    pub fn at(&self, working: &Path) -> Self {
         // A home that is a repository of dotfiles does not make all within it one project.
-        let below_home =
-            |folder: &&Path| folder.parent().is_some() && home.as_ref().is_none_or(|home| !home.starts_with(folder));
+        let below_home = |folder: &&Path| {
+            folder.parent().is_some() && self.home.as_ref().is_none_or(|home| !home.starts_with(folder))
+        };
         let is_repository = |folder: &&Path| folder.join(".git").is_file() || folder.join(".git/HEAD").exists();
-        let project = working.ancestors().take_while(below_home).find(is_repository).unwrap_or(&working).to_owned();
-        Ok(Self { home, settings, state, working, project })
+        let project = working.ancestors().take_while(below_home).find(is_repository).unwrap_or(working).to_owned();
+        Self { working: working.to_owned(), project, ..self.clone() }
     }
 
     /// A path of a policy, with `~`, `$NAME` and `${NAME:-DEFAULT}` expanded, from the project.

@@ -5,9 +5,11 @@
 
 mod approvals;
 mod asking;
+pub mod changes;
 mod closure;
 mod connect;
 mod generation;
+mod history;
 mod ledger;
 mod limits;
 mod live;
@@ -28,6 +30,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use approvals::{About, Consent, Lasting, Matter, Pending, Reply, Unapproved};
 pub use generation::Generation;
+pub use history::{History, need_of};
 pub use ledger::{Ledger, Standing, Summary};
 pub use live::{Answer, Ask, Control, Ending, Member, Peer, Premises, Steward};
 pub use pass::{Pass, Route};

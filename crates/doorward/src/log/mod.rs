@@ -15,7 +15,6 @@ use record::{Entry, Reader, Run, Runs};
 use settings::Places;
 
 use crate::database::DatabaseFlag;
-pub(crate) use crate::output::plain;
 use crate::output::{print, say};
 
 #[derive(clap::Args)]

@@ -3,15 +3,11 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use policy::{Difference, Document, Verdict, compare_documents};
-use settings::{Learning, LoadError, Places, Untrusted};
+use policy::{Difference, Verdict};
+use settings::{Places, Untrusted, difference, difference_among_layers};
 
-use super::{bundles_beside, read};
+use super::read;
 use crate::output::{inert, painted, print};
-
-fn difference(old: &Document, new: &Document, places: &Places) -> Result<Difference, LoadError> {
-    Ok(compare_documents(old, new, &places.context(), bundles_beside(places, Learning::Local))?)
-}
 
 /// `paint` may colour the first word of each line.
 fn lines(difference: &Difference, paint: impl Fn(Verdict, &str) -> String) -> Vec<String> {
@@ -38,13 +34,8 @@ pub(super) fn diff(old: &Path, new: &Path, json: bool) -> anyhow::Result<ExitCod
 
 /// What accepting a file would change. The first time, or if the two do not compare, all of it.
 pub(crate) fn describe_untrusted(untrusted: &Untrusted, places: &Places) -> String {
-    match untrusted.accepted.as_ref().map(|accepted| difference(accepted, &untrusted.document, places)) {
-        Some(Ok(mut difference)) => {
-            difference
-                .wider
-                .extend(untrusted.accepted.iter().flat_map(|accepted| policy::lifted(accepted, &untrusted.document)));
-            lines(&difference, |_, word| word.to_owned()).join("\n")
-        }
+    match untrusted.accepted.as_ref().map(|accepted| difference_among_layers(accepted, &untrusted.document, places)) {
+        Some(Ok(difference)) => lines(&difference, |_, word| word.to_owned()).join("\n"),
         _ => untrusted.document.to_toml().trim_end().to_owned(),
     }
 }

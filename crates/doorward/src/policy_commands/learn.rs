@@ -1,97 +1,29 @@
 //! `policy suggest` and `policy replay`: what recorded runs say about a policy.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
-use policy::{Document, Host, Layer, List, Need, Policy, Reason, Verdict};
-use record::{Reader, Runs};
-use serde_json::{Map, Value};
+use policy::{Document, Layer, List, Policy, Reason, Verdict};
+use record::Runs;
 use settings::{Catalogue, Learning, Places};
+use warden::History;
 
 use crate::check::Checked;
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, times};
 
-/// What some runs asked for.
-#[derive(Default)]
-struct History {
-    /// With the verdict and reason that each got, and how often.
-    needs: BTreeMap<(Need, Verdict, Option<Reason>), u64>,
-    /// The effective policies, in order.
-    documents: Vec<Document>,
-    labels: BTreeMap<String, String>,
-}
-
-impl History {
-    fn read(runs: &[String], places: &Places) -> anyhow::Result<Self> {
-        let mut history = Self::default();
-        for wanted in runs {
-            let record = Runs::new(&places.state).find(wanted)?.record();
-            let mut reader = Reader::open(&record).with_context(|| format!("cannot read {}", record.display()))?;
-            // A connection is a need of its own only if no request is seen on it.
-            let mut connections = HashMap::new();
-            let mut with_requests = BTreeSet::new();
-            while let Some(line) = reader.next_line()? {
-                let mut line = line.fields();
-                // One line may stand for a flood of refusals.
-                let count = line.get("count").and_then(Value::as_u64).unwrap_or(1);
-                match line.get("kind").and_then(Value::as_str) {
-                    Some("policy") if !line.contains_key("child") => history.documents.extend(document_of(&mut line)),
-                    Some("run.start") => {
-                        history.labels = line
-                            .remove("labels")
-                            .and_then(|labels| serde_json::from_value(labels).ok())
-                            .unwrap_or_default()
-                    }
-                    Some("connect") if !line.contains_key("of") => connections
-                        .extend(line.get("seq").and_then(Value::as_u64).zip(need_of(&line).map(|need| (need, count)))),
-                    Some("request") => {
-                        line.get("of").and_then(Value::as_u64).map(|of| connections.remove(&of));
-                        if let Some(need) = need_of(&line) {
-                            with_requests.insert((need.0.host.clone(), need.0.port));
-                            *history.needs.entry(need).or_default() += count;
-                        }
-                    }
-                    _ => {}
-                }
-            }
-            // An inspected host's further connections carry their requests under the first one's line.
-            let tunnels = connections.into_values().filter(|((need, _, reason), _)| {
-                reason.is_some() || !with_requests.contains(&(need.host.clone(), need.port))
-            });
-            tunnels.for_each(|(need, count)| *history.needs.entry(need).or_default() += count);
-        }
-        Ok(history)
+fn read_history(runs: &[String], places: &Places) -> anyhow::Result<History> {
+    let mut history = History::default();
+    for wanted in runs {
+        let record = Runs::new(&places.state).find(wanted)?.record();
+        history.add(&record, u64::MAX).with_context(|| format!("cannot read {}", record.display()))?;
     }
-}
-
-fn document_of(line: &mut Map<String, Value>) -> Option<Document> {
-    let document = line.get_mut("document")?.as_object_mut()?;
-    document.retain(|key, _| key != "ceilings" && key != "revoked");
-    Some(policy::load("the record", &serde_json::to_vec(document).ok()?).ok()?.document)
-}
-
-/// `None` for a refusal that was not the rules' doing.
-fn need_of(line: &Map<String, Value>) -> Option<(Need, Verdict, Option<Reason>)> {
-    fn field<T: serde::de::DeserializeOwned>(line: &Map<String, Value>, key: &str) -> Option<T> {
-        T::deserialize(line.get(key)?).ok()
-    }
-    let reason: Option<Reason> = field(line, "reason");
-    let verdict = match reason {
-        // What counts is that it went through.
-        Some(Reason::NotListed) | None if field(line, "enforced") == Some(false) => Verdict::Allow,
-        Some(Reason::ApprovalTimeout) => Verdict::Ask,
-        None | Some(Reason::NotListed | Reason::Denied | Reason::PrivateAddress) => field(line, "verdict")?,
-        Some(_) => return None,
-    };
-    let (host, request) =
-        (Host::parse(&field::<String>(line, "host")?).ok()?, field(line, "method").zip(field(line, "path")));
-    Some((Need { host, port: field(line, "port")?, request, address: field(line, "address") }, verdict, reason))
+    Ok(history)
 }
 
 pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     let (places, floor) = (Places::find()?, warden::this_machines_floor()?);
-    let history = History::read(runs, &places)?;
+    let history = read_history(runs, &places)?;
     let mut last = history.documents.last().cloned().unwrap_or_default();
     let (denied, needs): (Vec<_>, Vec<_>) = history
         .needs
@@ -100,8 +32,8 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
 
     // An agent's bundle brings files and keys too, so it is offered only where it was in use.
     let in_use: BTreeMap<_, _> = history.documents.iter().flat_map(|document| document.bundles.clone()).collect();
-    let mut beside = super::bundles_beside(&places, Learning::None);
-    let shared = super::shared_bundles(&places).into_keys().chain(Catalogue::new(&places, Learning::None).names());
+    let mut beside = settings::bundles_beside(&places, Learning::None);
+    let shared = settings::shared_bundles(&places).into_keys().chain(Catalogue::new(&places, Learning::None).names());
     let names: BTreeSet<String> =
         shared.filter(|name| settings::agent_bundle(name.as_ref()).is_none()).chain(in_use.keys().cloned()).collect();
     let alone = |name: String| {
@@ -156,7 +88,7 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
 }
 
 pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()> {
-    let history = History::read(runs, &Places::find()?)?;
+    let history = read_history(runs, &Places::find()?)?;
     let policy = flags
         .effective_with(|sources| {
             sources.labels = history.labels.clone().into_iter().chain(sources.labels.clone()).collect()
@@ -166,7 +98,7 @@ pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()>
     for ((need, was, _), count) in &history.needs {
         let (case, target) = (need.case(), inert(&need.to_string()));
         let decision = case.judge(&policy, &floor);
-        if decision.verdict != *was && !(decision.passes() && *was == Verdict::Allow) {
+        if History::would_change(*was, &decision) {
             changed += count;
             print(format_args!(
                 "{target}{}: was {was}, would be {}{}",

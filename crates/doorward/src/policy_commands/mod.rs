@@ -4,16 +4,15 @@ mod diff;
 mod expect;
 mod learn;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use confine::User;
 pub(crate) use diff::describe_untrusted;
-use policy::{Bundle, Document, Mistake};
+use policy::Document;
 use serde_json::json;
-use settings::{Catalogue, Learning, LoadError, Places, Role, Trust, Untrusted, load_file};
+use settings::{Places, Role, Trust, Untrusted, load_file};
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say};
@@ -117,33 +116,13 @@ pub(crate) fn read(file: &Path) -> anyhow::Result<Document> {
     Ok(loaded.document)
 }
 
-/// The bundles that the machine's and the user's policies define.
-pub(crate) fn shared_bundles(places: &Places) -> BTreeMap<String, Bundle> {
-    let files = [Places::machine_policy(), places.user_policy()];
-    files.iter().filter_map(|file| load_file(file).ok()).flat_map(|loaded| loaded.document.bundles).collect()
-}
-
-/// Finds the bundles that a file can use without defining them.
-fn bundles_beside(places: &Places, learning: Learning) -> impl FnMut(&str) -> Result<Bundle, Mistake> {
-    let (shared, mut catalogue) = (shared_bundles(places), Catalogue::new(places, learning));
-    move |name| shared.get(name).cloned().map_or_else(|| catalogue.bundle(name), Ok)
-}
-
 fn validated(file: &Path, places: &Places) -> anyhow::Result<Document> {
-    let document = read(file).and_then(|document| validate(file, &document, places).map(|()| document));
+    let document = read(file).and_then(|document| {
+        settings::validate(&file.display().to_string(), &document, places, door::joined_ports)?;
+        Ok(document)
+    });
     let shared = [Places::machine_policy(), places.user_policy()];
     document.map_err(|error| settings::all_mistakes(&[file], &shared, places).map_or(error, Into::into))
-}
-
-/// Finds what only shows once the bundles are in, for each `[[when]]` too.
-fn validate(file: &Path, document: &Document, places: &Places) -> anyhow::Result<()> {
-    let mut bundles = bundles_beside(places, Learning::None);
-    for labels in std::iter::once(BTreeMap::new()).chain(document.when.iter().map(|when| when.labels.clone())) {
-        let layers = vec![policy::Layer { name: file.display().to_string().into(), document: document.clone() }];
-        let policy = policy::Policy::compile(layers, &policy::Context { labels, ..Default::default() }, &mut bundles);
-        door::joined_ports(&policy.map_err(LoadError::from)?)?;
-    }
-    Ok(())
 }
 
 fn import(file: &Path) -> anyhow::Result<()> {

@@ -15,6 +15,7 @@ pub(super) type Located = (Range<usize>, Mistake);
 #[derive(Debug, Default)]
 pub struct Problems {
     drawn: Vec<String>,
+    by_line: Vec<(usize, Mistake)>,
     count: usize,
 }
 
@@ -24,7 +25,7 @@ impl Problems {
     }
 
     pub(super) fn without_text(file: &str, mistake: &Mistake) -> Self {
-        Self { drawn: vec![format!("{file}: {mistake}")], count: 1 }
+        Self { drawn: vec![format!("{file}: {mistake}")], by_line: vec![(0, mistake.clone())], count: 1 }
     }
 
     pub(super) fn warnings(file: &str, text: &str, found: Vec<Located>) -> Self {
@@ -43,7 +44,16 @@ impl Problems {
                 .element(Level::HELP.with_name("hint").message(&mistake.mend));
             Renderer::plain().render(&[report])
         };
-        Self { drawn: found.iter().take(MOST_DRAWN).map(draw).collect(), count: found.len() }
+        let line = |(span, mistake): &Located| {
+            (1 + text[..text.floor_char_boundary(span.start)].matches('\n').count(), mistake.clone())
+        };
+        let first = found.iter().take(MOST_DRAWN);
+        Self { drawn: first.clone().map(draw).collect(), by_line: first.map(line).collect(), count: found.len() }
+    }
+
+    /// Those that are drawn, each with its line from 1, or 0 if it has none.
+    pub fn by_line(&self) -> &[(usize, Mistake)] {
+        &self.by_line
     }
 
     pub fn is_empty(&self) -> bool {
