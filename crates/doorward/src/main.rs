@@ -6,6 +6,7 @@ mod approvals;
 mod bundles;
 mod change;
 mod check;
+mod console;
 mod database;
 mod doctor;
 mod evidence;
@@ -82,6 +83,8 @@ enum Command {
     },
     /// Show a live run's policy and latest refusals
     Status(status::Arguments),
+    /// Watch, answer and stop runs in a browser
+    Console(console::Arguments),
     /// Validate, compare, learn and import policies
     #[command(subcommand)]
     Policy(policy_commands::Command),
@@ -134,6 +137,7 @@ fn main() -> ExitCode {
         Command::Heartbeat { run } => stop::heartbeat(&run),
         Command::Ps { json } => status::ps(json),
         Command::Status(arguments) => status::status(&arguments),
+        Command::Console(arguments) => console::console(&arguments),
         Command::Check(arguments) => check::check(&arguments),
         Command::Init => init::init(),
         Command::Policy(command) => command.execute(),

@@ -10,6 +10,7 @@ mod bundles;
 mod ceilings;
 mod children;
 mod commands;
+mod console;
 mod credentials;
 mod door;
 mod files;

@@ -1,0 +1,51 @@
+//! `doorward console`
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use server::Login;
+use settings::{OwnListener, Places};
+
+use crate::output::{print, say};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A loopback address and port, such as 127.0.0.1:7070; port 0 is any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = parse_loopback)]
+    listen: SocketAddr,
+}
+
+fn parse_loopback(text: &str) -> Result<SocketAddr, String> {
+    let on_localhost = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
+    match on_localhost.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse::<SocketAddr>()) {
+        Ok(address) if address.ip().is_loopback() => Ok(address),
+        Ok(_) => Err("the console has no TLS, so it listens only on loopback\n    \
+            hint: use 127.0.0.1:7070, and from another machine `ssh -L 7070:127.0.0.1:7070`"
+            .into()),
+        Err(_) => Err("write an address and a port, such as 127.0.0.1:7070".into()),
+    }
+}
+
+pub(crate) fn console(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    if crate::is_inside_a_run() {
+        bail!("a run cannot open the console, which answers and changes runs\n    hint: start it outside");
+    }
+    let (places, wanted) = (Places::find()?, arguments.listen);
+    let listener = TcpListener::bind(wanted).or_else(|error| {
+        bail!("cannot listen on {wanted}: {error}\n    hint: choose another port, or leave `--listen` out")
+    })?;
+    let address = listener.local_addr()?;
+    let _forbidden_to_runs = OwnListener::register(&places, address.port())
+        .with_context(|| format!("cannot close the console's port to runs, in {}", places.state.display()))?;
+    let (login, link) = Login::new(address)?;
+    let routes = login.guard(server::console(places));
+    listener.set_nonblocking(true)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        print(link)?;
+        say("that link opens the console once; Ctrl-C ends the console and leaves the runs as they are");
+        server::serve(listener, routes).await?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

@@ -1,0 +1,164 @@
+//! The console: its login here, and its pages in the files below.
+
+#![expect(clippy::panic, clippy::print_stderr, reason = "a failed trial says what it was waiting for")]
+
+mod browser;
+mod editor;
+mod journeys;
+mod pages;
+
+use prove::{Live, Seat};
+
+use crate::{ALLOW, lab};
+
+const ORIGIN: &str = "http://127.0.0.1:7070";
+
+/// A console, and curl as the browser that logged in to it.
+struct Console {
+    seat: Seat,
+    cookie: String,
+    key: String,
+    _process: Live,
+}
+
+struct Page {
+    status: u16,
+    /// With the headers.
+    text: String,
+}
+
+impl Page {
+    fn fetch(seat: &Seat, curl_arguments: &str) -> Self {
+        let text = seat.outside(&format!("curl -si -m 60 -H Expect: {curl_arguments}"));
+        Self { status: text[9..12].parse().unwrap(), text }
+    }
+
+    fn between(&self, start: &str, end: &str) -> &str {
+        let (_, rest) = self.text.split_once(start).unwrap_or_else(|| panic!("no {start:?} in {}", self.text));
+        rest.split_once(end).unwrap().0
+    }
+
+    /// What a person reads: no tags, and single spaces.
+    fn words(&self) -> String {
+        let pieces = self.text.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_, text)| text));
+        Vec::from_iter(pieces.flat_map(str::split_whitespace)).join(" ")
+    }
+
+    #[track_caller]
+    fn says(&self, status: u16, phrases: &[&str]) -> &Self {
+        let words = self.words();
+        assert!(
+            self.status == status && phrases.iter().all(|phrase| words.contains(phrase)),
+            "wanted {status} with {phrases:?}: {words}"
+        );
+        self
+    }
+}
+
+/// Returns the link that logs in, too.
+fn start(seat: &Seat) -> (Live, String) {
+    let mut process = seat.start("exec doorward console --listen 127.0.0.1:7070");
+    let link = process.until("\n");
+    (process, link)
+}
+
+impl Console {
+    fn open(seat: &Seat) -> Self {
+        let (_process, link) = start(seat);
+        let welcome = Page::fetch(seat, &format!("'{link}'"));
+        let (cookie, key) = (welcome.between("set-cookie: ", ";"), welcome.between(r#"name="key" content=""#, "\""));
+        Self { seat: seat.clone(), cookie: cookie.into(), key: key.into(), _process }
+    }
+
+    fn with_cookie(&self, path: &str, more: &str) -> Page {
+        Page::fetch(&self.seat, &format!("-b {} {more} '{ORIGIN}/console{path}'", self.cookie))
+    }
+
+    fn get(&self, path: &str) -> Page {
+        self.with_cookie(path, "")
+    }
+
+    fn post(&self, path: &str, fields: &str) -> Page {
+        self.with_cookie(path, &format!("-H 'Origin: {ORIGIN}' -H 'Doorward-Key: {}' {fields}", self.key))
+    }
+
+    /// Some things show only once a thread has found them out.
+    #[track_caller]
+    fn comes_to_say(&self, path: &str, phrase: &str) -> Page {
+        let mut page = None;
+        prove::eventually(|| page.insert(self.get(path)).words().contains(phrase));
+        page.unwrap()
+    }
+}
+
+/// The path of the last run's page, below the console's.
+fn page_of_last(seat: &Seat) -> String {
+    format!("/runs/{}", seat.records("run.start")[0]["run"].as_str().unwrap())
+}
+
+#[test]
+fn the_link_logs_in_once_and_nothing_opens_without_its_cookie() {
+    lab(|_, seat| {
+        seat.inside("", "true");
+        let (run, (_process, link)) = (page_of_last(seat), start(seat));
+        let evidence = format!("{run}/evidence");
+        for path in ["", "/approvals", "/egress", &run, &evidence, "/login?token=0", "/login", "/unknown"] {
+            for more in ["", "-d x", "-b doorward-7070=0"] {
+                Page::fetch(seat, &format!("{more} '{ORIGIN}/console{path}'")).says(401, &["not logged in"]);
+            }
+        }
+        // A look at the headers does not spend the link.
+        assert_eq!(Page::fetch(seat, &format!("-I '{link}'")).status, 401);
+        Page::fetch(seat, &format!("-c jar '{link}'")).says(200, &["HttpOnly; SameSite=Strict"]);
+        Page::fetch(seat, &format!("'{link}'")).says(401, &["works once"]);
+        Page::fetch(seat, &format!("-L -b jar '{link}'")).says(303, &["Live runs"]);
+        let policy = "content-security-policy: default-src 'none'; script-src 'self'; style-src 'self';";
+        for path in ["", "/approvals", "/egress", &run] {
+            let page = Page::fetch(seat, &format!("-b jar {ORIGIN}/console{path}"));
+            page.says(200, &[policy, "frame-ancestors 'none'", "cache-control: no-store"]);
+            assert!(!page.text.contains("unsafe-") && !page.text.contains("://"), "{}", page.text);
+        }
+    });
+}
+
+#[test]
+fn another_host_or_origin_is_refused_and_the_cookie_alone_changes_nothing() {
+    lab(|_, seat| {
+        let (console, mut run) = (Console::open(seat), seat.shell(ALLOW));
+        console.with_cookie("", "-H 'Host: denied.test:7070'").says(421, &["s host"]);
+        console.with_cookie("", "-H 'Host: localhost:7070'").says(200, &["Live runs"]);
+        console.with_cookie("", "-H 'Sec-Fetch-Site: same-site'").says(403, &["another origin"]);
+        let halt = "-d run=all -d halted=true";
+        for origin in ["https://denied.test", "http://127.0.0.1:3000", "null"] {
+            let more = format!("-H 'Origin: {origin}' -H 'Doorward-Key: {}' {halt}", console.key);
+            console.with_cookie("/halt", &more).says(403, &["another origin"]);
+        }
+        for key in ["", "-H 'Doorward-Key: 0'"] {
+            console.with_cookie("/halt", &format!("-H 'Origin: {ORIGIN}' {key} {halt}")).says(400, &["key is missing"]);
+        }
+        for path in ["", "/approvals", "/egress", "/login", "/assets/login.js", &page_of_last(seat)] {
+            assert!(!console.get(path).text.contains(&console.key), "the cookie reads the key at {path}");
+        }
+        assert_eq!(run.probe("https://allowed.test/"), "200");
+        console.post("/halt", halt).says(200, &["1 of 1 live runs are halted"]);
+        assert_eq!(run.probe("https://allowed.test/"), "403 halted");
+    });
+}
+
+#[test]
+fn it_listens_only_on_loopback_and_out_of_the_reach_of_runs() {
+    lab(|_, seat| {
+        for address in ["0.0.0.0:7070", "[::]:7070", &format!("{}:7070", prove::MACHINE)] {
+            seat.doorward(&format!("console --listen {address}")).fails(2, &["only on loopback", "ssh -L"]);
+        }
+        seat.doorward("console --listen soon").fails(2, &["such as 127.0.0.1:7070"]);
+        seat.run("", "doorward console").fails(2, &["a run cannot open the console"]);
+        let mut earlier = seat.shell("--allow localhost:7070 --allow localhost:8080");
+        let _console = Console::open(seat);
+        seat.doorward("console --listen localhost:7070").fails(2, &["cannot listen on 127.0.0.1:7070", "another port"]);
+        assert_eq!(earlier.probe(&format!("{ORIGIN}/console")), "403 forbidden-address");
+        assert_eq!(earlier.probe("http://127.0.0.1:8080/"), "200");
+        let link = seat.start("exec doorward console").until("\n");
+        Page::fetch(seat, &format!("'{link}'")).says(200, &["You are logged in"]);
+    });
+}

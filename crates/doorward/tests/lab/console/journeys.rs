@@ -1,0 +1,232 @@
+//! The console as a person uses it, in Chromium.
+
+use std::collections::BTreeSet;
+
+use prove::{ALLOWED, DENIED, Lab, Live, PROBE, Seat, eventually};
+use serde_json::Value;
+
+use super::browser::{Browser, ENTER};
+use super::{ORIGIN, page_of_last, start};
+use crate::lab;
+
+const POLICY: &str = r#"# What this project's agents may reach.
+version = 1
+
+[network]
+allow = [
+    "api.example.test",              # The model.
+    "registry.example.test",
+    "GET docs.example.test/**",
+]
+ask = ["deploy.example.test"]        # A person decides.
+deny = ["paste.example.test"]
+
+[guard]
+approval_timeout = "10m"
+"#;
+
+fn furnish(lab: &Lab, seat: &Seat) {
+    ["api", "registry", "docs", "deploy"].iter().for_each(|name| lab.name(&format!("{name}.example.test"), &[ALLOWED]));
+    lab.name("cdn.example.test", &[DENIED]);
+    seat.write("doorward.toml", POLICY);
+    seat.ok("policy trust");
+}
+
+fn hold(run: &mut Live) {
+    run.send(&format!("{PROBE} https://deploy.example.test/; echo '<done>'"));
+}
+
+#[test]
+fn a_person_logs_in_approves_edits_a_rule_and_kills_a_run() {
+    lab(|lab, seat| {
+        furnish(lab, seat);
+        let (_console, link) = start(seat);
+        let browser = Browser::open(seat, &link);
+        assert_eq!(browser.value("location.href + document.cookie"), format!("{ORIGIN}/console"));
+        let mut run = seat.shell("--name job");
+        hold(&mut run);
+        browser.sees(".question", "deploy.example.test");
+        browser.awaits("document.title.startsWith('(1) ')");
+        assert!(lab.connections().is_empty());
+        // A press just after a question has come or moved does not count.
+        eventually(|| {
+            browser.click(".question [value=once], main:not(:has(.question)) h1");
+            browser.value("!document.querySelector('.question')") == true
+        });
+        assert_eq!(run.until("<done>"), "200");
+        assert!(seat.records("approval").iter().any(|line| line.to_string().contains("console")));
+
+        assert_eq!(run.probe("https://cdn.example.test/"), "403 not-listed");
+        browser.click("nav [href$=egress]");
+        browser.sees("#ink", "The model.");
+        browser.value("(text.focus(), text.selectionStart = text.selectionEnd = text.value.indexOf('[\\n') + 1)");
+        browser.press(&format!("{ENTER}'cdn.*.test',"));
+        browser.sees("#ink > .refused", "cdn.*.test");
+        assert_eq!(browser.value("save.disabled"), true);
+        browser.value("text.setSelectionRange(text.value.indexOf('*'), text.value.indexOf('*') + 1)");
+        browser.press("example");
+        browser.sees("#difference", "cdn.example.test");
+        browser.sees("#replay", "cdn.example.test:443");
+        browser.awaits("!save.disabled");
+        seat.outside("echo '# Meanwhile.' >> doorward.toml");
+        browser.click("#save:enabled");
+        browser.sees(".conflict", "# Meanwhile.");
+        assert_eq!(browser.value("save.disabled && text.value.includes('cdn.example.test')"), true);
+        browser.click("#merged");
+        browser.click("#save:enabled");
+        browser.sees("#review", "Saved.");
+        assert_eq!(seat.read("doorward.toml").unwrap(), POLICY.replace("[\n", "[\n'cdn.example.test',\n"));
+        assert_eq!(run.probe("https://cdn.example.test/"), "200");
+
+        browser.click(".brand");
+        browser.click(".card");
+        browser.sees("#summary", "enforced");
+        browser.click("[data-opens=kill]");
+        browser.click("#kill [formmethod=dialog]");
+        assert_eq!(run.ask("echo alive"), "alive");
+        browser.click("[data-opens=kill]");
+        browser.click("#kill .danger");
+        assert_eq!(run.finish(), 124);
+        browser.sees("#heading", "killed");
+        browser.sees("#record", "Intact");
+        let complaints = browser.complaints();
+        assert!(complaints.iter().all(|line| line.to_string().contains("409 (Conflict)")), "{complaints:?}");
+    });
+}
+
+#[test]
+fn the_keyboard_alone_answers_searches_allows_and_halts() {
+    lab(|lab, seat| {
+        furnish(lab, seat);
+        let ((console, link), mut run) = (start(seat), seat.shell(""));
+        let browser = Browser::open(seat, &link);
+        browser.awaits("document.readyState == 'complete'");
+        browser.press("a");
+        browser.sees("main", "Nothing waits for you");
+        hold(&mut run);
+        browser.sees(".question", "deploy.example.test");
+        browser.tab_to("Reject");
+        // The focus outlasts the page's updates.
+        let left = browser.value("document.querySelector('progress').value");
+        browser.awaits(&format!("document.querySelector('progress').value < {left}"));
+        browser.press(ENTER);
+        assert_eq!(run.until("<done>"), "403 approval-rejected");
+
+        assert_eq!(run.probe("https://cdn.example.test/"), "403 not-listed");
+        browser.go(&format!("{ORIGIN}/console{}", page_of_last(seat)));
+        browser.sees("#rows", "deploy.example.test");
+        browser.press("/cdn");
+        browser.awaits("rows.children.length == 1 && rows.innerText.includes('cdn.example.test')");
+        browser.tab_to("Allow this");
+        browser.press(ENTER);
+        browser.tab_to("For this run");
+        browser.press(ENTER);
+        browser.sees("#toasts", "allowed cdn.example.test:443 in run");
+        assert_eq!(run.probe("https://cdn.example.test/"), "200");
+        browser.tab_to("Halt");
+        browser.press(ENTER);
+        browser.sees("#heading", "halted");
+        assert_eq!(run.probe("https://cdn.example.test/"), "403 halted");
+        assert_eq!(browser.complaints(), [] as [Value; 0]);
+
+        seat.outside(&format!("kill {}", console.id()));
+        browser.sees("#lost", "this page is out of date");
+    });
+}
+
+#[test]
+fn a_page_that_a_run_publishes_can_neither_open_the_console_nor_change_anything() {
+    lab(|_, seat| {
+        let (_console, link) = start(seat);
+        let browser = Browser::open(seat, &link);
+        let mut run = seat.shell("--publish 3000 --allow allowed.test");
+        run.ask("python3 -m http.server 3000 --bind 127.0.0.1 >/dev/null 2>&1 &");
+        eventually(|| seat.execute("curl -fs http://127.0.0.1:3000/").status == 0);
+        let halt = format!(
+            "fetch('{ORIGIN}/console/halt', {{ method: 'POST', mode: MODE, credentials: 'include',
+                headers: {{ 'Doorward-Key': localStorage.getItem('key') }}, body: new URLSearchParams('run=all&halted=true') }})
+                .then(() => true, () => true)"
+        );
+        browser.go("http://127.0.0.1:3000/");
+        assert_eq!(browser.value("localStorage.length"), 0);
+        ["'cors'", "'no-cors'"].iter().for_each(|mode| browser.awaits(&halt.replace("MODE", mode)));
+        browser.value(&format!("location = '{ORIGIN}/console'"));
+        browser.sees("h1", "another origin");
+        assert_eq!(run.probe("https://allowed.test/"), "200");
+
+        browser.go(&format!("{ORIGIN}/console"));
+        browser.awaits(&halt.replace("MODE", "'cors'"));
+        assert_eq!(run.probe("https://allowed.test/"), "403 halted");
+    });
+}
+
+/// With `DOORWARD_PICTURES` set, it leaves pictures of each in `target/tmp/console`.
+#[test]
+fn every_page_fits_a_desk_and_a_phone_in_light_and_dark() {
+    lab(|lab, seat| {
+        let (_console, link) = start(seat);
+        let browser = Browser::open(seat, &link);
+        let wants_pictures = std::env::var_os("DOORWARD_PICTURES").is_some();
+        let fits = |name: &str| {
+            let mut backgrounds = BTreeSet::new();
+            for (width, scheme) in [(360, "light"), (360, "dark"), (1280, "dark"), (1280, "light")] {
+                browser.look(width, scheme);
+                if wants_pictures {
+                    browser.picture(&format!("{name}-{width}-{scheme}"));
+                }
+                let excess = browser.value("document.documentElement.scrollWidth - innerWidth");
+                assert_eq!(excess, 0, "{name} is wider than {width}");
+                backgrounds.insert(browser.value("getComputedStyle(document.body).backgroundColor").to_string());
+            }
+            assert_eq!(backgrounds.len(), 2, "{name} has no dark form");
+        };
+        let visit = |path: &str, name: &str| {
+            browser.go(&format!("{ORIGIN}/console{path}"));
+            fits(name);
+        };
+        furnish(lab, seat);
+        seat.write("~/../www/package", vec![0; 900_000]);
+        let agent = "for ((n = 0; n < 400; n++)); do
+            curl -s --data-binary @doorward.toml https://api.example.test/[0-$((n * n % 7))]
+            ((n % 3)) || curl -s https://registry.example.test/files/package https://docs.example.test/guide/$n
+            ((n % 5)) || curl -s https://cdn.example.test/; ((n % 8)) || curl -s https://paste.example.test/
+            sleep 0.7; done > /dev/null &";
+        for (path, name) in [("", "no-runs"), ("/approvals", "no-approvals")] {
+            visit(path, name);
+        }
+        let mut busy = seat.shell("--name fix-login");
+        let page = page_of_last(seat);
+        visit(&page, "no-traffic");
+        busy.probe("https://cdn.example.test/");
+        busy.ask(agent);
+        seat.inside("--name nightly-tests", "curl -s https://{api,cdn}.example.test/");
+        let mut other = seat.shell("--name upgrade-deps --dry-run");
+        other.ask(agent);
+        visit("/egress", "rules");
+        for (name, rule, awaited) in
+            [("rules-wrong", "*.com", "Line 7"), ("rules-changed", "cdn.example.test", "Wider")]
+        {
+            let text = POLICY.replace("registry.example.test", rule);
+            browser.value(&format!("(text.value = {text:?}, text.dispatchEvent(new Event('input')))"));
+            browser.sees("#review", awaited);
+            fits(name);
+        }
+        browser.value(&format!("text.value = {POLICY:?}"));
+        // A picture wants a chart that is nearly full.
+        busy.ask(if wants_pictures { "while ((SECONDS < 52)); do sleep 1; done" } else { ":" });
+        hold(&mut busy);
+        browser.sees("nav .badge", "1");
+        for (path, name) in [("/approvals", "approvals"), ("", "runs"), (&page, "run")] {
+            visit(path, name);
+        }
+        seat.ok("halt --all");
+        browser.sees("#heading", "halted");
+        browser.click("[data-opens=kill]");
+        fits("kill");
+        browser.go(&format!("{ORIGIN}/console{page}?q=not-listed"));
+        browser.click("[data-opens=allow]");
+        fits("allow");
+        assert_eq!(browser.complaints(), [] as [Value; 0]);
+        visit("/unknown", "problem");
+    });
+}

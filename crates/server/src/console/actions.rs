@@ -1,0 +1,101 @@
+//! What the buttons do. Each answers with a few lines of text once the change is in force.
+
+use std::time::Duration;
+
+use axum::Form;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use policy::{List, Rule};
+use serde::Deserialize;
+use warden::changes::{self, Changed, Selection};
+use warden::remote::{self, Reply};
+
+use super::{Answer, Problem, Shared, blocking, words};
+
+/// How the record names who acted.
+const VIA: &str = "console";
+
+fn told(changed: Result<Changed, String>) -> Answer {
+    let Changed { result, notes } = changed.map_err(Problem::refused)?;
+    Ok(words::lines(&[vec![result], notes].concat().join("\n")).into_response())
+}
+
+fn only(result: String) -> Changed {
+    Changed { result, notes: Vec::new() }
+}
+
+fn duration(text: &str, others: &str) -> Result<Duration, Problem> {
+    humantime::parse_duration(text).map_err(|_| {
+        let mend = format!("Choose from {others}, or a time such as 15m.");
+        Problem::new(StatusCode::BAD_REQUEST, &format!("`{}` is not a choice", words::short(text)), &mend)
+    })
+}
+
+#[derive(Deserialize)]
+pub(super) struct Replying {
+    reply: String,
+}
+
+pub(super) async fn answer(State(console): Shared, Path(id): Path<String>, Form(form): Form<Replying>) -> Answer {
+    let reply = match form.reply.as_str() {
+        "once" => Reply::Once,
+        "always" => Reply::Always,
+        "no" => Reply::No,
+        lasts => Reply::For(duration(lasts, "once, always, no")?),
+    };
+    blocking(move || told(remote::answer(&console.places, &id, reply, VIA).map(only))).await
+}
+
+#[derive(Deserialize)]
+pub(super) struct Halting {
+    halted: bool,
+    /// A run's id, or `all`.
+    run: String,
+}
+
+pub(super) async fn halt(State(console): Shared, Form(form): Form<Halting>) -> Answer {
+    let selection = if form.run == "all" { Selection::All } else { Selection::Run(form.run) };
+    blocking(move || told(changes::set_halt(&console.places, form.halted, &selection))).await
+}
+
+pub(super) async fn kill(State(console): Shared, Path(id): Path<String>) -> Answer {
+    blocking(move || {
+        let killed = remote::kill(&console.places.state, &console.run(&id)?.id, VIA);
+        told(killed.map(|()| only(format!("killed run {id}"))))
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+pub(super) struct Allowing {
+    rule: String,
+    #[serde(default)]
+    private: bool,
+    /// `run`, `always`, or a time.
+    lasts: String,
+}
+
+pub(super) async fn allow(State(console): Shared, Path(id): Path<String>, Form(form): Form<Allowing>) -> Answer {
+    let (list, mut warnings) = (if form.private { List::AllowPrivate } else { List::Allow }, Vec::new());
+    let rule = Rule::parse(&form.rule, list, &mut warnings).map_err(|why| Problem::of(StatusCode::BAD_REQUEST, why))?;
+    blocking(move || {
+        let member = console.member(&id)?;
+        let changed = match form.lasts.as_str() {
+            "always" if member.is_live && member.status.is_null() => {
+                Err("the run does not answer, so its policy's file is not known\n    hint: try again".into())
+            }
+            "always" if !member.start.folder.is_dir() => {
+                Err("the run's folder is gone, so it has no policy to edit\n    hint: use the rule editor".into())
+            }
+            "always" => changes::add_rule(&member.places(&console), member.named.as_deref(), list, &rule),
+            "run" => changes::grant(&console.places, &id, list, &rule, None),
+            lasts => changes::grant(&console.places, &id, list, &rule, Some(duration(lasts, "run, always")?)),
+        };
+        told(changed.map(|mut changed| {
+            changed.notes.extend(warnings.iter().map(ToString::to_string));
+            changed
+        }))
+    })
+    .await
+}

@@ -1,0 +1,65 @@
+//! The questions that wait for a person.
+
+use record::inert;
+use serde::Deserialize;
+use warden::remote::Pending;
+
+use super::{Console, Problem, words};
+
+const MOST_SHOWN: usize = 50;
+
+/// Nothing of what is asked is cut short, since a person approves all of it.
+pub(super) struct Question {
+    pub id: String,
+    pub run: String,
+    pub asker: String,
+    pub what: String,
+    pub why: String,
+    pub address: Option<String>,
+    pub child: Option<String>,
+    pub credential: Option<String>,
+    /// What would be sent, each part with its name.
+    pub content: Vec<(&'static str, String)>,
+    pub waiting: usize,
+    /// What an answer of "always" would write.
+    pub always: Option<String>,
+    pub seconds_left: u64,
+    pub seconds_given: u64,
+}
+
+impl Console {
+    /// How many wait, and the first of them. The oldest lead, so that a new one moves no button.
+    pub(super) fn questions(&self) -> Result<(usize, Vec<Question>), Problem> {
+        // From each run's own status, so that one which is suspended holds up no other's questions.
+        let members = self.members()?;
+        let lists = members.iter().filter_map(|member| Vec::<Pending>::deserialize(&member.status["approvals"]).ok());
+        let mut pending = Vec::from_iter(lists.flatten());
+        pending.sort_by(|one, other| (&one.asked, &one.id).cmp(&(&other.asked, &other.id)));
+        let question = |pending: Pending| {
+            let [asked, expires] = [&pending.asked, &pending.expires].map(|time| words::second_of(time).unwrap_or(0));
+            let name = self.run(&pending.run).ok().and_then(|run| run.name());
+            let arguments = pending.arguments.as_ref().map(|arguments| format!("{arguments:#}"));
+            let content = [
+                ("Query", pending.query.clone()),
+                ("Start of the body", pending.body.clone()),
+                ("Arguments", arguments),
+            ];
+            Question {
+                asker: words::short(name.as_ref().unwrap_or(&pending.run)),
+                what: inert(&pending.what),
+                why: inert(&pending.why),
+                address: pending.address.map(|address| address.to_string()),
+                child: pending.child.as_deref().map(inert),
+                credential: pending.credential.as_deref().map(inert),
+                content: content.into_iter().filter_map(|(name, text)| Some((name, words::lines(&text?)))).collect(),
+                waiting: pending.waiting,
+                always: pending.always.map(|always| inert(&always)),
+                seconds_left: expires.saturating_sub(words::now()),
+                seconds_given: expires.saturating_sub(asked).max(1),
+                id: pending.id,
+                run: pending.run,
+            }
+        };
+        Ok((pending.len(), pending.into_iter().take(MOST_SHOWN).map(question).collect()))
+    }
+}

@@ -1,0 +1,122 @@
+//! The console's routes, and what they share.
+
+mod actions;
+mod chart;
+mod editor;
+mod evidence;
+mod fleet;
+mod inbox;
+mod pages;
+mod review;
+mod slow;
+mod stream;
+mod tally;
+mod words;
+
+use std::fmt::Display;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use askama::Template;
+use axum::Router;
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use record::{Run, Runs};
+use settings::Places;
+
+/// It keeps only what saves work. The runs and the files are the truth, and nothing is read while no
+/// page is open.
+struct Console {
+    places: Places,
+    runs: Runs,
+    fleet: fleet::Fleet,
+    tallies: tally::Tallies,
+    checks: evidence::Checks,
+}
+
+type Shared = axum::extract::State<Arc<Console>>;
+type Answer = Result<Response, Problem>;
+
+/// Every page and action, under `/console`. They are open to whoever reaches them.
+pub fn console(places: Places) -> Router {
+    let (fleet, tallies, checks) = Default::default();
+    let console = Console { runs: Runs::new(&places.state), places, fleet, tallies, checks };
+    Router::new()
+        .route("/", get(async || Redirect::to("/console")))
+        .route("/console/", get(async || Redirect::to("/console")))
+        .route("/console", get(pages::overview))
+        .route("/console/approvals", get(pages::approvals))
+        .route("/console/approvals/{id}", post(actions::answer))
+        .route("/console/egress", get(editor::open).post(editor::submit))
+        .route("/console/egress/frame", get(editor::frame))
+        .route("/console/halt", post(actions::halt))
+        .route("/console/runs/{id}", get(pages::run))
+        .route("/console/runs/{id}/allow", post(actions::allow))
+        .route("/console/runs/{id}/evidence", get(evidence::download))
+        .route("/console/runs/{id}/kill", post(actions::kill))
+        .with_state(Arc::new(console))
+        .merge(crate::assets::routes())
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "There is no such page", "Start from the runs."))
+}
+
+impl Console {
+    /// Only a whole id finds a run, so that no text from a request becomes a path.
+    fn run(&self, id: &str) -> Result<Run, Problem> {
+        self.runs.elsewhere(id).filter(|run| run.folder.exists()).ok_or_else(|| {
+            Problem::new(StatusCode::NOT_FOUND, "There is no such run", "It may have been pruned. Start from the runs.")
+        })
+    }
+}
+
+/// Handlers read files and ask runs, so each works on a thread that may wait.
+async fn blocking(work: impl FnOnce() -> Answer + Send + 'static) -> Answer {
+    tokio::task::spawn_blocking(work).await.map_err(Problem::internal)?
+}
+
+/// Why a request was not done, as a page of its own.
+#[derive(Template)]
+#[template(path = "problem.html")]
+pub(crate) struct Problem {
+    status: StatusCode,
+    what: String,
+    mend: String,
+}
+
+impl Problem {
+    pub(crate) fn new(status: StatusCode, what: &str, mend: &str) -> Self {
+        Self { status, what: record::inert(what), mend: record::inert(mend) }
+    }
+
+    /// From a message as the command line would print it.
+    fn of(status: StatusCode, error: impl Display) -> Self {
+        let text = error.to_string();
+        let (what, mend) = text.split_once("\n    hint: ").unwrap_or((&text, ""));
+        Self { status, what: words::lines(what), mend: words::lines(mend) }
+    }
+
+    fn refused(error: impl Display) -> Self {
+        Self::of(StatusCode::CONFLICT, error)
+    }
+
+    fn internal(error: impl Display) -> Self {
+        Self::of(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.status, html(&self)).into_response()
+    }
+}
+
+pub(crate) fn html(page: &impl Template) -> Response {
+    match page.render() {
+        Ok(text) => Html(text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot draw the page: {error}")).into_response(),
+    }
+}
+
+/// What these locks guard only saves work, so a poisoned one is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

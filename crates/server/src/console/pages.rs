@@ -1,0 +1,189 @@
+//! The pages that show runs. The page's script asks for them again and again, and mends what differs.
+
+use askama::Template;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use policy::List;
+use serde::Deserialize;
+use settings::Halts;
+
+use super::chart::Chart;
+use super::evidence::Finding;
+use super::fleet::Member;
+use super::inbox::Question;
+use super::stream::{Search, Stream, VIEWS};
+use super::tally::{BUDGET, Tally, Traffic};
+use super::words::{self, Moment};
+use super::{Answer, Console, Problem, Shared, blocking, html};
+
+const MOST_LIVE: usize = 60;
+const MOST_ENDED: usize = 20;
+const MOST_HOSTS: usize = 40;
+
+/// What every page has around it.
+pub(super) struct Frame {
+    pub section: &'static str,
+    pub waiting: usize,
+    pub questions: Vec<Question>,
+    /// The stored halts, in words. They bind runs that start later too.
+    pub halts: Option<String>,
+    pub all_halted: bool,
+}
+
+impl Console {
+    pub(super) fn frame(&self, section: &'static str) -> Result<Frame, Problem> {
+        let (waiting, questions) = self.questions()?;
+        let stored = Halts::read(&self.places);
+        let all_halted = !stored.as_ref().is_ok_and(|halts| !halts.all);
+        let halts = match stored {
+            Err(mistake) => Some(words::short(&mistake.what)),
+            Ok(halts) if halts.all => Some("Every run is halted, and so is each one that starts.".into()),
+            Ok(halts) => {
+                // A halt by id shows on its run, and binds no other.
+                let names = halts.runs.into_iter().filter(|name| self.runs.elsewhere(name).is_none());
+                let all = Vec::from_iter(names.chain(halts.labels.iter().map(|(key, value)| format!("{key}={value}"))));
+                (!all.is_empty()).then(|| words::short(&format!("Halted by name or label: {}", all.join(", "))))
+            }
+        };
+        Ok(Frame { section, waiting, questions, halts, all_halted })
+    }
+}
+
+/// A run at a glance.
+struct Card {
+    member: Member,
+    class: &'static str,
+    state: String,
+    folder: String,
+    lasted: String,
+    total: Traffic,
+    open: usize,
+    progress: Option<u64>,
+    failure: Option<String>,
+    chart: Chart,
+}
+
+impl Card {
+    fn new(console: &Console, member: Member, tally: &Tally, is_small: bool) -> Self {
+        let (class, state) = match (member.status["state"].as_str(), tally.exit_status) {
+            (Some("enforced"), _) => ("allowed", "enforced".into()),
+            (Some(state @ ("halted" | "unenforced")), _) => ("refused", state.into()),
+            (Some(state), _) => ("held", words::short(state)),
+            (None, None) if member.is_live => ("held", "not answering".into()),
+            _ if tally.progress.is_some() => ("event", "ended".into()),
+            (None, Some(0)) => ("event", "finished".into()),
+            _ if tally.was_killed => ("refused", "killed".into()),
+            (None, Some(status)) => ("event", format!("exit {status}")),
+            (None, None) => ("held", "cut off".into()),
+        };
+        let (first, last) = (member.start.second, if member.is_live { words::now() } else { tally.last_second });
+        Self {
+            class,
+            state,
+            folder: console.shown(&member.start.folder),
+            lasted: words::span(last.saturating_sub(first)),
+            total: tally.total,
+            open: if member.is_live { tally.open.len() } else { 0 },
+            progress: tally.progress,
+            failure: tally.failure.clone(),
+            chart: if is_small { tally.timeline.last_minute() } else { tally.timeline.whole(first, last) },
+            member,
+        }
+    }
+}
+
+impl Console {
+    /// From the home, since the console shows many projects.
+    pub(super) fn shown(&self, path: &std::path::Path) -> String {
+        let below = self.places.home.as_ref().and_then(|home| path.strip_prefix(home).ok());
+        words::short(&below.map_or_else(|| path.display().to_string(), |rest| format!("~/{}", rest.display())))
+    }
+}
+
+#[derive(Template)]
+#[template(path = "overview.html")]
+struct Overview {
+    frame: Frame,
+    live: Vec<Card>,
+    ended: Vec<Card>,
+    all_live: usize,
+    all_ended: usize,
+    page: usize,
+    has_more: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Paging {
+    #[serde(default)]
+    page: u16,
+}
+
+pub(super) async fn overview(State(console): Shared, Query(Paging { page }): Query<Paging>) -> Answer {
+    blocking(move || {
+        let (mut live, ended): (Vec<_>, Vec<_>) = console.members()?.into_iter().partition(|member| member.is_live);
+        // The oldest lead, so that a new run moves no button.
+        live.reverse();
+        let (all_live, all_ended, page, mut budget) = (live.len(), ended.len(), usize::from(page), BUDGET);
+        let mut cards = |members: Vec<Member>, most: usize| {
+            let card = |member: Member| {
+                console.tallies.with(&member.run.clone(), &mut budget, |tally| Card::new(&console, member, tally, true))
+            };
+            Vec::from_iter(members.into_iter().skip(page * most).take(most).map(card))
+        };
+        let (live, ended) = (cards(live, MOST_LIVE), cards(ended, MOST_ENDED));
+        let has_more = all_live > (page + 1) * MOST_LIVE || all_ended > (page + 1) * MOST_ENDED;
+        Ok(html(&Overview { frame: console.frame("runs")?, live, ended, all_live, all_ended, page, has_more }))
+    })
+    .await
+}
+
+#[derive(Template)]
+#[template(path = "approvals.html")]
+struct Approvals {
+    frame: Frame,
+}
+
+pub(super) async fn approvals(State(console): Shared) -> Answer {
+    blocking(move || Ok(html(&Approvals { frame: console.frame("approvals")? }))).await
+}
+
+#[derive(Template)]
+#[template(path = "run.html")]
+struct RunPage {
+    frame: Frame,
+    card: Card,
+    /// The busiest first.
+    hosts: Vec<(String, Traffic)>,
+    all_hosts: usize,
+    /// The title and state of each live child run.
+    children: Vec<(String, String)>,
+    finding: Option<Finding>,
+    policy_file: String,
+    search: Search,
+    stream: Stream,
+}
+
+pub(super) async fn run(State(console): Shared, Path(id): Path<String>, Query(search): Query<Search>) -> Answer {
+    if !VIEWS.iter().any(|(view, _)| *view == search.show) {
+        return Err(Problem::new(StatusCode::BAD_REQUEST, "There is no such view", "Show refused, allowed or events."));
+    }
+    blocking(move || {
+        let member = console.member(&id)?;
+        let (run, policy_file) = (member.run.clone(), console.subject_of(&member).file.display().to_string());
+        let finding = console.finding(&run, member.is_live);
+        let children = member.status["children"].as_array().into_iter().flatten().take(MOST_LIVE).map(|child| {
+            (words::text(&child[if child["name"].is_null() { "run" } else { "name" }]), words::text(&child["state"]))
+        });
+        let children = children.collect();
+        let (mut card, hosts, all_hosts) = console.tallies.with(&run, &mut { BUDGET }, |tally| {
+            let mut hosts = Vec::from_iter(&tally.hosts);
+            hosts.sort_by_key(|(_, traffic)| std::cmp::Reverse((traffic.bytes(), traffic.counts.sum())));
+            let hosts = hosts.into_iter().take(MOST_HOSTS).map(|(host, traffic)| (words::short(host), *traffic));
+            (Card::new(&console, member, tally, false), hosts.collect(), tally.hosts.len())
+        });
+        let stream = Stream::read(&run.record(), &search).map_err(|error| card.failure = Some(error.to_string()));
+        let (frame, stream) = (console.frame("runs")?, stream.unwrap_or_default());
+        Ok(html(&RunPage { frame, card, hosts, all_hosts, children, finding, policy_file, search, stream }))
+    })
+    .await
+}

@@ -1,0 +1,214 @@
+//! A run's decisions, the newest first. The record is read from its end, so its length does not matter.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use policy::{Floor, List, Reason, Verdict};
+use record::{plain, target_of};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::tally::BUDGET;
+use super::words::{self, Moment};
+
+const MOST_ROWS: usize = 60;
+const BLOCK: u64 = 64 << 10;
+/// What every line has, and what only a verifier reads.
+const PLUMBING: [&str; 7] = ["seq", "time", "run", "kind", "prev", "child", "signature"];
+pub(super) const VIEWS: [(&str, &str); 4] =
+    [("", "All"), ("refused", "Refused"), ("allowed", "Allowed"), ("events", "Events")];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Search {
+    /// Words that must all be in a row.
+    pub q: String,
+    /// One of `VIEWS`.
+    pub show: String,
+    /// A place in the record's file.
+    pub before: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Stream {
+    pub rows: Vec<Row>,
+    /// Where to go on, if the record's start was not reached.
+    pub older: Option<u64>,
+}
+
+pub(super) struct Row {
+    pub seq: u64,
+    pub time: Moment,
+    pub class: &'static str,
+    pub label: String,
+    pub target: String,
+    pub grounds: String,
+    pub times: u64,
+    /// The narrowest rule that would let a refused thing through.
+    pub remedy: Option<(List, String)>,
+    /// A deny rule or a ceiling refused it, which no allow rule changes.
+    pub is_denied: bool,
+}
+
+impl Stream {
+    pub(super) fn read(record: &Path, search: &Search) -> io::Result<Self> {
+        let wanted = search.q.to_lowercase();
+        // But for a few small words a row is made of its line's text, so most lines are passed over unparsed.
+        let pieces =
+            wanted.split(|c: char| !c.is_ascii_alphabetic()).filter(|piece| !["", "by", "with", "in"].contains(piece));
+        let refusals = (search.show == "refused").then_some(r#""verdict":"deny""#);
+        let pieces = Vec::from_iter(pieces.chain(refusals).map(memchr::memmem::Finder::new));
+        let (floor, mut rows) = (warden::this_machines_floor().map_err(io::Error::other)?, Vec::new());
+        let older = backwards(record, search.before, |bytes| {
+            let lower = bytes.to_ascii_lowercase();
+            if pieces.iter().all(|piece| piece.find(&lower).is_some())
+                && let Ok(line) = serde_json::from_slice(bytes)
+                && let Some(row) = Row::of(&line)
+                && row.is_in(&search.show, &wanted)
+            {
+                rows.push(Row { remedy: remedy(line, &floor), ..row });
+            }
+            rows.len() < MOST_ROWS
+        })?;
+        Ok(Self { rows, older })
+    }
+}
+
+/// Gives `each` the whole lines that end before a place, the last first, while it wants more and the
+/// budget lasts. Returns where it stopped, unless that is the start.
+fn backwards(path: &Path, before: Option<u64>, mut each: impl FnMut(&[u8]) -> bool) -> io::Result<Option<u64>> {
+    // Opening a pipe would wait for ever.
+    let file = if path.is_file() { File::open(path)? } else { return Err(io::Error::other("it is not a file")) };
+    let began = file.metadata()?.len().min(before.unwrap_or(u64::MAX));
+    let (mut end, mut size) = (began, BLOCK);
+    while end > 0 && began - end < BUDGET {
+        let start = end.saturating_sub(size);
+        let mut block = vec![0; (end - start) as usize];
+        file.read_exact_at(&mut block, start)?;
+        // What follows the last newline is still being written, and the first line may begin in the block before.
+        let mut ends = memchr::memrchr_iter(b'\n', &block).map(|newline| newline + 1).chain((start == 0).then_some(0));
+        let (mut line_end, mut has_line) = (ends.next().unwrap_or_default(), false);
+        for line_start in ends {
+            let wants_more = each(&block[line_start..line_end]);
+            (line_end, has_line) = (line_start, true);
+            if !wants_more {
+                return Ok(Some(start + line_start as u64).filter(|place| *place > 0));
+            }
+        }
+        match has_line {
+            true => (end, size) = (start + line_end as u64, BLOCK),
+            // A line that is longer than the budget is passed over.
+            false if start == 0 || size >= BUDGET => end = start,
+            false => size *= 4,
+        }
+    }
+    Ok((end > 0).then_some(end))
+}
+
+impl Row {
+    /// `None` for a line that says nothing to a person.
+    fn of(line: &Value) -> Option<Self> {
+        let (kind, text) = (line["kind"].as_str()?, |key: &str| plain(&line[key]));
+        let joined = |labelled: &[(&str, &str)]| {
+            let given = labelled.iter().filter(|(_, key)| !text(key).is_empty());
+            Vec::from_iter(given.map(|(label, key)| format!("{label}{}", text(key)))).join(" · ")
+        };
+        let why = || {
+            joined(&[
+                ("", "reason"),
+                ("", "detail"),
+                ("by ", "rule"),
+                ("approval ", "approval"),
+                ("with ", "credential"),
+                ("in ", "child"),
+            ])
+        };
+        let (class, label, target, grounds) = match (kind, Verdict::deserialize(&line["verdict"])) {
+            ("checkpoint", _) => return None,
+            ("close", _) if line["error"].is_null() => return None,
+            ("connect" | "request" | "tool" | "child.refused", Ok(verdict)) => {
+                let (class, label) = match verdict {
+                    Verdict::Allow => ("allowed", "allowed"),
+                    _ if line["enforced"] == false => ("held", "dry run"),
+                    Verdict::Ask => ("held", "asked"),
+                    Verdict::Deny => ("refused", "refused"),
+                };
+                (class, label, target_of(line), why())
+            }
+            ("approval", _) => {
+                let target = if line["host"].is_null() { text("tool") } else { target_of(line) };
+                let who =
+                    [("", "kind"), ("", "id"), ("by ", "by"), ("via ", "via"), ("lasts ", "lasts"), ("", "detail")];
+                ("event", line["event"].as_str().unwrap_or(kind), target, joined(&who))
+            }
+            ("kill", _) => {
+                ("event", kind, text("step"), joined(&[("", "outcome"), ("", "detail"), ("cause: ", "cause")]))
+            }
+            ("run.start", _) => ("event", kind, text("command"), joined(&[("", "rung"), ("", "state")])),
+            ("policy", _) => ("event", kind, format!("generation {}", text("generation")), text("reason")),
+            _ => {
+                let own = line.as_object()?.iter().filter(|(key, _)| !PLUMBING.contains(&key.as_str()));
+                let own = own.map(|(key, value)| (key, plain(value))).filter(|(_, value)| !value.is_empty());
+                let fields = Vec::from_iter(own.map(|(key, value)| format!("{key}: {value}")));
+                ("event", kind, String::new(), fields.join(" · "))
+            }
+        };
+        Some(Self {
+            seq: line["seq"].as_u64()?,
+            time: Moment(words::second_of(&text("time")).unwrap_or_default()),
+            class,
+            label: words::short(label),
+            target: words::short(&target),
+            grounds: words::short(&grounds),
+            times: line["count"].as_u64().filter(|_| class != "event").unwrap_or(1),
+            remedy: None,
+            is_denied: class == "refused" && line["reason"] == Reason::Denied.word() && line["host"].is_string(),
+        })
+    }
+
+    fn is_in(&self, view: &str, wanted: &str) -> bool {
+        let kind = if self.class == "event" { &self.label } else { "" };
+        let text = format!("{kind} {} {}", self.target, self.grounds).to_lowercase();
+        (view.is_empty() || view.trim_end_matches('s') == self.class)
+            && wanted.split_whitespace().all(|word| text.contains(word))
+    }
+}
+
+fn remedy(mut line: Value, floor: &Floor) -> Option<(List, String)> {
+    let list = match Reason::deserialize(&line["reason"]).ok()? {
+        Reason::NotListed | Reason::ApprovalTimeout | Reason::ApprovalRejected => List::Allow,
+        Reason::PrivateAddress => List::AllowPrivate,
+        _ => return None,
+    };
+    // Only its target is wanted, whatever refused it.
+    line["reason"].take();
+    let (need, ..) = warden::need_of(line.as_object()?)?;
+    let suggested = policy::suggest([need].into(), &[], floor).grants.network;
+    let (_, rule) = suggested.rules().next()?;
+    // A rule that cannot be shown as it is is not offered.
+    Some((list, rule.to_string())).filter(|(_, rule)| *rule == words::short(rule))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_backwards_in_steps_gives_each_whole_line_once() {
+        let lengths = (0..400).map(|number| number * 37 % 900).chain([3 * BLOCK as usize, 0, BLOCK as usize - 1, 5]);
+        let lines = Vec::from_iter(lengths.map(|length| "x".repeat(length) + "\n"));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, lines.concat() + "half a li").unwrap();
+        let (mut found, mut before) = (Vec::new(), Some(u64::MAX));
+        while before.is_some() {
+            let each = |line: &[u8]| {
+                found.insert(0, String::from_utf8_lossy(line).into_owned());
+                found.len() % 150 != 0
+            };
+            before = backwards(file.path(), before, each).unwrap();
+        }
+        assert!(found == lines);
+    }
+}
