@@ -81,7 +81,9 @@ pub fn need_of(line: &Map<String, Value>) -> Option<(Need, Verdict, Option<Reaso
     let verdict = match reason {
         // What counts is that it went through.
         Some(Reason::NotListed) | None if field(line, "enforced") == Some(false) => Verdict::Allow,
-        Some(Reason::ApprovalTimeout) => Verdict::Ask,
+        Some(Reason::ApprovalTimeout | Reason::ApprovalRejected) => Verdict::Ask,
+        // The rules asked, and it was a person who let it through.
+        None if line.contains_key("approval") => Verdict::Ask,
         None | Some(Reason::NotListed | Reason::Denied | Reason::PrivateAddress) => field(line, "verdict")?,
         Some(_) => return None,
     };

@@ -180,7 +180,7 @@ impl Warden {
             &decision,
             Remarks {
                 credential: credential.as_deref(),
-                approval: consent.as_ref().map(|(_, consent)| consent),
+                approval: consent.as_ref().map(|(_, consent)| consent).or_else(|| pass.consents.iter().next()),
                 ..Remarks::default()
             },
         )?;

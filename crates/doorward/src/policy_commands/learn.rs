@@ -25,10 +25,9 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     let (places, floor) = (Places::find()?, warden::this_machines_floor()?);
     let history = read_history(runs, &places)?;
     let mut last = history.documents.last().cloned().unwrap_or_default();
-    let (denied, needs): (Vec<_>, Vec<_>) = history
-        .needs
-        .keys()
-        .partition(|(_, verdict, reason)| *reason == Some(Reason::Denied) || *verdict == Verdict::Ask);
+    let (denied, needs): (Vec<_>, Vec<_>) = history.needs.keys().partition(|(_, verdict, reason)| {
+        *reason == Some(Reason::Denied) || (*verdict == Verdict::Ask && reason.is_some())
+    });
 
     // An agent's bundle brings files and keys too, so it is offered only where it was in use.
     let in_use: BTreeMap<_, _> = history.documents.iter().flat_map(|document| document.bundles.clone()).collect();

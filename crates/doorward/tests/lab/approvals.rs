@@ -51,6 +51,10 @@ fn a_connection_waits_before_any_lookup_and_the_record_says_who_answered() {
             assert_eq!(decided["approval"] == question["id"], got == "200");
             seat.doorward(&format!("approve {}", question["id"])).fails(2, &["no open question"]);
         }
+        assert!(
+            seat.ok(&format!("policy replay last {}", seat.policy("network.unlisted = 'ask'"))).starts_with("0 of")
+        );
+        assert!(seat.ok("policy suggest last").contains("neighbour.test"));
     });
 }
 
