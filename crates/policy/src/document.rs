@@ -7,7 +7,7 @@ use std::fmt;
 use ipnet::Ipv4Net;
 use serde::{Serialize, Serializer};
 
-use crate::{Credential, Destination, Digest, Kill, Period, Posture, Rule, Size, When};
+use crate::{Credential, Destination, Digest, Kill, Period, Posture, Rule, Server, Size, Tools, When};
 
 /// A setting whose value is one of a few words.
 pub(crate) trait Choice: Copy + 'static {
@@ -91,6 +91,8 @@ section!(Document {
     limits: Limits,
     secrets: Secrets,
     guard: Guard,
+    tools: Tools,
+    servers: BTreeMap<String, Server>,
     kill: Kill,
     posture: Posture,
     record: Record,

@@ -136,6 +136,11 @@ impl Policy {
             document.join(&last.document);
             layers.push(last);
         }
+        let signals = document.signals_for_tools().map_err(|mistake| vec![mistake])?;
+        for implied in document.hiding_for_servers().into_iter().chain(signals) {
+            document.join(&implied.document);
+            layers.push(implied);
+        }
         let index = Index::new(entries(used.grants().chain(layers.iter().map(Layer::grants)), &used.bundles));
         (document.uses, document.bundles) = (used.bundles.keys().cloned().collect(), used.bundles);
 

@@ -80,6 +80,40 @@ fn posture() -> Value {
     )
 }
 
+fn tools() -> Value {
+    let entries = |about: &str, keys: Value, required: &[&str]| {
+        let mut entry = with(table(about, keys), json!({ "tool": text("`SERVER/TOOL`, or an annotation.") }));
+        entry["required"] = json!([&["tool"], required].concat());
+        json!({ "description": about, "type": "array", "items": entry })
+    };
+    let integer = |about: &str| json!({ "description": about, "type": "integer" });
+    table(
+        "Rules are `SERVER/TOOL` with `*` for any text, or `@read-only`, `@destructive` or `@open-world`.",
+        json!({
+            "allow": list("What may be called. Every tool if not given."),
+            "ask": list("What a person must approve."),
+            "deny": list("What is refused, whatever allows it."),
+            "plan": list("What may be called only through an accepted plan."),
+            "constraint": entries("What an argument must be.", json!({
+                "argument": text("Its name. A dot leads into an object."),
+                "optional": flag("It may be missing."),
+                "under": list("A path under one of these folders."),
+                "url": flag("A URL that the network rules allow."),
+                "https_only": flag("The same, and with `https://`."),
+                "pattern": text("A regular expression for the whole text."),
+                "min_length": integer("In characters."),
+                "max_length": integer("In characters."),
+                "min": integer("The least number."),
+                "max": integer("The greatest number."),
+            }), &["argument"]),
+            "rate": entries("How often.", json!({ "max": count("So many calls."), "per": text("In this time.") }), &["max", "per"]),
+            "posture": entries("What must be true of the machine.", json!({ "signals": choices::<Signal>("All must pass.") }), &["signals"]),
+            "record": choice::<crate::Recorded>("How much of the arguments is recorded."),
+            "recheck": text("How often a server's lists are held against the pins."),
+        }),
+    )
+}
+
 pub fn schema() -> Value {
     let rules = table(
         "Rules are `[METHODS ][SCHEME://]HOST[:PORT][/PATH]`.",
@@ -160,6 +194,17 @@ pub fn schema() -> Value {
             })),
         }),
     );
+    let server = with(
+        grants.clone(),
+        json!({
+            "command": list("A program and its arguments."),
+            "url": text("Or where it listens, for Streamable HTTP."),
+            "origin": choice::<Origin>("Who writes what it returns."),
+            "network": settings["properties"]["network"],
+        }),
+    );
+    let servers = named("MCP servers that the supervisor starts, by name.", server);
+    let settings = with(settings, json!({ "tools": tools(), "servers": servers }));
     let mut bundle = with(
         grants,
         json!({ "description": text("One line."), "origin": choice::<Origin>("Who writes what its hosts return.") }),

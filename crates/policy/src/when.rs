@@ -21,7 +21,7 @@ impl When {
     }
 }
 
-fn label_matches(pattern: &str, value: &str) -> bool {
+pub(crate) fn label_matches(pattern: &str, value: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == value };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = value.strip_prefix(first).and_then(|value| value.strip_suffix(last));

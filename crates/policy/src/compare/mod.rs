@@ -3,6 +3,7 @@
 mod network;
 mod oversight;
 mod sections;
+mod tools;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,6 +46,7 @@ impl Difference {
 pub fn compare(old: &Policy, new: &Policy, context: &Context) -> Difference {
     let mut difference = compare_network(old, new);
     sections::compare(old, new, context, &mut difference);
+    tools::compare(old, new, &mut difference);
     difference
 }
 
@@ -111,6 +113,10 @@ pub fn lifted(old: &Document, new: &Document) -> Vec<Change> {
                 format!("no longer in `{list}`, so another layer can allow it"),
             );
         }
+    }
+    // Alone a first `allow` narrows.
+    if old.tools.allow.0.is_none() && new.tools.allow.0.as_ref().is_some_and(|allowed| !allowed.is_empty()) {
+        difference.note(true, "tools.allow", "newly given", "so it adds to another layer's");
     }
     for (section, is_dropped) in [
         ("mode", old.mode == Some(Mode::Enforce) && new.mode.is_none()),

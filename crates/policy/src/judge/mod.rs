@@ -300,6 +300,7 @@ impl Policy {
         };
         self.after_untrusted() == Verdict::Ask
             || asks(self)
+            || self.tool_rules().any(|rules| !rules.ask.is_empty())
             || self.ceilings().iter().any(|ceiling| asks(&ceiling.policy))
     }
 

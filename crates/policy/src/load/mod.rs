@@ -4,6 +4,7 @@ mod oversight;
 mod problems;
 mod read;
 mod sections;
+mod tools;
 mod tree;
 
 pub use problems::Problems;

@@ -13,13 +13,7 @@ use crate::{
     Rule, SecretSource, Secrets, Telemetry, When,
 };
 
-/// Keys of the format that this version cannot honour. Loading them would promise too much.
-const NOT_BUILT: &[&str] = &["tools", "servers"];
-
 pub(super) fn unknown_key(key: &str, known: &[&str]) -> Mistake {
-    if NOT_BUILT.contains(&key) {
-        return Mistake::new(format!("this version of doorward cannot honour `{key}`"), "remove it");
-    }
     if known.contains(&"network") && (List::WORDS.contains(&key) || key == "unlisted") {
         return Mistake::new(format!("unknown key `{key}`"), "it belongs under `[network]`");
     }
@@ -77,6 +71,10 @@ impl Reader {
                 patterns: reader.map(table.get("patterns"), name, |reader, node| reader.text(Some(node), pattern)),
             }),
             guard: self.table(table.get("guard"), Self::guard),
+            tools: self.table(table.get("tools"), Self::tools),
+            servers: self.map(table.get("servers"), crate::server_name, |reader, node| {
+                reader.table(Some(node), |reader, table| reader.server(node, table))
+            }),
             kill: self.table(table.get("kill"), Self::kill),
             posture: self.table(table.get("posture"), Self::posture),
             record: self.table(table.get("record"), |reader, table| Record {
@@ -95,7 +93,7 @@ impl Reader {
         }
     }
 
-    fn uses<'a>(&mut self, node: Option<&'a Node<'a>>) -> BTreeSet<String> {
+    pub(super) fn uses<'a>(&mut self, node: Option<&'a Node<'a>>) -> BTreeSet<String> {
         let known = self.known_bundles.clone();
         self.set(node, |text| match (name(text)?, &known) {
             (name, Some(known)) if !known.contains(&name) => {
@@ -130,7 +128,7 @@ impl Reader {
         }
     }
 
-    fn grants(&mut self, table: &mut Table<'_>, in_bundle: bool) -> Grants {
+    pub(super) fn grants(&mut self, table: &mut Table<'_>, in_bundle: bool) -> Grants {
         let mut place = 0;
         let mut credentials = self.map(table.get("credentials"), name, |reader, node| {
             place += 1;
