@@ -15,6 +15,7 @@ mod http_proxy;
 mod localhost;
 mod names;
 mod origin;
+mod own;
 mod proxies;
 mod relay;
 mod socks5;

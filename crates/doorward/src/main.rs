@@ -13,6 +13,7 @@ mod evidence;
 mod flags;
 mod init;
 mod log;
+mod mcp;
 mod output;
 mod policy_commands;
 mod run;
@@ -97,6 +98,8 @@ enum Command {
     /// Seal a run into an archive, export one, or print the public key
     #[command(subcommand)]
     Evidence(evidence::Command),
+    /// Stand between an MCP client and a server: judge, pin and record every call
+    Mcp(mcp::Arguments),
     /// Say what this machine can enforce
     Doctor(doctor::Arguments),
 }
@@ -145,6 +148,7 @@ fn main() -> ExitCode {
         Command::Log(arguments) => log::log(&arguments),
         Command::Verify(arguments) => verify::verify(&arguments),
         Command::Evidence(command) => command.execute(),
+        Command::Mcp(arguments) => mcp::mcp(arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
     };
     outcome.unwrap_or_else(|error| {

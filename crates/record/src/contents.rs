@@ -102,6 +102,7 @@ pub fn target_of(line: &Value) -> String {
         (host, _) if host.contains(':') => format!("{} [{host}]:{}{}", text("method"), text("port"), text("path")),
         (host, _) if !host.is_empty() => format!("{} {host}:{}{}", text("method"), text("port"), text("path")),
         (_, tool) if !tool.is_empty() => format!("{}/{tool}", text("server")),
+        _ if line["server"].is_string() => text("server"),
         _ => text("command"),
     };
     target.trim_start().to_owned()
@@ -161,7 +162,7 @@ impl Contents {
             "trigger" | "kill" | "limit" | "posture" | "approval" => {
                 self.remarks.extend((self.remarks.len() < MOST_REMARKS).then_some(line))
             }
-            "finding" | "halt" | "notice" | "file" | "gap" | "anchor" | "delivery" => {
+            "tool.changed" | "finding" | "halt" | "notice" | "file" | "gap" | "anchor" | "delivery" => {
                 self.remarks.extend((self.remarks.len() < MOST_REMARKS).then_some(line))
             }
             _ => {}

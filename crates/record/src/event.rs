@@ -120,6 +120,53 @@ pub enum Event<'a> {
     /// Every required signal, at the start and whenever an outcome changes.
     #[serde(rename = "posture")]
     Posture { signals: &'a [serde_json::Value] },
+    /// A call to an MCP server, before it is sent or refused. One that a person is asked about has two.
+    #[serde(rename = "tool")]
+    Tool {
+        server: &'a str,
+        tool: &'a str,
+        /// The protocol's method.
+        call: &'a str,
+        verdict: Verdict,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<Reason>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        detail: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rule: Option<&'a str>,
+        /// Their digest.
+        arguments: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        values: Option<serde_json::Value>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        plan: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        approval: Option<&'a str>,
+        policy: &'a Digest,
+        generation: u64,
+    },
+    /// A server offers something that is not as it was pinned.
+    #[serde(rename = "tool.changed")]
+    ToolChanged { server: &'a str, what: &'a str, digest: &'a str },
+    /// A message or a client was turned away before it was known to be a call.
+    #[serde(rename = "message.refused")]
+    MessageRefused { server: &'a str, verdict: Verdict, reason: Reason, detail: &'a str },
+    /// A declared server was started, as a run whose label `for-run` names this one.
+    #[serde(rename = "server.start")]
+    ServerStart { server: &'a str },
+    #[serde(rename = "plan")]
+    Plan {
+        id: &'a str,
+        server: &'a str,
+        /// `accepted`, `refused`, `applied` or `stopped`.
+        event: &'a str,
+        steps: &'a [serde_json::Value],
+        #[serde(skip_serializing_if = "Option::is_none")]
+        approval: Option<&'a str>,
+    },
+    /// Whether a step of a journey went as expected.
+    #[serde(rename = "journey")]
+    Journey { step: u64, tool: &'a str, holds: bool, detail: &'a str },
     #[serde(rename = "child.start")]
     ChildStart { parent: &'a str, name: Option<&'a str>, command: &'a [String], labels: &'a BTreeMap<String, String> },
     #[serde(rename = "child.refused")]
@@ -160,7 +207,8 @@ impl Event<'_> {
             }
             // Each request that is refused for a secret has one of these too.
             Self::Finding { action, .. } => *action == "refused",
-            Self::ChildRefused { .. } => true,
+            Self::Tool { verdict, .. } => *verdict == Verdict::Deny,
+            Self::ChildRefused { .. } | Self::MessageRefused { .. } => true,
             _ => false,
         }
     }

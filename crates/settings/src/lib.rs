@@ -18,6 +18,7 @@ mod revision;
 mod sources;
 mod tap;
 mod trust;
+mod view;
 mod walls;
 
 pub use catalogue::{Catalogue, Learning, agent_bundle};
@@ -35,4 +36,5 @@ pub use sources::{
 };
 pub use tap::Tap;
 pub use trust::{Trust, Untrusted};
+pub use view::View;
 pub use walls::{TrustStores, Walls, is_tracked, names_in_hosts_file};

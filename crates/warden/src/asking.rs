@@ -92,7 +92,7 @@ impl Warden {
         &self,
         generation: &Generation,
         subject: Subject<'_>,
-        (decision, untrusted, credential): (&Decision<'_>, Option<&Host>, Option<&str>),
+        (decision, untrusted, credential): (&Decision<'_>, Option<&str>, Option<&str>),
         (head, body): (&Parts, Option<&[u8]>),
     ) -> Matter {
         let (scanner, place) = (generation.scanner(), subject.host.with_port(subject.port));

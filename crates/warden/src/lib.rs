@@ -22,6 +22,7 @@ pub mod remote;
 mod request;
 mod resolver;
 mod scan;
+mod tool;
 mod triggers;
 mod vault;
 
@@ -60,8 +61,9 @@ pub struct Warden {
 struct Shared {
     resolver: resolver::Resolver,
     proxies: Proxies,
-    /// The host from which any of them first received untrusted content.
-    untrusted_from: OnceLock<Host>,
+    /// The host or server from which any of them first received untrusted content.
+    untrusted_from: OnceLock<String>,
+    tool_calls: Mutex<tool::Calls>,
     reach: settings::Reach,
     questions: approvals::Questions,
     triggers: triggers::Triggers,
@@ -85,8 +87,17 @@ impl Warden {
         reach: &settings::Reach,
     ) -> Result<Arc<Self>, Mistake> {
         approvals::Announcer::of(&first.policy.document().guard, reach)?;
-        let (resolver, untrusted_from, questions, triggers, posture) = Default::default();
-        let shared = Shared { resolver, proxies, untrusted_from, reach: reach.clone(), questions, triggers, posture };
+        let (resolver, untrusted_from, questions, triggers, posture, tool_calls) = Default::default();
+        let shared = Shared {
+            resolver,
+            proxies,
+            untrusted_from,
+            reach: reach.clone(),
+            questions,
+            triggers,
+            posture,
+            tool_calls,
+        };
         Self::with(ledger, first, None, Arc::new(shared))
     }
 

@@ -192,7 +192,7 @@ impl Warden {
     pub(crate) fn note_content(&self, origin: Origin, host: &Host, of: u64) {
         if origin == Origin::Untrusted
             && self.shared.untrusted_from.get().is_none()
-            && self.shared.untrusted_from.set(host.clone()).is_ok()
+            && self.shared.untrusted_from.set(host.to_string()).is_ok()
         {
             self.ledger.note(&Event::Untrusted { of, host: &self.generation().scanner().masked(&host.to_string()) });
         }

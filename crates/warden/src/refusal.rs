@@ -13,7 +13,7 @@ pub struct Refusal {
     /// The rule, address, limit or detector at the root of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    /// The narrowest rule that names the target.
+    /// The narrowest rule that names the target. Empty for a call to a tool.
     #[serde(skip)]
     pub(crate) rule: String,
 }
@@ -28,6 +28,11 @@ impl Refusal {
             format!("doorward allow {flag}{rule}{flags}")
         };
         Some(match self.reason {
+            Reason::NotListed if self.rule.is_empty() => "name it in `tools.allow`".into(),
+            Reason::Denied if self.rule.is_empty() => return None,
+            Reason::UntrustedOrigin if self.rule.is_empty() => {
+                "make the call in a run of its own, or declare the server with `origin = \"trusted\"`".into()
+            }
             Reason::NotListed => command(""),
             Reason::PrivateAddress => command("--private "),
             Reason::Denied => "remove the rule or ceiling that refuses it, or `doorward restore` its bundle".into(),

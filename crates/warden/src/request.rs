@@ -247,7 +247,7 @@ impl Warden {
         subject: Subject<'_>,
         decision: &Decision<'_>,
         writes: bool,
-    ) -> Result<Option<&policy::Host>, Refusal> {
+    ) -> Result<Option<&str>, Refusal> {
         let verdict = generation.policy.after_untrusted();
         let Some(source) = self
             .shared
@@ -285,11 +285,7 @@ impl Warden {
     }
 
     fn note_finding(&self, pass: &Pass, of: u64, (detector, place): &Finding, on_found: OnFound) {
-        let action = match on_found {
-            OnFound::Report => "reported",
-            OnFound::Redact => "redacted",
-            OnFound::Deny => "refused",
-        };
+        let action = action_of(on_found);
         self.ledger.note(&Event::Finding { of, detector, place, action });
         if on_found != OnFound::Deny {
             self.ledger.count_finding(
@@ -298,6 +294,15 @@ impl Warden {
                 action,
             );
         }
+    }
+}
+
+/// What the record says was done about a secret.
+pub(crate) fn action_of(on_found: OnFound) -> &'static str {
+    match on_found {
+        OnFound::Report => "reported",
+        OnFound::Redact => "redacted",
+        OnFound::Deny => "refused",
     }
 }
 

@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use warden::{Member, Steward};
 
 use super::doorway::{Doorway, Openings};
-use super::{Arguments, Request, ask_supervisor, inner, recording};
+use super::{Arguments, Attendance, Attendant, Request, ask_supervisor, inner, recording};
 use crate::flags::PolicyFlags;
 use crate::output::say;
 
@@ -35,13 +35,13 @@ pub(crate) struct Wanted {
     binding: Binding,
     name: Option<String>,
     labels: BTreeMap<String, String>,
-    launch: Launch,
+    pub launch: Launch,
     proxy_variables: bool,
     allow_degraded: bool,
 }
 
 /// How a child run ended, with anything that its caller should say.
-type Ended = (Exit, Option<String>);
+pub(crate) type Ended = (Exit, Option<String>);
 
 impl Binding {
     /// The files are read here, inside, with the caller's own rights and variables.
@@ -84,51 +84,67 @@ impl Binding {
             {
                 bail!("a child run's paths must be absolute, and hold no `$`");
             }
+            let folders = document.tools.constraint.iter().flat_map(|constraint| &constraint.under);
+            let files = document.sources_of_servers().map(ToString::to_string);
+            if !document
+                .when
+                .iter()
+                .all(|when| when.document.tools.constraint.is_empty() && when.document.servers.is_empty())
+                || folders.cloned().chain(files).any(|path| path.contains('$'))
+            {
+                bail!("a child run's constraints and servers may hold no `$` in a path, and stand in no `[[when]]`");
+            }
             Ok(Layer { name: name.as_str().into(), document })
         };
         self.documents.iter().map(layer).collect()
     }
 }
 
+impl Wanted {
+    pub(crate) fn of(arguments: &Arguments) -> anyhow::Result<Self> {
+        if !arguments.publish.is_empty() {
+            bail!(
+                "a child run cannot publish a port ({})\n    hint: start the server in the outer run",
+                Reason::BindingDiverged
+            );
+        }
+        if let Some(rung) = arguments.rung {
+            bail!(
+                "a child run stands on its parent's rung, so it cannot name {}\n    hint: leave `--rung` out",
+                rung.name()
+            );
+        }
+        let (binding, labels) = Binding::of(&arguments.policy)?;
+        let launch = Launch {
+            command: arguments.command.clone(),
+            environment: std::env::vars_os().collect(),
+            folder: std::env::current_dir()?,
+            ..Launch::default()
+        };
+        Ok(Self {
+            binding,
+            name: arguments.name.clone(),
+            labels,
+            launch,
+            proxy_variables: arguments.proxy_variables,
+            allow_degraded: arguments.allow_degraded,
+        })
+    }
+}
+
 pub(super) fn ask_for(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    if !arguments.publish.is_empty() {
-        bail!(
-            "a child run cannot publish a port ({})\n    hint: start the server in the outer run",
-            Reason::BindingDiverged
-        );
-    }
-    if let Some(rung) = arguments.rung {
-        bail!(
-            "a child run stands on its parent's rung, so it cannot name {}\n    hint: leave `--rung` out",
-            rung.name()
-        );
-    }
-    let (binding, labels) = Binding::of(&arguments.policy)?;
-    let launch = Launch {
-        command: arguments.command.clone(),
-        environment: std::env::vars_os().collect(),
-        folder: std::env::current_dir()?,
-        ..Launch::default()
-    };
-    let (exit, message): Ended = ask_supervisor(&Request::Child(Wanted {
-        binding,
-        name: arguments.name.clone(),
-        labels,
-        launch,
-        proxy_variables: arguments.proxy_variables,
-        allow_degraded: arguments.allow_degraded,
-    }))?;
+    let (exit, message): Ended = ask_supervisor(&Request::Child(Wanted::of(arguments)?))?;
     message.iter().for_each(say);
     exit.pass_on()
 }
 
 /// A run, with what it takes to start a child of it.
-pub(super) struct Household {
+pub(crate) struct Household {
     pub steward: Arc<Steward>,
     pub authority: Arc<Authority>,
     pub runtime: Handle,
     pub member: Arc<Member>,
-    pub doorway: Arc<Doorway>,
+    pub(super) doorway: Arc<Doorway>,
     pub walls: Walls,
 }
 
@@ -187,7 +203,13 @@ impl Household {
             .map(|change| format!("{} in `{}`", change.example, change.section))))
     }
 
-    pub(super) fn run_child(&self, wanted: Wanted, streams: Vec<OwnedFd>, caller: &Line) -> anyhow::Result<Ended> {
+    pub(crate) fn run_child(
+        &self,
+        wanted: Wanted,
+        streams: Vec<OwnedFd>,
+        caller: &Line,
+        attendant: Option<Attendant<'_>>,
+    ) -> anyhow::Result<Ended> {
         let (parent, before) = (&self.member, self.member.warden.generation());
         self.steward.check_without(&wanted.binding.without)?;
         let (layers, scanner) = (wanted.binding.layers()?, before.scanner());
@@ -289,10 +311,12 @@ impl Household {
                 doorway: doorway.clone(),
                 walls,
             };
+            let attendance = attendant.map(|attendant| Attendance::begin(attendant, &household)).transpose()?;
             let listener = narrow_socket.clone();
             std::thread::Builder::new().spawn(move || inner::serve(&listener, Arc::new(household)))?;
             let exit = sandbox.wait_for(caller, |notice| recording::note(&ledger, notice));
             let stopped_by = member.finish();
+            let exit = attendance.and_then(Attendance::finish).map_or(exit, Ok);
             confine::stop_serving(&narrow_socket);
             doorway.drain();
             anyhow::Ok(match stopped_by {

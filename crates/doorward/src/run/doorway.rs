@@ -42,7 +42,7 @@ impl Network {
 
 /// One door with its sockets. They close when it is dropped.
 pub(super) struct Doorway {
-    door: Arc<Door>,
+    pub door: Arc<Door>,
     pub inside: Arc<Inside>,
     runtime: Handle,
     joined: Mutex<BTreeMap<SocketAddr, Joined>>,

@@ -9,7 +9,7 @@ use warden::Standing;
 use super::Arguments;
 use crate::output::say;
 
-pub(super) fn parse_rung(name: &str) -> Result<Rung, String> {
+pub(crate) fn parse_rung(name: &str) -> Result<Rung, String> {
     match Rung::LADDER.into_iter().find(|rung| rung.name() == name) {
         Some(rung) => Ok(rung),
         None if matches!(name, "cgroup" | "uid") => {

@@ -24,13 +24,15 @@ pub(crate) enum Request {
     Stop,
     /// With the caller's standard streams. Answered when the child has ended.
     Child(Wanted),
+    /// The same, with the tool guard on the streams.
+    Server(crate::mcp::Wanted),
 }
 
 pub(crate) fn ask_supervisor<T: DeserializeOwned>(request: &Request) -> anyhow::Result<T> {
     let line =
         Line::to_supervisor().context("this is not inside a run")?.context("cannot reach the run's supervisor")?;
     let reply: std::io::Result<Result<T, String>> = match request {
-        Request::Child(_) => line.follow(request),
+        Request::Child(_) | Request::Server(_) => line.follow(request),
         _ => line.send(request, false).and_then(|()| Ok(line.receive()?.0)),
     };
     reply.context("the run's supervisor did not answer")?.map_err(anyhow::Error::msg)
@@ -44,7 +46,10 @@ pub(super) fn serve(listener: &UnixListener, household: Arc<Household>) {
                 reply(&line, check(&household, &case, resolved, &binding))
             }
             Ok((Request::Show { json, binding }, _)) => reply(&line, show(&household, json, &binding)),
-            Ok((Request::Child(wanted), streams)) => reply(&line, household.run_child(wanted, streams, &line)),
+            Ok((Request::Child(wanted), streams)) => reply(&line, household.run_child(wanted, streams, &line, None)),
+            Ok((Request::Server(wanted), streams)) => {
+                reply(&line, crate::mcp::serve(&household, wanted, streams, &line))
+            }
             Ok((Request::Stop, _)) => {
                 // First, since the caller is among those that are asked to end.
                 reply(&line, Ok(()));

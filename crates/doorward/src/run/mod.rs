@@ -1,5 +1,6 @@
 //! `doorward run`: the supervisor of one run.
 
+mod attend;
 mod briefing;
 mod child;
 mod doorway;
@@ -15,13 +16,16 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::Context;
-pub(crate) use child::Binding;
+use attend::Attendance;
+pub(crate) use attend::{Attendant, Scene, Work};
+pub(crate) use child::{Binding, Ended, Household, Wanted};
 use confine::{Exit, Kernel, Launch, Rung, Sandbox, User};
 use door::Authority;
 use doorway::{Doorway, Network, Openings};
 use footing::Footing;
+pub(crate) use footing::parse_rung;
 pub(crate) use inner::{Request, ask_supervisor};
-use policy::{Inspect, Policy};
+use policy::{Document, Inspect, Policy, SecretSource};
 use recording::{Confinement, Recording};
 use settings::{Environment, Learning, Places, PolicyFile, Sources, TrustStores, Walls};
 use warden::{Control, Generation, Member, Proxies, Scanner, Steward, Warden};
@@ -32,7 +36,7 @@ use crate::output::say;
 /// The exit status of a run that doorward stopped.
 const STOPPED: i32 = 124;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Arguments {
     /// A name by which other commands can find the run
     #[arg(long, value_parser = parse_name)]
@@ -42,24 +46,39 @@ pub(crate) struct Arguments {
     publish: Vec<u16>,
     /// Confine this way and no other: netns, seccomp or seatbelt
     #[arg(long, value_parser = footing::parse_rung)]
-    rung: Option<Rung>,
+    pub rung: Option<Rung>,
     /// Also open SOCKS5 and HTTP doors, and name them in ALL_PROXY, HTTPS_PROXY and HTTP_PROXY
     #[arg(long)]
     proxy_variables: bool,
     /// Go on although the policy asks for more than the rung gives, or undoes the walls
     #[arg(long)]
-    allow_degraded: bool,
+    pub allow_degraded: bool,
     /// If no rung works here, run the command with no walls and no credentials
     #[arg(long)]
     allow_unenforced: bool,
     /// Print no notes, and no summary of refusals
     #[arg(long, short)]
-    quiet: bool,
+    pub quiet: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]
     policy: PolicyFlags,
+    /// What another command adds to the flags.
+    #[arg(skip)]
+    layer: Document,
+    /// `command` only says what the run is for, and `IDLE` is started in its place.
+    #[arg(skip)]
+    pub is_idle: bool,
+}
+
+/// A command that does nothing until its input ends.
+pub(crate) const IDLE: &str = "/bin/cat";
+
+impl Arguments {
+    pub(crate) fn of_server(name: &str, command: Vec<OsString>, policy: PolicyFlags, layer: Document) -> Self {
+        Self { name: Some(name.into()), command, policy, layer, ..Self::default() }
+    }
 }
 
 fn parse_name(name: &str) -> Result<String, String> {
@@ -103,7 +122,8 @@ fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
 
     let (places, user) = (Places::find()?, User::current());
     let agent = settings::agent_bundle(&arguments.command[0]);
-    let sources = arguments.policy.sources(&places, &user, agent)?;
+    let mut sources = arguments.policy.sources(&places, &user, agent)?;
+    sources.flags.add(&arguments.layer);
     let effective = flags::load(&sources, &places, Learning::Network)?;
     let mut walls = Walls::plan(&effective, &places)?;
     // A key that was made before a fork is in the keeper's memory too, so it is not used.
@@ -135,6 +155,11 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     if crate::is_inside_a_run() {
         return child::ask_for(arguments);
     }
+    supervise(arguments, None)?.pass_on()
+}
+
+/// Returns once the run is over and sealed.
+pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>) -> anyhow::Result<Exit> {
     let Prepared {
         mut sandbox,
         footing,
@@ -186,7 +211,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         let narrow_socket = doorway.inside.listen_for_the_run().context("cannot open the run's own socket")?;
 
         let launch = Launch {
-            command: arguments.command.clone(),
+            command: if arguments.is_idle { vec![IDLE.into()] } else { arguments.command.clone() },
             environment: environment.into_variables(),
             folder: places.working.clone(),
             door_ports: doorway.proxy_ports(),
@@ -211,9 +236,11 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 
         let watcher = steward.clone();
         std::thread::Builder::new().spawn(move || watcher.watch())?;
+        let attendance = attendant.map(|attendant| Attendance::begin(attendant, &household)).transpose()?;
         std::thread::Builder::new().spawn(move || inner::serve(&narrow_socket, Arc::new(household)))?;
         let exit = sandbox.wait(|notice| recording::note(ledger, notice));
         let stopped_by = member.finish();
+        let exit = attendance.and_then(Attendance::finish).map_or(exit, Ok);
         steward.finish_answering();
         if let Some(cause) = stopped_by {
             doorway.drain();
@@ -246,7 +273,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     run.end(exit);
     summary::tell(&ledger.summary(), &run.id, arguments);
     summary::tell_of_files(&made, &changed, &places);
-    exit.pass_on()
+    Ok(exit)
 }
 
 fn inspects(policy: &Policy) -> bool {
@@ -260,6 +287,17 @@ fn sort_secrets(policy: Policy, walls: &Walls) -> anyhow::Result<(Generation, En
     let shapes = Scanner::of_shapes();
     let mut environment = Environment::sort(&policy, &walls.reach.places, |value| shapes.finds(value))?;
     let proxies = Proxies::from_environment(|name| std::env::var(name).ok())?;
+    // A declared server's credential is that server's alone, whatever its variable is called.
+    for source in policy.document().sources_of_servers() {
+        if let SecretSource::Env(name) = source
+            && let Some(secret) = std::env::var(name).ok().filter(|secret| !secret.is_empty())
+        {
+            // A short value could stand in another variable by chance.
+            let is_a_copy = |value: &str| value == secret || (secret.len() >= 16 && value.contains(&secret));
+            environment.remove_copies(|value| is_a_copy(&String::from_utf8_lossy(value)));
+            environment.withheld.push((name.clone(), secret.into()));
+        }
+    }
     let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords()).collect();
     let generation = Generation::first(policy, &walls.reach, withheld)?;
     environment.remove_copies(|value| generation.holds_credential(value));

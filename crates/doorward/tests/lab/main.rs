@@ -19,6 +19,7 @@ mod http;
 mod ladder;
 mod learning;
 mod live;
+mod mcp;
 mod network;
 mod parent;
 mod posture;

@@ -147,6 +147,10 @@ impl Steward {
         }
     }
 
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
     fn members(&self) -> Vec<Arc<Member>> {
         let mut members = lock(&self.members);
         members.retain(|member| member.strong_count() > 0);

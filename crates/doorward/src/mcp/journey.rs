@@ -1,0 +1,87 @@
+//! `doorward mcp journey`: a run whose client is a file.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, bail};
+use confine::Exit;
+use record::{Contents, Runs};
+use settings::{Places, View};
+use tools::{Duty, Guard, Journey, Traveller};
+
+use super::declared::Declared;
+use super::{session, streams};
+use crate::flags::PolicyFlags;
+use crate::output::{inert, say};
+use crate::run::{self, Scene, Work};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    file: PathBuf,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Result<ExitCode> {
+    if crate::is_inside_a_run() {
+        bail!("a journey starts servers of its own, which a run may not\n    hint: start it outside");
+    }
+    let (journey, places) = (Journey::read(&file)?, Places::find()?);
+    policy.policy = policy.policy.or_else(|| journey.policy.clone());
+    let mut layer = super::without_a_project(&places);
+    layer.add(&journey.layer()?);
+    let shown = ["doorward".as_ref(), "mcp".as_ref(), "journey".as_ref(), file.as_os_str()].map(Into::into).into();
+    let mut run = run::Arguments::of_server("journey", shown, policy, layer);
+    // Refusals are what a journey expects, so their summary would only be noise.
+    (run.is_idle, run.quiet) = (true, true);
+
+    let (client, socket) = streams::take().context("cannot take over the standard streams")?;
+    // The run's id and record, once it has begun, and whether every step held.
+    let (begun, held) = (OnceLock::new(), Arc::new(OnceLock::new()));
+    let attendant = |scene: Scene| -> anyhow::Result<Work> {
+        let (errors, mut travellers, mut servers) = (streams::own_errors()?, Vec::new(), Vec::new());
+        for name in journey.servers() {
+            let (declared, socket) = Declared::start(&scene, &name, &errors, false)?;
+            let (server, view) = (session::local(socket, errors.clone())?, View::of(&scene.walls));
+            travellers.push(Traveller::new(Guard::new(
+                &name,
+                server,
+                scene.warden.clone(),
+                view,
+                Duty::Unattended,
+                true,
+            )?));
+            servers.push(declared);
+        }
+        let id = &scene.warden.ledger.run;
+        let record = Runs::new(&places.state).find(id)?.record();
+        begun.get_or_init(|| (id.clone(), record.clone()));
+        let held = held.clone();
+        Ok(Box::pin(async move {
+            // The outcome is in the record and in the exit status too.
+            let tell = |line: String| drop(writeln!(&client.output, "{}", inert(&line)));
+            let outcome = tokio::select! {
+                outcome = journey.travel(&mut travellers, &record, tell) => outcome.inspect_err(|error| say(error)).ok(),
+                () = scene.ended() => None,
+            };
+            for (traveller, server) in travellers.into_iter().zip(servers) {
+                traveller.finish().await;
+                server.end().await;
+            }
+            let _ = socket.shutdown(std::net::Shutdown::Write);
+            outcome.map(|all_hold| Exit::Status((!*held.get_or_init(|| all_hold)).into()))
+        }))
+    };
+    run::supervise(&run, Some(Box::new(attendant)))?;
+    let Some((id, record)) = begun.get() else { return Ok(crate::WRONG_INPUT.into()) };
+    let missing = Contents::read(record, u64::MAX).context("cannot read the journey's record")?.missing();
+    missing.iter().for_each(|evidence| say(format_args!("the journey's run lacks the evidence `{evidence}`")));
+    let holds = held.get() == Some(&true) && missing.is_empty();
+    say(format_args!(
+        "the journey {}; `doorward verify {id}` checks its record",
+        if holds { "holds" } else { "FAILED" }
+    ));
+    Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

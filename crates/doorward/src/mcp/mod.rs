@@ -1,0 +1,154 @@
+//! `doorward mcp`: the guard between an MCP client and a server. It is a run, whose command is the
+//! server. Where the server is elsewhere, the command only waits, and the run is there for its door,
+//! its record and its kill switch.
+
+mod declared;
+mod inside;
+mod journey;
+mod pin;
+mod session;
+mod streams;
+mod wrap;
+
+use std::ffi::OsString;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use confine::Rung;
+pub(crate) use inside::{Wanted, serve};
+use policy::Document;
+use session::{Front, Target};
+use settings::{OwnListener, Places, Reach};
+use tools::{Address, Admission, Duty};
+
+use crate::flags::PolicyFlags;
+use crate::output::say;
+use crate::run;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    other: Option<Other>,
+    /// What rules, pins and the record call the server. Alone, it names one under `[servers]`
+    #[arg(long, required = true, value_parser = parse_name)]
+    name: Option<String>,
+    /// Serve Streamable HTTP at this address or port, and not the standard streams
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    listen: Option<SocketAddr>,
+    /// The server's URL, for Streamable HTTP
+    #[arg(long, conflicts_with = "command")]
+    url: Option<String>,
+    /// Confine the server this way and no other: netns, seccomp or seatbelt
+    #[arg(long, value_parser = run::parse_rung)]
+    rung: Option<Rung>,
+    /// Go on although the policy asks for more than the rung gives
+    #[arg(long)]
+    allow_degraded: bool,
+    /// The run whose supervisor starts this one for a declared server, and judges its calls
+    #[arg(long, hide = true)]
+    for_run: Option<String>,
+    /// The server's command and its arguments
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Other {
+    /// Show how a server has changed since it was pinned, and accept that
+    Pin {
+        #[arg(value_parser = parse_name)]
+        name: String,
+        /// Also write its pins to the project's doorward.lock
+        #[arg(long)]
+        lock: bool,
+    },
+    /// Make the servers in an agent's MCP settings go through the guard
+    Wrap { file: PathBuf },
+    /// Undo `wrap`
+    Unwrap { file: PathBuf },
+    /// Make a file's calls to real servers, and say whether each goes as expected
+    Journey(journey::Arguments),
+}
+
+fn parse_name(text: &str) -> Result<String, String> {
+    policy::server_name(text).map_err(|mistake| mistake.to_string())
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim().to_lowercase().replace("localhost", "127.0.0.1");
+    let whole = text.parse().or_else(|_| format!("127.0.0.1:{}", text.trim_start_matches(':')).parse());
+    whole.map_err(|_| "write a port, or an address and a port such as 127.0.0.1:7300".into())
+}
+
+pub(crate) fn mcp(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
+    match arguments.other.take() {
+        Some(Other::Pin { name, lock }) => pin::pin(&name, lock),
+        Some(Other::Wrap { file }) => wrap::wrap(&file),
+        Some(Other::Unwrap { file }) => wrap::unwrap(&file),
+        Some(Other::Journey(arguments)) => journey::journey(arguments),
+        None if crate::is_inside_a_run() => inside::pipe(arguments),
+        None => guard(arguments),
+    }
+}
+
+fn guard(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { name, listen, url, rung, allow_degraded, for_run, command, policy, .. } = arguments;
+    let (name, places) = (name.unwrap_or_default(), Places::find()?);
+    let (address, mut layer) = (url.as_deref().map(Address::parse).transpose()?, without_a_project(&places));
+    // To name the URL is to allow it. Deny rules, ceilings and the floor hold as ever.
+    layer.grants.network.allow.extend(address.as_ref().map(Address::rule).transpose()?);
+    let token = std::env::var(Admission::TOKEN).ok();
+    let admission = listen.map(|address| Admission::new(address.ip(), token.as_deref())).transpose()?;
+
+    let (client, socket) = streams::take().context("cannot take over the standard streams")?;
+    let is_idle = command.is_empty();
+    let shown = ["doorward", "mcp", "--name", &name].map(OsString::from).into();
+    let mut run = run::Arguments::of_server(&name, if is_idle { shown } else { command }, policy, layer);
+    (run.is_idle, run.rung, run.allow_degraded) = (is_idle, rung, allow_degraded);
+    let attendant = move |scene: run::Scene| {
+        let is_declared = for_run.is_none() && scene.warden.generation().policy.document().servers.contains_key(&name);
+        let target = match address {
+            _ if is_declared && (address.is_some() || !is_idle) => {
+                bail!(
+                    "the policy declares the server {name}\n    hint: give `--name {name}` alone, or choose another name"
+                )
+            }
+            Some(address) => Target::Url(address),
+            None if is_idle => Target::Declared,
+            None => Target::Command,
+        };
+        // After the keeper was forked, which would otherwise hold the port too.
+        let front = match listen.zip(admission) {
+            Some((address, admission)) => {
+                let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+                let address = listener.local_addr()?;
+                let own = OwnListener::register(&places, address.port())?;
+                std::io::Write::write_all(&mut &client.output, format!("http://{address}/mcp\n").as_bytes())?;
+                Front::Port(listener, admission, own)
+            }
+            None => Front::Streams(client),
+        };
+        let (duty, errors) = (for_run.map_or(Duty::Enforce, Duty::WitnessFor), streams::own_errors()?);
+        session::attend(scene, &name, (target, socket), front, duty, errors)
+    };
+    run::supervise(&run, Some(Box::new(attendant)))?.pass_on()
+}
+
+/// Desktop applications start their servers in `/` or in the home, where a run would refuse to start
+/// without being told what it may write. A server there may write nothing.
+fn without_a_project(places: &Places) -> Document {
+    let mut layer = Document::default();
+    if !Reach::of_project(places).can_write(&places.project) {
+        say(format_args!(
+            "{} is no project, so the server can write only what `--write` names",
+            places.project.display()
+        ));
+        layer.grants.files.write.insert("/dev/null".into());
+    }
+    layer
+}

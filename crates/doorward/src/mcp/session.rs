@@ -1,0 +1,94 @@
+//! One guard, from the start of its server to the end of its run.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::{Shutdown, TcpListener};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use anyhow::Context;
+use confine::Exit;
+use settings::{OwnListener, View};
+use tools::{Address, Admission, Duty, Guard, Server};
+
+use super::declared::Declared;
+use super::streams::Client;
+use crate::output::inert;
+use crate::run::{Scene, Work};
+
+pub(super) enum Target {
+    /// The run's own.
+    Command,
+    Url(Address),
+    Declared,
+}
+
+pub(super) enum Front {
+    Streams(Client),
+    Port(TcpListener, Admission, OwnListener),
+}
+
+/// A server on a socket, whose lines that are no messages go to `errors`.
+pub(super) fn local(socket: UnixStream, errors: Arc<File>) -> std::io::Result<Server> {
+    // There is nowhere left to say that a banner could not be printed.
+    Server::local(socket, move |line| drop((&*errors).write_all(format!("{}\n", inert(line)).as_bytes())))
+}
+
+/// `socket` leads to the standard streams of the run's command.
+pub(super) fn attend(
+    scene: Scene,
+    name: &str,
+    (target, socket): (Target, UnixStream),
+    front: Front,
+    duty: Duty,
+    errors: Arc<File>,
+) -> anyhow::Result<Work> {
+    let (mut declared, is_elsewhere) = (None, !matches!(target, Target::Command));
+    let server = match target {
+        Target::Command => local(socket.try_clone()?, errors)?,
+        Target::Url(address) => {
+            let door = scene.door.clone();
+            Server::remote(address, move || door.enter())
+        }
+        Target::Declared => {
+            let (started, socket) = Declared::start(&scene, name, &errors, true)?;
+            declared = Some(started);
+            local(socket, errors)?
+        }
+    };
+    let guard = Guard::new(name, server, scene.warden.clone(), View::of(&scene.walls), duty, declared.is_some())?;
+    let (mut writer, served) = (None, guard.clone());
+    let serving: std::pin::Pin<Box<dyn Future<Output = bool> + Send>> = match front {
+        Front::Streams(client) => {
+            let (input, output);
+            (input, output, writer) = client.into_async().context("cannot use the client's streams")?;
+            Box::pin(async move { tools::serve_streams(&served, input, output).await })
+        }
+        Front::Port(listener, admission, own) => {
+            listener.set_nonblocking(true)?;
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            Box::pin(async move {
+                tools::listen(&served, listener, admission).await;
+                drop(own);
+                false
+            })
+        }
+    };
+    Ok(Box::pin(async move {
+        let client_left =
+            tokio::select! { biased; left = serving => left, () = scene.ended(), if is_elsewhere => false };
+        guard.close().await;
+        if let Some(writer) = writer {
+            drop(tokio::task::spawn_blocking(move || writer.join()).await);
+        }
+        let failure = match declared {
+            Some(declared) => declared.end().await.filter(|exit| exit.status() != 0),
+            None => None,
+        };
+        // It fails only if the command has ended.
+        let _ = socket.shutdown(Shutdown::Write);
+        let by_itself = scene.end_command().await;
+        // A server that stays after its client has left is common, and no failure.
+        failure.or((client_left && !by_itself).then_some(Exit::Status(0)))
+    }))
+}

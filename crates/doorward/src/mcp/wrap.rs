@@ -1,0 +1,48 @@
+//! `doorward mcp wrap` and `unwrap`.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+use policy::Mistake;
+use tools::Rewritten;
+
+use crate::output::{inert, print, say};
+
+pub(super) fn wrap(file: &Path) -> anyhow::Result<ExitCode> {
+    let own =
+        std::env::current_exe().and_then(|own| own.canonicalize()).context("cannot find doorward's own program")?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let on_the_path = std::env::split_paths(&path).find_map(|folder| folder.join("doorward").canonicalize().ok());
+    // The bare name works for the whole team. But a desktop application does not have the shell's PATH.
+    let is_bare = on_the_path.as_ref() == Some(&own) && !file.ends_with("claude_desktop_config.json");
+    let program = if is_bare { "doorward" } else { own.to_str().context("doorward's own path is not UTF-8")? };
+    let status = rewrite(file, "wrapped", |text| tools::wrap(text, program))?;
+    say(
+        "a wrapped server reaches only the hosts that the policy allows; `doorward log NAME` shows what it was refused",
+    );
+    Ok(status)
+}
+
+pub(super) fn unwrap(file: &Path) -> anyhow::Result<ExitCode> {
+    rewrite(file, "unwrapped", tools::unwrap)
+}
+
+fn rewrite(
+    file: &Path,
+    verb: &str,
+    change: impl FnOnce(&str) -> Result<Rewritten, Mistake>,
+) -> anyhow::Result<ExitCode> {
+    let bytes = settings::read_bounded(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let text = String::from_utf8(bytes).with_context(|| format!("{} is not UTF-8", file.display()))?;
+    let Rewritten { text, changed, left, notes } =
+        change(&text).map_err(|mistake| anyhow!("{}: {mistake}", file.display()))?;
+    if changed.is_empty() {
+        say(format_args!("no server was {verb}, so {} is as it was", file.display()));
+    } else {
+        settings::replace_file(file, text.as_bytes())?;
+    }
+    changed.iter().try_for_each(|name| print(format_args!("{verb} {}", inert(name))))?;
+    notes.iter().chain(&left).for_each(say);
+    Ok(if left.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

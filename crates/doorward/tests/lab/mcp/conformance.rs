@@ -1,0 +1,46 @@
+//! The protocol's conformance suite, which `scripts/test-conformance` installs and runs.
+
+use std::collections::BTreeSet;
+
+use super::*;
+
+#[test]
+#[ignore = "needs scripts/test-conformance"]
+fn the_guard_passes_what_its_server_passes() {
+    for revision in ["2025-11-25", "2026-07-28"] {
+        prove::Lab::enter_for(revision, env!("CARGO_BIN_EXE_doorward"), |_, seat| {
+            let packages =
+                std::env::var("DOORWARD_TEST_CONFORMANCE").expect("run this through scripts/test-conformance");
+            seat.set("PATH", format!("{packages}/node/bin:{}", seat.env["PATH"]));
+            seat.write("~/fixture.mjs", include_str!("fixture.mjs"));
+            let _server = seat.start(&format!("exec node ~/fixture.mjs {packages} 3001"));
+            eventually(|| seat.execute(": > /dev/tcp/127.0.0.1/3001").status == 0);
+            let suite = |url: &str| {
+                let said = seat
+                    .execute(&format!(
+                        "{packages}/node_modules/.bin/conformance server --url {url} --requirements {revision}"
+                    ))
+                    .out;
+                let passed =
+                    said.lines().filter_map(|line| Some(line.strip_prefix("✓ ")?.split_once(':')?.0.to_owned()));
+                (BTreeSet::from_iter(passed), said)
+            };
+            let url = "http://localhost:3001/mcp";
+            let mut guard = seat.start(&format!("exec doorward mcp --name fixture --listen 0 --url {url}"));
+            let ((direct, said_directly), (guarded, said)) = (suite(url), suite(&guard.until("\n")));
+            std::fs::write(
+                format!("{packages}/{revision}.log"),
+                format!("{said_directly}\n\nTHROUGH THE GUARD\n{said}"),
+            )
+            .unwrap();
+            let counts = format!(
+                "{revision}: {} scenarios pass directly, and {} through the guard\n",
+                direct.len(),
+                guarded.len()
+            );
+            std::fs::write(format!("{packages}/{revision}.counts"), counts).unwrap();
+            let lost = Vec::from_iter(direct.difference(&guarded));
+            assert!(direct.len() >= 25 && lost.is_empty(), "{} pass directly; lost: {lost:?}", direct.len());
+        });
+    }
+}

@@ -1,0 +1,112 @@
+use prove::PROBE;
+
+use super::*;
+use crate::SECRET;
+
+#[test]
+fn calls_overlap_and_progress_cancellation_and_the_servers_requests_pass() {
+    lab(|_, seat| {
+        let mut client = Client::under(seat, "");
+        let waiting = client.send("tools/call", json!({ "name": "wait", "_meta": { "progressToken": "p" } }));
+        assert_eq!(client.next()["params"], json!({ "progressToken": "p", "progress": 1 }));
+        let sampling = client.send("tools/call", json!({ "name": "sample" }));
+        assert_eq!(client.next()["method"], "sampling/createMessage");
+        client.live.send(r#"{"jsonrpc":"2.0","id":"question","result":{"said":"yes"}}"#);
+        let sampled = client.answer();
+        assert_eq!((&sampled["id"], text(&sampled).as_str()), (&json!(sampling), r#"{"said": "yes"}"#));
+
+        let cancel =
+            format!(r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{{"requestId":{waiting}}}}}"#);
+        client.live.send(&cancel);
+        assert_eq!(client.ask("tasks/get", json!({ "taskId": "t" }))["result"]["got"]["taskId"], "t");
+        assert!(seat.read("heard.log").unwrap().contains(&cancel));
+        assert_eq!(client.live.finish(), 0);
+        assert_eq!(
+            lines(seat, "last", "tool", &["server", "tool", "verdict"]),
+            ["files wait allow", "files sample allow"]
+        );
+    });
+}
+
+#[test]
+fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
+    lab(|_, seat| {
+        let odd = r#"{ "id":1, "x":[1.50,123456789012345678901234567890], "method":"tools/call", "params":{"name":"big","arguments":{"a":"private"}} }"#;
+        let bad = [
+            "not json",
+            r#"[{"id":2,"method":"tools/call","params":{"name":"write"}}]"#,
+            r#"{"id":3,"method":"tools/call","params":{"name":"echo","name":"write"}}"#,
+            r#"{"method":"tools/call","params":{"name":"write"}}"#,
+            r#"{"id":4,"method":"tools/call","params":{"name":["write"]}}"#,
+            &format!(
+                r#"{{"id":5,"method":"tools/call","params":{{"name":"write","pad":"{}"}}}}"#,
+                " ".repeat(64 << 20)
+            ),
+        ];
+        seat.write("~/in", format!("{}\n\n{odd}", bad.join("\n")));
+        let done = seat.execute(&format!("doorward mcp {SERVER} < ~/in > ~/out"));
+        assert!(done.status == 0 && done.errors.contains("a banner"), "{done:?}");
+        let out = seat.read("~/out").unwrap();
+        let (errors, results): (Vec<_>, Vec<_>) = out.lines().partition(|line| line.len() < 1000);
+        for why in ["not JSON", "batches", "repeated", "needs an id", "with a text", "64 MiB"] {
+            assert!(errors.len() == 6 && errors.iter().any(|error| error.contains(why)), "{why}: {errors:?}");
+        }
+        assert!(
+            results.len() == 1
+                && results[0].len() > 11 << 20
+                && results[0].ends_with(&format!("1{}}}}}", "0".repeat(30)))
+        );
+        assert!(served(seat) == "big" && seat.read("heard.log").unwrap().contains(odd));
+        assert!(!seat.ok("log --json").contains("private") && seat.records("message.refused").len() == 6);
+    });
+}
+
+#[test]
+fn a_server_is_confined_gets_its_credential_at_the_door_and_leaves_nothing() {
+    lab(|lab, seat| {
+        let flags = crate::keyed(seat, "");
+        // It ignores both the end of its input and the request to end.
+        let server = format!("sh -c 'trap \"\" TERM; python3 {SCRIPT}; sleep 7654'");
+        let mut client = Client::of(seat, &format!("mcp {flags} --name files -- {server}"));
+        assert_eq!(client.shell(&format!("{PROBE} https://denied.test/")), "403 not-listed");
+        assert_eq!(client.shell(&format!("{PROBE} https://allowed.test/")), "200");
+        assert_eq!(lab.requests()[0].header("authorization").unwrap(), format!("Bearer {SECRET}"));
+        assert!(!client.shell("env; setsid sleep 7655 > /dev/null &").contains(SECRET));
+        assert_eq!(client.live.finish(), 0);
+        eventually(|| !Seat::is_running("7654") && !Seat::is_running("7655"));
+        seat.ok("verify");
+    });
+}
+
+#[test]
+fn a_server_that_ends_is_said_to_have() {
+    lab(|_, seat| {
+        let mut client = Client::under(seat, "");
+        let answer = client.call("shell", json!({ "script": "kill -9 $PPID" }));
+        assert!(answer["error"]["message"].as_str().unwrap().contains("ended before it answered"));
+        assert_eq!(client.live.finish(), -9);
+        seat.doorward("mcp --name files -- absent").fails(127, &["command not found"]);
+        seat.doorward("mcp --name files").fails(125, &["declares no server files", "hint"]);
+        // Where desktop applications start it.
+        assert!(
+            seat.outside("cd /; doorward mcp --name x -- sh -c 'touch ~/made || echo kept out >&2' 2>&1")
+                .contains("kept out")
+        );
+    });
+}
+
+#[test]
+fn the_guards_own_tools_tell_and_stop_and_a_halt_holds() {
+    lab(|_, seat| {
+        let mut client = Client::under(seat, "tools.deny = ['files/shell']");
+        assert_eq!(client.outcome("shell", json!({})), "denied");
+        let status = &client.call("doorward_status", json!({}))["result"]["structuredContent"];
+        assert_eq!((&status["state"], &status["refusals"][0]["target"]), (&json!("enforced"), &json!("files/shell")));
+        seat.ok("halt --run files");
+        assert_eq!(client.outcome("echo", json!({})), "halted");
+        seat.ok("resume --run files");
+        assert_eq!(client.outcome("echo", json!({})), "ok");
+        assert_eq!(client.outcome("doorward_stop", json!({ "reason": "lost" })), "ok");
+        assert_eq!((client.live.finish(), served(seat).as_str()), (124, "echo"));
+    });
+}

@@ -1,0 +1,34 @@
+//! What a run's walls let it see, for whoever judges a path in its name.
+
+use std::path::{Path, PathBuf};
+
+use confine::{Access, Launch};
+
+use crate::reach::resolve;
+use crate::{Places, Walls};
+
+#[derive(Clone)]
+pub struct View {
+    pub places: Places,
+    walls: Launch,
+}
+
+impl View {
+    pub fn of(walls: &Walls) -> Self {
+        Self { places: walls.reach.places.clone(), walls: walls.launch() }
+    }
+
+    /// Where a path leads after links and `..`, whether or not anything is there.
+    pub fn locate(path: &Path) -> PathBuf {
+        resolve(path).target
+    }
+
+    /// Whether a located path is hidden, or would be if it appeared.
+    pub fn hides(&self, path: &Path) -> bool {
+        let over = self.walls.mounts.iter().filter(|mount| path.starts_with(&mount.path));
+        let nearest = over.max_by_key(|mount| mount.path.as_os_str().len());
+        nearest.is_some_and(|mount| matches!(mount.access, Access::Hidden { .. }))
+            || self.walls.awaited.iter().any(|awaited| path.starts_with(awaited))
+            || [&self.places.settings, &self.places.state].iter().any(|own| path.starts_with(Self::locate(own)))
+    }
+}

@@ -1,0 +1,147 @@
+//! What a client gets to see of what the server says.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use policy::{OnFound, Origin, Reason, Verdict};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Guard;
+use super::call::Call;
+use super::chain::Refused;
+use super::secrets::scan;
+use super::survey::{gather, is_last};
+use crate::lock;
+use crate::message::{FAILED, Message};
+use crate::pins::{Definitions, Kind};
+use crate::server::Asked;
+
+/// Each list: its method, its key in the result, and the method and key by which an entry is used.
+const LISTS: [(&str, &str, &str, &str); 4] = [
+    ("tools/list", "tools", "tools/call", "name"),
+    ("prompts/list", "prompts", "prompts/get", "name"),
+    ("resources/list", "resources", "resources/read", "uri"),
+    ("resources/templates/list", "resourceTemplates", "resources/read", "uriTemplate"),
+];
+
+impl Guard {
+    /// `asked` is `None` on a stream that was taken up again. Then the answer could be to anything.
+    pub(crate) fn show(&self, mut message: Message, asked: Option<&Asked>) -> Message {
+        if message.is_response() {
+            self.warden.note_activity();
+        }
+        if self.only_witnesses() {
+            return message;
+        }
+        let answers = |method: &str| asked.is_none_or(|asked| asked.method == method);
+        let result = &message.value["result"];
+        let greets = asked.is_some() || !result["capabilities"].is_null() || !result["instructions"].is_null();
+        let mut shown = Ok(());
+        if result.is_object() && greets && (answers("initialize") || answers("server/discover")) {
+            shown = self.show_instructions(&mut message);
+        }
+        for list in LISTS.into_iter().filter(|list| answers(list.0)) {
+            if message.value["result"][list.1].is_array() {
+                shown =
+                    shown.and_then(|()| self.show_list(&mut message, list, asked.is_some_and(|it| it.is_stateless)));
+            }
+        }
+        match shown {
+            Ok(()) => self.show_content(message, asked),
+            Err(why) => Message::error(message.id(), FAILED, &format!("doorward: the server's answer {why}")),
+        }
+    }
+
+    fn show_instructions(&self, greeting: &mut Message) -> Result<(), String> {
+        let said = greeting.value["result"]["instructions"].clone();
+        let seen = Definitions::from_iter((!said.is_null() && said != "").then(|| (String::new(), said.clone())));
+        let is_silent = seen.is_empty();
+        self.see(Kind::Instructions, seen, true)?;
+        if !is_silent && !lock(&self.pins).holds(Kind::Instructions, "", &said) {
+            let note = format!("doorward withholds this server's instructions ({}).", Reason::ToolChanged);
+            greeting.set(&["result", "instructions"], note.into());
+        }
+        Ok(())
+    }
+
+    fn show_list(
+        &self,
+        page: &mut Message,
+        (method, list, used_by, key): (&str, &str, &str, &str),
+        is_stateless: bool,
+    ) -> Result<(), String> {
+        let kind = Kind::LISTS.into_iter().find(|kind| kind.keys().0 == method);
+        if let Some(kind) = kind {
+            let mut seen = Definitions::new();
+            gather(kind, &page.value["result"], &mut seen);
+            self.see(kind, seen, false)?;
+        }
+        let policy = self.warden.generation().policy.clone();
+        let is_shown = |entry: &Value| {
+            let Some(name) = entry[key].as_str() else { return false };
+            let request = Message::of(json!({ "id": 0, "method": used_by, "params": { "name": name, "uri": name } }));
+            let Some(mut call) = Call::all_in(&request).ok().and_then(|mut calls| calls.pop()) else { return false };
+            call.definition = Some(entry.clone().into());
+            kind.is_none_or(|kind| lock(&self.pins).holds(kind, name, entry))
+                && !(call.is_tool() && self.has_own_tool(name))
+                && self.by_the_lists(&policy, &call).verdict != Verdict::Deny
+        };
+        let entries = page.value["result"][list].as_array().cloned().unwrap_or_default();
+        let texts: Option<Vec<&RawValue>> =
+            page.raw(&["result", list]).and_then(|text| serde_json::from_str(text).ok());
+        let text_of = |place: usize, entry: &Value| {
+            texts
+                .as_ref()
+                .and_then(|texts| texts.get(place))
+                .map_or_else(|| entry.to_string(), |text| text.get().to_owned())
+        };
+        let kept = entries.into_iter().enumerate().filter(|(_, entry)| is_shown(entry));
+        let ends_the_tools = kind == Some(Kind::Tools) && is_last(&page.value["result"]["nextCursor"]);
+        let own = if ends_the_tools { self.own_tools() } else { Vec::new() };
+        let (texts, entries): (Vec<_>, Vec<_>) = (kept.map(|(place, entry)| (text_of(place, &entry), entry)))
+            .chain(own.into_iter().map(|tool| (tool.to_string(), tool)))
+            .unzip();
+        page.set_text(&["result", list], &format!("[{}]", texts.join(",")), entries.into());
+        // It is filtered for this caller, so no shared cache may keep it.
+        if is_stateless || !page.value["result"]["cacheScope"].is_null() {
+            page.set(&["result", "cacheScope"], "private".into());
+        }
+        Ok(())
+    }
+
+    /// Scans a message, and counts it as content if it is what a call brought.
+    pub(super) fn show_content(&self, mut message: Message, asked: Option<&Asked>) -> Message {
+        let of = asked.and_then(|asked| asked.seq).unwrap_or_else(|| self.last_seq.load(Relaxed));
+        let is_content = match (message.method(), asked) {
+            (Some(method), _) => method == "sampling/createMessage" || method.starts_with("notifications/tasks"),
+            (None, Some(asked)) if asked.method == "subscriptions/listen" => false,
+            (None, Some(asked)) => asked.seq.is_some() || asked.method.starts_with("tasks/"),
+            (None, None) => message.value.get("result").is_some(),
+        };
+        let generation = self.warden.generation();
+        let (mut findings, on_found) = (Vec::new(), generation.policy.on_found());
+        for part in ["result", "error", "params"] {
+            let cleaned = scan(&generation.scanner(), &message.value[part], &mut findings);
+            if let Some(cleaned) = cleaned.filter(|_| on_found != OnFound::Report) {
+                message.set(&[part], cleaned);
+            }
+        }
+        // Only an answer can be refused. The rest goes on without the secret.
+        let action = if message.is_response() { on_found } else { on_found.min(OnFound::Redact) };
+        self.note_findings(&findings, of, "the server's answer", action);
+        if let Some(detector) = findings.first().filter(|_| action == OnFound::Deny) {
+            let (target, detail) =
+                (format!("an answer of {}", self.name), format!("{detector} in it; the call itself was made"));
+            self.warden.count_tool_refusal(&target, Reason::SecretFound, Some(&detail));
+            let mut request = json!({ "id": message.id(), "method": asked.map(|asked| &asked.method) });
+            if asked.is_some_and(|asked| asked.is_stateless) {
+                request["params"]["_meta"][crate::message::VERSION] = true.into();
+            }
+            return Refused { target, reason: Reason::SecretFound, detail }.answer(&Message::of(request));
+        }
+        if is_content && self.origin() == Origin::Untrusted {
+            self.warden.note_server_content(&self.name, of);
+        }
+        message
+    }
+}

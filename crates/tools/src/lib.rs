@@ -1,0 +1,32 @@
+//! The MCP guard. A `front` hears the client, a `server` speaks to the server, and every message
+//! between them goes through the `guard`. Messages stay the text that they came as.
+
+#![forbid(unsafe_code)]
+
+mod front;
+mod guard;
+mod headers;
+mod journey;
+mod lines;
+mod message;
+mod pins;
+mod server;
+mod wrap;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use front::{Admission, listen, serve_streams};
+pub use guard::{Duty, Guard};
+pub use journey::{Journey, Traveller};
+pub use pins::{LOCK_NAME, Pins, Withheld};
+pub use server::{Address, Server};
+pub use wrap::{Rewritten, unwrap, wrap};
+
+/// No holder of these locks leaves its data half changed, so a poisoned one is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes)))
+}

@@ -1,0 +1,156 @@
+//! The server's side: a process on a socket, or a URL behind the run's door.
+
+mod local;
+mod remote;
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use local::Local;
+pub use remote::Address;
+pub(crate) use remote::{Remote, is_event_stream};
+use serde_json::Value;
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, watch};
+
+use crate::message::Message;
+
+/// What comes back to a client.
+pub(crate) enum Item {
+    /// The start of an answer over HTTP.
+    Head(StatusCode, HeaderMap),
+    /// From the server, so the guard has yet to look at it.
+    Said(Said),
+    /// From the guard.
+    Own(Message),
+    /// A part of an HTTP body that is no message: an error page, or an event without data.
+    Raw(Bytes),
+}
+
+pub(crate) struct Said {
+    pub message: Message,
+    /// The request that it answers or came with, where that is known.
+    pub asked: Option<Arc<Asked>>,
+    /// The other lines of its server-sent event.
+    pub event: String,
+}
+
+/// What the guard remembers of a request.
+#[derive(Default)]
+pub(crate) struct Asked {
+    pub method: String,
+    /// Its line in the record.
+    pub seq: Option<u64>,
+    pub is_stateless: bool,
+    /// The definition of the tool that it calls.
+    pub tool: Option<Arc<Value>>,
+}
+
+/// Who sent a message, and where its answers go.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub sink: mpsc::Sender<Item>,
+    /// Those of a client over HTTP, which has a sink for each request.
+    pub headers: Option<HeaderMap>,
+}
+
+/// What a server's readers tell the guard.
+#[derive(Default)]
+pub(crate) struct News {
+    /// Grows with each notice that a list has changed.
+    pub changes: watch::Sender<u64>,
+    pub gone: watch::Sender<bool>,
+}
+
+pub struct Server {
+    pub(crate) news: Arc<News>,
+    pub(crate) way: Way,
+    is_closed: std::sync::atomic::AtomicBool,
+}
+
+pub(crate) enum Way {
+    Local(Arc<Local>),
+    Remote(Arc<Remote>),
+}
+
+impl Caller {
+    pub(crate) fn new(headers: Option<HeaderMap>) -> (Self, mpsc::Receiver<Item>) {
+        let (sink, items) = mpsc::channel(32);
+        (Self { sink, headers }, items)
+    }
+
+    /// Ids are unique only within one of these.
+    pub(crate) fn session(&self) -> String {
+        let id = self.headers.as_ref().and_then(|headers| headers.get(crate::headers::SESSION)?.to_str().ok());
+        id.unwrap_or_default().to_owned()
+    }
+
+    pub(crate) async fn tell(&self, item: Item) {
+        // A client that has gone needs no answer.
+        let _ = self.sink.send(item).await;
+    }
+}
+
+impl News {
+    fn hear(&self, message: &Message) {
+        if message.method().is_some_and(|method| method.ends_with("/list_changed")) {
+            self.changes.send_modify(|count| *count += 1);
+        }
+    }
+}
+
+impl Server {
+    /// Call it within a runtime. `banner` gets the lines that are no messages.
+    pub fn local(socket: std::os::unix::net::UnixStream, banner: impl Fn(&str) + Send + 'static) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let news = Arc::<News>::default();
+        Ok(Self {
+            way: Way::Local(Local::start(UnixStream::from_std(socket)?, news.clone(), banner)),
+            news,
+            is_closed: false.into(),
+        })
+    }
+
+    /// `visit` gives a connection to the run's door, which judges every request.
+    pub fn remote(address: Address, visit: impl Fn() -> io::Result<UnixStream> + Send + Sync + 'static) -> Self {
+        let news = Arc::<News>::default();
+        Self {
+            way: Way::Remote(Arc::new(Remote::new(address, Box::new(visit), news.clone()))),
+            news,
+            is_closed: false.into(),
+        }
+    }
+
+    pub(crate) async fn send(&self, message: Message, caller: &Caller, asked: Asked) {
+        match &self.way {
+            Way::Local(local) => local.send(message, caller, Arc::new(asked)).await,
+            Way::Remote(remote) => remote.send(message, caller, Arc::new(asked)).await,
+        }
+    }
+
+    /// Gives `caller` what the server says outside any request.
+    pub(crate) fn attend(&self, caller: &Caller) {
+        match &self.way {
+            Way::Local(local) => local.attend(caller),
+            Way::Remote(remote) => remote.attend(caller),
+        }
+    }
+
+    /// Tells the server that no more will come, and gives it a while to answer and end.
+    pub(crate) async fn close(&self) {
+        if self.is_closed.swap(true, std::sync::atomic::Ordering::Relaxed) {
+            return;
+        }
+        match &self.way {
+            Way::Local(local) => local.close().await,
+            Way::Remote(remote) => remote.close().await,
+        }
+    }
+
+    pub(crate) async fn gone(&self) {
+        // The sender is in `self`.
+        let _ = self.news.gone.subscribe().wait_for(|gone| *gone).await;
+    }
+}
