@@ -99,7 +99,7 @@ enum Command {
     #[command(subcommand)]
     Evidence(evidence::Command),
     /// Stand between an MCP client and a server: judge, pin and record every call
-    Mcp(mcp::Arguments),
+    Mcp(Box<mcp::Arguments>),
     /// Say what this machine can enforce
     Doctor(doctor::Arguments),
 }
@@ -148,7 +148,7 @@ fn main() -> ExitCode {
         Command::Log(arguments) => log::log(&arguments),
         Command::Verify(arguments) => verify::verify(&arguments),
         Command::Evidence(command) => command.execute(),
-        Command::Mcp(arguments) => mcp::mcp(arguments),
+        Command::Mcp(arguments) => mcp::mcp(*arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
     };
     outcome.unwrap_or_else(|error| {

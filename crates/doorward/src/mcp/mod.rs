@@ -72,7 +72,7 @@ enum Other {
     /// Undo `wrap`
     Unwrap { file: PathBuf },
     /// Make a file's calls to real servers, and say whether each goes as expected
-    Journey(journey::Arguments),
+    Journey(Box<journey::Arguments>),
 }
 
 fn parse_name(text: &str) -> Result<String, String> {
@@ -90,7 +90,7 @@ pub(crate) fn mcp(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
         Some(Other::Pin { name, lock }) => pin::pin(&name, lock),
         Some(Other::Wrap { file }) => wrap::wrap(&file),
         Some(Other::Unwrap { file }) => wrap::unwrap(&file),
-        Some(Other::Journey(arguments)) => journey::journey(arguments),
+        Some(Other::Journey(arguments)) => journey::journey(*arguments),
         None if crate::is_inside_a_run() => inside::pipe(arguments),
         None => guard(arguments),
     }

@@ -88,7 +88,7 @@ impl Client {
 }
 
 fn text(answer: &Value) -> String {
-    answer["result"]["content"][0]["text"].as_str().unwrap_or_else(|| panic!("{answer}")).to_owned()
+    answer["result"]["content"][0]["text"].as_str().ok_or(answer).unwrap().to_owned()
 }
 
 /// `ok`, `failed`, or the reason of a refusal, which its text must name too.

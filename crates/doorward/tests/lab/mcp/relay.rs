@@ -43,8 +43,10 @@ fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
                 " ".repeat(64 << 20)
             ),
         ];
-        seat.write("~/in", format!("{}\n\n{odd}", bad.join("\n")));
-        let done = seat.execute(&format!("doorward mcp {SERVER} < ~/in > ~/out"));
+        seat.write("~/in", format!("{}\n\n{odd}\n", bad.join("\n")));
+        // The client stays until it has its answer.
+        let client = "{ cat ~/in; until grep -qs unknown ~/out; do sleep 0.1; done; }";
+        let done = seat.execute(&format!("{client} | doorward mcp {SERVER} > ~/out"));
         assert!(done.status == 0 && done.errors.contains("a banner"), "{done:?}");
         let out = seat.read("~/out").unwrap();
         let (errors, results): (Vec<_>, Vec<_>) = out.lines().partition(|line| line.len() < 1000);
