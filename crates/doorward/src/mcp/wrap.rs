@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use policy::Mistake;
 use tools::Rewritten;
 
@@ -17,6 +17,9 @@ pub(super) fn wrap(file: &Path) -> anyhow::Result<ExitCode> {
     // The bare name works for the whole team. But a desktop application does not have the shell's PATH.
     let is_bare = on_the_path.as_ref() == Some(&own) && !file.ends_with("claude_desktop_config.json");
     let program = if is_bare { "doorward" } else { own.to_str().context("doorward's own path is not UTF-8")? };
+    if !program.rsplit('/').next().is_some_and(|name| name.starts_with("doorward")) {
+        bail!("`unwrap` could not tell {program} from a server\n    hint: name the program `doorward`");
+    }
     let status = rewrite(file, "wrapped", |text| tools::wrap(text, program))?;
     say(
         "a wrapped server reaches only the hosts that the policy allows; `doorward log NAME` shows what it was refused",

@@ -66,7 +66,7 @@ pub(crate) struct Arguments {
     policy: PolicyFlags,
     /// What another command adds to the flags.
     #[arg(skip)]
-    layer: Document,
+    layer: Box<Document>,
     /// `command` only says what the run is for, and `IDLE` is started in its place.
     #[arg(skip)]
     pub is_idle: bool,
@@ -77,7 +77,7 @@ pub(crate) const IDLE: &str = "/bin/cat";
 
 impl Arguments {
     pub(crate) fn of_server(name: &str, command: Vec<OsString>, policy: PolicyFlags, layer: Document) -> Self {
-        Self { name: Some(name.into()), command, policy, layer, ..Self::default() }
+        Self { name: Some(name.into()), command, policy, layer: layer.into(), ..Self::default() }
     }
 }
 
