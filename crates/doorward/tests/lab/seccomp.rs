@@ -87,9 +87,10 @@ fn the_runs_own_servers_work_in_every_family_and_a_closed_port_is_free_again() {
             tried(lambda: socket(AF_UNIX).connect(own.getsockname()))
         for _ in range(5000): socket().close()
         slow = create_server(("127.0.0.1", 0), backlog=0)
-        clients = [threading.Thread(target=lambda: create_connection(slow.getsockname()).send(b"x")) for _ in range(3)]
-        for client in clients: client.start()
-        tried(lambda: [(socket(), slow.accept()[0].recv(1)) for _ in clients], os.openpty)"#,
+        visit = lambda: create_connection(slow.getsockname()).send(b"x")
+        # The first fills the queue and the second waits. Of two at once, the kernel may lose one.
+        visit(); __import__("select").select([slow], [], []); threading.Thread(target=visit).start(); __import__("time").sleep(0.1)
+        tried(lambda: [(socket(), slow.accept()[0].recv(1)) for _ in range(2)], os.openpty)"#,
         );
         assert_eq!(seat.inside("", &script), format!("{}ok ok ok ok", "ok ECONNREFUSED ".repeat(3)));
     });
