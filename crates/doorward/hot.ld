@@ -194,6 +194,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$14ignore_integer17h*
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$7end_map17h*
 .text._ZN10serde_json3ser27format_escaped_str_contents17h*
+.text._ZN10serde_json3ser9to_writer17h*
 .text._ZN10serde_json4read9SliceRead14skip_to_escape17h*
 .text._ZN10serde_json4read9SliceRead19skip_to_escape_slow17h*
 .text._ZN10serde_json5value2de82_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$serde_json..value..Value$GT$11deserialize17h*
@@ -213,6 +214,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN12clap_builder4util8flat_map18Entry$LT$K$C$V$GT$9or_insert17h*
 .text._ZN12clap_builder4util8flat_map20FlatMap$LT$K$C$V$GT$12remove_entry17h*
 .text._ZN12clap_builder4util9any_value8AnyValue13downcast_into17h*
+.text._ZN12clap_builder6derive6Parser9try_parse17h*
 .text._ZN12clap_builder6output5usage5Usage23get_required_usage_from17h*
 .text._ZN12clap_builder6parser11arg_matcher10ArgMatcher10add_val_to17h*
 .text._ZN12clap_builder6parser11arg_matcher10ArgMatcher10subcommand17h*
@@ -227,6 +229,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN12clap_builder6parser6parser6Parser19possible_subcommand17h*
 .text._ZN12clap_builder6parser6parser6Parser5react17h*
 .text._ZN12clap_builder6parser7matches11arg_matches10ArgMatches14try_remove_one17h*
+.text._ZN12clap_builder6parser7matches11arg_matches10ArgMatches15try_remove_many17h*
 .text._ZN12clap_builder6parser7matches11arg_matches50unwrap_downcast_into$u7b$$u7b$reify.shim$u7d$$u7d$17h*
 .text._ZN12clap_builder6parser7matches11matched_arg10MatchedArg13new_val_group17h*
 .text._ZN12clap_builder6parser7matches11matched_arg10MatchedArg17into_vals_flatten17h*
@@ -261,7 +264,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN32_$LT$T$u20$as$u20$hex..ToHex$GT$10encode_hex17h*
 .text._ZN36_$LT$T$u20$as$u20$core..any..Any$GT$7type_id17h*
 .text._ZN38_$LT$u64$u20$as$u20$itoa..Unsigned$GT$3fmt17h*
-.text._ZN3hex6encode17h*
 .text._ZN3mio3sys4unix5waker5Waker4wake17h*
 .text._ZN3std2io18default_read_exact17h*
 .text._ZN3std2io19default_read_to_end16small_probe_read17h*
@@ -303,6 +305,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr112drop_in_place$LT$core..option..Option$LT$$LP$hyper..upgrade..OnUpgrade$C$door..http..websocket..Kind$RP$$GT$$GT$17h*
 .text._ZN4core3ptr112drop_in_place$LT$warden..request..$LT$impl$u20$warden..Warden$GT$..request_with..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr113drop_in_place$LT$alloc..vec..Vec$LT$http..header..map..ExtraValue$LT$http..header..value..HeaderValue$GT$$GT$$GT$17h*
+.text._ZN4core3ptr116drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$policy..servers..Server$GT$$GT$17h*
 .text._ZN4core3ptr117drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$policy..document..Bundle$GT$$GT$17h*
 .text._ZN4core3ptr119drop_in_place$LT$hyper..common..buf..BufList$LT$hyper..proto..h1..encode..EncodedBuf$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
 .text._ZN4core3ptr119drop_in_place$LT$settings..sources..$LT$impl$u20$settings..places..Places$GT$..context..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -321,12 +324,15 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr136drop_in_place$LT$door..relay..copy$LT$core..result..Result$LT$usize$C$std..io..error..Error$GT$..Ok$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr138drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..option..IntoIter$LT$alloc..vec..Vec$LT$std..path..PathBuf$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr140drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$policy..oversight..Step$C$alloc..collections..btree..set_val..SetValZST$GT$$GT$17h*
+.text._ZN4core3ptr145drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$policy..tools..NeededSignals$C$alloc..collections..btree..set_val..SetValZST$GT$$GT$*
+.text._ZN4core3ptr145drop_in_place$LT$alloc..collections..btree..map..IntoIter$LT$policy..tools..NeededSignals$C$alloc..collections..btree..set_val..SetValZST$GT$$GT$*
 .text._ZN4core3ptr150drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$$LP$$RF$warden..recorder..courier..Courier$C$std..sync..mpsc..Receiver$LT$$LP$$RP$$GT$$RP$$GT*
 .text._ZN4core3ptr159drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..Flatten$LT$core..option..IntoIter$LT$std..fs..ReadDir$G*
 .text._ZN4core3ptr159drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..Flatten$LT$core..result..IntoIter$LT$std..fs..ReadDir$G*
 .text._ZN4core3ptr162drop_in_place$LT$tokio..time..timeout..Timeout$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$door..connection..speak_http..$u7b$$u7b$closure$u7d$$u7d*
 .text._ZN4core3ptr163drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$$LP$$RF$str$C$core..result..Result$LT$warden..recorder..otel..Collector$C$alloc..string..Stri*
 .text._ZN4core3ptr167drop_in_place$LT$core..result..Result$LT$$LP$confine..sandbox..channel..Report$C$alloc..vec..Vec$LT$std..os..fd..owned..OwnedFd$GT$$RP$$C$std..io*
+.text._ZN4core3ptr168drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..option..IntoIter$LT$policy..layers..Layer$GT$$C$core..option..IntoIter$LT$policy..la*
 .text._ZN4core3ptr168drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$alloc..vec..Vec$LT$clap_builder..util..any_value..A*
 .text._ZN4core3ptr172drop_in_place$LT$doorward..run..doorway..Doorway..in_turn$LT$bool$C$doorward..run..doorway..Doorway..drain..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b*
 .text._ZN4core3ptr173drop_in_place$LT$door..acceptor..Acceptor..accept$LT$door..stub..serve_streams..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7*
@@ -373,6 +379,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr40drop_in_place$LT$warden..pass..Meter$GT$17h*
 .text._ZN4core3ptr41drop_in_place$LT$door..client..Client$GT$17h*
 .text._ZN4core3ptr41drop_in_place$LT$http..request..Parts$GT$17h*
+.text._ZN4core3ptr41drop_in_place$LT$policy..tools..Tools$GT$17h*
 .text._ZN4core3ptr41drop_in_place$LT$record..chain..Chain$GT$17h*
 .text._ZN4core3ptr42drop_in_place$LT$confine..plan..Launch$GT$17h*
 .text._ZN4core3ptr42drop_in_place$LT$policy..document..Env$GT$17h*
@@ -384,6 +391,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr43drop_in_place$LT$door..http..stop..Stop$GT$17h*
 .text._ZN4core3ptr43drop_in_place$LT$policy..layers..Policy$GT$17h*
 .text._ZN4core3ptr43drop_in_place$LT$record..writer..Writer$GT$17h*
+.text._ZN4core3ptr43drop_in_place$LT$settings..halts..Halts$GT$17h*
+.text._ZN4core3ptr43drop_in_place$LT$settings..walls..Walls$GT$17h*
 .text._ZN4core3ptr44drop_in_place$LT$confine..ladder..Ladder$GT$17h*
 .text._ZN4core3ptr44drop_in_place$LT$policy..document..Files$GT$17h*
 .text._ZN4core3ptr44drop_in_place$LT$policy..layers..Context$GT$17h*
@@ -421,12 +430,14 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr54drop_in_place$LT$confine..linux..netns..Namespaces$GT$17h*
 .text._ZN4core3ptr54drop_in_place$LT$confine..sandbox..channel..Report$GT$17h*
 .text._ZN4core3ptr55drop_in_place$LT$tokio..runtime..scheduler..Context$GT$17h*
+.text._ZN4core3ptr56drop_in_place$LT$doorward..run..recording..Recording$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$hickory_proto..op..message..Message$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$alloc..vec..Vec$LT$rcgen..SanType$GT$$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$hickory_proto..rr..record_data..RData$GT$17h*
 .text._ZN4core3ptr60drop_in_place$LT$clap_builder..builder..command..Command$GT$17h*
 .text._ZN4core3ptr61drop_in_place$LT$tokio..sync..oneshot..Sender$LT$bool$GT$$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$policy..when..When$GT$$GT$17h*
+.text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$std..path..PathBuf$GT$$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$clap_builder..parser..parser..ParseResult$GT$17h*
 .text._ZN4core3ptr64drop_in_place$LT$alloc..vec..Vec$LT$policy..judge..Entry$GT$$GT$17h*
 .text._ZN4core3ptr64drop_in_place$LT$hyper..proto..h1..dispatch..SenderDropGuard$GT$17h*
@@ -490,7 +501,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr95drop_in_place$LT$door..http..serve$LT$door..client..Client$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr96drop_in_place$LT$$u5b$http..header..map..Bucket$LT$http..header..value..HeaderValue$GT$$u5d$$GT$17h*
 .text._ZN4core3ptr96drop_in_place$LT$alloc..vec..Vec$LT$http..header..map..Bucket$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
-.text._ZN4core3ptr98drop_in_place$LT$core..result..Result$LT$settings..halts..Halts$C$policy..mistake..Mistake$GT$$GT$17h*
 .text._ZN4core3ptr98drop_in_place$LT$tokio..sync..semaphore..Semaphore..acquire_owned..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3str21_$LT$impl$u20$str$GT$10split_once17h*
 .text._ZN4core3str21_$LT$impl$u20$str$GT$12trim_matches17h*
@@ -511,6 +521,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core5slice4sort6stable14driftsort_main17h*
 .text._ZN4core5slice4sort6stable5drift4sort17h*
 .text._ZN4core5slice4sort6stable9quicksort9quicksort17h*
+.text._ZN4core6option15Option$LT$T$GT$7or_else17h*
 .text._ZN4core6result19Result$LT$T$C$E$GT$6map_or17h*
 .text._ZN4door10connection10check_name17h*
 .text._ZN4door10connection10speak_http28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -608,6 +619,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$27bulk_build_from_sorted_iter17h*
 .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert17h*
 .text._ZN5alloc11collections5btree3map25IntoIter$LT$K$C$V$C$A$GT$10dying_next17h*
+.text._ZN5alloc11collections5btree3map5entry28VacantEntry$LT$K$C$V$C$A$GT$12insert_entry17h*
 .text._ZN5alloc11collections5btree6search142_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$alloc..collections..btree..node..marker..Le*
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4grow17h*
 .text._ZN5alloc3str17join_generic_copy17h*
@@ -641,7 +653,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN5hyper5proto2h12io17WriteBuf$LT$B$GT$6buffer17h*
 .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$10poll_flush17h*
 .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$17poll_read_from_io17h*
-.text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$18has_buffered_write17h*
 .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$10write_head17h*
 .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$12maybe_notify17h*
 .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$14poll_read_body17h*
@@ -653,7 +664,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN5hyper5proto2h14role27write_headers_original_case17h*
 .text._ZN5hyper5proto2h14role6Server33encode_headers_with_original_case17h*
 .text._ZN5hyper5proto2h16encode7Encoder14encode_and_end17h*
-.text._ZN5hyper5proto2h18dispatch15SenderDropGuard3set17h*
 .text._ZN5hyper5proto2h18dispatch32Dispatcher$LT$D$C$Bs$C$I$C$T$GT$10poll_flush17h*
 .text._ZN5hyper5proto2h18dispatch32Dispatcher$LT$D$C$Bs$C$I$C$T$GT$10poll_write17h*
 .text._ZN5hyper6client8dispatch21Callback$LT$T$C$U$GT$13poll_canceled17h*
@@ -697,6 +707,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio4sync5mutex14Mutex$LT$T$GT$4lock28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN5tokio4sync5watch17Receiver$LT$T$GT$7changed28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN5tokio4sync6notify11NotifyGuard14notify_waiters17h*
+.text._ZN5tokio4sync6notify15NotifiedProject13drop_notified17h*
+.text._ZN5tokio4sync6notify15NotifiedProject13poll_notified17h*
 .text._ZN5tokio4sync6notify6Notify20notify_with_strategy17h*
 .text._ZN5tokio4sync7oneshot15Sender$LT$T$GT$4send17h*
 .text._ZN5tokio4sync9semaphore9Semaphore13acquire_owned28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -739,6 +751,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio7runtime4task7harness15can_read_output17h*
 .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17h*
 .text._ZN5tokio7runtime4task7harness9wake_join17h*
+.text._ZN5tokio7runtime4time54_$LT$impl$u20$tokio..runtime..time..handle..Handle$GT$10reregister17h*
 .text._ZN5tokio7runtime4time54_$LT$impl$u20$tokio..runtime..time..handle..Handle$GT$15process_at_time17h*
 .text._ZN5tokio7runtime4time5entry1_91_$LT$impl$u20$core..ops..drop..Drop$u20$for$u20$tokio..runtime..time..entry..TimerEntry$GT$4drop17h*
 .text._ZN5tokio7runtime4time5wheel5Wheel6remove17h*
@@ -762,6 +775,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio7runtime9scheduler14current_thread9shutdown217h*
 .text._ZN5tokio7runtime9scheduler5defer5Defer4wake17h*
 .text._ZN5tokio7runtime9scheduler6inject15Inject$LT$T$GT$3pop17h*
+.text._ZN5tools4lock17h*
 .text._ZN5yasna6writer9DERWriter12write_length17h*
 .text._ZN5yasna6writer9DERWriter14write_sequence17h*
 .text._ZN5yasna6writer9DERWriter16write_identifier17h*
@@ -773,6 +787,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
 .text._ZN61_$LT$door..http..stop..Stop$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN61_$LT$policy..reason..Reason$u20$as$u20$core..fmt..Display$GT$3fmt17h*
+.text._ZN61_$LT$policy..tools..Tools$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN61_$LT$record..key..PublicKey$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text._ZN61_$LT$settings..walls..Walls$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN62_$LT$I$u20$as$u20$hickory_proto..op..message..EmitAndCount$GT$4emit17h*
@@ -798,6 +813,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN67_$LT$std..ffi..os_str..OsStr$u20$as$u20$clap_lex..ext..OsStrExt$GT$10split_once17h*
 .text._ZN68_$LT$hyper..common..date..CachedDate$u20$as$u20$core..fmt..Write$GT$9write_str17h*
 .text._ZN68_$LT$policy..document..Telemetry$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
+.text._ZN69_$LT$alloc..boxed..Box$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17h*
+.text._ZN69_$LT$hyper..body..chan..Receiver$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN69_$LT$landlock..ruleset..Ruleset$u20$as$u20$core..default..Default$GT$7default17h*
 .text._ZN69_$LT$policy..document..Document$u20$as$u20$policy..document..Join$GT$4join17h*
 .text._ZN6memchr4arch6x86_644avx26memchr3One14rfind_raw_avx217h*
@@ -833,6 +850,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN6policy5judge5index5Index3new17h*
 .text._ZN6policy5judge5index5Index5about17h*
 .text._ZN6policy5judge8Decision7grounds17h*
+.text._ZN6policy5tools44_$LT$impl$u20$policy..document..Document$GT$17signals_for_tools17h*
 .text._ZN6policy6layers4lent17h*
 .text._ZN6policy6layers6Policy15leaves_room_for17h*
 .text._ZN6policy6layers6Policy16nested_sandboxes17h*
@@ -840,14 +858,13 @@ SECTIONS { .text.hot : { *(
 .text._ZN6policy6layers6Policy7compile17h*
 .text._ZN6policy6layers7entries17h*
 .text._ZN6policy6reason1_79_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$policy..reason..Reason$GT$9serialize17h*
+.text._ZN6policy7servers44_$LT$impl$u20$policy..document..Document$GT$18hiding_for_servers17h*
 .text._ZN6policy8document10is_default17h*
 .text._ZN6policy8document1_82_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$policy..document..Verdict$GT$9serialize17h*
 .text._ZN6record3key3Key12find_or_make17h*
 .text._ZN6record3key3Key4find17h*
 .text._ZN6record3key3Key5parse17h*
-.text._ZN6record4runs4Runs3new17h*
 .text._ZN6record4runs4Runs4sync17h*
-.text._ZN6record4runs4Runs5begin17h*
 .text._ZN6record4runs4Runs8files_of17h*
 .text._ZN6record4runs6new_id17h*
 .text._ZN6record5chain3now17h*
@@ -875,6 +892,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN6warden4live6Member5apply17h*
 .text._ZN6warden4live6sentry39_$LT$impl$u20$warden..live..Steward$GT$12read_posture17h*
 .text._ZN6warden4live6sentry39_$LT$impl$u20$warden..live..Steward$GT$13check_posture17h*
+.text._ZN6warden4live6switch38_$LT$impl$u20$warden..live..Member$GT$14unless_stopped17h*
 .text._ZN6warden4live6switch38_$LT$impl$u20$warden..live..Member$GT$6finish17h*
 .text._ZN6warden4live7Steward11apply_halts17h*
 .text._ZN6warden4live7Steward13record_grants17h*
@@ -888,7 +906,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN6warden4live7control7Control4bind17h*
 .text._ZN6warden4live7control7Control4bind28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6warden4live8endpoint39_$LT$impl$u20$warden..live..Steward$GT$13open_endpoint17h*
-.text._ZN6warden4lock17h*
 .text._ZN6warden4pass32_$LT$impl$u20$warden..Warden$GT$12note_content17h*
 .text._ZN6warden4pass32_$LT$impl$u20$warden..Warden$GT$7release17h*
 .text._ZN6warden4pass4Pass13allow_sending17h*
@@ -938,13 +955,11 @@ SECTIONS { .text.hot : { *(
 .text._ZN6warden8recorder4otel2is17h*
 .text._ZN6warden8recorder4otel7setting17h*
 .text._ZN6warden8recorder4otel7setting28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text._ZN6warden8recorder6anchor5start17h*
 .text._ZN6warden8recorder6keeper4sync17h*
-.text._ZN6warden8recorder6keeper5start17h*
 .text._ZN6warden8recorder8Recorder3end17h*
-.text._ZN6warden8recorder8job_page7JobPage4open17h*
 .text._ZN6warden8recorder9telemetry5start17h*
 .text._ZN6warden8resolver19this_machines_floor17h*
+.text._ZN6warden8triggers32_$LT$impl$u20$warden..Warden$GT$19count_towards_burst17h*
 .text._ZN6warden8variable17h*
 .text._ZN6warden9approvals32_$LT$impl$u20$warden..Warden$GT$9questions17h*
 .text._ZN6warden9approvals8announce9Announcer2of17h*
@@ -955,7 +970,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$9parse_str17h*
 .text._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
 .text._ZN71_$LT$doorward..log..Arguments$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
-.text._ZN71_$LT$tokio..sync..notify..Notified$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+.text._ZN71_$LT$doorward..mcp..Arguments$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
 .text._ZN72_$LT$core..pin..Pin$LT$P$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text._ZN72_$LT$humantime..date..Rfc3339Timestamp$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text._ZN72_$LT$rcgen..key_pair..KeyPair$u20$as$u20$rcgen..key_pair..SigningKey$GT$4sign17h*
@@ -969,7 +984,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN75_$LT$doorward..flags..PolicyFlags$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
 .text._ZN76_$LT$hickory_proto..rr..domain..name..Name$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN78_$LT$doorward..change..RuleArguments$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
-.text._ZN78_$LT$tokio..sync..notify..Notified$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text._ZN79_$LT$doorward..database..DatabaseFlag$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
 .text._ZN79_$LT$hyper_util..rt..tokio..TokioIo$LT$T$GT$$u20$as$u20$hyper..rt..io..Read$GT$9poll_read17h*
 .text._ZN79_$LT$serde_json..ser..PrettyFormatter$u20$as$u20$serde_json..ser..Formatter$GT$10end_object17h*
@@ -1038,6 +1052,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN84_$LT$confine..linux..netns..Namespaces$u20$as$u20$confine..sandbox..keeper..Wall$GT$6upkeep17h*
 .text._ZN84_$LT$core..result..Result$LT$T$C$E$GT$$u20$as$u20$confine..error..Doing$LT$T$GT$$GT$5doing17h*
 .text._ZN85_$LT$doorward..flags..PolicyFlags$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
+.text._ZN85_$LT$hyper..proto..h1..dispatch..SenderDropGuard$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN85_$LT$hyper..proto..h1..io..WriteBuf$LT$B$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$15chunks_vectored17h*
 .text._ZN85_$LT$hyper..proto..h1..role..Client$u20$as$u20$hyper..proto..h1..Http1Transaction$GT$5parse17h*
 .text._ZN85_$LT$hyper..proto..h1..role..Client$u20$as$u20$hyper..proto..h1..Http1Transaction$GT$6encode17h*
@@ -1047,6 +1062,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN85_$LT$tokio..runtime..io..scheduled_io..Readiness$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN86_$LT$core..marker..PhantomData$LT$T$GT$$u20$as$u20$serde_core..de..DeserializeSeed$GT$11deserialize17h*
 .text._ZN86_$LT$door..http..wire..Wire$LT$S$GT$$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$19poll_write_vectored17h*
+.text._ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$13serialize_key17h*
+.text._ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$3end17h*
 .text._ZN86_$LT$serde_json..value..ser..SerializeVec$u20$as$u20$serde_core..ser..SerializeSeq$GT$17serialize_element17h*
 .text._ZN86_$LT$tokio..sync..batch_semaphore..Acquire$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text._ZN87_$LT$T$u20$as$u20$alloc..slice..$LT$impl$u20$$u5b$T$u5d$$GT$..to_vec_in..ConvertVec$GT$6to_vec17h*
@@ -1055,11 +1072,12 @@ SECTIONS { .text.hot : { *(
 .text._ZN88_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeMap$GT$13serialize_key17h*
 .text._ZN88_$LT$tokio..runtime..io..registration..Registration$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN88_$LT$tokio..sync..oneshot..Receiver$LT$T$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
+.text._ZN89_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeStruct$GT$15serialize_field17h*
+.text._ZN89_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeStruct$GT$3end17h*
 .text._ZN89_$LT$tokio..net..tcp..stream..TcpStream$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$13poll_shutdown17h*
 .text._ZN89_$LT$tokio..net..tcp..stream..TcpStream$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$19poll_write_vectored17h*
 .text._ZN8doorward3run12sort_secrets17h*
 .text._ZN8doorward3run3run17h*
-.text._ZN8doorward3run3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN8doorward3run5inner5serve17h*
 .text._ZN8doorward3run7certify17h*
 .text._ZN8doorward3run7doorway7Doorway11proxy_ports17h*
@@ -1067,7 +1085,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN8doorward3run7doorway7Doorway5drain17h*
 .text._ZN8doorward3run7doorway7Doorway9variables17h*
 .text._ZN8doorward3run7doorway7Network4stop17h*
-.text._ZN8doorward3run7doorway7Network5start17h*
 .text._ZN8doorward3run7footing7Footing4take17h*
 .text._ZN8doorward3run7summary13tell_of_files17h*
 .text._ZN8doorward3run7summary4tell17h*
@@ -1077,6 +1094,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN8doorward3run9recording13masked_labels17h*
 .text._ZN8doorward3run9recording9Recording10note_files17h*
 .text._ZN8doorward3run9recording9Recording3end17h*
+.text._ZN8doorward3run9supervise17h*
+.text._ZN8doorward3run9supervise28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN8doorward4main17h*
 .text._ZN8doorward5flags11PolicyFlags7sources17h*
 .text._ZN8doorward5flags4load17h*
@@ -1109,7 +1128,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN8settings5reach5Reach10of_project17h*
 .text._ZN8settings5reach5Reach9can_write17h*
 .text._ZN8settings5reach7resolve17h*
-.text._ZN8settings5trust6key_of17h*
 .text._ZN8settings5walls10git_config9GitConfig7include17h*
 .text._ZN8settings5walls10runs_later40_$LT$impl$u20$settings..walls..Walls$GT$15what_runs_later17h*
 .text._ZN8settings5walls3fit40_$LT$impl$u20$settings..walls..Walls$GT$7changed17h*
@@ -1123,7 +1141,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN8settings5walls5Walls4hide17h*
 .text._ZN8settings5walls5Walls4plan17h*
 .text._ZN8settings5walls5Walls6launch17h*
-.text._ZN8settings5walls5Walls7nearest17h*
 .text._ZN8settings5walls5Walls7replace17h*
 .text._ZN8settings5walls5Walls9pin_links17h*
 .text._ZN8settings5walls6system11TrustStores14with_authority28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -1133,6 +1150,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN8settings5walls7secrets40_$LT$impl$u20$settings..walls..Walls$GT$15hide_well_known17h*
 .text._ZN8settings5walls8git_ease10as_pattern17h*
 .text._ZN8settings5walls8git_ease40_$LT$impl$u20$settings..walls..Walls$GT$8ease_git17h*
+.text._ZN8settings6places6Places2at17h*
 .text._ZN8settings6places6Places4find17h*
 .text._ZN8settings6places6Places4find28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN8settings7sources10PolicyFile7refresh17h*
@@ -1164,6 +1182,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN91_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeStruct$GT$3end17h*
 .text._ZN91_$LT$tokio..runtime..context..current..SetCurrentGuard$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN92_$LT$alloc..collections..btree..set..BTreeSet$LT$T$GT$$u20$as$u20$policy..document..Join$GT$4join17h*
+.text._ZN92_$LT$tokio..runtime..io..scheduled_io..Readiness$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text._ZN93_$LT$hickory_proto..rr..record_type..RecordType$u20$as$u20$core..convert..From$LT$u16$GT$$GT$4from17h*
 .text._ZN93_$LT$hyper..proto..h1..io..Buffered$LT$T$C$B$GT$$u20$as$u20$hyper..proto..h1..io..MemRead$GT$8read_mem17h*
 .text._ZN93_$LT$ipnet..ipnet..IpNet$u20$as$u20$ipnet..ipnet..Contains$LT$$RF$ipnet..ipnet..IpNet$GT$$GT$8contains17h*
