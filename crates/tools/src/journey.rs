@@ -73,7 +73,9 @@ impl Step {
         let because =
             reason.filter(|_| verdict == Verdict::Deny).map(|reason| format!(" ({reason})")).unwrap_or_default();
         let mut faults = Vec::new();
-        if verdict != self.verdict() || self.reason.is_some_and(|expected| Some(expected) != reason) {
+        // A misspelt tool is refused too, and shows nothing of the rules.
+        let is_withheld = verdict == Verdict::Deny && reason == Some(Reason::ToolChanged);
+        if verdict != self.verdict() || self.reason.map_or(is_withheld, |expected| Some(expected) != reason) {
             let expected = self.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
             faults.push(format!("expected {}{expected}, and got {verdict}{because}", self.verdict()));
         } else if verdict == Verdict::Allow && self.is_error != (result["isError"] == true || !error.is_null()) {

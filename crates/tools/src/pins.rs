@@ -194,20 +194,25 @@ impl Pins {
         self.locked().is_some()
     }
 
-    /// Pins what was withheld, and returns that. With `in_lock_file`, the project's lock gets all pins.
+    /// Pins what was withheld, and returns that. With `in_lock_file`, the project's lock gets it too, and any kind
+    /// that it lacks.
     pub fn accept(&mut self, in_lock_file: bool) -> Result<Vec<Withheld>, Mistake> {
         self.change(|pins| {
             let mut accepted = Vec::new();
             for (kind, definitions) in std::mem::take(&mut pins.stored.withheld) {
                 for (name, now) in definitions {
                     let locked = pins.locked().and_then(|sheet| sheet.get(&kind)?.get(&name)).cloned();
+                    let sheet = pins.lock.servers.get_mut(&pins.server).and_then(|sheet| sheet.get_mut(&kind));
+                    sheet.filter(|_| in_lock_file).map(|sheet| sheet.insert(name.clone(), now.clone()));
                     let own = pins.stored.pinned.entry(kind).or_default().insert(name.clone(), now.clone());
                     let pinned = if own.as_ref() == Some(&now) { locked } else { own };
                     accepted.push(Withheld { what: kind.describe(&name), pinned, now });
                 }
             }
             if in_lock_file {
-                pins.lock.servers.entry(pins.server.clone()).or_default().extend(pins.stored.pinned.clone());
+                // What the lock has already may be a teammate's, and newer than this machine's.
+                let sheet = pins.lock.servers.entry(pins.server.clone()).or_default();
+                pins.stored.pinned.iter().for_each(|(kind, own)| _ = sheet.entry(*kind).or_insert_with(|| own.clone()));
                 if pins.lock_file.is_symlink() {
                     let what = format!("{} is a link, which a run could have left", pins.lock_file.display());
                     return Err(Mistake::new(what, "put a file in its place"));

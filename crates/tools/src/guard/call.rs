@@ -121,21 +121,31 @@ impl Call {
     /// Its name, and for a resource also what a server may make of it. Each must pass.
     pub(super) fn readings(&self) -> Vec<String> {
         let Some((Kind::Templates, uri)) = self.pinned_as() else { return vec![self.name.clone()] };
-        let decoded = percent_decode_str(uri).decode_utf8_lossy().replace('\\', "/");
-        let (scheme, rest) = decoded.split_once(':').unwrap_or(("", &decoded));
-        let (slashes, path) = rest.split_at(rest.len() - rest.trim_start_matches('/').len());
-        let mut parts = Vec::new();
-        for part in path.split('/') {
-            match part {
-                "" | "." => {}
-                ".." => drop(parts.pop()),
-                _ => parts.push(part),
-            }
-        }
-        let end = if path.ends_with('/') { "/" } else { "" };
-        let plain = format!("resource:{}:{slashes}{}{end}", scheme.to_lowercase(), parts.join("/"));
-        vec![self.name.clone(), plain]
+        vec![self.name.clone(), format!("resource:{}", plainly(uri))]
     }
+}
+
+/// A URI as lenient parsers read it.
+fn plainly(uri: &str) -> String {
+    let uri = uri.trim_matches(|c| c <= ' ').replace(['\t', '\r', '\n'], "");
+    let decoded = percent_decode_str(&uri).decode_utf8_lossy().replace('\\', "/");
+    let (scheme, rest) = decoded.split_once(':').unwrap_or(("", &decoded));
+    let (slashes, path) = match rest.split_at(rest.len() - rest.trim_start_matches('/').len()) {
+        other if !scheme.eq_ignore_ascii_case("file") => other,
+        // Servers ignore a file's host.
+        ("//", path) => ("///", path.split_once('/').map_or("", |(_, path)| path)),
+        (_, path) => ("///", path),
+    };
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    let end = if path.ends_with('/') { "/" } else { "" };
+    format!("{}:{slashes}{}{end}", scheme.to_lowercase(), parts.join("/"))
 }
 
 /// What a tool leaves unsaid is the riskier thing.
@@ -146,5 +156,16 @@ pub(super) fn traits_of(tool: &Value) -> Traits {
         read_only,
         destructive: !read_only && hints["destructiveHint"] != false,
         open_world: hints["openWorldHint"] != false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_spelling_of_a_file_reads_as_one() {
+        let spellings =
+            ["file://localhost/etc/x", "FILE:/etc/x", "file:////etc/x", " file:///e\ttc/x", "file:///a/%2e%2e/etc/x"];
+        assert_eq!(spellings.map(super::plainly), ["file:///etc/x"; 5]);
+        assert_eq!(super::plainly("notes://etc/x"), "notes://etc/x");
     }
 }

@@ -155,7 +155,7 @@ impl Guard {
         let uses = Vec::from_iter(readings.iter().map(|name| self.use_of(call, name)));
         let arguments = passed.redacted.as_ref().map_or(call.arguments(), |params| &params["arguments"]);
         for rules in policy.tool_rules() {
-            let planned = rules.plan.iter().find(|pattern| call.is_tool() && pattern.matches(&uses[0]));
+            let planned = rules.plan.iter().find(|pattern| uses.iter().any(|it| pattern.constrains(it)));
             if let Some(pattern) = planned.filter(|_| matches!(stage, Stage::Alone)) {
                 let how = "make it a step of `doorward_plan`, then call `doorward_apply`";
                 return Err(refuse(Reason::PlanRequired, format!("`{pattern}` in `tools.plan`: {how}")));
@@ -164,8 +164,10 @@ impl Guard {
             if let Some(signal) = needed.flat_map(|need| &need.signals).find(|it| !self.warden.posture_passes(**it)) {
                 return Err(refuse(Reason::PostureFailed, format!("it needs the signal `{signal}`")));
             }
-            let has_arguments = matches!(call.method.as_str(), "tools/call" | "prompts/get");
-            for constraint in rules.constraint.iter().filter(|it| has_arguments && it.tool.constrains(&uses[0])) {
+            // A prompt's arguments are still being typed then.
+            let is_completion = call.method == "completion/complete";
+            let binds = |pattern: &policy::ToolPattern| !is_completion && uses.iter().any(|it| pattern.constrains(it));
+            for constraint in rules.constraint.iter().filter(|it| binds(&it.tool)) {
                 let checked = arguments::check(constraint, arguments, policy, &self.view).map_err(|why| {
                     refuse(Reason::ArgumentRefused, format!("the argument `{}` {why}", constraint.argument))
                 })?;

@@ -133,7 +133,13 @@ impl Local {
             let start = String::from_utf8_lossy(&line[..line.len().min(4096)]).into_owned();
             match Message::parse(line) {
                 Ok(message) => self.deliver(message).await,
-                Err(bad) if bad.id.is_null() => banner(start.trim_end()),
+                // A log line may have an `id` too.
+                Err(bad)
+                    if bad.id.is_null()
+                        || ["jsonrpc", "result", "error"].iter().all(|key| !start.contains(&format!("\"{key}\""))) =>
+                {
+                    banner(start.trim_end())
+                }
                 Err(bad) => {
                     self.fail(|it| it.id.servers == bad.id, &format!("the server's answer is refused: {}", bad.why))
                         .await

@@ -110,6 +110,10 @@ fn a_journey_exits_by_its_outcome_and_leaves_a_sealed_run() {
         );
         assert_eq!(lines(seat, "journey", "journey", &["holds"])[..3], ["false", "false", "true"]);
         travel(&steps.replace("\"plans\"", "\"anchor\"")).fails(1, &["lacks the evidence `anchor`"]);
+        let denying = |tool: &str| {
+            travel(&steps.replace("shell\", reason = \"denied", &format!("{tool}\", verdict = \"deny"))).status
+        };
+        assert_eq!((denying("shell"), denying("shlel")), (0, 1));
         travel(&steps.replace("verdict", "verdikt")).fails(2, &["verdikt", "line 7", "hint"]);
         travel(&steps.replace("files/echo", "flies/echo")).fails(2, &["did you mean `files`"]);
     });

@@ -76,6 +76,8 @@ fn a_lock_file_carries_pins_to_another_machine_and_cannot_widen_them() {
         assert_eq!(search(&colleague), "tool-changed");
         colleague.ok("mcp pin files");
         assert!(search(&colleague) == "ok" && seat.read("doorward.lock").unwrap().contains("now says"));
+        seat.ok("mcp pin files");
+        assert!(seat.read("doorward.lock").unwrap().contains("now says"));
         // A run could have made that edit.
         assert_eq!(search(seat), "tool-changed");
         seat.write("doorward.lock", "<<<<<<< ours");

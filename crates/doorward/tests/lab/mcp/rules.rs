@@ -43,6 +43,14 @@ fn resources_prompts_completions_and_subscriptions_take_the_same_chain() {
         assert_eq!(outcome(&client.ask("prompts/get", json!({ "name": "greet" }))), "not-listed");
         assert_eq!(outcome(&client.ask("novel/method", json!({}))), "not-listed");
         assert!(!seat.read("heard.log").unwrap().contains("rivate") && seat.records("tool").len() == 14);
+        for (rule, expected) in [
+            ("plan = ['files/resource:*']", "plan-required"),
+            ("constraint = [{ tool = 'files/resource:*', argument = 'a', max = 1 }]", "argument-refused"),
+            ("plan = ['files/*']", "ok"),
+        ] {
+            let mut client = Client::under(seat, &format!("[tools]\n{rule}"));
+            assert_eq!(outcome(&client.ask("resources/read", json!({ "uri": "note://open/1" }))), expected, "{rule}");
+        }
     });
 }
 

@@ -83,6 +83,8 @@ for line in sys.stdin:
     with open("heard.log", "a") as log:
         log.write(line)
     message = json.loads(line)
+    if message.get("id") == 1 and "method" in message:
+        print('{"level": "info", "id": 1}', flush=True)
     if "method" not in message:
         answers[message["id"]].result = message["result"]
         answers[message["id"]].set()
