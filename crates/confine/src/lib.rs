@@ -23,6 +23,8 @@ mod sockets;
 mod sys;
 mod user;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use controls::{Control, Kernel};
 pub use error::Error;
 pub use job::{Exit, raise_descriptor_limit};
@@ -34,9 +36,14 @@ use linux as system;
 use macos as system;
 pub use plan::{Access, Ground, Launch, Mount, folder_of_this_run};
 pub use sandbox::{Gate, Inside, Line, Listeners, Notice, STUB, Sandbox, Stopping, Usher, serve_each, stop_serving};
-pub use sockets::{Pipe, by_short_path, delay_acknowledgements};
+pub use sockets::{Pipe, by_short_path, delay_acknowledgements, has_hung_up};
 pub use system::{is_confined_peer, signal_peer};
 pub use user::User;
 
 /// A flag for opening a file that may turn out to be a pipe.
 pub const DO_NOT_BLOCK: i32 = libc::O_NONBLOCK;
+
+/// No holder of these locks leaves its data half changed, so a poisoned one is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -26,26 +26,15 @@ pub struct Ground {
     pub rung: Rung,
     /// Where the run finds the files that the supervisor keeps for it.
     pub folder: PathBuf,
+    /// That of the outermost run, in which a child's lies. A child's variables name files in it.
+    pub outermost_folder: PathBuf,
     /// The run's own place for temporary files.
     pub tmp: PathBuf,
 }
 
-/// How the name of a run's own folder begins, where there are no mounts.
-pub(crate) const OWN_FOLDER: &str = "doorward-run-";
-
-impl Ground {
-    /// The outermost run's own folder, where there are no mounts. A child's variables name files in it.
-    pub(crate) fn outermost_folder(&self) -> PathBuf {
-        let is_a_runs = |folder: &&std::path::Path| {
-            folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(OWN_FOLDER.as_bytes()))
-        };
-        self.folder.ancestors().take_while(is_a_runs).last().unwrap_or(&self.folder).to_owned()
-    }
-}
-
 impl Default for Ground {
     fn default() -> Self {
-        Self { rung: Rung::Netns, folder: INSIDE.into(), tmp: "/tmp".into() }
+        Self { rung: Rung::Netns, folder: INSIDE.into(), outermost_folder: INSIDE.into(), tmp: "/tmp".into() }
     }
 }
 

@@ -18,7 +18,7 @@ pub(crate) fn profile(launch: &Launch, ground: &Ground, terminal: Option<&Path>)
     let awaited = launch.awaited.iter().map(|path| (Path::new(path), &Access::Hidden { as_empty: false }));
     // A child's inherited mounts hold its own already, in their order.
     let mounts = launch.inherited.as_ref().unwrap_or(&launch.mounts).iter().map(|mount| (&*mount.path, &mount.access));
-    let (folder, socket) = (ground.outermost_folder(), ground.folder.join(crate::plan::SOCKET));
+    let (folder, socket) = (ground.outermost_folder.clone(), ground.folder.join(crate::plan::SOCKET));
     let own = [(&*ground.tmp, &Access::Write), (&folder, &Access::Show), (&socket, &Access::Socket)];
     let mut places = Vec::from_iter(awaited.chain(mounts).chain(own));
     places.sort_by_key(|(path, _)| path.components().count());
@@ -69,8 +69,13 @@ mod tests {
             door_ports: vec![50001, 50002],
             ..Launch::default()
         };
-        let ground =
-            Ground { rung: Rung::Seatbelt, folder: "/private/tmp/own/run".into(), tmp: "/private/tmp/own/tmp".into() };
+        let folder = std::path::PathBuf::from("/private/tmp/own/run");
+        let ground = Ground {
+            rung: Rung::Seatbelt,
+            outermost_folder: folder.clone(),
+            folder,
+            tmp: "/private/tmp/own/tmp".into(),
+        };
         profile(&launch, &ground, Some(Path::new("/dev/ttys004")))
     }
 

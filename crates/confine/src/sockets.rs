@@ -1,8 +1,11 @@
-//! What only Linux can do for a socket.
+//! What differs between systems about a socket.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// Lets data carry the acknowledgements, which saves packets. Elsewhere the door is only slower.
 pub fn delay_acknowledgements(socket: &impl AsFd) {
@@ -10,6 +13,22 @@ pub fn delay_acknowledgements(socket: &impl AsFd) {
     let _ = rustix::net::sockopt::set_tcp_quickack(socket, false);
     #[cfg(not(target_os = "linux"))]
     let _ = socket;
+}
+
+/// Whether the peer has ended its side, even if what it sent before is still unread.
+pub fn has_hung_up(socket: &impl AsFd) -> bool {
+    #[cfg(target_os = "linux")]
+    let wanted = PollFlags::RDHUP;
+    #[cfg(not(target_os = "linux"))]
+    let wanted = PollFlags::IN;
+    let mut watched = [PollFd::new(socket, wanted)];
+    poll(&mut watched, Some(&Timespec::default())).is_ok() && !watched[0].revents().difference(PollFlags::IN).is_empty()
+}
+
+/// With a mapped IPv4 address as that.
+pub(crate) fn own_address(socket: &OwnedFd) -> rustix::io::Result<SocketAddr> {
+    let address = SocketAddr::try_from(rustix::net::getsockname(socket)?)?;
+    Ok(SocketAddr::new(address.ip().to_canonical(), address.port()))
 }
 
 /// A Unix socket's path may be only about 100 bytes long. On Linux its open folder is a way round.

@@ -1,34 +1,23 @@
 //! What a line costs to write, and a million to verify, beside SHA-256 of the same bytes. Given a state
 //! folder, it leaves the run there for `doorward verify`.
 
-use std::collections::BTreeMap;
+#[path = "../tests/common/mod.rs"]
+mod common;
+
 use std::error::Error;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Instant;
 
 use policy::{Digest, Verdict};
-use record::{Decided, Event, Key, Runs, State, Verifier};
+use record::{Decided, Event, State, Verifier};
 
 const LINES: u64 = 1_000_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let scratch = tempfile::tempdir()?;
     let state = std::env::args().skip(1).find(|word| word != "--bench").map_or(scratch.path().into(), PathBuf::from);
-    let (runs, key, policy) = (Runs::new(&state), Arc::new(Key::find_or_make(&state)?), Digest::of_broken_policy());
-    let start = Event::RunStart {
-        format: record::FORMAT,
-        doorward: env!("CARGO_PKG_VERSION"),
-        name: None,
-        command: &[],
-        folder: "/",
-        rung: "none",
-        state: "unenforced",
-        planned: &BTreeMap::new(),
-        achieved: &BTreeMap::new(),
-        labels: &BTreeMap::new(),
-    };
+    let policy = Digest::of_broken_policy();
     let decided = |of| Decided {
         of,
         host: "api.example.com",
@@ -44,7 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         generation: 1,
     };
 
-    let ((run, mut writer), began) = (runs.begin(key, false, &start)?, Instant::now());
+    let ((runs, run, mut writer), began) = (common::begin(&state)?, Instant::now());
     while writer.lines() < LINES {
         let of = writer.append(None, &Event::Connect { decided: decided(None), fallbacks: &[], via: None })?;
         let request = Event::Request { decided: decided(Some(of)), method: "GET", path: "/v1/items", credential: None };

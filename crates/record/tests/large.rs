@@ -2,30 +2,17 @@
 
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
-use std::collections::BTreeMap;
+mod common;
+
 use std::path::Path;
-use std::sync::Arc;
 
 use record::index::{Filter, Index, Progress};
-use record::{Event, Key, Run, Runs, State, Verifier, Writer};
+use record::{Event, Run, Runs, State, Verifier, Writer};
 
 const LINES: u64 = 21_000;
 
 fn begin(state: &Path) -> (Runs, Run, Writer) {
-    let start = Event::RunStart {
-        format: record::FORMAT,
-        doorward: "test",
-        name: None,
-        command: &[],
-        folder: "/",
-        rung: "none",
-        state: "unenforced",
-        planned: &BTreeMap::new(),
-        achieved: &BTreeMap::new(),
-        labels: &BTreeMap::new(),
-    };
-    let runs = Runs::new(state);
-    let (run, mut writer) = runs.begin(Arc::new(Key::find_or_make(state).unwrap()), false, &start).unwrap();
+    let (runs, run, mut writer) = common::begin(state).unwrap();
     // One line is longer than a whole block.
     writer.append(None, &Event::Notice { text: &"long ".repeat(300_000) }).unwrap();
     while writer.lines() < LINES {

@@ -8,8 +8,9 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::Doing;
-use crate::plan::OWN_FOLDER;
 use crate::{Ground, Rung};
+
+const OWN_FOLDER: &str = "doorward-run-";
 
 #[derive(Default)]
 pub(crate) struct Folders {
@@ -38,7 +39,8 @@ impl Folders {
             // Sockets are made in both, so their paths must be short. What the run trusts lies outside
             // /tmp if it can, since another run may have been granted that.
             let places = [Path::new("/var/tmp"), Path::new("/tmp"), &std::env::temp_dir()];
-            self.ground = Ground { rung, folder: make(&places, OWN_FOLDER)?, tmp: make(&places[1..], "doorward-")? };
+            let (folder, tmp) = (make(&places, OWN_FOLDER)?, make(&places[1..], "doorward-")?);
+            self.ground = Ground { rung, outermost_folder: folder.clone(), folder, tmp };
         }
         Ok((self.ground.clone(), vec![File::open(&self.ground.folder)?.into()]))
     }

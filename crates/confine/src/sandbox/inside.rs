@@ -8,12 +8,13 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, unlinkat};
 
 use super::channel::{Channel, Wish};
-use crate::Ground;
+use crate::sockets::own_address;
+use crate::{Ground, lock};
 
 /// The stub resolver's address in a run.
 pub const STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
@@ -50,22 +51,17 @@ struct Expected {
 
 impl Expected {
     fn address_on_its_way(&self) -> Option<SocketAddr> {
-        let address = SocketAddr::try_from(rustix::net::getsockname(&*self.on_its_way.as_ref()?.0).ok()?).ok()?;
-        Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+        own_address(&self.on_its_way.as_ref()?.0).ok()
     }
 }
 
 impl Arrivals {
-    fn lock(&self) -> MutexGuard<'_, Expected> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// No lock is held while `connect` runs: the run can make it block, and the door must not wait.
     #[cfg(target_os = "linux")]
     pub(crate) fn expect(&self, socket: Arc<OwnedFd>, wanted: SocketAddr, connect: impl FnOnce() -> bool) {
-        self.lock().on_its_way = Some((socket, wanted));
+        lock(&self.0).on_its_way = Some((socket, wanted));
         let begun = connect();
-        let mut expected = self.lock();
+        let mut expected = lock(&self.0);
         if let Some(client) = expected.address_on_its_way().filter(|_| begun) {
             expected.by_client.insert(client, wanted);
         }
@@ -73,7 +69,7 @@ impl Arrivals {
     }
 
     fn take(&self, client: SocketAddr) -> Option<SocketAddr> {
-        let mut expected = self.lock();
+        let mut expected = lock(&self.0);
         let known = expected.by_client.remove(&client);
         match expected.address_on_its_way() == Some(client) {
             true => expected.on_its_way.take().map(|(_, wanted)| wanted),
@@ -233,7 +229,7 @@ impl Inside {
     }
 
     pub(super) fn wish(&self, wish: &Wish, descriptors: &[BorrowedFd<'_>]) -> io::Result<Vec<OwnedFd>> {
-        let wishes = self.wishes.lock().unwrap_or_else(PoisonError::into_inner);
+        let wishes = lock(&self.wishes);
         wishes.send(wish, descriptors)?;
         let (answer, socket): (Result<(), i32>, _) = wishes.receive()?;
         answer.map(|()| socket).map_err(io::Error::from_raw_os_error)

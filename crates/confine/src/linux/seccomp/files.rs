@@ -72,7 +72,7 @@ fn levels(launch: &Launch, ground: &Ground) -> BTreeMap<PathBuf, Level> {
     let devices = DEVICES.iter().filter_map(|name| Path::new("/dev").join(name).canonicalize().ok());
     levels.extend(devices.chain([ground.tmp.clone()]).map(|path| (path, Level::Write)));
     if !ground.folder.ancestors().any(|folder| levels.get(folder) == Some(&Level::Write)) {
-        levels.insert(ground.outermost_folder(), Level::Read);
+        levels.insert(ground.outermost_folder.clone(), Level::Read);
     }
     levels
 }

@@ -7,12 +7,12 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::listening;
 use crate::linux::tcp;
 use crate::sandbox::Arrivals;
-use crate::{Gate, Listeners, STUB, Usher};
+use crate::{Gate, Listeners, STUB, Usher, lock};
 
 const DNS: u16 = 53;
 
@@ -31,10 +31,6 @@ pub(super) struct Target {
     pub address: SocketAddrV4,
     /// `None` for a server of the run's own.
     pub arrivals: Option<Arc<Arrivals>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Switchboard {

@@ -9,6 +9,7 @@ use super::Switchboard;
 use super::broker::{Connecting, without_blocking};
 use super::call::{Result, errno};
 use super::copies::Socket;
+use crate::sockets::own_address;
 
 /// With any mapped IPv4 address as that.
 fn read_address(socket: &Socket, bytes: &[u8]) -> Result<SocketAddr> {
@@ -33,11 +34,6 @@ fn in_family_of(socket: &Socket, address: SocketAddrV4) -> SocketAddr {
     (address.ip().to_ipv6_mapped(), address.port()).into()
 }
 
-fn own_address(socket: &Socket) -> Result<SocketAddr> {
-    let address = SocketAddr::try_from(net::getsockname(&*socket.fd)?)?;
-    Ok(SocketAddr::new(address.ip().to_canonical(), address.port()))
-}
-
 pub(super) fn bind(board: &Switchboard, socket: &Socket, address: &[u8]) -> Result<()> {
     let wanted = read_address(socket, address)?;
     if wanted.port() != 0 && board.has_gate_on(wanted.port()) {
@@ -47,12 +43,12 @@ pub(super) fn bind(board: &Switchboard, socket: &Socket, address: &[u8]) -> Resu
 }
 
 pub(super) fn listen(board: &Switchboard, socket: &Socket, backlog: i32) -> Result<()> {
-    let unbound = own_address(socket)?;
+    let unbound = own_address(&socket.fd)?;
     if unbound.port() == 0 {
         net::bind(&*socket.fd, &in_family_of(socket, board.home_of(unbound)))?;
     }
     // A `bind` may have slipped by unchecked. This is what keeps that harmless.
-    let (bound, home) = own_address(socket).map(|bound| (bound, board.home_of(bound)))?;
+    let (bound, home) = own_address(&socket.fd).map(|bound| (bound, board.home_of(bound)))?;
     if bound != home.into() || bound.port() == 0 {
         return Err(Errno::ACCESS);
     }
