@@ -44,7 +44,11 @@ impl Arrival {
     }
 }
 
-pub(crate) async fn serve(sending: Sending, client: TcpStream, arrival: Arrival) {
+pub(crate) fn serve(sending: Sending, client: TcpStream, arrival: Arrival) -> impl Future<Output = ()> {
+    sending.0.warden.watch(&client).during(judge_and_serve(sending, client, arrival))
+}
+
+async fn judge_and_serve(sending: Sending, client: TcpStream, arrival: Arrival) {
     let pass = match sending.0.warden.connect(arrival.host.clone(), arrival.port).await {
         Ok(pass) => Arc::new(pass),
         Err(refusal) => return arrival.turn_away(sending, client, Stop::Refused(refusal)),

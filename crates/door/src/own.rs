@@ -1,7 +1,6 @@
 //! A way in for the supervisor itself, when it speaks to a server in the run's name.
 
 use std::io;
-use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -16,7 +15,7 @@ impl Door {
         let (outer, inner) = UnixStream::pair()?;
         // The door only reads, writes and closes a client's stream, which works alike on either kind.
         let inner = TcpStream::from_std(OwnedFd::from(inner.into_std()?).into())?;
-        tokio::spawn(http::forward::serve(self.clone(), inner, Vec::new(), (Ipv4Addr::LOCALHOST, 0).into()));
+        tokio::spawn(http::forward::serve_own(self.clone(), inner));
         Ok(outer)
     }
 }

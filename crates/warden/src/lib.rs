@@ -29,7 +29,7 @@ mod vault;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-pub use approvals::{About, Consent, Lasting, Matter, Pending, Reply, Unapproved};
+pub use approvals::{About, Consent, Lasting, Matter, Pending, Reply, Unapproved, Watched};
 pub use generation::Generation;
 pub use history::{History, need_of};
 pub use ledger::{Ledger, Standing, Summary};

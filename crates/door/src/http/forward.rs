@@ -1,7 +1,7 @@
 //! Requests with absolute URLs, as a proxy gets them. Each may name another host, and each change of
 //! host is a connection of its own to the warden.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use http::Request;
@@ -26,6 +26,21 @@ struct Forwarder {
 }
 
 pub(crate) async fn serve(door: Arc<Door>, client: TcpStream, unread: Vec<u8>, own_address: SocketAddr) {
+    door.warden.watch(&client).during(serve_requests(door, client, unread, own_address, true)).await;
+}
+
+/// For the supervisor, which closes a connection only to cancel its request.
+pub(crate) async fn serve_own(door: Arc<Door>, client: TcpStream) {
+    serve_requests(door, client, Vec::new(), (Ipv4Addr::LOCALHOST, 0).into(), false).await;
+}
+
+async fn serve_requests(
+    door: Arc<Door>,
+    client: TcpStream,
+    unread: Vec<u8>,
+    own_address: SocketAddr,
+    half_close: bool,
+) {
     let forwarder = Forwarder { door, own_address, current: Mutex::default(), withdrawn: Arc::default() };
     let answer = |mut request: Request<body::Incoming>, framed_well| {
         let (forwarder, sending) = (&forwarder, forwarder.door.sending());
@@ -38,7 +53,7 @@ pub(crate) async fn serve(door: Arc<Door>, client: TcpStream, unread: Vec<u8>, o
     let served = tokio::select! {
         biased;
         () = forwarder.withdrawn.notified() => return,
-        served = serve_http1(Client::new(client, unread), true, answer) => served,
+        served = serve_http1(Client::new(client, unread), half_close, answer) => served,
     };
     if let (Err(error), Some((session, _))) = (served, &*forwarder.current.lock().await) {
         session.note_failure(&error);

@@ -254,3 +254,31 @@ fn on_a_terminal_questions_appear_and_keys_answer_them() {
         terminal.until("over-0");
     });
 }
+
+#[test]
+fn a_question_is_withdrawn_when_its_client_gives_up() {
+    on_each_rung(|lab, seat| {
+        let flags =
+            seat.policy("[network]\nallow = ['allowed.test']\nask = ['POST allowed.test/**', 'neighbour.test']");
+        let mut live = seat.shell(&format!("--proxy-variables {flags}"));
+        for way in ["--noproxy '*'", ""] {
+            for request in [
+                "-d x http://allowed.test/",
+                "-d x https://allowed.test/",
+                "http://neighbour.test/",
+                "https://neighbour.test/",
+            ] {
+                lab.forget();
+                live.send(&format!("curl -s {way} {request} &"));
+                let question = the_question(seat);
+                live.ask("kill $!; wait");
+                eventually(|| pending(seat).is_empty());
+                seat.doorward(&format!("approve {}", question["id"])).fails(2, &["no open question"]);
+                assert_eq!(seat.records("approval").pop().unwrap()["event"], "withdrawn", "{way} {request}");
+                assert!(lab.requests().is_empty());
+                let question = held(seat, &mut live, &format!("{way} {request}"));
+                assert_eq!(answer(seat, &mut live, &question, "approve"), "200");
+            }
+        }
+    });
+}

@@ -1,12 +1,14 @@
 //! Questions for a person. What is asked about waits here, and nothing of it has left the run.
 
 mod announce;
+mod client;
 mod matter;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use announce::Announcer;
+pub use client::Watched;
 pub use matter::{About, Lasting, Matter, Pending, Reply};
 use policy::{Reason, Verdict};
 use record::Event;
@@ -17,6 +19,8 @@ use crate::{Warden, lock};
 
 const MOST_QUESTIONS: usize = 64;
 const MOST_WAITING: usize = 256;
+/// How often a client that waits is looked after. It is also looked after when the answer comes.
+const GLANCE: Duration = Duration::from_millis(200);
 
 /// A person's yes.
 #[derive(Clone, Debug)]
@@ -75,10 +79,18 @@ impl Warden {
         if let Some(consent) = self.standing_consent(&matter.scope) {
             return Ok(Some(consent));
         }
+        let is_wanted = || match client::has_left() {
+            true => {
+                Err(Unapproved::new(Reason::ApprovalTimeout, "the client ended its side before there was an answer"))
+            }
+            false => Ok(()),
+        };
+        is_wanted()?;
         let mut changes = self.generation.subscribe();
         let mut waiting = self.put(matter)?;
         let Waiting(question, Some(outcome)) = &mut waiting else { return Ok(None) };
         loop {
+            is_wanted()?;
             // `--always` answers and changes the policy, and the answer is the one to go by.
             if let Some(outcome) = outcome.borrow_and_update().clone() {
                 return outcome.map(Some);
@@ -89,6 +101,7 @@ impl Warden {
             tokio::select! {
                 _ = outcome.changed() => {}
                 _ = changes.changed() => {}
+                () = tokio::time::sleep(GLANCE), if client::is_watched() => {}
                 () = tokio::time::sleep_until(question.deadline.into()) => question.give_up("nobody answered in time"),
             }
         }
