@@ -101,7 +101,9 @@ pub fn target_of(line: &Value) -> String {
     let target = match (text("host"), text("tool")) {
         (host, _) if host.contains(':') => format!("{} [{host}]:{}{}", text("method"), text("port"), text("path")),
         (host, _) if !host.is_empty() => format!("{} {host}:{}{}", text("method"), text("port"), text("path")),
-        (_, tool) if !tool.is_empty() => format!("{}/{tool}", text("server")),
+        (_, tool) if !tool.is_empty() && line["server"].is_string() => format!("{}/{tool}", text("server")),
+        // A question's tool has its server before it already.
+        (_, tool) if !tool.is_empty() => tool,
         _ if line["server"].is_string() => text("server"),
         _ => text("command"),
     };
@@ -142,7 +144,9 @@ impl Contents {
             _ if is_plan(kind) => self.found(Evidence::Plans, true),
             _ => {}
         }
-        if is_own && kind == "kill" && line["outcome"] == "done" {
+        // The other steps leave the command alive.
+        let ends_the_run = matches!(line["step"].as_str(), Some("ask" | "kill"));
+        if is_own && kind == "kill" && ends_the_run && line["outcome"] == "done" {
             self.last.entry(kind.into()).or_insert_with(|| line.clone());
         }
         if is_own && ["policy", "grants", "halt", "untrusted", "posture"].contains(&kind) {
@@ -158,11 +162,8 @@ impl Contents {
                 self.generations.extend((self.generations.len() < MOST_REMARKS).then_some(line));
             }
             "anchor" | "delivery" if worked => {}
-
-            "trigger" | "kill" | "limit" | "posture" | "approval" => {
-                self.remarks.extend((self.remarks.len() < MOST_REMARKS).then_some(line))
-            }
-            "tool.changed" | "finding" | "halt" | "notice" | "file" | "gap" | "anchor" | "delivery" => {
+            "trigger" | "kill" | "limit" | "posture" | "approval" | "tool.changed" | "finding" | "halt" | "notice"
+            | "file" | "gap" | "anchor" | "delivery" => {
                 self.remarks.extend((self.remarks.len() < MOST_REMARKS).then_some(line))
             }
             _ => {}

@@ -248,3 +248,19 @@ fn a_frozen_run_says_so_at_once_and_ends_on_sigterm() {
         assert_eq!(seat.outside(&script), "137");
     });
 }
+
+#[test]
+fn the_report_does_not_call_a_run_stopped_whose_command_was_left_alive() {
+    lab(|_, seat| {
+        seat.set("GITHUB_STEP_SUMMARY", seat.write("~/summary.md", "").display().to_string());
+        for (steps, status) in [("'close'", 7), ("'close', 'kill'", 124)] {
+            let flags = seat
+                .policy(&format!("[kill]\nburst = 5\nburst_within = '1h'\non = ['refusal-burst']\nsteps = [{steps}]"));
+            let mut live = seat.shell(&flags);
+            live.send("curl -s 'http://denied.test/[1-5]'; read; exit 7");
+            eventually(|| seat.records("kill").len() == 5);
+            assert_eq!(live.finish(), status);
+            assert_eq!(seat.read("~/summary.md").unwrap().contains("doorward stopped the run"), status == 124);
+        }
+    });
+}
