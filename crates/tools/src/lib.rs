@@ -9,6 +9,7 @@ mod headers;
 mod journey;
 mod lines;
 mod message;
+mod outline;
 mod pins;
 mod server;
 mod wrap;
@@ -16,7 +17,7 @@ mod wrap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use front::{Admission, listen, serve_streams};
-pub use guard::{Duty, Guard};
+pub use guard::{Duty, Guard, NamedCall, PastCalls};
 pub use journey::{Journey, Traveller};
 pub use pins::{LOCK_NAME, Pins, Withheld};
 pub use server::{Address, Server};

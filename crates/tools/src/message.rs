@@ -7,6 +7,8 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use crate::outline::Outline;
+
 pub(crate) const LARGEST: usize = 64 << 20;
 pub(crate) const TOO_LARGE: &str = "a message may have at most 64 MiB";
 
@@ -51,6 +53,14 @@ pub(crate) struct Bad {
     pub why: String,
 }
 
+/// What is no message, as it came.
+pub(crate) struct Unsound {
+    pub bytes: Vec<u8>,
+    pub code: i64,
+    /// It quotes nothing of the text.
+    pub why: String,
+}
+
 impl Bad {
     pub(crate) fn too_large() -> Self {
         Self { id: Value::Null, code: INVALID, why: TOO_LARGE.into() }
@@ -61,6 +71,11 @@ impl Bad {
     }
 }
 
+/// A server in JavaScript answers the id 1.0 as 1.
+pub(crate) fn is_same_id(id: &Value, other: &Value) -> bool {
+    id == other || ((id.is_f64() || other.is_f64()) && id.as_f64() == other.as_f64())
+}
+
 /// Go's decoder takes `Name` for `name`, and `ſ` for `s`.
 pub(crate) fn is_twin(key: &str, of: &str) -> bool {
     let folded = |text: &str| text.to_uppercase().to_lowercase();
@@ -69,12 +84,16 @@ pub(crate) fn is_twin(key: &str, of: &str) -> bool {
 
 impl Message {
     pub(crate) fn parse(bytes: Vec<u8>) -> Result<Self, Bad> {
-        let text = String::from_utf8(bytes).map_err(|_| Bad {
-            id: Value::Null,
+        Self::read(bytes).map_err(|Unsound { bytes, code, why }| Bad { id: Outline::of(&bytes).id, code, why })
+    }
+
+    pub(crate) fn read(bytes: Vec<u8>) -> Result<Self, Unsound> {
+        let text = String::from_utf8(bytes).map_err(|error| Unsound {
+            bytes: error.into_bytes(),
             code: NOT_JSON,
             why: "a message must be UTF-8".into(),
         })?;
-        let bad = |code, why: &str| Bad { id: id_in(&text), code, why: why.to_owned() };
+        let bad = |code, why: &str| Unsound { bytes: text.as_bytes().into(), code, why: why.to_owned() };
         let read = serde_json::from_str(&text).or_else(|_| serde_json::from_str(&with_whole_characters(&text)));
         let Strict(value) = read.map_err(|error| match error.is_data() {
             true => bad(INVALID, &error.to_string()),
@@ -93,6 +112,10 @@ impl Message {
 
     pub(crate) fn error(id: &Value, code: i64, text: &str) -> Self {
         Self::of(json!({ "id": id, "error": { "code": code, "message": text } }))
+    }
+
+    pub(crate) fn cancellation(id: &Value) -> Self {
+        Self::of(json!({ "method": "notifications/cancelled", "params": { "requestId": id } }))
     }
 
     pub(crate) fn method(&self) -> Option<&str> {
@@ -178,16 +201,6 @@ fn check(value: &Value) -> Result<(), &'static str> {
     }
 }
 
-/// The id of a text that could not be read whole, if it plainly has one.
-fn id_in(text: &str) -> Value {
-    #[derive(serde::Deserialize)]
-    struct Identified {
-        id: Value,
-    }
-    let found = text.trim_start().starts_with('{').then(|| serde_json::from_str::<Identified>(text).ok()).flatten();
-    found.map(|found| found.id).filter(|id| id.is_string() || id.is_number()).unwrap_or_default()
-}
-
 /// JavaScript writes half of a surrogate pair when it cuts a text short. Each reads as U+FFFD.
 fn with_whole_characters(text: &str) -> String {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
@@ -265,7 +278,7 @@ mod tests {
             (r#"{"id":1,"method":"m","result":{}}"#, json!(1), "neither"),
             (r#"{"id":null,"method":"m"}"#, Value::Null, "neither"),
             ("[1]", Value::Null, "batches"),
-            (r#"{"id":1,"method":"m"} {}"#, Value::Null, "not JSON"),
+            (r#"{"id":1,"method":"m"} {}"#, json!(1), "not JSON"),
         ] {
             let bad = parse(text).unwrap_err();
             assert!(bad.id == id && bad.why.contains(why), "{text}: {bad:?}");

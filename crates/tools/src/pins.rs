@@ -34,7 +34,7 @@ impl Kind {
             Self::Tools => ("tools/list", "tools", "name"),
             Self::Prompts => ("prompts/list", "prompts", "name"),
             Self::Templates => ("resources/templates/list", "resourceTemplates", "uriTemplate"),
-            Self::Instructions => ("initialize", "instructions", ""),
+            Self::Instructions => ("server/discover", "instructions", ""),
         }
     }
 
@@ -184,6 +184,10 @@ impl Pins {
             pins.stored.withheld.extend((!withheld.is_empty()).then_some((kind, withheld)));
             Ok(())
         })
+    }
+
+    pub(crate) fn tool(&self, name: &str) -> Option<&Value> {
+        self.stored.pinned.get(&Kind::Tools)?.get(name)
     }
 
     pub fn is_empty(&self) -> bool {

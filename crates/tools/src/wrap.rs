@@ -1,11 +1,11 @@
 //! Rewrites an agent's MCP settings so that its servers go through the guard, and back. Comments,
 //! layout and every other setting stay as they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
 use policy::Mistake;
-use serde_json::Value;
+use serde_json::{Value, json};
 use toml_edit::{DocumentMut, TableLike};
 
 #[derive(Debug, Default)]
@@ -39,54 +39,100 @@ enum Change {
 
 type Decide<'a> = &'a mut dyn FnMut(&str, &Value, &mut Rewritten) -> Result<Option<Change>, String>;
 
-/// `program` is what the agent must start to get doorward.
-pub fn wrap(text: &str, program: &str) -> Result<Rewritten, Mistake> {
-    let mut given = BTreeMap::<String, String>::new();
+/// The names under which servers are guarded, each with its key in the file. Pins go by the name, so
+/// two servers must not share one.
+#[derive(Default)]
+struct Names(BTreeMap<String, String>);
+
+impl Names {
+    fn reserve(&mut self, key: &str, words: &[Value]) {
+        let own = Vec::from_iter(words.iter().filter_map(Value::as_str).take_while(|word| *word != "--"));
+        let apart = own.windows(2).find(|pair| pair[0] == "--name").map(|pair| pair[1]);
+        let name = apart.or_else(|| own.iter().find_map(|word| word.strip_prefix("--name=")));
+        self.0.extend(name.map(|name| (name.trim().to_lowercase(), key.to_owned())));
+    }
+
+    fn give(&mut self, key: &str) -> String {
+        let plain = key.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c), "-");
+        let plain = Some(plain.trim_matches('-')).filter(|plain| !plain.is_empty()).unwrap_or("server");
+        let (mut name, mut number) = (plain.to_owned(), 1);
+        while policy::server_name(&name).is_err() || *self.0.entry(name.clone()).or_insert_with(|| key.into()) != key {
+            number += 1;
+            name = format!("{plain:.80}-{number}");
+        }
+        name
+    }
+}
+
+/// `program` is what the agent must start to get doorward. `declared` are the policy's `[servers]`.
+pub fn wrap(text: &str, program: &str, declared: &BTreeSet<String>) -> Result<Rewritten, Mistake> {
+    let mut names = Names::default();
+    rewrite(text, &mut |key, entry, _| {
+        guards_words(entry).inspect(|words| names.reserve(key, words));
+        Ok(None)
+    })?;
     rewrite(text, &mut |key, entry, rewritten| {
         if guards_words(entry).is_some() {
             return Ok(None);
         }
-        let plain = key.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c), "-");
-        let mut name = plain.trim_matches('-').to_owned();
-        // Pins go by the name, so two servers must not share one.
-        while policy::server_name(&name).is_err() || *given.entry(name.clone()).or_insert_with(|| key.into()) != key {
-            name = format!("{}_", &name[..name.len().min(50 + name.matches('_').count())]);
-        }
-        let start =
-            |last: [&str; 2]| Vec::from_iter(["mcp", "--name", &name].into_iter().chain(last).map(String::from));
-        let command = program.to_owned();
-        if let Some(own) = entry["command"].as_str() {
-            if !(entry["args"].is_null() || entry["args"].is_array()) {
-                return Err("its `args` is not a list".into());
-            }
-            if own.contains(' ') && !own.starts_with(['/', '$']) {
-                return Err("its `command` holds arguments; move them to `args`".into());
-            }
-            let variables = Vec::from_iter(entry["env"].as_object().into_iter().flat_map(|env| env.keys().cloned()));
-            rewritten.notes.extend((!variables.is_empty()).then(|| {
-                format!(
-                    "of {key}'s variables ({}), a secret one needs a `[credentials]` entry or `env.pass`",
-                    variables.join(", ")
-                )
-            }));
-            return Ok(Some(Change::Prefix { command, words: start(["--", own]) }));
-        }
-        let url = entry["url"].as_str().ok_or("it has neither `command` nor `url`")?;
-        if !entry["type"].is_null() && entry["type"] != "http" {
-            return Err(format!("its `type` is {}, and only \"http\" can be wrapped", entry["type"]));
-        }
-        let logins =
-            ["headers", "http_headers", "env_http_headers", "bearer_token_env_var", "bearer_token", "oauth", "auth"];
-        if let Some(login) = logins.iter().find(|key| entry.get(**key).is_some_and(|it| *it != serde_json::json!({}))) {
-            return Err(format!(
-                "it logs in with `{login}`; make that a `[credentials]` entry of the policy, and remove it here"
-            ));
-        }
-        if !url.contains("${") {
-            policy::server_url(url).map_err(|mistake| mistake.what)?;
-        }
-        Ok(Some(Change::FromUrl { command, words: start(["--url", url]) }))
+        let name = names.give(key);
+        let (change, mut notes) = guarded(key, entry, program, &name)?;
+        notes.extend((name != key.to_lowercase()).then(|| format!("rules, pins and the record call {key} `{name}`")));
+        notes.extend(declared.contains(&name).then(|| {
+            format!(
+                "the policy declares a server `{name}` too. Within a run that one is started in place of {key}, and \
+                 elsewhere neither is\n    hint: end its `args` after the name, or give it another `--name`"
+            )
+        }));
+        rewritten.notes.extend(notes);
+        Ok(Some(change))
     })
+}
+
+/// With what its owner should know of it.
+fn guarded(key: &str, entry: &Value, program: &str, name: &str) -> Result<(Change, Vec<String>), String> {
+    let start = |last: [&str; 2]| Vec::from_iter(["mcp", "--name", name].into_iter().chain(last).map(String::from));
+    let command = program.to_owned();
+    if is_given(&entry["command"]) {
+        let own = entry["command"].as_str().ok_or("its `command` is not a text")?;
+        if !(entry["args"].is_null() || entry["args"].is_array()) {
+            return Err("its `args` is not a list".into());
+        }
+        if own.contains(' ') && !own.starts_with(['/', '$']) {
+            return Err("its `command` holds arguments; move them to `args`".into());
+        }
+        let variables = Vec::from_iter(entry["env"].as_object().into_iter().flat_map(|env| env.keys().cloned()));
+        let notes = Vec::from_iter((!variables.is_empty()).then(|| {
+            format!(
+                "of {key}'s variables ({}), a secret one needs a `[credentials]` entry or `env.pass`",
+                variables.join(", ")
+            )
+        }));
+        return Ok((Change::Prefix { command, words: start(["--", own]) }, notes));
+    }
+    let url = entry["url"].as_str().ok_or("it has neither `command` nor `url`")?;
+    if is_given(&entry["args"]) {
+        return Err("it has `args`, and no `command`".into());
+    }
+    if !entry["type"].is_null() && entry["type"] != "http" {
+        return Err(format!("its `type` is {}, and only \"http\" can be wrapped", entry["type"]));
+    }
+    let logins =
+        ["headers", "http_headers", "env_http_headers", "bearer_token_env_var", "bearer_token", "oauth", "auth"];
+    if let Some(login) = logins.iter().find(|key| is_given(&entry[**key])) {
+        return Err(format!(
+            "it logs in with `{login}`; make that a `[credentials]` entry of the policy, and remove it here"
+        ));
+    }
+    if !url.contains("${") {
+        policy::server_url(url).map_err(|mistake| mistake.what)?;
+    }
+    Ok((Change::FromUrl { command, words: start(["--url", url]) }, Vec::new()))
+}
+
+/// Editors of settings write null or something empty for what is not set.
+fn is_given(value: &Value) -> bool {
+    ![json!(null), json!(""), json!([]), json!({})].contains(value)
 }
 
 pub fn unwrap(text: &str) -> Result<Rewritten, Mistake> {
@@ -140,15 +186,23 @@ fn in_json(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -
     let within = |object: CstObject| {
         object.properties().into_iter().filter_map(|it| Some((it.decoded_name()?, it.object_value()?)))
     };
-    let projects = top.object_value("projects").into_iter().flat_map(within).map(|(_, project)| project);
-    let holders = Vec::from_iter([top.clone()].into_iter().chain(top.object_value("mcp")).chain(projects));
-    let tables =
-        holders.iter().flat_map(|holder| ["mcpServers", "servers"].map(|key| holder.object_value(key))).flatten();
-    for (key, entry) in tables.flat_map(within) {
+    // A key may be repeated, and readers differ on which one counts.
+    let under = |object: &CstObject, keys: &'static [&str]| {
+        within(object.clone()).filter(move |(key, _)| keys.contains(&key.as_str())).map(|(_, inner)| inner)
+    };
+    let projects = under(&top, &["projects"]).flat_map(within).map(|(_, project)| project);
+    let holders = Vec::from_iter([top.clone()].into_iter().chain(under(&top, &["mcp"])).chain(projects));
+    for (key, entry) in holders.iter().flat_map(|holder| under(holder, &["mcpServers", "servers"])).flat_map(within) {
+        let keys = Vec::from_iter(entry.properties().into_iter().filter_map(|field| field.decoded_name()));
+        if let Some(twice) =
+            ["command", "args", "url", "type"].iter().find(|it| keys.iter().filter(|key| key == it).count() > 1)
+        {
+            return Err(format!("the entry of {key} has `{twice}` twice"));
+        }
         let value =
             jsonc_parser::parse_to_serde_value(&entry.to_string(), &options).map_err(|error| error.to_string())?;
         if let Some(change) = change(&key, &value) {
-            change_json(&entry, change).ok_or_else(|| format!("the entry of {key} repeats a key"))?;
+            change_json(&entry, change).ok_or_else(|| format!("the entry of {key} cannot be rewritten"))?;
         }
     }
     Ok(root.to_string())
@@ -161,11 +215,12 @@ fn change_json(entry: &CstObject, change: Change) -> Option<()> {
     match change {
         Change::Prefix { command, words } => {
             set("command", &command)?;
-            match entry.array_value("args") {
-                Some(own) => (words.into_iter().enumerate())
+            match (entry.array_value("args"), entry.get("args")) {
+                (Some(own), _) => (words.into_iter().enumerate())
                     .for_each(|(place, word)| drop(own.insert(place, CstInputValue::String(word)))),
+                (None, Some(null)) => null.set_value(list(words)),
                 // Standing before `command` marks it as added.
-                None => drop(entry.insert(place_of("command")?, "args", list(words))),
+                (None, None) => drop(entry.insert(place_of("command")?, "args", list(words))),
             }
         }
         Change::Strip { command, count } => {
@@ -177,12 +232,13 @@ fn change_json(entry: &CstObject, change: Change) -> Option<()> {
             }
         }
         Change::FromUrl { command, words } => {
+            ["command", "args"].into_iter().filter_map(|key| entry.get(key)).for_each(|empty| empty.remove());
             entry.insert(place_of("url")?, "args", list(words));
             entry.get("url")?.replace_with("command", CstInputValue::String(command));
             set("type", "stdio");
         }
         Change::ToUrl(url) => {
-            entry.get("args")?.remove();
+            ["args", "url"].into_iter().filter_map(|key| entry.get(key)).for_each(|field| field.remove());
             entry.get("command")?.replace_with("url", CstInputValue::String(url));
             set("type", "http");
         }
@@ -232,11 +288,14 @@ fn change_toml(entry: &mut dyn TableLike, change: Change) {
         Change::Prefix { command, words } => (command, words, 0),
         Change::Strip { command, count } => (command, Vec::new(), count),
         Change::FromUrl { command, words } => {
+            entry.remove("command");
+            entry.remove("args");
             replace(entry, "url", "command", &command);
             (command, words, 0)
         }
         Change::ToUrl(url) => {
             entry.remove("args");
+            entry.remove("url");
             return replace(entry, "command", "url", &url);
         }
     };

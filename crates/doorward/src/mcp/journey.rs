@@ -9,7 +9,7 @@ use anyhow::{Context, bail};
 use confine::Exit;
 use record::{Contents, Runs};
 use settings::{Places, View};
-use tools::{Duty, Guard, Journey, Traveller};
+use tools::{Duty, Guard, Journey, Server, Traveller};
 
 use super::declared::Declared;
 use super::{session, streams};
@@ -44,7 +44,8 @@ pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Resu
         let (errors, mut travellers, mut servers) = (streams::own_errors()?, Vec::new(), Vec::new());
         for name in journey.servers() {
             let (declared, socket) = Declared::start(&scene, &name, &errors, false)?;
-            let (server, view) = (session::local(socket, errors.clone())?, View::of(&scene.walls));
+            let (server, view) =
+                (Server::local(socket, session::remarks(&scene, errors.clone()))?, View::of(&scene.walls));
             travellers.push(Traveller::new(Guard::new(
                 &name,
                 server,

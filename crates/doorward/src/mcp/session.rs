@@ -28,10 +28,14 @@ pub(super) enum Front {
     Port(TcpListener, Admission, OwnListener),
 }
 
-/// A server on a socket, whose lines that are no messages go to `errors`.
-pub(super) fn local(socket: UnixStream, errors: Arc<File>) -> std::io::Result<Server> {
-    // There is nowhere left to say that a banner could not be printed.
-    Server::local(socket, move |line| drop((&*errors).write_all(format!("{}\n", inert(line)).as_bytes())))
+/// Prints what a server says that is no message. That may be a part of one, so its secrets are masked.
+pub(super) fn remarks(scene: &Scene, errors: Arc<File>) -> impl Fn(&str) + Send + Sync + use<> {
+    let warden = scene.warden.clone();
+    move |line| {
+        let line = warden.generation().scanner().masked(line);
+        // There is nowhere left to say that it could not be printed.
+        let _ = (&*errors).write_all(format!("{}\n", inert(&line[..line.floor_char_boundary(4096)])).as_bytes());
+    }
 }
 
 /// `socket` leads to the standard streams of the run's command.
@@ -45,15 +49,15 @@ pub(super) fn attend(
 ) -> anyhow::Result<Work> {
     let (mut declared, is_elsewhere) = (None, !matches!(target, Target::Command));
     let server = match target {
-        Target::Command => local(socket.try_clone()?, errors)?,
+        Target::Command => Server::local(socket.try_clone()?, remarks(&scene, errors))?,
         Target::Url(address) => {
             let door = scene.door.clone();
-            Server::remote(address, move || door.enter())
+            Server::remote(address, move || door.enter(), remarks(&scene, errors))
         }
         Target::Declared => {
             let (started, socket) = Declared::start(&scene, name, &errors, true)?;
             declared = Some(started);
-            local(socket, errors)?
+            Server::local(socket, remarks(&scene, errors))?
         }
     };
     let guard = Guard::new(name, server, scene.warden.clone(), View::of(&scene.walls), duty, declared.is_some())?;

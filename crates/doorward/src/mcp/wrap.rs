@@ -1,5 +1,6 @@
 //! `doorward mcp wrap` and `unwrap`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -7,6 +8,7 @@ use anyhow::{Context, anyhow, bail};
 use policy::Mistake;
 use tools::Rewritten;
 
+use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say};
 
 pub(super) fn wrap(file: &Path) -> anyhow::Result<ExitCode> {
@@ -20,11 +22,21 @@ pub(super) fn wrap(file: &Path) -> anyhow::Result<ExitCode> {
     if !program.rsplit('/').next().is_some_and(|name| name.starts_with("doorward")) {
         bail!("`unwrap` could not tell {program} from a server\n    hint: name the program `doorward`");
     }
-    let status = rewrite(file, "wrapped", |text| tools::wrap(text, program))?;
+    let declared = declared_servers()?;
+    let status = rewrite(file, "wrapped", |text| tools::wrap(text, program, &declared))?;
     say(
         "a wrapped server reaches only the hosts that the policy allows; `doorward log NAME` shows what it was refused",
     );
     Ok(status)
+}
+
+/// Only a note depends on them, so a file need not be trusted, and one that does not load is for the guard to report.
+fn declared_servers() -> anyhow::Result<BTreeSet<String>> {
+    let places = settings::Places::find()?;
+    let files = PolicyFlags::default().sources(&places, &confine::User::current(), None)?.files(&places);
+    let layers = files.into_iter().filter(|file| file.role != settings::Role::Ceiling);
+    let loaded = layers.filter_map(|file| settings::load_file(&file.path).ok());
+    Ok(loaded.flat_map(|loaded| loaded.document.servers.into_keys()).collect())
 }
 
 pub(super) fn unwrap(file: &Path) -> anyhow::Result<ExitCode> {

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use policy::{Case, Floor, Mistake, Reason};
+use policy::{Case, Floor, Mistake, Reason, Tools, Verdict};
 use serde::Deserialize;
 use settings::{Learning, Places};
+use tools::NamedCall;
 
 use crate::check::Checked;
 use crate::flags::PolicyFlags;
-use crate::output::{inert, print};
+use crate::output::{inert, print, say};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,7 +22,19 @@ struct Expectations {
     #[serde(default)]
     labels: BTreeMap<String, String>,
     /// From a verdict, or a refusal's reason, to what `check` takes.
+    #[serde(default)]
     expect: BTreeMap<String, Vec<String>>,
+    /// The same, to `SERVER/TOOL` and its annotations.
+    #[serde(default)]
+    expect_tools: BTreeMap<String, Vec<String>>,
+}
+
+fn each(lists: &BTreeMap<String, Vec<String>>) -> impl Iterator<Item = (&String, &String)> {
+    lists.iter().flat_map(|(expected, cases)| cases.iter().map(move |case| (expected, case)))
+}
+
+fn holds(expected: &str, verdict: Verdict, reason: Option<Reason>) -> bool {
+    verdict.to_string() == expected || reason.is_some_and(|reason| reason.word() == expected)
 }
 
 pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode> {
@@ -43,13 +56,13 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
 
     let known =
         Vec::from_iter(["allow", "ask", "deny"].into_iter().chain(Reason::ALL.iter().map(|reason| reason.word())));
-    let (mut count, mut failed) = (0, 0);
-    for (expected, text) in
-        written.expect.iter().flat_map(|(expected, cases)| cases.iter().map(move |case| (expected, case)))
+    if let Some(word) =
+        written.expect.keys().chain(written.expect_tools.keys()).find(|it| !known.contains(&it.as_str()))
     {
-        if !known.contains(&expected.as_str()) {
-            bail!("{}: {}", file.display(), Mistake::unknown("verdict or reason", expected, &known));
-        }
+        bail!("{}: {}", file.display(), Mistake::unknown("verdict or reason", word, &known));
+    }
+    let (mut count, mut failed) = (0, 0);
+    for (expected, text) in each(&written.expect) {
         let (resolved, target) = match text.trim().strip_prefix("--resolved ").and_then(|rest| rest.split_once(' ')) {
             Some((address, target)) => {
                 (Some(address.parse().with_context(|| format!("`{address}` in `{text}`"))?), target)
@@ -60,7 +73,7 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
         // Without this machine's own addresses, so that it holds anywhere.
         let decision = case.judge(&policy.policy, &Floor::default());
         count += 1;
-        if decision.verdict.to_string() != *expected && decision.reason.is_none_or(|reason| reason.word() != expected) {
+        if !holds(expected, decision.verdict, decision.reason) {
             failed += 1;
             print(format_args!(
                 "{}: expected {expected}, got {}{}",
@@ -69,6 +82,24 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
                 Checked::new(&case, &decision, policy.policy.digest()).words
             ))?;
         }
+    }
+    for (expected, text) in each(&written.expect_tools) {
+        let call = NamedCall::parse(text).with_context(|| format!("{}: `{text}`", file.display()))?;
+        let decision = call.judge(&policy.policy);
+        count += 1;
+        if !holds(expected, decision.verdict, decision.reason) {
+            failed += 1;
+            print(format_args!("{}: expected {expected}, got {}", inert(text), super::in_words(&decision)))?;
+        }
+        if decision.verdict != Verdict::Deny && call.has_conditions(&policy.policy) {
+            say(format_args!(
+                "{} has a constraint, a rate or a posture signal, which only a journey can judge",
+                inert(text)
+            ));
+        }
+    }
+    if written.expect_tools.is_empty() && policy.policy.tool_rules().any(|rules| *rules != Tools::default()) {
+        say("`[expect]` is about the network, so the policy's `[tools]` is not tested\n    hint: add `[expect_tools]`");
     }
     if count == 0 {
         bail!(Mistake::new(format!("{} expects nothing", file.display()), mend));

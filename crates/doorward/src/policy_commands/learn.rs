@@ -3,27 +3,29 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
-use policy::{Document, Layer, List, Policy, Reason, Verdict};
+use policy::{Document, Layer, List, Policy, Reason, Tools, Verdict};
 use record::Runs;
 use settings::{Catalogue, Learning, Places};
+use tools::PastCalls;
 use warden::History;
 
 use crate::check::Checked;
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, times};
 
-fn read_history(runs: &[String], places: &Places) -> anyhow::Result<History> {
-    let mut history = History::default();
+fn read_history(runs: &[String], places: &Places) -> anyhow::Result<(History, PastCalls)> {
+    let (mut history, mut calls) = (History::default(), PastCalls::default());
     for wanted in runs {
         let record = Runs::new(&places.state).find(wanted)?.record();
         history.add(&record, u64::MAX).with_context(|| format!("cannot read {}", record.display()))?;
+        calls.add(&record, places)?;
     }
-    Ok(history)
+    Ok((history, calls))
 }
 
 pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     let (places, floor) = (Places::find()?, warden::this_machines_floor()?);
-    let history = read_history(runs, &places)?;
+    let (history, calls) = read_history(runs, &places)?;
     let mut last = history.documents.last().cloned().unwrap_or_default();
     let (denied, needs): (Vec<_>, Vec<_>) = history.needs.keys().partition(|(_, verdict, reason)| {
         *reason == Some(Reason::Denied) || (*verdict == Verdict::Ask && reason.is_some())
@@ -49,7 +51,7 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     let bundles = Vec::from_iter(names.into_iter().filter_map(alone));
     let found = policy::suggest(needs.iter().map(|(need, ..)| need.clone()).collect(), &bundles, &floor);
 
-    // All but the hosts stays as the last run had it.
+    // All but the hosts and the tools stays as the last run had it.
     let gives_more_than_hosts = |name: &&String| {
         in_use[*name].grants.files != Default::default() || in_use[*name].grants.env != Default::default()
     };
@@ -60,6 +62,7 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     (network.allow, network.allow_private) = (found.grants.network.allow, found.grants.network.allow_private);
     network.deny.retain(|deny| !needs.iter().any(|(need, ..)| need.is_named_by(&deny.as_grant(List::Deny))));
     (network.unlisted, last.mode) = (None, None);
+    let left_out = suggest_tools(&calls, &mut last.tools);
 
     let mut lines = vec![
         format!("# What {} needed. Read it before you use it: nothing was applied.", inert(&runs.join(", "))),
@@ -83,11 +86,62 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     lines.extend(denied.iter().map(|(need, ..)| {
         format!("# left out, since an ask, a deny or a ceiling refused it: {}", inert(&need.to_string()))
     }));
+    lines.extend(left_out);
     print(lines.join("\n").trim_end())
 }
 
+/// Makes `tools.allow` name just what was called, and returns a comment on each call that it leaves out.
+fn suggest_tools(calls: &PastCalls, tools: &mut Tools) -> BTreeSet<String> {
+    let (mut allowed, mut left_out) = (BTreeSet::new(), BTreeSet::new());
+    for (call, was, reason) in calls.decided.keys() {
+        let why = match call.rules() {
+            _ if *reason == Some(Reason::Denied) => "a deny or a ceiling refused it",
+            // `tools.ask` admits it already.
+            _ if *was == Verdict::Ask => continue,
+            None => "no rule can name just that",
+            Some(rules) => {
+                allowed.extend(rules);
+                continue;
+            }
+        };
+        left_out.insert(format!("# left out, since {why}: the tool {}", inert(&call.to_string())));
+    }
+    if !calls.decided.is_empty() {
+        tools.allow.0 = Some(allowed);
+    }
+    left_out.extend((calls.others > 0).then(|| format!("# left out: {}", other_calls(calls))));
+    left_out
+}
+
+fn other_calls(calls: &PastCalls) -> String {
+    format!("{} of the tool calls, which another guard refused or another run judged", calls.others)
+}
+
+/// Returns how many calls would go another way.
+fn replay_tools(calls: &PastCalls, policy: &Policy) -> anyhow::Result<u64> {
+    let (mut changed, mut doubts) = (0, BTreeSet::new());
+    for ((call, was, _), count) in &calls.decided {
+        let (decision, target) = (call.judge(policy), inert(&call.to_string()));
+        if decision.verdict != *was {
+            changed += count;
+            print(format_args!("{target}{}: was {was}, would be {}", times(*count), super::in_words(&decision)))?;
+        }
+        if decision.verdict != Verdict::Deny && call.has_conditions(policy) {
+            doubts.insert(format!(
+                "{target} has a constraint, a rate or a posture signal, which only a journey can judge"
+            ));
+        }
+        if call.lacks_annotations() {
+            doubts.insert(format!("{target} has no pin here, so it is judged as a tool without annotations"));
+        }
+    }
+    doubts.extend((calls.others > 0).then(|| format!("not judged: {}", other_calls(calls))));
+    doubts.iter().for_each(say);
+    Ok(changed)
+}
+
 pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()> {
-    let history = read_history(runs, &Places::find()?)?;
+    let (history, calls) = read_history(runs, &Places::find()?)?;
     let policy = flags
         .effective_with(|sources| {
             sources.labels = history.labels.clone().into_iter().chain(sources.labels.clone()).collect()
@@ -109,5 +163,7 @@ pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()>
             say(format_args!("{target} would be inspected; its requests were not seen, so they cannot be judged"));
         }
     }
-    print(format_args!("{changed} of {} decisions would change", history.needs.values().sum::<u64>()))
+    changed += replay_tools(&calls, &policy)?;
+    let all: u64 = history.needs.values().chain(calls.decided.values()).sum();
+    print(format_args!("{changed} of {all} decisions would change"))
 }

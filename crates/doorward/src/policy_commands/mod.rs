@@ -107,6 +107,13 @@ pub(crate) fn shown(policy: &policy::Policy, json: bool) -> String {
     }
 }
 
+/// A tool's verdict, with its reason and its rule.
+fn in_words(decision: &policy::ToolDecision) -> String {
+    let reason = decision.reason.map(|reason| format!(" ({reason})"));
+    let rule = decision.rule.as_ref().map(|rule| format!(" by {}", inert(rule)));
+    format!("{}{}{}", decision.verdict, reason.unwrap_or_default(), rule.unwrap_or_default())
+}
+
 /// Loads one file, and says its warnings.
 pub(crate) fn read(file: &Path) -> anyhow::Result<Document> {
     let loaded = load_file(file)?;

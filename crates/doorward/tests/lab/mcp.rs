@@ -3,9 +3,11 @@
 mod conformance;
 mod declared;
 mod http;
+mod offline;
 mod pins;
 mod real;
 mod relay;
+mod remote;
 mod rules;
 mod wrap;
 

@@ -241,7 +241,7 @@ impl Front {
                 }
                 Some(Item::Raw(body)) => {
                     let (status, headers) = head.unwrap_or_default();
-                    return whole(status, headers, body);
+                    return whole(status, headers, self.guard.show_page(body));
                 }
                 None => match &request {
                     Some((id, _)) => Message::error(id, FAILED, "doorward: the request ended without an answer"),

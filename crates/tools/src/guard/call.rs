@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
-use policy::Traits;
+use policy::{Policy, ToolDecision, ToolUse, Traits};
 use serde_json::{Value, json};
 
 use crate::message::Message;
@@ -44,7 +44,7 @@ impl Call {
         Self::new("tools/call", name.into(), &json!({ "name": name, "arguments": arguments }).into())
     }
 
-    fn new(method: &str, name: String, params: &Arc<Value>) -> Self {
+    pub(super) fn new(method: &str, name: String, params: &Arc<Value>) -> Self {
         Self { method: method.into(), name, params: params.clone(), definition: None, unpinned: None }
     }
 
@@ -116,6 +116,24 @@ impl Call {
             Some(_) => Traits::READING,
             None => Traits::RISKIEST,
         }
+    }
+
+    /// `name` is one of its readings.
+    pub(super) fn use_as<'a>(&self, server: &'a str, name: &'a str) -> ToolUse<'a> {
+        ToolUse { server, name, traits: self.traits(), is_tool: self.is_tool() }
+    }
+
+    /// What the lists of rules say, in the strictest reading of its name.
+    pub(super) fn by_the_lists(&self, server: &str, policy: &Policy) -> ToolDecision {
+        let decisions = self.readings().into_iter().map(|name| policy.judge_tool(&self.use_as(server, &name)));
+        decisions.max_by_key(|decision| decision.verdict).unwrap_or_default()
+    }
+
+    /// The rule that lets it through only as a step of a plan.
+    pub(super) fn plan_rule(&self, server: &str, policy: &Policy) -> Option<String> {
+        let mut patterns = policy.tool_rules().flat_map(|rules| &rules.plan);
+        let found = patterns.find(|it| self.readings().iter().any(|name| it.constrains(&self.use_as(server, name))));
+        found.map(|pattern| format!("`{pattern}` in `tools.plan`"))
     }
 
     /// Its name, and for a resource also what a server may make of it. Each must pass.

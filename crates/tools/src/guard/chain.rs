@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use policy::{OnFound, Origin, Policy, Rate, Reason, Recorded, ToolDecision, ToolUse, Verdict};
+use policy::{OnFound, Origin, Policy, Rate, Reason, Recorded, ToolDecision, Verdict};
 use record::Event;
 use serde_json::{Value, json};
 use warden::{About, Generation, Matter};
@@ -17,6 +17,8 @@ use crate::sha256;
 
 /// The key of `_meta`, or of an error's `data`, that holds the reason of a refusal.
 pub(crate) const REFUSAL: &str = "doorward/refusal";
+/// How the rule of a call begins that this run only witnessed.
+pub(super) const JUDGED_BY: &str = "judged by run";
 
 #[derive(Clone, Copy)]
 pub(super) enum Stage<'a> {
@@ -93,19 +95,9 @@ impl Guard {
         Refused { target, reason, detail: scanner.masked(&detail.into()).into_owned() }
     }
 
-    /// What the lists of rules say, in the strictest reading of the call's name.
-    pub(super) fn by_the_lists(&self, policy: &Policy, call: &Call) -> ToolDecision {
-        let decisions = call.readings().into_iter().map(|name| policy.judge_tool(&self.use_of(call, &name)));
-        decisions.max_by_key(|decision| decision.verdict).unwrap_or_default()
-    }
-
-    fn use_of<'a>(&'a self, call: &Call, name: &'a str) -> ToolUse<'a> {
-        ToolUse { server: &self.name, name, traits: call.traits(), is_tool: call.is_tool() }
-    }
-
     pub(super) fn rates<'p>(&self, policy: &'p Policy, call: &Call) -> Vec<&'p Rate> {
         let readings = call.readings();
-        let counts = |rate: &&Rate| readings.iter().any(|name| rate.tool.matches(&self.use_of(call, name)));
+        let counts = |rate: &&Rate| readings.iter().any(|name| rate.tool.matches(&call.use_as(&self.name, name)));
         let all = policy.tool_rules().flat_map(|rules| &rules.rate).filter(|_| !call.is_sequel());
         Vec::from_iter(std::collections::BTreeSet::from_iter(all.filter(counts)))
     }
@@ -119,7 +111,7 @@ impl Guard {
         let mut passed =
             Passed { rule: None, questions: Vec::new(), touches: Vec::new(), findings: Vec::new(), redacted: None };
         if let Duty::WitnessFor(run) = &self.duty {
-            return Ok(Passed { rule: Some(format!("judged by run {run}")), ..passed });
+            return Ok(Passed { rule: Some(format!("{JUDGED_BY} {run}")), ..passed });
         }
         if let Some(why) = &call.unpinned {
             return Err(refuse(Reason::ToolChanged, why.clone()));
@@ -144,7 +136,7 @@ impl Guard {
         passed: &mut Passed,
     ) -> Result<(), Refused> {
         let refuse = |reason, detail: String| self.refused(call, reason, detail);
-        let ToolDecision { verdict, reason, rule } = self.by_the_lists(policy, call);
+        let ToolDecision { verdict, reason, rule } = call.by_the_lists(&self.name, policy);
         if let Some(reason) = reason {
             return Err(refuse(reason, rule.unwrap_or_else(|| "`tools.allow` does not name it".into())));
         }
@@ -152,14 +144,13 @@ impl Guard {
         passed.rule = rule;
 
         let readings = call.readings();
-        let uses = Vec::from_iter(readings.iter().map(|name| self.use_of(call, name)));
+        let uses = Vec::from_iter(readings.iter().map(|name| call.use_as(&self.name, name)));
         let arguments = passed.redacted.as_ref().map_or(call.arguments(), |params| &params["arguments"]);
+        if let Some(rule) = call.plan_rule(&self.name, policy).filter(|_| matches!(stage, Stage::Alone)) {
+            let how = "make it a step of `doorward_plan`, then call `doorward_apply`";
+            return Err(refuse(Reason::PlanRequired, format!("{rule}: {how}")));
+        }
         for rules in policy.tool_rules() {
-            let planned = rules.plan.iter().find(|pattern| uses.iter().any(|it| pattern.constrains(it)));
-            if let Some(pattern) = planned.filter(|_| matches!(stage, Stage::Alone)) {
-                let how = "make it a step of `doorward_plan`, then call `doorward_apply`";
-                return Err(refuse(Reason::PlanRequired, format!("`{pattern}` in `tools.plan`: {how}")));
-            }
             let needed = rules.posture.iter().filter(|need| uses.iter().any(|it| need.tool.matches(it)));
             if let Some(signal) = needed.flat_map(|need| &need.signals).find(|it| !self.warden.posture_passes(**it)) {
                 return Err(refuse(Reason::PostureFailed, format!("it needs the signal `{signal}`")));

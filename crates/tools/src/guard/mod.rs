@@ -6,6 +6,7 @@ mod call;
 mod chain;
 mod own;
 mod plans;
+mod recall;
 mod secrets;
 mod show;
 mod survey;
@@ -17,7 +18,8 @@ use std::sync::{Arc, Mutex};
 use call::Call;
 pub(crate) use chain::REFUSAL;
 use chain::Stage;
-use policy::{Mistake, Origin, Reason};
+use policy::{Mistake, OnFound, Origin, Reason};
+pub use recall::{NamedCall, PastCalls};
 use serde_json::{Value, json};
 use settings::View;
 use tokio::sync::{Notify, watch};
@@ -73,6 +75,20 @@ struct Pending<'a>(&'a Guard, (String, String));
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
         lock(&self.0.pending).remove(&self.1);
+    }
+}
+
+/// Tells the server if the guard stops waiting for a request of its own.
+struct Unanswered<'a> {
+    server: &'a Server,
+    /// `None` once there is nothing to cancel.
+    id: Option<&'a Value>,
+    like: &'a survey::Manner,
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.id.inspect(|id| self.server.cancel(id, self.like.headers.clone()));
     }
 }
 
@@ -147,8 +163,12 @@ impl Guard {
             let error = Message::error(message.id(), FAILED, &format!("doorward: {why} ({})", Reason::LimitReached));
             return caller.tell(Item::Own(error)).await;
         }
-        let (pending, cancelled) =
-            (Pending(&self, (caller.session(), message.id().to_string())), Arc::<Notify>::default());
+        // No notice can name such a request, since other clients have the same ids.
+        let id = match caller.cancels_by_closing(message.is_stateless()) {
+            true => format!("#{}", self.own_requests.fetch_add(1, Relaxed)),
+            false => message.id().to_string(),
+        };
+        let (pending, cancelled) = (Pending(&self, (caller.session(), id)), Arc::<Notify>::default());
         lock(&self.pending).insert(pending.1.clone(), cancelled.clone());
         let never_ends = message.method() == Some("subscriptions/listen");
         let outcome = tokio::select! {
@@ -163,13 +183,32 @@ impl Guard {
         }
     }
 
-    async fn take_notice(&self, message: Message, caller: &Caller) {
+    async fn take_notice(&self, mut message: Message, caller: &Caller) {
         let method = message.method().unwrap_or_default().to_owned();
         // A lax server would act on a call that has no id.
         if !message.is_response() && !method.starts_with("notifications/") {
             let bad = Bad { id: Value::Null, code: INVALID, why: "a request needs an id".into() };
             caller.tell(Item::Head(http::StatusCode::BAD_REQUEST, Default::default())).await;
             return caller.tell(Item::Own(self.refuse_line(&bad))).await;
+        }
+        if !message.is_response()
+            && let Err(Instead(answers)) = self.check_headers(&message, caller, None)
+        {
+            for answer in answers {
+                caller.tell(answer).await;
+            }
+            return;
+        }
+        if !self.only_witnesses() {
+            // The server waits for an answer to its question, so that goes on without the secret.
+            let generation = self.warden.generation();
+            let (findings, action) = (secrets::scan_message(&generation, &mut message), generation.policy.on_found());
+            self.note_findings(
+                &findings,
+                self.last_seq.load(Relaxed),
+                "the client's message",
+                action.min(OnFound::Redact),
+            );
         }
         if method == "notifications/cancelled" {
             let key = (caller.session(), message.params()["requestId"].to_string());
@@ -241,6 +280,8 @@ impl Guard {
         let (mut own, mut items) = Caller::new(like.headers.clone());
         own.headers.iter_mut().for_each(|headers| headers::repeat(headers, &request, asked.tool.as_deref()));
         let asked = Asked { method: method.into(), is_stateless: request.is_stateless(), ..asked };
+        let needs_notice = !own.cancels_by_closing(asked.is_stateless);
+        let mut unanswered = Unanswered { server: &self.server, id: needs_notice.then_some(&id), like };
         let sending = async move { self.server.send(request, &own, asked).await };
         let hearing = async {
             let mut head = None;
@@ -265,6 +306,8 @@ impl Guard {
             }
             (head, Message::error(&id, FAILED, "doorward: the server gave no answer"))
         };
-        tokio::join!(sending, hearing).1
+        let ((), answer) = tokio::join!(sending, hearing);
+        unanswered.id.take();
+        answer
     }
 }

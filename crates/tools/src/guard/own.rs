@@ -13,6 +13,7 @@ const STATUS: &str = "doorward_status";
 const STOP: &str = "doorward_stop";
 const PLAN: &str = "doorward_plan";
 const APPLY: &str = "doorward_apply";
+pub(super) const NAMES: [&str; 4] = [STATUS, STOP, PLAN, APPLY];
 
 /// A tool's result with `text`, and with the fields of `more`.
 pub(super) fn result(request: &Message, text: &str, mut more: Value) -> Message {

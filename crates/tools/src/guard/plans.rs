@@ -30,6 +30,23 @@ pub(super) struct Plan {
     approval: Option<String>,
 }
 
+/// Writes a plan's closing line, however it ends.
+struct Applying<'a> {
+    guard: &'a Guard,
+    call: &'a Call,
+    id: &'a str,
+    approval: Option<&'a str>,
+    outcomes: Vec<Value>,
+}
+
+impl Drop for Applying<'_> {
+    fn drop(&mut self) {
+        let event = if self.outcomes.iter().all(|step| step["outcome"] == "done") { "applied" } else { "stopped" };
+        // Each step that ran has its own line already.
+        let _ = self.guard.note_plan(self.call, self.id, event, &self.outcomes, self.approval);
+    }
+}
+
 impl Guard {
     fn steps_in(&self, plan: &Call) -> Result<Vec<Call>, Refused> {
         let step = |step: &Value| {
@@ -171,32 +188,26 @@ impl Guard {
         let remarks = Remarks { plan: Some(&id), approval: approval.as_deref(), ..Remarks::default() };
         self.record(&self.warden.generation(), call, Verdict::Allow, remarks)
             .map_err(|refused| refused.answer(request))?;
-        let (mut results, mut outcomes, mut failure) = (Vec::new(), Vec::new(), None);
-        for (mut step, answered) in steps {
-            let outcome = if failure.is_some() {
-                "not run"
-            } else {
-                let stage = Stage::Applied { plan: &id, answered: &answered, approval: approval.as_deref() };
-                let answer = self.run_step(&mut step, stage, request, caller).await;
-                let result = answer.value.get("result").unwrap_or(&answer.value["error"]);
-                let is_complete = result["resultType"].as_str().is_none_or(|kind| kind == "complete");
-                let is_done = answer.value.get("error").is_none() && result["isError"] != true && is_complete;
-                failure = (!is_done).then(|| result["_meta"][REFUSAL].clone());
-                results.push(json!({ "tool": step.name, "result": result }));
-                if is_done { "done" } else { "failed" }
-            };
-            outcomes.push(json!({ "tool": step.name, "outcome": outcome }));
+        let outcomes = steps.iter().map(|(step, _)| json!({ "tool": step.name, "outcome": "not run" })).collect();
+        let mut applying = Applying { guard: self, call, id: &id, approval: approval.as_deref(), outcomes };
+        let (mut results, mut failure) = (Vec::new(), None);
+        for ((mut step, answered), shown) in steps.into_iter().zip(&mut applying.outcomes) {
+            // That is what stands if the wait for it is given up.
+            shown["outcome"] = "cancelled".into();
+            let stage = Stage::Applied { plan: &id, answered: &answered, approval: approval.as_deref() };
+            let answer = self.run_step(&mut step, stage, request, caller).await;
+            let result = answer.value.get("result").unwrap_or(&answer.value["error"]);
+            let is_complete = result["resultType"].as_str().is_none_or(|kind| kind == "complete");
+            let is_done = answer.value.get("error").is_none() && result["isError"] != true && is_complete;
+            shown["outcome"] = if is_done { "done" } else { "failed" }.into();
+            results.push(json!({ "tool": step.name, "result": result }));
+            if !is_done {
+                failure = Some(result["_meta"][REFUSAL].clone());
+                break;
+            }
         }
-        // Each step that ran has its own line already.
-        let _ = self.note_plan(
-            call,
-            &id,
-            if failure.is_some() { "stopped" } else { "applied" },
-            &outcomes,
-            approval.as_deref(),
-        );
         let mut answer =
-            structured(request, json!({ "id": id, "steps": outcomes, "results": results }), failure.is_some());
+            structured(request, json!({ "id": id, "steps": applying.outcomes, "results": results }), failure.is_some());
         if let Some(reason) = failure.filter(Value::is_string) {
             answer.set(&["result", "_meta"], json!({ REFUSAL: reason }));
         }

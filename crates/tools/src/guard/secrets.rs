@@ -2,9 +2,10 @@
 
 use policy::OnFound;
 use serde_json::Value;
-use warden::Scanner;
+use warden::{Generation, Scanner};
 
 use super::Guard;
+use crate::message::Message;
 
 /// A copy of `value` with its secrets overwritten, if it has any. Their detectors go to `found`.
 pub(super) fn scan(scanner: &Scanner, value: &Value, found: &mut Vec<String>) -> Option<Value> {
@@ -33,6 +34,18 @@ pub(super) fn scan(scanner: &Scanner, value: &Value, found: &mut Vec<String>) ->
         }
         _ => None,
     }
+}
+
+/// The detectors of a message's secrets. These are overwritten, unless the policy only reports them.
+pub(super) fn scan_message(generation: &Generation, message: &mut Message) -> Vec<String> {
+    let mut findings = Vec::new();
+    for part in ["result", "error", "params"] {
+        let cleaned = scan(&generation.scanner(), &message.value[part], &mut findings);
+        if let Some(cleaned) = cleaned.filter(|_| generation.policy.on_found() != OnFound::Report) {
+            message.set(&[part], cleaned);
+        }
+    }
+    findings
 }
 
 fn clean(scanner: &Scanner, text: &str, found: &mut Vec<String>) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use policy::{OnFound, Origin, Reason, Verdict};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -9,8 +10,8 @@ use serde_json::{Value, json};
 use super::Guard;
 use super::call::Call;
 use super::chain::Refused;
-use super::secrets::scan;
-use super::survey::{gather, is_last};
+use super::secrets::{scan, scan_message};
+use super::survey::{gather, instructions_in, is_last};
 use crate::lock;
 use crate::message::{FAILED, Message};
 use crate::pins::{Definitions, Kind};
@@ -52,9 +53,18 @@ impl Guard {
         }
     }
 
+    /// An error page, which is no message and so cannot be refused.
+    pub(crate) fn show_page(&self, page: Bytes) -> Bytes {
+        let (generation, mut findings) = (self.warden.generation(), Vec::new());
+        let action = generation.policy.on_found().min(OnFound::Redact);
+        let cleaned = scan(&generation.scanner(), &String::from_utf8_lossy(&page).into(), &mut findings);
+        self.note_findings(&findings, self.last_seq.load(Relaxed), "the server's answer", action);
+        cleaned.filter(|_| action == OnFound::Redact).map_or(page, |text| record::plain(&text).into())
+    }
+
     fn show_instructions(&self, greeting: &mut Message) -> Result<(), String> {
         let said = greeting.value["result"]["instructions"].clone();
-        let seen = Definitions::from_iter((!said.is_null() && said != "").then(|| (String::new(), said.clone())));
+        let seen = instructions_in(&greeting.value["result"]);
         let is_silent = seen.is_empty();
         self.see(Kind::Instructions, seen, true)?;
         if !is_silent && !lock(&self.pins).holds(Kind::Instructions, "", &said) {
@@ -84,7 +94,7 @@ impl Guard {
             call.definition = Some(entry.clone().into());
             kind.is_none_or(|kind| lock(&self.pins).holds(kind, name, entry))
                 && !(call.is_tool() && self.has_own_tool(name))
-                && self.by_the_lists(&policy, &call).verdict != Verdict::Deny
+                && call.by_the_lists(&self.name, &policy).verdict != Verdict::Deny
         };
         let entries = page.value["result"][list].as_array().cloned().unwrap_or_default();
         let texts: Option<Vec<&RawValue>> =
@@ -119,13 +129,7 @@ impl Guard {
             (None, None) => message.value.get("result").is_some(),
         };
         let generation = self.warden.generation();
-        let (mut findings, on_found) = (Vec::new(), generation.policy.on_found());
-        for part in ["result", "error", "params"] {
-            let cleaned = scan(&generation.scanner(), &message.value[part], &mut findings);
-            if let Some(cleaned) = cleaned.filter(|_| on_found != OnFound::Report) {
-                message.set(&[part], cleaned);
-            }
-        }
+        let (findings, on_found) = (scan_message(&generation, &mut message), generation.policy.on_found());
         // Only an answer can be refused. The rest goes on without the secret.
         let action = if message.is_response() { on_found } else { on_found.min(OnFound::Redact) };
         self.note_findings(&findings, of, "the server's answer", action);

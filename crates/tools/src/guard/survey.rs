@@ -27,12 +27,16 @@ const PATIENCE: Duration = Duration::from_secs(120);
 #[derive(Default)]
 pub(super) struct Sight {
     offered: BTreeMap<Kind, BTreeMap<String, Arc<Value>>>,
-    /// When each list was last read whole, and after how many notices of change.
-    read: BTreeMap<Kind, (Instant, u64)>,
-    /// Of the request for which a list was last read.
-    manner: Manner,
+    read: BTreeMap<Kind, Reading>,
     /// The digests of the changes that were recorded.
     told: BTreeSet<String>,
+}
+
+/// When a list was last read whole, after how many notices of change, and for whom.
+struct Reading {
+    at: Instant,
+    after: u64,
+    manner: Manner,
 }
 
 /// What makes a request one of a certain client's: its session, or its revision and capabilities.
@@ -62,11 +66,17 @@ pub(super) fn gather(kind: Kind, page: &Value, into: &mut Definitions) {
     }
 }
 
+/// A server has one text or none, so it goes without a name.
+pub(super) fn instructions_in(greeting: &Value) -> Definitions {
+    let said = Some(&greeting["instructions"]).filter(|said| !said.is_null() && *said != "");
+    said.map(|said| (String::new(), said.clone())).into_iter().collect()
+}
+
 impl Guard {
     fn is_fresh(&self, kind: Kind) -> bool {
         let (every, changes) =
             (self.warden.generation().policy.recheck_tools_every(), *self.server.news.changes.borrow());
-        lock(&self.sight).read.get(&kind).is_some_and(|(at, after)| *after == changes && at.elapsed() < every.0)
+        lock(&self.sight).read.get(&kind).is_some_and(|last| last.after == changes && last.at.elapsed() < every.0)
     }
 
     /// Reads a list, unless that was done lately and it had `wanted`. If the server will not give it,
@@ -81,13 +91,18 @@ impl Guard {
         // In turn even when there is nothing to read, so that no request overtakes one that waits.
         let _turn = self.surveying.lock().await;
         let is_known = |name| lock(&self.sight).offered.get(&kind).is_some_and(|offered| offered.contains_key(name));
-        if self.is_fresh(kind) && wanted.is_none_or(is_known) {
-            return Ok(());
+        if !(self.is_fresh(kind) && wanted.is_none_or(is_known)) {
+            self.survey(kind, Manner::of(request, caller), Some(caller)).await.map_err(|(head, mut message)| {
+                message.set(&["id"], request.id().clone());
+                Instead(
+                    head.into_iter().chain([Item::Said(Said { message, asked: None, event: String::new() })]).collect(),
+                )
+            })?;
         }
-        self.survey(kind, Manner::of(request, caller), Some(caller)).await.map_err(|(head, mut message)| {
-            message.set(&["id"], request.id().clone());
-            Instead(head.into_iter().chain([Item::Said(Said { message, asked: None, event: String::new() })]).collect())
-        })
+        if request.is_stateless() && !self.is_fresh(Kind::Instructions) {
+            self.survey_instructions(Manner::of(request, caller)).await;
+        }
+        Ok(())
     }
 
     async fn survey(&self, kind: Kind, manner: Manner, caller: Option<&Caller>) -> Result<(), (Option<Item>, Message)> {
@@ -111,10 +126,22 @@ impl Guard {
             params = json!({ "cursor": cursor });
         }
         self.see(kind, all, true).map_err(|why| failed(&why))?;
-        let mut sight = lock(&self.sight);
-        sight.read.insert(kind, (Instant::now(), changes));
-        sight.manner = manner;
+        lock(&self.sight).read.insert(kind, Reading { at: Instant::now(), after: changes, manner });
         Ok(())
+    }
+
+    /// Only the stateless generation can be asked again. In a session they are given once, at its start.
+    async fn survey_instructions(&self, manner: Manner) {
+        let (kind, after) = (Kind::Instructions, *self.server.news.changes.borrow());
+        let asking = self.ask_server((kind.keys().0, json!({})), &manner, None, Asked::default());
+        // No call waits on the outcome: a client gets instructions only from an answer that is checked itself.
+        if let Ok((_, answer)) = timeout(PATIENCE, asking).await
+            && answer.value["result"].is_object()
+            && let Err(why) = self.see(kind, instructions_in(&answer.value["result"]), true)
+        {
+            self.warden.ledger.notify(&format!("the instructions of the server {} {why}", self.name));
+        }
+        lock(&self.sight).read.insert(kind, Reading { at: Instant::now(), after, manner });
     }
 
     /// Takes in what the server says of itself, and tells of what is not as it was pinned.
@@ -199,22 +226,22 @@ impl Guard {
         loop {
             let every = self.warden.generation().policy.recheck_tools_every().0;
             let was_told = timeout(every.min(Duration::from_secs(1)), changes.changed()).await.is_ok();
-            for kind in Kind::LISTS {
+            for kind in Kind::LISTS.into_iter().chain([Kind::Instructions]) {
                 let _turn = self.surveying.lock().await;
                 let is_due = was_told || tried.get(&kind).is_none_or(|at: &Instant| at.elapsed() >= every);
                 let is_open = self.warden.closure(&self.warden.generation()).is_none();
-                if is_due && is_open && lock(&self.sight).read.contains_key(&kind) && !self.is_fresh(kind) {
-                    let manner = lock(&self.sight).manner.clone();
-                    // A list that cannot be read stays stale, so the next call needs it.
-                    let _ = self.survey(kind, manner, None).await;
+                let manner = lock(&self.sight).read.get(&kind).map(|last| last.manner.clone());
+                if let Some(manner) = manner.filter(|_| is_due && is_open && !self.is_fresh(kind)) {
+                    match kind {
+                        Kind::Instructions => self.survey_instructions(manner).await,
+                        // A list that cannot be read stays stale, so the next call needs it.
+                        _ => drop(self.survey(kind, manner, None).await),
+                    }
                     tried.insert(kind, Instant::now());
                 }
             }
             let now = standing();
-            let has_session = {
-                let sight = lock(&self.sight);
-                sight.read.contains_key(&Kind::Tools) && sight.manner.meta.is_empty()
-            };
+            let has_session = lock(&self.sight).read.get(&Kind::Tools).is_some_and(|last| last.manner.meta.is_empty());
             if let Some(client) = client.filter(|_| now != before && has_session) {
                 client.tell(Item::Own(Message::of(json!({ "method": "notifications/tools/list_changed" })))).await;
             }

@@ -4,17 +4,17 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::{Asked, Caller, Item, News, Said};
+use super::{Asked, Caller, Item, News, Remedy, Said};
 use crate::lines::{self, Line, Lines};
 use crate::lock;
-use crate::message::{FAILED, Message, TOO_LARGE};
+use crate::message::{FAILED, Message, TOO_LARGE, is_same_id};
 
 const MOST_WAITING: usize = 4096;
 /// How long a server may take to end once its input has, and how long if it still owes answers.
@@ -60,7 +60,7 @@ impl Routes {
     fn alias(&mut self, message: &mut Message, path: &[&str], of: fn(&Waiting) -> &Alias) -> Alias {
         let clients = path.iter().fold(&message.value, |value, key| &value[key]).clone();
         let mut servers = clients.clone();
-        // A server in JavaScript answers the id 1.0 as 1.
+        // A server in JavaScript cannot tell numbers apart that round alike.
         let is_taken = |id: &Value, other: &Value| id == other || (id.is_number() && id.as_f64() == other.as_f64());
         while !servers.is_null() && self.waiting.iter().any(|other| is_taken(&servers, &of(other).servers)) {
             self.renamed += 1;
@@ -82,7 +82,9 @@ impl Routes {
             }
         };
         let Some(method) = message.method().map(str::to_owned) else {
-            let Some(waiting) = self.take(|waiting| waiting.id.servers == *message.id()) else { return Vec::new() };
+            let Some(waiting) = self.take(|waiting| is_same_id(&waiting.id.servers, message.id())) else {
+                return Vec::new();
+            };
             restore(message, &["id"], &waiting.id);
             return vec![(waiting.caller, Some(waiting.asked))];
         };
@@ -108,7 +110,7 @@ impl Routes {
 }
 
 impl Local {
-    pub(super) fn start(socket: UnixStream, news: Arc<News>, banner: impl Fn(&str) + Send + 'static) -> Arc<Self> {
+    pub(super) fn start(socket: UnixStream, news: Arc<News>) -> Arc<Self> {
         let ((output, mut writer), (input, mut queue)) = (socket.into_split(), mpsc::channel(32));
         let local = Arc::new(Self { input, news, routes: Mutex::default() });
         tokio::spawn(async move {
@@ -118,11 +120,11 @@ impl Local {
             // It fails only if the server has ended.
             let _ = writer.shutdown().await;
         });
-        tokio::spawn(local.clone().read(output, banner));
+        tokio::spawn(local.clone().read(output));
         local
     }
 
-    async fn read(self: Arc<Self>, output: OwnedReadHalf, banner: impl Fn(&str)) {
+    async fn read(self: Arc<Self>, output: OwnedReadHalf) {
         let mut lines = Lines::new(output);
         while let Some(line) = lines.next().await {
             let Line::Whole(line) = line else {
@@ -130,20 +132,14 @@ impl Local {
                 self.fail(|_| true, &format!("an answer of the server's was dropped: {TOO_LARGE}")).await;
                 continue;
             };
-            let start = String::from_utf8_lossy(&line[..line.len().min(4096)]).into_owned();
-            match Message::parse(line) {
+            match Message::read(line).map_err(|unsound| self.news.remedy(unsound)) {
                 Ok(message) => self.deliver(message).await,
-                // A log line may have an `id` too.
-                Err(bad)
-                    if bad.id.is_null()
-                        || ["jsonrpc", "result", "error"].iter().all(|key| !start.contains(&format!("\"{key}\""))) =>
-                {
-                    banner(start.trim_end())
+                Err(Remedy::Fail(id, why)) => {
+                    self.fail(|it| id.is_null() || is_same_id(&it.id.servers, &id), &why).await
                 }
-                Err(bad) => {
-                    self.fail(|it| it.id.servers == bad.id, &format!("the server's answer is refused: {}", bad.why))
-                        .await
-                }
+                // To wait for room could block a server that waits to be read.
+                Err(Remedy::Reply(reply)) => drop(self.input.try_send(Some(reply.text))),
+                Err(Remedy::None) => {}
             }
         }
         self.fail(|_| true, "the server ended before it answered").await;
@@ -183,7 +179,12 @@ impl Local {
         } else if message.method() == Some("notifications/cancelled") {
             let (id, session) = (&message.params()["requestId"], caller.session());
             let mut routes = lock(&self.routes);
-            match routes.take(|waiting| waiting.id.clients == *id && waiting.caller.session() == session) {
+            let is_meant = |it: &Waiting| {
+                it.id.clients == *id
+                    && it.caller.session() == session
+                    && !it.caller.cancels_by_closing(it.asked.is_stateless)
+            };
+            match routes.take(is_meant) {
                 Some(waiting) => message.set(&["params", "requestId"], waiting.id.servers),
                 // That id is another client's.
                 None if routes.waiting.iter().any(|waiting| waiting.id.servers == *id) => return,
@@ -196,14 +197,12 @@ impl Local {
     fn expect_answer(self: &Arc<Self>, request: &mut Message, caller: &Caller, asked: Arc<Asked>) {
         let mut routes = lock(&self.routes);
         let (id, token) = (routes.alias(request, &["id"], |it| &it.id), routes.alias(request, &TOKEN, |it| &it.token));
-        // Without sessions, to close the response is to cancel the call.
-        let _answered = (caller.headers.is_some() && asked.is_stateless).then(|| {
+        let _answered = caller.cancels_by_closing(asked.is_stateless).then(|| {
             let ((answered, answer), local, sink) = (oneshot::channel(), self.clone(), caller.sink.clone());
             tokio::spawn(async move {
                 tokio::select! { biased; _ = answer => return, () = sink.closed() => {} }
                 let Some(left) = lock(&local.routes).take(|it| it.caller.sink.same_channel(&sink)) else { return };
-                let notice = json!({ "method": "notifications/cancelled", "params": { "requestId": left.id.servers } });
-                drop(local.input.send(Some(Message::of(notice).text)).await);
+                drop(local.input.send(Some(Message::cancellation(&left.id.servers).text)).await);
             });
             answered
         });

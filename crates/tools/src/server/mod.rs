@@ -15,7 +15,8 @@ use serde_json::Value;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 
-use crate::message::Message;
+use crate::message::{Bad, Message, Unsound};
+use crate::outline::{Outline, Role};
 
 /// What comes back to a client.
 pub(crate) enum Item {
@@ -57,11 +58,20 @@ pub(crate) struct Caller {
 }
 
 /// What a server's readers tell the guard.
-#[derive(Default)]
 pub(crate) struct News {
     /// Grows with each notice that a list has changed.
     pub changes: watch::Sender<u64>,
     pub gone: watch::Sender<bool>,
+    remark: Box<dyn Fn(&str) + Send + Sync>,
+}
+
+/// What to do about something of the server's that is no sound message.
+enum Remedy {
+    None,
+    /// The call with this id fails for that reason. A null id could be any call's.
+    Fail(Value, String),
+    /// The server waits for this.
+    Reply(Message),
 }
 
 pub struct Server {
@@ -70,6 +80,7 @@ pub struct Server {
     is_closed: std::sync::atomic::AtomicBool,
 }
 
+#[derive(Clone)]
 pub(crate) enum Way {
     Local(Arc<Local>),
     Remote(Arc<Remote>),
@@ -87,6 +98,11 @@ impl Caller {
         id.unwrap_or_default().to_owned()
     }
 
+    /// Without sessions an id says nothing of whose request it is. There, to close the response is to cancel.
+    pub(crate) fn cancels_by_closing(&self, is_stateless: bool) -> bool {
+        is_stateless && self.headers.is_some()
+    }
+
     pub(crate) async fn tell(&self, item: Item) {
         // A client that has gone needs no answer.
         let _ = self.sink.send(item).await;
@@ -94,6 +110,22 @@ impl Caller {
 }
 
 impl News {
+    fn new(remark: impl Fn(&str) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { changes: Default::default(), gone: Default::default(), remark: Box::new(remark) })
+    }
+
+    fn remedy(&self, Unsound { bytes, code, why }: Unsound) -> Remedy {
+        let Outline { role, id } = Outline::of(&bytes);
+        match role {
+            Role::Answer => return Remedy::Fail(id, format!("the server's answer is refused: {why}")),
+            Role::Noise => (self.remark)(String::from_utf8_lossy(&bytes[..bytes.len().min(64 << 10)]).trim_end()),
+            Role::Request | Role::Notice => {
+                (self.remark)(&format!("doorward: a message of the server's is dropped: {why}"))
+            }
+        }
+        if role == Role::Request { Remedy::Reply(Bad { id, code, why }.answer()) } else { Remedy::None }
+    }
+
     fn hear(&self, message: &Message) {
         if message.method().is_some_and(|method| method.ends_with("/list_changed")) {
             self.changes.send_modify(|count| *count += 1);
@@ -101,21 +133,37 @@ impl News {
     }
 }
 
+impl Way {
+    async fn send(&self, message: Message, caller: &Caller, asked: Asked) {
+        match self {
+            Self::Local(local) => local.send(message, caller, Arc::new(asked)).await,
+            Self::Remote(remote) => remote.send(message, caller, Arc::new(asked)).await,
+        }
+    }
+}
+
 impl Server {
-    /// Call it within a runtime. `banner` gets the lines that are no messages.
-    pub fn local(socket: std::os::unix::net::UnixStream, banner: impl Fn(&str) + Send + 'static) -> io::Result<Self> {
+    /// Call it within a runtime. `remark` gets the lines that are no messages, and word of what is dropped.
+    pub fn local(
+        socket: std::os::unix::net::UnixStream,
+        remark: impl Fn(&str) + Send + Sync + 'static,
+    ) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        let news = Arc::<News>::default();
+        let news = News::new(remark);
         Ok(Self {
-            way: Way::Local(Local::start(UnixStream::from_std(socket)?, news.clone(), banner)),
+            way: Way::Local(Local::start(UnixStream::from_std(socket)?, news.clone())),
             news,
             is_closed: false.into(),
         })
     }
 
     /// `visit` gives a connection to the run's door, which judges every request.
-    pub fn remote(address: Address, visit: impl Fn() -> io::Result<UnixStream> + Send + Sync + 'static) -> Self {
-        let news = Arc::<News>::default();
+    pub fn remote(
+        address: Address,
+        visit: impl Fn() -> io::Result<UnixStream> + Send + Sync + 'static,
+        remark: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Self {
+        let news = News::new(remark);
         Self {
             way: Way::Remote(Arc::new(Remote::new(address, Box::new(visit), news.clone()))),
             news,
@@ -124,9 +172,20 @@ impl Server {
     }
 
     pub(crate) async fn send(&self, message: Message, caller: &Caller, asked: Asked) {
-        match &self.way {
-            Way::Local(local) => local.send(message, caller, Arc::new(asked)).await,
-            Way::Remote(remote) => remote.send(message, caller, Arc::new(asked)).await,
+        self.way.send(message, caller, asked).await;
+    }
+
+    /// Cancels a request of the guard's own, which was sent with `headers`. It does not wait.
+    pub(crate) fn cancel(&self, id: &Value, mut headers: Option<HeaderMap>) {
+        let (way, notice) = (self.way.clone(), Message::cancellation(id));
+        headers.iter_mut().for_each(|headers| crate::headers::repeat(headers, &notice, None));
+        let asked = Asked { method: notice.method().unwrap_or_default().into(), ..Asked::default() };
+        // Without a runtime the run is over, and the server ends with it.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                let (nobody, _) = Caller::new(headers);
+                way.send(notice, &nobody, asked).await;
+            });
         }
     }
 

@@ -118,3 +118,25 @@ fn a_journey_exits_by_its_outcome_and_leaves_a_sealed_run() {
         travel(&steps.replace("files/echo", "flies/echo")).fails(2, &["did you mean `files`"]);
     });
 }
+
+#[test]
+fn the_servers_of_one_run_share_its_untrusted_content_and_its_rates() {
+    lab(|_, seat| {
+        let server = |name: &str, origin: &str| {
+            format!("servers.{name} = {{ command = ['python3', '{SCRIPT}'], origin = '{origin}' }}\n")
+        };
+        let rules = "guard.after_untrusted = 'deny'\ntools.rate = [{ tool = '*/echo', max = 1, per = '1h' }]\n";
+        let flags = seat.policy(&[rules, &server("web", "untrusted"), &server("files", "trusted")].concat());
+        let calls =
+            [("files", "write"), ("web", "echo"), ("files", "write"), ("files", "echo")].map(|(server, tool)| {
+                let call = json!({ "id": 1, "method": "tools/call", "params": { "name": tool } });
+                seat.write(tool, call.to_string());
+                format!("doorward mcp --name {server} < {tool}")
+            });
+        let said = seat.inside(&flags, &calls.join("\n"));
+        assert_eq!(
+            Vec::from_iter(said.lines().map(|line| outcome(&serde_json::from_str(line).unwrap()))),
+            ["ok", "ok", "untrusted-origin", "limit-reached"]
+        );
+    });
+}

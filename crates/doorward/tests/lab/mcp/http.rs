@@ -3,25 +3,26 @@ use prove::{MACHINE, reply};
 use super::*;
 use crate::SECRET;
 
-fn listening(seat: &Seat, flags: &str, server: &str) -> (Live, String) {
+pub(super) fn listening(seat: &Seat, flags: &str, server: &str) -> (Live, String) {
     let mut live = seat.start(&format!("exec doorward mcp {flags} {server}"));
     let url = live.until("\n");
     (live, url)
 }
 
 /// The status, and the body.
-fn post(seat: &Seat, url: &str, headers: &[&str], body: &Value) -> (String, String) {
+pub(super) fn post(seat: &Seat, url: &str, headers: &[&str], body: &Value) -> (String, String) {
     let headers = String::from_iter(headers.iter().map(|header| format!(" -H '{header}'")));
     let said = seat.outside(&format!("curl -s -w '\n%{{http_code}}' {headers} -d '{body}' {url}"));
-    said.rsplit_once('\n').map(|(body, status)| (status.into(), body.into())).unwrap()
+    let (body, status) = said.rsplit_once('\n').unwrap_or(("", &said));
+    (status.into(), body.into())
 }
 
-fn stateless(method: &str, mut params: Value) -> Value {
+pub(super) fn stateless(method: &str, mut params: Value) -> Value {
     params["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28".into();
     json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params })
 }
 
-const VERSION: &str = "MCP-Protocol-Version: 2026-07-28";
+pub(super) const VERSION: &str = "MCP-Protocol-Version: 2026-07-28";
 
 #[test]
 fn a_listening_guard_checks_origin_and_needs_a_token_off_loopback() {
@@ -72,6 +73,12 @@ fn stateless_headers_must_agree_and_closing_a_response_cancels() {
             assert!(live.until("}}").contains(r#""progressToken": 7"#));
             live
         });
+        // A third cannot cancel theirs by that id, nor send a notice under a call's header.
+        let notice = json!({ "method": "notifications/cancelled", "params": { "requestId": 1 } });
+        assert_eq!(
+            [&[][..], &["Mcp-Method: tools/call"]].map(|headers| post(seat, &url, headers, &notice).0),
+            ["202", "400"]
+        );
         seat.outside(&format!("kill {}", leaves.id()));
         eventually(|| seat.read("heard.log").unwrap().contains(r#""requestId":"doorward-alias"#));
         post(

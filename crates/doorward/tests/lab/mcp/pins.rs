@@ -84,3 +84,28 @@ fn a_lock_file_carries_pins_to_another_machine_and_cannot_widen_them() {
         seat.doorward(&format!("mcp {SERVER}")).fails(125, &["doorward.lock", "hint"]);
     });
 }
+
+#[test]
+fn a_stateless_servers_instructions_are_checked_before_the_first_call_and_at_intervals() {
+    lab(|_, seat| {
+        let begin = |recheck: &str| {
+            let flags = seat.policy(&format!("tools.recheck = '{recheck}'"));
+            let mut guard = seat.start(&format!("exec doorward mcp {flags} {SERVER}"));
+            guard.send(&super::http::stateless("tools/call", json!({ "name": "echo" })).to_string());
+            guard.until("isError");
+            guard
+        };
+        let is_told = || lines(seat, "last", "tool.changed", &["what"]).contains(&"the instructions".into());
+        let mut guard = begin("200ms");
+        assert!(!is_told());
+        seat.write("changed", "");
+        eventually(is_told);
+        guard.finish();
+        let _guard = begin("1h");
+        assert!(
+            is_told()
+                && seat.records("tool.changed").last().unwrap()["seq"].as_u64()
+                    < seat.records("tool")[0]["seq"].as_u64()
+        );
+    });
+}

@@ -112,3 +112,29 @@ fn the_guards_own_tools_tell_and_stop_and_a_halt_holds() {
         assert_eq!((client.live.finish(), served(seat).as_str()), (124, "echo"));
     });
 }
+
+#[test]
+fn an_unreadable_answer_fails_its_call_and_is_not_printed() {
+    lab(|_, seat| {
+        let mut client = Client::of(seat, &format!("mcp {SERVER} 2> ~/errors"));
+        for (raw, why) in [
+            (r#"{"jsonrpc":"2.0","id":$ID,"result":{"private":NaN}}"#, "not JSON"),
+            (r#"{"result":{"id":0,"private":"café"},"id":$ID}"#, "UTF-8"),
+            (r#"{"jsonrpc":"2.0","id":$ID,"result":{"private":"cut sh"#, "not JSON"),
+            (r#"[{"jsonrpc":"2.0","id":$ID,"result":{"private":1}}]"#, "batches"),
+        ] {
+            let answer = client.call("echo", json!({ "raw": raw }));
+            assert!(answer["error"]["message"].as_str().unwrap().contains(why), "{raw}: {answer}");
+        }
+        // The server's own request has an id of its own, though it looks the same.
+        let question = r#"{"jsonrpc":"2.0","id":$ID,"method":"roots/list","params":{"private":NaN}}"#;
+        for raw in [question, &format!("logged in with {KEY}")] {
+            assert_eq!(client.outcome("echo", json!({ "raw": raw })), "ok");
+        }
+        eventually(|| seat.read("heard.log").unwrap().contains("-32700"));
+        assert_eq!(client.live.finish(), 0);
+        let errors = seat.read("~/errors").unwrap();
+        assert!(errors.contains("logged in with") && errors.contains("is dropped: that is not JSON"), "{errors}");
+        assert!(!errors.contains("private") && !errors.contains(KEY), "{errors}");
+    });
+}

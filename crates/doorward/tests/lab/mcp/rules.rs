@@ -248,3 +248,47 @@ fn a_plan_is_judged_whole_approved_once_and_judged_again() {
         );
     });
 }
+
+#[test]
+fn a_clients_answer_to_the_servers_question_is_scanned() {
+    lab(|_, seat| {
+        for on_found in ["deny", "report"] {
+            let mut client = Client::under(seat, &format!("secrets.on_found = '{on_found}'"));
+            client.send("tools/call", json!({ "name": "sample" }));
+            assert_eq!(client.next()["method"], "sampling/createMessage");
+            client.live.send(&json!({ "id": "question", "result": { "said": KEY } }).to_string());
+            assert_eq!(outcome(&client.answer()), "ok");
+            assert_eq!(seat.read("heard.log").unwrap().contains(KEY), on_found == "report");
+            assert_eq!(lines(seat, "last", "finding", &["place"])[0], "the client's message");
+            client.live.finish();
+        }
+    });
+}
+
+#[test]
+fn cancelling_a_plan_cancels_its_step_and_closes_it_in_the_record() {
+    lab(|_, seat| {
+        let mut client = Client::under(seat, "tools.plan = ['files/write']");
+        let steps = ["echo", "wait", "write"].map(|tool| json!({ "tool": tool }));
+        let id = client.call("doorward_plan", json!({ "steps": steps }))["result"]["structuredContent"]["id"].take();
+        let applying = client.send("tools/call", json!({ "name": "doorward_apply", "arguments": { "id": id } }));
+        eventually(|| served(seat) == "echo wait");
+        let heard = || {
+            let log = seat.read("heard.log").unwrap();
+            Vec::from_iter(log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()))
+        };
+        let step = heard().into_iter().find(|message| message["params"]["name"] == "wait").unwrap()["id"].take();
+        client
+            .live
+            .send(&json!({ "method": "notifications/cancelled", "params": { "requestId": applying } }).to_string());
+        eventually(|| heard().iter().any(|message| message["params"]["requestId"] == step));
+        assert_eq!(client.outcome("release", json!({})), "ok");
+        let closing = seat.records("plan").pop().unwrap();
+        let outcomes = closing["steps"].as_array().unwrap().iter().map(|step| step["outcome"].as_str().unwrap());
+        assert_eq!(
+            (&closing["event"], Vec::from_iter(outcomes)),
+            (&json!("stopped"), vec!["done", "cancelled", "not run"])
+        );
+        assert_eq!(served(seat), "echo wait release");
+    });
+}

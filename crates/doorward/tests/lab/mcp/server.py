@@ -1,6 +1,7 @@
 """An MCP server for the tests, of both generations. It notes each line that it gets in heard.log.
 
 Files in its folder steer it: `changed` alters a tool, a prompt, a template and its instructions.
+An argument `raw` is printed as it is, in Latin-1, with the call's id for `$ID`.
 """
 
 import json
@@ -75,6 +76,12 @@ def result(request, method, params):
 
 
 def serve(request):
+    arguments = request.get("params", {}).get("arguments", {})
+    if "raw" in arguments:
+        with writing:
+            os.write(1, arguments["raw"].replace("$ID", json.dumps(request["id"])).encode("latin-1") + b"\n")
+        if "$ID" in arguments["raw"] and "method" not in arguments["raw"]:
+            return
     say(id=request["id"], result=result(request, request["method"], request.get("params", {})))
 
 
@@ -85,9 +92,9 @@ for line in sys.stdin:
     message = json.loads(line)
     if message.get("id") == 1 and "method" in message:
         print('{"level": "info", "id": 1}', flush=True)
-    if "method" not in message:
+    if "result" in message:
         answers[message["id"]].result = message["result"]
         answers[message["id"]].set()
-    elif "id" in message:
+    elif "id" in message and "method" in message:
         # One that waits must not keep the server alive.
         threading.Thread(target=serve, args=[message], daemon=message.get("params", {}).get("name") == "wait").start()

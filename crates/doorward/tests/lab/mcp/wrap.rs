@@ -43,11 +43,36 @@ fn settings_are_wrapped_work_and_are_restored_to_the_byte() {
         for (text, status, words) in [
             (r#"{"mcpServers": {"far": {"url": "https://allowed.test/", "headers": {"A": "b"}}}}"#, 1, "[credentials]"),
             (r#"{"mcpServers": {"#, 2, "does not parse"),
+            (r#"{"mcpServers": {"a": {"command": "x", "command": "y"}}}"#, 2, "`command` twice"),
             ("{}", 2, "names no MCP server"),
         ] {
             seat.write("odd.json", text);
             seat.doorward("mcp wrap odd.json").fails(status, &[words]);
             assert_eq!(seat.read("odd.json").unwrap(), text);
         }
+    });
+}
+
+#[test]
+fn empty_settings_are_no_obstacle_and_each_server_gets_a_name_of_its_own() {
+    lab(|_, seat| {
+        let servers = json!({
+            "A B": { "command": "x", "args": null },
+            "a-b": { "command": "doorward", "args": ["mcp", "--name", "a-b", "--", "y"] },
+            "far": { "command": "", "args": null, "url": "https://allowed.test/mcp", "headers": null },
+            "日本語": { "command": "z" },
+        });
+        seat.write(".mcp.json", json!({ "mcpServers": servers }).to_string());
+        seat.write("doorward.toml", "servers.far.url = 'https://allowed.test/mcp'");
+        let done = seat.doorward("mcp wrap .mcp.json");
+        done.fails(0, &["call A B `a-b-2`", "declares a server `far` too"]);
+        assert_eq!(done.errors.matches("declares").count(), 1);
+        let text = seat.read(".mcp.json").unwrap();
+        assert_eq!(["\"args\"", "\"command\""].map(|key| text.matches(key).count()), [4, 4], "{text}");
+        let wrapped = serde_json::from_str::<Value>(&text).unwrap()["mcpServers"].take();
+        assert_eq!(
+            ["A B", "far", "日本語"].map(|key| ::record::plain(&wrapped[key]["args"])),
+            ["mcp --name a-b-2 -- x", "mcp --name far --url https://allowed.test/mcp", "mcp --name server -- z"]
+        );
     });
 }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::Remote;
-use super::events::Events;
+use super::events::{Event, Events};
 use crate::headers::{self, PROTOCOL, SESSION};
 use crate::lock;
-use crate::message::{FAILED, LARGEST, Message, TOO_LARGE};
-use crate::server::{Asked, Caller, Item, Said};
+use crate::message::{FAILED, LARGEST, Message, TOO_LARGE, is_same_id};
+use crate::server::{Asked, Caller, Item, Remedy, Said};
 
 const MOST_IDLE: usize = 8;
 /// A stream that breaks so often in a row, with no new event, is given up.
@@ -33,17 +33,28 @@ pub(super) struct Exchange<'a> {
     request: Option<(Value, Arc<Asked>)>,
     pub events: Events,
     pub answered: bool,
+    /// Of the latest response.
+    pub status: Option<StatusCode>,
 }
 
 impl<'a> Exchange<'a> {
     pub(super) fn new(remote: &'a Remote, caller: &'a Caller, request: Option<(Value, Arc<Asked>)>) -> Self {
-        Self { remote, caller, request, events: Events::default(), answered: false }
+        Self { remote, caller, request, events: Events::default(), answered: false, status: None }
     }
 
     pub(super) async fn run(&mut self, method: Method, headers: HeaderMap, body: Bytes) -> Result<(), String> {
         let unreachable = |error: io::Error| format!("the server cannot be reached: {error}");
         let (response, connection) = self.remote.call(method, headers, body).await.map_err(unreachable)?;
         let (mut head, mut body) = response.into_parts();
+        self.status = Some(head.status);
+        // A client that followed it would go round the guard.
+        if head.status.is_redirection() {
+            let place = head.headers.get(LOCATION).and_then(|place| place.to_str().ok()?.split('?').next());
+            let place = place.unwrap_or("no URL");
+            return Err(format!(
+                "the server redirects to {place:.300}; if that is the server, make it the guard's URL"
+            ));
+        }
         let is_stream = head.headers.get(CONTENT_TYPE).is_some_and(is_event_stream);
         if let Some(id) = head.headers.get(SESSION).filter(|_| self.begins_the_session()) {
             lock(&self.remote.session).headers.insert(SESSION, id.clone());
@@ -62,11 +73,13 @@ impl<'a> Exchange<'a> {
                 else {
                     continue;
                 };
-                for event in self.events.feed(&chunk).ok_or(TOO_LARGE)? {
-                    match event.data.trim_ascii().is_empty() {
-                        true => self.tell_over_http(Item::Raw(format!("{}data: \n\n", event.other_lines).into())).await,
-                        false => self.deliver(parse(event.data)?, event.other_lines).await,
-                    }
+                let Some(events) = self.events.feed(&chunk) else {
+                    // To take the stream up after it would be to wait for an answer that has gone by.
+                    self.events.last_id = None;
+                    return Err(TOO_LARGE.into());
+                };
+                for event in events {
+                    self.take_event(event).await;
                 }
             }
             // A stream that ends with its answer leaves a connection for the next request.
@@ -83,8 +96,33 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
+    async fn take_event(&mut self, Event { data, other_lines }: Event) {
+        let read = if data.trim_ascii().is_empty() {
+            Err(Remedy::None)
+        } else {
+            Message::read(data).map_err(|unsound| self.remote.news.remedy(unsound))
+        };
+        match read {
+            Ok(message) => return self.deliver(message, other_lines).await,
+            Err(Remedy::Fail(id, why)) => {
+                let id = self.request.as_ref().map_or(&id, |(id, _)| id);
+                return self.deliver(Message::error(id, FAILED, &format!("doorward: {why}")), other_lines).await;
+            }
+            Err(Remedy::Reply(reply)) => self.remote.post_aside(self.caller.headers.clone(), reply).await,
+            Err(Remedy::None) => {}
+        }
+        self.tell_over_http(Item::Raw(format!("{other_lines}data: \n\n").into())).await;
+    }
+
     async fn take_whole(&mut self, status: StatusCode, headers: HeaderMap, body: Bytes) -> Result<(), String> {
-        match parse(body.to_vec()) {
+        // It is said only once a lost session has been replaced, since the client may try again at once.
+        if status == StatusCode::NOT_FOUND
+            && self.caller.headers.is_none()
+            && self.remote.session_headers().contains_key(SESSION)
+        {
+            return Err(format!("the server's URL answered {status}"));
+        }
+        match Message::read(body.to_vec()) {
             Ok(mut message) => {
                 // An error about the request as a whole may name no id, and on streams could not be matched.
                 if let Some((id, _)) = self.request.as_ref().filter(|_| self.caller.headers.is_none())
@@ -100,8 +138,8 @@ impl<'a> Exchange<'a> {
                 self.tell_over_http(Item::Head(status, headers)).await;
                 self.deliver(message, String::new()).await;
             }
-            Err(why) if status.is_success() && !body.trim_ascii().is_empty() && self.request.is_some() => {
-                return Err(why);
+            Err(unsound) if status.is_success() && !body.trim_ascii().is_empty() && self.request.is_some() => {
+                return Err(format!("the server's answer is refused: {}", unsound.why));
             }
             Err(_) if self.caller.headers.is_some() => {
                 self.caller.tell(Item::Head(status, headers)).await;
@@ -143,7 +181,8 @@ impl<'a> Exchange<'a> {
 
     async fn deliver(&mut self, message: Message, event: String) {
         self.remote.news.hear(&message);
-        let answers = message.is_response() && self.request.as_ref().is_some_and(|(id, _)| id == message.id());
+        let answers =
+            message.is_response() && self.request.as_ref().is_some_and(|(id, _)| is_same_id(id, message.id()));
         self.answered |= answers;
         let agreed = message.value["result"]["protocolVersion"].as_str().filter(|_| self.begins_the_session());
         if let Some(version) = agreed.and_then(|version| HeaderValue::from_str(version).ok()) {
@@ -179,8 +218,4 @@ impl<'a> Exchange<'a> {
 
 pub(crate) fn is_event_stream(kind: &HeaderValue) -> bool {
     kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream")
-}
-
-fn parse(bytes: Vec<u8>) -> Result<Message, String> {
-    Message::parse(bytes).map_err(|bad| format!("the server's answer is refused: {}", bad.why))
 }

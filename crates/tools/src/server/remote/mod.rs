@@ -13,12 +13,13 @@ use bytes::Bytes;
 use exchange::Exchange;
 pub(crate) use exchange::is_event_stream;
 use http::header::{ACCEPT, CONTENT_TYPE, HOST};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use policy::{List, Mistake, Rule};
+use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -26,6 +27,10 @@ use super::{Asked, Caller, News};
 use crate::headers::{self, SESSION};
 use crate::lock;
 use crate::message::Message;
+
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+/// For what the guard sends by itself.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The URL of a server.
 #[derive(Clone, Debug)]
@@ -58,6 +63,7 @@ pub(crate) struct Remote {
     news: Arc<News>,
     idle: Mutex<Vec<Connection>>,
     session: Mutex<Session>,
+    renewing: tokio::sync::Mutex<()>,
 }
 
 /// Of the client on streams.
@@ -65,6 +71,8 @@ pub(crate) struct Remote {
 struct Session {
     /// Its id and its revision, once they are agreed.
     headers: HeaderMap,
+    /// The `initialize` that began it, with which another can be begun.
+    greeting: Option<Message>,
     is_stateless: bool,
     standing: Option<Caller>,
     listening: JoinSet<()>,
@@ -72,7 +80,7 @@ struct Session {
 
 impl Remote {
     pub(super) fn new(address: Address, visit: Visit, news: Arc<News>) -> Self {
-        Self { address, visit, news, idle: Mutex::default(), session: Mutex::default() }
+        Self { address, visit, news, idle: Mutex::default(), session: Mutex::default(), renewing: Default::default() }
     }
 
     async fn connection(&self) -> io::Result<Connection> {
@@ -110,7 +118,7 @@ impl Remote {
             match asked.method.as_str() {
                 // The guard has closed the response, which says it all.
                 "notifications/cancelled" if session.is_stateless => return,
-                "initialize" => session.headers.clear(),
+                "initialize" => (session.headers, session.greeting) = (HeaderMap::new(), Some(message.clone())),
                 _ => {}
             }
             session.is_stateless = if message.is_request() { asked.is_stateless } else { session.is_stateless };
@@ -120,17 +128,56 @@ impl Remote {
             headers::repeat(&mut headers, &message, asked.tool.as_deref());
             headers
         });
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(CONTENT_TYPE, JSON);
         let is_ready = asked.method == "notifications/initialized" && caller.headers.is_none();
+        let session = headers.get(SESSION).filter(|_| caller.headers.is_none()).cloned();
         let mut exchange = Exchange::new(self, caller, message.is_request().then(|| (message.id().clone(), asked)));
         let mut outcome = exchange.run(Method::POST, headers, message.text.into()).await;
         if caller.headers.is_none() && !exchange.answered && exchange.events.last_id.is_some() {
             outcome = exchange.resume().await;
         }
+        if let Some(lost) = session.filter(|_| exchange.status == Some(StatusCode::NOT_FOUND))
+            && self.renew(&lost).await
+        {
+            outcome = Err("the server had lost its session, and a new one has begun; try again".into());
+        }
         exchange.conclude(outcome).await;
         if is_ready {
             self.listen();
         }
+    }
+
+    /// A client on streams knows of no session, so it cannot begin another when the server has restarted.
+    async fn renew(self: &Arc<Self>, lost: &HeaderValue) -> bool {
+        let _turn = self.renewing.lock().await;
+        if self.session_headers().get(SESSION) != Some(lost) {
+            return true;
+        }
+        let Some(greeting) = lock(&self.session).greeting.clone() else { return false };
+        // What it offers may have changed with it.
+        self.news.changes.send_modify(|count| *count += 1);
+        let (mut headers, (nobody, _)) = (self.session_headers(), Caller::new(None));
+        headers.remove(SESSION);
+        headers.insert(CONTENT_TYPE, JSON);
+        let asked = Arc::new(Asked { method: "initialize".into(), ..Asked::default() });
+        let mut exchange = Exchange::new(self, &nobody, Some((greeting.id().clone(), asked)));
+        // Whether it worked shows in the session's id.
+        let _ = timeout(PATIENCE, exchange.run(Method::POST, headers, greeting.text.into())).await;
+        if self.session_headers().get(SESSION) == Some(lost) {
+            return false;
+        }
+        self.post_aside(None, Message::of(json!({ "method": "notifications/initialized" }))).await;
+        self.listen();
+        true
+    }
+
+    /// Sends what needs no answer, with the `headers` of a client over HTTP or else in the kept session.
+    async fn post_aside(&self, headers: Option<HeaderMap>, message: Message) {
+        let mut headers = headers.unwrap_or_else(|| self.session_headers());
+        headers::repeat(&mut headers, &message, None);
+        headers.insert(CONTENT_TYPE, JSON);
+        // If the server cannot be reached, the next request says so.
+        let _ = timeout(PATIENCE, self.call(Method::POST, headers, message.text.into())).await;
     }
 
     /// A `GET` or `DELETE` of a client over HTTP.
