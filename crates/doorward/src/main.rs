@@ -9,6 +9,7 @@ mod check;
 mod console;
 mod database;
 mod doctor;
+mod drift;
 mod evidence;
 mod flags;
 mod init;
@@ -16,6 +17,7 @@ mod log;
 mod mcp;
 mod output;
 mod policy_commands;
+mod prove;
 mod run;
 mod status;
 mod stop;
@@ -102,6 +104,13 @@ enum Command {
     Mcp(Box<mcp::Arguments>),
     /// Say what this machine can enforce
     Doctor(doctor::Arguments),
+    /// Try each protection in a sealed lab on this machine, and print what was observed
+    Prove(prove::Arguments),
+    /// Say what differs from the newest snapshot of the protections and the policy
+    Drift(drift::Arguments),
+    /// Play a part in the lab of `prove`
+    #[command(hide = true)]
+    Lab(prove::Part),
 }
 
 /// `run` passes its command's status on, so its own failures have one that commands rarely use.
@@ -150,6 +159,9 @@ fn main() -> ExitCode {
         Command::Evidence(command) => command.execute(),
         Command::Mcp(arguments) => mcp::mcp(*arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
+        Command::Prove(arguments) => prove::prove(&arguments),
+        Command::Drift(arguments) => drift::drift(&arguments),
+        Command::Lab(part) => prove::play(&part),
     };
     outcome.unwrap_or_else(|error| {
         output::say(format_args!("{error:#}"));

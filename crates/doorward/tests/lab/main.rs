@@ -13,9 +13,11 @@ mod commands;
 mod console;
 mod credentials;
 mod door;
+mod drift;
 mod files;
 mod git;
 mod http;
+mod invariants;
 mod ladder;
 mod learning;
 mod live;
@@ -24,6 +26,7 @@ mod network;
 mod parent;
 mod posture;
 mod processes;
+mod prove;
 mod proxies;
 mod proxy_doors;
 mod record;
@@ -34,7 +37,7 @@ mod switch;
 
 use std::io::{Read, Write};
 
-use prove::{ALLOWED, Lab, Seat};
+use ::prove::{ALLOWED, Lab, Seat};
 use rungs::on_each_rung;
 
 const ALLOW: &str = "--allow allowed.test";
@@ -97,7 +100,7 @@ fn keyed(seat: &mut Seat, more: &str) -> String {
 
 /// Waits until a server that is a program of its own listens.
 fn await_port(seat: &Seat, port: u16) {
-    prove::eventually(|| seat.execute(&format!(": > /dev/tcp/{ALLOWED}/{port}")).status == 0);
+    ::prove::eventually(|| seat.execute(&format!(": > /dev/tcp/{ALLOWED}/{port}")).status == 0);
 }
 
 fn read_all(mut stream: impl Read) -> Vec<u8> {

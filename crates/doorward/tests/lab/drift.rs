@@ -1,0 +1,1 @@
+//! `doorward drift` and its snapshots.

@@ -1,0 +1,1 @@
+//! Each invariant is enforced by what the docs name, and its trial can fail.

@@ -1,0 +1,1 @@
+//! `doorward prove` and its manifest.
