@@ -29,9 +29,8 @@ impl Ceiling {
         catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
     ) -> Result<Self, Vec<Mistake>> {
         let (name, written) = (layer.name.clone(), &layer.document);
-        if let Some(key) =
-            written.when.iter().flat_map(|when| when.labels.keys()).find(|key| !MACHINE_LABELS.contains(&key.as_str()))
-        {
+        let can_be_chosen = |key: &&String| !context.labels_are_given && !MACHINE_LABELS.contains(&key.as_str());
+        if let Some(key) = written.when.iter().flat_map(|when| when.labels.keys()).find(can_be_chosen) {
             let what =
                 format!("{name}: a ceiling cannot select on the label `{key}`, which whoever starts a run can choose");
             return Err(vec![Mistake::new(what, "select on `user` or `host`")]);

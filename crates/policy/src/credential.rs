@@ -35,6 +35,8 @@ pub enum SecretSource {
     Env(String),
     File(String),
     Command(Vec<String>),
+    /// A name in the `secrets` of a push to the daemon.
+    Pushed(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -116,6 +118,7 @@ impl fmt::Display for SecretSource {
             Self::Env(name) => write!(f, "the variable {name}"),
             Self::File(path) => write!(f, "the file {path}"),
             Self::Command(words) => write!(f, "the command `{}`", words.join(" ")),
+            Self::Pushed(name) => write!(f, "the pushed secret `{name}`"),
         }
     }
 }

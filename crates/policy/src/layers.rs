@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use crate::document::Join;
 use crate::judge::{Entry, Index};
 use crate::{
-    Bundle, Ceiling, Digest, Document, Grants, Lent, List, Mistake, Mode, OnFound, Origin, Verdict, credential,
+    Bundle, Ceiling, Digest, Document, Grants, Lent, List, Mistake, Mode, OnFound, Origin, PUSHED, Verdict, credential,
+    pushed,
 };
 
 /// One document among those that add up to a policy.
@@ -51,6 +52,8 @@ pub struct Context {
     pub ceilings: Vec<Arc<Ceiling>>,
     /// Where a path of a policy leads on this machine. Without it, paths compare as written.
     pub resolve: Option<Resolve>,
+    /// The run has no say in its labels, as a client of the daemon has none. A ceiling may then select on any.
+    pub labels_are_given: bool,
 }
 
 pub type Resolve = Arc<dyn Fn(&str) -> Option<PathBuf> + Send + Sync>;
@@ -76,6 +79,8 @@ pub struct Policy {
     pub(crate) index: Index,
     /// The rules of the bundles that were revoked.
     pub(crate) revoked: Index,
+    /// Set if a layer was pushed.
+    pub(crate) own_openings: Option<Index>,
     ceilings: Vec<Arc<Ceiling>>,
     cuts: Vec<String>,
 }
@@ -115,6 +120,9 @@ impl Policy {
             layers.extend(left_out.map(|(name, bundle)| Layer::refusals_of(name, &bundle.grants)));
         }
 
+        let pushed_for = used.bundles.iter_mut().filter(|(name, _)| &*used.by[*name] == PUSHED);
+        pushed_for.for_each(|(_, bundle)| bundle.take_secrets_from_push());
+
         let mut cuts = Vec::new();
         for ceiling in &context.ceilings {
             let own = layers.iter_mut().map(|layer| &mut layer.document.grants);
@@ -151,7 +159,20 @@ impl Policy {
         }
         let revoked = Index::new(entries(revoked.grants(), &revoked.bundles));
         let (digest, ceilings) = (OnceLock::new(), context.ceilings.clone());
-        Ok(Self { document, digest, used_by: used.by, layers, credentials, index, revoked, ceilings, cuts })
+        let is_pushed = layers.iter().any(|layer| &*layer.name == PUSHED);
+        let own_openings = is_pushed.then(|| pushed::own_openings(&index.entries));
+        Ok(Self {
+            document,
+            digest,
+            used_by: used.by,
+            layers,
+            credentials,
+            index,
+            revoked,
+            own_openings,
+            ceilings,
+            cuts,
+        })
     }
 
     /// All that the digest covers: the document, and any ceilings and revoked bundles.

@@ -127,7 +127,7 @@ pub fn schema() -> Value {
     let mut credential = table(
         "A secret that the door adds to requests.",
         json!({
-        "from": table("One source.", json!({ "env": text("A variable."), "file": text("A file."), "command": list("A program and its arguments.") })),
+        "from": table("One source.", json!({ "env": text("A variable."), "file": text("A file."), "command": list("A program and its arguments."), "pushed": text("A secret of a push to the daemon.") })),
         "to": list("The requests that carry it. This allows nothing."),
         "header": text("`Authorization` if not given."),
         "value": text("The header's value, with `{}` for the secret."),

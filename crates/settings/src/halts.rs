@@ -15,7 +15,8 @@ pub struct Halts {
     pub all: bool,
     /// Ids and names.
     pub runs: BTreeSet<String>,
-    pub labels: BTreeSet<(String, String)>,
+    /// Each halts the runs that have all of its labels.
+    pub labels: BTreeSet<BTreeMap<String, String>>,
     pub revoked: BTreeSet<String>,
 }
 
@@ -46,14 +47,32 @@ impl Halts {
         Ok(halts)
     }
 
+    pub fn selects(wanted: &BTreeMap<String, String>, labels: &BTreeMap<String, String>) -> bool {
+        wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
+    }
+
+    pub fn spelt(labels: &BTreeMap<String, String>) -> String {
+        Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join(",")
+    }
+
+    /// Makes here the changes that lead from `before` to `after`.
+    pub fn follow(&mut self, before: &Self, after: &Self) {
+        fn follow<T: Clone + Ord>(own: &mut BTreeSet<T>, before: &BTreeSet<T>, after: &BTreeSet<T>) {
+            own.retain(|item| after.contains(item) || !before.contains(item));
+            own.extend(after.difference(before).cloned());
+        }
+        self.all = if before.all == after.all { self.all } else { after.all };
+        follow(&mut self.runs, &before.runs, &after.runs);
+        follow(&mut self.labels, &before.labels, &after.labels);
+        follow(&mut self.revoked, &before.revoked, &after.revoked);
+    }
+
     /// The command that halted a run with these ids, names and labels, if one did.
     pub fn cause(&self, names: &[String], labels: &BTreeMap<String, String>) -> Option<String> {
         let by_run = || names.iter().find(|name| self.runs.contains(*name)).map(|name| format!("--run {name}"));
         let by_label = || {
-            self.labels
-                .iter()
-                .find(|(key, value)| labels.get(key) == Some(value))
-                .map(|(key, value)| format!("--label {key}={value}"))
+            let halt = self.labels.iter().find(|wanted| Self::selects(wanted, labels))?;
+            Some(format!("--label {}", Self::spelt(halt)))
         };
         self.all
             .then(|| "--all".to_owned())

@@ -1,4 +1,4 @@
-//! The ports at which this user's doorward listens on the loopback. No run may reach them.
+//! The ports at which this user's doorward listens. No run may reach them, at any address of this machine.
 
 use std::fs::File;
 use std::io;

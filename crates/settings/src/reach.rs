@@ -1,8 +1,11 @@
 //! What a run can write. Nothing there may decide what doorward runs or grants.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+
+use secrecy::SecretString;
 
 use crate::Places;
 
@@ -12,6 +15,8 @@ pub struct Reach {
     /// False for a run with no walls, which could read them from the supervisor.
     pub lends_credentials: bool,
     pub(crate) writable: Vec<PathBuf>,
+    /// The secrets that came with its policy. `None` unless it is a client of the daemon.
+    pub(crate) pushed: Option<BTreeMap<String, SecretString>>,
 }
 
 /// Where a path leads, whether or not anything is there.
@@ -58,8 +63,19 @@ impl Reach {
         Self {
             places: places.clone(),
             lends_credentials: true,
+            pushed: None,
             writable: Vec::from_iter((!is_home && places.project.parent().is_some()).then(|| places.project.clone())),
         }
+    }
+
+    /// A client of the daemon has no hold on this machine.
+    pub fn of_client(places: &Places, pushed: &BTreeMap<String, String>) -> Self {
+        let pushed = Some(pushed.iter().map(|(name, secret)| (name.clone(), secret.as_str().into())).collect());
+        Self { places: places.clone(), lends_credentials: true, writable: Vec::new(), pushed }
+    }
+
+    pub fn is_of_client(&self) -> bool {
+        self.pushed.is_some()
     }
 
     pub(crate) fn holds(&self, resolved: &Path) -> bool {

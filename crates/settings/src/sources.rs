@@ -50,6 +50,9 @@ pub struct Additions {
     /// What child runs ask to be bound by, outermost first.
     pub bindings: Vec<Layer>,
     pub without: BTreeSet<String>,
+    /// The run is a client of the daemon.
+    pub is_served: bool,
+    pub pushed: Option<Document>,
 }
 
 pub struct Effective {
@@ -202,9 +205,15 @@ impl Sources {
             [("flags", &self.flags), ("live grants", &additions.grants)]
                 .map(|(name, document)| Layer { name: name.into(), document: document.clone() }),
         );
+        layers.extend(additions.pushed.clone().map(|document| Layer { name: policy::PUSHED.into(), document }));
         let without = self.without.union(&additions.without).cloned().collect();
-        let mut context =
-            Context { labels: self.labels.clone(), without, revoked: additions.revoked.clone(), ..places.context() };
+        let mut context = Context {
+            labels: self.labels.clone(),
+            without,
+            revoked: additions.revoked.clone(),
+            labels_are_given: additions.is_served,
+            ..places.context()
+        };
 
         let mut catalogue = Catalogue::new(places, learning);
         for (file, ceiling) in

@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use policy::{Mistake, SecretSource};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::files::read_bounded;
 use crate::places::variable;
@@ -21,6 +21,7 @@ const LONGEST_SECRET: usize = 16 * 1024;
 pub enum Tap {
     Variable(String),
     File(PathBuf),
+    Pushed(SecretString),
     Command { program: PathBuf, arguments: Vec<OsString>, path: OsString },
 }
 
@@ -31,6 +32,7 @@ impl Reach {
             SecretSource::Env(name) => variable(name).is_some(),
             SecretSource::File(path) => self.places.path(path).is_ok_and(|path| path.exists()),
             SecretSource::Command(words) => self.program(&words[0]).is_ok(),
+            SecretSource::Pushed(_) => self.tap(source).is_ok(),
         }
     }
 
@@ -43,6 +45,17 @@ impl Reach {
                     true => Err(Mistake::new("its file lies in doorward's state folder", "keep the secret elsewhere")),
                     false => Ok(Tap::File(path)),
                 };
+            }
+            SecretSource::Pushed(name) => {
+                let only_served = || {
+                    Mistake::new(
+                        "only a client of `doorward serve` has pushed secrets",
+                        "take it from `env`, `file` or `command`",
+                    )
+                };
+                let absent = || Mistake::new(format!("{source} was not given"), "add it to the body's `secrets`");
+                let secret = self.pushed.as_ref().ok_or_else(only_served)?.get(name).ok_or_else(absent)?;
+                return Ok(Tap::Pushed(secret.clone()));
             }
             SecretSource::Command(words) => words,
         };
@@ -118,6 +131,7 @@ impl Tap {
                 (format!("the variable {name}"), Ok(value.into_encoded_bytes()))
             }
             Self::File(path) => (format!("the file {}", path.display()), read_bounded(path)),
+            Self::Pushed(secret) => ("its pushed secret".into(), Ok(secret.expose_secret().into())),
             Self::Command { program, .. } => {
                 let output = self
                     .command()

@@ -12,12 +12,18 @@ use crate::rule::GRAPHQL_QUERY;
 use crate::{Host, Inspect, Lent, List, Mode, Origin, Policy, Reason, Rule, Source, Verdict, path};
 
 /// A rule in an effective policy.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     pub rule: Rule,
     pub list: List,
     pub source: Source,
     pub origin: Origin,
+}
+
+impl Entry {
+    pub fn opens_private_space(&self) -> bool {
+        self.list == List::AllowPrivate || self.rule.host.names_private_space()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -172,7 +178,6 @@ impl<'a> Candidates<'a> {
         }
         // An `ask` about some requests does not hold up the connection that carries them.
         let asks = |entry: &&Entry| entry.list == List::Ask && (reading.is_some() || !entry.rule.is_request_rule());
-        let opens = |entry: &&Entry| entry.list == List::AllowPrivate || entry.rule.host.names_private_space();
         let (verdict, entry) = match (of_host.iter().copied().find(asks), of_host.first()) {
             (Some(entry), _) => (Verdict::Ask, Some(entry)),
             (None, Some(&entry)) => (Verdict::Allow, Some(entry)),
@@ -191,7 +196,7 @@ impl<'a> Candidates<'a> {
         let grants_address = of_address.iter().copied().filter(|entry| entry.list != List::Ask);
         if self.space == Space::Private
             && decision.passes()
-            && !of_host.iter().copied().chain(grants_address).any(|entry| opens(&entry))
+            && !of_host.iter().copied().chain(grants_address).any(Entry::opens_private_space)
         {
             return Decision::refusal(Reason::PrivateAddress);
         }
@@ -239,6 +244,7 @@ impl Policy {
                 decision = Decision { entry: connection.entry, ..Decision::refusal(Reason::Denied) };
             }
         }
+        let decision = self.bound_push(decision, question, floor);
         self.ceilings().iter().fold(decision, |decision, ceiling| ceiling.bound(decision, question, floor))
     }
 

@@ -212,9 +212,14 @@ impl Reader {
         let command = self.words(table.get("command"));
         let mut given = (self.text(table.get("env"), lendable).map(SecretSource::Env).into_iter())
             .chain(self.text(table.get("file"), path).map(SecretSource::File))
+            .chain(self.text(table.get("pushed"), pushed_name).map(SecretSource::Pushed))
             .chain((!command.is_empty()).then_some(SecretSource::Command(command)));
         given.next().filter(|_| given.next().is_none())
     }
+}
+
+fn pushed_name(text: &str) -> Result<String, Mistake> {
+    word(text, "-_:.", "a secret's name", "use letters, digits, `-`, `_`, `.` and `:`")
 }
 
 /// The name of a bundle, a credential or a pattern.
