@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
-use record::index::{Index, IndexError, Server};
-use record::{FindError, Run, Runs};
+use record::database::{DatabaseError, Server};
+use record::index::Index;
+use record::{FindError, Runs};
 
 use crate::output::say;
 
@@ -12,7 +13,7 @@ const VARIABLE: &str = "DOORWARD_DATABASE_URL";
 
 #[derive(clap::Args)]
 pub(crate) struct DatabaseFlag {
-    /// Keep the index in PostgreSQL. A URL with a password belongs in DOORWARD_DATABASE_URL
+    /// Use this PostgreSQL database. A URL with a password belongs in DOORWARD_DATABASE_URL
     #[arg(long, value_name = "URL")]
     database: Option<String>,
 }
@@ -27,21 +28,35 @@ impl DatabaseFlag {
         self.database.clone().or_else(|| Some(set()?.to_string_lossy().into_owned()))
     }
 
-    /// A server may hold the runs of other machines, which are known there only by their whole id.
-    pub(crate) fn find(&self, runs: &Runs, wanted: &str) -> Result<Run, FindError> {
-        runs.find_listed(wanted).or_else(|error| self.url().and_then(|_| runs.elsewhere(wanted)).ok_or(error))
+    /// The chains of a run in the index. A server may hold the runs of other machines too.
+    pub(crate) fn find(&self, runs: &Runs, index: &mut Index, wanted: &str) -> anyhow::Result<Vec<String>> {
+        match runs.find_listed(wanted).or_else(|error| self.url().and_then(|_| runs.elsewhere(wanted)).ok_or(error)) {
+            // One that the ledger lists is meant even if the index has lost it.
+            Ok(run) => Ok(index.chains_of(&run.id).unwrap_or_else(|_| vec![run.id])),
+            Err(error) if self.url().is_none() => Err(error.into()),
+            Err(_) => Ok(index.chains_of(wanted)?),
+        }
     }
 
     /// The index as it is.
     pub(crate) fn open(&self, state: &Path) -> anyhow::Result<Index> {
-        let Some(url) = self.url() else {
+        let Some((server, tls)) = self.server()? else {
             let file = Index::file(state);
             if !file.exists() {
                 bail!("there is no index yet\n    hint: `doorward log index` makes it");
             }
             return Index::embedded(&file).map_err(|error| unusable(&file, &error));
         };
-        let source = if self.is_given() { "--database" } else { VARIABLE };
+        Index::on_server(&server, tls).with_context(|| format!("cannot open the database that {} names", self.source()))
+    }
+
+    fn source(&self) -> &str {
+        if self.is_given() { "--database" } else { VARIABLE }
+    }
+
+    /// `None` if the embedded database is meant.
+    pub(crate) fn server(&self) -> anyhow::Result<Option<(Server, rustls::ClientConfig)>> {
+        let (Some(url), source) = (self.url(), self.source()) else { return Ok(None) };
         let mut server = Server::parse(&url).map_err(|why| {
             anyhow!("{source} is no PostgreSQL URL: {why}\n    hint: write it like postgresql://USER@HOST/DATABASE")
         })?;
@@ -56,7 +71,7 @@ impl DatabaseFlag {
         }
         let tls =
             settings::client::tls_trusting(server.authority.as_deref().map(Path::new)).map_err(|why| anyhow!(why))?;
-        Index::on_server(&server, tls).with_context(|| format!("cannot open the database that {source} names"))
+        Ok(Some((server, tls)))
     }
 
     /// The index with all that the files hold, and how many lines it took to get there.
@@ -81,15 +96,15 @@ pub(crate) fn open_embedded(state: &Path, afresh: bool) -> anyhow::Result<(Index
         index.update(&Runs::new(state), afresh).map(|lines| (index, lines))
     };
     match open() {
-        Err(error) if afresh || matches!(error, IndexError::Damaged(_)) => {
+        Err(error) if afresh || matches!(error, DatabaseError::Damaged(_)) => {
             say(format_args!("the index is made anew, since {error}"));
-            std::fs::remove_file(&file).map_err(IndexError::from).and_then(|()| open())
+            std::fs::remove_file(&file).map_err(DatabaseError::from).and_then(|()| open())
         }
         opened => opened,
     }
     .map_err(|error| unusable(&file, &error))
 }
 
-fn unusable(file: &Path, error: &IndexError) -> anyhow::Error {
+fn unusable(file: &Path, error: &DatabaseError) -> anyhow::Error {
     anyhow!("cannot use the index {}: {error}\n    hint: `doorward log index --rebuild` makes it anew", file.display())
 }

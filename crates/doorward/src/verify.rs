@@ -53,9 +53,11 @@ pub(crate) fn verify(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     bar.finish_and_clear();
     let (audit, sealed_by, missing) = match examined? {
         Examined::Runs(audit) => (audit, None, Vec::new()),
-        Examined::Archive(archive) => {
-            (Audit { runs: vec![archive.record], ledger: None }, archive.sealed_by, archive.missing)
-        }
+        Examined::Archive(archive) => (
+            Audit { runs: [archive.chains, vec![archive.record]].concat(), ledger: None },
+            archive.sealed_by,
+            archive.missing,
+        ),
     };
     if audit.state() != State::Broken {
         require_something(&audit, arguments)?;
@@ -110,14 +112,13 @@ fn examine(
     verifier: &Verifier,
     bar: &ProgressBar,
 ) -> anyhow::Result<Examined> {
-    let one = |run| Ok(Examined::Runs(Audit { runs: vec![run], ledger: None }));
     let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
     let (runs, target) = (state.clone().map(Runs::new), arguments.target.as_deref());
     if arguments.index || arguments.database.is_given() {
         let (runs, mut index) = (runs?, arguments.database.open(state?)?);
-        let run = target.map(|wanted| arguments.database.find(&runs, wanted)).transpose()?;
+        let chains = target.map(|wanted| arguments.database.find(&runs, &mut index, wanted)).transpose()?;
         measure(bar, None);
-        return Ok(Examined::Runs(verifier.index(&mut index, run.as_ref().map(|run| &*run.id))?));
+        return Ok(Examined::Runs(verifier.index(&mut index, chains.as_deref())?));
     }
     let Some(target) = target else {
         let runs = runs?;
@@ -129,7 +130,7 @@ fn examine(
     match runs.as_ref().map(|runs| (runs.find_listed(target), runs)) {
         Ok((Ok(run), runs)) => {
             measure(bar, Some(size(&run.record())));
-            return one(verifier.run(runs, &run)?);
+            return Ok(Examined::Runs(verifier.whole(runs, &run)?));
         }
         _ if is_file => {}
         Ok((Err(FindError::Unknown(_)), _)) if target.contains(['/', '.']) => {
@@ -143,8 +144,13 @@ fn examine(
     (&file).take(1).read_to_end(&mut start).with_context(unreadable)?;
     if start == b"{" && !target.ends_with(".zip") || target.ends_with(".jsonl") {
         measure(bar, Some(size(target.as_ref())));
-        let found = verifier.record(start.chain(file), None).with_context(unreadable)?;
-        return one(if let Ok(runs) = &runs { verifier.copy(runs, found)? } else { found });
+        let found =
+            verifier.records(BufReader::with_capacity(256 << 10, start.chain(file))).with_context(unreadable)?;
+        let held =
+            found.into_iter().map(|found| if let Ok(runs) = &runs { verifier.copy(runs, found) } else { Ok(found) });
+        let mut audit = Audit { runs: held.collect::<Result<_, _>>()?, ledger: None };
+        audit.hold_against_seals();
+        return Ok(Examined::Runs(audit));
     }
     file.rewind().with_context(|| format!("cannot read {target} as an archive, which must be a regular file"))?;
     measure(bar, record::archive::size_of_record(&file));
@@ -203,6 +209,8 @@ fn tell(audit: &Audit, arguments: &Arguments, with_keys: bool) -> anyhow::Result
             (Some(found), _) => found.to_string().trim_start_matches("broken").to_owned(),
             (None, Some((time, was))) if was == "broken" => format!(" at {time:.19}, when it did not verify"),
             (None, Some(_)) => continue,
+            (None, None) if run.goes_on => format!(", {lines} lines; this chain is sealed, and its run went on"),
+            (None, None) if lines == 0 => ": its node died before any of it reached the database".into(),
             (None, None) if run.sealed => format!(", {lines} lines, sealed"),
             (None, None) => format!(
                 ", {lines} lines, of which the last {unsigned} are not signed; it is live, or its supervisor died"

@@ -11,15 +11,17 @@ use postgres::types::{ToSql, Type};
 use rusqlite::ErrorCode;
 use rusqlite::types::ValueRef;
 
+pub(crate) const ROWS_AT_ONCE: usize = 256;
+
 #[derive(Debug, thiserror::Error)]
-pub enum IndexError {
+pub enum DatabaseError {
     #[error("it is damaged: {0}")]
     Damaged(String),
     #[error("{0}")]
     Other(String),
 }
 
-impl From<rusqlite::Error> for IndexError {
+impl From<rusqlite::Error> for DatabaseError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => Self::Damaged(error.to_string()),
@@ -28,20 +30,20 @@ impl From<rusqlite::Error> for IndexError {
     }
 }
 
-impl From<postgres::Error> for IndexError {
+impl From<postgres::Error> for DatabaseError {
     fn from(error: postgres::Error) -> Self {
         let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}")).unwrap_or_default();
         Self::Other(format!("{error}{cause}"))
     }
 }
 
-impl From<std::io::Error> for IndexError {
+impl From<std::io::Error> for DatabaseError {
     fn from(error: std::io::Error) -> Self {
         Self::Other(error.to_string())
     }
 }
 
-impl From<crate::FindError> for IndexError {
+impl From<crate::FindError> for DatabaseError {
     fn from(error: crate::FindError) -> Self {
         Self::Other(error.to_string())
     }
@@ -49,7 +51,7 @@ impl From<crate::FindError> for IndexError {
 
 /// No column is ever null: what a line does not have is empty text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cell {
+pub enum Cell {
     Text(String),
     Number(i64),
 }
@@ -68,16 +70,16 @@ impl From<u64> for Cell {
 }
 
 impl Cell {
-    pub(super) fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         if let Self::Text(text) = self { text } else { "" }
     }
 
-    pub(super) fn number(&self) -> u64 {
+    pub fn number(&self) -> u64 {
         if let Self::Number(number) = self { u64::try_from(*number).unwrap_or(0) } else { 0 }
     }
 }
 
-pub(super) enum Database {
+pub enum Database {
     Sqlite(rusqlite::Connection),
     Postgres(Box<postgres::Client>),
 }
@@ -128,13 +130,19 @@ impl Server {
         self.config.get_password().is_some()
     }
 
+    /// For a daemon: a server that has fallen silent must count as gone soon.
+    pub fn make_impatient(&mut self, patience: Duration) {
+        self.config.connect_timeout(patience).tcp_user_timeout(patience);
+        self.config.keepalives_idle(patience).keepalives_interval(Duration::from_secs(1)).keepalives_retries(3);
+    }
+
     pub fn set_password(&mut self, password: &[u8]) {
         self.config.password(password);
     }
 }
 
 impl Database {
-    pub(super) fn sqlite(path: &Path) -> Result<Self, IndexError> {
+    pub fn sqlite(path: &Path) -> Result<Self, DatabaseError> {
         // SQLite would make it readable by all.
         File::options().append(true).create(true).mode(0o600).open(path)?;
         let connection = rusqlite::Connection::open(path)?;
@@ -147,11 +155,11 @@ impl Database {
         Ok(database)
     }
 
-    pub(super) fn postgres(server: &Server, tls: rustls::ClientConfig) -> Result<Self, IndexError> {
+    pub fn postgres(server: &Server, tls: rustls::ClientConfig) -> Result<Self, DatabaseError> {
         Ok(Self::Postgres(server.config.connect(tokio_postgres_rustls::MakeRustlsConnect::new(tls))?.into()))
     }
 
-    pub(super) fn script(&mut self, statements: &str) -> Result<(), IndexError> {
+    pub fn script(&mut self, statements: &str) -> Result<(), DatabaseError> {
         match self {
             Self::Sqlite(connection) => Ok(connection.execute_batch(statements)?),
             Self::Postgres(client) => Ok(client.batch_execute(statements)?),
@@ -159,12 +167,12 @@ impl Database {
     }
 
     /// Gives `each` the rows as they come.
-    pub(super) fn query(
+    pub fn query(
         &mut self,
         statement: &str,
         values: &[Cell],
-        mut each: impl FnMut(Vec<Cell>) -> Result<(), IndexError>,
-    ) -> Result<(), IndexError> {
+        mut each: impl FnMut(Vec<Cell>) -> Result<(), DatabaseError>,
+    ) -> Result<(), DatabaseError> {
         match self {
             Self::Sqlite(connection) => {
                 // To SQLite `$1` is a name, and `?1` a number.
@@ -179,7 +187,7 @@ impl Database {
                     let cell = |column| match row.get_ref(column)? {
                         ValueRef::Integer(number) => Ok(Cell::Number(number)),
                         ValueRef::Text(text) => Ok(Cell::Text(String::from_utf8_lossy(text).into_owned())),
-                        _ => Err(IndexError::Damaged("a column holds neither text nor a number".into())),
+                        _ => Err(DatabaseError::Damaged("a column holds neither text nor a number".into())),
                     };
                     each((0..width).map(cell).collect::<Result<_, _>>()?)?;
                 }
@@ -202,11 +210,7 @@ impl Database {
         Ok(())
     }
 
-    pub(super) fn rows<const N: usize>(
-        &mut self,
-        statement: &str,
-        values: &[Cell],
-    ) -> Result<Vec<[Cell; N]>, IndexError> {
+    pub fn rows<const N: usize>(&mut self, statement: &str, values: &[Cell]) -> Result<Vec<[Cell; N]>, DatabaseError> {
         let mut rows = Vec::new();
         self.query(statement, values, |row| {
             rows.extend(<[Cell; N]>::try_from(row));
@@ -215,13 +219,13 @@ impl Database {
         Ok(rows)
     }
 
-    pub(super) fn execute(&mut self, statement: &str, values: &[Cell]) -> Result<(), IndexError> {
+    pub fn execute(&mut self, statement: &str, values: &[Cell]) -> Result<(), DatabaseError> {
         self.query(statement, values, |_| Ok(()))
     }
 
     /// Takes the rows away as it inserts them.
-    pub(super) fn insert<const N: usize>(&mut self, table: &str, rows: &mut Vec<[Cell; N]>) -> Result<(), IndexError> {
-        for some in rows.chunks(super::ROWS_AT_ONCE) {
+    pub fn insert<const N: usize>(&mut self, table: &str, rows: &mut Vec<[Cell; N]>) -> Result<(), DatabaseError> {
+        for some in rows.chunks(ROWS_AT_ONCE) {
             let row =
                 |row| format!("({})", Vec::from_iter((1..=N).map(|cell| format!("${}", row * N + cell))).join(","));
             let statement =
@@ -232,17 +236,51 @@ impl Database {
         Ok(())
     }
 
-    /// All or nothing. One that `writes` waits for any other that does; a reader sees one moment.
-    pub(super) fn transaction<T>(
+    /// Takes the schema to the last of `migrations`. `table` holds its versions.
+    pub fn migrate(&mut self, table: &str, migrations: &[&str]) -> Result<(), DatabaseError> {
+        let version = |database: &mut Self| {
+            let rows = database.rows(&format!("SELECT version FROM {table} ORDER BY version DESC LIMIT 1"), &[])?;
+            match rows.first().map_or(0, |[version]| version.number()) as usize {
+                version if version > migrations.len() => Err(DatabaseError::Other(format!(
+                    "its schema has version {version}, and this doorward knows only {}: upgrade doorward",
+                    migrations.len()
+                ))),
+                version => Ok(version),
+            }
+        };
+        // Someone who may only read must be able to open one that is current.
+        if version(self).ok() == Some(migrations.len()) {
+            return Ok(());
+        }
+        self.transaction(Some("schema"), |database| {
+            database.script(&format!("CREATE TABLE IF NOT EXISTS {table} (version BIGINT PRIMARY KEY)"))?;
+            for (migration, version) in migrations.iter().zip(1u64..).skip(version(database)?) {
+                database.script(migration)?;
+                database.execute(&format!("INSERT INTO {table} VALUES ($1)"), &[version.into()])?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Whether the server has hung up, so that this is of no more use.
+    pub fn is_closed(&self) -> bool {
+        matches!(self, Self::Postgres(client) if client.is_closed())
+    }
+
+    /// All or nothing. One that writes names a `lock`, and waits for any other that holds it. A reader sees
+    /// one moment.
+    pub fn transaction<T>(
         &mut self,
-        writes: bool,
-        work: impl FnOnce(&mut Self) -> Result<T, IndexError>,
-    ) -> Result<T, IndexError> {
-        self.script(match (&self, writes) {
-            (Self::Sqlite(_), true) => "BEGIN IMMEDIATE",
-            (Self::Sqlite(_), false) => "BEGIN",
-            (Self::Postgres(_), true) => "BEGIN; SELECT pg_advisory_xact_lock(hashtext('doorward index'))",
-            (Self::Postgres(_), false) => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+        lock: Option<&str>,
+        work: impl FnOnce(&mut Self) -> Result<T, DatabaseError>,
+    ) -> Result<T, DatabaseError> {
+        self.script(&match (&self, lock) {
+            (Self::Sqlite(_), Some(_)) => "BEGIN IMMEDIATE".into(),
+            (Self::Sqlite(_), None) => "BEGIN".into(),
+            (Self::Postgres(_), Some(lock)) => {
+                format!("BEGIN; SELECT pg_advisory_xact_lock(hashtext('doorward {lock}'))")
+            }
+            (Self::Postgres(_), None) => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".into(),
         })?;
         let done = work(self).and_then(|done| self.script("COMMIT").map(|()| done));
         // The first error is the one to tell.

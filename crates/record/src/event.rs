@@ -27,6 +27,39 @@ pub enum Event<'a> {
         achieved: &'a BTreeMap<&'static str, &'static str>,
         labels: &'a BTreeMap<String, String>,
     },
+    /// The start of one chain of the record of a daemon's client.
+    #[serde(rename = "run.start")]
+    ChainStart {
+        format: u32,
+        doorward: &'a str,
+        name: &'a str,
+        /// The run's id, which is also that of its first chain.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        part_of: Option<&'a str>,
+        node: &'a str,
+        command: &'a [&'a str],
+        rung: &'a str,
+        state: &'a str,
+        planned: serde_json::Value,
+        achieved: serde_json::Value,
+        labels: &'a BTreeMap<String, String>,
+    },
+    #[serde(rename = "run.end")]
+    ChainEnd {
+        status: i32,
+        cause: String,
+        /// Only this chain ends, as when its node stops.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        goes_on: bool,
+        /// In the chain that seals the run: all its others.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        chains: Vec<crate::ChainHead>,
+        #[serde(flatten)]
+        totals: Totals,
+    },
+    /// A push changed the run's labels.
+    #[serde(rename = "labels")]
+    Labels { labels: &'a BTreeMap<String, String> },
     #[serde(rename = "policy")]
     Policy {
         policy: &'a Digest,

@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 const VARIABLE: &str = "DOORWARD_SIGNING_KEY";
 const FILE: &str = "signing.key";
 
-pub struct Key(Ed25519KeyPair);
+/// With the text that it was read from.
+pub struct Key(Ed25519KeyPair, Zeroizing<String>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -35,7 +36,9 @@ impl Key {
                 format!("check that the folder is writable and has room, or set {VARIABLE}"),
             )
         };
-        Self::make(state).map_err(|error| unmade(&error))?;
+        let seed = crate::runs::random::<32>().map(Zeroizing::new);
+        seed.and_then(|seed| Self::keep(state, &Zeroizing::new(hex::encode(&seed[..]))))
+            .map_err(|error| unmade(&error))?;
         Self::find(state)?.ok_or_else(|| unmade(&"it is a link that leads nowhere"))
     }
 
@@ -64,12 +67,11 @@ impl Key {
         }
     }
 
-    /// Of several runs that make one at once, one wins and all use that.
-    fn make(state: &Path) -> io::Result<()> {
+    /// Stores a key, unless one is there. So of several runs that make one at once, one wins and all use that.
+    pub fn keep(state: &Path, text: &str) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(state)?;
-        let seed = Zeroizing::new(crate::runs::random::<32>()?);
         let mut draft = tempfile::NamedTempFile::with_prefix_in(".key", state)?;
-        draft.write_all(Zeroizing::new(hex::encode(&seed[..])).as_bytes())?;
+        draft.write_all(text.as_bytes())?;
         draft.as_file().sync_all()?;
         match draft.persist_noclobber(state.join(FILE)) {
             Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
@@ -82,10 +84,20 @@ impl Key {
         let content = text.split("-----").nth(2).unwrap_or(text);
         let content = Zeroizing::new(String::from_iter(content.split_whitespace()));
         let bytes = Zeroizing::new(hex::decode(&*content).ok().or_else(|| BASE64_STANDARD.decode(&*content).ok())?);
-        match bytes.len() {
-            32 => Ed25519KeyPair::from_seed_unchecked(&bytes).ok().map(Self),
-            _ => Ed25519KeyPair::from_pkcs8_maybe_unchecked(&bytes).ok().map(Self),
-        }
+        let pair = match bytes.len() {
+            32 => Ed25519KeyPair::from_seed_unchecked(&bytes),
+            _ => Ed25519KeyPair::from_pkcs8_maybe_unchecked(&bytes),
+        };
+        Some(Self(pair.ok()?, content))
+    }
+
+    /// For a daemon, whose nodes share one key.
+    pub fn secret_text(&self) -> &str {
+        &self.1
+    }
+
+    pub fn is_given_by_variable() -> bool {
+        std::env::var_os(VARIABLE).is_some_and(|text| !text.is_empty())
     }
 
     pub fn public(&self) -> PublicKey {

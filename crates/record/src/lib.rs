@@ -5,7 +5,9 @@
 
 pub mod archive;
 mod chain;
+mod chains;
 mod contents;
+pub mod database;
 mod event;
 mod flood;
 pub mod index;
@@ -13,12 +15,14 @@ mod key;
 mod ledger;
 mod prune;
 mod reader;
+mod recovery;
 mod runs;
 pub mod trace;
 mod verify;
 mod writer;
 
 pub use chain::now;
+pub use chains::ChainHead;
 pub use contents::{Contents, inert, is_active, plain, target_of};
 pub use event::{Decided, Delivery, Event, FORMAT, Totals};
 pub use key::{Key, PublicKey};

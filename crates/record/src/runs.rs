@@ -44,7 +44,11 @@ impl Runs {
     /// Makes a run with a new id, private to the user. Its record holds `start` and a checkpoint, and
     /// the ledger lists it. With `sync`, this and every later line waits for the disk.
     pub fn begin(&self, key: Arc<Key>, sync: bool, start: &Event<'_>) -> io::Result<(Run, Writer)> {
-        let run = self.run(new_id()?);
+        self.begin_as(new_id()?, key, sync, start)
+    }
+
+    pub fn begin_as(&self, id: String, key: Arc<Key>, sync: bool, start: &Event<'_>) -> io::Result<(Run, Writer)> {
+        let run = self.run(id);
         // Under a hidden name until it is signed, so that no reader and no crash finds an empty record.
         let draft = self.run(format!(".{}", run.id));
         DirBuilder::new().recursive(true).mode(0o700).create(&draft.folder)?;
@@ -55,7 +59,11 @@ impl Runs {
             let mut writer = Writer::new(file, run.id.clone(), key.clone(), sync);
             writer.append(None, start)?;
             writer.checkpoint()?;
-            let name = if let Event::RunStart { name, .. } = start { name.map(str::to_owned) } else { None };
+            let name = match start {
+                Event::RunStart { name, .. } => name.map(str::to_owned),
+                Event::ChainStart { name, .. } => Some((*name).to_owned()),
+                _ => None,
+            };
             let mut ledger = self.ledger.lock()?;
             fs::rename(&draft.folder, &run.folder)?;
             ledger.append(&run.id, &Entry::Started { name, head: writer.head().as_str().into() }, Some(&key), false)?;
@@ -97,13 +105,13 @@ impl Runs {
         files[..if whole { files.len() } else { 1 }].iter().try_for_each(|path| File::open(path)?.sync_all())
     }
 
-    pub(crate) fn run(&self, id: String) -> Run {
+    pub fn run(&self, id: String) -> Run {
         Run { folder: self.folder.join(&id), id }
     }
 
     /// A run that is not known here, if `id` has the form of an id.
     pub fn elsewhere(&self, id: &str) -> Option<Run> {
-        (id.len() == 12 && id.bytes().all(|byte| LETTERS.contains(&byte))).then(|| self.run(id.into()))
+        is_id(id).then(|| self.run(id.into()))
     }
 
     /// The lines of the ledger that are `wanted`, and the runs that had a folder at that moment.
@@ -156,9 +164,9 @@ impl Runs {
 }
 
 /// When a run began, and its name.
-type Start = (String, Option<String>);
+pub(crate) type Start = (String, Option<String>);
 
-fn choose<'a>(
+pub(crate) fn choose<'a>(
     wanted: &str,
     ids: impl Iterator<Item = &'a str>,
     started: impl Iterator<Item = (Start, String)>,
@@ -194,10 +202,19 @@ impl Run {
 
     /// From the first line.
     pub(crate) fn start(&self) -> Option<Start> {
-        let first = Reader::open(&self.record()).ok()?.next_line().ok()??.fields();
-        let text = |key: &str| first.get(key)?.as_str().map(str::to_owned);
-        Some((text("time")?, text("name")))
+        let [time, name] = self.first(["time", "name"]);
+        Some((time?, name))
     }
+
+    pub(crate) fn first<const N: usize>(&self, keys: [&str; N]) -> [Option<String>; N] {
+        let first = Reader::open(&self.record()).ok().and_then(|mut reader| reader.next_line().ok()?);
+        let fields = first.map(|line| line.fields()).unwrap_or_default();
+        keys.map(|key| fields.get(key)?.as_str().map(str::to_owned))
+    }
+}
+
+pub(crate) fn is_id(text: &str) -> bool {
+    text.len() == 12 && text.bytes().all(|byte| LETTERS.contains(&byte))
 }
 
 /// 60 random bits, in letters that are hard to misread. No id begins with `last`.

@@ -33,7 +33,10 @@ struct OfChild<'a> {
 
 impl Writer {
     pub(crate) fn new(file: File, run: String, key: Arc<Key>, sync: bool) -> Self {
-        let chain = Chain::at(file, 0, 0, Link::FIRST);
+        Self::continuing(Chain::at(file, 0, 0, Link::FIRST), run, key, sync)
+    }
+
+    pub(crate) fn continuing(chain: Chain, run: String, key: Arc<Key>, sync: bool) -> Self {
         Self { chain, run, key, sync, signed: 0, checkpoint: Arc::default(), floods: Floods::default(), gap: None }
     }
 

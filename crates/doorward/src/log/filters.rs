@@ -36,7 +36,7 @@ pub(super) struct Filters {
 impl Filters {
     pub(super) fn filter(&self) -> Filter {
         Filter {
-            run: None,
+            runs: Vec::new(),
             hosts: self.host.clone(),
             verdicts: self.verdict.clone(),
             reasons: self.reason.clone(),

@@ -69,14 +69,17 @@ pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         }
         None if filter == Filter::default() && !arguments.all && !arguments.database.is_given() => {
             let run = runs.find(arguments.run.as_deref().unwrap_or("last"))?;
-            show(&run, arguments.follow, Printer::new(format, false)?)?;
-            tell_late_failures(&runs, &run);
+            let mut printer = Printer::new(format, false)?;
+            for chain in runs.chains_of(&run)? {
+                show(&chain, arguments.follow, &mut printer)?;
+                tell_late_failures(&runs, &chain);
+            }
         }
         None => {
-            let run = arguments.run.as_deref().map(|wanted| arguments.database.find(&runs, wanted)).transpose()?;
-            let filter = Filter { run: run.as_ref().map(|run| run.id.clone()), ..filter };
             let (mut index, _) = arguments.database.open_updated(&state, false)?;
-            let (mut printer, mut progress) = (Printer::new(format, run.is_none())?, Progress::default());
+            let find = |wanted| arguments.database.find(&runs, &mut index, wanted);
+            let filter = Filter { runs: arguments.run.as_deref().map(find).transpose()?.unwrap_or_default(), ..filter };
+            let (mut printer, mut progress) = (Printer::new(format, filter.runs.is_empty())?, Progress::default());
             let mut may_be_more = arguments.follow;
             loop {
                 index.search(&filter, &mut progress, |line| printer.line(line)).context("cannot search the index")?;
@@ -86,7 +89,7 @@ pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
                 }
                 std::thread::sleep(Duration::from_millis(250));
                 // Asked before the update, so that the lines written just before the end are not missed.
-                may_be_more = run.as_ref().is_none_or(Run::is_live);
+                may_be_more = filter.runs.is_empty() || filter.runs.iter().any(|id| runs.run(id.clone()).is_live());
                 index.update(&runs, false).context("cannot update the index")?;
             }
         }
@@ -95,7 +98,7 @@ pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 }
 
 /// One whole record, straight from its file.
-fn show(run: &Run, follow: bool, mut printer: Printer) -> anyhow::Result<()> {
+fn show(run: &Run, follow: bool, printer: &mut Printer) -> anyhow::Result<()> {
     let unreadable = || format!("cannot read {}", run.record().display());
     let mut reader = Reader::open(&run.record()).with_context(unreadable)?;
     loop {

@@ -8,9 +8,9 @@ use serde::Serialize;
 use zip::ZipArchive;
 
 use super::manifest::{Measured, Statement, Subject};
-use super::{MANIFEST, RECORD};
+use super::{CHAINS, MANIFEST, RECORD};
 use crate::verify::Checker;
-use crate::{Break, PublicKey, Verified, Verifier};
+use crate::{Audit, Break, PublicKey, Verified, Verifier};
 
 const LARGEST_MANIFEST: u64 = 16 << 20;
 
@@ -19,6 +19,8 @@ pub struct Archive {
     /// Its record. What is wrong with the archive itself is told there too.
     #[serde(flatten)]
     pub record: Verified,
+    /// The further chains of a daemon's client.
+    pub chains: Vec<Verified>,
     /// The key that signed the manifest.
     pub sealed_by: Option<PublicKey>,
     /// The evidence that the run's policy required, and that it did not produce.
@@ -69,10 +71,23 @@ impl Verifier {
         {
             return Err("its manifest describes another record".into());
         }
-        subject
-            .iter()
-            .filter(|subject| subject.name != RECORD)
-            .try_for_each(|subject| check_member(&mut zip, subject, io::sink()))
+        let mut audit = Audit { runs: vec![found.record.clone()], ledger: None };
+        for member in subject.iter().filter(|subject| subject.name != RECORD) {
+            match member.name.strip_prefix(CHAINS).and_then(|name| name.strip_suffix(".jsonl")) {
+                Some(id) => {
+                    let mut checker = Checker::new(self, Some(id));
+                    check_member(&mut zip, member, &mut checker)?;
+                    audit.runs.push(checker.finish());
+                }
+                None => check_member(&mut zip, member, io::sink())?,
+            }
+        }
+        audit.hold_against_seals();
+        (found.record, found.chains) = (audit.runs.remove(0), audit.runs);
+        match found.chains.iter().find_map(|chain| Some((&chain.run, chain.broken.as_ref()?))) {
+            Some((chain, broken)) => Err(format!("its chain {chain} is {broken}")),
+            None => Ok(()),
+        }
     }
 }
 

@@ -9,10 +9,12 @@ use std::fs::File;
 use std::io::{self, Seek};
 
 pub use check::Archive;
-pub use seal::{SealError, seal};
+pub use seal::{SealError, seal, seal_chains};
 
 const MANIFEST: &str = "manifest.dsse.json";
 const RECORD: &str = "record.jsonl";
+/// The folder of the further chains of a daemon's client.
+const CHAINS: &str = "chains/";
 
 /// How long an archive says that its record is.
 pub fn size_of_record(file: &File) -> Option<u64> {

@@ -37,7 +37,13 @@ impl Page {
     }
 }
 
-pub(super) fn html(contents: &Contents, verified: &Verified, key: &PublicKey, time: &str) -> String {
+pub(super) fn html(
+    contents: &Contents,
+    verified: &Verified,
+    others: &[&Verified],
+    key: &PublicKey,
+    time: &str,
+) -> String {
     let title = format!("Evidence of the run {}", plain(contents.start.get("name").unwrap_or(&contents.start["run"])));
     let mut page = Page(format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
@@ -48,7 +54,7 @@ pub(super) fn html(contents: &Contents, verified: &Verified, key: &PublicKey, ti
     page.element("title", "", &title);
     page.element("h1", "", &title);
     page.element("p", "", &contents.headline());
-    findings(&mut page, contents, verified);
+    findings(&mut page, contents, verified, others);
     facts(&mut page, contents);
     decisions(&mut page, contents);
     setting(&mut page, contents);
@@ -61,6 +67,8 @@ pub(super) fn html(contents: &Contents, verified: &Verified, key: &PublicKey, ti
         ("Archived", format!("{}, by {key}", when(&time.into()))),
     ];
     page.table("The record", ["", ""], proof.map(|(name, value)| [name.into(), value]));
+    let chains = others.iter().map(|chain| [chain.run.clone(), chain.lines.to_string(), chain.head.clone()]);
+    page.table("Its other chains", ["Id", "Lines", "Last line's hash"], chains);
     page.element(
         "p",
         "",
@@ -75,7 +83,7 @@ fn when(time: &Value) -> String {
     plain(time).get(..19).map(|time| format!("{} UTC", time.replace('T', " "))).unwrap_or_default()
 }
 
-fn findings(page: &mut Page, contents: &Contents, verified: &Verified) {
+fn findings(page: &mut Page, contents: &Contents, verified: &Verified, others: &[&Verified]) {
     let (tone, state) = match contents.start["state"].as_str() {
         Some("enforced") => ("good", "The policy was enforced."),
         Some("dry-run") => ("warn", "This was a dry run: what no rule names was let through."),
@@ -83,7 +91,14 @@ fn findings(page: &mut Page, contents: &Contents, verified: &Verified) {
         _ => ("bad", "The run was not confined, so it may have done things that the record does not show."),
     };
     page.element("p", tone, state);
-    match verified.sealed {
+    if contents.start["rung"] == "external" {
+        page.element(
+            "p",
+            "warn",
+            "It was a client of the daemon. Only what confined it can say that it had no other way out.",
+        );
+    }
+    match verified.sealed && !verified.goes_on && others.iter().all(|chain| chain.sealed) {
         true => page.element("p", "good", "The record was sealed at the end of the run, and was intact when archived."),
         false => page.element("p", "warn", "The record was never sealed, so its end may be missing."),
     }

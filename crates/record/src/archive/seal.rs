@@ -2,16 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipWriter};
 
 use super::manifest::{Measured, Predicate, Statement, Subject};
-use super::{Archive, MANIFEST, RECORD, report};
+use super::{Archive, CHAINS, MANIFEST, RECORD, report};
 use crate::contents::{each_line, is_plan};
-use crate::{Break, Contents, Facts, FindError, Key, Run, Runs, Verified, Verifier};
+use crate::{Audit, Break, Contents, Facts, FindError, Key, Run, Runs, Verified, Verifier};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SealError {
@@ -29,21 +29,31 @@ pub enum SealError {
 /// Writes the archive of a run, whole or not at all, and returns it with its SHA-256. Of a live run it
 /// holds the lines so far.
 pub fn seal(runs: &Runs, run: &Run, key: &Key, output: &Path) -> Result<(Archive, String), SealError> {
-    let verifier = Verifier { own: Some(key.public()), ..Verifier::default() };
-    let verified = verifier.run(runs, run)?;
-    match &verified {
-        Verified { broken: Some(found), .. } => return Err(SealError::Broken(found.clone())),
-        Verified { pruned: Some(_), .. } => return Err(SealError::Pruned),
-        _ => {}
+    let audit = Verifier { own: Some(key.public()), ..Verifier::default() }.whole(runs, run)?;
+    seal_chains(&runs.chains_of(run)?, &audit, key, output)
+}
+
+/// The same for chains that lie anywhere, the oldest first. `audit` is what was found of them.
+pub fn seal_chains(chains: &[Run], audit: &Audit, key: &Key, output: &Path) -> Result<(Archive, String), SealError> {
+    for verified in &audit.runs {
+        match verified {
+            Verified { broken: Some(found), .. } => return Err(SealError::Broken(found.clone())),
+            Verified { pruned: Some(_), .. } => return Err(SealError::Pruned),
+            _ => {}
+        }
     }
+    let found = |chain: &Run| Some((chain.record(), audit.runs.iter().find(|verified| verified.run == chain.id)?));
+    let mut chains = Vec::from_iter(chains.iter().filter_map(found));
+    // The chain that seals the run is the archive's record, and has the last word in its report.
+    chains.sort_by_key(|(_, verified)| (!verified.chains.is_empty(), verified.sealed && !verified.goes_on));
     // A run may have left a link there, to have something else written over.
     if output.symlink_metadata().is_ok_and(|there| !there.is_file()) {
         return Err(io::Error::other("something other than a regular file is there").into());
     }
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let draft = tempfile::NamedTempFile::with_prefix_in(".doorward", folder)?;
-    write(draft.as_file(), &run.record(), &verified, key)?;
-    let archive = verifier.archive(draft.as_file());
+    write(draft.as_file(), &chains, folder, key)?;
+    let archive = Verifier::default().archive(draft.as_file());
     if let Some(found) = archive.record.broken {
         return Err(SealError::Broken(found));
     }
@@ -73,26 +83,53 @@ impl Packer<'_> {
     }
 }
 
-fn write(file: &File, record: &Path, verified: &Verified, key: &Key) -> io::Result<()> {
-    let (contents, time) = (Contents::read(record, verified.bytes)?, crate::now());
+fn copy((record, verified): &(PathBuf, &Verified), mut out: &mut dyn Write) -> io::Result<()> {
+    io::copy(&mut File::open(record)?.take(verified.bytes), &mut out).map(drop)
+}
+
+fn write(file: &File, chains: &[(PathBuf, &Verified)], scratch: &Path, key: &Key) -> io::Result<()> {
+    let (last @ (_, verified), others) = chains.split_last().ok_or(io::ErrorKind::NotFound)?;
+    // What is drawn from the record covers all of its chains.
+    let mut joined =
+        (!others.is_empty()).then(|| tempfile::NamedTempFile::with_prefix_in(".doorward", scratch)).transpose()?;
+    joined.iter_mut().try_for_each(|joined| chains.iter().try_for_each(|chain| copy(chain, joined)))?;
+    let record = joined.as_ref().map_or(&*last.0, tempfile::NamedTempFile::path);
+    let bytes = chains.iter().map(|(_, verified)| verified.bytes).sum();
+    let (mut contents, time) = (Contents::read(record, bytes)?, crate::now());
+    if !others.is_empty() {
+        span_all_chains(&mut contents, record, bytes)?;
+    }
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Deflated)
         .last_modified_time(zip_time(&time).unwrap_or_default())
-        .large_file(verified.bytes > 1 << 31);
+        .large_file(bytes > 1 << 31);
     let mut packer = Packer { zip: ZipWriter::new(BufWriter::new(file)), options, subjects: Vec::new() };
     let lines_with = |out: &mut dyn Write, wanted: fn(&Facts<'_>) -> bool| {
-        each_line(record, verified.bytes, |line, facts| match wanted(facts) {
+        each_line(record, bytes, |line, facts| match wanted(facts) {
             true => out.write_all(line).and_then(|()| out.write_all(b"\n")),
             false => Ok(()),
         })
     };
 
-    packer
-        .add("report.html", |out| out.write_all(report::html(&contents, verified, &key.public(), &time).as_bytes()))?;
-    packer.add(RECORD, |out| io::copy(&mut File::open(record)?.take(verified.bytes), out).map(drop))?;
+    packer.add("report.html", |out| {
+        out.write_all(
+            report::html(
+                &contents,
+                verified,
+                &Vec::from_iter(others.iter().map(|(_, other)| *other)),
+                &key.public(),
+                &time,
+            )
+            .as_bytes(),
+        )
+    })?;
+    packer.add(RECORD, |out| copy(last, out))?;
+    for chain @ (_, Verified { run, .. }) in others {
+        packer.add(&format!("{CHAINS}{run}.jsonl"), |out| copy(chain, out))?;
+    }
     packer.add("verdicts.jsonl", |out| lines_with(out, |facts| facts.verdict.is_string()))?;
     let (mut generations, mut has_plans) = (0, false);
-    each_line(record, verified.bytes, |line, facts| {
+    each_line(record, bytes, |line, facts| {
         has_plans |= is_plan(&facts.kind);
         if facts.kind != "policy" {
             return Ok(());
@@ -121,6 +158,24 @@ fn write(file: &File, record: &Path, verified: &Verified, key: &Key) -> io::Resu
     let manifest = Statement::new(std::mem::take(&mut packer.subjects), predicate).sign(key)?;
     packer.add(MANIFEST, |out| out.write_all(&manifest))?;
     packer.zip.finish()?.flush()
+}
+
+/// A run begins with its first chain, and its traffic is that of all.
+fn span_all_chains(contents: &mut Contents, joined: &Path, bytes: u64) -> io::Result<()> {
+    let (mut start, mut traffic) = (None, [("sent", 0), ("received", 0)]);
+    each_line(joined, bytes, |line, facts| {
+        if start.is_none() || facts.kind == "close" {
+            let line: Value = serde_json::from_slice(line)?;
+            traffic.iter_mut().for_each(|(key, sum)| *sum += line[*key].as_u64().unwrap_or(0));
+            start.get_or_insert(line);
+        }
+        Ok(())
+    })?;
+    contents.start = start.unwrap_or_default();
+    for (key, sum) in traffic.into_iter().filter(|_| contents.end.is_object()).collect::<Vec<_>>() {
+        contents.end[key] = sum.into();
+    }
+    Ok(())
 }
 
 fn zip_time(time: &str) -> Option<DateTime> {

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 
-use super::database::Database;
-use super::{Index, IndexError, labels_of, row_of};
+use super::{Index, labels_of, row_of};
+use crate::database::{Database, DatabaseError};
 use crate::verify::Checker;
 use crate::{Audit, Break, Facts, Listing, Verified, Verifier};
 
 impl Verifier {
     /// Every run in the index, or just `only`, each against the copy of its own ledger.
-    pub fn index(&self, index: &mut Index, only: Option<&str>) -> Result<Audit, IndexError> {
-        let is_wanted = |run: &str| only.is_none_or(|only| only == run);
-        let mut whole = index.0.transaction(false, |database| {
+    pub fn index(&self, index: &mut Index, only: Option<&[String]>) -> Result<Audit, DatabaseError> {
+        let is_wanted = |run: &str| only.is_none_or(|only| only.iter().any(|wanted| wanted == run));
+        let mut whole = index.0.transaction(None, |database| {
             let mut whole = Audit::default();
             // Lines that no row of `doorward_runs` owns are there for SQL to find, so they are checked too.
             let present = database.rows(
@@ -39,6 +39,7 @@ impl Verifier {
             }
             Ok(whole)
         })?;
+        whole.hold_against_seals();
         if only.is_none() {
             self.add_lost_runs(&mut whole);
         }
@@ -46,7 +47,7 @@ impl Verifier {
     }
 
     /// A search goes by the columns and labels, so they must say what the signed lines do.
-    fn copy_of(&self, database: &mut Database, run: &str) -> Result<Verified, IndexError> {
+    fn copy_of(&self, database: &mut Database, run: &str) -> Result<Verified, DatabaseError> {
         let (mut checker, mut seq, mut labels, mut differing) = (Checker::new(self, Some(run)), 0, Vec::new(), None);
         let lines = "SELECT run, seq, time, kind, child, host, verdict, reason, prev, line FROM doorward_lines \
                      WHERE run = $1 ORDER BY seq";

@@ -2,21 +2,20 @@
 //! brought up to date from them when it is asked, and no run waits for it.
 
 mod check;
-mod database;
+mod copies;
 mod search;
 mod update;
 
 use std::path::{Path, PathBuf};
 
-use database::{Cell, Database};
-pub use database::{IndexError, Server};
 pub use search::{Filter, Progress};
+pub use update::Shipped;
 
 use crate::Facts;
+use crate::database::{Cell, Database, DatabaseError, Server};
 
 /// Each takes the schema one version further. One that was released never changes.
 const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
-const ROWS_AT_ONCE: usize = 256;
 /// PostgreSQL cannot index much longer text, and no real value is longer.
 const LONGEST_KEY: usize = 1024;
 
@@ -28,36 +27,16 @@ impl Index {
         state.join("index.sqlite")
     }
 
-    pub fn embedded(file: &Path) -> Result<Self, IndexError> {
+    pub fn embedded(file: &Path) -> Result<Self, DatabaseError> {
         Self::migrated(Database::sqlite(file)?)
     }
 
-    pub fn on_server(server: &Server, tls: rustls::ClientConfig) -> Result<Self, IndexError> {
+    pub fn on_server(server: &Server, tls: rustls::ClientConfig) -> Result<Self, DatabaseError> {
         Self::migrated(Database::postgres(server, tls)?)
     }
 
-    fn migrated(mut database: Database) -> Result<Self, IndexError> {
-        let version = |database: &mut Database| {
-            let rows = database.rows("SELECT version FROM doorward_schema ORDER BY version DESC LIMIT 1", &[])?;
-            match rows.first().map_or(0, |[version]| version.number()) as usize {
-                version if version > MIGRATIONS.len() => Err(IndexError::Other(format!(
-                    "its schema has version {version}, and this doorward knows only {}: upgrade doorward",
-                    MIGRATIONS.len()
-                ))),
-                version => Ok(version),
-            }
-        };
-        // Someone who may only read must be able to open an index that is current.
-        if version(&mut database).ok() != Some(MIGRATIONS.len()) {
-            database.transaction(true, |database| {
-                database.script("CREATE TABLE IF NOT EXISTS doorward_schema (version BIGINT PRIMARY KEY)")?;
-                for (migration, version) in MIGRATIONS.iter().zip(1u64..).skip(version(database)?) {
-                    database.script(migration)?;
-                    database.execute("INSERT INTO doorward_schema VALUES ($1)", &[version.into()])?;
-                }
-                Ok(())
-            })?;
-        }
+    pub fn migrated(mut database: Database) -> Result<Self, DatabaseError> {
+        database.migrate("doorward_schema", MIGRATIONS)?;
         Ok(Self(database))
     }
 }
@@ -73,7 +52,7 @@ fn row_of(run: &str, seq: u64, line: &[u8], facts: &Facts<'_>) -> [Cell; 10] {
 
 /// A line's rows in `doorward_labels`.
 fn labels_of(run: &str, line: &[u8], facts: &Facts<'_>) -> Vec<[Cell; 4]> {
-    if !matches!(&*facts.kind, "run.start" | "child.start") {
+    if !matches!(&*facts.kind, "run.start" | "child.start" | "labels") {
         return Vec::new();
     }
     let (line, child): (serde_json::Value, _) =

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::SystemTime;
 
-use super::database::Cell;
-use super::{Index, IndexError};
+use super::Index;
+use crate::database::{Cell, DatabaseError};
 
 /// A line must meet every field that is given: all the labels, and one value of each other list.
 #[derive(Default, PartialEq)]
 pub struct Filter {
-    pub run: Option<String>,
+    pub runs: Vec<String>,
     /// As the record writes them, or `*.name` for any name below.
     pub hosts: Vec<String>,
     pub verdicts: Vec<String>,
@@ -53,7 +53,7 @@ impl Conditions {
 
     fn of(filter: &Filter) -> Self {
         let mut all = Self { clauses: vec!["TRUE".into()], ..Self::default() };
-        all.any_of("run", filter.run.as_slice());
+        all.any_of("run", &filter.runs);
         all.any_of("host", &filter.hosts);
         all.any_of("verdict", &filter.verdicts);
         all.any_of("reason", &filter.reasons);
@@ -81,7 +81,7 @@ impl Index {
         filter: &Filter,
         progress: &mut Progress,
         mut each: impl FnMut(&[u8]) -> std::io::Result<()>,
-    ) -> Result<(), IndexError> {
+    ) -> Result<(), DatabaseError> {
         // In pages, so that a reader who pauses holds up no update.
         const PAGE: usize = 20_000;
         let counts = self.0.rows("SELECT run, lines FROM doorward_runs ORDER BY run", &[])?;

@@ -1,11 +1,11 @@
 //! Brings the index up to date with the files, reading only what is new.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 
-use super::database::{Cell, Database};
-use super::{Index, IndexError, ROWS_AT_ONCE, labels_of, row_of};
+use super::{Index, labels_of, row_of};
 use crate::chain::Link;
+use crate::database::{Cell, Database, DatabaseError, ROWS_AT_ONCE};
 use crate::{Facts, Reader, Run, Runs};
 
 /// How far a record has been read.
@@ -17,14 +17,66 @@ struct Mark {
     stamp: String,
 }
 
+/// How far a daemon has brought its ledger into the index.
+pub struct Shipped {
+    origin: String,
+    lines: u64,
+    bytes: u64,
+}
+
 impl Index {
+    /// As `update`, but reads only the records of `grown` and those that the ledger has named since the last
+    /// call. `shipped` is `None` at first, and after a failure. Returns how many lines were read.
+    pub fn follow(
+        &mut self,
+        runs: &Runs,
+        shipped: &mut Option<Shipped>,
+        grown: &[String],
+    ) -> Result<u64, DatabaseError> {
+        let Some(mut so_far) = shipped.take() else {
+            let (mut lines, mut bytes) = (0, 0);
+            runs.read_ledger(|line| (lines, bytes) = (lines + 1, bytes + line.len() as u64 + 1))?;
+            let (origin, read) = (origin_of(runs), self.update(runs, false)?);
+            *shipped = (lines > 0).then_some(Shipped { origin, lines, bytes });
+            return Ok(read);
+        };
+        let (mut reader, mut rows) = (Reader::open_at(&runs.ledger.path, so_far.bytes)?, Vec::new());
+        let mut ids = BTreeSet::from_iter(grown.iter().cloned());
+        while let Some(line) = reader.next_line()? {
+            ids.extend(line.fields().get("run").and_then(|id| Some(runs.elsewhere(id.as_str()?)?.id)));
+            rows.push([
+                so_far.origin.as_str().into(),
+                so_far.lines.into(),
+                Cell::from(&*String::from_utf8_lossy(&line.bytes)),
+            ]);
+            (so_far.lines, so_far.bytes) = (so_far.lines + 1, so_far.bytes + line.bytes.len() as u64 + 1);
+        }
+        let read = match ids.is_empty() && rows.is_empty() {
+            true => 0,
+            false => self.0.transaction(Some(&so_far.origin), |database| {
+                // Another node may share the state folder.
+                rows.iter().try_for_each(|row| {
+                    database.execute("INSERT INTO doorward_ledger VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", row)
+                })?;
+                let update = |id: String| {
+                    let known = "SELECT lines, bytes, head, stamp FROM doorward_runs WHERE run = $1";
+                    let mark = database.rows(known, &[Cell::from(&*id)])?.pop().map(Mark::of);
+                    update_run(database, &so_far.origin, &runs.run(id), mark.unwrap_or_default())
+                };
+                ids.into_iter().map(update).sum()
+            })?,
+        };
+        *shipped = Some(so_far);
+        Ok(read)
+    }
+
     /// With `afresh`, all that came from this state folder is read again. Returns how many lines were read.
-    pub fn update(&mut self, runs: &Runs, afresh: bool) -> Result<u64, IndexError> {
+    pub fn update(&mut self, runs: &Runs, afresh: bool) -> Result<u64, DatabaseError> {
         // Someone who has no runs of their own only reads a shared database.
         if matches!(self.0, Database::Postgres(_)) && !runs.ledger.path.exists() && runs.all()?.is_empty() {
             return Ok(0);
         }
-        self.0.transaction(true, |database| {
+        self.0.transaction(Some(&origin_of(runs)), |database| {
             let mut ledger = Vec::new();
             let present = runs.read_ledger(|line| ledger.push(String::from_utf8_lossy(line).into_owned()))?;
             let origin = ledger.first().map_or(Link::FIRST, |first| Link::to(first.as_bytes()));
@@ -36,8 +88,7 @@ impl Index {
             let statement = format!("SELECT run, origin, lines, bytes, head, stamp FROM doorward_runs WHERE {is_ours}");
             let mut marks = HashMap::new();
             for [run, from, lines, bytes, head, stamp] in database.rows(&statement, &[origin.into()])? {
-                let (head, stamp) = (head.text().into(), stamp.text().into());
-                let mark = Mark { lines: lines.number(), bytes: bytes.number(), head, stamp };
+                let mark = Mark::of([lines, bytes, head, stamp]);
                 marks.insert(run.text().to_owned(), Some(mark).filter(|_| !afresh && from.text() == origin));
             }
             let mut read = 0;
@@ -53,13 +104,25 @@ impl Index {
     }
 }
 
+impl Mark {
+    fn of([lines, bytes, head, stamp]: [Cell; 4]) -> Self {
+        Self { lines: lines.number(), bytes: bytes.number(), head: head.text().into(), stamp: stamp.text().into() }
+    }
+}
+
+/// State folders that share a database write side by side, each under a lock of this name.
+fn origin_of(runs: &Runs) -> String {
+    let first = Reader::open(&runs.ledger.path).ok().and_then(|mut reader| reader.next_line().ok()?);
+    first.map_or(Link::FIRST, |first| Link::to(&first.bytes)).as_str().into()
+}
+
 fn update_ledger(
     database: &mut Database,
     origin: &str,
     is_ours: &str,
     ledger: &[String],
     afresh: bool,
-) -> Result<(), IndexError> {
+) -> Result<(), DatabaseError> {
     let last = "SELECT seq, line FROM doorward_ledger WHERE origin = $1 ORDER BY seq DESC LIMIT 1";
     let known = match database.rows(last, &[origin.into()])?.first() {
         Some([seq, line]) if !afresh && ledger.get(seq.number() as usize).is_some_and(|same| same == line.text()) => {
@@ -72,9 +135,9 @@ fn update_ledger(
     database.insert("doorward_ledger", &mut rows.collect())
 }
 
-fn update_run(database: &mut Database, origin: &str, run: &Run, mut mark: Mark) -> Result<u64, IndexError> {
+fn update_run(database: &mut Database, origin: &str, run: &Run, mut mark: Mark) -> Result<u64, DatabaseError> {
     let record = run.record();
-    let unreadable = |error| IndexError::Other(format!("cannot read {}: {error}", record.display()));
+    let unreadable = |error| DatabaseError::Other(format!("cannot read {}: {error}", record.display()));
     let Some(file) = record.metadata().ok().filter(std::fs::Metadata::is_file) else {
         return forget(database, &run.id).map(|()| 0);
     };
@@ -111,7 +174,7 @@ fn update_run(database: &mut Database, origin: &str, run: &Run, mut mark: Mark) 
     Ok(mark.lines - before)
 }
 
-fn forget(database: &mut Database, run: &str) -> Result<(), IndexError> {
+fn forget(database: &mut Database, run: &str) -> Result<(), DatabaseError> {
     ["doorward_lines", "doorward_labels", "doorward_runs"]
         .iter()
         .try_for_each(|table| database.execute(&format!("DELETE FROM {table} WHERE run = $1"), &[run.into()]))

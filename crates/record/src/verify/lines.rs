@@ -79,6 +79,7 @@ impl<'a> Checker<'a> {
             if found.run.is_empty() {
                 found.run = seen.run.to_string();
             }
+            found.part_of = start["part_of"].as_str().map(str::to_owned);
             self.witnessed = self.verifier.witnessed(&found.run);
         }
         if *seen.run != found.run {
@@ -89,8 +90,11 @@ impl<'a> Checker<'a> {
                 let first = found.signed + 1;
                 return here(&format!("its signature does not hold, so something from line {first} on was rewritten"));
             }
-            Kind::Other if seq == 1 => return here("it is not a checkpoint, so the record is not signed"),
+            Kind::Other | Kind::End(_) if seq == 1 => {
+                return here("it is not a checkpoint, so the record is not signed");
+            }
             Kind::Other => {}
+            Kind::End(end) => (found.goes_on, found.chains) = (end.goes_on, end.chains.clone()),
             Kind::Checkpoint(Checkpoint { key, .. }) => {
                 if *found.key.get_or_insert(*key) != *key {
                     return here(&format!("it is signed by another key than the start, {key}"));

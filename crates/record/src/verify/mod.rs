@@ -15,7 +15,7 @@ pub use witness::Witness;
 
 use crate::chain::Link;
 use crate::reader::open_regular;
-use crate::{Delivery, Entry, FindError, Listing, PublicKey, Run, Runs, Signed};
+use crate::{ChainHead, Delivery, Entry, FindError, Listing, PublicKey, Run, Runs, Signed};
 
 pub struct Verifier {
     /// If there are any, nothing may be signed by another key.
@@ -62,10 +62,19 @@ pub struct Verified {
     pub pruned: Option<(String, String)>,
     /// What failed after the seal.
     pub failures: Vec<Delivery>,
+    /// The run of which it is one chain, if that is a client of a daemon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<String>,
+    /// The chain is sealed, and its run is not known to have ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub goes_on: bool,
+    /// The run's other chains, if this one seals it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub chains: Vec<ChainHead>,
     #[serde(skip)]
-    pub(crate) bytes: u64,
+    pub bytes: u64,
     #[serde(skip)]
-    first_checkpoint: Option<Link>,
+    pub(crate) first_checkpoint: Option<Link>,
 }
 
 /// Every run of a ledger.
@@ -108,12 +117,14 @@ impl Verifier {
         let (listing, present) = runs.listing(|_| true)?;
         let mut audit =
             self.audit(&listing, present.iter().map(|run| &*run.id), |id| self.stored(&runs.run(id.into())));
+        self.add_copies(runs, &mut audit);
+        audit.hold_against_seals();
         self.add_lost_runs(&mut audit);
         Ok(audit)
     }
 
     /// `None` if there is no record.
-    pub(crate) fn stored(&self, run: &Run) -> Option<Verified> {
+    pub fn stored(&self, run: &Run) -> Option<Verified> {
         match open_regular(&run.record()).and_then(|file| self.record(file, Some(&run.id))) {
             Ok(verified) => Some(verified),
             Err(_) if run.folder.symlink_metadata().is_err() => None,
@@ -239,7 +250,7 @@ impl Verified {
         match self {
             Self { broken: Some(_), .. } => State::Broken,
             Self { pruned: Some(_), .. } => State::Pruned,
-            Self { sealed: true, .. } => State::Intact,
+            Self { sealed: true, goes_on: false, .. } => State::Intact,
             Self { .. } => State::Unsealed,
         }
     }

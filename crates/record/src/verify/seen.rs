@@ -25,7 +25,17 @@ pub(super) enum Kind {
     /// Its signature holds.
     Checkpoint(Checkpoint),
     ForgedCheckpoint,
+    End(End),
     Other,
+}
+
+/// What the end of a daemon's chain says of its run.
+#[derive(Deserialize)]
+pub(super) struct End {
+    #[serde(default)]
+    pub goes_on: bool,
+    #[serde(default)]
+    pub chains: Vec<crate::ChainHead>,
 }
 
 #[derive(Deserialize)]
@@ -79,6 +89,7 @@ fn see(block: &[u8]) -> Vec<Seen> {
         let kind = match (head.kind == "checkpoint").then(|| serde_json::from_slice::<Checkpoint>(line)) {
             Some(Ok(checkpoint)) if is_signed(line, &checkpoint.key) => Kind::Checkpoint(checkpoint),
             Some(_) => Kind::ForgedCheckpoint,
+            None if head.kind == "run.end" => serde_json::from_slice(line).map_or(Kind::Other, Kind::End),
             None => Kind::Other,
         };
         Some(Seen {
