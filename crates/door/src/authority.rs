@@ -1,4 +1,5 @@
-//! The run's own certificate authority. Its key is made in the supervisor's memory and stays there.
+//! The certificate authority of inspected connections. A run's key is made in the supervisor's memory and
+//! stays there. A daemon's is stored.
 
 use std::collections::HashMap;
 use std::io;
@@ -7,10 +8,12 @@ use std::time::{Duration, SystemTime};
 
 use policy::Host;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
 use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use tokio_rustls::TlsAcceptor;
 
 use crate::lock;
@@ -18,39 +21,59 @@ use crate::lock;
 const MOST_HOSTS: usize = 1024;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// Some clients refuse a certificate that is good for more than 398 days.
+const HOSTS_LAST: u32 = 390;
+const DAEMONS_NAME: &str = "doorward authority of a daemon";
+
 pub struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
-    hosts: Mutex<HashMap<Host, Arc<ServerConfig>>>,
+    issuer: Issuer<'static, KeyPair>,
+    certificate: (String, CertificateDer<'static>),
+    /// Each with the time at which it was made.
+    hosts: Mutex<HashMap<Host, (Arc<ServerConfig>, SystemTime)>>,
 }
 
 impl Authority {
     pub fn new() -> io::Result<Self> {
-        let mut params = params("doorward authority for one run", Vec::new())?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let issuer =
-            KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key)).map_err(io::Error::other)?;
-        Ok(Self { issuer, hosts: Mutex::default() })
+        Self::make("doorward authority for one run", HOSTS_LAST)
+    }
+
+    /// A new certificate and its key, in PEM, good for ten years.
+    pub fn make_lasting() -> io::Result<[String; 2]> {
+        Self::make(DAEMONS_NAME, 3653).map(|made| [made.certificate.0, made.issuer.key().serialize_pem()])
+    }
+
+    /// From what `make_lasting` gave.
+    pub fn lasting([certificate, key]: &[String; 2]) -> io::Result<Self> {
+        let issuer = Issuer::new(own_params(DAEMONS_NAME, 0)?, KeyPair::from_pem(key).map_err(io::Error::other)?);
+        let der = CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(io::Error::other)?;
+        Ok(Self { issuer, certificate: (certificate.clone(), der), hosts: Mutex::default() })
+    }
+
+    fn make(name: &str, days: u32) -> io::Result<Self> {
+        let (params, key) = (own_params(name, days)?, KeyPair::generate().map_err(io::Error::other)?);
+        let certificate = params.self_signed(&key).map_err(io::Error::other)?;
+        let certificate = (certificate.pem(), certificate.into());
+        Ok(Self { issuer: Issuer::new(params, key), certificate, hosts: Mutex::default() })
     }
 
     pub fn certificate_pem(&self) -> String {
-        self.issuer.pem()
+        self.certificate.0.clone()
     }
 
     pub fn certificate_der(&self) -> &[u8] {
-        self.issuer.der()
+        &self.certificate.1
     }
 
     pub(crate) fn acceptor(&self, host: &Host) -> io::Result<TlsAcceptor> {
-        let mut hosts = lock(&self.hosts);
-        if let Some(config) = hosts.get(host) {
-            return Ok(config.clone().into());
+        let is_fresh = |(_, made): &&(_, SystemTime)| made.elapsed().is_ok_and(|age| age < 30 * DAY);
+        if let Some((config, _)) = lock(&self.hosts).get(host).filter(is_fresh) {
+            return Ok(Arc::clone(config).into());
         }
+        let (config, mut hosts) = (Arc::new(self.certify(host)?), lock(&self.hosts));
         if hosts.len() >= MOST_HOSTS {
             hosts.clear();
         }
-        let config = Arc::new(self.certify(host)?);
-        hosts.insert(host.clone(), config.clone());
+        hosts.insert(host.clone(), (config.clone(), SystemTime::now()));
         Ok(config.into())
     }
 
@@ -60,7 +83,7 @@ impl Authority {
         if host.is_loopback() {
             names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
         }
-        let mut params = params("doorward", names)?;
+        let mut params = params("doorward", names, HOSTS_LAST)?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
@@ -76,12 +99,18 @@ impl Authority {
     }
 }
 
-fn params(common_name: &str, names: Vec<String>) -> io::Result<CertificateParams> {
+fn own_params(name: &str, days: u32) -> io::Result<CertificateParams> {
+    let mut params = params(name, Vec::new(), days)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(params)
+}
+
+fn params(common_name: &str, names: Vec<String>, days: u32) -> io::Result<CertificateParams> {
     let mut params = CertificateParams::new(names).map_err(io::Error::other)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
-    // Some clients refuse a certificate that is good for more than 398 days.
     let now = SystemTime::now();
-    (params.not_before, params.not_after) = ((now - DAY).into(), (now + 390 * DAY).into());
+    (params.not_before, params.not_after) = ((now - DAY).into(), (now + days * DAY).into());
     Ok(params)
 }

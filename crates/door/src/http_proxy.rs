@@ -10,22 +10,26 @@ use crate::hello::LONGEST_HELLO;
 use crate::http::{MOST_HEADERS, Stop};
 use crate::proxies::{Asked, Handshake};
 
-pub(crate) async fn hear(handshake: &mut Handshake<'_>) -> io::Result<Asked> {
-    loop {
-        handshake.read_more().await?;
-        match read(handshake) {
-            Ok(None) => {}
-            Ok(Some((asked, used))) => {
-                handshake.unread.drain(..used);
-                return Ok(asked);
-            }
-            Err(stop) => return Ok(Asked::Nothing(stop.written_out(&handshake.door.warden.ledger.run))),
-        }
-    }
+struct Head {
+    length: usize,
+    authorization: Option<Vec<u8>>,
+    /// What a `CONNECT` names.
+    target: Option<String>,
 }
 
-/// With how many bytes that took. `None` while the head is not whole.
-fn read(handshake: &Handshake<'_>) -> Result<Option<(Asked, usize)>, Stop> {
+pub(crate) async fn hear(handshake: &mut Handshake) -> io::Result<Asked> {
+    let head = loop {
+        handshake.read_more().await?;
+        if let Some(head) = read(handshake).transpose() {
+            break head;
+        }
+    };
+    let asked = async { answer(head?, handshake).await }.await;
+    Ok(asked.unwrap_or_else(|stop| Asked::Nothing(stop.written_out(&handshake.door.warden.ledger.run))))
+}
+
+/// `None` while the head is not whole.
+fn read(handshake: &Handshake) -> Result<Option<Head>, Stop> {
     let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
     let mut head = httparse::Request::new(&mut headers);
     let length = match head.parse(&handshake.unread) {
@@ -40,14 +44,24 @@ fn read(handshake: &Handshake<'_>) -> Result<Option<(Asked, usize)>, Stop> {
                 .as_bad_request());
         }
     };
-    let login = head.headers.iter().find(|header| PROXY_AUTHORIZATION == header.name).and_then(|header| {
-        let (scheme, login) = header.value.split_at_checked(6)?;
+    let authorization = head.headers.iter().find(|header| PROXY_AUTHORIZATION == header.name);
+    Ok(Some(Head {
+        length,
+        authorization: authorization.map(|header| header.value.to_vec()),
+        target: head.path.filter(|_| head.method == Some("CONNECT")).map(str::to_owned),
+    }))
+}
+
+async fn answer(Head { length, authorization, target }: Head, handshake: &mut Handshake) -> Result<Asked, Stop> {
+    let basic = |value: &Vec<u8>| {
+        let (scheme, login) = value.split_at_checked(6)?;
         scheme.eq_ignore_ascii_case(b"basic ").then(|| BASE64_STANDARD.decode(login.trim_ascii()).ok())?
-    });
-    handshake.admit(login.as_deref())?;
-    let Some(target) = head.path.filter(|_| head.method == Some("CONNECT")) else {
-        return Ok(Some((Asked::Requests, 0)));
     };
-    let (host, port) = Host::with_optional_port(target).map_or((None, None), |(host, port)| (Some(host), port));
-    handshake.tunnel_to(target, host, port.unwrap_or(0)).map(|asked| Some((asked, length)))
+    // A login that cannot be read is a wrong one, and not none.
+    let login = authorization.as_ref().map(|value| basic(value).unwrap_or_default());
+    handshake.admit(login.as_deref()).await?;
+    let Some(target) = target else { return Ok(Asked::Requests(authorization)) };
+    handshake.unread.drain(..length);
+    let (host, port) = Host::with_optional_port(&target).map_or((None, None), |(host, port)| (Some(host), port));
+    handshake.tunnel_to(&target, host, port.unwrap_or(0))
 }

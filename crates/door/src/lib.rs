@@ -9,9 +9,11 @@ mod client;
 mod connection;
 mod crew;
 mod dial;
+mod entrance;
 mod hello;
 mod http;
 mod http_proxy;
+mod lobby;
 mod localhost;
 mod names;
 mod origin;
@@ -24,16 +26,17 @@ mod transparent;
 
 use std::io;
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use acceptor::Acceptor;
 pub use authority::Authority;
 use confine::Listeners;
+pub use entrance::{Admission, Entrance, Listener, Login, Porter};
 pub use localhost::joined_ports;
 use policy::Host;
-pub use proxies::{Login, Protocol};
+pub use proxies::Protocol;
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -42,9 +45,6 @@ use warden::Warden;
 /// Refused clients that are being told why, at once. Any more are simply reset.
 const MOST_EXPLANATIONS: usize = 256;
 
-/// Clients of the proxy doors that have not yet said where they want to go. Any more wait their turn.
-const MOST_HANDSHAKES: usize = 1024;
-
 pub struct Door {
     warden: Arc<Warden>,
     authority: Arc<Authority>,
@@ -52,7 +52,8 @@ pub struct Door {
     /// The run reads the machine's hosts file, and so reaches the names in it by their real addresses.
     reads_hosts_file: bool,
     explanations: Semaphore,
-    handshakes: Arc<Semaphore>,
+    /// How many clients of the proxy doors it has now.
+    seated: AtomicUsize,
     /// `None` once it is dismissed.
     crew: Mutex<Option<Vec<crew::Hand>>>,
     /// How many clients may still have bytes on their way out.
@@ -65,16 +66,17 @@ pub struct Door {
 struct Sending(Arc<Door>);
 
 impl Door {
-    pub fn new(warden: Arc<Warden>, authority: Arc<Authority>, rung: confine::Rung) -> Arc<Self> {
+    /// A client of the daemon has no `rung`.
+    pub fn new(warden: Arc<Warden>, authority: Arc<Authority>, rung: Option<confine::Rung>) -> Arc<Self> {
         let names = Mutex::new(names::Names::new(warden.generation().policy.synthetic_range()));
         let explanations = Semaphore::new(MOST_EXPLANATIONS);
         Arc::new(Self {
             warden,
             authority,
             names,
-            reads_hosts_file: rung != confine::Rung::Netns,
+            reads_hosts_file: rung.is_some_and(|rung| rung != confine::Rung::Netns),
             explanations,
-            handshakes: Arc::new(Semaphore::new(MOST_HANDSHAKES)),
+            seated: 0.into(),
             crew: Mutex::new(Some(Vec::new())),
             sending: 0.into(),
             progress: 0.into(),

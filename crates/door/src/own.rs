@@ -2,11 +2,11 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::UnixStream;
 
+use crate::entrance::as_client;
 use crate::{Door, http};
 
 impl Door {
@@ -14,9 +14,8 @@ impl Door {
     /// door. It is a pair of sockets, so there is no port that another program could reach.
     pub fn enter(self: &Arc<Self>) -> io::Result<UnixStream> {
         let (outer, inner) = UnixStream::pair()?;
-        // The door only reads, writes and closes a client's stream, which works alike on either kind.
-        let inner = TcpStream::from_std(OwnedFd::from(inner.into_std()?).into())?;
-        tokio::spawn(http::forward::serve(self.clone(), inner, Vec::new(), (Ipv4Addr::LOCALHOST, 0).into()));
+        let inner = as_client(inner)?;
+        tokio::spawn(http::forward::serve(self.clone(), inner, Vec::new(), (Ipv4Addr::LOCALHOST, 0).into(), None));
         Ok(outer)
     }
 }

@@ -1,22 +1,20 @@
-//! What the two proxy doors share: who may use them, and how long a client may take to ask.
+//! What the two proxy doors share: a client's way from its first byte to a run's door.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use confine::Gate;
 use policy::{Host, Reason};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::acceptor::Acceptor;
 use crate::connection::{self, Arrival};
+use crate::entrance::Seat;
 use crate::http::{self, Stop};
 use crate::relay::reset;
-use crate::{Door, http_proxy, socks5};
+use crate::{Door, Entrance, http_proxy, socks5};
 
 /// From the connection to the end of the request.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
@@ -29,28 +27,25 @@ pub enum Protocol {
     Http,
 }
 
-/// For a door that other programs can reach too.
-#[derive(Clone, Debug)]
-pub struct Login {
-    pub user: String,
-    pub password: String,
-}
-
 /// What came of a handshake.
 pub(crate) enum Asked {
     Tunnel(Host, u16),
-    /// The client sends whole requests, and the first is still unread.
-    Requests,
+    /// The client sends whole requests. The first is still unread, and has this `Proxy-Authorization`.
+    Requests(Option<Vec<u8>>),
     /// With the answer that says so.
     Nothing(Vec<u8>),
 }
 
 /// A client that has yet to say what it wants.
-pub(crate) struct Handshake<'a> {
-    pub door: &'a Door,
-    pub client: &'a mut TcpStream,
+pub(crate) struct Handshake {
+    /// Its run's once it is admitted, and until then the entrance's own.
+    pub door: Arc<Door>,
+    pub client: TcpStream,
     pub unread: Vec<u8>,
-    login: Option<&'a Login>,
+    entrance: Arc<Entrance>,
+    seat: Option<Seat>,
+    /// `None` on a Unix socket.
+    source: Option<IpAddr>,
     own_address: SocketAddr,
 }
 
@@ -62,64 +57,29 @@ impl Protocol {
         }
     }
 
-    pub(crate) fn turn_away(self, door: &Door, client: TcpStream, stop: &Stop) {
+    pub(crate) fn turn_away(self, door: &Arc<Door>, client: TcpStream, stop: &Stop) {
         let answer = match self {
             Self::Socks5 => socks5::refusal(stop),
             Self::Http => stop.written_out(&door.warden.ledger.run),
         };
-        tokio::spawn(part(client, answer));
+        tokio::spawn(part(door.clone(), client, answer));
     }
 }
 
 /// A close with bytes unread is a reset, which can overtake the answer.
-async fn part(mut client: TcpStream, answer: Vec<u8>) {
+async fn part(door: Arc<Door>, mut client: TcpStream, answer: Vec<u8>) {
     let told = async {
         client.write_all(&answer).await?;
         client.shutdown().await?;
-        crate::relay::discard(&client).await
+        match door.explanations.try_acquire() {
+            Ok(_turn) => crate::relay::discard(&client).await,
+            Err(_) => Ok(()),
+        }
     };
     let _ = timeout(LINGER, told).await;
 }
 
 impl Door {
-    /// Serves a proxy door on the current runtime, until the returned task is dropped.
-    pub fn open_proxy(
-        self: &Arc<Self>,
-        protocol: Protocol,
-        gate: Gate,
-        login: Option<Login>,
-    ) -> io::Result<JoinSet<()>> {
-        let (mut acceptor, door, mut tasks) = (Acceptor::new(gate)?, self.clone(), JoinSet::new());
-        tasks.spawn(async move {
-            while let Ok(turn) = door.handshakes.clone().acquire_owned().await {
-                let ((mut client, _), own_address) = (acceptor.accept(|_| ()).await, acceptor.address);
-                let (door, login) = (door.clone(), login.clone());
-                tokio::spawn(async move {
-                    let (login, unread) = (login.as_ref(), Vec::new());
-                    let heard =
-                        Handshake { door: &door, client: &mut client, unread, login, own_address }.hear(protocol).await;
-                    drop(turn);
-                    match heard {
-                        Ok((Asked::Tunnel(host, port), early)) => {
-                            connection::serve(
-                                door.sending(),
-                                client,
-                                Arrival { host, port, asked_in: Some(protocol), early },
-                            )
-                            .await
-                        }
-                        Ok((Asked::Requests, unread)) => {
-                            Box::pin(http::forward::serve(door, client, unread, own_address)).await
-                        }
-                        Ok((Asked::Nothing(answer), _)) => part(client, answer).await,
-                        Err(_) => reset(&client),
-                    }
-                });
-            }
-        });
-        Ok(tasks)
-    }
-
     /// The host that a client of a proxy door names. One that it names wrongly is refused under the
     /// door's own address.
     pub(crate) fn host_named(&self, text: &str, host: Option<Host>, port: u16, own: SocketAddr) -> Result<Host, Stop> {
@@ -130,26 +90,54 @@ impl Door {
         }
     }
 
-    fn refuse_at(&self, own: SocketAddr, reason: Reason, detail: &str) -> Stop {
+    pub(crate) fn refuse_at(&self, own: SocketAddr, reason: Reason, detail: &str) -> Stop {
         self.warden.refuse(&Host::Address(own.ip()), own.port(), reason, detail).into()
     }
 }
 
-impl Handshake<'_> {
-    /// With what the client sent beyond its handshake.
-    async fn hear(mut self, protocol: Protocol) -> io::Result<(Asked, Vec<u8>)> {
-        self.client.set_nodelay(true)?;
-        let heard = async {
-            match protocol {
-                Protocol::Socks5 => socks5::hear(&mut self).await,
-                Protocol::Http => http_proxy::hear(&mut self).await,
+impl Handshake {
+    pub(crate) fn new(
+        entrance: Arc<Entrance>,
+        client: TcpStream,
+        source: Option<IpAddr>,
+        own_address: SocketAddr,
+    ) -> Self {
+        Self { door: entrance.porter.own_door(), client, unread: Vec::new(), entrance, seat: None, source, own_address }
+    }
+
+    pub(crate) async fn serve(mut self, protocol: Protocol) {
+        let (entrance, source) = (self.entrance.clone(), self.source);
+        // Boxed, so that an open tunnel does not carry it around.
+        let heard = Box::pin(async {
+            let heard = async {
+                match protocol {
+                    Protocol::Socks5 => socks5::hear(&mut self).await,
+                    Protocol::Http => http_proxy::hear(&mut self).await,
+                }
+            };
+            tokio::select! {
+                biased;
+                heard = timeout(HANDSHAKE_PATIENCE, heard) => heard?,
+                () = entrance.lobby.wait(source) => Err(io::ErrorKind::TimedOut.into()),
             }
-        };
-        Ok((timeout(HANDSHAKE_PATIENCE, heard).await??, self.unread))
+        })
+        .await;
+        let Self { door, client, unread: mut early, seat: _seat, own_address, .. } = self;
+        match heard {
+            Ok(Asked::Tunnel(host, port)) => {
+                early.shrink_to_fit();
+                connection::serve(door.sending(), client, Arrival { host, port, asked_in: Some(protocol), early }).await
+            }
+            Ok(Asked::Requests(login)) => Box::pin(http::forward::serve(door, client, early, own_address, login)).await,
+            Ok(Asked::Nothing(answer)) => part(door, client, answer).await,
+            Err(_) => reset(&client),
+        }
     }
 
     pub(crate) async fn read_more(&mut self) -> io::Result<()> {
-        self.unread.reserve(4096);
+        // A silent client holds no buffer.
+        self.client.readable().await?;
+        self.unread.reserve(1000);
         match self.client.read_buf(&mut self.unread).await? {
             0 => Err(io::ErrorKind::UnexpectedEof.into()),
             _ => Ok(()),
@@ -157,18 +145,16 @@ impl Handshake<'_> {
     }
 
     pub(crate) fn wants_login(&self) -> bool {
-        self.login.is_some()
+        self.entrance.porter.wants_login()
     }
 
     /// `given` is `USER:PASSWORD`.
-    pub(crate) fn admit(&self, given: Option<&[u8]>) -> Result<(), Stop> {
-        let Some(Login { user, password }) = self.login else { return Ok(()) };
-        // Digests, so that the time of the comparison tells nothing.
-        let digest = |bytes: &[u8]| ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().to_vec();
-        match given.is_some_and(|given| digest(given) == digest(format!("{user}:{password}").as_bytes())) {
-            true => Ok(()),
-            false => Err(self.refuse(Reason::Unauthenticated, "a client of the proxy door lacks this run's password")),
-        }
+    pub(crate) async fn admit(&mut self, given: Option<&[u8]>) -> Result<(), Stop> {
+        let admitted = self.entrance.porter.admit(self.source, given).await;
+        self.door = admitted.map_err(|(reason, detail)| self.refuse(reason, &detail))?;
+        let crowded = || self.refuse(Reason::LimitReached, "the door is crowded, and this run has had its share");
+        self.seat = Some(self.entrance.seat(&self.door).ok_or_else(crowded)?);
+        Ok(())
     }
 
     pub(crate) fn refuse(&self, reason: Reason, detail: &str) -> Stop {

@@ -47,30 +47,32 @@ pub(crate) fn refusal(stop: &Stop) -> Vec<u8> {
     reply(code).into()
 }
 
-pub(crate) async fn hear(handshake: &mut Handshake<'_>) -> io::Result<Asked> {
+pub(crate) async fn hear(handshake: &mut Handshake) -> io::Result<Asked> {
     if take(handshake).await? != [VERSION] {
         return Ok(Asked::Nothing(vec![VERSION, NO_METHOD]));
     }
     let methods = take_counted(handshake).await?;
-    if methods.contains(&NO_LOGIN) && !handshake.wants_login() {
-        handshake.client.write_all(&[VERSION, NO_LOGIN]).await?;
-    } else if methods.contains(&PASSWORD) {
+    if methods.contains(&PASSWORD) && (handshake.wants_login() || !methods.contains(&NO_LOGIN)) {
         handshake.client.write_all(&[VERSION, PASSWORD]).await?;
         let ([version], user) = (take(handshake).await?, take_counted(handshake).await?);
-        let given = [user, b":".into(), take_counted(handshake).await?].concat();
-        if version != 1 || handshake.admit(Some(&given)).is_err() {
+        let password = take_counted(handshake).await?;
+        // Java always offers a login, and without one sends its user's name alone.
+        let has_none = password.is_empty() && methods.contains(&NO_LOGIN);
+        let given = [user, b":".into(), password].concat();
+        if version != 1 || handshake.admit(Some(&given[..]).filter(|_| !has_none)).await.is_err() {
             return Ok(Asked::Nothing(vec![1, 1]));
         }
         handshake.client.write_all(&[1, 0]).await?;
+    } else if handshake.admit(None).await.is_ok() && methods.contains(&NO_LOGIN) {
+        handshake.client.write_all(&[VERSION, NO_LOGIN]).await?;
     } else {
-        // The refusal is for the record; this protocol has no place for it.
-        let _ = handshake.admit(None);
+        // Any refusal is for the record; this protocol has no place for it.
         return Ok(Asked::Nothing(vec![VERSION, NO_METHOD]));
     }
     hear_request(handshake).await
 }
 
-async fn hear_request(handshake: &mut Handshake<'_>) -> io::Result<Asked> {
+async fn hear_request(handshake: &mut Handshake) -> io::Result<Asked> {
     let [version, command, _, kind] = take(handshake).await?;
     let text = match (version, kind) {
         (VERSION, 1) => IpAddr::from(take::<4>(handshake).await?).to_string(),
@@ -87,19 +89,19 @@ async fn hear_request(handshake: &mut Handshake<'_>) -> io::Result<Asked> {
     Ok(handshake.tunnel_to(&text, Host::parse(&text).ok(), port).unwrap_or_else(|stop| Asked::Nothing(refusal(&stop))))
 }
 
-async fn take_bytes(handshake: &mut Handshake<'_>, length: usize) -> io::Result<Vec<u8>> {
+async fn take_bytes(handshake: &mut Handshake, length: usize) -> io::Result<Vec<u8>> {
     while handshake.unread.len() < length {
         handshake.read_more().await?;
     }
     Ok(handshake.unread.drain(..length).collect())
 }
 
-async fn take<const N: usize>(handshake: &mut Handshake<'_>) -> io::Result<[u8; N]> {
+async fn take<const N: usize>(handshake: &mut Handshake) -> io::Result<[u8; N]> {
     take_bytes(handshake, N).await?.try_into().map_err(|_| ErrorKind::UnexpectedEof.into())
 }
 
 /// A field that begins with its length.
-async fn take_counted(handshake: &mut Handshake<'_>) -> io::Result<Vec<u8>> {
+async fn take_counted(handshake: &mut Handshake) -> io::Result<Vec<u8>> {
     let [length] = take(handshake).await?;
     take_bytes(handshake, length.into()).await
 }

@@ -127,7 +127,11 @@ pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<
         _ => Vec::new(),
     };
     let (all, mut notes) = (matches!(selection, Selection::All), Vec::new());
-    let label = if let Selection::Label(key, value) = selection { Some((key.clone(), value.clone())) } else { None };
+    let label = if let Selection::Label(key, value) = selection {
+        Some(BTreeMap::from([(key.clone(), value.clone())]))
+    } else {
+        None
+    };
     if all && !halted && Halts::read(places).is_err() {
         notes.push("the stored halts could not be read, so any revocations among them are lost too".into());
     }
@@ -155,8 +159,8 @@ pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<
 fn stored_names(places: &Places, halted: bool, wanted: &str) -> Result<Vec<String>, String> {
     let is_stored = || Halts::read(places).map(|halts| halts.runs.contains(wanted)).map_err(|why| why.to_string());
     match Runs::new(&places.state).find(wanted) {
-        Ok(run) if halted => Ok(vec![run.name().filter(|name| name == wanted).unwrap_or(run.id)]),
-        Ok(run) => Ok(run.name().into_iter().chain([run.id]).collect()),
+        Ok(run) if halted => Ok(vec![run.name().filter(|name| name == wanted).or(run.part_of()).unwrap_or(run.id)]),
+        Ok(run) => Ok(run.name().into_iter().chain(run.part_of()).chain([run.id]).collect()),
         Err(_) if child_named(wanted, places).is_some() || !halted && is_stored()? => Ok(vec![wanted.to_owned()]),
         Err(error) => Err(error.to_string()),
     }

@@ -12,6 +12,8 @@ pub(crate) struct Closures {
     for_good: Option<(Reason, String)>,
     halt: Option<String>,
     posture: Option<String>,
+    /// A daemon that has lost its database would not hear of a halt.
+    outage: Option<String>,
 }
 
 impl Closures {
@@ -21,6 +23,7 @@ impl Closures {
             .clone()
             .or_else(|| with(Reason::Halted, &self.halt))
             .or_else(|| with(Reason::PostureFailed, &self.posture))
+            .or_else(|| with(Reason::RecordUnavailable, &self.outage))
     }
 }
 
@@ -51,6 +54,14 @@ impl Warden {
 
     pub(crate) fn set_failed_posture(&self, cause: Option<String>) -> bool {
         self.change_closures(|closures| std::mem::replace(&mut closures.posture, cause.clone()) != cause)
+    }
+
+    pub(crate) fn set_outage(&self, cause: Option<String>) -> bool {
+        self.change_closures(|closures| std::mem::replace(&mut closures.outage, cause.clone()) != cause)
+    }
+
+    pub(crate) fn closed_for_good(&self) -> Option<(Reason, String)> {
+        lock(&self.closures).for_good.clone()
     }
 
     pub(crate) fn close_for_good(&self, reason: Reason, cause: &str) -> bool {

@@ -191,8 +191,10 @@ impl Warden {
         // The policy may have changed during the lookup.
         let generation = self.generation();
         let floor = self.floor(subject)?;
-        let is_own =
-            |address| Host::Address(address).is_loopback() && OwnListener::is_on(&self.shared.reach.places, port);
+        let is_own = |address: IpAddr| {
+            (Host::Address(address).is_loopback() || floor.own.contains(&address.to_canonical()))
+                && OwnListener::is_on(&self.shared.reach.places, port)
+        };
         let judge = |resolved: Option<IpAddr>| match resolved.is_some_and(is_own) {
             true => (resolved, Decision::refusal(Reason::ForbiddenAddress)),
             false => (
@@ -265,7 +267,7 @@ impl Warden {
         let unknown = |error| {
             self.refuse_for(subject, Reason::LimitReached, &format!("this machine's addresses cannot be read: {error}"))
         };
-        self.shared.resolver.floor().map_err(unknown)
+        crate::resolver::floor().map_err(unknown)
     }
 
     /// Counts one more open connection, or names the limit that forbids it.

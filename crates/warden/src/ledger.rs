@@ -17,13 +17,22 @@ const MOST_REFUSALS_IN_STATUS: usize = 20;
 const MOST_RULES_IN_STATUS: usize = 1000;
 
 type Publish = Box<dyn Fn(&[u8]) -> io::Result<()> + Send + Sync>;
+pub type Watcher = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
+
+/// Who hears of a change.
+enum Audience {
+    /// The run itself, of each new status.
+    Run(Publish),
+    /// The daemon, of each line.
+    Daemon(Watcher),
+}
 
 pub struct Ledger {
     /// The id by which commands know the run. For a child run it is the outermost parent's.
     pub run: String,
     book: Book,
     accounts: Mutex<Accounts>,
-    publish: Publish,
+    audience: Audience,
     /// What the first policy said about the record and telemetry, which stays in force.
     recording: OnceLock<Document>,
 }
@@ -79,8 +88,13 @@ impl Ledger {
             Book::Own(Box::new(Some(writer).into())),
             status,
             standing,
-            Box::new(publish),
+            Audience::Run(Box::new(publish)),
         )
+    }
+
+    pub(crate) fn served(writer: Writer, status: Value, watcher: Watcher) -> Arc<Self> {
+        let run = writer.run().to_owned();
+        Self::with(run, Book::Own(Box::new(Some(writer).into())), status, Standing::Enforced, Audience::Daemon(watcher))
     }
 
     pub fn for_child(
@@ -94,17 +108,17 @@ impl Ledger {
             Book::Parents(self.clone(), child.to_owned()),
             status,
             lock(&self.accounts).standing,
-            Box::new(publish),
+            Audience::Run(Box::new(publish)),
         )
     }
 
-    fn with(run: String, book: Book, mut status: Value, standing: Standing, publish: Publish) -> Arc<Self> {
+    fn with(run: String, book: Book, mut status: Value, standing: Standing, audience: Audience) -> Arc<Self> {
         status["refusals"] = json!([]);
         Arc::new(Self {
             run,
             book,
             accounts: Accounts { summary: Summary::default(), status, standing, dry_run: false }.into(),
-            publish,
+            audience,
             recording: OnceLock::new(),
         })
     }
@@ -126,6 +140,9 @@ impl Ledger {
                 .with_writer(|writer| writer.append(child, event))
                 .ok_or_else(|| io::Error::other("the run has ended"))?,
         };
+        if let (Audience::Daemon(watcher), Ok(_)) = (&self.audience, &appended) {
+            watcher(event);
+        }
         let summary = &mut lock(&self.accounts).summary;
         match (event, &appended) {
             (_, Err(error)) => summary.record_failure = Some(error.to_string()),
@@ -313,8 +330,10 @@ impl Ledger {
         }
         let halted = accounts.status.get("halted_by").is_some_and(Value::is_string);
         accounts.status["state"] = if halted { "halted" } else { accounts.standing.state(accounts.dry_run) }.into();
-        // The status is a courtesy to the agent: the next change writes it whole again.
-        let _ = (self.publish)(format!("{:#}\n", accounts.status).as_bytes());
+        if let Audience::Run(publish) = &self.audience {
+            // The status is a courtesy to the agent: the next change writes it whole again.
+            let _ = publish(format!("{:#}\n", accounts.status).as_bytes());
+        }
     }
 }
 

@@ -22,6 +22,7 @@ pub mod remote;
 mod request;
 mod resolver;
 mod scan;
+mod served;
 mod tool;
 mod triggers;
 mod vault;
@@ -29,10 +30,10 @@ mod vault;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-pub use approvals::{About, Consent, Lasting, Matter, Pending, Reply, Unapproved};
+pub use approvals::{About, Approved, Consent, Lasting, Matter, Pending, Reply, Unapproved};
 pub use generation::Generation;
 pub use history::{History, need_of};
-pub use ledger::{Ledger, Standing, Summary};
+pub use ledger::{Ledger, Standing, Summary, Watcher};
 pub use live::{Answer, Ask, Control, Ending, Member, Peer, Premises, Steward};
 pub use pass::{Pass, Route};
 use policy::{Host, Mistake};
@@ -42,6 +43,7 @@ pub use refusal::Refusal;
 pub use request::{Envelope, RequestPass};
 pub use resolver::this_machines_floor;
 pub use scan::{Scanner, Sieve};
+pub use served::{Opening, Served};
 use tokio::sync::watch;
 
 pub struct Warden {

@@ -76,6 +76,11 @@ impl Warden {
         }
     }
 
+    /// When something last passed the door or was decided there.
+    pub(crate) fn active_at(&self) -> Instant {
+        self.usage.began + Duration::from_micros(self.usage.active_at_micros.load(Relaxed))
+    }
+
     /// The limit on time that is nearest, with its value and how much of it is left.
     pub(crate) fn time_left(&self) -> Option<(&'static str, policy::Period, Duration)> {
         let (generation, age) = (self.generation(), self.usage.began.elapsed());

@@ -167,7 +167,6 @@ impl Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        self.warden.release(&self.host);
         self.warden.ledger.note(&Event::Close {
             of: self.seq,
             sent: *self.meter.sent.get_mut(),
@@ -175,6 +174,8 @@ impl Drop for Pass {
             address: self.meter.reached.get().filter(|reached| Some(*reached) != self.route.addresses.first()).copied(),
             error: self.meter.error.get().map(String::as_str),
         });
+        // Last, so that whoever waits for all connections to end finds their lines.
+        self.warden.release(&self.host);
     }
 }
 

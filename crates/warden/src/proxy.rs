@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use policy::{Host, Mistake};
 use secrecy::{ExposeSecret, SecretString};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Proxies {
     https: Option<Arc<Proxy>>,
     http: Option<Arc<Proxy>>,
@@ -34,7 +34,7 @@ pub enum ProxyKind {
     Socks5,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Exception {
     Everything,
     /// The name and all below it.

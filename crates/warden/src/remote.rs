@@ -11,11 +11,18 @@ pub use crate::{Pending, Reply};
 
 /// The open questions of every live run, the oldest first.
 pub fn pending(state_folder: &Path) -> Vec<Pending> {
-    let statuses = Peer::ask_all(state_folder, &Ask::Status).into_iter().filter_map(|(_, status)| status.ok());
-    let lists =
-        statuses.filter_map(|mut status| serde_json::from_value::<Vec<Pending>>(status["approvals"].take()).ok());
+    pending_by_run(state_folder).into_iter().map(|(_, pending)| pending).collect()
+}
+
+/// Each with the run that takes its answer. A daemon takes those for its other nodes too.
+fn pending_by_run(state_folder: &Path) -> Vec<(String, Pending)> {
+    let lists = Peer::ask_all(state_folder, &Ask::Status).into_iter().filter_map(|(run, status)| {
+        let list = serde_json::from_value::<Vec<Pending>>(status.ok()?["approvals"].take()).ok()?;
+        Some(list.into_iter().map(move |pending| (run.clone(), pending)))
+    });
     let mut all = Vec::from_iter(lists.flatten());
-    all.sort_by(|one, other| (&one.asked, &one.run).cmp(&(&other.asked, &other.run)));
+    all.sort_by(|(_, one), (_, other)| (&one.asked, &one.run, &one.id).cmp(&(&other.asked, &other.run, &other.id)));
+    all.dedup_by(|(_, one), (_, other)| one.id == other.id);
     all
 }
 
@@ -23,9 +30,9 @@ pub fn pending(state_folder: &Path) -> Vec<Pending> {
 pub fn answer(places: &Places, id: &str, reply: Reply, via: &str) -> Result<String, String> {
     let id = id.trim().to_lowercase();
     let fitting = Vec::from_iter(
-        pending(&places.state).into_iter().filter(|pending| !id.is_empty() && pending.id.starts_with(&id)),
+        pending_by_run(&places.state).into_iter().filter(|(_, pending)| !id.is_empty() && pending.id.starts_with(&id)),
     );
-    let [Pending { id, run, what, always, .. }] = &fitting[..] else {
+    let [(run, Pending { id, what, always, .. })] = &fitting[..] else {
         let how_many = if fitting.is_empty() { "no open question has" } else { "several open questions have" };
         return Err(format!("{how_many} the id `{id}`\n    hint: `doorward approvals` lists them"));
     };

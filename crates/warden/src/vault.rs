@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use http::{HeaderName, HeaderValue};
@@ -97,13 +97,20 @@ impl Vault {
                 continue;
             }
             let source = lent.credential.from.clone();
-            if let Some(same) = earlier.get(&lent.name).filter(|earlier| earlier.source == source) {
+            let is_the_same = |earlier: &&Arc<Held>| {
+                earlier.source == source
+                    && match (&earlier.tap, reach.is_of_client().then(|| reach.tap(&source))) {
+                        (Tap::Pushed(was), Some(Ok(Tap::Pushed(is)))) => was.expose_secret() == is.expose_secret(),
+                        (tap, _) => !matches!(tap, Tap::Pushed(_)),
+                    }
+            };
+            if let Some(same) = earlier.get(&lent.name).filter(is_the_same) {
                 held.insert(lent.name.clone(), same.clone());
                 continue;
             }
             let tap = reach.tap(&source).map_err(blame)?;
             let reading = Reading::of(&tap).map_err(blame)?;
-            if !tap.expires() && !kept_out.contains(&source) {
+            if !tap.expires() && !reach.is_of_client() && !kept_out.contains(&source) {
                 return Err(blame(Mistake::new(
                     format!("{source} was not kept from this run when it started"),
                     "start a new run",
@@ -126,6 +133,13 @@ impl Vault {
             );
         }
 
+        if reach.is_of_client() {
+            // A secret may be pushed anew on every turn.
+            let mut ages = HashMap::new();
+            known.retain(|known| {
+                *ages.entry(known.detector.clone()).and_modify(|age| *age += 1).or_insert(0) < MOST_ROTATED
+            });
+        }
         let compile = |(name, pattern): (&String, &String)| {
             let regex = regex::bytes::RegexBuilder::new(pattern).unicode(false).build();
             Ok((
@@ -238,6 +252,12 @@ impl Reading {
 
 impl Scanners {
     fn new(known: &[Known], patterns: &[(Arc<str>, regex::bytes::Regex)]) -> Self {
+        // A daemon's runs that have no secrets share these.
+        static PLAIN: LazyLock<Scanners> = LazyLock::new(|| Scanners::make(&[], &[]));
+        if known.is_empty() && patterns.is_empty() { PLAIN.clone() } else { Self::make(known, patterns) }
+    }
+
+    fn make(known: &[Known], patterns: &[(Arc<str>, regex::bytes::Regex)]) -> Self {
         Self {
             outgoing: Arc::new(Scanner::outgoing(known, patterns.to_vec())),
             incoming: Arc::new(Scanner::incoming(known)),

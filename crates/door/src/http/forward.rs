@@ -8,7 +8,7 @@ use http::Request;
 use http::header::PROXY_AUTHORIZATION;
 use http::uri::{Scheme, Uri};
 use hyper::body;
-use policy::Host;
+use policy::{Host, Reason};
 use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
@@ -20,13 +20,21 @@ use crate::client::Client;
 struct Forwarder {
     door: Arc<Door>,
     own_address: SocketAddr,
+    /// The first request's `Proxy-Authorization`, by which the client was admitted.
+    login: Option<Vec<u8>>,
     /// The last request's, with the task that watches for its pass to be withdrawn.
     current: Mutex<Option<(Arc<Session>, JoinSet<()>)>>,
     withdrawn: Arc<Notify>,
 }
 
-pub(crate) async fn serve(door: Arc<Door>, client: TcpStream, unread: Vec<u8>, own_address: SocketAddr) {
-    let forwarder = Forwarder { door, own_address, current: Mutex::default(), withdrawn: Arc::default() };
+pub(crate) async fn serve(
+    door: Arc<Door>,
+    client: TcpStream,
+    unread: Vec<u8>,
+    own_address: SocketAddr,
+    login: Option<Vec<u8>>,
+) {
+    let forwarder = Forwarder { door, own_address, login, current: Mutex::default(), withdrawn: Arc::default() };
     let answer = |mut request: Request<body::Incoming>, framed_well| {
         let (forwarder, sending) = (&forwarder, forwarder.door.sending());
         async move {
@@ -48,6 +56,11 @@ pub(crate) async fn serve(door: Arc<Door>, client: TcpStream, unread: Vec<u8>, o
 impl Forwarder {
     /// Also makes the request one for an origin.
     async fn session_for(&self, request: &mut Request<body::Incoming>) -> Result<Arc<Session>, Stop> {
+        // A proxy in front of this one may send several clients' requests on one connection.
+        if request.headers().get(PROXY_AUTHORIZATION).map(|value| value.as_bytes()) != self.login.as_deref() {
+            let detail = "a request has another login than the first on its connection";
+            return Err(self.door.refuse_at(self.own_address, Reason::Unauthenticated, detail));
+        }
         let uri = request.uri().clone();
         let secure = uri.scheme() == Some(&Scheme::HTTPS);
         let authority = uri.authority().map(|it| it.as_str()).filter(|_| secure || uri.scheme() == Some(&Scheme::HTTP));

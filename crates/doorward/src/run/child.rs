@@ -240,10 +240,8 @@ impl Household {
         let (inside, id, layers) = (Arc::new(inside), record::new_id()?, Self::binding_layers(layers));
         self.doorway.inside.copy_files_to(&inside)?;
         let labels: BTreeMap<_, _> = wanted.labels.into_iter().chain(parent.labels.clone()).collect();
-        let (name, shown_labels) = (
-            wanted.name.as_deref().map(|name| scanner.masked(name).into_owned()),
-            recording::masked_labels(&scanner, &labels),
-        );
+        let (name, shown_labels) =
+            (wanted.name.as_deref().map(|name| scanner.masked(name).into_owned()), scanner.masked_labels(&labels));
         let status = json!({ "run": id, "parent": parent.names[0], "rung": sandbox.ground().rung.name(), "name": name, "started": record::now(), "command": command, "labels": shown_labels });
         let ledger = parent.warden.ledger.for_child(&id, status, recording::status_file(&inside));
         ledger.require(&Event::ChildStart {

@@ -71,7 +71,7 @@ impl Doorway {
         openings: Openings<'_>,
     ) -> anyhow::Result<Arc<Self>> {
         let (_entered, rung) = (runtime.enter(), inside.ground().rung);
-        let door = Door::new(warden.clone(), authority.clone(), rung);
+        let door = Door::new(warden.clone(), authority.clone(), Some(rung));
         let transparent = listeners.map(|listeners| door.open(listeners)).transpose();
         let mut listening = Vec::from_iter(transparent.context("cannot open the door")?);
         for &port in openings.published.iter().filter(|_| !inside.shares_localhost()) {

@@ -201,11 +201,12 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
             ending: Default::default(),
         });
         // Bound before the halts are read, so that none can fall between the two.
-        let control = Control::bind(&places.state, &run.id).context("cannot open the run's control socket")?;
+        let (_control, listener) =
+            Control::bind(&places.state, &run.id).context("cannot open the run's control socket")?;
         let steward =
             Steward::new(sources, walls.reach.clone(), policy_files.0, policy_files.1, &member, run.recorder.clone())?;
         // A signal can be slow to read, and the run can be killed meanwhile.
-        std::thread::Builder::new().spawn(control.server(steward.clone()))?;
+        std::thread::Builder::new().spawn(Control::server(listener, steward.clone()))?;
         steward.check_posture()?;
         steward.open_endpoint()?;
         let narrow_socket = doorway.inside.listen_for_the_run().context("cannot open the run's own socket")?;

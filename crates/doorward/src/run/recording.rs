@@ -1,6 +1,5 @@
 //! A run's record, from its first line to its last.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -41,7 +40,7 @@ impl Recording {
     ) -> anyhow::Result<Self> {
         let places = &reach.places;
         let scanner = generation.scanner();
-        let (command, labels) = (masked_words(&scanner, &arguments.command), masked_labels(&scanner, &sources.labels));
+        let (command, labels) = (masked_words(&scanner, &arguments.command), scanner.masked_labels(&sources.labels));
         let start = Event::RunStart {
             format: record::FORMAT,
             doorward: env!("CARGO_PKG_VERSION"),
@@ -95,10 +94,6 @@ impl Drop for Recording {
 
 pub(super) fn masked_words(scanner: &Scanner, words: &[OsString]) -> Vec<String> {
     words.iter().map(|word| scanner.masked(&word.to_string_lossy()).into_owned()).collect()
-}
-
-pub(super) fn masked_labels(scanner: &Scanner, labels: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    labels.iter().map(|(key, value)| (key.clone(), scanner.masked(value).into_owned())).collect()
 }
 
 pub(super) fn status_file(inside: &Arc<Inside>) -> impl Fn(&[u8]) -> std::io::Result<()> + use<> {

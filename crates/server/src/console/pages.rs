@@ -41,7 +41,7 @@ impl Console {
             Ok(halts) => {
                 // A halt by id shows on its run, and binds no other.
                 let names = halts.runs.into_iter().filter(|name| self.runs.elsewhere(name).is_none());
-                let all = Vec::from_iter(names.chain(halts.labels.iter().map(|(key, value)| format!("{key}={value}"))));
+                let all = Vec::from_iter(names.chain(halts.labels.iter().map(Halts::spelt)));
                 (!all.is_empty()).then(|| words::short(&format!("Halted by name or label: {}", all.join(", "))))
             }
         };

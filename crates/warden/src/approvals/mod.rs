@@ -2,6 +2,7 @@
 
 mod announce;
 mod matter;
+mod shared;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -11,6 +12,7 @@ pub use matter::{About, Lasting, Matter, Pending, Reply};
 use policy::{Reason, Verdict};
 use record::Event;
 use serde_json::{Value, json};
+pub use shared::Approved;
 use tokio::sync::watch;
 
 use crate::{Warden, lock};

@@ -53,24 +53,37 @@ pub type Answer = Result<Value, String>;
 /// The listening side. Dropping it takes the run off the list of live ones.
 pub struct Control {
     socket: PathBuf,
-    listener: Arc<UnixListener>,
 }
 
 impl Control {
-    pub fn bind(state_folder: &Path, run: &str) -> io::Result<Self> {
+    pub fn bind(state_folder: &Path, run: &str) -> io::Result<(Self, UnixListener)> {
         let folder = state_folder.join("live");
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         // Under its own name only once it listens, or it could be taken for a dead run's.
         let (draft, socket) = (folder.join(format!(".{run}")), folder.join(run));
         let listener = by_short_path(&draft, |path| UnixListener::bind(path))?;
         fs::rename(draft, &socket)?;
-        Ok(Self { socket, listener: Arc::new(listener) })
+        Ok((Self { socket }, listener))
     }
 
     /// Returns the work of a thread that answers.
-    pub fn server(&self, steward: Arc<Steward>) -> impl FnOnce() + use<> {
-        let listener = self.listener.clone();
+    pub fn server(listener: UnixListener, steward: Arc<Steward>) -> impl FnOnce() {
         move || confine::serve_each(&listener, move |client| drop(answer(&steward, &client)))
+    }
+
+    /// What a client asks, or why it is not heard.
+    pub fn hear(client: &UnixStream) -> io::Result<Result<Ask, String>> {
+        client.set_read_timeout(Some(PATIENCE))?;
+        let mut line = String::new();
+        BufReader::new(client.take(64 * 1024)).read_line(&mut line)?;
+        let ask = serde_json::from_str(&line)?;
+        // A run of another DOORWARD_HOME does not have this folder hidden.
+        let is_confined = confine::is_confined_peer(client);
+        Ok(if is_confined { Err("a run cannot be controlled from within a sandbox".into()) } else { Ok(ask) })
+    }
+
+    pub fn reply(mut client: &UnixStream, answer: &Answer) -> io::Result<()> {
+        client.write_all(format!("{}\n", serde_json::json!(answer)).as_bytes())
     }
 }
 
@@ -81,14 +94,10 @@ impl Drop for Control {
     }
 }
 
-fn answer(steward: &Arc<Steward>, mut client: &UnixStream) -> io::Result<()> {
-    client.set_read_timeout(Some(PATIENCE))?;
-    let mut line = String::new();
-    BufReader::new(client.take(64 * 1024)).read_line(&mut line)?;
+fn answer(steward: &Arc<Steward>, client: &UnixStream) -> io::Result<()> {
+    let heard = Control::hear(client)?;
     let (_answering, mut edited, user) = (steward.answering(), None, || confine::User::current().name);
-    let outcome = match serde_json::from_str(&line)? {
-        // A run of another DOORWARD_HOME does not have this folder hidden.
-        _ if confine::is_confined_peer(client) => Err("a run cannot be controlled from within a sandbox".into()),
+    let outcome = heard.and_then(|ask| match ask {
         Ask::Status => Ok(()),
         Ask::Halts => {
             steward.apply_halts();
@@ -109,13 +118,13 @@ fn answer(steward: &Arc<Steward>, mut client: &UnixStream) -> io::Result<()> {
             steward.hear_heartbeat();
             Ok(())
         }
-    };
+    });
     let answer: Answer = outcome.map(|()| {
         let mut status = steward.status();
         edited.inspect(|file| status["edited"] = file.to_string_lossy().into());
         status
     });
-    client.write_all(format!("{}\n", serde_json::json!(answer)).as_bytes())
+    Control::reply(client, &answer)
 }
 
 /// The asking side.
@@ -137,6 +146,8 @@ impl Peer {
 
     /// Asks every live run at once, so that none waits for another.
     pub fn ask_all(state_folder: &Path, ask: &Ask) -> Vec<(String, Answer)> {
+        // A daemon may hold thousands.
+        confine::raise_descriptor_limit();
         let names = fs::read_dir(state_folder.join("live"))
             .into_iter()
             .flatten()

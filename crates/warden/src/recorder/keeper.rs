@@ -24,15 +24,7 @@ fn keep(desk: &Arc<Desk>) {
     let mut syncing: Option<JoinHandle<()>> = None;
     loop {
         std::thread::sleep(TICK);
-        let Some(lines) = desk.ledger.with_writer(|writer| {
-            writer.write_counts(false);
-            // With no room for it, the next tick tries again.
-            let _ = writer.checkpoint();
-            *lock(&desk.checkpoint) = writer.last_checkpoint();
-            writer.lines()
-        }) else {
-            return;
-        };
+        let Some(lines) = sign(desk) else { return };
         // On a thread of its own, so that a slow disk does not hold up the next checkpoint.
         if lines > desk.synced.load(Relaxed) && syncing.as_ref().is_none_or(JoinHandle::is_finished) {
             let shared = desk.clone();
@@ -44,7 +36,17 @@ fn keep(desk: &Arc<Desk>) {
     }
 }
 
-fn sync(desk: &Desk, lines: u64, whole: bool) {
+pub(super) fn sign(desk: &Desk) -> Option<u64> {
+    desk.ledger.with_writer(|writer| {
+        writer.write_counts(false);
+        // With no room for it, the next tick tries again.
+        let _ = writer.checkpoint();
+        *lock(&desk.checkpoint) = writer.last_checkpoint();
+        writer.lines()
+    })
+}
+
+pub(super) fn sync(desk: &Desk, lines: u64, whole: bool) {
     match desk.runs.sync(&desk.run, whole || desk.synced.load(Relaxed) == 0) {
         Ok(()) => desk.synced.store(lines, Relaxed),
         // The kernel may have dropped what it could not write, so no later success takes this back.

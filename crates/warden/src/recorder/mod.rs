@@ -10,6 +10,7 @@ mod keeper;
 mod otel;
 mod telemetry;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use courier::Courier;
@@ -17,7 +18,7 @@ use desk::Desk;
 pub use export::{Receipt, export, export_endpoint};
 use job_page::JobPage;
 use policy::{Mistake, Policy};
-use record::{Contents, Delivery, Event, Key, Runs, Writer};
+use record::{Contents, Delivery, Event, Key, Runs, Totals, Writer};
 use settings::Reach;
 
 use crate::{Ledger, lock, variable};
@@ -46,13 +47,24 @@ impl Recorder {
         start: &Event<'_>,
         open: impl FnOnce(Writer) -> Arc<Ledger>,
     ) -> Result<Self, Mistake> {
-        let (state, settings) = (&reach.places.state, policy.document().record.clone());
-        let (runs, key) = (Runs::new(state), Arc::new(Key::find_or_make(state)?));
-        let unavailable = |error| {
-            let what = format!("cannot start a record in {}: {error}", state.display());
-            Mistake::new(what, "check that the folder is writable and has room")
-        };
-        let (run, writer) = runs.begin(key.clone(), settings.syncs(), start).map_err(unavailable)?;
+        let key = Arc::new(Key::find_or_make(&reach.places.state)?);
+        let id = record::new_id().map_err(|error| unavailable(reach, &error))?;
+        let recorder = Self::begin_untended(reach, policy, (id, key), start, open)?;
+        keeper::start(recorder.desk.clone()).map_err(|error| unavailable(reach, &error))?;
+        Ok(recorder)
+    }
+
+    /// The same with no thread of its own: the caller must [`sign`](Self::sign) and [`sync`](Self::sync) it.
+    pub(crate) fn begin_untended(
+        reach: &Reach,
+        policy: &Policy,
+        (id, key): (String, Arc<Key>),
+        start: &Event<'_>,
+        open: impl FnOnce(Writer) -> Arc<Ledger>,
+    ) -> Result<Self, Mistake> {
+        let (runs, settings) = (Runs::new(&reach.places.state), policy.document().record.clone());
+        let begun = runs.begin_as(id, key.clone(), settings.syncs(), start);
+        let (run, writer) = begun.map_err(|error| unavailable(reach, &error))?;
         let desk = Arc::new(Desk::new(runs, run, key, writer.last_checkpoint(), open(writer)));
         if settings.seals() {
             desk.expect("seal", ARCHIVE);
@@ -65,16 +77,29 @@ impl Recorder {
         let outlets = Outlets {
             anchors: anchor::start(&desk, &settings),
             collectors: telemetry::start(&desk, policy, reach),
-            job_page: JobPage::open(&desk, reach),
-            may_run_sync: !settings.syncs() && !reach.can_write(keeper::SYNC.as_ref()),
+            job_page: (!reach.is_of_client()).then(|| JobPage::open(&desk, reach)).flatten(),
+            // A daemon lives on, so it can wait itself.
+            may_run_sync: !reach.is_of_client() && !settings.syncs() && !reach.can_write(keeper::SYNC.as_ref()),
             settings,
         };
-        keeper::start(desk.clone()).map_err(unavailable)?;
         Ok(Self { desk, outlets: Some(outlets).into() })
     }
 
     pub fn ledger(&self) -> &Arc<Ledger> {
         &self.desk.ledger
+    }
+
+    /// Signs what is new, and returns how many lines there are. `None` once the record has ended.
+    pub fn sign(&self) -> Option<u64> {
+        keeper::sign(&self.desk)
+    }
+
+    /// Waits until the disk has the lines so far.
+    pub fn sync(&self) {
+        let lines = self.desk.ledger.with_writer(|writer| writer.lines());
+        lines
+            .filter(|lines| *lines > self.desk.synced.load(Relaxed))
+            .inspect(|lines| keeper::sync(&self.desk, *lines, false));
     }
 
     /// The kill switch's last step. If the run `is_ending`, its archive must wait for its last line.
@@ -92,13 +117,17 @@ impl Recorder {
     /// Writes `run.end` and the seal, and makes what the policy asks for of the record. Returns what the
     /// person must be told. Only the first call does anything.
     pub fn end(&self, status: i32, signal: Option<i32>) -> Vec<String> {
+        self.end_with(|totals| Event::RunEnd { status, signal, totals })
+    }
+
+    pub(crate) fn end_with(&self, last: impl Fn(Totals) -> Event<'static>) -> Vec<String> {
         let Some(outlets) = lock(&self.outlets).take() else { return Vec::new() };
         let (desk, totals) = (&self.desk, self.ledger().summary().totals);
         desk.ledger.with_writer(|writer| writer.write_counts(true));
         // Before the seal, so that the record itself can say how these went.
-        let _ = desk.end.set(Event::RunEnd { status, signal, totals });
+        let _ = desk.end.set(last(totals));
         Courier::flush(outlets.anchors.iter().chain(&outlets.collectors));
-        let end = Event::RunEnd { status, signal, totals };
+        let end = last(totals);
         match desk.ledger.take_writer().map(|writer| desk.runs.seal(writer, &end)) {
             Some(Ok(seal)) => *lock(&desk.checkpoint) = seal,
             Some(Err(error)) => desk.report(Delivery::new("seal", "record.jsonl", Some(error.to_string()))),
@@ -113,7 +142,8 @@ impl Recorder {
             page.write(desk, Contents::read(&desk.run.record(), u64::MAX).map(|contents| contents.markdown(&all)));
         }
         if !outlets.settings.syncs() {
-            keeper::sync_at_last(desk, outlets.may_run_sync, totals.connections + totals.refusals > 0);
+            let is_chain = matches!(end, Event::ChainEnd { .. });
+            keeper::sync_at_last(desk, outlets.may_run_sync, is_chain || totals.connections + totals.refusals > 0);
         }
         notes.extend(desk.failures());
         notes
@@ -133,6 +163,11 @@ impl Recorder {
         let missing = sealed.ok()?.0.missing;
         (!missing.is_empty()).then(|| format!("required evidence is missing: {}", missing.join(", ")))
     }
+}
+
+fn unavailable(reach: &Reach, error: &std::io::Error) -> Mistake {
+    let what = format!("cannot start a record in {}: {error}", reach.places.state.display());
+    Mistake::new(what, "check that the folder is writable and has room")
 }
 
 /// Two destinations on one host must not share a name, or one's success would hide the other's failure.

@@ -13,7 +13,7 @@ pub(super) const SHORTEST_SECRET: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Known {
-    pub(super) detector: Arc<str>,
+    pub(crate) detector: Arc<str>,
     pub(super) secret: SecretString,
     /// Only a credential has one.
     pub(super) stand_in: Option<String>,

@@ -8,6 +8,7 @@ mod shapes;
 mod sieve;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -110,6 +111,10 @@ impl Scanner {
             &Vec::from_iter(secrets.into_iter().filter_map(|(name, value)| Known::withheld(&name, value))),
             Vec::new(),
         )
+    }
+
+    pub fn masked_labels(&self, labels: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        labels.iter().map(|(key, value)| (key.clone(), self.masked(value).into_owned())).collect()
     }
 
     pub fn finds(&self, text: &[u8]) -> bool {
