@@ -117,6 +117,9 @@ impl Journey {
         }
         for (step, number) in journey.steps.iter().zip(1..) {
             step.target().ok_or_else(|| wrong(format!("step {number}: `{}` is not `SERVER/TOOL`", step.tool)))?;
+            if [&step.contains, &step.lacks].into_iter().flatten().any(String::is_empty) {
+                return Err(wrong(format!("step {number}: an empty `contains` or `lacks` tests nothing")));
+            }
             if (step.reason.is_some() && step.verdict() != Verdict::Deny)
                 || (step.is_error && step.verdict() != Verdict::Allow)
             {

@@ -264,8 +264,11 @@ fn in_toml(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -
             change_toml(entry, change);
         }
     }
-    // The library writes every line's end as `\n`.
-    let written = document.to_string();
+    // The library writes every line's end as `\n`, and ends the last line.
+    let mut written = document.to_string();
+    if !text.ends_with('\n') && written.ends_with('\n') {
+        written.pop();
+    }
     Ok(if text.contains("\r\n") { written.replace("\r\n", "\n").replace('\n', "\r\n") } else { written })
 }
 

@@ -20,13 +20,14 @@ use serde_json::Value;
 use tokio::sync::mpsc::Receiver;
 use tokio::sync::{Semaphore, oneshot};
 
-use crate::headers::{self, SESSION};
-use crate::message::{Bad, FAILED, INVALID, LARGEST, Message, NO_SUCH_METHOD};
+use crate::headers::{self, PROTOCOL, SESSION};
+use crate::message::{BAD_PARAMETERS, Bad, FAILED, INVALID, LARGEST, Message, NO_SUCH_METHOD, VERSION};
 use crate::server::{Caller, Item, Way, is_event_stream};
 use crate::{Guard, lock, sha256};
 
 const MOST_CONNECTIONS: usize = 1024;
 const MOST_SESSIONS: usize = 1024;
+const FIRST_STATELESS: &str = "2026-07-28";
 
 type Answer = Response<Either<Full<Bytes>, Stream>>;
 
@@ -194,6 +195,10 @@ impl Front {
         };
         let mut begun = None;
         if matches!(self.guard.server.way, Way::Local(_)) && !message.is_stateless() {
+            let refuse = |status, code, why: &str| {
+                whole(status, HeaderMap::new(), Bad { id: message.id().clone(), code, why: why.into() }.answer().text)
+            };
+            let revision = caller.headers.as_ref().and_then(|headers| headers.get(PROTOCOL));
             if message.method() == Some("initialize") {
                 let id = record::new_id().and_then(|first| Ok(first + &record::new_id()?));
                 begun = id.ok().and_then(|id| HeaderValue::try_from(id).ok());
@@ -208,9 +213,12 @@ impl Front {
                     sessions.pop_front();
                 }
             } else if caller.session().is_empty() && message.is_request() {
-                return turn_away(StatusCode::BAD_REQUEST, "send the Mcp-Session-Id that `initialize` gave");
+                return match revision.is_some_and(|revision| revision >= FIRST_STATELESS) {
+                    true => refuse(StatusCode::BAD_REQUEST, BAD_PARAMETERS, &format!("`_meta` lacks `{VERSION}`")),
+                    false => refuse(StatusCode::BAD_REQUEST, INVALID, "send the Mcp-Session-Id that `initialize` gave"),
+                };
             } else if !caller.session().is_empty() && !self.renew(&caller.session(), None) {
-                return turn_away(StatusCode::NOT_FOUND, "there is no such session");
+                return refuse(StatusCode::NOT_FOUND, INVALID, "there is no such session");
             }
         }
         let request = message.is_request().then(|| (message.id().clone(), message.is_stateless()));

@@ -114,6 +114,7 @@ fn a_journey_exits_by_its_outcome_and_leaves_a_sealed_run() {
             travel(&steps.replace("shell\", reason = \"denied", &format!("{tool}\", verdict = \"deny"))).status
         };
         assert_eq!((denying("shell"), denying("shlel")), (0, 1));
+        travel(&steps.replace("\"private\"", "\"\"")).fails(2, &["step 4", "tests nothing"]);
         travel(&steps.replace("verdict", "verdikt")).fails(2, &["verdikt", "line 7", "hint"]);
         travel(&steps.replace("files/echo", "flies/echo")).fails(2, &["did you mean `files`"]);
     });

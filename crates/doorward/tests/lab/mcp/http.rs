@@ -62,6 +62,10 @@ fn stateless_headers_must_agree_and_closing_a_response_cancels() {
             assert!(got == status && body.contains("-32020") == (status == "400"), "{name} {to}: {got} {body}");
         }
         assert_eq!(served(seat), "echo");
+        for (headers, why) in [(&[VERSION][..], "`_meta` lacks"), (&[], "send the Mcp-Session-Id")] {
+            let (status, body) = post(seat, &url, headers, &json!({ "id": 5, "method": "tools/list" }));
+            assert!(status == "400" && body.contains(why) && body.contains(r#""id":5"#), "{status} {body}");
+        }
         let (_, list) = post(seat, &url, &[VERSION, "Mcp-Method: tools/list"], &stateless("tools/list", json!({})));
         assert!(list.contains(r#""cacheScope":"private""#), "{list}");
 

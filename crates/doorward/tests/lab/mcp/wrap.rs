@@ -22,6 +22,7 @@ fn settings_are_wrapped_work_and_are_restored_to_the_byte() {
                 1,
                 format!("\u{feff}// mine\r\n{{ \"servers\": {{ \"files\": {{ {command}, /* why */ }}, }} }}\r\n"),
             ),
+            ("windows.toml", 3, codex.trim_end().replace('\n', "\r\n")),
             (".codex/config.toml", 3, codex),
         ] {
             seat.write(file, &text);
