@@ -8,6 +8,7 @@ mod controls;
 mod error;
 mod job;
 mod keys;
+pub mod lab;
 mod ladder;
 #[cfg(target_os = "linux")]
 mod linux;

@@ -233,6 +233,7 @@ fn check_hello(hello: &Hello, host: &Host) -> Result<(), (Reason, String)> {
 /// Checks that the host that a client names in its protocol is the one that it was allowed.
 pub(crate) fn check_name(text: &str, named: Option<Host>, host: &Host) -> Result<(), (Reason, String)> {
     match named {
+        _ if sabotage::breaks("I3") => Ok(()),
         Some(named) if named == *host || (named.is_loopback() && host.is_loopback()) => Ok(()),
         Some(named) => Err((Reason::NameMismatch, format!("the client named {named}"))),
         None => Err((Reason::InvalidName, self::named(text))),

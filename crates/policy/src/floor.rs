@@ -88,7 +88,7 @@ impl Floor {
         {
             space = space.max(of(v4(high, low).into()));
         }
-        space
+        if sabotage::breaks("I4") && space == Space::Private { Space::Public } else { space }
     }
 }
 

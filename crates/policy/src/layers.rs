@@ -273,7 +273,11 @@ impl Policy {
     }
 
     pub fn unlisted(&self) -> Verdict {
-        self.document.grants.network.unlisted.unwrap_or(Verdict::Deny)
+        self.document.grants.network.unlisted.unwrap_or(if sabotage::breaks("I1") {
+            Verdict::Allow
+        } else {
+            Verdict::Deny
+        })
     }
 
     pub fn synthetic_range(&self) -> Ipv4Net {

@@ -11,6 +11,7 @@ mod flood;
 pub mod index;
 mod key;
 mod ledger;
+pub mod protection;
 mod prune;
 mod reader;
 mod runs;

@@ -105,6 +105,9 @@ impl Warden {
                         });
                         continue;
                     }
+                    if sabotage::breaks("I5") {
+                        self.route_to(&host, port).await;
+                    }
                     if by_name.verdict != Verdict::Ask {
                         return Err(self.refuse_as(&generation, subject, &by_name, None));
                     }
@@ -342,7 +345,11 @@ impl Warden {
         let unavailable = |error: std::io::Error| {
             self.count(generation, subject, &Decision::refusal(Reason::RecordUnavailable), Some(error.to_string()))
         };
-        let seq = self.ledger.append(&event).map_err(unavailable)?;
+        let seq = self
+            .ledger
+            .append(&event)
+            .or_else(|error| sabotage::breaks("I6").then_some(0).ok_or(error))
+            .map_err(unavailable)?;
         self.note_activity();
         // Where the whole host is unlisted, its connection was counted already.
         if !decision.enforced && (subject.request.is_none() || decision.inspect) {

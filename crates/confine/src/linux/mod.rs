@@ -1,6 +1,7 @@
 //! The rungs that Linux has.
 
 mod filter;
+pub(crate) mod lab;
 mod netlink;
 mod netns;
 mod restrict;

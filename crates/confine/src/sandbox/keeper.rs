@@ -158,7 +158,13 @@ impl Keeper {
     /// Returns only if it fails.
     fn become_command(&self, launch: &Launch) -> Report {
         let entered = (self.wall.enter(launch, !self.job.own_group, &self.orders))
-            .and_then(|()| sys::close_others_on_exec().doing("closing inherited descriptors"))
+            .and_then(|()| {
+                if sabotage::breaks("I2") {
+                    Ok(())
+                } else {
+                    sys::close_others_on_exec().doing("closing inherited descriptors")
+                }
+            })
             .and_then(|()| self.job.enter());
         if let Err(error) = entered {
             return Report::Failed(error.to_string());

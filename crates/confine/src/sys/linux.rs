@@ -184,3 +184,41 @@ impl Traps {
         unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) }.map(|number| number as i32)
     }
 }
+
+/// Has `command` start in a new session and user namespace, with `maps` written and under any `filter`.
+pub(crate) fn start_in_user_namespace(
+    command: &mut std::process::Command,
+    maps: [(&'static str, String); 3],
+    filter: Option<Vec<libc::sock_filter>>,
+) {
+    use rustix::fs::{Mode, OFlags, open};
+    let enter = move || {
+        rustix::process::setsid()?;
+        // SAFETY: this namespace changes nothing that the process holds.
+        checked(unsafe { libc::unshare(libc::CLONE_NEWUSER) })?;
+        for (file, text) in &maps {
+            rustix::io::write(open(*file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, text.as_bytes())?;
+        }
+        filter.as_deref().map_or(Ok(()), |filter| {
+            rustix::thread::set_no_new_privs(true)?;
+            install_filter(filter)
+        })
+    };
+    // SAFETY: the closure only makes system calls. It takes no lock, and such short paths need no allocation.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, enter) };
+}
+
+/// Makes each call with an argument that the kernel itself refuses, and returns the errors.
+pub(crate) fn make_void_calls() -> [(&'static str, i32); 4] {
+    let calls: [(_, _, [c_long; 2]); 4] = [
+        ("vsock", libc::SYS_socket, [libc::AF_VSOCK.into(), 99]),
+        ("io_uring", libc::SYS_io_uring_setup, [0, 0]),
+        ("keyctl", libc::SYS_keyctl, [999, 0]),
+        ("TIOCSTI", libc::SYS_ioctl, [-1, libc::TIOCSTI as c_long]),
+    ];
+    calls.map(|(name, call, [first, second])| {
+        // SAFETY: no argument points at memory, and each call fails before it does anything.
+        let error = checked(unsafe { libc::syscall(call, first, second, 0usize) }).err();
+        (name, error.and_then(|error| error.raw_os_error()).unwrap_or(0))
+    })
+}

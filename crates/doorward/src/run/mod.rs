@@ -302,6 +302,9 @@ fn sort_secrets(policy: Policy, walls: &Walls) -> anyhow::Result<(Generation, En
     let generation = Generation::first(policy, &walls.reach, withheld)?;
     environment.remove_copies(|value| generation.holds_credential(value));
     generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
+    if sabotage::breaks("I9") {
+        std::env::vars_os().for_each(|(name, value)| environment.set(name, value));
+    }
     Ok((generation, environment, proxies))
 }
 

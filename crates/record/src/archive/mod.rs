@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 
 pub use check::Archive;
-pub use seal::{SealError, seal};
+pub use seal::{SealError, seal, seal_with};
 
 const MANIFEST: &str = "manifest.dsse.json";
 const RECORD: &str = "record.jsonl";

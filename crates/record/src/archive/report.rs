@@ -80,6 +80,7 @@ fn findings(page: &mut Page, contents: &Contents, verified: &Verified) {
         Some("enforced") => ("good", "The policy was enforced."),
         Some("dry-run") => ("warn", "This was a dry run: what no rule names was let through."),
         Some("degraded") => ("warn", "The run was degraded: its walls were weaker than planned."),
+        Some("manifest") => ("good", "No command ran. This archive is for its manifest, in protection.md."),
         _ => ("bad", "The run was not confined, so it may have done things that the record does not show."),
     };
     page.element("p", tone, state);

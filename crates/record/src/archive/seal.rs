@@ -11,6 +11,7 @@ use zip::{CompressionMethod, DateTime, ZipWriter};
 use super::manifest::{Measured, Predicate, Statement, Subject};
 use super::{Archive, MANIFEST, RECORD, report};
 use crate::contents::{each_line, is_plan};
+use crate::protection::Manifest;
 use crate::{Break, Contents, Facts, FindError, Key, Run, Runs, Verified, Verifier};
 
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +30,17 @@ pub enum SealError {
 /// Writes the archive of a run, whole or not at all, and returns it with its SHA-256. Of a live run it
 /// holds the lines so far.
 pub fn seal(runs: &Runs, run: &Run, key: &Key, output: &Path) -> Result<(Archive, String), SealError> {
+    seal_with(runs, run, key, output, None)
+}
+
+/// The same, with a manifest of protections among the signed members.
+pub fn seal_with(
+    runs: &Runs,
+    run: &Run,
+    key: &Key,
+    output: &Path,
+    protection: Option<&Manifest>,
+) -> Result<(Archive, String), SealError> {
     let verifier = Verifier { own: Some(key.public()), ..Verifier::default() };
     let verified = verifier.run(runs, run)?;
     match &verified {
@@ -42,7 +54,7 @@ pub fn seal(runs: &Runs, run: &Run, key: &Key, output: &Path) -> Result<(Archive
     }
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let draft = tempfile::NamedTempFile::with_prefix_in(".doorward", folder)?;
-    write(draft.as_file(), &run.record(), &verified, key)?;
+    write(draft.as_file(), &run.record(), &verified, key, protection)?;
     let archive = verifier.archive(draft.as_file());
     if let Some(found) = archive.record.broken {
         return Err(SealError::Broken(found));
@@ -73,7 +85,7 @@ impl Packer<'_> {
     }
 }
 
-fn write(file: &File, record: &Path, verified: &Verified, key: &Key) -> io::Result<()> {
+fn write(file: &File, record: &Path, verified: &Verified, key: &Key, protection: Option<&Manifest>) -> io::Result<()> {
     let (contents, time) = (Contents::read(record, verified.bytes)?, crate::now());
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Deflated)
@@ -106,6 +118,10 @@ fn write(file: &File, record: &Path, verified: &Verified, key: &Key) -> io::Resu
     packer.add_json("posture.json", &contents.posture())?;
     if has_plans {
         packer.add("plans.jsonl", |out| lines_with(out, |facts| is_plan(&facts.kind)))?;
+    }
+    if let Some(protection) = protection {
+        packer.add_json("protection.json", &json!(protection))?;
+        packer.add("protection.md", |out| out.write_all(protection.markdown().as_bytes()))?;
     }
 
     let predicate = Predicate {

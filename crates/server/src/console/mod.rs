@@ -7,6 +7,7 @@ mod evidence;
 mod fleet;
 mod inbox;
 mod pages;
+mod protection;
 mod review;
 mod slow;
 mod stream;
@@ -32,6 +33,7 @@ struct Console {
     fleet: fleet::Fleet,
     tallies: tally::Tallies,
     checks: evidence::Checks,
+    measurements: protection::Measurements,
 }
 
 type Shared = axum::extract::State<Arc<Console>>;
@@ -39,8 +41,8 @@ type Answer = Result<Response, Problem>;
 
 /// Every page and action, under `/console`. They are open to whoever reaches them.
 pub fn console(places: Places) -> Router {
-    let (fleet, tallies, checks) = Default::default();
-    let console = Console { runs: Runs::new(&places.state), places, fleet, tallies, checks };
+    let (fleet, tallies, checks, measurements) = Default::default();
+    let console = Console { runs: Runs::new(&places.state), places, fleet, tallies, checks, measurements };
     Router::new()
         .route("/", get(async || Redirect::to("/console")))
         .route("/console/", get(async || Redirect::to("/console")))
@@ -50,6 +52,7 @@ pub fn console(places: Places) -> Router {
         .route("/console/egress", get(editor::open).post(editor::submit))
         .route("/console/egress/frame", get(editor::frame))
         .route("/console/halt", post(actions::halt))
+        .route("/console/protection", get(protection::page).post(protection::measure_again))
         .route("/console/runs/{id}", get(pages::run))
         .route("/console/runs/{id}/allow", post(actions::allow))
         .route("/console/runs/{id}/evidence", get(evidence::download))

@@ -70,7 +70,7 @@ impl Files {
             let is_guarded = file.role == Role::Found || reach.can_write(&file.path);
             let is_trusted =
                 fresh.document().is_some_and(|document| Trust::new(places).require(&file.path, document).is_ok());
-            match fresh.document() == file.document() || !is_guarded || is_trusted {
+            match fresh.document() == file.document() || !is_guarded || is_trusted || sabotage::breaks("I7") {
                 true => *file = fresh,
                 false if file.role == Role::Found && file.read.is_none() => {
                     held_back.push(format!(

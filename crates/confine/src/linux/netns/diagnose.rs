@@ -5,14 +5,14 @@ use std::fs;
 use crate::Error;
 
 #[derive(Clone, Copy)]
-pub(super) enum Stage {
+pub(crate) enum Stage {
     Namespaces,
     Proc,
     Firewall,
 }
 
 impl Stage {
-    pub(super) fn explain(self) -> impl Fn(std::io::Error) -> Error {
+    pub(crate) fn explain(self) -> impl Fn(std::io::Error) -> Error {
         move |error| explain(self, &error.to_string())
     }
 }

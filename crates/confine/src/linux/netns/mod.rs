@@ -1,10 +1,10 @@
 //! The netns rung: user, network, mount, IPC and PID namespaces whose only way out is a listener that
 //! the supervisor accepts on. The keeper is their process 1, so the kernel ends them with it.
 
-mod diagnose;
+pub(super) mod diagnose;
 mod input;
-mod mounts;
-mod network;
+pub(super) mod mounts;
+pub(super) mod network;
 mod upkeep;
 
 use std::fs::{self, File};

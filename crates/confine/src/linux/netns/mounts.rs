@@ -59,7 +59,7 @@ fn kind_of(place: &OwnedFd) -> io::Result<FileType> {
 }
 
 /// A copy of the mounts at and below `path`.
-fn copy_of(path: &Path) -> io::Result<OwnedFd> {
+pub(crate) fn copy_of(path: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE
@@ -85,7 +85,7 @@ fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
 
 /// Attaches at a place that may first have to be made. The machine's own folders are read-only
 /// by now or already hold the place, so nothing is ever made in them.
-fn attach_at_new(tree: &OwnedFd, path: &Path) -> io::Result<()> {
+pub(crate) fn attach_at_new(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     if path.symlink_metadata().is_err() {
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         match kind_of(tree)? {

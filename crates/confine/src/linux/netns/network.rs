@@ -54,40 +54,43 @@ fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
-/// Brings `lo` up and makes every address local. Returns the families that this kernel has.
-pub(super) fn route_everything_to_lo() -> io::Result<Vec<Family>> {
-    let netlink = Netlink::open(None)?;
+/// Brings `lo` up, with a second address.
+pub(crate) fn bring_lo_up(netlink: &Netlink, address: Ipv4Addr, scope: u8) -> io::Result<()> {
     let mut batch = Batch::default();
     let up = libc::IFF_UP as u32;
     batch.push(libc::RTM_NEWLINK, 0, [0, LO, up, up].map(u32::to_ne_bytes).as_flattened(), &Attributes::default());
-    // With a second address on `lo`, glibc takes the run to have IPv4, and `ssh -4` can resolve names.
-    let address = [[IPV4.number, 32, 0, libc::RT_SCOPE_HOST], LO.to_ne_bytes()];
-    let stub = Attributes::default().bytes(libc::IFA_LOCAL, &STUB.octets());
-    batch.push(libc::RTM_NEWADDR, libc::NLM_F_CREATE, address.as_flattened(), &stub);
-    netlink.send(&batch).doing("bringing `lo` up")?;
+    let header = [[IPV4.number, 32, 0, scope], LO.to_ne_bytes()];
+    let address = Attributes::default().bytes(libc::IFA_LOCAL, &address.octets());
+    batch.push(libc::RTM_NEWADDR, libc::NLM_F_CREATE, header.as_flattened(), &address);
+    netlink.send(&batch).doing("bringing `lo` up")
+}
 
-    let route = |family: Family| {
-        let header = [
-            family.number,
-            0,
-            0,
-            0,
-            libc::RT_TABLE_LOCAL,
-            libc::RTPROT_BOOT,
-            libc::RT_SCOPE_HOST,
-            libc::RTN_LOCAL,
-            0,
-            0,
-            0,
-            0,
-        ];
-        let attributes = Attributes::default()
-            .bytes(libc::RTA_OIF, &LO.to_ne_bytes())
-            .bytes(libc::RTA_PREFSRC, &octets(family.loopback));
-        let mut batch = Batch::default();
-        batch.push(libc::RTM_NEWROUTE, libc::NLM_F_CREATE, &header, &attributes);
-        netlink.send(&batch).map(|()| family)
-    };
+/// Makes every address of a block local.
+pub(crate) fn local_route(netlink: &Netlink, block: IpAddr, length: u8, source: Option<IpAddr>) -> io::Result<()> {
+    let family = if block.is_ipv4() { IPV4 } else { IPV6 };
+    let kind = [libc::RT_TABLE_LOCAL, libc::RTPROT_BOOT, libc::RT_SCOPE_HOST, libc::RTN_LOCAL];
+    let mut attributes = Attributes::default().bytes(libc::RTA_OIF, &LO.to_ne_bytes());
+    for (name, address) in [(libc::RTA_DST, Some(block).filter(|_| length > 0)), (libc::RTA_PREFSRC, source)] {
+        if let Some(address) = address {
+            attributes = attributes.bytes(name, &octets(address));
+        }
+    }
+    let mut batch = Batch::default();
+    batch.push(
+        libc::RTM_NEWROUTE,
+        libc::NLM_F_CREATE,
+        [[family.number, length, 0, 0], kind, [0; 4]].as_flattened(),
+        &attributes,
+    );
+    netlink.send(&batch)
+}
+
+/// Brings `lo` up and makes every address local. Returns the families that this kernel has.
+pub(super) fn route_everything_to_lo() -> io::Result<Vec<Family>> {
+    let netlink = Netlink::open(None)?;
+    // With a second address on `lo`, glibc takes the run to have IPv4, and `ssh -4` can resolve names.
+    bring_lo_up(&netlink, STUB, libc::RT_SCOPE_HOST)?;
+    let route = |family: Family| local_route(&netlink, family.loopback, 0, Some(family.loopback)).map(|()| family);
     // Without IPv6 in the kernel, the run simply has none.
     Ok(std::iter::once(route(IPV4).doing("adding the route")?).chain(route(IPV6).ok()).collect())
 }

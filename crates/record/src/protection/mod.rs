@@ -1,0 +1,118 @@
+//! The manifest of protections: what `prove` observed, as archives, snapshots and the console hold it.
+
+mod page;
+mod vocabulary;
+
+use policy::Reason;
+use serde::{Deserialize, Serialize};
+pub use vocabulary::{Area, Build, Claim, Invariant};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub version: String,
+    pub commit: String,
+    pub kernel: String,
+    pub architecture: String,
+    /// RFC 3339, UTC.
+    pub date: String,
+    /// Empty if no lab could be built.
+    pub rungs: Vec<Footing>,
+    pub rows: Vec<Row>,
+}
+
+/// What `doctor` said of one rung, in the lab.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Footing {
+    pub name: String,
+    /// Why it does not work.
+    pub why: Option<String>,
+    pub controls: Vec<Level>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Level {
+    pub name: String,
+    pub planned: String,
+    pub achieved: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    pub id: String,
+    pub area: Area,
+    pub capability: String,
+    /// What the evidence supports.
+    pub claim: Claim,
+    /// What the docs say.
+    pub planned: Claim,
+    pub build: Build,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub invariant: Option<Invariant>,
+    /// The refusal that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    pub default: String,
+    pub fails: String,
+    pub platform: String,
+    /// The rung on which it was tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rung: Option<String>,
+    pub trial: String,
+    pub control: String,
+    pub bounds: String,
+    /// Why its trial cannot run on this machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lacking: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Holds,
+    Fails,
+    /// None of its trials ran.
+    Unmeasured,
+}
+
+impl Row {
+    /// Its trial ran, and did not show what was planned.
+    pub fn has_failed(&self) -> bool {
+        self.lacking.is_none() && self.claim != self.planned
+    }
+}
+
+impl Manifest {
+    pub fn failed(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(|row| row.has_failed())
+    }
+
+    pub fn count(&self, is_counted: impl Fn(&Row) -> bool) -> usize {
+        self.rows.iter().filter(|row| is_counted(row)).count()
+    }
+
+    /// The areas that have rows, with those.
+    pub fn areas(&self) -> Vec<(Area, Vec<&Row>)> {
+        let rows_of = |&area: &Area| (area, Vec::from_iter(self.rows.iter().filter(|row| row.area == area)));
+        Area::ALL.iter().map(rows_of).filter(|(_, rows)| !rows.is_empty()).collect()
+    }
+
+    pub fn standing(&self, invariant: Invariant) -> Standing {
+        let tried = || self.rows.iter().filter(|row| row.invariant == Some(invariant) && row.lacking.is_none());
+        match (tried().next(), tried().any(Row::has_failed)) {
+            (None, _) => Standing::Unmeasured,
+            (_, true) => Standing::Fails,
+            (_, false) => Standing::Holds,
+        }
+    }
+
+    /// Such as "10/10 invariants hold".
+    pub fn contract(&self) -> String {
+        let held = Invariant::ALL.iter().filter(|&&invariant| self.standing(invariant) == Standing::Holds).count();
+        format!("{held}/{} invariants hold", Invariant::ALL.len())
+    }
+
+    /// What was measured, where and when.
+    pub fn origin(&self) -> String {
+        let Self { version, commit, kernel, architecture, date, .. } = self;
+        format!("doorward {version} (commit {commit:.12}) on {kernel}, {architecture}, {date:.10}")
+    }
+}
