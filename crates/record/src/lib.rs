@@ -13,6 +13,7 @@ mod flood;
 pub mod index;
 mod key;
 mod ledger;
+pub mod protection;
 mod prune;
 mod reader;
 mod recovery;

@@ -11,6 +11,7 @@ use zip::{CompressionMethod, DateTime, ZipWriter};
 use super::manifest::{Measured, Predicate, Statement, Subject};
 use super::{Archive, CHAINS, MANIFEST, RECORD, report};
 use crate::contents::{each_line, is_plan};
+use crate::protection::Manifest;
 use crate::{Audit, Break, Contents, Facts, FindError, Key, Run, Runs, Verified, Verifier};
 
 #[derive(Debug, thiserror::Error)]
@@ -29,12 +30,29 @@ pub enum SealError {
 /// Writes the archive of a run, whole or not at all, and returns it with its SHA-256. Of a live run it
 /// holds the lines so far.
 pub fn seal(runs: &Runs, run: &Run, key: &Key, output: &Path) -> Result<(Archive, String), SealError> {
+    seal_with(runs, run, key, output, None)
+}
+
+/// The same, with a manifest of protections among the signed members.
+pub fn seal_with(
+    runs: &Runs,
+    run: &Run,
+    key: &Key,
+    output: &Path,
+    protection: Option<&Manifest>,
+) -> Result<(Archive, String), SealError> {
     let audit = Verifier { own: Some(key.public()), ..Verifier::default() }.whole(runs, run)?;
-    seal_chains(&runs.chains_of(run)?, &audit, key, output)
+    seal_chains(&runs.chains_of(run)?, &audit, key, output, protection)
 }
 
 /// The same for chains that lie anywhere, the oldest first. `audit` is what was found of them.
-pub fn seal_chains(chains: &[Run], audit: &Audit, key: &Key, output: &Path) -> Result<(Archive, String), SealError> {
+pub fn seal_chains(
+    chains: &[Run],
+    audit: &Audit,
+    key: &Key,
+    output: &Path,
+    protection: Option<&Manifest>,
+) -> Result<(Archive, String), SealError> {
     for verified in &audit.runs {
         match verified {
             Verified { broken: Some(found), .. } => return Err(SealError::Broken(found.clone())),
@@ -52,7 +70,7 @@ pub fn seal_chains(chains: &[Run], audit: &Audit, key: &Key, output: &Path) -> R
     }
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let draft = tempfile::NamedTempFile::with_prefix_in(".doorward", folder)?;
-    write(draft.as_file(), &chains, folder, key)?;
+    write(draft.as_file(), &chains, folder, key, protection)?;
     let archive = Verifier::default().archive(draft.as_file());
     if let Some(found) = archive.record.broken {
         return Err(SealError::Broken(found));
@@ -87,7 +105,13 @@ fn copy((record, verified): &(PathBuf, &Verified), mut out: &mut dyn Write) -> i
     io::copy(&mut File::open(record)?.take(verified.bytes), &mut out).map(drop)
 }
 
-fn write(file: &File, chains: &[(PathBuf, &Verified)], scratch: &Path, key: &Key) -> io::Result<()> {
+fn write(
+    file: &File,
+    chains: &[(PathBuf, &Verified)],
+    scratch: &Path,
+    key: &Key,
+    protection: Option<&Manifest>,
+) -> io::Result<()> {
     let (last @ (_, verified), others) = chains.split_last().ok_or(io::ErrorKind::NotFound)?;
     // What is drawn from the record covers all of its chains.
     let mut joined =
@@ -143,6 +167,10 @@ fn write(file: &File, chains: &[(PathBuf, &Verified)], scratch: &Path, key: &Key
     packer.add_json("posture.json", &contents.posture())?;
     if has_plans {
         packer.add("plans.jsonl", |out| lines_with(out, |facts| is_plan(&facts.kind)))?;
+    }
+    if let Some(protection) = protection {
+        packer.add_json("protection.json", &json!(protection))?;
+        packer.add("protection.md", |out| out.write_all(protection.markdown().as_bytes()))?;
     }
 
     let predicate = Predicate {
