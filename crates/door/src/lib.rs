@@ -34,6 +34,7 @@ use acceptor::Acceptor;
 pub use authority::Authority;
 use confine::Listeners;
 pub use entrance::{Admission, Entrance, Listener, Login, Porter};
+pub use lobby::Lobby;
 pub use localhost::joined_ports;
 use policy::Host;
 pub use proxies::Protocol;

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use crate::lock;
 
-pub(crate) struct Lobby {
+pub struct Lobby {
     most: usize,
     waiting: Mutex<Waiting>,
 }
@@ -25,12 +25,12 @@ struct Waiting {
 struct Place<'a>(&'a Lobby, Option<IpAddr>, u64);
 
 impl Lobby {
-    pub(crate) fn new(most: usize) -> Self {
+    pub fn new(most: usize) -> Self {
         Self { most, waiting: Mutex::default() }
     }
 
     /// Ends when this client must make room.
-    pub(crate) async fn wait(&self, source: Option<IpAddr>) {
+    pub async fn wait(&self, source: Option<IpAddr>) {
         let (place, sent_away) = oneshot::channel();
         let _place = {
             let mut waiting = lock(&self.waiting);

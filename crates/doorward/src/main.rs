@@ -19,6 +19,7 @@ mod output;
 mod policy_commands;
 mod prove;
 mod run;
+mod serve;
 mod status;
 mod stop;
 mod verify;
@@ -102,6 +103,8 @@ enum Command {
     Evidence(evidence::Command),
     /// Stand between an MCP client and a server: judge, pin and record every call
     Mcp(Box<mcp::Arguments>),
+    /// Be the door of containers, machines and fleets, with a policy for each client
+    Serve(Box<serve::Arguments>),
     /// Say what this machine can enforce
     Doctor(doctor::Arguments),
     /// Try each protection in a sealed lab on this machine, and print what was observed
@@ -158,6 +161,7 @@ fn main() -> ExitCode {
         Command::Verify(arguments) => verify::verify(&arguments),
         Command::Evidence(command) => command.execute(),
         Command::Mcp(arguments) => mcp::mcp(*arguments),
+        Command::Serve(arguments) => serve::serve(*arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
         Command::Prove(arguments) => prove::prove(&arguments),
         Command::Drift(arguments) => drift::drift(&arguments),

@@ -31,6 +31,6 @@ pub use ledger::{Entry, Listing, Signed};
 pub use prune::Pruner;
 use reader::Facts;
 pub use reader::{Line, Reader};
-pub use runs::{FindError, Run, Runs, new_id};
+pub use runs::{FindError, Run, Runs, new_id, random};
 pub use verify::{Audit, Break, State, Verified, Verifier, Witness};
 pub use writer::Writer;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::chain::{Chain, Link};
 use crate::contents::each_line;
-use crate::{Entry, Event, FindError, Key, Run, Runs, State, Totals, Verifier, Writer};
+use crate::{Entry, Event, FindError, Key, Run, Runs, Totals, Verifier, Writer};
 
 /// As for a run that doorward itself failed.
 const STATUS: i32 = 125;
@@ -31,11 +31,7 @@ impl Runs {
             return Ok(false);
         }
         let verifier = Verifier { given: vec![key.public()], ..Verifier::default() };
-        let mut found = verifier.stored(chain).ok_or(io::ErrorKind::NotFound)?;
-        // Only a chain that is open is worth reading the ledger for.
-        if found.state() == State::Unsealed && !found.sealed {
-            found = verifier.copy(self, found).map_err(io::Error::other)?;
-        }
+        let found = verifier.stored(chain).ok_or(io::ErrorKind::NotFound)?;
         if let Some(broken) = found.broken {
             return Err(io::Error::other(format!("it is {broken}")));
         }

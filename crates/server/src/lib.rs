@@ -1,12 +1,42 @@
-//! The console: pages on which a person watches runs, answers them and stops them. Its routes know
-//! nothing of who may use them, so whoever serves them puts a [`Login`] in front.
+//! What doorward serves: the daemon with its routes, and the console. The console's routes know nothing
+//! of who may use them, so whoever serves them puts a [`Login`] in front.
 
 #![forbid(unsafe_code)]
 
 mod assets;
 mod console;
+mod daemon;
 mod login;
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use axum::body::Body;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
 pub use axum::serve;
 pub use console::console;
+pub use daemon::{API_TOKEN, Address, Options, serve_doors};
 pub use login::Login;
+use record::random;
+
+/// No holder of these locks leaves its data half changed, so a poisoned one is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An answer that a browser saves under `name`.
+fn download(file: File, kind: &str, name: &str) -> io::Result<Response> {
+    let headers = [
+        (CONTENT_TYPE, kind.to_owned()),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+        (CONTENT_LENGTH, file.metadata()?.len().to_string()),
+    ];
+    let blocks = std::iter::from_fn(move || {
+        let mut block = Vec::new();
+        let read: io::Result<usize> = (&file).take(64 << 10).read_to_end(&mut block);
+        read.map(|length| (length > 0).then_some(block)).transpose()
+    });
+    Ok((headers, Body::from_stream(futures_util::stream::iter(blocks))).into_response())
+}

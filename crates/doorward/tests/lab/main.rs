@@ -33,6 +33,7 @@ mod record;
 mod rungs;
 mod seccomp;
 mod secrets;
+mod serve;
 mod switch;
 
 use std::io::{Read, Write};

@@ -81,6 +81,7 @@ pub(super) async fn allow(State(console): Shared, Path(id): Path<String>, Form(f
     let rule = Rule::parse(&form.rule, list, &mut warnings).map_err(|why| Problem::of(StatusCode::BAD_REQUEST, why))?;
     blocking(move || {
         let member = console.member(&id)?;
+        (form.lasts == "always").then(|| console.may_edit_files()).transpose()?;
         let changed = match form.lasts.as_str() {
             "always" if member.is_live && member.status.is_null() => {
                 Err("the run does not answer, so its policy's file is not known\n    hint: try again".into())

@@ -73,6 +73,9 @@ impl Console {
     /// This project's policy first.
     fn subjects(&self, members: &[Member]) -> Vec<Subject> {
         let user = Subject { file: self.places.user_policy(), role: Role::User, places: self.places.clone() };
+        if self.is_of_daemon {
+            return vec![user];
+        }
         let recent = members.iter().enumerate().filter(|(age, member)| member.is_live || *age < MOST_RUNS_LOOKED_AT);
         let theirs =
             recent.filter(|(_, member)| member.start.folder.is_dir()).map(|(_, member)| self.subject_of(member));
@@ -184,6 +187,7 @@ pub(super) struct Draft {
 
 pub(super) async fn submit(State(console): Shared, Form(draft): Form<Draft>) -> Answer {
     blocking(move || {
+        draft.save.then(|| console.may_edit_files()).transpose()?;
         let (members, text) = (console.members()?, draft.text.replace("\r\n", "\n"));
         let subjects = console.subjects(&members);
         let (subject, revision) = choose(&subjects, Some(&draft.file))?;

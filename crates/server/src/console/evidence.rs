@@ -2,14 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use axum::body::Body;
 use axum::extract::{Path, State};
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
-use axum::response::IntoResponse;
 use record::{Key, Run, Runs, Verified, Verifier};
 use settings::Stamp;
 
@@ -98,17 +94,7 @@ impl Console {
 pub(super) async fn download(State(console): Shared, Path(id): Path<String>) -> Answer {
     blocking(move || {
         let file = console.archive(&console.run(&id)?)?;
-        let headers = [
-            (CONTENT_TYPE, "application/zip".to_owned()),
-            (CONTENT_DISPOSITION, format!("attachment; filename=\"doorward-{id}.zip\"")),
-            (CONTENT_LENGTH, file.metadata().map_err(Problem::internal)?.len().to_string()),
-        ];
-        let blocks = std::iter::from_fn(move || {
-            let mut block = Vec::new();
-            let read: io::Result<usize> = (&file).take(64 << 10).read_to_end(&mut block);
-            read.map(|length| (length > 0).then_some(block)).transpose()
-        });
-        Ok((headers, Body::from_stream(futures_util::stream::iter(blocks))).into_response())
+        crate::download(file, "application/zip", &format!("doorward-{id}.zip")).map_err(Problem::internal)
     })
     .await
 }

@@ -15,7 +15,7 @@ mod tally;
 mod words;
 
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use askama::Template;
 use axum::Router;
@@ -25,10 +25,14 @@ use axum::routing::{get, post};
 use record::{Run, Runs};
 use settings::Places;
 
+use crate::lock;
+
 /// It keeps only what saves work. The runs and the files are the truth, and nothing is read while no
 /// page is open.
 struct Console {
     places: Places,
+    /// A daemon's token must not reach into its machine, so there no file is edited.
+    is_of_daemon: bool,
     runs: Runs,
     fleet: fleet::Fleet,
     tallies: tally::Tallies,
@@ -41,8 +45,17 @@ type Answer = Result<Response, Problem>;
 
 /// Every page and action, under `/console`. They are open to whoever reaches them.
 pub fn console(places: Places) -> Router {
+    routes(places, false)
+}
+
+pub(crate) fn console_of_daemon(places: Places) -> Router {
+    routes(places, true)
+}
+
+fn routes(places: Places, is_of_daemon: bool) -> Router {
     let (fleet, tallies, checks, measurements) = Default::default();
-    let console = Console { runs: Runs::new(&places.state), places, fleet, tallies, checks, measurements };
+    let console =
+        Console { runs: Runs::new(&places.state), places, is_of_daemon, fleet, tallies, checks, measurements };
     Router::new()
         .route("/", get(async || Redirect::to("/console")))
         .route("/console/", get(async || Redirect::to("/console")))
@@ -63,6 +76,15 @@ pub fn console(places: Places) -> Router {
 }
 
 impl Console {
+    fn may_edit_files(&self) -> Result<(), Problem> {
+        let mend = "Push the run's policy, or edit the daemon's settings on its machine.";
+        if self.is_of_daemon {
+            Err(Problem::new(StatusCode::FORBIDDEN, "A daemon's console changes no file", mend))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Only a whole id finds a run, so that no text from a request becomes a path.
     fn run(&self, id: &str) -> Result<Run, Problem> {
         self.runs.elsewhere(id).filter(|run| run.folder.exists()).ok_or_else(|| {
@@ -117,9 +139,4 @@ pub(crate) fn html(page: &impl Template) -> Response {
         Ok(text) => Html(text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot draw the page: {error}")).into_response(),
     }
-}
-
-/// What these locks guard only saves work, so a poisoned one is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

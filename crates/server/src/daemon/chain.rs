@@ -1,0 +1,181 @@
+//! A run's door and record on this node: how they are opened, and kept true to its policy.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use door::Door;
+use policy::{Context, Mistake, Policy};
+use serde_json::json;
+use settings::Reach;
+use warden::{Generation, Opening, Served};
+
+use super::control::Socket;
+use super::log;
+use super::node::{Node, Slot};
+use super::rules::For;
+use super::store::{Deadlines, Life, Row, Terms};
+use crate::lock;
+
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) struct Chain {
+    pub id: String,
+    pub served: Served,
+    pub door: Arc<Door>,
+    /// `None` once it is sealed.
+    pub socket: Mutex<Option<Socket>>,
+    /// How many lines were signed, and how many of them the shared database has.
+    pub signed: AtomicU64,
+    pub shipped: AtomicU64,
+    /// What the database was last told, and the `limits.idle` that went into it.
+    pub deadlines: Mutex<(Deadlines, Option<policy::Period>)>,
+}
+
+/// What the policy in force was made of.
+#[derive(Default)]
+pub(super) struct Applied {
+    row: Option<Arc<Row>>,
+    epoch: u64,
+    /// When a grant runs out, or a failure is tried again.
+    due: Option<SystemTime>,
+}
+
+impl Node {
+    /// With the notes about it. `last` keeps the secrets that were read already.
+    pub(super) fn generation(
+        &self,
+        whom: For,
+        terms: &Terms,
+        last: Option<&Generation>,
+    ) -> Result<(Generation, Vec<String>), String> {
+        let revoked = lock(&self.closures).revoked();
+        let effective = self.rules().compile(whom, terms, revoked, &self.places)?;
+        let (reach, notes) =
+            (Reach::of_client(&self.places, &terms.secrets), [&effective.notes, effective.policy.cuts()].concat());
+        let generation = match last {
+            Some(last) => last.next(effective.policy, &reach),
+            None => Generation::first(effective.policy, &reach, self.proxies.passwords().collect()),
+        };
+        let mut generation = generation.map_err(|mistake| mistake.to_string())?;
+        generation.number = generation.number.max(terms.generation);
+        Ok((generation, notes))
+    }
+
+    fn wanted(&self, slot: &Slot, row: &Row, last: Option<&Generation>) -> Result<Generation, String> {
+        row.terms.failure.clone().map_or(Ok(()), Err)?;
+        let whom = if slot.is_own { For::Anonymous } else { For::Pushed };
+        self.generation(whom, &row.terms, last).map(|(generation, _)| generation)
+    }
+
+    /// A policy for a door that is closed anyway. The baseline still says where the record must go.
+    fn placeholder(&self, row: &Row) -> Result<Generation, String> {
+        self.generation(For::Baseline, &row.terms, None).map(|(generation, _)| generation).or_else(|why| {
+            let nothing =
+                Policy::compile(Vec::new(), &Context::default(), |_| Ok(Default::default())).map_err(|_| why)?;
+            Generation::first(nothing, &Reach::of_client(&self.places, &BTreeMap::new()), Vec::new())
+                .map_err(|why| why.to_string())
+        })
+    }
+
+    /// The run's chain on this node, which is begun if need be. The `first` has the run's own id.
+    pub(super) fn open<'a>(&'static self, slot: &'a Arc<Slot>, first: bool) -> Result<&'a Chain, String> {
+        let mut applied = lock(&slot.applied);
+        if let Some(chain) = slot.chain.get() {
+            self.follow(slot, chain, &mut applied);
+            return Ok(chain);
+        }
+        let (epoch, row, now) = (self.epoch.load(Relaxed), slot.row(), SystemTime::now());
+        let wanted = (row.life == Life::Live).then(|| self.wanted(slot, &row, None));
+        let (generation, failure) = match wanted {
+            Some(Ok(generation)) => (generation, None),
+            other => (self.placeholder(&row)?, other.and_then(Result::err)),
+        };
+        let id = if first { row.id.clone() } else { record::new_id().map_err(|error| error.to_string())? };
+        let chain = self.begin(slot, &row, id, generation).map_err(|mistake| mistake.to_string())?;
+        let listed = match slot.is_own {
+            true => Ok(true),
+            false => self.store.list_chain([&chain.id, &row.id, &self.name], row.life != Life::Live),
+        };
+        if let Some(why) =
+            listed.map_or_else(|error| Some(error.to_string()), |is| (!is).then(|| "it has just ended".into()))
+        {
+            chain.served.end(125, &format!("the database did not list this chain: {why}"), true, &[]);
+            return Err(why);
+        }
+        failure.as_ref().inspect(|why| chain.served.break_policy(why));
+        row.terms.approved.iter().for_each(|approved| chain.served.adopt(approved));
+        *applied = Applied { due: due(&row, now, failure.is_some()), row: Some(row), epoch };
+        // No halt falls between the two.
+        let closures = lock(&self.closures);
+        self.bar_with(&closures, slot, &chain);
+        let chain = slot.chain.get_or_init(|| chain);
+        drop(closures);
+        self.follow(slot, chain, &mut applied);
+        Ok(chain)
+    }
+
+    fn begin(&'static self, slot: &Arc<Slot>, row: &Row, id: String, generation: Generation) -> Result<Chain, Mistake> {
+        let socket = Socket::open(self, slot, &id).map_err(|error| {
+            Mistake::new(format!("cannot open the run's control socket: {error}"), "raise `ulimit -n`")
+        })?;
+        let opening = Opening {
+            id: &id,
+            name: &row.name,
+            part_of: (!slot.is_own).then_some(&*row.id),
+            node: &self.name,
+            labels: &self.rules().labels(&row.terms.labels),
+            key: self.key.clone(),
+            proxies: self.proxies.clone(),
+            watcher: self.metrics.watcher(),
+        };
+        let served = Served::begin(opening, generation, &Reach::of_client(&self.places, &BTreeMap::new()))?;
+        let (door, (signed, shipped, deadlines)) =
+            (Door::new(served.warden.clone(), self.authority.clone(), None), Default::default());
+        Ok(Chain { id, served, door, socket: Some(socket).into(), signed, shipped, deadlines })
+    }
+
+    /// Puts in force what has changed for these runs. With `patiently` it waits for one that another thread
+    /// is at; else that is left to the next call.
+    pub(super) fn reconcile(&self, slots: &[Arc<Slot>], patiently: bool) {
+        for (slot, chain) in slots.iter().filter_map(|slot| Some((slot, slot.chain.get()?))) {
+            let applied = if patiently { Some(lock(&slot.applied)) } else { slot.applied.try_lock().ok() };
+            applied.into_iter().for_each(|mut applied| self.follow(slot, chain, &mut applied));
+        }
+    }
+
+    fn follow(&self, slot: &Slot, chain: &Chain, applied: &mut Applied) {
+        let (epoch, row, served) = (self.epoch.load(Relaxed), slot.row(), &chain.served);
+        let Some(was) = applied.row.clone().filter(|_| row.life == Life::Live) else { return };
+        if Arc::ptr_eq(&was, &row) && applied.epoch == epoch && applied.due.is_none_or(|due| due > SystemTime::now()) {
+            return;
+        }
+        if was.terms.labels != row.terms.labels {
+            served.relabel(&self.rules().labels(&row.terms.labels));
+        }
+        row.terms.approved.iter().for_each(|approved| served.adopt(approved));
+        let (last, now) = (served.warden.generation(), SystemTime::now());
+        let outcome = self.wanted(slot, &row, Some(&last)).and_then(|next| {
+            let is_new = next.digest() != last.digest() || was.terms.generation != row.terms.generation;
+            if is_new { served.put_in_force(next).map_err(|mistake| mistake.to_string()) } else { Ok(()) }
+        });
+        if let Err(why) = &outcome {
+            if last.broken.is_none() {
+                log::warn(
+                    "run.closed",
+                    json!({ "run": row.id, "name": row.name, "error": last.scanner().masked(why) }),
+                );
+            }
+            served.break_policy(why);
+        }
+        *applied = Applied { due: due(&row, now, outcome.is_err()), row: Some(row), epoch };
+    }
+}
+
+/// `now` is from before the policy was made, so that no grant runs out unseen.
+fn due(row: &Row, now: SystemTime, has_failed: bool) -> Option<SystemTime> {
+    // A bad push is not mended by waiting.
+    let retry = (has_failed && row.terms.failure.is_none()).then(|| now + RETRY_EVERY);
+    row.terms.grants.iter().filter_map(|grant| grant.until).filter(|until| *until > now).chain(retry).min()
+}

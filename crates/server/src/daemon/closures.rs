@@ -1,0 +1,136 @@
+//! What closes doors: halts, a run's end, and the loss of the database.
+//!
+//! The halts are the database's. `halts.json` in the state folder mirrors them, and what the command line
+//! or the console changes there goes back into the database.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde_json::json;
+use settings::Halts;
+
+use super::chain::Chain;
+use super::log::{self, Chore};
+use super::node::{Node, Slot};
+use super::store::Stored;
+use super::{ANONYMOUS, LEASE};
+use crate::lock;
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Closures {
+    pub shared: Halts,
+    /// The file's, or why it cannot be read. They hold at once, even if the database cannot be told.
+    local: Result<Halts, String>,
+    pub outage: Option<String>,
+}
+
+impl Default for Closures {
+    fn default() -> Self {
+        Self { shared: Halts::default(), local: Ok(Halts::default()), outage: None }
+    }
+}
+
+impl Closures {
+    pub(super) fn revoked(&self) -> BTreeSet<String> {
+        self.local.iter().chain([&self.shared]).flat_map(|halts| halts.revoked.iter().cloned()).collect()
+    }
+
+    pub(super) fn is_mirrored(&self) -> bool {
+        self.local.as_ref().ok().is_none_or(|local| *local == self.shared)
+    }
+}
+
+impl Node {
+    pub(super) fn halt_of(&self, closures: &Closures, slot: &Slot, chain: Option<&Chain>) -> Option<String> {
+        let row = slot.row();
+        let mut names = vec![row.name.clone(), row.id.clone()];
+        names.extend(chain.map(|chain| chain.id.clone()));
+        let labels = self.rules().labels(&row.terms.labels);
+        let local = closures.local.as_ref().map_or_else(|why| Some(why.clone()), |local| local.cause(&names, &labels));
+        closures.shared.cause(&names, &labels).or(local)
+    }
+
+    pub(super) fn bar(&self, slot: &Slot) {
+        let closures = lock(&self.closures);
+        slot.chain.get().inspect(|chain| self.bar_with(&closures, slot, chain));
+    }
+
+    /// Closes or opens one door, as all that can close it stands now.
+    pub(super) fn bar_with(&self, closures: &Closures, slot: &Slot, chain: &Chain) {
+        let row = slot.row();
+        match row.life.refusal() {
+            Some(reason) => chain.served.shut(reason, &row.terms.cause),
+            None => {
+                chain.served.set_halt(self.halt_of(closures, slot, Some(chain)));
+                chain.served.set_outage(closures.outage.clone());
+            }
+        }
+    }
+
+    fn change_closures(&self, change: impl FnOnce(&mut Closures)) {
+        let mut closures = lock(&self.closures);
+        let before = closures.clone();
+        change(&mut closures);
+        if *closures != before {
+            self.slots()
+                .iter()
+                .for_each(|slot| _ = slot.chain.get().inspect(|chain| self.bar_with(&closures, slot, chain)));
+            self.epoch.fetch_add((closures.revoked() != before.revoked()).into(), Relaxed);
+        }
+    }
+
+    /// Puts the file's halts in force. It never waits for the database.
+    pub(super) fn read_halts(&self) {
+        self.change_closures(|closures| closures.local = Halts::read(&self.places).map_err(|mistake| mistake.what));
+    }
+
+    /// A node that cannot hear of a halt must not let anything pass.
+    pub(super) fn check_lease(&self) {
+        self.change_closures(|closures| {
+            let is_lost = self.store.is_shared() && self.heard.borrow().elapsed() > LEASE;
+            let outage =
+                is_lost.then(|| format!("this node has not heard from its database for {} seconds", LEASE.as_secs()));
+            match (std::mem::replace(&mut closures.outage, outage).is_some(), is_lost) {
+                (false, true) => log::warn("database.lost", json!({ "doors": "closed" })),
+                (true, false) => log::info("database.back", json!({ "doors": "open" })),
+                _ => {}
+            }
+        });
+    }
+
+    /// Makes `change` and the file's changes in the database, and puts the outcome in force. Returns its revision.
+    pub(super) fn share_halts(&self, change: impl FnOnce(&mut Halts)) -> Stored<u64> {
+        static MIRRORING: Chore = Chore::new("mirroring the halts in the state folder");
+        // What the file held when it was last the same as this database.
+        let agreed_file = self.places.state.join(format!("halts.{}.json", self.store.identity()));
+        let turn = File::options().create(true).append(true).open(self.places.state.join("halts.lock"))?;
+        turn.lock()?;
+        let agreed = std::fs::read(&agreed_file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let (agreed, local): (Halts, _) = (agreed.unwrap_or_default(), Halts::read(&self.places).ok());
+        let (shared, revision) = self.store.change_halts(|halts| {
+            halts.follow(&agreed, local.as_ref().unwrap_or(&agreed));
+            change(halts);
+        })?;
+        let mirror = |local: Halts| {
+            if local != shared {
+                Halts::change(&self.places, false, |file| file.follow(&local, &shared))?;
+            }
+            if agreed == shared {
+                Ok(())
+            } else {
+                settings::replace_file(&agreed_file, json!(shared).to_string().as_bytes())
+            }
+        };
+        MIRRORING.went(local.map(mirror).transpose());
+        self.change_closures(|closures| {
+            (closures.shared, closures.local) = (shared, Halts::read(&self.places).map_err(|mistake| mistake.what))
+        });
+        Ok(revision)
+    }
+
+    /// Clients without credentials have no run that could be deleted, so a kill halts them.
+    pub(super) fn halt_anonymous(&self) -> Stored<u64> {
+        self.share_halts(|halts| _ = halts.runs.insert(ANONYMOUS.into()))
+    }
+}

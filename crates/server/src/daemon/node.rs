@@ -1,0 +1,226 @@
+//! One daemon, and the runs that it knows of.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use door::Authority;
+use policy::Mistake;
+use record::{Key, Runs};
+use serde_json::json;
+use settings::Places;
+use tokio::sync::watch;
+use warden::Proxies;
+
+use super::chain::{Applied, Chain};
+use super::closures::Closures;
+use super::metrics::Metrics;
+use super::rules::Rules;
+use super::shipping::Shipping;
+use super::store::{Asked, Life, Row, Store, Stored, Terms};
+use super::{ANONYMOUS, log};
+use crate::lock;
+
+/// It lasts as long as the process.
+pub(super) struct Node {
+    /// The host's name, and an id that is new at each start.
+    pub name: String,
+    pub places: Places,
+    pub runs: Runs,
+    pub store: Store,
+    pub key: Arc<Key>,
+    pub authority: Arc<Authority>,
+    pub proxies: Proxies,
+    pub metrics: Metrics,
+    pub rules: Mutex<Arc<Rules>>,
+    /// It grows whenever something that every policy depends on has changed.
+    pub epoch: AtomicU64,
+    /// The last revision of the database that it has taken up whole.
+    pub revision: AtomicU64,
+    pub closures: Mutex<Closures>,
+    /// When the last look at the database began that went well.
+    pub heard: watch::Sender<Instant>,
+    pub shipping: Mutex<Shipping>,
+    /// The questions that wait on other nodes.
+    pub elsewhere: Mutex<Vec<Asked>>,
+    pub is_draining: AtomicBool,
+    pub has_stopped: AtomicBool,
+    /// Answers the control sockets.
+    pub runtime: tokio::runtime::Handle,
+    /// The run of the clients that bring no credentials. It is not stored.
+    pub own: Arc<Slot>,
+    roster: Mutex<Roster>,
+}
+
+#[derive(Default)]
+struct Roster {
+    by_id: HashMap<String, Arc<Slot>>,
+    /// Without those that are deleted and wait for their seal.
+    by_name: HashMap<String, Arc<Slot>>,
+}
+
+/// A run on this node. It gets a chain when it is first needed here.
+pub(super) struct Slot {
+    row: Mutex<Arc<Row>>,
+    pub is_own: bool,
+    pub chain: OnceLock<Chain>,
+    /// Held while its chain is begun, or its policy changed.
+    pub applied: Mutex<Applied>,
+    pub opening: tokio::sync::Mutex<()>,
+}
+
+impl Slot {
+    fn new(row: Arc<Row>, is_own: bool) -> Arc<Self> {
+        let (chain, applied, opening) = Default::default();
+        Arc::new(Self { row: row.into(), is_own, chain, applied, opening })
+    }
+
+    pub(super) fn row(&self) -> Arc<Row> {
+        lock(&self.row).clone()
+    }
+}
+
+impl Node {
+    pub(super) fn new(
+        places: Places,
+        rules: Rules,
+        store: Store,
+        runtime: tokio::runtime::Handle,
+    ) -> Result<&'static Self, Mistake> {
+        let failed = |error: &dyn std::fmt::Display| {
+            Mistake::new(format!("cannot start the node: {error}"), "check its database")
+        };
+        let key = shared_key(&store, &places)?;
+        let made = Authority::make_lasting().map_err(|error| failed(&error))?;
+        let authority = store.settle("authority", |stored| stored.unwrap_or(made)).map_err(|error| failed(&error))?;
+        // For those who run the doors without the routes.
+        settings::replace_file(&places.state.join("ca.pem"), authority[0].as_bytes())?;
+        let id = record::new_id().map_err(|error| failed(&error))?;
+        let (epoch, revision, closures, shipping, elsewhere, is_draining, has_stopped, roster) = Default::default();
+        Ok(Box::leak(Box::new(Self {
+            name: format!("{}/{id}", confine::User::current().machine),
+            runs: Runs::new(&places.state),
+            key: key.into(),
+            authority: Authority::lasting(&authority).map_err(|error| failed(&error))?.into(),
+            proxies: Proxies::from_environment(|name| std::env::var(name).ok())?,
+            metrics: Metrics::default(),
+            rules: Arc::new(rules).into(),
+            heard: watch::Sender::new(Instant::now()),
+            own: Slot::new(Row::new(id, ANONYMOUS, String::new(), Terms::default()).into(), true),
+            places,
+            store,
+            epoch,
+            revision,
+            closures,
+            shipping,
+            elsewhere,
+            is_draining,
+            has_stopped,
+            runtime,
+            roster,
+        })))
+    }
+
+    pub(super) fn rules(&self) -> Arc<Rules> {
+        lock(&self.rules).clone()
+    }
+
+    /// Every run, with the node's own.
+    pub(super) fn slots(&self) -> Vec<Arc<Slot>> {
+        lock(&self.roster).by_id.values().chain([&self.own]).cloned().collect()
+    }
+
+    pub(super) fn slot_named(&self, name: &str) -> Option<Arc<Slot>> {
+        lock(&self.roster).by_name.get(name).cloned()
+    }
+
+    /// Goes by a row from now on, unless a later one is known. An end closes the door before this returns.
+    pub(super) fn take_up(&self, row: Row) -> Arc<Slot> {
+        self.take_up_if(row, |known, row| known.revision < row.revision)
+    }
+
+    pub(super) fn take_up_if(&self, row: Row, replaces: impl Fn(&Row, &Row) -> bool) -> Arc<Slot> {
+        let (row, mut roster) = (Arc::new(row), lock(&self.roster));
+        let slot = roster.by_id.entry(row.id.clone()).or_insert_with(|| Slot::new(row.clone(), false)).clone();
+        let mut known = lock(&slot.row);
+        if replaces(&known, &row) {
+            *known = row;
+        }
+        let holder = roster.by_name.get(&known.name).cloned();
+        match (known.life, holder) {
+            (Life::Deleted, Some(holder)) if Arc::ptr_eq(&holder, &slot) => drop(roster.by_name.remove(&known.name)),
+            (Life::Deleted, _) => {}
+            (_, Some(holder)) if Arc::ptr_eq(&holder, &slot) || holder.row().revision > known.revision => {}
+            _ => drop(roster.by_name.insert(known.name.clone(), slot.clone())),
+        }
+        drop((known, roster));
+        self.bar(&slot);
+        slot
+    }
+
+    /// Changes runs in the database, and takes them up.
+    pub(super) fn alter(&self, slots: &[Arc<Slot>], change: impl Fn(&mut Row)) -> Stored<Vec<Arc<Slot>>> {
+        let (own, stored): (Vec<_>, Vec<_>) = slots.iter().partition(|slot| slot.is_own);
+        for mut known in own.iter().map(|own| lock(&own.row)) {
+            let row = Arc::make_mut(&mut known);
+            change(row);
+            row.revision += 1;
+        }
+        let ids = Vec::from_iter(stored.iter().map(|slot| slot.row().id.clone()));
+        let rows = if ids.is_empty() { Vec::new() } else { self.store.alter(&ids, change)? };
+        Ok(rows.into_iter().map(|row| self.take_up(row)).chain(own.into_iter().cloned()).collect())
+    }
+
+    /// Lets go of a run that is sealed. One that still holds its name stays, without its chain.
+    pub(super) fn retire(&self, slot: &Slot) {
+        let mut roster = lock(&self.roster);
+        let row = slot.row();
+        if row.life == Life::Deleted {
+            return drop(roster.by_id.remove(&row.id));
+        }
+        let bare = Slot::new(row.clone(), false);
+        roster
+            .by_name
+            .entry(row.name.clone())
+            .and_modify(|holder| *holder = if std::ptr::eq(&**holder, slot) { bare.clone() } else { holder.clone() });
+        roster.by_id.insert(row.id.clone(), bare);
+    }
+
+    /// Why clients should go to another node.
+    pub(super) fn unready(&self) -> Option<String> {
+        let draining = self.is_draining.load(Relaxed).then(|| "this node is draining".into());
+        draining.or_else(|| lock(&self.closures).outage.clone())
+    }
+}
+
+/// The stored key, unless the variable gives another. At the first start, this user's is stored.
+fn shared_key(store: &Store, places: &Places) -> Result<Key, Mistake> {
+    let unusable = |error: &dyn std::fmt::Display| {
+        Mistake::new(
+            format!("the daemon's signing key cannot be used: {error}"),
+            "check its database and its state folder",
+        )
+    };
+    let settle = |choose: &dyn Fn(Option<String>) -> Option<String>| {
+        let text = store.settle("signing key", |stored: Option<Option<String>>| choose(stored.flatten()));
+        Ok::<_, Mistake>(text.map_err(|error| unusable(&error))?.as_deref().and_then(Key::parse))
+    };
+    let (stored, is_given) = (settle(&|stored| stored)?, Key::is_given_by_variable());
+    // So that `verify` and `evidence` on this machine know it as their own.
+    if let Some(stored) = stored.as_ref().filter(|_| !is_given) {
+        Key::keep(&places.state, stored.secret_text()).map_err(|error| unusable(&error))?;
+    }
+    let own = Key::find_or_make(&places.state)?;
+    let key = settle(&|stored| stored.filter(|_| !is_given).or_else(|| Some(own.secret_text().into())))?;
+    let key = key.ok_or_else(|| unusable(&"what is stored is no key"))?;
+    if let Some(was) = stored.map(|stored| stored.public()).filter(|was| *was != key.public()) {
+        log::warn("key.replaced", json!({ "was": was, "key": key.public(), "hint": "restart every other node" }));
+    } else if own.public() != key.public() {
+        log::warn(
+            "key.differs",
+            json!({ "own": own.public(), "key": key.public(), "hint": "the daemon signs with the stored key" }),
+        );
+    }
+    Ok(key)
+}

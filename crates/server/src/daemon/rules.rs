@@ -1,0 +1,167 @@
+//! The daemon's own settings: the baseline and the ceilings of every run, and the policy of clients
+//! that bring no credentials.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use policy::{Document, Mistake, Rule};
+use settings::{Additions, Effective, Learning, Places, PolicyFile, Role, Sources, Stamp};
+
+use super::store::Terms;
+
+/// An editor may empty or remove a file on its way to saving it.
+const SETTLE: Duration = Duration::from_millis(40);
+
+/// The files as they were read at one moment.
+pub(super) struct Rules {
+    sources: Sources,
+    /// Each with why it does not load, if it does not.
+    files: Vec<(PolicyFile, Option<String>)>,
+    stamps: Vec<Option<Stamp>>,
+    pub notes: Vec<String>,
+}
+
+/// Whose policy is wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum For {
+    Anonymous,
+    Pushed,
+    /// A pushed run, with nothing of its push but the labels.
+    Baseline,
+}
+
+impl Rules {
+    pub(super) fn read(sources: Sources, places: &Places) -> Self {
+        // A daemon belongs to no project.
+        let is_its_own = |file: &PolicyFile| file.role != Role::Found && file.path != places.kept_policy();
+        let files = sources.files(places).into_iter().filter(is_its_own).map(|file| (file, None)).collect();
+        Self { sources, files, stamps: Vec::new(), notes: Vec::new() }.refreshed(places)
+    }
+
+    fn refreshed(&self, places: &Places) -> Self {
+        let (stamps, mut notes, _between_edits) = (self.look(places), Vec::new(), settings::wait_for_edits(places));
+        let refresh = |(file, _): &(PolicyFile, _)| {
+            let mut file = file.clone();
+            let failure = file.refresh(&mut notes).err().map(|error| error.to_string());
+            (file, failure)
+        };
+        let files = self.files.iter().map(refresh).collect();
+        Self { sources: self.sources.clone(), files, stamps, notes }
+    }
+
+    fn look(&self, places: &Places) -> Vec<Option<Stamp>> {
+        let bundles = std::fs::read_dir(places.settings.join("bundles")).into_iter().flatten().flatten();
+        let bundles = BTreeSet::<PathBuf>::from_iter(bundles.map(|entry| entry.path()));
+        self.files.iter().map(|(file, _)| &file.path).chain(&bundles).map(|path| Stamp::of(path)).collect()
+    }
+
+    /// The files as they are now, if they have changed.
+    pub(super) fn changed(&self, places: &Places) -> Option<Self> {
+        let mut now = Some(self.look(places)).filter(|now| *now != self.stamps)?;
+        for _ in 0..10 {
+            std::thread::sleep(SETTLE);
+            if std::mem::replace(&mut now, self.look(places)) == now {
+                break;
+            }
+        }
+        Some(self.refreshed(places))
+    }
+
+    fn files_for(&self, whom: For, places: &Places) -> impl Iterator<Item = &(PolicyFile, Option<String>)> {
+        let named =
+            self.sources.named.as_ref().filter(|_| whom != For::Anonymous).map(|file| places.working.join(file));
+        self.files
+            .iter()
+            .filter(move |(file, _)| file.optional || file.role == Role::Ceiling || Some(&file.path) != named.as_ref())
+    }
+
+    /// Why no policy can be made for them.
+    pub(super) fn failure(&self, whom: For, places: &Places) -> Option<String> {
+        self.files_for(whom, places).find_map(|(_, failure)| failure.clone())
+    }
+
+    pub(super) fn defines(&self, bundle: &str) -> bool {
+        self.files.iter().filter_map(|(file, _)| file.document()).any(|document| document.bundles.contains_key(bundle))
+    }
+
+    pub(super) fn named(&self, places: &Places) -> Option<PathBuf> {
+        self.sources.named.as_ref().map(|file| places.working.join(file))
+    }
+
+    /// The node's own under those that were pushed. A push says whose seat and machine it is for, but
+    /// cannot change what `--label` says.
+    pub(super) fn labels(&self, pushed: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        self.sources
+            .labels
+            .iter()
+            .chain(pushed)
+            .chain(self.fixed_labels())
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
+    }
+
+    pub(super) fn fixed_labels(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.sources.labels.iter().filter(|(key, _)| !policy::MACHINE_LABELS.contains(&key.as_str()))
+    }
+
+    pub(super) fn compile(
+        &self,
+        whom: For,
+        terms: &Terms,
+        revoked: BTreeSet<String>,
+        places: &Places,
+    ) -> Result<Effective, String> {
+        self.failure(whom, places).map_or(Ok(()), Err)?;
+        let mut sources = Sources { labels: self.labels(&terms.labels), ..self.sources.clone() };
+        let mut additions = Additions { revoked, is_served: true, ..Additions::default() };
+        if whom == For::Anonymous {
+            additions.grants = granted(terms);
+        } else {
+            sources.flags = Document::default();
+        }
+        if whom == For::Pushed {
+            let mut pushed =
+                policy::load(policy::PUSHED, terms.document.as_bytes()).map_err(|why| why.to_string())?.document;
+            // Whoever may push may use the console too, so its grants reach no further.
+            pushed.add(&granted(terms));
+            additions.pushed = Some(pushed);
+        }
+        let files = self.files_for(whom, places).map(|(file, _)| file.clone()).collect();
+        let effective = sources.compile(places, files, &additions, Learning::Network).map_err(|why| why.to_string())?;
+        unenforceable(effective.policy.document()).map_or(Ok(effective), |mistake| Err(mistake.to_string()))
+    }
+}
+
+/// The latest grant about each rule, of those that still last.
+fn granted(terms: &Terms) -> Document {
+    let lasting = terms.grants.iter().filter(|grant| grant.until.is_none_or(|until| until > SystemTime::now()));
+    let latest = BTreeMap::from_iter(lasting.map(|grant| (&grant.rule, grant.list)));
+    let mut document = Document::default();
+    let rules =
+        latest.into_iter().filter_map(|(rule, list)| Some((list, Rule::parse(rule, list, &mut Vec::new()).ok()?)));
+    document.grants.network.extend(rules);
+    document
+}
+
+/// To go on without one of these would be weaker than what the policy asks for.
+fn unenforceable(document: &Document) -> Option<Mistake> {
+    let asked = [
+        ("posture.require", !document.posture.require.is_empty()),
+        ("kill.heartbeat", document.kill.heartbeat.is_some()),
+        ("kill.sentinel", document.kill.sentinel.is_some()),
+        ("kill.listen", document.kill.listen.is_some()),
+    ];
+    asked.into_iter().find(|(_, is_asked)| *is_asked).map(|(key, _)| {
+        Mistake::new(
+            format!("`{key}` cannot hold for a client of the daemon, which runs somewhere else"),
+            "take it out of the daemon's settings, or give the daemon a DOORWARD_HOME of its own",
+        )
+    })
+}
+
+/// What a policy says about things that never come to this door.
+pub(super) fn idle_sections(document: &Document) -> Vec<&'static str> {
+    let said = serde_json::json!(document);
+    ["files", "env", "tools", "servers"].into_iter().filter(|key| !said[*key].is_null()).collect()
+}
