@@ -2,7 +2,7 @@
 
 mod archives;
 mod fixtures;
-mod search;
+pub(crate) mod search;
 mod signing;
 mod telemetry;
 mod witnesses;

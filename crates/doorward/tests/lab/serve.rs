@@ -1,1 +1,200 @@
-//! The daemon.
+//! The daemon, as an orchestrator and its clients use it.
+
+mod control;
+mod deploy;
+mod doors;
+mod nodes;
+mod operating;
+mod pushes;
+mod routes;
+
+use prove::{Live, PROBE, Seat, eventually};
+use serde_json::{Value, json};
+
+const TOKEN: &str = "dummy-operator-token-0123456789abcdef";
+const DOORS: [&str; 2] = ["socks5h", "http"];
+
+struct Daemon {
+    seat: Seat,
+    process: Live,
+    /// Of SOCKS5. HTTP and the routes have the next two.
+    port: u16,
+}
+
+/// Python with `tunnel(port, login, target)`, which gives a socket through the HTTP door, or the refusal's reason.
+const TUNNEL: &str = r#"
+import base64, re, socket
+def tunnel(port, login, target="allowed.test:22"):
+    peer = socket.create_connection(("127.0.0.1", port), 20)
+    header = f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n" if login else ""
+    peer.sendall(f"CONNECT {target} HTTP/1.1\r\n{header}\r\n".encode())
+    head = b""
+    while not head.endswith(b"\r\n\r\n"):
+        head += peer.recv(1) or b"\r\n\r\n"
+    return peer if b" 200 " in head else re.search(rb"doorward-refusal: (\S+)", head)[1].decode()
+"#;
+
+impl Daemon {
+    fn start(seat: &Seat, flags: &str) -> Self {
+        Self::start_at(seat, 7000, "", flags)
+    }
+
+    /// `before` runs in its shell. Its log goes to `~/log-PORT`.
+    fn start_at(seat: &Seat, port: u16, before: &str, flags: &str) -> Self {
+        let mut seat = seat.clone();
+        seat.env.entry("DOORWARD_API_TOKEN".into()).or_insert(TOKEN.into());
+        let (http, api) = (port + 1, port + 2);
+        let process = seat.start(&format!(
+            "{before}\nexec doorward serve --socks {port} --http {http} --api {api} {flags} 2>> ~/log-{port}"
+        ));
+        let mut daemon = Self { seat, process, port };
+        eventually(|| {
+            assert!(!daemon.process.has_ended(), "{}", daemon.log());
+            daemon.call("GET", "/healthz", &Value::Null).0 == 200
+        });
+        daemon
+    }
+
+    fn log(&self) -> String {
+        self.seat.read(&format!("~/log-{}", self.port)).unwrap_or_default()
+    }
+
+    fn curl(&self, path: &str) -> String {
+        format!(
+            "curl -s -m 60 -H \"Authorization: Bearer $DOORWARD_API_TOKEN\" http://127.0.0.1:{}{path}",
+            self.port + 2
+        )
+    }
+
+    /// The status, and the answer: as a text if it is no JSON. A body that is a text is sent as it is.
+    fn call(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        let file = format!("~/body-{:?}", std::thread::current().id()).replace(['(', ')'], "");
+        self.seat.write(&file, body.as_str().map_or_else(|| body.to_string(), str::to_owned));
+        let data = if body.is_null() { String::new() } else { format!("--json @- < {file}") };
+        let out = self.seat.execute(&format!("{} -w '%{{http_code}}' -X {method} {data}", self.curl(path))).out;
+        let (text, status) = out.split_at(out.len() - 3);
+        (status.parse().unwrap(), serde_json::from_str(text).unwrap_or_else(|_| text.into()))
+    }
+
+    #[track_caller]
+    fn ok(&self, method: &str, path: &str, body: &Value) -> Value {
+        let (status, answer) = self.call(method, path, body);
+        assert_eq!(status, 200, "{method} {path}: {answer}\n{}", self.log());
+        answer
+    }
+
+    #[track_caller]
+    fn get(&self, path: &str) -> Value {
+        self.ok("GET", path, &Value::Null)
+    }
+
+    #[track_caller]
+    fn delete(&self, name: &str) -> Value {
+        self.ok("DELETE", &format!("/v1/runs/{name}"), &Value::Null)
+    }
+
+    #[track_caller]
+    fn push(&self, name: &str, body: &Value) -> Value {
+        self.ok("PUT", &format!("/v1/runs/{name}"), body)
+    }
+
+    /// Pushes, and returns the run's `NAME:TOKEN`.
+    #[track_caller]
+    fn login(&self, name: &str, body: &Value) -> String {
+        format!("{name}:{}", self.push(name, body)["token"].as_str().unwrap())
+    }
+
+    fn proxy(&self, door: &str, login: &str) -> String {
+        let at = if login.is_empty() { "" } else { "@" };
+        format!("-x {door}://{login}{at}127.0.0.1:{}", self.port + u16::from(door == "http"))
+    }
+
+    /// Such as `200` or `403 not-listed`, through the HTTP door.
+    fn probe(&self, login: &str, url: &str) -> String {
+        self.seat.execute(&format!("{PROBE} {} {url}", self.proxy("http", login))).out
+    }
+
+    /// What becomes of a plain request to `allowed.test`.
+    fn outcome(&self, login: &str) -> String {
+        self.probe(login, "http://allowed.test/")
+    }
+
+    /// A tunnel to the lab's banner, which says `echoed` or `cut` for each line that it is sent.
+    fn hold_tunnel(&self, login: &str) -> Tunnel {
+        self.seat.write(
+            "~/hold.py",
+            format!(
+                r#"{TUNNEL}
+import sys
+peer = tunnel(int(sys.argv[1]), sys.argv[2]); peer.recv(99); print("open;", flush=True)
+for line in sys.stdin:
+    try: peer.sendall(b"x"); print("echoed;" if peer.recv(1) else "cut;", flush=True)
+    except OSError: print("cut;", flush=True)"#
+            ),
+        );
+        let mut live = self.seat.start(&format!("exec python3 ~/hold.py {} '{login}'", self.port + 1));
+        assert_eq!(live.until(";"), "open");
+        Tunnel(live)
+    }
+
+    /// The lines of one kind in all chains of a run.
+    fn lines(&self, name: &str, kind: &str) -> Vec<Value> {
+        let text = self.seat.outside(&format!("{} -f", self.curl(&format!("/v1/runs/{name}/record"))));
+        text.lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+            .filter(|line| line["kind"] == kind)
+            .collect()
+    }
+
+    fn last_refusal(&self, name: &str) -> Value {
+        let refusals = self.get(&format!("/v1/runs/{name}"))["refusals"].clone();
+        refusals.as_array().unwrap().last().cloned().unwrap_or_default()
+    }
+
+    fn signal(&self, name: &str) {
+        self.seat.outside(&format!("kill -{name} {}", self.process.id()));
+    }
+
+    /// Returns its status.
+    fn end(mut self, signal: &str) -> i32 {
+        self.signal(signal);
+        self.process.finish()
+    }
+}
+
+struct Tunnel(Live);
+
+impl Tunnel {
+    fn is_open(&mut self) -> bool {
+        self.0.send("");
+        self.0.until(";") == "echoed"
+    }
+}
+
+fn allowing(rules: &[&str]) -> Value {
+    json!({ "policy": { "version": 1, "network": { "allow": rules } } })
+}
+
+fn labelled(labels: Value) -> Value {
+    json!({ "policy": allowing(&["allowed.test", "allowed.test:22"])["policy"], "labels": labels })
+}
+
+/// A push that gives `secret` to requests for `allowed.test`.
+fn lending(secret: &str) -> Value {
+    let credential = json!({ "from": { "pushed": "key" }, "to": ["allowed.test"], "placeholder": "LAB_TOKEN" });
+    let policy = json!({ "network": { "allow": ["allowed.test"] }, "credentials": { "lab": credential } });
+    json!({ "policy": policy, "secrets": { "key": secret } })
+}
+
+/// The `Authorization` with which a client's request reaches the origin, trusting the certificate in `~/ca.pem`.
+fn authorization_seen(lab: &prove::Lab, daemon: &Daemon, login: &str) -> String {
+    lab.forget();
+    daemon
+        .seat
+        .outside(&format!("curl -sSf --cacert ~/ca.pem {} https://allowed.test/", daemon.proxy("socks5h", login)));
+    lab.requests()[0].header("authorization").unwrap_or_default()
+}
+
+fn save_authority(daemon: &Daemon) {
+    daemon.seat.outside(&format!("{} -f > ~/ca.pem", daemon.curl("/v1/ca.pem")));
+}

@@ -126,9 +126,10 @@ impl Node {
         Ok(())
     }
 
-    /// Only the first call does anything.
+    /// Only the first call does anything, and the others wait for it.
     fn end_chain(&self, chain: &Chain, row: &Row, others: &[ChainHead]) {
-        let Some(_socket) = lock(&chain.socket).take() else { return };
+        let mut socket = lock(&chain.socket);
+        let Some(_socket) = socket.take() else { return };
         let began = Instant::now();
         while chain.served.open_connections() > 0 && began.elapsed() < CLOSE_PATIENCE {
             std::thread::sleep(Duration::from_millis(1));

@@ -177,7 +177,7 @@ impl Node {
         let (mut sealed, (done, wait)) = (self.seal_all_chains(), std::sync::mpsc::channel());
         let mut leave = move || {
             self.close_chains(&mut sealed)
-                .and_then(|()| self.store.is_shared().then(|| self.store.leave(&self.name)).transpose())
+                .and_then(|()| self.store.leave(&self.name))
         };
         let left = std::thread::Builder::new().spawn(move || done.send(leave().map_err(|error| error.to_string())));
         if let Err(why) =

@@ -88,7 +88,8 @@ impl Node {
 
     /// It answers without the database too.
     pub(super) fn snapshot(&self) -> Value {
-        let (halts, unready) = (lock(&self.closures).shared.clone(), self.unready());
+        let halts = lock(&self.closures).shared.clone();
+        let unready = self.unready();
         let others = unready.is_none().then(|| self.store.nodes_beside(&self.name).ok()).flatten().unwrap_or_default();
         json!({
             "version": env!("CARGO_PKG_VERSION"),

@@ -9,7 +9,7 @@ use crate::{ALLOW, lab};
 const URL: &str = "postgresql://lab:dummy-password@allowed.test/postgres";
 
 /// Wants TLS and a password from all but its own socket.
-pub(super) fn start_postgres(lab: &Lab, seat: &mut Seat) -> Live {
+pub(crate) fn start_postgres(lab: &Lab, seat: &mut Seat) -> Live {
     let certificate = lab.certificate_file("allowed.test");
     let server = seat.start(&format!(
         "PATH=$(echo /usr/lib/postgresql/*/bin | tr ' ' :):$PATH; initdb -N -A trust -U lab ~/data >&2

@@ -39,9 +39,12 @@ impl Store {
         self.with(|database| database.execute(&statement, &[node.into(), revision.into()]))
     }
 
-    /// Forgets this node, and those that died long ago.
+    /// Forgets this node, and those that died long ago. The embedded database is left whole in its one file.
     pub(in crate::daemon) fn leave(&self, node: &str) -> Stored<()> {
         self.with(|database| {
+            if !self.is_shared() {
+                return database.script("PRAGMA wal_checkpoint(TRUNCATE)");
+            }
             database.execute(
                 &format!("DELETE FROM doorward_nodes WHERE node = $1 OR beat < {NOW} - 3600000"),
                 &[node.into()],

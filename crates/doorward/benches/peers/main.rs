@@ -1,0 +1,48 @@
+//! doorward beside the programs that do part of its job, in the sealed lab. Arguments pick measures by
+//! name, and `DOORWARD` names another binary. `scripts/bench` installs the peers.
+
+#![expect(clippy::unwrap_used, reason = "in a benchmark, a panic is the report")]
+
+#[cfg(target_os = "linux")]
+mod daemon;
+#[cfg(target_os = "linux")]
+mod runs;
+#[cfg(target_os = "linux")]
+mod stage;
+
+#[cfg(target_os = "linux")]
+fn main() -> std::io::Result<()> {
+    use std::io::Write;
+
+    let measures: [(&str, fn(&mut stage::Stage) -> String); _] = [
+        ("start", runs::start),
+        ("bulk", runs::bulk),
+        ("connections", runs::connections),
+        ("inspected", runs::inspected),
+        ("memory", runs::memory),
+        ("tunnels", daemon::tunnels),
+        ("idle", daemon::idle),
+    ];
+    let doorward = std::env::var("DOORWARD").unwrap_or(env!("CARGO_BIN_EXE_doorward").into());
+    let result = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");
+    // The lab starts this program again, with the arguments of a test.
+    let is_inside = std::env::args().any(|word| word == "--exact");
+    let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !is_inside && !word.starts_with('-')));
+    if let Some(unknown) = wanted.iter().find(|word| measures.iter().all(|(name, _)| name != word)) {
+        return Err(std::io::Error::other(format!("{unknown} is none of {:?}", measures.map(|(name, _)| name))));
+    }
+    for (name, measure) in measures.iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(&name.to_string())) {
+        prove::Lab::enter_for(name, &doorward, |lab, seat| {
+            std::fs::write(&result, measure(&mut stage::Stage::new(lab, seat))).unwrap();
+        });
+        if !is_inside {
+            writeln!(std::io::stdout(), "{name}: {}", std::fs::read_to_string(&result)?)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn main() -> std::io::Result<()> {
+    Err(std::io::Error::other("the lab needs Linux"))
+}

@@ -1,0 +1,195 @@
+//! Halts, the kill switch, approvals and the console, by the routes and by the commands.
+
+use prove::{PROBE, eventually};
+use serde_json::{Value, json};
+
+use super::{Daemon, allowing, labelled, lending};
+use crate::{SECRET, lab, serve_banner};
+
+#[test]
+fn halts_are_the_same_by_route_and_by_command_and_outlast_a_crash() {
+    lab(|lab, seat| {
+        serve_banner(lab);
+        let daemon = Daemon::start(seat, "--allow allowed.test");
+        let one = daemon.login("one", &labelled(json!({ "team": "a", "site": "x" })));
+        let two = daemon.login("two", &labelled(json!({ "team": "a", "site": "y" })));
+        let halted = |daemon: &Daemon| {
+            [&one, &two, ""]
+                .map(|login| daemon.outcome(login))
+                .map(|said| if said == "200" { "open" } else { &said[4..] }.to_owned())
+                .join(" ")
+        };
+        for (selector, wanted) in [
+            (json!({ "run": "one" }), "halted open open"),
+            (json!({ "labels": { "team": "a", "site": "x" } }), "halted open open"),
+            (json!({ "labels": { "team": "a" } }), "halted halted open"),
+            (json!({ "all": true }), "halted halted halted"),
+        ] {
+            let mut tunnel = daemon.hold_tunnel(&one);
+            daemon.ok("POST", "/v1/halt", &selector);
+            assert_eq!((tunnel.is_open(), halted(&daemon)), (false, wanted.into()));
+            daemon.ok("POST", "/v1/resume", &selector);
+            assert_eq!(halted(&daemon), "open open open");
+        }
+        for vague in [
+            json!({}),
+            json!({ "all": false }),
+            json!({ "labels": {} }),
+            json!({ "all": true, "run": "one" }),
+            json!([]),
+        ] {
+            assert_eq!(daemon.call("POST", "/v1/halt", &vague).0, 400, "{vague}");
+        }
+
+        daemon.ok("POST", "/v1/halt", &json!({ "run": "one" }));
+        seat.ok("halt --label site=y");
+        assert_eq!(halted(&daemon), "halted halted open");
+        daemon.push("two", &allowing(&["allowed.test"]));
+        assert_eq!(daemon.outcome(&daemon.login("late", &labelled(json!({ "site": "y" })))), "403 halted");
+        daemon.end("KILL");
+        let daemon = Daemon::start(seat, "--allow allowed.test");
+        assert_eq!(halted(&daemon), "halted halted open");
+        seat.ok("resume --run one");
+        assert_eq!(halted(&daemon), "open halted open");
+        daemon.ok("POST", "/v1/resume", &json!({ "all": true }));
+        assert_eq!(halted(&daemon), "open open open");
+
+        seat.write("~/doorward/halts.json", "{");
+        eventually(|| halted(&daemon) == "halted halted halted");
+    });
+}
+
+#[test]
+fn a_kill_is_for_good_and_seals_the_record() {
+    lab(|lab, seat| {
+        serve_banner(lab);
+        seat.write("~/doorward/policy.toml", "[[when]]\nlabels = { armed = 'yes' }\nkill.on = ['secret-found']");
+        let daemon = Daemon::start(seat, "--allow allowed.test");
+        let [routed, typed, spared] =
+            ["routed", "typed", "spared"].map(|name| daemon.login(name, &labelled(json!({ "is": name }))));
+        let mut tunnel = daemon.hold_tunnel(&routed);
+        assert_eq!(daemon.ok("POST", "/v1/kill", &json!({ "labels": { "is": "routed" } }))["runs"], json!(["routed"]));
+        seat.ok("kill typed");
+        let mut armed = lending(SECRET);
+        armed["labels"] = json!({ "armed": "yes" });
+        let armed = daemon.login("armed", &armed);
+        assert_eq!(daemon.outcome(&armed), "200");
+        daemon.probe(&armed, &format!("-d {SECRET} http://allowed.test/"));
+        daemon.ok("POST", "/v1/resume", &json!({ "all": true }));
+        for (name, login) in [("routed", &routed), ("typed", &typed), ("armed", &armed)] {
+            eventually(|| seat.doorward(&format!("verify {name}")).status == 0);
+            assert_eq!((daemon.outcome(login), daemon.lines(name, "kill").len()), ("403 halted".into(), 5));
+            assert_eq!(daemon.call("PUT", &format!("/v1/runs/{name}"), &allowing(&[])).0, 409);
+        }
+        assert!(!tunnel.is_open() && daemon.outcome(&spared) == "200" && daemon.outcome("") == "200");
+        assert_eq!(daemon.call("POST", "/v1/kill", &json!({ "run": "absent" })).0, 404);
+
+        daemon.ok("POST", "/v1/kill", &json!({ "all": true }));
+        daemon.end("KILL");
+        let daemon = Daemon::start(seat, "--allow allowed.test");
+        assert_eq!([daemon.outcome(&spared), daemon.outcome("")], ["403 halted"; 2]);
+        daemon.ok("POST", "/v1/resume", &json!({ "run": "anonymous" }));
+        assert_eq!([daemon.outcome(""), daemon.outcome(&daemon.login("new", &labelled(json!({}))))], ["200"; 2]);
+    });
+}
+
+#[test]
+fn revocations_and_live_rules_reach_pushed_runs_and_are_stored() {
+    lab(|_, seat| {
+        seat.write("~/doorward/bundles/lab.toml", "bundles.lab.network.allow = ['allowed.test']");
+        let daemon = Daemon::start(seat, "");
+        let body = json!({ "policy": { "use": ["lab"] } });
+        let (login, bundle) = (daemon.login("job", &body), json!({ "bundle": "lab" }));
+        assert_eq!(daemon.ok("POST", "/v1/revoke", &bundle)["notes"], json!([]));
+        assert_eq!(daemon.outcome(&login), "403 denied");
+        seat.ok("restore lab");
+        assert_eq!(daemon.outcome(&login), "200");
+        seat.ok("revoke lab");
+        assert_eq!(daemon.outcome(&login), "403 denied");
+        daemon.ok("POST", "/v1/restore", &bundle);
+        assert_eq!(daemon.outcome(&login), "200");
+
+        assert!(seat.ok("ps").contains("job") && seat.ok("status job").contains("allowed.test"));
+        seat.ok("deny allowed.test --run job");
+        seat.ok("allow neighbour.test --run job");
+        seat.ok("allow --private intranet.test --run job");
+        seat.ok("allow denied.test --run job --for 1ms");
+        daemon.push("job", &body);
+        daemon.end("KILL");
+        let daemon = Daemon::start(seat, "");
+        let outcomes = ["allowed", "neighbour", "intranet", "denied"]
+            .map(|host| daemon.probe(&login, &format!("http://{host}.test/")));
+        assert_eq!(outcomes, ["403 denied", "200", "403 private-address", "403 not-listed"]);
+    });
+}
+
+/// Starts a request that must wait, and returns it with its question as `listing` shows it.
+pub(super) fn ask(through: &Daemon, login: &str, listing: &Daemon) -> (prove::Live, Value) {
+    let client =
+        through.seat.start(&format!("{PROBE} {} http://allowed.test/; echo ';'", through.proxy("http", login)));
+    eventually(|| listing.get("/v1/runs/job/approvals") != json!([]));
+    (client, listing.get("/v1/approvals")[0].clone())
+}
+
+#[test]
+fn a_question_is_answered_by_route_or_command() {
+    lab(|lab, seat| {
+        let daemon = Daemon::start(seat, "");
+        let login = daemon.login("job", &json!({ "policy": { "network": { "ask": ["allowed.test"] } } }));
+        daemon.push("other", &allowing(&[]));
+        let (mut client, question) = ask(&daemon, &login, &daemon);
+        assert_eq!([&question["name"], &question["host"]], ["job", "allowed.test"]);
+        assert_eq!(daemon.get("/v1/runs/other/approvals"), json!([]));
+        let path = format!("/v1/approvals/{}", question["id"].as_str().unwrap());
+        assert_eq!(daemon.call("POST", &path, &json!({ "answer": "maybe" })).0, 400);
+        daemon.ok("POST", &path, &json!({ "answer": "reject", "by": "the duty operator" }));
+        assert_eq!((client.until(";"), lab.connections()), ("403 approval-rejected".into(), vec![]));
+        assert_eq!(daemon.call("POST", &path, &json!({ "answer": "approve" })).0, 404);
+        assert_eq!(daemon.lines("job", "approval")[1]["by"], "the duty operator");
+
+        let (mut client, question) = ask(&daemon, &login, &daemon);
+        let id = question["id"].as_str().unwrap();
+        seat.doorward(&format!("approve {id} --always")).fails(2, &["push the rule"]);
+        seat.ok(&format!("approve {id} --for 1h"));
+        assert_eq!(client.until(";"), "200");
+        daemon.end("KILL");
+        assert_eq!(Daemon::start(seat, "").outcome(&login), "200");
+    });
+}
+
+#[test]
+fn the_console_is_served_behind_the_token_or_a_link_and_changes_no_file() {
+    lab(|_, seat| {
+        let daemon = Daemon::start(seat, "");
+        let login = daemon.login("job-7", &allowing(&["allowed.test"]));
+        let id = daemon.get("/v1/runs/job-7")["run"].as_str().unwrap().to_owned();
+        let browse = |more: &str, path: &str| {
+            seat.outside(&format!(
+                "curl -s -b ~/jar -c ~/jar -o ~/page -w '%{{http_code}}' {more} 'localhost:7002{path}'"
+            ))
+        };
+        assert_eq!(browse("", "/console"), "401");
+        let link = daemon.ok("POST", "/v1/console", &Value::Null)["path"].as_str().unwrap().to_owned();
+        assert_eq!(browse("", &link), "200");
+        let key = seat.outside(r#"sed -n 's/.*name="key" content="\(.*\)".*/\1/p' ~/page"#);
+        assert_eq!(seat.outside(&format!("curl -s -o /dev/null -w '%{{http_code}}' 'localhost:7002{link}'")), "401");
+        for page in ["/console", &format!("/console/runs/{id}")] {
+            assert!(browse("", page) == "200" && seat.read("~/page").unwrap().contains("job-7"));
+        }
+        assert_eq!([browse("", "/console/egress"), browse("", "/v1/status")], ["200", "401"]);
+
+        let post = |more: &str, path: &str| browse(&format!("-H 'Doorward-Key: {key}' {more}"), path);
+        let halt = format!("-d halted=true -d run={id}");
+        assert_eq!(post(&format!("{halt} -H 'Origin: http://denied.test'"), "/console/halt"), "403");
+        assert_eq!(daemon.outcome(&login), "200");
+        assert_eq!((post(&halt, "/console/halt"), daemon.outcome(&login)), ("200".into(), "403 halted".into()));
+        let edit = "-d file=$DOORWARD_HOME/policy.toml -d mark=absent -d text=version=1";
+        assert_eq!(
+            [post(edit, "/console/egress"), post(&format!("{edit} -d save=true"), "/console/egress")],
+            ["200", "403"]
+        );
+        assert!(
+            seat.read("~/page").unwrap().contains("changes no file") && !seat.path("~/doorward/policy.toml").exists()
+        );
+    });
+}

@@ -1,0 +1,173 @@
+//! Restarts, crashes, keys, metrics and logs.
+
+use prove::{Seat, eventually};
+use serde_json::{Value, json};
+
+use super::{Daemon, TOKEN, allowing, authorization_seen, labelled, lending, save_authority};
+use crate::{SECRET, lab, serve_banner};
+
+#[test]
+fn a_runs_record_is_a_chain_for_each_start_and_its_seal_names_them_all() {
+    lab(|_, seat| {
+        let daemon = Daemon::start(seat, "");
+        let login = daemon.login("job", &allowing(&["allowed.test"]));
+        let (key, first) =
+            (daemon.get("/v1/status")["key"].clone(), daemon.get("/v1/runs/job")["run"].as_str().unwrap().to_owned());
+        assert_eq!(key, seat.ok("evidence key"));
+        let mut daemon = daemon;
+        for (signal, status) in [("KILL", -9), ("TERM", 0)] {
+            assert_eq!(daemon.outcome(&login), "200");
+            assert_eq!((daemon.end(signal), seat.doorward("verify job").status), (status, 3));
+            daemon = Daemon::start(seat, "");
+        }
+        assert_eq!(daemon.probe(&login, "http://denied.test/"), "403 not-listed");
+        let seal = daemon.delete("job")["seal"].as_str().unwrap().to_owned();
+        assert_eq!(daemon.call("GET", "/v1/runs/job", &Value::Null).0, 404);
+
+        let ends = daemon.lines("job", "run.end");
+        assert!(ends[0]["cause"].as_str().unwrap().contains("died") && ends[0]["connections"] == 1, "{ends:?}");
+        let named = ends[2]["chains"].as_array().unwrap();
+        assert_eq!((named.len(), &named[0]["run"]), (2, &json!(first)));
+        for chain in named {
+            let file = format!("$DOORWARD_HOME/runs/{}/record.jsonl", chain["run"].as_str().unwrap());
+            assert_eq!(
+                chain["head"],
+                seat.outside(&format!("tail -n 1 {file} | tr -d '\\n' | sha256sum | cut -c 1-64"))
+            );
+        }
+        assert_eq!(seat.ok("log job --json").matches(r#""kind":"connect""#).count(), 3);
+        assert_eq!(seat.ok("log job --kind connect --json").lines().count(), 3);
+        seat.outside(&format!(
+            "{} > job.jsonl; {} > job.zip",
+            daemon.curl("/v1/runs/job/record"),
+            daemon.curl(&format!("/v1/runs/{first}/evidence"))
+        ));
+        seat.ok("evidence seal job --output own.zip");
+        let mut stranger = seat.clone();
+        stranger.set("DOORWARD_HOME", "/run/lab/stranger");
+        for (who, what) in [
+            (&*seat, "job"),
+            (seat, "job --index"),
+            (&stranger, "job.jsonl"),
+            (&stranger, "job.zip"),
+            (&stranger, "own.zip"),
+        ] {
+            assert_eq!(who.ok(&format!("verify {what} --key {key}")).matches("intact").count(), 3, "{what}");
+        }
+        assert_eq!(seat.outside("python3 -m zipfile -e job.zip job; wc -l < job/verdicts.jsonl"), "3");
+
+        seat.outside(&format!("grep -v '\"run\":\"{first}\",\"kind' job.jsonl > fewer.jsonl"));
+        let done = stranger.doorward("verify fewer.jsonl");
+        assert!(done.status == 1 && done.out.contains(&format!("the seal {seal} names it")), "{done:?}");
+        seat.outside(&format!("awk '!/\"run\":\"{first}\",\"kind/ || NR < 4' job.jsonl > cut.jsonl"));
+        let done = stranger.doorward("verify cut.jsonl");
+        assert!(done.status == 1 && done.out.contains("the chain was cut"), "{done:?}");
+        seat.outside(&format!("sed -i s/allowed.test/allowed.text/ $DOORWARD_HOME/runs/{first}/record.jsonl"));
+        assert_eq!(
+            (seat.doorward("verify job").status, daemon.call("GET", "/v1/runs/job/evidence", &Value::Null).0),
+            (1, 409)
+        );
+    });
+}
+
+#[test]
+fn sigterm_lets_open_connections_finish_and_takes_no_new_ones() {
+    lab(|lab, seat| {
+        serve_banner(lab);
+        for is_hurried in [false, true] {
+            let mut daemon = Daemon::start(seat, "--drain 1h --allow allowed.test:22");
+            let mut tunnel = daemon.hold_tunnel("");
+            daemon.signal("HUP");
+            daemon.signal("TERM");
+            eventually(|| daemon.call("GET", "/healthz", &Value::Null).0 == 503 && daemon.outcome("") == "000");
+            assert!(tunnel.is_open() && !daemon.process.has_ended());
+            if is_hurried {
+                daemon.signal("TERM");
+            } else {
+                tunnel.0.finish();
+            }
+            assert_eq!(daemon.process.finish(), 0);
+            assert_eq!((seat.doorward("verify").status, seat.records("close").len()), (0, 1));
+        }
+        let daemon = Daemon::start(seat, "--drain 1ms --allow allowed.test:22");
+        let mut tunnel = daemon.hold_tunnel("");
+        assert!(daemon.end("TERM") == 0 && !tunnel.is_open());
+    });
+}
+
+#[test]
+fn the_store_opens_only_with_its_key_and_for_one_daemon() {
+    lab(|lab, seat| {
+        let daemon = Daemon::start(seat, "");
+        save_authority(&daemon);
+        let login = daemon.login("job", &lending(SECRET));
+        seat.doorward("serve --allow allowed.test").fails(2, &["another daemon", "--database"]);
+        daemon.end("TERM");
+
+        seat.set("DOORWARD_API_TOKEN", "dummy-another-operator-token");
+        seat.set("DOORWARD_STORE_KEY", "dummy-first-store-key");
+        Daemon::start(seat, "").end("TERM");
+        seat.set("DOORWARD_STORE_KEY", "dummy-second-store-key");
+        seat.doorward("serve").fails(2, &["another key", "DOORWARD_OLD_STORE_KEY"]);
+        Daemon::start_at(seat, 7000, "export DOORWARD_OLD_STORE_KEY=dummy-first-store-key", "").end("TERM");
+        assert_eq!(authorization_seen(lab, &Daemon::start(seat, ""), &login), format!("Bearer {SECRET}"));
+    });
+}
+
+#[test]
+fn metrics_have_bounded_labels_and_the_log_is_json() {
+    lab(|_, seat| {
+        let daemon = Daemon::start(seat, "");
+        let series = || {
+            seat.write("~/metrics", format!("{}\n", daemon.get("/metrics").as_str().unwrap().trim()));
+            seat.outside(&Seat::python(
+                "from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse
+ for family in parse(open('../metrics').read()):
+    for it in family.samples: print(it.name, *it.labels.values(), int(it.value))",
+            ))
+        };
+        let work = |number: u32| {
+            let login = daemon.login(&format!("job-{number}"), &labelled(json!({ "number": number.to_string() })));
+            assert_eq!(
+                [daemon.outcome(&login), daemon.probe(&login, &format!("http://host-{number}.test/"))],
+                ["200", "403 not-listed"]
+            );
+            daemon.call("GET", &format!("/v1/unknown-{number}"), &Value::Null);
+            series()
+        };
+        let (_, early, late) = (work(1), work(2), work(3));
+        assert_eq!(early.lines().count(), late.lines().count());
+        for line in [
+            "decisions_total connect deny not-listed 3",
+            "decisions_total request allow none 3",
+            "pushes_total first-apply 3",
+            "runs enforced 3",
+            "ready 1",
+        ] {
+            assert!(late.contains(&format!("doorward_{line}")), "{line}: {late}");
+        }
+        daemon.call("PUT", "/v1/runs/job-1", &json!({ "policy": { "netwrk\n": 1 } }));
+        let event = |line: &str| serde_json::from_str::<Value>(line).unwrap()["event"].as_str().unwrap().to_owned();
+        assert_eq!(
+            Vec::from_iter(daemon.log().lines().map(event)).join(" "),
+            "listening push push push push.refused run.closed"
+        );
+    });
+}
+
+#[test]
+fn the_routes_speak_tls_and_take_a_renewed_certificate() {
+    lab(|lab, seat| {
+        seat.set("DOORWARD_API_TOKEN", TOKEN);
+        let install = |name: &str| seat.outside(&format!("cp {} ~/tls.pem", lab.certificate_file(name).display()));
+        let reaches =
+            |url: &str| seat.execute(&format!("curl -sf --connect-to ::127.0.0.1:7002 {url}/healthz")).status == 0;
+        seat.doorward("serve --api 7002 --tls-cert /etc/hosts --tls-key /etc/hosts").fails(2, &["/etc/hosts", "PEM"]);
+        install("allowed.test");
+        let _daemon = seat.start("exec doorward serve --api 7002 --tls-cert ~/tls.pem --tls-key ~/tls.pem 2> ~/log");
+        eventually(|| reaches("https://allowed.test"));
+        assert!(!reaches("http://allowed.test") && !reaches("https://neighbour.test"));
+        install("neighbour.test");
+        assert!(reaches("https://neighbour.test"));
+    });
+}
