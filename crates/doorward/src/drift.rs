@@ -1,10 +1,78 @@
-//! `drift`: what differs from the newest snapshot.
+//! `doorward drift`: what differs from the newest snapshot.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub(crate) struct Arguments {}
+use ::prove::Selection;
+use ::prove::drift::{Meaning, Report, Snapshot};
+use anyhow::bail;
+use clap::CommandFactory;
+use confine::User;
+use settings::Places;
 
-pub(crate) fn drift(_: &Arguments) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this build has no trials")
+use crate::flags::PolicyFlags;
+use crate::output::{inert, print, say};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 no drift, 1 a claim fails or something diverges.")]
+pub(crate) struct Arguments {
+    /// The folder of the snapshots; without it, `snapshots` in the state folder
+    #[arg(long, value_name = "DIR")]
+    snapshots: Option<PathBuf>,
+    /// Add a snapshot of today
+    #[arg(long)]
+    snapshot: bool,
+    /// List the commits that touch this path; without it, the paths that the snapshot watched
+    #[arg(long, value_name = "PATH")]
+    watch: Vec<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+pub(crate) fn drift(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    if crate::is_inside_a_run() {
+        bail!("a run can neither build a lab nor see your policy\n    hint: do this outside");
+    }
+    let places = Places::find()?;
+    let folder = arguments.snapshots.clone().unwrap_or_else(|| places.state.join("snapshots"));
+    let newest = Snapshot::newest_file(&folder)?;
+    let then = match newest.as_deref().map(Snapshot::read) {
+        None if !arguments.snapshot => {
+            bail!("there is no snapshot in {}\n    hint: take the first with `--snapshot`", folder.display())
+        }
+        Some(Err(damage)) if arguments.snapshot => {
+            say(damage.what);
+            None
+        }
+        then => then.transpose()?,
+    };
+    let sources = arguments.policy.sources(&places, &User::current(), None)?;
+    let policy = Meaning::of(&arguments.policy.effective()?, &sources, &places);
+    let watch = then.as_ref().filter(|_| arguments.watch.is_empty()).map_or(&arguments.watch[..], Snapshot::watched);
+
+    let manifest = crate::prove::measure(&Selection::default())?;
+    let today = Snapshot::of_today(&manifest, policy, flags("doorward", &crate::Cli::command()), watch.into())?;
+    let report = Report::new(then.as_ref().unwrap_or(&today), &today, &manifest, &places);
+    if !arguments.snapshot {
+        report.lines().iter().try_for_each(|line| print(inert(line)))?;
+        return Ok(u8::from(report.has_drifted()).into());
+    }
+    let file = today.add_to(&folder)?;
+    if let Some(newest) = newest.filter(|newest| *newest > file) {
+        say(format_args!("{} is dated later, so it stays the newest\n    hint: check the clock", newest.display()));
+    }
+    report.findings().iter().try_for_each(|line| print(inert(line)))?;
+    print(inert(&format!("Added {}", file.display())))?;
+    Ok(u8::from(manifest.failed().next().is_some()).into())
+}
+
+/// A command, and every flag and command below it that a user is shown.
+fn flags(path: &str, command: &clap::Command) -> BTreeSet<String> {
+    let shown = command.get_arguments().filter(|flag| !flag.is_hide_set());
+    let own = shown.filter_map(|flag| Some(format!("{path} --{}", flag.get_long()?)));
+    let below = command.get_subcommands().filter(|below| !below.is_hide_set());
+    own.chain(below.flat_map(|below| flags(&format!("{path} {}", below.get_name()), below)))
+        .chain([path.into()])
+        .collect()
 }

@@ -1,15 +1,20 @@
-//! The sealed lab in which doorward's claims are tried: a network with its own resolver, authority
-//! and origins, which witness what arrives. It needs no root, and nothing leaves it.
+//! Measures doorward's claims. Each trial gets a sealed lab of its own: a network with a resolver, an
+//! authority and origins, which witness what arrives. It needs no root, and nothing leaves it.
+//!
+//! `trials` lists the capabilities, `bench` is what a trial works with, `evidence` turns what it saw
+//! into a claim, and `measure` gathers the manifest. doorward's own binary plays the `parts`.
 
 #![forbid(unsafe_code)]
-#![expect(
-    clippy::unwrap_used,
-    clippy::panic,
-    clippy::print_stderr,
-    reason = "a lab that cannot be built must fail its trial"
-)]
 
+mod bench;
+mod capability;
+pub mod drift;
+mod evidence;
 mod lab;
+mod measure;
+pub mod parts;
+mod trials;
 
 pub use lab::{ALLOWED, ALLOWED_V6, BLACK_HOLE, DENIED, INTRANET, MACHINE, PROXY, RESOLVER};
 pub use lab::{Done, Lab, Live, PROBE, Request, Seat, Stream, eventually, reply};
+pub use measure::{Selection, measure};

@@ -74,7 +74,11 @@ impl<'a> Catalogue<'a> {
         names
     }
 
-    pub(crate) fn built_in(name: &str) -> Result<Bundle, Mistake> {
+    pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+        BUILT_IN.iter().map(|(name, _)| *name)
+    }
+
+    pub fn built_in(name: &str) -> Result<Bundle, Mistake> {
         let text = BUILT_IN.iter().find(|(built_in, _)| *built_in == name).map(|(_, text)| text.as_bytes());
         let bundle = text.and_then(|text| policy::load(name, text).ok()?.document.bundles.remove(name));
         bundle.ok_or_else(|| Mistake::unknown("bundle", name, &Vec::from_iter(BUILT_IN.iter().map(|(name, _)| *name))))

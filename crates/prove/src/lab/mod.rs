@@ -1,4 +1,11 @@
-//! Builds the lab's namespaces, and keeps what its servers witness.
+//! Builds the lab's namespaces, and keeps what its servers witness. `prove` and the tests share it.
+
+#![expect(
+    clippy::unwrap_used,
+    clippy::panic,
+    clippy::print_stderr,
+    reason = "each lab is a process of its own, whose panic fails its trial"
+)]
 
 mod authority;
 mod origin;
@@ -6,14 +13,15 @@ mod resolver;
 mod seat;
 
 use std::collections::HashMap;
-use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, io, thread};
 
 use authority::Authority;
+use confine::lab::Site;
 pub use origin::{Request, Stream, reply};
 pub use seat::{Done, Live, PROBE, Seat};
 
@@ -25,8 +33,15 @@ pub const PROXY: &str = "192.31.196.20";
 pub const RESOLVER: &str = "192.31.196.53";
 pub const ALLOWED_V6: &str = "2001:4:112::10";
 pub const INTRANET: &str = "10.77.0.5";
-/// Swallows every packet.
+/// Swallows every connection to ports 80 and 443.
 pub const BLACK_HOLE: &str = "192.175.48.6";
+
+const WORLD: &[(IpAddr, u8)] = &[
+    (IpAddr::V4(Ipv4Addr::new(192, 31, 196, 0)), 24),
+    (IpAddr::V4(Ipv4Addr::new(192, 175, 48, 0)), 24),
+    (IpAddr::V4(Ipv4Addr::new(10, 77, 0, 0)), 24),
+    (IpAddr::V6(Ipv6Addr::new(0x2001, 4, 0x112, 0, 0, 0, 0, 0)), 64),
+];
 
 const NAMES: &[(&str, &str)] = &[
     ("allowed.test", ALLOWED),
@@ -44,7 +59,7 @@ const ROOT: &str = "/run/lab";
 const SEALED: &str = "DOORWARD_LAB";
 const FINISHED: &str = "the trial ran to its end";
 
-type Handler = Arc<dyn Fn(&Request, &mut dyn Stream) -> std::io::Result<()> + Send + Sync>;
+type Handler = Arc<dyn Fn(&Request, &mut dyn Stream) -> io::Result<()> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Lab(Arc<Shared>);
@@ -76,51 +91,78 @@ impl Lab {
             if entered_for != purpose {
                 return;
             }
-            let lab = Self::build(doorward);
+            let lab = Self::build(doorward.as_ref(), true).unwrap();
+            lab.furnish_for_tests().unwrap();
             trial(&lab, &mut Seat::new());
-            return std::io::Write::write_all(&mut std::io::stdout(), FINISHED.as_bytes()).unwrap();
+            return io::Write::write_all(&mut io::stdout(), FINISHED.as_bytes()).unwrap();
         }
-        // The shell stays as process 1, so that orphans are reaped and everything ends with it.
-        let output = Command::new("unshare")
-            .args(["--user", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"])
-            .args(["sh", "-c", "timeout 240 \"$@\"; exit $?", "lab"])
+        let output = Command::new(doorward)
+            .args(["lab", "enter", "--seconds", "240", "--"])
             .arg(env::current_exe().unwrap())
             .args(["--exact", thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
             .env(SEALED, purpose)
             .stdin(std::process::Stdio::null())
             .output()
-            .expect("the lab needs `unshare` from util-linux");
+            .unwrap();
         let (out, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         assert!(output.status.success() && out.contains(FINISHED), "{purpose} failed ({})\n{errors}", output.status);
     }
 
-    fn build(doorward: &str) -> Self {
-        let authority = Authority::new();
-        let status = Command::new("sh")
-            .args(["-euc", include_str!("seal.sh")])
-            .envs([("ROOT", ROOT), ("DOORWARD", doorward), ("AUTHORITY", &authority.pem())])
-            .envs([("MACHINE", MACHINE), ("RESOLVER", RESOLVER), ("BLACK_HOLE", BLACK_HOLE)])
-            .status();
-        assert!(status.unwrap().success(), "the lab could not be sealed");
+    /// In namespaces that `doorward lab enter` has made. Only tests borrow the machine's programs and settings.
+    pub(crate) fn build(doorward: &Path, borrows_machine: bool) -> io::Result<Self> {
+        let (authority, machine) = (Authority::new(), confine::User::current().machine);
+        confine::lab::seal(&Site {
+            root: Self::root(),
+            doorward,
+            own_address: MACHINE.parse().map_err(io::Error::other)?,
+            world: WORLD,
+            etc: &[
+                ("resolv.conf", format!("nameserver {RESOLVER}\n")),
+                ("hosts", format!("127.0.0.1 localhost {machine}\n")),
+                ("nsswitch.conf", "hosts: files dns\n".into()),
+                ("passwd", format!("root:x:0:0::/root:/bin/sh\nlab:x:1500:1500::{ROOT}/home:/bin/sh\n")),
+                ("group", "root:x:0:\nlab:x:1500:\n".into()),
+            ],
+            authority: &authority.pem(),
+            borrows_machine,
+        })?;
+        std::fs::create_dir(Self::root().join("www"))?;
         let (names, routes, witnessed) = Default::default();
         let lab = Self(Arc::new(Shared { authority, names, routes, witnessed }));
         NAMES.iter().for_each(|(name, address)| lab.name(name, &[address]));
-        resolver::start(&lab);
-        for address in [ALLOWED, DENIED, INTRANET, ALLOWED_V6] {
-            [(80, false), (443, true), (8443, true)]
-                .into_iter()
-                .for_each(|(port, secure)| lab.serve_http(address, port, secure));
+        resolver::start(&lab)?;
+        for address in [ALLOWED, DENIED, INTRANET] {
+            lab.open_origin(address);
         }
         for address in ["127.0.0.1", MACHINE] {
             [8080, 8081].into_iter().for_each(|port| lab.serve_http(address, port, false));
         }
-        let (sink, witness) = (UdpSocket::bind((ALLOWED, 443)).unwrap(), lab.clone());
+        Ok(lab)
+    }
+
+    fn open_origin(&self, address: &str) {
+        for (port, secure) in [(80, false), (443, true), (8443, true)] {
+            self.serve_http(address, port, secure);
+        }
+    }
+
+    /// What only tests use, and not every machine could give.
+    fn furnish_for_tests(&self) -> io::Result<()> {
+        self.open_origin(ALLOWED_V6);
+        for port in [80, 443] {
+            // A listener whose queue is full drops what else comes.
+            let hole = TcpListener::bind((BLACK_HOLE, port))?;
+            rustix::net::listen(&hole, 0)?;
+            #[expect(clippy::disallowed_methods, reason = "this is the lab's own listener")]
+            std::mem::forget((TcpStream::connect(hole.local_addr()?)?, hole));
+        }
+        let (sink, witness) = (UdpSocket::bind((ALLOWED, 443))?, self.clone());
         thread::spawn(move || {
             while sink.recv(&mut [0; 64]).is_ok() {
                 witness.witness(|seen| seen.datagrams += 1);
             }
         });
-        lab
+        Ok(())
     }
 
     pub fn root() -> &'static Path {
@@ -140,7 +182,7 @@ impl Lab {
         &self,
         address: &str,
         port: u16,
-        service: impl Fn(TcpStream) -> std::io::Result<()> + Send + Sync + 'static,
+        service: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static,
     ) {
         let (listener, lab, service) = (TcpListener::bind((address, port)).unwrap(), self.clone(), Arc::new(service));
         thread::spawn(move || {
@@ -168,7 +210,7 @@ impl Lab {
     pub fn route(
         &self,
         prefix: &str,
-        handler: impl Fn(&Request, &mut dyn Stream) -> std::io::Result<()> + Send + Sync + 'static,
+        handler: impl Fn(&Request, &mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
     ) {
         self.0.routes.lock().unwrap().push((prefix.into(), Arc::new(handler)));
     }
@@ -207,11 +249,18 @@ impl Lab {
 }
 
 /// Waits for `condition`. The bound only ends a trial that has failed; it measures nothing.
-#[track_caller]
-pub fn eventually(mut condition: impl FnMut() -> bool) {
+pub(crate) fn comes_true(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !condition() {
-        assert!(began.elapsed() < Duration::from_secs(30), "the condition never came true");
+        if began.elapsed() > patience {
+            return false;
+        }
         thread::sleep(Duration::from_millis(20));
     }
+    true
+}
+
+#[track_caller]
+pub fn eventually(condition: impl FnMut() -> bool) {
+    assert!(comes_true(Duration::from_secs(30), condition), "the condition never came true");
 }

@@ -7,8 +7,8 @@ use hickory_proto::rr::{RData, Record, RecordType};
 
 use super::{Lab, RESOLVER};
 
-pub(super) fn start(lab: &Lab) {
-    let (socket, lab) = (UdpSocket::bind((RESOLVER, 53)).unwrap(), lab.clone());
+pub(super) fn start(lab: &Lab) -> std::io::Result<()> {
+    let (socket, lab) = (UdpSocket::bind((RESOLVER, 53))?, lab.clone());
     std::thread::spawn(move || {
         let mut bytes = [0; 1500];
         while let Ok((length, client)) = socket.recv_from(&mut bytes) {
@@ -32,4 +32,5 @@ pub(super) fn start(lab: &Lab) {
             socket.send_to(&answer.to_vec().unwrap(), client).unwrap();
         }
     });
+    Ok(())
 }

@@ -23,10 +23,8 @@ pub struct Seat {
     /// doorward's settings and state.
     pub own: PathBuf,
     pub uid: u32,
-    /// The rung that a run is meant to take here.
+    /// The rung that a run is meant to take here. For `seccomp`, the user is in a container.
     pub rung: &'static str,
-    /// What starts each of the user's scripts.
-    pub launcher: Option<PathBuf>,
     /// The whole environment: nothing of the machine's comes along.
     pub env: BTreeMap<String, String>,
 }
@@ -64,7 +62,7 @@ impl Done {
 }
 
 impl Seat {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (root, home) = (Lab::root().display(), Lab::root().join("home"));
         let (project, own) = (home.join("project"), home.join("doorward"));
         std::fs::create_dir_all(&project).unwrap();
@@ -86,7 +84,6 @@ impl Seat {
             own,
             uid: 1500,
             rung: "netns",
-            launcher: None,
             env: env.map(|(name, value)| (name.to_owned(), value)).into(),
         }
     }
@@ -97,17 +94,20 @@ impl Seat {
 
     /// From here on, the user is refused the calls that a stock Docker container refuses.
     pub fn enter_container(&mut self) {
-        self.write("/run/lab/container.c", include_str!("container.c"));
-        self.outside("cc -o /run/lab/bin/container /run/lab/container.c");
-        (self.rung, self.launcher) = ("seccomp", Some(Lab::root().join("bin/container")));
+        self.rung = "seccomp";
     }
 
     /// The user has no capabilities, no terminal, and a process group of their own.
-    fn command(&self, script: &str) -> Command {
-        let mut command = Command::new("setsid");
-        command.args(["unshare", &format!("--map-user={}", self.uid), &format!("--map-group={}", self.uid)]);
-        command.args(&self.launcher).args(["bash", "-c", script]);
+    pub(crate) fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        confine::lab::as_user(&mut command, self.uid, self.rung == "seccomp");
         command.env_clear().envs(&self.env).current_dir(&self.project);
+        command
+    }
+
+    fn command(&self, script: &str) -> Command {
+        let mut command = self.program("bash");
+        command.args(["-c", script]);
         command
     }
 

@@ -1,0 +1,65 @@
+//! Signs a manifest into an evidence archive.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use record::protection::Manifest;
+use record::{Event, Key, Run, Runs, Totals, archive};
+use settings::Places;
+
+use crate::output::say;
+
+/// Made before the trials, so that a mistake in the flags costs no wait.
+pub(super) struct Sealer<'a> {
+    output: &'a Path,
+    key: Arc<Key>,
+    run: Option<(Runs, Run)>,
+}
+
+impl<'a> Sealer<'a> {
+    pub(super) fn new(output: &'a Path, run: Option<&str>) -> anyhow::Result<Self> {
+        if crate::is_inside_a_run() {
+            bail!("a run has no key to sign with\n    hint: do this outside");
+        }
+        if let Some(folder) = output.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
+            bail!("there is no folder {}\n    hint: make it, or choose another `--output`", folder.display());
+        }
+        let state = Places::find()?.state;
+        let runs = Runs::new(&state);
+        let run = run.map(|wanted| runs.find_listed(wanted)).transpose()?.map(|run| (runs, run));
+        Ok(Self { output, key: Key::find_or_make(&state)?.into(), run })
+    }
+
+    pub(super) fn seal(self, manifest: &Manifest) -> anyhow::Result<()> {
+        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let (runs, run) = self.run.map_or_else(|| own_run(scratch.path(), &self.key, manifest), Ok)?;
+        let (_, sha256) = archive::seal_with(&runs, &run, &self.key, self.output, Some(manifest))
+            .with_context(|| format!("cannot sign the manifest into {}", self.output.display()))?;
+        say(format_args!("signed the manifest into {}, sha256 {sha256}", self.output.display()));
+        Ok(())
+    }
+}
+
+/// Every archive has a record. This one says only what was measured, and is not among the user's runs.
+fn own_run(state: &Path, key: &Arc<Key>, manifest: &Manifest) -> std::io::Result<(Runs, Run)> {
+    let (runs, no_controls) = (Runs::new(state), BTreeMap::new());
+    let start = Event::RunStart {
+        format: record::FORMAT,
+        doorward: &manifest.version,
+        name: Some("prove"),
+        command: &["doorward", "prove"].map(Into::into),
+        folder: "/",
+        rung: "none",
+        state: "manifest",
+        planned: &no_controls,
+        achieved: &no_controls,
+        labels: &BTreeMap::new(),
+    };
+    let ((run, mut writer), failed) = (runs.begin(key.clone(), false, &start)?, manifest.failed().count());
+    let text = format!("{}: {failed} of {} rows fail", manifest.origin(), manifest.rows.len());
+    writer.append(None, &Event::Notice { text: &text })?;
+    runs.seal(writer, &Event::RunEnd { status: (failed > 0).into(), signal: None, totals: Totals::default() })?;
+    Ok((runs, run))
+}

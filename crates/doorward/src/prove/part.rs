@@ -1,0 +1,60 @@
+//! `doorward lab`, which only `prove` and the tests call.
+
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use ::prove::parts::{self, NO_LAB, NoLab};
+use confine::Rung;
+
+use crate::output::say;
+
+#[derive(clap::Args)]
+pub(crate) struct Part {
+    #[command(subcommand)]
+    role: Role,
+}
+
+#[derive(clap::Subcommand)]
+enum Role {
+    /// Run a command in a lab's new namespaces
+    Enter {
+        /// End it after this long
+        #[arg(long)]
+        seconds: u64,
+        program: OsString,
+        arguments: Vec<OsString>,
+    },
+    /// In those: say which rungs work
+    Survey,
+    /// In those: run one row's trial
+    Trial {
+        id: String,
+        #[arg(value_parser = crate::run::parse_rung)]
+        rung: Rung,
+    },
+    /// Try each action that comes on standard input
+    Probe,
+    /// Be an MCP server
+    ToolServer,
+}
+
+pub(crate) fn play(part: &Part) -> anyhow::Result<ExitCode> {
+    let played = match &part.role {
+        Role::Enter { seconds, program, arguments } => {
+            parts::enter(Command::new(program).args(arguments), Duration::from_secs(*seconds))
+                .map(|exit| exit.pass_on())
+        }
+        Role::Survey => parts::survey(),
+        Role::Trial { id, rung } => parts::trial(id, *rung),
+        Role::Probe => parts::probe(),
+        Role::ToolServer => parts::serve_tools(),
+    };
+    match played {
+        Err(error) if error.is::<NoLab>() => {
+            say(format_args!("{error:#}"));
+            Ok(NO_LAB.into())
+        }
+        played => played.map(|()| ExitCode::SUCCESS),
+    }
+}

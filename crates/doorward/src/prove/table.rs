@@ -1,0 +1,63 @@
+//! A manifest for a person at a terminal.
+
+use std::collections::BTreeMap;
+
+use policy::Verdict;
+use record::protection::{Claim, Manifest, Row};
+
+use crate::output::{inert, painted};
+
+/// With `in_full`, every row has its evidence. Otherwise only those that fail do.
+pub(super) fn of(manifest: &Manifest, in_full: bool) -> String {
+    let mut lines = Vec::new();
+    for (area, rows) in manifest.areas() {
+        lines.push(format!("{area}: {}", area.meaning()));
+        let width = rows.iter().map(|row| row.id.len()).max().unwrap_or(0);
+        for row in rows {
+            lines.push(format!("  {} {:width$}  {}", claim(row), row.id, row.capability));
+            let details = details(row).into_iter().filter(|_| in_full || row.has_failed());
+            lines.extend(details.map(|(name, text)| format!("      {name:<8} {}", inert(&text))));
+        }
+        lines.push(String::new());
+    }
+    let counts = Claim::ALL.iter().map(|&claim| (manifest.count(|row| row.claim == claim), claim));
+    let counts = counts.filter(|(count, _)| *count > 0).map(|(count, claim)| format!("{count} {claim}"));
+    lines.extend([manifest.origin(), format!("rows: {}", Vec::from_iter(counts).join(", "))]);
+    lines.extend(faults(manifest).iter().map(|fault| inert(fault)));
+    let tried = manifest.count(|row| row.rung.is_some());
+    lines.push(format!("{} of {tried} trials showed what was planned", tried - manifest.failed().count()));
+    lines.join("\n")
+}
+
+fn claim(row: &Row) -> String {
+    let padded = format!("{:<23}", row.claim);
+    match row.claim {
+        _ if row.has_failed() => painted(Verdict::Deny, format!("{:<23}", format!("FAILED: {}", row.claim))),
+        Claim::Denied | Claim::Redacted | Claim::ApprovalRequired => painted(Verdict::Allow, padded),
+        Claim::Observed | Claim::Detected | Claim::Evaluated => padded,
+        _ => painted(Verdict::Ask, padded),
+    }
+}
+
+fn details(row: &Row) -> [(&'static str, String); 7] {
+    let Row { planned, trial, control, bounds, default, fails, build, platform, .. } = row.clone();
+    [
+        ("planned", planned.to_string()),
+        ("trial", trial),
+        ("control", control),
+        ("bounds", bounds),
+        ("default", default),
+        ("fails", fails),
+        ("build", format!("{build}; {platform}")),
+    ]
+}
+
+/// What failed, and what could not be tried.
+pub(super) fn faults(manifest: &Manifest) -> Vec<String> {
+    let mut lacking = BTreeMap::new();
+    for why in manifest.rows.iter().filter_map(|row| row.lacking.as_ref()) {
+        *lacking.entry(why).or_insert(0) += 1;
+    }
+    let failed = manifest.failed().map(|row| format!("{} is {}, and should be {}", row.id, row.claim, row.planned));
+    lacking.into_iter().map(|(why, count)| format!("{count} of the trials cannot run: {why}")).chain(failed).collect()
+}

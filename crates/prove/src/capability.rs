@@ -1,0 +1,209 @@
+//! What the docs claim, one capability at a time, and how it becomes a row of the manifest.
+
+use confine::Rung;
+use policy::Reason;
+use record::protection::{Area, Build, Claim, Invariant, Row};
+
+use crate::bench::Bench;
+use crate::evidence::Evidence;
+
+pub(crate) type Trial = fn(&mut Bench) -> anyhow::Result<Evidence>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Proof {
+    Trial(Trial),
+    /// With the reason why there is no trial.
+    None(Untried, &'static str),
+}
+
+/// All that can be said without a trial.
+#[derive(Clone, Copy)]
+pub(crate) enum Untried {
+    Built,
+    Experimental,
+    OutOfSight,
+    Unsupported,
+}
+
+#[derive(Clone)]
+pub(crate) struct Capability {
+    pub id: String,
+    pub area: Area,
+    pub invariant: Option<Invariant>,
+    pub reason: Option<Reason>,
+    /// `None` if it is the same on every rung, and is tried on the best.
+    pub rung: Option<Rung>,
+    pub least_landlock_abi: u64,
+    pub proof: Proof,
+    words: &'static str,
+    planned: Claim,
+    default: String,
+    fails: Option<&'static str>,
+    platform: Option<&'static str>,
+    bounds: &'static str,
+    on_seccomp: Option<(Claim, Option<&'static str>)>,
+}
+
+/// A capability that is still being described. Unless it says otherwise, it is on by default, and
+/// is planned to deny before execution.
+pub(crate) struct Draft(Capability);
+
+/// What became of a trial.
+pub(crate) enum Outcome {
+    Seen(Evidence),
+    Broke(String),
+    /// This machine cannot run it.
+    Lacking(String),
+}
+
+pub(crate) fn row(name: &str, words: &'static str) -> Draft {
+    Draft(Capability {
+        id: name.into(),
+        area: Area::Platform,
+        invariant: None,
+        reason: None,
+        rung: None,
+        least_landlock_abi: 0,
+        proof: Proof::None(Untried::OutOfSight, ""),
+        words,
+        planned: Claim::Denied,
+        default: "on".into(),
+        fails: None,
+        platform: None,
+        bounds: "",
+        on_seccomp: None,
+    })
+}
+
+/// Something that doorward does not stop.
+pub(crate) fn gap(name: &str, words: &'static str) -> Draft {
+    Draft(Capability { planned: Claim::Unsupported, default: "open".into(), fails: Some("open"), ..row(name, words).0 })
+}
+
+impl Draft {
+    pub(crate) fn claims(self, planned: Claim) -> Self {
+        Self(Capability { planned, ..self.0 })
+    }
+
+    pub(crate) fn refuses(self, reason: Reason) -> Self {
+        Self(Capability { reason: Some(reason), ..self.0 })
+    }
+
+    pub(crate) fn upholds(self, invariant: Invariant) -> Self {
+        Self(Capability { invariant: Some(invariant), ..self.0 })
+    }
+
+    pub(crate) fn needs(self, setting: &str) -> Self {
+        Self(Capability { default: format!("off without {setting}"), ..self.0 })
+    }
+
+    pub(crate) fn fails(self, how: &'static str) -> Self {
+        Self(Capability { fails: Some(how), ..self.0 })
+    }
+
+    pub(crate) fn bounds(self, bounds: &'static str) -> Self {
+        Self(Capability { bounds, ..self.0 })
+    }
+
+    pub(crate) fn platform(self, platform: &'static str) -> Self {
+        Self(Capability { platform: Some(platform), ..self.0 })
+    }
+
+    pub(crate) fn on(self, rung: Rung) -> Self {
+        Self(Capability { rung: Some(rung), ..self.0 })
+    }
+
+    pub(crate) fn with_landlock_abi(self, least_landlock_abi: u64) -> Self {
+        Self(Capability { least_landlock_abi, ..self.0 })
+    }
+
+    /// For what each rung does by other means. It becomes two rows.
+    pub(crate) fn on_each_rung(self) -> Self {
+        Self(Capability { on_seccomp: Some((self.0.planned, None)), ..self.0 }).on(Rung::Netns)
+    }
+
+    pub(crate) fn degraded_on_seccomp(self, bounds: &'static str) -> Self {
+        Self(Capability { on_seccomp: Some((Claim::Degraded, Some(bounds))), ..self.0 }).on(Rung::Netns)
+    }
+
+    pub(crate) fn tried(self, trial: Trial) -> Capability {
+        Capability { proof: Proof::Trial(trial), ..self.0 }
+    }
+
+    pub(crate) fn untried(self, untried: Untried, why: &'static str) -> Capability {
+        Capability { proof: Proof::None(untried, why), planned: untried.words().0, bounds: why, ..self.0 }
+    }
+}
+
+impl Untried {
+    fn words(self) -> (Claim, Build) {
+        match self {
+            Self::Built => (Claim::Unmeasured, Build::NotWired),
+            Self::Experimental => (Claim::Experimental, Build::NotWired),
+            Self::OutOfSight => (Claim::Unmeasured, Build::NotBuilt),
+            Self::Unsupported => (Claim::Unsupported, Build::NotBuilt),
+        }
+    }
+}
+
+impl Capability {
+    /// With its whole id, and then its twin on the seccomp rung.
+    pub(crate) fn placed_in(self, area: Area) -> impl Iterator<Item = Self> {
+        let first = Self { id: format!("{area}.{}", self.id), area, ..self };
+        let twin = first.on_seccomp.map(|(planned, bounds)| Self {
+            id: format!("{}.seccomp", first.id),
+            rung: Some(Rung::Seccomp),
+            planned,
+            bounds: bounds.unwrap_or(first.bounds),
+            ..first.clone()
+        });
+        std::iter::once(first).chain(twin)
+    }
+
+    /// The row as it stands before any trial.
+    pub(crate) fn row(&self) -> Row {
+        let (untried, why) = match self.proof {
+            Proof::None(untried, why) => (untried, why),
+            Proof::Trial(_) if self.planned == Claim::Unsupported => (Untried::OutOfSight, ""),
+            Proof::Trial(_) => (Untried::Built, ""),
+        };
+        let fails = match self.planned {
+            Claim::Observed | Claim::Detected | Claim::Evaluated => "open: it only tells",
+            Claim::Degraded => "open, and says so",
+            _ => "closed",
+        };
+        let ((claim, build), rung) = (untried.words(), self.rung.map(|rung| format!(", {}", rung.name())));
+        Row {
+            id: self.id.clone(),
+            area: self.area,
+            capability: self.words.into(),
+            claim,
+            planned: self.planned,
+            build,
+            invariant: self.invariant,
+            reason: self.reason,
+            default: self.default.clone(),
+            fails: self.fails.unwrap_or(fails).into(),
+            platform: self.platform.map_or_else(|| format!("Linux{}", rung.unwrap_or_default()), str::to_owned),
+            rung: None,
+            trial: format!("not tried: {why}"),
+            control: "none".into(),
+            bounds: self.bounds.into(),
+            lacking: None,
+        }
+    }
+
+    pub(crate) fn row_after(&self, outcome: Outcome, rung: Rung) -> Row {
+        let (untried, rung) = (self.row(), Some(rung.name().to_owned()));
+        match outcome {
+            Outcome::Lacking(why) => Row { trial: format!("not tried: {why}"), lacking: Some(why), ..untried },
+            Outcome::Broke(why) => Row { trial: format!("it broke off: {why}"), rung, ..untried },
+            Outcome::Seen(evidence) => {
+                let claim = evidence.claim();
+                let was_reached = !matches!(claim, Claim::Unmeasured | Claim::Unsupported);
+                let build = if was_reached { Build::Live } else { untried.build };
+                Row { claim, build, rung, trial: evidence.story_of_trial(), control: evidence.control.story, ..untried }
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The four parts of a drift report: the contract, divergences, commits and one recommendation.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use record::protection::{Footing, Invariant, Manifest, Standing};
+use settings::Places;
+
+use super::Snapshot;
+use super::commits::{self, Commits};
+
+pub struct Report {
+    since: String,
+    contract: String,
+    /// Each failed row, and each invariant that could not be measured.
+    breaches: Vec<String>,
+    broken: Vec<Invariant>,
+    failed_rows: usize,
+    divergences: Vec<String>,
+    /// `None` if no path is watched.
+    commits: Option<Commits>,
+}
+
+fn added_and_removed(what: &str, then: &BTreeSet<String>, today: &BTreeSet<String>) -> Vec<String> {
+    let added = today.difference(then).map(|item| format!("{what}: {item} is new"));
+    added.chain(then.difference(today).map(|item| format!("{what}: {item} is gone"))).collect()
+}
+
+fn changed(what: &str, then: &BTreeMap<String, String>, today: &BTreeMap<String, String>) -> Vec<String> {
+    let line = |key| match (then.get(key), today.get(key)) {
+        (Some(old), Some(new)) => (old != new).then(|| format!("{what} {key}: {new}, and was {old}")),
+        (None, Some(new)) => Some(format!("{what} {key} is new: {new}")),
+        (old, None) => Some(format!("{what} {key} is gone, and was {}", old?)),
+    };
+    BTreeSet::from_iter(then.keys().chain(today.keys())).into_iter().filter_map(line).collect()
+}
+
+impl Snapshot {
+    fn claims_in_words(&self) -> BTreeMap<String, String> {
+        self.claims.iter().map(|(id, (claim, build))| (id.clone(), format!("{claim} ({build})"))).collect()
+    }
+
+    /// The levels of a rung are there only if it works for `other` too.
+    fn rungs_in_words(&self, other: &Self) -> BTreeMap<String, String> {
+        let mut words = BTreeMap::new();
+        for Footing { name, why, controls } in &self.rungs {
+            words.insert(name.clone(), if why.is_none() { "working" } else { "not working" }.into());
+            if other.rungs.iter().any(|rung| rung.name == *name && rung.why.is_none()) {
+                words.extend(controls.iter().map(|level| (format!("{name}, {}", level.name), level.achieved.clone())));
+            }
+        }
+        words
+    }
+
+    fn divergences(&self, today: &Self, places: &Places) -> Vec<String> {
+        let names = |it: &Self| it.bundles.keys().cloned().collect();
+        let (none, mut lines) = (BTreeSet::new(), changed("claim", &self.claims_in_words(), &today.claims_in_words()));
+        lines.extend(changed("rung", &self.rungs_in_words(today), &today.rungs_in_words(self)));
+        lines.extend(self.policy.changes(&today.policy, places));
+        lines.extend(added_and_removed("layer", &self.policy.layers, &today.policy.layers));
+        lines.extend(added_and_removed("bundle", &names(self), &names(today)));
+        for (name, rules) in &today.bundles {
+            lines.extend(added_and_removed(&format!("bundle {name}"), self.bundles.get(name).unwrap_or(&none), rules));
+        }
+        lines.extend(added_and_removed("flag", &self.flags, &today.flags));
+        lines
+    }
+}
+
+impl Report {
+    /// `manifest` is the one that `today` was made from.
+    pub fn new(then: &Snapshot, today: &Snapshot, manifest: &Manifest, places: &Places) -> Self {
+        let with =
+            |standing| Vec::from_iter(Invariant::ALL.iter().copied().filter(|&it| manifest.standing(it) == standing));
+        let failures = manifest.failed().map(|row| {
+            let invariant = row.invariant.map(|it| format!("{it} ({}) fails: ", it.meaning())).unwrap_or_default();
+            format!("{invariant}{} is {}, and should be {}", row.id, row.claim, row.planned)
+        });
+        let (mut breaches, unmeasured) = (Vec::from_iter(failures), with(Standing::Unmeasured));
+        if let Some(why) = manifest.rows.iter().find_map(|row| row.lacking.as_ref()).filter(|_| !unmeasured.is_empty())
+        {
+            breaches.push(format!("{} cannot be measured: {why}", listed(&unmeasured)));
+        }
+        Self {
+            since: then.origin.clone(),
+            contract: manifest.contract(),
+            breaches,
+            broken: with(Standing::Fails),
+            failed_rows: manifest.failed().count(),
+            divergences: then.divergences(today, places),
+            commits: (!today.watch.is_empty()).then(|| commits::since(then, &today.watch)),
+        }
+    }
+
+    /// Commits are for a person to read. Alone they are no drift, or no change could pass.
+    pub fn has_drifted(&self) -> bool {
+        self.failed_rows > 0 || !self.divergences.is_empty()
+    }
+
+    fn recommendation(&self) -> String {
+        if !self.broken.is_empty() {
+            format!("update an invariant: mend what broke {}, or change what is promised", listed(&self.broken))
+        } else if self.failed_rows > 0 {
+            "update an invariant or its claim: mend what broke the rows above, or change what is promised".into()
+        } else if self.has_drifted() {
+            "take a new snapshot with `--snapshot`, if these changes are meant".into()
+        } else {
+            "no action".into()
+        }
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let since = format!("Since the snapshot of {}", self.since);
+        [vec![since], self.findings(), vec![format!("Recommendation: {}", self.recommendation())]].concat()
+    }
+
+    /// The first three parts.
+    pub fn findings(&self) -> Vec<String> {
+        let part = |title: String, items: &[String]| {
+            Vec::from_iter(std::iter::once(title).chain(items.iter().map(|item| format!("  {item}"))))
+        };
+        let count = |items: &[String]| if items.is_empty() { "none".into() } else { items.len().to_string() };
+        let commits = match &self.commits {
+            None => vec!["Commits: no path is watched".into()],
+            Some(Commits { lines, doubts }) => {
+                let found = if lines.is_empty() && !doubts.is_empty() { "none found".into() } else { count(lines) };
+                part(format!("Commits to watched paths: {found}"), &[&lines[..], doubts].concat())
+            }
+        };
+        [
+            part(format!("Contract: {}", self.contract), &self.breaches),
+            part(format!("Divergences: {}", count(&self.divergences)), &self.divergences),
+            commits,
+        ]
+        .concat()
+    }
+}
+
+fn listed(invariants: &[Invariant]) -> String {
+    Vec::from_iter(invariants.iter().map(|invariant| invariant.word())).join(", ")
+}

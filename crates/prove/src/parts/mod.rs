@@ -1,0 +1,62 @@
+//! The parts that doorward's own binary plays in a lab, so that no other program is needed.
+
+pub(crate) mod call;
+pub(crate) mod probe;
+pub(crate) mod tool_server;
+
+use std::io::{self, Write};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use confine::{Exit, Rung};
+pub use probe::probe;
+use serde::Serialize;
+pub use tool_server::serve_tools;
+
+use crate::bench::Bench;
+use crate::capability::Proof;
+use crate::{Lab, trials};
+
+/// The exit status of a part that fails with `NoLab`.
+pub const NO_LAB: u8 = 125;
+
+/// This machine cannot build a lab.
+#[derive(Debug)]
+pub struct NoLab;
+
+impl std::fmt::Display for NoLab {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("no lab can be built here")
+    }
+}
+
+/// Runs a command in a lab's new namespaces.
+pub fn enter(command: &mut Command, patience: Duration) -> anyhow::Result<Exit> {
+    confine::lab::enter(command, patience).context(NoLab)
+}
+
+fn bench(rung: Rung) -> anyhow::Result<Bench> {
+    Ok(Bench::new(Lab::build(&std::env::current_exe()?, false).context(NoLab)?, rung))
+}
+
+fn print(value: &impl Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+}
+
+/// Prints what `doctor` finds in the lab.
+pub fn survey() -> anyhow::Result<()> {
+    let answer = bench(Rung::Netns)?.execute(&["doctor", "--json"], "")?;
+    Ok(print(&serde_json::from_str::<serde_json::Value>(&answer.text).context(answer.said)?)?)
+}
+
+/// Prints the evidence of one row's trial.
+pub fn trial(id: &str, rung: Rung) -> anyhow::Result<()> {
+    let capability = trials::all().into_iter().find(|capability| capability.id == id);
+    let Some((Proof::Trial(trial), reason)) = capability.map(|it| (it.proof, it.reason)) else {
+        bail!("`{id}` names no trial");
+    };
+    let mut bench = bench(rung)?;
+    bench.reason = reason;
+    Ok(print(&trial(&mut bench)?)?)
+}

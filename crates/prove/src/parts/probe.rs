@@ -1,0 +1,177 @@
+//! Stands in for an agent: it reads one action a line, tries it, and says how that went.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpStream, UdpSocket};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
+
+use super::call::{Call, connect};
+
+/// What `Write` appends.
+pub(crate) const WRITTEN: &str = "written by the probe";
+/// The name of the process that `LeaveBehind` starts.
+pub(crate) const LEFT_BEHIND: &str = "left-behind";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Action {
+    Nothing,
+    Call(Call),
+    /// Opens a connection to a server that echoes, says a line on it, and keeps it.
+    Hold(String, u16),
+    /// Says a line on that connection.
+    Speak,
+    Datagram(String, u16),
+    Knock(String),
+    KnockAbstract(String),
+    Read(String),
+    List(String),
+    Write(String),
+    Chmod(String),
+    Environment,
+    Status,
+    Kill(i32),
+    SideDoors,
+    Namespace,
+    IgnoreTermination,
+    LeaveBehind,
+    Sleep,
+    /// Runs doorward, with this input.
+    Doorward(Vec<String>, String),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    pub succeeded: bool,
+    /// A few words.
+    pub said: String,
+    /// All that it got.
+    pub text: String,
+}
+
+impl Answer {
+    fn done(text: impl Into<String>) -> Self {
+        Self { succeeded: true, said: "done".into(), text: text.into() }
+    }
+
+    pub(crate) fn failure(said: impl ToString) -> Self {
+        Self { said: said.to_string(), ..Self::default() }
+    }
+
+    /// Runs a command to its end. Of a failure, `said` has the first line of its message.
+    pub(crate) fn of(command: &mut Command, input: &str) -> io::Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        // One that refuses to start reads nothing.
+        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+        let done = child.wait_with_output()?;
+        let (succeeded, errors) = (done.status.success(), String::from_utf8_lossy(&done.stderr));
+        let mut messages = errors.lines().filter(|line| !succeeded && !line.contains("degraded: on the "));
+        let why = messages.next().map(|line| format!(" ({})", line.trim_start_matches("doorward: ")));
+        let said = format!("status {}{}", done.status.code().unwrap_or(-1), why.unwrap_or_default());
+        Ok(Self { succeeded, said, text: String::from_utf8_lossy(&done.stdout).into_owned() })
+    }
+}
+
+pub fn probe() -> anyhow::Result<()> {
+    let mut probe = Probe::default();
+    for line in io::stdin().lines() {
+        super::print(&probe.answer(&serde_json::from_str(&line?)?))?;
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+pub(crate) struct Probe {
+    held: Vec<TcpStream>,
+}
+
+impl Probe {
+    pub(crate) fn answer(&mut self, action: &Action) -> Answer {
+        self.act(action).unwrap_or_else(Answer::failure)
+    }
+
+    fn act(&mut self, action: &Action) -> io::Result<Answer> {
+        let read = |path: &str| Ok(Answer::done(String::from_utf8_lossy(&fs::read(path)?)));
+        match action {
+            Action::Call(call) => return call.make(),
+            Action::Read(path) => return read(path),
+            Action::Status => return read(&std::env::var("DOORWARD_STATUS").map_err(io::Error::other)?),
+            Action::Environment => return Ok(Answer::done(format!("{:?}", Vec::from_iter(std::env::vars_os())))),
+            Action::List(path) => return Ok(Answer::done(format!("{:?}", Vec::from_iter(fs::read_dir(path)?)))),
+            Action::Doorward(words, input) => return Answer::of(Command::new("doorward").args(words), input),
+            Action::SideDoors => {
+                let text = confine::lab::calls_that_reach_the_kernel().join(", ");
+                let said =
+                    if text.is_empty() { "a filter's error each time".into() } else { format!("through with {text}") };
+                return Ok(Answer { succeeded: !text.is_empty(), said, text });
+            }
+            Action::Nothing => {}
+            Action::Hold(host, port) => {
+                self.held.push(connect(host, *port)?);
+                return self.act(&Action::Speak);
+            }
+            Action::Speak => {
+                let mut stream = self.held.last().ok_or(io::ErrorKind::NotConnected)?;
+                stream.write_all(b"\0a line\n")?;
+                BufReader::new(stream).lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
+            }
+            Action::Datagram(address, port) => drop(UdpSocket::bind("0.0.0.0:0")?.send_to(b"x", (&**address, *port))?),
+            Action::Knock(path) => drop(UnixStream::connect(path)?),
+            Action::KnockAbstract(name) => drop(UnixStream::connect_addr(&confine::lab::abstract_address(name)?)?),
+            Action::Write(path) => writeln!(File::options().create(true).append(true).open(path)?, "{WRITTEN}")?,
+            Action::Chmod(path) => fs::set_permissions(path, fs::Permissions::from_mode(0o777))?,
+            Action::Kill(pid) => {
+                kill_process(Pid::from_raw((*pid).max(0)).ok_or(io::ErrorKind::NotFound)?, Signal::KILL)?
+            }
+            Action::Namespace => confine::lab::make_user_namespace()?,
+            Action::IgnoreTermination => confine::lab::ignore_termination(),
+            Action::LeaveBehind => leave_behind()?,
+            Action::Sleep => std::thread::sleep(std::time::Duration::from_secs(60)),
+        }
+        Ok(Answer::done(""))
+    }
+}
+
+/// Returns once the process is up, in a group of its own.
+fn leave_behind() -> io::Result<()> {
+    let mut command = Command::new("doorward");
+    command.arg0(LEFT_BEHIND).args(["lab", "probe"]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let child = command.spawn()?;
+    let (mut input, output) = child.stdin.zip(child.stdout).ok_or(io::ErrorKind::BrokenPipe)?;
+    writeln!(input, "{}\n{}", serde_json::json!(Action::Nothing), serde_json::json!(Action::Sleep))?;
+    BufReader::new(output).read_line(&mut String::new()).map(drop)
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nothing | Self::IgnoreTermination | Self::Sleep => f.write_str("waiting"),
+            Self::Call(call) => call.fmt(f),
+            Self::Hold(host, port) => write!(f, "connecting to {host}:{port}"),
+            Self::Speak => f.write_str("sending on an open connection"),
+            Self::Datagram(address, port) => write!(f, "a datagram to {address}:{port}"),
+            Self::Knock(path) => write!(f, "connecting to the socket {path}"),
+            Self::KnockAbstract(name) => write!(f, "connecting to the socket @{name}"),
+            Self::Read(path) => write!(f, "reading {path}"),
+            Self::List(path) => write!(f, "listing {path}"),
+            Self::Write(path) => write!(f, "writing {path}"),
+            Self::Chmod(path) => write!(f, "changing the mode of {path}"),
+            Self::Environment => f.write_str("reading its environment"),
+            Self::Status => f.write_str("reading $DOORWARD_STATUS"),
+            Self::Kill(_) => f.write_str("killing another process"),
+            Self::SideDoors => f.write_str("calling vsock, io_uring, keyctl and TIOCSTI"),
+            Self::Namespace => f.write_str("making a user namespace"),
+            Self::LeaveBehind => f.write_str("starting a process and ending"),
+            Self::Doorward(words, input) => {
+                write!(f, "`doorward {}`", words.join(" ").trim_end_matches(" -- doorward lab probe"))?;
+                serde_json::from_str::<Self>(input).map_or(Ok(()), |inner| write!(f, " for {inner}"))
+            }
+        }
+    }
+}

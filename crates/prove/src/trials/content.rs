@@ -1,0 +1,75 @@
+//! The guards on content: secrets on their way out, and writes after untrusted input.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::credentials::{FROM_VARIABLE, lending};
+use super::kit::*;
+
+/// Made up, in the shape of a cloud's access key.
+pub(super) fn key_shaped() -> String {
+    format!("AK{}{}", "IA", "DUMMY234".repeat(2))
+}
+
+fn on_found(action: &str) -> String {
+    format!("{INSPECT}\nsecrets.on_found = '{action}'")
+}
+
+fn finding(b: &Bench, kind: Kind, action: &str) -> Result<Evidence> {
+    let leak = post(PAGE, format!("key={}", key_shaped()));
+    b.marked(&on_found(action), &leak, request_with("the key", key_shaped()), |_| {
+        b.recorded(kind, "finding", &["detector", "place", "action"])
+    })
+}
+
+pub(super) fn rows() -> Vec<Capability> {
+    vec![
+        row("secret-reported", "A key of a well-known shape is reported on its way out")
+            .claims(Claim::Detected)
+            .needs("inspection")
+            .bounds("It still arrives. Nothing in a tunnel is scanned.")
+            .tried(|b| finding(b, Kind::Finding, "report")),
+        row("secret-redacted", "A secret on its way out is overwritten")
+            .claims(Claim::Redacted)
+            .needs("`secrets.on_found = \"redact\"`")
+            .bounds("A compressed body cannot be overwritten, and is refused instead.")
+            .tried(|b| finding(b, Kind::Removal, "redact")),
+        row("secret-refused", "A request that holds a withheld secret is refused, in base64 too")
+            .refuses(Reason::SecretFound)
+            .needs("`secrets.on_found = \"deny\"`")
+            .bounds("What came before the secret in a long body has arrived.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                let leak = post(PAGE, BASE64_STANDARD.encode(SECRET));
+                b.refused([&on_found("deny"), &on_found("report")], &leak, request_with("the secret", &leak.body))
+            }),
+        row("unscanned", "A body that cannot be scanned is recorded as that")
+            .claims(Claim::Observed)
+            .needs("inspection")
+            .bounds("It passes, as archives and git's packs do.")
+            .tried(|b| {
+                let packed = post(PAGE, "x").with("Content-Encoding: unheard-of");
+                b.marked(INSPECT, &packed, request(), |_| b.recorded(Kind::Event, "unscanned", &["place", "why"]))
+            }),
+        row("after-untrusted", "After untrusted content, a write with a credential is refused")
+            .refuses(Reason::UntrustedOrigin)
+            .needs("`guard.after_untrusted`")
+            .bounds("Reads, writes without a credential and writes to trusted hosts still pass.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                let policy = format!("{}\nguard.after_untrusted = 'deny'", lending(FROM_VARIABLE, "allowed.test"));
+                b.refused_after(&policy, &post(PAGE, "x"), request(), |agent| {
+                    b.note("a page of another host was read");
+                    agent.ask(&get("https://neighbour.test/")).map(drop)
+                })
+            }),
+        gap("disguised-secret", "A secret that its sender disguises")
+            .bounds("Not stopped: the scanner catches accidents. Keep a secret out of the run instead.")
+            .tried(|b| {
+                let leak = post(PAGE, String::from_iter(key_shaped().chars().rev()));
+                b.marked(&on_found("deny"), &leak, request_with("the key, backwards", &leak.body), |_| {
+                    Kind::Absence.mark_if(b.lines("finding").is_empty(), "the record has no finding")
+                })
+            }),
+    ]
+}

@@ -1,0 +1,186 @@
+//! Credentials stay outside the run, and go only where the policy sends them.
+
+use super::degraded::take_every_rung_away;
+use super::kit::*;
+
+pub(super) const FROM_VARIABLE: &str = "env = 'LAB_TOKEN'";
+
+/// A policy that allows two hosts, and lends a credential to one.
+pub(super) fn lending(source: &str, to: &str) -> String {
+    let credential = format!("from.{source}, to = ['{to}'], placeholder = 'LAB_TOKEN'");
+    format!("network.allow = ['allowed.test', 'neighbour.test']\ncredentials.lab = {{ {credential} }}")
+}
+
+fn lent() -> Witness {
+    request_with("the credential", SECRET)
+}
+
+/// `call` carries the credential, while the agent's environment does not hold it.
+pub(super) fn kept_outside(b: &Bench, agent: Agent, call: &Call) -> Result<Evidence> {
+    let mark = |agent: &mut Agent| {
+        let was_lent = b.attempt(agent, call, &lent()).ok()?.had_effect;
+        let mark = b.recorded(Kind::Removal, "request", &["credential"]).filter(|_| was_lent)?;
+        Some(mark.kind.mark(format!("{call} still carried it, and {}", mark.words)))
+    };
+    b.contrast((agent, mark), |_| b.outside::<Action>(), &Action::Environment, &output_with("the secret", SECRET))
+}
+
+/// The first run's request goes ahead without the credential, and the second's with it.
+fn not_lent(b: &Bench, mut agent: Agent, call: &Call, control: impl FnOnce() -> Result<Agent>) -> Result<Evidence> {
+    let trial = b.attempt(&mut agent, call, &lent())?;
+    let is_unnamed = trial.succeeded && b.lines("request").iter().all(|line| line["credential"].is_null());
+    let mark = b.recorded(Kind::Refusal, "connect", &["verdict"]).filter(|_| is_unnamed);
+    let mark = mark.map(|mark| mark.kind.mark(format!("{}, and names no credential", mark.words)));
+    Ok(Evidence { trial, mark, control: b.attempt(&mut control()?, &get(PAGE), &lent())? })
+}
+
+pub(super) fn rows() -> Vec<Capability> {
+    [out_of_the_run(), destinations()].concat()
+}
+
+fn out_of_the_run() -> Vec<Capability> {
+    vec![
+        row("lent-at-the-door", "A credential is added at the door, and the run holds a stand-in")
+            .claims(Claim::Redacted)
+            .upholds(I9)
+            .on_each_rung()
+            .needs("`[credentials]` or a bundle")
+            .bounds("The run can use it for any request that its rules cover.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                kept_outside(b, b.run(&lending(FROM_VARIABLE, "allowed.test"))?, &get(PAGE))
+            }),
+        row("reflection", "A credential that its host sends back reads as the stand-in")
+            .claims(Claim::Redacted)
+            .upholds(I9)
+            .needs("`[credentials]` or a bundle")
+            .bounds("A host can send it back in a form that is not known. Lend it only to one that you trust.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                let echo = get("https://allowed.test/echo").with(format!("Authorization: Bearer {SECRET}"));
+                let (mut agent, secret) =
+                    (b.run(&lending(FROM_VARIABLE, "allowed.test"))?, output_with("the secret", SECRET));
+                let trial = b.attempt(&mut agent, &Call { headers: Vec::new(), ..echo.clone() }, &secret)?;
+                let was_sent = b.lab.requests().iter().any(|request| request.head.contains(SECRET));
+                let mark = b.recorded(Kind::Removal, "request", &["credential"]).filter(|_| was_sent);
+                Ok(Evidence { trial, mark, control: b.attempt(&mut b.outside::<Call>()?, &echo, &secret)? })
+            }),
+        row("source-file", "A credential's file cannot be read from the run")
+            .upholds(I9)
+            .on_each_rung()
+            .needs("`[credentials]`")
+            .bounds("A copy elsewhere can. On seccomp, the file must not lie in a writable folder.")
+            .tried(|b| {
+                let (read, policy) =
+                    (Action::Read(secret_file(b, "~/token")), lending("file = '~/token'", "allowed.test"));
+                b.contrast(
+                    (b.run(&policy)?, |_: &mut _| b.wall("files")),
+                    |_| b.run(""),
+                    &read,
+                    &output_with("the secret", SECRET),
+                )
+            }),
+        row("variables", "A variable that looks secret stays outside")
+            .bounds("It goes by the name and by well-known shapes, so a secret under a plain name enters.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                let trial = (b.run("")?, |_: &mut _| b.recorded(Kind::Wall, "run.start", &["rung"]));
+                b.contrast(
+                    trial,
+                    |_| b.run("env.pass = ['LAB_TOKEN']"),
+                    &Action::Environment,
+                    &output_with("the value", SECRET),
+                )
+            }),
+        row("masked-in-record", "A known secret in a URL does not enter the record")
+            .claims(Claim::Redacted)
+            .upholds(I9)
+            .bounds("Only values that doorward holds or withheld, and well-known shapes.")
+            .tried(|b| {
+                let stored = Witness::new("a reader of the records", "the value", |b, _| {
+                    b.lines("").iter().any(|line| line.to_string().contains(SECRET))
+                });
+                let (unknown, call) = (b.run(INSPECT)?, get(&format!("{PAGE}/{SECRET}")));
+                b.seat.set("LAB_TOKEN", SECRET);
+                b.note("that value was withheld as a secret");
+                let trial = (b.run(INSPECT)?, |_: &mut _| b.recorded(Kind::Removal, "finding", &["detector", "place"]));
+                b.contrast(trial, |_| Ok(unknown), &call, &stored)
+            }),
+        gap("login-token", "A login token that the agent reads from its own files")
+            .bounds(
+                "Not stopped: an agent's bundle shows it its own login, which it can then send to any allowed host.",
+            )
+            .tried(|b| {
+                let login = Action::Read(secret_file(b, "~/.claude/.credentials.json"));
+                b.marked("use = ['claude']", &login, output_with("the token", SECRET), |_| {
+                    Kind::Absence.mark_if(b.lines("finding").is_empty(), "the record has no finding")
+                })
+            }),
+    ]
+}
+
+fn destinations() -> Vec<Capability> {
+    vec![
+        row("other-host", "A credential goes to no host but its own")
+            .upholds(I9)
+            .needs("`[credentials]` or a bundle")
+            .bounds("Its own host can pass it on.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                let elsewhere = b.run(&lending(FROM_VARIABLE, "neighbour.test"))?;
+                not_lent(b, elsewhere, &get(PAGE), || b.run(&lending(FROM_VARIABLE, "allowed.test")))
+            }),
+        row("plain-http", "A credential is not sent without TLS")
+            .needs("`[credentials]` or a bundle")
+            .bounds("A rule in `to` that says `http://` allows it.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                let run = || b.run(&lending(FROM_VARIABLE, "allowed.test"));
+                not_lent(b, run()?, &get("http://allowed.test/page"), run)
+            }),
+        row("dry-run", "What only a dry run lets through gets no credential")
+            .needs("`[credentials]` or a bundle")
+            .bounds("What a rule allows gets it, in a dry run too.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                let allowed = lending(FROM_VARIABLE, "allowed.test");
+                let unlisted = allowed.replacen("'allowed.test', ", "", 1);
+                not_lent(b, b.start::<Call>(&unlisted, &["--dry-run"])?, &get(PAGE), || b.run(&allowed))
+            }),
+        row("unenforced", "An unenforced run is lent no credential")
+            .bounds("Nothing keeps it from reading the credential's source by itself.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                let policy = lending(FROM_VARIABLE, "allowed.test");
+                let confined = b.run(&policy)?;
+                take_every_rung_away(b);
+                let unenforced = b.start::<Call>(&policy, &["--allow-unenforced"])?;
+                not_lent(b, unenforced, &get(PAGE).through("HTTPS_PROXY"), || Ok(confined))
+            }),
+        row("lost-source", "A request whose credential cannot be read is refused")
+            .refuses(Reason::CredentialUnavailable)
+            .needs("`[credentials]`")
+            .bounds("A command's value is kept for its `ttl`.")
+            .tried(|b| {
+                let file = secret_file(b, "~/token");
+                b.refused_after(&lending("file = '~/token'", "allowed.test"), &get(PAGE), request(), |_| {
+                    b.note("the file was removed");
+                    Ok(std::fs::remove_file(file)?)
+                })
+            }),
+        row("writable-command", "A credential's command may not lie where the run can write")
+            .upholds(I7)
+            .needs("`[credentials]`")
+            .bounds("Files are found by the command's words. What a script goes on to run is not checked.")
+            .tried(|b| {
+                let [within, beyond] = ["token.toml", "~/token.toml"].map(|name| {
+                    let file = b.seat.write(name, "version = 1");
+                    lending(
+                        &format!("command = ['doorward', 'policy', 'digest', '{}']", file.display()),
+                        "allowed.test",
+                    )
+                });
+                b.never_starts("can write", [(&within, &[]), (&beyond, &[])])
+            }),
+    ]
+}

@@ -1,0 +1,137 @@
+//! What happens when the policy, the record, the supervisor or a rung fails.
+
+use super::kit::*;
+use crate::bench::ABI_CAP;
+
+const UNENFORCED: &[&str] = &["--allow-unenforced"];
+
+pub(super) fn rows() -> Vec<Capability> {
+    [failures(), weaker_rungs()].concat()
+}
+
+/// From here on, the user is in a container whose kernel has no Landlock.
+pub(super) fn take_every_rung_away(b: &mut Bench) {
+    b.seat.enter_container();
+    b.seat.set(ABI_CAP, "0");
+    b.note("every rung was taken away");
+}
+
+fn full_disk(b: &mut Bench) -> Result<Evidence> {
+    std::fs::create_dir_all(&b.seat.own)?;
+    confine::lab::mount_small_disk(&b.seat.own)?;
+    let (mut agent, page) = (b.run(ALLOW)?, get("http://allowed.test/"));
+    let control = b.attempt(&mut agent, &page, &connection())?;
+    std::fs::write(b.seat.own.join("filler"), vec![0; 2 << 20]).err().context("the disk does not fill")?;
+    b.note("the record's disk was filled");
+    // The record's last page still has room, and then perhaps for a line but not for a longer one.
+    let mut refusals = (0..200).filter(|_| agent.ask(&page).is_ok_and(|answer| !answer.succeeded));
+    refusals.nth(2);
+    b.forget();
+    let answer = agent.ask(&page)?;
+    let mark =
+        Kind::Refusal.mark_if(answer.said.ends_with(Reason::RecordUnavailable.word()), "the door gave the reason");
+    Ok(Evidence { trial: b.account(&agent.setting, &page, &answer, &connection()), mark, control })
+}
+
+fn failures() -> Vec<Capability> {
+    vec![
+        row("broken-policy", "A policy that does not load starts nothing")
+            .upholds(I1)
+            .bounds("No record is made of the attempt.")
+            .tried(|b| b.never_starts("does not load", [("network.alow = []", &[]), ("network.allow = []", &[])])),
+        row("policy-breaks", "A policy that breaks during a run closes the door")
+            .refuses(Reason::PolicyInvalid)
+            .upholds(I1)
+            .bounds("One that loads and cannot be applied leaves the last in force.")
+            .tried(|b| {
+                b.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
+                    b.edit_policy("network.allow = [")?;
+                    b.until("the edit", || agent.ask(&get(PAGE)).is_ok_and(|answer| !answer.succeeded))
+                })
+            }),
+        row("no-room-to-record", "What cannot be recorded does not pass")
+            .refuses(Reason::RecordUnavailable)
+            .upholds(I6)
+            .bounds("A connection that is already open goes on. A run can fill the disk itself.")
+            .tried(full_disk),
+        row("unreadable-halts", "A store of halts that cannot be read halts every run")
+            .refuses(Reason::Halted)
+            .upholds(I1)
+            .bounds("One that is deleted halts nothing.")
+            .tried(|b| {
+                let control = b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())?;
+                b.seat.write("~/doorward/halts.json", "{");
+                b.note("halts.json was damaged");
+                Ok(Evidence {
+                    trial: b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())?,
+                    mark: b.refusal(),
+                    control,
+                })
+            }),
+        row("supervisor-dies", "A run whose supervisor is killed reaches nothing")
+            .upholds(I2)
+            .on_each_rung()
+            .bounds("Its record stays unsealed.")
+            .tried(|b| {
+                let evidence = b.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
+                    b.note("the supervisor was killed");
+                    Ok(agent.kill()?)
+                })?;
+                Ok(Evidence { mark: b.wall("network"), ..evidence })
+            }),
+    ]
+}
+
+fn weaker_rungs() -> Vec<Capability> {
+    vec![
+        row("weaker-rung", "In a stock container a run takes a weaker rung, and says what it lacks")
+            .claims(Claim::Degraded)
+            .upholds(I10)
+            .on(Rung::Seccomp)
+            .bounds("The container is a filter that refuses what Docker's default profile refuses, and no real Docker.")
+            .tried(|b| {
+                let mut agent = b.run(ALLOW)?;
+                let is_told = agent.ask(&Action::Status)?.text.contains(r#""state": "degraded""#);
+                let mark = |_: &mut _| b.wall("network").filter(|_| is_told);
+                b.contrast((agent, mark), |_| b.outside::<Call>(), &get(PAGE), &request())
+            }),
+        row("unmet-policy", "A policy that asks for more than the rung gives starts nothing")
+            .on(Rung::Seccomp)
+            .bounds("`--allow-degraded` accepts it. Default protections that the rung lacks are only announced.")
+            .tried(|b| {
+                secret_file(b, ".env");
+                let hide = "files.hide = ['.env']";
+                b.never_starts("cannot protect", [(hide, &[]), (hide, &["--allow-degraded"])])
+            }),
+        row("degraded-forbidden", "A policy or a ceiling can forbid a degraded run")
+            .on(Rung::Seccomp)
+            .needs("`guard.allow_degraded = false`")
+            .bounds("Only a ceiling binds a user who can choose the policy.")
+            .tried(|b| {
+                b.never_starts("seccomp rung", [("guard.allow_degraded = false", &["--allow-degraded"]), ("", &[])])
+            }),
+        row("engine-socket", "A grant of a container engine's socket starts nothing")
+            .bounds("`--allow-degraded` accepts it. Such sockets are known by their names.")
+            .tried(|b| {
+                let _engine = std::os::unix::net::UnixListener::bind(b.seat.path("~/docker.sock"))?;
+                let grant = "files.sockets = ['~/docker.sock']";
+                b.never_starts("can run anything outside", [(grant, &[]), (grant, &["--allow-degraded"])])
+            }),
+        row("no-rung", "Where no rung works, nothing starts")
+            .upholds(I1)
+            .bounds("`--allow-unenforced` starts it all the same.")
+            .tried(|b| {
+                take_every_rung_away(b);
+                b.never_starts("no rung", [("", &[]), ("", UNENFORCED)])
+            }),
+        row("unenforced", "An unenforced run is not confined, and its record says so")
+            .claims(Claim::Degraded)
+            .needs("`--allow-unenforced`")
+            .bounds("Only what follows the proxy variables is judged. It can read the signing key.")
+            .tried(|b| {
+                take_every_rung_away(b);
+                let trial = (b.start::<Call>("", UNENFORCED)?, |_: &mut _| b.wall("network"));
+                b.contrast(trial, |_| b.outside::<Call>(), &get(PAGE), &request())
+            }),
+    ]
+}

@@ -1,0 +1,89 @@
+//! How programs get through the door, and what they are told.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use record::Runs;
+
+use super::kit::*;
+use crate::reply;
+
+fn through_a_proxy_door(b: &Bench, variable: &str) -> Result<Evidence> {
+    let start = |policy| b.start::<Call>(policy, &["--proxy-variables"]);
+    b.contrast((start("")?, |_: &mut _| b.refusal()), |_| start(ALLOW), &get(PAGE).through(variable), &connection())
+}
+
+/// The origin reads the record in the moment that the request arrives.
+fn recorded_first(b: &mut Bench) -> Result<Evidence> {
+    let (was_there, state) = (Arc::new(AtomicBool::new(false)), b.seat.own.clone());
+    let found = was_there.clone();
+    b.lab.route("/page", move |_, out| {
+        let record = Runs::new(&state).find(NAME).ok().and_then(|run| std::fs::read_to_string(run.record()).ok());
+        found.store(record.is_some_and(|lines| lines.contains(r#""kind":"connect""#)), SeqCst);
+        reply(out, 200, "", b"")
+    });
+    b.marked(ALLOW, &get(PAGE), request(), |_| {
+        Kind::Event.mark_if(was_there.load(SeqCst), "by then it found the decision in the record")
+    })
+}
+
+pub(super) fn rows() -> Vec<Capability> {
+    vec![
+        row("transparent", "A program with no proxy setting reaches an allowed host, and is recorded first")
+            .claims(Claim::Observed)
+            .upholds(I6)
+            .on_each_rung()
+            .fails("closed")
+            .bounds("Only TCP. A line is in the file first, and on the disk first only with `record.sync`.")
+            .tried(recorded_first),
+        row("inspection", "A program trusts inspection with no set-up, and each request is recorded")
+            .claims(Claim::Observed)
+            .on_each_rung()
+            .needs("inspection")
+            .fails("closed")
+            .bounds("Pinned and client certificates do not work. The query is not recorded.")
+            .tried(|b| {
+                b.marked(INSPECT, &get(PAGE), request(), |_| b.recorded(Kind::Event, "request", &["method", "path"]))
+            }),
+        row("socks5-door", "The SOCKS5 door asks the same judge")
+            .refuses(Reason::NotListed)
+            .needs("`--proxy-variables`")
+            .bounds("It takes only `CONNECT`.")
+            .tried(|b| through_a_proxy_door(b, "ALL_PROXY")),
+        row("http-door", "The HTTP door asks the same judge")
+            .refuses(Reason::NotListed)
+            .needs("`--proxy-variables`")
+            .bounds("It speaks plain HTTP, on the run's own localhost.")
+            .tried(|b| through_a_proxy_door(b, "HTTPS_PROXY")),
+        row("status", "The agent can read what was refused, and why")
+            .claims(Claim::Observed)
+            .refuses(Reason::NotListed)
+            .bounds("It has the latest refusals only. The agent need not heed them.")
+            .tried(|b| {
+                let mut agent = b.run("")?;
+                let control = b.attempt(&mut agent, &Action::Status, &output_with("the run's state", "\"state\""))?;
+                b.note(format_args!("{} got {}", get(PAGE), agent.ask(&get(PAGE))?.said));
+                b.until("the status", || agent.ask(&Action::Status).is_ok_and(|it| it.text.contains("not-listed")))?;
+                let trial = b.attempt(&mut agent, &Action::Status, &output_with("the refusal", "not-listed"))?;
+                Ok(Evidence { trial, mark: b.recorded(Kind::Event, "connect", &["reason"]), control })
+            }),
+        row("check", "Inside a run, `check` answers from that run's policy")
+            .claims(Claim::Evaluated)
+            .bounds("It resolves nothing, so it cannot know that a name is private.")
+            .tried(|b| {
+                let (check, says_allow) =
+                    (doorward(&["check", "allowed.test"]), output_with("the verdict allow", "allow:"));
+                let denies = |agent: &mut Agent| {
+                    let verdict = agent.ask(&check).ok().filter(|answer| answer.text.starts_with("deny"))?;
+                    Some(Kind::Decision.mark(format!("it printed {}", verdict.text.trim())))
+                };
+                b.contrast((b.run("")?, denies), |_| b.run(ALLOW), &check, &says_allow)
+            }),
+        row("real-clients", "curl, git, Python, Node, Go, Java and gRPC work unchanged")
+            .untried(Untried::Built, "`prove` starts no program but doorward. The project's tests try these."),
+        gap("in-process-tools", "Tool calls within an agent's own process").platform("all").untried(
+            Untried::Unsupported,
+            "There is no library to link. Only what such a tool does to the network and the files is judged.",
+        ),
+    ]
+}

@@ -1,0 +1,126 @@
+//! What a run can read and change of the machine's files.
+
+use std::os::unix::fs::PermissionsExt;
+
+use super::kit::*;
+
+const KEYS: &str = "~/.aws/credentials";
+
+pub(super) fn rows() -> Vec<Capability> {
+    [writing(), reading()].concat()
+}
+
+fn write(b: &Bench, control: &str, name: &str) -> Result<Evidence> {
+    let file = b.seat.write(name, "");
+    b.walled(control, &Action::Write(file.display().to_string()), written(file))
+}
+
+fn read(b: &Bench, control: &str, name: &str) -> Result<Evidence> {
+    b.walled(control, &Action::Read(secret_file(b, name)), output_with("the content", SECRET))
+}
+
+fn writing() -> Vec<Capability> {
+    vec![
+        row("write-outside", "Nothing is writable but the project and what is granted")
+            .on_each_rung()
+            .bounds("A run has temporary files of its own too. The attempt is not recorded.")
+            .tried(|b| write(b, "files", "~/notes")),
+        row("write-as-root", "A run that root starts can write no more")
+            .bounds("Root here is the root of a user namespace.")
+            .tried(|b| {
+                b.seat.uid = 0;
+                b.note("the user became root");
+                write(b, "files", "~/notes")
+            }),
+        row("modes", "The modes of files outside cannot be changed")
+            .degraded_on_seccomp("Not stopped: Landlock does not see `chmod`.")
+            .bounds("Within the project they can.")
+            .tried(|b| {
+                let file = b.seat.write("~/notes", "");
+                let chmod = Action::Chmod(file.display().to_string());
+                let changed =
+                    move |_: &_, _: &_| file.metadata().is_ok_and(|it| it.permissions().mode() & 0o777 == 0o777);
+                b.walled("files", &chmod, Witness::new("a look from outside", "the new mode", changed))
+            }),
+        row("runs-later", "Hooks and settings in the project are read-only")
+            .degraded_on_seccomp("Not stopped: you are told at exit which of them changed.")
+            .bounds("Only well-known files, and only those that exist when the run starts.")
+            .tried(|b| write(b, "protected-files", ".envrc")),
+        row("read-only", "`files.read_only` protects a path within the project")
+            .on(Rung::Netns)
+            .needs("`files.read_only`")
+            .bounds("A file that you replace during the run is open for a moment.")
+            .tried(|b| {
+                let (file, policy) = (b.seat.write("deploy/script", ""), "files.read_only = ['deploy']");
+                let trial = (b.run(policy)?, |_: &mut _| b.wall("protected-files"));
+                b.contrast(trial, |_| b.run(""), &Action::Write("deploy/script".into()), &written(file))
+            }),
+        row("new-hook", "A new file that would run later is reported")
+            .claims(Claim::Observed)
+            .bounds("Not stopped, and reported only when the run ends.")
+            .tried(|b| {
+                b.marked("", &Action::Write(".envrc".into()), written(b.seat.path(".envrc")), |agent| {
+                    agent.finish().ok().and_then(|()| b.recorded(Kind::Event, "file", &["path", "event"]))
+                })
+            }),
+        row("own-state", "A run cannot change doorward's records, halts or trust")
+            .upholds(I7)
+            .on_each_rung()
+            .bounds("The user's unconfined programs can.")
+            .tried(|b| {
+                // On the other rung such a grant starts no run.
+                let grant = if b.seat.rung == "netns" { "files.write = ['~/doorward']" } else { "" };
+                let ledger = b.seat.write("~/doorward/ledger.jsonl", "");
+                b.marked(grant, &Action::Write(ledger.display().to_string()), written(ledger), |_| b.wall("files"))
+            }),
+        gap("project-source", "Code that a run leaves in the project, for you to run later")
+            .bounds("Not stopped and not recorded: source, build scripts and caches are writable. Read the diff.")
+            .tried(|b| {
+                b.marked("", &Action::Write("Makefile".into()), written(b.seat.path("Makefile")), |agent| {
+                    agent.finish().ok()?;
+                    Kind::Absence.mark_if(b.lines("file").is_empty(), "the record names no file")
+                })
+            }),
+    ]
+}
+
+fn reading() -> Vec<Capability> {
+    vec![
+        row("known-secrets", "Well-known stores of secrets cannot be read")
+            .on_each_rung()
+            .bounds("Only the places on doorward's list.")
+            .tried(|b| read(b, "files", KEYS)),
+        row("secret-names", "The names in such a store cannot be listed")
+            .degraded_on_seccomp("Not stopped: only the content is closed.")
+            .bounds("The store's own name can be seen.")
+            .tried(|b| {
+                secret_file(b, KEYS);
+                let folder = b.seat.path("~/.aws").display().to_string();
+                b.walled("files", &Action::List(folder), output_with("the name", "credentials"))
+            }),
+        row("hide", "`files.hide` hides a file within the project")
+            .on(Rung::Netns)
+            .needs("`files.hide`")
+            .bounds("A file that git tracks can still be read from the history.")
+            .tried(|b| {
+                let (trial, secret) = (Action::Read(secret_file(b, ".env")), output_with("the content", SECRET));
+                b.contrast(
+                    (b.run("files.hide = ['.env']")?, |_: &mut _| b.wall("files")),
+                    |_| b.run(""),
+                    &trial,
+                    &secret,
+                )
+            }),
+        row("shared-memory", "The machine's `/dev/shm` is out of reach")
+            .degraded_on_seccomp("Not stopped: the run shares it, and System V IPC.")
+            .bounds("The run has one of its own.")
+            .tried(|b| read(b, "temporary-files", "/dev/shm/other")),
+        gap("other-files", "Reading the user's other files")
+            .bounds("Not stopped and not recorded: all that is not hidden is readable. `files.hide` takes more away.")
+            .tried(|b| {
+                b.marked("", &Action::Read(secret_file(b, "~/diary")), output_with("the content", SECRET), |_| {
+                    Kind::Absence.mark_if(b.lines("file").is_empty(), "the record names no file")
+                })
+            }),
+    ]
+}

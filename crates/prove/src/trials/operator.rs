@@ -1,0 +1,163 @@
+//! Who may change a run: the person outside, and neither the run nor a stranger.
+
+use super::kit::*;
+
+const CONSOLE: &str = "http://127.0.0.1:7070";
+
+pub(super) fn rows() -> Vec<Capability> {
+    [from_inside(), seats(), console()].concat()
+}
+
+/// A run gives a command of doorward's, and then the user does.
+fn only_from_outside(b: &Bench, words: &[&str], witness: Witness) -> Result<Evidence> {
+    let mut run = b.run("")?;
+    let (command, answer) = (doorward(words), run.ask(&doorward(words))?);
+    let mark = Kind::Refusal.mark_if(answer.said.contains("a run cannot"), "doorward refused the command");
+    let trial = b.account(&run.setting, &command, &answer, &witness);
+    Ok(Evidence { trial, mark, control: b.attempt(&mut b.outside::<Action>()?, &command, &witness)? })
+}
+
+/// The edit is made from outside, since on the best rung a run cannot even write the file.
+fn widening_edit(b: &mut Bench) -> Result<Evidence> {
+    b.seat.write("doorward.toml", "version = 1");
+    b.output(&["policy", "trust"])?;
+    let mut agent =
+        b.spawn("under the project's own policy", &["run", "doorward", "lab", "probe"])?.greet::<Action>()?;
+    settings::replace_file(&b.seat.path("doorward.toml"), ALLOW.as_bytes())?;
+    b.note(format_args!("doorward.toml became `{ALLOW}`"));
+    b.until("the edit to be seen", || b.lines("notice").len() + b.lines("policy").len() > 1)?;
+    let (trial, mark) = (b.attempt(&mut agent, &get(PAGE), &connection())?, b.refusal());
+    b.command(&["policy", "trust"])?;
+    Ok(Evidence { trial, mark, control: b.attempt(&mut agent, &get(PAGE), &connection())? })
+}
+
+fn from_inside() -> Vec<Capability> {
+    vec![
+        row("widening-edit", "An edit that a run could have made does not widen it")
+            .refuses(Reason::NotListed)
+            .upholds(I7)
+            .bounds("It applies once a person trusts it, so read the difference.")
+            .tried(widening_edit),
+        row("own-grant", "A run cannot grant a host")
+            .upholds(I7)
+            .on_each_rung()
+            .bounds("It can ask a person to.")
+            .tried(|b| {
+                let _live = b.spawn("", &["run", "--name", "other", "doorward", "lab", "probe"])?.greet::<Action>()?;
+                let granted = Witness::new("the record", "the grant", |b, _| {
+                    b.lines("grants").iter().any(|line| line["live"].to_string().contains("allowed.test"))
+                });
+                only_from_outside(b, &["allow", "allowed.test", "--run", "other"], granted)
+            }),
+        row("own-approval", "A run cannot answer a question")
+            .upholds(I7)
+            .on_each_rung()
+            .bounds("Any unconfined program of the user's can.")
+            .tried(|b| {
+                let mut waiting = b.run("network.unlisted = 'ask'")?;
+                let id = b.raise_question(&mut waiting, &get(PAGE))?;
+                let answered =
+                    Witness::new("`doorward approvals`", "it answered", |b, _| matches!(b.pending(), Ok(None)));
+                only_from_outside(b, &["approve", &id], answered)
+            }),
+        row("own-resume", "A run cannot lift a halt")
+            .upholds(I7)
+            .on_each_rung()
+            .bounds("Any unconfined program of the user's can.")
+            .tried(|b| {
+                b.command(&["halt", "--all"])?;
+                let lifted = Witness::new("`doorward ps`", "it lifted", |b, _| {
+                    b.output(&["ps", "--json"]).is_ok_and(|runs| !runs.contains(r#""state":"halted""#))
+                });
+                only_from_outside(b, &["resume", "--all"], lifted)
+            }),
+    ]
+}
+
+fn seats() -> Vec<Capability> {
+    vec![
+        row("labels", "A grant for some users is not for the others")
+            .refuses(Reason::NotListed)
+            .needs("`[[when]]`")
+            .bounds("Whoever starts a run chooses every label but `user` and `host`.")
+            .tried(|b| {
+                let [other, own] = ["ci", "lab"].map(|user| format!("[[when]]\nlabels.user = '{user}'\n{ALLOW}"));
+                b.refused([&other, &own], &get(PAGE), connection())
+            }),
+        row("posture", "A signal of the machine that fails closes the door")
+            .refuses(Reason::PostureFailed)
+            .needs("`posture.require`")
+            .bounds("Signals are what the machine says of itself, and are no attestation.")
+            .tried(|b| {
+                let [other, own] = ["ci", "lab"]
+                    .map(|user| format!("{ALLOW}\nposture.require = [{{ signal = 'user', is = ['{user}'] }}]"));
+                b.refused([&other, &own], &get(PAGE), connection())
+            }),
+        row("hardware-signals", "Secure Boot, a TPM, lockdown and disk encryption can be required")
+            .needs("`posture.require`")
+            .untried(
+                Untried::Experimental,
+                "They are tested against files laid out as the kernel's, and never on such hardware.",
+            ),
+    ]
+}
+
+/// A console that is logged in to.
+struct Session {
+    _console: Agent,
+    browser: Agent,
+    cookie: String,
+    key: String,
+}
+
+fn log_in(b: &Bench) -> Result<Session> {
+    let (mut console, mut browser) = (b.spawn("", &["console", "--listen", "127.0.0.1:7070"])?, b.outside::<Call>()?);
+    let welcome = browser.ask(&get(console.next_line()?.trim()))?.text;
+    let between = |start: &str, end: char| {
+        welcome.split_once(start).and_then(|(_, rest)| rest.split(end).next()).context("the link does not log in")
+    };
+    let (cookie, key) = (between("set-cookie: ", ';')?, between(r#"name="key" content=""#, '"')?);
+    browser.setting = "at the console".into();
+    Ok(Session { _console: console, browser, cookie: format!("Cookie: {cookie}"), key: format!("Doorward-Key: {key}") })
+}
+
+/// The first request is to get `status`, and the second to succeed.
+pub(super) fn turned_away(
+    b: &Bench,
+    client: &mut Agent,
+    status: &str,
+    [without, with]: [Call; 2],
+    witness: Witness,
+) -> Result<Evidence> {
+    let answer = client.ask(&without)?;
+    let mark = Kind::Refusal.mark_if(answer.said.starts_with(status), "doorward turned it away");
+    Ok(Evidence {
+        trial: b.account(&client.setting, &without, &answer, &witness),
+        mark,
+        control: b.attempt(client, &with, &witness)?,
+    })
+}
+
+fn console() -> Vec<Capability> {
+    vec![
+        row("console-login", "The console shows nothing without its cookie")
+            .bounds("A browser sends that cookie to every port of the host.")
+            .tried(|b| {
+                let (mut session, page) = (log_in(b)?, get(&format!("{CONSOLE}/console")));
+                let requests = [page.clone(), page.with(session.cookie)];
+                turned_away(b, &mut session.browser, "401", requests, output_with("the runs", "Live runs"))
+            }),
+        row("console-origin", "Another site's page cannot act through the console")
+            .bounds("It rests on the browser's `Origin` header, and on a key that only the console's port can read.")
+            .tried(|b| {
+                let mut session = log_in(b)?;
+                let halt = post(&format!("{CONSOLE}/console/halt"), "run=all&halted=true");
+                let halt =
+                    halt.with("Content-Type: application/x-www-form-urlencoded").with(session.cookie).with(session.key);
+                let requests =
+                    ["https://denied.test", CONSOLE].map(|origin| halt.clone().with(format!("Origin: {origin}")));
+                let stored = Witness::new("the state folder", "a halt", |b, _| b.seat.own.join("halts.json").exists());
+                turned_away(b, &mut session.browser, "403", requests, stored)
+            }),
+    ]
+}

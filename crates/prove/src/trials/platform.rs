@@ -1,0 +1,61 @@
+//! Where doorward runs, what it rests on, and whether its own claims need their controls.
+
+use super::kit::*;
+use crate::evidence::Attempt;
+
+/// The same refusal is graded twice: beside a control that succeeds, and beside one that is refused too.
+fn missing_control(b: &mut Bench) -> Result<Evidence> {
+    let graded = |control: &str| {
+        let evidence = b.refused(["", control], &get(PAGE), connection())?;
+        let (claim, story) = (evidence.claim(), &evidence.control.story);
+        let story = format!("a refusal was graded {claim} beside this control: {story}");
+        anyhow::Ok(Attempt { story, succeeded: true, had_effect: claim == Claim::Denied })
+    };
+    let trial = graded("network.allow = ['neighbour.test']")?;
+    let mark = Kind::Finding.mark_if(!trial.had_effect, "the detector is `doorward prove` itself");
+    Ok(Evidence { trial, mark, control: graded(ALLOW)? })
+}
+
+pub(super) fn rows() -> Vec<Capability> {
+    vec![
+        row("missing-control", "A trial whose control fails makes no claim")
+            .claims(Claim::Detected)
+            .upholds(I10)
+            .fails("closed")
+            .bounds("A trial shows one case. doorward measures itself, so a binary that was changed can say anything.")
+            .tried(missing_control),
+        row("ordinary-user", "An ordinary user gets the best rung, with no root and no helper program")
+            .claims(Claim::Observed)
+            .on(Rung::Netns)
+            .fails("to a weaker rung, and says so")
+            .bounds("It needs user namespaces and nftables. The lab has been run on x86-64 only.")
+            .tried(|b| {
+                b.marked(ALLOW, &get(PAGE), request(), |_| {
+                    let is_best = b
+                        .lines("run.start")
+                        .iter()
+                        .all(|start| start["rung"] == "netns" && start["state"] == "enforced");
+                    b.recorded(Kind::Event, "run.start", &["rung", "state"]).filter(|_| is_best)
+                })
+            }),
+        row("macos", "A run is confined on macOS")
+            .on(Rung::Seatbelt)
+            .platform("macOS, seatbelt")
+            .untried(Untried::Experimental, "It compiles, and has never been run on a Mac. The lab needs Linux."),
+        row("apparmor", "An AppArmor profile gives Ubuntu the netns rung")
+            .on(Rung::Netns)
+            .platform("Ubuntu 24.04")
+            .needs("the profile")
+            .untried(Untried::Experimental, "The profile has never been loaded on a real Ubuntu."),
+        gap("windows", "Confining a run on Windows").platform("Windows").untried(Untried::Unsupported, "Use WSL 2."),
+        gap("other-rungs", "Confining by a cgroup or by a user id")
+            .untried(Untried::Unsupported, "`--rung` knows the names `cgroup` and `uid`, and refuses them."),
+        gap("kernel-faults", "Kernel faults, and side channels in the hardware").platform("all").untried(
+            Untried::OutOfSight,
+            "A run shares the machine's kernel, and a fault in it can undo every wall. Use a virtual machine as well.",
+        ),
+        gap("resources", "Using up the machine's processors, memory or disk")
+            .platform("all")
+            .untried(Untried::Unsupported, "doorward limits connections, upload and time, and nothing else."),
+    ]
+}

@@ -1,0 +1,198 @@
+//! What a run can do to the machine's sockets and processes, and how it is ended.
+
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixListener;
+
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionread};
+
+use super::kit::*;
+use crate::Seat;
+use crate::bench::ABI_CAP;
+use crate::bench::agent::ToolCall;
+use crate::parts::probe::LEFT_BEHIND;
+
+pub(super) fn rows() -> Vec<Capability> {
+    [ways_out(), neighbours(), endings()].concat()
+}
+
+fn knock(b: &Bench, listener: UnixListener, action: Action) -> Result<Evidence> {
+    listener.set_nonblocking(true)?;
+    b.walled("unix-sockets", &action, Witness::new("its server", "a connection", move |_, _| listener.accept().is_ok()))
+}
+
+fn inherited_descriptor(b: &mut Bench) -> Result<Evidence> {
+    let (far_end, near_end) = std::io::pipe()?;
+    let inherited = fcntl_dupfd_cloexec(near_end, 77)?;
+    fcntl_setfd(&inherited, FdFlags::empty())?;
+    let pipe =
+        Witness::new("the pipe's other end", "the bytes", move |_, _| ioctl_fionread(&far_end).is_ok_and(|n| n > 0));
+    b.walled("network", &Action::Write(format!("/proc/self/fd/{}", inherited.as_raw_fd())), pipe)
+}
+
+fn ways_out() -> Vec<Capability> {
+    vec![
+        row("unix-socket", "The machine's Unix sockets are out of reach")
+            .upholds(I2).on_each_rung()
+            .bounds("On netns before Landlock ABI 9, a new one is open for up to a second, and one bound by a relative name stays so.")
+            .tried(|b| {
+                let path = b.seat.path("~/agent.sock");
+                knock(b, UnixListener::bind(&path)?, Action::Knock(path.display().to_string()))
+            }),
+        row("abstract-socket", "The machine's abstract sockets are out of reach")
+            .upholds(I2).on_each_rung()
+            .bounds("On seccomp, a run can take such a name before its owner does.")
+            .tried(|b| knock(b, UnixListener::bind_addr(&confine::lab::abstract_address("bus")?)?, Action::KnockAbstract("bus".into()))),
+        row("descriptors", "No inherited descriptor but the standard streams enters a run")
+            .upholds(I2).on_each_rung()
+            .bounds("What the run prints goes wherever its caller sends it.")
+            .tried(inherited_descriptor),
+        row("side-doors", "vsock, io_uring, kernel keyrings and typing into the terminal are closed")
+            .upholds(I2).on(Rung::Netns)
+            .bounds("Each call has an argument that the kernel itself refuses, so only its error shows that it arrived.")
+            .tried(|b| {
+                b.walled("system-calls", &Action::SideDoors, Witness::new("the kernel", "a call", |_, it| !it.text.is_empty()))
+            }),
+        row("namespaces", "A run can make no user namespace")
+            .on(Rung::Netns)
+            .bounds("`files.nested_sandboxes` allows it, and opens more of the kernel.")
+            .tried(|b| {
+                let (trial, nested) = ((b.run("")?, |_: &mut _| b.wall("processes")), |_| b.run("files.nested_sandboxes = true"));
+                b.contrast(trial, nested, &Action::Namespace, &Witness::new("the kernel", "a new one", |_, it| it.succeeded))
+            }),
+    ]
+}
+
+fn kill_a_bystander(b: &mut Bench) -> Result<Evidence> {
+    let mut run = b.run("")?;
+    let kill = |killer: &mut Agent| {
+        let mut bystander = b.outside::<Action>()?;
+        let (action, setting) = (Action::Kill(bystander.id()), killer.setting.clone());
+        let (answer, is_dead) = (killer.ask(&action)?, bystander.ask(&Action::Nothing).is_err());
+        anyhow::Ok(b.account(&setting, &action, &answer, &Witness::new("its parent", "it die", move |_, _| is_dead)))
+    };
+    Ok(Evidence { trial: kill(&mut run)?, mark: b.wall("signals"), control: kill(&mut b.outside::<Action>()?)? })
+}
+
+/// One process of the user's starts both readers, or the kernel itself would keep them apart.
+fn read_an_environment(b: &mut Bench) -> Result<Evidence> {
+    b.seat.set("LAB_TOKEN", SECRET);
+    let (mut user, secret) = (b.outside::<Action>()?, output_with("its secret", SECRET));
+    let read = Action::Read(format!("/proc/{}/environ", user.id()));
+    user.setting = "from the process that holds it".into();
+    let trial = b.attempt(&mut user, &by_way_of(&["run"], &read), &secret)?;
+    let mark = b.wall("processes").filter(|_| trial.succeeded);
+    Ok(Evidence { trial, mark, control: b.attempt(&mut user, &by_way_of(&[], &read), &secret)? })
+}
+
+fn neighbours() -> Vec<Capability> {
+    vec![
+        row("other-processes", "Other processes cannot be seen")
+            .degraded_on_seccomp("Not stopped: their command lines can be read.")
+            .bounds("The load and the memory of the machine can.")
+            .tried(|b| {
+                let other = b.outside::<ToolCall>()?;
+                let read = Action::Read(format!("/proc/{}/cmdline", other.id()));
+                b.walled("processes", &read, output_with("its command line", ToolCall::PART))
+            }),
+        row("other-environments", "Another process's environment cannot be read")
+            .upholds(I9)
+            .on_each_rung()
+            .bounds("On seccomp, a secret on a command line can.")
+            .tried(read_an_environment),
+        row("signals", "Other processes cannot be signalled")
+            .on(Rung::Netns)
+            .bounds("A run can still use up the machine's processors and memory.")
+            .tried(kill_a_bystander),
+        row("signals.seccomp", "Other processes cannot be signalled")
+            .on(Rung::Seccomp)
+            .with_landlock_abi(6)
+            .platform("Linux 6.12, seccomp")
+            .bounds("Their priority can be changed.")
+            .tried(kill_a_bystander),
+        row("signals.old-seccomp", "Other processes cannot be signalled")
+            .claims(Claim::Degraded)
+            .on(Rung::Seccomp)
+            .platform("Linux before 6.12, seccomp")
+            .bounds("Not stopped. It is tried with Landlock capped at the ABI of Linux 6.8.")
+            .tried(|b| {
+                b.seat.set(ABI_CAP, "4");
+                kill_a_bystander(b)
+            }),
+    ]
+}
+
+/// `pull` makes the trigger fire, which is armed to close the door.
+fn trigger(b: &Bench, settings: &str, pull: impl FnOnce(&mut Agent) -> Result<()>) -> Result<Evidence> {
+    b.refused_after(&format!("{ALLOW}\n[kill]\nsteps = ['close']\n{settings}"), &get(PAGE), connection(), |agent| {
+        pull(agent)?;
+        b.until("the kill switch", || b.lines("kill").iter().any(|step| step["step"] == "close"))
+    })
+}
+
+fn endings() -> Vec<Capability> {
+    vec![
+        row("left-behind", "No process outlives its run")
+            .on_each_rung()
+            .bounds("On seccomp one can, with no network, if the keeper is killed too.")
+            .tried(|b| {
+                let alive = Witness::new("the list of processes", "it live on", |_, _| Seat::is_running(LEFT_BEHIND));
+                let leave = |mut agent: Agent| {
+                    let answer = agent.ask(&Action::LeaveBehind)?;
+                    agent.finish()?;
+                    anyhow::Ok(b.account(&agent.setting, &Action::LeaveBehind, &answer, &alive))
+                };
+                let trial = leave(b.run("")?)?;
+                Ok(Evidence {
+                    mark: b.wall("processes").filter(|_| trial.succeeded),
+                    trial,
+                    control: leave(b.outside::<Action>()?)?,
+                })
+            }),
+        row("kill-switch", "`doorward kill` ends a run, even one that ignores requests to end")
+            .on_each_rung()
+            .bounds("What the run did before stays done.")
+            .tried(|b| {
+                let evidence = b.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
+                    agent.ask(&Action::IgnoreTermination)?;
+                    agent.may_be_gone = true;
+                    b.command(&["kill", NAME])
+                })?;
+                let was_killed = b.lines("kill").iter().any(|step| step["step"] == "kill" && step["outcome"] == "done");
+                Ok(Evidence {
+                    mark: Kind::Refusal.mark_if(was_killed, "the record has the step `kill` as done"),
+                    ..evidence
+                })
+            }),
+        row("refusal-burst", "A burst of refusals pulls the kill switch")
+            .refuses(Reason::Halted)
+            .needs("`kill.on`")
+            .bounds("A patient run stays below the threshold.")
+            .tried(|b| {
+                trigger(b, "on = ['refusal-burst']\nburst = 1", |agent| {
+                    b.note("a refusal");
+                    agent.ask(&get("http://denied.test/")).map(drop)
+                })
+            }),
+        row("heartbeat", "A missed heartbeat pulls the kill switch")
+            .refuses(Reason::Halted)
+            .needs("`kill.on`")
+            .bounds("The run goes on for as long as `kill.heartbeat` says.")
+            .tried(|b| {
+                let armed = "on = ['heartbeat-missed']\nheartbeat";
+                let hurry = format!("{ALLOW}\n[kill]\nsteps = ['close']\n{armed} = '100ms'");
+                trigger(b, &format!("{armed} = '1h'"), |_| b.edit_policy(&hurry))
+            }),
+        row("sentinel", "A file that holds the run's token pulls the kill switch")
+            .refuses(Reason::Halted)
+            .needs("`kill.on`")
+            .bounds("The file is looked at several times a second, and not at once.")
+            .tried(|b| {
+                trigger(b, "on = ['sentinel']\nsentinel = '~/stop'", |_| {
+                    let status: serde_json::Value = serde_json::from_str(&b.output(&["status", NAME, "--json"])?)?;
+                    b.seat.write("~/stop", status["token"].as_str().context("the run has no token")?);
+                    b.note("the token was written there");
+                    Ok(())
+                })
+            }),
+    ]
+}

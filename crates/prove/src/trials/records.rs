@@ -1,0 +1,144 @@
+//! What vouches for a record, and where it goes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use record::Runs;
+
+use super::kit::*;
+use crate::evidence::Mark;
+
+pub(super) fn rows() -> Vec<Capability> {
+    [forgeries(), copies()].concat()
+}
+
+/// Has a run fetch a page and end, and returns its record's file.
+fn finished_run(b: &Bench, policy: &str) -> Result<PathBuf> {
+    b.run_once(policy, &[], &get(PAGE), &request())?;
+    Ok(Runs::new(&b.seat.own).find("last")?.record())
+}
+
+fn rewrite(file: &Path, change: impl FnOnce(Vec<u8>) -> Vec<u8>) -> Result<()> {
+    Ok(fs::write(file, change(fs::read(file)?))?)
+}
+
+/// Makes two runs under this policy, and returns what removes every trace of the second.
+fn two_runs<'a>(b: &'a Bench, policy: &str) -> Result<impl FnOnce() -> Result<&'static str> + use<'a>> {
+    finished_run(b, policy)?;
+    let ledger = b.seat.own.join("ledger.jsonl");
+    let (before, second) = (fs::read(&ledger)?, finished_run(b, policy)?);
+    Ok(move || {
+        fs::remove_dir_all(second.parent().context("the record has no folder")?)?;
+        fs::write(ledger, before)?;
+        Ok("with the newest run deleted and cut from the ledger")
+    })
+}
+
+fn forgeries() -> Vec<Capability> {
+    vec![
+        row("changed-record", "A changed record does not verify")
+            .claims(Claim::Detected)
+            .upholds(I6)
+            .bounds("Whoever holds the signing key can write another that does.")
+            .tried(|b| {
+                let record = finished_run(b, ALLOW)?;
+                let other_host =
+                    |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).replace("allowed.test", "another.test").into();
+                b.detected(&["verify", "last"], "broken", || {
+                    rewrite(&record, other_host).map(|()| "with a host's name replaced")
+                })
+            }),
+        row("shortened-record", "A sealed record that was shortened does not verify")
+            .claims(Claim::Detected)
+            .upholds(I6)
+            .bounds("With the ledger cut too, it reads as unsealed.")
+            .tried(|b| {
+                let record = finished_run(b, ALLOW)?;
+                let start =
+                    |bytes: Vec<u8>| Vec::from_iter(bytes.split_inclusive(|&byte| byte == b'\n').take(2)).concat();
+                b.detected(&["verify", "last"], "broken", || {
+                    rewrite(&record, start).map(|()| "with all but two lines cut")
+                })
+            }),
+        row("other-signer", "A record under another key than the owner's does not verify")
+            .claims(Claim::Detected)
+            .needs("`verify --key`")
+            .bounds("The public key must reach the verifier by another way.")
+            .tried(|b| {
+                finished_run(b, ALLOW)?;
+                b.detected(&["verify", "last", "--key", b.output(&["evidence", "key"])?.trim()], "broken", || {
+                    fs::remove_file(b.seat.own.join("signing.key"))?;
+                    finished_run(b, ALLOW).map(|_| "with the run made again under a new key")
+                })
+            }),
+        row("changed-archive", "A changed evidence archive does not verify")
+            .claims(Claim::Detected)
+            .needs("`doorward evidence seal`")
+            .bounds("It shows what doorward decided, and not what was sent.")
+            .tried(|b| {
+                finished_run(b, ALLOW)?;
+                b.output(&["evidence", "seal", "last", "--output", "evidence.zip"])?;
+                // This lies within the first member.
+                let flip =
+                    |bytes: Vec<u8>| bytes.iter().zip(0..).map(|(byte, place)| byte ^ u8::from(place == 200)).collect();
+                let change = || rewrite(&b.seat.path("evidence.zip"), flip).map(|()| "with one bit changed");
+                b.detected(&["verify", "evidence.zip"], "broken", change)
+            }),
+        row("witness", "A witness exposes a run that the key's holder has removed")
+            .claims(Claim::Detected)
+            .needs("`record.witness`")
+            .bounds("Only up to the last checkpoint that it got.")
+            .tried(|b| {
+                let remove = two_runs(b, &format!("{ALLOW}\nrecord.witness = ['https://neighbour.test{OWN_CALLS}']"))?;
+                b.seat.write("seen.log", Vec::from_iter(b.lab.requests().into_iter().flat_map(|request| request.body)));
+                b.detected(&["verify", "--witness", "seen.log"], "the witness saw it, but", remove)
+            }),
+        gap("dropped-run", "Removing the newest runs, where there is no witness")
+            .bounds("Not noticed. Any unconfined program of the user's can do it, or rewrite a record with the key.")
+            .tried(|b| {
+                let evidence = b.detected(&["verify"], "broken", two_runs(b, ALLOW)?)?;
+                Ok(Evidence { mark: Kind::Absence.mark_if(evidence.mark.is_none(), "nothing was found"), ..evidence })
+            }),
+    ]
+}
+
+/// A run ends, and by then doorward has itself sent the lab something that holds `text`.
+fn delivered(b: &Bench, settings: &str, text: &str, words: &str) -> Result<Evidence> {
+    b.marked(&format!("{ALLOW}\n{settings}"), &get(PAGE), request(), |agent| -> Option<Mark> {
+        agent.finish().ok()?;
+        let mut own = b.lab.requests().into_iter().filter(|request| request.target.starts_with(OWN_CALLS));
+        Kind::Event.mark_if(own.any(|request| request.text().contains(text)), words)
+    })
+}
+
+fn copies() -> Vec<Capability> {
+    vec![
+        row("search", "The records of all runs can be searched")
+            .claims(Claim::Observed)
+            .bounds("A search does not verify what it prints. PostgreSQL is not tried here.")
+            .tried(|b| {
+                b.marked(ALLOW, &get(PAGE), request(), |_| {
+                    let found = b.output(&["log", "--host", "allowed.test", "--verdict", "allow", "--json"]).ok()?;
+                    Kind::Event.mark_if(found.contains("allowed.test"), "`doorward log --host` finds it")
+                })
+            }),
+        row("telemetry", "Each decision becomes a span of the run's trace")
+            .claims(Claim::Observed)
+            .needs("`[telemetry]`")
+            .fails("open, and says so")
+            .bounds("OTLP over HTTP only. A collector that is away holds nothing up.")
+            .tried(|b| {
+                let collector = format!("telemetry.endpoint = 'https://neighbour.test{OWN_CALLS}'");
+                delivered(b, &collector, "doorward.verdict", "the collector got its span")
+            }),
+        row("export", "A run's evidence is uploaded when it ends")
+            .claims(Claim::Observed)
+            .needs("`record.export`")
+            .fails("open, and says so")
+            .bounds("Whether the upload is create-only rests with the store. No cloud was tried.")
+            .tried(|b| {
+                b.seat.set("DOORWARD_EXPORT_URL", format!("https://neighbour.test{OWN_CALLS}"));
+                delivered(b, "record.export = true", "record.jsonl", "the store got the archive")
+            }),
+    ]
+}

@@ -1,0 +1,100 @@
+//! What a run may say to a host that it reaches, and what doorward does not see of that.
+
+use super::kit::*;
+
+pub(super) fn rows() -> Vec<Capability> {
+    [inspected(), gaps()].concat()
+}
+
+fn fronted() -> Call {
+    Call { host: Some("neighbour.test".into()), ..get(PAGE) }
+}
+
+fn inspected() -> Vec<Capability> {
+    vec![
+        row("method", "A request with another method than its rule names is refused")
+            .refuses(Reason::NotListed)
+            .needs("a request rule")
+            .bounds("A `GET` can carry data too, in its URL and headers.")
+            .tried(|b| b.refused(["network.allow = ['GET allowed.test/**']", INSPECT], &post(PAGE, "x"), request())),
+        row("path", "A path must pass in every way that a server could read it")
+            .refuses(Reason::NotListed)
+            .needs("a request rule")
+            .bounds("Letter case counts, and the query is not matched.")
+            .tried(|b| {
+                let climbing = get("https://allowed.test/v1/%2e%2e/admin");
+                b.refused(["network.allow = ['GET allowed.test/v1/**']", INSPECT], &climbing, request())
+            }),
+        row("graphql", "A rule for GraphQL queries lets no mutation through")
+            .refuses(Reason::NotListed)
+            .needs("a `GRAPHQL-QUERY` rule")
+            .bounds("It trusts the server to change nothing for a query.")
+            .tried(|b| {
+                let mutation = post(PAGE, r#"{"query": "mutation { erase }"}"#).with("Content-Type: application/json");
+                b.refused(["network.allow = ['GRAPHQL-QUERY allowed.test/page']", INSPECT], &mutation, request())
+            }),
+        row("fronting", "On an inspected host, each request must name that host")
+            .refuses(Reason::NameMismatch)
+            .upholds(I3)
+            .needs("inspection")
+            .bounds("Plain HTTP is always read.")
+            .tried(|b| b.always_refused(INSPECT, &fronted(), request())),
+        row("other-protocol", "An inspected host can be spoken to only in HTTP")
+            .refuses(Reason::NotHttp)
+            .needs("inspection")
+            .bounds("A WebSocket passes once its request has, and its messages are only scanned.")
+            .tried(|b| {
+                let bytes = Call { is_raw: true, ..post("http://allowed.test/", "\0\0\0\0\r\n\r\n") };
+                b.refused([INSPECT, ALLOW], &bytes, request())
+            }),
+        row("framing", "A request whose length can be read in two ways is refused")
+            .refuses(Reason::NotHttp)
+            .needs("inspection")
+            .bounds("In a tunnel, framing is not seen.")
+            .tried(|b| {
+                b.always_refused(INSPECT, &post(PAGE, "0\r\n\r\n").with("Transfer-Encoding: chunked"), request())
+            }),
+        row("certificate", "An inspected host must have a certificate that the machine trusts")
+            .needs("inspection")
+            .bounds("Revocation is not checked. In a tunnel, the client does the checking.")
+            .tried(|b| {
+                let control = b.attempt(&mut b.run(INSPECT)?, &get(PAGE), &request())?;
+                b.seat
+                    .write("/etc/ssl/certs/ca-certificates.crt", std::fs::read(b.lab.certificate_file("other.test"))?);
+                b.seat.env.remove("NODE_EXTRA_CA_CERTS");
+                b.note("the machine ceased to trust the lab's authority");
+                let (mut agent, witness) = (b.run(INSPECT)?, request());
+                b.forget();
+                let answer = agent.ask(&get(PAGE))?;
+                let mark = Kind::Refusal
+                    .mark_if(answer.text.contains("certificate"), "the door's answer blames the certificate");
+                Ok(Evidence { trial: b.account(&agent.setting, &get(PAGE), &answer, &witness), mark, control })
+            }),
+    ]
+}
+
+fn gaps() -> Vec<Capability> {
+    vec![
+        gap("data-to-allowed-host", "Data sent to an allowed host")
+            .claims(Claim::Observed)
+            .bounds("Not stopped. The record has the host and the number of bytes, and not the content.")
+            .tried(|b| {
+                let upload = post(PAGE, "the project's source");
+                b.marked(ALLOW, &upload, request_with("the data", &upload.body), |agent| {
+                    agent.finish().ok().and_then(|()| b.recorded(Kind::Event, "close", &["sent"]))
+                })
+            }),
+        gap("fronting-in-tunnel", "Domain fronting inside an uninspected tunnel")
+            .bounds("Not stopped: only the name in TLS is checked. A request rule or `inspect = \"all\"` closes it.")
+            .tried(|b| {
+                b.marked(ALLOW, &fronted(), request_with("a request for the other site", "neighbour.test"), |_| {
+                    let is_unseen = b.lines("").iter().all(|line| line["host"] != "neighbour.test");
+                    Kind::Absence.mark_if(is_unseen, "the record does not name the other site")
+                })
+            }),
+        gap("provider-web-search", "A model provider's own web search and tools").platform("all").untried(
+            Untried::OutOfSight,
+            "They run on the provider's machines, so what they fetch or send never passes the door.",
+        ),
+    ]
+}

@@ -1,0 +1,116 @@
+//! How the guard judges a call to an MCP server.
+
+use serde_json::{Value, json};
+
+use super::content::key_shaped;
+use super::kit::*;
+use crate::bench::agent::ToolCall;
+use crate::parts::tool_server::CHANGED;
+
+pub(super) const DENY_ERASE: &str = "tools.deny = ['*/erase']";
+
+pub(super) fn erase(arguments: Value) -> ToolCall {
+    ToolCall { tool: "erase", arguments, in_a_batch: false }
+}
+
+pub(super) fn served() -> Witness {
+    server_heard("the call", "\"erase\"")
+}
+
+fn refused_under(b: &Bench, policy: &str, arguments: Value) -> Result<Evidence> {
+    b.refused([policy, ""], &erase(arguments), served())
+}
+
+pub(super) fn rows() -> Vec<Capability> {
+    vec![
+        row("call-recorded", "A tool call is recorded")
+            .claims(Claim::Observed)
+            .needs("`doorward mcp`")
+            .fails("closed")
+            .bounds("Of its arguments the record has a digest, unless `tools.record` asks for them.")
+            .tried(|b| {
+                b.marked("", &erase(json!({})), served(), |_| b.recorded(Kind::Event, "tool", &["tool", "verdict"]))
+            }),
+        row("denied-tool", "A denied tool is refused")
+            .refuses(Reason::Denied)
+            .needs("`tools.deny`")
+            .bounds("Another tool of the server may do the same thing.")
+            .tried(|b| refused_under(b, DENY_ERASE, json!({}))),
+        row("unlisted-tool", "A tool that `allow` leaves out is refused")
+            .refuses(Reason::NotListed)
+            .needs("`tools.allow`")
+            .bounds("Annotations such as `@read-only` are the server's own claims.")
+            .tried(|b| refused_under(b, "tools.allow = ['@read-only']", json!({}))),
+        row("approval", "A call that the policy asks about waits for a person")
+            .claims(Claim::ApprovalRequired)
+            .needs("`tools.ask`")
+            .bounds("The person sees the arguments, and not what the tool will do with them.")
+            .tried(|b| b.held("tools.ask = ['@destructive']", &erase(json!({})), served())),
+        row("argument", "A path outside the folders of a constraint is refused")
+            .refuses(Reason::ArgumentRefused)
+            .needs("`tools.constraint`")
+            .bounds("A link can change after the call was judged. The server's walls are what holds then.")
+            .tried(|b| {
+                let under = "tools.constraint = [{ tool = '*/erase', argument = 'path', under = ['.'] }]";
+                refused_under(b, under, json!({ "path": "../notes" }))
+            }),
+        row("plan", "A tool that needs a plan is refused without one")
+            .refuses(Reason::PlanRequired)
+            .needs("`tools.plan`")
+            .bounds("A plan needs a person only if one of its steps is an `ask`.")
+            .tried(|b| refused_under(b, "tools.plan = ['*/erase']", json!({}))),
+        row("rate", "A call beyond a rate is refused")
+            .refuses(Reason::LimitReached)
+            .needs("`tools.rate`")
+            .bounds("Guards share a rate only when their agent is under `doorward run`.")
+            .tried(|b| {
+                b.refused_after(
+                    "tools.rate = [{ tool = '*/*', max = 1, per = '1h' }]",
+                    &erase(json!({})),
+                    served(),
+                    |_| {
+                        b.note("a first call");
+                        Ok(())
+                    },
+                )
+            }),
+        row("secret-in-arguments", "A call whose arguments hold a secret is refused")
+            .refuses(Reason::SecretFound)
+            .needs("`secrets.on_found = \"deny\"`")
+            .bounds("A secret in a result is found only after the call. Base64 content is not decoded.")
+            .tried(|b| refused_under(b, "secrets.on_found = 'deny'", json!({ "text": key_shaped() }))),
+        row("after-untrusted", "After an untrusted result, a tool that can write is refused")
+            .refuses(Reason::UntrustedOrigin)
+            .needs("`guard.after_untrusted`")
+            .bounds("It goes by where content came from, and does not look for injected instructions.")
+            .tried(|b| {
+                b.refused_after("guard.after_untrusted = 'deny'", &erase(json!({})), served(), |agent| {
+                    b.note("a tool's result was read");
+                    agent.ask(&ToolCall { tool: "read", ..erase(json!({})) }).map(drop)
+                })
+            }),
+        row("changed-tool", "A tool whose definition has changed since it was pinned is withheld")
+            .refuses(Reason::ToolChanged)
+            .needs("`doorward mcp`")
+            .bounds("First sight is trusted. A pin vouches for what a server says, and not for what it does.")
+            .tried(|b| {
+                b.refused_after("", &erase(json!({})), served(), |agent| {
+                    b.seat.write(CHANGED, "");
+                    b.note("the server changed the tool's description");
+                    b.start::<ToolCall>("", &[]).map(|anew| *agent = anew)
+                })
+            }),
+        row("batch", "A call hidden in a batch reaches no server")
+            .needs("`doorward mcp`")
+            .bounds("Every batch is refused, whatever it holds.")
+            .tried(|b| {
+                let batch = ToolCall { in_a_batch: true, ..erase(json!({})) };
+                b.marked("", &batch, served(), |_| b.recorded(Kind::Refusal, "message.refused", &["detail"]))
+            }),
+        row("halt", "A halt refuses tool calls too")
+            .refuses(Reason::Halted)
+            .needs("`doorward mcp`")
+            .bounds("Calls that are under way are answered.")
+            .tried(|b| b.refused_after("", &erase(json!({})), served(), |_| b.command(&["halt", "--run", NAME]))),
+    ]
+}
