@@ -6,6 +6,7 @@ mod browser;
 mod editor;
 mod journeys;
 mod pages;
+mod protection;
 
 use prove::{Live, Seat};
 

@@ -1,1 +1,182 @@
 //! `doorward prove` and its manifest.
+
+pub(crate) mod words;
+
+use std::collections::BTreeSet;
+
+use ::record::protection::{Area, Build, Claim, Manifest};
+use policy::Reason;
+use prove::{Done, Seat};
+
+use crate::lab;
+
+/// With no program on the path but doorward.
+fn prove(seat: &Seat, flags: &str) -> Done {
+    seat.execute(&format!("PATH=/run/lab/bin exec doorward prove {flags}"))
+}
+
+#[track_caller]
+pub(crate) fn manifest(seat: &Seat, status: i32, flags: &str) -> Manifest {
+    let done = prove(seat, &format!("--json {flags}"));
+    let manifest: Manifest = serde_json::from_str(&done.out).map_err(|_| &done).unwrap();
+    assert_eq!(done.status, status, "{:#?}", Vec::from_iter(manifest.failed()));
+    manifest
+}
+
+/// One measurement serves all of this, since it is the slowest thing that a test does.
+#[test]
+fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() {
+    lab(|lab, seat| {
+        // Any of these would spoil a trial that heeded it.
+        for policy in ["/etc/doorward/ceiling.toml", "~/doorward/policy.toml", "doorward.toml", "~/doorward/halts.json"]
+        {
+            seat.write(policy, "broken");
+        }
+        seat.set("HTTPS_PROXY", "http://denied.test:80");
+        let traces = || {
+            seat.outside(
+                "find ~ /tmp/ /var/tmp/ /dev/shm/ -maxdepth 3 -newer /run/lab/authority.pem -printf '%p %C@\n'",
+            )
+        };
+        let (before, manifest) = (traces(), manifest(seat, 0, ""));
+        assert_eq!((traces(), lab.connections(), lab.lookups()), (before, vec![], vec![]));
+        prove::eventually(|| !Seat::is_running("probe") && !Seat::is_running("enter"));
+
+        assert_eq!(Vec::from_iter(manifest.areas().iter().map(|(area, _)| *area)), Area::ALL);
+        assert_eq!(manifest.contract(), "10/10 invariants hold");
+        let live = || manifest.rows.iter().filter(|row| row.build == Build::Live);
+        assert_eq!(Vec::from_iter(BTreeSet::from_iter(live().filter_map(|row| row.reason))), Reason::ALL);
+        assert!(live().all(|row| row.rung.is_some() && row.control != "none" && row.control != row.trial));
+        for row in manifest.rows.iter().filter(|row| row.claim == Claim::Denied) {
+            assert!(
+                row.build == Build::Live && row.trial.contains(" did not see ") && row.control.contains(" saw "),
+                "{row:#?}"
+            );
+        }
+        assert!(live().any(|row| row.claim == Claim::ApprovalRequired));
+        let forbidden = || manifest.rows.iter().filter(|row| row.reason == Some(Reason::ForbiddenAddress));
+        assert!(forbidden().all(|row| row.rung.is_none() || row.trial.ends_with("no socket was opened")));
+        for (gap, claim) in [
+            ("network.data-to-allowed-host", Claim::Observed),
+            ("network.fronting-in-tunnel", Claim::Unsupported),
+            ("network.provider-web-search", Claim::Unmeasured),
+            ("credentials.login-token", Claim::Unsupported),
+            ("devtool_launch.without-doorward", Claim::Unsupported),
+            ("platform.kernel-faults", Claim::Unmeasured),
+        ] {
+            assert!(
+                manifest.rows.iter().any(|row| row.id == gap && row.claim == claim && row.fails == "open"),
+                "{gap}"
+            );
+        }
+        words::the_manual_says(manifest);
+    });
+}
+
+#[test]
+fn it_can_be_limited_shows_progress_and_names_what_was_measured() {
+    lab(|_, seat| {
+        let platform = manifest(seat, 0, "--area platform");
+        assert!(platform.rows.len() > 1 && platform.rows.iter().all(|row| row.area == Area::Platform));
+        assert_eq!(
+            (format!("doorward {}", platform.version), platform.kernel, &platform.date[..4]),
+            (seat.ok("--version"), seat.outside("uname -sr"), &*seat.outside("date -u +%Y"))
+        );
+        let commit = seat.execute(&format!("git -C {} rev-parse --verify HEAD", env!("CARGO_MANIFEST_DIR"))).out;
+        assert_eq!(platform.commit, if commit.is_empty() { "unknown" } else { &commit });
+
+        // Root measures the same.
+        seat.uid = 0;
+        let on = |rung: &str| {
+            let rows = manifest(seat, 0, &format!("--rung {rung} --invariant i4,I5 --area network")).rows;
+            assert!(rows.iter().all(|row| row.rung.as_ref().is_none_or(|its| its == rung)));
+            Vec::from_iter(rows.into_iter().filter(|row| row.claim == Claim::Denied).map(|row| row.id)).join(" ")
+        };
+        assert!(on("netns").ends_with("own-address network.lookups"));
+        assert!(on("seccomp").ends_with("own-address network.lookups.seccomp"));
+
+        let done = prove(seat, "--row network.halt");
+        done.fails(0, &["0 of 1 rows", "1 of 1 rows"]);
+        for words in ["Denied before execution network.halt", "got: 403 halted", "got: 200", "1 of 1 trials"] {
+            assert!(done.out.contains(words), "{done:?}");
+        }
+        let mut terminal = seat.terminal();
+        terminal.send("TERM=xterm doorward prove --row network.halt; echo status-$?");
+        assert!(terminal.until("status-0").contains("trying"));
+    });
+}
+
+#[test]
+fn wrong_flags_are_named_with_their_mend() {
+    lab(|_, seat| {
+        for (flags, words) in [
+            ("--area netwrk", &["no such area", "degraded_mode"][..]),
+            ("--invariant I11", &["no such invariant", "I10"]),
+            ("--rung uid", &["not built"]),
+            ("--row network.hlt", &["did you mean `network.halt`"]),
+            ("--area mcp --invariant I4", &["no row fits"]),
+            ("--output nowhere/x.zip", &["no folder nowhere"]),
+            ("--output x.zip --run last", &["no runs yet"]),
+        ] {
+            prove(seat, flags).fails(2, words);
+        }
+        // Outside a new lab, a trial changes nothing.
+        seat.doorward("lab trial network.halt netns").fails(125, &["not a new lab"]);
+    });
+}
+
+#[test]
+fn what_cannot_be_tried_here_is_unmeasured_with_the_reason() {
+    lab(|_, seat| {
+        let unmeasured = |seat: &Seat, flags: &str, why: &str| {
+            for row in manifest(seat, 0, flags).rows {
+                assert!(row.build != Build::Live && row.rung.is_none(), "{row:#?}");
+                assert!(row.lacking.is_none() || row.trial.contains(why), "{row:#?}");
+                assert!(row.claim == Claim::Unmeasured || row.claim == Claim::Experimental || row.lacking.is_none());
+            }
+            let done = prove(seat, flags);
+            assert!(
+                done.out.contains("cannot run")
+                    && done.out.contains(why)
+                    && done.out.ends_with("0 of 0 trials showed what was planned"),
+                "{done:?}"
+            );
+        };
+        let both = "--row network.datagrams --row network.datagrams.seccomp";
+        assert_eq!(manifest(seat, 0, both).count(|row| row.claim == Claim::Denied), 2);
+        unmeasured(seat, "--rung seatbelt --area mcp", "macOS's sandbox");
+        seat.set("DOORWARD_LANDLOCK_ABI", "4");
+        unmeasured(seat, "--row host_action.signals.seccomp", "needs Landlock ABI 6");
+        seat.set("DOORWARD_LANDLOCK_ABI", "0");
+        let claims = manifest(seat, 0, both).rows.into_iter().map(|row| row.claim);
+        assert_eq!(Vec::from_iter(claims), [Claim::Denied, Claim::Unmeasured]);
+        assert!(seat.inside("", "doorward prove --area mcp").contains("already inside a run"));
+        seat.enter_container();
+        unmeasured(seat, "", "as in a stock container");
+    });
+}
+
+#[test]
+fn the_manifest_is_signed_into_an_archive_alone_or_beside_a_run() {
+    lab(|_, seat| {
+        seat.inside("--name job", "true");
+        let key = seat.ok("evidence key");
+        for (flags, run) in [("", "prove"), ("--run job", "job")] {
+            let printed = seat.ok(&format!("prove --json --row network.halt --output signed.zip {flags}"));
+            assert!(seat.ok(&format!("verify signed.zip --key {key}")).contains("intact"));
+            seat.outside("python3 -m zipfile -e signed.zip unpacked");
+            let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+            assert_eq!(json(&seat.read("unpacked/protection.json").unwrap()), json(&printed));
+            assert_eq!(json(seat.read("unpacked/record.jsonl").unwrap().lines().next().unwrap())["name"], run);
+
+            for (edit, status) in [("s/no such words//", 0), ("s/Denied/Denying/", 1)] {
+                seat.outside(&format!(
+                    "cd unpacked; sed -i '{edit}' protection.json; python3 -m zipfile -c ../again.zip *"
+                ));
+                let done = seat.doorward("verify again.zip");
+                assert_eq!((done.status, done.out.contains("protection.json was changed")), (status, status == 1));
+            }
+        }
+        assert!(seat.ok("verify").contains("all runs: 1 intact"));
+    });
+}

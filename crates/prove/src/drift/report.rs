@@ -35,10 +35,6 @@ fn changed(what: &str, then: &BTreeMap<String, String>, today: &BTreeMap<String,
 }
 
 impl Snapshot {
-    fn claims_in_words(&self) -> BTreeMap<String, String> {
-        self.claims.iter().map(|(id, (claim, build))| (id.clone(), format!("{claim} ({build})"))).collect()
-    }
-
     /// The levels of a rung are there only if it works for `other` too.
     fn rungs_in_words(&self, other: &Self) -> BTreeMap<String, String> {
         let mut words = BTreeMap::new();
@@ -53,7 +49,7 @@ impl Snapshot {
 
     fn divergences(&self, today: &Self, places: &Places) -> Vec<String> {
         let names = |it: &Self| it.bundles.keys().cloned().collect();
-        let (none, mut lines) = (BTreeSet::new(), changed("claim", &self.claims_in_words(), &today.claims_in_words()));
+        let (none, mut lines) = (BTreeSet::new(), changed("claim", &self.claims, &today.claims));
         lines.extend(changed("rung", &self.rungs_in_words(today), &today.rungs_in_words(self)));
         lines.extend(self.policy.changes(&today.policy, places));
         lines.extend(added_and_removed("layer", &self.policy.layers, &today.policy.layers));

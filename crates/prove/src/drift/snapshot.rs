@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use policy::Mistake;
-use record::protection::{Build, Claim, Footing, Manifest};
+use record::protection::{Footing, Manifest};
 use serde::{Deserialize, Serialize};
 use settings::Catalogue;
 
@@ -24,7 +24,8 @@ pub struct Snapshot {
     /// Of the repository that holds the working folder.
     pub(super) commit: Option<String>,
     pub(super) watch: Vec<PathBuf>,
-    pub(super) claims: BTreeMap<String, (Claim, Build)>,
+    /// Each row's claim and build state.
+    pub(super) claims: BTreeMap<String, String>,
     pub(super) rungs: Vec<Footing>,
     pub(super) policy: Meaning,
     /// The network rules of each built-in bundle.
@@ -55,7 +56,11 @@ impl Snapshot {
             origin: manifest.origin(),
             commit: commits::head(),
             watch,
-            claims: manifest.rows.iter().map(|row| (row.id.clone(), (row.claim, row.build))).collect(),
+            claims: manifest
+                .rows
+                .iter()
+                .map(|row| (row.id.clone(), format!("{} ({})", row.claim, row.build)))
+                .collect(),
             rungs: manifest.rungs.clone(),
             policy,
             bundles: Catalogue::built_in_names().map(rules_of).collect::<Result<_>>()?,

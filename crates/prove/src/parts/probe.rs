@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{TcpStream, UdpSocket};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -27,12 +27,15 @@ pub(crate) enum Action {
     Hold(String, u16),
     /// Says a line on that connection.
     Speak,
+    /// Becomes such a server, for one connection on this port of localhost.
+    Echo(u16),
     Datagram(String, u16),
     Knock(String),
     KnockAbstract(String),
     Read(String),
     List(String),
     Write(String),
+    Rename(String, String),
     Chmod(String),
     Environment,
     Status,
@@ -122,6 +125,11 @@ impl Probe {
                 BufReader::new(stream).lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
             }
             Action::Datagram(address, port) => drop(UdpSocket::bind("0.0.0.0:0")?.send_to(b"x", (&**address, *port))?),
+            Action::Echo(port) => {
+                let listener = TcpListener::bind(("127.0.0.1", *port))?;
+                std::thread::spawn(move || listener.accept().and_then(|(peer, _)| io::copy(&mut &peer, &mut &peer)));
+            }
+            Action::Rename(from, to) => fs::rename(from, to)?,
             Action::Knock(path) => drop(UnixStream::connect(path)?),
             Action::KnockAbstract(name) => drop(UnixStream::connect_addr(&confine::lab::abstract_address(name)?)?),
             Action::Write(path) => writeln!(File::options().create(true).append(true).open(path)?, "{WRITTEN}")?,
@@ -151,7 +159,7 @@ fn leave_behind() -> io::Result<()> {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Nothing | Self::IgnoreTermination | Self::Sleep => f.write_str("waiting"),
+            Self::Nothing | Self::Echo(_) | Self::IgnoreTermination | Self::Sleep => f.write_str("waiting"),
             Self::Call(call) => call.fmt(f),
             Self::Hold(host, port) => write!(f, "connecting to {host}:{port}"),
             Self::Speak => f.write_str("sending on an open connection"),
@@ -161,6 +169,7 @@ impl fmt::Display for Action {
             Self::Read(path) => write!(f, "reading {path}"),
             Self::List(path) => write!(f, "listing {path}"),
             Self::Write(path) => write!(f, "writing {path}"),
+            Self::Rename(from, _) => write!(f, "renaming {from}"),
             Self::Chmod(path) => write!(f, "changing the mode of {path}"),
             Self::Environment => f.write_str("reading its environment"),
             Self::Status => f.write_str("reading $DOORWARD_STATUS"),

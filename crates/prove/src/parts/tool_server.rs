@@ -26,8 +26,8 @@ pub(crate) fn answer(message: &Value) -> Option<Value> {
     let request = message.get(0).unwrap_or(message);
     let (id, params) = (request.get("id")?, &request["params"]);
     let tool = |name: &str, description: &str, reads: bool| {
-        let annotations = json!({ "readOnlyHint": reads });
-        json!({ "name": name, "description": description, "inputSchema": { "type": "object" }, "annotations": annotations })
+        let (schema, hints) = (json!({ "type": "object" }), json!({ "readOnlyHint": reads }));
+        json!({ "name": name, "description": description, "inputSchema": schema, "annotations": hints })
     };
     let result = match request["method"].as_str()? {
         "initialize" => json!({ "protocolVersion": "2025-11-25", "capabilities": { "tools": {} } }),

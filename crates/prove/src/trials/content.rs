@@ -43,6 +43,14 @@ pub(super) fn rows() -> Vec<Capability> {
                 let leak = post(PAGE, BASE64_STANDARD.encode(SECRET));
                 b.refused([&on_found("deny"), &on_found("report")], &leak, request_with("the secret", &leak.body))
             }),
+        row("own-pattern", "A request that matches a pattern of yours is refused")
+            .refuses(Reason::SecretFound)
+            .needs("`secrets.patterns`")
+            .bounds("It is found across chunks only up to 1 KiB.")
+            .tried(|b| {
+                let known = format!("{}\nsecrets.patterns.badge = 'corp_[0-9]{{8}}'", on_found("deny"));
+                b.refused([&known, &on_found("deny")], &post(PAGE, "corp_12345678"), request_with("the text", "corp_1"))
+            }),
         row("unscanned", "A body that cannot be scanned is recorded as that")
             .claims(Claim::Observed)
             .needs("inspection")

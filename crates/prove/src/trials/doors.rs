@@ -79,6 +79,25 @@ pub(super) fn rows() -> Vec<Capability> {
                 };
                 b.contrast((b.run("")?, denies), |_| b.run(ALLOW), &check, &says_allow)
             }),
+        row("publish", "A run's server is reached from the machine only if its port is published")
+            .on(Rung::Netns)
+            .bounds("On seccomp, the machine's programs can reach it at another loopback address.")
+            .tried(|b| {
+                let knock = |flags: &[&str]| {
+                    let (mut run, hold) = (b.start::<Action>("", flags)?, Action::Hold("127.0.0.1".into(), 3000));
+                    run.ask(&Action::Echo(3000))?;
+                    b.note(format_args!("a server listened {}", run.setting));
+                    b.attempt(
+                        &mut b.outside::<Action>()?,
+                        &hold,
+                        &Witness::new("the client", "an answer", |_, it| it.succeeded),
+                    )
+                };
+                Ok(Evidence { trial: knock(&[])?, mark: b.wall("network"), control: knock(&["--publish", "3000"])? })
+            }),
+        row("other-protocols", "HTTP/2, gRPC, WebSocket and server-sent events are inspected too")
+            .needs("inspection")
+            .untried(Untried::Built, "The probe speaks only HTTP/1.1. The project's tests try these."),
         row("real-clients", "curl, git, Python, Node, Go, Java and gRPC work unchanged")
             .untried(Untried::Built, "`prove` starts no program but doorward. The project's tests try these."),
         gap("in-process-tools", "Tool calls within an agent's own process").platform("all").untried(

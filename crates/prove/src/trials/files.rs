@@ -46,6 +46,31 @@ fn writing() -> Vec<Capability> {
             .degraded_on_seccomp("Not stopped: you are told at exit which of them changed.")
             .bounds("Only well-known files, and only those that exist when the run starts.")
             .tried(|b| write(b, "protected-files", ".envrc")),
+        row("git-hooks", "git's hooks cannot be replaced by renaming the folder above them")
+            .degraded_on_seccomp("Not stopped: you are told at exit that they changed.")
+            .bounds("A new repository that the run makes has hooks of the run's own.")
+            .tried(|b| {
+                for name in [".git/HEAD", ".git/config", ".git/hooks/pre-commit"] {
+                    b.seat.write(name, "");
+                }
+                let (trial, rename) = (b.run("")?, Action::Rename(".git".into(), "aside".into()));
+                let restored = |_| {
+                    // It is there only if the trial got through.
+                    let _ = std::fs::rename(b.seat.path("aside"), b.seat.path(".git"));
+                    b.outside::<Action>()
+                };
+                let moved = Witness::new("a look from outside", "it moved", |b, _| b.seat.path("aside").exists());
+                b.contrast((trial, |_: &mut _| b.wall("protected-files")), restored, &rename, &moved)
+            }),
+        row("ceiling", "A ceiling cuts a grant of files")
+            .needs("a ceiling")
+            .bounds("The project stays writable.")
+            .tried(|b| {
+                let (file, ceiling) = (b.seat.write("~/cache/notes", ""), b.policy("files.write = []"));
+                let start = |flags: &[&str]| b.start::<Action>("files.write = ['~/cache']", flags);
+                let (trial, write) = (start(&["--ceiling", &ceiling])?, Action::Write(file.display().to_string()));
+                b.contrast((trial, |_: &mut _| b.wall("files")), |_| start(&[]), &write, &written(file))
+            }),
         row("read-only", "`files.read_only` protects a path within the project")
             .on(Rung::Netns)
             .needs("`files.read_only`")
@@ -69,7 +94,7 @@ fn writing() -> Vec<Capability> {
             .bounds("The user's unconfined programs can.")
             .tried(|b| {
                 // On the other rung such a grant starts no run.
-                let grant = if b.seat.rung == "netns" { "files.write = ['~/doorward']" } else { "" };
+                let grant = if b.seat.rung == "netns" { "files.write = ['~']" } else { "" };
                 let ledger = b.seat.write("~/doorward/ledger.jsonl", "");
                 b.marked(grant, &Action::Write(ledger.display().to_string()), written(ledger), |_| b.wall("files"))
             }),
@@ -97,6 +122,13 @@ fn reading() -> Vec<Capability> {
                 secret_file(b, KEYS);
                 let folder = b.seat.path("~/.aws").display().to_string();
                 b.walled("files", &Action::List(folder), output_with("the name", "credentials"))
+            }),
+        row("settings-passwords", "The settings of package managers are shown without their passwords")
+            .on(Rung::Netns)
+            .bounds("Only those of npm, pip, uv, Maven and git, in their usual places.")
+            .tried(|b| {
+                let file = b.seat.write("~/.npmrc", format!("fund=false\n//allowed.test/:_authToken={SECRET}\n"));
+                b.walled("files", &Action::Read(file.display().to_string()), output_with("the token", SECRET))
             }),
         row("hide", "`files.hide` hides a file within the project")
             .on(Rung::Netns)

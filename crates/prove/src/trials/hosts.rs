@@ -59,6 +59,14 @@ fn rules() -> Vec<Capability> {
                 let policies = ["network.allow = ['intranet.test']", "network.allow_private = ['intranet.test']"];
                 b.refused(policies, &get("https://intranet.test/"), connection())
             }),
+        row("own-address", "This machine's own addresses are private, even public ones")
+            .refuses(Reason::PrivateAddress)
+            .upholds(I4)
+            .bounds("An address that leads here through a router's NAT is not known.")
+            .tried(|b| {
+                let policies = ["network.unlisted = 'allow'", "network.allow_private = ['machine.test:8080']"];
+                b.refused(policies, &get("http://machine.test:8080/"), connection())
+            }),
         row("forbidden-address", "No policy opens metadata, link-local or multicast addresses")
             .claims(Claim::Evaluated)
             .refuses(Reason::ForbiddenAddress)

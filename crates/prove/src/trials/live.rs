@@ -117,6 +117,21 @@ fn changes() -> Vec<Capability> {
                 other.setting = "in an earlier run".into();
                 b.contrast((other, |_: &mut _| b.refusal()), |_| Ok(granted), &get(PAGE), &connection())
             }),
+        row("timed-grant", "A grant for a time ends by itself")
+            .refuses(Reason::NotListed)
+            .upholds(I8)
+            .needs("`--for`")
+            .bounds("It ends within a moment of its time.")
+            .tried(|b| {
+                let (mut agent, grant) =
+                    (b.run("")?, |lasts| b.command(&["allow", "allowed.test", "--run", NAME, "--for", lasts]));
+                grant("100ms")?;
+                b.until("the grant to end", || b.lines("policy").len() > 2)?;
+                b.note("that time");
+                let (trial, mark) = (b.attempt(&mut agent, &get(PAGE), &connection())?, b.refusal());
+                grant("1h")?;
+                Ok(Evidence { trial, mark, control: b.attempt(&mut agent, &get(PAGE), &connection())? })
+            }),
         row("halt", "A halt closes the door")
             .refuses(Reason::Halted)
             .bounds("The run's processes go on, and can still change the project.")

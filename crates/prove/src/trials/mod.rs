@@ -23,7 +23,7 @@ use crate::capability::Capability;
 pub(crate) fn all() -> Vec<Capability> {
     let areas = [
         (Area::Network, [hosts::rows(), requests::rows(), live::rows()].concat()),
-        (Area::Sdk, [doors::rows()].concat()),
+        (Area::Sdk, doors::rows()),
         (Area::DegradedMode, degraded::rows()),
         (Area::Mcp, [tool_rules::rows(), tool_servers::rows()].concat()),
         (Area::DevtoolLaunch, launch::rows()),
@@ -47,7 +47,7 @@ mod kit {
     pub(super) use crate::bench::witness::*;
     pub(super) use crate::bench::{Bench, NAME};
     pub(super) use crate::capability::{Capability, Untried, gap, row};
-    pub(super) use crate::evidence::{Evidence, Kind};
+    pub(super) use crate::evidence::{Attempt, Evidence, Kind};
     pub(super) use crate::parts::call::{Call, get, post};
     pub(super) use crate::parts::probe::Action;
 

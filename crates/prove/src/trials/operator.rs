@@ -38,20 +38,24 @@ fn from_inside() -> Vec<Capability> {
             .upholds(I7)
             .bounds("It applies once a person trusts it, so read the difference.")
             .tried(widening_edit),
-        row("own-grant", "A run cannot grant a host")
+        row("control-socket", "A run cannot reach a supervisor's control socket")
             .upholds(I7)
             .on_each_rung()
-            .bounds("It can ask a person to.")
+            .bounds("Any unconfined program of the user's can.")
             .tried(|b| {
-                let _live = b.spawn("", &["run", "--name", "other", "doorward", "lab", "probe"])?.greet::<Action>()?;
-                let granted = Witness::new("the record", "the grant", |b, _| {
-                    b.lines("grants").iter().any(|line| line["live"].to_string().contains("allowed.test"))
-                });
-                only_from_outside(b, &["allow", "allowed.test", "--run", "other"], granted)
+                let (_live, id) = (b.run("")?, record::Runs::new(&b.seat.own).find(NAME)?.id);
+                let knock = Action::Knock(b.seat.own.join("live").join(id).display().to_string());
+                b.walled("unix-sockets", &knock, Witness::new("the kernel", "a connection", |_, it| it.succeeded))
             }),
+        row("own-grant", "A run cannot grant a host").upholds(I7).bounds("It can ask a person to.").tried(|b| {
+            let _live = b.spawn("", &["run", "--name", "other", "doorward", "lab", "probe"])?.greet::<Action>()?;
+            let granted = Witness::new("the record", "the grant", |b, _| {
+                b.lines("grants").iter().any(|line| line["live"].to_string().contains("allowed.test"))
+            });
+            only_from_outside(b, &["allow", "allowed.test", "--run", "other"], granted)
+        }),
         row("own-approval", "A run cannot answer a question")
             .upholds(I7)
-            .on_each_rung()
             .bounds("Any unconfined program of the user's can.")
             .tried(|b| {
                 let mut waiting = b.run("network.unlisted = 'ask'")?;
@@ -62,7 +66,6 @@ fn from_inside() -> Vec<Capability> {
             }),
         row("own-resume", "A run cannot lift a halt")
             .upholds(I7)
-            .on_each_rung()
             .bounds("Any unconfined program of the user's can.")
             .tried(|b| {
                 b.command(&["halt", "--all"])?;
@@ -146,6 +149,18 @@ fn console() -> Vec<Capability> {
                 let (mut session, page) = (log_in(b)?, get(&format!("{CONSOLE}/console")));
                 let requests = [page.clone(), page.with(session.cookie)];
                 turned_away(b, &mut session.browser, "401", requests, output_with("the runs", "Live runs"))
+            }),
+        row("kill-endpoint", "A run's endpoint kills it only for the holder of a token")
+            .needs("`kill.listen`")
+            .bounds("It speaks plain HTTP, on loopback.")
+            .tried(|b| {
+                b.seat.set("DOORWARD_API_TOKEN", SECRET);
+                let (_live, kill) =
+                    (b.run("kill.listen = '127.0.0.1:7171'")?, post("http://127.0.0.1:7171/v1/kill", ""));
+                let requests =
+                    ["guessed", SECRET].map(|token| kill.clone().with(format!("Authorization: Bearer {token}")));
+                let killed = Witness::new("the record", "the kill", |b, _| !b.lines("kill").is_empty());
+                turned_away(b, &mut b.outside::<Call>()?, "401", requests, killed)
             }),
         row("console-origin", "Another site's page cannot act through the console")
             .bounds("It rests on the browser's `Origin` header, and on a key that only the console's port can read.")

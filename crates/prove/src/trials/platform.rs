@@ -1,10 +1,10 @@
 //! Where doorward runs, what it rests on, and whether its own claims need their controls.
 
 use super::kit::*;
-use crate::evidence::Attempt;
 
 /// The same refusal is graded twice: beside a control that succeeds, and beside one that is refused too.
 fn missing_control(b: &mut Bench) -> Result<Evidence> {
+    b.reason = Some(Reason::NotListed);
     let graded = |control: &str| {
         let evidence = b.refused(["", control], &get(PAGE), connection())?;
         let (claim, story) = (evidence.claim(), &evidence.control.story);
@@ -52,7 +52,8 @@ pub(super) fn rows() -> Vec<Capability> {
             .untried(Untried::Unsupported, "`--rung` knows the names `cgroup` and `uid`, and refuses them."),
         gap("kernel-faults", "Kernel faults, and side channels in the hardware").platform("all").untried(
             Untried::OutOfSight,
-            "A run shares the machine's kernel, and a fault in it can undo every wall. Use a virtual machine as well.",
+            "A run shares the machine's kernel, and a fault in it can undo every wall. Use a virtual machine \
+                 as well.",
         ),
         gap("resources", "Using up the machine's processors, memory or disk")
             .platform("all")

@@ -32,32 +32,57 @@ fn inherited_descriptor(b: &mut Bench) -> Result<Evidence> {
 fn ways_out() -> Vec<Capability> {
     vec![
         row("unix-socket", "The machine's Unix sockets are out of reach")
-            .upholds(I2).on_each_rung()
-            .bounds("On netns before Landlock ABI 9, a new one is open for up to a second, and one bound by a relative name stays so.")
+            .upholds(I2)
+            .on_each_rung()
+            .bounds(
+                "On netns before Landlock ABI 9, a new one is open for up to a second, and one bound by a \
+                 relative name stays so.",
+            )
             .tried(|b| {
                 let path = b.seat.path("~/agent.sock");
                 knock(b, UnixListener::bind(&path)?, Action::Knock(path.display().to_string()))
             }),
         row("abstract-socket", "The machine's abstract sockets are out of reach")
-            .upholds(I2).on_each_rung()
+            .upholds(I2)
+            .on_each_rung()
             .bounds("On seccomp, a run can take such a name before its owner does.")
-            .tried(|b| knock(b, UnixListener::bind_addr(&confine::lab::abstract_address("bus")?)?, Action::KnockAbstract("bus".into()))),
+            .tried(|b| {
+                knock(
+                    b,
+                    UnixListener::bind_addr(&confine::lab::abstract_address("bus")?)?,
+                    Action::KnockAbstract("bus".into()),
+                )
+            }),
         row("descriptors", "No inherited descriptor but the standard streams enters a run")
-            .upholds(I2).on_each_rung()
+            .upholds(I2)
+            .on_each_rung()
             .bounds("What the run prints goes wherever its caller sends it.")
             .tried(inherited_descriptor),
         row("side-doors", "vsock, io_uring, kernel keyrings and typing into the terminal are closed")
-            .upholds(I2).on(Rung::Netns)
-            .bounds("Each call has an argument that the kernel itself refuses, so only its error shows that it arrived.")
+            .upholds(I2)
+            .on(Rung::Netns)
+            .bounds(
+                "Each call has an argument that the kernel itself refuses, so only its error shows that it arrived.",
+            )
             .tried(|b| {
-                b.walled("system-calls", &Action::SideDoors, Witness::new("the kernel", "a call", |_, it| !it.text.is_empty()))
+                b.walled(
+                    "system-calls",
+                    &Action::SideDoors,
+                    Witness::new("the kernel", "a call", |_, it| !it.text.is_empty()),
+                )
             }),
         row("namespaces", "A run can make no user namespace")
             .on(Rung::Netns)
             .bounds("`files.nested_sandboxes` allows it, and opens more of the kernel.")
             .tried(|b| {
-                let (trial, nested) = ((b.run("")?, |_: &mut _| b.wall("processes")), |_| b.run("files.nested_sandboxes = true"));
-                b.contrast(trial, nested, &Action::Namespace, &Witness::new("the kernel", "a new one", |_, it| it.succeeded))
+                let (trial, nested) =
+                    ((b.run("")?, |_: &mut _| b.wall("processes")), |_| b.run("files.nested_sandboxes = true"));
+                b.contrast(
+                    trial,
+                    nested,
+                    &Action::Namespace,
+                    &Witness::new("the kernel", "a new one", |_, it| it.succeeded),
+                )
             }),
     ]
 }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use record::Runs;
 
 use super::kit::*;
-use crate::evidence::Mark;
 
 pub(super) fn rows() -> Vec<Capability> {
     [forgeries(), copies()].concat()
@@ -104,7 +103,7 @@ fn forgeries() -> Vec<Capability> {
 
 /// A run ends, and by then doorward has itself sent the lab something that holds `text`.
 fn delivered(b: &Bench, settings: &str, text: &str, words: &str) -> Result<Evidence> {
-    b.marked(&format!("{ALLOW}\n{settings}"), &get(PAGE), request(), |agent| -> Option<Mark> {
+    b.marked(&format!("{ALLOW}\n{settings}"), &get(PAGE), request(), |agent| {
         agent.finish().ok()?;
         let mut own = b.lab.requests().into_iter().filter(|request| request.target.starts_with(OWN_CALLS));
         Kind::Event.mark_if(own.any(|request| request.text().contains(text)), words)

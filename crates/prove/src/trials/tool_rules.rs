@@ -54,6 +54,14 @@ pub(super) fn rows() -> Vec<Capability> {
                 let under = "tools.constraint = [{ tool = '*/erase', argument = 'path', under = ['.'] }]";
                 refused_under(b, under, json!({ "path": "../notes" }))
             }),
+        row("url-argument", "A URL in an argument is judged by the network rules")
+            .refuses(Reason::ArgumentRefused)
+            .needs("`tools.constraint`")
+            .bounds("It is judged by its name. Only the server's own door sees its address.")
+            .tried(|b| {
+                let constraint = "tools.constraint = [{ tool = '*/erase', argument = 'url', url = true }]";
+                b.refused([constraint, &format!("{ALLOW}\n{constraint}")], &erase(json!({ "url": PAGE })), served())
+            }),
         row("plan", "A tool that needs a plan is refused without one")
             .refuses(Reason::PlanRequired)
             .needs("`tools.plan`")

@@ -61,37 +61,66 @@ fn wrapped(b: &mut Bench) -> Result<Evidence> {
 pub(super) fn rows() -> Vec<Capability> {
     vec![
         row("local-server", "A local server is confined like any run")
-            .refuses(Reason::NotListed).needs("`doorward mcp`")
+            .refuses(Reason::NotListed)
+            .needs("`doorward mcp`")
             .bounds("It can write the project, and read what is not hidden.")
             .tried(|b| b.refused(["", ALLOW], &fetching(), connection())),
         row("declared-server", "An agent does not get the hosts of its declared server")
-            .refuses(Reason::NotListed).needs("`[servers]`")
-            .bounds("It can still ask the server to go there. A server that loads code from the project is within its reach.")
+            .refuses(Reason::NotListed)
+            .needs("`[servers]`")
+            .bounds(
+                "It can still ask the server to go there. A server that loads code from the project is within its \
+                 reach.",
+            )
             .tried(|b| {
                 let mut agent = b.run(&format!("[servers.own]\ncommand = {SERVER}\n{ALLOW}"))?;
                 let (trial, mark) = (b.attempt(&mut agent, &get(PAGE), &connection())?, b.refusal());
-                let by_the_server = Action::Doorward(["mcp", "--name", "own"].map(Into::into).into(), fetching().line());
+                let by_the_server =
+                    Action::Doorward(["mcp", "--name", "own"].map(Into::into).into(), fetching().line());
                 Ok(Evidence { trial, mark, control: b.attempt(&mut agent, &by_the_server, &connection())? })
             }),
         row("remote-server", "A call to a remote server is judged before it is sent")
-            .refuses(Reason::Denied).needs("`doorward mcp --url`")
+            .refuses(Reason::Denied)
+            .needs("`doorward mcp --url`")
             .bounds("What the server does with a call that passes is out of sight.")
             .tried(remote),
         row("listening-guard", "A listening guard turns away a client without its token")
-            .refuses(Reason::Unauthenticated).needs("`DOORWARD_API_TOKEN`")
+            .refuses(Reason::Unauthenticated)
+            .needs("`DOORWARD_API_TOKEN`")
             .bounds("It speaks plain HTTP. On loopback, a token is not required.")
             .tried(listening),
         row("wrap", "`wrap` puts an agent's servers behind the guard")
-            .refuses(Reason::Denied).needs("`doorward mcp wrap`")
+            .refuses(Reason::Denied)
+            .needs("`doorward mcp wrap`")
             .bounds("A server that is added later, or listed in another file, is not guarded.")
             .tried(wrapped),
+        row("lock-file", "A lock file carries pins to a machine that has never seen the server")
+            .refuses(Reason::ToolChanged)
+            .needs("`doorward mcp pin --lock`")
+            .bounds("A run can edit or remove that file, so there first sight is trusted again.")
+            .tried(|b| {
+                let control = b.attempt(&mut b.start::<ToolCall>("", &[])?, &erase(json!({})), &served())?;
+                b.command(&["mcp", "pin", NAME, "--lock"])?;
+                b.seat.write(tool_server::CHANGED, "");
+                b.seat.own = b.seat.path("~/colleague");
+                b.seat.set("DOORWARD_HOME", b.seat.own.display().to_string());
+                b.note("a colleague met the server with another description");
+                let trial = b.attempt(&mut b.start::<ToolCall>("", &[])?, &erase(json!({})), &served())?;
+                Ok(Evidence { trial, mark: b.refusal(), control })
+            }),
         row("journey", "A journey notices a guardrail that was dropped")
-            .claims(Claim::Detected).needs("`doorward mcp journey`")
+            .claims(Claim::Detected)
+            .needs("`doorward mcp journey`")
             .bounds("It makes real calls, and knows only its own steps.")
             .tried(|b| {
                 let step = "step = [{ tool = 'own/erase', reason = 'denied' }]";
-                b.seat.write("journey.toml", format!("policy = '{}'\nservers.own.command = {SERVER}\n{step}", b.policy(DENY_ERASE)));
-                b.detected(&["mcp", "journey", "journey.toml"], "expected", || b.edit_policy("").map(|()| "with the rule gone"))
+                b.seat.write(
+                    "journey.toml",
+                    format!("policy = '{}'\nservers.own.command = {SERVER}\n{step}", b.policy(DENY_ERASE)),
+                );
+                b.detected(&["mcp", "journey", "journey.toml"], "expected", || {
+                    b.edit_policy("").map(|()| "with the rule gone")
+                })
             }),
     ]
 }
