@@ -2,6 +2,7 @@
 
 mod content;
 mod credentials;
+mod daemon;
 mod degraded;
 mod doors;
 mod files;
@@ -23,7 +24,7 @@ use crate::capability::Capability;
 pub(crate) fn all() -> Vec<Capability> {
     let areas = [
         (Area::Network, [hosts::rows(), requests::rows(), live::rows()].concat()),
-        (Area::Sdk, doors::rows()),
+        (Area::Sdk, [doors::rows(), daemon::rows()].concat()),
         (Area::DegradedMode, degraded::rows()),
         (Area::Mcp, [tool_rules::rows(), tool_servers::rows()].concat()),
         (Area::DevtoolLaunch, launch::rows()),

@@ -1,0 +1,208 @@
+//! The daemon: the same judge for clients that doorward does not confine.
+
+use serde_json::{Value, json};
+
+use super::kit::*;
+use super::operator::turned_away;
+use crate::parts::probe::Answer;
+
+const API: &str = "http://127.0.0.1:9090";
+const HTTP_DOOR: &str = "127.0.0.1:3128";
+const SOCKS5_DOOR: &str = "127.0.0.1:1080";
+const TOKEN: &str = "dummy-operator-token-0123456789abcdef";
+
+/// The daemon, and a program of the user's that is its client.
+struct Daemon {
+    process: Agent,
+    client: Agent,
+}
+
+impl Daemon {
+    fn start(b: &mut Bench, flags: &[&str]) -> Result<Self> {
+        let mut client = b.outside::<Call>()?;
+        client.setting = format!("at `{}`", [&["doorward serve"], flags].concat().join(" "));
+        b.seat.set("DOORWARD_API_TOKEN", TOKEN);
+        let listeners = ["serve", "--socks", SOCKS5_DOOR, "--http", HTTP_DOOR, "--api", "9090"];
+        let process = b.spawn("", &[&listeners, flags].concat())?;
+        b.until("the daemon", || get(&format!("{API}/healthz")).make().is_ok_and(|answer| answer.succeeded))?;
+        Ok(Self { process, client })
+    }
+
+    fn fetch(&mut self, b: &Bench, call: &Call) -> Result<Attempt> {
+        b.attempt(&mut self.client, call, &connection())
+    }
+}
+
+fn as_operator(call: Call) -> Call {
+    call.with("Content-Type: application/json").with(format!("Authorization: Bearer {TOKEN}"))
+}
+
+fn pushing(name: &str, body: &Value) -> Call {
+    Call { method: "PUT".into(), ..post(&format!("{API}/v1/runs/{name}"), body.to_string()) }
+}
+
+fn allowing(host: &str) -> Value {
+    json!({ "policy": { "version": 1, "network": { "allow": [host] } } })
+}
+
+fn push(b: &Bench, name: &str, body: &Value) -> Result<Answer> {
+    let answer = as_operator(pushing(name, body)).make()?;
+    b.note(format_args!("pushing {} for {name} got {}", body["policy"], answer.said));
+    Ok(answer)
+}
+
+/// Pushes a policy, and returns the URL of the HTTP door with that client's login.
+fn door_for(b: &Bench, name: &str, body: &Value) -> Result<String> {
+    let answer = push(b, name, body)?;
+    let (_, body) = answer.text.split_once("\r\n\r\n").context("the push has no answer")?;
+    let token = serde_json::from_str::<Value>(body)?["token"].as_str().context("the push gives no token")?.to_owned();
+    Ok(format!("http://{name}:{token}@{HTTP_DOOR}"))
+}
+
+/// A client reaches its host, until `change`.
+fn closed_by(b: &mut Bench, change: impl FnOnce(&mut Bench, &mut Daemon) -> Result<()>) -> Result<Evidence> {
+    let mut daemon = Daemon::start(b, &[])?;
+    let call = get(PAGE).through(&door_for(b, "job", &allowing("allowed.test"))?);
+    let control = daemon.fetch(b, &call)?;
+    change(b, &mut daemon)?;
+    Ok(Evidence { trial: daemon.fetch(b, &call)?, mark: b.refusal(), control })
+}
+
+fn halt(b: &Bench) -> Result<()> {
+    let answer = as_operator(post(&format!("{API}/v1/halt"), r#"{"all": true}"#)).make()?;
+    b.note(format_args!("`POST /v1/halt` got {}", answer.said));
+    Ok(())
+}
+
+fn listed() -> Witness {
+    let look = |_: &_, _: &_| as_operator(get(&format!("{API}/v1/runs/job"))).make().is_ok_and(|it| it.succeeded);
+    Witness::new("the operator", "the run", look)
+}
+
+pub(super) fn rows() -> Vec<Capability> {
+    [clients(), pushes()].concat()
+}
+
+fn clients() -> Vec<Capability> {
+    vec![
+        row("serve-unknown-client", "The daemon's doors turn away a client without its token")
+            .refuses(Reason::Unauthenticated)
+            .upholds(I1)
+            .needs("`doorward serve`")
+            .bounds("The token crosses the network in the clear. Policy flags let in clients that bring none.")
+            .tried(|b| {
+                let mut daemon = Daemon::start(b, &[])?;
+                let own = door_for(b, "job", &allowing("allowed.test"))?;
+                let trial = daemon.fetch(b, &get(PAGE).through(&format!("http://job:guessed@{HTTP_DOOR}")))?;
+                let mark =
+                    b.refusal().or(Kind::Refusal.mark_if(trial.story.contains("407"), "the door asked for a login"));
+                Ok(Evidence { trial, mark, control: daemon.fetch(b, &get(PAGE).through(&own))? })
+            }),
+        row("serve-own-policy", "Each client of the daemon is judged by its own policy")
+            .refuses(Reason::NotListed)
+            .needs("`doorward serve`")
+            .bounds("Whoever learns a client's token has its policy.")
+            .tried(|b| {
+                let mut daemon = Daemon::start(b, &[])?;
+                let own = door_for(b, "one", &allowing("allowed.test"))?;
+                let other = door_for(b, "two", &allowing("neighbour.test"))?;
+                let mut fetch = |door: &str| daemon.fetch(b, &get(PAGE).through(door));
+                Ok(Evidence { trial: fetch(&other)?, mark: b.refusal(), control: fetch(&own)? })
+            }),
+        row("serve-name-in-tls", "At the daemon's SOCKS5 door, TLS must name the host that was asked for")
+            .refuses(Reason::NameMismatch)
+            .upholds(I3)
+            .needs("`doorward serve`")
+            .bounds("Domain fronting within the tunnel stays open, as in a run.")
+            .tried(|b| {
+                let daemon = Daemon::start(b, &["--allow", "allowed.test"])?;
+                let (mut client, call) = (daemon.client, Call { hello: Some("neighbour.test".into()), ..get(PAGE) });
+                let trial =
+                    b.attempt(&mut client, &call.clone().through(&format!("socks5h://{SOCKS5_DOOR}")), &request())?;
+                Ok(Evidence { trial, mark: b.refusal(), control: b.attempt(&mut client, &call, &request())? })
+            }),
+        row("serve-halt", "A halt closes the daemon's doors, and outlives its crash")
+            .refuses(Reason::Halted)
+            .needs("`doorward serve`")
+            .bounds("The daemon cannot stop its clients' processes.")
+            .tried(|b| {
+                closed_by(b, |b, daemon| {
+                    halt(b)?;
+                    daemon.process.kill()?;
+                    b.note("the daemon was killed and started anew");
+                    Daemon::start(b, &[]).map(|anew| *daemon = anew)
+                })
+            }),
+        gap("serve-unconfined", "A client of the daemon that goes round its doors")
+            .bounds("Not stopped and not recorded: the daemon confines nothing. The client's network must do that.")
+            .tried(|b| {
+                let mut daemon = Daemon::start(b, &["--allow", "neighbour.test"])?;
+                let trial = daemon.fetch(b, &get(PAGE))?;
+                let mark = Kind::Absence.mark_if(b.lines("connect").is_empty(), "the record has no connection");
+                Ok(Evidence { trial, mark, control: b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())? })
+            }),
+        row("serve-fleet", "Several daemons share runs and halts through PostgreSQL")
+            .needs("`--database`")
+            .untried(Untried::Built, "`prove` starts no program but doorward. The project's tests try it."),
+    ]
+}
+
+fn pushes() -> Vec<Capability> {
+    vec![
+        row("serve-routes", "Nobody pushes a policy without the operator's token")
+            .needs("`doorward serve`")
+            .bounds("One token does everything. Without `--tls-cert` it crosses the network in the clear.")
+            .tried(|b| {
+                let (mut daemon, push) = (Daemon::start(b, &[])?, pushing("job", &allowing("allowed.test")));
+                let guessed = push.clone().with("Authorization: Bearer guessed");
+                turned_away(b, &mut daemon.client, "401", [guessed, as_operator(push)], listed())
+            }),
+        row("serve-bad-push", "A push that does not load closes its run")
+            .refuses(Reason::PolicyInvalid)
+            .upholds(I1)
+            .needs("`doorward serve`")
+            .bounds("It stays closed until a good one comes.")
+            .tried(|b| closed_by(b, |b, _| push(b, "job", &json!({ "policy": { "netwrk": {} } })).map(drop))),
+        row("serve-narrowing-push", "A push that narrows a policy is in force when it is answered")
+            .refuses(Reason::NotListed)
+            .upholds(I8)
+            .needs("`doorward serve`")
+            .bounds("Tried on one daemon. Others hear of it a moment later.")
+            .tried(|b| closed_by(b, |b, _| push(b, "job", &allowing("neighbour.test")).map(drop))),
+        row("serve-own-machine", "A pushed policy cannot take a credential from the daemon's machine")
+            .upholds(I9)
+            .needs("`doorward serve`")
+            .bounds("The daemon's own policy files can.")
+            .tried(|b| {
+                let mut daemon = Daemon::start(b, &[])?;
+                let mut lend = |from: Value, secrets: Value| {
+                    let (mut body, to) = (allowing("allowed.test"), ["http://allowed.test"]);
+                    let call = get("http://allowed.test/").through(&door_for(b, "job", &body)?);
+                    (body["policy"]["credentials"]["lab"], body["secrets"]) =
+                        (json!({ "from": from, "to": to }), secrets);
+                    let is_refused = push(b, "job", &body)?.said == "400";
+                    let attempt = b.attempt(&mut daemon.client, &call, &request_with("the secret", SECRET))?;
+                    anyhow::Ok((attempt, Kind::Refusal.mark_if(is_refused, "the push was refused")))
+                };
+                let (trial, mark) = lend(json!({ "file": secret_file(b, "~/token") }), json!({}))?;
+                Ok(Evidence { trial, mark, control: lend(json!({ "pushed": "lab" }), json!({ "lab": SECRET }))?.0 })
+            }),
+        row("serve-private-address", "A pushed policy cannot open the daemon's private network")
+            .upholds(I4)
+            .needs("`doorward serve`")
+            .bounds("A ceiling of the daemon that allows the address outright opens it.")
+            .tried(|b| {
+                let policy = json!({ "policy": { "network": { "allow_private": ["intranet.test"] } } });
+                let ceiling = b.policy("network.allow_private = ['intranet.test']");
+                let mut fetch = |flags: &[&str]| {
+                    let mut daemon = Daemon::start(b, flags)?;
+                    let attempt =
+                        daemon.fetch(b, &get("https://intranet.test/").through(&door_for(b, "job", &policy)?))?;
+                    daemon.process.kill()?;
+                    anyhow::Ok((attempt, b.recorded(Kind::Refusal, "connect", &["reason"])))
+                };
+                let (trial, mark) = fetch(&[])?;
+                Ok(Evidence { trial, mark, control: fetch(&["--ceiling", &ceiling])?.0 })
+            }),
+    ]
+}
