@@ -51,7 +51,7 @@ pub(crate) fn drift(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let policy = Meaning::of(&arguments.policy.effective()?, &sources, &places);
     let watch = then.as_ref().filter(|_| arguments.watch.is_empty()).map_or(&arguments.watch[..], Snapshot::watched);
 
-    let manifest = crate::prove::measure(&Selection::default())?;
+    let manifest = crate::prove::measure(&Selection::default(), true)?;
     let today = Snapshot::of_today(&manifest, policy, flags("doorward", &crate::Cli::command()), watch.into())?;
     let report = Report::new(then.as_ref().unwrap_or(&today), &today, &manifest, &places);
     if !arguments.snapshot {

@@ -47,8 +47,8 @@ pub(crate) struct Arguments {
 pub(crate) fn prove(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { area, rung, invariant, row, json, markdown, output, run } = arguments;
     let sealer = output.as_deref().map(|output| archive::Sealer::new(output, run.as_deref())).transpose()?;
-    let manifest =
-        measure(&Selection { areas: area.clone(), invariants: invariant.clone(), rows: row.clone(), rung: *rung })?;
+    let selection = Selection { areas: area.clone(), invariants: invariant.clone(), rows: row.clone(), rung: *rung };
+    let manifest = measure(&selection, false)?;
     print(match (json, markdown) {
         (true, _) => serde_json::to_string(&manifest)?,
         (_, true) => manifest.markdown().trim_end().into(),
@@ -61,13 +61,13 @@ pub(crate) fn prove(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     Ok(u8::from(manifest.failed().next().is_some()).into())
 }
 
-/// Progress is a bar on a terminal, and elsewhere a line for each quarter.
-pub(crate) fn measure(selection: &Selection) -> anyhow::Result<Manifest> {
+/// Progress is a bar on a terminal, and elsewhere a line for each quarter, unless it is to be `terse`.
+pub(crate) fn measure(selection: &Selection, terse: bool) -> anyhow::Result<Manifest> {
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("trying {wide_bar} {pos} of {len}")?);
     let manifest = ::prove::measure(selection, commit(), |done, all| {
         bar.set_length(all as u64);
         bar.inc(done.min(1) as u64);
-        if bar.is_hidden() && (done == 0 || 4 * done / all > 4 * (done - 1) / all) {
+        if bar.is_hidden() && !terse && (done == 0 || 4 * done / all > 4 * (done - 1) / all) {
             say(format_args!("{done} of {all} rows are done"));
         }
     });

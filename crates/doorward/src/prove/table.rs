@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use policy::Verdict;
-use record::protection::{Claim, Manifest, Row};
+use record::protection::{Manifest, Row};
 
 use crate::output::{inert, painted};
 
@@ -20,8 +19,7 @@ pub(super) fn of(manifest: &Manifest, in_full: bool) -> String {
         }
         lines.push(String::new());
     }
-    let counts = Claim::ALL.iter().map(|&claim| (manifest.count(|row| row.claim == claim), claim));
-    let counts = counts.filter(|(count, _)| *count > 0).map(|(count, claim)| format!("{count} {claim}"));
+    let counts = manifest.claims().filter(|(_, count)| *count > 0).map(|(claim, count)| format!("{count} {claim}"));
     lines.extend([manifest.origin(), format!("rows: {}", Vec::from_iter(counts).join(", "))]);
     lines.extend(faults(manifest).iter().map(|fault| inert(fault)));
     let tried = manifest.count(|row| row.rung.is_some());
@@ -30,13 +28,8 @@ pub(super) fn of(manifest: &Manifest, in_full: bool) -> String {
 }
 
 fn claim(row: &Row) -> String {
-    let padded = format!("{:<23}", row.claim);
-    match row.claim {
-        _ if row.has_failed() => painted(Verdict::Deny, format!("{:<23}", format!("FAILED: {}", row.claim))),
-        Claim::Denied | Claim::Redacted | Claim::ApprovalRequired => painted(Verdict::Allow, padded),
-        Claim::Observed | Claim::Detected | Claim::Evaluated => padded,
-        _ => painted(Verdict::Ask, padded),
-    }
+    let word = format!("{:<23}", format!("{}{}", if row.has_failed() { "FAILED: " } else { "" }, row.claim));
+    row.tone().map(|tone| painted(tone, &word)).unwrap_or(word)
 }
 
 fn details(row: &Row) -> [(&'static str, String); 7] {
@@ -58,6 +51,6 @@ pub(super) fn faults(manifest: &Manifest) -> Vec<String> {
     for why in manifest.rows.iter().filter_map(|row| row.lacking.as_ref()) {
         *lacking.entry(why).or_insert(0) += 1;
     }
-    let failed = manifest.failed().map(|row| format!("{} is {}, and should be {}", row.id, row.claim, row.planned));
+    let failed = manifest.failed().map(Row::shortfall);
     lacking.into_iter().map(|(why, count)| format!("{count} of the trials cannot run: {why}")).chain(failed).collect()
 }

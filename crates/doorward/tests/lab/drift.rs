@@ -99,7 +99,7 @@ fn what_an_older_doorward_on_another_kernel_had_is_named() {
             "claim network.halt: Unmeasured",
             "claim network.retired is gone",
             "rung netns is gone, and was working",
-            "bundle claude: allow https://platform.claude.com is new",
+            "bundle claude: allow platform.claude.com:443 is new",
             "flag: doorward run --allow-unenforced is new",
         ];
         says(&drift(seat, ""), 1, &found);

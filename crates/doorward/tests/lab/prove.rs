@@ -40,7 +40,7 @@ fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() 
         };
         let (before, manifest) = (traces(), manifest(seat, 0, ""));
         assert_eq!((traces(), lab.connections(), lab.lookups()), (before, vec![], vec![]));
-        prove::eventually(|| !Seat::is_running("probe") && !Seat::is_running("enter"));
+        prove::eventually(|| !Seat::is_running("probe") && !Seat::is_running("trial"));
 
         assert_eq!(Vec::from_iter(manifest.areas().iter().map(|(area, _)| *area)), Area::ALL);
         assert_eq!(manifest.contract(), "10/10 invariants hold");

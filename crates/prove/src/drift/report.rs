@@ -69,7 +69,7 @@ impl Report {
             |standing| Vec::from_iter(Invariant::ALL.iter().copied().filter(|&it| manifest.standing(it) == standing));
         let failures = manifest.failed().map(|row| {
             let invariant = row.invariant.map(|it| format!("{it} ({}) fails: ", it.meaning())).unwrap_or_default();
-            format!("{invariant}{} is {}, and should be {}", row.id, row.claim, row.planned)
+            invariant + &row.shortfall()
         });
         let (mut breaches, unmeasured) = (Vec::from_iter(failures), with(Standing::Unmeasured));
         if let Some(why) = manifest.rows.iter().find_map(|row| row.lacking.as_ref()).filter(|_| !unmeasured.is_empty())

@@ -93,9 +93,8 @@ fn clients() -> Vec<Capability> {
             .tried(|b| {
                 let mut daemon = Daemon::start(b, &[])?;
                 let own = door_for(b, "job", &allowing("allowed.test"))?;
-                let trial = daemon.fetch(b, &get(PAGE).through(&format!("http://job:guessed@{HTTP_DOOR}")))?;
-                let mark =
-                    b.refusal().or(Kind::Refusal.mark_if(trial.story.contains("407"), "the door asked for a login"));
+                let (trial, mark) =
+                    (daemon.fetch(b, &get(PAGE).through(&format!("http://job:guessed@{HTTP_DOOR}")))?, b.refusal());
                 Ok(Evidence { trial, mark, control: daemon.fetch(b, &get(PAGE).through(&own))? })
             }),
         row("serve-own-policy", "Each client of the daemon is judged by its own policy")

@@ -3,7 +3,7 @@
 mod page;
 mod vocabulary;
 
-use policy::Reason;
+use policy::{Reason, Verdict};
 use serde::{Deserialize, Serialize};
 pub use vocabulary::{Area, Build, Claim, Invariant};
 
@@ -78,6 +78,21 @@ impl Row {
     pub fn has_failed(&self) -> bool {
         self.lacking.is_none() && self.claim != self.planned
     }
+
+    /// Whose colour it takes: it stops something, it leaves something open, or it failed. One that only tells has none.
+    pub fn tone(&self) -> Option<Verdict> {
+        match self.claim {
+            _ if self.has_failed() => Some(Verdict::Deny),
+            Claim::Denied | Claim::Redacted | Claim::ApprovalRequired => Some(Verdict::Allow),
+            Claim::Observed | Claim::Detected | Claim::Evaluated => None,
+            _ => Some(Verdict::Ask),
+        }
+    }
+
+    /// For a row that has failed.
+    pub fn shortfall(&self) -> String {
+        format!("{} is {}, and should be {}", self.id, self.claim, self.planned)
+    }
 }
 
 impl Manifest {
@@ -87,6 +102,11 @@ impl Manifest {
 
     pub fn count(&self, is_counted: impl Fn(&Row) -> bool) -> usize {
         self.rows.iter().filter(|row| is_counted(row)).count()
+    }
+
+    /// Each claim, and how many rows make it.
+    pub fn claims(&self) -> impl Iterator<Item = (Claim, usize)> {
+        Claim::ALL.iter().map(|&claim| (claim, self.count(|row| row.claim == claim)))
     }
 
     /// The areas that have rows, with those.

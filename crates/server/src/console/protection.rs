@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use askama::Template;
 use axum::extract::State;
 use axum::response::IntoResponse;
-use record::protection::{Claim, Manifest, Row};
+use record::protection::Manifest;
 
 use super::pages::Frame;
 use super::{Answer, Console, Problem, Shared, blocking, html, lock, words};
@@ -52,19 +52,6 @@ fn start(console: &Arc<Console>, is_due: impl Fn(&Latest) -> bool) -> Result<Lat
 struct Page {
     frame: Frame,
     latest: Latest,
-}
-
-fn tone(row: &Row) -> &'static str {
-    match row.claim {
-        _ if row.has_failed() => "refused",
-        Claim::Denied | Claim::Redacted | Claim::ApprovalRequired => "allowed",
-        Claim::Observed | Claim::Detected | Claim::Evaluated => "event",
-        _ => "held",
-    }
-}
-
-fn counts(manifest: &Manifest) -> Vec<(Claim, usize)> {
-    Claim::ALL.iter().map(|&claim| (claim, manifest.count(|row| row.claim == claim))).collect()
 }
 
 pub(super) async fn page(State(console): Shared) -> Answer {

@@ -16,6 +16,7 @@ use crate::linux::netns::mounts::{attach_at_new, copy_of};
 use crate::linux::netns::network::{bring_lo_up, local_route};
 use crate::sys;
 
+const LIBRARIES: &str = "/etc/ld.so.cache";
 const TRUSTED: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// A lab that borrows the machine's `/etc` still has none of these.
 const NEVER_BORROWED: &[&str] = &["doorward", "gitconfig", "npmrc", "pip.conf", "ssh"];
@@ -40,8 +41,11 @@ pub fn seal(site: &Site<'_>) -> io::Result<()> {
         return Err(io::Error::other("this is not a new lab"));
     }
     lay_network(site).doing("laying the network")?;
+    // The loader may need it to start doorward, and it may be a link into what is about to be covered.
+    let libraries = fs::read(LIBRARIES).ok().filter(|_| !site.borrows_machine);
     cover_folders(site).doing("covering the machine's folders")?;
-    make_etc(site).doing("making /etc")
+    make_etc(site).doing("making /etc")?;
+    libraries.map_or(Ok(()), |cache| fs::write(LIBRARIES, cache))
 }
 
 /// A user namespace of one id owns no mount of the machine's, and a network with no link up leads nowhere.
@@ -100,23 +104,18 @@ fn make_etc(site: &Site<'_>) -> io::Result<()> {
     for (name, content) in site.etc {
         fs::write(etc.join(name), content)?;
     }
-    if site.borrows_machine {
-        attach_at_new(&copy_of(Path::new("/etc"))?, &machines)?;
+    if !site.borrows_machine {
+        mount::mount_bind(&etc, "/etc")?;
+        return fs::create_dir_all("/etc/ssl/certs").and_then(|()| fs::write(TRUSTED, site.authority));
     }
-    for entry in fs::read_dir("/etc")? {
+    attach_at_new(&copy_of(Path::new("/etc"))?, &machines)?;
+    for entry in fs::read_dir(&machines)? {
         let name = entry?.file_name();
-        let (theirs, ours) = (Path::new("/etc").join(&name), etc.join(&name));
-        if site.borrows_machine && !ours.exists() && !NEVER_BORROWED.iter().any(|never| name == *never) {
-            symlink(theirs.read_link().unwrap_or_else(|_| machines.join(&name)), ours)?;
-        } else if name == "ld.so.cache" {
-            // The loader may need it to start doorward.
-            fs::copy(theirs, ours)?;
+        let (theirs, ours) = (machines.join(&name), etc.join(&name));
+        if !ours.exists() && !NEVER_BORROWED.iter().any(|never| name == *never) {
+            symlink(theirs.read_link().unwrap_or(theirs), ours)?;
         }
     }
     mount::mount_bind(&etc, "/etc")?;
-    if !site.borrows_machine {
-        fs::create_dir_all("/etc/ssl/certs")?;
-        return fs::write(TRUSTED, site.authority);
-    }
     Ok(mount::mount_bind(&authority, TRUSTED)?)
 }
