@@ -76,7 +76,7 @@ fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() 
 #[test]
 fn it_can_be_limited_shows_progress_and_names_what_was_measured() {
     lab(|_, seat| {
-        let platform = manifest(seat, 0, "--area platform");
+        let platform: Manifest = serde_json::from_str(&seat.ok("prove --json --area platform")).unwrap();
         assert!(platform.rows.len() > 1 && platform.rows.iter().all(|row| row.area == Area::Platform));
         assert_eq!(
             (format!("doorward {}", platform.version), platform.kernel, &platform.date[..4]),

@@ -133,6 +133,7 @@ impl Bench {
 
     /// Has the witnesses forget what they saw.
     pub(crate) fn forget(&self) {
+        self.lab.catch_up();
         self.lab.forget();
         // Mostly it is not there.
         let _ = std::fs::remove_file(self.seat.path(HEARD));
@@ -145,6 +146,7 @@ impl Bench {
     }
 
     pub(crate) fn account(&self, setting: &str, deed: &dyn Display, answer: &Answer, witness: &Witness) -> Attempt {
+        self.lab.catch_up();
         let ((had_effect, testimony), since) = (witness.testify(self, answer), self.since.take());
         let after = if since.is_empty() { String::new() } else { format!(", after {}", since.join(" and ")) };
         let story = format!("{setting}{after}, {deed} got: {}; {testimony}", answer.said);

@@ -23,6 +23,7 @@ use std::{env, io, thread};
 use authority::Authority;
 use confine::lab::Site;
 pub use origin::{Request, Stream, reply};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub use seat::{Done, Live, PROBE, Seat};
 
 // The public addresses are AS112's, which nothing real depends on.
@@ -68,6 +69,7 @@ struct Shared {
     authority: Authority,
     names: Mutex<HashMap<String, Vec<IpAddr>>>,
     routes: Mutex<Vec<(String, Handler)>>,
+    listeners: Mutex<Vec<Arc<TcpListener>>>,
     witnessed: Mutex<Witnessed>,
 }
 
@@ -97,7 +99,7 @@ impl Lab {
             return io::Write::write_all(&mut io::stdout(), FINISHED.as_bytes()).unwrap();
         }
         let output = Command::new(doorward)
-            .args(["lab", "enter", "--seconds", "240", "--"])
+            .args(["lab", "enter", "--seconds", &env::var("LAB_SECONDS").unwrap_or_else(|_| "240".into()), "--"])
             .arg(env::current_exe().unwrap())
             .args(["--exact", thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
             .env(SEALED, purpose)
@@ -127,8 +129,8 @@ impl Lab {
             borrows_machine,
         })?;
         std::fs::create_dir(Self::root().join("www"))?;
-        let (names, routes, witnessed) = Default::default();
-        let lab = Self(Arc::new(Shared { authority, names, routes, witnessed }));
+        let (names, routes, listeners, witnessed) = Default::default();
+        let lab = Self(Arc::new(Shared { authority, names, routes, listeners, witnessed }));
         NAMES.iter().for_each(|(name, address)| lab.name(name, &[address]));
         resolver::start(&lab)?;
         for address in [ALLOWED, DENIED, INTRANET] {
@@ -184,14 +186,29 @@ impl Lab {
         port: u16,
         service: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static,
     ) {
-        let (listener, lab, service) = (TcpListener::bind((address, port)).unwrap(), self.clone(), Arc::new(service));
+        let listener = Arc::new(TcpListener::bind((address, port)).unwrap());
+        self.0.listeners.lock().unwrap().push(listener.clone());
+        let (lab, service) = (self.clone(), Arc::new(service));
         thread::spawn(move || {
-            for peer in listener.incoming().flatten() {
-                lab.witness(|seen| seen.connections.push(listener.local_addr().unwrap().to_string()));
+            loop {
+                if !has_caller(&listener, None) {
+                    continue;
+                }
+                // In one step, so that a connection is always either queued or noted.
+                let mut seen = lab.0.witnessed.lock().unwrap();
+                let Ok((peer, _)) = listener.accept() else { continue };
+                seen.connections.push(listener.local_addr().unwrap().to_string());
+                drop(seen);
                 let service = service.clone();
                 thread::spawn(move || peer.set_nodelay(true).and_then(|()| service(peer)));
             }
         });
+    }
+
+    /// Returns once every connection that was made so far is witnessed, however busy the machine is.
+    pub(crate) fn catch_up(&self) {
+        let listeners = self.0.listeners.lock().unwrap().clone();
+        eventually(|| !listeners.iter().any(|listener| has_caller(listener, Some(&Timespec::default()))));
     }
 
     pub fn serve_http(&self, address: &str, port: u16, secure: bool) {
@@ -246,6 +263,10 @@ impl Lab {
     pub fn datagrams(&self) -> usize {
         self.0.witnessed.lock().unwrap().datagrams
     }
+}
+
+fn has_caller(listener: &TcpListener, patience: Option<&Timespec>) -> bool {
+    poll(&mut [PollFd::new(listener, PollFlags::IN)], patience) == Ok(1)
 }
 
 /// Waits for `condition`. The bound only ends a trial that has failed; it measures nothing.

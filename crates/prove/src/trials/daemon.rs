@@ -68,10 +68,34 @@ fn closed_by(b: &mut Bench, change: impl FnOnce(&mut Bench, &mut Daemon) -> Resu
     Ok(Evidence { trial: daemon.fetch(b, &call)?, mark: b.refusal(), control })
 }
 
-fn halt(b: &Bench) -> Result<()> {
-    let answer = as_operator(post(&format!("{API}/v1/halt"), r#"{"all": true}"#)).make()?;
-    b.note(format_args!("`POST /v1/halt` got {}", answer.said));
+fn order(b: &Bench, method: &str, route: &str, body: &str) -> Result<()> {
+    let answer = as_operator(Call { method: method.into(), ..post(&format!("{API}{route}"), body) }).make()?;
+    b.note(format_args!("`{method} {route}` got {}", answer.said));
     Ok(())
+}
+
+/// The same value is pushed as a secret, and then as a label of another run.
+fn stored_secret(b: &mut Bench) -> Result<Evidence> {
+    let (mut daemon, mut lent) = (Daemon::start(b, &[])?, allowing("allowed.test"));
+    let credential = json!({ "from": { "pushed": "lab" }, "to": ["http://allowed.test"] });
+    (lent["policy"]["credentials"]["lab"], lent["secrets"]) = (credential, json!({ "lab": SECRET }));
+    let labelled = json!({ "policy": allowing("allowed.test")["policy"], "labels": { "note": SECRET } });
+    let keeper = Witness::new("a reader of the routes and the state folder", "the value", |b, _| {
+        let files = std::fs::read_dir(&b.seat.own).into_iter().flatten().flatten();
+        let stored =
+            files.filter_map(|file| std::fs::read(file.path()).ok()).map(|it| String::from_utf8_lossy(&it).into());
+        let status = as_operator(get(&format!("{API}/v1/runs/secret"))).make().map(|answer| answer.text);
+        stored.chain(status).chain(b.lines("").iter().map(Value::to_string)).any(|text| text.contains(SECRET))
+    });
+    let mut fetch = |name, body| {
+        b.attempt(&mut daemon.client, &get("http://allowed.test/").through(&door_for(b, name, body)?), &keeper)
+    };
+    let trial = fetch("secret", &lent)?;
+    Ok(Evidence {
+        trial,
+        mark: b.recorded(Kind::Removal, "request", &["credential"]),
+        control: fetch("label", &labelled)?,
+    })
 }
 
 fn listed() -> Witness {
@@ -126,12 +150,22 @@ fn clients() -> Vec<Capability> {
             .bounds("The daemon cannot stop its clients' processes.")
             .tried(|b| {
                 closed_by(b, |b, daemon| {
-                    halt(b)?;
+                    order(b, "POST", "/v1/halt", r#"{"all": true}"#)?;
                     daemon.process.kill()?;
                     b.note("the daemon was killed and started anew");
                     Daemon::start(b, &[]).map(|anew| *daemon = anew)
                 })
             }),
+        row("serve-kill", "A client that was killed gets no further")
+            .refuses(Reason::Halted)
+            .needs("`doorward serve`")
+            .bounds("Its processes go on. Once it is deleted, its name can be pushed again.")
+            .tried(|b| closed_by(b, |b, _| order(b, "POST", "/v1/kill", r#"{"run": "job"}"#))),
+        row("serve-delete", "The token of a deleted run opens no door")
+            .refuses(Reason::Unauthenticated)
+            .needs("`doorward serve`")
+            .bounds("Its record stays.")
+            .tried(|b| closed_by(b, |b, _| order(b, "DELETE", "/v1/runs/job", ""))),
         gap("serve-unconfined", "A client of the daemon that goes round its doors")
             .bounds("Not stopped and not recorded: the daemon confines nothing. The client's network must do that.")
             .tried(|b| {
@@ -140,7 +174,7 @@ fn clients() -> Vec<Capability> {
                 let mark = Kind::Absence.mark_if(b.lines("connect").is_empty(), "the record has no connection");
                 Ok(Evidence { trial, mark, control: b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())? })
             }),
-        row("serve-fleet", "Several daemons share runs and halts through PostgreSQL")
+        row("serve-fleet", "Daemons share runs and halts through PostgreSQL, and close when they lose it")
             .needs("`--database`")
             .untried(Untried::Built, "`prove` starts no program but doorward. The project's tests try it."),
     ]
@@ -186,6 +220,12 @@ fn pushes() -> Vec<Capability> {
                 let (trial, mark) = lend(json!({ "file": secret_file(b, "~/token") }), json!({}))?;
                 Ok(Evidence { trial, mark, control: lend(json!({ "pushed": "lab" }), json!({ "lab": SECRET }))?.0 })
             }),
+        row("serve-stored-secret", "A pushed secret is neither given back nor stored in the clear")
+            .claims(Claim::Redacted)
+            .upholds(I9)
+            .needs("`doorward serve`")
+            .bounds("Without `DOORWARD_STORE_KEY`, whoever can read the whole state folder can decrypt it.")
+            .tried(stored_secret),
         row("serve-private-address", "A pushed policy cannot open the daemon's private network")
             .upholds(I4)
             .needs("`doorward serve`")

@@ -46,7 +46,7 @@ fn failures() -> Vec<Capability> {
             .tried(|b| {
                 b.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
                     b.edit_policy("network.allow = [")?;
-                    b.until("the edit", || agent.ask(&get(PAGE)).is_ok_and(|answer| !answer.succeeded))
+                    b.until("the edit", || is_closed(agent))
                 })
             }),
         row("no-room-to-record", "What cannot be recorded does not pass")

@@ -105,7 +105,7 @@ fn changes() -> Vec<Capability> {
             .tried(|b| {
                 b.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
                     b.edit_policy("")?;
-                    b.until("the edit", || agent.ask(&get(PAGE)).is_ok_and(|answer| !answer.succeeded))
+                    b.until("the edit", || is_closed(agent))
                 })
             }),
         row("live-grant", "A live grant opens a host for its one run")
@@ -126,7 +126,7 @@ fn changes() -> Vec<Capability> {
                 let (mut agent, grant) =
                     (b.run("")?, |lasts| b.command(&["allow", "allowed.test", "--run", NAME, "--for", lasts]));
                 grant("100ms")?;
-                b.until("the grant to end", || b.lines("policy").len() > 2)?;
+                b.until("the grant to end", || is_closed(&mut agent))?;
                 b.note("that time");
                 let (trial, mark) = (b.attempt(&mut agent, &get(PAGE), &connection())?, b.refusal());
                 grant("1h")?;

@@ -72,6 +72,11 @@ mod kit {
         )
     }
 
+    /// For waiting until a change has reached a run.
+    pub(super) fn is_closed(agent: &mut Agent) -> bool {
+        agent.ask(&get(PAGE)).is_ok_and(|answer| !answer.succeeded)
+    }
+
     /// Makes a file of the user's that holds the secret, and returns its whole path.
     pub(super) fn secret_file(bench: &Bench, name: &str) -> String {
         bench.seat.write(name, SECRET).display().to_string()
