@@ -105,7 +105,7 @@ fn any_node_serves_any_client_and_any_route() {
         let seal = two.delete("job")["seal"].clone();
         let end = two.lines("job", "run.end").into_iter().find(|end| end["run"] == seal).unwrap();
         assert!(end["chains"].as_array().unwrap().len() == 1 && end["chains"][0]["sealed"] == true, "{end}");
-        seat.outside(&format!("{} > job.zip", two.curl("/v1/runs/job/evidence")));
+        two.seat.outside(&format!("{} > job.zip", two.curl("/v1/runs/job/evidence")));
         for (who, what) in [(&one.seat, "job"), (&*seat, "job.zip"), (seat, "job --index")] {
             assert_eq!(who.ok(&format!("verify {what}")).matches("intact").count(), 2, "{what}");
         }

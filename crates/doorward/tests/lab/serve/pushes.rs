@@ -168,10 +168,7 @@ fn a_push_reaches_private_addresses_only_where_the_daemon_opens_them() {
                 "network = { unlisted = 'allow', allow_private = ['GET intranet.test/**', 'machine.test:8080'] }",
                 "yes no no no yes",
             ),
-            (
-                "network = { unlisted = 'allow', ask = ['localhost:8080'], allow = ['10.77.0.0/24'] }",
-                "yes yes yes no no",
-            ),
+            ("network = { unlisted = 'allow', ask = ['10.77.0.5'], allow = ['localhost:8080'] }", "no no no yes no"),
         ] {
             seat.write("~/ceiling.toml", ceiling);
             eventually(|| passing() == wanted);
