@@ -388,7 +388,7 @@ components:
         generation: { type: integer, minimum: 1 }
         reason: { enum: [first-apply, unchanged, policy-changed, retry-after-failure] }
         variables: { $ref: "#/components/schemas/Texts", description: "Each credential's `placeholder`, with its stand-in." }
-        notes: { $ref: "#/components/schemas/Words", description: What was pushed and has no effect. }
+        notes: { $ref: "#/components/schemas/Words", description: "What was pushed and has no effect, and any halt." }
         lagging: { $ref: "#/components/schemas/Lagging" }
 
     Summary:

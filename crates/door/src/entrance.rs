@@ -30,6 +30,8 @@ pub trait Porter: Send + Sync {
     /// Its record gets the refusals of clients that belong to no run.
     fn own_door(&self) -> Arc<Door>;
     fn wants_login(&self) -> bool;
+    /// Whether a run logs in by this name.
+    fn knows(&self, user: &[u8]) -> bool;
     /// `login` is `USER:PASSWORD`. A client on a Unix socket has no `source`.
     fn admit<'a>(&'a self, source: Option<IpAddr>, login: Option<&'a [u8]>) -> Admission<'a>;
 }
@@ -128,6 +130,10 @@ impl Porter for OneRun {
 
     fn wants_login(&self) -> bool {
         self.1.is_some()
+    }
+
+    fn knows(&self, user: &[u8]) -> bool {
+        self.1.as_ref().is_some_and(|login| login.user.as_bytes() == user)
     }
 
     fn admit<'a>(&'a self, _: Option<IpAddr>, given: Option<&'a [u8]>) -> Admission<'a> {

@@ -148,6 +148,10 @@ impl Handshake {
         self.entrance.porter.wants_login()
     }
 
+    pub(crate) fn names_a_run(&self, user: &[u8]) -> bool {
+        self.entrance.porter.knows(user)
+    }
+
     /// `given` is `USER:PASSWORD`.
     pub(crate) async fn admit(&mut self, given: Option<&[u8]>) -> Result<(), Stop> {
         let admitted = self.entrance.porter.admit(self.source, given).await;
@@ -158,7 +162,11 @@ impl Handshake {
     }
 
     pub(crate) fn refuse(&self, reason: Reason, detail: &str) -> Stop {
-        self.door.refuse_at(self.own_address, reason, detail)
+        let own = self.own_address;
+        match self.seat {
+            Some(_) => self.door.refuse_at(own, reason, detail),
+            None => self.door.warden.refuse_stranger(&Host::Address(own.ip()), own.port(), reason, detail).into(),
+        }
     }
 
     pub(crate) fn tunnel_to(&self, text: &str, host: Option<Host>, port: u16) -> Result<Asked, Stop> {

@@ -57,7 +57,7 @@ pub(crate) async fn hear(handshake: &mut Handshake) -> io::Result<Asked> {
         let ([version], user) = (take(handshake).await?, take_counted(handshake).await?);
         let password = take_counted(handshake).await?;
         // Java always offers a login, and without one sends its user's name alone.
-        let has_none = password.is_empty() && methods.contains(&NO_LOGIN);
+        let has_none = password.is_empty() && methods.contains(&NO_LOGIN) && !handshake.names_a_run(&user);
         let given = [user, b":".into(), password].concat();
         if version != 1 || handshake.admit(Some(&given[..]).filter(|_| !has_none)).await.is_err() {
             return Ok(Asked::Nothing(vec![1, 1]));

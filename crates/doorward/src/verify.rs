@@ -209,7 +209,9 @@ fn tell(audit: &Audit, arguments: &Arguments, with_keys: bool) -> anyhow::Result
             (Some(found), _) => found.to_string().trim_start_matches("broken").to_owned(),
             (None, Some((time, was))) if was == "broken" => format!(" at {time:.19}, when it did not verify"),
             (None, Some(_)) => continue,
-            (None, None) if run.goes_on => format!(", {lines} lines; this chain is sealed, and its run went on"),
+            (None, None) if run.goes_on => {
+                format!(", {lines} lines; this chain is sealed, and its run is live or was sealed on another node")
+            }
             (None, None) if lines == 0 => ": its node died before any of it reached the database".into(),
             (None, None) if run.sealed => format!(", {lines} lines, sealed"),
             (None, None) => format!(

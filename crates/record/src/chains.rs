@@ -128,11 +128,6 @@ impl Audit {
                     .push(Verified::broken(&named.run, format!("the seal {} names it, but it is missing", seal.run))),
             }
         }
-        let has_ended = |run: &&Verified| run.sealed && !run.goes_on;
-        let ended = Vec::from_iter(self.runs.iter().filter(has_ended).filter_map(|run| run.part_of.clone()));
-        for chain in self.runs.iter_mut().filter(|chain| chain.goes_on) {
-            chain.goes_on = !chain.part_of.as_ref().is_some_and(|whole| ended.contains(whole));
-        }
     }
 }
 
@@ -142,6 +137,7 @@ impl Verified {
         if self.pruned.is_some() {
             return;
         }
+        self.goes_on &= !seal.sealed || seal.broken.is_some();
         if self.lines < lines {
             self.fail(Break::at(self.lines + 1, format!("the seal {by} names {lines} lines, so the chain was cut")));
         } else if self.lines == lines && self.head != named.head || self.lines > lines && named.sealed {

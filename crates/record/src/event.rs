@@ -48,7 +48,7 @@ pub enum Event<'a> {
     ChainEnd {
         status: i32,
         cause: String,
-        /// Only this chain ends, as when its node stops.
+        /// It ends only this chain, and is not the run's seal.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         goes_on: bool,
         /// In the chain that seals the run: all its others.

@@ -25,6 +25,8 @@ pub(crate) struct Subject<'a> {
     pub of: Option<u64>,
     /// The method, and the path with any secret masked.
     pub request: Option<(&'a str, &'a str)>,
+    /// The client is not known to be the run's, so it must not pull the run's switch.
+    pub is_stranger: bool,
 }
 
 /// What the record is told beside the decision.
@@ -51,7 +53,7 @@ impl From<Refusal> for NotYet {
 
 impl<'a> Subject<'a> {
     fn connection(host: &'a Host, port: u16) -> Self {
-        Self { host, port, address: None, of: None, request: None }
+        Self { host, port, address: None, of: None, request: None, is_stranger: false }
     }
 
     pub(crate) fn on(pass: &'a Pass) -> Self {
@@ -182,6 +184,11 @@ impl Warden {
     /// Refuses a connection that cannot even be put to the judge.
     pub fn refuse(&self, host: &Host, port: u16, reason: Reason, detail: &str) -> Refusal {
         self.refuse_for(Subject::connection(host, port), reason, detail)
+    }
+
+    /// The same, for a client of a proxy door that was not let in.
+    pub fn refuse_stranger(&self, host: &Host, port: u16, reason: Reason, detail: &str) -> Refusal {
+        self.refuse_for(Subject { is_stranger: true, ..Subject::connection(host, port) }, reason, detail)
     }
 
     /// Refuses what is said on a connection that was allowed.
@@ -384,7 +391,7 @@ impl Warden {
         let refusal = Refusal { target, reason: decision.reason.unwrap_or(Reason::NotListed), detail, rule };
         self.ledger.count_refusal(&refusal, decision.enforced);
         // What a closed door refuses says nothing about the run.
-        if decision.enforced && self.closure(generation).is_none() {
+        if decision.enforced && !subject.is_stranger && self.closure(generation).is_none() {
             self.count_towards_burst();
         }
         refusal

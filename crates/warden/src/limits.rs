@@ -77,8 +77,9 @@ impl Warden {
     }
 
     /// When something last passed the door or was decided there.
-    pub(crate) fn active_at(&self) -> Instant {
-        self.usage.began + Duration::from_micros(self.usage.active_at_micros.load(Relaxed))
+    pub(crate) fn active_at(&self) -> Option<Instant> {
+        let micros = self.usage.active_at_micros.load(Relaxed);
+        (micros > 0).then(|| self.usage.began + Duration::from_micros(micros))
     }
 
     /// The limit on time that is nearest, with its value and how much of it is left.

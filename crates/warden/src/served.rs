@@ -117,8 +117,8 @@ impl Served {
     }
 
     /// A run that waits for a person is not idle.
-    pub fn active_at(&self) -> Instant {
-        if self.warden.questions().is_empty() { self.warden.active_at() } else { Instant::now() }
+    pub fn active_at(&self) -> Option<Instant> {
+        if self.warden.questions().is_empty() { self.warden.active_at() } else { Some(Instant::now()) }
     }
 
     /// No file is the run's own, so none can be answered with "always".

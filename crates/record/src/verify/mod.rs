@@ -65,7 +65,7 @@ pub struct Verified {
     /// The run of which it is one chain, if that is a client of a daemon.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub part_of: Option<String>,
-    /// The chain is sealed, and its run is not known to have ended.
+    /// The chain is sealed, and no seal of its whole run is known to name it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub goes_on: bool,
     /// The run's other chains, if this one seals it.

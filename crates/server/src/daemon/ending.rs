@@ -88,7 +88,7 @@ impl Node {
             return self.seal(slot, others);
         }
         if let Some(chain) = slot.chain.get() {
-            self.end_chain(chain, &row, &[]);
+            self.end_chain(chain, &row, None);
             self.close_chains(&mut vec![chain.id.clone()])?;
         }
         if !row.seal.is_empty() || slot.chain.get().is_some() {
@@ -118,7 +118,7 @@ impl Node {
             let sealed = verified.sealed && verified.broken.is_none();
             ChainHead { run: listed.id, node: listed.node, lines: verified.lines, head: verified.head, sealed }
         }));
-        self.end_chain(chain, &row, &heads);
+        self.end_chain(chain, &row, Some(&heads));
         self.close_chains(&mut vec![chain.id.clone()])?;
         self.alter(std::slice::from_ref(slot), |row| row.seal.clone_from(&chain.id))?;
         log::info("run.sealed", json!({ "run": row.id, "name": row.name, "cause": row.terms.cause, "seal": chain.id }));
@@ -126,8 +126,8 @@ impl Node {
         Ok(())
     }
 
-    /// Only the first call does anything, and the others wait for it.
-    fn end_chain(&self, chain: &Chain, row: &Row, others: &[ChainHead]) {
+    /// Only the first call does anything, and the others wait for it. With the `others`, it seals the whole run.
+    fn end_chain(&self, chain: &Chain, row: &Row, others: Option<&[ChainHead]>) {
         let mut socket = lock(&chain.socket);
         let Some(_socket) = socket.take() else { return };
         let began = Instant::now();
@@ -143,8 +143,7 @@ impl Node {
             }
             None => (0, "its node stopped".into()),
         };
-        let goes_on = row.life == Life::Live && row.name != super::ANONYMOUS;
-        for note in chain.served.end(status, &cause, goes_on, others) {
+        for note in chain.served.end(status, &cause, others.is_none(), others.unwrap_or_default()) {
             log::warn("record.note", json!({ "chain": chain.id, "name": row.name, "note": note }));
         }
     }
@@ -154,7 +153,7 @@ impl Node {
         self.has_stopped.store(true, Relaxed);
         let seal = |slot: &Arc<Slot>| {
             let chain = slot.chain.get()?;
-            self.end_chain(chain, &slot.row(), &[]);
+            self.end_chain(chain, &slot.row(), slot.is_own.then_some(&[]));
             Some(chain.id.clone())
         };
         self.slots().iter().filter_map(seal).collect()

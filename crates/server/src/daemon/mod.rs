@@ -112,7 +112,7 @@ pub fn serve_doors(options: Options) -> Result<(), Mistake> {
 
     let (rules, store) = (Rules::read(sources, &places), Store::open(&places, database)?);
     let node = Node::new(places, rules, store, runtime.handle().clone())?;
-    let own_door = node.start()?;
+    let own_door = node.start(anonymous_from.is_some())?;
     let doors = Doors::open(Porter { node, own_door, anonymous_from }, &sockets).map_err(cannot_start)?;
     drop(sockets);
     if let Some((api, bound)) = api {
@@ -152,7 +152,7 @@ pub fn serve_doors(options: Options) -> Result<(), Mistake> {
 
 impl Node {
     /// Reads what is stored, and opens the node's own door.
-    fn start(&'static self) -> Result<std::sync::Arc<door::Door>, Mistake> {
+    fn start(&'static self, has_anonymous: bool) -> Result<std::sync::Arc<door::Door>, Mistake> {
         let mut progress = upkeep::Progress::default();
         self.read_halts();
         self.catch_up(&mut progress).map_err(cannot_start)?;
@@ -164,7 +164,18 @@ impl Node {
         let found = self.places.found_policy().filter(|found| self.rules().named(&self.places).as_ref() != Some(found));
         let found = found
             .map(|file| format!("the daemon belongs to no project, and reads {} only as `--policy`", file.display()));
-        for note in self.rules().notes.iter().cloned().chain(notes).chain(idle).chain(found) {
+        let limits = &own.policy.document().limits;
+        let timeless = limits.duration.or(limits.idle).filter(|_| has_anonymous);
+        let timeless = timeless.map(|_| {
+            "`limits.duration` and `limits.idle` end pushed runs, and never the clients without credentials".into()
+        });
+        let denies = self
+            .rules()
+            .denies_by_flag()
+            .then(|| "`--deny` binds only clients without credentials; `--ceiling` binds all".into());
+        for note in
+            self.rules().notes.iter().cloned().chain(notes).chain(idle).chain(found).chain(timeless).chain(denies)
+        {
             log::warn("settings.note", json!({ "note": note }));
         }
         let door = self.open(&self.own, true).map_err(cannot_start)?.door.clone();

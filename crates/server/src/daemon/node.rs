@@ -142,6 +142,10 @@ impl Node {
 
     pub(super) fn take_up_if(&self, row: Row, replaces: impl Fn(&Row, &Row) -> bool) -> Arc<Slot> {
         let (row, mut roster) = (Arc::new(row), lock(&self.roster));
+        // It was read just before its run was sealed and let go of.
+        if !roster.by_id.contains_key(&row.id) && row.revision <= self.revision.load(Relaxed) {
+            return Slot::new(row, false);
+        }
         let slot = roster.by_id.entry(row.id.clone()).or_insert_with(|| Slot::new(row.clone(), false)).clone();
         let mut known = lock(&slot.row);
         if replaces(&known, &row) {
@@ -172,11 +176,11 @@ impl Node {
         Ok(rows.into_iter().map(|row| self.take_up(row)).chain(own.into_iter().cloned()).collect())
     }
 
-    /// Lets go of a run that is sealed. One that still holds its name stays, without its chain.
+    /// Lets go of a run's sealed chain, and of the run itself once that is sealed and deleted.
     pub(super) fn retire(&self, slot: &Slot) {
         let mut roster = lock(&self.roster);
         let row = slot.row();
-        if row.life == Life::Deleted {
+        if row.life == Life::Deleted && !row.seal.is_empty() {
             return drop(roster.by_id.remove(&row.id));
         }
         let bare = Slot::new(row.clone(), false);

@@ -32,6 +32,10 @@ impl door::Porter for Porter {
         true
     }
 
+    fn knows(&self, user: &[u8]) -> bool {
+        str::from_utf8(user).is_ok_and(|name| self.node.slot_named(name).is_some())
+    }
+
     fn admit<'a>(&'a self, source: Option<IpAddr>, login: Option<&'a [u8]>) -> Admission<'a> {
         Box::pin(async move {
             let unknown = |what: &str| {

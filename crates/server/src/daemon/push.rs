@@ -122,10 +122,7 @@ fn remarks(push: &Push, policy: &Policy, unused: Vec<String>) -> Vec<String> {
         }
         _ => None,
     });
-    let unused = unused
-        .into_iter()
-        .filter(|_| push.secrets.is_some())
-        .map(|name| format!("no credential uses the secret `{name}`, so it is not kept"));
+    let unused = unused.into_iter().map(|name| format!("no credential uses the secret `{name}`"));
     let range = push
         .document
         .grants
@@ -212,7 +209,7 @@ impl Node {
                 .iter()
                 .any(|lent| matches!(&lent.credential.from, SecretSource::Pushed(wanted) if wanted == name))
         };
-        let unused = terms.secrets.extract_if(.., |name, _| !is_used(name)).map(|(name, _)| name).collect();
+        let unused = terms.secrets.keys().filter(|name| !is_used(name)).cloned().collect();
         (terms.digest, terms.variables) =
             (generation.digest().to_string(), generation.stand_ins().into_iter().collect());
         terms.is_dry_run = policy.mode() == policy::Mode::DryRun;
@@ -250,7 +247,7 @@ impl Node {
         &'static self,
         slot: &Arc<Slot>,
         reason: &'static str,
-        notes: Vec<String>,
+        mut notes: Vec<String>,
         was_stored: bool,
     ) -> Result<Pushed, Failure> {
         let (is_first, row) = (reason == "first-apply", slot.row());
@@ -268,6 +265,8 @@ impl Node {
                 "it is stored, but the run is closed until this is mended: {why}"
             )));
         }
+        let halt = self.halt_of(&crate::lock(&self.closures), slot, slot.chain.get());
+        notes.extend(halt.map(|cause| format!("the run is halted, as by `{cause}`")));
         let (policy, generation) = self.policy_of(slot);
         if reason != "unchanged" {
             log::info("push", json!({ "run": row.id, "name": row.name, "reason": reason, "policy": policy }));

@@ -81,6 +81,10 @@ impl Rules {
         self.files_for(whom, places).find_map(|(_, failure)| failure.clone())
     }
 
+    pub(super) fn denies_by_flag(&self) -> bool {
+        !self.sources.flags.grants.network.deny.is_empty()
+    }
+
     pub(super) fn defines(&self, bundle: &str) -> bool {
         self.files.iter().filter_map(|(file, _)| file.document()).any(|document| document.bundles.contains_key(bundle))
     }

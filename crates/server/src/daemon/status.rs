@@ -19,6 +19,7 @@ impl Node {
         let generation = chain.map(|chain| chain.served.warden.generation());
         match generation {
             _ if row.life != Life::Live => row.life.word(),
+            _ if chain.is_some_and(|chain| chain.served.shut_by().is_some()) => "killed",
             _ if self.halt_of(&lock(&self.closures), slot, chain).is_some() => "halted",
             Some(generation) if generation.broken.is_some() => "policy-invalid",
             Some(generation) if generation.policy.mode() == Mode::DryRun => "dry-run",
@@ -68,10 +69,12 @@ impl Node {
                 .map(|entry| entry.rule.to_string())
                 .collect();
         }
+        let shut_by = || Some(chain?.served.shut_by()?.1);
+        let ended_by = (row.life != Life::Live).then(|| row.terms.cause.clone()).or_else(shut_by);
         status["refusals"] = json!(here["refusals"].as_array().cloned().unwrap_or_default());
         status["halted_by"] = json!(self.halt_of(&lock(&self.closures), slot, chain));
         status["problem"] = json!(row.terms.failure.as_deref().or(here["problem"].as_str()));
-        status["ended_by"] = json!((row.life != Life::Live).then_some(&row.terms.cause));
+        status["ended_by"] = json!(ended_by);
         let chains = self.store.chains(&row.id)?.into_iter();
         status["chains"] =
             chains.map(|chain| json!({ "id": chain.id, "node": chain.node, "sealed": chain.is_closed })).collect();

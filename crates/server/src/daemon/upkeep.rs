@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use policy::Reason;
 use serde_json::json;
 
 use super::log::{self, Chore};
 use super::node::{Node, Slot};
 use super::rules::For;
-use super::store::{Deadlines, Life, News, Row, Stored};
+use super::store::{Deadlines, Idling, Life, News, Row, Stored};
 use crate::lock;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -91,8 +90,10 @@ impl Node {
             self.share_halts(|_| ())?;
         }
         if let Some(news) = news {
-            let revision = *progress.revision.insert(news.revision);
+            let (revision, is_restored) = (news.revision, news.is_all && progress.revision.is_some());
             self.take_news(news);
+            is_restored.then(|| self.tell_all_again()).transpose()?;
+            progress.revision = Some(revision);
             self.revision.store(revision, Relaxed);
         }
         let (slots, revision) = (self.slots(), progress.revision.unwrap_or_default());
@@ -113,6 +114,7 @@ impl Node {
             return rows.into_iter().for_each(|row| drop(self.take_up(row)));
         }
         // A database that was restored from a backup has the last word, and may have lost runs.
+        self.revision.store(0, Relaxed);
         let present = HashSet::<&str>::from_iter(rows.iter().map(|row| &*row.id));
         let lost = self.slots().into_iter().filter(|slot| !slot.is_own).map(|slot| slot.row());
         let lost = Vec::from_iter(lost.filter(|row| !present.contains(&*row.id)).map(|row| {
@@ -123,22 +125,38 @@ impl Node {
         lost.into_iter().chain(rows).for_each(|row| drop(self.take_up_if(row, |_, _| true)));
     }
 
+    /// For a database that was restored from a backup.
+    fn tell_all_again(&self) -> Stored<()> {
+        log::warn("database.restored", json!({ "hint": "halt and kill again what was since its backup" }));
+        *lock(&self.shipping) = Default::default();
+        for (slot, chain) in
+            self.slots().iter().filter(|slot| !slot.is_own).filter_map(|slot| Some((slot, slot.chain.get()?)))
+        {
+            self.store.list_chain([&chain.id, &slot.row().id, &self.name], false)?;
+        }
+        Ok(())
+    }
+
     /// Tells the database which runs were active here, and ends those whose time is up.
     fn keep_time(&self, slots: &[Arc<Slot>]) -> Stored<()> {
         let (mut moved, mut told) = (Vec::new(), Vec::new());
-        for (slot, chain) in slots.iter().filter_map(|slot| Some((slot, slot.chain.get()?))) {
-            let (row, generation, now) = (slot.row(), chain.served.warden.generation(), SystemTime::now());
+        for (slot, chain) in slots.iter().filter(|slot| !slot.is_own).filter_map(|slot| Some((slot, slot.chain.get()?)))
+        {
+            let (row, generation, active) = (slot.row(), chain.served.warden.generation(), chain.served.active_at());
             let limits = &generation.policy.document().limits;
-            let deadlines = Deadlines::new(limits, row.started, now - chain.served.active_at().elapsed());
+            let idle_for = active.map_or(Duration::ZERO, |active| active.elapsed());
+            let deadlines = Deadlines::new(limits, row.started, SystemTime::now() - idle_for);
             let (was, idle) = *lock(&chain.deadlines);
-            let anew = (was.expires, idle) != (deadlines.expires, limits.idle);
-            if slot.is_own {
-                let is_up = [deadlines.expires, deadlines.idles].into_iter().flatten().any(|time| time <= now);
-                is_up.then(|| chain.served.shut(Reason::Expired, "the time of clients without credentials is up"));
-            } else if generation.broken.is_none() && (anew || deadlines.idles > was.idles.map(|idles| idles + TICK)) {
-                moved.push((row.id.clone(), deadlines, anew));
-                told.push((chain, (deadlines, limits.idle)));
-            }
+            let how = match ((was.expires, idle) != (deadlines.expires, limits.idle), active) {
+                _ if generation.broken.is_some() => continue,
+                // To begin a chain is no activity, or restarts would keep an abandoned run alive.
+                (true, None) if limits.idle.is_some() => Idling::Sooner,
+                (true, _) => Idling::Anew,
+                (false, Some(_)) if deadlines.idles > was.idles.map(|idles| idles + TICK) => Idling::Later,
+                (false, _) => continue,
+            };
+            moved.push((row.id.clone(), deadlines, how));
+            told.push((chain, (Deadlines { idles: active.and(deadlines.idles), ..deadlines }, limits.idle)));
         }
         if !moved.is_empty() {
             self.store.move_deadlines(&moved)?;

@@ -94,6 +94,21 @@ fn a_kill_is_for_good_and_seals_the_record() {
 }
 
 #[test]
+fn only_anonymous_clients_themselves_can_pull_their_switch() {
+    lab(|_, seat| {
+        seat.write("~/doorward/policy.toml", "kill = { on = ['refusal-burst'], burst = 3 }\nlimits.idle = '1ms'");
+        let daemon = Daemon::start(seat, "--allow allowed.test");
+        assert_eq!([(); 4].map(|()| daemon.outcome("stale:login")), ["407 unauthenticated"; 4]);
+        assert!(daemon.outcome("") == "200" && daemon.log().contains("never the clients without credentials"));
+        eventually(|| daemon.probe("", "http://denied.test/") == "403 halted");
+        assert_eq!(
+            daemon.ok("POST", "/v1/resume", &json!({ "all": true }))["notes"],
+            json!(["anonymous is still killed"])
+        );
+    });
+}
+
+#[test]
 fn revocations_and_live_rules_reach_pushed_runs_and_are_stored() {
     lab(|_, seat| {
         seat.write("~/doorward/bundles/lab.toml", "bundles.lab.network.allow = ['allowed.test']");

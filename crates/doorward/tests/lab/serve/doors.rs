@@ -32,7 +32,7 @@ fn both_doors_judge_like_a_run_and_each_client_by_its_own_policy() {
                 assert_eq!(daemon.last_refusal("job")["reason"], reason, "{url}");
             }
             // A wrong login does not fall back on the policy of those who give none.
-            for wrong in ["job:wrong", &login.replace("job:", "other:")] {
+            for wrong in ["job:wrong", "job:", &login.replace("job:", "other:")] {
                 assert!(!reaches(wrong, "https://neighbour.test/"));
                 assert_eq!(daemon.last_refusal("anonymous")["reason"], "unauthenticated");
             }

@@ -110,6 +110,11 @@ fn any_node_serves_any_client_and_any_route() {
             assert_eq!(who.ok(&format!("verify {what}")).matches("intact").count(), 2, "{what}");
         }
         assert_eq!(
+            two.seat.doorward("verify job").status,
+            3,
+            "a chain that does not seal its run must not pass for all of it"
+        );
+        assert_eq!(
             seat.ok("log --label team=a --reason halted --json").lines().count(),
             two.lines("job", "connect").iter().filter(|line| line["reason"] == "halted").count()
         );
@@ -178,5 +183,36 @@ fn without_the_database_nodes_refuse_and_then_catch_up() {
         one.delete("job");
         load.finish();
         all_that_the_origin_saw_is_in_a_record_that_verifies(lab, seat, &key);
+    });
+}
+
+#[test]
+fn a_restored_database_hears_of_open_chains_and_another_node_seals_for_a_dead_one() {
+    lab(|lab, seat| {
+        let _database = start_postgres(lab, seat);
+        let [one, two, three] = [1, 2, 3].map(|number| node(seat, number));
+        let login = one.login("job", &allowing(&["allowed.test"]));
+        eventually(|| seat.doorward("verify job --index").status == 3);
+        seat.outside("$(ls /usr/lib/postgresql/*/bin/pg_dump | tail -n 1) --clean -h ~ -U lab postgres > backup.sql");
+        assert_eq!([two.outcome(&login), three.outcome(&login)], ["200"; 2]);
+        let chains = || one.call("GET", "/v1/runs/job", &Value::Null).1["chains"].as_array().map(Vec::len);
+        let connections = || seat.doorward("log job --kind connect --json").out.lines().count();
+        eventually(|| connections() == 2);
+        // The nodes' own statements can cross its locks.
+        eventually(|| seat.execute("psql -q1 -v ON_ERROR_STOP=1 -h ~ -U lab postgres -f backup.sql").status == 0);
+        eventually(|| chains() == Some(3) && connections() == 2);
+
+        // The third is silent, so the first still waits for it when it dies.
+        three.signal("STOP");
+        let _deleting = one.seat.start(&format!("{} -X DELETE", one.curl("/v1/runs/job")));
+        eventually(|| two.outcome(&login) == "407 unauthenticated");
+        one.end("KILL");
+        three.signal("CONT");
+        eventually(|| [&two, &three].iter().any(|node| node.log().contains("run.sealed")));
+        assert!(
+            two.lines("job", "run.end")
+                .iter()
+                .any(|end| end["chains"].as_array().is_some_and(|named| named.len() >= 2))
+        );
     });
 }

@@ -59,6 +59,8 @@ fn a_runs_record_is_a_chain_for_each_start_and_its_seal_names_them_all() {
         seat.outside(&format!("grep -v '\"run\":\"{first}\",\"kind' job.jsonl > fewer.jsonl"));
         let done = stranger.doorward("verify fewer.jsonl");
         assert!(done.status == 1 && done.out.contains(&format!("the seal {seal} names it")), "{done:?}");
+        seat.outside(&format!("grep -v '\"run\":\"{seal}\",\"kind' job.jsonl > headless.jsonl"));
+        assert_eq!(stranger.doorward("verify headless.jsonl").status, 3);
         seat.outside(&format!("awk '!/\"run\":\"{first}\",\"kind/ || NR < 4' job.jsonl > cut.jsonl"));
         let done = stranger.doorward("verify cut.jsonl");
         assert!(done.status == 1 && done.out.contains("the chain was cut"), "{done:?}");

@@ -1,6 +1,6 @@
 //! What a push does, and what it cannot do.
 
-use prove::eventually;
+use prove::{Seat, eventually};
 use serde_json::{Value, json};
 
 use super::{Daemon, allowing, authorization_seen, labelled, lending, save_authority};
@@ -203,6 +203,9 @@ fn a_pushed_secret_goes_to_its_host_and_nowhere_else() {
         );
 
         assert_eq!(daemon.push("job", &json!({ "policy": lending("")["policy"] }))["reason"], "unchanged");
+        daemon.push("job", &allowing(&[]));
+        daemon.push("job", &json!({ "policy": lending("")["policy"] }));
+        assert_eq!(authorization_seen(lab, &daemon, &login), format!("Bearer {SECRET}"));
         assert_eq!(daemon.push("job", &lending("dummy-rotated-0123456789"))["reason"], "policy-changed");
         assert_eq!(authorization_seen(lab, &daemon, &login), "Bearer dummy-rotated-0123456789");
         daemon.end("KILL");
@@ -243,10 +246,14 @@ fn a_run_expires_across_a_restart_and_holds_its_name_until_it_is_deleted() {
         daemon.push("brief", &limited(json!({ "duration": "4s" })));
         daemon.end("KILL");
 
-        let daemon = Daemon::start(seat, "");
+        let idles = || {
+            seat.outside(&Seat::python("import sqlite3; print(*sqlite3.connect('../doorward/daemon.sqlite').execute(\"select idles from doorward_served where name = 'lasting'\"))"))
+        };
+        let (before, daemon) = (idles(), Daemon::start(seat, ""));
         eventually(|| daemon.outcome(&brief) == "403 expired");
+        assert_eq!(idles(), before, "a restart is no activity");
         assert_eq!([daemon.outcome(&idle), daemon.outcome(&lasting)], ["403 expired", "200"]);
-        eventually(|| seat.doorward("verify brief").status == 0);
+        eventually(|| seat.doorward("verify brief").status == 0 && idles() != before);
         assert!(
             daemon.lines("brief", "run.end").last().unwrap()["cause"].as_str().unwrap().contains("limits.duration")
         );

@@ -41,12 +41,14 @@ impl Selector {
     /// As the database has them now, which may be ahead of this node.
     fn chosen(&self, node: &Node) -> Result<Vec<Arc<Slot>>, Failure> {
         node.take_up_stored()?;
+        // A name goes before an id.
+        let is_a_name = matches!(self, Self::Run(wanted) if node.slot_named(wanted).is_some());
         let is_chosen = |slot: &Arc<Slot>| {
             let row = slot.row();
             row.life != Life::Deleted
                 && match self {
                     Self::All(_) => true,
-                    Self::Run(wanted) => [&row.name, &row.id].contains(&wanted),
+                    Self::Run(wanted) => row.name == *wanted || !is_a_name && row.id == *wanted,
                     Self::Labels(wanted) => Halts::selects(wanted, &node.rules().labels(&row.terms.labels)),
                 }
         };

@@ -15,7 +15,7 @@ pub(super) use nodes::{Asked, Given};
 use policy::Mistake;
 use record::database::{Database, DatabaseError, Server};
 use record::index::Index;
-pub(super) use runs::{Deadlines, Grant, Life, Row, Terms};
+pub(super) use runs::{Deadlines, Grant, Idling, Life, Row, Terms};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use settings::{Halts, Places};

@@ -71,6 +71,14 @@ pub(in crate::daemon) struct Deadlines {
     pub idles: Option<SystemTime>,
 }
 
+/// Which way the time at which a run idles may move. Another node may know of later activity.
+#[derive(Clone, Copy)]
+pub(in crate::daemon) enum Idling {
+    Anew,
+    Later,
+    Sooner,
+}
+
 impl Deadlines {
     pub(in crate::daemon) fn new(limits: &Limits, started: SystemTime, active: SystemTime) -> Self {
         let after = |time: SystemTime, limit: Option<Period>| limit.map(|limit| time + limit.0);
@@ -172,7 +180,7 @@ impl Store {
                 return Ok(false);
             }
             self.write(database, row)?;
-            set_deadlines(database, &row.id, deadlines, true).map(|()| true)
+            set_deadlines(database, &row.id, deadlines, Idling::Anew).map(|()| true)
         })
     }
 
@@ -194,9 +202,8 @@ impl Store {
         })
     }
 
-    /// Each has whether its limits have changed. If not, only a later time counts, as another node may know one.
-    pub(in crate::daemon) fn move_deadlines(&self, moved: &[(String, Deadlines, bool)]) -> Stored<()> {
-        self.change(|database| moved.iter().try_for_each(|(id, to, anew)| set_deadlines(database, id, *to, *anew)))
+    pub(in crate::daemon) fn move_deadlines(&self, moved: &[(String, Deadlines, Idling)]) -> Stored<()> {
+        self.change(|database| moved.iter().try_for_each(|(id, to, how)| set_deadlines(database, id, *to, *how)))
     }
 
     /// The live runs whose time is up, each with the name of its limit.
@@ -208,8 +215,10 @@ impl Store {
     }
 }
 
-fn set_deadlines(database: &mut Database, id: &str, to: Deadlines, anew: bool) -> Stored<()> {
-    let only_later = if anew { "" } else { "AND idles < $3" };
-    let statement = format!("UPDATE doorward_served SET expires = $2, idles = $3 WHERE run = $1 {only_later}");
+fn set_deadlines(database: &mut Database, id: &str, to: Deadlines, how: Idling) -> Stored<()> {
+    let moves = ["TRUE", "idles < $3", "idles > $3"][how as usize];
+    let statement = format!(
+        "UPDATE doorward_served SET expires = $2, idles = CASE WHEN {moves} THEN $3 ELSE idles END WHERE run = $1"
+    );
     database.execute(&statement, &[id.into(), cell(to.expires), cell(to.idles)])
 }
