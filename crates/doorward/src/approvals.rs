@@ -22,7 +22,7 @@ pub(crate) struct Approve {
     /// As `doorward approvals` shows it, or its start
     id: String,
     /// Also let the like of it through for this long, such as 30m
-    #[arg(long = "for", value_name = "DURATION", value_parser = |text: &str| Period::parse(text).map_err(|mistake| mistake.to_string()))]
+    #[arg(long = "for", value_name = "DURATION", value_parser = Period::parse)]
     lasts: Option<Period>,
     /// Also allow it in the run's policy
     #[arg(long, conflicts_with = "lasts")]

@@ -3,10 +3,9 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::bail;
-use policy::{List, Rule};
+use policy::{List, Period, Rule};
 use settings::{Catalogue, Halts, Learning, Places};
 use warden::changes::{self, Changed, Selection};
 use warden::{Ask, Peer};
@@ -22,8 +21,8 @@ pub(crate) struct RuleArguments {
     #[arg(long)]
     run: Option<String>,
     /// With --run: take the change back after this long, such as 30m
-    #[arg(long = "for", value_name = "DURATION", requires = "run", value_parser = humantime::parse_duration)]
-    lasts: Option<Duration>,
+    #[arg(long = "for", value_name = "DURATION", requires = "run", value_parser = Period::parse)]
+    lasts: Option<Period>,
     /// Edit this file, and not the project's policy
     #[arg(long, value_name = "FILE", conflicts_with = "run")]
     policy: Option<PathBuf>,
@@ -35,7 +34,7 @@ pub(crate) struct Selector {
     /// Every run
     #[arg(long)]
     all: bool,
-    /// One run
+    /// One run: an id, the start of one, a name, or `last`
     #[arg(long)]
     run: Option<String>,
     /// The runs that have this label
@@ -64,7 +63,7 @@ pub(crate) fn add_rule(list: List, arguments: &RuleArguments) -> anyhow::Result<
     let rule = Rule::parse(&arguments.rule, list, &mut warnings)?;
     warnings.iter().for_each(say);
     report(match &arguments.run {
-        Some(run) => changes::grant(&places, run, list, &rule, arguments.lasts),
+        Some(run) => changes::grant(&places, run, list, &rule, arguments.lasts.map(|lasts| lasts.0)),
         None => changes::add_rule(&places, arguments.policy.as_deref(), list, &rule),
     })
 }

@@ -12,13 +12,16 @@ use crate::output::{inert, painted, print};
 use crate::run::{Binding, Request, ask_supervisor};
 
 #[derive(clap::Args)]
-#[command(override_usage = "doorward check [OPTIONS] [METHOD] <TARGET>")]
+#[command(
+    override_usage = "doorward check [OPTIONS] [METHOD] <TARGET>",
+    after_help = "Exit status: 0 allow, 1 deny, 3 ask."
+)]
 pub(crate) struct Arguments {
     /// A URL or HOST[:PORT] (port 443 if none), with an HTTP method before it if you like
     #[arg(required = true, num_args = 1..=2, value_name = "TARGET")]
     words: Vec<String>,
     /// The address that the name would resolve to
-    #[arg(long, value_name = "ADDRESS")]
+    #[arg(long, value_name = "ADDRESS", value_parser = |text: &str| text.parse::<IpAddr>().map_err(|_| "write an IP address, such as 192.0.2.7"))]
     resolved: Option<IpAddr>,
     /// Print the answer as JSON
     #[arg(long)]

@@ -1,30 +1,27 @@
 //! `doorward console`
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use server::Login;
 use settings::{OwnListener, Places};
 
+use crate::flags::parse_address;
 use crate::output::{print, say};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A loopback address and port, such as 127.0.0.1:7070; port 0 is any free one
+    /// A port, or a loopback address and a port; port 0 is any free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = parse_loopback)]
     listen: SocketAddr,
 }
 
-fn parse_loopback(text: &str) -> Result<SocketAddr, String> {
-    let on_localhost = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
-    match on_localhost.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse::<SocketAddr>()) {
-        Ok(address) if address.ip().is_loopback() => Ok(address),
-        Ok(_) => Err("the console has no TLS, so it listens only on loopback\n    \
-            hint: use 127.0.0.1:7070, and from another machine `ssh -L 7070:127.0.0.1:7070`"
-            .into()),
-        Err(_) => Err("write an address and a port, such as 127.0.0.1:7070".into()),
-    }
+fn parse_loopback(text: &str) -> Result<SocketAddr, &'static str> {
+    Some(parse_address(text)?).filter(|address| address.ip().is_loopback()).ok_or(
+        "the console has no TLS, so it listens only on loopback\n    \
+         hint: use 127.0.0.1:7070, and from another machine `ssh -L 7070:127.0.0.1:7070`",
+    )
 }
 
 pub(crate) fn console(arguments: &Arguments) -> anyhow::Result<ExitCode> {

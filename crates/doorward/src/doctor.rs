@@ -14,6 +14,7 @@ use crate::output::{inert, painted, print, say};
 const APPARMOR_PROFILE: &str = include_str!("../../../packaging/doorward.apparmor");
 
 #[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 a rung works here, 1 none does.")]
 pub(crate) struct Arguments {
     /// Print the findings as JSON
     #[arg(long)]

@@ -10,13 +10,14 @@ use record::{Key, Runs, Verifier};
 use settings::Places;
 use warden::Receipt;
 
-use crate::output::{inert, print, say};
+use crate::output::{inert, print, say, unreadable};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Print the public half of the key that signs your records
     Key,
     /// Write a run's record, policies and report into a signed zip
+    #[command(after_help = "Exit status: 0 sealed, 1 the record is broken.")]
     Seal {
         /// An id, the start of one, a name, or `last`
         run: String,
@@ -25,7 +26,11 @@ pub(crate) enum Command {
         output: PathBuf,
     },
     /// Upload an archive to the signed URL in DOORWARD_EXPORT_URL, and print a receipt
-    Export { file: PathBuf },
+    #[command(after_help = "Exit status: 0 uploaded, 1 the archive is broken or the upload failed.")]
+    Export {
+        /// An archive from `doorward evidence seal`
+        file: PathBuf,
+    },
 }
 
 impl Command {
@@ -64,7 +69,7 @@ fn seal(state: &Path, wanted: &str, output: &Path) -> anyhow::Result<ExitCode> {
 
 fn export(state: &Path, path: &Path) -> anyhow::Result<ExitCode> {
     let endpoint = warden::export_endpoint()?;
-    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let file = File::open(path).map_err(unreadable(path))?;
     // The URL is good for one upload, which must not be spent on something else.
     let record = Verifier::default().archive(&file).record;
     if let Some(found) = &record.broken {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use confine::User;
@@ -55,6 +57,20 @@ pub(crate) fn parse_label(text: &str) -> Result<(String, String), String> {
         Some((key, value)) if !key.is_empty() => Ok((key.to_owned(), value.to_owned())),
         _ => Err("write KEY=VALUE, such as team=web".into()),
     }
+}
+
+/// Unlike a policy's `Period`, it may be nothing.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = humantime::parse_duration(&text.trim().to_lowercase());
+    duration.map_err(|_| "write a number and a unit, such as `90s`, `5m` or `7d`")
+}
+
+/// A port alone is on the loopback.
+pub(crate) fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim().to_lowercase();
+    let port = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
+    let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse());
+    address.map_err(|_| "write a port, or an address and a port such as 127.0.0.1:7070")
 }
 
 impl PolicyFlags {

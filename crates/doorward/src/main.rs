@@ -12,6 +12,7 @@ mod doctor;
 mod drift;
 mod evidence;
 mod flags;
+mod help;
 mod init;
 mod log;
 mod mcp;
@@ -24,14 +25,15 @@ mod status;
 mod stop;
 mod verify;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 use policy::List;
 
 /// Gives an AI agent one door to the world: closed by default, judged and recorded.
 #[derive(Parser)]
-#[command(version, after_help = "Example:\n  doorward run --allow example.com -- curl https://example.com")]
+#[command(version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -40,6 +42,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a command that can reach only what the policy allows
+    #[command(after_help = "Exit status: the command's own, or 124 doorward stopped it, 125 doorward refused or \
+        failed, 126 not executable, 127 not found.")]
     Run(run::Arguments),
     /// Say what the policy decides about a URL or host, without reaching it
     Check(check::Arguments),
@@ -60,9 +64,15 @@ enum Command {
     /// Lift a halt
     Resume(change::Selector),
     /// Take a bundle's hosts and credential from every run
-    Revoke { bundle: String },
+    Revoke {
+        /// As `doorward bundles` or a policy names it
+        bundle: String,
+    },
     /// Give a revoked bundle back
-    Restore { bundle: String },
+    Restore {
+        /// As it was revoked
+        bundle: String,
+    },
     /// Show what waits for a person; on a terminal, follow it and answer by keys
     Approvals {
         /// Print the open questions as JSON
@@ -72,13 +82,25 @@ enum Command {
     /// Say yes to a question
     Approve(approvals::Approve),
     /// Say no to a question
-    Reject { id: String },
+    Reject {
+        /// As `doorward approvals` shows it, or its start
+        id: String,
+    },
     /// End a run at once: close its door, kill its processes and seal its evidence
-    Kill { run: String },
+    Kill {
+        /// An id, the start of one, a name, or `last`
+        run: String,
+    },
     /// Ask a run to end, and kill it three seconds later; inside a run, that run
-    Stop { run: Option<String> },
+    Stop {
+        /// An id, the start of one, a name, or `last`
+        run: Option<String>,
+    },
     /// Tell a run that its outside monitor is alive
-    Heartbeat { run: String },
+    Heartbeat {
+        /// An id, the start of one, a name, or `last`
+        run: String,
+    },
     /// List the live runs
     Ps {
         /// Print their statuses as JSON
@@ -111,8 +133,24 @@ enum Command {
     Prove(prove::Arguments),
     /// Say what differs from the newest snapshot of the protections and the policy
     Drift(drift::Arguments),
-    /// Play a part in the lab of `prove`
-    #[command(hide = true)]
+    /// Print the script that completes doorward's commands in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder
+    Man {
+        /// It is made if it is missing
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+}
+
+/// What starts without the other commands' flags being built: `run`, since every agent waits for it, and
+/// `lab`, which only `prove` calls and no help names.
+#[derive(Parser)]
+enum Direct {
+    Run(run::Arguments),
     Lab(prove::Part),
 }
 
@@ -126,15 +164,22 @@ fn is_inside_a_run() -> bool {
 
 fn main() -> ExitCode {
     let failure = if std::env::args_os().nth(1).is_some_and(|word| word == "run") { RUN_FAILED } else { WRONG_INPUT };
-    let command = match Cli::try_parse() {
-        Ok(cli) => cli.command,
-        Err(error) => {
-            // There is nowhere left to say that the message could not be printed.
-            let _ = error.print();
-            return if error.use_stderr() { failure.into() } else { ExitCode::SUCCESS };
-        }
+    let outcome = match Direct::try_parse() {
+        Ok(Direct::Run(arguments)) => run::run(&arguments),
+        Ok(Direct::Lab(part)) => prove::play(&part),
+        Err(_) => match help::tree().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
+            Ok(cli) => execute(cli.command),
+            Err(error) => help::answer(&error),
+        },
     };
-    let outcome = match command {
+    outcome.unwrap_or_else(|error| {
+        output::say(format_args!("{error:#}"));
+        failure.into()
+    })
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Allow { rule, private } => {
             change::add_rule(if private { List::AllowPrivate } else { List::Allow }, &rule)
@@ -165,10 +210,7 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::doctor(&arguments),
         Command::Prove(arguments) => prove::prove(&arguments),
         Command::Drift(arguments) => drift::drift(&arguments),
-        Command::Lab(part) => prove::play(&part),
-    };
-    outcome.unwrap_or_else(|error| {
-        output::say(format_args!("{error:#}"));
-        failure.into()
-    })
+        Command::Completions { shell } => help::completions(shell),
+        Command::Man { folder } => help::man(&folder),
+    }
 }

@@ -1,10 +1,11 @@
 //! Results go to standard output, and messages to standard error.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
-use policy::Verdict;
+use policy::{Mistake, Verdict};
 pub(crate) use record::inert;
 
 /// A message. Whatever it quotes from a run or a file cannot drive the terminal.
@@ -20,11 +21,20 @@ pub(crate) fn print(result: impl Display) -> anyhow::Result<()> {
     Ok(print_bytes(&mut anstream::stdout(), format!("{result}\n").as_bytes())?)
 }
 
-pub(crate) fn print_bytes(out: &mut impl Write, bytes: &[u8]) -> std::io::Result<()> {
-    match out.write_all(bytes) {
+pub(crate) fn print_bytes(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    match out.write_all(bytes).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => confine::Exit::Signal(13).pass_on(),
-        written => written,
+        written => written.map_err(|error| unprinted(&error)),
     }
+}
+
+pub(crate) fn unprinted(error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write to standard output: {error}"))
+}
+
+/// About a file that the user named.
+pub(crate) fn unreadable(file: &Path) -> impl Fn(io::Error) -> Mistake {
+    move |error| Mistake::new(format!("cannot read {}: {error}", file.display()), "check the path, and the file")
 }
 
 /// A value without JSON's punctuation, safe for a terminal.

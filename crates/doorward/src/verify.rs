@@ -15,7 +15,7 @@ use serde_json::json;
 use settings::Places;
 
 use crate::database::DatabaseFlag;
-use crate::output::{inert, painted, print, say};
+use crate::output::{inert, painted, print, say, unreadable};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 intact and sealed, 1 broken, 3 intact but never sealed.")]
@@ -134,18 +134,19 @@ fn examine(
         }
         _ if is_file => {}
         Ok((Err(FindError::Unknown(_)), _)) if target.contains(['/', '.']) => {
-            bail!("there is no file {target}, and no such run")
+            bail!(
+                "there is no file {target}, and no such run\n    hint: check the path; `doorward verify` alone takes every run"
+            )
         }
         Ok((Err(error), _)) => return Err(error.into()),
         Err(mistake) => return Err(mistake.clone().into()),
     }
-    let unreadable = || format!("cannot read {target}");
-    let (mut file, mut start) = (File::open(target).with_context(unreadable)?, Vec::new());
-    (&file).take(1).read_to_end(&mut start).with_context(unreadable)?;
+    let unreadable = unreadable(target.as_ref());
+    let (mut file, mut start) = (File::open(target).map_err(&unreadable)?, Vec::new());
+    (&file).take(1).read_to_end(&mut start).map_err(&unreadable)?;
     if start == b"{" && !target.ends_with(".zip") || target.ends_with(".jsonl") {
         measure(bar, Some(size(target.as_ref())));
-        let found =
-            verifier.records(BufReader::with_capacity(256 << 10, start.chain(file))).with_context(unreadable)?;
+        let found = verifier.records(BufReader::with_capacity(256 << 10, start.chain(file))).map_err(&unreadable)?;
         let held =
             found.into_iter().map(|found| if let Ok(runs) = &runs { verifier.copy(runs, found) } else { Ok(found) });
         let mut audit = Audit { runs: held.collect::<Result<_, _>>()?, ledger: None };
@@ -168,7 +169,7 @@ fn read_witnesses(logs: &[PathBuf]) -> anyhow::Result<Option<Witness>> {
     let mut witness = Witness::default();
     for log in logs {
         let read = File::open(log).and_then(|file| witness.read(BufReader::new(file)));
-        if read.with_context(|| format!("cannot read {}", log.display()))? == 0 {
+        if read.map_err(unreadable(log))? == 0 {
             bail!(
                 "{} holds no checkpoint\n    hint: give the witness's log as plain text, as `journalctl -t doorward` prints it",
                 log.display()

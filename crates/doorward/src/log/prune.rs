@@ -9,6 +9,7 @@ use record::index::Index;
 use record::{Key, Pruner, Runs, State, Verifier};
 
 use crate::database::open_embedded;
+use crate::flags::parse_duration;
 use crate::output::{inert, print, say};
 
 const DEFAULT_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -19,10 +20,10 @@ pub(super) struct Arguments {
     #[arg(value_name = "RUN", conflicts_with_all = ["older_than", "keep"])]
     runs: Vec<String>,
     /// Remove the runs that began longer ago than this; 30d if `--keep` is not given
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     older_than: Option<Duration>,
     /// Keep this many of the newest runs, whatever their age
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = |text: &str| text.parse::<usize>().map_err(|_| "write a whole number, such as 100"))]
     keep: Option<usize>,
     /// Only say what would be removed
     #[arg(long)]

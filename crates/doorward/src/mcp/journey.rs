@@ -1,6 +1,6 @@
 //! `doorward mcp journey`: a run whose client is a file.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
@@ -14,11 +14,12 @@ use tools::{Duty, Guard, Journey, Server, Traveller};
 use super::declared::Declared;
 use super::{session, streams};
 use crate::flags::PolicyFlags;
-use crate::output::{inert, say};
+use crate::output::{inert, say, unprinted};
 use crate::run::{self, Scene, Work};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
+    /// A journey, in TOML or JSON
     file: PathBuf,
     #[command(flatten)]
     policy: PolicyFlags,
@@ -40,6 +41,7 @@ pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Resu
     let (client, socket) = streams::take().context("cannot take over the standard streams")?;
     // The run's id and record, once it has begun, and whether every step held.
     let (begun, held) = (OnceLock::new(), Arc::new(OnceLock::new()));
+    let lost = Arc::new(OnceLock::new());
     let attendant = |scene: Scene| -> anyhow::Result<Work> {
         let (errors, mut travellers, mut servers) = (streams::own_errors()?, Vec::new(), Vec::new());
         for name in journey.servers() {
@@ -59,10 +61,10 @@ pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Resu
         let id = &scene.warden.ledger.run;
         let record = Runs::new(&places.state).find(id)?.record();
         begun.get_or_init(|| (id.clone(), record.clone()));
-        let held = held.clone();
+        let (held, lost) = (held.clone(), lost.clone());
         Ok(Box::pin(async move {
-            // The outcome is in the record and in the exit status too.
-            let tell = |line: String| drop(writeln!(&client.output, "{}", inert(&line)));
+            // It goes on without a reader, so that its run is sealed.
+            let tell = |line: String| _ = writeln!(&client.output, "{}", inert(&line)).map_err(|error| lost.set(error));
             let outcome = tokio::select! {
                 outcome = journey.travel(&mut travellers, &record, tell) => outcome.inspect_err(|error| say(error)).ok(),
                 () = scene.ended() => None,
@@ -84,5 +86,8 @@ pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Resu
         "the journey {}; `doorward verify {id}` checks its record",
         if holds { "holds" } else { "FAILED" }
     ));
+    if let Some(error) = lost.get().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
+        return Err(unprinted(error).into());
+    }
     Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -23,7 +23,7 @@ use session::{Front, Target};
 use settings::{OwnListener, Places, Reach};
 use tools::{Address, Admission, Duty};
 
-use crate::flags::PolicyFlags;
+use crate::flags::{PolicyFlags, parse_address};
 use crate::output::say;
 use crate::run;
 
@@ -61,6 +61,7 @@ pub(crate) struct Arguments {
 enum Other {
     /// Show how a server has changed since it was pinned, and accept that
     Pin {
+        /// The `--name` of its guard
         #[arg(value_parser = parse_name)]
         name: String,
         /// Also write its pins to the project's doorward.lock
@@ -68,21 +69,23 @@ enum Other {
         lock: bool,
     },
     /// Make the servers in an agent's MCP settings go through the guard
-    Wrap { file: PathBuf },
+    #[command(after_help = "Exit status: 0 done, 1 a server was left as it is.")]
+    Wrap {
+        /// The MCP settings of Claude Code, Claude Desktop, Cursor, VS Code or Codex
+        file: PathBuf,
+    },
     /// Undo `wrap`
-    Unwrap { file: PathBuf },
+    Unwrap {
+        /// The settings that were wrapped
+        file: PathBuf,
+    },
     /// Make a file's calls to real servers, and say whether each goes as expected
+    #[command(after_help = "Exit status: 0 every call went as expected, 1 one did not.")]
     Journey(Box<journey::Arguments>),
 }
 
 fn parse_name(text: &str) -> Result<String, String> {
     policy::server_name(text).map_err(|mistake| mistake.to_string())
-}
-
-fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let text = text.trim().to_lowercase().replace("localhost", "127.0.0.1");
-    let whole = text.parse().or_else(|_| format!("127.0.0.1:{}", text.trim_start_matches(':')).parse());
-    whole.map_err(|_| "write a port, or an address and a port such as 127.0.0.1:7300".into())
 }
 
 pub(crate) fn mcp(mut arguments: Arguments) -> anyhow::Result<ExitCode> {

@@ -9,7 +9,7 @@ use policy::Mistake;
 use tools::Rewritten;
 
 use crate::flags::PolicyFlags;
-use crate::output::{inert, print, say};
+use crate::output::{inert, print, say, unreadable};
 
 pub(super) fn wrap(file: &Path) -> anyhow::Result<ExitCode> {
     let own =
@@ -48,7 +48,7 @@ fn rewrite(
     verb: &str,
     change: impl FnOnce(&str) -> Result<Rewritten, Mistake>,
 ) -> anyhow::Result<ExitCode> {
-    let bytes = settings::read_bounded(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let bytes = settings::read_bounded(file).map_err(unreadable(file))?;
     let text = String::from_utf8(bytes).with_context(|| format!("{} is not UTF-8", file.display()))?;
     let Rewritten { text, changed, left, notes } =
         change(&text).map_err(|mistake| anyhow!("{}: {mistake}", file.display()))?;

@@ -12,7 +12,7 @@ use tools::NamedCall;
 
 use crate::check::Checked;
 use crate::flags::PolicyFlags;
-use crate::output::{inert, print, say};
+use crate::output::{inert, print, say, unreadable};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +40,7 @@ fn holds(expected: &str, verdict: Verdict, reason: Option<Reason>) -> bool {
 pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode> {
     let mend =
         "the file holds `policy = \"doorward.toml\"` and, under `[expect]`, lists such as `allow = [\"example.com\"]`";
-    let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let bytes = settings::read_bounded(file).map_err(unreadable(file))?;
     let written: Expectations = toml::from_str(&policy::decode(&bytes)?)
         .map_err(|error| Mistake::new(format!("{}: {}", file.display(), error.to_string().trim_end()), mend))?;
     let named = written.policy.map(|policy| file.parent().unwrap_or(file).join(policy));

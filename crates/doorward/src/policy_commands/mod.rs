@@ -15,15 +15,21 @@ use serde_json::json;
 use settings::{Places, Role, Trust, Untrusted, load_file};
 
 use crate::flags::PolicyFlags;
-use crate::output::{inert, print, say};
+use crate::output::{inert, print, say, unreadable};
 use crate::run::{Binding, Request, ask_supervisor};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Report every mistake in a policy file
-    Validate { file: PathBuf },
+    Validate {
+        /// A policy, in TOML or JSON
+        file: PathBuf,
+    },
     /// Print the digest of a policy file's meaning
-    Digest { file: PathBuf },
+    Digest {
+        /// A policy, in TOML or JSON
+        file: PathBuf,
+    },
     /// Print the effective policy, with the layer that each line came from
     Show {
         /// Print the document as JSON
@@ -43,33 +49,43 @@ pub(crate) enum Command {
         file: Option<PathBuf>,
     },
     /// Say what a new policy allows that an old one does not, and the other way round
+    #[command(after_help = "Exit status: 0 the new one allows nothing more, 1 it does.")]
     Diff {
+        /// The policy as it was
         old: PathBuf,
+        /// The policy as it would be
         new: PathBuf,
         /// Print the difference as JSON
         #[arg(long)]
         json: bool,
     },
     /// Hold a policy against a file of expected verdicts
+    #[command(after_help = "Exit status: 0 all hold, 1 one does not.")]
     Test {
+        /// TOML with `policy = "FILE"` and, under `[expect]`, lists such as `allow = ["example.com"]`
         file: PathBuf,
         #[command(flatten)]
         policy: PolicyFlags,
     },
     /// Print the narrowest policy that would have let some runs through
     Suggest {
+        /// Each is an id, the start of one, a name, or `last`
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<String>,
     },
     /// Say what another policy would change about some runs
     Replay {
+        /// Each is an id, the start of one, a name, or `last`
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<String>,
         #[command(flatten)]
         policy: PolicyFlags,
     },
     /// Print another tool's settings as a policy
-    Import { file: PathBuf },
+    Import {
+        /// Of sandbox-runtime, Claude Code, fence, Vercel Sandbox or smokescreen, or a list of hosts
+        file: PathBuf,
+    },
     /// Print the JSON Schema of a policy, for editors
     Schema,
 }
@@ -133,7 +149,7 @@ fn validated(file: &Path, places: &Places) -> anyhow::Result<Document> {
 }
 
 fn import(file: &Path) -> anyhow::Result<()> {
-    let bytes = settings::read_bounded(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let bytes = settings::read_bounded(file).map_err(unreadable(file))?;
     let imported = policy::import(&bytes).with_context(|| file.display().to_string())?;
     imported.notes.iter().for_each(say);
     print(format_args!("# Imported from {}.\n{}", imported.format, imported.document.to_toml().trim_end()))
