@@ -2,6 +2,7 @@
 
 mod content;
 mod credentials;
+mod daemon;
 mod degraded;
 mod doors;
 mod files;
@@ -23,7 +24,7 @@ use crate::capability::Capability;
 pub(crate) fn all() -> Vec<Capability> {
     let areas = [
         (Area::Network, [hosts::rows(), requests::rows(), live::rows()].concat()),
-        (Area::Sdk, doors::rows()),
+        (Area::Sdk, [doors::rows(), daemon::rows()].concat()),
         (Area::DegradedMode, degraded::rows()),
         (Area::Mcp, [tool_rules::rows(), tool_servers::rows()].concat()),
         (Area::DevtoolLaunch, launch::rows()),
@@ -69,6 +70,11 @@ mod kit {
             [words, confined, &["lab", "probe"]].concat().into_iter().map(Into::into).collect(),
             deed.line(),
         )
+    }
+
+    /// For waiting until a change has reached a run.
+    pub(super) fn is_closed(agent: &mut Agent) -> bool {
+        agent.ask(&get(PAGE)).is_ok_and(|answer| !answer.succeeded)
     }
 
     /// Makes a file of the user's that holds the secret, and returns its whole path.
