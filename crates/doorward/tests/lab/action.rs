@@ -1,0 +1,69 @@
+//! The GitHub Action's script, given what a runner would give it.
+
+use prove::{Done, PROBE, Seat};
+use serde_json::Value;
+
+use crate::lab;
+
+/// Sets the variables as `action.yml` says, from these inputs and its defaults.
+fn step(seat: &Seat, inputs: &[(&str, &str)]) -> Done {
+    let action: Value = serde_saphyr::from_str(include_str!("../../../../action.yml")).unwrap();
+    let (step, mut runner) = (&action["runs"]["steps"][1], seat.clone());
+    for (variable, expression) in step["env"].as_object().unwrap() {
+        let input = expression.as_str().unwrap().strip_prefix("${{ inputs.").unwrap().strip_suffix(" }}").unwrap();
+        let given = inputs.iter().find(|(name, _)| *name == input).map(|(_, value)| *value);
+        runner.set(variable, given.or(action["inputs"][input]["default"].as_str()).unwrap_or_default());
+    }
+    seat.write("~/action/packaging/action/step.sh", include_str!("../../../../packaging/action/step.sh"));
+    for (variable, name) in [("GITHUB_OUTPUT", "~/temp/output"), ("GITHUB_STEP_SUMMARY", "~/temp/summary")] {
+        runner.set(variable, seat.write(name, "").display().to_string());
+    }
+    let script = step["run"].as_str().unwrap();
+    runner.execute(&format!("chmod -R +x ~/action; export RUNNER_TEMP=~/temp GITHUB_ACTION_PATH=~/action; {script}"))
+}
+
+#[test]
+fn a_step_is_confined_keeps_its_status_and_leaves_evidence_and_a_summary() {
+    lab(|_, seat| {
+        seat.write("ci.toml", "network.allow = ['v6.test']");
+        let script = format!(
+            "for host in allowed neighbour v6 denied; do {PROBE} https://$host.test/; echo; done
+             echo forged >> $GITHUB_OUTPUT || echo kept out
+             (exit 7) | cat; echo not reached"
+        );
+        let allow = "GET allowed.test/**\r\n\n  neighbour.test  \n";
+        let done = step(seat, &[("run", &script), ("allow", allow), ("policy", "ci.toml")]);
+        assert_eq!(
+            (done.status, done.out.split("\n/").next().unwrap()),
+            (7, "200 \n200 \n200 \n403 not-listed\nkept out")
+        );
+        assert!(seat.outside(". ~/temp/output; doorward verify $evidence --key $key").contains("intact"));
+        assert!(seat.read("~/temp/summary").unwrap().contains("denied.test"));
+
+        let fetch = format!("{PROBE} https://denied.test/");
+        assert!(step(seat, &[("run", &fetch), ("dry-run", "true")]).out.starts_with("200"));
+        assert!(
+            step(seat, &[("run", &fetch), ("allow", "denied.test"), ("ceiling", "ci.toml")])
+                .out
+                .starts_with("403 denied")
+        );
+    });
+}
+
+#[test]
+fn a_wrong_input_or_a_policy_that_was_not_named_starts_nothing() {
+    lab(|_, seat| {
+        let refused = |inputs: &[(&str, &str)], words: &str| {
+            let done = step(seat, &[inputs, &[("run", "touch ran")]].concat());
+            assert!(done.status == 125 && (done.out + &done.errors).contains(words), "{inputs:?}: {}", done.errors);
+            assert_eq!((seat.read("ran"), seat.read("~/temp/output").unwrap().as_str()), (None, ""));
+        };
+        refused(&[("run", "")], "::error::The input 'run' is empty");
+        refused(&[("dry-run", "yes")], "neither true nor false");
+        refused(&[("use", "npn")], "did you mean `npm`?");
+        seat.write("doorward.toml", "network.unlisted = 'allow'");
+        refused(&[], "is not trusted yet");
+        assert_eq!(step(seat, &[("run", "touch ran"), ("policy", "doorward.toml")]).status, 0);
+        assert!(seat.read("ran").is_some());
+    });
+}
