@@ -94,11 +94,3 @@ fn the_machines_the_users_and_the_named_policy_add_up() {
         );
     });
 }
-
-#[test]
-fn a_closed_pipe_is_no_panic() {
-    lab(|_, seat| {
-        let done = seat.execute("set -o pipefail; (sleep 0.3; doorward bundles) | true");
-        assert_eq!((done.status, done.errors.as_str()), (141, ""));
-    });
-}

@@ -4,6 +4,7 @@
 #![cfg(target_os = "linux")]
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
+mod action;
 mod agents;
 mod approvals;
 mod bundles;
@@ -15,12 +16,15 @@ mod credentials;
 mod door;
 mod drift;
 mod files;
+mod formats;
 mod git;
+mod help;
 mod http;
 mod invariants;
 mod ladder;
 mod learning;
 mod live;
+mod manual;
 mod mcp;
 mod network;
 mod parent;
@@ -34,6 +38,7 @@ mod rungs;
 mod seccomp;
 mod secrets;
 mod serve;
+mod snapshots;
 mod switch;
 
 use std::io::{Read, Write};

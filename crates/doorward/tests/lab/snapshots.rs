@@ -1,0 +1,18 @@
+//! What users and their scripts see of the real binary, held against files in the checkout.
+
+mod interface;
+mod mistakes;
+mod references;
+
+use crate::prove::words::checkout;
+
+const RENEW: &str = "SNAPSHOTS=overwrite scripts/test --test lab snapshots::";
+
+/// `file` is from the root of the checkout.
+#[track_caller]
+fn assert_current(file: &str, text: &str) {
+    // Shown only if it fails.
+    eprintln!("If this change to {file} is meant, `{RENEW}` writes it.");
+    let stored = snapbox::Data::read_from(&checkout().join(file), None).raw();
+    snapbox::Assert::new().action_env("SNAPSHOTS").eq(text, stored);
+}
