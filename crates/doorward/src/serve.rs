@@ -12,12 +12,12 @@ use server::{API_TOKEN, Address, Options};
 use settings::Places;
 
 use crate::database::DatabaseFlag;
-use crate::flags::PolicyFlags;
+use crate::flags::{PolicyFlags, parse_duration};
 use crate::output::say;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-ADDR is a port on the loopback, ADDRESS:PORT or unix:PATH. With none, the daemon listens on the loopback:
+ADDR is a port on the loopback, ADDRESS:PORT or unix:PATH. With none, the daemon listens on the loopback: \
 SOCKS5 at 1080, HTTP at 3128, and the routes at 9090 if DOORWARD_API_TOKEN is set.
 The policy flags judge clients that bring no credentials. --ceiling, --without and --label hold for all.")]
 pub(crate) struct Arguments {
@@ -40,7 +40,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_block)]
     from: Vec<IpNet>,
     /// How long open connections may go on after SIGTERM
-    #[arg(long, value_name = "DURATION", default_value = "8s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "8s", value_parser = parse_duration)]
     drain: Duration,
     #[command(flatten)]
     database: DatabaseFlag,

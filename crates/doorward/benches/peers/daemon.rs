@@ -22,7 +22,8 @@ const IDLE_EACH: usize = 10;
 fn start_daemon(stage: &mut Stage, port: u16, runs: usize) -> (u32, Vec<Vec<u8>>) {
     stage.seat.set("DOORWARD_API_TOKEN", "dummy-operator-token");
     let routes = format!("127.0.0.1:{}", port + 1);
-    let process = stage.serve(&routes, &format!("DOORWARD_HOME=~/{port} exec doorward serve --http {port} --api {routes} 2> log"));
+    let process = stage
+        .serve(&routes, &format!("DOORWARD_HOME=~/{port} exec doorward serve --http {port} --api {routes} 2> log"));
     prove::eventually(|| stage.seat.execute(&format!("curl -sf {routes}/healthz")).status == 0);
     let answers = stage.seat.outside(&format!(
         r#"curl -sf -X PUT -H "Authorization: Bearer $DOORWARD_API_TOKEN" '{routes}/v1/runs/job-[1-{runs}]' \
@@ -30,14 +31,17 @@ fn start_daemon(stage: &mut Stage, port: u16, runs: usize) -> (u32, Vec<Vec<u8>>
     ));
     let connect = |login: &str| {
         let login = BASE64_STANDARD.encode(login);
-        format!("CONNECT origin.test:443 HTTP/1.1\r\nHost: origin.test:443\r\nProxy-Authorization: Basic {login}\r\n\r\n")
+        format!(
+            "CONNECT origin.test:443 HTTP/1.1\r\nHost: origin.test:443\r\nProxy-Authorization: Basic {login}\r\n\r\n"
+        )
     };
     (process, answers.lines().map(|login| connect(login).into()).collect())
 }
 
 fn client_hello() -> Vec<u8> {
     let config = Arc::new(settings::client::tls_trusting(None).unwrap());
-    let (mut client, mut hello) = (rustls::ClientConnection::new(config, "origin.test".try_into().unwrap()).unwrap(), Vec::new());
+    let (mut client, mut hello) =
+        (rustls::ClientConnection::new(config, "origin.test".try_into().unwrap()).unwrap(), Vec::new());
     client.write_tls(&mut hello).map(|_| hello).unwrap()
 }
 

@@ -23,14 +23,18 @@ print("rate", 1024 / (time.monotonic() - began))
 
 pub(crate) fn start(stage: &mut Stage) -> String {
     let time = |runs: u32, command: &str| {
-        let timed = format!("hyperfine -N --warmup 2 --runs {runs} --export-json times.json '{command} true' > /dev/null 2>&1");
+        let timed =
+            format!("hyperfine -N --warmup 2 --runs {runs} --export-json times.json '{command} true' > /dev/null 2>&1");
         stage.figure(&format!("{timed}; echo median $(jq '.results[0].median * 1000' times.json)"), "median")
     };
-    compare("ms", &[
-        ("doorward", &|| time(30, RUN)),
-        ("bubblewrap", &|| time(30, "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc")),
-        ("sandbox-runtime", &|| time(3, stage.sandbox_runtime())),
-    ])
+    compare(
+        "ms",
+        &[
+            ("doorward", &|| time(30, RUN)),
+            ("bubblewrap", &|| time(30, "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc")),
+            ("sandbox-runtime", &|| time(3, stage.sandbox_runtime())),
+        ],
+    )
 }
 
 pub(crate) fn bulk(stage: &mut Stage) -> String {
@@ -42,12 +46,15 @@ pub(crate) fn bulk(stage: &mut Stage) -> String {
     stage.haproxy(9000);
     stage.squid();
     let rate = |before: &str, place: &str| stage.figure(&format!("{before} python3 download.py {place}"), "rate");
-    compare("MiB/s", &[
-        ("doorward", &|| rate(RUN, "origin.test 9000")),
-        ("haproxy", &|| rate("", "127.0.0.1 9001")),
-        ("squid", &|| rate("http_proxy=http://127.0.0.1:9003", "origin.test 9000")),
-        ("sandbox-runtime", &|| rate(stage.sandbox_runtime(), "origin.test 9000")),
-    ])
+    compare(
+        "MiB/s",
+        &[
+            ("doorward", &|| rate(RUN, "origin.test 9000")),
+            ("haproxy", &|| rate("", "127.0.0.1 9001")),
+            ("squid", &|| rate("http_proxy=http://127.0.0.1:9003", "origin.test 9000")),
+            ("sandbox-runtime", &|| rate(stage.sandbox_runtime(), "origin.test 9000")),
+        ],
+    )
 }
 
 pub(crate) fn connections(stage: &mut Stage) -> String {
@@ -60,13 +67,18 @@ pub(crate) fn connections(stage: &mut Stage) -> String {
            ab -q -c 16 -n "$1" ${proxy:+-X "${proxy#*@}" -P "${proxy%@*}"} "$2" > ab.out
            grep -q '^Failed requests: *0' ab.out && ! grep -q ^Non-2xx ab.out && cat ab.out"#,
     );
-    let rate = |before: &str, count: u32, host: &str| stage.figure(&format!("{before} sh load {count} http://{host}/"), "Requests per second:");
-    compare("a second", &[
-        ("doorward", &|| rate(RUN, 10_000, "origin.test")),
-        ("haproxy", &|| rate("", 10_000, "127.0.0.1:9001")),
-        ("squid", &|| rate("http_proxy=http://127.0.0.1:9003", 5000, "origin.test")),
-        ("sandbox-runtime", &|| rate(stage.sandbox_runtime(), 1000, "origin.test")),
-    ])
+    let rate = |before: &str, count: u32, host: &str| {
+        stage.figure(&format!("{before} sh load {count} http://{host}/"), "Requests per second:")
+    };
+    compare(
+        "a second",
+        &[
+            ("doorward", &|| rate(RUN, 10_000, "origin.test")),
+            ("haproxy", &|| rate("", 10_000, "127.0.0.1:9001")),
+            ("squid", &|| rate("http_proxy=http://127.0.0.1:9003", 5000, "origin.test")),
+            ("sandbox-runtime", &|| rate(stage.sandbox_runtime(), 1000, "origin.test")),
+        ],
+    )
 }
 
 pub(crate) fn inspected(stage: &mut Stage) -> String {
@@ -76,16 +88,24 @@ pub(crate) fn inspected(stage: &mut Stage) -> String {
         "127.0.0.1:9002",
         &format!("upstream origin {{ server {ORIGIN}:443; keepalive 64; keepalive_requests 10000000; }} server {{ listen 127.0.0.1:9002 ssl; location / {{ {proxying} }} }}"),
     );
-    stage.serve("127.0.0.1:9004", "exec mitmdump -q -k --listen-host 127.0.0.1 -p 9004 --mode reverse:https://origin.test");
+    stage.serve(
+        "127.0.0.1:9004",
+        "exec mitmdump -q -k --listen-host 127.0.0.1 -p 9004 --mode reverse:https://origin.test",
+    );
     let rate = |before: &str, count: u32, host: &str| {
-        let load = format!("{before} h2load --h1 -c 16 -n {count} https://{host}/ > load.out; grep -q ' {count} 2xx' load.out");
+        let load = format!(
+            "{before} h2load --h1 -c 16 -n {count} https://{host}/ > load.out; grep -q ' {count} 2xx' load.out"
+        );
         stage.figure(&format!("{load}; grep ^finished load.out"), ", ")
     };
-    compare("requests a second", &[
-        ("doorward", &|| rate("doorward run -q --allow 'GET origin.test/**' --", 20_000, "origin.test")),
-        ("nginx", &|| rate("", 20_000, "127.0.0.1:9002")),
-        ("mitmproxy", &|| rate("", 800, "127.0.0.1:9004")),
-    ])
+    compare(
+        "requests a second",
+        &[
+            ("doorward", &|| rate("doorward run -q --allow 'GET origin.test/**' --", 20_000, "origin.test")),
+            ("nginx", &|| rate("", 20_000, "127.0.0.1:9002")),
+            ("mitmproxy", &|| rate("", 800, "127.0.0.1:9004")),
+        ],
+    )
 }
 
 pub(crate) fn memory(stage: &mut Stage) -> String {
@@ -98,12 +118,15 @@ pub(crate) fn memory(stage: &mut Stage) -> String {
         run.finish();
         size
     };
-    compare("MiB", &[
-        ("doorward", &|| idle_in(RUN)),
-        ("haproxy", &|| with_helpers(haproxy)),
-        ("squid", &|| with_helpers(squid)),
-        ("sandbox-runtime", &|| idle_in(stage.sandbox_runtime())),
-    ])
+    compare(
+        "MiB",
+        &[
+            ("doorward", &|| idle_in(RUN)),
+            ("haproxy", &|| with_helpers(haproxy)),
+            ("squid", &|| with_helpers(squid)),
+            ("sandbox-runtime", &|| idle_in(stage.sandbox_runtime())),
+        ],
+    )
 }
 
 /// MiB of a process and its descendants, but for shells. What they share counts once.

@@ -40,7 +40,8 @@ impl Stage {
 
     pub(crate) fn nginx(&mut self, address: &str, servers: &str) {
         let (name, certificate) = (address.replace(':', "-"), self.lab.certificate_file("origin.test"));
-        let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {name}-{kind};"));
+        let folders =
+            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {name}-{kind};"));
         let (folders, certificate) = (folders.concat(), certificate.display());
         self.seat.write(
             &format!("{name}.conf"),
@@ -56,7 +57,8 @@ impl Stage {
     /// It answers every request with 1 KiB.
     pub(crate) fn nginx_as_origin(&mut self) {
         let answer = "x".repeat(1024);
-        let server = format!("server {{ listen {ORIGIN}:80 backlog=4096; listen {ORIGIN}:443 ssl; return 200 {answer}; }}");
+        let server =
+            format!("server {{ listen {ORIGIN}:80 backlog=4096; listen {ORIGIN}:443 ssl; return 200 {answer}; }}");
         self.nginx(&format!("{ORIGIN}:443"), &server);
     }
 
@@ -87,7 +89,10 @@ impl Stage {
     /// The start of a command line that runs the rest in sandbox-runtime.
     pub(crate) fn sandbox_runtime(&self) -> &'static str {
         let network = r#""network": {"allowedDomains": ["origin.test"], "deniedDomains": []}"#;
-        self.seat.write("srt.json", format!(r#"{{{network}, "filesystem": {{"denyRead": [], "allowWrite": ["."], "denyWrite": []}}}}"#));
+        self.seat.write(
+            "srt.json",
+            format!(r#"{{{network}, "filesystem": {{"denyRead": [], "allowWrite": ["."], "denyWrite": []}}}}"#),
+        );
         "srt --settings srt.json --"
     }
 

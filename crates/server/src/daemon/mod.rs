@@ -175,10 +175,7 @@ impl Node {
     /// The chains are sealed whatever the database does. What it misses goes in at the next start.
     fn stop(&'static self) {
         let (mut sealed, (done, wait)) = (self.seal_all_chains(), std::sync::mpsc::channel());
-        let mut leave = move || {
-            self.close_chains(&mut sealed)
-                .and_then(|()| self.store.leave(&self.name))
-        };
+        let mut leave = move || self.close_chains(&mut sealed).and_then(|()| self.store.leave(&self.name));
         let left = std::thread::Builder::new().spawn(move || done.send(leave().map_err(|error| error.to_string())));
         if let Err(why) =
             left.ok().and_then(|_| wait.recv_timeout(LEASE).ok()).unwrap_or(Err("it did not answer".into()))
