@@ -33,7 +33,7 @@ runs:
   using: composite
   steps:
     - shell: bash
-      run: '"$GITHUB_ACTION_PATH/packaging/action/install.sh"'
+      run: command -v doorward || "$GITHUB_ACTION_PATH/packaging/action/install.sh"
       env:
         GH_TOKEN: ${{ github.token }}
         REPOSITORY: ${{ github.action_repository || github.repository }}

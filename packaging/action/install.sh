@@ -1,8 +1,7 @@
 #!/usr/bin/env bash
-# Puts the release $RELEASE of $REPOSITORY on the job's PATH, unless doorward is there.
+# Puts the release $RELEASE of $REPOSITORY on the job's PATH.
 set -euo pipefail
 
-! command -v doorward > /dev/null || exit 0
 cd "$(mktemp -d "$RUNNER_TEMP/doorward.XXXXXX")"
 if [[ -z $RELEASE ]] || ! gh release download "$RELEASE" --repo "$REPOSITORY" --pattern "doorward-*-$(uname -m)-linux.*"; then
   echo "::error::There is no doorward on PATH, and no release '$RELEASE' to download. Name one in the input 'release', or install doorward in an earlier step."
