@@ -150,7 +150,7 @@ enum Command {
 /// `lab`, which only `prove` calls and no help names.
 #[derive(Parser)]
 enum Direct {
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
     Lab(prove::Part),
 }
 
