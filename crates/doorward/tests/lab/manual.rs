@@ -114,7 +114,8 @@ fn every_command_line_in_a_block_marked_sh_works() {
         let lines = pages.iter().flat_map(|page| page.blocks_in(&["sh"])).flat_map(str::lines);
         let own = lines.filter(|line| !calls(line).is_empty() || line.starts_with("journalctl"));
         let runnable = own.filter(|line| !line.contains("sudo ") && !line.contains("postgresql://"));
-        assert!(runnable.map(|line| scene.works(line)).count() > 30);
+        let printed = Vec::from_iter(runnable.map(|line| scene.works(line)));
+        assert!(printed.len() > 30, "only {} lines were found", printed.len());
         assert!(scene.seat.read("written-by-the-agent").is_some());
     });
 }

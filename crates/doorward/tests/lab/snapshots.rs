@@ -10,8 +10,8 @@ const RENEW: &str = "SNAPSHOTS=overwrite scripts/test --test lab snapshots::";
 
 /// `file` is from the root of the checkout.
 #[track_caller]
+#[expect(clippy::print_stderr, reason = "the harness shows it only if the test fails")]
 fn assert_current(file: &str, text: &str) {
-    // Shown only if it fails.
     eprintln!("If this change to {file} is meant, `{RENEW}` writes it.");
     let stored = snapbox::Data::read_from(&checkout().join(file), None).raw();
     snapbox::Assert::new().action_env("SNAPSHOTS").eq(text, stored);
