@@ -152,3 +152,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_no_break_space_in_a_path_survives_being_written() {
+    let document = common::layer(r#"files.hide = ["a\u00a0b"]"#).document;
+    assert_eq!(common::layer(&document.to_toml()).document.digest(), document.digest());
+}

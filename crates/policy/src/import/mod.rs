@@ -23,6 +23,9 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
         Mistake::new(format!("the file is in no format that doorward knows: {why}"), known)
     };
     let (text, mut imported) = (crate::decode(bytes)?, Imported::default());
+    if text.trim().is_empty() {
+        return Err(Mistake::new("the file is empty", "save or export the settings again"));
+    }
     let is_yaml = text.lines().any(|line| {
         ["version:", "services:", "default:", "global_"].iter().any(|key| line.trim_start().starts_with(key))
     });

@@ -64,6 +64,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, Mistake> {
         Mistake::new(format!("{place} is neither UTF-8 nor UTF-16 text"), "save the file as UTF-8")
     })?;
     let text = text.trim_start_matches('\u{feff}');
+    if text.trim_start().starts_with("```") {
+        return Err(Mistake::new("the file begins with a Markdown code fence", "remove the two lines with ```"));
+    }
     let text = if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") };
     // Text pasted from a web page is often indented with no-break spaces.
     Ok(text.replace('\u{a0}', " "))

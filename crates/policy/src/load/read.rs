@@ -8,12 +8,17 @@ use super::tree::{Field, Node, Value};
 use crate::Mistake;
 use crate::document::Choice;
 
+/// Of each kind of value whose cost outgrows its text: a pattern is compiled, and a credential's
+/// destination is held against every other.
+const MOST_COSTLY: usize = 256;
+
 #[derive(Default)]
 pub(super) struct Reader {
     pub errors: Vec<Located>,
     pub warnings: Vec<Located>,
     /// `None` takes any name for a bundle's.
     pub known_bundles: Option<Vec<String>>,
+    pub costly: BTreeMap<&'static str, usize>,
 }
 
 /// A table whose keys are asked for one by one. Those never asked for are unknown.
@@ -39,6 +44,25 @@ impl Reader {
     pub(super) fn error<T>(&mut self, span: &Range<usize>, mistake: Mistake) -> Option<T> {
         self.errors.push((span.clone(), mistake));
         None
+    }
+
+    /// Counts `node` among the file's costly values of a `kind`. Past the limit it is left unread.
+    pub(super) fn within_limit<'a>(&mut self, kind: &'static str, node: &'a Node<'a>) -> Option<&'a Node<'a>> {
+        let count = *self.costly.entry(kind).and_modify(|count| *count += 1).or_insert(1);
+        if count == MOST_COSTLY + 1 {
+            let what = format!("a policy may have at most {MOST_COSTLY} {kind}");
+            return self.error(&node.span, Mistake::new(what, "join some of them into one"));
+        }
+        (count <= MOST_COSTLY).then_some(node)
+    }
+
+    pub(super) fn pattern<T>(
+        &mut self,
+        node: Option<&Node<'_>>,
+        compile: impl FnOnce(&str) -> Result<T, Mistake>,
+    ) -> Option<T> {
+        let node = self.within_limit("regular expressions", node?);
+        self.text(node, compile)
     }
 
     fn expected<T>(&mut self, node: &Node<'_>, kind: &str, example: &str) -> Option<T> {

@@ -68,7 +68,7 @@ impl Reader {
             limits: self.table(table.get("limits"), Self::limits),
             secrets: self.table(table.get("secrets"), |reader, table| Secrets {
                 on_found: reader.choice(table.get("on_found")),
-                patterns: reader.map(table.get("patterns"), name, |reader, node| reader.text(Some(node), pattern)),
+                patterns: reader.map(table.get("patterns"), name, |reader, node| reader.pattern(Some(node), pattern)),
             }),
             guard: self.table(table.get("guard"), Self::guard),
             tools: self.table(table.get("tools"), Self::tools),
@@ -175,8 +175,10 @@ impl Reader {
     fn credential<'a>(&mut self, node: &Node<'_>, table: &mut Table<'a>, place: Option<u32>) -> Option<Credential> {
         let errors = self.errors.len();
         let from = self.table(table.get("from"), Self::secret_source);
-        let to: BTreeSet<Rule> =
-            self.list(table.get("to"), |reader, node| reader.text_with_warnings(node, Rule::parse_destination));
+        let to: BTreeSet<Rule> = self.list(table.get("to"), |reader, node| {
+            let node = reader.within_limit("destinations of credentials", node)?;
+            reader.text_with_warnings(node, Rule::parse_destination)
+        });
         let header = self.text(table.get("header"), header_name).unwrap_or_else(|| "authorization".into());
         let value = self.text(table.get("value"), header_template);
         let basic_user = self.text(table.get("basic_user"), without_nul);

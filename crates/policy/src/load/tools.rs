@@ -68,7 +68,7 @@ impl Reader {
             under: self.set(under, path),
             url: url.unwrap_or(https_only),
             https_only,
-            pattern: self.text(table.get("pattern"), Shape::parse),
+            pattern: self.pattern(table.get("pattern"), Shape::parse),
             min_length: self.integer(table.get("min_length"), 0),
             max_length: self.integer(table.get("max_length"), 0),
             min: self.integer(table.get("min"), -LARGEST),

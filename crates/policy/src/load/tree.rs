@@ -52,7 +52,14 @@ pub(super) fn parse(text: &str) -> Result<Node<'_>, Vec<Located>> {
     let mut found: Vec<Located> = errors.into_iter().map(located).collect();
     // What follows the first error on a line is mostly its echo.
     found.sort_by_key(|(span, _)| span.start);
-    found.dedup_by(|(later, _), (first, _)| text.get(first.start..later.start).is_some_and(|gap| !gap.contains('\n')));
+    let mut next_line = 0;
+    found.retain(|(span, _)| {
+        let is_first = span.start >= next_line;
+        if is_first {
+            next_line = span.start + 1 + text.bytes().skip(span.start).take_while(|&byte| byte != b'\n').count();
+        }
+        is_first
+    });
     Err(found)
 }
 

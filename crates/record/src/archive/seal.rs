@@ -194,7 +194,7 @@ fn span_all_chains(contents: &mut Contents, joined: &Path, bytes: u64) -> io::Re
     each_line(joined, bytes, |line, facts| {
         if start.is_none() || facts.kind == "close" {
             let line: Value = serde_json::from_slice(line)?;
-            traffic.iter_mut().for_each(|(key, sum)| *sum += line[*key].as_u64().unwrap_or(0));
+            traffic.iter_mut().for_each(|(key, sum)| *sum = line[*key].as_u64().unwrap_or(0).saturating_add(*sum));
             start.get_or_insert(line);
         }
         Ok(())

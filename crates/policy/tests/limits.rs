@@ -1,0 +1,49 @@
+//! Files that are too deep or too costly are refused with the cause, and those within the limit load.
+
+type Read = fn(&str) -> Result<(), String>;
+
+const LOAD: Read = |text| policy::load("test", text.as_bytes()).map(drop).map_err(|error| error.to_string());
+const IMPORT: Read = |text| policy::import(text.as_bytes()).map(drop).map_err(|error| error.to_string());
+
+#[track_caller]
+fn refuses(read: Read, text: &str, cause: &str) {
+    let outcome = read(text);
+    assert!(outcome.as_ref().is_err_and(|why| why.contains(cause)), "wanted {cause:?}: {outcome:?}");
+}
+
+#[test]
+fn nesting_without_end_is_refused() {
+    for (read, before, after, cause) in [
+        (LOAD, "network.allow = ", "", "recurs"),
+        (LOAD, r#"{"network": {"allow": "#, "}}", "nesting depth"),
+        (IMPORT, r#"{"allow": "#, "}", "nesting depth"),
+        (IMPORT, "version: v1\nglobal_allow_list: ", "", "recursion limit"),
+    ] {
+        let nested = |depth| format!("{before}{}\"a.test\"{}{after}\n", "[".repeat(depth), "]".repeat(depth));
+        assert_eq!(read(&nested(1)), Ok(()));
+        refuses(read, &nested(20_000), cause);
+    }
+    refuses(LOAD, &format!("{}a = 1", "a.".repeat(20_000)), "recurs");
+}
+
+#[test]
+fn a_policy_has_a_bounded_number_of_costly_values() {
+    for (entry, cause) in [
+        ("secrets.patterns.p# = 'key#'", "at most 256 regular expressions"),
+        ("[[tools.constraint]]\ntool = 'a/b'\nargument = 'c#'\npattern = 'd'", "at most 256 regular expressions"),
+        ("credentials.c# = { from.env = 'A', to = ['h#.test'] }", "at most 256 destinations of credentials"),
+    ] {
+        let with = |count| String::from_iter((0..count).map(|n: u32| entry.replace('#', &n.to_string()) + "\n"));
+        assert_eq!(LOAD(&with(256)), Ok(()));
+        refuses(LOAD, &with(257), cause);
+    }
+}
+
+#[test]
+fn a_file_that_was_pasted_with_its_fence_or_exported_empty_is_refused_as_such() {
+    for (read, text) in [(LOAD, "network.allow = ['a.test']"), (IMPORT, r#"{"allow": ["a.test"]}"#)] {
+        assert_eq!(read(text), Ok(()));
+        refuses(read, &format!("```text\n{text}\n```\n"), "Markdown code fence");
+    }
+    refuses(IMPORT, "\u{feff}\r\n", "the file is empty");
+}
