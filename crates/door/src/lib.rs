@@ -10,6 +10,8 @@ mod connection;
 mod crew;
 mod dial;
 mod entrance;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod hello;
 mod http;
 mod http_proxy;

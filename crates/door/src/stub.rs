@@ -49,7 +49,7 @@ async fn answer_on(door: &Door, stream: &mut TcpStream) -> io::Result<()> {
     stream.write_all(&[&(answer.len() as u16).to_be_bytes()[..], &answer].concat()).await
 }
 
-fn answer(door: &Door, query: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn answer(door: &Door, query: &[u8]) -> Option<Vec<u8>> {
     let query = Message::from_vec(query).ok().filter(|query| query.metadata.message_type == MessageType::Query)?;
     let mut answer = Message::response(query.metadata.id, query.metadata.op_code);
     answer.metadata.recursion_desired = query.metadata.recursion_desired;

@@ -4,6 +4,8 @@
 #![forbid(unsafe_code)]
 
 mod front;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod guard;
 mod headers;
 mod journey;

@@ -160,3 +160,11 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Followed<S> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
+
+/// How many heads of a client's stream are vouched for.
+#[cfg(feature = "fuzzing")]
+pub(crate) fn plain_heads(pieces: &[&[u8]]) -> usize {
+    let (mut followed, heads) = Followed::new(());
+    pieces.iter().for_each(|piece| followed.follow(piece));
+    lock(&heads.0).len()
+}

@@ -3,14 +3,14 @@
 mod codec;
 mod exchange;
 pub(crate) mod forward;
-mod framing;
+pub(crate) mod framing;
 mod graphql;
 mod incoming;
 mod outgoing;
 pub(crate) mod sole;
 mod stop;
 mod upstream;
-mod websocket;
+pub(crate) mod websocket;
 mod wire;
 
 use std::io;

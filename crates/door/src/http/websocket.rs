@@ -207,3 +207,16 @@ fn header(whole: &[u8]) -> Option<(usize, Payload)> {
     let key = if second & 0x80 == 0 { [0; 4] } else { bytes.try_get_u32().ok()?.to_be_bytes() };
     Some((whole.len() - bytes.len(), Payload { left, key }))
 }
+
+/// What goes on of a stream of frames.
+#[cfg(feature = "fuzzing")]
+pub(crate) fn masked(pieces: &[&[u8]], scanner: &Arc<warden::Scanner>) -> io::Result<Vec<u8>> {
+    let mut frames = Frames::new(|| Filter::Mask(Sieve::new(scanner.clone())));
+    let (mut input, mut out) = (BytesMut::new(), Vec::new());
+    for piece in pieces {
+        input.extend_from_slice(piece);
+        frames.read(&mut input)?;
+        out.extend(frames.write());
+    }
+    Ok(out)
+}

@@ -1,7 +1,7 @@
 //! The server's side: a process on a socket, or a URL behind the run's door.
 
 mod local;
-mod remote;
+pub(crate) mod remote;
 
 use std::io;
 use std::sync::Arc;

@@ -5,14 +5,14 @@ use std::time::Duration;
 use crate::message::LARGEST;
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Event {
+pub(crate) struct Event {
     pub data: Vec<u8>,
     /// Each with its newline.
     pub other_lines: String,
 }
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(crate) struct Events {
     line: Vec<u8>,
     event: Event,
     after_return: bool,
@@ -23,7 +23,7 @@ pub(super) struct Events {
 
 impl Events {
     /// The events that `chunk` ends. `None` once one has grown too large.
-    pub(super) fn feed(&mut self, mut chunk: &[u8]) -> Option<Vec<Event>> {
+    pub(crate) fn feed(&mut self, mut chunk: &[u8]) -> Option<Vec<Event>> {
         let mut events = Vec::new();
         while !chunk.is_empty() {
             if std::mem::take(&mut self.after_return) {

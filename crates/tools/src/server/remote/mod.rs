@@ -2,7 +2,7 @@
 //! judges it, speaks TLS and adds the credential. A client over HTTP keeps its own session, and gets
 //! the server's statuses and headers. For a client on streams, the session is kept here.
 
-mod events;
+pub(crate) mod events;
 mod exchange;
 
 use std::io;
