@@ -54,6 +54,8 @@ async fn reach(pass: &Pass) -> io::Result<Line> {
         }
     }
     if let Some(why) = &route.unresolved {
+        // A lookup fails for want of a descriptor too, and does not say so.
+        TcpSocket::new_v4()?;
         return Err(io::Error::other(why.clone()));
     }
     let (stream, address) = race(&route.addresses, pass.port()).await?;
