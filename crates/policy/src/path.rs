@@ -146,8 +146,12 @@ type Positions = Vec<usize>;
 impl PathPattern {
     pub(crate) fn parse(text: &str) -> Result<Self, Mistake> {
         let mistake = |mend: &str| Mistake::new(format!("the path `{text}` cannot be matched"), mend);
-        let readings = readings(text.as_bytes()).filter(|_| text.len() <= 2048);
+        let readings = readings(text.as_bytes()).filter(|readings| escaped(&readings[0]).len() <= 2048);
         let readings = readings.ok_or_else(|| mistake("write a shorter path, with fewer escapes"))?;
+        // The digest and every copy of the rule go by its normal form, which must mean the same.
+        if unescape(escaped(&readings[0]).as_bytes(), |byte| !STRUCTURAL.contains(&byte)) != readings[0] {
+            return Err(mistake("write a zero byte as `%00`, and a `%` that begins no escape as `%25`"));
+        }
         if readings.iter().any(|reading| dots_resolved(reading) != *reading) {
             return Err(mistake("write it without `.` and `..` segments"));
         }

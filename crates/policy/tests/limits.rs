@@ -47,3 +47,14 @@ fn a_file_that_was_pasted_with_its_fence_or_exported_empty_is_refused_as_such() 
     }
     refuses(IMPORT, "\u{feff}\r\n", "the file is empty");
 }
+
+#[test]
+fn a_path_whose_normal_form_would_be_another_is_refused() {
+    let denying = |path: &str| format!("network.deny = [\"a.test/{path}\"]");
+    for path in ["a%00b", "%2541", "100%", "é"] {
+        assert_eq!(LOAD(&denying(path)), Ok(()));
+    }
+    refuses(LOAD, &denying(r"a\u0000b"), "a zero byte as `%00`");
+    refuses(LOAD, &denying("%%34%31"), "begins no escape");
+    refuses(LOAD, &denying(&"é".repeat(1000)), "a shorter path");
+}
