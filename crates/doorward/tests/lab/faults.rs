@@ -113,7 +113,7 @@ fn a_supervisor_killed_at_any_moment_leaves_no_broken_record_and_no_command() {
             [0, 3].contains(&verified.status) && !seat.read("~/errors").unwrap().contains("panicked"),
             "{verified:?}"
         );
-        report(format_args!("killed: {times} times; {}", verified.out.lines().last().unwrap()));
+        report(format_args!("killed: {times} times, {} requests passed", lab.requests().len()));
     });
 }
 

@@ -175,7 +175,9 @@ fn slow_readers_and_writers_lose_nothing_and_hold_nobody_up() {
     const BODY: u64 = 16 << 20;
     lab(|lab, seat| {
         // More tunnels than there are pipes to splice through.
-        let (tunnels, requests) = size((36, 8), (200, 200));
+        let (tunnels, requests) = size((36, 8), (100, 50));
+        // Full buffers come out of the TCP memory of the whole machine.
+        std::fs::write("/proc/sys/net/ipv4/tcp_wmem", "4096 16384 524288").unwrap();
         crate::serve_banner(lab);
         lab.route("/big", |_, out| {
             out.write_all(format!("HTTP/1.1 200 Lab\r\nContent-Length: {BODY}\r\n\r\n").as_bytes())?;
@@ -187,6 +189,7 @@ fn slow_readers_and_writers_lose_nothing_and_hold_nobody_up() {
             r#"
             import http.client, socket, urllib.request
             def fill(peer, sent=0):
+                peer.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 17)
                 try:
                     while True: sent += peer.send(bytes(1 << 16), socket.MSG_DONTWAIT)
                 except BlockingIOError: return sent
