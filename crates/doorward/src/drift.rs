@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ::prove::Selection;
-use ::prove::drift::{Meaning, Report, Snapshot};
+use ::prove::drift::{Meaning, Report, Snapshot, from_the_root};
 use anyhow::bail;
 use clap::CommandFactory;
 use confine::User;
@@ -15,7 +15,9 @@ use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say};
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 0 no drift, 1 a claim fails or something diverges.")]
+#[command(
+    after_help = "Exit status: 0 no drift, 1 a claim fails, an invariant cannot be measured, or something diverges."
+)]
 pub(crate) struct Arguments {
     /// The folder of the snapshots; without it, `snapshots` in the state folder
     #[arg(long, value_name = "DIR")]
@@ -49,10 +51,13 @@ pub(crate) fn drift(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     };
     let sources = arguments.policy.sources(&places, &User::current(), None)?;
     let policy = Meaning::of(&arguments.policy.effective()?, &sources, &places);
-    let watch = then.as_ref().filter(|_| arguments.watch.is_empty()).map_or(&arguments.watch[..], Snapshot::watched);
+    let watch = match &then {
+        Some(then) if arguments.watch.is_empty() => then.watched().into(),
+        _ => from_the_root(&arguments.watch),
+    };
 
     let manifest = crate::prove::measure(&Selection::default(), true)?;
-    let today = Snapshot::of_today(&manifest, policy, flags("doorward", &crate::Cli::command()), watch.into())?;
+    let today = Snapshot::of_today(&manifest, policy, flags("doorward", &crate::Cli::command()), watch)?;
     let report = Report::new(then.as_ref().unwrap_or(&today), &today, &manifest, &places);
     if !arguments.snapshot {
         report.lines().iter().try_for_each(|line| print(inert(line)))?;
@@ -64,7 +69,10 @@ pub(crate) fn drift(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     }
     report.findings().iter().try_for_each(|line| print(inert(line)))?;
     print(inert(&format!("Added {}", file.display())))?;
-    Ok(u8::from(manifest.failed().next().is_some()).into())
+    if !report.contract_holds() {
+        say("the contract was not seen to hold, so this snapshot is no baseline\n    hint: take another where it does");
+    }
+    Ok(u8::from(!report.contract_holds()).into())
 }
 
 /// A command, and every flag and command below it that a user is shown.

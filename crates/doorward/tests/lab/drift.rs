@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::lab;
 
-/// In a container no trial can run, so all that is compared beside them is quick to test.
+/// In a container no trial can run, so all that is compared beside them is quick to test. The status is then 1.
 fn without_trials(trial: impl FnOnce(&mut Seat)) {
     lab(|_, seat| {
         seat.enter_container();
@@ -25,7 +25,8 @@ fn says(done: &Done, status: i32, phrases: &[&str]) {
 /// Returns its file.
 fn snapshot(seat: &Seat, flags: &str) -> String {
     let done = drift(seat, &format!("--snapshot {flags}"));
-    says(&done, 0, &["Added kept/20"]);
+    says(&done, 1, &["cannot be measured", "Added kept/20"]);
+    done.fails(1, &["no baseline"]);
     done.out.rsplit_once("Added ").unwrap().1.into()
 }
 
@@ -51,18 +52,14 @@ fn it_is_quiet_until_the_policy_means_something_else() {
             "use = ['claude']\n[network] # the same\nallow = ['*.neighbour.test', 'ALLOWED.test', 'a.neighbour.test']";
         seat.write("~/doorward/policy.toml", same);
         let quiet = drift(seat, "");
-        says(
-            &quiet,
-            0,
-            &["0/10 invariants hold", "cannot be measured", "Divergences: none", "Recommendation: no action"],
-        );
-        assert!(quiet.out.lines().count() <= 6, "{quiet:?}");
+        says(&quiet, 1, &["0/10 invariants hold", "Divergences: none", "I10 cannot be measured here"]);
+        assert!(quiet.out.lines().count() <= 6 && !quiet.out.contains("no action"), "{quiet:?}");
 
         seat.write("~/doorward/policy.toml", "use = ['claude']\nnetwork.allow = ['allowed.test', 'denied.test']");
         let done = drift(seat, "--write ~/cache");
         let changes =
             ["wider in network: denied.test", "narrower in network", "wider in files.write", "policy flags is new"];
-        says(&done, 1, &[&changes[..], &["Recommendation: take a new snapshot"]].concat());
+        says(&done, 1, &changes);
         assert!(!done.out.contains("allowed.test") && !done.out.contains("claude"), "{done:?}");
 
         snapshot(seat, "");
@@ -73,7 +70,7 @@ fn it_is_quiet_until_the_policy_means_something_else() {
             &["narrower in network: denied.test", "the ceiling /etc/doorward/ceiling.toml is new"],
         );
         snapshot(seat, "");
-        says(&drift(seat, ""), 0, &["no action"]);
+        says(&drift(seat, ""), 1, &["Divergences: none"]);
         seat.write("/etc/doorward/ceiling.toml", "");
         says(&drift(seat, ""), 1, &["wider in network: denied.test"]);
     });
@@ -86,7 +83,7 @@ fn what_an_older_doorward_on_another_kernel_had_is_named() {
         let mut older: Value = serde_json::from_str(&seat.read(&file).unwrap()).unwrap();
         older["origin"] = "another doorward, elsewhere".into();
         seat.write(&file, older.to_string());
-        says(&drift(seat, ""), 0, &["another doorward, elsewhere", "no action"]);
+        says(&drift(seat, ""), 1, &["another doorward, elsewhere", "Divergences: none"]);
 
         older["claims"]["network.halt"] = "Observed".into();
         older["claims"]["network.retired"] = "Observed".into();
@@ -114,23 +111,30 @@ fn commits_to_watched_paths_are_listed_and_are_no_drift() {
             seat.outside(&format!("git add {file}; git commit -qm '{subject}'"));
         };
         snapshot(seat, "");
-        says(&drift(seat, "--watch ."), 0, &["cannot be listed: not a git repository"]);
+        says(&drift(seat, "--watch ."), 1, &["cannot be listed: not a git repository"]);
         seat.outside("git init -q");
         commit("core/door", "Before");
         snapshot(seat, "--watch core");
-        says(&drift(seat, ""), 0, &["Commits to watched paths: none"]);
+        says(&drift(seat, ""), 1, &["Commits to watched paths: none"]);
         commit("core/door", "Open the door");
         commit("notes", "Take notes");
         for (flags, listed, left_out) in [("", "Open the door", "Take notes"), ("--watch notes", "Take notes", "Open")]
         {
             let done = drift(seat, flags);
-            says(&done, 0, &["watched paths: 1", listed, "no action"]);
+            says(&done, 1, &["watched paths: 1", listed, "Divergences: none"]);
             assert!(!done.out.contains(left_out) && !done.out.contains("Before"), "{done:?}");
         }
-        says(&drift(seat, "--watch croe"), 0, &["croe does not exist"]);
+        let below =
+            |flags: &str| seat.execute(&format!("mkdir -p sub; cd sub; doorward drift --snapshots ../kept {flags}"));
+        for flags in ["", "--watch ../core", "--watch ~/project/core"] {
+            let done = below(flags);
+            says(&done, 1, &["watched paths: 1", "Open the door"]);
+            assert!(!done.out.contains("does not exist"), "{done:?}");
+        }
+        says(&drift(seat, "--watch croe"), 1, &["croe does not exist"]);
         seat.outside("rm -rf .git; git init -q");
         commit("core/door", "Start anew");
-        says(&drift(seat, ""), 0, &["Start anew", "go by date"]);
+        says(&drift(seat, ""), 1, &["Start anew", "go by date"]);
     });
 }
 
@@ -143,15 +147,26 @@ fn a_snapshot_is_added_beside_the_old_ones_and_the_newest_counts() {
         assert!(first != second && seat.read(&first) == content);
         seat.write("kept/notes.json", "not a snapshot");
         seat.outside(&format!("touch {first}"));
-        says(&drift(seat, "--allow allowed.test"), 0, &["no action"]);
+        says(&drift(seat, "--allow allowed.test"), 1, &["Divergences: none"]);
         says(&drift(seat, ""), 1, &["narrower"]);
 
         seat.write(&second, "{");
         drift(seat, "").fails(2, &[&second, "does not load", "hint"]);
         snapshot(seat, "");
-        assert_eq!((drift(seat, "").status, seat.read(&second).unwrap().as_str()), (0, "{"));
-        seat.outside("doorward drift --snapshot; doorward drift; ls ~/doorward/snapshots/*.json");
+        says(&drift(seat, ""), 1, &["Divergences: none"]);
+        assert_eq!(seat.read(&second).unwrap(), "{");
+        says(&seat.doorward("drift --snapshot"), 1, &["Added", "/doorward/snapshots/20"]);
+        says(&seat.doorward("drift"), 1, &["Divergences: none"]);
         seat.write("~/doorward/policy.toml", "netwrk = 1");
         drift(seat, "").fails(2, &["does not load", "netwrk"]);
+    });
+}
+
+#[test]
+fn the_projects_script_names_a_layer_of_the_machine_before_it_measures() {
+    lab(|_, seat| {
+        seat.write("/etc/doorward/ceiling.toml", "");
+        let script = crate::prove::words::checkout().join("scripts/drift");
+        seat.execute(&format!("DOORWARD=false {}", script.display())).fails(2, &["ceiling.toml would count as drift"]);
     });
 }

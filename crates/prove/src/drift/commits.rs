@@ -1,6 +1,6 @@
 //! What git says has happened since a snapshot.
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::Snapshot;
@@ -22,6 +22,32 @@ pub(super) fn head() -> Option<String> {
     git(&["rev-parse", "--verify", "HEAD"], &[]).ok()
 }
 
+/// Outside a repository, the working folder stands in for it.
+fn root() -> String {
+    git(&["rev-parse", "--show-toplevel"], &[]).unwrap_or_else(|_| ".".into())
+}
+
+/// Paths as the repository's root sees them, so that a snapshot means the same in every folder.
+pub fn from_the_root(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let (root, here) = (root(), PathBuf::from(git(&["rev-parse", "--show-prefix"], &[]).unwrap_or_default()));
+    let rooted = |path: &PathBuf| {
+        // git's own notation, such as `:!docs`, is left as it is.
+        if path.to_string_lossy().starts_with(':') {
+            return path.clone();
+        }
+        let (whole, mut plain) = (here.join(path), PathBuf::new());
+        for part in whole.strip_prefix(&root).unwrap_or(&whole).components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir if plain.file_name().is_some() => _ = plain.pop(),
+                part => plain.push(part),
+            }
+        }
+        if plain.as_os_str().is_empty() { ".".into() } else { plain }
+    };
+    paths.iter().map(rooted).collect()
+}
+
 #[derive(Default)]
 pub(super) struct Commits {
     /// The newest first.
@@ -34,7 +60,10 @@ pub(super) fn since(snapshot: &Snapshot, watched: &[PathBuf]) -> Commits {
     if watched.is_empty() {
         return Commits::default();
     }
-    let missing = watched.iter().filter(|path| !path.exists() && !path.to_string_lossy().contains(['*', '?', ':']));
+    let root = root();
+    let missing = watched
+        .iter()
+        .filter(|path| !Path::new(&root).join(path).exists() && !path.to_string_lossy().contains(['*', '?', ':']));
     let mut doubts = Vec::from_iter(missing.map(|path| format!("the watched path {} does not exist", path.display())));
     // A snapshot is a file that anyone may have written, and its text must not become a flag of git's.
     let is_known = |commit: &&String| {
@@ -42,7 +71,7 @@ pub(super) fn since(snapshot: &Snapshot, watched: &[PathBuf]) -> Commits {
     };
     let known = snapshot.commit.as_ref().filter(is_known);
     let range = known.map_or_else(|| format!("--since={:.19}Z", snapshot.date), |commit| format!("{commit}..HEAD"));
-    match git(&["log", "--no-show-signature", "--format=%h %s", &range, "--"], watched) {
+    match git(&["-C", &root, "log", "--no-show-signature", "--format=%h %s", &range, "--"], watched) {
         Ok(log) => {
             doubts.extend(
                 known.is_none().then(|| "the snapshot's commit is not in this history, so they go by date".into()),

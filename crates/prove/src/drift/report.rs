@@ -14,6 +14,7 @@ pub struct Report {
     /// Each failed row, and each invariant that could not be measured.
     breaches: Vec<String>,
     broken: Vec<Invariant>,
+    unmeasured: Vec<Invariant>,
     failed_rows: usize,
     divergences: Vec<String>,
     /// `None` if no path is watched.
@@ -81,15 +82,21 @@ impl Report {
             contract: manifest.contract(),
             breaches,
             broken: with(Standing::Fails),
+            unmeasured,
             failed_rows: manifest.failed().count(),
             divergences: then.divergences(today, places),
             commits: (!today.watch.is_empty()).then(|| commits::since(then, &today.watch)),
         }
     }
 
+    /// No row fails, and each invariant was measured.
+    pub fn contract_holds(&self) -> bool {
+        self.failed_rows == 0 && self.unmeasured.is_empty()
+    }
+
     /// Commits are for a person to read. Alone they are no drift, or no change could pass.
     pub fn has_drifted(&self) -> bool {
-        self.failed_rows > 0 || !self.divergences.is_empty()
+        !self.contract_holds() || !self.divergences.is_empty()
     }
 
     fn recommendation(&self) -> String {
@@ -97,6 +104,8 @@ impl Report {
             format!("update an invariant: mend what broke {}, or change what is promised", listed(&self.broken))
         } else if self.failed_rows > 0 {
             "update an invariant or its claim: mend what broke the rows above, or change what is promised".into()
+        } else if !self.unmeasured.is_empty() {
+            format!("run it where the trials can run, since {} cannot be measured here", listed(&self.unmeasured))
         } else if self.has_drifted() {
             "take a new snapshot with `--snapshot`, if these changes are meant".into()
         } else {
@@ -133,4 +142,24 @@ impl Report {
 
 fn listed(invariants: &[Invariant]) -> String {
     Vec::from_iter(invariants.iter().map(|invariant| invariant.word())).join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_measured_contract_with_no_divergence_needs_no_action() {
+        for (unmeasured, divergences, has_drifted, advice) in [
+            (vec![], vec![], false, "no action"),
+            (vec![], vec!["a flag is new".into()], true, "take a new snapshot"),
+            (vec![Invariant::I2], vec![], true, "I2 cannot be measured"),
+        ] {
+            let commits = Some(Commits { lines: vec!["4f1c2ab Open the door".into()], doubts: Vec::new() });
+            let (since, contract, breaches, broken, failed_rows) = Default::default();
+            let report = Report { since, contract, breaches, broken, unmeasured, failed_rows, divergences, commits };
+            assert_eq!(report.has_drifted(), has_drifted);
+            assert!(report.recommendation().contains(advice), "{}", report.recommendation());
+        }
+    }
 }

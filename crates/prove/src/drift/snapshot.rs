@@ -23,6 +23,7 @@ pub struct Snapshot {
     pub(super) origin: String,
     /// Of the repository that holds the working folder.
     pub(super) commit: Option<String>,
+    /// From that repository's root.
     pub(super) watch: Vec<PathBuf>,
     /// Each row's claim and build state.
     pub(super) claims: BTreeMap<String, String>,
