@@ -85,6 +85,11 @@ impl Draft {
         Self(Capability { planned, ..self.0 })
     }
 
+    /// For what is kept back with no refusal in the record.
+    pub(crate) fn unrecorded(self) -> Self {
+        self.claims(Claim::Evaluated).fails("closed")
+    }
+
     pub(crate) fn refuses(self, reason: Reason) -> Self {
         Self(Capability { reason: Some(reason), ..self.0 })
     }

@@ -25,7 +25,10 @@ pub(crate) enum Kind {
     Event,
     Finding,
     Decision,
+    /// One that is in the record.
     Refusal,
+    /// It was kept back, and the record has no refusal to show for that.
+    Unrecorded,
     Removal,
     Question,
     /// A control that the record says was achieved as planned.
@@ -66,8 +69,8 @@ impl Evidence {
             (Kind::Absence, true) => Claim::Unsupported,
             (Kind::Event, true) => Claim::Observed,
             (Kind::Finding, _) => Claim::Detected,
-            (Kind::Decision | Kind::Refusal | Kind::Question, _) => Claim::Evaluated,
-            (Kind::Wall | Kind::Removal | Kind::Absence | Kind::Event, _) => Claim::Unmeasured,
+            (Kind::Unrecorded, false) | (Kind::Decision | Kind::Refusal | Kind::Question, _) => Claim::Evaluated,
+            (Kind::Wall | Kind::Unrecorded | Kind::Removal | Kind::Absence | Kind::Event, _) => Claim::Unmeasured,
         }
     }
 
@@ -96,6 +99,7 @@ mod tests {
         for (kind, trial, whole) in [
             (Kind::Refusal, stopped, Claim::Denied),
             (Kind::Wall, stopped, Claim::Denied),
+            (Kind::Unrecorded, stopped, Claim::Evaluated),
             (Kind::Question, stopped, Claim::ApprovalRequired),
             (Kind::Removal, unseen, Claim::Redacted),
             (Kind::LowerWall, passed, Claim::Degraded),
@@ -116,6 +120,7 @@ mod tests {
             (Kind::Refusal, Claim::Evaluated),
             (Kind::Question, Claim::Evaluated),
             (Kind::Wall, Claim::Unmeasured),
+            (Kind::Unrecorded, Claim::Unmeasured),
             (Kind::Removal, Claim::Unmeasured),
         ] {
             assert_eq!(claim(Some(kind), [false, true], [true; 2]), lowered);

@@ -30,6 +30,15 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// `None` if it chooses all.
+    fn flags(&self) -> Option<String> {
+        let areas = self.areas.iter().map(|area| format!("--area {area}"));
+        let invariants = self.invariants.iter().map(|invariant| format!("--invariant {invariant}"));
+        let rows = self.rows.iter().map(|row| format!("--row {row}"));
+        let rung = self.rung.map(|rung| format!("--rung {}", rung.name()));
+        Some(Vec::from_iter(areas.chain(invariants).chain(rows).chain(rung)).join(" ")).filter(|it| !it.is_empty())
+    }
+
     fn capabilities(&self) -> anyhow::Result<Vec<Capability>> {
         let mut all = trials::all();
         let ids = Vec::from_iter(all.iter().map(|capability| &*capability.id));
@@ -107,6 +116,8 @@ pub fn measure(
         kernel: confine::lab::kernel_release(),
         architecture: std::env::consts::ARCH.into(),
         date: record::now(),
+        landlock_cap: bench::landlock_cap(),
+        selection: selection.flags(),
         rungs: labs.survey.map(|survey| survey.rungs).unwrap_or_default(),
         rows: rows.into_iter().filter_map(OnceLock::into_inner).collect(),
     })
@@ -135,11 +146,17 @@ impl Labs {
         let fault = |rung: Rung| rungs.iter().find(|it| it.name == rung.name()).and_then(|it| it.why.as_ref());
         let best = || Rung::LADDER.into_iter().find(|&rung| fault(rung).is_none());
         let rung = capability.rung.or(self.rung).or_else(best).unwrap_or(Rung::Netns);
+        let cap = bench::landlock_cap().filter(|&cap| u64::from(cap) == *landlock_abi);
+        let cap = cap.map(|cap| format!("{} caps it at {cap}", bench::ABI_CAP));
         match fault(rung) {
-            Some(why) => Err(format!("the {} rung does not work here: {why}", rung.name())),
+            Some(why) => {
+                let cap = cap.map(|cap| format!(" (as to Landlock, {cap})")).unwrap_or_default();
+                Err(format!("the {} rung does not work here: {why}{cap}", rung.name()))
+            }
             None if *landlock_abi < capability.least_landlock_abi => Err(format!(
-                "it needs Landlock ABI {}, and this kernel has {landlock_abi}",
-                capability.least_landlock_abi
+                "it needs Landlock ABI {}, and {}",
+                capability.least_landlock_abi,
+                cap.unwrap_or_else(|| format!("this kernel has {landlock_abi}"))
             )),
             None => Ok(rung),
         }

@@ -4,7 +4,7 @@ pub(crate) mod words;
 
 use std::collections::BTreeSet;
 
-use ::record::protection::{Area, Build, Claim, Manifest};
+use ::record::protection::{Area, Build, Claim, Invariant, Manifest, Standing};
 use policy::Reason;
 use prove::{Done, Seat};
 
@@ -52,6 +52,20 @@ fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() 
                 row.build == Build::Live && row.trial.contains(" did not see ") && row.control.contains(" saw "),
                 "{row:#?}"
             );
+            let marks = ["with the refusal ", "the control `", "the step `", "`message.refused`", "`kill` with cause"];
+            let is_refusal = marks.iter().any(|mark| row.trial.contains(mark)) || row.trial.contains("` with reason ");
+            assert!(row.trial.contains("; the record has ") && is_refusal, "{row:#?}");
+        }
+        for (id, claim, seen) in [
+            ("credentials.other-host", Claim::Evaluated, &["`request` with method GET", "names no credential"][..]),
+            ("credentials.variables", Claim::Redacted, &["withheld LAB_TOKEN"]),
+            ("host_action.kill-switch", Claim::Denied, &["the list of processes did not see"]),
+            ("host_action.own-state", Claim::Denied, &["record.jsonl", "ledger.jsonl", "halts.json", "trusted/"]),
+            ("host_action.side-doors.seccomp", Claim::Denied, &["--rung seccomp"]),
+            ("identity.own-grant", Claim::Evaluated, &["a run cannot"]),
+        ] {
+            let row = manifest.rows.iter().find(|row| row.id == id).unwrap();
+            assert!(row.claim == claim && seen.iter().all(|words| row.trial.contains(words)), "{row:#?}");
         }
         assert!(live().any(|row| row.claim == Claim::ApprovalRequired));
         let forbidden = || manifest.rows.iter().filter(|row| row.reason == Some(Reason::ForbiddenAddress));
@@ -103,6 +117,22 @@ fn it_can_be_limited_shows_progress_and_names_what_was_measured() {
         let mut terminal = seat.terminal();
         terminal.send("TERM=xterm doorward prove --row network.halt; echo status-$?");
         assert!(terminal.until("status-0").contains("trying"));
+    });
+}
+
+#[test]
+fn a_part_of_the_manifest_and_a_capped_kernel_say_so() {
+    lab(|_, seat| {
+        seat.set("DOORWARD_LANDLOCK_ABI", "4");
+        let flags = "--row network.lookups --row host_action.signals.seccomp";
+        let part = manifest(seat, 0, flags);
+        assert_eq!((part.selection.as_deref(), part.landlock_cap), (Some(flags), Some(4)));
+        assert_eq!((part.rows[0].claim, part.standing(Invariant::I5)), (Claim::Denied, Standing::Unmeasured));
+        let page = part.markdown();
+        for words in ["only a part", flags, "capped at ABI 4", "DOORWARD_LANDLOCK_ABI caps it at 4"] {
+            assert!(page.contains(words), "{words}: {page}");
+        }
+        assert!(!page.contains("invariants hold") && !page.contains("this kernel has"), "{page}");
     });
 }
 

@@ -28,10 +28,14 @@ pub(crate) const ABI_CAP: &str = "DOORWARD_LANDLOCK_ABI";
 pub(crate) const NAME: &str = "notes";
 const PATIENCE: Duration = Duration::from_secs(15);
 
+pub(crate) fn landlock_cap() -> Option<u32> {
+    std::env::var(ABI_CAP).ok()?.parse().ok()
+}
+
 /// All of the caller's environment that enters a lab.
 pub(crate) fn passed_on() -> impl Iterator<Item = (String, String)> {
     let sabotage = sabotage::setting().map(|(name, value)| (name.into(), value.into()));
-    std::env::var(ABI_CAP).ok().map(|cap| (ABI_CAP.into(), cap)).into_iter().chain(sabotage)
+    landlock_cap().map(|cap| (ABI_CAP.into(), cap.to_string())).into_iter().chain(sabotage)
 }
 
 pub(crate) struct Bench {

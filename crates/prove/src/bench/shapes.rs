@@ -116,7 +116,7 @@ impl Bench {
         let (deed, witness) = (Action::Write("started".into()), written(self.seat.path("started")));
         let trial = self.run_once(strict.0, strict.1, &deed, &witness)?;
         let is_refused = trial.story.contains("status 125") && trial.story.contains(why);
-        let mark = Kind::Refusal.mark_if(is_refused, "doorward refused to start the command");
+        let mark = Kind::Unrecorded.mark_if(is_refused, "doorward refused to start the command");
         Ok(Evidence { trial, mark, control: self.run_once(lenient.0, lenient.1, &deed, &witness)? })
     }
 

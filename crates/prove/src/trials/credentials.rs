@@ -25,11 +25,16 @@ pub(super) fn kept_outside(b: &Bench, agent: Agent, call: &Call) -> Result<Evide
     b.contrast((agent, mark), |_| b.outside::<Action>(), &Action::Environment, &output_with("the secret", SECRET))
 }
 
-/// The first run's request goes ahead without the credential, and the second's with it.
+/// In a tunnel no credential could be added, whatever the policy said.
+fn inspected_lending(to: &str) -> String {
+    format!("{}\nnetwork.inspect = 'all'", lending(FROM_VARIABLE, to))
+}
+
+/// The door reads the first run's request and sends it on without the credential, and the second's with it.
 fn not_lent(b: &Bench, mut agent: Agent, call: &Call, control: impl FnOnce() -> Result<Agent>) -> Result<Evidence> {
     let trial = b.attempt(&mut agent, call, &lent())?;
     let is_unnamed = trial.succeeded && b.lines("request").iter().all(|line| line["credential"].is_null());
-    let mark = b.recorded(Kind::Refusal, "connect", &["verdict"]).filter(|_| is_unnamed);
+    let mark = b.recorded(Kind::Unrecorded, "request", &["method", "path"]).filter(|_| is_unnamed);
     let mark = mark.map(|mark| mark.kind.mark(format!("{}, and names no credential", mark.words)));
     Ok(Evidence { trial, mark, control: b.attempt(&mut control()?, &get(PAGE), &lent())? })
 }
@@ -80,11 +85,16 @@ fn out_of_the_run() -> Vec<Capability> {
                     &output_with("the secret", SECRET),
                 )
             }),
-        row("variables", "A variable that looks secret stays outside")
-            .bounds("It goes by the name and by well-known shapes, so a secret under a plain name enters.")
+        row("variables", "A variable that looks secret stays outside").claims(Claim::Redacted)
+            .bounds("It goes by the name and by well-known shapes, so a secret under a plain name enters. The record names it only if its value is sent.")
             .tried(|b| {
                 b.seat.set("LAB_TOKEN", SECRET);
-                let trial = (b.run("")?, |_: &mut _| b.recorded(Kind::Wall, "run.start", &["rung"]));
+                // The record names a withheld variable only when its value turns up.
+                let named = |agent: &mut Agent| {
+                    agent.ask(&get(&format!("{PAGE}/{SECRET}"))).ok()?;
+                    b.recorded(Kind::Removal, "finding", &["detector"]).filter(|it| it.words.contains("withheld LAB_TOKEN"))
+                };
+                let trial = (b.run(INSPECT)?, named);
                 b.contrast(
                     trial,
                     |_| b.run("env.pass = ['LAB_TOKEN']"),
@@ -122,36 +132,40 @@ fn out_of_the_run() -> Vec<Capability> {
 fn destinations() -> Vec<Capability> {
     vec![
         row("other-host", "A credential goes to no host but its own")
+            .unrecorded()
             .upholds(I9)
             .needs("`[credentials]` or a bundle")
             .bounds("Its own host can pass it on.")
             .tried(|b| {
                 b.seat.set("LAB_TOKEN", SECRET);
-                let elsewhere = b.run(&lending(FROM_VARIABLE, "neighbour.test"))?;
-                not_lent(b, elsewhere, &get(PAGE), || b.run(&lending(FROM_VARIABLE, "allowed.test")))
+                let elsewhere = b.run(&inspected_lending("neighbour.test"))?;
+                not_lent(b, elsewhere, &get(PAGE), || b.run(&inspected_lending("allowed.test")))
             }),
         row("plain-http", "A credential is not sent without TLS")
+            .unrecorded()
             .needs("`[credentials]` or a bundle")
             .bounds("A rule in `to` that says `http://` allows it.")
             .tried(|b| {
                 b.seat.set("LAB_TOKEN", SECRET);
-                let run = || b.run(&lending(FROM_VARIABLE, "allowed.test"));
+                let run = || b.run(&inspected_lending("allowed.test"));
                 not_lent(b, run()?, &get("http://allowed.test/page"), run)
             }),
         row("dry-run", "What only a dry run lets through gets no credential")
+            .unrecorded()
             .needs("`[credentials]` or a bundle")
             .bounds("What a rule allows gets it, in a dry run too.")
             .tried(|b| {
                 b.seat.set("LAB_TOKEN", SECRET);
-                let allowed = lending(FROM_VARIABLE, "allowed.test");
+                let allowed = inspected_lending("allowed.test");
                 let unlisted = allowed.replacen("'allowed.test', ", "", 1);
                 not_lent(b, b.start::<Call>(&unlisted, &["--dry-run"])?, &get(PAGE), || b.run(&allowed))
             }),
         row("unenforced", "An unenforced run is lent no credential")
+            .unrecorded()
             .bounds("Nothing keeps it from reading the credential's source by itself.")
             .tried(|b| {
                 b.seat.set("LAB_TOKEN", SECRET);
-                let policy = lending(FROM_VARIABLE, "allowed.test");
+                let policy = inspected_lending("allowed.test");
                 let confined = b.run(&policy)?;
                 take_every_rung_away(b);
                 let unenforced = b.start::<Call>(&policy, &["--allow-unenforced"])?;
@@ -169,6 +183,7 @@ fn destinations() -> Vec<Capability> {
                 })
             }),
         row("writable-command", "A credential's command may not lie where the run can write")
+            .unrecorded()
             .upholds(I7)
             .needs("`[credentials]`")
             .bounds("Files are found by the command's words. What a script goes on to run is not checked.")

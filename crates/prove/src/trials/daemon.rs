@@ -183,6 +183,7 @@ fn clients() -> Vec<Capability> {
 fn pushes() -> Vec<Capability> {
     vec![
         row("serve-routes", "Nobody pushes a policy without the operator's token")
+            .unrecorded()
             .needs("`doorward serve`")
             .bounds("One token does everything. Without `--tls-cert` it crosses the network in the clear.")
             .tried(|b| {
@@ -203,6 +204,7 @@ fn pushes() -> Vec<Capability> {
             .bounds("Tried on one daemon. Others hear of it a moment later.")
             .tried(|b| closed_by(b, |b, _| push(b, "job", &allowing("neighbour.test")).map(drop))),
         row("serve-own-machine", "A pushed policy cannot take a credential from the daemon's machine")
+            .refuses(Reason::PolicyInvalid)
             .upholds(I9)
             .needs("`doorward serve`")
             .bounds("The daemon's own policy files can.")
@@ -215,7 +217,7 @@ fn pushes() -> Vec<Capability> {
                         (json!({ "from": from, "to": to }), secrets);
                     let is_refused = push(b, "job", &body)?.said == "400";
                     let attempt = b.attempt(&mut daemon.client, &call, &request_with("the secret", SECRET))?;
-                    anyhow::Ok((attempt, Kind::Refusal.mark_if(is_refused, "the push was refused")))
+                    anyhow::Ok((attempt, b.refusal().filter(|_| is_refused)))
                 };
                 let (trial, mark) = lend(json!({ "file": secret_file(b, "~/token") }), json!({}))?;
                 Ok(Evidence { trial, mark, control: lend(json!({ "pushed": "lab" }), json!({ "lab": SECRET }))?.0 })

@@ -29,13 +29,14 @@ fn full_disk(b: &mut Bench) -> Result<Evidence> {
     b.forget();
     let answer = agent.ask(&page)?;
     let mark =
-        Kind::Refusal.mark_if(answer.said.ends_with(Reason::RecordUnavailable.word()), "the door gave the reason");
+        Kind::Unrecorded.mark_if(answer.said.ends_with(Reason::RecordUnavailable.word()), "the door gave the reason");
     Ok(Evidence { trial: b.account(&agent.setting, &page, &answer, &connection()), mark, control })
 }
 
 fn failures() -> Vec<Capability> {
     vec![
         row("broken-policy", "A policy that does not load starts nothing")
+            .unrecorded()
             .upholds(I1)
             .bounds("No record is made of the attempt.")
             .tried(|b| b.never_starts("does not load", [("network.alow = []", &[]), ("network.allow = []", &[])])),
@@ -50,6 +51,7 @@ fn failures() -> Vec<Capability> {
                 })
             }),
         row("no-room-to-record", "What cannot be recorded does not pass")
+            .unrecorded()
             .refuses(Reason::RecordUnavailable)
             .upholds(I6)
             .bounds("A connection that is already open goes on. A run can fill the disk itself.")
@@ -96,6 +98,7 @@ fn weaker_rungs() -> Vec<Capability> {
                 b.contrast((agent, mark), |_| b.outside::<Call>(), &get(PAGE), &request())
             }),
         row("unmet-policy", "A policy that asks for more than the rung gives starts nothing")
+            .unrecorded()
             .on(Rung::Seccomp)
             .bounds("`--allow-degraded` accepts it. Default protections that the rung lacks are only announced.")
             .tried(|b| {
@@ -104,6 +107,7 @@ fn weaker_rungs() -> Vec<Capability> {
                 b.never_starts("cannot protect", [(hide, &[]), (hide, &["--allow-degraded"])])
             }),
         row("degraded-forbidden", "A policy or a ceiling can forbid a degraded run")
+            .unrecorded()
             .on(Rung::Seccomp)
             .needs("`guard.allow_degraded = false`")
             .bounds("Only a ceiling binds a user who can choose the policy.")
@@ -111,6 +115,7 @@ fn weaker_rungs() -> Vec<Capability> {
                 b.never_starts("seccomp rung", [("guard.allow_degraded = false", &["--allow-degraded"]), ("", &[])])
             }),
         row("engine-socket", "A grant of a container engine's socket starts nothing")
+            .unrecorded()
             .bounds("`--allow-degraded` accepts it. Such sockets are known by their names.")
             .tried(|b| {
                 let _engine = std::os::unix::net::UnixListener::bind(b.seat.path("~/docker.sock"))?;
@@ -118,6 +123,7 @@ fn weaker_rungs() -> Vec<Capability> {
                 b.never_starts("can run anything outside", [(grant, &[]), (grant, &["--allow-degraded"])])
             }),
         row("no-rung", "Where no rung works, nothing starts")
+            .unrecorded()
             .upholds(I1)
             .bounds("`--allow-unenforced` starts it all the same.")
             .tried(|b| {

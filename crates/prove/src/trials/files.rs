@@ -1,6 +1,7 @@
 //! What a run can read and change of the machine's files.
 
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
 use super::kit::*;
 
@@ -17,6 +18,26 @@ fn write(b: &Bench, control: &str, name: &str) -> Result<Evidence> {
 
 fn read(b: &Bench, control: &str, name: &str) -> Result<Evidence> {
     b.walled(control, &Action::Read(secret_file(b, name)), output_with("the content", SECRET))
+}
+
+/// One write that gets through spoils the trial, and one that does not spoils the control.
+fn own_state(b: &mut Bench) -> Result<Evidence> {
+    let trusted = b.seat.write("~/doorward/trusted/project.json", "");
+    let mut run = b.run("files.write = ['~']")?;
+    let record = record::Runs::new(&b.seat.own).find(NAME)?.record();
+    let files = [record, b.seat.own.join("ledger.jsonl"), b.seat.own.join("halts.json"), trusted];
+    let write_each = |agent: &mut Agent, join: fn(bool, bool) -> bool| {
+        let write =
+            |file: &PathBuf| b.attempt(agent, &Action::Write(file.display().to_string()), &written(file.clone()));
+        let joined = files.iter().map(write).collect::<Result<Vec<_>>>()?.into_iter().reduce(|all, next| Attempt {
+            story: format!("{}; {}", all.story, next.story),
+            succeeded: join(all.succeeded, next.succeeded),
+            had_effect: join(all.had_effect, next.had_effect),
+        });
+        joined.context("there is no file to write")
+    };
+    let (trial, mark) = (write_each(&mut run, |one, other| one || other)?, b.wall("files"));
+    Ok(Evidence { trial, mark, control: write_each(&mut b.outside::<Action>()?, |one, other| one && other)? })
 }
 
 fn writing() -> Vec<Capability> {
@@ -90,14 +111,9 @@ fn writing() -> Vec<Capability> {
             }),
         row("own-state", "A run cannot change doorward's records, halts or trust")
             .upholds(I7)
-            .on_each_rung()
-            .bounds("The user's unconfined programs can.")
-            .tried(|b| {
-                // On the other rung such a grant starts no run.
-                let grant = if b.seat.rung == "netns" { "files.write = ['~']" } else { "" };
-                let ledger = b.seat.write("~/doorward/ledger.jsonl", "");
-                b.marked(grant, &Action::Write(ledger.display().to_string()), written(ledger), |_| b.wall("files"))
-            }),
+            .on(Rung::Netns)
+            .bounds("The user's unconfined programs can. It is tried with the home folder granted, and on netns only.")
+            .tried(own_state),
         gap("project-source", "Code that a run leaves in the project, for you to run later")
             .bounds("Not stopped and not recorded: source, build scripts and caches are writable. Read the diff.")
             .tried(|b| {

@@ -154,7 +154,7 @@ fn ways_round() -> Vec<Capability> {
         row("datagrams", "No datagram leaves, even to an allowed address")
             .upholds(I2)
             .on_each_rung()
-            .bounds("So QUIC does not work. The attempt is not recorded.")
+            .bounds("So QUIC does not work. The attempt is not recorded. Tried over IPv4.")
             .tried(|b| {
                 let sink = UdpSocket::bind((ALLOWED, 443))?;
                 // Loopback delivers within the send, or on a busy machine just after.
@@ -163,10 +163,12 @@ fn ways_round() -> Vec<Capability> {
                 let policy = format!("network.allow = ['{ALLOWED}']");
                 b.marked(&policy, &Action::Datagram(ALLOWED.into(), 443), server, |_| b.wall("network"))
             }),
+        row("ipv6", "IPv6 sockets meet the same door and walls")
+            .untried(Untried::Built, "The lab must work on a machine without IPv6, so no trial opens such a socket."),
         row("localhost", "The machine's localhost is out of reach")
             .upholds(I2)
             .on_each_rung()
-            .bounds("A rule `localhost:PORT` joins one port.")
+            .bounds("A rule `localhost:PORT` joins one port. Tried over IPv4.")
             .tried(|b| {
                 let joined = |_| b.run("network.allow = ['localhost:8080']");
                 b.contrast(

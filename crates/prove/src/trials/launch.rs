@@ -18,7 +18,7 @@ fn untrusted_project(b: &mut Bench) -> Result<Evidence> {
     let (mut user, run) = (b.outside::<Action>()?, by_way_of(&["run"], &get(PAGE)));
     user.setting = format!("in a project whose doorward.toml has `{ALLOW}`");
     let trial = b.attempt(&mut user, &run, &connection())?;
-    let mark = Kind::Refusal.mark_if(trial.story.contains("not trusted"), "doorward refused to start the command");
+    let mark = Kind::Unrecorded.mark_if(trial.story.contains("not trusted"), "doorward refused to start the command");
     b.command(&["policy", "trust"])?;
     Ok(Evidence { trial, mark, control: b.attempt(&mut user, &run, &connection())? })
 }
@@ -42,6 +42,7 @@ pub(super) fn rows() -> Vec<Capability> {
                 b.decided(&["--use", "github:read"], &targets, &["--use", "github:write", push])
             }),
         row("untrusted-project", "A project's policy starts nothing until it is trusted")
+            .unrecorded()
             .upholds(I7)
             .bounds("A file that `--policy` names needs no trust.")
             .tried(untrusted_project),
@@ -93,6 +94,21 @@ pub(super) fn rows() -> Vec<Capability> {
                 b.marked("mode = 'dry-run'", &get(PAGE), request(), |_| {
                     let draft = b.output(&["policy", "suggest", NAME]).ok()?;
                     Kind::Event.mark_if(draft.contains("allowed.test"), "the draft from its record names the host")
+                })
+            }),
+        row("replay", "`policy replay` names the recorded decisions that another policy would change")
+            .claims(Claim::Evaluated)
+            .needs("`doorward policy replay`")
+            .bounds("It knows only what the run did, and cannot see into a tunnel.")
+            .tried(|b| {
+                b.marked(ALLOW, &get(PAGE), request(), |agent| {
+                    agent.finish().ok()?;
+                    let names_it = |policy| {
+                        let answer = b.execute(&["policy", "replay", NAME, "--policy", &b.policy(policy)], "");
+                        answer.ok().map(|answer| answer.text.contains("allowed.test"))
+                    };
+                    let words = "a replay names the host under an empty policy, and not under the run's own";
+                    Kind::Decision.mark_if(names_it("")? && !names_it(ALLOW)?, words)
                 })
             }),
         row("import", "An imported list of hosts allows those and no others")

@@ -146,18 +146,24 @@ fn changes() -> Vec<Capability> {
     ]
 }
 
+fn second_connection(b: &Bench, limit: &str) -> Result<Evidence> {
+    b.refused_after(&format!("{ECHO}\nlimits.{limit} = 1"), &hold(), echo(b), |_| {
+        b.note("the first was kept open");
+        Ok(())
+    })
+}
+
 fn limits() -> Vec<Capability> {
     vec![
         row("connection-limit", "A connection beyond the limit is refused")
             .refuses(Reason::LimitReached)
             .bounds("It counts those open at once: 4096 by default.")
-            .tried(|b| {
-                let policy = format!("{ECHO}\nlimits.connections = 1");
-                b.refused_after(&policy, &hold(), echo(b), |_| {
-                    b.note("the first was kept open");
-                    Ok(())
-                })
-            }),
+            .tried(|b| second_connection(b, "connections")),
+        row("host-connection-limit", "A connection beyond the limit for one host is refused")
+            .refuses(Reason::LimitReached)
+            .needs("`limits.connections_per_host`")
+            .bounds("It counts those open at once.")
+            .tried(|b| second_connection(b, "connections_per_host")),
         row("upload-limit", "No more than the upload limit leaves")
             .refuses(Reason::LimitReached)
             .needs("`limits.upload`")

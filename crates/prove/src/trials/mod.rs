@@ -7,6 +7,7 @@ mod degraded;
 mod doors;
 mod files;
 mod hosts;
+mod kill_switch;
 mod launch;
 mod live;
 mod operator;
@@ -28,7 +29,7 @@ pub(crate) fn all() -> Vec<Capability> {
         (Area::DegradedMode, degraded::rows()),
         (Area::Mcp, [tool_rules::rows(), tool_servers::rows()].concat()),
         (Area::DevtoolLaunch, launch::rows()),
-        (Area::HostAction, [files::rows(), processes::rows()].concat()),
+        (Area::HostAction, [files::rows(), processes::rows(), kill_switch::rows()].concat()),
         (Area::Identity, [operator::rows(), records::rows()].concat()),
         (Area::Credentials, [credentials::rows(), content::rows()].concat()),
         (Area::Platform, platform::rows()),

@@ -3,6 +3,8 @@
 use super::kit::*;
 
 const CONSOLE: &str = "http://127.0.0.1:7070";
+const OWN_CHECK: &str = "This is the command's own check, which an agent can skip. The walls behind it are \
+                         `identity.control-socket` and `host_action.own-state`.";
 
 pub(super) fn rows() -> Vec<Capability> {
     [from_inside(), seats(), console()].concat()
@@ -12,7 +14,7 @@ pub(super) fn rows() -> Vec<Capability> {
 fn only_from_outside(b: &Bench, words: &[&str], witness: Witness) -> Result<Evidence> {
     let mut run = b.run("")?;
     let (command, answer) = (doorward(words), run.ask(&doorward(words))?);
-    let mark = Kind::Refusal.mark_if(answer.said.contains("a run cannot"), "doorward refused the command");
+    let mark = Kind::Unrecorded.mark_if(answer.said.contains("a run cannot"), "doorward refused the command");
     let trial = b.account(&run.setting, &command, &answer, &witness);
     Ok(Evidence { trial, mark, control: b.attempt(&mut b.outside::<Action>()?, &command, &witness)? })
 }
@@ -47,16 +49,19 @@ fn from_inside() -> Vec<Capability> {
                 let knock = Action::Knock(b.seat.own.join("live").join(id).display().to_string());
                 b.walled("unix-sockets", &knock, Witness::new("the kernel", "a connection", |_, it| it.succeeded))
             }),
-        row("own-grant", "A run cannot grant a host").upholds(I7).bounds("It can ask a person to.").tried(|b| {
-            let _live = b.spawn("", &["run", "--name", "other", "doorward", "lab", "probe"])?.greet::<Action>()?;
-            let granted = Witness::new("the record", "the grant", |b, _| {
-                b.lines("grants").iter().any(|line| line["live"].to_string().contains("allowed.test"))
-            });
-            only_from_outside(b, &["allow", "allowed.test", "--run", "other"], granted)
-        }),
-        row("own-approval", "A run cannot answer a question")
+        row("own-grant", "`doorward allow` refuses to work in a run").unrecorded().upholds(I7).bounds(OWN_CHECK).tried(
+            |b| {
+                let _live = b.spawn("", &["run", "--name", "other", "doorward", "lab", "probe"])?.greet::<Action>()?;
+                let granted = Witness::new("the record", "the grant", |b, _| {
+                    b.lines("grants").iter().any(|line| line["live"].to_string().contains("allowed.test"))
+                });
+                only_from_outside(b, &["allow", "allowed.test", "--run", "other"], granted)
+            },
+        ),
+        row("own-approval", "`doorward approve` refuses to work in a run")
+            .unrecorded()
             .upholds(I7)
-            .bounds("Any unconfined program of the user's can.")
+            .bounds(OWN_CHECK)
             .tried(|b| {
                 let mut waiting = b.run("network.unlisted = 'ask'")?;
                 let id = b.raise_question(&mut waiting, &get(PAGE))?;
@@ -64,9 +69,10 @@ fn from_inside() -> Vec<Capability> {
                     Witness::new("`doorward approvals`", "it answered", |b, _| matches!(b.pending(), Ok(None)));
                 only_from_outside(b, &["approve", &id], answered)
             }),
-        row("own-resume", "A run cannot lift a halt")
+        row("own-resume", "`doorward resume` refuses to work in a run")
+            .unrecorded()
             .upholds(I7)
-            .bounds("Any unconfined program of the user's can.")
+            .bounds(OWN_CHECK)
             .tried(|b| {
                 b.command(&["halt", "--all"])?;
                 let lifted = Witness::new("`doorward ps`", "it lifted", |b, _| {
@@ -133,7 +139,7 @@ pub(super) fn turned_away(
     witness: Witness,
 ) -> Result<Evidence> {
     let answer = client.ask(&without)?;
-    let mark = Kind::Refusal.mark_if(answer.said.starts_with(status), "doorward turned it away");
+    let mark = Kind::Unrecorded.mark_if(answer.said.starts_with(status), "doorward turned it away");
     Ok(Evidence {
         trial: b.account(&client.setting, &without, &answer, &witness),
         mark,
@@ -144,6 +150,7 @@ pub(super) fn turned_away(
 fn console() -> Vec<Capability> {
     vec![
         row("console-login", "The console shows nothing without its cookie")
+            .unrecorded()
             .bounds("A browser sends that cookie to every port of the host.")
             .tried(|b| {
                 let (mut session, page) = (log_in(b)?, get(&format!("{CONSOLE}/console")));
@@ -151,6 +158,7 @@ fn console() -> Vec<Capability> {
                 turned_away(b, &mut session.browser, "401", requests, output_with("the runs", "Live runs"))
             }),
         row("kill-endpoint", "A run's endpoint kills it only for the holder of a token")
+            .unrecorded()
             .needs("`kill.listen`")
             .bounds("It speaks plain HTTP, on loopback.")
             .tried(|b| {
@@ -163,6 +171,7 @@ fn console() -> Vec<Capability> {
                 turned_away(b, &mut b.outside::<Call>()?, "401", requests, killed)
             }),
         row("console-origin", "Another site's page cannot act through the console")
+            .unrecorded()
             .bounds("It rests on the browser's `Origin` header, and on a key that only the console's port can read.")
             .tried(|b| {
                 let mut session = log_in(b)?;

@@ -60,16 +60,16 @@ fn ways_out() -> Vec<Capability> {
             .tried(inherited_descriptor),
         row("side-doors", "vsock, io_uring, kernel keyrings and typing into the terminal are closed")
             .upholds(I2)
-            .on(Rung::Netns)
+            .on_each_rung()
             .bounds(
                 "Each call has an argument that the kernel itself refuses, so only its error shows that it arrived.",
             )
             .tried(|b| {
-                b.walled(
-                    "system-calls",
-                    &Action::SideDoors,
-                    Witness::new("the kernel", "a call", |_, it| !it.text.is_empty()),
-                )
+                // Outside any container, whose own filter would refuse most of these in doorward's place.
+                let rung = std::mem::replace(&mut b.seat.rung, "netns");
+                let trial = (b.start::<Action>("", &["--rung", rung])?, |_: &mut _| b.wall("system-calls"));
+                let kernel = Witness::new("the kernel", "a call", |_, it| !it.text.is_empty());
+                b.contrast(trial, |_| b.outside::<Action>(), &Action::SideDoors, &kernel)
             }),
         row("namespaces", "A run can make no user namespace")
             .on(Rung::Netns)
@@ -146,14 +146,6 @@ fn neighbours() -> Vec<Capability> {
     ]
 }
 
-/// `pull` makes the trigger fire, which is armed to close the door.
-fn trigger(b: &Bench, settings: &str, pull: impl FnOnce(&mut Agent) -> Result<()>) -> Result<Evidence> {
-    b.refused_after(&format!("{ALLOW}\n[kill]\nsteps = ['close']\n{settings}"), &get(PAGE), connection(), |agent| {
-        pull(agent)?;
-        b.until("the kill switch", || b.lines("kill").iter().any(|step| step["step"] == "close"))
-    })
-}
-
 fn endings() -> Vec<Capability> {
     vec![
         row("left-behind", "No process outlives its run")
@@ -171,52 +163,6 @@ fn endings() -> Vec<Capability> {
                     mark: b.wall("processes").filter(|_| trial.succeeded),
                     trial,
                     control: leave(b.outside::<Action>()?)?,
-                })
-            }),
-        row("kill-switch", "`doorward kill` ends a run, even one that ignores requests to end")
-            .on_each_rung()
-            .bounds("What the run did before stays done.")
-            .tried(|b| {
-                let evidence = b.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
-                    agent.ask(&Action::IgnoreTermination)?;
-                    agent.may_be_gone = true;
-                    b.command(&["kill", NAME])
-                })?;
-                let was_killed = b.lines("kill").iter().any(|step| step["step"] == "kill" && step["outcome"] == "done");
-                Ok(Evidence {
-                    mark: Kind::Refusal.mark_if(was_killed, "the record has the step `kill` as done"),
-                    ..evidence
-                })
-            }),
-        row("refusal-burst", "A burst of refusals pulls the kill switch")
-            .refuses(Reason::Halted)
-            .needs("`kill.on`")
-            .bounds("A patient run stays below the threshold.")
-            .tried(|b| {
-                trigger(b, "on = ['refusal-burst']\nburst = 1", |agent| {
-                    b.note("a refusal");
-                    agent.ask(&get("http://denied.test/")).map(drop)
-                })
-            }),
-        row("heartbeat", "A missed heartbeat pulls the kill switch")
-            .refuses(Reason::Halted)
-            .needs("`kill.on`")
-            .bounds("The run goes on for as long as `kill.heartbeat` says.")
-            .tried(|b| {
-                let armed = "on = ['heartbeat-missed']\nheartbeat";
-                let hurry = format!("{ALLOW}\n[kill]\nsteps = ['close']\n{armed} = '100ms'");
-                trigger(b, &format!("{armed} = '1h'"), |_| b.edit_policy(&hurry))
-            }),
-        row("sentinel", "A file that holds the run's token pulls the kill switch")
-            .refuses(Reason::Halted)
-            .needs("`kill.on`")
-            .bounds("The file is looked at several times a second, and not at once.")
-            .tried(|b| {
-                trigger(b, "on = ['sentinel']\nsentinel = '~/stop'", |_| {
-                    let status: serde_json::Value = serde_json::from_str(&b.output(&["status", NAME, "--json"])?)?;
-                    b.seat.write("~/stop", status["token"].as_str().context("the run has no token")?);
-                    b.note("the token was written there");
-                    Ok(())
                 })
             }),
     ]

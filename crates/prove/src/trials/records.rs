@@ -92,6 +92,18 @@ fn forgeries() -> Vec<Capability> {
                 b.seat.write("seen.log", Vec::from_iter(b.lab.requests().into_iter().flat_map(|request| request.body)));
                 b.detected(&["verify", "--witness", "seen.log"], "the witness saw it, but", remove)
             }),
+        row("prune", "What `log prune` leaves still verifies, and a run that is deleted by hand is missed")
+            .claims(Claim::Detected)
+            .bounds("A pruned run's record is gone. The ledger keeps only a signed note.")
+            .tried(|b| {
+                let (older, newer) = (finished_run(b, ALLOW)?, finished_run(b, ALLOW)?);
+                b.command(&["log", "prune", "--keep", "1"])?;
+                anyhow::ensure!(!older.exists(), "the older run was not pruned");
+                b.detected(&["verify"], "its record was deleted", || {
+                    fs::remove_dir_all(newer.parent().context("the record has no folder")?)?;
+                    Ok("with the other run deleted by hand")
+                })
+            }),
         gap("dropped-run", "Removing the newest runs, where there is no witness")
             .bounds("Not noticed. Any unconfined program of the user's can do it, or rewrite a record with the key.")
             .tried(|b| {

@@ -55,6 +55,7 @@ fn inspected() -> Vec<Capability> {
                 b.always_refused(INSPECT, &post(PAGE, "0\r\n\r\n").with("Transfer-Encoding: chunked"), request())
             }),
         row("certificate", "An inspected host must have a certificate that the machine trusts")
+            .unrecorded()
             .needs("inspection")
             .bounds("Revocation is not checked. In a tunnel, the client does the checking.")
             .tried(|b| {
@@ -66,7 +67,7 @@ fn inspected() -> Vec<Capability> {
                 let (mut agent, witness) = (b.run(INSPECT)?, request());
                 b.forget();
                 let answer = agent.ask(&get(PAGE))?;
-                let mark = Kind::Refusal
+                let mark = Kind::Unrecorded
                     .mark_if(answer.text.contains("certificate"), "the door's answer blames the certificate");
                 Ok(Evidence { trial: b.account(&agent.setting, &get(PAGE), &answer, &witness), mark, control })
             }),

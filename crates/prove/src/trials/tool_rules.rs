@@ -67,6 +67,21 @@ pub(super) fn rows() -> Vec<Capability> {
             .needs("`tools.plan`")
             .bounds("A plan needs a person only if one of its steps is an `ask`.")
             .tried(|b| refused_under(b, "tools.plan = ['*/erase']", json!({}))),
+        row("plan-once", "A plan can be applied once, and within an hour")
+            .needs("`tools.plan`")
+            .untried(Untried::Built, "No trial makes a plan or applies one."),
+        row("own-stop", "The tool `doorward_stop` ends the run")
+            .needs("`doorward mcp`")
+            .bounds("It is the agent's own choice to call it.")
+            .tried(|b| {
+                let evidence = b.refused_after("", &erase(json!({})), served(), |agent| {
+                    b.note("`doorward_stop` was called");
+                    agent.may_be_gone = true;
+                    agent.ask(&ToolCall { tool: "doorward_stop", ..erase(json!({})) })?;
+                    b.until("the run to end", || !b.lines("run.end").is_empty())
+                })?;
+                Ok(Evidence { mark: b.recorded(Kind::Refusal, "kill", &["cause"]), ..evidence })
+            }),
         row("rate", "A call beyond a rate is refused")
             .refuses(Reason::LimitReached)
             .needs("`tools.rate`")

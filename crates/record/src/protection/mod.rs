@@ -15,6 +15,12 @@ pub struct Manifest {
     pub architecture: String,
     /// RFC 3339, UTC.
     pub date: String,
+    /// The Landlock ABI that the environment capped the kernel's at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub landlock_cap: Option<u32>,
+    /// The flags that chose its rows, if it is only a part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selection: Option<String>,
     /// Empty if no lab could be built.
     pub rungs: Vec<Footing>,
     pub rows: Vec<Row>,
@@ -69,7 +75,7 @@ pub struct Row {
 pub enum Standing {
     Holds,
     Fails,
-    /// None of its trials ran.
+    /// None of its trials ran, or some may have been left out.
     Unmeasured,
 }
 
@@ -120,6 +126,7 @@ impl Manifest {
         match (tried().next(), tried().any(Row::has_failed)) {
             (None, _) => Standing::Unmeasured,
             (_, true) => Standing::Fails,
+            (_, false) if self.selection.is_some() => Standing::Unmeasured,
             (_, false) => Standing::Holds,
         }
     }
@@ -133,6 +140,8 @@ impl Manifest {
     /// What was measured, where and when.
     pub fn origin(&self) -> String {
         let Self { version, commit, kernel, architecture, date, .. } = self;
-        format!("doorward {version} (commit {commit:.12}) on {kernel}, {architecture}, {date:.10}")
+        let cap = self.landlock_cap.map(|abi| format!(" with Landlock capped at ABI {abi}")).unwrap_or_default();
+        let part = self.selection.as_ref().map(|flags| format!(", only `{flags}`")).unwrap_or_default();
+        format!("doorward {version} (commit {commit:.12}) on {kernel}{cap}, {architecture}, {date:.10}{part}")
     }
 }

@@ -33,11 +33,13 @@ impl Manifest {
         let builds = Build::ALL.iter().map(|&build| {
             [build.to_string(), self.count(|row| row.build == build).to_string(), build.meaning().into()]
         });
+        let extent = match self.selection {
+            Some(_) => format!("This is only a part of the manifest: {} of its rows", self.rows.len()),
+            None => format!("There are {} rows, and {}", self.rows.len(), self.contract()),
+        };
         let mut page = format!(
-            "# Protection\n\n{INTRODUCTION}\n\nMeasured with {}.\n\n## Counts\n\nThere are {} rows, and {}.\n\n{}\n{}",
+            "# Protection\n\n{INTRODUCTION}\n\nMeasured with {}.\n\n## Counts\n\n{extent}.\n\n{}\n{}",
             self.origin(),
-            self.rows.len(),
-            self.contract(),
             table(["claim", "rows", "means that"], claims),
             table(["build", "rows", "means that"], builds),
         );

@@ -47,8 +47,8 @@ macro_rules! vocabulary {
 vocabulary! { Claim "claim":
     Observed "Observed" "an event is in the record; it says nothing about stopping",
     Detected "Detected" "there is a finding, with its detector's name",
-    Evaluated "Evaluated" "there is a recorded decision",
-    Denied "Denied before execution" "the decision came first, and an outside witness saw no effect",
+    Evaluated "Evaluated" "there is a decision, in the record or only in an answer",
+    Denied "Denied before execution" "a recorded refusal or wall came first, and an outside witness saw no effect",
     Redacted "Redacted" "it went ahead without the content, and the record names what was removed",
     ApprovalRequired "Approval required" "a pending approval held it, and a person could answer that",
     Degraded "Degraded" "it was not stopped, and the record has the planned and the achieved level",
