@@ -66,7 +66,9 @@ impl Scene {
     pub(crate) fn works(&self, line: &str) -> String {
         if !["doorward console", "doorward serve", "--follow", "--listen"].iter().any(|word| line.contains(word)) {
             let done = self.run(line);
-            assert_eq!(done.status, 0, "{line}: {done:#?}");
+            // With no trial, the contract is not seen to hold.
+            let is_unmeasured = line.contains("doorward drift") && done.out.contains("cannot be measured");
+            assert_eq!(done.status, i32::from(is_unmeasured), "{line}: {done:#?}");
             // One that writes into a file has a result all the same.
             return if line.contains('>') { line.into() } else { done.out };
         }

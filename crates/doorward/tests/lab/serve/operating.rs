@@ -54,7 +54,7 @@ fn a_runs_record_is_a_chain_for_each_start_and_its_seal_names_them_all() {
         ] {
             assert_eq!(who.ok(&format!("verify {what} --key {key}")).matches("intact").count(), 3, "{what}");
         }
-        assert_eq!(seat.outside("python3 -m zipfile -e job.zip job; wc -l < job/verdicts.jsonl"), "3");
+        assert_eq!(seat.outside("python3 -m zipfile -e job.zip job; grep -c connect job/verdicts.jsonl"), "3");
 
         seat.outside(&format!("grep -v '\"run\":\"{first}\",\"kind' job.jsonl > fewer.jsonl"));
         let done = stranger.doorward("verify fewer.jsonl");
