@@ -14,7 +14,8 @@ mod stage;
 fn main() -> std::io::Result<()> {
     use std::io::Write;
 
-    let measures: [(&str, fn(&mut stage::Stage) -> String); _] = [
+    type Measure = fn(&mut stage::Stage) -> String;
+    let measures: [(&str, Measure); _] = [
         ("start", runs::start),
         ("bulk", runs::bulk),
         ("connections", runs::connections),
