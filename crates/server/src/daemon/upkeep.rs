@@ -25,6 +25,9 @@ pub(super) const BEAT_EVERY: Duration = Duration::from_secs(1);
 pub(super) struct Progress {
     revision: Option<u64>,
     beat: Option<(Instant, u64)>,
+    /// By the database's clock. If it has an earlier one, it was restored from a backup.
+    last_beat: u64,
+    is_restored: bool,
 }
 
 pub(super) fn every(name: &str, pause: Duration, mut work: impl FnMut() + Send + 'static) -> io::Result<()> {
@@ -90,18 +93,21 @@ impl Node {
             self.share_halts(|_| ())?;
         }
         if let Some(news) = news {
-            let (revision, is_restored) = (news.revision, news.is_all && progress.revision.is_some());
+            let revision = news.revision;
             self.take_news(news);
-            is_restored.then(|| self.tell_all_again()).transpose()?;
-            progress.revision = Some(revision);
+            progress.is_restored.then(|| self.tell_all_again()).transpose()?;
+            (progress.revision, progress.is_restored) = (Some(revision), false);
             self.revision.store(revision, Relaxed);
         }
         let (slots, revision) = (self.slots(), progress.revision.unwrap_or_default());
         self.reconcile(&slots, false);
         let is_due = progress.beat.is_none_or(|(at, told)| at.elapsed() >= BEAT_EVERY || told != revision);
         if self.store.is_shared() && is_due && !self.has_stopped.load(Relaxed) {
-            self.store.beat(&self.name, revision)?;
+            let [before, now] = self.store.beat(&self.name, revision)?;
             progress.beat = Some((began, revision));
+            if before < std::mem::replace(&mut progress.last_beat, now) {
+                (progress.revision, progress.is_restored) = (None, true);
+            }
         }
         self.heard.send_replace(began);
         self.trade_questions(&slots)?;

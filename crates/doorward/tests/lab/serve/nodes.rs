@@ -198,6 +198,12 @@ fn a_restored_database_hears_of_open_chains_and_another_node_seals_for_a_dead_on
         let chains = || one.call("GET", "/v1/runs/job", &Value::Null).1["chains"].as_array().map(Vec::len);
         let connections = || seat.doorward("log job --kind connect --json").out.lines().count();
         eventually(|| connections() == 2);
+        // A restore shows in the beats that it takes back.
+        let beats = |bound: &str| {
+            seat.outside(&format!("psql -At -h ~ -U lab postgres -c 'select {bound}(beat) from doorward_nodes'"))
+        };
+        let latest = beats("max");
+        eventually(|| beats("min") > latest);
         // The nodes' own statements can cross its locks.
         eventually(|| seat.execute("psql -q1 -v ON_ERROR_STOP=1 -h ~ -U lab postgres -f backup.sql").status == 0);
         eventually(|| chains() == Some(3) && connections() == 2);

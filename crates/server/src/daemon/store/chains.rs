@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::runs::cell;
-use super::{Store, Stored, next_revision};
+use super::{Store, Stored};
 
 pub(in crate::daemon) struct Listed {
     pub id: String,
@@ -21,9 +21,9 @@ impl Store {
                 return Ok(false);
             }
             let row = [chain.into(), run.into(), node.into(), cell(Some(SystemTime::now()))];
-            database.execute("INSERT INTO doorward_chains VALUES ($1, $2, $3, $4, 0) ON CONFLICT DO NOTHING", &row)?;
-            // So that a backup from before shows as older.
-            next_revision(database).map(|_| true)
+            database
+                .execute("INSERT INTO doorward_chains VALUES ($1, $2, $3, $4, 0) ON CONFLICT DO NOTHING", &row)
+                .map(|()| true)
         })
     }
 

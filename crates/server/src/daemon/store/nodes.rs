@@ -31,12 +31,15 @@ fn is_alive() -> String {
 }
 
 impl Store {
-    /// `revision` is the last that the node has put in force.
-    pub(in crate::daemon) fn beat(&self, node: &str, revision: u64) -> Stored<()> {
+    /// `revision` is the last that the node has put in force. Returns the time of its beat before, and of this.
+    pub(in crate::daemon) fn beat(&self, node: &str, revision: u64) -> Stored<[u64; 2]> {
         let statement = format!(
-            "INSERT INTO doorward_nodes VALUES ($1, {NOW}, $2) ON CONFLICT (node) DO UPDATE SET beat = {NOW}, revision = $2"
+            "WITH before AS (SELECT beat FROM doorward_nodes WHERE node = $1) \
+             INSERT INTO doorward_nodes VALUES ($1, {NOW}, $2) ON CONFLICT (node) DO UPDATE SET beat = {NOW}, revision = $2 \
+             RETURNING COALESCE((SELECT beat FROM before), 0), beat"
         );
-        self.with(|database| database.execute(&statement, &[node.into(), revision.into()]))
+        let mut times = self.with(|database| database.rows(&statement, &[node.into(), revision.into()]))?;
+        Ok(times.pop().map(|times| times.map(|time| time.number())).unwrap_or_default())
     }
 
     /// Forgets this node, and those that died long ago. The embedded database is left whole in its one file.
