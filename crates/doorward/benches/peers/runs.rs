@@ -6,7 +6,8 @@ use crate::stage::{ORIGIN, Stage, compare, memory_of};
 
 const RUN: &str = "doorward run -q --allow origin.test --allow origin.test:9000 --";
 
-/// Downloads from `HOST PORT`, through any proxy in `http_proxy`, and prints MiB a second.
+/// Downloads from `HOST PORT`, through any proxy in `http_proxy`, and prints MiB a second. It does not
+/// wait for the end, which sandbox-runtime can lose.
 const DOWNLOAD: &str = r#"
 import base64, os, socket, sys, time, urllib.parse
 proxy, room, total = urllib.parse.urlsplit(os.environ.get("http_proxy", "")), bytearray(1 << 20), 0
@@ -15,10 +16,10 @@ if proxy.hostname:
     login = base64.b64encode(urllib.parse.unquote(f"{proxy.username}:{proxy.password}").encode()).decode()
     peer.sendall(f"CONNECT {sys.argv[1]}:{sys.argv[2]} HTTP/1.1\r\nHost: {sys.argv[1]}\r\nProxy-Authorization: Basic {login}\r\n\r\n".encode())
 began = time.monotonic()
-while length := peer.recv_into(room):
+while total < 1000 << 20 and (length := peer.recv_into(room)):
     total += length
-assert total >= 1 << 30
-print("rate", 1024 / (time.monotonic() - began))
+assert total >= 1000 << 20, total
+print("rate", (total >> 20) / (time.monotonic() - began))
 "#;
 
 pub(crate) fn start(stage: &mut Stage) -> String {
@@ -129,10 +130,11 @@ pub(crate) fn memory(stage: &mut Stage) -> String {
     )
 }
 
-/// MiB of a process and its descendants, but for shells. What they share counts once.
+/// MiB of a process and its descendants, but for shells and the dead. What they share counts once.
 fn with_helpers(process: u32) -> f64 {
     let read = |file: String| std::fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default();
-    let own = if read("comm".into()).ends_with("sh\n") { 0.0 } else { memory_of(process, "Pss") / f64::from(1 << 20) };
+    let counts = !read("comm".into()).ends_with("sh\n") && !read("cmdline".into()).is_empty();
+    let own = if !counts { 0.0 } else { memory_of(process, "Pss") / f64::from(1 << 20) };
     let children = read(format!("task/{process}/children"));
     own + children.split_whitespace().map(|child| with_helpers(child.parse().unwrap())).sum::<f64>()
 }
