@@ -262,11 +262,6 @@ impl Database {
         })
     }
 
-    /// Whether the server has hung up, so that this is of no more use.
-    pub fn is_closed(&self) -> bool {
-        matches!(self, Self::Postgres(client) if client.is_closed())
-    }
-
     /// All or nothing. One that writes names a `lock`, and waits for any other that holds it. A reader sees
     /// one moment.
     pub fn transaction<T>(
