@@ -65,15 +65,14 @@ impl Ladder {
         ladder
     }
 
-    /// The first rung that stands, if any does. Before it forks for another, it calls `end_threads`.
-    pub fn settle(&mut self, mut end_threads: impl FnMut()) -> Result<Option<Sandbox>, Error> {
+    /// The first rung that stands, if any does. It may fork for another.
+    pub fn settle(&mut self) -> Result<Option<Sandbox>, Error> {
         while let Some(mut sandbox) = std::mem::replace(&mut self.trying, Ok(None))? {
             match sandbox.await_ground() {
                 Ok(()) => return Ok(Some(sandbox)),
                 Err(error) => self.note(sandbox.ground().rung, error)?,
             }
             drop(sandbox);
-            end_threads();
             self.trying = self.open_next();
         }
         Ok(None)

@@ -36,15 +36,15 @@ use linux as system;
 #[cfg(target_os = "macos")]
 use macos as system;
 pub use plan::{Access, Ground, Launch, Mount, folder_of_this_run};
-pub use sandbox::{Gate, Inside, Line, Listeners, Notice, STUB, Sandbox, Stopping, Usher, serve_each, stop_serving};
-pub use sockets::{Pipe, by_short_path, delay_acknowledgements, has_hung_up};
+pub use sandbox::{Gate, Inside, Line, Listeners, Notice, STUB, Sandbox, Stopping, Usher};
+pub use sockets::{Pipe, by_short_path, delay_acknowledgements, has_hung_up, send_last};
 pub use system::{is_confined_peer, signal_peer};
 pub use user::User;
 
 /// A flag for opening a file that may turn out to be a pipe.
 pub const DO_NOT_BLOCK: i32 = libc::O_NONBLOCK;
 
-/// No holder of these locks leaves its data half changed, so a poisoned one is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// No holder of a lock in doorward leaves its data half changed, so a poisoned one is still good.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::SendFlags;
 
 /// Lets data carry the acknowledgements, which saves packets. Elsewhere the door is only slower.
 pub fn delay_acknowledgements(socket: &impl AsFd) {
@@ -13,6 +14,15 @@ pub fn delay_acknowledgements(socket: &impl AsFd) {
     let _ = rustix::net::sockopt::set_tcp_quickack(socket, false);
     #[cfg(not(target_os = "linux"))]
     let _ = socket;
+}
+
+/// Sends bytes that a shutdown is about to follow. On Linux they wait for it.
+pub fn send_last(socket: &impl AsFd, bytes: &[u8]) -> io::Result<usize> {
+    #[cfg(target_os = "linux")]
+    let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+    #[cfg(not(target_os = "linux"))]
+    let flags = SendFlags::empty();
+    Ok(rustix::net::send(socket, bytes, flags)?)
 }
 
 /// Whether the peer has ended its side, even if what it sent before is still unread.

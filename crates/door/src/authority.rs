@@ -50,18 +50,15 @@ impl Authority {
     }
 
     fn make(name: &str, days: u32) -> io::Result<Self> {
-        let (params, key) = (own_params(name, days)?, KeyPair::generate().map_err(io::Error::other)?);
+        let (params, key) = (own_params(name, days)?, new_key()?);
         let certificate = params.self_signed(&key).map_err(io::Error::other)?;
         let certificate = (certificate.pem(), certificate.into());
         Ok(Self { issuer: Issuer::new(params, key), certificate, hosts: Mutex::default() })
     }
 
-    pub fn certificate_pem(&self) -> String {
-        self.certificate.0.clone()
-    }
-
-    pub fn certificate_der(&self) -> &[u8] {
-        &self.certificate.1
+    /// In PEM, and in DER.
+    pub fn certificate(&self) -> (&str, &[u8]) {
+        (&self.certificate.0, &self.certificate.1)
     }
 
     pub(crate) fn acceptor(&self, host: &Host) -> io::Result<TlsAcceptor> {
@@ -87,7 +84,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer).map_err(io::Error::other)?;
         let builder = ServerConfig::builder_with_provider(settings::authorities::cryptography())
             .with_safe_default_protocol_versions()
@@ -97,6 +94,11 @@ impl Authority {
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         Ok(config)
     }
+}
+
+/// rcgen's default, P-384, has no assembly in ring, and would add 2 ms to every start and 1 ms to every handshake.
+fn new_key() -> io::Result<KeyPair> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)
 }
 
 fn own_params(name: &str, days: u32) -> io::Result<CertificateParams> {

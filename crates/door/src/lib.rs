@@ -29,12 +29,12 @@ mod transparent;
 use std::io;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use acceptor::Acceptor;
 pub use authority::Authority;
-use confine::Listeners;
+use confine::{Listeners, lock};
 pub use entrance::{Admission, Entrance, Listener, Login, Porter};
 pub use lobby::Lobby;
 pub use localhost::joined_ports;
@@ -145,9 +145,4 @@ impl Drop for Sending {
     fn drop(&mut self) {
         self.0.sending.fetch_sub(1, Relaxed);
     }
-}
-
-/// No holder of these locks leaves its data half changed, so a poisoned one is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

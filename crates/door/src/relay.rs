@@ -102,10 +102,13 @@ impl Drop for ResetOnDrop<'_> {
 async fn one_way(from: &TcpStream, to: &TcpStream, broken: &AtomicBool, mut count: impl Count) -> Result<(), Broke> {
     let moved = async {
         loop {
-            from.readable().await.map_err(Broke::Source)?;
-            match copy(from, to, &mut count).await? {
+            let ready = from.ready(Interest::READABLE | Interest::ERROR).await.map_err(Broke::Source)?;
+            let is_ending = ready.is_read_closed() && !ready.is_error() && !broken.load(Relaxed);
+            match copy(from, to, &mut count, is_ending).await? {
                 Some(0) => return Ok(()),
                 Some(SMALL) => burst(from, to, &mut count).await?,
+                // The kernel holds the last bytes for the shutdown, so nothing may come between.
+                Some(_) if is_ending => continue,
                 _ => {}
             }
             // Readiness alone never yields, and one connection must not starve the rest.
@@ -122,8 +125,14 @@ async fn one_way(from: &TcpStream, to: &TcpStream, broken: &AtomicBool, mut coun
     moved
 }
 
-/// One small read and its write. `None` if there was nothing to read.
-async fn copy(from: &TcpStream, to: &TcpStream, count: &mut impl Count) -> Result<Option<usize>, Broke> {
+/// One small read and its write. `None` if there was nothing to read. If the source `is_ending`, its last
+/// bytes and its end share a packet.
+async fn copy(
+    from: &TcpStream,
+    to: &TcpStream,
+    count: &mut impl Count,
+    is_ending: bool,
+) -> Result<Option<usize>, Broke> {
     let (length, unsent, beyond) = {
         let mut buffer = [MaybeUninit::uninit(); SMALL];
         let bytes = match from.try_io(Interest::READABLE, || Ok(net::recv(from, &mut buffer, RecvFlags::empty())?)) {
@@ -133,15 +142,20 @@ async fn copy(from: &TcpStream, to: &TcpStream, count: &mut impl Count) -> Resul
             Err(error) => return Err(Broke::Source(error)),
         };
         let (allowed, beyond) = bytes.split_at(count(bytes.len()).map_err(Broke::Sink)?);
-        (bytes.len(), allowed[try_write(to, allowed).map_err(Broke::Sink)?..].to_vec(), beyond.to_vec())
+        let written = match is_ending && bytes.len() < SMALL && beyond.is_empty() {
+            true => or_nothing(to.try_io(Interest::WRITABLE, || confine::send_last(to, allowed))),
+            false => or_nothing(to.try_write(allowed)),
+        };
+        (bytes.len(), allowed[written.map_err(Broke::Sink)?..].to_vec(), beyond.to_vec())
     };
     write_all(to, &unsent).await.map_err(Broke::Sink)?;
     send(to, &beyond, count).await.map_err(Broke::Sink)?;
     Ok(Some(length))
 }
 
-fn try_write(to: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
-    to.try_write(bytes).or_else(|error| if error.kind() == WouldBlock { Ok(0) } else { Err(error) })
+/// A write that would block has written nothing.
+fn or_nothing(written: io::Result<usize>) -> io::Result<usize> {
+    written.or_else(|error| if error.kind() == WouldBlock { Ok(0) } else { Err(error) })
 }
 
 /// Writes as much as `count` allows, and fails if that is not all.
@@ -157,7 +171,7 @@ pub(crate) async fn send(to: &TcpStream, mut bytes: &[u8], count: &mut impl Coun
 pub(crate) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         to.writable().await?;
-        bytes = &bytes[try_write(to, bytes)?..];
+        bytes = &bytes[or_nothing(to.try_write(bytes))?..];
     }
     Ok(())
 }

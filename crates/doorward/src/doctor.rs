@@ -32,7 +32,7 @@ type Finding = Result<Vec<Control>, (String, Option<String>)>;
 /// Builds a whole sandbox and checks its walls, but starts nothing in it.
 fn try_rung(kernel: Kernel, rung: Rung) -> Finding {
     let mut ladder = Ladder::start(kernel, &[rung]);
-    let tried = ladder.settle(|| ()).and_then(|sandbox| {
+    let tried = ladder.settle().and_then(|sandbox| {
         let Some(mut sandbox) = sandbox else { return Ok(()) };
         let _kept_open = sandbox.take_listeners()?;
         sandbox.start(Launch { folder: "/".into(), ..Launch::default() })

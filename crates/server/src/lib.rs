@@ -10,21 +10,16 @@ mod login;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use axum::body::Body;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 pub use axum::serve;
+use confine::lock;
 pub use console::console;
 pub use daemon::{API_TOKEN, Address, Options, serve_doors};
 pub use login::Login;
 use record::random;
-
-/// No holder of these locks leaves its data half changed, so a poisoned one is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// An answer that a browser saves under `name`.
 fn download(file: File, kind: &str, name: &str) -> io::Result<Response> {

@@ -37,4 +37,4 @@ pub use sources::{
 pub use tap::Tap;
 pub use trust::{Trust, Untrusted};
 pub use view::View;
-pub use walls::{TrustStores, Walls, is_tracked, names_in_hosts_file};
+pub use walls::{Walls, is_tracked, names_in_hosts_file};

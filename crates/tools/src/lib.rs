@@ -16,19 +16,13 @@ mod pins;
 mod server;
 mod wrap;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use confine::lock;
 pub use front::{Admission, listen, serve_streams};
 pub use guard::{Duty, Guard, NamedCall, PastCalls};
 pub use journey::{Journey, Traveller};
 pub use pins::{LOCK_NAME, Pins, Withheld};
 pub use server::{Address, Server};
 pub use wrap::{Rewritten, unwrap, wrap};
-
-/// No holder of these locks leaves its data half changed, so a poisoned one is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn sha256(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes)))

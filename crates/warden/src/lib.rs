@@ -28,9 +28,10 @@ mod triggers;
 mod vault;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use approvals::{About, Approved, Consent, Lasting, Matter, Pending, Reply, Unapproved, Watched};
+use confine::lock;
 pub use generation::Generation;
 pub use history::{History, need_of};
 pub use ledger::{Ledger, Standing, Summary, Watcher};
@@ -143,9 +144,4 @@ impl Warden {
 /// A variable that is empty counts as not set.
 fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// No holder of these locks leaves its data half changed, so a poisoned one is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

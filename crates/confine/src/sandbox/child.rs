@@ -3,9 +3,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::Arc;
-use std::time::Duration;
+use std::os::unix::net::UnixStream;
 
 use rustix::stdio;
 use serde::Serialize;
@@ -15,30 +13,6 @@ use super::channel::{Channel, Order, Report, Wish};
 use super::{Inside, Notice, Sandbox};
 use crate::job::{self, Job};
 use crate::{Error, Exit, folder_of_this_run, sys};
-
-const MOST_CLIENTS: usize = 256;
-
-/// Gives each client to `serve` on a thread of its own. Past a limit, clients are hung up on.
-pub fn serve_each(listener: &UnixListener, serve: impl Fn(UnixStream) + Send + Sync + 'static) {
-    let serve = Arc::new(serve);
-    loop {
-        match listener.accept() {
-            Ok((client, _)) if Arc::strong_count(&serve) <= MOST_CLIENTS => {
-                let serve = serve.clone();
-                drop(std::thread::Builder::new().spawn(move || serve(client)));
-            }
-            Ok(_) => {}
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
-            Err(_) => std::thread::sleep(Duration::from_millis(20)),
-        }
-    }
-}
-
-/// Makes `serve_each` return.
-pub fn stop_serving(listener: &UnixListener) {
-    // It fails only if that has happened already.
-    let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
-}
 
 /// Either end of a conversation over the narrow socket.
 pub struct Line(Channel);

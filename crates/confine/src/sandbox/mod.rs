@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use channel::{Channel, Order, Report};
-pub use child::{Line, serve_each, stop_serving};
+pub use child::Line;
 #[cfg(target_os = "linux")]
 pub(crate) use inside::Arrivals;
 pub(crate) use inside::Network;

@@ -290,7 +290,7 @@ impl Household {
             environment.extend(doorway.variables(&id).into_iter().map(|(name, value)| (name.into(), value.into())));
             let (command, folder, inherited) =
                 (wanted.launch.command.clone(), wanted.launch.folder.clone(), Some(walls.launch().mounts));
-            let narrow_socket = Arc::new(doorway.inside.listen_for_the_run()?);
+            let narrow_socket = doorway.inside.listen_for_the_run()?;
             sandbox.start(Launch {
                 command,
                 environment,
@@ -310,12 +310,11 @@ impl Household {
                 walls,
             };
             let attendance = attendant.map(|attendant| Attendance::begin(attendant, &household)).transpose()?;
-            let listener = narrow_socket.clone();
-            std::thread::Builder::new().spawn(move || inner::serve(&listener, Arc::new(household)))?;
+            let answering = inner::serve(narrow_socket, household)?;
             let exit = sandbox.wait_for(caller, |notice| recording::note(&ledger, notice));
             let stopped_by = member.finish();
             let exit = attendance.and_then(Attendance::finish).map_or(exit, Ok);
-            confine::stop_serving(&narrow_socket);
+            drop(answering);
             doorway.drain();
             anyhow::Ok(match stopped_by {
                 Some(cause) => (Exit::Status(super::STOPPED), Some(format!("stopped the run: {cause}"))),

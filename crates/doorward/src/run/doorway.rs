@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use anyhow::Context;
-use confine::{Inside, Listeners, Rung};
+use confine::{Inside, Listeners, Rung, lock};
 use door::{Authority, Door, Login, Protocol};
 use policy::{Host, Mistake, Policy};
 use tokio::runtime::Handle;
@@ -126,10 +126,6 @@ impl Doorway {
         variables.into_iter().chain(proxies.into_iter().flat_map(in_both_cases)).collect()
     }
 
-    fn joined(&self) -> MutexGuard<'_, BTreeMap<SocketAddr, Joined>> {
-        self.joined.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Runs `work` on the door's thread, after all that is waiting there, and waits for it.
     fn in_turn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
         let (done, wait) = oneshot::channel();
@@ -153,7 +149,7 @@ impl Premises for Doorway {
     }
 
     fn prepare(&self, policy: &Policy) -> Result<(), Mistake> {
-        let (_entered, mut joined) = (self.runtime.enter(), self.joined());
+        let (_entered, mut joined) = (self.runtime.enter(), lock(&self.joined));
         for (address, host) in door::joined_ports(policy)?.into_iter().filter(|_| !self.inside.shares_localhost()) {
             if joined.get(&address).is_none_or(|(known, _)| *known != host) {
                 joined.remove(&address).map(|(_, mut tasks)| self.in_turn(async move { tasks.shutdown().await }));
@@ -175,7 +171,7 @@ impl Premises for Doorway {
 
     fn settle(&self, policy: &Policy) {
         let wanted = door::joined_ports(policy).unwrap_or_default();
-        self.joined().retain(|address, _| wanted.contains_key(address));
+        lock(&self.joined).retain(|address, _| wanted.contains_key(address));
         self.in_turn(tokio::task::yield_now());
     }
 }

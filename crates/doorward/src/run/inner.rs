@@ -1,18 +1,24 @@
 //! The narrow socket that a run can reach. It answers questions and starts child runs, and can
 //! change nothing about the run itself but that it ends.
 
+use std::io;
 use std::net::IpAddr;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use confine::Line;
 use policy::Case;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
 
 use super::child::{Binding, Household, Wanted};
 use crate::check::Checked;
+
+/// Any more are hung up on.
+const MOST_CLIENTS: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -31,33 +37,50 @@ pub(crate) enum Request {
 pub(crate) fn ask_supervisor<T: DeserializeOwned>(request: &Request) -> anyhow::Result<T> {
     let line =
         Line::to_supervisor().context("this is not inside a run")?.context("cannot reach the run's supervisor")?;
-    let reply: std::io::Result<Result<T, String>> = match request {
+    let reply: io::Result<Result<T, String>> = match request {
         Request::Child(_) | Request::Server(_) => line.follow(request),
         _ => line.send(request, false).and_then(|()| Ok(line.receive()?.0)),
     };
     reply.context("the run's supervisor did not answer")?.map_err(anyhow::Error::msg)
 }
 
-pub(super) fn serve(listener: &UnixListener, household: Arc<Household>) {
-    confine::serve_each(listener, move |client| {
-        let line = Line::from(client);
-        match line.receive() {
-            Ok((Request::Check { case, resolved, binding }, _)) => {
-                reply(&line, check(&household, &case, resolved, &binding))
+/// Answers until the returned task is dropped. Most runs never call, so only a client gets a thread.
+pub(super) fn serve(listener: UnixListener, household: Household) -> io::Result<JoinSet<()>> {
+    let (household, mut task) = (Arc::new(household), JoinSet::new());
+    let runtime = household.runtime.clone();
+    let _entered = runtime.enter();
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::UnixListener::from_std(listener)?;
+    task.spawn(async move {
+        loop {
+            match listener.accept().await.and_then(|(client, _)| client.into_std()) {
+                Ok(client)
+                    if Arc::strong_count(&household) <= MOST_CLIENTS && client.set_nonblocking(false).is_ok() =>
+                {
+                    let household = household.clone();
+                    drop(std::thread::Builder::new().spawn(move || answer(&household, &client.into())));
+                }
+                Ok(_) => {}
+                Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
             }
-            Ok((Request::Show { json, binding }, _)) => reply(&line, show(&household, json, &binding)),
-            Ok((Request::Child(wanted), streams)) => reply(&line, household.run_child(wanted, streams, &line, None)),
-            Ok((Request::Server(wanted), streams)) => {
-                reply(&line, crate::mcp::serve(&household, wanted, streams, &line))
-            }
-            Ok((Request::Stop, _)) => {
-                // First, since the caller is among those that are asked to end.
-                reply(&line, Ok(()));
-                household.member.warden.ask_to_stop("the run itself asked to end");
-            }
-            Err(error) => reply::<()>(&line, Err(error.into())),
         }
     });
+    Ok(task)
+}
+
+fn answer(household: &Household, line: &Line) {
+    match line.receive() {
+        Ok((Request::Check { case, resolved, binding }, _)) => reply(line, check(household, &case, resolved, &binding)),
+        Ok((Request::Show { json, binding }, _)) => reply(line, show(household, json, &binding)),
+        Ok((Request::Child(wanted), streams)) => reply(line, household.run_child(wanted, streams, line, None)),
+        Ok((Request::Server(wanted), streams)) => reply(line, crate::mcp::serve(household, wanted, streams, line)),
+        Ok((Request::Stop, _)) => {
+            // First, since the caller is among those that are asked to end.
+            reply(line, Ok(()));
+            household.member.warden.ask_to_stop("the run itself asked to end");
+        }
+        Err(error) => reply::<()>(line, Err(error.into())),
+    }
 }
 
 fn reply<T: Serialize>(line: &Line, answer: anyhow::Result<T>) {

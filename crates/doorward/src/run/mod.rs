@@ -13,7 +13,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use anyhow::Context;
 use attend::Attendance;
@@ -27,7 +26,7 @@ pub(crate) use footing::parse_rung;
 pub(crate) use inner::{Request, ask_supervisor};
 use policy::{Document, Inspect, Policy, SecretSource};
 use recording::{Confinement, Recording};
-use settings::{Environment, Learning, Places, PolicyFile, Sources, TrustStores, Walls};
+use settings::{Environment, Learning, Places, PolicyFile, Sources, Walls};
 use warden::{Control, Generation, Member, Proxies, Scanner, Steward, Warden};
 
 use crate::flags::{self, PolicyFlags};
@@ -89,18 +88,6 @@ fn parse_name(name: &str) -> Result<String, String> {
     }
 }
 
-/// The run's authority, and the machine's trust stores with it added.
-type Certified = std::io::Result<(Arc<Authority>, TrustStores)>;
-
-/// Making keys is the slowest step of the start, and needs nothing from the others.
-fn certify() -> JoinHandle<Certified> {
-    std::thread::spawn(|| {
-        let authority = Authority::new()?;
-        let stores = TrustStores::with_authority(&authority.certificate_pem(), authority.certificate_der());
-        Ok((Arc::new(authority), stores))
-    })
-}
-
 /// All that is decided before a run has a record.
 struct Prepared {
     sandbox: Sandbox,
@@ -118,7 +105,6 @@ fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
     // First of all, so that the keeper holds no secret but the environment's, and sets up meanwhile.
     let kernel = Kernel::probe();
     let mut ladder = footing::start_ladder(kernel, arguments);
-    let mut certifying = Some(certify());
 
     let (places, user) = (Places::find()?, User::current());
     let agent = settings::agent_bundle(&arguments.command[0]);
@@ -126,18 +112,15 @@ fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
     sources.flags.add(&arguments.layer);
     let effective = flags::load(&sources, &places, Learning::Network)?;
     let mut walls = Walls::plan(&effective, &places)?;
-    // A key that was made before a fork is in the keeper's memory too, so it is not used.
-    let sandbox = ladder.settle(|| drop(certifying.take().map(JoinHandle::join)))?;
-    let sandbox = sandbox.ok_or_else(|| footing::no_rung(&ladder, arguments))?;
-    let certifying = certifying.unwrap_or_else(certify);
+    let sandbox = ladder.settle()?.ok_or_else(|| footing::no_rung(&ladder, arguments))?;
     confine::raise_descriptor_limit();
     let footing = Footing::take(kernel, &sandbox, &mut walls, &effective.policy, arguments)?;
 
     let (generation, mut environment, proxies) = sort_secrets(effective.policy, &walls)?;
     walls.furnish(&mut environment, &user)?;
-    let certified = certifying.join().unwrap_or_else(|_| Err(std::io::ErrorKind::Other.into()));
-    let (authority, stores) = certified.context("cannot make the run's certificate authority")?;
-    walls.trust(&mut environment, stores, inspects(&generation.policy));
+    // Only now: a key that was made before a fork would be in the keeper's memory too.
+    let authority = Arc::new(Authority::new().context("cannot make the run's certificate authority")?);
+    walls.trust(&mut environment, authority.certificate(), inspects(&generation.policy));
     if !arguments.quiet {
         let agent = agent.filter(|agent| sources.flags.uses.contains(*agent));
         effective.notes.iter().chain(&remarks(&generation.policy, agent)).for_each(say);
@@ -206,7 +189,8 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
         let steward =
             Steward::new(sources, walls.reach.clone(), policy_files.0, policy_files.1, &member, run.recorder.clone())?;
         // A signal can be slow to read, and the run can be killed meanwhile.
-        std::thread::Builder::new().spawn(Control::server(listener, steward.clone()))?;
+        let controlled = steward.clone();
+        std::thread::Builder::new().spawn(move || Control::serve(&listener, &controlled))?;
         steward.check_posture()?;
         steward.open_endpoint()?;
         let narrow_socket = doorway.inside.listen_for_the_run().context("cannot open the run's own socket")?;
@@ -238,7 +222,7 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
         let watcher = steward.clone();
         std::thread::Builder::new().spawn(move || watcher.watch())?;
         let attendance = attendant.map(|attendant| Attendance::begin(attendant, &household)).transpose()?;
-        std::thread::Builder::new().spawn(move || inner::serve(&narrow_socket, Arc::new(household)))?;
+        let _answering = inner::serve(narrow_socket, household)?;
         let exit = sandbox.wait(|notice| recording::note(ledger, notice));
         let stopped_by = member.finish();
         let exit = attendance.and_then(Attendance::finish).map_or(exit, Ok);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
+use sha1::{Digest, Sha1};
 
 use crate::places::variable;
 use crate::reach::find_program;
@@ -47,11 +47,11 @@ pub(super) fn with_authority(store: &Path, authority: &[u8]) -> Option<Vec<u8>> 
     *count = u32::from_be_bytes(*count).checked_add(1)?.to_be_bytes();
     new.extend(entry("doorward", authority));
     // The store's checksum begins with its customary password and this phrase.
-    let mut checksum = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
-    checksum.update(&Vec::from_iter("changeit".encode_utf16().flat_map(u16::to_be_bytes)));
+    let mut checksum = Sha1::new();
+    checksum.update(Vec::from_iter("changeit".encode_utf16().flat_map(u16::to_be_bytes)));
     checksum.update(b"Mighty Aphrodite");
     checksum.update(&new);
-    new.extend(checksum.finish().as_ref());
+    new.extend(checksum.finalize());
     Some(new)
 }
 

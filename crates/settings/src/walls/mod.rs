@@ -19,7 +19,7 @@ use confine::{Access, Ground, Launch, Mount};
 use policy::{Mistake, Policy, SecretSource, Source};
 
 pub use git::is_tracked;
-pub use system::{TrustStores, names_in_hosts_file};
+pub use system::names_in_hosts_file;
 
 use crate::catalogue::is_built_in;
 use crate::files::{is_present, make_private_folder};

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -19,37 +20,17 @@ use crate::reach::resolve;
 const ALL: &str = "authorities.pem";
 const FOR_NODE: &str = "extra-authorities.pem";
 
-/// This machine's authorities together with a run's own, in each form that programs read.
-pub struct TrustStores {
-    all: Vec<u8>,
-    /// Node parses its extra file at every start, so it gets no more than it needs.
-    for_node: Vec<u8>,
-    for_java: Vec<(PathBuf, Option<Vec<u8>>)>,
-}
-
-impl TrustStores {
-    pub fn with_authority(pem: &str, der: &[u8]) -> Self {
-        let bundle = |files: Vec<PathBuf>| {
-            let mut bundle = pem.as_bytes().to_vec();
-            for file in files {
-                // A file that cannot be read gave no trust outside either.
-                let _ = fs::File::open(file).and_then(|mut file| {
-                    bundle.reserve(file.metadata()?.len().min(1 << 24) as usize + 4096);
-                    std::io::Read::read_to_end(&mut file, &mut bundle)
-                });
-                bundle.push(b'\n');
-            }
-            bundle
-        };
-        Self {
-            all: bundle(trusted_files()),
-            for_node: bundle(Vec::from_iter(variable(NODE_VARIABLE).map(PathBuf::from))),
-            for_java: java::trust_stores()
-                .into_iter()
-                .map(|store| (store.clone(), java::with_authority(&store, der)))
-                .collect(),
-        }
+/// `pem`, and after it the authorities in `files`.
+fn bundle(pem: &str, files: &[PathBuf]) -> Vec<u8> {
+    let sizes = files.iter().filter_map(|file| Some(file.metadata().ok()?.len().min(1 << 24) as usize + 1));
+    let mut bundle = Vec::with_capacity(pem.len() + sizes.sum::<usize>());
+    bundle.extend(pem.as_bytes());
+    for file in files {
+        // A file that cannot be read gave no trust outside either.
+        let _ = fs::File::open(file).and_then(|mut file| file.read_to_end(&mut bundle));
+        bundle.push(b'\n');
     }
+    bundle
 }
 
 impl Walls {
@@ -95,18 +76,21 @@ impl Walls {
 
     /// Makes the run's programs trust its authority, beside all that they trusted. `inspects` says
     /// whether the policy has any host inspected.
-    pub fn trust(&mut self, environment: &mut Environment, stores: TrustStores, inspects: bool) {
+    pub fn trust(&mut self, environment: &mut Environment, (pem, der): (&str, &[u8]), inspects: bool) {
         let all = self.ground.folder.join(ALL);
         let already_set = ["npm_config_cafile", "NPM_CONFIG_CAFILE"].iter().filter(|name| variable(name).is_some());
         BUNDLE_VARIABLES.iter().chain(already_set).for_each(|name| environment.set(name, &all));
         environment.set(NODE_VARIABLE, self.ground.folder.join(FOR_NODE));
-        self.files.extend([(ALL.into(), stores.all), (FOR_NODE.into(), stores.for_node)]);
+        // Node parses its extra file at every start, so it gets no more than it needs.
+        let for_node = bundle(pem, variable(NODE_VARIABLE).map(PathBuf::from).as_slice());
+        self.files.extend([(ALL.into(), bundle(pem, &trusted_files())), (FOR_NODE.into(), for_node)]);
+        let for_java = java::trust_stores().into_iter().map(|store| (java::with_authority(&store, der), store));
         if self.ground.rung != Rung::Netns {
-            return self.trust_without_mounts(environment, stores.for_java, inspects);
+            return self.trust_without_mounts(environment, for_java.filter_map(|(content, _)| content), inspects);
         }
         // wget and others ignore those variables.
         system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced(ALL.into())));
-        for (store, content) in stores.for_java {
+        for (content, store) in for_java {
             match content {
                 Some(content) => self.replace(&store, content),
                 None => self
@@ -119,7 +103,7 @@ impl Walls {
     fn trust_without_mounts(
         &mut self,
         environment: &mut Environment,
-        for_java: Vec<(PathBuf, Option<Vec<u8>>)>,
+        mut for_java: impl Iterator<Item = Vec<u8>>,
         inspects: bool,
     ) {
         let folder = self.ground.folder.clone();
@@ -128,7 +112,7 @@ impl Walls {
             .push(("wgetrc".into(), format!("{machines}\nca_certificate = {}\n", folder.join(ALL).display()).into()));
         environment.set("SYSTEM_WGETRC", folder.join("wgetrc"));
         // Java announces this variable on standard error, so it is set only where it is needed.
-        if let Some(store) = for_java.into_iter().find_map(|(_, content)| content).filter(|_| inspects) {
+        if let Some(store) = inspects.then(|| for_java.next()).flatten() {
             self.files.push(("cacerts".into(), store));
             let mut options = environment.get("JAVA_TOOL_OPTIONS").unwrap_or_default().to_owned();
             options.push(format!(" -Djavax.net.ssl.trustStore={}", folder.join("cacerts").display()));

@@ -17,6 +17,8 @@ use super::{Pull, Steward};
 use crate::Reply;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Any more are hung up on.
+const MOST_CLIENTS: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "snake_case")]
@@ -66,9 +68,19 @@ impl Control {
         Ok((Self { socket }, listener))
     }
 
-    /// Returns the work of a thread that answers.
-    pub fn server(listener: UnixListener, steward: Arc<Steward>) -> impl FnOnce() {
-        move || confine::serve_each(&listener, move |client| drop(answer(&steward, &client)))
+    /// Gives each client a thread of its own. Never returns.
+    pub fn serve(listener: &UnixListener, steward: &Arc<Steward>) {
+        let turns = Arc::new(());
+        loop {
+            match listener.accept() {
+                Ok((client, _)) if Arc::strong_count(&turns) <= MOST_CLIENTS => {
+                    let (steward, turn) = (steward.clone(), turns.clone());
+                    drop(std::thread::Builder::new().spawn(move || drop((answer(&steward, &client), turn))));
+                }
+                Ok(_) => {}
+                Err(_) => std::thread::sleep(Duration::from_millis(20)),
+            }
+        }
     }
 
     /// What a client asks, or why it is not heard.

@@ -81,7 +81,7 @@ fn router(node: &'static Node, login: Arc<Login>) -> Router {
         ),
         ("/v1/approvals", get(approvals::all)),
         ("/v1/approvals/{id}", post(approvals::answer)),
-        ("/v1/ca.pem", get(async move || text("application/x-pem-file", node.authority.certificate_pem()))),
+        ("/v1/ca.pem", get(async move || text("application/x-pem-file", node.authority.certificate().0.to_owned()))),
         ("/v1/console", post(async move || Answer::Ok(ok(json!({ "path": linking.new_link()? }))))),
         ("/v1/halt", post(fleet::halt)),
         ("/v1/kill", post(fleet::kill)),
