@@ -13,7 +13,7 @@ use warden::{Generation, Opening, Served};
 
 use super::control::Socket;
 use super::log;
-use super::node::{Node, Slot};
+use super::node::{Node, Slot, with_chains};
 use super::rules::For;
 use super::store::{Deadlines, Life, Row, Terms};
 use crate::lock;
@@ -65,8 +65,7 @@ impl Node {
 
     fn wanted(&self, slot: &Slot, row: &Row, last: Option<&Generation>) -> Result<Generation, String> {
         row.terms.failure.clone().map_or(Ok(()), Err)?;
-        let whom = if slot.is_own { For::Anonymous } else { For::Pushed };
-        self.generation(whom, &row.terms, last).map(|(generation, _)| generation)
+        self.generation(slot.whom(), &row.terms, last).map(|(generation, _)| generation)
     }
 
     /// A policy for a door that is closed anyway. The baseline still says where the record must go.
@@ -139,7 +138,7 @@ impl Node {
     /// Puts in force what has changed for these runs. With `patiently` it waits for one that another thread
     /// is at; else that is left to the next call.
     pub(super) fn reconcile(&self, slots: &[Arc<Slot>], patiently: bool) {
-        for (slot, chain) in slots.iter().filter_map(|slot| Some((slot, slot.chain.get()?))) {
+        for (slot, chain) in with_chains(slots) {
             let applied = if patiently { Some(lock(&slot.applied)) } else { slot.applied.try_lock().ok() };
             applied.into_iter().for_each(|mut applied| self.follow(slot, chain, &mut applied));
         }

@@ -12,7 +12,7 @@ use settings::Halts;
 
 use super::chain::Chain;
 use super::log::{self, Chore};
-use super::node::{Node, Slot};
+use super::node::{Node, Slot, with_chains};
 use super::store::Stored;
 use super::{ANONYMOUS, LEASE};
 use crate::lock;
@@ -73,9 +73,7 @@ impl Node {
         let before = closures.clone();
         change(&mut closures);
         if *closures != before {
-            self.slots()
-                .iter()
-                .for_each(|slot| _ = slot.chain.get().inspect(|chain| self.bar_with(&closures, slot, chain)));
+            with_chains(&self.slots()).for_each(|(slot, chain)| self.bar_with(&closures, slot, chain));
             self.epoch.fetch_add((closures.revoked() != before.revoked()).into(), Relaxed);
         }
     }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::listen::Socket;
-use super::node::Node;
+use super::node::{Node, with_chains};
 use super::porter::Porter;
 use super::upkeep::{self, TICK};
 
@@ -41,7 +41,7 @@ fn most_handshakes() -> usize {
 impl Node {
     /// A client takes two descriptors, and so does a chain. Some are kept for the routes and the database.
     pub(super) fn seats(&self) -> usize {
-        let chains = self.slots().iter().filter(|slot| slot.chain.get().is_some()).count();
+        let chains = with_chains(&self.slots()).count();
         descriptors().saturating_sub(most_handshakes() + (descriptors() / 4).min(512) + 2 * chains) / 2
     }
 }

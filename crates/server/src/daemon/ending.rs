@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::chain::Chain;
 use super::log;
-use super::node::{Node, Slot};
+use super::node::{Node, Slot, with_chains};
 use super::store::{Life, Row, Stored};
 use crate::lock;
 
@@ -151,12 +151,11 @@ impl Node {
     /// Call it once the doors are gone. The runs go on, with other nodes or the next start. Returns the chains.
     pub(super) fn seal_all_chains(&self) -> Vec<String> {
         self.has_stopped.store(true, Relaxed);
-        let seal = |slot: &Arc<Slot>| {
-            let chain = slot.chain.get()?;
+        let seal = |(slot, chain): (&Slot, &Chain)| {
             self.end_chain(chain, &slot.row(), slot.is_own.then_some(&[]));
-            Some(chain.id.clone())
+            chain.id.clone()
         };
-        self.slots().iter().filter_map(seal).collect()
+        with_chains(&self.slots()).map(seal).collect()
     }
 
     /// Returns the chain that sealed the run, or `None` if that takes longer than `patience`.

@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use record::Event;
 
-use super::node::Node;
+use super::node::{Node, with_chains};
 
 type By<const N: usize, M = Counter> = Family<[(&'static str, &'static str); N], M>;
 
@@ -64,18 +64,18 @@ impl Node {
             runs.get_or_create(&[("state", self.state_of(slot))]).inc();
         }
         registry.register("runs", "Runs, by their state", runs);
-        let chains = || slots.iter().filter_map(|slot| slot.chain.get());
+        let chains = || with_chains(&slots).map(|(_, chain)| &chain.served);
         for (name, help, value) in [
             (
                 "connections",
                 "Connections that are open",
-                chains().map(|chain| u64::from(chain.served.open_connections())).sum(),
+                chains().map(|served| u64::from(served.open_connections())).sum(),
             ),
             ("seats", "How many clients the descriptors leave room for", self.seats() as u64),
             (
                 "approvals",
                 "Questions that wait on this node",
-                chains().map(|chain| chain.served.questions().len() as u64).sum(),
+                chains().map(|served| served.questions().len() as u64).sum(),
             ),
             ("unshipped_lines", "Lines that the shared database does not have yet", self.unshipped()),
             ("ready", "1 unless the node drains or has lost its database", self.unready().is_none().into()),

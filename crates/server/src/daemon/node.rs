@@ -11,12 +11,12 @@ use record::{Key, Runs};
 use serde_json::json;
 use settings::Places;
 use tokio::sync::watch;
-use warden::Proxies;
+use warden::{Generation, Proxies};
 
 use super::chain::{Applied, Chain};
 use super::closures::Closures;
 use super::metrics::Metrics;
-use super::rules::Rules;
+use super::rules::{For, Rules};
 use super::shipping::Shipping;
 use super::store::{Asked, Life, Row, Store, Stored, Terms};
 use super::{ANONYMOUS, log};
@@ -79,6 +79,20 @@ impl Slot {
     pub(super) fn row(&self) -> Arc<Row> {
         lock(&self.row).clone()
     }
+
+    pub(super) fn whom(&self) -> For {
+        if self.is_own { For::Anonymous } else { For::Pushed }
+    }
+
+    /// The one in force here, if the run has a chain.
+    pub(super) fn generation(&self) -> Option<Arc<Generation>> {
+        self.chain.get().map(|chain| chain.served.warden.generation())
+    }
+}
+
+/// Those that have a chain on this node, each with it.
+pub(super) fn with_chains(slots: &[Arc<Slot>]) -> impl Iterator<Item = (&Slot, &Chain)> {
+    slots.iter().filter_map(|slot| Some((&**slot, slot.chain.get()?)))
 }
 
 impl Node {
@@ -172,8 +186,13 @@ impl Node {
             row.revision += 1;
         }
         let ids = Vec::from_iter(stored.iter().map(|slot| slot.row().id.clone()));
-        let rows = if ids.is_empty() { Vec::new() } else { self.store.alter(&ids, change)? };
-        Ok(rows.into_iter().map(|row| self.take_up(row)).chain(own.into_iter().cloned()).collect())
+        let altered = if ids.is_empty() { Vec::new() } else { self.alter_stored(&ids, change)? };
+        Ok(altered.into_iter().chain(own.into_iter().cloned()).collect())
+    }
+
+    /// The same by their ids, which this node need not know yet.
+    pub(super) fn alter_stored(&self, ids: &[String], change: impl Fn(&mut Row)) -> Stored<Vec<Arc<Slot>>> {
+        Ok(self.store.alter(ids, change)?.into_iter().map(|row| self.take_up(row)).collect())
     }
 
     /// Lets go of a run's sealed chain, and of the run itself once that is sealed and deleted.

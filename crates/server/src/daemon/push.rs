@@ -150,7 +150,7 @@ impl Node {
             if let Some(why) = self.rules().failure(For::Pushed, &self.places).filter(|_| push.is_ok()) {
                 return Err(Failure::unavailable(format!("the daemon's own settings do not load: {why}")));
             }
-            let last = known.as_ref().and_then(|slot| Some(slot.chain.get()?.served.warden.generation()));
+            let last = known.as_ref().and_then(|slot| slot.generation());
             let judged = push
                 .as_ref()
                 .map_err(String::clone)
@@ -255,12 +255,8 @@ impl Node {
             self.open(slot, true).map_err(Failure::unavailable)?;
         }
         self.reconcile(std::slice::from_ref(slot), true);
-        if let Some(why) = slot
-            .chain
-            .get()
-            .and_then(|chain| chain.served.warden.generation().broken.clone())
-            .filter(|_| row.terms.failure.is_none())
-        {
+        let broken = slot.generation().and_then(|generation| generation.broken.clone());
+        if let Some(why) = broken.filter(|_| row.terms.failure.is_none()) {
             return Err(Failure::unavailable(format!(
                 "it is stored, but the run is closed until this is mended: {why}"
             )));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use warden::Reply;
 
 use super::Failure;
-use super::node::{Node, Slot};
+use super::node::{Node, Slot, with_chains};
 use super::store::{Asked, Given, Life, Stored};
 use crate::lock;
 
@@ -14,7 +14,7 @@ use crate::lock;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 fn asked_in(slots: &[Arc<Slot>]) -> Vec<Asked> {
-    let each = slots.iter().filter_map(|slot| Some((slot, slot.chain.get()?.served.questions())));
+    let each = with_chains(slots).map(|(slot, chain)| (slot, chain.served.questions()));
     let asked = |slot: &Slot, pending| Asked { part_of: slot.row().id.clone(), name: slot.row().name.clone(), pending };
     each.flat_map(|(slot, all)| all.into_iter().map(move |pending| asked(slot, pending))).collect()
 }
@@ -28,7 +28,7 @@ impl Node {
     }
 
     fn answer_here(&self, id: &str, Given { reply, by, via }: &Given) -> bool {
-        self.slots().iter().filter_map(|slot| slot.chain.get()).any(|chain| chain.served.answer(id, *reply, by, via))
+        with_chains(&self.slots()).any(|(_, chain)| chain.served.answer(id, *reply, by, via))
     }
 
     pub(super) fn trade_questions(&self, slots: &[Arc<Slot>]) -> Stored<()> {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use record::Run;
 use record::index::{Index, Shipped};
 
-use super::node::Node;
+use super::node::{Node, with_chains};
 use super::store::Stored;
 use crate::lock;
 
@@ -20,7 +20,7 @@ impl Node {
     /// Returns once the database has every chain that is sealed, and all that is signed of the others.
     pub(super) fn ship(&self) -> Stored<()> {
         let (mut shipping, slots) = (lock(&self.shipping), self.slots());
-        let chains = slots.iter().filter_map(|slot| slot.chain.get()).map(|chain| (chain, chain.signed.load(Relaxed)));
+        let chains = with_chains(&slots).map(|(_, chain)| (chain, chain.signed.load(Relaxed)));
         let grown = Vec::from_iter(chains.filter(|(chain, signed)| *signed > chain.shipped.load(Relaxed)));
         let kept = shipping.index.take();
         let Some(mut index) = kept.map_or_else(|| self.store.index(), |index| Ok(Some(index)))? else { return Ok(()) };
@@ -33,8 +33,9 @@ impl Node {
 
     pub(super) fn unshipped(&self) -> u64 {
         let slots = if self.store.is_shared() { self.slots() } else { Vec::new() };
-        let chains = slots.iter().filter_map(|slot| slot.chain.get());
-        chains.map(|chain| chain.signed.load(Relaxed).saturating_sub(chain.shipped.load(Relaxed))).sum()
+        with_chains(&slots)
+            .map(|(_, chain)| chain.signed.load(Relaxed).saturating_sub(chain.shipped.load(Relaxed)))
+            .sum()
     }
 
     /// Where each of these chains can be read: in the state folder, or else in a copy from the database below

@@ -16,8 +16,7 @@ impl Node {
     /// One of `STATES`.
     pub(super) fn state_of(&self, slot: &Slot) -> &'static str {
         let (row, chain) = (slot.row(), slot.chain.get());
-        let generation = chain.map(|chain| chain.served.warden.generation());
-        match generation {
+        match slot.generation() {
             _ if row.life != Life::Live => row.life.word(),
             _ if chain.is_some_and(|chain| chain.served.shut_by().is_some()) => "killed",
             _ if self.halt_of(&lock(&self.closures), slot, chain).is_some() => "halted",
@@ -31,11 +30,11 @@ impl Node {
 
     /// The digest and the number of its generation: as in force here, or else as when it was pushed.
     pub(super) fn policy_of(&self, slot: &Slot) -> (String, u64) {
-        let (in_force, terms) = (slot.chain.get().map(|chain| chain.served.warden.generation()), &slot.row().terms);
+        let (in_force, terms) = (slot.generation(), &slot.row().terms);
         in_force.map_or((terms.digest.clone(), terms.generation), |it| (it.digest().to_string(), it.number))
     }
 
-    pub(super) fn summary_of(&self, slot: &Slot) -> Value {
+    fn summary_of(&self, slot: &Slot) -> Value {
         let (row, (policy, generation)) = (slot.row(), self.policy_of(slot));
         json!({
             "run": row.id,
@@ -55,8 +54,8 @@ impl Node {
         let here = chain.map(|chain| chain.served.status()).unwrap_or_default();
         let revoked = lock(&self.closures).revoked();
         let is_open = row.life == Life::Live && row.terms.failure.is_none();
-        let whom = if slot.is_own { For::Anonymous } else { For::Pushed };
-        let effective = is_open.then(|| self.rules().compile(whom, &row.terms, revoked, &self.places).ok()).flatten();
+        let effective =
+            is_open.then(|| self.rules().compile(slot.whom(), &row.terms, revoked, &self.places).ok()).flatten();
         for (key, lists) in
             [("allow", &[List::Allow, List::AllowPrivate][..]), ("ask", &[List::Ask]), ("deny", &[List::Deny])]
         {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde_json::json;
 
 use super::log::{self, Chore};
-use super::node::{Node, Slot};
+use super::node::{Node, Slot, with_chains};
 use super::rules::For;
 use super::store::{Deadlines, Idling, Life, News, Row, Stored};
 use crate::lock;
@@ -49,12 +49,12 @@ impl Node {
         })?;
         every("settings", TICK, move || self.read_settings())?;
         every("signing", SIGN_EVERY, move || {
-            for chain in self.slots().iter().filter_map(|slot| slot.chain.get()) {
+            for (_, chain) in with_chains(&self.slots()) {
                 chain.served.recorder.sign().inspect(|lines| chain.signed.store(*lines, Relaxed));
             }
         })?;
         every("disk", SIGN_EVERY, move || {
-            self.slots().iter().filter_map(|slot| slot.chain.get()).for_each(|chain| chain.served.recorder.sync())
+            with_chains(&self.slots()).for_each(|(_, chain)| chain.served.recorder.sync())
         })?;
         every("database", TICK, move || _ = FOLLOWING.went(self.catch_up(&mut progress)))?;
         if self.store.is_shared() {
@@ -135,9 +135,7 @@ impl Node {
     fn tell_all_again(&self) -> Stored<()> {
         log::warn("database.restored", json!({ "hint": "halt and kill again what was since its backup" }));
         *lock(&self.shipping) = Default::default();
-        for (slot, chain) in
-            self.slots().iter().filter(|slot| !slot.is_own).filter_map(|slot| Some((slot, slot.chain.get()?)))
-        {
+        for (slot, chain) in with_chains(&self.slots()).filter(|(slot, _)| !slot.is_own) {
             self.store.list_chain([&chain.id, &slot.row().id, &self.name], false)?;
         }
         Ok(())
@@ -146,8 +144,7 @@ impl Node {
     /// Tells the database which runs were active here, and ends those whose time is up.
     fn keep_time(&self, slots: &[Arc<Slot>]) -> Stored<()> {
         let (mut moved, mut told) = (Vec::new(), Vec::new());
-        for (slot, chain) in slots.iter().filter(|slot| !slot.is_own).filter_map(|slot| Some((slot, slot.chain.get()?)))
-        {
+        for (slot, chain) in with_chains(slots).filter(|(slot, _)| !slot.is_own) {
             let (row, generation, active) = (slot.row(), chain.served.warden.generation(), chain.served.active_at());
             let limits = &generation.policy.document().limits;
             let idle_for = active.map_or(Duration::ZERO, |active| active.elapsed());
@@ -170,10 +167,7 @@ impl Node {
         }
         for [id, limit] in self.store.overdue()? {
             let cause = format!("its time is up (limits.{limit})");
-            self.store
-                .alter(&[id], |row| row.end(Life::Expired, &cause, &self.name))?
-                .into_iter()
-                .for_each(|row| drop(self.take_up(row)));
+            self.alter_stored(&[id], |row| row.end(Life::Expired, &cause, &self.name))?;
         }
         Ok(())
     }

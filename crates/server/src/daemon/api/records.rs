@@ -9,7 +9,7 @@ use record::{Audit, Reader, Run, Verified, Verifier};
 use tempfile::TempDir;
 
 use super::{Answer, On, apart, no_such_run};
-use crate::daemon::node::Node;
+use crate::daemon::node::{Node, with_chains};
 use crate::daemon::{ANONYMOUS, Failure};
 use crate::download;
 
@@ -35,8 +35,8 @@ impl Node {
                 (id.clone(), self.store.chains(&id)?.into_iter().map(|chain| chain.id).collect())
             }
         };
-        for slot in self.slots().iter().filter(|slot| slot.row().id == id) {
-            slot.chain.get().map(|chain| chain.served.recorder.sign());
+        for (_, chain) in with_chains(&self.slots()).filter(|(slot, _)| slot.row().id == id) {
+            chain.served.recorder.sign();
         }
         let scratch = TempDir::with_prefix_in(".evidence", &self.places.state)?;
         let found = self.gather(
