@@ -19,7 +19,6 @@ use confine::lock;
 pub use console::console;
 pub use daemon::{API_TOKEN, Address, Options, serve_doors};
 pub use login::Login;
-use record::random;
 
 /// An answer that a browser saves under `name`.
 fn download(file: File, kind: &str, name: &str) -> io::Result<Response> {

@@ -115,10 +115,4 @@ impl Node {
         }
         Ok(())
     }
-
-    /// Closes these runs' doors for good, on every node. Returns the nodes that have not done so yet.
-    pub(super) fn end(&self, slots: &[Arc<Slot>], life: Life, cause: &str) -> Result<Vec<String>, Failure> {
-        let ended = self.alter(slots, |row| row.end(life, cause, &self.name))?;
-        Ok(self.await_nodes(ended.iter().map(|slot| slot.row().revision).max().unwrap_or(0))?)
-    }
 }

@@ -1,4 +1,4 @@
-//! Seals chains: when their run ends, when the node stops, and after it has crashed.
+//! Ends runs, and seals chains: when their run ends, when the node stops, and after it has crashed.
 //!
 //! Every node seals its own chain of a run that has ended. The node that ended the run waits for that,
 //! or for their silence, and then seals its own with the heads of all the others.
@@ -25,6 +25,22 @@ const STOPPED: i32 = 124;
 const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Node {
+    /// Closes these runs' doors for good, on every node. Returns the nodes that have not done so yet.
+    pub(super) fn end(&self, slots: &[Arc<Slot>], life: Life, cause: &str) -> Stored<Vec<String>> {
+        let ended = self.alter(slots, |row| row.end(life, cause, &self.name))?;
+        self.await_nodes(ended.iter().map(|slot| slot.row().revision).max().unwrap_or(0))
+    }
+
+    /// An armed trigger has closed a run's door here, and so kills it everywhere.
+    pub(super) fn finish_triggered(&self, slots: &[Arc<Slot>]) -> Stored<()> {
+        for slot in slots.iter().filter(|slot| !slot.is_own && slot.row().life == Life::Live) {
+            if let Some((_, cause)) = slot.chain.get().and_then(|chain| chain.served.shut_by()) {
+                self.alter(std::slice::from_ref(slot), |row| row.end(Life::Killed, &cause, &self.name))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Seals what a crash left open, and returns those chains.
     pub(super) fn recover(&'static self) -> Vec<String> {
         let abandoned = self.runs.abandoned_chains();

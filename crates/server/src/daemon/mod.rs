@@ -1,7 +1,7 @@
 //! `doorward serve`: the doors for clients that something else confines, each with a policy of its own.
 //!
 //! A client comes in at `doors`, `porter` finds its run, and `chain` has that run's warden and record.
-//! From there on it goes the way of any run's connection. `api` changes the `store`, and `upkeep` puts in
+//! From there on it goes the way of any run's connection. `api` changes the `store`, and `following` puts in
 //! force what any node has changed there.
 
 mod api;
@@ -10,7 +10,9 @@ mod closures;
 mod control;
 mod doors;
 mod ending;
+mod expiry;
 mod failure;
+mod following;
 mod listen;
 mod log;
 mod metrics;
@@ -19,12 +21,13 @@ mod porter;
 mod push;
 mod questions;
 mod rules;
+mod service;
 mod shipping;
+mod signing_key;
 mod status;
 mod store;
 mod upkeep;
 
-use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,9 +44,9 @@ use porter::Porter;
 use record::database::Server;
 use rules::{For, Rules};
 use serde_json::json;
+use service::{Signals, tell_systemd};
 use settings::{Places, Sources};
 use store::Store;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub const API_TOKEN: &str = "DOORWARD_API_TOKEN";
 /// The name of a node's own run, which has the clients that bring no credentials.
@@ -153,7 +156,7 @@ pub fn serve_doors(options: Options) -> Result<(), Mistake> {
 impl Node {
     /// Reads what is stored, and opens the node's own door.
     fn start(&'static self, has_anonymous: bool) -> Result<std::sync::Arc<door::Door>, Mistake> {
-        let mut progress = upkeep::Progress::default();
+        let mut progress = following::Progress::default();
         self.read_halts();
         self.catch_up(&mut progress).map_err(cannot_start)?;
         let invalid = |why: String| Mistake::new(why, "mend the daemon's policy, and start it again");
@@ -196,29 +199,5 @@ impl Node {
                 json!({ "error": why, "hint": "keep the state folder: the next start sends the rest" }),
             );
         }
-    }
-}
-
-struct Signals([Signal; 3]);
-
-impl Signals {
-    fn hold() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?]))
-    }
-
-    /// SIGHUP asks a daemon to read its files again, which this one does by itself.
-    async fn stop(&mut self) {
-        let [terminate, interrupt, _] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
-}
-
-fn tell_systemd(state: &str) {
-    if let Some(socket) = std::env::var_os("NOTIFY_SOCKET") {
-        let sent = std::os::unix::net::UnixDatagram::unbound().and_then(|own| own.send_to(state.as_bytes(), socket));
-        sent.err().inspect(|error| log::warn("systemd.unheard", json!({ "error": error.to_string() })));
     }
 }

@@ -8,7 +8,6 @@ use std::time::Instant;
 use door::Authority;
 use policy::Mistake;
 use record::{Key, Runs};
-use serde_json::json;
 use settings::Places;
 use tokio::sync::watch;
 use warden::{Generation, Proxies};
@@ -19,7 +18,7 @@ use super::metrics::Metrics;
 use super::rules::{For, Rules};
 use super::shipping::Shipping;
 use super::store::{Asked, Life, Row, Store, Stored, Terms};
-use super::{ANONYMOUS, log};
+use super::{ANONYMOUS, signing_key};
 use crate::lock;
 
 /// It lasts as long as the process.
@@ -105,7 +104,7 @@ impl Node {
         let failed = |error: &dyn std::fmt::Display| {
             Mistake::new(format!("cannot start the node: {error}"), "check its database")
         };
-        let key = shared_key(&store, &places)?;
+        let key = signing_key::settle(&store, &places)?;
         let made = Authority::make_lasting().map_err(|error| failed(&error))?;
         let authority = store.settle("authority", |stored| stored.unwrap_or(made)).map_err(|error| failed(&error))?;
         // For those who run the doors without the routes.
@@ -215,35 +214,4 @@ impl Node {
         let draining = self.is_draining.load(Relaxed).then(|| "this node is draining".into());
         draining.or_else(|| lock(&self.closures).outage.clone())
     }
-}
-
-/// The stored key, unless the variable gives another. At the first start, this user's is stored.
-fn shared_key(store: &Store, places: &Places) -> Result<Key, Mistake> {
-    let unusable = |error: &dyn std::fmt::Display| {
-        Mistake::new(
-            format!("the daemon's signing key cannot be used: {error}"),
-            "check its database and its state folder",
-        )
-    };
-    let settle = |choose: &dyn Fn(Option<String>) -> Option<String>| {
-        let text = store.settle("signing key", |stored: Option<Option<String>>| choose(stored.flatten()));
-        Ok::<_, Mistake>(text.map_err(|error| unusable(&error))?.as_deref().and_then(Key::parse))
-    };
-    let (stored, is_given) = (settle(&|stored| stored)?, Key::is_given_by_variable());
-    // So that `verify` and `evidence` on this machine know it as their own.
-    if let Some(stored) = stored.as_ref().filter(|_| !is_given) {
-        Key::keep(&places.state, stored.secret_text()).map_err(|error| unusable(&error))?;
-    }
-    let own = Key::find_or_make(&places.state)?;
-    let key = settle(&|stored| stored.filter(|_| !is_given).or_else(|| Some(own.secret_text().into())))?;
-    let key = key.ok_or_else(|| unusable(&"what is stored is no key"))?;
-    if let Some(was) = stored.map(|stored| stored.public()).filter(|was| *was != key.public()) {
-        log::warn("key.replaced", json!({ "was": was, "key": key.public(), "hint": "restart every other node" }));
-    } else if own.public() != key.public() {
-        log::warn(
-            "key.differs",
-            json!({ "own": own.public(), "key": key.public(), "hint": "the daemon signs with the stored key" }),
-        );
-    }
-    Ok(key)
 }

@@ -10,6 +10,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use policy::Mistake;
 use record::database::{Database, DatabaseError};
+use record::random;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::digest::{SHA256, digest};
 use ring::{hmac, pbkdf2};
@@ -18,7 +19,6 @@ use serde::de::DeserializeOwned;
 
 use super::{Stored, set_value, value};
 use crate::daemon::{API_TOKEN, secret_in};
-use crate::random;
 
 const STORE_KEY: &str = "DOORWARD_STORE_KEY";
 const OLD_STORE_KEY: &str = "DOORWARD_OLD_STORE_KEY";
