@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -67,10 +67,10 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 
 /// A port alone is on the loopback.
 pub(crate) fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = text.trim().to_lowercase();
-    let port = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
-    let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse());
-    address.map_err(|_| "write a port, or an address and a port such as 127.0.0.1:7070")
+    match text.trim().to_lowercase().parse() {
+        Ok(server::Address::Tcp(address)) => Ok(address),
+        _ => Err("write a port, or an address and a port such as 127.0.0.1:7070"),
+    }
 }
 
 impl PolicyFlags {
