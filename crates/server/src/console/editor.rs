@@ -13,7 +13,7 @@ use settings::{Places, Revision, SaveError};
 use warden::{Ask, changes};
 
 use super::fleet::Member;
-use super::pages::Frame;
+use super::frame::Frame;
 use super::review::Review;
 use super::{Answer, Console, Problem, Shared, blocking, html, words};
 

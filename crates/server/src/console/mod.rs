@@ -1,12 +1,15 @@
 //! The console's routes, and what they share.
 
 mod actions;
+mod backwards;
 mod chart;
 mod editor;
 mod evidence;
 mod fleet;
+mod frame;
 mod inbox;
 mod pages;
+mod problem;
 mod protection;
 mod review;
 mod slow;
@@ -14,7 +17,7 @@ mod stream;
 mod tally;
 mod words;
 
-use std::fmt::Display;
+use std::path::Path;
 use std::sync::Arc;
 
 use askama::Template;
@@ -22,6 +25,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
+pub(crate) use problem::Problem;
 use record::{Run, Runs};
 use settings::Places;
 
@@ -85,6 +89,12 @@ impl Console {
         }
     }
 
+    /// From the home, since the console shows many projects.
+    fn shown(&self, path: &Path) -> String {
+        let below = self.places.home.as_ref().and_then(|home| path.strip_prefix(home).ok());
+        words::short(&below.map_or_else(|| path.display().to_string(), |rest| format!("~/{}", rest.display())))
+    }
+
     /// Only a whole id finds a run, so that no text from a request becomes a path.
     fn run(&self, id: &str) -> Result<Run, Problem> {
         self.runs.elsewhere(id).filter(|run| run.folder.exists()).ok_or_else(|| {
@@ -96,42 +106,6 @@ impl Console {
 /// Handlers read files and ask runs, so each works on a thread that may wait.
 async fn blocking(work: impl FnOnce() -> Answer + Send + 'static) -> Answer {
     tokio::task::spawn_blocking(work).await.map_err(Problem::internal)?
-}
-
-/// Why a request was not done, as a page of its own.
-#[derive(Template)]
-#[template(path = "problem.html")]
-pub(crate) struct Problem {
-    status: StatusCode,
-    what: String,
-    mend: String,
-}
-
-impl Problem {
-    pub(crate) fn new(status: StatusCode, what: &str, mend: &str) -> Self {
-        Self { status, what: record::inert(what), mend: record::inert(mend) }
-    }
-
-    /// From a message as the command line would print it.
-    fn of(status: StatusCode, error: impl Display) -> Self {
-        let text = error.to_string();
-        let (what, mend) = text.split_once("\n    hint: ").unwrap_or((&text, ""));
-        Self { status, what: words::lines(what), mend: words::lines(mend) }
-    }
-
-    fn refused(error: impl Display) -> Self {
-        Self::of(StatusCode::CONFLICT, error)
-    }
-
-    fn internal(error: impl Display) -> Self {
-        Self::of(StatusCode::INTERNAL_SERVER_ERROR, error)
-    }
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.status, html(&self)).into_response()
-    }
 }
 
 pub(crate) fn html(page: &impl Template) -> Response {

@@ -5,12 +5,11 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use policy::List;
 use serde::Deserialize;
-use settings::Halts;
 
 use super::chart::Chart;
 use super::evidence::Finding;
 use super::fleet::Member;
-use super::inbox::Question;
+use super::frame::Frame;
 use super::stream::{Search, Stream, VIEWS};
 use super::tally::{BUDGET, Tally, Traffic};
 use super::words::{self, Moment};
@@ -19,35 +18,6 @@ use super::{Answer, Console, Problem, Shared, blocking, html};
 const MOST_LIVE: usize = 60;
 const MOST_ENDED: usize = 20;
 const MOST_HOSTS: usize = 40;
-
-/// What every page has around it.
-pub(super) struct Frame {
-    pub section: &'static str,
-    pub waiting: usize,
-    pub questions: Vec<Question>,
-    /// The stored halts, in words. They bind runs that start later too.
-    pub halts: Option<String>,
-    pub all_halted: bool,
-}
-
-impl Console {
-    pub(super) fn frame(&self, section: &'static str) -> Result<Frame, Problem> {
-        let (waiting, questions) = self.questions()?;
-        let stored = Halts::read(&self.places);
-        let all_halted = !stored.as_ref().is_ok_and(|halts| !halts.all);
-        let halts = match stored {
-            Err(mistake) => Some(words::short(&mistake.what)),
-            Ok(halts) if halts.all => Some("Every run is halted, and so is each one that starts.".into()),
-            Ok(halts) => {
-                // A halt by id shows on its run, and binds no other.
-                let names = halts.runs.into_iter().filter(|name| self.runs.elsewhere(name).is_none());
-                let all = Vec::from_iter(names.chain(halts.labels.iter().map(Halts::spelt)));
-                (!all.is_empty()).then(|| words::short(&format!("Halted by name or label: {}", all.join(", "))))
-            }
-        };
-        Ok(Frame { section, waiting, questions, halts, all_halted })
-    }
-}
 
 /// A run at a glance.
 struct Card {
@@ -89,14 +59,6 @@ impl Card {
             chart: if is_small { tally.timeline.last_minute() } else { tally.timeline.whole(first, last) },
             member,
         }
-    }
-}
-
-impl Console {
-    /// From the home, since the console shows many projects.
-    pub(super) fn shown(&self, path: &std::path::Path) -> String {
-        let below = self.places.home.as_ref().and_then(|home| path.strip_prefix(home).ok());
-        words::short(&below.map_or_else(|| path.display().to_string(), |rest| format!("~/{}", rest.display())))
     }
 }
 

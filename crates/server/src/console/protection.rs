@@ -9,7 +9,7 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use record::protection::Manifest;
 
-use super::pages::Frame;
+use super::frame::Frame;
 use super::{Answer, Console, Problem, Shared, blocking, html, lock, words};
 
 #[derive(Default)]

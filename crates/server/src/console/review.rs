@@ -110,7 +110,7 @@ impl Remark {
     fn all_in(error: &LoadError) -> Vec<Self> {
         let texts = if let LoadError::Invalid(texts) = error { texts.clone() } else { vec![error.to_string()] };
         let remark = |text: &String| {
-            let (what, mend) = text.split_once("\n    hint: ").unwrap_or((text, ""));
+            let (what, mend) = words::split_at_hint(text);
             Self { is_error: true, line: 0, what: words::short(what), mend: words::short(mend) }
         };
         texts.iter().take(MOST_SHOWN).map(remark).collect()

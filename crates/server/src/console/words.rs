@@ -21,6 +21,11 @@ pub(super) fn lines(message: &str) -> String {
     Vec::from_iter(message.lines().map(inert)).join("\n")
 }
 
+/// A message as the command line would print it: what is wrong, and any way to mend it.
+pub(super) fn split_at_hint(message: &str) -> (&str, &str) {
+    message.split_once("\n    hint: ").unwrap_or((message, ""))
+}
+
 pub(super) fn count(number: u64) -> String {
     let digits = number.to_string();
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
