@@ -104,10 +104,9 @@ impl Row {
                 (class, label, target_of(line), why())
             }
             ("approval", _) => {
-                let target = if line["host"].is_null() { text("tool") } else { target_of(line) };
                 let who =
                     [("", "kind"), ("", "id"), ("by ", "by"), ("via ", "via"), ("lasts ", "lasts"), ("", "detail")];
-                ("event", line["event"].as_str().unwrap_or(kind), target, joined(&who))
+                ("event", line["event"].as_str().unwrap_or(kind), target_of(line), joined(&who))
             }
             ("kill", _) => {
                 ("event", kind, text("step"), joined(&[("", "outcome"), ("", "detail"), ("cause: ", "cause")]))
