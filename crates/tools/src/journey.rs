@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 
-use crate::Guard;
 use crate::guard::REFUSAL;
-use crate::message::{Message, NO_SUCH_METHOD, VERSION};
+use crate::message::{FIRST_STATELESS, Message, NO_SUCH_METHOD, VERSION};
 use crate::server::{Caller, Item};
+use crate::{Guard, start_of};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -173,8 +173,7 @@ impl Journey {
             let kinds = new_kinds()?;
             let faults =
                 outcome.as_ref().map_or_else(|| vec!["no answer came".into()], |it| step.hold_against(it, &kinds));
-            let (fault, generation) = (faults.join("; "), traveller.guard.warden.generation());
-            let tool = generation.scanner().masked(&step.tool).into_owned();
+            let (fault, tool) = (faults.join("; "), traveller.guard.masked(&step.tool));
             traveller.guard.warden.ledger.append(&Event::Journey {
                 step: number,
                 tool: &tool,
@@ -189,14 +188,8 @@ impl Journey {
             tell(match faults.is_empty() {
                 true => format!("ok      {number} {tool}: {}", step.verdict()),
                 false => {
-                    let said = generation
-                        .scanner()
-                        .masked(&answer.get("error").unwrap_or(&answer["result"]).to_string())
-                        .into_owned();
-                    format!(
-                        "FAILED  {number} {tool}: {fault}; the answer was {}",
-                        &said[..said.floor_char_boundary(400)]
-                    )
+                    let said = traveller.guard.masked(&answer.get("error").unwrap_or(&answer["result"]).to_string());
+                    format!("FAILED  {number} {tool}: {fault}; the answer was {}", start_of(&said, 400))
                 }
             });
         }
@@ -227,7 +220,7 @@ impl Traveller {
         if self.request("initialize", greeting).await?.0.value.get("error").is_some() {
             let (info, capabilities) =
                 ("io.modelcontextprotocol/clientInfo", "io.modelcontextprotocol/clientCapabilities");
-            return Some(json!({ VERSION: "2026-07-28", info: client, capabilities: {} }));
+            return Some(json!({ VERSION: FIRST_STATELESS, info: client, capabilities: {} }));
         }
         self.guard
             .clone()

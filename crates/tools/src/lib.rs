@@ -27,3 +27,8 @@ pub use wrap::{Rewritten, unwrap, wrap};
 fn sha256(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes)))
 }
+
+/// At most so many bytes of it.
+fn start_of(text: &str, most: usize) -> &str {
+    &text[..text.floor_char_boundary(most)]
+}

@@ -12,7 +12,7 @@ use crate::outline::Outline;
 pub(crate) const LARGEST: usize = 64 << 20;
 pub(crate) const TOO_LARGE: &str = "a message may have at most 64 MiB";
 
-pub(crate) const NOT_JSON: i64 = -32700;
+const NOT_JSON: i64 = -32700;
 pub(crate) const INVALID: i64 = -32600;
 pub(crate) const NO_SUCH_METHOD: i64 = -32601;
 pub(crate) const BAD_PARAMETERS: i64 = -32602;
@@ -21,6 +21,7 @@ pub(crate) const HEADER_MISMATCH: i64 = -32020;
 
 /// The `_meta` key by which a request of the stateless generation names its revision.
 pub(crate) const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+pub(crate) const FIRST_STATELESS: &str = "2026-07-28";
 
 /// The keys by which the guard decides.
 const DECISIVE: &[&str] = &[
@@ -112,6 +113,11 @@ impl Message {
 
     pub(crate) fn error(id: &Value, code: i64, text: &str) -> Self {
         Self::of(json!({ "id": id, "error": { "code": code, "message": text } }))
+    }
+
+    /// An error that says it is the guard's.
+    pub(crate) fn failure(id: &Value, why: &str) -> Self {
+        Self::error(id, FAILED, &format!("doorward: {why}"))
     }
 
     pub(crate) fn cancellation(id: &Value) -> Self {

@@ -28,13 +28,27 @@ pub(crate) enum Kind {
 impl Kind {
     pub(crate) const LISTS: [Self; 3] = [Self::Tools, Self::Prompts, Self::Templates];
 
-    /// The method that gives them, the result's key that holds them, and the key that names each.
-    pub(crate) fn keys(self) -> (&'static str, &'static str, &'static str) {
+    /// The method that gives them.
+    pub(crate) const fn method(self) -> &'static str {
         match self {
-            Self::Tools => ("tools/list", "tools", "name"),
-            Self::Prompts => ("prompts/list", "prompts", "name"),
-            Self::Templates => ("resources/templates/list", "resourceTemplates", "uriTemplate"),
-            Self::Instructions => ("server/discover", "instructions", ""),
+            Self::Tools => "tools/list",
+            Self::Prompts => "prompts/list",
+            Self::Templates => "resources/templates/list",
+            Self::Instructions => "server/discover",
+        }
+    }
+
+    pub(crate) fn listed_by(method: &str) -> Option<Self> {
+        Self::LISTS.into_iter().find(|kind| kind.method() == method)
+    }
+
+    /// The result's key that holds them, and the key that names each.
+    pub(crate) const fn keys(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Tools => ("tools", "name"),
+            Self::Prompts => ("prompts", "name"),
+            Self::Templates => ("resourceTemplates", "uriTemplate"),
+            Self::Instructions => ("instructions", ""),
         }
     }
 

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use confine::Line;
 use serde::{Deserialize, Serialize};
 use tools::{Address, Duty};
@@ -34,7 +34,7 @@ pub(super) fn pipe(arguments: super::Arguments) -> anyhow::Result<ExitCode> {
     let mut child = run::Arguments::of_server(&name, arguments.command, arguments.policy, Default::default());
     (child.rung, child.allow_degraded) = (arguments.rung, arguments.allow_degraded);
     let request = Request::Server(Wanted { name, url: arguments.url, child: run::Wanted::of(&child)? });
-    let (client, socket) = streams::take().context("cannot take over the standard streams")?;
+    let (client, socket) = streams::take()?;
     streams::feed(client.input, socket.try_clone()?)?;
     let writer = streams::drain(socket, client.output)?;
     let (exit, message): Ended = ask_supervisor(&request)?;

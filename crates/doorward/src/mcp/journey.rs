@@ -38,7 +38,7 @@ pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Resu
     // Refusals are what a journey expects, so their summary would only be noise.
     (run.is_idle, run.quiet) = (true, true);
 
-    let (client, socket) = streams::take().context("cannot take over the standard streams")?;
+    let (client, socket) = streams::take()?;
     // The run's id and record, once it has begun, and whether every step held.
     let (begun, held) = (OnceLock::new(), Arc::new(OnceLock::new()));
     let lost = Arc::new(OnceLock::new());

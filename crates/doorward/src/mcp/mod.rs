@@ -108,7 +108,7 @@ fn guard(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let token = std::env::var(Admission::TOKEN).ok();
     let admission = listen.map(|address| Admission::new(address.ip(), token.as_deref())).transpose()?;
 
-    let (client, socket) = streams::take().context("cannot take over the standard streams")?;
+    let (client, socket) = streams::take()?;
     let is_idle = command.is_empty();
     let shown = ["doorward", "mcp", "--name", &name].map(OsString::from).into();
     let mut run = run::Arguments::of_server(&name, if is_idle { shown } else { command }, policy, layer);

@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use anyhow::Context;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 
@@ -22,12 +23,15 @@ pub(super) type Output = Box<dyn AsyncWrite + Unpin + Send>;
 
 /// Puts a socket in the place of standard input and output. Returns those, and the socket's other
 /// end. Unlike a pipe, a socket can be ended although a forked keeper holds a copy.
-pub(super) fn take() -> io::Result<(Client, UnixStream)> {
-    let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
-    let (ours, theirs) = UnixStream::pair()?;
-    rustix::stdio::dup2_stdin(&theirs)?;
-    rustix::stdio::dup2_stdout(&theirs)?;
-    Ok((Client { input: input.into(), output: output.into() }, ours))
+pub(super) fn take() -> anyhow::Result<(Client, UnixStream)> {
+    let take = || {
+        let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+        let (ours, theirs) = UnixStream::pair()?;
+        rustix::stdio::dup2_stdin(&theirs)?;
+        rustix::stdio::dup2_stdout(&theirs)?;
+        io::Result::Ok((Client { input: input.into(), output: output.into() }, ours))
+    };
+    take().context("cannot take over the standard streams")
 }
 
 pub(super) fn own_errors() -> io::Result<Arc<File>> {

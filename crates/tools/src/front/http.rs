@@ -21,13 +21,12 @@ use tokio::sync::mpsc::Receiver;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::headers::{self, PROTOCOL, SESSION};
-use crate::message::{BAD_PARAMETERS, Bad, FAILED, INVALID, LARGEST, Message, NO_SUCH_METHOD, VERSION};
+use crate::message::{BAD_PARAMETERS, Bad, FIRST_STATELESS, INVALID, LARGEST, Message, NO_SUCH_METHOD, VERSION};
 use crate::server::{Caller, Item, Way, is_event_stream};
 use crate::{Guard, lock, sha256};
 
 const MOST_CONNECTIONS: usize = 1024;
 const MOST_SESSIONS: usize = 1024;
-const FIRST_STATELESS: &str = "2026-07-28";
 
 type Answer = Response<Either<Full<Bytes>, Stream>>;
 
@@ -252,7 +251,7 @@ impl Front {
                     return whole(status, headers, self.guard.show_page(body));
                 }
                 None => match &request {
-                    Some((id, _)) => Message::error(id, FAILED, "doorward: the request ended without an answer"),
+                    Some((id, _)) => Message::failure(id, "the request ended without an answer"),
                     None => return whole(StatusCode::ACCEPTED, HeaderMap::new(), ""),
                 },
             };

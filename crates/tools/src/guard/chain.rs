@@ -10,10 +10,10 @@ use warden::{About, Generation, Matter};
 
 use super::arguments;
 use super::call::Call;
-use super::secrets::scan;
+use super::secrets::{scan, without_secrets};
 use super::{Duty, Guard};
 use crate::message::{BAD_PARAMETERS, Message};
-use crate::sha256;
+use crate::{sha256, start_of};
 
 /// The key of `_meta`, or of an error's `data`, that holds the reason of a refusal.
 pub(crate) const REFUSAL: &str = "doorward/refusal";
@@ -70,7 +70,7 @@ pub(super) struct Remarks<'a> {
 }
 
 impl Refused {
-    pub(super) fn text(&self) -> String {
+    fn text(&self) -> String {
         let Self { target, reason, detail } = self;
         let detail = if detail.is_empty() { String::new() } else { format!("\nDetail: {detail}") };
         format!("doorward refused {target} ({reason}): {}.{detail}", reason.meaning())
@@ -88,11 +88,13 @@ impl Refused {
 }
 
 impl Guard {
-    pub(super) fn refused(&self, call: &Call, reason: Reason, detail: impl Into<String>) -> Refused {
-        let scanner = self.warden.generation().scanner();
-        let target = format!("{}/{}", self.name, scanner.masked(&call.name));
-        let target = target[..target.floor_char_boundary(300)].to_owned();
-        Refused { target, reason, detail: scanner.masked(&detail.into()).into_owned() }
+    /// How refusals and questions name it.
+    pub(super) fn target_of(&self, call: &Call) -> String {
+        start_of(&format!("{}/{}", self.name, self.masked(&call.name)), 300).to_owned()
+    }
+
+    pub(super) fn refused(&self, call: &Call, reason: Reason, detail: impl AsRef<str>) -> Refused {
+        Refused { target: self.target_of(call), reason, detail: self.masked(detail.as_ref()) }
     }
 
     pub(super) fn rates<'p>(&self, policy: &'p Policy, call: &Call) -> Vec<&'p Rate> {
@@ -234,9 +236,8 @@ impl Guard {
         if self.duty == Duty::Unattended {
             return Err(self.refused(call, Reason::ApprovalTimeout, format!("a journey asks nobody: {why}")));
         }
-        let tool = self.refused(call, Reason::Denied, "").target;
-        let arguments = scan(&self.warden.generation().scanner(), call.arguments(), &mut Vec::new());
-        let arguments = arguments.unwrap_or_else(|| call.arguments().clone());
+        let tool = self.target_of(call);
+        let arguments = without_secrets(&self.warden.generation().scanner(), call.arguments());
         // Each call is a question of its own, so one yes never lets two through. An approval for a
         // time covers the tool, but of plans only the very same.
         let scope = format!(
@@ -284,12 +285,11 @@ impl Guard {
         verdict: Verdict,
         remarks: Remarks<'_>,
     ) -> Result<u64, Refused> {
-        let (scanner, name) = (generation.scanner(), &call.name);
-        let name = scanner.masked(name);
+        let name = generation.scanner().masked(&call.name);
         let event = Event::Tool {
             server: &self.name,
-            tool: &name[..name.floor_char_boundary(1000)],
-            call: &call.method[..call.method.floor_char_boundary(100)],
+            tool: start_of(&name, 1000),
+            call: start_of(&call.method, 100),
             verdict,
             reason: remarks.reason,
             detail: remarks.detail,
@@ -312,9 +312,9 @@ impl Guard {
     pub(super) fn recorded_values(&self, generation: &Generation, arguments: &Value) -> Option<Value> {
         const MOST_BYTES: usize = 64 << 10;
         generation.policy.tool_rules().find(|rules| rules.record == Some(Recorded::Arguments))?;
-        let values = scan(&generation.scanner(), arguments, &mut Vec::new()).unwrap_or_else(|| arguments.clone());
+        let values = without_secrets(&generation.scanner(), arguments);
         let text = values.to_string();
-        Some(if text.len() > MOST_BYTES { json!(text[..text.floor_char_boundary(MOST_BYTES)]) } else { values })
+        Some(if text.len() > MOST_BYTES { json!(start_of(&text, MOST_BYTES)) } else { values })
     }
 }
 

@@ -160,7 +160,7 @@ impl Guard {
         if lock(&self.pending).len() >= MOST_PENDING {
             let why = format!("{MOST_PENDING} requests are under way");
             self.refuse_client(Reason::LimitReached, &why);
-            let error = Message::error(message.id(), FAILED, &format!("doorward: {why} ({})", Reason::LimitReached));
+            let error = Message::failure(message.id(), &format!("{why} ({})", Reason::LimitReached));
             return caller.tell(Item::Own(error)).await;
         }
         // No notice can name such a request, since other clients have the same ids.
@@ -230,8 +230,7 @@ impl Guard {
             if let Some(call) = calls.first().filter(|call| call.is_tool() && self.has_own_tool(&call.name)) {
                 return Err(self.call_own_tool(call, &request, caller).await);
             }
-            let listed = Kind::LISTS.into_iter().find(|kind| kind.keys().0 == asked.method);
-            if let Some(kind) = listed {
+            if let Some(kind) = Kind::listed_by(&asked.method) {
                 self.look_at(kind, None, &request, caller).await?;
             }
             for call in &mut calls {
@@ -304,7 +303,7 @@ impl Guard {
                     Item::Head(..) | Item::Raw(_) => {}
                 }
             }
-            (head, Message::error(&id, FAILED, "doorward: the server gave no answer"))
+            (head, Message::failure(&id, "the server gave no answer"))
         };
         let ((), answer) = tokio::join!(sending, hearing);
         unanswered.id.take();

@@ -7,7 +7,8 @@ use super::call::Call;
 use super::chain::Remarks;
 use super::{Guard, Instead};
 use crate::message::Message;
-use crate::server::Caller;
+use crate::server::{Caller, Item};
+use crate::start_of;
 
 const STATUS: &str = "doorward_status";
 const STOP: &str = "doorward_stop";
@@ -83,10 +84,10 @@ impl Guard {
                 // Stopping is safe even where it cannot be recorded.
                 let _ = note();
                 let reason = call.arguments()["reason"].as_str().unwrap_or("it gave no reason");
-                let reason = self.warden.generation().scanner().masked(reason).into_owned();
+                let reason = self.masked(reason);
                 // The answer comes first, since the stop may end the server.
-                caller.tell(crate::server::Item::Own(result(request, "The run is being stopped.", json!({})))).await;
-                self.warden.ask_to_stop(&format!("the agent asked: {}", &reason[..reason.floor_char_boundary(200)]));
+                caller.tell(Item::Own(result(request, "The run is being stopped.", json!({})))).await;
+                self.warden.ask_to_stop(&format!("the agent asked: {}", start_of(&reason, 200)));
                 return Instead(Vec::new());
             }
             _ => match note() {

@@ -12,9 +12,9 @@ use super::chain::{Passed, REFUSAL, Refused, Remarks, Stage, digest_of};
 use super::own::structured;
 use super::survey::Manner;
 use super::{Guard, Instead};
-use crate::lock;
 use crate::message::Message;
 use crate::server::{Asked, Caller};
+use crate::{lock, start_of};
 
 const MOST_STEPS: usize = 100;
 const MOST_PLANS: usize = 32;
@@ -140,8 +140,8 @@ impl Guard {
     fn describe(&self, steps: &[Call], judged: &[Passed], for_the_record: bool) -> Vec<Value> {
         let generation = self.warden.generation();
         let describe = |(place, step): (usize, &Call)| {
-            let (name, traits) = (generation.scanner().masked(&step.name).into_owned(), step.traits());
-            let mut shown = json!({ "tool": name[..name.floor_char_boundary(300)], "annotations": traits.words() });
+            let (name, traits) = (self.masked(&step.name), step.traits());
+            let mut shown = json!({ "tool": start_of(&name, 300), "annotations": traits.words() });
             if let Some(passed) = judged.get(place) {
                 shown["verdict"] = json!(if passed.questions.is_empty() { Verdict::Allow } else { Verdict::Ask });
             }

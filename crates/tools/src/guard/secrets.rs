@@ -36,6 +36,10 @@ pub(super) fn scan(scanner: &Scanner, value: &Value, found: &mut Vec<String>) ->
     }
 }
 
+pub(super) fn without_secrets(scanner: &Scanner, value: &Value) -> Value {
+    scan(scanner, value, &mut Vec::new()).unwrap_or_else(|| value.clone())
+}
+
 /// The detectors of a message's secrets. These are overwritten, unless the policy only reports them.
 pub(super) fn scan_message(generation: &Generation, message: &mut Message) -> Vec<String> {
     let mut findings = Vec::new();
@@ -58,6 +62,10 @@ fn clean(scanner: &Scanner, text: &str, found: &mut Vec<String>) -> Option<Strin
 }
 
 impl Guard {
+    pub(crate) fn masked(&self, text: &str) -> String {
+        self.warden.generation().scanner().masked(text).into_owned()
+    }
+
     pub(super) fn note_findings(&self, detectors: &[String], of: u64, place: &str, action: OnFound) {
         detectors.iter().for_each(|detector| self.warden.note_tool_finding(&self.name, of, detector, place, action));
     }

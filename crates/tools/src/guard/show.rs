@@ -13,17 +13,33 @@ use super::chain::Refused;
 use super::secrets::{scan, scan_message};
 use super::survey::{gather, instructions_in, is_last};
 use crate::lock;
-use crate::message::{FAILED, Message};
+use crate::message::Message;
 use crate::pins::{Definitions, Kind};
 use crate::server::Asked;
 
-/// Each list: its method, its key in the result, and the method and key by which an entry is used.
-const LISTS: [(&str, &str, &str, &str); 4] = [
-    ("tools/list", "tools", "tools/call", "name"),
-    ("prompts/list", "prompts", "prompts/get", "name"),
-    ("resources/list", "resources", "resources/read", "uri"),
-    ("resources/templates/list", "resourceTemplates", "resources/read", "uriTemplate"),
+/// A list that a client is shown only a part of.
+#[derive(Clone, Copy)]
+struct Listing {
+    method: &'static str,
+    /// The result's key that holds the entries, and the key that names each.
+    keys: (&'static str, &'static str),
+    /// The method by which an entry is used.
+    used_by: &'static str,
+}
+
+const LISTINGS: [Listing; 4] = [
+    Listing::of(Kind::Tools, "tools/call"),
+    Listing::of(Kind::Prompts, "prompts/get"),
+    // Resources come and go, so they are not pinned.
+    Listing { method: "resources/list", keys: ("resources", "uri"), used_by: "resources/read" },
+    Listing::of(Kind::Templates, "resources/read"),
 ];
+
+impl Listing {
+    const fn of(kind: Kind, used_by: &'static str) -> Self {
+        Self { method: kind.method(), keys: kind.keys(), used_by }
+    }
+}
 
 impl Guard {
     /// `asked` is `None` on a stream that was taken up again. Then the answer could be to anything.
@@ -41,15 +57,15 @@ impl Guard {
         if result.is_object() && greets && (answers("initialize") || answers("server/discover")) {
             shown = self.show_instructions(&mut message);
         }
-        for list in LISTS.into_iter().filter(|list| answers(list.0)) {
-            if message.value["result"][list.1].is_array() {
+        for list in LISTINGS.into_iter().filter(|list| answers(list.method)) {
+            if message.value["result"][list.keys.0].is_array() {
                 shown =
                     shown.and_then(|()| self.show_list(&mut message, list, asked.is_some_and(|it| it.is_stateless)));
             }
         }
         match shown {
             Ok(()) => self.show_content(message, asked),
-            Err(why) => Message::error(message.id(), FAILED, &format!("doorward: the server's answer {why}")),
+            Err(why) => Message::failure(message.id(), &format!("the server's answer {why}")),
         }
     }
 
@@ -77,10 +93,10 @@ impl Guard {
     fn show_list(
         &self,
         page: &mut Message,
-        (method, list, used_by, key): (&str, &str, &str, &str),
+        Listing { method, keys: (list, key), used_by }: Listing,
         is_stateless: bool,
     ) -> Result<(), String> {
-        let kind = Kind::LISTS.into_iter().find(|kind| kind.keys().0 == method);
+        let kind = Kind::listed_by(method);
         if let Some(kind) = kind {
             let mut seen = Definitions::new();
             gather(kind, &page.value["result"], &mut seen);

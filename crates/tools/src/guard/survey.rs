@@ -15,10 +15,10 @@ use tokio::time::timeout;
 use super::call::Call;
 use super::chain::Remarks;
 use super::{Guard, Instead};
-use crate::lock;
-use crate::message::{FAILED, Message, NO_SUCH_METHOD};
+use crate::message::{Message, NO_SUCH_METHOD};
 use crate::pins::{Definitions, Kind};
-use crate::server::{Asked, Caller, Item, Said};
+use crate::server::{Asked, Caller, Item};
+use crate::{lock, start_of};
 
 const MOST_PAGES: usize = 1000;
 const MOST_BYTES: usize = 16 << 20;
@@ -56,7 +56,7 @@ impl Manner {
 
 /// Adds a page's entries. A name that is given two meanings gets both, and so matches neither.
 pub(super) fn gather(kind: Kind, page: &Value, into: &mut Definitions) {
-    let (_, list, key) = kind.keys();
+    let (list, key) = kind.keys();
     for entry in page[list].as_array().into_iter().flatten() {
         let Some(name) = entry[key].as_str() else { continue };
         let known = into.entry(name.to_owned()).or_insert_with(|| entry.clone());
@@ -94,9 +94,7 @@ impl Guard {
         if !(self.is_fresh(kind) && wanted.is_none_or(is_known)) {
             self.survey(kind, Manner::of(request, caller), Some(caller)).await.map_err(|(head, mut message)| {
                 message.set(&["id"], request.id().clone());
-                Instead(
-                    head.into_iter().chain([Item::Said(Said { message, asked: None, event: String::new() })]).collect(),
-                )
+                Instead(head.into_iter().chain([Item::said(message, None)]).collect())
             })?;
         }
         if request.is_stateless() && !self.is_fresh(Kind::Instructions) {
@@ -106,8 +104,8 @@ impl Guard {
     }
 
     async fn survey(&self, kind: Kind, manner: Manner, caller: Option<&Caller>) -> Result<(), (Option<Item>, Message)> {
-        let (method, changes) = (kind.keys().0, *self.server.news.changes.borrow());
-        let failed = |why: &str| (None, Message::error(&Value::Null, FAILED, &format!("doorward: {method} {why}")));
+        let (method, changes) = (kind.method(), *self.server.news.changes.borrow());
+        let failed = |why: &str| (None, Message::failure(&Value::Null, &format!("{method} {why}")));
         let (mut all, mut params, mut bytes) = (Definitions::new(), json!({}), 0);
         for page in 1.. {
             let asking = self.ask_server((method, params), &manner, caller, Asked::default());
@@ -133,7 +131,7 @@ impl Guard {
     /// Only the stateless generation can be asked again. In a session they are given once, at its start.
     async fn survey_instructions(&self, manner: Manner) {
         let (kind, after) = (Kind::Instructions, *self.server.news.changes.borrow());
-        let asking = self.ask_server((kind.keys().0, json!({})), &manner, None, Asked::default());
+        let asking = self.ask_server((kind.method(), json!({})), &manner, None, Asked::default());
         // No call waits on the outcome: a client gets instructions only from an answer that is checked itself.
         if let Ok((_, answer)) = timeout(PATIENCE, asking).await
             && answer.value["result"].is_object()
@@ -158,8 +156,8 @@ impl Guard {
         offered.extend(seen.into_iter().map(|(name, definition)| (name, Arc::new(definition))));
         drop((pins, sight));
         for (what, digest) in news {
-            let what = self.warden.generation().scanner().masked(&what).into_owned();
-            let what = &what[..what.floor_char_boundary(300)];
+            let what = self.masked(&what);
+            let what = start_of(&what, 300);
             self.warden.ledger.note(&Event::ToolChanged { server: &self.name, what, digest: &digest });
             let detail = format!("withheld, as new or changed: {what} of the server {}", self.name);
             self.warden

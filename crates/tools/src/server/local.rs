@@ -11,10 +11,10 @@ use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::{Asked, Caller, Item, News, Remedy, Said};
+use super::{Asked, Caller, Item, News, Remedy};
 use crate::lines::{self, Line, Lines};
 use crate::lock;
-use crate::message::{FAILED, Message, TOO_LARGE, is_same_id};
+use crate::message::{Message, TOO_LARGE, is_same_id};
 
 const MOST_WAITING: usize = 4096;
 /// How long a server may take to end once its input has, and how long if it still owes answers.
@@ -150,7 +150,7 @@ impl Local {
         self.news.hear(&message);
         let callers = lock(&self.routes).lead(&mut message);
         for ((caller, asked), message) in std::iter::zip(&callers, std::iter::repeat_n(message, callers.len())) {
-            let told = caller.tell(Item::Said(Said { message, asked: asked.clone(), event: String::new() }));
+            let told = caller.tell(Item::said(message, asked.clone()));
             if caller.headers.is_some() { drop(timeout(TO_READ, told).await) } else { told.await }
         }
     }
@@ -158,22 +158,22 @@ impl Local {
     async fn fail(&self, is_meant: impl Fn(&Waiting) -> bool, why: &str) {
         let failed = Vec::from_iter(lock(&self.routes).waiting.extract_if(.., |waiting| is_meant(waiting)));
         for Waiting { caller, id, .. } in failed {
-            caller.tell(Item::Own(Message::error(&id.clients, FAILED, &format!("doorward: {why}")))).await;
+            caller.tell(Item::Own(Message::failure(&id.clients, why))).await;
         }
     }
 
     pub(super) async fn send(self: &Arc<Self>, mut message: Message, caller: &Caller, asked: Arc<Asked>) {
         let room = self.input.reserve().await.ok().filter(|_| !*self.news.gone.borrow());
         let trouble = match &room {
-            None => Some("doorward: the server has ended"),
+            None => Some("the server has ended"),
             Some(_) if lock(&self.routes).waiting.len() >= MOST_WAITING => {
-                Some("doorward: too many requests wait for the server (limit-reached)")
+                Some("too many requests wait for the server (limit-reached)")
             }
             Some(_) => None,
         };
         if message.is_request() {
             if let Some(why) = trouble {
-                return caller.tell(Item::Own(Message::error(message.id(), FAILED, why))).await;
+                return caller.tell(Item::Own(Message::failure(message.id(), why))).await;
             }
             self.expect_answer(&mut message, caller, asked);
         } else if message.method() == Some("notifications/cancelled") {
@@ -191,7 +191,9 @@ impl Local {
                 None => {}
             }
         }
-        room.into_iter().zip([message.text]).for_each(|(room, text)| room.send(Some(text)));
+        if let Some(room) = room {
+            room.send(Some(message.text));
+        }
     }
 
     fn expect_answer(self: &Arc<Self>, request: &mut Message, caller: &Caller, asked: Arc<Asked>) {

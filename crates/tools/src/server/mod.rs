@@ -86,6 +86,13 @@ pub(crate) enum Way {
     Remote(Arc<Remote>),
 }
 
+impl Item {
+    /// One that came in no server-sent event.
+    pub(crate) fn said(message: Message, asked: Option<Arc<Asked>>) -> Self {
+        Self::Said(Said { message, asked, event: String::new() })
+    }
+}
+
 impl Caller {
     pub(crate) fn new(headers: Option<HeaderMap>) -> (Self, mpsc::Receiver<Item>) {
         let (sink, items) = mpsc::channel(32);

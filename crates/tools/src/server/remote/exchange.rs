@@ -15,7 +15,7 @@ use super::Remote;
 use super::events::{Event, Events};
 use crate::headers::{self, PROTOCOL, SESSION};
 use crate::lock;
-use crate::message::{FAILED, LARGEST, Message, TOO_LARGE, is_same_id};
+use crate::message::{LARGEST, Message, TOO_LARGE, is_same_id};
 use crate::server::{Asked, Caller, Item, Remedy, Said};
 
 const MOST_IDLE: usize = 8;
@@ -106,7 +106,7 @@ impl<'a> Exchange<'a> {
             Ok(message) => return self.deliver(message, other_lines).await,
             Err(Remedy::Fail(id, why)) => {
                 let id = self.request.as_ref().map_or(&id, |(id, _)| id);
-                return self.deliver(Message::error(id, FAILED, &format!("doorward: {why}")), other_lines).await;
+                return self.deliver(Message::failure(id, &why), other_lines).await;
             }
             Err(Remedy::Reply(reply)) => self.remote.post_aside(self.caller.headers.clone(), reply).await,
             Err(Remedy::None) => {}
@@ -210,9 +210,8 @@ impl<'a> Exchange<'a> {
         };
         self.tell_over_http(Item::Head(StatusCode::BAD_GATEWAY, HeaderMap::new())).await;
         let id = self.request.as_ref().map_or(&Value::Null, |(id, _)| id);
-        let message = Message::error(id, FAILED, &format!("doorward: {why}"));
         // It may quote the server.
-        self.caller.tell(Item::Said(Said { message, asked: None, event: String::new() })).await;
+        self.caller.tell(Item::said(Message::failure(id, &why), None)).await;
     }
 }
 
