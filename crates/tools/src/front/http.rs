@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
@@ -15,64 +14,21 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Body, Frame, Incoming};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use policy::{Host, Mistake, Reason};
+use policy::Reason;
 use serde_json::Value;
 use tokio::sync::mpsc::Receiver;
 use tokio::sync::{Semaphore, oneshot};
 
+use super::Admission;
 use crate::headers::{self, PROTOCOL, SESSION};
 use crate::message::{BAD_PARAMETERS, Bad, FIRST_STATELESS, INVALID, LARGEST, Message, NO_SUCH_METHOD, VERSION};
 use crate::server::{Caller, Item, Way, is_event_stream};
-use crate::{Guard, lock, sha256};
+use crate::{Guard, lock};
 
 const MOST_CONNECTIONS: usize = 1024;
 const MOST_SESSIONS: usize = 1024;
 
 type Answer = Response<Either<Full<Bytes>, Stream>>;
-
-/// Who may speak to a listening guard.
-pub struct Admission {
-    /// Its digest, so that comparing tells nothing about it.
-    token: Option<String>,
-}
-
-impl Admission {
-    pub const TOKEN: &str = "DOORWARD_API_TOKEN";
-
-    pub fn new(address: IpAddr, token: Option<&str>) -> Result<Self, Mistake> {
-        let token = token.map(str::trim).filter(|token| !token.is_empty());
-        if token.is_none() && !address.is_loopback() {
-            let mend = format!("set {} to a long random text, or listen on 127.0.0.1", Self::TOKEN);
-            return Err(Mistake::new(format!("other machines can reach {address}, so the guard needs a token"), mend));
-        }
-        Ok(Self { token: token.map(|token| sha256(token.as_bytes())) })
-    }
-
-    fn check(&self, headers: &HeaderMap) -> Result<(), (StatusCode, &'static str)> {
-        let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
-        let is_local = |place: &str| Host::with_optional_port(place).is_ok_and(|(host, _)| host.is_loopback());
-        // A page whose name was made to lead here sends that name in both.
-        if text(header::ORIGIN)
-            .is_some_and(|origin| !origin.split_once("://").is_some_and(|(_, place)| is_local(place)))
-        {
-            return Err((StatusCode::FORBIDDEN, "the request's Origin is not this machine"));
-        }
-        let Some(token) = &self.token else {
-            let is_meant = text(header::HOST).is_some_and(is_local);
-            return if is_meant {
-                Ok(())
-            } else {
-                Err((StatusCode::FORBIDDEN, "the request's Host is not this machine"))
-            };
-        };
-        match text(header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
-            Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && sha256(given.as_bytes()) == *token => {
-                Ok(())
-            }
-            _ => Err((StatusCode::UNAUTHORIZED, "send `Authorization: Bearer` and the guard's token")),
-        }
-    }
-}
 
 struct Front {
     guard: Arc<Guard>,
@@ -146,7 +102,7 @@ impl Front {
             return turn_away(StatusCode::NOT_FOUND, "the guard's path is /mcp");
         }
         headers::drop_hop_by_hop(&mut head.headers);
-        let own_token = self.admission.token.as_ref().map(|_| header::AUTHORIZATION);
+        let own_token = self.admission.has_token().then_some(header::AUTHORIZATION);
         for name in [header::ORIGIN, header::ACCEPT_ENCODING, header::PROXY_AUTHORIZATION].into_iter().chain(own_token)
         {
             head.headers.remove(name);

@@ -1,7 +1,9 @@
 //! The client's side: its standard streams, or a port.
 
+mod admission;
 mod http;
 mod streams;
 
-pub use http::{Admission, listen};
+pub use admission::Admission;
+pub use http::listen;
 pub use streams::serve_streams;

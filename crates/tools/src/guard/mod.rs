@@ -1,12 +1,15 @@
 //! The one way between a client and a server. Whatever a client says is given to `take`, and
 //! whatever a server says to `show`.
 
+mod admit;
 mod arguments;
+mod asking;
 mod call;
-mod chain;
+mod judge;
 mod own;
 mod plans;
 mod recall;
+mod refusal;
 mod secrets;
 mod show;
 mod survey;
@@ -16,16 +19,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use call::Call;
-pub(crate) use chain::REFUSAL;
-use chain::Stage;
+use judge::Stage;
 use policy::{Mistake, OnFound, Origin, Reason};
 pub use recall::{NamedCall, PastCalls};
-use serde_json::{Value, json};
+pub(crate) use refusal::REFUSAL;
+use serde_json::Value;
 use settings::View;
 use tokio::sync::{Notify, watch};
 use warden::Warden;
 
-use crate::message::{BAD_PARAMETERS, Bad, FAILED, HEADER_MISMATCH, INVALID, Message, NO_SUCH_METHOD};
+use crate::message::{BAD_PARAMETERS, Bad, HEADER_MISMATCH, INVALID, Message, NO_SUCH_METHOD};
 use crate::pins::Kind;
 use crate::server::{Asked, Caller, Item};
 use crate::{Pins, Server, headers, lock};
@@ -75,20 +78,6 @@ struct Pending<'a>(&'a Guard, (String, String));
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
         lock(&self.0.pending).remove(&self.1);
-    }
-}
-
-/// Tells the server if the guard stops waiting for a request of its own.
-struct Unanswered<'a> {
-    server: &'a Server,
-    /// `None` once there is nothing to cancel.
-    id: Option<&'a Value>,
-    like: &'a survey::Manner,
-}
-
-impl Drop for Unanswered<'_> {
-    fn drop(&mut self) {
-        self.id.inspect(|id| self.server.cancel(id, self.like.headers.clone()));
     }
 }
 
@@ -260,53 +249,5 @@ impl Guard {
         };
         let why = format!("the header {name} is missing, or does not say what the body does");
         Err(self.refuse_line(&Bad { id: request.id().clone(), code: HEADER_MISMATCH, why }).into())
-    }
-
-    /// A request of the guard's own, made as `like` was. Returns its answer, after the head that came
-    /// with it. What the server says meanwhile goes to `caller`.
-    async fn ask_server(
-        &self,
-        (method, mut params): (&str, Value),
-        like: &survey::Manner,
-        caller: Option<&Caller>,
-        asked: Asked,
-    ) -> (Option<Item>, Message) {
-        let id = json!(format!("doorward-{}-{}", self.warden.ledger.run, self.own_requests.fetch_add(1, Relaxed)));
-        if !like.meta.is_empty() {
-            params["_meta"] = like.meta.clone().into();
-        }
-        let request = Message::of(json!({ "id": id, "method": method, "params": params }));
-        let (mut own, mut items) = Caller::new(like.headers.clone());
-        own.headers.iter_mut().for_each(|headers| headers::repeat(headers, &request, asked.tool.as_deref()));
-        let asked = Asked { method: method.into(), is_stateless: request.is_stateless(), ..asked };
-        let needs_notice = !own.cancels_by_closing(asked.is_stateless);
-        let mut unanswered = Unanswered { server: &self.server, id: needs_notice.then_some(&id), like };
-        let sending = async move { self.server.send(request, &own, asked).await };
-        let hearing = async {
-            let mut head = None;
-            while let Some(item) = items.recv().await {
-                match item {
-                    Item::Said(said) if said.message.is_response() => return (head, said.message),
-                    Item::Own(message) => return (head, message),
-                    Item::Head(status, _) if !status.is_success() => head = Some(item),
-                    Item::Said(mut said) => {
-                        // Its place in a stream of the guard's means nothing to the client.
-                        said.event.clear();
-                        if let Some(caller) = caller {
-                            caller.tell(Item::Said(said)).await;
-                        }
-                    }
-                    Item::Raw(page) if head.is_some() => {
-                        let start = String::from_utf8_lossy(&page[..page.len().min(1000)]);
-                        return (head, Message::error(&id, FAILED, start.trim()));
-                    }
-                    Item::Head(..) | Item::Raw(_) => {}
-                }
-            }
-            (head, Message::failure(&id, "the server gave no answer"))
-        };
-        let ((), answer) = tokio::join!(sending, hearing);
-        unanswered.id.take();
-        answer
     }
 }

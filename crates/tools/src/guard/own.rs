@@ -3,8 +3,8 @@
 use policy::Verdict;
 use serde_json::{Value, json};
 
+use super::admit::Remarks;
 use super::call::Call;
-use super::chain::Remarks;
 use super::{Guard, Instead};
 use crate::message::Message;
 use crate::server::{Caller, Item};

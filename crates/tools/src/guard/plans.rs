@@ -7,10 +7,12 @@ use policy::{Reason, Verdict};
 use record::Event;
 use serde_json::{Value, json};
 
+use super::admit::{Remarks, digest_of};
+use super::asking::Manner;
 use super::call::Call;
-use super::chain::{Passed, REFUSAL, Refused, Remarks, Stage, digest_of};
+use super::judge::{Passed, Stage};
 use super::own::structured;
-use super::survey::Manner;
+use super::refusal::{REFUSAL, Refused};
 use super::{Guard, Instead};
 use crate::message::Message;
 use crate::server::{Asked, Caller};

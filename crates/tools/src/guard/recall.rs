@@ -137,7 +137,7 @@ impl PastCalls {
                 (Some(Verdict::Allow), _) if asks(&rule) && (is_planned || line["approval"].is_null()) => Verdict::Ask,
                 (Some(Verdict::Ask), _) | (_, Some(Reason::ApprovalRejected | Reason::ApprovalTimeout)) => continue,
                 (Some(Verdict::Allow), _) if asks(&rule) => continue,
-                (Some(Verdict::Allow), _) if !rule.starts_with(super::chain::JUDGED_BY) => Verdict::Allow,
+                (Some(Verdict::Allow), _) if !rule.starts_with(super::judge::JUDGED_BY) => Verdict::Allow,
                 (_, Some(Reason::Denied | Reason::NotListed | Reason::PlanRequired)) => Verdict::Deny,
                 _ => {
                     self.others = self.others.saturating_add(count);

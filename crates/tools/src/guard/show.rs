@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Guard;
 use super::call::Call;
-use super::chain::Refused;
+use super::refusal::Refused;
 use super::secrets::{scan, scan_message};
 use super::survey::{gather, instructions_in, is_last};
 use crate::lock;

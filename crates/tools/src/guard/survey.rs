@@ -6,14 +6,14 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::HeaderMap;
 use policy::{Reason, Trigger};
 use record::Event;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::admit::{Remarks, digest_of};
+use super::asking::Manner;
 use super::call::Call;
-use super::chain::Remarks;
 use super::{Guard, Instead};
 use crate::message::{Message, NO_SUCH_METHOD};
 use crate::pins::{Definitions, Kind};
@@ -37,21 +37,6 @@ struct Reading {
     at: Instant,
     after: u64,
     manner: Manner,
-}
-
-/// What makes a request one of a certain client's: its session, or its revision and capabilities.
-#[derive(Clone, Default)]
-pub(super) struct Manner {
-    pub headers: Option<HeaderMap>,
-    pub meta: Map<String, Value>,
-}
-
-impl Manner {
-    pub(super) fn of(request: &Message, caller: &Caller) -> Self {
-        let meta = request.params()["_meta"].as_object().into_iter().flatten();
-        let meta = meta.filter(|(key, _)| request.is_stateless() && key.starts_with("io.modelcontextprotocol/"));
-        Self { headers: caller.headers.clone(), meta: meta.map(|(key, value)| (key.clone(), value.clone())).collect() }
-    }
 }
 
 /// Adds a page's entries. A name that is given two meanings gets both, and so matches neither.
@@ -147,7 +132,7 @@ impl Guard {
         let (mut pins, mut sight) = (lock(&self.pins), lock(&self.sight));
         let stored = pins.see(kind, &seen, is_all).map_err(|mistake| format!("cannot be pinned: {mistake}"));
         let differing = seen.iter().filter(|(name, definition)| stored.is_ok() && !pins.holds(kind, name, definition));
-        let differing = differing.map(|(name, definition)| (kind.describe(name), super::chain::digest_of(definition)));
+        let differing = differing.map(|(name, definition)| (kind.describe(name), digest_of(definition)));
         let news = Vec::from_iter(differing.filter(|(_, digest)| sight.told.insert(digest.clone())));
         let offered = sight.offered.entry(kind).or_default();
         if is_all {
@@ -171,7 +156,7 @@ impl Guard {
     /// Finds out what the server says of the thing that is called, before the call is judged.
     pub(super) async fn recognise(&self, call: &mut Call, request: &Message, caller: &Caller) -> Result<(), Instead> {
         let Some((kind, name)) = call.pinned_as() else { return Ok(()) };
-        // A closed run is refused in the chain, and its door may not let the question through.
+        // A closed run is refused by the judge, and its door may not let the question through.
         if self.warden.closure(&self.warden.generation()).is_some() {
             return Ok(());
         }

@@ -1,12 +1,13 @@
 //! Rewrites an agent's MCP settings so that its servers go through the guard, and back. Comments,
 //! layout and every other setting stay as they are.
 
+mod in_json;
+mod in_toml;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
 use policy::Mistake;
 use serde_json::{Value, json};
-use toml_edit::{DocumentMut, TableLike};
 
 #[derive(Debug, Default)]
 pub struct Rewritten {
@@ -171,144 +172,10 @@ fn rewrite(text: &str, decide: Decide<'_>) -> Result<Rewritten, Mistake> {
     };
     let body = text.trim_start_matches('\u{feff}');
     let is_json = body.trim_start().starts_with(['{', '/']);
-    let written = if is_json { in_json(body, &mut change) } else { in_toml(body, &mut change) };
+    let written = if is_json { in_json::rewrite(body, &mut change) } else { in_toml::rewrite(body, &mut change) };
     let written = written.map_err(|why| Mistake::new(format!("it does not parse: {why}"), mend))?;
     if servers == 0 {
         return Err(Mistake::new("it names no MCP server", mend));
     }
     Ok(Rewritten { text: format!("{}{written}", &text[..text.len() - body.len()]), ..rewritten })
-}
-
-fn in_json(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -> Result<String, String> {
-    let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
-    let root = CstRootNode::parse(text, &options).map_err(|error| error.to_string())?;
-    let top = root.object_value().ok_or("it is not an object")?;
-    let within = |object: CstObject| {
-        object.properties().into_iter().filter_map(|it| Some((it.decoded_name()?, it.object_value()?)))
-    };
-    // A key may be repeated, and readers differ on which one counts.
-    let under = |object: &CstObject, keys: &'static [&str]| {
-        within(object.clone()).filter(move |(key, _)| keys.contains(&key.as_str())).map(|(_, inner)| inner)
-    };
-    let projects = under(&top, &["projects"]).flat_map(within).map(|(_, project)| project);
-    let holders = Vec::from_iter([top.clone()].into_iter().chain(under(&top, &["mcp"])).chain(projects));
-    for (key, entry) in holders.iter().flat_map(|holder| under(holder, &["mcpServers", "servers"])).flat_map(within) {
-        let keys = Vec::from_iter(entry.properties().into_iter().filter_map(|field| field.decoded_name()));
-        if let Some(twice) =
-            ["command", "args", "url", "type"].iter().find(|it| keys.iter().filter(|key| key == it).count() > 1)
-        {
-            return Err(format!("the entry of {key} has `{twice}` twice"));
-        }
-        let value =
-            jsonc_parser::parse_to_serde_value(&entry.to_string(), &options).map_err(|error| error.to_string())?;
-        if let Some(change) = change(&key, &value) {
-            change_json(&entry, change).ok_or_else(|| format!("the entry of {key} cannot be rewritten"))?;
-        }
-    }
-    Ok(root.to_string())
-}
-
-fn change_json(entry: &CstObject, change: Change) -> Option<()> {
-    let list = |words: Vec<String>| CstInputValue::Array(words.into_iter().map(CstInputValue::String).collect());
-    let set = |key: &str, text: &str| entry.get(key).map(|field| field.set_value(CstInputValue::String(text.into())));
-    let place_of = |key: &str| entry.get(key).map(|field| field.property_index());
-    match change {
-        Change::Prefix { command, words } => {
-            set("command", &command)?;
-            match (entry.array_value("args"), entry.get("args")) {
-                (Some(own), _) => (words.into_iter().enumerate())
-                    .for_each(|(place, word)| drop(own.insert(place, CstInputValue::String(word)))),
-                (None, Some(null)) => null.set_value(list(words)),
-                // Standing before `command` marks it as added.
-                (None, None) => drop(entry.insert(place_of("command")?, "args", list(words))),
-            }
-        }
-        Change::Strip { command, count } => {
-            set("command", &command)?;
-            let words = entry.array_value("args")?.elements();
-            match words.len() == count && place_of("args")? + 1 == place_of("command")? {
-                true => entry.get("args")?.remove(),
-                false => words.into_iter().take(count).for_each(remove_word),
-            }
-        }
-        Change::FromUrl { command, words } => {
-            ["command", "args"].into_iter().filter_map(|key| entry.get(key)).for_each(|empty| empty.remove());
-            entry.insert(place_of("url")?, "args", list(words));
-            entry.get("url")?.replace_with("command", CstInputValue::String(command));
-            set("type", "stdio");
-        }
-        Change::ToUrl(url) => {
-            ["args", "url"].into_iter().filter_map(|key| entry.get(key)).for_each(|field| field.remove());
-            entry.get("command")?.replace_with("url", CstInputValue::String(url));
-            set("type", "http");
-        }
-    }
-    Some(())
-}
-
-/// On one line, the library would leave the space after its comma behind.
-fn remove_word(word: CstNode) {
-    let after = word.trailing_comma().and_then(|comma| comma.next_sibling());
-    after.into_iter().filter(CstNode::is_whitespace).for_each(CstNode::remove);
-    word.remove();
-}
-
-fn in_toml(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -> Result<String, String> {
-    let values: Value = toml::from_str(text).map_err(|error| error.message().to_owned())?;
-    let mut document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| error.message().to_owned())?;
-    let servers = document.get_mut("mcp_servers").and_then(|servers| servers.as_table_like_mut());
-    for (key, entry) in servers.into_iter().flat_map(TableLike::iter_mut) {
-        if let Some((entry, change)) =
-            entry.as_table_like_mut().zip(change(key.get(), &values["mcp_servers"][key.get()]))
-        {
-            change_toml(entry, change);
-        }
-    }
-    // The library writes every line's end as `\n`, and ends the last line.
-    let mut written = document.to_string();
-    if !text.ends_with('\n') && written.ends_with('\n') {
-        written.pop();
-    }
-    Ok(if text.contains("\r\n") { written.replace("\r\n", "\n").replace('\n', "\r\n") } else { written })
-}
-
-fn change_toml(entry: &mut dyn TableLike, change: Change) {
-    /// Gives the setting `from` the key `to` and a new text. It keeps its place and its comments.
-    fn replace(entry: &mut dyn TableLike, from: &str, to: &str, text: &str) {
-        let keys = Vec::from_iter(entry.iter().map(|(key, _)| key.to_owned()));
-        for name in keys.iter().skip_while(|key| *key != from) {
-            let Some((mut key, mut item)) = entry.key(name).cloned().zip(entry.remove(name)) else { continue };
-            if let Some(old) = item.as_value_mut().filter(|_| name == from) {
-                key = toml_edit::Key::new(to).with_leaf_decor(key.leaf_decor().clone());
-                let decor = old.decor().clone();
-                *old = text.into();
-                *old.decor_mut() = decor;
-            }
-            entry.entry_format(&key).or_insert(item);
-        }
-    }
-    let (command, words, count) = match change {
-        Change::Prefix { command, words } => (command, words, 0),
-        Change::Strip { command, count } => (command, Vec::new(), count),
-        Change::FromUrl { command, words } => {
-            entry.remove("command");
-            entry.remove("args");
-            replace(entry, "url", "command", &command);
-            (command, words, 0)
-        }
-        Change::ToUrl(url) => {
-            entry.remove("args");
-            entry.remove("url");
-            return replace(entry, "command", "url", &url);
-        }
-    };
-    replace(entry, "command", "command", &command);
-    let Some(own) = entry.entry("args").or_insert(toml_edit::value(toml_edit::Array::new())).as_array_mut() else {
-        return;
-    };
-    (0..count.min(own.len())).for_each(|_| drop(own.remove(0)));
-    words.into_iter().enumerate().for_each(|(place, word)| own.insert(place, word));
-    if own.is_empty() {
-        entry.remove("args");
-    }
 }

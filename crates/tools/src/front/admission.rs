@@ -1,0 +1,56 @@
+//! Who may speak to a listening guard.
+
+use std::net::IpAddr;
+
+use http::StatusCode;
+use http::header::{self, HeaderMap, HeaderValue};
+use policy::{Host, Mistake};
+
+use crate::sha256;
+
+pub struct Admission {
+    /// Its digest, so that comparing tells nothing about it.
+    token: Option<String>,
+}
+
+impl Admission {
+    pub const TOKEN: &str = "DOORWARD_API_TOKEN";
+
+    pub fn new(address: IpAddr, token: Option<&str>) -> Result<Self, Mistake> {
+        let token = token.map(str::trim).filter(|token| !token.is_empty());
+        if token.is_none() && !address.is_loopback() {
+            let mend = format!("set {} to a long random text, or listen on 127.0.0.1", Self::TOKEN);
+            return Err(Mistake::new(format!("other machines can reach {address}, so the guard needs a token"), mend));
+        }
+        Ok(Self { token: token.map(|token| sha256(token.as_bytes())) })
+    }
+
+    pub(super) fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
+    pub(super) fn check(&self, headers: &HeaderMap) -> Result<(), (StatusCode, &'static str)> {
+        let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
+        let is_local = |place: &str| Host::with_optional_port(place).is_ok_and(|(host, _)| host.is_loopback());
+        // A page whose name was made to lead here sends that name in both.
+        if text(header::ORIGIN)
+            .is_some_and(|origin| !origin.split_once("://").is_some_and(|(_, place)| is_local(place)))
+        {
+            return Err((StatusCode::FORBIDDEN, "the request's Origin is not this machine"));
+        }
+        let Some(token) = &self.token else {
+            let is_meant = text(header::HOST).is_some_and(is_local);
+            return if is_meant {
+                Ok(())
+            } else {
+                Err((StatusCode::FORBIDDEN, "the request's Host is not this machine"))
+            };
+        };
+        match text(header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
+            Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && sha256(given.as_bytes()) == *token => {
+                Ok(())
+            }
+            _ => Err((StatusCode::UNAUTHORIZED, "send `Authorization: Bearer` and the guard's token")),
+        }
+    }
+}
