@@ -1,5 +1,6 @@
 //! Who may speak to a listening guard.
 
+use std::ffi::OsStr;
 use std::net::IpAddr;
 
 use http::StatusCode;
@@ -16,8 +17,9 @@ pub struct Admission {
 impl Admission {
     pub const TOKEN: &str = "DOORWARD_API_TOKEN";
 
-    pub fn new(address: IpAddr, token: Option<&str>) -> Result<Self, Mistake> {
-        let token = token.map(str::trim).filter(|token| !token.is_empty());
+    pub fn new(address: IpAddr, token: Option<&OsStr>) -> Result<Self, Mistake> {
+        let token = token.map(OsStr::to_string_lossy);
+        let token = token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         if token.is_none() && !address.is_loopback() {
             let mend = format!("set {} to a long random text, or listen on 127.0.0.1", Self::TOKEN);
             return Err(Mistake::new(format!("other machines can reach {address}, so the guard needs a token"), mend));
@@ -52,5 +54,20 @@ impl Admission {
             }
             _ => Err((StatusCode::UNAUTHORIZED, "send `Authorization: Bearer` and the guard's token")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStrExt;
+
+    use super::*;
+
+    #[test]
+    fn a_token_that_is_not_utf8_is_still_asked_for() {
+        let headers = HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("127.0.0.1:7070"))]);
+        let check = |token| Admission::new([127, 0, 0, 1].into(), token).unwrap().check(&headers);
+        assert_eq!(check(None), Ok(()));
+        assert_eq!(check(Some(OsStr::from_bytes(b"dummy-\xff"))).unwrap_err().0, StatusCode::UNAUTHORIZED);
     }
 }
