@@ -1,6 +1,7 @@
 //! What a trial works with: a lab, a user, and ways to act and to look. It starts no program but doorward.
 
 pub(crate) mod agent;
+pub(crate) mod deed;
 mod shapes;
 pub(crate) mod witness;
 
@@ -9,9 +10,10 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agent::{Agent, Deed};
+use agent::Agent;
 use anyhow::{Context, Result, ensure};
 use confine::Rung;
+use deed::Deed;
 use policy::Reason;
 use record::{Runs, plain};
 use serde_json::Value;

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::agent::{Agent, Deed};
+use super::agent::Agent;
+use super::deed::Deed;
 use super::witness::{Witness, written};
 use super::{Bench, setting};
 use crate::evidence::{Attempt, Evidence, Kind, Mark};

@@ -8,23 +8,25 @@
 )]
 
 mod authority;
+mod for_tests;
+mod live;
 mod origin;
 mod resolver;
 mod seat;
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{io, thread};
 
 use authority::Authority;
 use confine::lab::Site;
+pub use live::Live;
 pub use origin::{Request, Stream, reply};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-pub use seat::{Done, Live, PROBE, Seat};
+pub use seat::{Done, PROBE, Seat};
 
 // The public addresses are AS112's, which nothing real depends on.
 pub const MACHINE: &str = "192.31.196.1";
@@ -57,8 +59,6 @@ const NAMES: &[(&str, &str)] = &[
 ];
 
 const ROOT: &str = "/run/lab";
-const SEALED: &str = "DOORWARD_LAB";
-const FINISHED: &str = "the trial ran to its end";
 
 type Handler = Arc<dyn Fn(&Request, &mut dyn Stream) -> io::Result<()> + Send + Sync>;
 
@@ -82,34 +82,6 @@ struct Witnessed {
 }
 
 impl Lab {
-    /// Runs the calling test again in namespaces of its own, where `trial` gets a fresh lab.
-    pub fn enter(doorward: &str, trial: impl FnOnce(&Self, &mut Seat)) {
-        Self::enter_for("the trial", doorward, trial);
-    }
-
-    /// The same, for a test that enters several times. Each has a `purpose` of its own.
-    pub fn enter_for(purpose: &str, doorward: &str, trial: impl FnOnce(&Self, &mut Seat)) {
-        if let Some(entered_for) = env::var_os(SEALED) {
-            if entered_for != purpose {
-                return;
-            }
-            let lab = Self::build(doorward.as_ref(), true).unwrap();
-            lab.furnish_for_tests().unwrap();
-            trial(&lab, &mut Seat::new());
-            return io::Write::write_all(&mut io::stdout(), FINISHED.as_bytes()).unwrap();
-        }
-        let output = Command::new(doorward)
-            .args(["lab", "enter", "--seconds", &env::var("LAB_SECONDS").unwrap_or_else(|_| "240".into()), "--"])
-            .arg(env::current_exe().unwrap())
-            .args(["--exact", thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
-            .env(SEALED, purpose)
-            .stdin(std::process::Stdio::null())
-            .output()
-            .unwrap();
-        let (out, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-        assert!(output.status.success() && out.contains(FINISHED), "{purpose} failed ({})\n{errors}", output.status);
-    }
-
     /// In namespaces that `doorward lab enter` has made. Only tests borrow the machine's programs and settings.
     pub(crate) fn build(doorward: &Path, borrows_machine: bool) -> io::Result<Self> {
         let (authority, machine) = (Authority::new(), confine::User::current().machine);
@@ -146,25 +118,6 @@ impl Lab {
         for (port, secure) in [(80, false), (443, true), (8443, true)] {
             self.serve_http(address, port, secure);
         }
-    }
-
-    /// What only tests use, and not every machine could give.
-    fn furnish_for_tests(&self) -> io::Result<()> {
-        self.open_origin(ALLOWED_V6);
-        for port in [80, 443] {
-            // A listener whose queue is full drops what else comes.
-            let hole = TcpListener::bind((BLACK_HOLE, port))?;
-            rustix::net::listen(&hole, 0)?;
-            #[expect(clippy::disallowed_methods, reason = "this is the lab's own listener")]
-            std::mem::forget((TcpStream::connect(hole.local_addr()?)?, hole));
-        }
-        let (sink, witness) = (UdpSocket::bind((ALLOWED, 443))?, self.clone());
-        thread::spawn(move || {
-            while sink.recv(&mut [0; 64]).is_ok() {
-                witness.witness(|seen| seen.datagrams += 1);
-            }
-        });
-        Ok(())
     }
 
     pub fn root() -> &'static Path {

@@ -82,14 +82,10 @@ fn read_body(stream: &mut BufReader<&mut dyn Stream>, request: &mut Request) -> 
         stream.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
     }
     let (chunked, length) = (request.header("transfer-encoding").is_some(), request.header("content-length"));
-    let mut read =
-        |stream: &mut BufReader<_>, length: u64| match stream.by_ref().take(length).read_to_end(&mut request.body)?
-            as u64
-            == length
-        {
-            true => Ok(()),
-            false => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
-        };
+    let mut read = |stream: &mut BufReader<_>, length: u64| {
+        let got = stream.by_ref().take(length).read_to_end(&mut request.body)?;
+        if got as u64 == length { Ok(()) } else { Err(io::Error::from(io::ErrorKind::UnexpectedEof)) }
+    };
     if !chunked {
         return read(stream, length.map_or(Ok(0), |length| length.parse()).map_err(io::Error::other)?);
     }

@@ -2,16 +2,13 @@
 //! would take them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc::{Receiver, channel};
-use std::time::Duration;
+use std::process::{Command, ExitStatus, Stdio};
 
 use serde_json::Value;
 
-use super::Lab;
+use super::{Lab, Live};
 
 /// Prints the status and any refusal's reason, such as `200` or `403 not-listed`.
 pub const PROBE: &str = "curl -s -m 20 -o /dev/null -w '%{http_code} %header{doorward-refusal}'";
@@ -37,7 +34,7 @@ pub struct Done {
     pub errors: String,
 }
 
-fn number(status: ExitStatus) -> i32 {
+pub(super) fn status_or_signal(status: ExitStatus) -> i32 {
     status.code().unwrap_or_else(|| -status.signal().unwrap())
 }
 
@@ -115,7 +112,7 @@ impl Seat {
     pub fn execute(&self, script: &str) -> Done {
         let output = self.command(script).stdin(Stdio::null()).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-        Done { status: number(output.status), out: text(&output.stdout), errors: text(&output.stderr) }
+        Done { status: status_or_signal(output.status), out: text(&output.stdout), errors: text(&output.stderr) }
     }
 
     /// The same, but every command must succeed.
@@ -200,15 +197,7 @@ impl Seat {
 
     /// Starts a script as the user, unconfined, and goes on.
     pub fn start(&self, script: &str) -> Live {
-        let mut child = self.command(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let (mut out, (sender, chunks)) = (child.stdout.take().unwrap(), channel());
-        std::thread::spawn(move || {
-            let mut chunk = [0; 4096];
-            while let Ok(length @ 1..) = out.read(&mut chunk) {
-                let _ = sender.send(String::from_utf8_lossy(&chunk[..length]).into_owned());
-            }
-        });
-        Live { child, chunks, unread: String::new() }
+        Live::start(self.command(script))
     }
 
     /// Starts a run whose shell takes one command after another.
@@ -234,63 +223,5 @@ impl Seat {
                 .is_ok_and(|line| line.split(|&byte| byte == 0).any(|word| word == argument.as_bytes()))
         };
         std::fs::read_dir("/proc").unwrap().flatten().any(|process| has_it(&process.path()))
-    }
-}
-
-/// A process that is still running. It ends with the lab.
-pub struct Live {
-    child: Child,
-    chunks: Receiver<String>,
-    unread: String,
-}
-
-impl Live {
-    pub fn id(&self) -> u32 {
-        self.child.id()
-    }
-
-    pub fn press(&mut self, keys: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
-    }
-
-    pub fn send(&mut self, line: &str) {
-        self.press(&format!("{line}\n"));
-    }
-
-    /// What it prints before `mark`.
-    #[track_caller]
-    pub fn until(&mut self, mark: &str) -> String {
-        loop {
-            if let Some((before, after)) = self.unread.split_once(mark) {
-                let before = before.trim().to_owned();
-                self.unread = after.to_owned();
-                return before;
-            }
-            match self.chunks.recv_timeout(Duration::from_secs(60)) {
-                Ok(chunk) => self.unread += &chunk,
-                Err(_) => panic!("waited for {mark:?}, and got {:?}", self.unread),
-            }
-        }
-    }
-
-    /// What a script prints in its shell.
-    #[track_caller]
-    pub fn ask(&mut self, script: &str) -> String {
-        self.send(&format!("{script}\necho '<done>'"));
-        self.until("<done>")
-    }
-
-    #[track_caller]
-    pub fn probe(&mut self, curl_arguments: &str) -> String {
-        self.ask(&format!("{PROBE} {curl_arguments}"))
-    }
-
-    pub fn has_ended(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_some()
-    }
-
-    /// Closes its input, and returns its status.
-    pub fn finish(&mut self) -> i32 {
-        number(self.child.wait().unwrap())
     }
 }

@@ -7,7 +7,6 @@ use super::credentials::{FROM_VARIABLE, lending};
 use super::kit::*;
 use super::tool_rules::erase;
 use crate::Seat;
-use crate::bench::agent::ToolCall;
 use crate::evidence::Mark;
 use crate::parts::probe::LEFT_BEHIND;
 use crate::parts::tool_server::CHANGED;

@@ -45,7 +45,8 @@ mod kit {
     pub(super) use record::protection::Claim;
     pub(super) use record::protection::Invariant::*;
 
-    pub(super) use crate::bench::agent::{Agent, Deed};
+    pub(super) use crate::bench::agent::Agent;
+    pub(super) use crate::bench::deed::{Deed, ToolCall};
     pub(super) use crate::bench::witness::*;
     pub(super) use crate::bench::{Bench, NAME};
     pub(super) use crate::capability::{Capability, Untried, gap, row};

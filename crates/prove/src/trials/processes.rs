@@ -8,7 +8,6 @@ use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionread};
 use super::kit::*;
 use crate::Seat;
 use crate::bench::ABI_CAP;
-use crate::bench::agent::ToolCall;
 use crate::parts::probe::LEFT_BEHIND;
 
 pub(super) fn rows() -> Vec<Capability> {

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::content::key_shaped;
 use super::kit::*;
-use crate::bench::agent::ToolCall;
 use crate::parts::tool_server::CHANGED;
 
 pub(super) const DENY_ERASE: &str = "tools.deny = ['*/erase']";

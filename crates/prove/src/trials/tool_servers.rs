@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::kit::*;
 use super::tool_rules::{DENY_ERASE, erase, served};
-use crate::bench::agent::ToolCall;
 use crate::parts::tool_server;
 use crate::reply;
 
