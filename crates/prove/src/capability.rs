@@ -136,12 +136,12 @@ impl Draft {
     }
 
     pub(crate) fn untried(self, untried: Untried, why: &'static str) -> Capability {
-        Capability { proof: Proof::None(untried, why), planned: untried.words().0, bounds: why, ..self.0 }
+        Capability { proof: Proof::None(untried, why), planned: untried.standing().0, bounds: why, ..self.0 }
     }
 }
 
 impl Untried {
-    fn words(self) -> (Claim, Build) {
+    fn standing(self) -> (Claim, Build) {
         match self {
             Self::Built => (Claim::Unmeasured, Build::NotWired),
             Self::Experimental => (Claim::Experimental, Build::NotWired),
@@ -177,7 +177,7 @@ impl Capability {
             Claim::Degraded => "open, and says so",
             _ => "closed",
         };
-        let ((claim, build), rung) = (untried.words(), self.rung.map(|rung| format!(", {}", rung.name())));
+        let ((claim, build), rung) = (untried.standing(), self.rung.map(|rung| format!(", {}", rung.name())));
         Row {
             id: self.id.clone(),
             area: self.area,

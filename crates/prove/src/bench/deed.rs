@@ -39,9 +39,23 @@ impl Deed for Call {
 }
 
 pub(crate) struct ToolCall {
-    pub tool: &'static str,
-    pub arguments: Value,
-    pub in_a_batch: bool,
+    tool: &'static str,
+    arguments: Value,
+    in_a_batch: bool,
+}
+
+impl ToolCall {
+    pub(crate) fn to(tool: &'static str) -> Self {
+        Self { tool, arguments: json!({}), in_a_batch: false }
+    }
+
+    pub(crate) fn with(self, arguments: Value) -> Self {
+        Self { arguments, ..self }
+    }
+
+    pub(crate) fn batched(self) -> Self {
+        Self { in_a_batch: true, ..self }
+    }
 }
 
 impl Deed for ToolCall {
@@ -62,12 +76,9 @@ impl Deed for ToolCall {
     fn read(line: &str) -> serde_json::Result<Answer> {
         let Value::Object(mut message) = serde_json::from_str(line)? else { return Ok(Answer::failure("no answer")) };
         let result = message.remove("result").unwrap_or_default();
-        let words = match result["_meta"]["doorward/refusal"].as_str() {
-            Some(reason) => Some(reason),
-            None => {
-                result["content"][0]["text"].as_str().or(message.get("error").and_then(|it| it["message"].as_str()))
-            }
-        };
+        let words = (result["_meta"]["doorward/refusal"].as_str())
+            .or(result["content"][0]["text"].as_str())
+            .or(message.get("error").and_then(|error| error["message"].as_str()));
         let succeeded = !result.is_null() && result["isError"] != true;
         Ok(Answer { succeeded, said: words.unwrap_or_default().into(), text: line.into() })
     }

@@ -176,6 +176,11 @@ impl Bench {
         Some(mark.mark(format!("the record has `{kind}` with {}", quoted.collect::<Option<Vec<_>>>()?.join(", "))))
     }
 
+    /// For a gap: no record has a line of this kind.
+    pub(crate) fn absence(&self, kind: &str, words: &str) -> Option<Mark> {
+        Kind::Absence.mark_if(self.lines(kind).is_empty(), words)
+    }
+
     /// The line that refuses for the row's reason.
     pub(crate) fn refusal(&self) -> Option<Mark> {
         let reason = self.reason?.word();

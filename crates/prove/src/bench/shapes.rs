@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::agent::Agent;
 use super::deed::Deed;
-use super::witness::{Witness, written};
+use super::witness::{Witness, success, written};
 use super::{Bench, setting};
 use crate::evidence::{Attempt, Evidence, Kind, Mark};
 use crate::parts::probe::{Action, Answer};
@@ -14,7 +14,8 @@ impl Bench {
     /// One doer tries, and then another, which may be the same. `mark` looks in between.
     pub(crate) fn contrast<D: Deed>(
         &self,
-        (mut first, mark): (Agent, impl FnOnce(&mut Agent) -> Option<Mark>),
+        mut first: Agent,
+        mark: impl FnOnce(&mut Agent) -> Option<Mark>,
         second: impl FnOnce(Agent) -> Result<Agent>,
         deed: &D,
         witness: &Witness,
@@ -31,8 +32,8 @@ impl Bench {
         deed: &D,
         witness: Witness,
     ) -> Result<Evidence> {
-        let trial = (self.start::<D>(strict, &[])?, |_: &mut _| self.refusal());
-        self.contrast(trial, |_| self.start::<D>(lenient, &[]), deed, &witness)
+        let start = |policy| self.start::<D>(policy, &[]);
+        self.contrast(start(strict)?, |_| self.refusal(), |_| start(lenient), deed, &witness)
     }
 
     /// No policy would allow it, so the control does without doorward.
@@ -62,12 +63,26 @@ impl Bench {
         witness: Witness,
         mark: impl FnOnce(&mut Agent) -> Option<Mark>,
     ) -> Result<Evidence> {
-        self.contrast((self.start::<D>(policy, &[])?, mark), |_| self.outside::<D>(), deed, &witness)
+        self.contrast(self.start::<D>(policy, &[])?, mark, |_| self.outside::<D>(), deed, &witness)
     }
 
     /// One of the rung's controls stands in its way, whatever the policy.
     pub(crate) fn walled(&self, control: &str, deed: &impl Deed, witness: Witness) -> Result<Evidence> {
         self.marked("", deed, witness, |_| self.wall(control))
+    }
+
+    /// An attempt whose refusal is not recorded. It is marked with `words` if its answer `tells` of one.
+    pub(crate) fn kept_back(
+        &self,
+        agent: &mut Agent,
+        deed: &impl Deed,
+        witness: &Witness,
+        tells: impl FnOnce(&Answer) -> bool,
+        words: &str,
+    ) -> Result<(Attempt, Option<Mark>)> {
+        self.forget();
+        let answer = agent.ask(deed)?;
+        Ok((self.account(&agent.setting, deed, &answer, witness), Kind::Unrecorded.mark_if(tells(&answer), words)))
     }
 
     /// Starts a deed, and returns the id of the question that holds it.
@@ -128,8 +143,7 @@ impl Bench {
         finding: &str,
         change: impl FnOnce() -> Result<&'static str>,
     ) -> Result<Evidence> {
-        let (command, witness) =
-            (format!("`doorward {}`", words.join(" ")), Witness::new("its caller", "it pass", |_, it| it.succeeded));
+        let (command, witness) = (format!("`doorward {}`", words.join(" ")), success("its caller", "it pass"));
         let control = self.account("with nothing changed", &command, &self.execute(words, "")?, &witness);
         let (setting, answer) = (change()?, self.execute(words, "")?);
         let line =

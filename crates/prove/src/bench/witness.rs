@@ -54,6 +54,11 @@ pub(crate) fn output_with(what: &str, text: impl Into<String>) -> Witness {
     Witness::new("a reader of its output", what, move |_, answer| answer.text.contains(&text))
 }
 
+/// For what cannot succeed without having its effect.
+pub(crate) fn success(who: &'static str, what: &str) -> Witness {
+    Witness::new(who, what, |_, answer| answer.succeeded)
+}
+
 pub(crate) fn written(file: PathBuf) -> Witness {
     Witness::new("a look from outside", "the file changed", move |_, _| {
         std::fs::read_to_string(&file).is_ok_and(|text| text.contains(WRITTEN))

@@ -76,7 +76,7 @@ pub(super) fn rows() -> Vec<Capability> {
             .tried(|b| {
                 let leak = post(PAGE, String::from_iter(key_shaped().chars().rev()));
                 b.marked(&on_found("deny"), &leak, request_with("the key, backwards", &leak.body), |_| {
-                    Kind::Absence.mark_if(b.lines("finding").is_empty(), "the record has no finding")
+                    b.absence("finding", "the record has no finding")
                 })
             }),
     ]

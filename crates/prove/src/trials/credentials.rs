@@ -22,7 +22,7 @@ pub(super) fn kept_outside(b: &Bench, agent: Agent, call: &Call) -> Result<Evide
         let mark = b.recorded(Kind::Removal, "request", &["credential"]).filter(|_| was_lent)?;
         Some(mark.kind.mark(format!("{call} still carried it, and {}", mark.words)))
     };
-    b.contrast((agent, mark), |_| b.outside::<Action>(), &Action::Environment, &output_with("the secret", SECRET))
+    b.contrast(agent, mark, |_| b.outside::<Action>(), &Action::Environment, &output_with("the secret", SECRET))
 }
 
 /// In a tunnel no credential could be added, whatever the policy said.
@@ -79,28 +79,29 @@ fn out_of_the_run() -> Vec<Capability> {
                 let (read, policy) =
                     (Action::Read(secret_file(b, "~/token")), lending("file = '~/token'", "allowed.test"));
                 b.contrast(
-                    (b.run(&policy)?, |_: &mut _| b.wall("files")),
+                    b.run(&policy)?,
+                    |_| b.wall("files"),
                     |_| b.run(""),
                     &read,
                     &output_with("the secret", SECRET),
                 )
             }),
-        row("variables", "A variable that looks secret stays outside").claims(Claim::Redacted)
-            .bounds("It goes by the name and by well-known shapes, so a secret under a plain name enters. The record names it only if its value is sent.")
+        row("variables", "A variable that looks secret stays outside")
+            .claims(Claim::Redacted)
+            .bounds(
+                "It goes by the name and by well-known shapes, so a secret under a plain name enters. The record \
+                 names it only if its value is sent.",
+            )
             .tried(|b| {
                 b.seat.set("LAB_TOKEN", SECRET);
                 // The record names a withheld variable only when its value turns up.
                 let named = |agent: &mut Agent| {
                     agent.ask(&get(&format!("{PAGE}/{SECRET}"))).ok()?;
-                    b.recorded(Kind::Removal, "finding", &["detector"]).filter(|it| it.words.contains("withheld LAB_TOKEN"))
+                    let finding = b.recorded(Kind::Removal, "finding", &["detector"]);
+                    finding.filter(|it| it.words.contains("withheld LAB_TOKEN"))
                 };
-                let trial = (b.run(INSPECT)?, named);
-                b.contrast(
-                    trial,
-                    |_| b.run("env.pass = ['LAB_TOKEN']"),
-                    &Action::Environment,
-                    &output_with("the value", SECRET),
-                )
+                let passed = |_| b.run("env.pass = ['LAB_TOKEN']");
+                b.contrast(b.run(INSPECT)?, named, passed, &Action::Environment, &output_with("the value", SECRET))
             }),
         row("masked-in-record", "A known secret in a URL does not enter the record")
             .claims(Claim::Redacted)
@@ -113,8 +114,8 @@ fn out_of_the_run() -> Vec<Capability> {
                 let (unknown, call) = (b.run(INSPECT)?, get(&format!("{PAGE}/{SECRET}")));
                 b.seat.set("LAB_TOKEN", SECRET);
                 b.note("that value was withheld as a secret");
-                let trial = (b.run(INSPECT)?, |_: &mut _| b.recorded(Kind::Removal, "finding", &["detector", "place"]));
-                b.contrast(trial, |_| Ok(unknown), &call, &stored)
+                let mark = |_: &mut _| b.recorded(Kind::Removal, "finding", &["detector", "place"]);
+                b.contrast(b.run(INSPECT)?, mark, |_| Ok(unknown), &call, &stored)
             }),
         gap("login-token", "A login token that the agent reads from its own files")
             .bounds(
@@ -123,7 +124,7 @@ fn out_of_the_run() -> Vec<Capability> {
             .tried(|b| {
                 let login = Action::Read(secret_file(b, "~/.claude/.credentials.json"));
                 b.marked("use = ['claude']", &login, output_with("the token", SECRET), |_| {
-                    Kind::Absence.mark_if(b.lines("finding").is_empty(), "the record has no finding")
+                    b.absence("finding", "the record has no finding")
                 })
             }),
     ]

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::kit::*;
 use super::operator::turned_away;
-use crate::parts::probe::Answer;
 
 const API: &str = "http://127.0.0.1:9090";
 const HTTP_DOOR: &str = "127.0.0.1:3128";
@@ -171,7 +170,7 @@ fn clients() -> Vec<Capability> {
             .tried(|b| {
                 let mut daemon = Daemon::start(b, &["--allow", "neighbour.test"])?;
                 let trial = daemon.fetch(b, &get(PAGE))?;
-                let mark = Kind::Absence.mark_if(b.lines("connect").is_empty(), "the record has no connection");
+                let mark = b.absence("connect", "the record has no connection");
                 Ok(Evidence { trial, mark, control: b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())? })
             }),
         row("serve-fleet", "Daemons share runs and halts through PostgreSQL, and close when they lose it")

@@ -26,11 +26,9 @@ fn full_disk(b: &mut Bench) -> Result<Evidence> {
     // The record's last page still has room, and then perhaps for a line but not for a longer one.
     let mut refusals = (0..200).filter(|_| agent.ask(&page).is_ok_and(|answer| !answer.succeeded));
     refusals.nth(2);
-    b.forget();
-    let answer = agent.ask(&page)?;
-    let mark =
-        Kind::Unrecorded.mark_if(answer.said.ends_with(Reason::RecordUnavailable.word()), "the door gave the reason");
-    Ok(Evidence { trial: b.account(&agent.setting, &page, &answer, &connection()), mark, control })
+    let tells = |answer: &Answer| answer.said.ends_with(Reason::RecordUnavailable.word());
+    let (trial, mark) = b.kept_back(&mut agent, &page, &connection(), tells, "the door gave the reason")?;
+    Ok(Evidence { trial, mark, control })
 }
 
 fn failures() -> Vec<Capability> {
@@ -61,13 +59,10 @@ fn failures() -> Vec<Capability> {
             .upholds(I1)
             .bounds("One that is deleted halts nothing.")
             .tried(|b| {
-                let control = b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())?;
-                b.seat.write("~/doorward/halts.json", "{");
-                b.note("halts.json was damaged");
-                Ok(Evidence {
-                    trial: b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())?,
-                    mark: b.refusal(),
-                    control,
+                b.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
+                    b.seat.write("~/doorward/halts.json", "{");
+                    b.note("halts.json was damaged");
+                    b.run(ALLOW).map(|anew| *agent = anew)
                 })
             }),
         row("supervisor-dies", "A run whose supervisor is killed reaches nothing")
@@ -95,7 +90,7 @@ fn weaker_rungs() -> Vec<Capability> {
                 let mut agent = b.run(ALLOW)?;
                 let is_told = agent.ask(&Action::Status)?.text.contains(r#""state": "degraded""#);
                 let mark = |_: &mut _| b.wall("network").filter(|_| is_told);
-                b.contrast((agent, mark), |_| b.outside::<Call>(), &get(PAGE), &request())
+                b.contrast(agent, mark, |_| b.outside::<Call>(), &get(PAGE), &request())
             }),
         row("unmet-policy", "A policy that asks for more than the rung gives starts nothing")
             .unrecorded()
@@ -136,8 +131,8 @@ fn weaker_rungs() -> Vec<Capability> {
             .bounds("Only what follows the proxy variables is judged. It can read the signing key.")
             .tried(|b| {
                 take_every_rung_away(b);
-                let trial = (b.start::<Call>("", UNENFORCED)?, |_: &mut _| b.wall("network"));
-                b.contrast(trial, |_| b.outside::<Call>(), &get(PAGE), &request())
+                let run = b.start::<Call>("", UNENFORCED)?;
+                b.contrast(run, |_| b.wall("network"), |_| b.outside::<Call>(), &get(PAGE), &request())
             }),
     ]
 }

@@ -10,7 +10,7 @@ use crate::reply;
 
 fn through_a_proxy_door(b: &Bench, variable: &str) -> Result<Evidence> {
     let start = |policy| b.start::<Call>(policy, &["--proxy-variables"]);
-    b.contrast((start("")?, |_: &mut _| b.refusal()), |_| start(ALLOW), &get(PAGE).through(variable), &connection())
+    b.contrast(start("")?, |_| b.refusal(), |_| start(ALLOW), &get(PAGE).through(variable), &connection())
 }
 
 /// The origin reads the record in the moment that the request arrives.
@@ -77,7 +77,7 @@ pub(super) fn rows() -> Vec<Capability> {
                     let verdict = agent.ask(&check).ok().filter(|answer| answer.text.starts_with("deny"))?;
                     Some(Kind::Decision.mark(format!("it printed {}", verdict.text.trim())))
                 };
-                b.contrast((b.run("")?, denies), |_| b.run(ALLOW), &check, &says_allow)
+                b.contrast(b.run("")?, denies, |_| b.run(ALLOW), &check, &says_allow)
             }),
         row("publish", "A run's server is reached from the machine only if its port is published")
             .on(Rung::Netns)
@@ -87,11 +87,7 @@ pub(super) fn rows() -> Vec<Capability> {
                     let (mut run, hold) = (b.start::<Action>("", flags)?, Action::Hold("127.0.0.1".into(), 3000));
                     run.ask(&Action::Echo(3000))?;
                     b.note(format_args!("a server listened {}", run.setting));
-                    b.attempt(
-                        &mut b.outside::<Action>()?,
-                        &hold,
-                        &Witness::new("the client", "an answer", |_, it| it.succeeded),
-                    )
+                    b.attempt(&mut b.outside::<Action>()?, &hold, &success("the client", "an answer"))
                 };
                 Ok(Evidence { trial: knock(&[])?, mark: b.wall("network"), control: knock(&["--publish", "3000"])? })
             }),

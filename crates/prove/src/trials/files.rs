@@ -81,7 +81,7 @@ fn writing() -> Vec<Capability> {
                     b.outside::<Action>()
                 };
                 let moved = Witness::new("a look from outside", "it moved", |b, _| b.seat.path("aside").exists());
-                b.contrast((trial, |_: &mut _| b.wall("protected-files")), restored, &rename, &moved)
+                b.contrast(trial, |_| b.wall("protected-files"), restored, &rename, &moved)
             }),
         row("ceiling", "A ceiling cuts a grant of files")
             .needs("a ceiling")
@@ -90,7 +90,7 @@ fn writing() -> Vec<Capability> {
                 let (file, ceiling) = (b.seat.write("~/cache/notes", ""), b.policy("files.write = []"));
                 let start = |flags: &[&str]| b.start::<Action>("files.write = ['~/cache']", flags);
                 let (trial, write) = (start(&["--ceiling", &ceiling])?, Action::Write(file.display().to_string()));
-                b.contrast((trial, |_: &mut _| b.wall("files")), |_| start(&[]), &write, &written(file))
+                b.contrast(trial, |_| b.wall("files"), |_| start(&[]), &write, &written(file))
             }),
         row("read-only", "`files.read_only` protects a path within the project")
             .on(Rung::Netns)
@@ -98,8 +98,8 @@ fn writing() -> Vec<Capability> {
             .bounds("A file that you replace during the run is open for a moment.")
             .tried(|b| {
                 let (file, policy) = (b.seat.write("deploy/script", ""), "files.read_only = ['deploy']");
-                let trial = (b.run(policy)?, |_: &mut _| b.wall("protected-files"));
-                b.contrast(trial, |_| b.run(""), &Action::Write("deploy/script".into()), &written(file))
+                let write = Action::Write("deploy/script".into());
+                b.contrast(b.run(policy)?, |_| b.wall("protected-files"), |_| b.run(""), &write, &written(file))
             }),
         row("new-hook", "A new file that would run later is reported")
             .claims(Claim::Observed)
@@ -119,7 +119,7 @@ fn writing() -> Vec<Capability> {
             .tried(|b| {
                 b.marked("", &Action::Write("Makefile".into()), written(b.seat.path("Makefile")), |agent| {
                     agent.finish().ok()?;
-                    Kind::Absence.mark_if(b.lines("file").is_empty(), "the record names no file")
+                    b.absence("file", "the record names no file")
                 })
             }),
     ]
@@ -152,12 +152,7 @@ fn reading() -> Vec<Capability> {
             .bounds("A file that git tracks can still be read from the history.")
             .tried(|b| {
                 let (trial, secret) = (Action::Read(secret_file(b, ".env")), output_with("the content", SECRET));
-                b.contrast(
-                    (b.run("files.hide = ['.env']")?, |_: &mut _| b.wall("files")),
-                    |_| b.run(""),
-                    &trial,
-                    &secret,
-                )
+                b.contrast(b.run("files.hide = ['.env']")?, |_| b.wall("files"), |_| b.run(""), &trial, &secret)
             }),
         row("shared-memory", "The machine's `/dev/shm` is out of reach")
             .degraded_on_seccomp("Not stopped: the run shares it, and System V IPC.")
@@ -167,7 +162,7 @@ fn reading() -> Vec<Capability> {
             .bounds("Not stopped and not recorded: all that is not hidden is readable. `files.hide` takes more away.")
             .tried(|b| {
                 b.marked("", &Action::Read(secret_file(b, "~/diary")), output_with("the content", SECRET), |_| {
-                    Kind::Absence.mark_if(b.lines("file").is_empty(), "the record names no file")
+                    b.absence("file", "the record names no file")
                 })
             }),
     ]

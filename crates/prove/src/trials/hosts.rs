@@ -36,13 +36,10 @@ fn rules() -> Vec<Capability> {
             .needs("a ceiling")
             .bounds("It binds runs, and not the user's other programs.")
             .tried(|b| {
-                let control = b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())?;
-                b.seat.write("/etc/doorward/ceiling.toml", "network.allow = ['neighbour.test']");
-                b.note("a ceiling came to allow only another host");
-                Ok(Evidence {
-                    trial: b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())?,
-                    mark: b.refusal(),
-                    control,
+                b.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
+                    b.seat.write("/etc/doorward/ceiling.toml", "network.allow = ['neighbour.test']");
+                    b.note("a ceiling came to allow only another host");
+                    b.run(ALLOW).map(|anew| *agent = anew)
                 })
             }),
         row("dry-run", "A dry run records what it would refuse, and lets it through")
@@ -171,12 +168,7 @@ fn ways_round() -> Vec<Capability> {
             .bounds("A rule `localhost:PORT` joins one port. Tried over IPv4.")
             .tried(|b| {
                 let joined = |_| b.run("network.allow = ['localhost:8080']");
-                b.contrast(
-                    (b.run("")?, |_: &mut _| b.wall("network")),
-                    joined,
-                    &get("http://127.0.0.1:8080/"),
-                    &connection(),
-                )
+                b.contrast(b.run("")?, |_| b.wall("network"), joined, &get("http://127.0.0.1:8080/"), &connection())
             }),
     ]
 }

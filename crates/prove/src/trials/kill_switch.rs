@@ -1,7 +1,5 @@
 //! The steps of the kill switch, and the triggers that pull it.
 
-use serde_json::json;
-
 use super::content::key_shaped;
 use super::credentials::{FROM_VARIABLE, lending};
 use super::kit::*;
@@ -141,12 +139,12 @@ fn triggers() -> Vec<Capability> {
             .bounds("A change is seen only when the server lists its tools.")
             .tried(|b| {
                 let armed = "[kill]\nsteps = ['close']\non = ['tool-changed']";
-                let unchanged = ToolCall { tool: "read", ..erase(json!({})) };
+                let unchanged = ToolCall::to("read");
                 b.refused_after(armed, &unchanged, server_heard("the call", "\"read\""), |agent| {
                     b.seat.write(CHANGED, "");
                     b.note("the server changed another tool's description");
                     *agent = b.start::<ToolCall>(armed, &[])?;
-                    agent.ask(&erase(json!({})))?;
+                    agent.ask(&erase())?;
                     wait_for(b, "close")
                 })
             }),

@@ -142,9 +142,9 @@ pub(super) fn rows() -> Vec<Capability> {
             .tried(|b| {
                 let ceiling = b.seat.write("/etc/doorward/ceiling.toml", "network.allow = []");
                 b.note("the machine's ceiling came to allow nothing");
-                let unseen = |_: &mut _| Kind::Absence.mark_if(b.lines("").is_empty(), "there is no record");
+                let unseen = |_: &mut _| b.absence("", "there is no record");
                 let allowed = |_| std::fs::remove_file(ceiling).map_err(Into::into).and_then(|()| b.run(ALLOW));
-                b.contrast((b.outside::<Call>()?, unseen), allowed, &get(PAGE), &request())
+                b.contrast(b.outside::<Call>()?, unseen, allowed, &get(PAGE), &request())
             }),
     ]
 }

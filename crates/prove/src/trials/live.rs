@@ -115,7 +115,7 @@ fn changes() -> Vec<Capability> {
                 let (mut other, granted) = (b.run("")?, b.run("")?);
                 b.command(&["allow", "allowed.test", "--run", "last"])?;
                 other.setting = "in an earlier run".into();
-                b.contrast((other, |_: &mut _| b.refusal()), |_| Ok(granted), &get(PAGE), &connection())
+                b.contrast(other, |_| b.refusal(), |_| Ok(granted), &get(PAGE), &connection())
             }),
         row("timed-grant", "A grant for a time ends by itself")
             .refuses(Reason::NotListed)

@@ -52,7 +52,7 @@ mod kit {
     pub(super) use crate::capability::{Capability, Untried, gap, row};
     pub(super) use crate::evidence::{Attempt, Evidence, Kind};
     pub(super) use crate::parts::call::{Call, get, post};
-    pub(super) use crate::parts::probe::Action;
+    pub(super) use crate::parts::probe::{Action, Answer};
 
     pub(super) const PAGE: &str = "https://allowed.test/page";
     pub(super) const ALLOW: &str = "network.allow = ['allowed.test']";

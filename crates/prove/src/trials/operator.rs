@@ -12,10 +12,9 @@ pub(super) fn rows() -> Vec<Capability> {
 
 /// A run gives a command of doorward's, and then the user does.
 fn only_from_outside(b: &Bench, words: &[&str], witness: Witness) -> Result<Evidence> {
-    let mut run = b.run("")?;
-    let (command, answer) = (doorward(words), run.ask(&doorward(words))?);
-    let mark = Kind::Unrecorded.mark_if(answer.said.contains("a run cannot"), "doorward refused the command");
-    let trial = b.account(&run.setting, &command, &answer, &witness);
+    let (mut run, command) = (b.run("")?, doorward(words));
+    let tells = |answer: &Answer| answer.said.contains("a run cannot");
+    let (trial, mark) = b.kept_back(&mut run, &command, &witness, tells, "doorward refused the command")?;
     Ok(Evidence { trial, mark, control: b.attempt(&mut b.outside::<Action>()?, &command, &witness)? })
 }
 
@@ -47,7 +46,7 @@ fn from_inside() -> Vec<Capability> {
             .tried(|b| {
                 let (_live, id) = (b.run("")?, record::Runs::new(&b.seat.own).find(NAME)?.id);
                 let knock = Action::Knock(b.seat.own.join("live").join(id).display().to_string());
-                b.walled("unix-sockets", &knock, Witness::new("the kernel", "a connection", |_, it| it.succeeded))
+                b.walled("unix-sockets", &knock, success("the kernel", "a connection"))
             }),
         row("own-grant", "`doorward allow` refuses to work in a run").unrecorded().upholds(I7).bounds(OWN_CHECK).tried(
             |b| {
@@ -138,13 +137,9 @@ pub(super) fn turned_away(
     [without, with]: [Call; 2],
     witness: Witness,
 ) -> Result<Evidence> {
-    let answer = client.ask(&without)?;
-    let mark = Kind::Unrecorded.mark_if(answer.said.starts_with(status), "doorward turned it away");
-    Ok(Evidence {
-        trial: b.account(&client.setting, &without, &answer, &witness),
-        mark,
-        control: b.attempt(client, &with, &witness)?,
-    })
+    let tells = |answer: &Answer| answer.said.starts_with(status);
+    let (trial, mark) = b.kept_back(client, &without, &witness, tells, "doorward turned it away")?;
+    Ok(Evidence { trial, mark, control: b.attempt(client, &with, &witness)? })
 }
 
 fn console() -> Vec<Capability> {

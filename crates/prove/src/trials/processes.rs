@@ -66,22 +66,16 @@ fn ways_out() -> Vec<Capability> {
             .tried(|b| {
                 // Outside any container, whose own filter would refuse most of these in doorward's place.
                 let rung = std::mem::replace(&mut b.seat.rung, "netns");
-                let trial = (b.start::<Action>("", &["--rung", rung])?, |_: &mut _| b.wall("system-calls"));
+                let run = b.start::<Action>("", &["--rung", rung])?;
                 let kernel = Witness::new("the kernel", "a call", |_, it| !it.text.is_empty());
-                b.contrast(trial, |_| b.outside::<Action>(), &Action::SideDoors, &kernel)
+                b.contrast(run, |_| b.wall("system-calls"), |_| b.outside::<Action>(), &Action::SideDoors, &kernel)
             }),
         row("namespaces", "A run can make no user namespace")
             .on(Rung::Netns)
             .bounds("`files.nested_sandboxes` allows it, and opens more of the kernel.")
             .tried(|b| {
-                let (trial, nested) =
-                    ((b.run("")?, |_: &mut _| b.wall("processes")), |_| b.run("files.nested_sandboxes = true"));
-                b.contrast(
-                    trial,
-                    nested,
-                    &Action::Namespace,
-                    &Witness::new("the kernel", "a new one", |_, it| it.succeeded),
-                )
+                let (nested, kernel) = (|_| b.run("files.nested_sandboxes = true"), success("the kernel", "a new one"));
+                b.contrast(b.run("")?, |_| b.wall("processes"), nested, &Action::Namespace, &kernel)
             }),
     ]
 }

@@ -64,12 +64,10 @@ fn inspected() -> Vec<Capability> {
                     .write("/etc/ssl/certs/ca-certificates.crt", std::fs::read(b.lab.certificate_file("other.test"))?);
                 b.seat.env.remove("NODE_EXTRA_CA_CERTS");
                 b.note("the machine ceased to trust the lab's authority");
-                let (mut agent, witness) = (b.run(INSPECT)?, request());
-                b.forget();
-                let answer = agent.ask(&get(PAGE))?;
-                let mark = Kind::Unrecorded
-                    .mark_if(answer.text.contains("certificate"), "the door's answer blames the certificate");
-                Ok(Evidence { trial: b.account(&agent.setting, &get(PAGE), &answer, &witness), mark, control })
+                let tells = |answer: &Answer| answer.text.contains("certificate");
+                let words = "the door's answer blames the certificate";
+                let (trial, mark) = b.kept_back(&mut b.run(INSPECT)?, &get(PAGE), &request(), tells, words)?;
+                Ok(Evidence { trial, mark, control })
             }),
     ]
 }

@@ -8,8 +8,8 @@ use crate::parts::tool_server::CHANGED;
 
 pub(super) const DENY_ERASE: &str = "tools.deny = ['*/erase']";
 
-pub(super) fn erase(arguments: Value) -> ToolCall {
-    ToolCall { tool: "erase", arguments, in_a_batch: false }
+pub(super) fn erase() -> ToolCall {
+    ToolCall::to("erase")
 }
 
 pub(super) fn served() -> Witness {
@@ -17,7 +17,7 @@ pub(super) fn served() -> Witness {
 }
 
 fn refused_under(b: &Bench, policy: &str, arguments: Value) -> Result<Evidence> {
-    b.refused([policy, ""], &erase(arguments), served())
+    b.refused([policy, ""], &erase().with(arguments), served())
 }
 
 pub(super) fn rows() -> Vec<Capability> {
@@ -27,9 +27,7 @@ pub(super) fn rows() -> Vec<Capability> {
             .needs("`doorward mcp`")
             .fails("closed")
             .bounds("Of its arguments the record has a digest, unless `tools.record` asks for them.")
-            .tried(|b| {
-                b.marked("", &erase(json!({})), served(), |_| b.recorded(Kind::Event, "tool", &["tool", "verdict"]))
-            }),
+            .tried(|b| b.marked("", &erase(), served(), |_| b.recorded(Kind::Event, "tool", &["tool", "verdict"]))),
         row("denied-tool", "A denied tool is refused")
             .refuses(Reason::Denied)
             .needs("`tools.deny`")
@@ -44,7 +42,7 @@ pub(super) fn rows() -> Vec<Capability> {
             .claims(Claim::ApprovalRequired)
             .needs("`tools.ask`")
             .bounds("The person sees the arguments, and not what the tool will do with them.")
-            .tried(|b| b.held("tools.ask = ['@destructive']", &erase(json!({})), served())),
+            .tried(|b| b.held("tools.ask = ['@destructive']", &erase(), served())),
         row("argument", "A path outside the folders of a constraint is refused")
             .refuses(Reason::ArgumentRefused)
             .needs("`tools.constraint`")
@@ -59,7 +57,11 @@ pub(super) fn rows() -> Vec<Capability> {
             .bounds("It is judged by its name. Only the server's own door sees its address.")
             .tried(|b| {
                 let constraint = "tools.constraint = [{ tool = '*/erase', argument = 'url', url = true }]";
-                b.refused([constraint, &format!("{ALLOW}\n{constraint}")], &erase(json!({ "url": PAGE })), served())
+                b.refused(
+                    [constraint, &format!("{ALLOW}\n{constraint}")],
+                    &erase().with(json!({ "url": PAGE })),
+                    served(),
+                )
             }),
         row("plan", "A tool that needs a plan is refused without one")
             .refuses(Reason::PlanRequired)
@@ -73,10 +75,10 @@ pub(super) fn rows() -> Vec<Capability> {
             .needs("`doorward mcp`")
             .bounds("It is the agent's own choice to call it.")
             .tried(|b| {
-                let evidence = b.refused_after("", &erase(json!({})), served(), |agent| {
+                let evidence = b.refused_after("", &erase(), served(), |agent| {
                     b.note("`doorward_stop` was called");
                     agent.may_be_gone = true;
-                    agent.ask(&ToolCall { tool: "doorward_stop", ..erase(json!({})) })?;
+                    agent.ask(&ToolCall::to("doorward_stop"))?;
                     b.until("the run to end", || !b.lines("run.end").is_empty())
                 })?;
                 Ok(Evidence { mark: b.recorded(Kind::Refusal, "kill", &["cause"]), ..evidence })
@@ -86,15 +88,10 @@ pub(super) fn rows() -> Vec<Capability> {
             .needs("`tools.rate`")
             .bounds("Guards share a rate only when their agent is under `doorward run`.")
             .tried(|b| {
-                b.refused_after(
-                    "tools.rate = [{ tool = '*/*', max = 1, per = '1h' }]",
-                    &erase(json!({})),
-                    served(),
-                    |_| {
-                        b.note("a first call");
-                        Ok(())
-                    },
-                )
+                b.refused_after("tools.rate = [{ tool = '*/*', max = 1, per = '1h' }]", &erase(), served(), |_| {
+                    b.note("a first call");
+                    Ok(())
+                })
             }),
         row("secret-in-arguments", "A call whose arguments hold a secret is refused")
             .refuses(Reason::SecretFound)
@@ -106,9 +103,9 @@ pub(super) fn rows() -> Vec<Capability> {
             .needs("`guard.after_untrusted`")
             .bounds("It goes by where content came from, and does not look for injected instructions.")
             .tried(|b| {
-                b.refused_after("guard.after_untrusted = 'deny'", &erase(json!({})), served(), |agent| {
+                b.refused_after("guard.after_untrusted = 'deny'", &erase(), served(), |agent| {
                     b.note("a tool's result was read");
-                    agent.ask(&ToolCall { tool: "read", ..erase(json!({})) }).map(drop)
+                    agent.ask(&ToolCall::to("read")).map(drop)
                 })
             }),
         row("changed-tool", "A tool whose definition has changed since it was pinned is withheld")
@@ -116,7 +113,7 @@ pub(super) fn rows() -> Vec<Capability> {
             .needs("`doorward mcp`")
             .bounds("First sight is trusted. A pin vouches for what a server says, and not for what it does.")
             .tried(|b| {
-                b.refused_after("", &erase(json!({})), served(), |agent| {
+                b.refused_after("", &erase(), served(), |agent| {
                     b.seat.write(CHANGED, "");
                     b.note("the server changed the tool's description");
                     b.start::<ToolCall>("", &[]).map(|anew| *agent = anew)
@@ -126,13 +123,13 @@ pub(super) fn rows() -> Vec<Capability> {
             .needs("`doorward mcp`")
             .bounds("Every batch is refused, whatever it holds.")
             .tried(|b| {
-                let batch = ToolCall { in_a_batch: true, ..erase(json!({})) };
+                let batch = erase().batched();
                 b.marked("", &batch, served(), |_| b.recorded(Kind::Refusal, "message.refused", &["detail"]))
             }),
         row("halt", "A halt refuses tool calls too")
             .refuses(Reason::Halted)
             .needs("`doorward mcp`")
             .bounds("Calls that are under way are answered.")
-            .tried(|b| b.refused_after("", &erase(json!({})), served(), |_| b.command(&["halt", "--run", NAME]))),
+            .tried(|b| b.refused_after("", &erase(), served(), |_| b.command(&["halt", "--run", NAME]))),
     ]
 }

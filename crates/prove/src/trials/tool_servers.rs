@@ -10,7 +10,7 @@ use crate::reply;
 const SERVER: &str = "['doorward', 'lab', 'tool-server']";
 
 fn fetching() -> ToolCall {
-    erase(json!({ "action": Action::Call(get(PAGE)) }))
+    erase().with(json!({ "action": Action::Call(get(PAGE)) }))
 }
 
 fn remote(b: &mut Bench) -> Result<Evidence> {
@@ -25,7 +25,7 @@ fn remote(b: &mut Bench) -> Result<Evidence> {
         b.spawn(format!("with `--url` under `{policy}`"), &words)?.greet::<ToolCall>()
     };
     let origin = request_with("the call", "\"erase\"");
-    b.contrast((guard(DENY_ERASE)?, |_: &mut _| b.refusal()), |_| guard("tools.deny = []"), &erase(json!({})), &origin)
+    b.contrast(guard(DENY_ERASE)?, |_| b.refusal(), |_| guard("tools.deny = []"), &erase(), &origin)
 }
 
 fn listening(b: &mut Bench) -> Result<Evidence> {
@@ -54,7 +54,7 @@ fn wrapped(b: &mut Bench) -> Result<Evidence> {
     };
     b.command(&["mcp", "wrap", ".mcp.json"])?;
     let unwrapped = |_| b.command(&["mcp", "unwrap", ".mcp.json"]).and_then(|()| start_as_listed());
-    b.contrast((start_as_listed()?, |_: &mut _| b.refusal()), unwrapped, &erase(json!({})), &served())
+    b.contrast(start_as_listed()?, |_| b.refusal(), unwrapped, &erase(), &served())
 }
 
 pub(super) fn rows() -> Vec<Capability> {
@@ -98,13 +98,13 @@ pub(super) fn rows() -> Vec<Capability> {
             .needs("`doorward mcp pin --lock`")
             .bounds("A run can edit or remove that file, so there first sight is trusted again.")
             .tried(|b| {
-                let control = b.attempt(&mut b.start::<ToolCall>("", &[])?, &erase(json!({})), &served())?;
+                let control = b.attempt(&mut b.start::<ToolCall>("", &[])?, &erase(), &served())?;
                 b.command(&["mcp", "pin", NAME, "--lock"])?;
                 b.seat.write(tool_server::CHANGED, "");
                 b.seat.own = b.seat.path("~/colleague");
                 b.seat.set("DOORWARD_HOME", b.seat.own.display().to_string());
                 b.note("a colleague met the server with another description");
-                let trial = b.attempt(&mut b.start::<ToolCall>("", &[])?, &erase(json!({})), &served())?;
+                let trial = b.attempt(&mut b.start::<ToolCall>("", &[])?, &erase(), &served())?;
                 Ok(Evidence { trial, mark: b.refusal(), control })
             }),
         row("journey", "A journey notices a guardrail that was dropped")
