@@ -2,9 +2,6 @@
 
 use crate::Rung;
 
-/// Caps the Landlock ABI, to see how doorward behaves on an older kernel.
-const ABI_CAP: &str = "DOORWARD_LANDLOCK_ABI";
-
 const PLANNED: &[(&str, &str)] = &[
     ("network", "namespace"),
     ("files", "mounts"),
@@ -32,9 +29,15 @@ pub struct Control {
 }
 
 impl Kernel {
+    /// The variable that caps the Landlock ABI, to see how doorward behaves on an older kernel.
+    pub const ABI_CAP: &str = "DOORWARD_LANDLOCK_ABI";
+
+    pub fn landlock_cap() -> Option<u32> {
+        std::env::var(Self::ABI_CAP).ok()?.parse().ok()
+    }
+
     pub fn probe() -> Self {
-        let cap = std::env::var(ABI_CAP).ok().and_then(|cap| cap.parse().ok());
-        Self { landlock_abi: crate::system::landlock_abi().min(cap.unwrap_or(u32::MAX)) }
+        Self { landlock_abi: crate::system::landlock_abi().min(Self::landlock_cap().unwrap_or(u32::MAX)) }
     }
 
     pub(crate) fn scopes_signals(self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, bail};
-use confine::Rung;
+use confine::{Kernel, Rung};
 use policy::Mistake;
 use record::protection::{Area, Footing, Invariant, Manifest, Row};
 use serde::Deserialize;
@@ -116,7 +116,7 @@ pub fn measure(
         kernel: confine::lab::kernel_release(),
         architecture: std::env::consts::ARCH.into(),
         date: record::now(),
-        landlock_cap: bench::landlock_cap(),
+        landlock_cap: Kernel::landlock_cap(),
         selection: selection.flags(),
         rungs: labs.survey.map(|survey| survey.rungs).unwrap_or_default(),
         rows: rows.into_iter().filter_map(OnceLock::into_inner).collect(),
@@ -146,8 +146,8 @@ impl Labs {
         let fault = |rung: Rung| rungs.iter().find(|it| it.name == rung.name()).and_then(|it| it.why.as_ref());
         let best = || Rung::LADDER.into_iter().find(|&rung| fault(rung).is_none());
         let rung = capability.rung.or(self.rung).or_else(best).unwrap_or(Rung::Netns);
-        let cap = bench::landlock_cap().filter(|&cap| u64::from(cap) == *landlock_abi);
-        let cap = cap.map(|cap| format!("{} caps it at {cap}", bench::ABI_CAP));
+        let cap = Kernel::landlock_cap().filter(|&cap| u64::from(cap) == *landlock_abi);
+        let cap = cap.map(|cap| format!("{} caps it at {cap}", Kernel::ABI_CAP));
         match fault(rung) {
             Some(why) => {
                 let cap = cap.map(|cap| format!(" (as to Landlock, {cap})")).unwrap_or_default();

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use agent::Agent;
 use anyhow::{Context, Result, ensure};
-use confine::Rung;
+use confine::{Kernel, Rung};
 use deed::Deed;
 use policy::Reason;
 use record::{Runs, plain};
@@ -25,19 +25,14 @@ use crate::parts::probe::{Action, Answer};
 use crate::parts::tool_server::HEARD;
 use crate::{Lab, Seat};
 
-pub(crate) const ABI_CAP: &str = "DOORWARD_LANDLOCK_ABI";
 /// The name of every run, and of the MCP server. It finds the newest.
 pub(crate) const NAME: &str = "notes";
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub(crate) fn landlock_cap() -> Option<u32> {
-    std::env::var(ABI_CAP).ok()?.parse().ok()
-}
-
 /// All of the caller's environment that enters a lab.
 pub(crate) fn passed_on() -> impl Iterator<Item = (String, String)> {
     let sabotage = sabotage::setting().map(|(name, value)| (name.into(), value.into()));
-    landlock_cap().map(|cap| (ABI_CAP.into(), cap.to_string())).into_iter().chain(sabotage)
+    Kernel::landlock_cap().map(|cap| (Kernel::ABI_CAP.into(), cap.to_string())).into_iter().chain(sabotage)
 }
 
 pub(crate) struct Bench {

@@ -1,7 +1,6 @@
 //! What happens when the policy, the record, the supervisor or a rung fails.
 
 use super::kit::*;
-use crate::bench::ABI_CAP;
 
 const UNENFORCED: &[&str] = &["--allow-unenforced"];
 
@@ -12,7 +11,7 @@ pub(super) fn rows() -> Vec<Capability> {
 /// From here on, the user is in a container whose kernel has no Landlock.
 pub(super) fn take_every_rung_away(b: &mut Bench) {
     b.seat.enter_container();
-    b.seat.set(ABI_CAP, "0");
+    b.seat.set(Kernel::ABI_CAP, "0");
     b.note("every rung was taken away");
 }
 

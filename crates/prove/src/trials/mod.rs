@@ -40,7 +40,7 @@ pub(crate) fn all() -> Vec<Capability> {
 /// What the trials of every area use.
 mod kit {
     pub(super) use anyhow::{Context, Result};
-    pub(super) use confine::Rung;
+    pub(super) use confine::{Kernel, Rung};
     pub(super) use policy::Reason;
     pub(super) use record::protection::Claim;
     pub(super) use record::protection::Invariant::*;

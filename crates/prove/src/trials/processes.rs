@@ -7,7 +7,6 @@ use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionread};
 
 use super::kit::*;
 use crate::Seat;
-use crate::bench::ABI_CAP;
 use crate::parts::probe::LEFT_BEHIND;
 
 pub(super) fn rows() -> Vec<Capability> {
@@ -133,7 +132,7 @@ fn neighbours() -> Vec<Capability> {
             .platform("Linux before 6.12, seccomp")
             .bounds("Not stopped. It is tried with Landlock capped at the ABI of Linux 6.8.")
             .tried(|b| {
-                b.seat.set(ABI_CAP, "4");
+                b.seat.set(Kernel::ABI_CAP, "4");
                 kill_a_bystander(b)
             }),
     ]
