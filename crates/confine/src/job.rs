@@ -42,13 +42,6 @@ impl Exit {
     }
 }
 
-/// Lets the supervisor hold as many connections as the system allows.
-pub fn raise_descriptor_limit() {
-    let limit = process::getrlimit(Resource::Nofile);
-    // At worst the old limit stays, and connections past it are refused.
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-}
-
 /// The command's place among process groups and terminals.
 pub(crate) struct Job {
     terminal: Option<File>,

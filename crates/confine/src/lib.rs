@@ -15,6 +15,7 @@ mod linux;
 pub mod machine;
 #[cfg(target_os = "macos")]
 mod macos;
+mod pipe;
 mod plan;
 mod sandbox;
 #[cfg(any(target_os = "macos", test))]
@@ -28,16 +29,17 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use controls::{Control, Kernel};
 pub use error::Error;
-pub use job::{Exit, raise_descriptor_limit};
+pub use job::Exit;
 pub use keys::Keys;
 pub use ladder::{Ladder, Refused, Rung};
 #[cfg(target_os = "linux")]
 use linux as system;
 #[cfg(target_os = "macos")]
 use macos as system;
+pub use pipe::Pipe;
 pub use plan::{Access, Ground, Launch, Mount, folder_of_this_run};
 pub use sandbox::{Gate, Inside, Line, Listeners, Notice, STUB, Sandbox, Stopping, Usher};
-pub use sockets::{Pipe, by_short_path, delay_acknowledgements, has_hung_up, send_last};
+pub use sockets::{by_short_path, delay_acknowledgements, has_hung_up, raise_descriptor_limit, send_last};
 pub use system::{is_confined_peer, signal_peer};
 pub use user::User;
 

@@ -1,4 +1,4 @@
-//! What differs between systems about a socket.
+//! What the other crates need of sockets, and each system does in its own way.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,6 +7,7 @@ use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::SendFlags;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Lets data carry the acknowledgements, which saves packets. Elsewhere the door is only slower.
 pub fn delay_acknowledgements(socket: &impl AsFd) {
@@ -51,50 +52,9 @@ pub fn by_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>)
     act(&Path::new(&short).join(socket.file_name().unwrap_or_default()))
 }
 
-/// Moves bytes from one socket to another without copying them. Neither call blocks.
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there is none to be had"))]
-pub struct Pipe {
-    exit: OwnedFd,
-    entrance: OwnedFd,
-}
-
-#[cfg(target_os = "linux")]
-impl Pipe {
-    const SIZE: usize = 256 * 1024;
-
-    pub fn new() -> Option<Self> {
-        use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
-        let (exit, entrance) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-        // A smaller pipe is only slower.
-        let _ = fcntl_setpipe_size(&entrance, Self::SIZE);
-        Some(Self { exit, entrance })
-    }
-
-    pub fn fill(&self, from: &impl AsFd) -> io::Result<usize> {
-        Self::splice(from, &self.entrance, Self::SIZE)
-    }
-
-    pub fn drain(&self, to: &impl AsFd, length: usize) -> io::Result<usize> {
-        Self::splice(&self.exit, to, length)
-    }
-
-    fn splice(from: impl AsFd, to: impl AsFd, length: usize) -> io::Result<usize> {
-        use rustix::pipe::{SpliceFlags, splice};
-        Ok(splice(from, None, to, None, length, SpliceFlags::NONBLOCK | SpliceFlags::MOVE)?)
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-impl Pipe {
-    pub fn new() -> Option<Self> {
-        None
-    }
-
-    pub fn fill(&self, _: &impl AsFd) -> io::Result<usize> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn drain(&self, _: &impl AsFd, _: usize) -> io::Result<usize> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
+/// Lets the supervisor hold as many connections as the system allows.
+pub fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // At worst the old limit stays, and connections past it are refused.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

@@ -4,6 +4,7 @@ mod filter;
 pub(crate) mod lab;
 mod netlink;
 mod netns;
+mod processes;
 mod restrict;
 mod seccomp;
 mod tcp;

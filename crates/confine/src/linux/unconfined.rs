@@ -1,12 +1,13 @@
 //! No wall. The keeper still ends what the command leaves behind, which without a PID namespace it
 //! must find by itself.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::process::{self, Pid, WaitOptions};
 
+use super::processes::descendants;
 use crate::sandbox::channel::Channel;
 use crate::sandbox::folders::Folders;
 use crate::sandbox::keeper::Wall;
@@ -64,41 +65,11 @@ impl Wall for Unconfined {
             // The children of those that are killed come to the keeper in turn.
             let killed = descendants().into_iter().filter(|process| sys::kill(*process, libc::SIGKILL).is_ok());
             let killed = Vec::from_iter(killed.filter_map(Pid::from_raw));
-            if killed
-                .into_iter()
-                .filter(|&process| process::waitpid(Some(process), WaitOptions::empty()).is_ok())
-                .count()
-                == 0
-            {
+            let reaped = killed.iter().filter(|&&it| process::waitpid(Some(it), WaitOptions::empty()).is_ok());
+            if reaped.count() == 0 {
                 break;
             }
         }
         self.folders.remove();
     }
-}
-
-/// Parents before their children.
-fn descendants() -> Vec<i32> {
-    let parent_of = |process: i32| {
-        let stat = std::fs::read(format!("/proc/{process}/stat")).ok()?;
-        // Its name comes before, and may hold anything.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        str::from_utf8(after_name).ok()?.split(' ').nth(2)?.parse().ok()
-    };
-    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
-    processes().for_each(|process| children.entry(parent_of(process).unwrap_or(0)).or_default().push(process));
-    let (mut found, mut place) = (children.remove(&(std::process::id() as i32)).unwrap_or_default(), 0);
-    while let Some(process) = found.get(place) {
-        found.extend(children.remove(process).unwrap_or_default());
-        place += 1;
-    }
-    found
-}
-
-pub(super) fn processes() -> impl Iterator<Item = i32> {
-    std::fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

@@ -8,21 +8,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat};
-use rustix::io::{Errno, ioctl_fionbio};
+use rustix::fs::{Mode, OFlags, fstat};
+use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::call::{Call, Result};
-use super::copies::{Copies, Socket};
+use super::copies::Copies;
+use super::socket::{Connecting, Socket};
 use super::unix::UnixSockets;
 use super::{Switchboard, tcp};
 use crate::sys::Traps;
-
-/// How a connection began, and how to wait for the rest if its socket blocks.
-pub(super) struct Connecting {
-    pub begun: Result<()>,
-    pub finish: Box<dyn FnOnce() -> Result<()> + Send>,
-}
 
 struct Broker {
     board: Arc<Switchboard>,
@@ -51,20 +46,6 @@ pub(crate) fn start_broker(traps: Traps, board: Arc<Switchboard>, granted_socket
         }
     };
     std::thread::Builder::new().name("broker".into()).spawn(serve).map(drop)
-}
-
-fn blocks(socket: &Socket) -> bool {
-    fcntl_getfl(&*socket.fd).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK))
-}
-
-/// The broker must never wait: the server that it would wait for may be waiting for it.
-pub(super) fn without_blocking(socket: &Socket, act: impl FnOnce() -> Result<()>) -> Result<()> {
-    if !blocks(socket) {
-        return act();
-    }
-    ioctl_fionbio(&*socket.fd, true)?;
-    let outcome = act();
-    ioctl_fionbio(&*socket.fd, false).and(outcome)
 }
 
 /// A type argument without its flags, the flags for the supervisor's socket, and whether the caller's
@@ -169,7 +150,7 @@ impl Broker {
             Ok(begun) => begun,
             Err(errno) => return call.answer(Err(errno)),
         };
-        let must_wait = matches!(begun, Err(Errno::INPROGRESS | Errno::AGAIN)) && blocks(&socket);
+        let must_wait = matches!(begun, Err(Errno::INPROGRESS | Errno::AGAIN)) && socket.blocks();
         if must_wait || matches!(begun, Ok(()) | Err(Errno::INPROGRESS)) {
             self.copies.release(&socket);
         }
@@ -208,7 +189,7 @@ fn socket_pair(call: &Call) -> Result<i32> {
 /// Opens the other side of a terminal whose master the caller holds.
 fn open_terminal(call: &Call) -> Result<i32> {
     let number = || {
-        let about = std::fs::read_to_string(call.own(&format!("fdinfo/{}", call.argument(0)))).ok()?;
+        let about = std::fs::read_to_string(call.in_proc(&format!("fdinfo/{}", call.argument(0)))).ok()?;
         about.lines().find_map(|line| line.strip_prefix("tty-index:"))?.trim().parse::<u32>().ok()
     };
     let (first, asked) = (number().ok_or(Errno::NOTTY)?, OFlags::from_bits_truncate(call.argument(2) as u32));

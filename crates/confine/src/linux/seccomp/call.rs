@@ -36,18 +36,18 @@ impl Call {
     }
 
     /// An entry of the calling thread's in /proc.
-    pub(super) fn own(&self, entry: &str) -> PathBuf {
+    pub(super) fn in_proc(&self, entry: &str) -> PathBuf {
         format!("/proc/{}/{entry}", self.notice.pid).into()
     }
 
     /// The inode of the socket that the first argument names.
     pub(super) fn socket(&self) -> Result<u64> {
-        let found = stat(self.own(&format!("fd/{}", self.argument(0)))).map_err(|_| Errno::BADF)?;
+        let found = stat(self.in_proc(&format!("fd/{}", self.argument(0)))).map_err(|_| Errno::BADF)?;
         (FileType::from_raw_mode(found.st_mode) == FileType::Socket).then_some(found.st_ino).ok_or(Errno::NOTSOCK)
     }
 
     fn memory(&self) -> Result<File> {
-        let memory = File::options().read(true).write(true).open(self.own("mem")).map_err(errno)?;
+        let memory = File::options().read(true).write(true).open(self.in_proc("mem")).map_err(errno)?;
         self.traps.is_waiting(self.notice.id).then_some(memory).ok_or(Errno::SRCH)
     }
 

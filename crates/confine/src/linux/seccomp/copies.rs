@@ -1,25 +1,16 @@
 //! The supervisor's copies of the run's sockets, kept until each connects or listens.
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
 use rustix::io::Errno;
-use rustix::net::AddressFamily;
 
 use super::call::Result;
-use crate::linux::unconfined::processes;
+use super::socket::Socket;
+use crate::linux::processes;
 
 const FIRST_SWEEP: usize = 128;
 /// The run must not use up the descriptors that the door needs.
 const MOST: usize = 4096;
-
-#[derive(Clone)]
-pub(super) struct Socket {
-    pub fd: Arc<OwnedFd>,
-    pub family: AddressFamily,
-    pub inode: u64,
-}
 
 #[derive(Default)]
 pub(super) struct Copies {
@@ -58,7 +49,7 @@ impl Copies {
         let inode = |entry: std::fs::DirEntry| {
             entry.path().read_link().ok()?.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
         };
-        let others = processes().filter(|process| *process as u32 != std::process::id());
+        let others = processes::all().filter(|process| *process as u32 != std::process::id());
         let held: HashSet<u64> = others.flat_map(open).filter_map(inode).collect();
         self.by_inode.retain(|inode, _| held.contains(inode));
         self.after_last_sweep = self.by_inode.len();

@@ -7,6 +7,7 @@ mod copies;
 mod files;
 mod listening;
 mod rules;
+mod socket;
 mod switchboard;
 mod tcp;
 mod unix;
@@ -30,7 +31,8 @@ use crate::{Error, Ground, Kernel, Launch, Rung, STUB};
 
 pub(super) struct Trapped {
     kernel: Kernel,
-    keeper: Unconfined,
+    /// All that is no wall: the run's folders, and freezing and ending its processes.
+    bare: Unconfined,
     /// Those of the runs that this one is a child of, then its own.
     rulesets: Vec<landlock::RulesetCreated>,
     /// A server of the machine's, for the check to miss.
@@ -56,7 +58,7 @@ impl Trapped {
         if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
             return Err(Error::unavailable("/proc is missing, or another PID namespace's", "mount a new /proc"));
         }
-        Ok(Self { kernel, keeper: Unconfined::default(), rulesets: Vec::new(), bait: None })
+        Ok(Self { kernel, bare: Unconfined::default(), rulesets: Vec::new(), bait: None })
     }
 
     /// A filter cannot be taken off again, so a process of its own tries it.
@@ -83,11 +85,11 @@ impl Trapped {
 
 impl Wall for Trapped {
     fn fork(&mut self) -> Result<Option<Pid>, Error> {
-        self.keeper.fork()
+        self.bare.fork()
     }
 
     fn open(&mut self) -> Result<(Ground, Vec<OwnedFd>), Error> {
-        let opened = self.keeper.open_as(Rung::Seccomp)?;
+        let opened = self.bare.open_as(Rung::Seccomp)?;
         self.try_the_filter().map_err(|error| {
             Error::unavailable(
                 format!("seccomp will not hand calls to the supervisor ({error})"),
@@ -99,14 +101,13 @@ impl Wall for Trapped {
 
     fn build(&mut self, launch: &Launch) -> io::Result<()> {
         self.bait = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("listening on the loopback")?);
-        self.rulesets
-            .push(files::ruleset(self.kernel, launch, &self.keeper.folders.ground).doing("preparing Landlock")?);
+        self.rulesets.push(files::ruleset(self.kernel, launch, &self.bare.folders.ground).doing("preparing Landlock")?);
         Ok(())
     }
 
     fn enter(&self, launch: &Launch, shares_group: bool, supervisor: &Channel) -> io::Result<()> {
         drop_capabilities().doing("dropping capabilities")?;
-        self.keeper.enter(launch, shares_group, supervisor)?;
+        self.bare.enter(launch, shares_group, supervisor)?;
         for ruleset in &self.rulesets {
             ruleset.try_clone()?.restrict_self().map_err(io::Error::other).doing("applying Landlock")?;
         }
@@ -118,10 +119,10 @@ impl Wall for Trapped {
     }
 
     fn freeze(&self, command: Pid) -> io::Result<()> {
-        self.keeper.freeze(command)
+        self.bare.freeze(command)
     }
 
     fn close(&mut self, command: Option<Pid>) {
-        self.keeper.close(command);
+        self.bare.close(command);
     }
 }

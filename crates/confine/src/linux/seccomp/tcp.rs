@@ -6,9 +6,8 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, sockopt};
 
 use super::Switchboard;
-use super::broker::{Connecting, without_blocking};
 use super::call::{Result, errno};
-use super::copies::Socket;
+use super::socket::{Connecting, Socket};
 use crate::sockets::own_address;
 
 /// With any mapped IPv4 address as that.
@@ -62,7 +61,7 @@ pub(super) fn connect(board: &Switchboard, socket: &Socket, address: &[u8]) -> R
     let wanted = read_address(socket, address)?;
     let target = board.target(wanted).map_err(errno)?.ok_or(Errno::CONNREFUSED)?;
     let (address, fd) = (in_family_of(socket, target.address), socket.fd.clone());
-    let connect = || without_blocking(socket, || net::connect(&*socket.fd, &address));
+    let connect = || socket.without_blocking(|| net::connect(&*socket.fd, &address));
     let mut begun = Ok(());
     match target.arrivals {
         Some(arrivals) => {

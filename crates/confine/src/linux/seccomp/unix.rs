@@ -10,10 +10,9 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, open, statx
 use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
 
-use super::broker::{Connecting, without_blocking};
 use super::call::{Call, Result, errno};
-use super::copies::Socket;
 use super::listening;
+use super::socket::{Connecting, Socket};
 
 pub(super) struct UnixSockets {
     /// Opened at the start, so that no link can be put in one's place.
@@ -58,7 +57,7 @@ impl UnixSockets {
                 (SocketAddrUnix::new(format!("/proc/self/fd/{}", place.as_raw_fd()))?, Some(place))
             }
         };
-        let begun = without_blocking(socket, || net::connect(&*socket.fd, &address));
+        let begun = socket.without_blocking(|| net::connect(&*socket.fd, &address));
         let fd = socket.fd.clone();
         let finish = move || match place {
             Some(_kept_open) => net::connect(&*fd, &address),
@@ -80,8 +79,9 @@ impl UnixSockets {
 
     fn checked_place(&mut self, call: &Call, path: &[u8]) -> Result<OwnedFd> {
         let path = Path::new(OsStr::from_bytes(path.split(|&byte| byte == 0).next().unwrap_or_default()));
-        let path =
-            path.strip_prefix("/proc/self").map_or_else(|_| call.own("cwd").join(path), |own| call.own("").join(own));
+        let path = path
+            .strip_prefix("/proc/self")
+            .map_or_else(|_| call.in_proc("cwd").join(path), |own| call.in_proc("").join(own));
         let place = open_place(&path, OFlags::empty())?;
         let found = describe(&place)?;
         let identity = |file: &Statx| ((file.stx_dev_major, file.stx_dev_minor), file.stx_ino);
