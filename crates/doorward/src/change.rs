@@ -13,6 +13,9 @@ use warden::{Ask, Peer};
 use crate::flags::parse_label;
 use crate::output::{inert, print, say};
 
+/// How the record says that a person gave an order.
+pub(crate) const VIA: &str = "command line";
+
 #[derive(clap::Args)]
 pub(crate) struct RuleArguments {
     /// Such as example.com, *.example.com:22 or 'GET example.com/v1/**'
@@ -42,6 +45,7 @@ pub(crate) struct Selector {
     label: Option<(String, String)>,
 }
 
+/// For a command that changes a policy or a run, which only the person outside may.
 pub(crate) fn places_outside() -> anyhow::Result<Places> {
     if crate::is_inside_a_run() {
         bail!(
@@ -92,16 +96,11 @@ pub(crate) fn set_revoked(revoked: bool, bundle: &str) -> anyhow::Result<ExitCod
     if revoked && !in_use && !was_revoked && !Catalogue::new(&places, Learning::Local).names().contains(&bundle) {
         say(format_args!("no live run uses a bundle `{bundle}`, and none is built in or stored; check its spelling"));
     }
-    print(format_args!(
-        "{} {}",
-        if revoked {
-            "revoked"
-        } else if was_revoked {
-            "restored"
-        } else {
-            "not revoked:"
-        },
-        inert(&bundle)
-    ))?;
+    let done = match (revoked, was_revoked) {
+        (true, _) => "revoked",
+        (false, true) => "restored",
+        (false, false) => "not revoked:",
+    };
+    print(format_args!("{done} {}", inert(&bundle)))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,10 +7,9 @@ use record::Runs;
 use settings::Places;
 use warden::{Ask, Peer, remote};
 
+use crate::change::VIA;
 use crate::output::{plain, print};
 use crate::run::{Request, ask_supervisor};
-
-const VIA: &str = "command line";
 
 /// The live run that `wanted` names, and the child run in it if that is what is meant.
 fn find(wanted: &str) -> anyhow::Result<(Places, Peer, Option<String>)> {

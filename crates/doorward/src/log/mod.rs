@@ -1,15 +1,16 @@
 //! `doorward log`
 
 mod filters;
-mod print;
+mod printer;
 mod prune;
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
 use filters::Filters;
-use print::{Format, Printer};
+use printer::{Format, Printer};
 use record::index::{Filter, Progress};
 use record::{Entry, Reader, Run, Runs};
 use settings::Places;
@@ -59,8 +60,11 @@ enum Command {
 pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let state = Places::find()?.state;
     let (runs, filter) = (Runs::new(&state), arguments.filters.filter());
-    let format = [(arguments.json, Format::Json), (arguments.csv, Format::Csv)].into_iter().find(|(chosen, _)| *chosen);
-    let format = format.map_or(Format::Table, |(_, format)| format);
+    let format = match (arguments.json, arguments.csv) {
+        (true, _) => Format::Json,
+        (_, true) => Format::Csv,
+        _ => Format::Table,
+    };
     match &arguments.command {
         Some(Command::Prune(arguments)) => return prune::prune(arguments, &state),
         Some(Command::Index { rebuild, database }) => {
@@ -75,26 +79,30 @@ pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
                 tell_late_failures(&runs, &chain);
             }
         }
-        None => {
-            let (mut index, _) = arguments.database.open_updated(&state, false)?;
-            let find = |wanted| arguments.database.find(&runs, &mut index, wanted);
-            let filter = Filter { runs: arguments.run.as_deref().map(find).transpose()?.unwrap_or_default(), ..filter };
-            let (mut printer, mut progress) = (Printer::new(format, filter.runs.is_empty())?, Progress::default());
-            let mut may_be_more = arguments.follow;
-            loop {
-                index.search(&filter, &mut progress, |line| printer.line(line)).context("cannot search the index")?;
-                printer.flush()?;
-                if !may_be_more {
-                    break;
-                }
-                std::thread::sleep(Duration::from_millis(250));
-                // Asked before the update, so that the lines written just before the end are not missed.
-                may_be_more = filter.runs.is_empty() || filter.runs.iter().any(|id| runs.run(id.clone()).is_live());
-                index.update(&runs, false).context("cannot update the index")?;
-            }
-        }
+        None => search(arguments, &state, filter, format)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The lines that pass the filter, from the index.
+fn search(arguments: &Arguments, state: &Path, filter: Filter, format: Format) -> anyhow::Result<()> {
+    let runs = Runs::new(state);
+    let (mut index, _) = arguments.database.open_updated(state, false)?;
+    let find = |wanted| arguments.database.find(&runs, &mut index, wanted);
+    let filter = Filter { runs: arguments.run.as_deref().map(find).transpose()?.unwrap_or_default(), ..filter };
+    let (mut printer, mut progress) = (Printer::new(format, filter.runs.is_empty())?, Progress::default());
+    let mut may_be_more = arguments.follow;
+    loop {
+        index.search(&filter, &mut progress, |line| printer.line(line)).context("cannot search the index")?;
+        printer.flush()?;
+        if !may_be_more {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(250));
+        // Asked before the update, so that the lines written just before the end are not missed.
+        may_be_more = filter.runs.is_empty() || filter.runs.iter().any(|id| runs.run(id.clone()).is_live());
+        index.update(&runs, false).context("cannot update the index")?;
+    }
 }
 
 /// One whole record, straight from its file.

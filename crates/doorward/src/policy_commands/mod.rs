@@ -2,7 +2,9 @@
 
 mod diff;
 mod expect;
-mod learn;
+mod history;
+mod replay;
+mod suggest;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -106,8 +108,8 @@ impl Command {
             Self::Trust { file } => trust(file),
             Self::Diff { old, new, json } => return diff::diff(&old, &new, json),
             Self::Test { file, policy } => return expect::test(&file, &policy),
-            Self::Suggest { runs } => learn::suggest(&runs),
-            Self::Replay { runs, policy } => learn::replay(&runs, &policy),
+            Self::Suggest { runs } => suggest::suggest(&runs),
+            Self::Replay { runs, policy } => replay::replay(&runs, &policy),
             Self::Import { file } => import(&file),
             Self::Schema => print(format_args!("{:#}", policy::schema())),
         }

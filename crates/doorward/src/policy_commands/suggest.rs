@@ -1,27 +1,13 @@
-//! `policy suggest` and `policy replay`: what recorded runs say about a policy.
+//! `policy suggest`: the narrowest policy that would have let recorded runs through.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Context;
 use policy::{Document, Layer, List, Policy, Reason, Tools, Verdict};
-use record::Runs;
 use settings::{Catalogue, Learning, Places};
 use tools::PastCalls;
-use warden::History;
 
-use crate::check::Checked;
-use crate::flags::PolicyFlags;
-use crate::output::{inert, print, say, times};
-
-fn read_history(runs: &[String], places: &Places) -> anyhow::Result<(History, PastCalls)> {
-    let (mut history, mut calls) = (History::default(), PastCalls::default());
-    for wanted in runs {
-        let record = Runs::new(&places.state).find(wanted)?.record();
-        history.add(&record, u64::MAX).with_context(|| format!("cannot read {}", record.display()))?;
-        calls.add(&record, places)?;
-    }
-    Ok((history, calls))
-}
+use super::history::{other_calls, read_history};
+use crate::output::{inert, print};
 
 pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     let (places, floor) = (Places::find()?, warden::this_machines_floor()?);
@@ -111,59 +97,4 @@ fn suggest_tools(calls: &PastCalls, tools: &mut Tools) -> BTreeSet<String> {
     }
     left_out.extend((calls.others > 0).then(|| format!("# left out: {}", other_calls(calls))));
     left_out
-}
-
-fn other_calls(calls: &PastCalls) -> String {
-    format!("{} of the tool calls, which another guard refused or another run judged", calls.others)
-}
-
-/// Returns how many calls would go another way.
-fn replay_tools(calls: &PastCalls, policy: &Policy) -> anyhow::Result<u64> {
-    let (mut changed, mut doubts) = (0, BTreeSet::new());
-    for ((call, was, _), count) in &calls.decided {
-        let (decision, target) = (call.judge(policy), inert(&call.to_string()));
-        if decision.verdict != *was {
-            changed += count;
-            print(format_args!("{target}{}: was {was}, would be {}", times(*count), super::in_words(&decision)))?;
-        }
-        if decision.verdict != Verdict::Deny && call.has_conditions(policy) {
-            doubts.insert(format!(
-                "{target} has a constraint, a rate or a posture signal, which only a journey can judge"
-            ));
-        }
-        if call.lacks_annotations() {
-            doubts.insert(format!("{target} has no pin here, so it is judged as a tool without annotations"));
-        }
-    }
-    doubts.extend((calls.others > 0).then(|| format!("not judged: {}", other_calls(calls))));
-    doubts.iter().for_each(say);
-    Ok(changed)
-}
-
-pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()> {
-    let (history, calls) = read_history(runs, &Places::find()?)?;
-    let policy = flags
-        .effective_with(|sources| {
-            sources.labels = history.labels.clone().into_iter().chain(sources.labels.clone()).collect()
-        })?
-        .policy;
-    let (floor, mut changed) = (warden::this_machines_floor()?, 0);
-    for ((need, was, _), count) in &history.needs {
-        let (case, target) = (need.case(), inert(&need.to_string()));
-        let decision = case.judge(&policy, &floor);
-        if History::would_change(*was, &decision) {
-            changed += count;
-            print(format_args!(
-                "{target}{}: was {was}, would be {}{}",
-                times(*count),
-                decision.verdict,
-                Checked::new(&case, &decision, policy.digest()).words
-            ))?;
-        } else if decision.inspect && need.request.is_none() && *was == Verdict::Allow {
-            say(format_args!("{target} would be inspected; its requests were not seen, so they cannot be judged"));
-        }
-    }
-    changed += replay_tools(&calls, &policy)?;
-    let all: u64 = history.needs.values().chain(calls.decided.values()).sum();
-    print(format_args!("{changed} of {all} decisions would change"))
 }

@@ -1,0 +1,21 @@
+//! What `policy suggest` and `policy replay` read from the records.
+
+use anyhow::Context;
+use record::Runs;
+use settings::Places;
+use tools::PastCalls;
+use warden::History;
+
+pub(super) fn read_history(runs: &[String], places: &Places) -> anyhow::Result<(History, PastCalls)> {
+    let (mut history, mut calls) = (History::default(), PastCalls::default());
+    for wanted in runs {
+        let record = Runs::new(&places.state).find(wanted)?.record();
+        history.add(&record, u64::MAX).with_context(|| format!("cannot read {}", record.display()))?;
+        calls.add(&record, places)?;
+    }
+    Ok((history, calls))
+}
+
+pub(super) fn other_calls(calls: &PastCalls) -> String {
+    format!("{} of the tool calls, which another guard refused or another run judged", calls.others)
+}
