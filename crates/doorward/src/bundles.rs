@@ -17,14 +17,9 @@ pub(crate) fn bundles(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let places = Places::find()?;
     let mut catalogue = Catalogue::new(&places, Learning::Local);
     let mut own = settings::shared_bundles(&places);
-    own.extend(
-        places
-            .found_policy()
-            .map(|file| load_file(&file))
-            .transpose()?
-            .into_iter()
-            .flat_map(|found| found.document.bundles),
-    );
+    if let Some(file) = places.found_policy() {
+        own.extend(load_file(&file)?.document.bundles);
+    }
     if let Some(name) = arguments.name.as_ref().map(|name| name.to_lowercase()) {
         let bundle = own.remove(&name).map_or_else(|| catalogue.bundle(&name), Ok)?;
         catalogue.notes.iter().for_each(say);

@@ -35,8 +35,7 @@ pub(crate) struct Arguments {
 pub(crate) struct Checked {
     verdict: Verdict,
     json: String,
-    /// What follows the verdict.
-    pub words: String,
+    explanation: String,
 }
 
 impl Checked {
@@ -50,22 +49,27 @@ impl Checked {
         {
             value.into_iter().for_each(|value| json[key] = value.into());
         }
-        let why = match (decision.grounds(), decision.reason, &case.target.host) {
-            (_, _, Err(mistake)) => mistake.what.clone(),
-            (Some(grounds), ..) => format!("by {grounds}"),
-            (None, Some(reason), _) => reason.meaning().to_owned(),
-            (None, None, _) => "by `unlisted`".to_owned(),
-        };
-        let reason = decision.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-        let remark = match decision {
-            Decision { enforced: false, .. } => "; a dry run lets it through",
-            Decision { inspect: true, verdict: Verdict::Allow, .. } if case.method.is_none() => {
-                "; each request is judged on its own"
-            }
-            _ => "",
-        };
-        Self { verdict: decision.verdict, json: json.to_string(), words: format!("{reason}: {}{remark}", inert(&why)) }
+        Self { verdict: decision.verdict, json: json.to_string(), explanation: explanation(case, decision) }
     }
+}
+
+/// What follows a verdict, for a person.
+pub(crate) fn explanation(case: &Case, decision: &Decision<'_>) -> String {
+    let why = match (decision.grounds(), decision.reason, &case.target.host) {
+        (_, _, Err(mistake)) => mistake.what.clone(),
+        (Some(grounds), ..) => format!("by {grounds}"),
+        (None, Some(reason), _) => reason.meaning().to_owned(),
+        (None, None, _) => "by `unlisted`".to_owned(),
+    };
+    let reason = decision.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let remark = match decision {
+        Decision { enforced: false, .. } => "; a dry run lets it through",
+        Decision { inspect: true, verdict: Verdict::Allow, .. } if case.method.is_none() => {
+            "; each request is judged on its own"
+        }
+        _ => "",
+    };
+    format!("{reason}: {}{remark}", inert(&why))
 }
 
 pub(crate) fn check(arguments: &Arguments) -> anyhow::Result<ExitCode> {
@@ -78,7 +82,11 @@ pub(crate) fn check(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         let policy = arguments.policy.effective()?.policy;
         Checked::new(&case, &case.judge(&policy, &warden::this_machines_floor()?), policy.digest())
     };
-    print(if arguments.json { checked.json } else { painted(checked.verdict, checked.verdict) + &checked.words })?;
+    print(if arguments.json {
+        checked.json
+    } else {
+        painted(checked.verdict, checked.verdict) + &checked.explanation
+    })?;
     Ok(ExitCode::from(match checked.verdict {
         Verdict::Allow => 0,
         Verdict::Deny => 1,

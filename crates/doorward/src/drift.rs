@@ -1,13 +1,11 @@
 //! `doorward drift`: what differs from the newest snapshot.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ::prove::Selection;
 use ::prove::drift::{Meaning, Report, Snapshot, from_the_root};
 use anyhow::bail;
-use clap::CommandFactory;
 use confine::User;
 use settings::Places;
 
@@ -57,7 +55,7 @@ pub(crate) fn drift(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     };
 
     let manifest = crate::prove::measure(&Selection::default(), true)?;
-    let today = Snapshot::of_today(&manifest, policy, flags("doorward", &crate::Cli::command()), watch)?;
+    let today = Snapshot::of_today(&manifest, policy, crate::help::inventory(), watch)?;
     let report = Report::new(then.as_ref().unwrap_or(&today), &today, &manifest, &places);
     if !arguments.snapshot {
         report.lines().iter().try_for_each(|line| print(inert(line)))?;
@@ -73,14 +71,4 @@ pub(crate) fn drift(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         say("the contract was not seen to hold, so this snapshot is no baseline\n    hint: take another where it does");
     }
     Ok(u8::from(!report.contract_holds()).into())
-}
-
-/// A command, and every flag and command below it that a user is shown.
-fn flags(path: &str, command: &clap::Command) -> BTreeSet<String> {
-    let shown = command.get_arguments().filter(|flag| !flag.is_hide_set());
-    let own = shown.filter_map(|flag| Some(format!("{path} --{}", flag.get_long()?)));
-    let below = command.get_subcommands().filter(|below| !below.is_hide_set());
-    own.chain(below.flat_map(|below| flags(&format!("{path} {}", below.get_name()), below)))
-        .chain([path.into()])
-        .collect()
 }

@@ -40,32 +40,33 @@ pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
             .map(|key| plain(&status[key]))
             .each_ref()
             .map(String::as_str))?;
-        status["problem"]
-            .as_str()
-            .into_iter()
-            .for_each(|problem| say(format_args!("run {}: {problem}", plain(&status["run"]))));
+        if let Some(problem) = status["problem"].as_str() {
+            say(format_args!("run {}: {problem}", plain(&status["run"])));
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let status: Value = if let Some(folder) = confine::folder_of_this_run() {
-        serde_json::from_slice(&std::fs::read(folder.join("STATUS.json"))?)?
-    } else if let Ok(places) = Places::find()
-        && Runs::new(&places.state).find(&arguments.run).is_err()
-        && let Some(child) = child_named(&arguments.run, &places)
-    {
-        child
-    } else {
-        let state = Places::find()?.state;
-        let run = Runs::new(&state).find(&arguments.run)?.id;
-        let peer = Peer::of(&state, &run).with_context(|| {
-            format!(
-                "run {run} has ended\n    hint: `doorward log {run}` shows what it did, and `doorward ps` the live runs"
-            )
-        })?;
-        peer.ask(&Ask::Status).map_err(|why| anyhow!("run {run}: {why}"))?
+/// Inside a run, its own.
+fn status_of(wanted: &str) -> anyhow::Result<Value> {
+    if let Some(folder) = confine::folder_of_this_run() {
+        return Ok(serde_json::from_slice(&std::fs::read(folder.join("STATUS.json"))?)?);
+    }
+    let places = Places::find()?;
+    let run = match Runs::new(&places.state).find(wanted) {
+        Ok(run) => run.id,
+        Err(error) => return Ok(child_named(wanted, &places).ok_or(error)?),
     };
+    let peer = Peer::of(&places.state, &run).with_context(|| {
+        format!(
+            "run {run} has ended\n    hint: `doorward log {run}` shows what it did, and `doorward ps` the live runs"
+        )
+    })?;
+    peer.ask(&Ask::Status).map_err(|why| anyhow!("run {run}: {why}"))
+}
+
+pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let status = status_of(&arguments.run)?;
     if arguments.json {
         print(&status)?;
         return Ok(ExitCode::SUCCESS);

@@ -1,63 +1,72 @@
 //! `doorward kill`, `stop` and `heartbeat`
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail};
 use record::Runs;
+use serde_json::Value;
 use settings::Places;
 use warden::{Ask, Peer, remote};
 
 use crate::change::VIA;
-use crate::output::{plain, print};
+use crate::output::{inert, print};
 use crate::run::{Request, ask_supervisor};
 
-/// The live run that `wanted` names, and the child run in it if that is what is meant.
-fn find(wanted: &str) -> anyhow::Result<(Places, Peer, Option<String>)> {
-    if crate::is_inside_a_run() {
-        bail!("a run can only ask for its own end\n    hint: `doorward stop`, with no run named");
-    }
-    let places = Places::find()?;
-    let (run, child) = match Runs::new(&places.state).find(wanted) {
-        Ok(run) => (run.id, None),
-        Err(error) => {
-            let has_it = |status: &serde_json::Value| {
-                status["children"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .any(|child| child["run"] == wanted || child["name"] == wanted)
-            };
-            let parent = Peer::ask_all(&places.state, &Ask::Status)
-                .into_iter()
-                .find(|(_, status)| status.as_ref().is_ok_and(has_it));
-            (parent.ok_or(error)?.0, Some(wanted.to_owned()))
-        }
-    };
-    let peer = Peer::of(&places.state, &run)
-        .with_context(|| format!("run {run} has ended\n    hint: `doorward ps` lists the live runs"))?;
-    Ok((places, peer, child))
+/// A live run, or a child run in it.
+struct Target {
+    state: PathBuf,
+    supervisor: Peer,
+    child: Option<String>,
 }
 
-fn tell(wanted: &str, ask: impl FnOnce(Option<String>) -> Ask) -> anyhow::Result<String> {
-    let (_, peer, child) = find(wanted)?;
-    let run = child.clone().unwrap_or_else(|| peer.run.clone());
-    peer.ask(&ask(child)).map_err(|why| anyhow!("run {run}: {why}"))?;
-    Ok(plain(&run.into()))
+impl Target {
+    fn find(wanted: &str) -> anyhow::Result<Self> {
+        if crate::is_inside_a_run() {
+            bail!("a run can only ask for its own end\n    hint: `doorward stop`, with no run named");
+        }
+        let state = Places::find()?.state;
+        let (run, child) = match Runs::new(&state).find(wanted) {
+            Ok(run) => (run.id, None),
+            Err(error) => (parent_of(wanted, &state).ok_or(error)?, Some(wanted.to_owned())),
+        };
+        let supervisor = Peer::of(&state, &run)
+            .with_context(|| format!("run {run} has ended\n    hint: `doorward ps` lists the live runs"))?;
+        Ok(Self { state, supervisor, child })
+    }
+
+    /// Returns the run's name. `ask` is given the child run, if one is meant.
+    fn tell(self, ask: impl FnOnce(Option<String>) -> Ask) -> anyhow::Result<String> {
+        let run = self.child.clone().unwrap_or_else(|| self.supervisor.run.clone());
+        self.supervisor.ask(&ask(self.child)).map_err(|why| anyhow!("run {run}: {why}"))?;
+        Ok(inert(&run))
+    }
+}
+
+/// The live run that has a child run with this id or name.
+fn parent_of(wanted: &str, state: &Path) -> Option<String> {
+    let has_it = |status: &Value| {
+        let mut children = status["children"].as_array().into_iter().flatten();
+        children.any(|child| child["run"] == wanted || child["name"] == wanted)
+    };
+    let mut statuses = Peer::ask_all(state, &Ask::Status).into_iter();
+    statuses.find(|(_, status)| status.as_ref().is_ok_and(has_it)).map(|(run, _)| run)
 }
 
 pub(crate) fn kill(wanted: &str) -> anyhow::Result<ExitCode> {
-    let run = match find(wanted)? {
-        (places, Peer { run, .. }, None) => {
-            remote::kill(&places.state, &run, VIA).map(|()| run.clone()).map_err(|why| anyhow!("run {run}: {why}"))?
+    let run = match Target::find(wanted)? {
+        Target { state, supervisor: Peer { run, .. }, child: None } => {
+            remote::kill(&state, &run, VIA).map_err(|why| anyhow!("run {run}: {why}"))?;
+            run
         }
-        _ => tell(wanted, |child| Ask::Kill { child, via: VIA.into() })?,
+        target => target.tell(|child| Ask::Kill { child, via: VIA.into() })?,
     };
     print(format_args!("killed run {run}")).map(|()| ExitCode::SUCCESS)
 }
 
 pub(crate) fn stop(wanted: Option<&str>) -> anyhow::Result<ExitCode> {
-    match wanted {
-        Some(wanted) => print(format_args!("asked run {} to end", tell(wanted, |child| Ask::Stop { child })?))?,
+    match wanted.map(Target::find).transpose()? {
+        Some(target) => print(format_args!("asked run {} to end", target.tell(|child| Ask::Stop { child })?))?,
         None if crate::is_inside_a_run() => ask_supervisor(&Request::Stop)?,
         None => bail!("say which run to stop\n    hint: `doorward ps` lists the live runs"),
     }
@@ -65,5 +74,5 @@ pub(crate) fn stop(wanted: Option<&str>) -> anyhow::Result<ExitCode> {
 }
 
 pub(crate) fn heartbeat(wanted: &str) -> anyhow::Result<ExitCode> {
-    tell(wanted, |_| Ask::Heartbeat).map(|_| ExitCode::SUCCESS)
+    Target::find(wanted)?.tell(|_| Ask::Heartbeat).map(|_| ExitCode::SUCCESS)
 }

@@ -4,6 +4,7 @@
 mod install;
 mod usage;
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use clap::builder::StyledStr;
@@ -44,6 +45,24 @@ pub(crate) fn tree() -> Command {
         String::from_iter(groups),
         listed(FIRST_STEPS, heading),
     ))
+}
+
+/// Every command and flag that a user is shown, each with the words that lead to it.
+pub(crate) fn inventory() -> BTreeSet<String> {
+    fn of(command: &Command, path: &str) -> BTreeSet<String> {
+        let own = shown_flags(command).map(|flag| format!("{path} {flag}"));
+        let below = command.get_subcommands().filter(|below| !below.is_hide_set());
+        let below = below.flat_map(|below| of(below, &format!("{path} {}", below.get_name())));
+        own.chain(below).chain([path.into()]).collect()
+    }
+    of(&crate::Cli::command(), "doorward")
+}
+
+fn shown_flags(command: &Command) -> impl Iterator<Item = String> {
+    command
+        .get_arguments()
+        .filter(|flag| !flag.is_hide_set())
+        .filter_map(|flag| Some(format!("--{}", flag.get_long()?)))
 }
 
 fn with_examples(command: Command, path: &str) -> Command {

@@ -57,8 +57,7 @@ fn mistake(error: &Error) -> Mistake {
             nearest("command", &text(ContextKind::InvalidSubcommand), &known)
         }
         ErrorKind::UnknownArgument if given.starts_with('-') => {
-            let shown = command.get_arguments().filter(|flag| !flag.is_hide_set());
-            let known = Vec::from_iter(shown.filter_map(|flag| Some(format!("--{}", flag.get_long()?))));
+            let known = Vec::from_iter(super::shown_flags(command));
             nearest("flag", &given, &Vec::from_iter(known.iter().map(String::as_str).chain(["--help"])))
         }
         ErrorKind::UnknownArgument | ErrorKind::TooManyValues => {

@@ -10,7 +10,8 @@ use serde::Deserialize;
 use settings::{Learning, Places};
 use tools::NamedCall;
 
-use crate::check::Checked;
+use super::{needs_a_journey, tool_verdict};
+use crate::check::explanation;
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, unreadable};
 
@@ -52,7 +53,7 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
     // The tester's own layers must not decide whether it holds.
     let mut files = Vec::from_iter(sources.files(&places).into_iter().filter(|file| !file.optional));
     files.iter_mut().try_for_each(|file| file.refresh(&mut Vec::new()))?;
-    let policy = sources.compile(&places, files, &Default::default(), Learning::Local)?;
+    let policy = sources.compile(&places, files, &Default::default(), Learning::Local)?.policy;
 
     let known =
         Vec::from_iter(["allow", "ask", "deny"].into_iter().chain(Reason::ALL.iter().map(|reason| reason.word())));
@@ -71,7 +72,7 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
         };
         let case = Case::parse(target, resolved).with_context(|| format!("{}: `{text}`", file.display()))?;
         // Without this machine's own addresses, so that it holds anywhere.
-        let decision = case.judge(&policy.policy, &Floor::default());
+        let decision = case.judge(&policy, &Floor::default());
         count += 1;
         if !holds(expected, decision.verdict, decision.reason) {
             failed += 1;
@@ -79,26 +80,23 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
                 "{}: expected {expected}, got {}{}",
                 inert(text),
                 decision.verdict,
-                Checked::new(&case, &decision, policy.policy.digest()).words
+                explanation(&case, &decision)
             ))?;
         }
     }
     for (expected, text) in each(&written.expect_tools) {
         let call = NamedCall::parse(text).with_context(|| format!("{}: `{text}`", file.display()))?;
-        let decision = call.judge(&policy.policy);
+        let decision = call.judge(&policy);
         count += 1;
         if !holds(expected, decision.verdict, decision.reason) {
             failed += 1;
-            print(format_args!("{}: expected {expected}, got {}", inert(text), super::in_words(&decision)))?;
+            print(format_args!("{}: expected {expected}, got {}", inert(text), tool_verdict(&decision)))?;
         }
-        if decision.verdict != Verdict::Deny && call.has_conditions(&policy.policy) {
-            say(format_args!(
-                "{} has a constraint, a rate or a posture signal, which only a journey can judge",
-                inert(text)
-            ));
+        if decision.verdict != Verdict::Deny && call.has_conditions(&policy) {
+            say(needs_a_journey(&inert(text)));
         }
     }
-    if written.expect_tools.is_empty() && policy.policy.tool_rules().any(|rules| *rules != Tools::default()) {
+    if written.expect_tools.is_empty() && policy.tool_rules().any(|rules| *rules != Tools::default()) {
         say("`[expect]` is about the network, so the policy's `[tools]` is not tested\n    hint: add `[expect_tools]`");
     }
     if count == 0 {

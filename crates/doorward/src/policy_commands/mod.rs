@@ -126,10 +126,15 @@ pub(crate) fn shown(policy: &policy::Policy, json: bool) -> String {
 }
 
 /// A tool's verdict, with its reason and its rule.
-fn in_words(decision: &policy::ToolDecision) -> String {
+fn tool_verdict(decision: &policy::ToolDecision) -> String {
     let reason = decision.reason.map(|reason| format!(" ({reason})"));
     let rule = decision.rule.as_ref().map(|rule| format!(" by {}", inert(rule)));
     format!("{}{}{}", decision.verdict, reason.unwrap_or_default(), rule.unwrap_or_default())
+}
+
+/// What to say of a call whose verdict may not be the last word.
+fn needs_a_journey(call: &str) -> String {
+    format!("{call} has a constraint, a rate or a posture signal, which only a journey can judge")
 }
 
 /// Loads one file, and says its warnings.

@@ -8,7 +8,8 @@ use tools::PastCalls;
 use warden::History;
 
 use super::history::{other_calls, read_history};
-use crate::check::Checked;
+use super::{needs_a_journey, tool_verdict};
+use crate::check::explanation;
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, times};
 
@@ -19,12 +20,10 @@ fn replay_tools(calls: &PastCalls, policy: &Policy) -> anyhow::Result<u64> {
         let (decision, target) = (call.judge(policy), inert(&call.to_string()));
         if decision.verdict != *was {
             changed += count;
-            print(format_args!("{target}{}: was {was}, would be {}", times(*count), super::in_words(&decision)))?;
+            print(format_args!("{target}{}: was {was}, would be {}", times(*count), tool_verdict(&decision)))?;
         }
         if decision.verdict != Verdict::Deny && call.has_conditions(policy) {
-            doubts.insert(format!(
-                "{target} has a constraint, a rate or a posture signal, which only a journey can judge"
-            ));
+            doubts.insert(needs_a_journey(&target));
         }
         if call.lacks_annotations() {
             doubts.insert(format!("{target} has no pin here, so it is judged as a tool without annotations"));
@@ -52,7 +51,7 @@ pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()>
                 "{target}{}: was {was}, would be {}{}",
                 times(*count),
                 decision.verdict,
-                Checked::new(&case, &decision, policy.digest()).words
+                explanation(&case, &decision)
             ))?;
         } else if decision.inspect && need.request.is_none() && *was == Verdict::Allow {
             say(format_args!("{target} would be inspected; its requests were not seen, so they cannot be judged"));
