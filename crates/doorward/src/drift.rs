@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use ::prove::Selection;
 use ::prove::drift::{Meaning, Report, Snapshot, from_the_root};
 use anyhow::bail;
-use confine::User;
-use settings::Places;
+use settings::{Places, Sources};
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say};
@@ -47,8 +46,9 @@ pub(crate) fn drift(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         }
         then => then.transpose()?,
     };
-    let sources = arguments.policy.sources(&places, &User::current(), None)?;
-    let policy = Meaning::of(&arguments.policy.effective()?, &sources, &places);
+    let mut sources = Sources::default();
+    let effective = arguments.policy.effective_with(|given| sources.clone_from(given))?;
+    let policy = Meaning::of(&effective, &sources, &places);
     let watch = match &then {
         Some(then) if arguments.watch.is_empty() => then.watched().into(),
         _ => from_the_root(&arguments.watch),

@@ -163,6 +163,14 @@ fn a_snapshot_is_added_beside_the_old_ones_and_the_newest_counts() {
 }
 
 #[test]
+fn a_warning_about_a_flag_is_said_once() {
+    without_trials(|seat| {
+        let done = drift(seat, "--snapshot --allow 'GET allowed.test/page?query'");
+        assert_eq!(done.errors.matches("`?query` has no effect").count(), 1, "{done:?}");
+    });
+}
+
+#[test]
 fn the_projects_script_names_a_layer_of_the_machine_before_it_measures() {
     lab(|_, seat| {
         seat.write("/etc/doorward/ceiling.toml", "");
