@@ -136,12 +136,16 @@ impl Node {
     }
 
     /// Puts in force what has changed for these runs. With `patiently` it waits for one that another thread
-    /// is at; else that is left to the next call.
-    pub(super) fn reconcile(&self, slots: &[Arc<Slot>], patiently: bool) {
+    /// is at; else that is left to the next call. Returns whether none was left.
+    pub(super) fn reconcile(&self, slots: &[Arc<Slot>], patiently: bool) -> bool {
+        let mut is_whole = true;
         for (slot, chain) in with_chains(slots) {
-            let applied = if patiently { Some(lock(&slot.applied)) } else { slot.applied.try_lock().ok() };
-            applied.into_iter().for_each(|mut applied| self.follow(slot, chain, &mut applied));
+            match if patiently { Some(lock(&slot.applied)) } else { slot.applied.try_lock().ok() } {
+                Some(mut applied) => self.follow(slot, chain, &mut applied),
+                None => is_whole = false,
+            }
         }
+        is_whole
     }
 
     fn follow(&self, slot: &Slot, chain: &Chain, applied: &mut Applied) {

@@ -41,9 +41,10 @@ impl Node {
             (progress.revision, progress.is_restored) = (Some(revision), false);
             self.revision.store(revision, Relaxed);
         }
-        let (slots, revision) = (self.slots(), progress.revision.unwrap_or_default());
-        // Not left to the settings' thread: the beat says that `revision` is in force.
-        self.reconcile(&slots, false);
+        let (slots, taken_up) = (self.slots(), progress.revision.unwrap_or_default());
+        // The beat says that its revision is in force. Waiting for a run that is busy would risk the lease.
+        let told = progress.beat.map_or(0, |(_, told)| told.min(taken_up));
+        let revision = if self.reconcile(&slots, false) { taken_up } else { told };
         let is_due = progress.beat.is_none_or(|(at, told)| at.elapsed() >= BEAT_EVERY || told != revision);
         if self.store.is_shared() && is_due && !self.has_stopped.load(Relaxed) {
             let [before, now] = self.store.beat(&self.name, revision)?;
