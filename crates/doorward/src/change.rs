@@ -6,9 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use policy::{List, Period, Rule};
-use settings::{Catalogue, Halts, Learning, Places};
+use settings::Places;
 use warden::changes::{self, Changed, Selection};
-use warden::{Ask, Peer};
 
 use crate::flags::parse_label;
 use crate::output::{inert, print, say};
@@ -82,25 +81,5 @@ pub(crate) fn set_halt(halted: bool, selector: &Selector) -> anyhow::Result<Exit
 }
 
 pub(crate) fn set_revoked(revoked: bool, bundle: &str) -> anyhow::Result<ExitCode> {
-    let (places, bundle) = (places_outside()?, bundle.trim().to_lowercase());
-    let in_use = Peer::ask_all(&places.state, &Ask::Status).iter().any(|(_, status)| {
-        status.iter().flat_map(|status| status["bundles"].as_array()).flatten().any(|name| *name == bundle)
-    });
-    let mut was_revoked = false;
-    Halts::change(&places, false, |halts| {
-        was_revoked = if revoked { !halts.revoked.insert(bundle.clone()) } else { halts.revoked.remove(&bundle) }
-    })?;
-    let mut notes = Vec::new();
-    changes::spread(&places, &Ask::Refresh, &mut notes);
-    notes.iter().for_each(say);
-    if revoked && !in_use && !was_revoked && !Catalogue::new(&places, Learning::Local).names().contains(&bundle) {
-        say(format_args!("no live run uses a bundle `{bundle}`, and none is built in or stored; check its spelling"));
-    }
-    let done = match (revoked, was_revoked) {
-        (true, _) => "revoked",
-        (false, true) => "restored",
-        (false, false) => "not revoked:",
-    };
-    print(format_args!("{done} {}", inert(&bundle)))?;
-    Ok(ExitCode::SUCCESS)
+    report(changes::set_revoked(&places_outside()?, revoked, &bundle.trim().to_lowercase()))
 }

@@ -43,7 +43,7 @@ pub(crate) struct PolicyFlags {
     ceiling: Vec<PathBuf>,
     /// Label the run
     #[arg(long, value_name = "K=V", value_parser = parse_label)]
-    label: Vec<(String, String)>,
+    pub label: Vec<(String, String)>,
     /// Let through what no rule names, and record it
     #[arg(long)]
     dry_run: bool,
@@ -120,8 +120,8 @@ impl PolicyFlags {
     /// The labels that were given, and the two that come from the machine.
     fn labels(&self, user: &User) -> Result<BTreeMap<String, String>, Mistake> {
         let mut labels: BTreeMap<String, String> = self.label.iter().cloned().collect();
-        for (key, value) in [("user", &user.name), ("host", &user.machine)] {
-            if labels.insert(key.to_owned(), value.clone()).is_some() {
+        for (key, value) in warden::changes::machine_labels(user) {
+            if labels.insert(key.clone(), value).is_some() {
                 return Err(Mistake::new(
                     format!("the label `{key}` comes from the machine, and cannot be set"),
                     "choose another key",

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use record::Runs;
 use serde_json::Value;
 use settings::Places;
@@ -47,10 +47,13 @@ pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Inside a run, its own.
 fn status_of(wanted: &str) -> anyhow::Result<Value> {
     if let Some(folder) = confine::folder_of_this_run() {
-        return Ok(serde_json::from_slice(&std::fs::read(folder.join("STATUS.json"))?)?);
+        let own: Value = serde_json::from_slice(&std::fs::read(folder.join("STATUS.json"))?)?;
+        if wanted != "last" && own["name"] != wanted && !plain(&own["run"]).starts_with(wanted) {
+            bail!("a run can see only its own status, and it is not `{wanted}`\n    hint: leave the name out");
+        }
+        return Ok(own);
     }
     let places = Places::find()?;
     let run = match Runs::new(&places.state).find(wanted) {

@@ -1,13 +1,14 @@
-//! What a person changes from outside: rules and halts. Each returns once the change is in force.
+//! What a person changes from outside: rules, halts and revocations. Each returns once the change is in force.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use confine::User;
 use policy::{List, Rule};
 use record::{Runs, plain};
 use serde_json::Value;
-use settings::{Halts, Learning, LoadError, Places, Sources};
+use settings::{Catalogue, Halts, Learning, LoadError, Places, Sources};
 
 use crate::{Ask, Peer};
 
@@ -88,7 +89,8 @@ pub fn add_rule(places: &Places, named: Option<&Path>, list: List, rule: &Rule) 
             ));
         }
     }
-    let sources = Sources { named: named.map(Path::to_owned), labels: machine_labels(), ..Sources::default() };
+    let sources =
+        Sources { named: named.map(Path::to_owned), labels: machine_labels(&User::current()), ..Sources::default() };
     if let Ok(settings::Effective { policy, .. }) = sources.load(places, Learning::Local) {
         let entries = policy.rules().iter();
         let has_room = entries.clone().filter(|entry| entry.rule == *rule).all(|entry| policy.leaves_room_for(entry));
@@ -100,9 +102,8 @@ pub fn add_rule(places: &Places, named: Option<&Path>, list: List, rule: &Rule) 
 }
 
 /// The labels that every run of this user has.
-fn machine_labels() -> BTreeMap<String, String> {
-    let user = confine::User::current();
-    [("user".into(), user.name), ("host".into(), user.machine)].into()
+pub fn machine_labels(user: &User) -> BTreeMap<String, String> {
+    [("user".into(), user.name.clone()), ("host".into(), user.machine.clone())].into()
 }
 
 fn why_in_vain(
@@ -153,6 +154,27 @@ pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<
     notes.extend((!halted && halts.all).then(|| "every run is still halted\n    hint: doorward resume --all".into()));
     let done = if halted { "halted" } else { "resumed" };
     Ok(Changed { result: format!("{done}; {still} of {} live runs are halted", live.len()), notes })
+}
+
+pub fn set_revoked(places: &Places, revoked: bool, bundle: &str) -> Result<Changed, String> {
+    let in_use = Peer::ask_all(&places.state, &Ask::Status).iter().any(|(_, status)| {
+        status.iter().flat_map(|status| status["bundles"].as_array()).flatten().any(|name| *name == bundle)
+    });
+    let (mut was_revoked, mut notes) = (false, Vec::new());
+    let change = |halts: &mut Halts| {
+        was_revoked = if revoked { !halts.revoked.insert(bundle.into()) } else { halts.revoked.remove(bundle) }
+    };
+    Halts::change(places, false, change).map_err(|mistake| mistake.to_string())?;
+    spread(places, &Ask::Refresh, &mut notes);
+    if revoked && !in_use && !was_revoked && !Catalogue::new(places, Learning::Local).names().contains(&bundle.into()) {
+        notes.push(format!("no live run uses a bundle `{bundle}`, and none is built in or stored; check its spelling"));
+    }
+    let done = match (revoked, was_revoked) {
+        (true, _) => "revoked",
+        (false, true) => "restored",
+        (false, false) => "not revoked:",
+    };
+    Ok(Changed { result: format!("{done} {bundle}"), notes })
 }
 
 /// A name is stored as a name, so that it binds the next run of that name too.

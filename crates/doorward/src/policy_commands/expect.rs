@@ -49,7 +49,7 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
     let mut sources = flags.sources(&places, &confine::User::current(), None)?;
     sources.named = sources.named.or(named);
     // Nothing runs, so a test may be of another user or machine, and a found file needs no trust.
-    sources.labels.extend(written.labels);
+    sources.labels.extend(written.labels.into_iter().chain(flags.label.iter().cloned()));
     // The tester's own layers must not decide whether it holds.
     let mut files = Vec::from_iter(sources.files(&places).into_iter().filter(|file| !file.optional));
     files.iter_mut().try_for_each(|file| file.refresh(&mut Vec::new()))?;

@@ -105,6 +105,10 @@ fn a_teams_expected_verdicts_are_tested() {
                 && done.out.ends_with("4 of 5 hold"),
             "{done:?}"
         );
+        seat.write("ci/team.toml", "[[when]]\nlabels.team = 'web'\nnetwork.allow = ['a.test']");
+        seat.write("ci/cases.toml", "policy = 'team.toml'\nlabels.team = 'data'\nexpect.allow = ['a.test']");
+        assert!(seat.doorward("policy test ci/cases.toml").out.starts_with("a.test: expected allow, got deny"));
+        assert_eq!(seat.ok("policy test ci/cases.toml --label team=web"), "1 of 1 hold");
         seat.write("ci/cases.toml", format!("{holding}dney = ['a.test']"));
         seat.doorward("policy test ci/cases.toml").fails(2, &["did you mean `deny`?"]);
     });

@@ -277,3 +277,14 @@ fn a_run_can_neither_widen_itself_nor_lift_a_halt() {
         assert_eq!(live.probe(URL), "200");
     });
 }
+
+#[test]
+fn a_run_that_asks_for_another_runs_status_is_not_given_its_own() {
+    lab(|_, seat| {
+        for own in ["", "ours", "$DOORWARD_RUN"] {
+            assert!(seat.inside("--name ours", &format!("doorward status {own}")).contains("name        ours"));
+        }
+        let said = seat.inside("--name ours", "doorward status theirs 2>&1");
+        assert!(said.contains("only its own status, and it is not `theirs`") && !said.contains("ours"), "{said}");
+    });
+}
