@@ -51,13 +51,6 @@ pub fn is_confined_peer(_: &UnixStream) -> bool {
     false
 }
 
-/// Continues the process at the other end if it is suspended, or with `kill` ends it.
-pub fn signal_peer(stream: &UnixStream, kill: bool) -> io::Result<()> {
-    let peer =
-        sys::peer_process(std::os::fd::AsFd::as_fd(stream)).filter(|peer| *peer > 1).ok_or(io::ErrorKind::NotFound)?;
-    sys::kill(peer, if kill { libc::SIGKILL } else { libc::SIGCONT })
-}
-
 impl Seatbelt {
     /// With a control, so that a profile that lets nothing at all through is found too.
     #[expect(clippy::disallowed_methods, reason = "this is the command's process, trying its own wall on the loopback")]

@@ -58,7 +58,11 @@ pub struct Launch {
 }
 
 impl Launch {
-    #[cfg(target_os = "linux")]
+    /// Each once, in its order: a child's inherited mounts hold its own already.
+    pub(crate) fn standing_mounts(&self) -> &[Mount] {
+        self.inherited.as_ref().unwrap_or(&self.mounts)
+    }
+
     pub(crate) fn all_mounts(&self) -> impl Iterator<Item = &Mount> {
         self.inherited.iter().flatten().chain(&self.mounts)
     }

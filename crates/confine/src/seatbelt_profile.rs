@@ -16,8 +16,7 @@ fn quoted(path: &Path) -> io::Result<String> {
 /// `terminal` is the one that the command is started on.
 pub(crate) fn profile(launch: &Launch, ground: &Ground, terminal: Option<&Path>) -> io::Result<String> {
     let awaited = launch.awaited.iter().map(|path| (Path::new(path), &Access::Hidden { as_empty: false }));
-    // A child's inherited mounts hold its own already, in their order.
-    let mounts = launch.inherited.as_ref().unwrap_or(&launch.mounts).iter().map(|mount| (&*mount.path, &mount.access));
+    let mounts = launch.standing_mounts().iter().map(|mount| (&*mount.path, &mount.access));
     let (folder, socket) = (ground.outermost_folder.clone(), ground.folder.join(crate::plan::SOCKET));
     let own = [(&*ground.tmp, &Access::Write), (&folder, &Access::Show), (&socket, &Access::Socket)];
     let mut places = Vec::from_iter(awaited.chain(mounts).chain(own));

@@ -3,11 +3,14 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::SendFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::sys;
 
 /// Lets data carry the acknowledgements, which saves packets. Elsewhere the door is only slower.
 pub fn delay_acknowledgements(socket: &impl AsFd) {
@@ -57,4 +60,10 @@ pub fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);
     // At worst the old limit stays, and connections past it are refused.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+/// Continues the process at the other end if it is suspended, or with `kill` ends it.
+pub fn signal_peer(stream: &UnixStream, kill: bool) -> io::Result<()> {
+    let peer = sys::peer_process(stream.as_fd()).filter(|peer| *peer > 1).ok_or(io::ErrorKind::NotFound)?;
+    sys::kill(peer, if kill { libc::SIGKILL } else { libc::SIGCONT })
 }

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use confine::Gate;
 use policy::Reason;
-use ring::digest::{SHA256, digest};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::task::JoinSet;
+use warden::is_same_secret;
 
 use crate::acceptor::Acceptor;
 use crate::lobby::Lobby;
@@ -137,10 +137,8 @@ impl Porter for OneRun {
     }
 
     fn admit<'a>(&'a self, _: Option<IpAddr>, given: Option<&'a [u8]>) -> Admission<'a> {
-        // Digests, so that the time of the comparison tells nothing.
         let fits = |Login { user, password }: &Login| {
-            let wanted = digest(&SHA256, format!("{user}:{password}").as_bytes());
-            given.is_some_and(|given| digest(&SHA256, given).as_ref() == wanted.as_ref())
+            given.is_some_and(|given| is_same_secret(given, format!("{user}:{password}")))
         };
         Box::pin(std::future::ready(match self.1.as_ref().is_none_or(fits) {
             true => Ok(self.0.clone()),

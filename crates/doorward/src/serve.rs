@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::bail;
 use confine::User;
 use ipnet::IpNet;
-use server::{API_TOKEN, Address, Options};
+use server::{Address, Options};
 use settings::Places;
+use warden::API_TOKEN;
 
 use crate::database::DatabaseFlag;
 use crate::flags::{PolicyFlags, parse_duration};
@@ -61,9 +62,7 @@ pub(crate) fn serve(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let on_loopback = |port| Some(Address::Tcp((std::net::Ipv4Addr::LOCALHOST, port).into()));
     if socks.is_none() && http.is_none() {
         (socks, http) = (on_loopback(1080), on_loopback(3128));
-        api = api.or_else(|| {
-            on_loopback(9090).filter(|_| std::env::var_os(API_TOKEN).is_some_and(|token| !token.is_empty()))
-        });
+        api = api.or_else(|| on_loopback(9090).filter(|_| warden::variable(API_TOKEN).is_some()));
     }
     let places = Places::find()?;
     let (sources, database) = (policy.sources(&places, &User::current(), None)?, database.server()?);

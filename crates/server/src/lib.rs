@@ -17,7 +17,7 @@ use axum::response::{IntoResponse, Response};
 pub use axum::serve;
 use confine::lock;
 pub use console::console;
-pub use daemon::{API_TOKEN, Address, Options, serve_doors};
+pub use daemon::{Address, Options, serve_doors};
 pub use login::Login;
 
 /// An answer that a browser saves under `name`.

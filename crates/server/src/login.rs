@@ -14,7 +14,6 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
-use ring::digest::{SHA256, digest};
 
 use crate::console::{Problem, html};
 use crate::lock;
@@ -70,9 +69,8 @@ impl Secret {
         Ok(Self(hex::encode(record::random::<24>()?)))
     }
 
-    /// By digests, so that the time it takes says nothing of the secret.
     fn is(&self, text: &str) -> bool {
-        digest(&SHA256, self.0.as_bytes()).as_ref() == digest(&SHA256, text.as_bytes()).as_ref()
+        warden::is_same_secret(&self.0, text)
     }
 }
 

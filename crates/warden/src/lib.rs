@@ -43,6 +43,7 @@ pub use recorder::{Receipt, Recorder, export, export_endpoint};
 pub use refusal::Refusal;
 pub use request::{Envelope, RequestPass};
 pub use resolver::this_machines_floor;
+use ring::digest::{SHA256, digest};
 pub use scan::{Scanner, Sieve};
 pub use served::{Opening, Served};
 use tokio::sync::watch;
@@ -141,7 +142,15 @@ impl Warden {
     }
 }
 
+/// The variable with the token that opens whatever doorward listens on.
+pub const API_TOKEN: &str = "DOORWARD_API_TOKEN";
+
+/// By digests, so that the time of the comparison tells nothing.
+pub fn is_same_secret(one: impl AsRef<[u8]>, other: impl AsRef<[u8]>) -> bool {
+    digest(&SHA256, one.as_ref()).as_ref() == digest(&SHA256, other.as_ref()).as_ref()
+}
+
 /// A variable that is empty counts as not set.
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }

@@ -59,9 +59,3 @@ pub fn is_confined_peer(stream: &UnixStream) -> bool {
     // A peer that has no id here is above us or beside us.
     peer != Some(0) && peer.and_then(|peer| depth(&peer.to_string())).is_none_or(|theirs| Some(theirs) > depth("self"))
 }
-
-/// Continues the process at the other end if it is suspended, or with `kill` ends it.
-pub fn signal_peer(stream: &UnixStream, kill: bool) -> io::Result<()> {
-    let peer = sys::peer_process(stream.as_fd()).filter(|peer| *peer > 1).ok_or(io::ErrorKind::NotFound)?;
-    sys::kill(peer, if kill { libc::SIGKILL } else { libc::SIGCONT })
-}

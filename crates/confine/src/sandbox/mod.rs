@@ -90,7 +90,7 @@ impl Sandbox {
 
     /// Builds the walls, and starts the command within them once they are seen to stand.
     pub fn start(&self, launch: Launch) -> Result<(), Error> {
-        let granted = launch.inherited.iter().flatten().chain(&launch.mounts);
+        let granted = launch.all_mounts();
         let granted = granted.filter(|mount| mount.access == crate::Access::Socket).map(|mount| mount.path.clone());
         let granted = Vec::from_iter(granted.chain([self.ground.folder.join(crate::plan::SOCKET)]));
         // If the keeper is gone, its last report says why.

@@ -105,7 +105,7 @@ fn guard(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let (address, mut layer) = (url.as_deref().map(Address::parse).transpose()?, without_a_project(&places));
     // To name the URL is to allow it. Deny rules, ceilings and the floor hold as ever.
     layer.grants.network.allow.extend(address.as_ref().map(Address::rule).transpose()?);
-    let token = std::env::var_os(Admission::TOKEN);
+    let token = std::env::var_os(warden::API_TOKEN);
     let admission = listen.map(|address| Admission::new(address.ip(), token.as_deref())).transpose()?;
 
     let (client, socket) = streams::take()?;

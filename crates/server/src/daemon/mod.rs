@@ -48,7 +48,6 @@ use service::{Signals, tell_systemd};
 use settings::{Places, Sources};
 use store::Store;
 
-pub const API_TOKEN: &str = "DOORWARD_API_TOKEN";
 /// The name of a node's own run, which has the clients that bring no credentials.
 const ANONYMOUS: &str = "anonymous";
 /// How long a node goes on after it last heard from a shared database.
@@ -74,8 +73,7 @@ pub struct Options {
 
 /// A variable that is empty counts as not set.
 fn secret_in(variable: &str) -> Result<Option<String>, Mistake> {
-    let value = std::env::var_os(variable).map(|value| value.to_string_lossy().trim().to_owned());
-    match value.filter(|value| !value.is_empty()) {
+    match warden::variable(variable) {
         Some(value) if value.len() < SHORTEST_SECRET => Err(Mistake::new(
             format!("{variable} is short enough to be guessed"),
             "give at least 16 characters, as from `openssl rand -hex 32`",

@@ -6,25 +6,21 @@ use std::net::IpAddr;
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 use policy::{Host, Mistake};
-
-use crate::sha256;
+use warden::{API_TOKEN, is_same_secret};
 
 pub struct Admission {
-    /// Its digest, so that comparing tells nothing about it.
     token: Option<String>,
 }
 
 impl Admission {
-    pub const TOKEN: &str = "DOORWARD_API_TOKEN";
-
     pub fn new(address: IpAddr, token: Option<&OsStr>) -> Result<Self, Mistake> {
         let token = token.map(OsStr::to_string_lossy);
         let token = token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         if token.is_none() && !address.is_loopback() {
-            let mend = format!("set {} to a long random text, or listen on 127.0.0.1", Self::TOKEN);
+            let mend = format!("set {API_TOKEN} to a long random text, or listen on 127.0.0.1");
             return Err(Mistake::new(format!("other machines can reach {address}, so the guard needs a token"), mend));
         }
-        Ok(Self { token: token.map(|token| sha256(token.as_bytes())) })
+        Ok(Self { token: token.map(Into::into) })
     }
 
     pub(super) fn has_token(&self) -> bool {
@@ -49,9 +45,7 @@ impl Admission {
             };
         };
         match text(header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
-            Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && sha256(given.as_bytes()) == *token => {
-                Ok(())
-            }
+            Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && is_same_secret(given, token) => Ok(()),
             _ => Err((StatusCode::UNAUTHORIZED, "send `Authorization: Bearer` and the guard's token")),
         }
     }

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use policy::{Mistake, Reason};
-use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use settings::OwnListener;
 
 use super::{Pull, Steward};
-use crate::variable;
+use crate::{API_TOKEN, is_same_secret, variable};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_HEAD: usize = 16 * 1024;
@@ -85,12 +84,8 @@ impl Steward {
         let given = authorization
             .and_then(|header| header.value.split_at_checked(7))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
-        // Digests, so that the time of the comparison tells nothing.
-        let is = |token: String| {
-            given
-                .is_some_and(|(_, given)| digest(&SHA256, given).as_ref() == digest(&SHA256, token.as_bytes()).as_ref())
-        };
-        let is_known = [Some(self.token.clone()), variable("DOORWARD_API_TOKEN")].into_iter().flatten().any(is);
+        let is = |token: String| given.is_some_and(|(_, given)| is_same_secret(given, token));
+        let is_known = [Some(self.token.clone()), variable(API_TOKEN)].into_iter().flatten().any(is);
         let error = |status, why: &str| (status, json!({ "error": why }));
         match (head.method.unwrap_or_default(), head.path.unwrap_or_default()) {
             ("GET", "/healthz") => (StatusCode::OK, json!({})),

@@ -55,8 +55,7 @@ pub(super) fn ruleset(kernel: Kernel, launch: &Launch, ground: &Ground) -> io::R
 
 fn levels(launch: &Launch, ground: &Ground) -> BTreeMap<PathBuf, Level> {
     let mut levels = BTreeMap::from_iter(launch.awaited.iter().map(|path| (PathBuf::from(path), Level::Closed)));
-    // A child's inherited mounts hold its own already, in their order.
-    for mount in launch.inherited.as_ref().unwrap_or(&launch.mounts) {
+    for mount in launch.standing_mounts() {
         let level = match mount.access {
             Access::Private | Access::Hidden { .. } | Access::Replaced(_) => Level::Closed,
             Access::Show | Access::ReadOnly | Access::Scratch => Level::Read,

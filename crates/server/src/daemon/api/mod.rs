@@ -27,8 +27,9 @@ use serde_json::json;
 
 use super::listen::{Address, Bound};
 use super::node::Node;
-use super::{API_TOKEN, Failure, log, secret_in};
+use super::{Failure, log, secret_in};
 use crate::{Login, lock};
+use warden::API_TOKEN;
 
 const LARGEST_BODY: usize = 8 << 20;
 const BODY_PATIENCE: Duration = Duration::from_secs(30);

@@ -18,7 +18,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Stored, set_value, value};
-use crate::daemon::{API_TOKEN, secret_in};
+use crate::daemon::secret_in;
+use warden::API_TOKEN;
 
 const STORE_KEY: &str = "DOORWARD_STORE_KEY";
 const OLD_STORE_KEY: &str = "DOORWARD_OLD_STORE_KEY";
