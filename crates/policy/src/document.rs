@@ -7,34 +7,9 @@ use std::fmt;
 use ipnet::Ipv4Net;
 use serde::{Serialize, Serializer};
 
+use crate::choice::{Choice, choice};
+use crate::section::{Join, section};
 use crate::{Credential, Destination, Digest, Kill, Period, Posture, Rule, Server, Size, Tools, When};
-
-/// A setting whose value is one of a few words.
-pub(crate) trait Choice: Copy + 'static {
-    const WORDS: &[&str];
-    const VALUES: &[Self];
-}
-
-macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal),* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        pub enum $name { $(#[serde(rename = $word)] $variant),* }
-
-        impl Choice for $name {
-            const WORDS: &[&str] = &[$($word),*];
-            const VALUES: &[Self] = &[$(Self::$variant),*];
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(Self::WORDS[*self as usize])
-            }
-        }
-    };
-}
-
-pub(crate) use choice;
 
 // Each is ordered from lenient to strict.
 choice!(Verdict { Allow "allow", Ask "ask", Deny "deny" });
@@ -58,29 +33,6 @@ choice!(
     }
 );
 choice!(Protocol { Protobuf "http/protobuf", Json "http/json" });
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-/// A table in which what is unsaid stays out of the normal form.
-macro_rules! section {
-    ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-        pub struct $name {
-            $($(#[$attribute])* #[serde(skip_serializing_if = "is_default")] pub $field: $type,)*
-        }
-
-        impl Join for $name {
-            fn join(&mut self, later: &Self) {
-                $(self.$field.join(&later.$field);)*
-            }
-        }
-    };
-}
-
-pub(crate) use section;
 
 section!(Document {
     #[serde(rename = "use")]
@@ -317,31 +269,6 @@ impl Network {
 
     pub fn rules(&self) -> impl Iterator<Item = (List, &Rule)> {
         List::VALUES.iter().flat_map(|&list| self.list(list).iter().map(move |rule| (list, rule)))
-    }
-}
-
-/// Lists are joined, and for a single value the later layer wins.
-pub(crate) trait Join {
-    fn join(&mut self, later: &Self);
-}
-
-impl<T: Clone> Join for Option<T> {
-    fn join(&mut self, later: &Self) {
-        if later.is_some() {
-            self.clone_from(later);
-        }
-    }
-}
-
-impl<T: Clone + Ord> Join for BTreeSet<T> {
-    fn join(&mut self, later: &Self) {
-        self.append(&mut later.clone());
-    }
-}
-
-impl<T: Clone> Join for BTreeMap<String, T> {
-    fn join(&mut self, later: &Self) {
-        self.append(&mut later.clone());
     }
 }
 

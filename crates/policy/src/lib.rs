@@ -4,11 +4,14 @@
 #![forbid(unsafe_code)]
 
 mod ceiling;
+mod choice;
 mod compare;
+mod constraint;
 mod credential;
 mod destination;
 mod digest;
 mod document;
+mod effective;
 mod floor;
 mod host;
 mod hours;
@@ -24,6 +27,7 @@ mod quantity;
 mod reason;
 mod rule;
 mod schema;
+mod section;
 mod servers;
 mod suggest;
 mod target;
@@ -33,6 +37,7 @@ mod write;
 
 pub use ceiling::{Ceiling, MACHINE_LABELS};
 pub use compare::{Change, Difference, compare, compare_documents, compare_network, lifted};
+pub use constraint::Constraint;
 pub use credential::{Credential, Form, Lent, SecretSource};
 pub use destination::{Destination, OWN_SECRETS};
 pub use digest::Digest;
@@ -40,12 +45,13 @@ pub use document::{
     Bundle, Document, Env, Evidence, Files, Grants, Guard, Inspect, Limits, List, Mode, Network, OnFound, Origin,
     Protocol, Record, Secrets, Telemetry, Verdict,
 };
+pub use effective::{Policy, WriteHost};
 pub use floor::{Floor, Space};
 pub use host::{Host, Name};
 pub use hours::Hours;
 pub use import::{Imported, import};
 pub use judge::{Decision, Entry, Question, Request};
-pub use layers::{Context, Layer, Policy, Resolve, Source, WriteHost};
+pub use layers::{Context, Layer, Resolve, Source};
 pub use load::{Loaded, Problems, bundles_defined, decode, load, load_among};
 pub use mistake::Mistake;
 pub use oversight::{Kill, OnFailure, Posture, Requirement, Signal, Step, Trigger};
@@ -57,5 +63,5 @@ pub use schema::schema;
 pub use servers::{Server, server_name, server_url};
 pub use suggest::{Need, suggest};
 pub use target::{Case, Target};
-pub use tools::{Constraint, Rate, Recorded, ToolDecision, ToolPattern, ToolUse, Tools, Traits};
+pub use tools::{Rate, Recorded, ToolDecision, ToolPattern, ToolUse, Tools, Traits};
 pub use when::When;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::document::{Choice, Join, choice, is_default, section};
+use crate::choice::{Choice, choice};
+use crate::section::{is_default, section};
 use crate::{Destination, Document, Period};
 
 // These sets sort as their words do, for the digest.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::document::Choice;
+use crate::choice::Choice;
 use crate::{Document, Evidence, Inspect, Mode, OnFailure, OnFound, Origin, Protocol, Signal, Step, Trigger, Verdict};
 
 fn table(about: &str, keys: Value) -> Value {

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
-use crate::document::{Join, is_default, section};
+use crate::section::{Join, section};
 use crate::{Document, Grants, Layer, Mistake, Origin, Policy, SecretSource, Target, Verdict};
 
 section!(

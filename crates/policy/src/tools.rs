@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
-use serde_json::Value;
 
-use crate::document::{Choice, Join, choice, is_default, section};
+use crate::choice::{Choice, choice};
+use crate::section::{Join, section};
 use crate::when::label_matches;
-use crate::{Document, Layer, Mistake, Period, Policy, Reason, Requirement, Signal, Verdict};
+use crate::{Constraint, Document, Layer, Mistake, Period, Policy, Reason, Requirement, Signal, Verdict};
 
 choice!(Annotation { Destructive "@destructive", OpenWorld "@open-world", ReadOnly "@read-only" });
 choice!(
@@ -70,35 +70,6 @@ pub struct ToolDecision {
     /// In words, with the ceiling that holds it.
     pub rule: Option<String>,
 }
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Constraint {
-    pub tool: ToolPattern,
-    /// A dot leads into an object.
-    pub argument: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub optional: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub under: BTreeSet<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub url: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub https_only: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub pattern: Option<Shape>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub min_length: Option<i64>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub max_length: Option<i64>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub min: Option<i64>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub max: Option<i64>,
-}
-
-/// A regular expression that must match a whole text. It compares as it was written.
-#[derive(Clone, Debug)]
-pub struct Shape(String, regex::Regex);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Rate {
@@ -200,70 +171,6 @@ impl Serialize for ToolPattern {
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "at most {} calls of `{}` in {}", self.max, self.tool, self.per)
-    }
-}
-
-impl Shape {
-    pub(crate) fn parse(text: &str) -> Result<Self, Mistake> {
-        // Alone first, since `a)|(b` would undo the anchors.
-        let compiled = regex::Regex::new(text).and_then(|_| regex::Regex::new(&format!(r"\A(?:{text})\z")));
-        compiled.map(|regex| Self(text.into(), regex)).map_err(|error| {
-            let error = error.to_string();
-            let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            let mend = "write a regular expression in single quotes, with classes spelt out, such as '[a-z0-9-]+'";
-            Mistake::new(format!("the pattern does not compile: {why}"), mend)
-        })
-    }
-}
-
-impl PartialEq for Shape {
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-}
-
-impl Eq for Shape {}
-
-impl PartialOrd for Shape {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Shape {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.0.cmp(&other.0)
-    }
-}
-
-impl Serialize for Shape {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(serializer)
-    }
-}
-
-impl Constraint {
-    /// All of it that needs neither files nor network rules. The error ends "the argument ...".
-    pub fn check_shape(&self, value: &Value) -> Result<(), String> {
-        let within = |number: f64, (least, most): (Option<i64>, Option<i64>), unit: &str| {
-            let under =
-                least.filter(|least| number < *least as f64).map(|least| format!("must be at least {least}{unit}"));
-            let over = most.filter(|most| number > *most as f64).map(|most| format!("must be at most {most}{unit}"));
-            under.or(over).map_or(Ok(()), Err)
-        };
-        if self.min.or(self.max).is_some() {
-            within(value.as_f64().ok_or("must be a number")?, (self.min, self.max), "")?;
-        }
-        let text = || value.as_str().ok_or("must be a text");
-        if self.min_length.or(self.max_length).is_some() {
-            within(text()?.chars().count() as f64, (self.min_length, self.max_length), " characters long")?;
-        }
-        match &self.pattern {
-            Some(Shape(written, regex)) if !regex.is_match(text()?) => {
-                Err(format!("must match '{written}' as a whole"))
-            }
-            _ => Ok(()),
-        }
     }
 }
 

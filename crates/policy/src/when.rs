@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::document::Join;
+use crate::section::Join;
 use crate::{Document, Layer, Mistake};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

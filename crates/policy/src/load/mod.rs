@@ -4,11 +4,12 @@ mod oversight;
 mod problems;
 mod read;
 mod sections;
+mod texts;
 mod tools;
 mod tree;
 
 pub use problems::Problems;
-pub(crate) use sections::header_name;
+pub(crate) use texts::header_name;
 
 use crate::{Document, Mistake};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use super::read::{Reader, Table};
-use super::sections::{path, without_nul};
+use super::texts::{path, without_nul};
 use super::tree::Node;
 use crate::{
     Destination, Guard, Hours, Kill, Limits, Mistake, OnFailure, Period, Posture, Requirement, Signal, Size, Trigger,

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::problems::Located;
 use super::tree::{Field, Node, Value};
 use crate::Mistake;
-use crate::document::Choice;
+use crate::choice::Choice;
 
 /// Of each kind of value whose cost outgrows its text: a pattern is compiled, and a credential's
 /// destination is held against every other.

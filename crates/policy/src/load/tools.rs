@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::read::{Reader, Table};
-use super::sections::{path, without_nul};
+use super::texts::{path, without_nul};
 use super::tree::{Node, Value};
-use crate::tools::{Listed, NeededSignals, Shape};
+use crate::constraint::Shape;
+use crate::tools::{Listed, NeededSignals};
 use crate::{Constraint, Mistake, Period, Rate, Server, Signal, ToolPattern, Tools, server_url};
 
 /// A digest is taken of canonical JSON, which would round a larger one.

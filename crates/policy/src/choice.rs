@@ -1,0 +1,27 @@
+//! Settings whose value is one of a few words.
+
+pub(crate) trait Choice: Copy + 'static {
+    const WORDS: &[&str];
+    const VALUES: &[Self];
+}
+
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal),* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name { $(#[serde(rename = $word)] $variant),* }
+
+        impl $crate::choice::Choice for $name {
+            const WORDS: &[&str] = &[$($word),*];
+            const VALUES: &[Self] = &[$(Self::$variant),*];
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(<Self as $crate::choice::Choice>::WORDS[*self as usize])
+            }
+        }
+    };
+}
+
+pub(crate) use choice;

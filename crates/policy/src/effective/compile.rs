@@ -1,0 +1,180 @@
+//! Joins layers and their bundles, under the ceilings, into an effective policy.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use super::{Policy, bundle_grants};
+use crate::judge::{Entry, Index};
+use crate::section::Join;
+use crate::{
+    Bundle, Context, Document, Grants, Layer, Lent, Mistake, Mode, Origin, PUSHED, Source, credential, pushed,
+};
+
+impl Policy {
+    /// `catalogue` gives the bundles that no layer defines.
+    pub fn compile(
+        layers: Vec<Layer>,
+        context: &Context,
+        mut catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
+    ) -> Result<Self, Vec<Mistake>> {
+        let mut selected = Vec::new();
+        for layer in layers {
+            selected.extend(layer.selected(&context.labels).map_err(|mistake| vec![mistake])?);
+        }
+        let mut layers = selected;
+        let defined: BTreeMap<_, _> = layers.iter().flat_map(|layer| layer.document.bundles.clone()).collect();
+        let mut find = |name: &str| defined.get(name).cloned().map_or_else(|| catalogue(name), Ok);
+        let mut used =
+            Used::gather(&layers, |name| context.without.contains(name) || context.revoked.contains(name), &mut find)?;
+        let mut revoked = match context.revoked.is_empty() {
+            true => Used::default(),
+            false => Used::gather(&layers, |name| context.without.contains(name), &mut find)?,
+        };
+        revoked.bundles.retain(|name, _| !used.bundles.contains_key(name));
+
+        if !context.without.is_empty() || !context.revoked.is_empty() {
+            let all = Used::gather(&layers, |_| false, |name| Ok(find(name).unwrap_or_default()))?;
+            let left_out = all.bundles.iter().filter(|(name, _)| !used.bundles.contains_key(*name));
+            layers.extend(left_out.map(|(name, bundle)| Layer::refusals_of(name, &bundle.grants)));
+        }
+
+        let pushed_for = used.bundles.iter_mut().filter(|(name, _)| &*used.by[*name] == PUSHED);
+        pushed_for.for_each(|(_, bundle)| bundle.take_secrets_from_push());
+
+        let mut cuts = Vec::new();
+        for ceiling in &context.ceilings {
+            let own = layers.iter_mut().map(|layer| &mut layer.document.grants);
+            own.chain(used.bundles.values_mut().map(|bundle| &mut bundle.grants))
+                .for_each(|grants| ceiling.cut(grants, context, &mut cuts));
+            layers.iter_mut().for_each(|layer| ceiling.cut_destinations(&mut layer.document, &mut cuts));
+        }
+        let mut document = Document::default();
+        layers.iter().for_each(|layer| document.join(&layer.document));
+        for (place, ceiling) in context.ceilings.iter().enumerate() {
+            let mut last = ceiling.tightening(&document);
+            // A ceiling adds destinations of its own, so the machine's must bound those that come later.
+            for earlier in &context.ceilings[..place] {
+                earlier.cut_destinations(&mut last.document, &mut cuts);
+            }
+            if last.document.mode.is_some() && document.mode == Some(Mode::DryRun) {
+                cuts.push(format!("the ceiling {} allows no dry run, so this one is enforced", ceiling.name));
+            }
+            document.join(&last.document);
+            layers.push(last);
+        }
+        let signals = document.signals_for_tools().map_err(|mistake| vec![mistake])?;
+        for implied in document.hiding_for_servers().into_iter().chain(signals) {
+            document.join(&implied.document);
+            layers.push(implied);
+        }
+        let index = Index::new(entries(used.grants().chain(layers.iter().map(Layer::grants)), &used.bundles));
+        (document.uses, document.bundles) = (used.bundles.keys().cloned().collect(), used.bundles);
+
+        let credentials = lent(&document);
+        let conflicts = credential::conflicts(&credentials);
+        if !conflicts.is_empty() {
+            return Err(conflicts);
+        }
+        let revoked = Index::new(entries(revoked.grants(), &revoked.bundles));
+        let (digest, ceilings) = (OnceLock::new(), context.ceilings.clone());
+        let is_pushed = layers.iter().any(|layer| &*layer.name == PUSHED);
+        let own_openings = is_pushed.then(|| pushed::own_openings(&index.entries));
+        Ok(Self {
+            document,
+            digest,
+            used_by: used.by,
+            layers,
+            credentials,
+            index,
+            revoked,
+            own_openings,
+            ceilings,
+            cuts,
+        })
+    }
+}
+
+impl Layer {
+    /// Leaving a bundle out takes its grants away, and never its protections.
+    fn refusals_of(bundle: &str, grants: &Grants) -> Self {
+        let mut kept = Grants::default();
+        kept.network.deny = grants.network.deny.union(&grants.network.ask).cloned().collect();
+        (kept.files.hide, kept.files.read_only) = (grants.files.hide.clone(), grants.files.read_only.clone());
+        Self {
+            name: format!("bundle {bundle}, which is left out").into(),
+            document: Document { grants: kept, ..Document::default() },
+        }
+    }
+}
+
+/// The bundles in use, and the layer that first asked for each.
+#[derive(Default)]
+struct Used {
+    bundles: BTreeMap<String, Bundle>,
+    by: BTreeMap<String, Arc<str>>,
+}
+
+impl Used {
+    fn gather(
+        layers: &[Layer],
+        is_left_out: impl Fn(&str) -> bool,
+        mut find: impl FnMut(&str) -> Result<Bundle, Mistake>,
+    ) -> Result<Self, Vec<Mistake>> {
+        let (mut used, mut mistakes) = (Self::default(), Vec::new());
+        let asked = layers
+            .iter()
+            .rev()
+            .flat_map(|layer| layer.document.uses.iter().map(|name| (name.clone(), layer.name.clone())));
+        let mut wanted: Vec<(String, Arc<str>)> = asked.collect();
+        while let Some((name, layer)) = wanted.pop() {
+            if is_left_out(&name) || used.by.contains_key(&name) {
+                continue;
+            }
+            match find(&name) {
+                Ok(mut bundle) => {
+                    wanted.extend(std::mem::take(&mut bundle.uses).into_iter().map(|inner| (inner, layer.clone())));
+                    used.bundles.insert(name.clone(), Bundle { description: None, ..bundle });
+                }
+                Err(mistake) => mistakes.push(Mistake { what: format!("{layer}: {}", mistake.what), ..mistake }),
+            }
+            used.by.insert(name, layer);
+        }
+        if mistakes.is_empty() { Ok(used) } else { Err(mistakes) }
+    }
+
+    fn grants(&self) -> impl Iterator<Item = (Source, &Grants)> {
+        bundle_grants(&self.bundles, &self.by)
+    }
+}
+
+fn entries<'a>(grants: impl Iterator<Item = (Source, &'a Grants)>, bundles: &BTreeMap<String, Bundle>) -> Vec<Entry> {
+    let entries = grants.flat_map(|(source, grants)| {
+        let origin = source.bundle.as_deref().and_then(|name| bundles.get(name)?.origin).unwrap_or(Origin::Untrusted);
+        grants.network.rules().map(move |(list, rule)| Entry {
+            rule: rule.clone(),
+            list,
+            source: source.clone(),
+            origin,
+        })
+    });
+    entries.collect()
+}
+
+fn lent(document: &Document) -> Vec<Lent> {
+    let own = (document.grants.credentials.iter()).map(|(name, credential)| Lent {
+        name: name.clone(),
+        bundle: None,
+        credential: credential.clone(),
+    });
+    let mut all: Vec<Lent> = own.collect();
+    for (bundle, Bundle { grants, .. }) in &document.bundles {
+        let mut alternatives: Vec<_> = grants.credentials.iter().collect();
+        alternatives.sort_by_key(|(_, credential)| credential.rank);
+        all.extend(alternatives.into_iter().map(|(name, credential)| Lent {
+            name: format!("{bundle}/{name}"),
+            bundle: Some(bundle.as_str().into()),
+            credential: credential.clone(),
+        }));
+    }
+    all
+}
