@@ -1,14 +1,15 @@
 //! Ceilings. Each is judged on its own and can only cut: merging its rules into the policy's would
 //! widen both.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use crate::{
-    Bundle, Context, Credential, Decision, Destination, Document, Floor, Grants, Layer, Mistake, Mode, Origin, Policy,
-    Question, Reason, Record, Verdict,
+    Bundle, Context, Credential, Decision, Destination, Document, Floor, Grants, Layer, List, Mistake, Mode, Origin,
+    Policy, Question, Reason, Record, Rule, Verdict,
 };
 
 /// The labels that come from the machine, which whoever starts a run cannot choose.
@@ -49,10 +50,10 @@ impl Ceiling {
         self.bounds.contains(&key)
     }
 
-    pub(crate) fn leaves_room_for(&self, grant: &crate::Rule) -> bool {
+    pub(crate) fn leaves_room_for(&self, grant: &Rule) -> bool {
         let Some(host) = grant.host.only() else { return true };
         let (denies, allows): (Vec<_>, Vec<_>) =
-            self.policy.index.about(&host).into_iter().partition(|entry| entry.list == crate::List::Deny);
+            self.policy.index.about(&host).into_iter().partition(|entry| entry.list == List::Deny);
         !denies.iter().any(|deny| deny.rule.as_grant(deny.list).covers(grant))
             && (self.unlisted() != Some(Verdict::Deny) || allows.iter().any(|allow| allow.rule.overlaps(grant)))
     }
@@ -66,19 +67,26 @@ impl Ceiling {
         serde_json::json!({ "bounds": self.bounds, "document": self.policy.document().normal() })
     }
 
+    fn judge(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
+        self.policy.index.judge(question, floor, self.unlisted().unwrap_or(Verdict::Allow), Mode::Enforce)
+    }
+
+    /// Whether its own decision stands in the way. One that lists no hosts leaves private space to the policy.
+    fn objects(&self, decision: &Decision<'_>) -> bool {
+        let is_silent = self.unlisted().is_none() && decision.reason == Some(Reason::PrivateAddress);
+        decision.verdict != Verdict::Allow && !is_silent
+    }
+
     /// `own`, or this ceiling's decision if that is stricter.
     pub(crate) fn bound<'a>(&'a self, own: Decision<'a>, question: &Question<'_>, floor: &Floor) -> Decision<'a> {
-        let written = self.policy.document();
-        let unlisted = self.unlisted();
-        let mut decision = self.policy.index.judge(question, floor, unlisted.unwrap_or(Verdict::Allow), Mode::Enforce);
-        let is_silent = unlisted.is_none() && decision.reason == Some(Reason::PrivateAddress);
+        let mut decision = self.judge(question, floor);
         // A policy cannot escape a ceiling's guard by calling a host trusted.
-        let guards = written.guard.after_untrusted.is_some_and(|verdict| verdict != Verdict::Allow);
+        let guards = self.policy.after_untrusted() != Verdict::Allow;
         let origin = if guards { own.origin.max(decision.origin) } else { own.origin };
         let own = Decision { inspect: own.inspect || decision.inspect, origin, ..own };
         let own_stands = !own.passes()
             && (own.verdict > decision.verdict || own.reason.is_some_and(|reason| reason != Reason::NotListed));
-        if decision.verdict == Verdict::Allow || is_silent || own_stands {
+        if !self.objects(&decision) || own_stands {
             return own;
         }
         decision.reason = decision.reason.map(|_| Reason::Denied);
@@ -158,22 +166,18 @@ impl Ceiling {
 
     fn lets_post_to(&self, destination: &Destination) -> bool {
         let Some(case) = destination.case() else { return destination.url().is_none() };
-        let (floor, unlisted) = (Floor::default(), self.unlisted());
-        let decision = case.ask(|question| {
-            self.policy.index.judge(question, &floor, unlisted.unwrap_or(Verdict::Allow), Mode::Enforce)
-        });
-        decision.verdict == Verdict::Allow || (unlisted.is_none() && decision.reason == Some(Reason::PrivateAddress))
+        !self.objects(&case.ask(|question| self.judge(question, &Floor::default())))
     }
 
     /// Where both the credential and one of this ceiling's with the same source may go.
-    fn destinations_for(&self, credential: &Credential) -> std::collections::BTreeSet<crate::Rule> {
+    fn destinations_for(&self, credential: &Credential) -> BTreeSet<Rule> {
         let alike = self.policy.credentials().iter().filter(|lent| lent.credential.from == credential.from);
         let pairs = alike
             .flat_map(|lent| &lent.credential.to)
             .flat_map(|limit| credential.to.iter().map(move |own| (limit, own)));
-        let narrower = |(limit, own): (&crate::Rule, &crate::Rule)| {
+        let narrower = |(limit, own): (&Rule, &Rule)| {
             let rule = [(limit, own), (own, limit)].into_iter().find(|(outer, inner)| outer.covers(inner))?.1;
-            Some(crate::Rule { plain: limit.plain && own.plain, ..rule.clone() })
+            Some(Rule { plain: limit.plain && own.plain, ..rule.clone() })
         };
         pairs.filter_map(narrower).collect()
     }

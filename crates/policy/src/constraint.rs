@@ -66,12 +66,8 @@ impl Shape {
     pub(crate) fn parse(text: &str) -> Result<Self, Mistake> {
         // Alone first, since `a)|(b` would undo the anchors.
         let compiled = regex::Regex::new(text).and_then(|_| regex::Regex::new(&format!(r"\A(?:{text})\z")));
-        compiled.map(|regex| Self(text.into(), regex)).map_err(|error| {
-            let error = error.to_string();
-            let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            let mend = "write a regular expression in single quotes, with classes spelt out, such as '[a-z0-9-]+'";
-            Mistake::new(format!("the pattern does not compile: {why}"), mend)
-        })
+        let mend = "write a regular expression in single quotes, with classes spelt out, such as '[a-z0-9-]+'";
+        compiled.map(|regex| Self(text.into(), regex)).map_err(|error| Mistake::of_regex(&error, mend))
     }
 }
 

@@ -74,7 +74,7 @@ impl Lent {
         self.bundle.is_some() && self.bundle == other.bundle && self.credential.to == other.credential.to
     }
 
-    fn sends_the_same_as(&self, other: &Self) -> bool {
+    pub(crate) fn sends_the_same_as(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.credential, &other.credential);
         (&ours.from, &ours.header, &ours.form) == (&theirs.from, &theirs.header, &theirs.form)
     }

@@ -96,10 +96,6 @@ impl Host {
         Ok((Self::parse(host)?, port.map(parse_port).transpose()?))
     }
 
-    pub fn localhost() -> Self {
-        Self::Name(Name("localhost".into()))
-    }
-
     pub fn is_loopback(&self) -> bool {
         match self {
             Self::Name(name) => name.is_localhost(),

@@ -68,9 +68,7 @@ impl Policy {
     ) -> Decision<'a> {
         let Some(own) = &self.own_openings else { return decision };
         let address = if let Host::Address(address) = question.host { Some(*address) } else { question.resolved };
-        if address.is_none_or(|address| floor.space(address) != Space::Private)
-            || (decision.verdict == Verdict::Deny && decision.enforced)
-        {
+        if address.is_none_or(|address| floor.space(address) != Space::Private) || decision.refuses() {
             return decision;
         }
         // With every name allowed, only the floor is left to refuse.

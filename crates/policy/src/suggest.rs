@@ -34,7 +34,7 @@ impl Need {
     }
 
     /// Only a tunnel is sure to pass whatever was said in a tunnel.
-    pub fn is_met_by(&self, policy: &Policy, floor: &Floor) -> bool {
+    fn is_met_by(&self, policy: &Policy, floor: &Floor) -> bool {
         let decision = self.case().judge(policy, floor);
         decision.verdict == Verdict::Allow && (self.request.is_some() || !decision.inspect)
     }

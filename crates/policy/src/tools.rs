@@ -116,9 +116,7 @@ impl ToolPattern {
         if !name.starts_with('@') {
             return Ok(Self { server, name: name.into(), annotation: None });
         }
-        let place = Annotation::WORDS.iter().position(|word| word.eq_ignore_ascii_case(name));
-        let place = place.ok_or_else(|| Mistake::unknown("annotation", name, Annotation::WORDS))?;
-        Ok(Self { server, name: "*".into(), annotation: Some(Annotation::VALUES[place]) })
+        Ok(Self { server, name: "*".into(), annotation: Some(Annotation::parse("annotation", name)?) })
     }
 
     pub fn matches(&self, call: &ToolUse<'_>) -> bool {
@@ -135,7 +133,7 @@ impl ToolPattern {
         self.matches(call) && (call.is_tool || self.is_about_another_kind())
     }
 
-    pub(crate) fn is_about_another_kind(&self) -> bool {
+    fn is_about_another_kind(&self) -> bool {
         ["prompt:", "resource:", "method:"].iter().any(|kind| self.name.starts_with(kind))
     }
 

@@ -4,6 +4,7 @@ mod network;
 mod oversight;
 mod sections;
 mod tools;
+mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 

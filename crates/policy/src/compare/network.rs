@@ -10,7 +10,7 @@ use super::Difference;
 use crate::floor::{self, Floor, Space};
 use crate::path::{escaped, kinds_of_path};
 use crate::rule::GRAPHQL_QUERY;
-use crate::{Decision, Entry, Host, HostPattern, List, Name, Origin, Policy, Port, Question, Request, Verdict};
+use crate::{Decision, Entry, Host, HostPattern, List, Name, Need, Origin, Policy, Port, Question, Request, Verdict};
 
 /// Past this many questions, the rest counts as wider.
 const MOST_QUESTIONS: usize = 5_000_000;
@@ -73,12 +73,10 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
             findings
         });
         for Finding { is_wider, resolved, port, request, detail } in findings.iter() {
-            let (flag, place) =
-                (resolved.map(|address| format!("--resolved {address} ")).unwrap_or_default(), host.with_port(*port));
-            let scheme = if *port == 80 { "http" } else { "https" };
-            let target =
-                request.as_ref().map_or(place.clone(), |(method, path)| format!("{method} {scheme}://{place}{path}"));
-            difference.note(*is_wider, "network", flag + &target, detail);
+            let flag = resolved.map(|address| format!("--resolved {address} ")).unwrap_or_default();
+            let request = request.clone().map(|(method, path)| (method.to_owned(), path));
+            let example = Need { host: host.clone(), port: *port, request, address: *resolved };
+            difference.note(*is_wider, "network", format!("{flag}{example}"), detail);
         }
     }
 }

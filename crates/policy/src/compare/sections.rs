@@ -1,29 +1,26 @@
 //! Compares everything in two policies but their network rules.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 
 use super::Difference;
-use crate::{Context, Document, Grants, Inspect, Lent, Policy};
+use super::values::Values;
+use crate::{Context, Document, Grants, Inspect, Lent, Policy, Rule};
 
 pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference: &mut Difference) {
-    // For each of these the lesser value is the more lenient.
     let mut values = Values { sides: [old, new], difference };
-    values.compare("mode", Policy::mode);
-    values.compare("network.inspect", |policy| policy.document().grants.network.inspect.unwrap_or(Inspect::Needed));
-    values.compare("secrets.on_found", Policy::on_found);
-    values.compare("guard.after_untrusted", Policy::after_untrusted);
-    values.compare("guard.allow_degraded", |policy| Most(policy.may_be_degraded()));
-    values.compare("guard.allow_unenforced", |policy| Most(policy.may_be_unenforced()));
-    values.compare("limits.connections", |policy| Most(policy.document().limits.most_connections()));
+    values.least("mode", Policy::mode);
+    values.least("network.inspect", |policy| policy.document().grants.network.inspect.unwrap_or(Inspect::Needed));
+    values.least("secrets.on_found", Policy::on_found);
+    values.least("guard.after_untrusted", Policy::after_untrusted);
+    values.most("guard.allow_degraded", Policy::may_be_degraded);
+    values.most("guard.allow_unenforced", Policy::may_be_unenforced);
+    values.most("limits.connections", |policy| policy.document().limits.most_connections());
     if [old, new].iter().any(|policy| policy.document().limits.connections_per_host.is_some()) {
-        values.compare("limits.connections_per_host", |policy| {
-            Most(policy.document().limits.most_connections_per_host())
-        });
+        values.most("limits.connections_per_host", |policy| policy.document().limits.most_connections_per_host());
     }
-    values.compare("files.nested_sandboxes", |policy| Most(policy.nested_sandboxes()));
-    values.compare("record.sync", |policy| policy.document().record.syncs());
-    values.compare("record.seal", |policy| policy.document().record.seals());
+    values.most("files.nested_sandboxes", Policy::nested_sandboxes);
+    values.least("record.sync", |policy| policy.document().record.syncs());
+    values.least("record.seal", |policy| policy.document().record.seals());
     compare_evidence(old.document(), new.document(), difference);
     super::oversight::compare(old.document(), new.document(), difference);
 
@@ -112,40 +109,9 @@ fn has_effect_of(grants: &Grants, key: &str, path: &str, context: &Context) -> b
     own == Some(usize::MAX) || (own.is_some() && own > depth_of(rivals, false))
 }
 
-fn lends_as_much(wide: &Lent, narrow: &Lent, to: &crate::Rule) -> bool {
-    let (ours, theirs) = (&wide.credential, &narrow.credential);
-    (&ours.from, &ours.header, &ours.form) == (&theirs.from, &theirs.header, &theirs.form)
+fn lends_as_much(wide: &Lent, narrow: &Lent, to: &Rule) -> bool {
+    wide.sends_the_same_as(narrow)
         // A bundle's goes only where that bundle allows.
         && (wide.bundle.is_none() || wide.bundle == narrow.bundle)
-        && ours.to.iter().any(|rule| rule.covers(to) && (rule.plain || !to.plain))
-}
-
-struct Values<'a> {
-    sides: [&'a Policy; 2],
-    difference: &'a mut Difference,
-}
-
-impl Values<'_> {
-    fn compare<T: PartialOrd + Display>(&mut self, section: &'static str, of: impl Fn(&Policy) -> T) {
-        let [old, new] = self.sides.map(of);
-        if old != new {
-            self.difference.note(new < old, section, new.to_string(), format!("was {old}"));
-        }
-    }
-}
-
-/// A value of which more is the more lenient.
-#[derive(PartialEq)]
-struct Most<T>(T);
-
-impl<T: PartialOrd> PartialOrd for Most<T> {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        other.0.partial_cmp(&self.0)
-    }
-}
-
-impl<T: Display> Display for Most<T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
+        && wide.credential.to.iter().any(|rule| rule.covers(to) && (rule.plain || !to.plain))
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::Difference;
+use super::values::Values;
 use crate::{Document, Policy, Recorded, ToolPattern, Tools};
 
 pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
@@ -21,10 +22,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
             difference.note(true, "servers", name, "the bundles that it may use are defined differently");
         }
     }
-    let (before, now) = (old.recheck_tools_every(), new.recheck_tools_every());
-    if before != now {
-        difference.note(now > before, "tools.recheck", now.to_string(), format!("was {before}"));
-    }
+    Values { sides: [old, new], difference }.most("tools.recheck", Policy::recheck_tools_every);
     // Values can be private, and whoever reads the record may rely on them. So either change is wider.
     let records = |policy: &Policy| policy.document().tools.record.unwrap_or(Recorded::Digest);
     if records(old) != records(new) {

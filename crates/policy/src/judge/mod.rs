@@ -113,6 +113,11 @@ impl Decision<'_> {
         self.verdict == Verdict::Allow || !self.enforced
     }
 
+    /// Whether it is stopped, with nobody to ask.
+    pub(crate) fn refuses(&self) -> bool {
+        self.verdict == Verdict::Deny && self.enforced
+    }
+
     /// Of two equally strict decisions this one stands, unless only the other can name its rule.
     pub fn or_stricter(self, other: Self) -> Self {
         let strictness = |it: &Self| (!it.passes(), it.verdict, !it.passes() && it.entry.is_some(), it.origin);
@@ -250,10 +255,8 @@ impl Policy {
 
     /// A name that is refused is never resolved.
     pub(crate) fn judge_as_the_door_does(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
-        let refused = |decision: &Decision<'_>| decision.verdict == Verdict::Deny && decision.enforced;
-        let by_name =
-            question.resolved.map(|_| self.judge(&Question { resolved: None, ..*question }, floor)).filter(refused);
-        by_name.unwrap_or_else(|| self.judge(question, floor))
+        let by_name = question.resolved.map(|_| self.judge(&Question { resolved: None, ..*question }, floor));
+        by_name.filter(Decision::refuses).unwrap_or_else(|| self.judge(question, floor))
     }
 
     /// Every set of rules that has a say in a decision.

@@ -160,10 +160,7 @@ impl Reader {
     }
 
     pub(super) fn choice<T: Choice>(&mut self, node: Option<&Node<'_>>) -> Option<T> {
-        self.text(node, |text| {
-            let found = T::WORDS.iter().position(|word| word.eq_ignore_ascii_case(text.trim()));
-            found.map(|index| T::VALUES[index]).ok_or_else(|| Mistake::unknown("value", text, T::WORDS))
-        })
+        self.text(node, |text| T::parse("value", text))
     }
 
     pub(super) fn count(&mut self, node: Option<&Node<'_>>) -> Option<u32> {

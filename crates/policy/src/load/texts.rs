@@ -89,11 +89,7 @@ pub(super) fn pattern(text: &str) -> Result<String, Mistake> {
             Err(Mistake::new("the pattern matches empty text, and so every request", mend))
         }
         Ok(_) => Ok(text.to_owned()),
-        Err(error) => {
-            let error = error.to_string();
-            let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            Err(Mistake::new(format!("the pattern does not compile: {why}"), mend))
-        }
+        Err(error) => Err(Mistake::of_regex(&error, mend)),
     }
 }
 

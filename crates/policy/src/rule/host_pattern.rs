@@ -35,7 +35,7 @@ impl HostPattern {
     }
 
     /// The one host that it names, if it names only one.
-    pub fn only(&self) -> Option<Host> {
+    pub(crate) fn only(&self) -> Option<Host> {
         match self {
             Self::Name(name) => Some(Host::Name(name.clone())),
             Self::Block(block) if block.prefix_len() == block.max_prefix_len() => Some(Host::Address(block.addr())),
