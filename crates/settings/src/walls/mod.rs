@@ -1,4 +1,4 @@
-//! Turns a policy's `[files]` and this machine's layout into the mounts of a run.
+//! The walls of a run: what it finds at each path, and what it may change.
 
 mod child;
 mod fit;
@@ -7,37 +7,22 @@ mod git_config;
 mod git_ease;
 mod git_index;
 mod java;
+mod plan;
 mod runs_later;
 mod secrets;
 mod system;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use confine::{Access, Ground, Launch, Mount};
-use policy::{Mistake, Policy, SecretSource, Source};
 
 pub use git::is_tracked;
 pub use system::names_in_hosts_file;
 
-use crate::catalogue::is_built_in;
-use crate::files::{is_present, make_private_folder};
+use crate::Reach;
+use crate::files::is_present;
 use crate::reach::{Resolved, resolve};
-use crate::{Effective, Places, Reach};
-
-/// Whoever can speak to one of these can have anything run outside.
-const MASTER_SOCKETS: &[&str] = &[
-    "docker.sock",
-    "podman.sock",
-    "containerd.sock",
-    "crio.sock",
-    "buildkitd.sock",
-    "unix.socket",
-    "libvirt-sock",
-    "bus",
-    "private",
-];
 
 #[derive(Clone)]
 pub struct Walls {
@@ -65,264 +50,7 @@ pub struct Walls {
     watched: BTreeMap<PathBuf, u64>,
 }
 
-/// A path that the policy names.
-struct Named<'a> {
-    key: &'static str,
-    written: &'a str,
-    source: Source,
-    path: PathBuf,
-    /// A built-in bundle names folders that its program may not have made yet.
-    built_in: bool,
-}
-
-impl Named<'_> {
-    fn mistake(&self, why: &str, mend: &str) -> Mistake {
-        Mistake::new(format!("`{}` in `files.{}` ({}) {why}", self.written, self.key, self.source), mend)
-    }
-}
-
 impl Walls {
-    pub fn plan(effective: &Effective, places: &Places) -> Result<Self, Mistake> {
-        let policy = &effective.policy;
-        let mut walls = Self {
-            reach: Reach::of_project(places),
-            nested_sandboxes: policy.nested_sandboxes(),
-            master_sockets: Vec::new(),
-            notes: policy.cuts().to_vec(),
-            files: Vec::new(),
-            awaited: Vec::new(),
-            mounts: Vec::new(),
-            guarded: BTreeSet::new(),
-            absent: BTreeSet::new(),
-            ground: Ground::default(),
-            sealed: Vec::new(),
-            insisted: Vec::new(),
-            watched: BTreeMap::new(),
-        };
-        let mut named = walls.named_paths(policy)?;
-        // A built-in bundle does not reopen what the user has closed.
-        let closed = Vec::from_iter(
-            named
-                .iter()
-                .filter(|named| matches!(named.key, "hide" | "read_only") && !named.built_in)
-                .map(|named| (named.key, named.path.clone())),
-        );
-        walls.insisted = closed.iter().map(|(key, path)| (*key == "hide", resolve(path).target)).collect();
-        named.retain(|named| {
-            let closes = |(key, path): &&(&str, PathBuf)| {
-                named.path.starts_with(path) && (named.key == "write" || (named.key == "show" && *key == "hide"))
-            };
-            let closed_by = closed.iter().find(closes).filter(|_| named.built_in);
-            walls.notes.extend(
-                closed_by
-                    .map(|(key, _)| named.mistake(&format!("lies within `files.{key}`, and is not granted"), "").what),
-            );
-            closed_by.is_none()
-        });
-        let under = |key: &'static str| named.iter().filter(move |named| named.key == key);
-        walls.grant_writes(under("write"))?;
-        let sealed = walls.own_secrets(policy)?;
-        for named in named.iter().filter(|named| matches!(named.key, "write" | "show" | "sockets")) {
-            walls.check_grant(named, &sealed)?;
-        }
-
-        let shown: Vec<PathBuf> = under("show").map(|named| resolve(&named.path).target).collect();
-        let insisted: Vec<PathBuf> = under("hide").map(|named| resolve(&named.path).target).collect();
-        walls.hide_well_known(&shown, &insisted)?;
-        for named in under("hide") {
-            walls.hide_named(named)?;
-        }
-        sealed.iter().for_each(|path| walls.hide(path, false));
-        walls.sealed = sealed.iter().map(|path| resolve(path).target).collect();
-        walls.show_through(&shown, &insisted);
-        for named in under("sockets") {
-            walls.grant_socket(named)?;
-        }
-
-        walls.guarded = walls.what_runs_later();
-        let wanted = under("read_only").map(|named| &named.path).chain(effective.paths()).cloned();
-        for path in wanted.chain(walls.guarded.clone()).chain(crate::authorities::trusted_files()) {
-            walls.protect(&path);
-        }
-        walls.pin_ancestors();
-        for named in under("write").filter(|named| !named.built_in) {
-            if walls
-                .nearest(&resolve(&named.path).target)
-                .is_some_and(|mount| !matches!(mount.access, Access::Write | Access::Pinned))
-            {
-                walls.notes.push(named.mistake("is protected, and stays so", "").what);
-            }
-        }
-        Ok(walls)
-    }
-
-    fn named_paths<'a>(&mut self, policy: &'a Policy) -> Result<Vec<Named<'a>>, Mistake> {
-        let mut all = Vec::new();
-        for (source, grants) in policy.grants() {
-            let defined_by_user =
-                |name: &str| policy.layers().iter().any(|layer| layer.document.bundles.contains_key(name));
-            let built_in = source.bundle.as_deref().is_some_and(|name| is_built_in(name) && !defined_by_user(name));
-            for (key, paths) in grants.files.lists() {
-                for written in paths {
-                    let mut named = Named { key, written, source: source.clone(), path: PathBuf::new(), built_in };
-                    match self.reach.places.path(written) {
-                        Ok(path) => named.path = path,
-                        // Without the grant the run is only tighter; without the protection it is not.
-                        Err(mistake) if matches!(key, "show" | "sockets") => {
-                            self.notes.push(format!("`files.{key}` ({source}): {}", mistake.what));
-                            continue;
-                        }
-                        Err(mistake) => {
-                            return Err(Mistake {
-                                what: format!("`files.{key}` ({source}): {}", mistake.what),
-                                ..mistake
-                            });
-                        }
-                    }
-                    if key != "write" && (!built_in || key == "sockets") && !is_present(&named.path) {
-                        let consequence = match key {
-                            _ if written.contains('*') && matches!(key, "hide" | "read_only") => {
-                                return Err(named.mistake(
-                                    "holds a wildcard, which a path cannot",
-                                    "name each file, or their folder",
-                                ));
-                            }
-                            "hide" => "; it will be hidden if it appears",
-                            "read_only" => "; you will be told if the run makes it",
-                            _ => "",
-                        };
-                        self.notes.push(named.mistake(&format!("does not exist{consequence}"), "").what);
-                    }
-                    all.push(named);
-                }
-            }
-        }
-        Ok(all)
-    }
-
-    fn grant_writes<'a>(&mut self, writes: impl Iterator<Item = &'a Named<'a>>) -> Result<(), Mistake> {
-        let places = self.reach.places.clone();
-        let (stands_in_home, mut asked_outright) = (self.reach.writable.is_empty(), false);
-        self.reach.writable.extend(git::folders_elsewhere(&places.project, &mut self.notes));
-        for named in writes {
-            if named.built_in {
-                // Where even this fails, the program could not have kept its state outside either.
-                if let Err(error) = make_private_folder(&named.path) {
-                    self.notes.push(named.mistake(&format!("cannot be made: {error}"), "").what);
-                    continue;
-                }
-            } else if !named.path.exists() {
-                return Err(named.mistake("does not exist", "make it first, or grant the folder that will hold it"));
-            }
-            let target = resolve(&named.path).target;
-            if target == Path::new("/dev")
-                || ["/proc", "/sys", "/dev/pts"].iter().any(|kernels| target.starts_with(kernels))
-            {
-                return Err(named.mistake(
-                    "belongs to the kernel, and would undo the walls",
-                    "name a single device, such as `/dev/nvidia0`",
-                ));
-            }
-            asked_outright |= &*named.source.layer == "flags" && !named.built_in || places.project.starts_with(&target);
-            self.reach.writable.push(target);
-        }
-        if stands_in_home && !asked_outright {
-            return Err(Mistake::new(
-                format!("standing in {} does not make it writable: it holds your whole home", places.project.display()),
-                "change to a project's folder, or say what the run may write with `--write PATH`",
-            ));
-        }
-        self.reach.writable.sort();
-        self.reach.writable.dedup();
-        for private in ["/tmp", "/dev/shm"] {
-            self.add(&resolve(Path::new(private)).target, Access::Private);
-        }
-        // A private `/tmp` should not take the home with it.
-        for kept in places
-            .home
-            .iter()
-            .chain([&places.working])
-            .filter(|kept| kept.starts_with("/tmp") && kept.parent() != Some(Path::new("/")))
-        {
-            if kept.exists() && !self.reach.holds(kept) {
-                self.add(kept, Access::Show);
-            }
-        }
-        self.reach.writable.clone().iter().for_each(|path| self.add(path, Access::Write));
-        Ok(())
-    }
-
-    /// doorward's folders and the files of credentials, which no grant can open.
-    fn own_secrets(&self, policy: &Policy) -> Result<Vec<PathBuf>, Mistake> {
-        let places = &self.reach.places;
-        // A folder that is not there could be made by the run.
-        for folder in [&places.settings, &places.state] {
-            make_private_folder(folder).map_err(|error| {
-                Mistake::new(
-                    format!("cannot make {}: {error}", folder.display()),
-                    "set DOORWARD_HOME to a folder that you can write",
-                )
-            })?;
-        }
-        let files = policy.credentials().iter().filter_map(|lent| match &lent.credential.from {
-            SecretSource::File(path) => places.path(path).ok(),
-            _ => None,
-        });
-        let sealed: Vec<PathBuf> = [places.settings.clone(), places.state.clone()].into_iter().chain(files).collect();
-        match sealed.iter().find(|path| places.working.starts_with(resolve(path).target)) {
-            Some(folder) => Err(Mistake::new(
-                format!("the working folder lies in {}, which a run never sees", folder.display()),
-                "change to a project's folder, or move DOORWARD_HOME",
-            )),
-            None => Ok(sealed),
-        }
-    }
-
-    fn check_grant(&self, named: &Named<'_>, sealed: &[PathBuf]) -> Result<(), Mistake> {
-        let Resolved { target, links } = resolve(&named.path);
-        if sealed.iter().any(|sealed| target.starts_with(resolve(sealed).target)) {
-            return Err(named
-                .mistake("is one of doorward's own files or a credential's, which stay hidden", "remove the entry"));
-        }
-        // An earlier run could have put the link there, to be granted what it points at.
-        let leaves = |link: &&PathBuf| {
-            self.reach.writable.iter().any(|folder| link.starts_with(folder))
-                && !self.reach.writable.iter().any(|folder| link.starts_with(folder) && target.starts_with(folder))
-        };
-        match links.iter().find(leaves) {
-            Some(link) => Err(named.mistake(
-                &format!("leads through the link {}, which a run can change", link.display()),
-                &format!("if you mean {}, write that", target.display()),
-            )),
-            None => Ok(()),
-        }
-    }
-
-    fn hide_named(&mut self, named: &Named<'_>) -> Result<(), Mistake> {
-        let target = resolve(&named.path).target;
-        let working = &self.reach.places.working;
-        let reopened = self
-            .reach
-            .writable
-            .iter()
-            .any(|folder| working.starts_with(folder) && folder.starts_with(&target) && *folder != target);
-        if target.parent().is_none() || target == Path::new("/dev") || (working.starts_with(&target) && !reopened) {
-            return Err(named.mistake("holds the working folder or the run's own devices", "hide something narrower"));
-        }
-        if git::is_tracked(&self.reach.places.project, &target) {
-            self.notes.push(
-                named
-                    .mistake(
-                        "is tracked by git, so its history can still be read, and `git add -A` will fail on it",
-                        "",
-                    )
-                    .what,
-            );
-        }
-        self.hide(&named.path, false);
-        Ok(())
-    }
-
     /// `as_empty` is for a file that programs read unasked, and would stumble over.
     fn hide(&mut self, path: &Path, as_empty: bool) {
         let Resolved { target, links } = resolve(path);
@@ -332,66 +60,10 @@ impl Walls {
         self.add(&target, Access::Hidden { as_empty });
     }
 
-    /// Opens the wanted paths that lie within something hidden or private.
-    fn show_through(&mut self, shown: &[PathBuf], insisted: &[PathBuf]) {
-        for path in shown.iter().filter(|path| path.exists() && !insisted.contains(path)) {
-            if !self.is_visible(path) {
-                self.add(path, Access::Show);
-            }
-        }
-    }
-
-    fn grant_socket(&mut self, named: &Named<'_>) -> Result<(), Mistake> {
-        let Resolved { target, links } = resolve(&named.path);
-        match target.metadata() {
-            Ok(found) if found.file_type().is_socket() => {}
-            Ok(_) => return Err(named.mistake("is not a socket", "name the socket itself")),
-            Err(_) => return Ok(()),
-        }
-        let is_master = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| {
-                MASTER_SOCKETS.iter().any(|master| name == *master) || name.to_string_lossy().starts_with("docker")
-            })
-        };
-        if links.iter().chain([&target]).any(is_master) {
-            self.master_sockets.push(named.path.clone());
-        }
-        for link in links.iter().filter(|link| !self.is_visible(link)).collect::<Vec<_>>() {
-            self.add(link, Access::Show);
-        }
-        self.add(&target, Access::Socket);
-        Ok(())
-    }
-
-    /// Makes a path read-only wherever the run could otherwise change what it leads to.
-    fn protect(&mut self, path: &Path) {
-        let Resolved { target, links } = resolve(path);
-        self.pin_links(links);
-        if self.reach.holds(&target) && self.is_visible(&target) {
-            match is_present(&target) {
-                true => self.add(&target, Access::ReadOnly),
-                false => drop(self.absent.insert(target)),
-            }
-        }
-    }
-
     fn pin_links(&mut self, links: Vec<PathBuf>) {
         for link in links.iter().filter(|link| self.reach.holds(link) && self.is_visible(link)).collect::<Vec<_>>() {
             self.add(link, Access::ReadOnly);
         }
-    }
-
-    /// A protected path could be dodged by renaming a folder above it and making a new one.
-    fn pin_ancestors(&mut self) {
-        let guards = self.mounts.iter().filter(|mount| mount.access.protects());
-        let ancestors = guards
-            .filter(|mount| self.reach.holds(&mount.path) && is_present(&mount.path))
-            .flat_map(|mount| mount.path.ancestors().skip(1));
-        let loose = ancestors.filter(|folder| {
-            self.nearest(folder).is_some_and(|mount| mount.access == Access::Write && mount.path != *folder)
-        });
-        let loose: BTreeSet<PathBuf> = loose.map(Path::to_owned).collect();
-        loose.iter().for_each(|folder| self.add(folder, Access::Pinned));
     }
 
     /// The mount that decides what the run finds at `path`.
