@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use policy::{Bundle, Mistake};
 
-use crate::files::{is_present, load_file};
+use crate::files::{entries_of, is_present, load_file};
 use crate::{Places, registries};
 
 macro_rules! built_in {
@@ -61,14 +61,14 @@ impl<'a> Catalogue<'a> {
         self.places.settings.join("bundles")
     }
 
-    pub fn file_of(&self, name: &str) -> PathBuf {
+    fn file_of(&self, name: &str) -> PathBuf {
         self.folder().join(format!("{name}.toml"))
     }
 
     pub fn names(&self) -> Vec<String> {
-        let files = std::fs::read_dir(self.folder()).into_iter().flatten().flatten();
+        let files = entries_of(&self.folder());
         let own = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
-        let mut names: Vec<String> = BUILT_IN.iter().map(|(name, _)| (*name).to_owned()).chain(own).collect();
+        let mut names: Vec<String> = Self::built_in_names().map(str::to_owned).chain(own).collect();
         names.sort();
         names.dedup();
         names
@@ -81,7 +81,7 @@ impl<'a> Catalogue<'a> {
     pub fn built_in(name: &str) -> Result<Bundle, Mistake> {
         let text = BUILT_IN.iter().find(|(built_in, _)| *built_in == name).map(|(_, text)| text.as_bytes());
         let bundle = text.and_then(|text| policy::load(name, text).ok()?.document.bundles.remove(name));
-        bundle.ok_or_else(|| Mistake::unknown("bundle", name, &Vec::from_iter(BUILT_IN.iter().map(|(name, _)| *name))))
+        bundle.ok_or_else(|| Mistake::unknown("bundle", name, &Vec::from_iter(Self::built_in_names())))
     }
 
     /// The bundle as it stands, without learning anything.

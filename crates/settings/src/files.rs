@@ -38,9 +38,19 @@ pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-/// The text of a regular file. A run can leave a pipe in a file's place, which would block.
+/// A run can leave a pipe in a file's place, which would block.
+pub(crate) fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
+    if path.is_file() { read_bounded(path) } else { Err(io::Error::other("it is not a file")) }
+}
+
+/// The text of a regular file.
 pub(crate) fn read_text(path: &Path) -> Option<String> {
-    policy::decode(&read_bounded(path.is_file().then_some(path)?).ok()?).ok()
+    policy::decode(&read_regular(path).ok()?).ok()
+}
+
+/// Those that can be read, and none if it is no folder.
+pub(crate) fn entries_of(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
 pub fn load_file(path: &Path) -> Result<Loaded, LoadError> {

@@ -9,6 +9,7 @@ mod edit;
 mod environment;
 mod files;
 mod halts;
+mod helper;
 mod listeners;
 mod places;
 mod reach;

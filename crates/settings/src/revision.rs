@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use policy::{Document, Mistake};
 
-use crate::files::{is_present, read_bounded};
+use crate::files::{is_present, read_regular};
 use crate::{Places, Trust, replace_file};
 
 pub struct Revision {
@@ -29,15 +29,13 @@ impl Revision {
         if !is_present(file) {
             return Ok(Self { file: file.to_owned(), text: None, mark: "absent".into(), has_returns: false });
         }
-        // A run can leave a pipe in a file's place, which would block.
-        let bytes = if file.is_file() { read_bounded(file) } else { Err(std::io::Error::other("it is not a file")) };
-        let bytes = bytes.map_err(|error| {
+        let bytes = read_regular(file).map_err(|error| {
             Mistake::new(format!("cannot read the policy {}: {error}", file.display()), "check what stands there")
         })?;
         let text = policy::decode(&bytes)?;
         Ok(Self {
             file: file.to_owned(),
-            mark: hex::encode(ring::digest::digest(&ring::digest::SHA256, &bytes)),
+            mark: mark_of(&bytes),
             has_returns: text.contains("\r\n"),
             text: Some(text.replace("\r\n", "\n")),
         })
@@ -65,7 +63,11 @@ impl Revision {
         if trust {
             Trust::new(places).accept(&self.file, document)?;
         }
-        let mark = hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes.as_bytes()));
+        let mark = mark_of(bytes.as_bytes());
         Ok(Self { file: self.file.clone(), text: Some(text.to_owned()), mark, has_returns: self.has_returns })
     }
+}
+
+fn mark_of(bytes: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use policy::{Ceiling, Context, Document, Layer, Mistake, Policy, Problems};
 
-use crate::files::{is_present, load_file, read_bounded};
+use crate::files::{is_present, load_file, read_regular};
 use crate::reach::resolve;
 use crate::trust::key_of;
 use crate::{Catalogue, Halts, Learning, Places, Stamp, Trust, Untrusted};
@@ -237,7 +237,7 @@ impl Sources {
 /// unknown one with its line and beside every other mistake. Those `beside` may define bundles too.
 pub fn all_mistakes(files: &[impl AsRef<Path>], beside: &[PathBuf], places: &Places) -> Option<LoadError> {
     // A pipe can be read only once.
-    let read = |file: &Path| file.is_file().then(|| read_bounded(file).ok()).flatten();
+    let read = |file: &Path| read_regular(file).ok();
     let texts: Vec<_> = files.iter().map(|file| read(file.as_ref())).collect::<Option<_>>()?;
     let others = Vec::from_iter(beside.iter().filter_map(|file| read(file)));
     let mut known = Catalogue::new(places, Learning::None).names();
@@ -261,7 +261,7 @@ pub fn check_bundle_names(names: &BTreeSet<String>, files: &[PolicyFile], places
 
 impl Effective {
     /// Every file that was read, or that would count if it were there.
-    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.files.iter().map(|file| &file.path).chain(&self.bundle_files)
     }
 }

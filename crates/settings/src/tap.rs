@@ -1,20 +1,19 @@
 //! Where a credential's secret is read from.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Command, ExitStatus};
 
 use policy::{Mistake, SecretSource};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::files::read_bounded;
+use crate::helper::output_of;
 use crate::places::variable;
 use crate::reach::{find_program, resolve};
 use crate::{Reach, Stamp};
 
-const COMMAND_PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_SECRET: usize = 16 * 1024;
 
 #[derive(Clone, Debug)]
@@ -151,31 +150,4 @@ impl Tap {
             _ => Err(Mistake::new(format!("{source} is not one line of text of at most 16 KiB"), mend)),
         }
     }
-}
-
-/// Runs a helper from `/`, where no project's settings apply, and for a bounded time. Its output goes
-/// to a socket, which unlike a pipe can be read with a deadline.
-pub(crate) fn output_of(command: &mut Command, errors_too: bool) -> io::Result<(ExitStatus, Vec<u8>)> {
-    let (mut ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    let errors = if errors_too { std::os::fd::OwnedFd::from(theirs.try_clone()?).into() } else { Stdio::inherit() };
-    let spawned =
-        command.current_dir("/").stdin(Stdio::null()).stdout(std::os::fd::OwnedFd::from(theirs)).stderr(errors).spawn();
-    command.stdout(Stdio::null()).stderr(Stdio::null());
-    let (mut child, began, mut output) = (spawned?, Instant::now(), Vec::new());
-    ours.set_read_timeout(Some(Duration::from_millis(10)))?;
-    let mut ended = None;
-    // An agent that it starts may keep the output open, so its own end is what counts.
-    while began.elapsed() < COMMAND_PATIENCE && output.len() < 1 << 20 {
-        let closed = (&mut ours).take(64 * 1024).read_to_end(&mut output).is_ok_and(|length| length < 64 * 1024);
-        if let Some(status) = ended {
-            return Ok((status, output));
-        }
-        ended = child.try_wait()?;
-        if closed && ended.is_none() {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-    }
-    child.kill()?;
-    child.wait()?;
-    Err(io::Error::other("it did not finish within 30 seconds and 1 MiB of output"))
 }

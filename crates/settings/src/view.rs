@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use confine::{Access, Launch};
 
 use crate::reach::resolve;
+use crate::walls::nearest;
 use crate::{Places, Walls};
 
 #[derive(Clone)]
@@ -25,9 +26,7 @@ impl View {
 
     /// Whether a located path is hidden, or would be if it appeared.
     pub fn hides(&self, path: &Path) -> bool {
-        let over = self.walls.mounts.iter().filter(|mount| path.starts_with(&mount.path));
-        let nearest = over.max_by_key(|mount| mount.path.as_os_str().len());
-        nearest.is_some_and(|mount| matches!(mount.access, Access::Hidden { .. }))
+        nearest(&self.walls.mounts, path).is_some_and(|mount| matches!(mount.access, Access::Hidden { .. }))
             || self.walls.awaited.iter().any(|awaited| path.starts_with(awaited))
             || [&self.places.settings, &self.places.state].iter().any(|own| path.starts_with(Self::locate(own)))
     }

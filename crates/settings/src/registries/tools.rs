@@ -1,16 +1,15 @@
 //! Where each package manager keeps its registry. Only the user's and the machine's settings count:
 //! a run can write a project's.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::ask::get;
 use super::{Found, urls_in};
-use crate::files::read_text;
+use crate::files::{entries_of, read_text};
+use crate::helper::output_of;
 use crate::places::variable;
 use crate::reach::find_program;
-use crate::tap::output_of;
 use crate::{Learning, Reach};
 
 pub(super) fn find(bundle: &str, reach: &Reach, learning: Learning) -> Option<Found> {
@@ -194,7 +193,7 @@ impl Tools<'_> {
 }
 
 fn apt() -> Found {
-    let listed = fs::read_dir("/etc/apt/sources.list.d").into_iter().flatten().flatten().map(|entry| entry.path());
+    let listed = entries_of(Path::new("/etc/apt/sources.list.d")).map(|entry| entry.path());
     let is_source = |file: &PathBuf| file.extension().is_some_and(|kind| kind == "list" || kind == "sources");
     let text: Vec<String> = listed
         .filter(is_source)

@@ -8,7 +8,7 @@ use confine::{Access, Ground, Mount, Rung};
 
 use super::Walls;
 use crate::Environment;
-use crate::files::is_present;
+use crate::files::{entries_of, is_present};
 
 /// Settings that are shown without their passwords, and the variable that leads a program to the copy.
 const LED_BY: &[(&str, &str)] = &[
@@ -92,10 +92,6 @@ impl Walls {
         unmet
     }
 
-    fn is_writable(&self, path: &Path) -> bool {
-        self.nearest(path).is_some_and(|mount| mount.access == Access::Write)
-    }
-
     fn watch(&mut self, mount: &Mount) {
         if self.reach.holds(&mount.path) && !self.sealed.iter().any(|sealed| sealed.is_dir() && *sealed == mount.path) {
             self.watched.insert(mount.path.clone(), fingerprint(&mount.path));
@@ -137,8 +133,9 @@ fn fingerprint(path: &Path) -> u64 {
         let mut hasher = DefaultHasher::new();
         (&path, found.ino(), found.size(), found.ctime(), found.ctime_nsec()).hash(&mut hasher);
         sum = sum.wrapping_add(hasher.finish());
-        let entries = found.is_dir().then(|| std::fs::read_dir(&path).ok()).flatten().into_iter().flatten();
-        paths.extend(entries.flatten().map(|entry| entry.path()));
+        if found.is_dir() {
+            paths.extend(entries_of(&path).map(|entry| entry.path()));
+        }
     }
     sum
 }

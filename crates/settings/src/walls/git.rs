@@ -1,11 +1,10 @@
 //! Lets git work in a run, while the run cannot turn git on the user.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::git_config::{GitConfig, path_from};
 use crate::Places;
-use crate::files::read_text;
+use crate::files::{entries_of, read_text};
 use crate::places::variable;
 
 /// The folder that `.git` in `tree` is, or points at.
@@ -138,6 +137,8 @@ pub(super) fn add_git_folder(folder: &Path, tree: &Path, places: &Places, files:
 }
 
 fn subfolders(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()).collect()
+    entries_of(folder)
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
+        .collect()
 }

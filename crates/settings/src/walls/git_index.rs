@@ -4,14 +4,13 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::files::read_bounded;
+use crate::files::read_regular;
 
 /// The tracked paths that `wanted` picks. An index in a rarer format (version 4, or with SHA-256)
 /// gives none.
 pub(super) fn tracked(git_folder: &Path, wanted: impl Fn(&[u8]) -> bool) -> Vec<PathBuf> {
     const BEFORE_FLAGS: usize = 60;
-    let file = git_folder.join("index");
-    let index = file.is_file().then(|| read_bounded(&file).ok()).flatten().unwrap_or_default();
+    let index = read_regular(&git_folder.join("index")).unwrap_or_default();
     let [b'D', b'I', b'R', b'C', 0, 0, 0, 2 | 3, a, b, c, d, entries @ ..] = &index[..] else { return Vec::new() };
     let mut rest = entries;
     let mut next = || {

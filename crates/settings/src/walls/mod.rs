@@ -66,12 +66,12 @@ impl Walls {
         }
     }
 
-    /// The mount that decides what the run finds at `path`.
     fn nearest(&self, path: &Path) -> Option<&Mount> {
-        self.mounts
-            .iter()
-            .filter(|mount| path.starts_with(&mount.path))
-            .max_by_key(|mount| mount.path.as_os_str().len())
+        nearest(&self.mounts, path)
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        self.nearest(path).is_some_and(|mount| mount.access == Access::Write)
     }
 
     fn is_visible(&self, path: &Path) -> bool {
@@ -99,7 +99,7 @@ impl Walls {
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
-        self.reach.writable.iter().filter(|path| self.nearest(path).is_some_and(|mount| mount.access == Access::Write))
+        self.reach.writable.iter().filter(|path| self.is_writable(path))
     }
 
     /// What has appeared since the start, and would have been protected had it been there.
@@ -108,4 +108,9 @@ impl Walls {
         let fresh = now.difference(&self.guarded).chain(self.absent.iter().filter(|path| is_present(path)));
         fresh.cloned().collect::<BTreeSet<_>>().into_iter().collect()
     }
+}
+
+/// The mount that decides what the run finds at `path`.
+pub(crate) fn nearest<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
+    mounts.iter().filter(|mount| path.starts_with(&mount.path)).max_by_key(|mount| mount.path.as_os_str().len())
 }

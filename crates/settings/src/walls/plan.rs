@@ -250,7 +250,7 @@ impl Walls {
         }
         // An earlier run could have put the link there, to be granted what it points at.
         let leaves = |link: &&PathBuf| {
-            self.reach.writable.iter().any(|folder| link.starts_with(folder))
+            self.reach.holds(link)
                 && !self.reach.writable.iter().any(|folder| link.starts_with(folder) && target.starts_with(folder))
         };
         match links.iter().find(leaves) {

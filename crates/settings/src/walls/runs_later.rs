@@ -1,11 +1,10 @@
 //! Files that the user's own programs will run or obey later, outside any run.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Walls, git};
-use crate::files::{is_present, sift_by_listing};
+use crate::files::{entries_of, is_present, sift_by_listing};
 use crate::places::variable;
 
 /// In any folder of a project.
@@ -156,7 +155,7 @@ impl Walls {
 
         paths.retain(|path| is_present(path));
         // A hook is often a link to a script in the project.
-        let entries = paths.iter().flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
+        let entries = paths.iter().flat_map(|folder| entries_of(folder));
         let links: Vec<PathBuf> = entries
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
             .map(|entry| entry.path())
@@ -167,7 +166,7 @@ impl Walls {
     /// Adds what runs later in `folder`, and returns the folders to search below it.
     fn search(&self, folder: &Path, paths: &mut Vec<PathBuf>) -> Vec<PathBuf> {
         let mut below = Vec::new();
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        for entry in entries_of(folder) {
             let Ok(name) = entry.file_name().into_string() else { continue };
             paths.extend(
                 IN_PROJECTS.iter().filter(|path| path.split('/').next() == Some(&name)).map(|path| folder.join(path)),
