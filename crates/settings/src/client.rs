@@ -81,6 +81,11 @@ pub(crate) fn config(more: &[CertificateDer<'_>]) -> ConfigBuilder<AgentScope> {
     Agent::config_builder().tls_config(tls.build())
 }
 
+/// Every call is made by one of these, so none reaches a forbidden address, be it by a redirect.
+pub(crate) fn agent(config: ConfigBuilder<AgentScope>) -> Agent {
+    Agent::with_parts(config.build(), DefaultConnector::new(), AboveTheFloor)
+}
+
 /// The certificates in a PEM file.
 pub fn authorities_in(file: &std::path::Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let found = file.is_file().then(|| rustls_native_certs::load_certs_from_paths(Some(file), None).certs);
@@ -122,7 +127,7 @@ impl Client {
             .http_status_as_error(false)
             .user_agent(concat!("doorward/", env!("CARGO_PKG_VERSION")));
         let config = if endpoint.is_loopback { config.proxy(None) } else { config };
-        Self { endpoint, agent: Agent::with_parts(config.build(), DefaultConnector::new(), AboveTheFloor) }
+        Self { endpoint, agent: agent(config) }
     }
 
     pub fn get(&self) -> Result<Answer, String> {

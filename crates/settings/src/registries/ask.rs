@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use ureq::ResponseExt;
 
+use crate::client;
+
 pub(super) struct Answer {
     /// Where the redirects ended.
     pub url: String,
@@ -13,7 +15,7 @@ pub(super) struct Answer {
 
 /// Fetches the start of a page, through the company proxy if the environment names one.
 pub(super) fn get(url: &str) -> Result<Answer, String> {
-    let agent = crate::client::config(&[]).timeout_global(Some(Duration::from_secs(10))).build().new_agent();
+    let agent = client::agent(client::config(&[]).timeout_global(Some(Duration::from_secs(10))));
     let failed = |error: &dyn std::fmt::Display| {
         format!("{} did not answer ({error})", super::place_of(url).map(|(host, _)| host).unwrap_or_default())
     };
