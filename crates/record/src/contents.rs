@@ -8,12 +8,12 @@ use policy::Evidence;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Facts, Reader};
+use crate::reader::each_line;
+use crate::text::{inert, plain, shortened, target_of};
 
 /// The record has whatever lies beyond these.
 const MOST_TARGETS: usize = 2000;
 const MOST_REMARKS: usize = 200;
-const LONGEST_TEXT: usize = 300;
 
 #[derive(Default)]
 pub struct Contents {
@@ -52,67 +52,6 @@ impl Outcome {
     pub(crate) fn words(self) -> &'static str {
         ["refused", "let through by a dry run", "put to a person", "allowed"][self as usize]
     }
-}
-
-/// Gives `each` the whole lines among the first `bytes` of a record.
-pub(crate) fn each_line(
-    record: &Path,
-    bytes: u64,
-    mut each: impl FnMut(&[u8], &Facts<'_>) -> io::Result<()>,
-) -> io::Result<()> {
-    let (mut reader, mut read) = (Reader::open(record)?, 0);
-    while read < bytes
-        && let Some(line) = reader.next_line()?
-    {
-        read += line.bytes.len() as u64 + 1;
-        each(&line.bytes, &Facts::of(&line.bytes))?;
-    }
-    Ok(())
-}
-
-/// A value without JSON's punctuation.
-pub fn plain(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => Vec::from_iter(items.iter().map(plain)).join(" "),
-        other => other.to_string(),
-    }
-}
-
-/// `text` with its control characters, and those that reorder text, written out.
-pub fn inert(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if is_active(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
-    }
-    safe
-}
-
-/// Whether a character does something to a display other than show.
-pub fn is_active(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// What a decision's line is about, such as `GET example.com:443/path`.
-pub fn target_of(line: &Value) -> String {
-    let text = |key: &str| plain(&line[key]);
-    let target = match (text("host"), text("tool")) {
-        (host, _) if host.contains(':') => format!("{} [{host}]:{}{}", text("method"), text("port"), text("path")),
-        (host, _) if !host.is_empty() => format!("{} {host}:{}{}", text("method"), text("port"), text("path")),
-        (_, tool) if !tool.is_empty() && line["server"].is_string() => format!("{}/{tool}", text("server")),
-        // A question's tool has its server before it already.
-        (_, tool) if !tool.is_empty() => tool,
-        _ if line["server"].is_string() => text("server"),
-        _ => text("command"),
-    };
-    target.trim_start().to_owned()
-}
-
-pub(crate) fn shortened(text: &str) -> String {
-    let kept = &text[..text.floor_char_boundary(LONGEST_TEXT)];
-    format!("{kept}{}", if kept.len() < text.len() { "…" } else { "" })
 }
 
 impl Contents {
@@ -195,7 +134,7 @@ impl Contents {
     }
 
     /// What any of the run's policies required.
-    pub fn required(&self) -> &BTreeSet<Evidence> {
+    pub(crate) fn required(&self) -> &BTreeSet<Evidence> {
         &self.required
     }
 

@@ -87,6 +87,27 @@ impl Reader {
     }
 }
 
+/// Gives `each` the whole lines among the first `bytes` of a record.
+pub(crate) fn each_line(
+    record: &Path,
+    bytes: u64,
+    mut each: impl FnMut(&[u8], &Facts<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    let (mut reader, mut read) = (Reader::open(record)?, 0);
+    while read < bytes
+        && let Some(line) = reader.next_line()?
+    {
+        read += line.bytes.len() as u64 + 1;
+        each(&line.bytes, &Facts::of(&line.bytes))?;
+    }
+    Ok(())
+}
+
+/// `None` if there is none, or the file cannot be read.
+pub(crate) fn first_line(path: &Path) -> Option<Line> {
+    Reader::open(path).ok()?.next_line().ok()?
+}
+
 /// Opening a pipe would wait for ever.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
     if path.metadata()?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }

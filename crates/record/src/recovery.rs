@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::chain::{Chain, Link};
-use crate::contents::each_line;
+use crate::reader::each_line;
 use crate::{Entry, Event, FindError, Key, Run, Runs, Totals, Verifier, Writer};
 
 /// As for a run that doorward itself failed.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use ring::rand::{SecureRandom, SystemRandom};
 
 use crate::ledger::Ledger;
+use crate::reader::first_line;
 use crate::{Delivery, Entry, Event, Key, Listing, Reader, Signed, Writer};
 
 const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
@@ -207,8 +208,7 @@ impl Run {
     }
 
     pub(crate) fn first<const N: usize>(&self, keys: [&str; N]) -> [Option<String>; N] {
-        let first = Reader::open(&self.record()).ok().and_then(|mut reader| reader.next_line().ok()?);
-        let fields = first.map(|line| line.fields()).unwrap_or_default();
+        let fields = first_line(&self.record()).map(|line| line.fields()).unwrap_or_default();
         keys.map(|key| fields.get(key)?.as_str().map(str::to_owned))
     }
 }

@@ -30,10 +30,11 @@ fn a_change_is_found_at_its_line_wherever_it_is() {
     let whole = verifier.run(&runs, &run).unwrap();
     assert_eq!((whole.state(), whole.lines), (State::Intact, LINES + 2));
     for line in [4, 8192, LINES] {
-        let changed = text.replace(&format!("line {line}."), "another line");
-        assert_eq!(verifier.record(changed.as_bytes(), None).unwrap().broken.unwrap().line, Some(line));
+        std::fs::write(run.record(), text.replace(&format!("line {line}."), "another line")).unwrap();
+        assert_eq!(verifier.stored(&run).unwrap().broken.unwrap().line, Some(line));
     }
-    let endless = verifier.record(std::io::Read::take(std::io::repeat(b' '), 65 << 20), None).unwrap();
+    let spaces = std::io::Read::take(std::io::repeat(b' '), 65 << 20);
+    let endless = verifier.records(std::io::BufReader::new(spaces)).unwrap().remove(0);
     assert_eq!(endless.broken.unwrap().why, "it is longer than 64 MiB");
 }
 

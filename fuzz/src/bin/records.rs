@@ -33,7 +33,7 @@ fn edited(genuine: &[u8], edit: &[u8]) -> Vec<u8> {
 }
 
 fn is_intact_record(record: &[u8]) -> bool {
-    Verifier::default().record(record, None).unwrap().state() == State::Intact
+    Verifier::default().records(record).unwrap().iter().all(|chain| chain.state() == State::Intact)
 }
 
 fn is_intact_archive(archive: &[u8]) -> bool {

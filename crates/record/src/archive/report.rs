@@ -4,7 +4,8 @@ use policy::Reason;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::contents::{Decision, Outcome, shortened};
+use crate::contents::{Decision, Outcome};
+use crate::text::shortened;
 use crate::{Contents, PublicKey, Verified, inert, plain};
 
 const MOST_ROWS: usize = 200;

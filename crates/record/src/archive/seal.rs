@@ -10,8 +10,9 @@ use zip::{CompressionMethod, DateTime, ZipWriter};
 
 use super::manifest::{Measured, Predicate, Statement, Subject};
 use super::{Archive, CHAINS, MANIFEST, RECORD, report};
-use crate::contents::{each_line, is_plan};
+use crate::contents::is_plan;
 use crate::protection::Manifest;
+use crate::reader::each_line;
 use crate::{Audit, Break, Contents, Facts, FindError, Key, Run, Runs, Verified, Verifier};
 
 #[derive(Debug, thiserror::Error)]

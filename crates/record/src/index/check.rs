@@ -30,7 +30,7 @@ impl Verifier {
                 let runs = present.iter().filter(|[run, from]| *from == origin && is_wanted(run.text()));
                 let (runs, mut failure) = (BTreeSet::from_iter(runs.map(|[run, _]| run.text())), None);
                 let audit = self.audit(&listing, runs.iter().copied(), |run| {
-                    let copy = runs.contains(run).then(|| self.copy_of(database, run))?;
+                    let copy = runs.contains(run).then(|| self.indexed(database, run))?;
                     copy.map_err(|error| failure = Some(error)).ok()
                 });
                 failure.map_or(Ok(()), Err)?;
@@ -47,7 +47,7 @@ impl Verifier {
     }
 
     /// A search goes by the columns and labels, so they must say what the signed lines do.
-    fn copy_of(&self, database: &mut Database, run: &str) -> Result<Verified, DatabaseError> {
+    fn indexed(&self, database: &mut Database, run: &str) -> Result<Verified, DatabaseError> {
         let (mut checker, mut seq, mut labels, mut differing) = (Checker::new(self, Some(run)), 0, Vec::new(), None);
         let lines = "SELECT run, seq, time, kind, child, host, verdict, reason, prev, line FROM doorward_lines \
                      WHERE run = $1 ORDER BY seq";

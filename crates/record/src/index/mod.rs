@@ -35,7 +35,7 @@ impl Index {
         Self::migrated(Database::postgres(server, tls)?)
     }
 
-    pub fn migrated(mut database: Database) -> Result<Self, DatabaseError> {
+    fn migrated(mut database: Database) -> Result<Self, DatabaseError> {
         database.migrate("doorward_schema", MIGRATIONS)?;
         Ok(Self(database))
     }

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use super::{Index, labels_of, row_of};
 use crate::chain::Link;
 use crate::database::{Cell, Database, DatabaseError, ROWS_AT_ONCE};
+use crate::reader::first_line;
 use crate::{Facts, Reader, Run, Runs};
 
 /// How far a record has been read.
@@ -112,8 +113,7 @@ impl Mark {
 
 /// State folders that share a database write side by side, each under a lock of this name.
 fn origin_of(runs: &Runs) -> String {
-    let first = Reader::open(&runs.ledger.path).ok().and_then(|mut reader| reader.next_line().ok()?);
-    first.map_or(Link::FIRST, |first| Link::to(&first.bytes)).as_str().into()
+    first_line(&runs.ledger.path).map_or(Link::FIRST, |first| Link::to(&first.bytes)).as_str().into()
 }
 
 fn update_ledger(

@@ -9,6 +9,7 @@ pub use otlp::{encode, rejected};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
+use crate::text::shortened;
 use crate::{Event, Line, plain, target_of};
 
 /// The record's fields under the names that OpenTelemetry's conventions give them.
@@ -84,7 +85,7 @@ impl Trace {
             "run.start" => "doorward run".into(),
             // A path would give every request a name of its own.
             "connect" | "request" => format!("{kind} {}", plain(&line["host"])),
-            _ if is_decision => format!("{kind} {}", crate::contents::shortened(&target_of(&line))),
+            _ if is_decision => format!("{kind} {}", shortened(&target_of(&line))),
             "policy" | "finding" | "halt" | "gap" | "child.start" | "child.end" => kind.into(),
             _ => return None,
         };

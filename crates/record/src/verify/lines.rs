@@ -24,7 +24,7 @@ pub(crate) struct Checker<'a> {
     blocks: VecDeque<Block>,
     prev: Link,
     /// The witness's copies that are still to be met, the next one last.
-    witnessed: Vec<&'a super::witness::Copy>,
+    witnessed: Vec<&'a super::witness::Witnessed>,
 }
 
 impl<'a> Checker<'a> {

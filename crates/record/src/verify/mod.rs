@@ -7,7 +7,7 @@ mod witness;
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader};
 
 pub(crate) use lines::Checker;
 use serde::Serialize;
@@ -92,13 +92,6 @@ impl Default for Verifier {
 }
 
 impl Verifier {
-    /// A record on its own. Without the ledger, one that was cut cannot be told from one never sealed.
-    pub fn record(&self, record: impl Read, run: Option<&str>) -> io::Result<Verified> {
-        let mut checker = Checker::new(self, run);
-        io::copy(&mut BufReader::with_capacity(256 << 10, record), &mut checker)?;
-        Ok(checker.finish())
-    }
-
     /// One run, held against the ledger.
     pub fn run(&self, runs: &Runs, run: &Run) -> Result<Verified, FindError> {
         // The ledger is read first: it hears of a seal only after the record has it.
@@ -123,10 +116,13 @@ impl Verifier {
         Ok(audit)
     }
 
-    /// `None` if there is no record.
+    /// A record on its own, if there is one. Without the ledger, one that was cut cannot be told from one
+    /// never sealed.
     pub fn stored(&self, run: &Run) -> Option<Verified> {
-        match open_regular(&run.record()).and_then(|file| self.record(file, Some(&run.id))) {
-            Ok(verified) => Some(verified),
+        let mut checker = Checker::new(self, Some(&run.id));
+        let check = |file| io::copy(&mut BufReader::with_capacity(256 << 10, file), &mut checker);
+        match open_regular(&run.record()).and_then(check) {
+            Ok(_) => Some(checker.finish()),
             Err(_) if run.folder.symlink_metadata().is_err() => None,
             Err(error) => Some(Verified::broken(&run.id, format!("its record cannot be read: {error}"))),
         }
@@ -228,7 +224,7 @@ impl Verifier {
     }
 
     /// The witness's copies of a run's checkpoints, the first one last.
-    fn witnessed(&self, run: &str) -> Vec<&witness::Copy> {
+    fn witnessed(&self, run: &str) -> Vec<&witness::Witnessed> {
         let copies = self.witness.iter().filter_map(|witness| witness.runs.get(run)).flatten();
         let mut copies = Vec::from_iter(copies.filter(|copy| self.accepts(&copy.key).is_ok()));
         copies.sort_by_key(|copy| std::cmp::Reverse(copy.seq));

@@ -12,11 +12,11 @@ const LONGEST_CHECKPOINT: u64 = 4096;
 
 #[derive(Default)]
 pub struct Witness {
-    pub(super) runs: BTreeMap<String, Vec<Copy>>,
+    pub(super) runs: BTreeMap<String, Vec<Witnessed>>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Copy {
+pub(super) struct Witnessed {
     pub seq: u64,
     run: String,
     kind: String,
@@ -25,7 +25,7 @@ pub(super) struct Copy {
     pub line: Vec<u8>,
 }
 
-impl Copy {
+impl Witnessed {
     /// Anyone can write to a log, so a copy counts against a record only if its signature holds.
     pub(super) fn is_genuine(&self) -> bool {
         is_signed(&self.line, &self.key)
@@ -42,8 +42,9 @@ impl Witness {
             if !text.ends_with(b"}") && (text.len() as u64) < LONGEST_CHECKPOINT {
                 continue;
             }
-            if let Some(copy) = serde_json::from_slice::<Copy>(&text).ok().filter(|copy| copy.kind == "checkpoint") {
-                self.runs.entry(copy.run.clone()).or_default().push(Copy { line: text.clone(), ..copy });
+            if let Some(copy) = serde_json::from_slice::<Witnessed>(&text).ok().filter(|copy| copy.kind == "checkpoint")
+            {
+                self.runs.entry(copy.run.clone()).or_default().push(Witnessed { line: text.clone(), ..copy });
                 count += 1;
             }
             text.clear();
