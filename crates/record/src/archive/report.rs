@@ -167,6 +167,9 @@ fn decisions(page: &mut Page, contents: &Contents) {
                 text("error")
             ),
             "notice" => text("text"),
+            "tool.changed" => {
+                format!("Withheld, as new or changed: {} of the server {}.", text("what"), text("server"))
+            }
             "trigger" => format!(
                 "The trigger {} fired{}: {}",
                 text("trigger"),
@@ -190,6 +193,7 @@ fn decisions(page: &mut Page, contents: &Contents) {
                     if line["event"] == "asked" { format!(" about {}", crate::target_of(line)) } else { String::new() };
                 format!("Question {} was {}{about}{by}.", text("id"), text("event"))
             }
+            // An `anchor` or a `delivery`.
             _ => format!("{} to {} failed: {}", text("what"), text("to"), text("error")),
         };
         [when(&line["time"]), shortened(&what)]
@@ -214,4 +218,20 @@ fn setting(page: &mut Page, contents: &Contents) {
         ]
     });
     page.table("Walls", ["Control", "Planned", "Achieved"], controls);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Event;
+
+    #[test]
+    fn a_changed_tool_is_told_as_one_and_not_as_a_failed_delivery() {
+        let mut contents = Contents::default();
+        let changed = Event::ToolChanged { server: "files", what: "the instructions", digest: "sha256:00" };
+        contents.remarks.push(serde_json::json!(changed));
+        let mut page = Page(String::new());
+        decisions(&mut page, &contents);
+        assert!(page.0.contains("Withheld, as new or changed: the instructions of the server files."), "{}", page.0);
+    }
 }
