@@ -2,24 +2,20 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use policy::{Host, Reason};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 use warden::Pass;
 
 use crate::client::Client;
 use crate::dial::{Line, dial};
-use crate::hello::{self, Hello, LONGEST_HELLO, Unfinished};
+use crate::explain::explain_apart;
+use crate::greeting::{Greeting, HELLO_PATIENCE, check_hello};
+use crate::hello::Hello;
 use crate::http::{self, Session, Stop, sole};
-use crate::relay::{self, reset};
+use crate::relay::{self};
 use crate::{Protocol, Sending};
-
-/// From the first byte of a TLS hello to its last.
-const HELLO_PATIENCE: Duration = Duration::from_secs(10);
-/// How long the start of a line is held to see whether it becomes an HTTP request.
-const LINE_PATIENCE: Duration = Duration::from_millis(50);
 
 /// Where a client wants to go, and how it said so.
 pub(crate) struct Arrival {
@@ -169,39 +165,8 @@ async fn go_on(
     explain_apart(sending, client, greeting.bytes, host, port, Stop::Refused(refusal));
 }
 
-/// Explains on a task of its own, so that the pass ends now.
-fn explain_apart(sending: Sending, client: TcpStream, already_read: Vec<u8>, host: Host, port: u16, stop: Stop) {
-    tokio::spawn(async move { explain(sending, client, already_read, &host, port, stop).await });
-}
-
-/// Tells a client that speaks HTTP or HTTPS why it goes no further, and resets any other.
-async fn explain(sending: Sending, client: TcpStream, already_read: Vec<u8>, host: &Host, port: u16, stop: Stop) {
-    let door = sending.0.clone();
-    drop(sending);
-    let mut greeting = Greeting::beginning_with(already_read);
-    // A client that waits for the server to speak should not wait long for its refusal.
-    let patience = if is_web_port(port) { HELLO_PATIENCE } else { Duration::from_millis(250) };
-    let Ok(_turn) = door.explanations.try_acquire() else { return reset(&client) };
-    match timeout(patience, greeting.hear(&client)).await {
-        Ok(Ok(hello @ (Hello::Tls { .. } | Hello::Http1 | Hello::Http2))) => {
-            let named = if let Hello::Tls { name: Some(name) } = &hello { Host::parse(name).ok() } else { None };
-            let session = Session::stopped(door.clone(), stop);
-            let told = speak_http(
-                door.sending(),
-                Client::new(client, greeting.bytes),
-                &hello,
-                named.as_ref().unwrap_or(host),
-                session,
-            );
-            // Past this, the client is not waiting for an answer.
-            let _ = timeout(HELLO_PATIENCE, Box::pin(told)).await;
-        }
-        _ => reset(&client),
-    }
-}
-
 /// Serves HTTP, within TLS under the run's own authority if the client began with TLS.
-async fn speak_http(sending: Sending, client: Client, hello: &Hello, host: &Host, session: Session) {
+pub(crate) async fn speak_http(sending: Sending, client: Client, hello: &Hello, host: &Host, session: Session) {
     if !matches!(hello, Hello::Tls { .. }) {
         return http::serve(sending, client, *hello == Hello::Http2, session).await;
     }
@@ -221,117 +186,4 @@ async fn speak_http(sending: Sending, client: Client, hello: &Hello, host: &Host
 
 pub(crate) fn is_web_port(port: u16) -> bool {
     matches!(port, 80 | 443)
-}
-
-fn check_hello(hello: &Hello, host: &Host) -> Result<(), (Reason, String)> {
-    match hello {
-        Hello::Tls { name: Some(name) } => check_name(name, Host::parse(name).ok(), host),
-        Hello::Tls { name: None } if matches!(host, Host::Name(name) if !name.is_localhost()) => {
-            Err((Reason::NameMissing, "the TLS hello has no server name".into()))
-        }
-        Hello::BrokenTls => Err((Reason::NameMissing, "the TLS hello is malformed, or longer than 64 KiB".into())),
-        _ => Ok(()),
-    }
-}
-
-/// Checks that the host that a client names in its protocol is the one that it was allowed.
-pub(crate) fn check_name(text: &str, named: Option<Host>, host: &Host) -> Result<(), (Reason, String)> {
-    match named {
-        _ if sabotage::breaks("I3") => Ok(()),
-        Some(named) if named == *host || (named.is_loopback() && host.is_loopback()) => Ok(()),
-        Some(named) => Err((Reason::NameMismatch, format!("the client named {named}"))),
-        None => Err((Reason::InvalidName, self::named(text))),
-    }
-}
-
-/// A refusal's detail about a name that is not valid.
-pub(crate) fn named(text: &str) -> String {
-    format!("the client named \"{}\"", String::from_iter(text.chars().take(300).flat_map(char::escape_default)))
-}
-
-/// A client's first bytes.
-#[derive(Default)]
-struct Greeting {
-    bytes: Vec<u8>,
-    /// How many of them the origin has been sent.
-    forwarded: usize,
-    began: Option<Instant>,
-}
-
-impl Greeting {
-    fn beginning_with(bytes: Vec<u8>) -> Self {
-        Self { began: (!bytes.is_empty()).then(Instant::now), bytes, forwarded: 0 }
-    }
-
-    /// Reads until the protocol is known. A client that ends its side first speaks "other".
-    async fn hear(&mut self, client: &TcpStream) -> io::Result<Hello> {
-        loop {
-            let unfinished = match hello::read(&self.bytes) {
-                Ok(hello) => return Ok(hello),
-                Err(unfinished) => unfinished,
-            };
-            let more = match self.began {
-                Some(began) => timeout_at(began + HELLO_PATIENCE, self.read_more(client)).await??,
-                None => self.read_more(client).await?,
-            };
-            if !more {
-                return Ok(cut_short(&unfinished));
-            }
-        }
-    }
-
-    /// The same, beside an open line to the origin. The start of a line that may not be HTTP is
-    /// passed on, since the client may wait for an answer; no request is whole by then.
-    async fn hear_beside(&mut self, client: &TcpStream, origin: &TcpStream, pass: &Pass) -> io::Result<Hello> {
-        loop {
-            let unfinished = match hello::read(&self.bytes) {
-                Ok(hello) => return Ok(hello),
-                Err(unfinished) => unfinished,
-            };
-            let held = self.forwarded < self.bytes.len();
-            let deadline = self
-                .began
-                .filter(|_| held)
-                .map(|began| began + if unfinished == Unfinished::Tls { HELLO_PATIENCE } else { LINE_PATIENCE });
-            tokio::select! {
-                biased;
-                more = self.read_more(client) => if !more? {
-                    return Ok(cut_short(&unfinished));
-                },
-
-                () = async { tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => match unfinished {
-                    Unfinished::Tls => return Err(io::ErrorKind::TimedOut.into()),
-                    Unfinished::Text => self.forward(origin, pass).await?,
-                },
-            }
-        }
-    }
-
-    /// False at the end of the stream.
-    async fn read_more(&mut self, client: &TcpStream) -> io::Result<bool> {
-        loop {
-            client.readable().await?;
-            self.bytes.reserve(self.bytes.len().clamp(4096, LONGEST_HELLO));
-            match client.try_read_buf(&mut self.bytes) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                read => {
-                    self.began.get_or_insert_with(Instant::now);
-                    return Ok(read? > 0);
-                }
-            }
-        }
-    }
-
-    async fn forward(&mut self, origin: &TcpStream, pass: &Pass) -> io::Result<()> {
-        relay::send(origin, &self.bytes[self.forwarded..], &mut |length| pass.allow_sending(length)).await?;
-        self.forwarded = self.bytes.len();
-        Ok(())
-    }
-}
-
-fn cut_short(unfinished: &Unfinished) -> Hello {
-    match unfinished {
-        Unfinished::Tls => Hello::BrokenTls,
-        Unfinished::Text => Hello::Other,
-    }
 }

@@ -10,8 +10,10 @@ mod connection;
 mod crew;
 mod dial;
 mod entrance;
+mod explain;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod greeting;
 mod hello;
 mod http;
 mod http_proxy;

@@ -14,7 +14,7 @@ use crate::connection::{self, Arrival};
 use crate::entrance::Seat;
 use crate::http::{self, Stop};
 use crate::relay::reset;
-use crate::{Door, Entrance, http_proxy, socks5};
+use crate::{Door, Entrance, greeting, http_proxy, socks5};
 
 /// From the connection to the end of the request.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
@@ -86,7 +86,7 @@ impl Door {
         match host.filter(|_| port != 0) {
             Some(Host::Address(address)) => Ok(self.host_at(address, port)),
             Some(name) => Ok(name),
-            None => Err(self.refuse_at(own, Reason::InvalidName, &connection::named(text))),
+            None => Err(self.refuse_at(own, Reason::InvalidName, &greeting::named(text))),
         }
     }
 

@@ -5,7 +5,7 @@
 
 pub mod archive;
 mod chain;
-mod chains;
+mod chain_heads;
 mod contents;
 pub mod database;
 mod event;
@@ -24,7 +24,7 @@ mod verify;
 mod writer;
 
 pub use chain::now;
-pub use chains::ChainHead;
+pub use chain_heads::ChainHead;
 pub use contents::Contents;
 pub use event::{Decided, Delivery, Event, FORMAT, Totals};
 pub use key::{Key, PublicKey};

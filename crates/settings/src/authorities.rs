@@ -35,6 +35,9 @@ pub(crate) const BUNDLE_VARIABLES: &[&str] = &[
 /// Names authorities that Node trusts beside its built-in ones.
 pub(crate) const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 
+/// A run gets these only where the user has set them.
+pub(crate) const NPM_VARIABLES: &[&str] = &["npm_config_cafile", "NPM_CONFIG_CAFILE"];
+
 fn distinct_files(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
     let (mut given, mut files) = (Vec::new(), Vec::new());
     for path in paths {
@@ -54,10 +57,7 @@ pub(crate) fn system_bundles() -> Vec<PathBuf> {
 
 /// The system's bundle, and every file that the user's environment adds for some program.
 pub fn trusted_files() -> Vec<PathBuf> {
-    let named = BUNDLE_VARIABLES
-        .iter()
-        .chain([&NODE_VARIABLE, &"npm_config_cafile", &"NPM_CONFIG_CAFILE"])
-        .filter_map(|name| variable(name));
+    let named = BUNDLE_VARIABLES.iter().chain([&NODE_VARIABLE]).chain(NPM_VARIABLES).filter_map(|name| variable(name));
     distinct_files(SYSTEM_BUNDLES.iter().map(PathBuf::from).chain(named.map(PathBuf::from)))
 }
 

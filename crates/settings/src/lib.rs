@@ -11,6 +11,7 @@ mod files;
 mod halts;
 mod helper;
 mod listeners;
+mod paths;
 mod places;
 mod reach;
 mod registries;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use policy::{Ceiling, Context, Document, Layer, Mistake, Policy, Problems};
 
 use crate::files::{is_present, load_file, read_regular};
-use crate::reach::resolve;
+use crate::paths::resolve;
 use crate::trust::key_of;
 use crate::{Catalogue, Halts, Learning, Places, Stamp, Trust, Untrusted};
 

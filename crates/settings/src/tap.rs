@@ -10,8 +10,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::files::read_bounded;
 use crate::helper::output_of;
+use crate::paths::{find_program, resolve};
 use crate::places::variable;
-use crate::reach::{find_program, resolve};
 use crate::{Reach, Stamp};
 
 const LONGEST_SECRET: usize = 16 * 1024;

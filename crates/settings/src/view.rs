@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use confine::{Access, Launch};
 
-use crate::reach::resolve;
+use crate::paths::resolve;
 use crate::walls::nearest;
 use crate::{Places, Walls};
 

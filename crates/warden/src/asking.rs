@@ -6,7 +6,7 @@ use http::request::Parts;
 use policy::{Decision, Floor, Host, List, Question, Space, Verdict};
 use ring::digest::{Context, SHA256};
 
-use crate::connect::Subject;
+use crate::decisions::Subject;
 use crate::{About, Consent, Generation, Lasting, Matter, Warden};
 
 const SHOWN_OF_BODY: usize = 400;

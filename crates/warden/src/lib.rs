@@ -8,6 +8,7 @@ mod asking;
 pub mod changes;
 mod closure;
 mod connect;
+mod decisions;
 mod generation;
 mod history;
 mod ledger;

@@ -16,7 +16,7 @@ use super::outgoing::{Outgoing, Unread};
 use super::upstream::Upstream;
 use super::{Error, Session, Stop, graphql, websocket};
 use crate::Sending;
-use crate::connection::check_name;
+use crate::greeting::check_name;
 
 /// The most of a body that is read before the origin sees any of the request.
 const READ_AHEAD: usize = 1 << 20;

@@ -7,6 +7,7 @@ pub(crate) mod framing;
 mod graphql;
 mod incoming;
 mod outgoing;
+mod scan;
 pub(crate) mod sole;
 mod stop;
 mod upstream;

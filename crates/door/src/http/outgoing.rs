@@ -13,11 +13,12 @@ use http_body_util::BodyExt;
 use hyper::body::{self, Body, Frame, SizeHint};
 use policy::OnFound;
 use tokio::sync::Notify;
-use warden::{Refusal, RequestPass, Sieve};
+use warden::{Refusal, RequestPass};
 
 use super::Error;
 use super::codec::Decoder;
 use super::incoming::Holding;
+use super::scan::Scan;
 
 /// How long a body waits for an origin that never says "100 Continue".
 const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
@@ -49,56 +50,6 @@ impl Unread {
             }
         }
         matches!(self.stopped_by, Some(None)).then_some(&self.read)
-    }
-}
-
-/// Scans a stream that leaves the run, and does what the policy says with each finding.
-pub(super) struct Scan {
-    request: Arc<RequestPass>,
-    sieve: Sieve,
-    place: &'static str,
-    action: OnFound,
-    /// Each detector is recorded once for a stream, however much of it there is.
-    recorded: Vec<Arc<str>>,
-}
-
-impl Scan {
-    pub(super) fn new(request: &Arc<RequestPass>, place: &'static str) -> Self {
-        Self {
-            request: request.clone(),
-            sieve: request.outgoing_sieve(),
-            place,
-            action: request.on_found(),
-            recorded: Vec::new(),
-        }
-    }
-
-    /// What may go on now.
-    pub(super) fn push(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
-        let sifted = self.step(|sieve, found| sieve.push(&chunk, found))?;
-        Ok(if self.action == OnFound::Report { chunk } else { sifted })
-    }
-
-    /// What was held back. With `finish`, what comes next is unrelated.
-    pub(super) fn flush(&mut self, finish: bool) -> Result<Bytes, Refusal> {
-        let sifted = self.step(if finish { Sieve::finish } else { Sieve::flush })?;
-        Ok(if self.action == OnFound::Report { Bytes::new() } else { sifted })
-    }
-
-    pub(super) fn patience(&self) -> Option<Duration> {
-        self.sieve.patience()
-    }
-
-    fn step(&mut self, step: impl FnOnce(&mut Sieve, &mut Vec<Arc<str>>) -> Vec<u8>) -> Result<Bytes, Refusal> {
-        let mut found = Vec::new();
-        let sifted = step(&mut self.sieve, &mut found);
-        for detector in found {
-            if !self.recorded.contains(&detector) {
-                self.request.found(&detector, self.place, self.action)?;
-                self.recorded.push(detector);
-            }
-        }
-        Ok(sifted.into())
     }
 }
 
@@ -178,6 +129,7 @@ impl Outgoing {
         (*copy.version_mut(), *copy.headers_mut()) = (request.version(), request.headers().clone());
         Some(copy)
     }
+
     /// Scans the part that was read ahead, so that a refusal can come before anything is sent.
     pub(super) fn scan_what_was_read(&mut self) -> Result<(), Refusal> {
         let Some(scanning) = self.scanning.as_mut().filter(|scanning| !scanning.source.read.is_empty()) else {

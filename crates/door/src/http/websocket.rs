@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use warden::{RequestPass, Sieve};
 
-use super::outgoing::Scan;
+use super::scan::Scan;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {

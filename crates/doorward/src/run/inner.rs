@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
-use super::child::{Binding, Household, Wanted};
+use super::{Binding, Household, Wanted};
 use crate::check::Checked;
 
 /// Any more are hung up on.

@@ -1,35 +1,35 @@
 //! `doorward run`: the supervisor of one run.
 
 mod attend;
+mod binding;
 mod briefing;
 mod child;
 mod doorway;
 mod footing;
 mod inner;
+mod prepare;
 mod recording;
 mod summary;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Context;
 use attend::Attendance;
 pub(crate) use attend::{Attendant, Scene, Work};
-pub(crate) use child::{Binding, Ended, Household, Wanted};
-use confine::{Exit, Kernel, Launch, Rung, Sandbox, User};
-use door::Authority;
+pub(crate) use binding::{Binding, Wanted};
+pub(crate) use child::{Ended, Household};
+use confine::{Exit, Launch, Rung};
 use doorway::{Doorway, Network, Openings};
-use footing::Footing;
 pub(crate) use footing::parse_rung;
 pub(crate) use inner::{Request, ask_supervisor};
-use policy::{Document, Inspect, Policy, SecretSource};
+use policy::Document;
+use prepare::{Prepared, prepare};
 use recording::{Confinement, Recording};
-use settings::{Environment, Learning, Places, PolicyFile, Sources, Walls};
-use warden::{Control, Generation, Member, Proxies, Scanner, Steward, Warden};
+use warden::{Control, Member, Steward, Warden};
 
-use crate::flags::{self, PolicyFlags};
+use crate::flags::PolicyFlags;
 use crate::output::say;
 
 /// The exit status of a run that doorward stopped.
@@ -88,55 +88,9 @@ fn parse_name(name: &str) -> Result<String, String> {
     }
 }
 
-/// All that is decided before a run has a record.
-struct Prepared {
-    sandbox: Sandbox,
-    footing: Footing,
-    sources: Sources,
-    policy_files: (Vec<PolicyFile>, Vec<PathBuf>),
-    walls: Walls,
-    generation: Generation,
-    environment: Environment,
-    proxies: Proxies,
-    authority: Arc<Authority>,
-}
-
-fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
-    // First of all, so that the keeper holds no secret but the environment's, and sets up meanwhile.
-    let kernel = Kernel::probe();
-    let mut ladder = footing::start_ladder(kernel, arguments);
-
-    let (places, user) = (Places::find()?, User::current());
-    let agent = settings::agent_bundle(&arguments.command[0]);
-    let mut sources = arguments.policy.sources(&places, &user, agent)?;
-    sources.flags.add(&arguments.layer);
-    let effective = flags::load(&sources, &places, Learning::Network)?;
-    let mut walls = Walls::plan(&effective, &places)?;
-    let sandbox = ladder.settle()?.ok_or_else(|| footing::no_rung(&ladder, arguments))?;
-    confine::raise_descriptor_limit();
-    let footing = Footing::take(kernel, &sandbox, &mut walls, &effective.policy, arguments)?;
-
-    let (generation, mut environment, proxies) = sort_secrets(effective.policy, &walls)?;
-    walls.furnish(&mut environment, &user)?;
-    // Only now: a key that was made before a fork would be in the keeper's memory too.
-    let authority = Arc::new(Authority::new().context("cannot make the run's certificate authority")?);
-    walls.trust(&mut environment, authority.certificate(), inspects(&generation.policy));
-    if !arguments.quiet {
-        let agent = agent.filter(|agent| sources.flags.uses.contains(*agent));
-        effective.notes.iter().chain(&remarks(&generation.policy, agent)).for_each(say);
-    }
-    // These name what the policy asked for and does not get, so nothing silences them.
-    walls.notes.iter().chain(&environment.notes).for_each(say);
-    if let Some(word) = arguments.command.iter().find(|word| word.as_encoded_bytes().starts_with(b"/dev/fd/")) {
-        say(format_args!("{} will not be open: only the three standard streams enter a run", word.display()));
-    }
-    let policy_files = (effective.files, effective.bundle_files);
-    Ok(Prepared { sandbox, footing, sources, policy_files, walls, generation, environment, proxies, authority })
-}
-
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     if crate::is_inside_a_run() {
-        return child::ask_for(arguments);
+        return binding::ask_for(arguments);
     }
     supervise(arguments, None)?.pass_on()
 }
@@ -259,54 +213,6 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
     summary::tell(&ledger.summary(), &run.id, arguments);
     summary::tell_of_files(&made, &changed, &places);
     Ok(exit)
-}
-
-fn inspects(policy: &Policy) -> bool {
-    policy.document().grants.network.inspect == Some(Inspect::All)
-        || !policy.credentials().is_empty()
-        || policy.rules().iter().any(|entry| entry.rule.is_request_rule())
-}
-
-/// Reads the credentials, and makes an environment that holds their stand-ins and no secret.
-fn sort_secrets(policy: Policy, walls: &Walls) -> anyhow::Result<(Generation, Environment, Proxies)> {
-    let shapes = Scanner::of_shapes();
-    let mut environment = Environment::sort(&policy, &walls.reach.places, |value| shapes.finds(value))?;
-    let proxies = Proxies::from_environment(|name| std::env::var(name).ok())?;
-    // A declared server's credential is that server's alone, whatever its variable is called.
-    for source in policy.document().sources_of_servers() {
-        if let SecretSource::Env(name) = source
-            && let Some(secret) = std::env::var(name).ok().filter(|secret| !secret.is_empty())
-        {
-            // A short value could stand in another variable by chance.
-            let is_a_copy = |value: &str| value == secret || (secret.len() >= 16 && value.contains(&secret));
-            environment.remove_copies(|value| is_a_copy(&String::from_utf8_lossy(value)));
-            environment.withheld.push((name.clone(), secret.into()));
-        }
-    }
-    let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords()).collect();
-    let generation = Generation::first(policy, &walls.reach, withheld)?;
-    environment.remove_copies(|value| generation.holds_credential(value));
-    generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
-    if sabotage::breaks("I9") {
-        std::env::vars_os().for_each(|(name, value)| environment.set(name, value));
-    }
-    Ok((generation, environment, proxies))
-}
-
-fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
-    let revoked = std::collections::BTreeSet::from_iter(policy.revoked_bundles());
-    (agent
-        .map(|agent| format!("using the bundle `{agent}` for this command; `doorward bundles {agent}` shows it"))
-        .into_iter())
-    .chain(
-        revoked.into_iter().map(|bundle| format!("the bundle `{bundle}` is revoked; `doorward restore` gives it back")),
-    )
-    .chain(
-        policy
-            .ever_asks()
-            .then(|| "what the policy asks about waits for `doorward approvals` or `doorward console`".into()),
-    )
-    .collect()
 }
 
 /// The status that a shell would give for a command that did not start, and what to say.

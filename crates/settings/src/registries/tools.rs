@@ -8,8 +8,8 @@ use super::ask::get;
 use super::{Found, urls_in};
 use crate::files::{entries_of, read_text};
 use crate::helper::output_of;
+use crate::paths::find_program;
 use crate::places::variable;
-use crate::reach::find_program;
 use crate::{Learning, Reach};
 
 pub(super) fn find(bundle: &str, reach: &Reach, learning: Learning) -> Option<Found> {

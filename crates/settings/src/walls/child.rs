@@ -7,7 +7,7 @@ use confine::{Access, Mount};
 use policy::Policy;
 
 use super::Walls;
-use crate::reach::resolve;
+use crate::paths::resolve;
 
 impl Walls {
     /// These walls, and on top of them what `child` does without or protects beyond `parent`. Also

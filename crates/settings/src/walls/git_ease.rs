@@ -9,7 +9,7 @@ use super::git::{common_folder, config_home, config_of, git_folder};
 use super::git_config::{GitConfig, path_from};
 use crate::Environment;
 use crate::files::read_text;
-use crate::reach::resolve;
+use crate::paths::resolve;
 
 /// Does what husky's own hooks do, from the time that it is installed.
 const HUSKY_HOOK: &str = include_str!("husky-hook.sh");

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use sha1::{Digest, Sha1};
 
+use crate::paths::find_program;
 use crate::places::variable;
-use crate::reach::find_program;
 
 const JKS_MAGIC: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
 const DIGEST_LENGTH: usize = 20;

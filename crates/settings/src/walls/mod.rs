@@ -22,7 +22,7 @@ pub use system::names_in_hosts_file;
 
 use crate::Reach;
 use crate::files::is_present;
-use crate::reach::{Resolved, resolve};
+use crate::paths::{Resolved, resolve};
 
 #[derive(Clone)]
 pub struct Walls {

@@ -10,7 +10,7 @@ use policy::{Mistake, Policy, SecretSource, Source};
 use super::{Walls, git};
 use crate::catalogue::is_built_in;
 use crate::files::{is_present, make_private_folder};
-use crate::reach::{Resolved, resolve};
+use crate::paths::{Resolved, resolve};
 use crate::{Effective, Places, Reach};
 
 /// Whoever can speak to one of these can have anything run outside.

@@ -6,9 +6,9 @@ use policy::Mistake;
 
 use super::Walls;
 use crate::environment::looks_secret;
-use crate::files::{is_present, read_text, sift_by_listing};
+use crate::files::{entries_of, is_present, read_text, sift_by_listing};
+use crate::paths::resolve;
 use crate::places::variable;
-use crate::reach::resolve;
 
 const IN_HOME: &[&str] = &[
     // Keys and keyrings.
@@ -214,7 +214,7 @@ impl Walls {
 
     /// ssh needs to know hosts and aliases, and finds its agent's keys by their public halves.
     fn show_ssh_settings(&mut self, folder: &Path) {
-        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        for entry in entries_of(folder) {
             let name = entry.file_name().to_string_lossy().into_owned();
             if name.starts_with("known_hosts")
                 || name.ends_with(".pub")

@@ -12,10 +12,10 @@ use policy::{Mistake, Name};
 
 use super::{Walls, java};
 use crate::Environment;
-use crate::authorities::{BUNDLE_VARIABLES, NODE_VARIABLE, system_bundles, trusted_files};
-use crate::files::{is_present, read_text};
+use crate::authorities::{BUNDLE_VARIABLES, NODE_VARIABLE, NPM_VARIABLES, system_bundles, trusted_files};
+use crate::files::{entries_of, is_present, read_text};
+use crate::paths::resolve;
 use crate::places::variable;
-use crate::reach::resolve;
 
 const ALL: &str = "authorities.pem";
 const FOR_NODE: &str = "extra-authorities.pem";
@@ -78,7 +78,7 @@ impl Walls {
     /// whether the policy has any host inspected.
     pub fn trust(&mut self, environment: &mut Environment, (pem, der): (&str, &[u8]), inspects: bool) {
         let all = self.ground.folder.join(ALL);
-        let already_set = ["npm_config_cafile", "NPM_CONFIG_CAFILE"].iter().filter(|name| variable(name).is_some());
+        let already_set = NPM_VARIABLES.iter().filter(|name| variable(name).is_some());
         BUNDLE_VARIABLES.iter().chain(already_set).for_each(|name| environment.set(name, &all));
         environment.set(NODE_VARIABLE, self.ground.folder.join(FOR_NODE));
         // Node parses its extra file at every start, so it gets no more than it needs.
@@ -180,7 +180,7 @@ fn ssh_includes(config: &Path, found: &mut BTreeSet<PathBuf>) {
             let fits = |file: &str| {
                 name.split_once('*').map_or(file == name, |(start, end)| file.starts_with(start) && file.ends_with(end))
             };
-            let entries = pattern.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+            let entries = pattern.parent().into_iter().flat_map(entries_of);
             for file in entries
                 .filter(|entry| fits(&entry.file_name().to_string_lossy()))
                 .filter_map(|entry| entry.path().canonicalize().ok())

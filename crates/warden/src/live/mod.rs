@@ -1,8 +1,11 @@
 //! Keeps a run's policy true to its files, its live grants and the stored halts.
 
+mod children;
 mod control;
 mod endpoint;
 mod files;
+mod member;
+mod peer;
 mod sentry;
 mod switch;
 
@@ -11,44 +14,22 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::time::{Duration, Instant};
 
-pub use control::{Answer, Ask, Control, Peer};
+pub use control::{Answer, Ask, Control};
 use files::Files;
-use policy::{Layer, List, Mistake, Policy, Rule};
+pub use member::{Member, Premises};
+pub use peer::Peer;
+use policy::{List, Policy, Rule};
 use record::Event;
 use settings::{Additions, Effective, Halts, Learning, LoadError, Reach, Sources};
 
 pub use switch::Ending;
 pub(crate) use switch::Pull;
 
-use crate::{Lasting, Recorder, Reply, Warden, lock};
+use crate::{Lasting, Recorder, Reply, lock};
 
 /// Files are looked at, not subscribed to: that works however an editor saves, and on any disk.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
-
-/// What a policy needs of the run beside a judge.
-pub trait Premises: Send + Sync {
-    /// Makes ready what `policy` needs.
-    fn prepare(&self, policy: &Policy) -> Result<(), Mistake>;
-    /// Drops what `policy` does not need, and returns once open connections have been judged anew.
-    fn settle(&self, policy: &Policy);
-    /// Returns false if the command was not running.
-    fn stop(&self, how: confine::Stopping) -> std::io::Result<bool>;
-    /// For what cannot wait for the summary at the end.
-    fn tell(&self, text: &str);
-}
-
-/// The run, or one of its child runs.
-pub struct Member {
-    pub warden: Arc<Warden>,
-    pub premises: Arc<dyn Premises>,
-    /// Its own and its ancestors' ids and names, by which it can be halted.
-    pub names: Vec<String>,
-    pub labels: BTreeMap<String, String>,
-    pub bindings: Vec<Layer>,
-    pub without: BTreeSet<String>,
-    pub ending: Mutex<Ending>,
-}
 
 pub struct Steward {
     sources: Sources,
@@ -308,50 +289,6 @@ impl Steward {
         Ok(self.sources.compile(&self.reach.places, state.files.in_force.clone(), additions, Learning::Local)?.policy)
     }
 
-    fn additions_below(state: &State, parent: &Member, bindings: &[Layer], without: &BTreeSet<String>) -> Additions {
-        let mut additions = Self::additions(state, parent);
-        additions.bindings.extend_from_slice(bindings);
-        additions.without.extend(without.iter().cloned());
-        additions
-    }
-
-    /// Fails on a name in `without` that is no bundle.
-    pub fn check_without(&self, without: &BTreeSet<String>) -> Result<(), Mistake> {
-        settings::check_bundle_names(without, &lock(&self.state).files.in_force, &self.reach.places)
-    }
-
-    /// The policy that a child of `parent` would have: its parent's, under its own bindings.
-    pub fn policy_for(
-        &self,
-        parent: &Member,
-        bindings: &[Layer],
-        without: &BTreeSet<String>,
-    ) -> Result<Policy, LoadError> {
-        let state = lock(&self.state);
-        self.compile_for(&state, &Self::additions_below(&state, parent, bindings, without))
-    }
-
-    /// Takes in a child run, with no change of policy in between. `make` is given that policy, and all
-    /// that binds the child.
-    pub fn adopt<T, E: From<LoadError>>(
-        &self,
-        parent: &Member,
-        bindings: &[Layer],
-        without: &BTreeSet<String>,
-        make: impl FnOnce(Policy, Vec<Layer>, BTreeSet<String>) -> Result<(Member, T), E>,
-    ) -> Result<(Arc<Member>, T), E> {
-        let state = lock(&self.state);
-        let additions = Self::additions_below(&state, parent, bindings, without);
-        let (child, more) = make(self.compile_for(&state, &additions)?, additions.bindings, additions.without)?;
-        let child = Arc::new(child);
-        if let Some(why) = &parent.warden.generation().broken {
-            child.close(why);
-        }
-        lock(&self.members).push(Arc::downgrade(&child));
-        self.apply_halts();
-        Ok((child, more))
-    }
-
     fn record_grants(&self, state: &mut State) {
         let Some(run) = self.members().into_iter().next() else { return };
         let generation = run.warden.generation();
@@ -363,38 +300,5 @@ impl Steward {
         if state.recorded_grants != now && run.warden.ledger.append(&event).is_ok() {
             state.recorded_grants = now;
         }
-    }
-}
-
-impl Member {
-    fn apply(&self, policy: Policy, reach: &Reach, reason: &str) -> Result<(), Mistake> {
-        let last = self.warden.generation();
-        if last.digest() == policy.digest() {
-            return Ok(());
-        }
-        let applied = last.next(policy, reach).and_then(|next| {
-            self.premises.prepare(&next.policy)?;
-            let changes_walls = !next.policy.has_the_walls_of(&last.policy);
-            let changes_endpoint = next.policy.document().kill.listen != last.policy.document().kill.listen;
-            self.warden.put_in_force(next, reason)?;
-            if changes_walls {
-                self.warden.ledger.notify(
-                    "file rules and the environment are fixed at the start, so their change applies from the next run",
-                );
-            }
-            if changes_endpoint {
-                self.warden
-                    .ledger
-                    .notify("`kill.listen` is fixed at the start, so its change applies from the next run");
-            }
-            Ok(())
-        });
-        self.premises.settle(&self.warden.generation().policy);
-        applied
-    }
-
-    fn close(&self, why: &str) {
-        self.warden.close(why);
-        self.premises.settle(&self.warden.generation().policy);
     }
 }

@@ -1,15 +1,18 @@
 //! The way of every HTTP request: scan its head, judge it, record, and add its credential.
 
+mod head;
+mod pass;
+
 use std::sync::Arc;
 
-use http::header::{self, HeaderMap, HeaderValue};
+use head::{Finding, scan_headers, scan_target};
+use http::header::{self, HeaderMap};
 use http::request::Parts;
-use http::uri::{PathAndQuery, Uri};
+pub use pass::RequestPass;
 use policy::{Decision, Lent, OnFound, Origin, Question, Reason, Request, Trigger, Verdict};
 use record::Event;
 
-use crate::connect::{Remarks, Subject};
-use crate::scan::{Scanner, Sieve};
+use crate::decisions::{Remarks, Subject};
 use crate::{Consent, Generation, Pass, Refusal, Warden};
 
 /// Many frameworks obey these in place of the request's own method.
@@ -21,22 +24,6 @@ pub struct Envelope {
     pub secure: bool,
     pub graphql_query: bool,
 }
-
-/// The right to send one request.
-pub struct RequestPass {
-    pass: Arc<Pass>,
-    generation: Arc<Generation>,
-    seq: u64,
-    method: http::Method,
-    path: String,
-    envelope: Envelope,
-    origin: Origin,
-    credential: Option<String>,
-    was_approved: bool,
-}
-
-/// A detector's name, and where in the request it found something.
-type Finding = (Arc<str>, String);
 
 impl Warden {
     /// Whether the decision about this request turns on its GraphQL body.
@@ -303,135 +290,5 @@ pub(crate) fn action_of(on_found: OnFound) -> &'static str {
         OnFound::Report => "reported",
         OnFound::Redact => "redacted",
         OnFound::Deny => "refused",
-    }
-}
-
-fn scan_target(scanner: &Scanner, uri: &mut Uri, on_found: OnFound, findings: &mut Vec<Finding>) {
-    let Some(target) = uri.path_and_query() else { return };
-    let cleaned =
-        scanner.clean(target.as_str().as_bytes(), |detector| findings.push((detector.clone(), "the URL".into())));
-    if let Some(cleaned) = cleaned.filter(|_| on_found == OnFound::Redact) {
-        let mut parts = std::mem::take(uri).into_parts();
-        // A user's pattern can swallow even the first slash.
-        parts.path_and_query =
-            Some(PathAndQuery::try_from([b"/", &cleaned[1..]].concat()).unwrap_or(PathAndQuery::from_static("/")));
-        *uri = Uri::from_parts(parts).unwrap_or_default();
-    }
-}
-
-fn scan_headers(
-    scanner: &Scanner,
-    headers: &mut HeaderMap,
-    on_found: OnFound,
-    spared: impl Fn(&str) -> bool,
-    findings: &mut Vec<Finding>,
-) {
-    let mut named_with_secrets = Vec::new();
-    for (name, value) in headers.iter_mut().filter(|(name, _)| !spared(name.as_str())) {
-        if scanner
-            .clean(name.as_str().as_bytes(), |detector| findings.push((detector.clone(), "a header's name".into())))
-            .is_some()
-        {
-            named_with_secrets.push(name.clone());
-        }
-        let place = || format!("the header {}", scanner.masked(name.as_str()));
-        let cleaned = scanner.clean(value.as_bytes(), |detector| findings.push((detector.clone(), place())));
-        if let Some(cleaned) = cleaned.filter(|_| on_found == OnFound::Redact) {
-            *value = HeaderValue::from_bytes(&cleaned).unwrap_or(HeaderValue::from_static(""));
-        }
-    }
-    for name in named_with_secrets.iter().filter(|_| on_found == OnFound::Redact) {
-        headers.remove(name);
-    }
-}
-
-impl RequestPass {
-    pub fn connection(&self) -> &Pass {
-        &self.pass
-    }
-
-    /// A request that is under way must still be allowed, and with the credential that it carries.
-    pub(crate) fn judge_again(&self, generation: &Generation) -> Result<(), Refusal> {
-        let warden = &self.pass.warden;
-        let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
-        let (decision, lent, _) = warden.judge_request(
-            generation,
-            &self.pass,
-            subject,
-            (&self.method, &self.path, &HeaderMap::new()),
-            self.envelope,
-        )?;
-        let is_answered = decision.verdict == Verdict::Ask && self.was_approved;
-        if !decision.passes() && !is_answered {
-            return Err(warden.refuse_as(generation, subject, &decision, None));
-        }
-        self.credential.as_ref().map_or(Ok(()), |_| warden.may_lend(subject))?;
-        match self.credential.as_ref().filter(|carried| lent.is_none_or(|lent| lent.name != **carried)) {
-            Some(name) => Err(warden.refuse_for(
-                subject,
-                Reason::CredentialUnavailable,
-                &format!("the credential `{name}` was withdrawn"),
-            )),
-            None => Ok(()),
-        }
-    }
-
-    pub fn on_found(&self) -> OnFound {
-        self.generation.policy.on_found()
-    }
-
-    /// Overwrites the secrets in a stream that leaves the run.
-    pub fn outgoing_sieve(&self) -> Sieve {
-        Sieve::new(self.generation.scanner())
-    }
-
-    /// Turns credentials back into their stand-ins, if this host may have seen one.
-    pub fn mask(&self) -> Option<Arc<Scanner>> {
-        let lends = self.generation.policy.lends_to(&self.pass.host, self.pass.port, self.generation.is_set());
-        // A host may remember a credential that has been withdrawn since.
-        (lends || self.generation.vault.has_withdrawn_some()).then(|| self.generation.vault.scanners().incoming)
-    }
-
-    /// Records a secret found after the head. It is an error unless `action` lets the request go on.
-    pub fn found(&self, detector: &Arc<str>, place: &str, action: OnFound) -> Result<(), Refusal> {
-        let warden = &self.pass.warden;
-        warden.note_finding(&self.pass, self.seq, &(detector.clone(), place.to_owned()), action);
-        let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
-        let detail = format!("{detector} in {place}");
-        if action == OnFound::Deny {
-            return Err(warden.refuse_secret(subject, &detail));
-        }
-        warden.raise(Trigger::SecretFound, &detail);
-        warden
-            .closure(&self.generation)
-            .map_or(Ok(()), |closed| Err(warden.refuse_as(&self.generation, subject, &closed, None)))
-    }
-
-    /// Scans the trailers that follow a body.
-    pub fn scan_trailers(&self, trailers: &mut HeaderMap) -> Result<(), Refusal> {
-        let mut findings = Vec::new();
-        scan_headers(&self.generation.scanner(), trailers, self.on_found(), |_| false, &mut findings);
-        findings.iter().try_for_each(|(detector, place)| self.found(detector, place, self.on_found()))
-    }
-
-    pub fn note_unscanned(&self, place: &str, why: &str) {
-        self.pass.warden.ledger.note(&Event::Unscanned {
-            of: self.seq,
-            place,
-            why: &self.generation.scanner().masked(why),
-        });
-    }
-
-    /// Call it before the run gets any of the answer.
-    pub fn note_content(&self) {
-        self.pass.warden.note_content(self.origin, &self.pass.host, self.seq);
-    }
-
-    /// The same, for an answer that was read.
-    pub fn note_answer(&self, status: http::StatusCode) {
-        self.note_content();
-        if let Some(name) = self.credential.as_ref().filter(|_| status == http::StatusCode::UNAUTHORIZED) {
-            self.generation.vault.doubt(name);
-        }
     }
 }

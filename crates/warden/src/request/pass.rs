@@ -1,0 +1,114 @@
+//! The right to send one request, and what the door may ask of it while that is under way.
+
+use super::Envelope;
+use super::head::scan_headers;
+use crate::decisions::Subject;
+use crate::scan::{Scanner, Sieve};
+use crate::{Generation, Pass, Refusal};
+use http::header::HeaderMap;
+use policy::{OnFound, Origin, Reason, Trigger, Verdict};
+use record::Event;
+use std::sync::Arc;
+
+pub struct RequestPass {
+    pub(super) pass: Arc<Pass>,
+    pub(super) generation: Arc<Generation>,
+    pub(super) seq: u64,
+    pub(super) method: http::Method,
+    pub(super) path: String,
+    pub(super) envelope: Envelope,
+    pub(super) origin: Origin,
+    pub(super) credential: Option<String>,
+    pub(super) was_approved: bool,
+}
+
+impl RequestPass {
+    pub fn connection(&self) -> &Pass {
+        &self.pass
+    }
+
+    /// A request that is under way must still be allowed, and with the credential that it carries.
+    pub(crate) fn judge_again(&self, generation: &Generation) -> Result<(), Refusal> {
+        let warden = &self.pass.warden;
+        let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
+        let (decision, lent, _) = warden.judge_request(
+            generation,
+            &self.pass,
+            subject,
+            (&self.method, &self.path, &HeaderMap::new()),
+            self.envelope,
+        )?;
+        let is_answered = decision.verdict == Verdict::Ask && self.was_approved;
+        if !decision.passes() && !is_answered {
+            return Err(warden.refuse_as(generation, subject, &decision, None));
+        }
+        self.credential.as_ref().map_or(Ok(()), |_| warden.may_lend(subject))?;
+        match self.credential.as_ref().filter(|carried| lent.is_none_or(|lent| lent.name != **carried)) {
+            Some(name) => Err(warden.refuse_for(
+                subject,
+                Reason::CredentialUnavailable,
+                &format!("the credential `{name}` was withdrawn"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn on_found(&self) -> OnFound {
+        self.generation.policy.on_found()
+    }
+
+    /// Overwrites the secrets in a stream that leaves the run.
+    pub fn outgoing_sieve(&self) -> Sieve {
+        Sieve::new(self.generation.scanner())
+    }
+
+    /// Turns credentials back into their stand-ins, if this host may have seen one.
+    pub fn mask(&self) -> Option<Arc<Scanner>> {
+        let lends = self.generation.policy.lends_to(&self.pass.host, self.pass.port, self.generation.is_set());
+        // A host may remember a credential that has been withdrawn since.
+        (lends || self.generation.vault.has_withdrawn_some()).then(|| self.generation.vault.scanners().incoming)
+    }
+
+    /// Records a secret found after the head. It is an error unless `action` lets the request go on.
+    pub fn found(&self, detector: &Arc<str>, place: &str, action: OnFound) -> Result<(), Refusal> {
+        let warden = &self.pass.warden;
+        warden.note_finding(&self.pass, self.seq, &(detector.clone(), place.to_owned()), action);
+        let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
+        let detail = format!("{detector} in {place}");
+        if action == OnFound::Deny {
+            return Err(warden.refuse_secret(subject, &detail));
+        }
+        warden.raise(Trigger::SecretFound, &detail);
+        warden
+            .closure(&self.generation)
+            .map_or(Ok(()), |closed| Err(warden.refuse_as(&self.generation, subject, &closed, None)))
+    }
+
+    /// Scans the trailers that follow a body.
+    pub fn scan_trailers(&self, trailers: &mut HeaderMap) -> Result<(), Refusal> {
+        let mut findings = Vec::new();
+        scan_headers(&self.generation.scanner(), trailers, self.on_found(), |_| false, &mut findings);
+        findings.iter().try_for_each(|(detector, place)| self.found(detector, place, self.on_found()))
+    }
+
+    pub fn note_unscanned(&self, place: &str, why: &str) {
+        self.pass.warden.ledger.note(&Event::Unscanned {
+            of: self.seq,
+            place,
+            why: &self.generation.scanner().masked(why),
+        });
+    }
+
+    /// Call it before the run gets any of the answer.
+    pub fn note_content(&self) {
+        self.pass.warden.note_content(self.origin, &self.pass.host, self.seq);
+    }
+
+    /// The same, for an answer that was read.
+    pub fn note_answer(&self, status: http::StatusCode) {
+        self.note_content();
+        if let Some(name) = self.credential.as_ref().filter(|_| status == http::StatusCode::UNAUTHORIZED) {
+            self.generation.vault.doubt(name);
+        }
+    }
+}
