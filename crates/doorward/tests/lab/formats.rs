@@ -1,22 +1,28 @@
 //! The files that the first version wrote, beside the records of `record/fixtures.rs`. Every later version must
 //! open them, so they are never made again. Their keys and tokens are dummies.
 
+use std::path::Path;
+
 use prove::{Lab, PROBE, Seat, eventually};
 use serde_json::Value;
 
 use crate::lab;
 use crate::manual::MCP_CALL;
 use crate::prove::words::checkout;
+use crate::record::search::start_postgres;
 
 /// The trust and the kept rules are for these very paths.
 fn with_samples(project: &str, own: &str, trial: impl FnOnce(&Lab, &mut Seat)) {
     lab(|lab, seat| {
-        for (from, to) in [(project, &seat.project), (own, &seat.own)] {
-            let from = checkout().join("crates/doorward/tests/fixtures/format-1").join(from);
-            assert!(std::process::Command::new("cp").arg("-rT").args([&from, to]).status().unwrap().success());
-        }
+        copy_sample(project, &seat.project);
+        copy_sample(own, &seat.own);
         trial(lab, seat);
     });
+}
+
+pub(crate) fn copy_sample(name: &str, to: &Path) {
+    let from = checkout().join("crates/doorward/tests/fixtures/format-1").join(name);
+    assert!(std::process::Command::new("cp").arg("-rT").args([&from, to]).status().unwrap().success());
 }
 
 #[test]
@@ -61,31 +67,45 @@ fn pins_and_a_lock_file_each_still_withhold_a_changed_tool() {
 
 #[test]
 fn the_daemons_store_gives_back_its_runs_tokens_secrets_rules_halts_and_keys() {
-    with_samples("daemon", "daemon/state", |lab, seat| {
-        let [key, token] = ["public.key", "job.token"].map(|name| seat.read(name).unwrap().trim().to_owned());
-        seat.set("DOORWARD_API_TOKEN", "dummy-token-of-a-later-day");
-        let _daemon = seat.start("exec doorward serve --http 3128 --api 9090");
-        eventually(|| seat.execute("curl -fs 127.0.0.1:9090/healthz").status == 0);
-        let api = |route: &str| {
-            seat.outside(&format!("curl -fsm 20 --oauth2-bearer $DOORWARD_API_TOKEN 127.0.0.1:9090/v1/{route}"))
-        };
+    with_samples("daemon", "daemon/state", assert_store_is_whole);
+}
 
-        let through = |host: &str| seat.outside(&format!("{PROBE} -x job:{token}@127.0.0.1:3128 http://{host}.test/"));
-        assert_eq!(["allowed", "neighbour", "denied"].map(through), ["200", "200", "403 not-listed"]);
-        assert_eq!(lab.requests()[0].header("authorization").unwrap(), "Bearer dummy-pushed-secret");
-        assert_eq!(api("ca.pem"), seat.read("ca.pem").unwrap().trim());
-        let status: Value = serde_json::from_str(&api("status")).unwrap();
-        assert_eq!(
-            [&status["key"], &status["runs"][0]["labels"]["team"], &status["halts"]["labels"][0]["team"]],
-            [&key, "a", "b"]
-        );
-
-        api("runs/job -X DELETE");
-        for run in ["job", "ended"] {
-            api(&format!("runs/{run}/evidence -o again.zip"));
-            seat.ok(&format!("verify again.zip --key {key}"));
-        }
+#[test]
+fn the_daemons_tables_in_postgresql_give_back_the_same() {
+    // A new node has nothing but the database.
+    lab(|lab, seat| {
+        copy_sample("nodes", &seat.project);
+        let _server = start_postgres(lab, seat);
+        seat.outside("psql -h ~ -U lab postgres -q -v ON_ERROR_STOP=1 -f postgresql.sql");
+        seat.set("DOORWARD_STORE_KEY", "dummy-key-of-the-store");
+        assert_store_is_whole(lab, seat);
     });
+}
+
+fn assert_store_is_whole(lab: &Lab, seat: &mut Seat) {
+    let [key, token] = ["public.key", "job.token"].map(|name| seat.read(name).unwrap().trim().to_owned());
+    seat.set("DOORWARD_API_TOKEN", "dummy-token-of-a-later-day");
+    let _daemon = seat.start("exec doorward serve --http 3128 --api 9090");
+    eventually(|| seat.execute("curl -fs 127.0.0.1:9090/healthz").status == 0);
+    let api = |route: &str| {
+        seat.outside(&format!("curl -fsm 20 --oauth2-bearer $DOORWARD_API_TOKEN 127.0.0.1:9090/v1/{route}"))
+    };
+
+    let through = |host: &str| seat.outside(&format!("{PROBE} -x job:{token}@127.0.0.1:3128 http://{host}.test/"));
+    assert_eq!(["allowed", "neighbour", "denied"].map(through), ["200", "200", "403 not-listed"]);
+    assert_eq!(lab.requests()[0].header("authorization").unwrap(), "Bearer dummy-pushed-secret");
+    assert_eq!(api("ca.pem"), seat.read("ca.pem").unwrap().trim());
+    let status: Value = serde_json::from_str(&api("status")).unwrap();
+    assert_eq!(
+        [&status["key"], &status["runs"][0]["labels"]["team"], &status["halts"]["labels"][0]["team"]],
+        [&key, "a", "b"]
+    );
+
+    api("runs/job -X DELETE");
+    for run in ["job", "ended"] {
+        api(&format!("runs/{run}/evidence -o again.zip"));
+        seat.ok(&format!("verify again.zip --key {key}"));
+    }
 }
 
 #[test]

@@ -4,16 +4,16 @@ use prove::{Lab, Seat};
 
 use super::search::start_postgres;
 use super::{python_verifier, verifies};
+use crate::formats::copy_sample;
 use crate::lab;
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
 const KEY: &str = include_str!("../../fixtures/format-1/public.key");
 const ALL: &str = "2 intact, 1 unsealed, 1 pruned";
 
 /// Runs `trial` with a copy of the samples as the project.
 fn with_samples(trial: impl FnOnce(&Lab, &mut Seat)) {
     lab(|lab, seat| {
-        assert!(std::process::Command::new("cp").arg("-rT").arg(FOLDER).arg(&seat.project).status().unwrap().success());
+        copy_sample("", &seat.project);
         trial(lab, seat);
     });
 }
