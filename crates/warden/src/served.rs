@@ -51,7 +51,7 @@ impl Served {
             "run": id, "name": name, "started": record::now(), "command": ["doorward", "serve"], "labels": labels,
             "rung": "external",
         });
-        let recorder = Recorder::begin_untended(reach, &first.policy, (id.into(), key), &start, |writer| {
+        let recorder = Recorder::begin_as(reach, &first.policy, (id.into(), key), &start, |writer| {
             Ledger::served(writer, status, watcher)
         })?;
         Ok(Self { warden: Warden::new(recorder.ledger().clone(), first, proxies, reach)?, recorder })

@@ -253,11 +253,11 @@ impl Reading {
 impl Scanners {
     fn new(known: &[Known], patterns: &[(Arc<str>, regex::bytes::Regex)]) -> Self {
         // A daemon's runs that have no secrets share these.
-        static PLAIN: LazyLock<Scanners> = LazyLock::new(|| Scanners::make(&[], &[]));
-        if known.is_empty() && patterns.is_empty() { PLAIN.clone() } else { Self::make(known, patterns) }
-    }
-
-    fn make(known: &[Known], patterns: &[(Arc<str>, regex::bytes::Regex)]) -> Self {
+        static PLAIN: LazyLock<Scanners> =
+            LazyLock::new(|| Scanners { outgoing: Scanner::of_shapes(), incoming: Scanner::incoming(&[]).into() });
+        if known.is_empty() && patterns.is_empty() {
+            return PLAIN.clone();
+        }
         Self {
             outgoing: Arc::new(Scanner::outgoing(known, patterns.to_vec())),
             incoming: Arc::new(Scanner::incoming(known)),

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, unlinkat};
+use rustix::fs::{AtFlags, Mode, OFlags, RawMode, openat, renameat, unlinkat};
 
 use super::channel::{Channel, Wish};
 use crate::sockets::own_address;
@@ -135,16 +135,22 @@ impl Inside {
     }
 
     /// Puts a file in the run's own folder. A reader sees the old content or the new, whole.
-    pub fn write(&self, name: &str, parts: &[&[u8]]) -> io::Result<()> {
-        let draft = format!(".{name}.new");
-        let is_script = parts.first().is_some_and(|start| start.starts_with(b"#!"));
-        let mode = Mode::from_raw_mode(if is_script { 0o755 } else { 0o644 });
+    pub fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
+        self.put(name, if content.starts_with(b"#!") { 0o755 } else { 0o644 }, |file| file.write_all(content))
+    }
+
+    /// The same for a large one, which `fill` writes.
+    pub fn fill(&self, name: &str, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+        self.put(name, 0o644, fill)
+    }
+
+    fn put(&self, name: &str, mode: RawMode, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+        let (draft, mode) = (format!(".{name}.new"), Mode::from_raw_mode(mode));
         // Only a new file: without mounts, a run that is granted /tmp could leave a link here.
         let create =
             || openat(&self.files, &draft, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, mode);
-        let mut file =
-            File::from(create().or_else(|_| unlinkat(&self.files, &draft, AtFlags::empty()).and_then(|()| create()))?);
-        parts.iter().try_for_each(|part| file.write_all(part))?;
+        let file = create().or_else(|_| unlinkat(&self.files, &draft, AtFlags::empty()).and_then(|()| create()))?;
+        fill(&mut file.into())?;
         Ok(renameat(&self.files, &draft, &self.files, name)?)
     }
 
@@ -158,7 +164,7 @@ impl Inside {
                 File::from(openat(&self.files, &name, flags, Mode::empty())?)
                     .take(1 << 26)
                     .read_to_end(&mut content)?;
-                child.write(&name.to_string_lossy(), &[&content])?;
+                child.write(&name.to_string_lossy(), &content)?;
             }
         }
         Ok(())

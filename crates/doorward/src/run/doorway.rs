@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::Context;
 use confine::{Inside, Listeners, Rung, lock};
@@ -31,6 +32,16 @@ impl Network {
             runtime.shutdown_background();
         })?;
         Ok(Self { runtime: handle, stop, thread })
+    }
+
+    /// Gives `work` a thread after `delay`. A run that is over by then is spared its cost.
+    pub(super) fn start_after(&self, delay: Duration, work: impl FnOnce() + Clone + Send + 'static) {
+        self.runtime.spawn(async move {
+            tokio::time::sleep(delay).await;
+            while std::thread::Builder::new().spawn(work.clone()).is_err() {
+                tokio::time::sleep(delay).await;
+            }
+        });
     }
 
     pub(super) fn stop(self) {

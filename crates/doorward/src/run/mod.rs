@@ -27,7 +27,7 @@ pub(crate) use inner::{Request, ask_supervisor};
 use policy::Document;
 use prepare::{Prepared, prepare};
 use recording::{Confinement, Recording};
-use warden::{Control, Member, Steward, Warden};
+use warden::{Control, Member, Recorder, Steward, Warden};
 
 use crate::flags::PolicyFlags;
 use crate::output::say;
@@ -98,29 +98,27 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 /// Returns once the run is over and sealed.
 pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>) -> anyhow::Result<Exit> {
     let Prepared {
-        mut sandbox,
+        sandbox,
+        listeners,
+        inside,
         footing,
         sources,
         policy_files,
-        mut walls,
+        walls,
         generation,
         mut environment,
         proxies,
         authority,
     } = prepare(arguments)?;
-    let (listeners, inside) = sandbox.take_listeners()?;
-    let (inside, places) = (Arc::new(inside), walls.reach.places.clone());
-    walls.files.push(("README.md".into(), briefing::text(&walls).into()));
-    for (name, content) in std::mem::take(&mut walls.files) {
-        inside.write(&name, &[&content]).context("cannot write the run's own files")?;
-    }
+    let places = walls.reach.places.clone();
     let confinement =
         Confinement { rung: footing.rung.name(), standing: footing.standing, controls: &footing.controls };
     let run = Recording::begin(arguments, &sources, &walls.reach, &generation, confinement, &inside)?;
     let ledger = &run.ledger;
     let warden = Warden::new(ledger.clone(), generation, proxies, &walls.reach)?;
 
-    let network = Network::start()?;
+    let (network, recorder) = (Network::start()?, run.recorder.clone());
+    network.start_after(Recorder::TICK, move || recorder.tend());
     let supervise = || {
         // Codex is a musl program, and on this rung could look no name up.
         let is_codex = settings::agent_bundle(&arguments.command[0]) == Some("codex");
@@ -173,8 +171,9 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
             walls: walls.clone(),
         };
 
+        steward.post_sentries();
         let watcher = steward.clone();
-        std::thread::Builder::new().spawn(move || watcher.watch())?;
+        network.start_after(Steward::LOOK_EVERY, move || watcher.watch());
         let attendance = attendant.map(|attendant| Attendance::begin(attendant, &household)).transpose()?;
         let _answering = inner::serve(narrow_socket, household)?;
         let exit = sandbox.wait(|notice| recording::note(ledger, notice));

@@ -1,11 +1,11 @@
 //! All that is decided before a run has a record: its policy, its rung, its walls and its environment.
 
-use super::Arguments;
 use super::footing::{self, Footing};
+use super::{Arguments, briefing};
 use crate::flags::{self};
 use crate::output::say;
 use anyhow::Context;
-use confine::{Kernel, Sandbox, User};
+use confine::{Inside, Kernel, Listeners, Sandbox, User};
 use door::Authority;
 use policy::{Inspect, Policy, SecretSource};
 use settings::{Environment, Learning, Places, PolicyFile, Sources, Walls};
@@ -15,6 +15,8 @@ use warden::{Generation, Proxies, Scanner};
 
 pub(super) struct Prepared {
     pub sandbox: Sandbox,
+    pub listeners: Option<Listeners>,
+    pub inside: Arc<Inside>,
     pub footing: Footing,
     pub sources: Sources,
     pub policy_files: (Vec<PolicyFile>, Vec<PathBuf>),
@@ -36,7 +38,7 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
     sources.flags.add(&arguments.layer);
     let effective = flags::load(&sources, &places, Learning::Network)?;
     let mut walls = Walls::plan(&effective, &places)?;
-    let sandbox = ladder.settle()?.ok_or_else(|| footing::no_rung(&ladder, arguments))?;
+    let mut sandbox = ladder.settle()?.ok_or_else(|| footing::no_rung(&ladder, arguments))?;
     confine::raise_descriptor_limit();
     let footing = Footing::take(kernel, &sandbox, &mut walls, &effective.policy, arguments)?;
 
@@ -44,7 +46,12 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
     walls.furnish(&mut environment, &user)?;
     // Only now: a key that was made before a fork would be in the keeper's memory too.
     let authority = Arc::new(Authority::new().context("cannot make the run's certificate authority")?);
-    walls.trust(&mut environment, authority.certificate(), inspects(&generation.policy));
+    let (listeners, inside) = sandbox.take_listeners()?;
+    walls
+        .trust(&mut environment, &inside, authority.certificate(), inspects(&generation.policy))
+        .and_then(|()| inside.write("README.md", briefing::text(&walls).as_bytes()))
+        .and_then(|()| walls.files.drain(..).try_for_each(|(name, content)| inside.write(&name, &content)))
+        .context("cannot write the run's own files")?;
     if !arguments.quiet {
         let agent = agent.filter(|agent| sources.flags.uses.contains(*agent));
         effective.notes.iter().chain(&remarks(&generation.policy, agent)).for_each(say);
@@ -55,7 +62,19 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
         say(format_args!("{} will not be open: only the three standard streams enter a run", word.display()));
     }
     let policy_files = (effective.files, effective.bundle_files);
-    Ok(Prepared { sandbox, footing, sources, policy_files, walls, generation, environment, proxies, authority })
+    Ok(Prepared {
+        sandbox,
+        listeners,
+        inside: inside.into(),
+        footing,
+        sources,
+        policy_files,
+        walls,
+        generation,
+        environment,
+        proxies,
+        authority,
+    })
 }
 
 fn inspects(policy: &Policy) -> bool {

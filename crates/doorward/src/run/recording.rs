@@ -98,7 +98,7 @@ pub(super) fn masked_words(scanner: &Scanner, words: &[OsString]) -> Vec<String>
 
 pub(super) fn status_file(inside: &Arc<Inside>) -> impl Fn(&[u8]) -> std::io::Result<()> + use<> {
     let inside = inside.clone();
-    move |status| inside.write("STATUS.json", &[status])
+    move |status| inside.write("STATUS.json", status)
 }
 
 pub(super) fn note(ledger: &Ledger, Notice::ProtectedAgain { path, gap }: Notice) {

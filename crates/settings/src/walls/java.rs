@@ -1,15 +1,18 @@
 //! Java reads neither the system's bundle nor a variable, but a key store of its own.
 
+use std::fs::File;
+use std::io::{self, Cursor, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use sha1::{Digest, Sha1};
 
+use crate::files::read_bounded;
 use crate::paths::find_program;
 use crate::places::variable;
 
 const JKS_MAGIC: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
-const DIGEST_LENGTH: usize = 20;
+const DIGEST_LENGTH: u64 = 20;
 
 /// The stores of the system's Java, of `JAVA_HOME`, and of the `java` on `PATH`.
 pub(super) fn trust_stores() -> Vec<PathBuf> {
@@ -31,28 +34,48 @@ pub(super) fn trust_stores() -> Vec<PathBuf> {
     stores
 }
 
-/// The store with one more authority, as JKS, which every Java reads. `None` if it is encrypted.
-pub(super) fn with_authority(store: &Path, authority: &[u8]) -> Option<Vec<u8>> {
-    // Changed in place, since each copy of so large a file shows in the time to start.
-    let mut new = Vec::with_capacity(usize::try_from(store.metadata().ok()?.len()).ok()?.min(1 << 24) + 4096);
-    std::io::Read::read_to_end(&mut std::fs::File::open(store).ok()?, &mut new).ok()?;
-    if new.starts_with(&JKS_MAGIC) {
-        new.truncate(new.len().checked_sub(DIGEST_LENGTH)?);
-    } else {
-        let certificates = Some(certificates_in_pkcs12(&new)).filter(|found| !found.is_empty())?;
-        let entries = certificates.iter().enumerate().flat_map(|(n, der)| entry(&format!("system-{n}"), der));
-        new = JKS_MAGIC.into_iter().chain((certificates.len() as u32).to_be_bytes()).chain(entries).collect();
+pub(super) struct Store {
+    count: u32,
+    /// As JKS has them.
+    entries: Box<dyn Read>,
+}
+
+impl Store {
+    /// `None` if it is encrypted.
+    pub(super) fn open(path: &Path) -> Option<Self> {
+        let (mut file, mut head) = (File::open(path).ok()?, [0; 12]);
+        file.read_exact(&mut head).ok()?;
+        if let Some(count) = head.strip_prefix(&JKS_MAGIC) {
+            let length = file.metadata().ok()?.len().checked_sub(head.len() as u64 + DIGEST_LENGTH)?;
+            return Some(Self {
+                count: u32::from_be_bytes(count.try_into().ok()?),
+                entries: Box::new(file.take(length)),
+            });
+        }
+        let whole = read_bounded(path).ok()?;
+        let certificates = Some(certificates_in_pkcs12(&whole)).filter(|found| !found.is_empty())?;
+        let entries = certificates.iter().enumerate().map(|(n, der)| entry(&format!("system-{n}"), der));
+        Some(Self {
+            count: certificates.len() as u32,
+            entries: Box::new(Cursor::new(Vec::from_iter(entries).concat())),
+        })
     }
-    let count = new.get_mut(JKS_MAGIC.len()..)?.first_chunk_mut()?;
-    *count = u32::from_be_bytes(*count).checked_add(1)?.to_be_bytes();
-    new.extend(entry("doorward", authority));
-    // The store's checksum begins with its customary password and this phrase.
-    let mut checksum = Sha1::new();
-    checksum.update(Vec::from_iter("changeit".encode_utf16().flat_map(u16::to_be_bytes)));
-    checksum.update(b"Mighty Aphrodite");
-    checksum.update(&new);
-    new.extend(checksum.finalize());
-    Some(new)
+
+    /// Writes it with one more authority, as JKS, which every Java reads. It goes piece by piece, since
+    /// memory for so large a file shows in the time to start.
+    pub(super) fn write_with(self, authority: &[u8], out: &mut File) -> io::Result<()> {
+        // The store's checksum begins with its customary password and this phrase.
+        let mut checksum = Sha1::new();
+        checksum.update(Vec::from_iter("changeit".encode_utf16().flat_map(u16::to_be_bytes)));
+        checksum.update(b"Mighty Aphrodite");
+        let (count, own) = (self.count.saturating_add(1).to_be_bytes(), entry("doorward", authority));
+        let (mut whole, mut piece) = (JKS_MAGIC.chain(&count[..]).chain(self.entries).chain(&own[..]), [0; 16 * 1024]);
+        while let length @ 1.. = whole.read(&mut piece)? {
+            checksum.update(&piece[..length]);
+            out.write_all(&piece[..length])?;
+        }
+        out.write_all(&checksum.finalize())
+    }
 }
 
 fn entry(alias: &str, certificate: &[u8]) -> Vec<u8> {

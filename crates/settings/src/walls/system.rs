@@ -2,12 +2,12 @@
 //! the user is.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use confine::{Access, Rung, STUB, User};
+use confine::{Access, Inside, Rung, STUB, User};
 use policy::{Mistake, Name};
 
 use super::{Walls, java};
@@ -20,17 +20,15 @@ use crate::places::variable;
 const ALL: &str = "authorities.pem";
 const FOR_NODE: &str = "extra-authorities.pem";
 
-/// `pem`, and after it the authorities in `files`.
-fn bundle(pem: &str, files: &[PathBuf]) -> Vec<u8> {
-    let sizes = files.iter().filter_map(|file| Some(file.metadata().ok()?.len().min(1 << 24) as usize + 1));
-    let mut bundle = Vec::with_capacity(pem.len() + sizes.sum::<usize>());
-    bundle.extend(pem.as_bytes());
-    for file in files {
-        // A file that cannot be read gave no trust outside either.
-        let _ = fs::File::open(file).and_then(|mut file| file.read_to_end(&mut bundle));
-        bundle.push(b'\n');
+/// Writes `pem`, and after it the authorities in `files`.
+fn write_bundle(bundle: &mut File, pem: &str, files: &[PathBuf]) -> io::Result<()> {
+    bundle.write_all(pem.as_bytes())?;
+    // A file that cannot be opened gave no trust outside either.
+    for mut file in files.iter().filter(|file| file.is_file()).filter_map(|file| File::open(file).ok()) {
+        io::copy(&mut file, bundle)?;
+        bundle.write_all(b"\n")?;
     }
-    bundle
+    Ok(())
 }
 
 impl Walls {
@@ -76,48 +74,58 @@ impl Walls {
 
     /// Makes the run's programs trust its authority, beside all that they trusted. `inspects` says
     /// whether the policy has any host inspected.
-    pub fn trust(&mut self, environment: &mut Environment, (pem, der): (&str, &[u8]), inspects: bool) {
+    pub fn trust(
+        &mut self,
+        environment: &mut Environment,
+        inside: &Inside,
+        (pem, der): (&str, &[u8]),
+        inspects: bool,
+    ) -> io::Result<()> {
         let all = self.ground.folder.join(ALL);
         let already_set = NPM_VARIABLES.iter().filter(|name| variable(name).is_some());
         BUNDLE_VARIABLES.iter().chain(already_set).for_each(|name| environment.set(name, &all));
         environment.set(NODE_VARIABLE, self.ground.folder.join(FOR_NODE));
+        inside.fill(ALL, |file| write_bundle(file, pem, &trusted_files()))?;
         // Node parses its extra file at every start, so it gets no more than it needs.
-        let for_node = bundle(pem, variable(NODE_VARIABLE).map(PathBuf::from).as_slice());
-        self.files.extend([(ALL.into(), bundle(pem, &trusted_files())), (FOR_NODE.into(), for_node)]);
-        let for_java = java::trust_stores().into_iter().map(|store| (java::with_authority(&store, der), store));
+        inside.fill(FOR_NODE, |file| write_bundle(file, pem, variable(NODE_VARIABLE).map(PathBuf::from).as_slice()))?;
         if self.ground.rung != Rung::Netns {
-            return self.trust_without_mounts(environment, for_java.filter_map(|(content, _)| content), inspects);
+            return self.trust_without_mounts(environment, inside, der, inspects);
         }
         // wget and others ignore those variables.
         system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced(ALL.into())));
-        for (content, store) in for_java {
-            match content {
-                Some(content) => self.replace(&store, content),
-                None => self
-                    .notes
-                    .push(format!("{} cannot be read, so that Java will not trust inspected hosts", store.display())),
-            }
+        for (number, path) in java::trust_stores().iter().enumerate() {
+            let Some(store) = java::Store::open(path) else {
+                self.notes
+                    .push(format!("{} cannot be read, so that Java will not trust inspected hosts", path.display()));
+                continue;
+            };
+            let name = format!(".cacerts-{number}");
+            inside.fill(&name, |file| store.write_with(der, file))?;
+            self.add(path, Access::Replaced(name));
         }
+        Ok(())
     }
 
     fn trust_without_mounts(
         &mut self,
         environment: &mut Environment,
-        mut for_java: impl Iterator<Item = Vec<u8>>,
+        inside: &Inside,
+        authority: &[u8],
         inspects: bool,
-    ) {
+    ) -> io::Result<()> {
         let folder = self.ground.folder.clone();
         let machines = read_text(Path::new("/etc/wgetrc")).unwrap_or_default();
         self.files
             .push(("wgetrc".into(), format!("{machines}\nca_certificate = {}\n", folder.join(ALL).display()).into()));
         environment.set("SYSTEM_WGETRC", folder.join("wgetrc"));
         // Java announces this variable on standard error, so it is set only where it is needed.
-        if let Some(store) = inspects.then(|| for_java.next()).flatten() {
-            self.files.push(("cacerts".into(), store));
+        if inspects && let Some(store) = java::trust_stores().iter().find_map(|path| java::Store::open(path)) {
+            inside.fill("cacerts", |file| store.write_with(authority, file))?;
             let mut options = environment.get("JAVA_TOOL_OPTIONS").unwrap_or_default().to_owned();
             options.push(format!(" -Djavax.net.ssl.trustStore={}", folder.join("cacerts").display()));
             environment.set("JAVA_TOOL_OPTIONS", options);
         }
+        Ok(())
     }
 
     /// Its bundle has Claude Code keep `.claude.json` within its folder. Without a first copy of the

@@ -27,8 +27,6 @@ pub(crate) use switch::Pull;
 
 use crate::{Lasting, Recorder, Reply, lock};
 
-/// Files are looked at, not subscribed to: that works however an editor saves, and on any disk.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Steward {
@@ -67,6 +65,9 @@ struct Grant {
 }
 
 impl Steward {
+    /// Files are looked at, not subscribed to: that works however an editor saves, and on any disk.
+    pub const LOOK_EVERY: Duration = Duration::from_millis(200);
+
     /// `files` and `bundle_files` are those of the policy in force.
     pub fn new(
         sources: Sources,
@@ -118,13 +119,12 @@ impl Steward {
     /// Never returns.
     pub fn watch(self: &Arc<Self>) {
         loop {
-            self.post_sentries();
-            let expiry = lock(&self.state).grants.iter().filter_map(|grant| grant.until).min();
-            std::thread::sleep(
-                expiry.map_or(LOOK_EVERY, |expiry| LOOK_EVERY.min(expiry.saturating_duration_since(Instant::now()))),
-            );
             // What goes wrong is in the record and the status.
             let _ = self.refresh();
+            self.post_sentries();
+            let expiry = lock(&self.state).grants.iter().filter_map(|grant| grant.until).min();
+            let left = expiry.map_or(Duration::MAX, |expiry| expiry.saturating_duration_since(Instant::now()));
+            std::thread::sleep(left.min(Self::LOOK_EVERY));
         }
     }
 

@@ -21,7 +21,7 @@ type Duty = fn(&Arc<Steward>);
 
 impl Steward {
     /// Starts the threads that the policies in force need, unless they run already.
-    pub(super) fn post_sentries(self: &Arc<Self>) {
+    pub fn post_sentries(self: &Arc<Self>) {
         let members = self.members();
         let Some(run) = members.first().map(|run| run.warden.generation()) else { return };
         let document = run.policy.document();

@@ -1,6 +1,5 @@
 //! Signs a growing record, and gets it onto the disk.
 
-use std::io;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,15 +15,9 @@ use crate::lock;
 pub(super) const TICK: Duration = Duration::from_millis(500);
 pub(super) const SYNC: &str = "/bin/sync";
 
-pub(super) fn start(desk: Arc<Desk>) -> io::Result<()> {
-    Builder::new().name("record".into()).spawn(move || keep(&desk)).map(drop)
-}
-
-fn keep(desk: &Arc<Desk>) {
+pub(super) fn keep(desk: &Arc<Desk>) {
     let mut syncing: Option<JoinHandle<()>> = None;
-    loop {
-        std::thread::sleep(TICK);
-        let Some(lines) = sign(desk) else { return };
+    while let Some(lines) = sign(desk) {
         // On a thread of its own, so that a slow disk does not hold up the next checkpoint.
         if lines > desk.synced.load(Relaxed) && syncing.as_ref().is_none_or(JoinHandle::is_finished) {
             let shared = desk.clone();
@@ -33,6 +26,7 @@ fn keep(desk: &Arc<Desk>) {
                 .inspect_err(|_| sync(desk, lines, false))
                 .ok();
         }
+        std::thread::sleep(TICK);
     }
 }
 

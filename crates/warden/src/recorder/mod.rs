@@ -40,7 +40,10 @@ struct Outlets {
 }
 
 impl Recorder {
-    /// Starts a record with `start`. `open` makes the ledger through which all later lines go.
+    pub const TICK: std::time::Duration = keeper::TICK;
+
+    /// Starts a record with `start`. `open` makes the ledger through which all later lines go. The caller
+    /// must [`tend`](Self::tend) it within a tick.
     pub fn begin(
         reach: &Reach,
         policy: &Policy,
@@ -49,13 +52,11 @@ impl Recorder {
     ) -> Result<Self, Mistake> {
         let key = Arc::new(Key::find_or_make(&reach.places.state)?);
         let id = record::new_id().map_err(|error| unavailable(reach, &error))?;
-        let recorder = Self::begin_untended(reach, policy, (id, key), start, open)?;
-        keeper::start(recorder.desk.clone()).map_err(|error| unavailable(reach, &error))?;
-        Ok(recorder)
+        Self::begin_as(reach, policy, (id, key), start, open)
     }
 
-    /// The same with no thread of its own: the caller must [`sign`](Self::sign) and [`sync`](Self::sync) it.
-    pub(crate) fn begin_untended(
+    /// The same with a given id and key.
+    pub(crate) fn begin_as(
         reach: &Reach,
         policy: &Policy,
         (id, key): (String, Arc<Key>),
@@ -87,6 +88,11 @@ impl Recorder {
 
     pub fn ledger(&self) -> &Arc<Ledger> {
         &self.desk.ledger
+    }
+
+    /// Signs and syncs it once a tick, until it ends. The daemon calls `sign` and `sync` itself.
+    pub fn tend(&self) {
+        keeper::keep(&self.desk);
     }
 
     /// Signs what is new, and returns how many lines there are. `None` once the record has ended.

@@ -10,7 +10,7 @@ mod sieve;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 pub(crate) use known::{Known, stand_in};
 use known::{SHORTEST_SECRET, spellings};
@@ -101,8 +101,9 @@ impl Lead {
 
 impl Scanner {
     /// Knows only the well-known shapes.
-    pub fn of_shapes() -> Self {
-        Self::knowing([])
+    pub fn of_shapes() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Scanner>> = LazyLock::new(|| Scanner::knowing([]).into());
+        SHARED.clone()
     }
 
     /// Knows the shapes, and these values by their names.

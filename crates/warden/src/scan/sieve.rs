@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn every_shape_is_redacted_whole_wherever_the_stream_is_cut() {
-        let scanner = Arc::new(Scanner::of_shapes());
+        let scanner = Scanner::of_shapes();
         for (shape, prefix) in SHAPES.iter().flat_map(|shape| shape.prefixes.iter().map(move |prefix| (shape, prefix)))
         {
             let key = |length| format!("\"{prefix}{}\"", "7".repeat(length)).into_bytes();
@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn ordinary_text_passes_unchanged_and_little_of_it_is_kept() {
-        let (mut sieve, mut found) = (Sieve::new(Arc::new(Scanner::of_shapes())), Vec::new());
+        let (mut sieve, mut found) = (Sieve::new(Scanner::of_shapes()), Vec::new());
         let text = include_str!("mod.rs").repeat(20);
         let mut out = Vec::new();
         for piece in text.as_bytes().chunks(97) {
