@@ -200,6 +200,7 @@ fn import_keeps_the_meaning_and_says_what_it_cannot() {
                 &["narrower: `*.a.test`", "--label service=NAME"],
             ),
             ("\u{feff}# hosts\r\n\r\n.a.test # all\r\n B.test \r\n", "a.test, y.a.test, b.test, y.b.test", "0001", &[]),
+            ("\"Domain\";\r\n\"a.test\";\r\nb.test;\r\n", "a.test, b.test, domain", "001", &["taken for a heading"]),
         ] {
             seat.write("theirs", content);
             let done = seat.doorward("policy import theirs");
@@ -210,6 +211,16 @@ fn import_keeps_the_meaning_and_says_what_it_cannot() {
             );
             seat.write("ours.toml", done.out);
             assert_eq!(verdicts(seat, "ours.toml", targets), expected, "{content}");
+        }
+        for (content, why) in [
+            (r#"{"network": {"deniedDomains": ["a.test"], "deniedDomains": []}}"#, "`deniedDomains` is given twice"),
+            ("version: v1\nglobal_deny_list: [a.test]\nglobal_deny_list: []\n", "global_deny_list"),
+            ("{\n\"network\": {", "the JSON is broken in line 2"),
+            ("version: v1\ndefault:\n\tname: a\n", "the YAML is broken"),
+            ("a.test, b.test", "`a.test, b.test` is not a host"),
+        ] {
+            seat.write("theirs", content);
+            seat.doorward("policy import theirs").fails(2, &[why]);
         }
         for content in ["{\"name\": \"package\"}", "[network]\nallow = []\n"] {
             seat.write("theirs", content);

@@ -29,7 +29,10 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
     let is_yaml = text.lines().any(|line| {
         ["version:", "services:", "default:", "global_"].iter().any(|key| line.trim_start().starts_with(key))
     });
-    if text.trim_start().starts_with(['{', '"', '/']) {
+    // Vercel's shortest settings are one word in quotes. Other quotes are a spreadsheet's.
+    let is_quoted_json = || text.contains(['{', '[']) || matches!(text.trim(), "\"allow-all\"" | "\"deny-all\"");
+    if text.trim_start().starts_with(['{', '/']) || (text.trim_start().starts_with('"') && is_quoted_json()) {
+        crate::load::check_json(&text)?;
         let json: Value =
             jsonc_parser::parse_to_serde_value(&text, &Default::default()).map_err(|error| unknown(&error))?;
         let recognised = smokescreen::read(&json, &mut imported)
@@ -37,32 +40,43 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
             || sandbox_runtime::read(&json, &mut imported);
         recognised.then_some(()).ok_or_else(|| unknown(&"it has none of their keys"))?;
     } else if is_yaml {
-        let yaml: Value = serde_saphyr::from_str(&text).map_err(|error| unknown(&error))?;
+        let yaml: Value = serde_saphyr::from_str(&text).map_err(|error| {
+            let why = error.to_string();
+            let why = why.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            Mistake::new(format!("the YAML is broken: {why}"), "mend it; YAML is indented with spaces, not tabs")
+        })?;
         smokescreen::read(&yaml, &mut imported)
             .then_some(())
             .ok_or_else(|| unknown(&"it is YAML, but not a smokescreen ACL"))?;
     } else {
-        read_list(&text, &mut imported).then_some(()).ok_or_else(|| unknown(&"its lines are not hosts"))?;
+        read_list(&text, &mut imported)
+            .map_err(|line| unknown(&format_args!("`{line:.80}` is not a host, and a list has one in each line")))?;
     }
     Ok(imported)
 }
 
-/// One host a line, as squid reads it. A list has no ports, so it gets the usual two.
-fn read_list(text: &str, imported: &mut Imported) -> bool {
+/// One host a line, as squid reads it. A list has no ports, so it gets the usual two. If most lines are no
+/// hosts, the error is the first of those.
+fn read_list<'a>(text: &'a str, imported: &mut Imported) -> Result<(), &'a str> {
     imported.format = "a plain list of hosts";
-    let lines = Vec::from_iter(
-        text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()).filter(|line| !line.is_empty()),
-    );
     let (network, notes) = (&mut imported.document.grants.network, &mut imported.notes);
-    for line in &lines {
-        match line.strip_prefix('.') {
-            Some(name) => {
-                [name.to_owned(), format!("*.{name}")].iter().for_each(|rule| add(network, List::Allow, rule, notes))
-            }
-            None => add(network, List::Allow, line, notes),
-        }
+    // A spreadsheet adds quotes, and separators for its empty columns.
+    let cells = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+    let cells = cells.map(|line| line.trim_end_matches([',', ';']).trim_matches('"').trim());
+    let mut lines = Vec::from_iter(cells.filter(|line| !line.is_empty()));
+    if let [first, _, ..] = lines[..]
+        && !first.contains(['.', ':', '*'])
+    {
+        notes.push(format!("`{first}` has no dot, so it is taken for a heading and left out"));
+        lines.remove(0);
     }
-    notes.iter().filter(|note| note.starts_with("left out")).count() * 2 < lines.len().max(1)
+    let mut strays = Vec::new();
+    for &line in &lines {
+        let rules = line.strip_prefix('.').map_or(vec![line.to_owned()], |name| vec![name.into(), format!("*.{name}")]);
+        rules.iter().for_each(|rule| add(network, List::Allow, rule, notes));
+        strays.extend(Rule::parse(&rules[0], List::Allow, &mut Vec::new()).is_err().then_some(line));
+    }
+    if strays.len() * 2 < lines.len().max(1) { Ok(()) } else { Err(strays[0]) }
 }
 
 fn add(network: &mut Network, list: List, rule: &str, notes: &mut Vec<String>) {

@@ -10,6 +10,7 @@ mod tree;
 
 pub use problems::Problems;
 pub(crate) use texts::header_name;
+pub(crate) use tree::check_json;
 
 use crate::{Document, Mistake};
 

@@ -167,7 +167,7 @@ impl Reader {
         let node = node?;
         match node.value {
             Value::Integer(number @ 1..=0xffff_ffff) => u32::try_from(number).ok(),
-            _ => self.expected(node, "a whole number from 1 to 4294967295, without quotes", "1"),
+            _ => self.expected(node, "a whole number from 1 to 4294967295, without quotes", "100"),
         }
     }
 

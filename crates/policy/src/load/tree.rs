@@ -1,6 +1,7 @@
 //! TOML and JSON as one kind of tree, in which every key and value knows its place in the text.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::Range;
 
 use jsonc_parser::ast;
@@ -44,6 +45,7 @@ pub(super) fn parse(text: &str) -> Result<Node<'_>, Vec<Located>> {
     let located = |error: toml::de::Error| {
         let mend = match error.message() {
             message if message.contains("duplicate") => "write each key and table once, and join their lists",
+            message if message.contains("recurs") => "nest tables and lists at most 80 deep",
             _ if text.contains(['“', '”', '‘', '’']) => "write straight quotes (\"), not typographic ones",
             _ => "a policy is TOML, such as `network.allow = [\"example.com\"]`",
         };
@@ -82,6 +84,28 @@ fn from_toml(value: DeValue<'_>) -> Value<'_> {
         ),
         DeValue::Float(_) | DeValue::Datetime(_) => Value::Other,
     }
+}
+
+/// Fails on JSON that is broken, or that repeats a key, of whose values most readers keep one.
+pub(crate) fn check_json(text: &str) -> Result<(), Mistake> {
+    fn repeated<'n>(node: &'n Node<'_>) -> Option<&'n Field<'n>> {
+        let mut seen = HashSet::new();
+        match &node.value {
+            Value::List(items) => items.iter().find_map(repeated),
+            Value::Table(fields) => fields
+                .iter()
+                .find_map(|field| if seen.insert(&field.key) { repeated(&field.node) } else { Some(field) }),
+            _ => None,
+        }
+    }
+    let line = |span: &Range<usize>| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+    let tree = parse_json(text).map_err(|(span, Mistake { what, .. })| {
+        Mistake::new(format!("the JSON is broken in line {}: {what}", line(&span)), "mend it, or save the file again")
+    })?;
+    repeated(&tree).map_or(Ok(()), |Field { key, key_span, .. }| {
+        let what = format!("`{key}` is given twice, the second time in line {}", line(key_span));
+        Err(Mistake::new(what, "write it once, and join the values"))
+    })
 }
 
 fn parse_json(text: &str) -> Result<Node<'_>, Located> {
