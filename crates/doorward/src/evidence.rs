@@ -1,6 +1,7 @@
 //! `doorward evidence`
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -50,6 +51,7 @@ impl Command {
 fn seal(state: &Path, wanted: &str, output: &Path) -> anyhow::Result<ExitCode> {
     let runs = Runs::new(state);
     let run = runs.find_listed(wanted)?;
+    check_output(output)?;
     let (sealed, sha256) = match archive::seal(&runs, &run, &Key::find_or_make(state)?, output) {
         Err(error @ SealError::Broken(_)) => {
             say(format_args!("run {} is not sealed into evidence, since {error}", run.id));
@@ -65,6 +67,21 @@ fn seal(state: &Path, wanted: &str, output: &Path) -> anyhow::Result<ExitCode> {
     }
     print(inert(&format!("{}: run {}, {} lines, sha256 {sha256}", output.display(), run.id, sealed.record.lines)))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// An earlier archive may be replaced. A slip of the hand must not cost any other file.
+fn check_output(output: &Path) -> anyhow::Result<()> {
+    if let Some(folder) = output.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
+        bail!("{} is not a folder\n    hint: make it, or give `--output` another place", folder.display());
+    }
+    let mut start = Vec::new();
+    if output.symlink_metadata().is_ok_and(|there| there.is_file()) {
+        File::open(output).and_then(|file| file.take(2).read_to_end(&mut start)).map_err(unreadable(output))?;
+    }
+    if !b"PK".starts_with(&start) {
+        bail!("{} is there, and is no zip\n    hint: remove it, or give `--output` another name", output.display());
+    }
+    Ok(())
 }
 
 fn export(state: &Path, path: &Path) -> anyhow::Result<ExitCode> {

@@ -220,3 +220,17 @@ fn export_is_one_put_that_is_tried_again_and_replaces_nothing() {
         seat.doorward("evidence export evidence.zip").fails(1, &["the proxy did not connect"]);
     });
 }
+
+#[test]
+fn sealing_replaces_an_earlier_archive_and_no_other_file() {
+    lab(|_, seat| {
+        seat.outside("doorward run -- true; echo dear > notes; touch new.zip");
+        seat.doorward("evidence seal last -o notes").fails(2, &["notes is there, and is no zip"]);
+        seat.doorward("evidence seal last -o missing/new.zip").fails(2, &["missing is not a folder"]);
+        assert_eq!(seat.read("notes").unwrap(), "dear\n");
+        for _ in 0..2 {
+            seat.ok("evidence seal last -o new.zip");
+            assert!(seat.ok("verify new.zip").contains("intact"));
+        }
+    });
+}
