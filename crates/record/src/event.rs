@@ -9,6 +9,42 @@ use serde::{Deserialize, Serialize};
 /// The version of the record's format.
 pub const FORMAT: u32 = 1;
 
+/// Every `kind` that this version writes.
+pub const KINDS: &[&str] = &[
+    "run.start",
+    "run.end",
+    "labels",
+    "policy",
+    "connect",
+    "request",
+    "close",
+    "finding",
+    "unscanned",
+    "untrusted",
+    "file",
+    "grants",
+    "halt",
+    "notice",
+    "approval",
+    "limit",
+    "trigger",
+    "kill",
+    "posture",
+    "tool",
+    "tool.changed",
+    "message.refused",
+    "server.start",
+    "plan",
+    "journey",
+    "child.start",
+    "child.refused",
+    "child.end",
+    "gap",
+    "anchor",
+    "delivery",
+    "checkpoint",
+];
+
 #[derive(Debug, Serialize)]
 #[serde(tag = "kind")]
 pub enum Event<'a> {
@@ -309,4 +345,16 @@ pub struct Totals {
     pub refusals: u64,
     pub sent: u64,
     pub received: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_list_of_kinds_is_that_of_the_events() {
+        let named = include_str!("event.rs").lines().filter_map(|line| line.strip_prefix("    #[serde(rename = \""));
+        let named = BTreeSet::from_iter(named.filter_map(|rest| rest.split('"').next()));
+        assert_eq!(named, BTreeSet::from_iter(KINDS.iter().copied()));
+    }
 }

@@ -26,7 +26,7 @@ mod writer;
 pub use chain::now;
 pub use chain_heads::ChainHead;
 pub use contents::Contents;
-pub use event::{Decided, Delivery, Event, FORMAT, Totals};
+pub use event::{Decided, Delivery, Event, FORMAT, KINDS, Totals};
 pub use key::{Key, PublicKey};
 pub use ledger::{Entry, Listing, Signed};
 pub use prune::Pruner;

@@ -55,10 +55,11 @@ pub(crate) fn entries_of(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + 
 
 pub fn load_file(path: &Path) -> Result<Loaded, LoadError> {
     let bytes = read_bounded(path).map_err(|error| {
-        Mistake::new(
-            format!("cannot read the policy {}: {error}", path.display()),
-            "check the path; `doorward init` writes a first policy",
-        )
+        let mend = match error.kind() {
+            io::ErrorKind::NotFound => "check the path; `doorward init` writes a first policy",
+            _ => "name a file of at most 64 MiB that you can read",
+        };
+        Mistake::new(format!("cannot read the policy {}: {error}", path.display()), mend)
     })?;
     Ok(policy::load(&path.display().to_string(), &bytes)?)
 }

@@ -136,6 +136,7 @@ pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<
     if all && !halted && Halts::read(places).is_err() {
         notes.push("the stored halts could not be read, so any revocations among them are lost too".into());
     }
+    let before = Halts::read(places).map(|halts| standing(&halts));
     let halts = Halts::change(places, all && !halted, |halts| match halted {
         true => {
             halts.all |= all;
@@ -151,9 +152,22 @@ pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<
     let halts = halts.map_err(|mistake| mistake.to_string())?;
     let live = with_children(spread(places, &Ask::Halts, &mut notes));
     let still = live.iter().filter(|status| status["state"] == "halted").count();
+    let (left, mut done) = (standing(&halts), if halted { "halted" } else { "resumed" });
+    if !halted && !all && before.is_ok_and(|before| before == left) {
+        done = "no such halt";
+        notes.extend((!left.is_empty()).then(|| format!("these stand: {}", left.join(", "))));
+    }
     notes.extend((!halted && halts.all).then(|| "every run is still halted\n    hint: doorward resume --all".into()));
-    let done = if halted { "halted" } else { "resumed" };
     Ok(Changed { result: format!("{done}; {still} of {} live runs are halted", live.len()), notes })
+}
+
+/// Each halt of some runs, as the flag that lifts it.
+fn standing(halts: &Halts) -> Vec<String> {
+    let labels = halts
+        .labels
+        .iter()
+        .map(|labels| Vec::from_iter(labels.iter().map(|(key, value)| format!("--label {key}={value}"))).join(" "));
+    halts.runs.iter().map(|run| format!("--run {run}")).chain(labels).collect()
 }
 
 pub fn set_revoked(places: &Places, revoked: bool, bundle: &str) -> Result<Changed, String> {

@@ -71,6 +71,11 @@ fn mistake(error: &Error) -> Mistake {
         ErrorKind::MissingRequiredArgument if command.get_arguments().any(is_needed_by_another) => {
             Mistake::new(format!("`{path}` needs {} here", text(ContextKind::InvalidArg)), see_help)
         }
+        ErrorKind::MissingRequiredArgument if text(ContextKind::InvalidArg).starts_with("<--") => {
+            let group = text(ContextKind::InvalidArg);
+            let flags = Vec::from_iter(group.split(['<', '|', ' ', '>']).filter(|word| word.starts_with("--")));
+            Mistake::new(format!("`{path}` needs one of {}", flags.join(", ")), like_this)
+        }
         ErrorKind::MissingRequiredArgument => {
             Mistake::new(format!("`{path}` needs {}", text(ContextKind::InvalidArg)), like_this)
         }

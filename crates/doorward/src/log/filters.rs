@@ -6,6 +6,7 @@ use policy::{Host, Mistake, Name, Reason};
 use record::index::Filter;
 
 use crate::flags::parse_label;
+use crate::output::say;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters (a repeated one means any of its values, but every label)")]
@@ -34,7 +35,14 @@ pub(super) struct Filters {
 }
 
 impl Filters {
+    /// Says what can match nothing. A kind that is not known is looked for all the same: a later version may write it.
     pub(super) fn filter(&self) -> Filter {
+        for kind in self.kind.iter().filter(|kind| !record::KINDS.contains(&kind.as_str())) {
+            say(Mistake::unknown("kind", kind, record::KINDS));
+        }
+        if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
+            say("--since is not before --until, so no line fits\n    hint: swap them");
+        }
         Filter {
             runs: Vec::new(),
             hosts: self.host.clone(),

@@ -82,7 +82,8 @@ impl Arguments {
 
 fn parse_name(name: &str) -> Result<String, String> {
     match name {
-        "last" | "prune" | "index" | "" => Err("that word means something else where a run is named".into()),
+        "" => Err("give a name, or leave the flag out".into()),
+        "last" | "prune" | "index" => Err("that word means something else where a run is named".into()),
         _ if name.contains(char::is_control) => Err("a name holds no control characters".into()),
         _ => Ok(name.to_owned()),
     }

@@ -288,3 +288,15 @@ fn a_run_that_asks_for_another_runs_status_is_not_given_its_own() {
         assert!(said.contains("only its own status, and it is not `theirs`") && !said.contains("ours"), "{said}");
     });
 }
+
+#[test]
+fn a_resume_that_lifts_nothing_says_so_and_names_the_halts_that_stand() {
+    lab(|_, seat| {
+        let probe = || seat.probe("--allow allowed.test --label team=web", "http://allowed.test/");
+        seat.ok("halt --label team=web");
+        let mistyped = seat.doorward("resume --label team=wbe");
+        mistyped.fails(0, &["these stand: --label team=web"]);
+        assert!(mistyped.out.starts_with("no such halt") && probe() == "403 halted", "{mistyped:?}");
+        assert!(seat.ok("resume --label team=web").starts_with("resumed") && probe() == "200");
+    });
+}

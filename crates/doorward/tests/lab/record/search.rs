@@ -211,3 +211,14 @@ fn text_from_a_run_stays_text_in_a_spreadsheet_and_on_a_terminal() {
         );
     });
 }
+
+#[test]
+fn a_filter_that_can_match_nothing_is_pointed_out() {
+    lab(|_, seat| {
+        seat.ok("run -- true");
+        seat.doorward("log --kind policys").fails(0, &["did you mean `policy`?"]);
+        seat.doorward("log --since 1h --until 2h").fails(0, &["--since is not before --until"]);
+        let sound = seat.doorward("log --kind policy --since 2h --until 0s");
+        assert!(sound.errors.is_empty() && sound.out.contains("policy"), "{sound:?}");
+    });
+}

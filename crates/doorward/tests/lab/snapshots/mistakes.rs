@@ -19,6 +19,7 @@ run --label team -- true
 run --rung docker -- true
 run --publish 0 -- true
 run --name last -- true
+run --name '' -- true
 run --name a --name b -- true
 run --policy missing.toml -- true
 check
