@@ -26,6 +26,10 @@ impl Porter for Easy {
         true
     }
 
+    fn knows(&self, user: &[u8]) -> bool {
+        user == b"run"
+    }
+
     fn admit<'a>(&'a self, _: Option<IpAddr>, login: Option<&'a [u8]>) -> Admission<'a> {
         let door = login.is_none_or(|login| login == b"run:dummy").then(|| self.own_door());
         Box::pin(std::future::ready(door.ok_or((Reason::Unauthenticated, "another login".into()))))
