@@ -4,7 +4,6 @@ SECTIONS { .text.hot : { *(
 .text._RINvMs_NtNtNtCslNYArtu3iFV_5alloc11collections5btree6removeINtNtB7_4node6HandleINtBY_7NodeRefNtNtBY_6marker3MutjNtNtNtNtNtNtCsjrHSEGnQ3l9_3std3sys3pal4unix14stack_overflow11thread_info10ThreadInfoNtB1v_4LeafENtB1v_2KVE14remove_leaf_kvNCNvMs7_NtNtB7_3map5entryINtB3S_13OccupiedEntryjB1M_E9remove_kv0NtNtBb_5alloc6GlobalEB1Y_*
 .text._RINvNtCsgEmfK2I1SDS_4core3ptr13drop_in_placeNtNtNtCsjrHSEGnQ3l9_3std2io5error5ErrorEBM_*
 .text._RINvNtCsgEmfK2I1SDS_4core3ptr13drop_in_placeNtNtNtNtNtNtCsjrHSEGnQ3l9_3std3sys7process4unix6common13cstring_array12CStringArrayEBS_*
-.text._RINvNtCsjrHSEGnQ3l9_3std2io19default_read_to_endRNtNtB4_2fs4FileEB4_*
 .text._RINvNtNtNtNtCsjrHSEGnQ3l9_3std3sys12thread_local6native5eager7destroyINtNtCsgEmfK2I1SDS_4core4cell4CellNtNtNtBa_6thread9spawnhook10SpawnHooksEEBa_*
 .text._RINvNvMs2_NtCslNYArtu3iFV_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalEBa_*
 .text._RINvNvMs2_NtCslNYArtu3iFV_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalECsjrHSEGnQ3l9_3std*
@@ -45,6 +44,7 @@ SECTIONS { .text.hot : { *(
 .text._RNvMs3_NtCslNYArtu3iFV_5alloc7raw_vecINtB5_6RawVecINtNtNtCsduwmD7cSIQq_5gimli4read4unit14AttributeValueINtNtBR_12endian_slice11EndianSliceNtNtBT_9endianity12LittleEndianEjEE8grow_oneCsjrHSEGnQ3l9_3std*
 .text._RNvMs3_NtCslNYArtu3iFV_5alloc7raw_vecINtB5_6RawVecPaE8grow_oneCsjrHSEGnQ3l9_3std*
 .text._RNvMs3_NtCslNYArtu3iFV_5alloc7raw_vecINtB5_6RawVechE8grow_oneB7_*
+.text._RNvMs3_NtNtCsgEmfK2I1SDS_4core3ffi5c_strNtB5_4CStr19from_bytes_with_nul*
 .text._RNvMs4_NtCslNYArtu3iFV_5alloc7raw_vecNtB5_11RawVecInner11finish_growB7_*
 .text._RNvMs4_NtCslNYArtu3iFV_5alloc7raw_vecNtB5_11RawVecInner11finish_growCsjrHSEGnQ3l9_3std*
 .text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind*
@@ -77,7 +77,6 @@ SECTIONS { .text.hot : { *(
 .text._RNvMsu_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcher3new*
 .text._RNvMsz_NtNtNtCslNYArtu3iFV_5alloc11collections5btree3mapINtB5_8IntoIterNtNtNtCsjrHSEGnQ3l9_3std3ffi6os_str8OsStringB17_E10dying_nextB1d_*
 .text._RNvNtCsgEmfK2I1SDS_4core3fmt5write*
-.text._RNvNtCsjrHSEGnQ3l9_3std2fs24buffer_capacity_required*
 .text._RNvNtCsjrHSEGnQ3l9_3std2rt7cleanup*
 .text._RNvNtCsjrHSEGnQ3l9_3std3env11current_dir*
 .text._RNvNtCsjrHSEGnQ3l9_3std3env4__var*
@@ -111,6 +110,8 @@ SECTIONS { .text.hot : { *(
 .text._RNvNtNtNtNtCsjrHSEGnQ3l9_3std2os4unix3net4addr11sockaddr_un*
 .text._RNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys12thread_local11destructors10linux_like8register*
 .text._RNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys12thread_local5guard3key6enable*
+.text._RNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys2io11kernel_copy5linux15sendfile_splice*
+.text._RNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys2io11kernel_copy5linux18copy_regular_files*
 .text._RNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys2io5error4unix17decode_error_kind*
 .text._RNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys3pal4unix2os13glibc_version*
 .text._RNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys3pal4unix2os5chdir*
@@ -286,7 +287,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN110_$LT$$RF$mut$u20$postcard..de..deserializer..Deserializer$LT$F$GT$$u20$as$u20$serde_core..de..Deserializer$GT$16deserialize_enum17hcfcd40216cd7bbfaE*
 .text._ZN111_$LT$$RF$mut$u20$postcard..ser..serializer..Serializer$LT$F$GT$$u20$as$u20$serde_core..ser..SerializeStruct$GT$15serialize_field17h9f9f651aa39bd037E*
 .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17h50bc1646f64d43e3E*
-.text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17h67ae9d5505f17a5bE*
 .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17haa33db917ad6fdf4E*
 .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17hec1c2df4f11fd97aE*
 .text._ZN114_$LT$core..iter..adapters..flatten..FlatMap$LT$I$C$U$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h0194037f11b82a72E*
@@ -367,7 +367,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN13hickory_proto9serialize6binary7encoder10BinEncoder8emit_u1617h5ded752e0d9dd0f5E*
 .text._ZN13hickory_proto9serialize6binary7encoder7private10MaximalBuf5write17h53383dbcc7342f51E*
 .text._ZN142_$LT$alloc..vec..Vec$LT$T$C$A1$GT$$u20$as$u20$alloc..vec..spec_extend..SpecExtend$LT$T$C$alloc..vec..into_iter..IntoIter$LT$T$C$A2$GT$$GT$$GT$11spec_extend17h9f7774a69414f8d0E*
-.text._ZN142_$LT$alloc..vec..Vec$LT$T$C$A1$GT$$u20$as$u20$alloc..vec..spec_extend..SpecExtend$LT$T$C$alloc..vec..into_iter..IntoIter$LT$T$C$A2$GT$$GT$$GT$11spec_extend17had677cf8491c0c01E*
 .text._ZN142_$LT$hyper..proto..h1..role..Server..encode_headers_with_original_case..OrigCaseWriter$u20$as$u20$hyper..proto..h1..role..HeaderNameWriter$GT$17write_header_name17h265adb8e295bc0bdE*
 .text._ZN171_$LT$$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$..collect_str..Adapter$LT$W$C$F$GT$$u20$as$u20$core..fmt..Write$GT$9write_str17h09c27611f97c7fbdE*
 .text._ZN32_$LT$T$u20$as$u20$hex..ToHex$GT$10encode_hex17ha9c0cc281c205575E*
@@ -379,6 +378,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN3mio3sys4unix5waker5Waker4wake17h141ae1ffb913214eE*
 .text._ZN3pem13encode_config17h06769907c1a1a816E*
 .text._ZN3std2io18default_read_exact17hb84cae544de0ea20E*
+.text._ZN3std2io19default_read_to_end17h64b69717d360d1eaE*
 .text._ZN3std2io5Write9write_all17h18baa13dfca4b133E*
 .text._ZN3std2io5Write9write_all17h21a2ecbbd4e58cf4E*
 .text._ZN3std2io5error5Error5other17hd720bcf76b56c525E*
@@ -392,11 +392,11 @@ SECTIONS { .text.hot : { *(
 .text._ZN3std3sys12thread_local6native5eager7destroy17h1578ecac9d20cbf5E*
 .text._ZN3std3sys12thread_local6native5eager7destroy17h28899ee7916cb38fE*
 .text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h02e46bca25b0969cE*
-.text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h07350cf757835524E*
+.text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h11b516e7099c3aefE*
+.text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h18e1eac93d7a5071E*
 .text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h4a3ae529aa08775aE*
-.text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h614960f2336000f7E*
 .text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h6174f7a7d059da22E*
-.text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17hba1f1d6426c7e1d6E*
+.text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17ha73e780da2f7e926E*
 .text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17hccd88b3b5be7e804E*
 .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17h1d62461a12308b21E*
 .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17h5ef6636d4ac2c4c7E*
@@ -405,6 +405,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17ha730df75c468cb13E*
 .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17ha887b8d00565347dE*
 .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17hac26250a5f1325bcE*
+.text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17hcaf86e1ec682c3e6E*
 .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17hd3dcb44b5a033d45E*
 .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17hef90d706e156afcaE*
 .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17hf98161a2abfda984E*
@@ -416,27 +417,24 @@ SECTIONS { .text.hot : { *(
 .text._ZN3std4sync9once_lock17OnceLock$LT$T$GT$10initialize17hbda6b056b78c1892E*
 .text._ZN3std4sync9once_lock17OnceLock$LT$T$GT$10initialize17hc949ee9ebf0a1b45E*
 .text._ZN3std4sync9once_lock17OnceLock$LT$T$GT$10initialize17hcb24946903cb743aE*
-.text._ZN3std6thread7builder7Builder15spawn_unchecked17hc657aa3f39ba8731E*
 .text._ZN3std6thread9lifecycle18JoinInner$LT$T$GT$4join17hccd2813ad1c9c280E*
 .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h08565b712a9f167cE*
 .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h0a360fcda5caaa99E*
 .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h2d3b3a788f822169E*
 .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h2f050b363605b808E*
 .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17hc1e43cdc17bef5cbE*
-.text._ZN44_$LT$D$u20$as$u20$digest..digest..Digest$GT$6update17h3e51693336555280E*
-.text._ZN44_$LT$D$u20$as$u20$digest..digest..Digest$GT$6update17h600aa9bfe421432eE*
-.text._ZN44_$LT$D$u20$as$u20$digest..digest..Digest$GT$6update17hb22a8bc361c21d5cE*
 .text._ZN46_$LT$T$u20$as$u20$ring..rand..SecureRandom$GT$4fill17h03c10216216c201eE*
 .text._ZN48_$LT$T$u20$as$u20$http..extensions..AnyClone$GT$6as_any17h52dbb89d14ee1b2fE*
-.text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17h53228b8b8054290fE*
+.text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17h3a0b932c4b68b047E*
 .text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17h72b9ff1c1fd15e73E*
+.text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17h81183a08e14b5d28E*
 .text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17hcee487be2e87f00cE*
-.text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17he0430eb0c2b78722E*
-.text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17hfc64214371a20235E*
+.text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17hd728484721d7b74aE*
 .text._ZN4core3ops8function6FnOnce9call_once17h1c9f8cd71c4f0de9E*
 .text._ZN4core3ops8function6FnOnce9call_once17h44847ec50427b245E*
 .text._ZN4core3ops8function6FnOnce9call_once17h533a6b1d2730aca2E*
 .text._ZN4core3ops8function6FnOnce9call_once17h6ffe71aadd838664E*
+.text._ZN4core3ops8function6FnOnce9call_once17haaf3a569b8efad40E*
 .text._ZN4core3ptr100drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..string..String$C$policy..document..Bundle$RP$$GT$$GT$17h22e7a8f4cf834ef9E*
 .text._ZN4core3ptr100drop_in_place$LT$alloc..vec..Vec$LT$$LP$std..os..fd..owned..OwnedFd$C$std..path..PathBuf$RP$$GT$$GT$17h30435334ecd17492E*
 .text._ZN4core3ptr100drop_in_place$LT$door..localhost..$LT$impl$u20$door..Door$GT$..join..$u7b$$u7b$closure$u7d$$u7d$$GT$17hd423b811eab5f791E*
@@ -489,6 +487,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr145drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$policy..tools..NeededSignals$C$alloc..collections..btree..set_val..SetValZST$GT$$GT$17h7cd0c56ca201859cE*
 .text._ZN4core3ptr145drop_in_place$LT$alloc..collections..btree..map..IntoIter$LT$policy..tools..NeededSignals$C$alloc..collections..btree..set_val..SetValZST$GT$$GT$17ha900918f25661d7cE*
 .text._ZN4core3ptr150drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$$LP$$RF$warden..recorder..courier..Courier$C$std..sync..mpsc..Receiver$LT$$LP$$RP$$GT$$RP$$GT$$GT$17h474fe96b5d222d70E*
+.text._ZN4core3ptr155drop_in_place$LT$doorward..run..doorway..Network..start_after$LT$doorward..run..supervise..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h5507f53be6068f3eE*
 .text._ZN4core3ptr159drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..Flatten$LT$core..result..IntoIter$LT$std..fs..ReadDir$GT$$GT$$GT$$GT$17h2ce18de44ae226c6E*
 .text._ZN4core3ptr162drop_in_place$LT$alloc..collections..btree..set..BTreeSet$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$alloc..string..String$GT$$GT$$GT$17h297b833712c1ebe1E*
 .text._ZN4core3ptr162drop_in_place$LT$tokio..time..timeout..Timeout$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$door..connection..speak_http..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$$GT$17h4513b392e6bf3f5cE*
@@ -502,6 +501,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr177drop_in_place$LT$std..collections..hash..map..HashMap$LT$policy..host..Name$C$alloc..vec..Vec$LT$$LP$core..option..Option$LT$u16$GT$$C$policy..judge..index..Slot$RP$$GT$$GT$$GT$17h1a913a22a45c5ee4E*
 .text._ZN4core3ptr179drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$tokio..runtime..task..Notified$LT$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$$GT$17h302e2ab5d9bcb120E*
 .text._ZN4core3ptr182drop_in_place$LT$tokio..task..join_set..JoinSet$LT$core..result..Result$LT$$LP$tokio..net..tcp..stream..TcpStream$C$core..net..ip_addr..IpAddr$RP$$C$std..io..error..Error$GT$$GT$$GT$17hec7771414c215895E*
+.text._ZN4core3ptr184drop_in_place$LT$doorward..run..doorway..Network..start_after$LT$doorward..run..supervise..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h10ea25c0753f2900E*
 .text._ZN4core3ptr185drop_in_place$LT$tokio..runtime..task..core..Cell$LT$door..dial..connect..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h1fffa7b0bdd98238E*
 .text._ZN4core3ptr186drop_in_place$LT$hyper..client..dispatch..Sender$LT$http..request..Request$LT$door..http..outgoing..Outgoing$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$17ha7a7387d25e34c87E*
 .text._ZN4core3ptr188drop_in_place$LT$hyper..client..dispatch..Callback$LT$http..request..Request$LT$door..http..outgoing..Outgoing$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$17hf1220fe94da565a0E*
@@ -531,9 +531,11 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr264drop_in_place$LT$tokio..runtime..task..core..Stage$LT$hyper..client..conn..http1..upgrades..UpgradeableConnection$LT$hyper_util..rt..tokio..TokioIo$LT$door..http..wire..Wire$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$C$door..http..outgoing..Outgoing$GT$$GT$$GT$17h52f871c853fdc77fE*
 .text._ZN4core3ptr267drop_in_place$LT$door..http..exchange..until_quiet$LT$core..result..Result$LT$http..response..Response$LT$door..http..incoming..Incoming$GT$$C$door..http..stop..Stop$GT$$C$door..http..exchange..forward..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h004cf8513d67e66fE*
 .text._ZN4core3ptr269drop_in_place$LT$core..iter..adapters..enumerate..Enumerate$LT$core..iter..adapters..zip..Zip$LT$alloc..vec..into_iter..IntoIter$LT$$RF$confine..plan..Mount$GT$$C$alloc..vec..into_iter..IntoIter$LT$core..option..Option$LT$std..os..fd..owned..OwnedFd$GT$$GT$$GT$$GT$$GT$17hf0c03c129c491ec1E*
+.text._ZN4core3ptr271drop_in_place$LT$tokio..runtime..task..core..Cell$LT$doorward..run..doorway..Network..start_after$LT$doorward..run..supervise..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h3c724d837dafc85bE*
 .text._ZN4core3ptr273drop_in_place$LT$door..acceptor..Acceptor..accept$LT$door..acceptor..Acceptor..lead_next$LT$door..transparent..serve..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h040e3d9bbf207d70E*
 .text._ZN4core3ptr287drop_in_place$LT$core..option..Option$LT$$LP$http..request..Request$LT$door..http..outgoing..Outgoing$GT$$C$hyper..client..dispatch..Callback$LT$http..request..Request$LT$door..http..outgoing..Outgoing$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$RP$$GT$$GT$17h230ab73baae02b33E*
 .text._ZN4core3ptr288drop_in_place$LT$tokio..runtime..task..core..Cell$LT$doorward..run..doorway..Doorway..in_turn$LT$bool$C$doorward..run..doorway..Doorway..drain..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17hd0c416f8f0f5f78fE*
+.text._ZN4core3ptr300drop_in_place$LT$tokio..runtime..task..core..Cell$LT$doorward..run..doorway..Network..start_after$LT$doorward..run..supervise..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h360b7dd97288069fE*
 .text._ZN4core3ptr305drop_in_place$LT$tokio..runtime..task..core..Cell$LT$tokio..task..task_local..TaskLocalFuture$LT$core..option..Option$LT$std..os..fd..owned..OwnedFd$GT$$C$door..connection..judge_and_serve..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h226ceea16e499723E*
 .text._ZN4core3ptr310drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$std..collections..hash..map..HashMap$LT$core..any..TypeId$C$alloc..boxed..Box$LT$dyn$u20$http..extensions..AnyClone$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$C$core..hash..BuildHasherDefault$LT$http..extensions..IdHasher$GT$$GT$$GT$$GT$$GT$17h1696368ec69df3c4E*
 .text._ZN4core3ptr317drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..chain..Chain$LT$core..option..IntoIter$LT$std..path..PathBuf$GT$$C$core..option..IntoIter$LT$std..path..PathBuf$GT$$GT$$C$$u5b$std..path..PathBuf$u3b$$u20$2$u5d$$C$settings..walls..java..trust_stores..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h9edfd9c521cfefd4E*
@@ -566,7 +568,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr42drop_in_place$LT$record..reader..Facts$GT$17h5186d8c5e44708b9E*
 .text._ZN4core3ptr42drop_in_place$LT$std..io..error..Error$GT$17h12c56aa769ac4d19E*
 .text._ZN4core3ptr42drop_in_place$LT$std..process..Command$GT$17h4f50bcd0a7eb67e2E*
-.text._ZN4core3ptr42drop_in_place$LT$warden..scan..Scanner$GT$17haa8d7442882df0a0E*
 .text._ZN4core3ptr43drop_in_place$LT$door..http..stop..Stop$GT$17h623c58687c6d8094E*
 .text._ZN4core3ptr43drop_in_place$LT$record..writer..Writer$GT$17h61e047c5c079cfe0E*
 .text._ZN4core3ptr43drop_in_place$LT$settings..halts..Halts$GT$17hb501b70fcd78616fE*
@@ -629,6 +630,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr54drop_in_place$LT$confine..linux..netns..Namespaces$GT$17h705434eb5dc59180E*
 .text._ZN4core3ptr54drop_in_place$LT$confine..sandbox..channel..Report$GT$17h1eb3730583d4dd90E*
 .text._ZN4core3ptr54drop_in_place$LT$confine..sandbox..channel..Report$GT$17hb522c466174aa6a2E*
+.text._ZN4core3ptr55drop_in_place$LT$std..io..Take$LT$std..fs..File$GT$$GT$17he05987c88f3ea551E*
 .text._ZN4core3ptr55drop_in_place$LT$tokio..net..tcp..stream..TcpStream$GT$17hb9b43adff061c184E*
 .text._ZN4core3ptr55drop_in_place$LT$tokio..runtime..scheduler..Context$GT$17h0a44082ec5718cd7E*
 .text._ZN4core3ptr55drop_in_place$LT$tokio..runtime..scheduler..Context$GT$17h1d4f467381c157f5E*
@@ -641,7 +643,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr61drop_in_place$LT$tokio..sync..oneshot..Sender$LT$bool$GT$$GT$17he2c26c068fa72c51E*
 .text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$policy..when..When$GT$$GT$17h0d8f76cea5117356E*
 .text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$policy..when..When$GT$$GT$17h9dec8e3b1e50969cE*
-.text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$std..path..PathBuf$GT$$GT$17h1e77b2ce94adfe60E*
 .text._ZN4core3ptr62drop_in_place$LT$clap_builder..parser..parser..ParseResult$GT$17h2cd819c6ab37fd06E*
 .text._ZN4core3ptr64drop_in_place$LT$alloc..vec..Vec$LT$policy..judge..Entry$GT$$GT$17h19dfbc2953d16789E*
 .text._ZN4core3ptr64drop_in_place$LT$hyper..proto..h1..dispatch..SenderDropGuard$GT$17h14671ec6de93e059E*
@@ -846,6 +847,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN50_$LT$T$u20$as$u20$core..convert..Into$LT$U$GT$$GT$4into17h33dddb8f247b21b8E*
 .text._ZN53_$LT$http..uri..Uri$u20$as$u20$core..fmt..Display$GT$3fmt17h7eac4c2b31044aa6E*
 .text._ZN55_$LT$str$u20$as$u20$serde_json..value..index..Index$GT$15index_or_insert17h181cdfcdc7deee5eE*
+.text._ZN56_$LT$std..io..Take$LT$T$GT$$u20$as$u20$std..io..Read$GT$4read17h250dfa3d564eb33cE*
 .text._ZN57_$LT$policy..rule..Rule$u20$as$u20$core..clone..Clone$GT$5clone17h267c7e3dacb0e2b0E*
 .text._ZN57_$LT$policy..rule..Rule$u20$as$u20$core..fmt..Display$GT$3fmt17h60dd2b0d582260b1E*
 .text._ZN58_$LT$warden..pass..Route$u20$as$u20$core..clone..Clone$GT$5clone17h0b7adf19ae327c3dE*
@@ -892,7 +894,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN5alloc3str21_$LT$impl$u20$str$GT$7replace17h7f0f7dd4b3d2d51fE*
 .text._ZN5alloc3str21_$LT$impl$u20$str$GT$7replace17heab3a4c8ffdec4d9E*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$10insert_mut17h05fa3a873ade357eE*
-.text._ZN5alloc3vec16Vec$LT$T$C$A$GT$14extend_trusted17h6312d1d3727b78b9E*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$14extend_trusted17h7be92ddee1015188E*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16extend_desugared17hd5653cbaa331fdabE*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$4push17hae759d895a48d8e4E*
@@ -1021,6 +1022,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$10poll_flush17h28375458e96dfec4E*
 .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$17poll_read_from_io17h484ed24175ca6c23E*
 .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$17poll_read_from_io17hb9cbf1ed0aec4cd4E*
+.text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$18has_buffered_write17h1c698c768528cb4aE*
 .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$10write_head17h0d16a3adefbe82feE*
 .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$12maybe_notify17h07939dafdc2e67a2E*
 .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$12maybe_notify17h82493a81107266d2E*
@@ -1034,6 +1036,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5hyper5proto2h14role27write_headers_original_case17h90cc5055f87e1603E*
 .text._ZN5hyper5proto2h14role6Server33encode_headers_with_original_case17hd0d0d8b77c6c7c3eE*
 .text._ZN5hyper5proto2h16encode7Encoder14encode_and_end17h5fb05450e6675dc9E*
+.text._ZN5hyper5proto2h18dispatch15SenderDropGuard3set17h073ac23538ea3865E*
 .text._ZN5hyper5proto2h18dispatch32Dispatcher$LT$D$C$Bs$C$I$C$T$GT$10poll_flush17he73a498e5152df65E*
 .text._ZN5hyper5proto2h18dispatch32Dispatcher$LT$D$C$Bs$C$I$C$T$GT$10poll_flush17hea6171111aff02e9E*
 .text._ZN5hyper5proto2h18dispatch32Dispatcher$LT$D$C$Bs$C$I$C$T$GT$10poll_write17h3ed92c1055dca69cE*
@@ -1096,12 +1099,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio4time7timeout10poll_delay17h63e918c23ded7eb9E*
 .text._ZN5tokio4util17idle_notified_set16drop_entry_waker17h027f9e2440699b43E*
 .text._ZN5tokio4util17idle_notified_set17clone_entry_waker17h0c933a7fc84bbc49E*
-.text._ZN5tokio4util17idle_notified_set17wake_entry_by_ref17h0acac5bd4a40e3bfE*
-.text._ZN5tokio4util17idle_notified_set17wake_entry_by_ref17h14e24e89cb3bb691E*
 .text._ZN5tokio4util17idle_notified_set17wake_entry_by_ref17h56f3c7730fe228a0E*
 .text._ZN5tokio4util17idle_notified_set18ListEntry$LT$T$GT$11wake_by_ref17h23c872c164457c6eE*
-.text._ZN5tokio4util17idle_notified_set18ListEntry$LT$T$GT$11wake_by_ref17h9439bdce7e6f4ef2E*
-.text._ZN5tokio4util17idle_notified_set18ListEntry$LT$T$GT$11wake_by_ref17hd4c37820cb999e8cE*
 .text._ZN5tokio4util17idle_notified_set24IdleNotifiedSet$LT$T$GT$5drain23AllEntries$LT$T$C$F$GT$8pop_next17h206c47c7f4a5c376E*
 .text._ZN5tokio4util4rand2rt16RngSeedGenerator9next_seed17hd8aef71f2e34afe7E*
 .text._ZN5tokio4util4rand7RngSeed3new17hd35048f1172ac781E*
@@ -1124,14 +1123,16 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio7runtime4task3raw17drop_abort_handle17h39c6eb4764ff68b7E*
 .text._ZN5tokio7runtime4task3raw17drop_abort_handle17h5f8c5df39ba3a700E*
 .text._ZN5tokio7runtime4task3raw17drop_abort_handle17h86083aefce083bedE*
-.text._ZN5tokio7runtime4task3raw21drop_join_handle_slow17h3b44c386512fdf39E*
 .text._ZN5tokio7runtime4task3raw21drop_join_handle_slow17h406928b560b7ab0aE*
 .text._ZN5tokio7runtime4task3raw21drop_join_handle_slow17h4adb095d2bff7682E*
 .text._ZN5tokio7runtime4task3raw21drop_join_handle_slow17h5e2214b4c32d1780E*
 .text._ZN5tokio7runtime4task3raw21drop_join_handle_slow17h8bdc232e93c2057cE*
+.text._ZN5tokio7runtime4task3raw21drop_join_handle_slow17h8d81011b7e5a678dE*
 .text._ZN5tokio7runtime4task3raw21drop_join_handle_slow17hb715a2baa5a9b099E*
 .text._ZN5tokio7runtime4task3raw21drop_join_handle_slow17hee0a6a48f6f646e7E*
 .text._ZN5tokio7runtime4task3raw4poll17h263a8d49e5b68e63E*
+.text._ZN5tokio7runtime4task3raw4poll17h34b6695d3b6caa69E*
+.text._ZN5tokio7runtime4task3raw4poll17h55b2782dfe150454E*
 .text._ZN5tokio7runtime4task3raw4poll17h673eaa792505ea82E*
 .text._ZN5tokio7runtime4task3raw4poll17h70ff618e33ddc70fE*
 .text._ZN5tokio7runtime4task3raw4poll17h755ed310d885be4dE*
@@ -1141,18 +1142,14 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio7runtime4task3raw4poll17hbed61fbfeb3f5cfbE*
 .text._ZN5tokio7runtime4task3raw4poll17hc3c3091fbd242f72E*
 .text._ZN5tokio7runtime4task3raw4poll17he674b964a8907df7E*
-.text._ZN5tokio7runtime4task3raw7dealloc17h06a25ae11b95825aE*
 .text._ZN5tokio7runtime4task3raw7dealloc17h4a1bbcc4dee6d044E*
 .text._ZN5tokio7runtime4task3raw7dealloc17h6044a21c1b0d582dE*
-.text._ZN5tokio7runtime4task3raw7dealloc17h610911dcc1dbff97E*
-.text._ZN5tokio7runtime4task3raw7dealloc17h82a8a1891e05bd63E*
-.text._ZN5tokio7runtime4task3raw7dealloc17h8adfee422e6c72f8E*
-.text._ZN5tokio7runtime4task3raw7dealloc17hcc6923e26c0b868dE*
-.text._ZN5tokio7runtime4task3raw7dealloc17hf547979c586b655aE*
 .text._ZN5tokio7runtime4task3raw8schedule17h553b0fd9fc5ea438E*
 .text._ZN5tokio7runtime4task4core17Core$LT$T$C$S$GT$9set_stage17h3d9877b24ac1d267E*
 .text._ZN5tokio7runtime4task4core17Core$LT$T$C$S$GT$9set_stage17h4a2d9eeb5de419bdE*
 .text._ZN5tokio7runtime4task4core17Core$LT$T$C$S$GT$9set_stage17h89660a55dddf8ad0E*
+.text._ZN5tokio7runtime4task4core17Core$LT$T$C$S$GT$9set_stage17h9815933adc2ea79cE*
+.text._ZN5tokio7runtime4task4core17Core$LT$T$C$S$GT$9set_stage17h9968076593813417E*
 .text._ZN5tokio7runtime4task4core17Core$LT$T$C$S$GT$9set_stage17h9ed6f419cb4cecc4E*
 .text._ZN5tokio7runtime4task4core17Core$LT$T$C$S$GT$9set_stage17hacdefec5698c1068E*
 .text._ZN5tokio7runtime4task4core17Core$LT$T$C$S$GT$9set_stage17hc1d506f288f4e543E*
@@ -1167,6 +1164,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio7runtime4task7harness14set_join_waker17hc96310875b5808ffE*
 .text._ZN5tokio7runtime4task7harness15can_read_output17h7c299ebce4aacaabE*
 .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17h1559a18c5b34f11aE*
+.text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17h186d9acd3222cbceE*
 .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17h5ce10a19d27ff006E*
 .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17h645372729765fba5E*
 .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17h719cb2568cb9c25cE*
@@ -1176,6 +1174,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17hb280d9211af8f6f9E*
 .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17hb449b11c45ebb302E*
 .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17hb7f444518efd8ab3E*
+.text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8complete17hd02da5e5203eb36aE*
 .text._ZN5tokio7runtime4task7harness9wake_join17he2aeac2e0b66b362E*
 .text._ZN5tokio7runtime4time54_$LT$impl$u20$tokio..runtime..time..handle..Handle$GT$10reregister17hc93585b17e571a3eE*
 .text._ZN5tokio7runtime4time54_$LT$impl$u20$tokio..runtime..time..handle..Handle$GT$15process_at_time17h54fc1673a255a197E*
@@ -1251,7 +1250,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN69_$LT$alloc..boxed..Box$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17hba6e21f15bf70938E*
 .text._ZN69_$LT$hyper..body..chan..Receiver$u20$as$u20$core..ops..drop..Drop$GT$4drop17h9fb61f2ce6db5082E*
 .text._ZN69_$LT$landlock..ruleset..Ruleset$u20$as$u20$core..default..Default$GT$7default17h62c842b6ca682d60E*
-.text._ZN6digest11FixedOutput14finalize_fixed17hd0279041b8328b71E*
 .text._ZN6memchr4arch6x86_644avx26memchr3One14rfind_raw_avx217hf5e185a2b0e14de4E*
 .text._ZN6memchr4arch6x86_644avx26memchr3One9rfind_raw17h603ea19db124ca4cE*
 .text._ZN6memchr4arch6x86_646memchr11memrchr_raw6detect17h222975ff5ab6b0cfE*
@@ -1334,6 +1332,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN6record6writer6Writer12write_counts17hb215feec337947ebE*
 .text._ZN6record6writer6Writer4sign17h46225a1048e81195E*
 .text._ZN6record6writer6Writer6append17ha43c1ddd0bcc7775E*
+.text._ZN6rustix2fs2at8renameat17h00ee7bdf76160dc5E*
 .text._ZN6rustix2fs7openat27openat217hc56fb87380f41790E*
 .text._ZN6rustix3net9send_recv3msg19RecvAncillaryBuffer5clear17hd48d91c3c34c9fcdE*
 .text._ZN6rustix3net9send_recv3msg19SendAncillaryBuffer4push17h189b43c239c67b95E*
@@ -1350,7 +1349,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN6warden4live6member6Member5apply17h4d59db957921a652E*
 .text._ZN6warden4live6sentry39_$LT$impl$u20$warden..live..Steward$GT$12read_posture17h8afe007fe61d3807E*
 .text._ZN6warden4live6sentry39_$LT$impl$u20$warden..live..Steward$GT$13check_posture17hcd1d0295864cdcb8E*
-.text._ZN6warden4live6switch46_$LT$impl$u20$warden..live..member..Member$GT$14unless_stopped17h7ab6b55cc53f8465E*
+.text._ZN6warden4live6sentry39_$LT$impl$u20$warden..live..Steward$GT$13post_sentries17h6964d0b1eadef2aaE*
+.text._ZN6warden4live6switch46_$LT$impl$u20$warden..live..member..Member$GT$14unless_stopped17h9e1ed29d57a711fdE*
 .text._ZN6warden4live6switch46_$LT$impl$u20$warden..live..member..Member$GT$6finish17h7d107eb7c3c070fbE*
 .text._ZN6warden4live7Steward11apply_halts17h4cfc8c605cade6aeE*
 .text._ZN6warden4live7Steward13record_grants17hb50a0136269e4a0aE*
@@ -1374,13 +1374,14 @@ SECTIONS { .text.hot : { *(
 .text._ZN6warden4scan7Scanner13masked_labels17h484cb6d736fd8b77E*
 .text._ZN6warden4scan7Scanner14next_beginning17hc96022d94702b9c4E*
 .text._ZN6warden4scan7Scanner6masked17hfaaae4d77caa12a3E*
+.text._ZN6warden4scan7Scanner8incoming17hd96237f7b62e0833E*
 .text._ZN6warden4scan7Scanner8outgoing17h9ebae7f1b783389bE*
 .text._ZN6warden5proxy7Proxies16from_environment28_$u7b$$u7b$closure$u7d$$u7d$17h3a83d5a056959b63E*
 .text._ZN6warden5proxy7Proxies16from_environment28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h71b14578881e3023E*
 .text._ZN6warden5proxy7Proxies6choose17hb10f6b1baaa14e20E*
 .text._ZN6warden5vault5Vault20notice_changed_files17h742a48ed17b03422E*
 .text._ZN6warden5vault5Vault4fill17h58fc40d820d70340E*
-.text._ZN6warden5vault8Scanners4make17h8211555552916d73E*
+.text._ZN6warden5vault8Scanners3new17hbb98324291f9f9f7E*
 .text._ZN6warden6Warden3new17h0727924222a5b5abE*
 .text._ZN6warden6Warden4with17h57e6d45083eabd1fE*
 .text._ZN6warden6asking32_$LT$impl$u20$warden..Warden$GT$10judge_with17h9e9021c107d2ab3fE*
@@ -1425,7 +1426,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN6warden8recorder6keeper12sync_at_last17h60b8b40a6bc07d90E*
 .text._ZN6warden8recorder6keeper4sign17h442d6a9c02a8ad3bE*
 .text._ZN6warden8recorder6keeper4sync17h78eb4871dab334f5E*
-.text._ZN6warden8recorder6keeper5start17hcbe31de6b3d94508E*
 .text._ZN6warden8recorder7courier7Courier5flush17h383ae7a3f2c8be1bE*
 .text._ZN6warden8recorder7courier7Courier5flush17hfa4412dce89cd29eE*
 .text._ZN6warden8recorder8job_page7JobPage4open17haa71c86b7d4b5e2aE*
@@ -1504,8 +1504,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN7confine6ladder6Ladder6settle17h4b9696c864cf9da0E*
 .text._ZN7confine6ladder6Ladder9open_next17h88e98da20688fd47E*
 .text._ZN7confine7sandbox6inside6Inside18listen_for_the_run17h3790e5383e2dc48eE*
+.text._ZN7confine7sandbox6inside6Inside3put17hf318f8d26901c6d9E*
 .text._ZN7confine7sandbox6inside6Inside4wish17hc8ad13ca234aabecE*
-.text._ZN7confine7sandbox6inside6Inside5write17hadb91329d0ca043aE*
 .text._ZN7confine7sandbox6inside6Inside6listen17hedfb8275ae9fe3faE*
 .text._ZN7confine7sandbox6keeper6Keeper14become_command17hc6ac1ace74061af2E*
 .text._ZN7confine7sandbox6keeper6Keeper3end17h30a7951a67280475E*
@@ -1513,7 +1513,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN7confine7sandbox6keeper6Keeper4reap17hf5ed0c5f9feac72dE*
 .text._ZN7confine7sandbox7Sandbox12await_ground17hff4e3a3b54695c0fE*
 .text._ZN7confine7sandbox7Sandbox14take_listeners17h903761af8e729ff0E*
-.text._ZN7confine7sandbox7Sandbox4wait17hcb15441b1ccd8b90E*
+.text._ZN7confine7sandbox7Sandbox4wait17h0385b6826ab9d801E*
 .text._ZN7confine7sandbox7Sandbox5start17hc5d57555679f4b01E*
 .text._ZN7confine7sandbox7Sandbox6report17h665742e3c1622907E*
 .text._ZN7confine7sandbox7channel7Channel4send17h4cbd4a2f7858a8acE*
@@ -1578,18 +1578,17 @@ SECTIONS { .text.hot : { *(
 .text._ZN8doorward3run7doorway7Doorway4open17he6f6ec3f27b09d82E*
 .text._ZN8doorward3run7doorway7Doorway5drain17hde56fe47cbb215deE*
 .text._ZN8doorward3run7doorway7Doorway9variables17he9f565b3ced2fa29E*
-.text._ZN8doorward3run7doorway7Network4stop17he0ab2a8b447df530E*
+.text._ZN8doorward3run7doorway7Network11start_after17hc0e84541925aafbaE*
 .text._ZN8doorward3run7footing7Footing4take17h0afe9e56d28c3d6eE*
 .text._ZN8doorward3run7prepare12sort_secrets17h9cc341288b65353eE*
+.text._ZN8doorward3run7prepare7prepare28_$u7b$$u7b$closure$u7d$$u7d$17h0875b94c0663e575E*
+.text._ZN8doorward3run7prepare7prepare28_$u7b$$u7b$closure$u7d$$u7d$17h8a3abb6b078dd62bE*
 .text._ZN8doorward3run7prepare8inspects17he79d5a39339c697aE*
-.text._ZN8doorward3run7summary13tell_of_files17h61516471d960b24eE*
-.text._ZN8doorward3run7summary4tell17h348e6f52923ee36dE*
 .text._ZN8doorward3run9recording11status_file28_$u7b$$u7b$closure$u7d$$u7d$17hccbc13ffbd41d775E*
 .text._ZN8doorward3run9recording12masked_words17h9aead4d6c1c2c8ddE*
 .text._ZN8doorward3run9recording9Recording10note_files17hdf92d71818683491E*
 .text._ZN8doorward3run9recording9Recording3end17hd2657c0fb84703b8E*
 .text._ZN8doorward3run9supervise17h8b1a0bdb3a5ee86cE*
-.text._ZN8doorward3run9supervise28_$u7b$$u7b$closure$u7d$$u7d$17heb6ad2d39f316315E*
 .text._ZN8doorward4main17h731ac46d945cddccE*
 .text._ZN8doorward5flags11PolicyFlags7sources17hfb996fe4a6ea7bf7E*
 .text._ZN8doorward5flags4load17h2269e627480483e7E*
@@ -1631,6 +1630,9 @@ SECTIONS { .text.hot : { *(
 .text._ZN8settings5walls3git10git_folder17h7afb61cbc2bc8a19E*
 .text._ZN8settings5walls3git19global_config_files17h814e26c7f78e0365E*
 .text._ZN8settings5walls3git9config_of17h016bdb7fa2755397E*
+.text._ZN8settings5walls4java12trust_stores17hac53b8dd992f8ffeE*
+.text._ZN8settings5walls4java5Store10write_with17h602f4aed7a7aa001E*
+.text._ZN8settings5walls4java5Store4open17h616ab78374824fcaE*
 .text._ZN8settings5walls4java5entry17he858788734d216a7E*
 .text._ZN8settings5walls4plan40_$LT$impl$u20$settings..walls..Walls$GT$4plan17hcb4e9093af961c75E*
 .text._ZN8settings5walls5Walls10newly_made17hb964538a4564e956E*
@@ -1640,10 +1642,9 @@ SECTIONS { .text.hot : { *(
 .text._ZN8settings5walls5Walls7replace17h7e1ab0761c2a7472E*
 .text._ZN8settings5walls5Walls9pin_links17h8e914947f93ea2cbE*
 .text._ZN8settings5walls6system12ssh_includes17h18b1e72181e8c9a5E*
-.text._ZN8settings5walls6system40_$LT$impl$u20$settings..walls..Walls$GT$5trust17hc9ad331e1739266cE*
-.text._ZN8settings5walls6system40_$LT$impl$u20$settings..walls..Walls$GT$5trust28_$u7b$$u7b$closure$u7d$$u7d$17h57bdfbf7e5cdfb70E*
+.text._ZN8settings5walls6system12write_bundle17h5dca57c58138ae84E*
+.text._ZN8settings5walls6system40_$LT$impl$u20$settings..walls..Walls$GT$5trust17h9fa6215d14d2f08bE*
 .text._ZN8settings5walls6system40_$LT$impl$u20$settings..walls..Walls$GT$7furnish17ha868d763e996c560E*
-.text._ZN8settings5walls6system6bundle17ha020985b22b71f8cE*
 .text._ZN8settings5walls7secrets40_$LT$impl$u20$settings..walls..Walls$GT$15hide_well_known17hefa68f98ceb55e0aE*
 .text._ZN8settings5walls8git_ease10as_pattern17h70b30c4aee056508E*
 .text._ZN8settings5walls8git_ease40_$LT$impl$u20$settings..walls..Walls$GT$8ease_git17hfa5d9c4550f3edd9E*
@@ -1675,7 +1676,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN91_$LT$alloc..collections..btree..set..BTreeSet$LT$T$GT$$u20$as$u20$policy..section..Join$GT$4join17h2f8367e932765ad1E*
 .text._ZN91_$LT$alloc..collections..btree..set..BTreeSet$LT$T$GT$$u20$as$u20$policy..section..Join$GT$4join17h4586d15ff2d020a8E*
 .text._ZN91_$LT$alloc..collections..btree..set..BTreeSet$LT$T$GT$$u20$as$u20$policy..section..Join$GT$4join17hde868d845568de71E*
-.text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4find17h1fedd21a0cbc5debE*
+.text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4find17h490118d2da15505bE*
 .text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8for_each17h09ed2ad40f4beb13E*
 .text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8for_each17h1e1964f116dd2629E*
 .text._ZN91_$LT$hyper..proto..h1..encode..EncodedBuf$LT$B$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$7advance17h4322cdf6faa5ab74E*
@@ -1781,7 +1782,6 @@ SECTIONS { .text.hot : { *(
 ) *(
 .text._RINvMNtNtCs*_3std4sync9once_lockINtB3_8OnceLockINtNtB5_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB7_2io8buffered10linewriter10LineWrit*
 .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB7_4node6HandleINtBY_7NodeRefNtNtBY_6marker3MutjNtNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread*
-.text._RINvNtCs*_3std2io19default_read_to_endRNtNtB4_2fs4FileEB4_*
 .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorEBM_*
 .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtNtNtCs*_3std3sys7process4unix6common13cstring_array12CStringArrayEBS_*
 .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native5eager7destroyINtNtCs*_4core4cell4CellNtNtNtBa_6thread9spawnhook10SpawnHooksEEBa_*
@@ -1824,6 +1824,7 @@ SECTIONS { .text.hot : { *(
 .text._RNvMs3_NtCs*_5alloc7raw_vecINtB5_6RawVecINtNtNtCs*_5gimli4read4unit14AttributeValueINtNtBR_12endian_slice11EndianSliceNtNtBT_9endianity12LittleEndianEjEE8grow_*
 .text._RNvMs3_NtCs*_5alloc7raw_vecINtB5_6RawVecPaE8grow_oneCs*_3std*
 .text._RNvMs3_NtCs*_5alloc7raw_vecINtB5_6RawVechE8grow_oneB7_*
+.text._RNvMs3_NtNtCs*_4core3ffi5c_strNtB5_4CStr19from_bytes_with_nul*
 .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner11finish_growB7_*
 .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner11finish_growCs*_3std*
 .text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error4kind*
@@ -1855,7 +1856,6 @@ SECTIONS { .text.hot : { *(
 .text._RNvMsr_NtCs*_3std4pathNtB5_7PathBuf5__push*
 .text._RNvMsu_NtNtCs*_4core3str7patternNtB5_11StrSearcher3new*
 .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB5_8IntoIterNtNtNtCs*_3std3ffi6os_str8OsStringB17_E10dying_nextB1d_*
-.text._RNvNtCs*_3std2fs24buffer_capacity_required*
 .text._RNvNtCs*_3std2rt7cleanup*
 .text._RNvNtCs*_3std3env11current_dir*
 .text._RNvNtCs*_3std3env4__var*
@@ -1890,6 +1890,8 @@ SECTIONS { .text.hot : { *(
 .text._RNvNtNtNtNtCs*_3std2os4unix3net4addr11sockaddr_un*
 .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register*
 .text._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable*
+.text._RNvNtNtNtNtCs*_3std3sys2io11kernel_copy5linux15sendfile_splice*
+.text._RNvNtNtNtNtCs*_3std3sys2io11kernel_copy5linux18copy_regular_files*
 .text._RNvNtNtNtNtCs*_3std3sys2io5error4unix17decode_error_kind*
 .text._RNvNtNtNtNtCs*_3std3sys3pal4unix2os13glibc_version*
 .text._RNvNtNtNtNtCs*_3std3sys3pal4unix2os5chdir*
@@ -2046,6 +2048,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN3mio3sys4unix5waker5Waker4wake17h*
 .text._ZN3pem13encode_config17h*
 .text._ZN3std2io18default_read_exact17h*
+.text._ZN3std2io19default_read_to_end17h*
 .text._ZN3std2io5Write9write_all17h*
 .text._ZN3std2io5error5Error5other17h*
 .text._ZN3std2io5impls58_$LT$impl$u20$std..io..Write$u20$for$u20$$RF$mut$u20$W$GT$9write_all17h*
@@ -2056,10 +2059,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h*
 .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN3std4sync9once_lock17OnceLock$LT$T$GT$10initialize17h*
-.text._ZN3std6thread7builder7Builder15spawn_unchecked17h*
 .text._ZN3std6thread9lifecycle18JoinInner$LT$T$GT$4join17h*
 .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-.text._ZN44_$LT$D$u20$as$u20$digest..digest..Digest$GT$6update17h*
 .text._ZN46_$LT$T$u20$as$u20$ring..rand..SecureRandom$GT$4fill17h*
 .text._ZN48_$LT$T$u20$as$u20$http..extensions..AnyClone$GT$6as_any17h*
 .text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17h*
@@ -2113,6 +2114,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr145drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$policy..tools..NeededSignals$C$alloc..collections..btree..set_val..SetValZST$GT$$GT$*
 .text._ZN4core3ptr145drop_in_place$LT$alloc..collections..btree..map..IntoIter$LT$policy..tools..NeededSignals$C$alloc..collections..btree..set_val..SetValZST$GT$$GT$*
 .text._ZN4core3ptr150drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$$LP$$RF$warden..recorder..courier..Courier$C$std..sync..mpsc..Receiver$LT$$LP$$RP$$GT$$RP$$GT*
+.text._ZN4core3ptr155drop_in_place$LT$doorward..run..doorway..Network..start_after$LT$doorward..run..supervise..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d*
 .text._ZN4core3ptr159drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..Flatten$LT$core..result..IntoIter$LT$std..fs..ReadDir$G*
 .text._ZN4core3ptr162drop_in_place$LT$alloc..collections..btree..set..BTreeSet$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$alloc..string..S*
 .text._ZN4core3ptr162drop_in_place$LT$tokio..time..timeout..Timeout$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$door..connection..speak_http..$u7b$$u7b$closure$u7d$$u7d*
@@ -2126,6 +2128,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr177drop_in_place$LT$std..collections..hash..map..HashMap$LT$policy..host..Name$C$alloc..vec..Vec$LT$$LP$core..option..Option$LT$u16$GT$$C$policy..ju*
 .text._ZN4core3ptr179drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$tokio..runtime..task..Notified$LT$alloc..sync..Arc$LT$tokio..runtime..scheduler..curr*
 .text._ZN4core3ptr182drop_in_place$LT$tokio..task..join_set..JoinSet$LT$core..result..Result$LT$$LP$tokio..net..tcp..stream..TcpStream$C$core..net..ip_addr..IpAddr$RP*
+.text._ZN4core3ptr184drop_in_place$LT$doorward..run..doorway..Network..start_after$LT$doorward..run..supervise..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7*
 .text._ZN4core3ptr185drop_in_place$LT$tokio..runtime..task..core..Cell$LT$door..dial..connect..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..sched*
 .text._ZN4core3ptr186drop_in_place$LT$hyper..client..dispatch..Sender$LT$http..request..Request$LT$door..http..outgoing..Outgoing$GT$$C$http..response..Response$LT$hy*
 .text._ZN4core3ptr188drop_in_place$LT$hyper..client..dispatch..Callback$LT$http..request..Request$LT$door..http..outgoing..Outgoing$GT$$C$http..response..Response$LT$*
@@ -2155,9 +2158,11 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr264drop_in_place$LT$tokio..runtime..task..core..Stage$LT$hyper..client..conn..http1..upgrades..UpgradeableConnection$LT$hyper_util..rt..tokio..Tokio*
 .text._ZN4core3ptr267drop_in_place$LT$door..http..exchange..until_quiet$LT$core..result..Result$LT$http..response..Response$LT$door..http..incoming..Incoming$GT$$C$do*
 .text._ZN4core3ptr269drop_in_place$LT$core..iter..adapters..enumerate..Enumerate$LT$core..iter..adapters..zip..Zip$LT$alloc..vec..into_iter..IntoIter$LT$$RF$confine..*
+.text._ZN4core3ptr271drop_in_place$LT$tokio..runtime..task..core..Cell$LT$doorward..run..doorway..Network..start_after$LT$doorward..run..supervise..$u7b$$u7b$closure$*
 .text._ZN4core3ptr273drop_in_place$LT$door..acceptor..Acceptor..accept$LT$door..acceptor..Acceptor..lead_next$LT$door..transparent..serve..$u7b$$u7b$closure$u7d$$u7d$*
 .text._ZN4core3ptr287drop_in_place$LT$core..option..Option$LT$$LP$http..request..Request$LT$door..http..outgoing..Outgoing$GT$$C$hyper..client..dispatch..Callback$LT$*
 .text._ZN4core3ptr288drop_in_place$LT$tokio..runtime..task..core..Cell$LT$doorward..run..doorway..Doorway..in_turn$LT$bool$C$doorward..run..doorway..Doorway..drain..$*
+.text._ZN4core3ptr300drop_in_place$LT$tokio..runtime..task..core..Cell$LT$doorward..run..doorway..Network..start_after$LT$doorward..run..supervise..$u7b$$u7b$closure$*
 .text._ZN4core3ptr305drop_in_place$LT$tokio..runtime..task..core..Cell$LT$tokio..task..task_local..TaskLocalFuture$LT$core..option..Option$LT$std..os..fd..owned..Owne*
 .text._ZN4core3ptr310drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$std..collections..hash..map..HashMap$LT$core..any..TypeId$C$alloc..boxed..Box$LT$dy*
 .text._ZN4core3ptr317drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..chain..Chain$LT$core..option..IntoIter$LT$std..path..PathBuf$GT$*
@@ -2186,7 +2191,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr42drop_in_place$LT$record..reader..Facts$GT$17h*
 .text._ZN4core3ptr42drop_in_place$LT$std..io..error..Error$GT$17h*
 .text._ZN4core3ptr42drop_in_place$LT$std..process..Command$GT$17h*
-.text._ZN4core3ptr42drop_in_place$LT$warden..scan..Scanner$GT$17h*
 .text._ZN4core3ptr43drop_in_place$LT$door..http..stop..Stop$GT$17h*
 .text._ZN4core3ptr43drop_in_place$LT$record..writer..Writer$GT$17h*
 .text._ZN4core3ptr43drop_in_place$LT$settings..halts..Halts$GT$17h*
@@ -2237,6 +2241,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr53drop_in_place$LT$tokio..runtime..runtime..Runtime$GT$17h*
 .text._ZN4core3ptr54drop_in_place$LT$confine..linux..netns..Namespaces$GT$17h*
 .text._ZN4core3ptr54drop_in_place$LT$confine..sandbox..channel..Report$GT$17h*
+.text._ZN4core3ptr55drop_in_place$LT$std..io..Take$LT$std..fs..File$GT$$GT$17h*
 .text._ZN4core3ptr55drop_in_place$LT$tokio..net..tcp..stream..TcpStream$GT$17h*
 .text._ZN4core3ptr55drop_in_place$LT$tokio..runtime..scheduler..Context$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$doorward..run..recording..Recording$GT$17h*
@@ -2247,7 +2252,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr60drop_in_place$LT$clap_builder..builder..command..Command$GT$17h*
 .text._ZN4core3ptr61drop_in_place$LT$tokio..sync..oneshot..Sender$LT$bool$GT$$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$policy..when..When$GT$$GT$17h*
-.text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$std..path..PathBuf$GT$$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$clap_builder..parser..parser..ParseResult$GT$17h*
 .text._ZN4core3ptr64drop_in_place$LT$alloc..vec..Vec$LT$policy..judge..Entry$GT$$GT$17h*
 .text._ZN4core3ptr64drop_in_place$LT$hyper..proto..h1..dispatch..SenderDropGuard$GT$17h*
@@ -2433,6 +2437,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN50_$LT$T$u20$as$u20$core..convert..Into$LT$U$GT$$GT$4into17h*
 .text._ZN53_$LT$http..uri..Uri$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text._ZN55_$LT$str$u20$as$u20$serde_json..value..index..Index$GT$15index_or_insert17h*
+.text._ZN56_$LT$std..io..Take$LT$T$GT$$u20$as$u20$std..io..Read$GT$4read17h*
 .text._ZN57_$LT$policy..rule..Rule$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN57_$LT$policy..rule..Rule$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text._ZN58_$LT$warden..pass..Route$u20$as$u20$core..clone..Clone$GT$5clone17h*
@@ -2474,6 +2479,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5hyper5proto2h12io17WriteBuf$LT$B$GT$6buffer17h*
 .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$10poll_flush17h*
 .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$17poll_read_from_io17h*
+.text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$18has_buffered_write17h*
 .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$10write_head17h*
 .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$12maybe_notify17h*
 .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$14poll_read_body17h*
@@ -2485,6 +2491,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5hyper5proto2h14role27write_headers_original_case17h*
 .text._ZN5hyper5proto2h14role6Server33encode_headers_with_original_case17h*
 .text._ZN5hyper5proto2h16encode7Encoder14encode_and_end17h*
+.text._ZN5hyper5proto2h18dispatch15SenderDropGuard3set17h*
 .text._ZN5hyper5proto2h18dispatch32Dispatcher$LT$D$C$Bs$C$I$C$T$GT$10poll_flush17h*
 .text._ZN5hyper5proto2h18dispatch32Dispatcher$LT$D$C$Bs$C$I$C$T$GT$10poll_write17h*
 .text._ZN5hyper6client8dispatch21Callback$LT$T$C$U$GT$13poll_canceled17h*
@@ -2642,7 +2649,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN69_$LT$alloc..boxed..Box$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17h*
 .text._ZN69_$LT$hyper..body..chan..Receiver$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN69_$LT$landlock..ruleset..Ruleset$u20$as$u20$core..default..Default$GT$7default17h*
-.text._ZN6digest11FixedOutput14finalize_fixed17h*
 .text._ZN6memchr4arch6x86_644avx26memchr3One14rfind_raw_avx217h*
 .text._ZN6memchr4arch6x86_644avx26memchr3One9rfind_raw17h*
 .text._ZN6memchr4arch6x86_646memchr11memrchr_raw6detect17h*
@@ -2709,6 +2715,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN6record6writer6Writer12write_counts17h*
 .text._ZN6record6writer6Writer4sign17h*
 .text._ZN6record6writer6Writer6append17h*
+.text._ZN6rustix2fs2at8renameat17h*
 .text._ZN6rustix2fs7openat27openat217h*
 .text._ZN6rustix3net9send_recv3msg19RecvAncillaryBuffer5clear17h*
 .text._ZN6rustix3net9send_recv3msg19SendAncillaryBuffer4push17h*
@@ -2725,6 +2732,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN6warden4live6member6Member5apply17h*
 .text._ZN6warden4live6sentry39_$LT$impl$u20$warden..live..Steward$GT$12read_posture17h*
 .text._ZN6warden4live6sentry39_$LT$impl$u20$warden..live..Steward$GT$13check_posture17h*
+.text._ZN6warden4live6sentry39_$LT$impl$u20$warden..live..Steward$GT$13post_sentries17h*
 .text._ZN6warden4live6switch46_$LT$impl$u20$warden..live..member..Member$GT$14unless_stopped17h*
 .text._ZN6warden4live6switch46_$LT$impl$u20$warden..live..member..Member$GT$6finish17h*
 .text._ZN6warden4live7Steward11apply_halts17h*
@@ -2749,13 +2757,14 @@ SECTIONS { .text.hot : { *(
 .text._ZN6warden4scan7Scanner13masked_labels17h*
 .text._ZN6warden4scan7Scanner14next_beginning17h*
 .text._ZN6warden4scan7Scanner6masked17h*
+.text._ZN6warden4scan7Scanner8incoming17h*
 .text._ZN6warden4scan7Scanner8outgoing17h*
 .text._ZN6warden5proxy7Proxies16from_environment28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6warden5proxy7Proxies16from_environment28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6warden5proxy7Proxies6choose17h*
 .text._ZN6warden5vault5Vault20notice_changed_files17h*
 .text._ZN6warden5vault5Vault4fill17h*
-.text._ZN6warden5vault8Scanners4make17h*
+.text._ZN6warden5vault8Scanners3new17h*
 .text._ZN6warden6Warden3new17h*
 .text._ZN6warden6Warden4with17h*
 .text._ZN6warden6asking32_$LT$impl$u20$warden..Warden$GT$10judge_with17h*
@@ -2800,7 +2809,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN6warden8recorder6keeper12sync_at_last17h*
 .text._ZN6warden8recorder6keeper4sign17h*
 .text._ZN6warden8recorder6keeper4sync17h*
-.text._ZN6warden8recorder6keeper5start17h*
 .text._ZN6warden8recorder7courier7Courier5flush17h*
 .text._ZN6warden8recorder8job_page7JobPage4open17h*
 .text._ZN6warden8recorder9telemetry5start17h*
@@ -2869,8 +2877,8 @@ SECTIONS { .text.hot : { *(
 .text._ZN7confine6ladder6Ladder6settle17h*
 .text._ZN7confine6ladder6Ladder9open_next17h*
 .text._ZN7confine7sandbox6inside6Inside18listen_for_the_run17h*
+.text._ZN7confine7sandbox6inside6Inside3put17h*
 .text._ZN7confine7sandbox6inside6Inside4wish17h*
-.text._ZN7confine7sandbox6inside6Inside5write17h*
 .text._ZN7confine7sandbox6inside6Inside6listen17h*
 .text._ZN7confine7sandbox6keeper6Keeper14become_command17h*
 .text._ZN7confine7sandbox6keeper6Keeper3end17h*
@@ -2933,18 +2941,16 @@ SECTIONS { .text.hot : { *(
 .text._ZN8doorward3run7doorway7Doorway4open17h*
 .text._ZN8doorward3run7doorway7Doorway5drain17h*
 .text._ZN8doorward3run7doorway7Doorway9variables17h*
-.text._ZN8doorward3run7doorway7Network4stop17h*
+.text._ZN8doorward3run7doorway7Network11start_after17h*
 .text._ZN8doorward3run7footing7Footing4take17h*
 .text._ZN8doorward3run7prepare12sort_secrets17h*
+.text._ZN8doorward3run7prepare7prepare28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN8doorward3run7prepare8inspects17h*
-.text._ZN8doorward3run7summary13tell_of_files17h*
-.text._ZN8doorward3run7summary4tell17h*
 .text._ZN8doorward3run9recording11status_file28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN8doorward3run9recording12masked_words17h*
 .text._ZN8doorward3run9recording9Recording10note_files17h*
 .text._ZN8doorward3run9recording9Recording3end17h*
 .text._ZN8doorward3run9supervise17h*
-.text._ZN8doorward3run9supervise28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN8doorward4main17h*
 .text._ZN8doorward5flags11PolicyFlags7sources17h*
 .text._ZN8doorward5flags4load17h*
@@ -2986,6 +2992,9 @@ SECTIONS { .text.hot : { *(
 .text._ZN8settings5walls3git10git_folder17h*
 .text._ZN8settings5walls3git19global_config_files17h*
 .text._ZN8settings5walls3git9config_of17h*
+.text._ZN8settings5walls4java12trust_stores17h*
+.text._ZN8settings5walls4java5Store10write_with17h*
+.text._ZN8settings5walls4java5Store4open17h*
 .text._ZN8settings5walls4java5entry17h*
 .text._ZN8settings5walls4plan40_$LT$impl$u20$settings..walls..Walls$GT$4plan17h*
 .text._ZN8settings5walls5Walls10newly_made17h*
@@ -2995,10 +3004,9 @@ SECTIONS { .text.hot : { *(
 .text._ZN8settings5walls5Walls7replace17h*
 .text._ZN8settings5walls5Walls9pin_links17h*
 .text._ZN8settings5walls6system12ssh_includes17h*
+.text._ZN8settings5walls6system12write_bundle17h*
 .text._ZN8settings5walls6system40_$LT$impl$u20$settings..walls..Walls$GT$5trust17h*
-.text._ZN8settings5walls6system40_$LT$impl$u20$settings..walls..Walls$GT$5trust28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN8settings5walls6system40_$LT$impl$u20$settings..walls..Walls$GT$7furnish17h*
-.text._ZN8settings5walls6system6bundle17h*
 .text._ZN8settings5walls7secrets40_$LT$impl$u20$settings..walls..Walls$GT$15hide_well_known17h*
 .text._ZN8settings5walls8git_ease10as_pattern17h*
 .text._ZN8settings5walls8git_ease40_$LT$impl$u20$settings..walls..Walls$GT$8ease_git17h*
