@@ -16,7 +16,7 @@ fn halts_are_the_same_by_route_and_by_command_and_outlast_a_crash() {
         let halted = |daemon: &Daemon| {
             [&one, &two, ""]
                 .map(|login| daemon.outcome(login))
-                .map(|said| if said == "200" { "open" } else { &said[4..] }.to_owned())
+                .map(|said| if said == "200" { "open" } else { said.trim_start_matches("403 ") }.to_owned())
                 .join(" ")
         };
         for (selector, wanted) in [
