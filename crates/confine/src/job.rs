@@ -101,17 +101,18 @@ impl Job {
         Signals::of(named.into_iter().chain(sys::further_signals()))
     }
 
-    /// In the command's process: takes its place, and gives back the caller's signal settings.
-    pub(crate) fn enter(&self) -> io::Result<()> {
-        if self.own_group {
-            process::setpgid(None, None)?;
-            if self.began_in_foreground {
-                self.give_terminal(process::getpid());
-            }
+    /// In the command's process.
+    pub(crate) fn enter_group(&self) -> io::Result<()> {
+        if self.own_group { Ok(process::setpgid(None, None)?) } else { Ok(()) }
+    }
+
+    /// There too, last of all: takes the terminal, and gives back the caller's signal settings.
+    pub(crate) fn take_over(&self) {
+        if self.own_group && self.began_in_foreground {
+            self.give_terminal(process::getpid());
         }
         sys::set_ignored(libc::SIGCHLD, self.caller_ignores_children);
         self.callers_mask.apply(libc::SIG_SETMASK);
-        Ok(())
     }
 
     /// Takes the terminal back if the command had it, or if it was left to a group that is gone, as an

@@ -37,7 +37,7 @@ use linux as system;
 #[cfg(target_os = "macos")]
 use macos as system;
 pub use pipe::Pipe;
-pub use plan::{Access, Ground, Launch, Mount, folder_of_this_run};
+pub use plan::{Access, Blueprint, Ground, Launch, Mount, folder_of_this_run};
 pub use sandbox::{Gate, Inside, Line, Listeners, Notice, STUB, Sandbox, Stopping, Usher};
 pub use sockets::{by_short_path, delay_acknowledgements, has_hung_up, raise_descriptor_limit, send_last, signal_peer};
 pub use system::is_confined_peer;

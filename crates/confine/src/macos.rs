@@ -16,8 +16,8 @@ use crate::error::Doing;
 use crate::sandbox::Network;
 use crate::sandbox::channel::Channel;
 use crate::sandbox::folders::Folders;
-use crate::sandbox::keeper::{Wall, must_fail};
-use crate::{Error, Ground, Kernel, Launch, Listeners, Rung, seatbelt_profile, sys};
+use crate::sandbox::wall::{Wall, must_fail};
+use crate::{Blueprint, Error, Ground, Kernel, Launch, Listeners, Rung, seatbelt_profile, sys};
 
 struct Seatbelt {
     /// With [`Rung::None`] it applies no profile.
@@ -72,19 +72,19 @@ impl Wall for Seatbelt {
         Ok(self.folders.make(self.rung)?)
     }
 
-    fn build(&mut self, _: &Launch) -> io::Result<()> {
+    fn build(&mut self, _: &Blueprint) -> io::Result<()> {
         self.bait = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
         Ok(())
     }
 
-    fn enter(&self, launch: &Launch, _: bool, _: &Channel) -> io::Result<()> {
+    fn enter(&self, blueprint: &Blueprint, launch: &Launch, _: bool, _: &Channel) -> io::Result<()> {
         if self.rung == Rung::None {
             return Ok(());
         }
         let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
         let terminal = streams.into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
         let terminal = terminal.as_ref().map(|name| Path::new(OsStr::from_bytes(name.as_bytes())));
-        sys::enter_seatbelt(&seatbelt_profile::profile(launch, &self.folders.ground, terminal)?)
+        sys::enter_seatbelt(&seatbelt_profile::profile(blueprint, &launch.door_ports, &self.folders.ground, terminal)?)
             .doing("applying the profile")?;
         self.check(launch)
     }

@@ -38,10 +38,19 @@ impl Default for Ground {
     }
 }
 
+/// What to start within the walls.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
     pub command: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
+    /// The ports of the machine's loopback at which the run's doors listen, where it shares that.
+    pub door_ports: Vec<u16>,
+}
+
+/// The walls. They are known before the door and the record are, and are built meanwhile.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Blueprint {
+    /// The command's working folder.
     #[serde(with = "any_path")]
     pub folder: PathBuf,
     /// Exceptions to "everything is readable and nothing writable". A deeper path wins over its
@@ -53,11 +62,9 @@ pub struct Launch {
     pub inherited: Option<Vec<Mount>>,
     /// Lets the command make namespaces and mounts of its own.
     pub nested_sandboxes: bool,
-    /// The ports of the machine's loopback at which the run's doors listen, where it shares that.
-    pub door_ports: Vec<u16>,
 }
 
-impl Launch {
+impl Blueprint {
     /// Each once, in its order: a child's inherited mounts hold its own already.
     pub(crate) fn standing_mounts(&self) -> &[Mount] {
         self.inherited.as_ref().unwrap_or(&self.mounts)

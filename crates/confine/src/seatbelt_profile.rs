@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use crate::{Access, Ground, Launch};
+use crate::{Access, Blueprint, Ground};
 
 const BASE: &str = include_str!("seatbelt.sb");
 
@@ -14,9 +14,14 @@ fn quoted(path: &Path) -> io::Result<String> {
 }
 
 /// `terminal` is the one that the command is started on.
-pub(crate) fn profile(launch: &Launch, ground: &Ground, terminal: Option<&Path>) -> io::Result<String> {
-    let awaited = launch.awaited.iter().map(|path| (Path::new(path), &Access::Hidden { as_empty: false }));
-    let mounts = launch.standing_mounts().iter().map(|mount| (&*mount.path, &mount.access));
+pub(crate) fn profile(
+    blueprint: &Blueprint,
+    door_ports: &[u16],
+    ground: &Ground,
+    terminal: Option<&Path>,
+) -> io::Result<String> {
+    let awaited = blueprint.awaited.iter().map(|path| (Path::new(path), &Access::Hidden { as_empty: false }));
+    let mounts = blueprint.standing_mounts().iter().map(|mount| (&*mount.path, &mount.access));
     let (folder, socket) = (ground.outermost_folder.clone(), ground.folder.join(crate::plan::SOCKET));
     let own = [(&*ground.tmp, &Access::Write), (&folder, &Access::Show), (&socket, &Access::Socket)];
     let mut places = Vec::from_iter(awaited.chain(mounts).chain(own));
@@ -49,9 +54,7 @@ pub(crate) fn profile(launch: &Launch, ground: &Ground, terminal: Option<&Path>)
     if let Some(terminal) = terminal {
         rules.push(format!("(allow file-read-data file-write-data file-ioctl (literal {}))", quoted(terminal)?));
     }
-    rules.extend(
-        launch.door_ports.iter().map(|port| format!("(allow network-outbound (remote tcp \"localhost:{port}\"))")),
-    );
+    rules.extend(door_ports.iter().map(|port| format!("(allow network-outbound (remote tcp \"localhost:{port}\"))")));
     Ok(rules.join("\n") + "\n")
 }
 
@@ -62,12 +65,7 @@ mod tests {
 
     fn rules_for(mounts: &[(&str, Access)]) -> io::Result<String> {
         let mounts = mounts.iter().map(|(path, access)| Mount { path: path.into(), access: access.clone() }).collect();
-        let launch = Launch {
-            mounts,
-            awaited: vec!["/Users/lab/.aws".into()],
-            door_ports: vec![50001, 50002],
-            ..Launch::default()
-        };
+        let blueprint = Blueprint { mounts, awaited: vec!["/Users/lab/.aws".into()], ..Blueprint::default() };
         let folder = std::path::PathBuf::from("/private/tmp/own/run");
         let ground = Ground {
             rung: Rung::Seatbelt,
@@ -75,7 +73,7 @@ mod tests {
             folder,
             tmp: "/private/tmp/own/tmp".into(),
         };
-        profile(&launch, &ground, Some(Path::new("/dev/ttys004")))
+        profile(&blueprint, &[50001, 50002], &ground, Some(Path::new("/dev/ttys004")))
     }
 
     #[test]

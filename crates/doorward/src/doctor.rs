@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use confine::{Control, Error, Kernel, Ladder, Launch, Rung};
+use confine::{Blueprint, Control, Error, Kernel, Ladder, Launch, Rung};
 use policy::{Requirement, Signal, Verdict};
 use serde_json::{Value, json};
 use settings::{Learning, Places, Reach, Walls};
@@ -35,7 +35,8 @@ fn try_rung(kernel: Kernel, rung: Rung) -> Finding {
     let tried = ladder.settle().and_then(|sandbox| {
         let Some(mut sandbox) = sandbox else { return Ok(()) };
         let _kept_open = sandbox.take_listeners()?;
-        sandbox.start(Launch { folder: "/".into(), ..Launch::default() })
+        sandbox.build(Blueprint { folder: "/".into(), ..Blueprint::default() });
+        sandbox.start(Launch::default())
     });
     match (tried, ladder.refused.pop()) {
         (_, Some(refused)) => Err((refused.cause, Some(refused.mend))),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use confine::{Access, Launch};
+use confine::{Access, Blueprint};
 
 use crate::paths::resolve;
 use crate::walls::nearest;
@@ -11,12 +11,12 @@ use crate::{Places, Walls};
 #[derive(Clone)]
 pub struct View {
     pub places: Places,
-    walls: Launch,
+    walls: Blueprint,
 }
 
 impl View {
     pub fn of(walls: &Walls) -> Self {
-        Self { places: walls.reach.places.clone(), walls: walls.launch() }
+        Self { places: walls.reach.places.clone(), walls: walls.blueprint() }
     }
 
     /// Where a path leads after links and `..`, whether or not anything is there.

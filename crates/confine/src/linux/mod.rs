@@ -18,7 +18,7 @@ use std::path::PathBuf;
 pub(crate) use seccomp::Switchboard;
 
 use crate::sandbox::Network;
-use crate::sandbox::keeper::Wall;
+use crate::sandbox::wall::Wall;
 pub(crate) use crate::sys::landlock_abi;
 use crate::{Error, Kernel, Listeners, Rung, sys};
 

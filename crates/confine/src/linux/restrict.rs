@@ -9,15 +9,15 @@ use rustix::thread::{self, CapabilitiesSecureBits as Bits, CapabilitySet, Capabi
 
 use super::filter;
 use crate::error::Doing;
-use crate::{Access, Kernel, Launch, sys};
+use crate::{Access, Blueprint, Kernel, sys};
 
 /// For the netns rung.
-pub(super) fn restrict_self(kernel: Kernel, launch: &Launch, shares_group: bool) -> io::Result<()> {
+pub(super) fn restrict_self(kernel: Kernel, blueprint: &Blueprint, shares_group: bool) -> io::Result<()> {
     // Without these bits, root would get every capability back at `exec`.
     thread::set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED)?;
     drop_capabilities().doing("dropping capabilities")?;
     if kernel.scopes_signals() {
-        landlock(kernel, launch).map_err(io::Error::other).doing("applying Landlock")?;
+        landlock(kernel, blueprint).map_err(io::Error::other).doing("applying Landlock")?;
     }
     sys::install_filter(&filter::program(|abi| filter::common_rules(abi, shares_group && !kernel.scopes_signals())))
         .doing("installing the seccomp filter")
@@ -30,17 +30,18 @@ pub(super) fn drop_capabilities() -> io::Result<()> {
     Ok(thread::set_no_new_privs(true)?)
 }
 
-fn landlock(kernel: Kernel, launch: &Launch) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+fn landlock(kernel: Kernel, blueprint: &Blueprint) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     // The record already says that these hold, so best effort will not do.
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).scope(Scope::Signal)?;
-    if !kernel.scopes_sockets(launch.nested_sandboxes) {
+    if !kernel.scopes_sockets(blueprint.nested_sandboxes) {
         ruleset.create()?.restrict_self()?;
         return Ok(());
     }
     // Any file right makes Landlock refuse renames across folders, unless they are granted.
     let mut ruleset = (ruleset.handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?.create()?)
         .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
-    let granted = launch.all_mounts().filter(|mount| mount.access == Access::Socket).map(|mount| mount.path.as_path());
+    let granted =
+        blueprint.all_mounts().filter(|mount| mount.access == Access::Socket).map(|mount| mount.path.as_path());
     for socket in granted.chain([std::path::Path::new(crate::plan::INSIDE)]) {
         ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(socket)?, AccessFs::ResolveUnix))?;
     }

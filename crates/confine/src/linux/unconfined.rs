@@ -10,8 +10,8 @@ use rustix::process::{self, Pid, WaitOptions};
 use super::processes::descendants;
 use crate::sandbox::channel::Channel;
 use crate::sandbox::folders::Folders;
-use crate::sandbox::keeper::Wall;
-use crate::{Error, Ground, Launch, Rung, sys};
+use crate::sandbox::wall::Wall;
+use crate::{Blueprint, Error, Ground, Launch, Rung, sys};
 
 #[derive(Default)]
 pub(super) struct Unconfined {
@@ -35,11 +35,11 @@ impl Wall for Unconfined {
         self.open_as(Rung::None)
     }
 
-    fn build(&mut self, _: &Launch) -> io::Result<()> {
+    fn build(&mut self, _: &Blueprint) -> io::Result<()> {
         Ok(())
     }
 
-    fn enter(&self, _: &Launch, _: bool, _: &Channel) -> io::Result<()> {
+    fn enter(&self, _: &Blueprint, _: &Launch, _: bool, _: &Channel) -> io::Result<()> {
         Ok(process::set_parent_process_death_signal(Some(process::Signal::KILL))?)
     }
 

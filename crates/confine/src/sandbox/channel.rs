@@ -11,14 +11,21 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Notice;
-use crate::{Error, Exit, Ground, Launch, Stopping};
+use crate::{Blueprint, Error, Exit, Ground, Launch, Stopping};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
+    /// Not answered: `Start` is, with any failure of this.
+    Build(Blueprint),
     Start(Launch),
-    Signal { signal: i32, whole_group: bool },
-    Continue { foreground: bool },
+    Signal {
+        signal: i32,
+        whole_group: bool,
+    },
+    Continue {
+        foreground: bool,
+    },
     AskIfStopped,
 }
 

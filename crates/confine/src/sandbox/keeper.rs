@@ -5,59 +5,26 @@ use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::Command;
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, WaitOptions};
 use rustix::stdio;
 
-use super::Notice;
 use super::channel::{Channel, Order, Report, Wish};
+use super::starter::Starter;
+use super::wall::Wall;
 use crate::error::Doing;
 use crate::job::{self, Job};
 use crate::sys::{self, SignalReader, Signals};
-use crate::{Error, Exit, Ground, Launch, Stopping};
-
-/// What a rung does in the keeper.
-pub(crate) trait Wall {
-    /// Forks a keeper for this run, or for a child run. Returns `None` in the new process.
-    fn fork(&mut self) -> Result<Option<Pid>, Error>;
-    /// All that depends on the machine alone. Returns the run's own folder, then any sockets.
-    fn open(&mut self) -> Result<(Ground, Vec<OwnedFd>), Error>;
-    fn build(&mut self, launch: &Launch) -> io::Result<()>;
-    /// In the command's process: takes the walls on, and checks that they stand.
-    fn enter(&self, launch: &Launch, shares_group: bool, supervisor: &Channel) -> io::Result<()>;
-    /// Stops every process of the run where it stands.
-    fn freeze(&self, command: Pid) -> io::Result<()>;
-    /// Ends every process of the run.
-    fn close(&mut self, command: Option<Pid>);
-
-    /// When to call `mend`: at an urgent condition on the descriptor, or after that time.
-    fn upkeep(&self) -> Option<(&std::fs::File, Duration)> {
-        None
-    }
-
-    fn mend(&mut self, _urgently: bool) -> io::Result<Vec<Notice>> {
-        Ok(Vec::new())
-    }
-
-    /// A socket in a network that only the keeper is in.
-    fn socket(&self, _wish: &Wish) -> io::Result<OwnedFd> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-}
-
-/// A step of the check that a wall stands.
-pub(crate) fn must_fail<T, E>(hole: &str, attempt: Result<T, E>) -> io::Result<()> {
-    attempt.map_or(Ok(()), |_| Err(io::Error::other(format!("its wall does not stand: {hole}"))))
-}
+use crate::{Blueprint, Error, Exit, Launch, Stopping};
 
 pub(super) struct Keeper {
     orders: Channel,
     wishes: Channel,
     job: Job,
     wall: Box<dyn Wall>,
+    /// A failure to build is kept until the start, so that the supervisor's wishes are granted meanwhile.
+    built: Option<io::Result<Starter>>,
     command: Option<Pid>,
     command_is_stopped: bool,
     /// Then no shell is told of the stop, and none can lift it.
@@ -66,7 +33,7 @@ pub(super) struct Keeper {
 
 impl Keeper {
     pub(super) fn new(orders: Channel, wishes: Channel, job: Job, wall: Box<dyn Wall>) -> Self {
-        Self { orders, wishes, job, wall, command: None, command_is_stopped: false, is_frozen: false }
+        Self { orders, wishes, job, wall, built: None, command: None, command_is_stopped: false, is_frozen: false }
     }
 
     pub(super) fn live(&mut self) -> ! {
@@ -91,7 +58,9 @@ impl Keeper {
         loop {
             let [ordered, wished, reaped, urgent] = self.wait(&children)?;
             if urgent || self.wall.upkeep().is_some_and(|(_, patience)| patience.is_zero()) {
-                for notice in self.wall.mend(urgent).doing("protecting a path again")? {
+                let notices = self.wall.mend(urgent).doing("protecting a path again")?;
+                // Before the start, a path lay open to nobody.
+                for notice in notices.into_iter().filter(|_| self.command.is_some()) {
                     self.orders.send(&Report::Notice(notice), &[])?;
                 }
             }
@@ -122,6 +91,7 @@ impl Keeper {
 
     fn obey(&mut self) -> io::Result<()> {
         match (self.orders.receive()?.0, self.command) {
+            (Order::Build(blueprint), None) => self.built = Some(self.build(&blueprint)),
             (Order::Start(launch), None) => self.start(&launch)?,
             (Order::AskIfStopped, _) => {
                 self.reap()?;
@@ -137,42 +107,21 @@ impl Keeper {
         Ok(())
     }
 
-    fn start(&mut self, launch: &Launch) -> io::Result<()> {
-        self.wall.build(launch)?;
-        std::env::set_current_dir(&launch.folder).doing(format_args!("entering {}", launch.folder.display()))?;
-        // A successful `exec` closes the child's end without a word.
-        let (ours, theirs) = Channel::pair()?;
-        self.command = sys::fork()?;
-        if self.command.is_none() {
-            let _ = theirs.send(&self.become_command(launch), &[]);
-            sys::exit_now(125)
-        }
-        drop(theirs);
-        job::release_streams(true)?;
-        match ours.receive() {
-            Ok((failure, _)) => self.end(&failure),
-            Err(_) => self.orders.send(&Report::Started, &[]),
-        }
+    fn build(&mut self, blueprint: &Blueprint) -> io::Result<Starter> {
+        self.wall.build(blueprint)?;
+        std::env::set_current_dir(&blueprint.folder).doing(format_args!("entering {}", blueprint.folder.display()))?;
+        Starter::fork(&*self.wall, &self.job, blueprint, &self.orders)
     }
 
-    /// Returns only if it fails.
-    fn become_command(&self, launch: &Launch) -> Report {
-        let entered = (self.wall.enter(launch, !self.job.own_group, &self.orders))
-            .and_then(|()| {
-                if sabotage::breaks("I2") {
-                    Ok(())
-                } else {
-                    sys::close_others_on_exec().doing("closing inherited descriptors")
-                }
-            })
-            .and_then(|()| self.job.enter());
-        if let Err(error) = entered {
-            return Report::Failed(error.to_string());
+    fn start(&mut self, launch: &Launch) -> io::Result<()> {
+        let starter = self.built.take().ok_or_else(|| io::Error::other("no walls were built"))??;
+        starter.start(launch)?;
+        self.command = Some(starter.pid);
+        job::release_streams(true)?;
+        match starter.failure() {
+            Some(failure) => self.end(&failure),
+            None => self.orders.send(&Report::Started, &[]),
         }
-        let Some((program, arguments)) = launch.command.split_first() else { return Report::ExecFailed(libc::ENOENT) };
-        let error =
-            sys::exec(Command::new(program).args(arguments).env_clear().envs(launch.environment.iter().cloned()));
-        Report::ExecFailed(error.raw_os_error().unwrap_or(libc::EINVAL))
     }
 
     fn signal(&self, command: Pid, order: &Order) {
@@ -192,7 +141,7 @@ impl Keeper {
                 }
                 (libc::SIGCONT, true)
             }
-            Order::Start(_) | Order::AskIfStopped => return,
+            Order::Build(_) | Order::Start(_) | Order::AskIfStopped => return,
         };
         let command = command.as_raw_pid();
         // It fails only if the command has just ended.

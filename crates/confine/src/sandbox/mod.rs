@@ -4,7 +4,9 @@ pub(crate) mod channel;
 mod child;
 pub(crate) mod folders;
 mod inside;
-pub(crate) mod keeper;
+mod keeper;
+mod starter;
+pub(crate) mod wall;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -22,7 +24,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
 
 use crate::job::{self, Job};
-use crate::{Error, Exit, Ground, Kernel, Launch, Rung, sys, system};
+use crate::{Access, Blueprint, Error, Exit, Ground, Kernel, Launch, Rung, sys, system};
 
 /// Dropping it ends every process of the run.
 pub struct Sandbox {
@@ -34,6 +36,8 @@ pub struct Sandbox {
     /// What the keeper has handed over, until it is taken.
     opened: Option<(Channel, Vec<OwnedFd>)>,
     network: Network,
+    /// The Unix sockets that the run may connect to.
+    granted: Vec<PathBuf>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,7 +64,7 @@ impl Sandbox {
 
     fn new(keeper: Option<Pid>, orders: Channel, wishes: Channel, job: Job, rung: Rung) -> Self {
         let (ground, opened) = (Ground { rung, ..Ground::default() }, Some((wishes, Vec::new())));
-        Self { keeper, orders, job, ground, opened, network: Network::Shared }
+        Self { keeper, orders, job, ground, opened, network: Network::Shared, granted: Vec::new() }
     }
 
     /// Waits until the keeper has found that its rung works here.
@@ -88,16 +92,20 @@ impl Sandbox {
         Ok((listeners, Inside::new(files, self.ground.clone(), wishes, self.network.clone())))
     }
 
-    /// Builds the walls, and starts the command within them once they are seen to stand.
+    /// Has the walls built while the caller goes on. The run's own files that they name must be there.
+    pub fn build(&mut self, blueprint: Blueprint) {
+        let sockets = blueprint.all_mounts().filter(|mount| mount.access == Access::Socket);
+        self.granted =
+            sockets.map(|mount| mount.path.clone()).chain([self.ground.folder.join(crate::plan::SOCKET)]).collect();
+        self.order(&Order::Build(blueprint));
+    }
+
+    /// Starts the command once the walls are seen to stand.
     pub fn start(&self, launch: Launch) -> Result<(), Error> {
-        let granted = launch.all_mounts();
-        let granted = granted.filter(|mount| mount.access == crate::Access::Socket).map(|mount| mount.path.clone());
-        let granted = Vec::from_iter(granted.chain([self.ground.folder.join(crate::plan::SOCKET)]));
-        // If the keeper is gone, its last report says why.
-        let _ = self.orders.send(&Order::Start(launch), &[]);
+        self.order(&Order::Start(launch));
         let outcome = loop {
             match self.report() {
-                Ok((Report::Trapping, traps)) => system::serve_traps(&self.network, traps, &granted)?,
+                Ok((Report::Trapping, traps)) => system::serve_traps(&self.network, traps, &self.granted)?,
                 Ok((Report::Started, _)) => return Ok(()),
                 Ok((Report::ExecFailed(errno), _)) => break Error::Exec(io::Error::from_raw_os_error(errno)),
                 Ok(_) => break out_of_turn(),

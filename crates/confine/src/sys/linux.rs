@@ -27,6 +27,12 @@ pub(crate) fn fork_into(namespaces: c_int) -> io::Result<Option<Pid>> {
     Ok(Pid::from_raw(pid as i32))
 }
 
+/// Moves this process into new `namespaces`.
+pub(crate) fn leave_for_new(namespaces: c_int) -> io::Result<()> {
+    // SAFETY: namespaces change what names mean, and leave memory and descriptors as they are.
+    checked(unsafe { libc::unshare(namespaces) }).map(drop)
+}
+
 /// Keeps every descriptor but the standard streams from reaching the next program.
 pub(crate) fn close_others_on_exec() -> io::Result<()> {
     // SAFETY: this only sets a flag; no descriptor is closed under its owner.

@@ -26,6 +26,7 @@ pub(crate) struct Wanted {
     pub(super) name: Option<String>,
     pub(super) labels: BTreeMap<String, String>,
     pub launch: Launch,
+    pub(super) folder: std::ffi::OsString,
     pub(super) proxy_variables: bool,
     pub(super) allow_degraded: bool,
 }
@@ -105,14 +106,14 @@ impl Wanted {
         let launch = Launch {
             command: arguments.command.clone(),
             environment: std::env::vars_os().collect(),
-            folder: std::env::current_dir()?,
-            ..Launch::default()
+            door_ports: Vec::new(),
         };
         Ok(Self {
             binding,
             name: arguments.name.clone(),
             labels,
             launch,
+            folder: std::env::current_dir()?.into(),
             proxy_variables: arguments.proxy_variables,
             allow_degraded: arguments.allow_degraded,
         })

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use confine::{Exit, Launch, Line};
+use confine::{Blueprint, Exit, Launch, Line};
 use door::Authority;
 use policy::{Document, Layer, List, MACHINE_LABELS, Policy, Reason, Verdict, compare, compare_network};
 use record::Event;
@@ -168,21 +168,17 @@ impl Household {
                     unmet.join(", ")
                 );
             }
+            let whole = walls.blueprint();
+            sandbox.build(Blueprint { folder: wanted.folder.into(), mounts, inherited: Some(whole.mounts), ..whole });
             let (passed, kept) = (before.policy.joined_grants().env.pass, policy.joined_grants().env.pass);
             let mut environment = wanted.launch.environment.clone();
             environment.retain(|(name, _)| !passed.difference(&kept).any(|dropped| name == dropped.as_str()));
             environment.extend(doorway.variables(&id).into_iter().map(|(name, value)| (name.into(), value.into())));
-            let (command, folder, inherited) =
-                (wanted.launch.command.clone(), wanted.launch.folder.clone(), Some(walls.launch().mounts));
             let narrow_socket = doorway.inside.listen_for_the_run()?;
             sandbox.start(Launch {
-                command,
+                command: wanted.launch.command.clone(),
                 environment,
-                folder,
-                mounts,
-                inherited,
                 door_ports: doorway.proxy_ports(),
-                ..walls.launch()
             })?;
 
             let household = Self {

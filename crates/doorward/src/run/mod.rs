@@ -151,9 +151,7 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
         let launch = Launch {
             command: if arguments.is_idle { vec![IDLE.into()] } else { arguments.command.clone() },
             environment: environment.into_variables(),
-            folder: places.working.clone(),
             door_ports: doorway.proxy_ports(),
-            ..walls.launch()
         };
         match member.unless_stopped(|| sandbox.start(launch)) {
             Ok(started) => started?,

@@ -52,6 +52,7 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
         .and_then(|()| inside.write("README.md", briefing::text(&walls).as_bytes()))
         .and_then(|()| walls.files.drain(..).try_for_each(|(name, content)| inside.write(&name, &content)))
         .context("cannot write the run's own files")?;
+    sandbox.build(walls.blueprint());
     if !arguments.quiet {
         let agent = agent.filter(|agent| sources.flags.uses.contains(*agent));
         effective.notes.iter().chain(&remarks(&generation.policy, agent)).for_each(say);

@@ -15,7 +15,7 @@ mod system;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use confine::{Access, Ground, Launch, Mount};
+use confine::{Access, Blueprint, Ground, Mount};
 
 pub use git::is_tracked;
 pub use system::names_in_hosts_file;
@@ -92,10 +92,14 @@ impl Walls {
         self.files.push((name, content));
     }
 
-    /// All of a launch but its command.
-    pub fn launch(&self) -> Launch {
-        let awaited = self.awaited.iter().map(Into::into).collect();
-        Launch { mounts: self.mounts.clone(), awaited, nested_sandboxes: self.nested_sandboxes, ..Launch::default() }
+    pub fn blueprint(&self) -> Blueprint {
+        Blueprint {
+            folder: self.reach.places.working.clone(),
+            mounts: self.mounts.clone(),
+            awaited: self.awaited.iter().map(Into::into).collect(),
+            inherited: None,
+            nested_sandboxes: self.nested_sandboxes,
+        }
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {

@@ -22,9 +22,9 @@ use super::netlink::Netlink;
 use super::{restrict, tcp};
 use crate::error::Doing;
 use crate::plan::INSIDE;
-use crate::sandbox::channel::{Channel, Wish};
-use crate::sandbox::keeper::{Wall, must_fail};
-use crate::{Error, Gate, Ground, Kernel, Launch, Listeners, Notice, sys};
+use crate::sandbox::channel::Wish;
+use crate::sandbox::wall::{Wall, must_fail};
+use crate::{Blueprint, Error, Gate, Ground, Kernel, Listeners, Notice, sys};
 
 pub(super) struct Namespaces {
     kernel: Kernel,
@@ -62,13 +62,15 @@ impl Namespaces {
 impl Wall for Namespaces {
     fn fork(&mut self) -> Result<Option<Pid>, Error> {
         let user = if self.identity.is_some() { libc::CLONE_NEWUSER } else { 0 };
-        sys::fork_into(user | libc::CLONE_NEWNET | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWPID)
-            .map_err(Stage::Namespaces.explain())
+        sys::fork_into(user | libc::CLONE_NEWPID).map_err(Stage::Namespaces.explain())
     }
 
     fn open(&mut self) -> Result<(Ground, Vec<OwnedFd>), Error> {
         (self.input, self.upkeep) = (None, None);
         self.take_identity().map_err(Stage::Namespaces.explain())?;
+        // Not with the fork, for which the supervisor would have to wait.
+        sys::leave_for_new(libc::CLONE_NEWNET | libc::CLONE_NEWNS | libc::CLONE_NEWIPC)
+            .map_err(Stage::Namespaces.explain())?;
         let families = network::route_everything_to_lo().map_err(Stage::Namespaces.explain())?;
         let inside = mounts::new_folder().doing("mounting").map_err(Stage::Namespaces.explain())?;
         let proc = mounts::new_proc().map_err(Stage::Proc.explain())?;
@@ -79,21 +81,21 @@ impl Wall for Namespaces {
         Ok((Ground::default(), descriptors))
     }
 
-    fn build(&mut self, launch: &Launch) -> io::Result<()> {
+    fn build(&mut self, blueprint: &Blueprint) -> io::Result<()> {
         let opened = self.opened.as_ref().ok_or(io::ErrorKind::NotFound)?;
         self.input = GuardedInput::new(mounts::open_read_only);
-        mounts::build(launch, &opened.inside, &opened.proc)?;
-        let to_mask = match (self.kernel.scopes_sockets(launch.nested_sandboxes), &self.machine_sockets) {
+        mounts::build(blueprint, &opened.inside, &opened.proc)?;
+        let to_mask = match (self.kernel.scopes_sockets(blueprint.nested_sandboxes), &self.machine_sockets) {
             (true, _) => None,
             (false, Some(sockets)) => Some(sockets.try_clone()?),
             (false, None) => return Err(io::Error::other("/proc/net/unix cannot be read")),
         };
-        self.upkeep = Some(Upkeep::new(launch, to_mask)?);
+        self.upkeep = Some(Upkeep::new(blueprint, to_mask)?);
         Ok(())
     }
 
-    fn enter(&self, launch: &Launch, shares_group: bool, _: &Channel) -> io::Result<()> {
-        restrict::restrict_self(self.kernel, launch, shares_group)?;
+    fn enter_early(&self, blueprint: &Blueprint, shares_group: bool) -> io::Result<()> {
+        restrict::restrict_self(self.kernel, blueprint, shares_group)?;
         must_fail("a read-only folder can be written", File::create(format!("{INSIDE}/check")))?;
         // Connecting a datagram socket sends nothing, and shows where the routes lead.
         let probe = UdpSocket::bind("0.0.0.0:0")?;

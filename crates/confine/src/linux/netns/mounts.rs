@@ -15,7 +15,7 @@ use rustix::mount::{
 
 use crate::error::Doing;
 use crate::plan::INSIDE;
-use crate::{Access, Launch, Mount, sys};
+use crate::{Access, Blueprint, Mount, sys};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
 
@@ -96,10 +96,10 @@ pub(crate) fn attach_at_new(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     attach(tree, path)
 }
 
-pub(super) fn build(launch: &Launch, inside: &OwnedFd, proc: &OwnedFd) -> io::Result<()> {
+pub(super) fn build(blueprint: &Blueprint, inside: &OwnedFd, proc: &OwnedFd) -> io::Result<()> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .doing("detaching from the machine's mounts")?;
-    let mut mounts: Vec<&Mount> = launch.mounts.iter().collect();
+    let mut mounts: Vec<&Mount> = blueprint.mounts.iter().collect();
     mounts.sort_by_key(|mount| mount.path.components().count());
 
     // What is taken from the machine's tree is copied before any of it is covered.
@@ -112,7 +112,7 @@ pub(super) fn build(launch: &Launch, inside: &OwnedFd, proc: &OwnedFd) -> io::Re
     let taken: Vec<_> =
         mounts.iter().map(|mount| take(mount).doing(mount.path.display())).collect::<io::Result<_>>()?;
     let mut to_seal = Vec::new();
-    if launch.inherited.is_none() {
+    if blueprint.inherited.is_none() {
         let all_writable = mounts.iter().any(|mount| mount.access == Access::Write && mount.path.parent().is_none());
         let read_only = Path::new(if all_writable { "/sys" } else { "/" });
         sys::make_read_only(open_place(read_only)?.as_fd(), true).doing("making the files read-only")?;
@@ -120,7 +120,7 @@ pub(super) fn build(launch: &Launch, inside: &OwnedFd, proc: &OwnedFd) -> io::Re
     }
     attach_inside(inside).doing("making the run's own folder")?;
     // The limit on namespaces is the whole run's, and not for a child run to change.
-    build_proc(proc, launch.nested_sandboxes || launch.inherited.is_some()).doing("making /proc")?;
+    build_proc(proc, blueprint.nested_sandboxes || blueprint.inherited.is_some()).doing("making /proc")?;
     for (number, (mount, taken)) in mounts.into_iter().zip(taken).enumerate() {
         let placed = match (taken, &mount.access) {
             (Some(tree), _) => attach_at_new(&tree, &mount.path),

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 use super::mounts;
-use crate::{Access, Launch, Mount, Notice};
+use crate::{Access, Blueprint, Mount, Notice};
 
 /// How often to look for a path that was protected and is gone: an editor is about to put it back.
 const SOON: Duration = Duration::from_millis(20);
@@ -46,20 +46,20 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
-    pub(super) fn new(launch: &Launch, mut sockets: Option<MachineSockets>) -> io::Result<Self> {
+    pub(super) fn new(blueprint: &Blueprint, mut sockets: Option<MachineSockets>) -> io::Result<Self> {
         if let Some(sockets) = &mut sockets {
-            sockets.granted = launch
+            sockets.granted = blueprint
                 .all_mounts()
                 .filter(|mount| mount.access == Access::Socket)
                 .map(|mount| mount.path.clone())
                 .collect();
             sockets.mask()?;
         }
-        let kept = launch.all_mounts().filter(|mount| mount.access.protects() || mount.access == Access::Pinned);
+        let kept = blueprint.all_mounts().filter(|mount| mount.access.protects() || mount.access == Access::Pinned);
         let mut watched: Vec<_> = kept.map(|mount| (mount.clone(), state(&mount.path) != State::Absent)).collect();
         watched.sort_by_cached_key(|(mount, _)| mount.path.components().count());
         watched.extend(
-            launch
+            blueprint
                 .awaited
                 .iter()
                 .map(|path| (Mount { path: path.into(), access: Access::Hidden { as_empty: true } }, false)),

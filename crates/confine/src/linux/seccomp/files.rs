@@ -13,7 +13,7 @@ use landlock::{
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fcntl_getfl, fstat, openat2};
 use rustix::stdio;
 
-use crate::{Access, Ground, Kernel, Launch};
+use crate::{Access, Blueprint, Ground, Kernel};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx", "shm"];
 
@@ -31,7 +31,7 @@ struct Rules {
     levels: BTreeMap<PathBuf, Level>,
 }
 
-pub(super) fn ruleset(kernel: Kernel, launch: &Launch, ground: &Ground) -> io::Result<RulesetCreated> {
+pub(super) fn ruleset(kernel: Kernel, blueprint: &Blueprint, ground: &Ground) -> io::Result<RulesetCreated> {
     // Later file rights are about devices and sockets, which the run reaches only as it is granted.
     let abi = ABI::from(kernel.landlock_abi.min(3) as i32);
     let create = || {
@@ -46,16 +46,16 @@ pub(super) fn ruleset(kernel: Kernel, launch: &Launch, ground: &Ground) -> io::R
         }
         ruleset.create()
     };
-    let mut rules = Rules { abi, ruleset: create().map_err(io::Error::other)?, levels: levels(launch, ground) };
+    let mut rules = Rules { abi, ruleset: create().map_err(io::Error::other)?, levels: levels(blueprint, ground) };
     rules.add(&open(Path::new("/"))?, AccessFs::ReadDir.into())?;
     rules.grant(Path::new("/"), Level::Closed, Level::Read)?;
     rules.grant_streams()?;
     Ok(rules.ruleset)
 }
 
-fn levels(launch: &Launch, ground: &Ground) -> BTreeMap<PathBuf, Level> {
-    let mut levels = BTreeMap::from_iter(launch.awaited.iter().map(|path| (PathBuf::from(path), Level::Closed)));
-    for mount in launch.standing_mounts() {
+fn levels(blueprint: &Blueprint, ground: &Ground) -> BTreeMap<PathBuf, Level> {
+    let mut levels = BTreeMap::from_iter(blueprint.awaited.iter().map(|path| (PathBuf::from(path), Level::Closed)));
+    for mount in blueprint.standing_mounts() {
         let level = match mount.access {
             Access::Private | Access::Hidden { .. } | Access::Replaced(_) => Level::Closed,
             Access::Show | Access::ReadOnly | Access::Scratch => Level::Read,

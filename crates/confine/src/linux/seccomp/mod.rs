@@ -25,9 +25,9 @@ use super::restrict::drop_capabilities;
 use super::unconfined::Unconfined;
 use crate::error::Doing;
 use crate::sandbox::channel::{Channel, Report};
-use crate::sandbox::keeper::{Wall, must_fail};
+use crate::sandbox::wall::{Wall, must_fail};
 use crate::sys::{self, Traps};
-use crate::{Error, Ground, Kernel, Launch, Rung, STUB};
+use crate::{Blueprint, Error, Ground, Kernel, Launch, Rung, STUB};
 
 pub(super) struct Trapped {
     kernel: Kernel,
@@ -99,15 +99,22 @@ impl Wall for Trapped {
         Ok(opened)
     }
 
-    fn build(&mut self, launch: &Launch) -> io::Result<()> {
+    fn build(&mut self, blueprint: &Blueprint) -> io::Result<()> {
         self.bait = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("listening on the loopback")?);
-        self.rulesets.push(files::ruleset(self.kernel, launch, &self.bare.folders.ground).doing("preparing Landlock")?);
+        self.rulesets
+            .push(files::ruleset(self.kernel, blueprint, &self.bare.folders.ground).doing("preparing Landlock")?);
         Ok(())
     }
 
-    fn enter(&self, launch: &Launch, shares_group: bool, supervisor: &Channel) -> io::Result<()> {
+    fn enter(
+        &self,
+        blueprint: &Blueprint,
+        launch: &Launch,
+        shares_group: bool,
+        supervisor: &Channel,
+    ) -> io::Result<()> {
         drop_capabilities().doing("dropping capabilities")?;
-        self.bare.enter(launch, shares_group, supervisor)?;
+        self.bare.enter(blueprint, launch, shares_group, supervisor)?;
         for ruleset in &self.rulesets {
             ruleset.try_clone()?.restrict_self().map_err(io::Error::other).doing("applying Landlock")?;
         }
