@@ -4,8 +4,6 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::unix::net::UnixListener;
-use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use confine::Line;
@@ -13,11 +11,11 @@ use policy::Case;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
+use warden::Clerks;
 
 use super::{Binding, Household, Wanted};
 use crate::check::Checked;
 
-/// Any more are hung up on.
 const MOST_CLIENTS: usize = 256;
 
 #[derive(Serialize, Deserialize)]
@@ -46,22 +44,17 @@ pub(crate) fn ask_supervisor<T: DeserializeOwned>(request: &Request) -> anyhow::
 
 /// Answers until the returned task is dropped. Most runs never call, so only a client gets a thread.
 pub(super) fn serve(listener: UnixListener, household: Household) -> io::Result<JoinSet<()>> {
-    let (household, mut task) = (Arc::new(household), JoinSet::new());
-    let runtime = household.runtime.clone();
+    let (runtime, mut task) = (household.runtime.clone(), JoinSet::new());
     let _entered = runtime.enter();
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
+    let clerks = Clerks::new(MOST_CLIENTS, move |line| answer(&household, &line));
     task.spawn(async move {
         loop {
-            match listener.accept().await.and_then(|(client, _)| client.into_std()) {
-                Ok(client)
-                    if Arc::strong_count(&household) <= MOST_CLIENTS && client.set_nonblocking(false).is_ok() =>
-                {
-                    let household = household.clone();
-                    drop(std::thread::Builder::new().spawn(move || answer(&household, &client.into())));
-                }
-                Ok(_) => {}
-                Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+            let client = listener.accept().await.and_then(|(client, _)| client.into_std());
+            let line = client.and_then(|client| client.set_nonblocking(false).map(|()| Line::from(client)));
+            if let Some(pause) = clerks.take(line) {
+                tokio::time::sleep(pause).await;
             }
         }
     });

@@ -143,7 +143,7 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
             Steward::new(sources, walls.reach.clone(), policy_files.0, policy_files.1, &member, run.recorder.clone())?;
         // A signal can be slow to read, and the run can be killed meanwhile.
         let controlled = steward.clone();
-        std::thread::Builder::new().spawn(move || Control::serve(&listener, &controlled))?;
+        std::thread::Builder::new().spawn(move || Control::serve(&listener, controlled))?;
         steward.check_posture()?;
         steward.open_endpoint()?;
         let narrow_socket = doorway.inside.listen_for_the_run().context("cannot open the run's own socket")?;

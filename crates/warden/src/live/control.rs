@@ -13,11 +13,10 @@ use policy::{List, Reason, Rule};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Pull, Steward};
+use super::{Clerks, Pull, Steward};
 use crate::Reply;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
-/// Any more are hung up on.
 const MOST_CLIENTS: usize = 256;
 
 #[derive(Serialize, Deserialize)]
@@ -68,19 +67,9 @@ impl Control {
         Ok((Self { socket }, listener))
     }
 
-    /// Gives each client a thread of its own. Never returns.
-    pub fn serve(listener: &UnixListener, steward: &Arc<Steward>) {
-        let turns = Arc::new(());
-        loop {
-            match listener.accept() {
-                Ok((client, _)) if Arc::strong_count(&turns) <= MOST_CLIENTS => {
-                    let (steward, turn) = (steward.clone(), turns.clone());
-                    drop(std::thread::Builder::new().spawn(move || drop((answer(&steward, &client), turn))));
-                }
-                Ok(_) => {}
-                Err(_) => std::thread::sleep(Duration::from_millis(20)),
-            }
-        }
+    /// Never returns.
+    pub fn serve(listener: &UnixListener, steward: Arc<Steward>) {
+        Clerks::new(MOST_CLIENTS, move |client| drop(answer(&steward, &client))).take_all(listener.incoming());
     }
 
     /// What a client asks, or why it is not heard.

@@ -9,7 +9,7 @@ use policy::{Mistake, Reason};
 use serde_json::{Value, json};
 use settings::OwnListener;
 
-use super::{Pull, Steward};
+use super::{Clerks, Pull, Steward};
 use crate::{API_TOKEN, is_same_secret, variable};
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -24,17 +24,10 @@ impl Steward {
         let open = || {
             let listener = TcpListener::bind(wanted)?;
             let address = listener.local_addr()?;
-            let (registered, steward) =
-                (Arc::new(OwnListener::register(&self.reach.places, address.port())?), self.clone());
+            let (registered, steward) = (OwnListener::register(&self.reach.places, address.port())?, self.clone());
             std::thread::Builder::new().spawn(move || {
-                // Each client's thread holds one more.
-                for client in listener.incoming().filter(|_| Arc::strong_count(&registered) <= MOST_CLIENTS) {
-                    let (steward, turn) = (steward.clone(), registered.clone());
-                    match client {
-                        Ok(client) => drop(std::thread::Builder::new().spawn(move || (steward.serve(client), turn))),
-                        Err(_) => std::thread::sleep(Duration::from_millis(20)),
-                    }
-                }
+                let _registered = registered;
+                Clerks::new(MOST_CLIENTS, move |client| drop(steward.serve(client))).take_all(listener.incoming());
             })?;
             io::Result::Ok(address)
         };

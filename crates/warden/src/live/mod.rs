@@ -1,6 +1,7 @@
 //! Keeps a run's policy true to its files, its live grants and the stored halts.
 
 mod children;
+mod clerks;
 mod control;
 mod endpoint;
 mod files;
@@ -14,6 +15,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::time::{Duration, Instant};
 
+pub use clerks::Clerks;
 pub use control::{Answer, Ask, Control};
 use files::Files;
 pub use member::{Member, Premises};
