@@ -133,27 +133,26 @@ pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<
     } else {
         None
     };
-    if all && !halted && Halts::read(places).is_err() {
-        notes.push("the stored halts could not be read, so any revocations among them are lost too".into());
-    }
-    let before = Halts::read(places).map(|halts| standing(&halts));
-    let halts = Halts::change(places, all && !halted, |halts| match halted {
-        true => {
+    let mut before = Vec::new();
+    let change = |halts: &mut Halts| {
+        before = standing(halts);
+        if halted {
             halts.all |= all;
             halts.runs.extend(names);
             halts.labels.extend(label);
-        }
-        false => {
+        } else {
             halts.all &= !all;
             halts.runs.retain(|name| !all && !names.contains(name));
             halts.labels.retain(|stored| !all && Some(stored) != label.as_ref());
         }
-    });
-    let halts = halts.map_err(|mistake| mistake.to_string())?;
+    };
+    let anew = all && !halted && Halts::read(places).is_err();
+    notes.extend(anew.then(|| "the stored halts could not be read, so any revocations among them are lost too".into()));
+    let halts = Halts::change(places, anew, change).map_err(|mistake| mistake.to_string())?;
     let live = with_children(spread(places, &Ask::Halts, &mut notes));
     let still = live.iter().filter(|status| status["state"] == "halted").count();
     let (left, mut done) = (standing(&halts), if halted { "halted" } else { "resumed" });
-    if !halted && !all && before.is_ok_and(|before| before == left) {
+    if !halted && !all && before == left {
         done = "no such halt";
         notes.extend((!left.is_empty()).then(|| format!("these stand: {}", left.join(", "))));
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use record::Delivery;
 
 use super::Desk;
-use super::keeper::TICK;
+use super::Recorder;
 
 /// How long the end of a run waits for a courier, unless the user has said otherwise.
 pub(super) const PATIENCE: Duration = Duration::from_secs(4);
@@ -49,7 +49,11 @@ impl Courier {
                     waiting => waiting.ok(),
                 };
                 let outcome = trip(&desk);
-                pause = if matches!(outcome, Some(Err(_))) { (2 * pause).clamp(TICK, LONGEST_PAUSE) } else { TICK / 2 };
+                pause = if matches!(outcome, Some(Err(_))) {
+                    (2 * pause).clamp(Recorder::TICK, LONGEST_PAUSE)
+                } else {
+                    Recorder::TICK / 2
+                };
                 if is_late.load(Relaxed) {
                     return;
                 }

@@ -4,15 +4,12 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{Builder, JoinHandle};
-use std::time::Duration;
 
 use record::Delivery;
 
-use super::Desk;
+use super::{Desk, Recorder};
 use crate::lock;
 
-/// Half of the second within which a line is signed and on the disk. The other half is the disk's.
-pub(super) const TICK: Duration = Duration::from_millis(500);
 pub(super) const SYNC: &str = "/bin/sync";
 
 pub(super) fn keep(desk: &Arc<Desk>) {
@@ -26,7 +23,7 @@ pub(super) fn keep(desk: &Arc<Desk>) {
                 .inspect_err(|_| sync(desk, lines, false))
                 .ok();
         }
-        std::thread::sleep(TICK);
+        std::thread::sleep(Recorder::TICK);
     }
 }
 

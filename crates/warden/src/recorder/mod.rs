@@ -40,7 +40,8 @@ struct Outlets {
 }
 
 impl Recorder {
-    pub const TICK: std::time::Duration = keeper::TICK;
+    /// Half of the second within which a line is signed and on the disk. The other half is the disk's.
+    pub const TICK: std::time::Duration = std::time::Duration::from_millis(500);
 
     /// Starts a record with `start`. `open` makes the ledger through which all later lines go. The caller
     /// must [`tend`](Self::tend) it within a tick.
