@@ -1,7 +1,7 @@
 //! `doorward evidence`
 
 use std::fs::File;
-use std::io::Read;
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -74,12 +74,13 @@ fn check_output(output: &Path) -> anyhow::Result<()> {
     if let Some(folder) = output.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
         bail!("{} is not a folder\n    hint: make it, or give `--output` another place", folder.display());
     }
-    let mut start = Vec::new();
-    if output.symlink_metadata().is_ok_and(|there| there.is_file()) {
-        File::open(output).and_then(|file| file.take(2).read_to_end(&mut start)).map_err(unreadable(output))?;
-    }
-    if !b"PK".starts_with(&start) {
-        bail!("{} is there, and is no zip\n    hint: remove it, or give `--output` another name", output.display());
+    if output.symlink_metadata().is_ok_and(|there| there.is_file() && there.len() > 0)
+        && archive::size_of_record(&File::open(output).map_err(unreadable(output))?).is_none()
+    {
+        bail!(
+            "{} is there, and is no evidence archive\n    hint: remove it, or give `--output` another name",
+            output.display()
+        );
     }
     Ok(())
 }

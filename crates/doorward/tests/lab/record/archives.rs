@@ -224,8 +224,10 @@ fn export_is_one_put_that_is_tried_again_and_replaces_nothing() {
 #[test]
 fn sealing_replaces_an_earlier_archive_and_no_other_file() {
     lab(|_, seat| {
-        seat.outside("doorward run -- true; echo dear > notes; touch new.zip");
-        seat.doorward("evidence seal last -o notes").fails(2, &["notes is there, and is no zip"]);
+        seat.outside("doorward run -- true; echo dear > notes; touch new.zip; python3 -m zipfile -c notes.zip notes");
+        for other in ["notes", "notes.zip"] {
+            seat.doorward(&format!("evidence seal last -o {other}")).fails(2, &[other, "is no evidence archive"]);
+        }
         seat.doorward("evidence seal last -o missing/new.zip").fails(2, &["missing is not a folder"]);
         assert_eq!(seat.read("notes").unwrap(), "dear\n");
         for _ in 0..2 {
