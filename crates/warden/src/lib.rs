@@ -146,6 +146,16 @@ impl Warden {
 /// The variable with the token that opens whatever doorward listens on.
 pub const API_TOKEN: &str = "DOORWARD_API_TOKEN";
 
+/// Refuses a secret of doorward's own, from the variable `name`, that could be guessed.
+pub fn check_length(name: &str, secret: &str) -> Result<(), policy::Mistake> {
+    let mend = "give at least 16 characters, as from `openssl rand -hex 32`";
+    if secret.len() < 16 {
+        Err(policy::Mistake::new(format!("{name} is short enough to be guessed"), mend))
+    } else {
+        Ok(())
+    }
+}
+
 /// By digests, so that the time of the comparison tells nothing.
 pub fn is_same_secret(one: impl AsRef<[u8]>, other: impl AsRef<[u8]>) -> bool {
     digest(&SHA256, one.as_ref()).as_ref() == digest(&SHA256, other.as_ref()).as_ref()

@@ -54,7 +54,6 @@ const ANONYMOUS: &str = "anonymous";
 const LEASE: Duration = Duration::from_secs(5);
 /// After this long without a beat, a node has surely closed its doors.
 const SILENCE: Duration = LEASE.saturating_add(upkeep::BEAT_EVERY).saturating_add(Duration::from_secs(1));
-const SHORTEST_SECRET: usize = 16;
 
 pub struct Options {
     pub places: Places,
@@ -73,13 +72,7 @@ pub struct Options {
 
 /// A variable that is empty counts as not set.
 fn secret_in(variable: &str) -> Result<Option<String>, Mistake> {
-    match warden::variable(variable) {
-        Some(value) if value.len() < SHORTEST_SECRET => Err(Mistake::new(
-            format!("{variable} is short enough to be guessed"),
-            "give at least 16 characters, as from `openssl rand -hex 32`",
-        )),
-        value => Ok(value),
-    }
+    warden::variable(variable).map(|value| warden::check_length(variable, &value).map(|()| value)).transpose()
 }
 
 fn cannot_start(error: impl std::fmt::Display) -> Mistake {

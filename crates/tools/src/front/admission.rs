@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 use policy::{Host, Mistake};
-use warden::{API_TOKEN, is_same_secret};
+use warden::{API_TOKEN, check_length, is_same_secret};
 
 pub struct Admission {
     token: Option<String>,
@@ -16,9 +16,11 @@ impl Admission {
     pub fn new(address: IpAddr, token: Option<&OsStr>) -> Result<Self, Mistake> {
         let token = token.map(OsStr::to_string_lossy);
         let token = token.as_deref().map(str::trim).filter(|token| !token.is_empty());
-        if token.is_none() && !address.is_loopback() {
+        if !address.is_loopback() {
             let mend = format!("set {API_TOKEN} to a long random text, or listen on 127.0.0.1");
-            return Err(Mistake::new(format!("other machines can reach {address}, so the guard needs a token"), mend));
+            let missing =
+                || Mistake::new(format!("other machines can reach {address}, so the guard needs a token"), mend);
+            check_length(API_TOKEN, token.ok_or_else(missing)?)?;
         }
         Ok(Self { token: token.map(Into::into) })
     }

@@ -28,6 +28,8 @@ pub(super) const VERSION: &str = "MCP-Protocol-Version: 2026-07-28";
 fn a_listening_guard_checks_origin_and_needs_a_token_off_loopback() {
     lab(|_, seat| {
         seat.doorward(&format!("mcp --listen {MACHINE}:0 {SERVER}")).fails(2, &["needs a token", "DOORWARD_API_TOKEN"]);
+        seat.execute(&format!("DOORWARD_API_TOKEN=short doorward mcp --listen {MACHINE}:0 {SERVER}"))
+            .fails(2, &["at least 16"]);
         let greeting = json!({ "id": 1, "method": "initialize", "params": {} });
         let (_open, url) = listening(seat, "--listen 0", SERVER);
         for (header, status) in [
