@@ -30,7 +30,7 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
         ["version:", "services:", "default:", "global_"].iter().any(|key| line.trim_start().starts_with(key))
     });
     // Vercel's shortest settings are one word in quotes. Other quotes are a spreadsheet's.
-    let is_quoted_json = || text.contains(['{', '[']) || matches!(text.trim(), "\"allow-all\"" | "\"deny-all\"");
+    let is_quoted_json = || text.contains(['{', '[']) || vercel::WORDS.contains(&text.trim().trim_matches('"'));
     if text.trim_start().starts_with(['{', '/']) || (text.trim_start().starts_with('"') && is_quoted_json()) {
         crate::load::check_json(&text)?;
         let json: Value =

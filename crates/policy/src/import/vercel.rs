@@ -5,13 +5,12 @@ use serde_json::Value;
 use super::{Imported, add_host, note_others, texts, variable_name};
 use crate::{Credential, Form, List, Rule, SecretSource, Verdict};
 
+/// Each is a whole policy.
+pub(super) const WORDS: [&str; 2] = ["allow-all", "deny-all"];
+
 pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
     let policy = file.get("networkPolicy").unwrap_or(file);
-    if !(policy == "allow-all"
-        || policy == "deny-all"
-        || policy.get("allow").is_some()
-        || policy.get("subnets").is_some())
-    {
+    if !(WORDS.iter().any(|word| policy == word) || policy.get("allow").is_some() || policy.get("subnets").is_some()) {
         return false;
     }
     imported.format = "Vercel Sandbox's network policy";
