@@ -184,5 +184,6 @@ impl Premises for Doorway {
         let wanted = door::joined_ports(policy).unwrap_or_default();
         lock(&self.joined).retain(|address, _| wanted.contains_key(address));
         self.in_turn(tokio::task::yield_now());
+        self.door.wait_for_crew();
     }
 }

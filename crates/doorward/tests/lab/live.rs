@@ -83,6 +83,21 @@ fn what_is_no_longer_allowed_is_cut_and_the_rest_stays_open() {
 }
 
 #[test]
+fn a_change_returns_only_once_every_thread_of_a_busy_door_has_cut() {
+    lab(|lab, seat| {
+        crate::serve_banner(lab);
+        for change in ["deny allowed.test:22 --run last", "halt --run last"] {
+            let mut live = seat.shell("--allow allowed.test:22");
+            live.ask("for _ in {1..300}; do exec {fd}<> /dev/tcp/allowed.test/22; read -ru $fd _; done");
+            let count_open = "for ((n = fd - 299; n <= fd; n++)); do read -t 0 -u $n || echo; done | wc -l";
+            assert_eq!(live.ask(count_open), "300", "{change}");
+            seat.ok(change);
+            assert_eq!(live.ask(count_open), "0", "{change}");
+        }
+    });
+}
+
+#[test]
 fn edits_apply_however_they_are_saved_and_a_broken_file_closes_the_door() {
     lab(|_, seat| {
         let flags = seat.policy("network.allow = ['allowed.test']");
