@@ -70,7 +70,7 @@ fn seal(state: &Path, wanted: &str, output: &Path) -> anyhow::Result<ExitCode> {
 }
 
 /// An earlier archive may be replaced. A slip of the hand must not cost any other file.
-fn check_output(output: &Path) -> anyhow::Result<()> {
+pub(crate) fn check_output(output: &Path) -> anyhow::Result<()> {
     if let Some(folder) = output.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
         bail!("{} is not a folder\n    hint: make it, or give `--output` another place", folder.display());
     }

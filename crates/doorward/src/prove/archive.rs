@@ -23,9 +23,7 @@ impl<'a> Sealer<'a> {
         if crate::is_inside_a_run() {
             bail!("a run has no key to sign with\n    hint: do this outside");
         }
-        if let Some(folder) = output.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
-            bail!("there is no folder {}\n    hint: make it, or choose another `--output`", folder.display());
-        }
+        crate::evidence::check_output(output)?;
         let state = Places::find()?.state;
         let runs = Runs::new(&state);
         let run = run.map(|wanted| runs.find_listed(wanted)).transpose()?.map(|run| (runs, run));

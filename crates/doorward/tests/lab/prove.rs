@@ -145,7 +145,7 @@ fn wrong_flags_are_named_with_their_mend() {
             ("--rung uid", &["not built"]),
             ("--row network.hlt", &["did you mean `network.halt`"]),
             ("--area mcp --invariant I4", &["no row fits"]),
-            ("--output nowhere/x.zip", &["no folder nowhere"]),
+            ("--output nowhere/x.zip", &["nowhere is not a folder"]),
             ("--output x.zip --run last", &["no runs yet"]),
         ] {
             prove(seat, flags).fails(2, words);
@@ -191,6 +191,9 @@ fn the_manifest_is_signed_into_an_archive_alone_or_beside_a_run() {
     lab(|_, seat| {
         seat.inside("--name job", "true");
         let key = seat.ok("evidence key");
+        seat.write("notes", "dear");
+        seat.doorward("prove --row network.halt --output notes").fails(2, &["notes", "is no evidence archive"]);
+        assert_eq!(seat.read("notes").unwrap(), "dear");
         for (flags, run) in [("", "prove"), ("--run job", "job")] {
             let printed = seat.ok(&format!("prove --json --row network.halt --output signed.zip {flags}"));
             assert!(seat.ok(&format!("verify signed.zip --key {key}")).contains("intact"));
