@@ -112,6 +112,8 @@ impl Job {
             self.give_terminal(process::getpid());
         }
         sys::set_ignored(libc::SIGCHLD, self.caller_ignores_children);
+        // Nobody would hear of a stop before the `exec`. One that the supervisor got too is passed on later.
+        STOPS.into_iter().for_each(sys::disarm_until_exec);
         self.callers_mask.apply(libc::SIG_SETMASK);
     }
 
@@ -149,9 +151,7 @@ impl Job {
     }
 }
 
-pub(crate) fn is_stop(signal: c_int) -> bool {
-    matches!(signal, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)
-}
+pub(crate) const STOPS: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
 /// What a standard stream is, if the command could use it to reach the machine's network or files.
 fn way_out(stream: BorrowedFd<'_>) -> Option<&'static str> {

@@ -40,7 +40,7 @@ impl Line {
         job::release_streams(false)?;
         while !super::first_is_ready(&self.0, &signals)? {
             let Some(received) = signals.next() else { continue };
-            let stops = job::is_stop(received.signal);
+            let stops = job::STOPS.contains(&received.signal);
             // The child has a session of its own, where only SIGSTOP stops.
             let whole_group = received.from_kernel || stops || received.signal == libc::SIGCONT;
             self.0.send(

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, WaitOptions};
@@ -18,11 +19,15 @@ use crate::job::{self, Job};
 use crate::sys::{self, SignalReader, Signals};
 use crate::{Blueprint, Error, Exit, Launch, Stopping};
 
+/// If the start takes longer, as with a credential's or a posture's command, the walls are looked over first.
+const FRESH: Duration = Duration::from_millis(25);
+
 pub(super) struct Keeper {
     orders: Channel,
     wishes: Channel,
     job: Job,
     wall: Box<dyn Wall>,
+    born: Instant,
     /// A failure to build is kept until the start, so that the supervisor's wishes are granted meanwhile.
     built: Option<io::Result<Starter>>,
     command: Option<Pid>,
@@ -33,7 +38,17 @@ pub(super) struct Keeper {
 
 impl Keeper {
     pub(super) fn new(orders: Channel, wishes: Channel, job: Job, wall: Box<dyn Wall>) -> Self {
-        Self { orders, wishes, job, wall, built: None, command: None, command_is_stopped: false, is_frozen: false }
+        Self {
+            orders,
+            wishes,
+            job,
+            wall,
+            born: Instant::now(),
+            built: None,
+            command: None,
+            command_is_stopped: false,
+            is_frozen: false,
+        }
     }
 
     pub(super) fn live(&mut self) -> ! {
@@ -115,12 +130,26 @@ impl Keeper {
 
     fn start(&mut self, launch: &Launch) -> io::Result<()> {
         let starter = self.built.take().ok_or_else(|| io::Error::other("no walls were built"))??;
+        if self.born.elapsed() > FRESH {
+            self.wall.mend(false).doing("protecting a path again")?;
+        }
+        // What was sent to the group before the starter's fork has not reached it.
+        self.forget(Job::passed_on());
         starter.start(launch)?;
         self.command = Some(starter.pid);
         job::release_streams(true)?;
-        match starter.failure() {
-            Some(failure) => self.end(&failure),
-            None => self.orders.send(&Report::Started, &[]),
+        if let Some(failure) = starter.failure() {
+            self.end(&failure);
+        }
+        // Nor has a stop that came before the `exec`.
+        self.forget(Signals::of(job::STOPS));
+        self.orders.send(&Report::Started, &[])
+    }
+
+    /// Keeps `signal` from thinking that a command in this group has had these already.
+    fn forget(&self, signals: Signals) {
+        if !self.job.own_group {
+            signals.discard_pending();
         }
     }
 
@@ -131,7 +160,7 @@ impl Keeper {
             Order::Signal { signal, whole_group } => match sys::take_pending(signal) {
                 true if !self.job.own_group => return,
                 // The group has gone on since, which withdrew the signal.
-                false if job::is_stop(signal) && sys::take_pending(libc::SIGCONT) => return,
+                false if job::STOPS.contains(&signal) && sys::take_pending(libc::SIGCONT) => return,
                 to_the_group => (signal, whole_group || to_the_group),
             },
             Order::Continue { foreground } => {

@@ -120,10 +120,32 @@ pub(crate) fn set_ignored(signal: c_int, ignored: bool) -> bool {
     unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) == libc::SIG_IGN }
 }
 
+/// Has `signal` do nothing until the next `exec`, which gives it back its former effect.
+pub(crate) fn disarm_until_exec(signal: c_int) {
+    extern "C" fn nothing(_: c_int) {}
+    // SAFETY: the handler does nothing.
+    if unsafe { libc::signal(signal, nothing as extern "C" fn(c_int) as libc::sighandler_t) } == libc::SIG_IGN {
+        set_ignored(signal, true);
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Signals(libc::sigset_t);
 
 impl Signals {
+    /// For signals that are blocked.
+    pub(crate) fn discard_pending(&self) {
+        let mut pending = Self::of([]);
+        // SAFETY: `pending` is live.
+        unsafe { libc::sigpending(&raw mut pending.0) };
+        // SAFETY: both sets are initialised; a number out of range is refused.
+        let holds = |set: &Self, signal| unsafe { libc::sigismember(&raw const set.0, signal) } == 1;
+        for signal in (1..32).chain(further_signals()).filter(|signal| holds(&pending, *signal) && holds(self, *signal))
+        {
+            while take_pending(signal) {}
+        }
+    }
+
     pub(crate) fn of(signals: impl IntoIterator<Item = c_int>) -> Self {
         // SAFETY: a set of zeros is the empty set.
         let mut set = unsafe { std::mem::zeroed() };

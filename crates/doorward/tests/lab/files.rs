@@ -197,6 +197,21 @@ fn a_protected_file_that_is_replaced_or_appears_is_protected_again() {
 }
 
 #[test]
+fn a_secret_that_appears_while_the_start_waits_is_hidden_from_the_first() {
+    lab(|_, seat| {
+        let signs_in = "['sh', '-c', 'sleep 0.1; mkdir ~/.aws; echo dummy-login | tee ~/.aws/credentials ~/plain']";
+        for waits in [
+            format!("posture.require = [{{ signal = 'command', command = {signs_in} }}]"),
+            format!("credentials.lab = {{ to = ['allowed.test'], from.command = {signs_in} }}"),
+        ] {
+            let readable = "grep -sl dummy ~/plain ~/.aws/credentials | xargs -n1 basename";
+            assert_eq!(seat.inside(&seat.policy(&waits), readable), "plain", "{waits}");
+            seat.outside("rm -r ~/.aws ~/plain");
+        }
+    });
+}
+
+#[test]
 fn a_path_that_cannot_be_honoured_is_named() {
     lab(|_, seat| {
         seat.outside("mkdir ~/elsewhere ~/.aws; ln -s ~/elsewhere planted");

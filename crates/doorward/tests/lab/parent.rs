@@ -147,6 +147,30 @@ fn the_terminal_suspends_and_resumes_alone_in_a_script_and_from_the_background()
 }
 
 #[test]
+fn keys_that_are_pressed_before_the_command_starts_still_reach_it() {
+    on_each_rung(|_, seat| {
+        let check = "['sh', '-c', 'trap \"\" INT TSTP; touch ~/checking; until rm ~/go; do sleep 0.05; done']";
+        let flags = seat.policy(&format!("posture.require = [{{ signal = 'command', command = {check} }}]"));
+        let mut terminal = seat.terminal();
+        terminal.send("set -o pipefail; PS1='status-$? '");
+        for (key, outcome) in [("\x1a", "status-148"), ("\x03", "status-130")] {
+            // Tests that were started in the background have inherited an ignored interrupt.
+            let doorward = "env --default-signal=INT doorward";
+            terminal.send(&format!("{doorward} run {flags} -- sh -c 'read word; echo read-$word' | cat"));
+            seat.outside("until rm ~/checking; do sleep 0.05; done 2> /dev/null");
+            terminal.press(key);
+            terminal.until("^");
+            seat.outside("touch ~/go");
+            terminal.until(outcome);
+            if key == "\x1a" {
+                terminal.send("fg\nthis");
+                terminal.until("read-this");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_stop_that_is_lifted_at_once_never_leaves_the_supervisor_stopped() {
     on_each_rung(|_, seat| {
         // A shell hears of its script's stop before the supervisor does, and may go on at once.
