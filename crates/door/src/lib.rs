@@ -27,6 +27,7 @@ mod relay;
 mod socks5;
 mod stub;
 mod transparent;
+mod worker;
 
 use std::io;
 use std::net::IpAddr;
@@ -46,6 +47,7 @@ use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use warden::Warden;
+pub use worker::{Worker, in_turn};
 
 /// Refused clients that are being told why, at once. Any more are simply reset.
 const MOST_EXPLANATIONS: usize = 256;
@@ -60,7 +62,7 @@ pub struct Door {
     /// How many clients of the proxy doors it has now.
     seated: AtomicUsize,
     /// `None` once it is dismissed.
-    crew: Mutex<Option<Vec<crew::Hand>>>,
+    crew: Mutex<Option<Vec<Worker>>>,
     /// How many clients may still have bytes on their way out.
     sending: AtomicU64,
     /// Grows whenever some of those bytes leave.

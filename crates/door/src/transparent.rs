@@ -6,18 +6,32 @@ use std::sync::Arc;
 use crate::Door;
 use crate::acceptor::Acceptor;
 
-/// A run that has made this many connections gets more threads.
+/// After this many connections, the crew accepts from the same listener. A few kept
+/// connections stay with one thread, which serves them faster than two do.
 const BUSY_AFTER: usize = 100;
 
 pub(crate) async fn serve(door: Arc<Door>, mut acceptor: Acceptor) {
+    for _ in 0..BUSY_AFTER {
+        lead_next(&door, &mut acceptor).await;
+    }
+    for hand in door.call_crew() {
+        let _entered = hand.enter();
+        if let Ok(acceptor) = acceptor.gate().and_then(Acceptor::new) {
+            tokio::spawn(lead_all(door.clone(), acceptor));
+        }
+    }
+    lead_all(door, acceptor).await;
+}
+
+async fn lead_all(door: Arc<Door>, mut acceptor: Acceptor) {
+    loop {
+        lead_next(&door, &mut acceptor).await;
+    }
+}
+
+async fn lead_next(door: &Arc<Door>, acceptor: &mut Acceptor) {
     let own_address = acceptor.address;
     let destination =
         |wanted: SocketAddr| (wanted != own_address).then(|| (door.host_at(wanted.ip(), wanted.port()), wanted.port()));
-    for _ in 0..BUSY_AFTER {
-        acceptor.lead_next(&door, &destination).await;
-    }
-    door.call_crew(&acceptor);
-    loop {
-        acceptor.lead_next(&door, &destination).await;
-    }
+    acceptor.lead_next(door, &destination).await;
 }

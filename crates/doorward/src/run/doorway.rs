@@ -1,54 +1,26 @@
-//! The thread on which a run's doors live. The main thread stays free for signals.
+//! A run's doors. They live on a worker's thread, so that the main one stays free for signals.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Context;
 use confine::{Inside, Listeners, Rung, lock};
-use door::{Authority, Door, Login, Protocol};
+use door::{Authority, Door, Login, Protocol, in_turn};
 use policy::{Host, Mistake, Policy};
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use warden::{Premises, Warden};
 
-pub(super) struct Network {
-    pub runtime: Handle,
-    stop: oneshot::Sender<()>,
-    thread: JoinHandle<()>,
-}
-
-impl Network {
-    pub(super) fn start() -> anyhow::Result<Self> {
-        // One thread passes a request along without waking another, which is most of its cost.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
-        let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
-        let thread = std::thread::Builder::new().name("door".into()).spawn(move || {
-            let _ = runtime.block_on(stopped);
-            // This drops every connection, and so records its close. A lookup that hangs is left behind.
-            runtime.shutdown_background();
-        })?;
-        Ok(Self { runtime: handle, stop, thread })
-    }
-
-    /// Gives `work` a thread after `delay`. A run that is over by then is spared its cost.
-    pub(super) fn start_after(&self, delay: Duration, work: impl FnOnce() + Clone + Send + 'static) {
-        self.runtime.spawn(async move {
+/// Gives `work` a thread after `delay`. A run that is over by then is spared its cost.
+pub(super) fn start_after(runtime: &Handle, delay: Duration, work: impl FnOnce() + Clone + Send + 'static) {
+    runtime.spawn(async move {
+        tokio::time::sleep(delay).await;
+        while std::thread::Builder::new().spawn(work.clone()).is_err() {
             tokio::time::sleep(delay).await;
-            while std::thread::Builder::new().spawn(work.clone()).is_err() {
-                tokio::time::sleep(delay).await;
-            }
-        });
-    }
-
-    pub(super) fn stop(self) {
-        drop(self.stop);
-        // A panic on that thread has been printed already.
-        let _ = self.thread.join();
-    }
+        }
+    });
 }
 
 /// One door with its sockets. They close when it is dropped.
@@ -137,18 +109,11 @@ impl Doorway {
         variables.into_iter().chain(proxies.into_iter().flat_map(in_both_cases)).collect()
     }
 
-    /// Runs `work` on the door's thread, after all that is waiting there, and waits for it.
-    fn in_turn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
-        let (done, wait) = oneshot::channel();
-        self.runtime.spawn(async { drop(done.send(work.await)) });
-        wait.blocking_recv().ok()
-    }
-
     /// Waits for what the command sent last, and ends the door's further threads. Returns whether all
     /// of it left.
     pub(super) fn drain(&self) -> bool {
         let door = self.door.clone();
-        let drained = self.in_turn(async move { door.drain().await }).unwrap_or(false);
+        let drained = in_turn(&self.runtime, async move { door.drain().await }).unwrap_or(false);
         self.door.dismiss_crew();
         drained
     }
@@ -163,7 +128,9 @@ impl Premises for Doorway {
         let (_entered, mut joined) = (self.runtime.enter(), lock(&self.joined));
         for (address, host) in door::joined_ports(policy)?.into_iter().filter(|_| !self.inside.shares_localhost()) {
             if joined.get(&address).is_none_or(|(known, _)| *known != host) {
-                joined.remove(&address).map(|(_, mut tasks)| self.in_turn(async move { tasks.shutdown().await }));
+                joined
+                    .remove(&address)
+                    .map(|(_, mut tasks)| in_turn(&self.runtime, async move { tasks.shutdown().await }));
                 let taken = |error| {
                     Mistake::new(
                         format!("cannot join {address} to the machine's: {error}"),
@@ -183,7 +150,7 @@ impl Premises for Doorway {
     fn settle(&self, policy: &Policy) {
         let wanted = door::joined_ports(policy).unwrap_or_default();
         lock(&self.joined).retain(|address, _| wanted.contains_key(address));
-        self.in_turn(tokio::task::yield_now());
+        in_turn(&self.runtime, tokio::task::yield_now());
         self.door.wait_for_crew();
     }
 }

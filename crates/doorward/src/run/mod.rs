@@ -21,7 +21,7 @@ pub(crate) use attend::{Attendant, Scene, Work};
 pub(crate) use binding::{Binding, Wanted};
 pub(crate) use child::{Ended, Household};
 use confine::{Exit, Launch, Rung};
-use doorway::{Doorway, Network, Openings};
+use doorway::{Doorway, Openings, start_after};
 pub(crate) use footing::parse_rung;
 pub(crate) use inner::{Request, ask_supervisor};
 use policy::Document;
@@ -118,8 +118,8 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
     let ledger = &run.ledger;
     let warden = Warden::new(ledger.clone(), generation, proxies, &walls.reach)?;
 
-    let (network, recorder) = (Network::start()?, run.recorder.clone());
-    network.start_after(Recorder::TICK, move || recorder.tend());
+    let (network, recorder) = (door::Worker::start()?, run.recorder.clone());
+    start_after(&network.runtime, Recorder::TICK, move || recorder.tend());
     let supervise = || {
         // Codex is a musl program, and on this rung could look no name up.
         let is_codex = settings::agent_bundle(&arguments.command[0]) == Some("codex");
@@ -172,7 +172,7 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
 
         steward.post_sentries();
         let watcher = steward.clone();
-        network.start_after(Steward::LOOK_EVERY, move || watcher.watch());
+        start_after(&network.runtime, Steward::LOOK_EVERY, move || watcher.watch());
         let attendance = attendant.map(|attendant| Attendance::begin(attendant, &household)).transpose()?;
         let _answering = inner::serve(narrow_socket, household)?;
         let exit = sandbox.wait(|notice| recording::note(ledger, notice));
