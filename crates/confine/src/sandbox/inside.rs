@@ -136,22 +136,21 @@ impl Inside {
 
     /// Puts a file in the run's own folder. A reader sees the old content or the new, whole.
     pub fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
-        self.put(name, if content.starts_with(b"#!") { 0o755 } else { 0o644 }, |file| file.write_all(content))
-    }
-
-    /// The same for a large one, which `fill` writes.
-    pub fn fill(&self, name: &str, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-        self.put(name, 0o644, fill)
-    }
-
-    fn put(&self, name: &str, mode: RawMode, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-        let (draft, mode) = (format!(".{name}.new"), Mode::from_raw_mode(mode));
-        // Only a new file: without mounts, a run that is granted /tmp could leave a link here.
-        let create =
-            || openat(&self.files, &draft, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, mode);
-        let file = create().or_else(|_| unlinkat(&self.files, &draft, AtFlags::empty()).and_then(|()| create()))?;
-        fill(&mut file.into())?;
+        let draft = format!(".{name}.new");
+        self.create_with(&draft, if content.starts_with(b"#!") { 0o755 } else { 0o644 })?.write_all(content)?;
         Ok(renameat(&self.files, &draft, &self.files, name)?)
+    }
+
+    /// An empty file there, to be filled before the command starts.
+    pub fn create(&self, name: &str) -> io::Result<File> {
+        self.create_with(name, 0o644)
+    }
+
+    fn create_with(&self, name: &str, mode: RawMode) -> io::Result<File> {
+        // Only a new file: without mounts, a run that is granted /tmp could leave a link here.
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let create = || openat(&self.files, name, flags, Mode::from_raw_mode(mode));
+        Ok(create().or_else(|_| unlinkat(&self.files, name, AtFlags::empty()).and_then(|()| create()))?.into())
     }
 
     /// Gives a child the same files.

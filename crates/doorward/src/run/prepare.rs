@@ -13,6 +13,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use warden::{Generation, Proxies, Scanner};
 
+const NO_OWN_FILES: &str = "cannot write the run's own files";
+
 pub(super) struct Prepared {
     pub sandbox: Sandbox,
     pub listeners: Option<Listeners>,
@@ -44,15 +46,14 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Prepared> {
 
     let (generation, mut environment, proxies) = sort_secrets(effective.policy, &walls)?;
     walls.furnish(&mut environment, &user)?;
+    let (listeners, inside) = sandbox.take_listeners()?;
+    let stores = walls.trust(&mut environment, &inside, inspects(&generation.policy)).context(NO_OWN_FILES)?;
+    walls.files.drain(..).try_for_each(|(name, content)| inside.write(&name, &content)).context(NO_OWN_FILES)?;
+    sandbox.build(walls.blueprint());
     // Only now: a key that was made before a fork would be in the keeper's memory too.
     let authority = Arc::new(Authority::new().context("cannot make the run's certificate authority")?);
-    let (listeners, inside) = sandbox.take_listeners()?;
-    walls
-        .trust(&mut environment, &inside, authority.certificate(), inspects(&generation.policy))
-        .and_then(|()| inside.write("README.md", briefing::text(&walls).as_bytes()))
-        .and_then(|()| walls.files.drain(..).try_for_each(|(name, content)| inside.write(&name, &content)))
-        .context("cannot write the run's own files")?;
-    sandbox.build(walls.blueprint());
+    stores.fill(authority.certificate()).context(NO_OWN_FILES)?;
+    inside.write("README.md", briefing::text(&walls).as_bytes()).context(NO_OWN_FILES)?;
     if !arguments.quiet {
         let agent = agent.filter(|agent| sources.flags.uses.contains(*agent));
         effective.notes.iter().chain(&remarks(&generation.policy, agent)).for_each(say);

@@ -11,6 +11,7 @@ mod plan;
 mod runs_later;
 mod secrets;
 mod system;
+mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -1,35 +1,18 @@
-//! The machine's files that a run must see differently: how names resolve, who is trusted, who
-//! the user is.
+//! The machine's files that a run must see differently: how names resolve, and who the user is.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use confine::{Access, Inside, Rung, STUB, User};
+use confine::{Rung, STUB, User};
 use policy::{Mistake, Name};
 
-use super::{Walls, java};
+use super::Walls;
 use crate::Environment;
-use crate::authorities::{BUNDLE_VARIABLES, NODE_VARIABLE, NPM_VARIABLES, system_bundles, trusted_files};
 use crate::files::{entries_of, is_present, read_text};
 use crate::paths::resolve;
 use crate::places::variable;
-
-const ALL: &str = "authorities.pem";
-const FOR_NODE: &str = "extra-authorities.pem";
-
-/// Writes `pem`, and after it the authorities in `files`.
-fn write_bundle(bundle: &mut File, pem: &str, files: &[PathBuf]) -> io::Result<()> {
-    bundle.write_all(pem.as_bytes())?;
-    // A file that cannot be opened gave no trust outside either.
-    for mut file in files.iter().filter(|file| file.is_file()).filter_map(|file| File::open(file).ok()) {
-        io::copy(&mut file, bundle)?;
-        bundle.write_all(b"\n")?;
-    }
-    Ok(())
-}
 
 impl Walls {
     /// Adds what makes ordinary programs work unchanged.
@@ -68,62 +51,6 @@ impl Walls {
         if !services.lines().filter(is_hosts).all(|line| line.split_whitespace().eq(["hosts:", "files", "dns"])) {
             let others = services.lines().filter(|line| !is_hosts(line)).flat_map(|line| [line, "\n"]);
             self.replace(&etc.join("nsswitch.conf"), others.chain(["hosts: files dns\n"]).collect::<String>().into());
-        }
-        Ok(())
-    }
-
-    /// Makes the run's programs trust its authority, beside all that they trusted. `inspects` says
-    /// whether the policy has any host inspected.
-    pub fn trust(
-        &mut self,
-        environment: &mut Environment,
-        inside: &Inside,
-        (pem, der): (&str, &[u8]),
-        inspects: bool,
-    ) -> io::Result<()> {
-        let all = self.ground.folder.join(ALL);
-        let already_set = NPM_VARIABLES.iter().filter(|name| variable(name).is_some());
-        BUNDLE_VARIABLES.iter().chain(already_set).for_each(|name| environment.set(name, &all));
-        environment.set(NODE_VARIABLE, self.ground.folder.join(FOR_NODE));
-        inside.fill(ALL, |file| write_bundle(file, pem, &trusted_files()))?;
-        // Node parses its extra file at every start, so it gets no more than it needs.
-        inside.fill(FOR_NODE, |file| write_bundle(file, pem, variable(NODE_VARIABLE).map(PathBuf::from).as_slice()))?;
-        if self.ground.rung != Rung::Netns {
-            return self.trust_without_mounts(environment, inside, der, inspects);
-        }
-        // wget and others ignore those variables.
-        system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced(ALL.into())));
-        for (number, path) in java::trust_stores().iter().enumerate() {
-            let Some(store) = java::Store::open(path) else {
-                self.notes
-                    .push(format!("{} cannot be read, so that Java will not trust inspected hosts", path.display()));
-                continue;
-            };
-            let name = format!(".cacerts-{number}");
-            inside.fill(&name, |file| store.write_with(der, file))?;
-            self.add(path, Access::Replaced(name));
-        }
-        Ok(())
-    }
-
-    fn trust_without_mounts(
-        &mut self,
-        environment: &mut Environment,
-        inside: &Inside,
-        authority: &[u8],
-        inspects: bool,
-    ) -> io::Result<()> {
-        let folder = self.ground.folder.clone();
-        let machines = read_text(Path::new("/etc/wgetrc")).unwrap_or_default();
-        self.files
-            .push(("wgetrc".into(), format!("{machines}\nca_certificate = {}\n", folder.join(ALL).display()).into()));
-        environment.set("SYSTEM_WGETRC", folder.join("wgetrc"));
-        // Java announces this variable on standard error, so it is set only where it is needed.
-        if inspects && let Some(store) = java::trust_stores().iter().find_map(|path| java::Store::open(path)) {
-            inside.fill("cacerts", |file| store.write_with(authority, file))?;
-            let mut options = environment.get("JAVA_TOOL_OPTIONS").unwrap_or_default().to_owned();
-            options.push(format!(" -Djavax.net.ssl.trustStore={}", folder.join("cacerts").display()));
-            environment.set("JAVA_TOOL_OPTIONS", options);
         }
         Ok(())
     }
