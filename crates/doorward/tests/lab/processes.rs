@@ -162,3 +162,18 @@ fn variables_that_look_secret_stay_outside() {
         done.fails(0, &["names DOORWARD_SIGNING_KEY"]);
     });
 }
+
+#[test]
+fn the_command_and_the_supervisor_keep_the_callers_processors() {
+    lab(|_, seat| {
+        let allowed = "grep Cpus_allowed_list";
+        let mut live = seat.shell("");
+        let callers = seat.outside(&format!("{allowed} /proc/self/status"));
+        assert_eq!(live.ask(&format!("{allowed} /proc/self/status")), callers);
+        let everyones = seat.outside(&format!("{allowed} -hs /proc/[0-9]*/task/*/status | sort -u || true"));
+        assert_eq!(everyones, callers);
+        let first = callers.split(['\t', '-', ',']).nth(1).unwrap();
+        let alone = seat.outside(&format!("taskset -c {first} doorward run -- {allowed} /proc/self/status"));
+        assert_eq!(alone, format!("Cpus_allowed_list:\t{first}"));
+    });
+}

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use diagnose::Stage;
 use input::GuardedInput;
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
+use rustix::thread;
 use upkeep::{MachineSockets, Upkeep};
 
 use super::netlink::Netlink;
@@ -59,10 +60,24 @@ impl Namespaces {
     }
 }
 
+/// The kernel often queues the new keeper behind the supervisor, although both have work.
+fn step_to_another_processor() -> rustix::io::Result<()> {
+    let allowed = thread::sched_getaffinity(None)?;
+    let mut others = allowed;
+    others.unset(thread::sched_getcpu());
+    thread::sched_setaffinity(None, &others)?;
+    thread::sched_setaffinity(None, &allowed)
+}
+
 impl Wall for Namespaces {
     fn fork(&mut self) -> Result<Option<Pid>, Error> {
         let user = if self.identity.is_some() { libc::CLONE_NEWUSER } else { 0 };
-        sys::fork_into(user | libc::CLONE_NEWPID).map_err(Stage::Namespaces.explain())
+        let keeper = sys::fork_into(user | libc::CLONE_NEWPID).map_err(Stage::Namespaces.explain())?;
+        if keeper.is_some() && self.identity.is_some() {
+            // Failing that, the start is only slower.
+            let _ = step_to_another_processor();
+        }
+        Ok(keeper)
     }
 
     fn open(&mut self) -> Result<(Ground, Vec<OwnedFd>), Error> {
