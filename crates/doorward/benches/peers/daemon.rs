@@ -111,6 +111,6 @@ pub(crate) fn idle(stage: &mut Stage) -> String {
         }
         processes.push(process);
     }
-    let megabytes = processes.iter().map(|process| memory_of(*process, "Rss")).sum::<f64>() / 1e6;
+    let megabytes = processes.iter().map(|process| memory_of(*process, "Rss").unwrap()).sum::<f64>() / 1e6;
     format!("doorward {megabytes:.0} MB resident for {} tunnels over {RUNS} runs, in {daemons} processes", held.len())
 }

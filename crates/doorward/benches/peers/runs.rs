@@ -133,8 +133,8 @@ pub(crate) fn memory(stage: &mut Stage) -> String {
 /// MiB of a process and its descendants, but for shells and the dead. What they share counts once.
 fn with_helpers(process: u32) -> f64 {
     let read = |file: String| std::fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default();
-    let counts = !read("comm".into()).ends_with("sh\n") && !read("cmdline".into()).is_empty();
-    let own = if !counts { 0.0 } else { memory_of(process, "Pss") / f64::from(1 << 20) };
+    let is_a_shell = read("comm".into()).ends_with("sh\n");
+    let own = memory_of(process, "Pss").filter(|_| !is_a_shell).unwrap_or(0.0) / f64::from(1 << 20);
     let children = read(format!("task/{process}/children"));
     own + children.split_whitespace().map(|child| with_helpers(child.parse().unwrap())).sum::<f64>()
 }

@@ -117,9 +117,9 @@ pub(crate) fn compare(unit: &str, entrants: &[Entrant<'_>]) -> String {
     format!("{} {own:.1} {unit}{}", entrants[0].0, String::from_iter(peers))
 }
 
-/// One of the sizes that `/proc` gives for a process, in bytes.
-pub(crate) fn memory_of(process: u32, size: &str) -> f64 {
-    let sizes = std::fs::read_to_string(format!("/proc/{process}/smaps_rollup")).unwrap();
+/// One of the sizes that `/proc` gives for a process, in bytes. `None` if it has ended.
+pub(crate) fn memory_of(process: u32, size: &str) -> Option<f64> {
+    let sizes = std::fs::read_to_string(format!("/proc/{process}/smaps_rollup")).ok()?;
     let line = sizes.lines().find_map(|line| line.strip_prefix(size)?.strip_prefix(':')).unwrap();
-    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0
+    Some(line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0)
 }
