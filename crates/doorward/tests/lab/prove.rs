@@ -35,7 +35,7 @@ fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() 
         seat.set("HTTPS_PROXY", "http://denied.test:80");
         let traces = || {
             seat.outside(
-                "find ~ /tmp/ /var/tmp/ /dev/shm/ -maxdepth 3 -newer /run/lab/authority.pem -printf '%p %C@\n'",
+                "find ~ /tmp/ /var/tmp/ /dev/shm/ -xdev -maxdepth 3 -newer /run/lab/authority.pem -printf '%p %C@\n'",
             )
         };
         let (before, manifest) = (traces(), manifest(seat, 0, ""));

@@ -1,11 +1,12 @@
 //! Furnishes the lab's new namespaces: its network, its own folders and its `/etc`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 
@@ -85,14 +86,21 @@ fn cover_folders(site: &Site<'_>) -> io::Result<()> {
         mount_proc()?;
     }
     mount::mount("lab", "/run", "tmpfs", MountFlags::empty(), c"mode=755")?;
-    // Tests read their checkout, which may lie in one of these.
-    let holds_checkout = |folder: &Path| site.borrows_machine && site.doorward.starts_with(folder);
-    for folder in ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new) {
-        if folder.is_dir() && !holds_checkout(folder) {
-            mount::mount("lab", folder, "tmpfs", MountFlags::empty(), None)?;
-        }
+    // Tests read their checkout and their build, which may lie in one of these.
+    let needed = if site.borrows_machine { vec![std::env::current_dir()?, site.doorward.into()] } else { Vec::new() };
+    for folder in ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new).into_iter().filter(|folder| folder.is_dir()) {
+        cover_all_but(folder, &needed)?;
     }
     attach_at_new(&doorward, &site.root.join("bin/doorward"))
+}
+
+/// Empties `folder`, but for its entries that hold something `needed`.
+fn cover_all_but(folder: &Path, needed: &[PathBuf]) -> io::Result<()> {
+    let entry_of = |path: &PathBuf| Some(folder.join(path.strip_prefix(folder).ok()?.iter().next()?));
+    let kept = BTreeSet::from_iter(needed.iter().filter_map(entry_of));
+    let copies = kept.iter().map(|entry| copy_of(entry)).collect::<io::Result<Vec<_>>>()?;
+    mount::mount("lab", folder, "tmpfs", MountFlags::empty(), None)?;
+    copies.iter().zip(&kept).try_for_each(|(copy, entry)| attach_at_new(copy, entry))
 }
 
 fn make_etc(site: &Site<'_>) -> io::Result<()> {
