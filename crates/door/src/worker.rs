@@ -15,8 +15,14 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// For one run.
     pub fn start() -> io::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+        Self::with_blocking_threads(64)
+    }
+
+    /// At `most` that many lookups, and other calls that block, go on at once.
+    pub fn with_blocking_threads(most: usize) -> io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(most).build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
         let runtime = Unwaited(Some(runtime));
         let serve = move || _ = runtime.0.as_ref().map(|runtime| runtime.block_on(stopped));

@@ -2,11 +2,9 @@
 
 use std::io;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
-use door::{Entrance, Protocol};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
+use door::{Entrance, Protocol, Worker};
+use tokio::task::JoinHandle;
 
 use super::listen::Socket;
 use super::node::{Node, with_chains};
@@ -14,18 +12,12 @@ use super::porter::Porter;
 use super::upkeep::{self, TICK};
 
 const MOST_THREADS: usize = 16;
-
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Phase {
-    Open,
-    Draining,
-    Gone,
-}
+const MOST_BLOCKING_THREADS: usize = 512;
 
 pub(super) struct Doors {
     pub entrance: Arc<Entrance>,
-    phase: watch::Sender<Phase>,
-    threads: Vec<JoinHandle<()>>,
+    accepting: Vec<JoinHandle<()>>,
+    workers: Vec<Worker>,
 }
 
 fn descriptors() -> usize {
@@ -53,37 +45,25 @@ impl Doors {
         let measured = entrance.clone();
         measured.set_seats(node.seats());
         upkeep::every("seats", TICK, move || measured.set_seats(node.seats()))?;
-        let phase = watch::Sender::new(Phase::Open);
-        let start = |_| {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let (mut accepting, mut phase) = (JoinSet::new(), phase.subscribe());
-            for (protocol, socket) in sockets {
-                let _entered = runtime.enter();
-                accepting.spawn(entrance.clone().serve(*protocol, socket.listener()?));
-            }
-            std::thread::Builder::new().name("door".into()).spawn(move || {
-                runtime.block_on(async {
-                    let _ = phase.wait_for(|phase| *phase >= Phase::Draining).await;
-                    accepting.shutdown().await;
-                    let _ = phase.wait_for(|phase| *phase == Phase::Gone).await;
-                });
-                // This drops every connection, and so records its close. A lookup that hangs is left behind.
-                runtime.shutdown_background();
-            })
-        };
         let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-        let threads = (0..count).map(start).collect::<io::Result<_>>()?;
-        Ok(Self { entrance, phase, threads })
+        let workers: Vec<_> =
+            (0..count).map(|_| Worker::with_blocking_threads(MOST_BLOCKING_THREADS)).collect::<io::Result<_>>()?;
+        let mut accepting = Vec::new();
+        for worker in &workers {
+            let _entered = worker.runtime.enter();
+            for (protocol, socket) in sockets {
+                accepting.push(tokio::spawn(entrance.clone().serve(*protocol, socket.listener()?)));
+            }
+        }
+        Ok(Self { entrance, accepting, workers })
     }
 
     /// Stops listening, and leaves the open connections be.
     pub(super) fn drain(&self) {
-        self.phase.send_replace(Phase::Draining);
+        self.accepting.iter().for_each(JoinHandle::abort);
     }
 
     pub(super) fn cut(self) {
-        self.phase.send_replace(Phase::Gone);
-        // A panic on one of them has been printed already.
-        self.threads.into_iter().for_each(|thread| drop(thread.join()));
+        self.workers.into_iter().for_each(Worker::stop);
     }
 }
