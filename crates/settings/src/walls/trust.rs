@@ -57,7 +57,7 @@ impl Walls {
         Ok(TrustStores { all: inside.create(ALL)?, for_node: inside.create(FOR_NODE)?, for_java })
     }
 
-    /// Java, wget and others ignore those variables.
+    /// Java, wget and others ignore the variables that name a store.
     fn trust_by_mounts(&mut self, inside: &Inside) -> io::Result<Vec<(java::Store, File)>> {
         system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced(ALL.into())));
         let mut for_java = Vec::new();
@@ -86,7 +86,7 @@ impl Walls {
             .push(("wgetrc".into(), format!("{machines}\nca_certificate = {}\n", folder.join(ALL).display()).into()));
         environment.set("SYSTEM_WGETRC", folder.join("wgetrc"));
         // Java announces this variable on standard error, so it is set only where it is needed.
-        let stores = if inspects { java::trust_stores().into_iter().collect() } else { Vec::new() };
+        let stores = if inspects { java::trust_stores() } else { Vec::new() };
         let Some(store) = stores.iter().find_map(|path| java::Store::open(path)) else { return Ok(None) };
         let mut options = environment.get("JAVA_TOOL_OPTIONS").unwrap_or_default().to_owned();
         options.push(format!(" -Djavax.net.ssl.trustStore={}", folder.join("cacerts").display()));
