@@ -1,31 +1,28 @@
 //! Follows an HTTP/1 client's bytes from head to head, to see what hyper tidies away: a request
 //! with both a length and chunks. hyper would pick one, but a sender of both is up to no good.
 
-use std::collections::VecDeque;
-use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use httparse::Status::{Complete, Partial};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::wire::Tap;
 use super::{LONGEST_HEAD, MOST_HEADERS};
-use crate::lock;
 
-/// One entry for each head that was read and found unambiguous.
+/// How many heads were read and found unambiguous, and are not answered yet.
 #[derive(Clone, Default)]
-pub(super) struct Heads(Arc<Mutex<VecDeque<()>>>);
+pub(super) struct Heads(Arc<AtomicUsize>);
 
 impl Heads {
     /// Whether the next request's framing has only one reading.
     pub(super) fn next_is_plain(&self) -> bool {
-        lock(&self.0).pop_front().is_some()
+        self.0.fetch_update(Relaxed, Relaxed, |heads| heads.checked_sub(1)).is_ok()
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 enum Expecting {
+    #[default]
     Head,
     Body(u64),
     ChunkSize,
@@ -36,21 +33,16 @@ enum Expecting {
     Nothing,
 }
 
-pub(super) struct Followed<S> {
-    stream: S,
+#[derive(Default)]
+pub(super) struct Follower {
     expecting: Expecting,
     /// The start of a head or line whose end has not come.
     unfinished: Vec<u8>,
-    heads: Heads,
+    pub heads: Heads,
 }
 
-impl<S> Followed<S> {
-    pub(super) fn new(stream: S) -> (Self, Heads) {
-        let heads = Heads::default();
-        (Self { stream, expecting: Expecting::Head, unfinished: Vec::new(), heads: heads.clone() }, heads)
-    }
-
-    fn follow(&mut self, fresh: &[u8]) {
+impl Tap for Follower {
+    fn read(&mut self, fresh: &[u8]) {
         let mut joined = std::mem::take(&mut self.unfinished);
         let mut bytes = if joined.is_empty() {
             fresh
@@ -66,7 +58,9 @@ impl<S> Followed<S> {
             }
         }
     }
+}
 
+impl Follower {
     /// How many bytes the expected thing takes, and what comes next. `None` if it is not all there.
     fn step(&self, bytes: &[u8]) -> Option<(usize, Expecting)> {
         let lost = Some((bytes.len(), Expecting::Nothing));
@@ -97,7 +91,7 @@ impl<S> Followed<S> {
                     .map(|parsed| (parsed, body_of(request.headers)))
                 {
                     Ok((Complete(used), Some(next))) => {
-                        lock(&self.heads.0).push_back(());
+                        self.heads.0.fetch_add(1, Relaxed);
                         Some((used, next))
                     }
                     Ok((Partial, _)) => None,
@@ -126,45 +120,10 @@ fn body_of(headers: &[httparse::Header<'_>]) -> Option<Expecting> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Followed<S> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(super::wire::poll_read(&mut self.stream, cx, buffer))?;
-        self.follow(&buffer.filled()[before..]);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Followed<S> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        parts: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
-}
-
 /// How many heads of a client's stream are vouched for.
 #[cfg(feature = "fuzzing")]
 pub(crate) fn plain_heads(pieces: &[&[u8]]) -> usize {
-    let (mut followed, heads) = Followed::new(());
-    pieces.iter().for_each(|piece| followed.follow(piece));
-    lock(&heads.0).len()
+    let mut follower = Follower::default();
+    pieces.iter().for_each(|piece| follower.read(piece));
+    follower.heads.0.load(Relaxed)
 }

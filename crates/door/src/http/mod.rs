@@ -6,6 +6,7 @@ pub(crate) mod forward;
 pub(crate) mod framing;
 mod graphql;
 mod incoming;
+mod meter;
 mod outgoing;
 mod scan;
 pub(crate) mod sole;
@@ -129,7 +130,8 @@ where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     F: Future<Output = Result<Response<incoming::Incoming>, Error>> + Send,
 {
-    let (client, heads) = framing::Followed::new(client);
+    let client = wire::Wire { stream: client, tap: framing::Follower::default() };
+    let heads = client.tap.heads.clone();
     let mut builder = http1::Builder::new();
     builder.auto_date_header(false).preserve_header_case(true).max_buf_size(LONGEST_HEAD).half_close(half_close);
     let service = service_fn(move |request| answer(request, heads.next_is_plain()));

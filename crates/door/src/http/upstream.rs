@@ -12,6 +12,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use warden::{Pass, Proxy};
 
+use super::meter::Meter;
 use super::outgoing::Outgoing;
 use super::wire::Wire;
 use super::{LONGEST_HEAD, Stop, WINDOW, describe};
@@ -200,7 +201,7 @@ impl Upstream {
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let number = pass.seq();
-        let wire = TokioIo::new(Wire { stream, pass, door: self.door.clone() });
+        let wire = TokioIo::new(Wire { stream, tap: Meter { pass, door: self.door.clone() } });
         let failed = |error| Stop::unreachable(&self.pass, &describe(&error));
         if http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
