@@ -1,5 +1,6 @@
 //! Other tools' settings as a policy. What has no equivalent is said, and never widened in silence.
 
+mod json;
 mod sandbox_runtime;
 mod smokescreen;
 mod vercel;
@@ -32,9 +33,7 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
     // Vercel's shortest settings are one word in quotes. Other quotes are a spreadsheet's.
     let is_quoted_json = || text.contains(['{', '[']) || vercel::WORDS.contains(&text.trim().trim_matches('"'));
     if text.trim_start().starts_with(['{', '/']) || (text.trim_start().starts_with('"') && is_quoted_json()) {
-        crate::load::check_json(&text)?;
-        let json: Value =
-            jsonc_parser::parse_to_serde_value(&text, &Default::default()).map_err(|error| unknown(&error))?;
+        let json = json::read(&text)?;
         let recognised = smokescreen::read(&json, &mut imported)
             || vercel::read(&json, &mut imported)
             || sandbox_runtime::read(&json, &mut imported);
@@ -73,19 +72,19 @@ fn read_list<'a>(text: &'a str, imported: &mut Imported) -> Result<(), &'a str> 
     let mut strays = Vec::new();
     for &line in &lines {
         let rules = line.strip_prefix('.').map_or(vec![line.to_owned()], |name| vec![name.into(), format!("*.{name}")]);
-        rules.iter().for_each(|rule| add(network, List::Allow, rule, notes));
-        strays.extend(Rule::parse(&rules[0], List::Allow, &mut Vec::new()).is_err().then_some(line));
+        let added = rules.iter().filter(|rule| add(network, List::Allow, rule, notes)).count();
+        strays.extend((added == 0).then_some(line));
     }
     if strays.len() * 2 < lines.len().max(1) { Ok(()) } else { Err(strays[0]) }
 }
 
-fn add(network: &mut Network, list: List, rule: &str, notes: &mut Vec<String>) {
+/// Returns whether it is a rule.
+fn add(network: &mut Network, list: List, rule: &str, notes: &mut Vec<String>) -> bool {
     let mut warnings = Vec::new();
-    match Rule::parse(rule, list, &mut warnings) {
-        Ok(rule) => drop(network.list_mut(list).insert(rule)),
-        Err(mistake) => notes.push(format!("left out of `{list}`: {}", mistake.what)),
-    }
+    let added = Rule::parse(rule, list, &mut warnings).map(|rule| network.list_mut(list).insert(rule));
+    notes.extend(added.as_ref().err().map(|mistake| format!("left out of `{list}`: {}", mistake.what)));
     notes.extend(warnings.into_iter().map(|warning| warning.what));
+    added.is_ok()
 }
 
 /// A host of a format in which no port means every port.
@@ -99,7 +98,8 @@ fn add_host(network: &mut Network, list: List, host: &str, notes: &mut Vec<Strin
         host.rfind('*').filter(|star| *star > 0 && list == List::Deny).and_then(|star| host[star..].split_once('.'));
     if let Some((_, parent)) = inner_wildcard {
         notes.push(format!("`{host}` has a wildcard within, so all of `*.{parent}` is refused"));
-        return add(network, list, &format!("*.{parent}"), notes);
+        add(network, list, &format!("*.{parent}"), notes);
+        return;
     }
     let rule = match crate::host::split_port(host) {
         (_, None) if list != List::Deny && host.contains(':') && !host.starts_with('[') => format!("[{host}]:*"),
@@ -114,7 +114,7 @@ fn add_host(network: &mut Network, list: List, host: &str, notes: &mut Vec<Strin
         {
             notes.push(format!("left out: `{host}`, since a run has its own localhost; join each port of the machine's, as `localhost:5432`"));
         }
-        _ => add(network, list, &rule, notes),
+        _ => _ = add(network, list, &rule, notes),
     }
 }
 

@@ -10,7 +10,7 @@ mod tree;
 
 pub use problems::Problems;
 pub(crate) use texts::header_name;
-pub(crate) use tree::check_json;
+pub(crate) use tree::parse_json;
 
 use crate::{Document, Mistake};
 

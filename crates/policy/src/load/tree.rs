@@ -1,7 +1,6 @@
 //! TOML and JSON as one kind of tree, in which every key and value knows its place in the text.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::ops::Range;
 
 use jsonc_parser::ast;
@@ -36,7 +35,7 @@ pub(super) struct Field<'a> {
 pub(super) fn parse(text: &str) -> Result<Node<'_>, Vec<Located>> {
     let start = text.trim_start();
     if start.starts_with('{') || start.starts_with("//") || start.starts_with("/*") {
-        return parse_json(text).map_err(|error| vec![error]);
+        return parse_json(text).map(from_json).map_err(|error| vec![error]);
     }
     let (table, errors) = DeTable::parse_recoverable(text);
     if errors.is_empty() {
@@ -86,34 +85,12 @@ fn from_toml(value: DeValue<'_>) -> Value<'_> {
     }
 }
 
-/// Fails on JSON that is broken, or that repeats a key, of whose values most readers keep one.
-pub(crate) fn check_json(text: &str) -> Result<(), Mistake> {
-    fn repeated<'n>(node: &'n Node<'_>) -> Option<&'n Field<'n>> {
-        let mut seen = HashSet::new();
-        match &node.value {
-            Value::List(items) => items.iter().find_map(repeated),
-            Value::Table(fields) => fields
-                .iter()
-                .find_map(|field| if seen.insert(&field.key) { repeated(&field.node) } else { Some(field) }),
-            _ => None,
-        }
-    }
-    let line = |span: &Range<usize>| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-    let tree = parse_json(text).map_err(|(span, Mistake { what, .. })| {
-        Mistake::new(format!("the JSON is broken in line {}: {what}", line(&span)), "mend it, or save the file again")
-    })?;
-    repeated(&tree).map_or(Ok(()), |Field { key, key_span, .. }| {
-        let what = format!("`{key}` is given twice, the second time in line {}", line(key_span));
-        Err(Mistake::new(what, "write it once, and join the values"))
-    })
-}
-
-fn parse_json(text: &str) -> Result<Node<'_>, Located> {
+pub(crate) fn parse_json(text: &str) -> Result<ast::Value<'_>, Located> {
     const MEND: &str = "a JSON policy is an object, such as `{\"network\": {\"allow\": [\"example.com\"]}}`";
     let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
     let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options)
         .map_err(|error| (error.range().start..error.range().end, Mistake::new(error.kind().to_string(), MEND)))?;
-    parsed.value.map(from_json).ok_or_else(|| (0..0, Mistake::new("the file holds only comments", MEND)))
+    parsed.value.ok_or_else(|| (0..0, Mistake::new("the file holds only comments", MEND)))
 }
 
 fn from_json(value: ast::Value<'_>) -> Node<'_> {
