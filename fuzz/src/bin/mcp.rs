@@ -1,8 +1,6 @@
-//! Bytes as an MCP message, as a stream of server-sent events, and as an agent's MCP settings.
+//! Bytes as an MCP message, and as a stream of server-sent events.
 
 #![no_main]
-
-use std::collections::BTreeSet;
 
 use tools::fuzzing::{events, header_at_odds, message};
 
@@ -20,12 +18,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for (_, other_lines) in whole {
         let sent = events(&[other_lines.as_bytes(), b"\n"]);
         assert!(sent.iter().all(|(data, _)| data.is_empty()), "data passes unread: {other_lines:?}");
-    }
-
-    let wrap = |text: &str| tools::wrap(text, "doorward", &BTreeSet::new());
-    if let Some(wrapped) = str::from_utf8(bytes).ok().and_then(|text| wrap(text).ok()) {
-        assert_eq!(wrap(&wrapped.text).unwrap().changed, [""; 0], "a server is wrapped twice");
-        let unwrapped = tools::unwrap(&wrapped.text).unwrap().changed;
-        assert!(wrapped.changed.iter().all(|server| unwrapped.contains(server)), "a server stays wrapped");
     }
 });

@@ -1,73 +1,72 @@
-//! Records and archives. No fuzzer finds a signature, so the input is read as an edit of a genuine
-//! one: three bytes say where, one how much is cut out, and the rest is put in.
+//! An edit of a record, and the lines of a forged one.
 
 #![no_main]
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{Cursor, Read};
+use std::fs;
 use std::sync::LazyLock;
 
-use record::{Audit, Contents, Key, Reader, Runs, State, Verified, Verifier};
+use fuzz::SCRATCH;
+use fuzz::evidence::{MEMBERS, edited, forgers_key, forgers_signature, sha256};
+use record::{Audit, Contents, Key, Reader, Runs, State, Verifier};
 
-const ARCHIVE: &[u8] = include_bytes!("../../../crates/doorward/tests/fixtures/format-1/evidence.zip");
+const RUN: &str = "2345678abcde";
 
-static MEMBERS: LazyLock<BTreeMap<Vec<u8>, Vec<u8>>> = LazyLock::new(|| members(ARCHIVE));
-static KEY: LazyLock<Key> = LazyLock::new(|| Key::find_or_make(&fuzz::SCRATCH).unwrap());
+static KEY: LazyLock<Key> = LazyLock::new(|| Key::find_or_make(&SCRATCH).unwrap());
 
 libfuzzer_sys::fuzz_target!(init: {
-    assert!(is_intact_record(&MEMBERS[&b"record.jsonl"[..]]) && is_intact_archive(ARCHIVE));
-}, |edit: &[u8]| {
+    assert!(is_intact(&MEMBERS[&b"record.jsonl"[..]]));
+    assert!(is_intact(&forged(br#""kind":"run.start","format":1"#)));
+}, |bytes: &[u8]| {
+    // The seeds of a forgery begin with a field's name.
+    if bytes.starts_with(b"\"") {
+        return read(&forged(bytes));
+    }
     let genuine = &MEMBERS[&b"record.jsonl"[..]];
-    let record = edited(genuine, edit);
-    assert_eq!(is_intact_record(&record), record == *genuine, "a changed record verifies");
-    let archive = edited(ARCHIVE, edit);
-    assert!(!is_intact_archive(&archive) || members(&archive) == *MEMBERS, "a changed archive verifies");
-    read_unverified(edit);
+    let record = edited(genuine, bytes);
+    assert_eq!(is_intact(&record), record == *genuine, "a changed record verifies");
 });
 
-fn edited(genuine: &[u8], edit: &[u8]) -> Vec<u8> {
-    let [high, middle, low, cut, put @ ..] = edit else { return genuine.into() };
-    let from = u32::from_be_bytes([0, *high, *middle, *low]) as usize % (genuine.len() + 1);
-    [&genuine[..from], put, genuine.get(from + usize::from(*cut)..).unwrap_or_default()].concat()
-}
-
-fn is_intact_record(record: &[u8]) -> bool {
+fn is_intact(record: &[u8]) -> bool {
     Verifier::default().records(record).unwrap().iter().all(|chain| chain.state() == State::Intact)
 }
 
-fn is_intact_archive(archive: &[u8]) -> bool {
-    let path = fuzz::SCRATCH.join("edited.zip");
-    fs::write(&path, archive).unwrap();
-    Verifier::default().archive(&File::open(path).unwrap()).record.state() == State::Intact
+/// Each line of `fields` becomes a line of a sealed record.
+fn forged(fields: &[u8]) -> Vec<u8> {
+    let mut lines = Vec::from_iter(fields.split(|&byte| byte == b'\n').map(|fields| (fields, false)));
+    lines.insert(1, (br#""kind":"checkpoint""#, true));
+    lines.push((br#""kind":"checkpoint","seal":true"#, true));
+    let (mut record, mut prev) = (Vec::new(), "0".repeat(64));
+    for (seq, (fields, is_signed)) in lines.into_iter().enumerate() {
+        let before = format!(r#"{{"seq":{seq},"time":"2026-01-01T00:00:00.000000Z","run":"{RUN}","#);
+        let mut line = [before.as_bytes(), fields, format!(r#","prev":"{prev}""#).as_bytes()].concat();
+        if is_signed {
+            line.extend(format!(r#","key":"{}""#, forgers_key()).bytes());
+            let signature = hex::encode(forgers_signature(&[b"doorward/1\n", &line[..]].concat()));
+            line.extend(format!(r#","signature":"{signature}""#).bytes());
+        }
+        line.push(b'}');
+        prev = sha256(&line);
+        record.extend(line.into_iter().chain([b'\n']));
+    }
+    record
 }
 
-fn members(archive: &[u8]) -> BTreeMap<Vec<u8>, Vec<u8>> {
-    let mut zip = zip::ZipArchive::new(Cursor::new(archive)).unwrap();
-    let indices = 0..zip.len();
-    let member = |index| {
-        let (mut member, mut bytes) = (zip.by_index(index).unwrap(), Vec::new());
-        member.read_to_end(&mut bytes).unwrap();
-        (member.name_raw().to_vec(), bytes)
-    };
-    indices.map(member).collect()
-}
-
-/// The log, the console and the report read lines that anyone may have written, and signed.
-fn read_unverified(lines: &[u8]) {
-    let run = Runs::new(&fuzz::SCRATCH).run("fuzz".into());
+/// As the log, the console, a trace and an archive's report do.
+fn read(lines: &[u8]) {
+    let run = Runs::new(&SCRATCH).run(RUN.into());
     fs::create_dir_all(&run.folder).unwrap();
     fs::write(run.record(), lines).unwrap();
     if let Ok(contents) = Contents::read(&run.record(), lines.len() as u64) {
         contents.markdown(&[]);
     }
-    let (mut reader, mut trace) = (Reader::open(&run.record()).unwrap(), record::trace::Trace::new("fuzz"));
+    let (mut reader, mut trace) = (Reader::open(&run.record()).unwrap(), record::trace::Trace::new(RUN));
     while let Some(line) = reader.next_line().unwrap() {
         trace.add(&line);
     }
-    let mut vouched = Verified::default();
-    (vouched.run, vouched.bytes) = (run.id.clone(), lines.len() as u64);
-    let audit = Audit { runs: vec![vouched], ledger: None };
-    let sealed = record::archive::seal_chains(&[run], &audit, &KEY, &fuzz::SCRATCH.join("sealed.zip"), None);
-    assert!(sealed.is_err(), "lines without a signature were sealed");
+    let verified = Verifier::default().stored(&run).unwrap();
+    let (state, audit) = (verified.state(), Audit { runs: vec![verified], ledger: None });
+    if let Ok((archive, _)) = record::archive::seal_chains(&[run], &audit, &KEY, &SCRATCH.join("sealed.zip"), None) {
+        assert_ne!(state, State::Broken, "a broken record was sealed");
+        assert_eq!(archive.record.state(), state, "an archive says something else than its record");
+    }
 }

@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let (Ok(case), Ok(grant)) = (case, Rule::parse(&rule.to_string(), List::Allow, &mut Vec::new())) else { return };
     let mut document = Document::default();
     document.grants.network.extend([(List::Allow, grant), (List::Deny, rule)]);
-    let policy = fuzz::compile(document).unwrap();
+    let policy = fuzz::documents::compile(document).unwrap();
     // A connection for which there are request rules is allowed, so that its requests can be judged.
     if case.method.is_some() {
         assert_eq!(case.judge(&policy, &Floor::default()).verdict, Verdict::Deny, "a grant beats its own denial");

@@ -1,10 +1,10 @@
-//! A client's bytes as a TLS or HTTP hello, as HTTP/1 requests, and as WebSocket frames.
+//! A client's bytes as HTTP/1 requests, and as WebSocket frames.
 
 #![no_main]
 
 use std::sync::{Arc, LazyLock};
 
-use door::fuzzing::{hello, masked_frames, plain_heads};
+use door::fuzzing::{masked_frames, plain_heads};
 use warden::Scanner;
 
 static SCANNER: LazyLock<Arc<Scanner>> =
@@ -12,7 +12,6 @@ static SCANNER: LazyLock<Arc<Scanner>> =
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (whole, pieces) = ([bytes], fuzz::pieces(bytes));
-    assert_eq!(hello(&pieces), hello(&whole), "a hello depends on how it is cut");
     assert_eq!(plain_heads(&pieces), plain_heads(&whole), "framing depends on how it is cut");
 
     let (cut, uncut) = (masked_frames(&pieces, &SCANNER).ok(), masked_frames(&whole, &SCANNER).ok());
