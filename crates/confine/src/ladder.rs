@@ -37,7 +37,7 @@ impl Rung {
 /// A rung that cannot work here.
 #[derive(Clone, Debug)]
 pub struct Refused {
-    pub rung: Rung,
+    pub(crate) rung: Rung,
     pub cause: String,
     pub mend: String,
 }

@@ -27,7 +27,7 @@ pub struct Ground {
     /// Where the run finds the files that the supervisor keeps for it.
     pub folder: PathBuf,
     /// That of the outermost run, in which a child's lies. A child's variables name files in it.
-    pub outermost_folder: PathBuf,
+    pub(crate) outermost_folder: PathBuf,
     /// The run's own place for temporary files.
     pub tmp: PathBuf,
 }

@@ -22,20 +22,20 @@ pub struct Constraint {
     #[serde(skip_serializing_if = "is_default")]
     pub https_only: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub pattern: Option<Shape>,
+    pub(crate) pattern: Option<Shape>,
     #[serde(skip_serializing_if = "is_default")]
-    pub min_length: Option<i64>,
+    pub(crate) min_length: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
-    pub max_length: Option<i64>,
+    pub(crate) max_length: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
-    pub min: Option<i64>,
+    pub(crate) min: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
-    pub max: Option<i64>,
+    pub(crate) max: Option<i64>,
 }
 
 /// A regular expression that must match a whole text. It compares as it was written.
 #[derive(Clone, Debug)]
-pub struct Shape(String, regex::Regex);
+pub(crate) struct Shape(String, regex::Regex);
 
 impl Constraint {
     /// All of it that needs neither files nor network rules. The error ends "the argument ...".

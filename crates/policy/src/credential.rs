@@ -26,7 +26,7 @@ pub struct Credential {
     pub ttl: Option<Duration>,
     /// Its place among a bundle's alternatives, which the normal form would otherwise lose.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rank: Option<u32>,
+    pub(crate) rank: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]

@@ -18,10 +18,6 @@ impl Digest {
     pub fn of_broken_policy() -> Self {
         Self::of(&serde_json::json!({ "invalid": true }))
     }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
 }
 
 impl fmt::Display for Digest {

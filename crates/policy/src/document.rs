@@ -166,7 +166,7 @@ impl Record {
 }
 
 impl Document {
-    pub const VERSION: u32 = 1;
+    pub(crate) const VERSION: u32 = 1;
 
     /// The normal form, with its version.
     pub fn normal(&self) -> impl Serialize {

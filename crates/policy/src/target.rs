@@ -10,7 +10,7 @@ pub struct Target {
     /// An invalid host is not wrong usage: it is a target that the door would refuse.
     pub host: Result<Host, Mistake>,
     pub port: u16,
-    pub secure: bool,
+    pub(crate) secure: bool,
     /// Without the query. `None` if the target is only a place to connect to.
     pub path: Option<String>,
 }
@@ -37,7 +37,7 @@ impl Target {
 pub struct Case {
     pub method: Option<String>,
     pub target: Target,
-    pub resolved: Option<IpAddr>,
+    pub(crate) resolved: Option<IpAddr>,
 }
 
 impl Case {

@@ -167,7 +167,7 @@ impl Database {
     }
 
     /// Gives `each` the rows as they come.
-    pub fn query(
+    pub(crate) fn query(
         &mut self,
         statement: &str,
         values: &[Cell],
@@ -224,7 +224,11 @@ impl Database {
     }
 
     /// Takes the rows away as it inserts them.
-    pub fn insert<const N: usize>(&mut self, table: &str, rows: &mut Vec<[Cell; N]>) -> Result<(), DatabaseError> {
+    pub(crate) fn insert<const N: usize>(
+        &mut self,
+        table: &str,
+        rows: &mut Vec<[Cell; N]>,
+    ) -> Result<(), DatabaseError> {
         for some in rows.chunks(ROWS_AT_ONCE) {
             let row =
                 |row| format!("({})", Vec::from_iter((1..=N).map(|cell| format!("${}", row * N + cell))).join(","));

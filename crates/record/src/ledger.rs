@@ -41,12 +41,12 @@ pub enum Entry {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Signed {
     seq: u64,
-    pub time: String,
+    pub(crate) time: String,
     pub run: String,
     #[serde(flatten)]
     pub entry: Entry,
     prev: String,
-    pub key: PublicKey,
+    pub(crate) key: PublicKey,
     #[serde(skip)]
     pub(crate) line: Vec<u8>,
 }

@@ -56,7 +56,7 @@ pub(crate) fn system_bundles() -> Vec<PathBuf> {
 }
 
 /// The system's bundle, and every file that the user's environment adds for some program.
-pub fn trusted_files() -> Vec<PathBuf> {
+pub(crate) fn trusted_files() -> Vec<PathBuf> {
     let named = BUNDLE_VARIABLES.iter().chain([&NODE_VARIABLE]).chain(NPM_VARIABLES).filter_map(|name| variable(name));
     distinct_files(SYSTEM_BUNDLES.iter().map(PathBuf::from).chain(named.map(PathBuf::from)))
 }

@@ -49,7 +49,7 @@ pub struct Catalogue<'a> {
     /// What the user should be told.
     pub notes: Vec<String>,
     /// The files that were read, or would have been.
-    pub files: Vec<PathBuf>,
+    pub(crate) files: Vec<PathBuf>,
 }
 
 impl<'a> Catalogue<'a> {

@@ -34,7 +34,7 @@ pub struct Client {
 
 pub struct Answer {
     pub status: u16,
-    pub headers: HeaderMap,
+    pub(crate) headers: HeaderMap,
     /// Its start.
     pub body: Vec<u8>,
 }

@@ -21,7 +21,7 @@ pub struct Halts {
 }
 
 impl Halts {
-    pub fn file(places: &Places) -> PathBuf {
+    pub(crate) fn file(places: &Places) -> PathBuf {
         places.state.join("halts.json")
     }
 

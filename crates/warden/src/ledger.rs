@@ -53,7 +53,7 @@ struct Accounts {
 
 #[derive(Clone, Default)]
 pub struct Summary {
-    pub totals: Totals,
+    pub(crate) totals: Totals,
     /// The latest last.
     pub refusals: Vec<Counted>,
     /// How often each detector found a secret on its way to each host, and let it go on.

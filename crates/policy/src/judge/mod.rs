@@ -17,7 +17,7 @@ pub struct Entry {
     pub rule: Rule,
     pub list: List,
     pub source: Source,
-    pub origin: Origin,
+    pub(crate) origin: Origin,
 }
 
 impl Entry {
@@ -39,10 +39,8 @@ pub struct Question<'a> {
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
     pub method: &'a str,
-    /// Without the query.
-    pub path: &'a str,
     /// It travels in TLS.
-    pub secure: bool,
+    pub(crate) secure: bool,
     /// Its body is known to hold only GraphQL queries.
     pub graphql_query: bool,
     /// `None` if the path reads in too many ways to judge.
@@ -50,10 +48,11 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn new(method: &'a str, path: &'a str, secure: bool) -> Self {
+    /// `path` is without the query.
+    pub fn new(method: &'a str, path: &str, secure: bool) -> Self {
         let graphql_query = method == GRAPHQL_QUERY;
         let method = if graphql_query { "POST" } else { method };
-        Self { method, path, secure, graphql_query, readings: path::readings(path.as_bytes()) }
+        Self { method, secure, graphql_query, readings: path::readings(path.as_bytes()) }
     }
 
     /// Whether it can change something at its host.

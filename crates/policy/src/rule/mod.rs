@@ -27,7 +27,7 @@ pub enum Port {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rule {
     pub host: HostPattern,
-    pub port: Port,
+    pub(crate) port: Port,
     /// Empty for every method.
     pub(crate) methods: BTreeSet<&'static str>,
     pub(crate) path: Option<PathPattern>,

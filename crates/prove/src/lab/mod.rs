@@ -120,7 +120,7 @@ impl Lab {
         }
     }
 
-    pub fn root() -> &'static Path {
+    pub(crate) fn root() -> &'static Path {
         Path::new(ROOT)
     }
 

@@ -38,7 +38,7 @@ pub struct Footing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Level {
     pub name: String,
-    pub planned: String,
+    pub(crate) planned: String,
     pub achieved: String,
 }
 

@@ -64,15 +64,15 @@ pub struct Verified {
     pub failures: Vec<Delivery>,
     /// The run of which it is one chain, if that is a client of a daemon.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub part_of: Option<String>,
+    pub(crate) part_of: Option<String>,
     /// The chain is sealed, and no seal of its whole run is known to name it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub goes_on: bool,
     /// The run's other chains, if this one seals it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub chains: Vec<ChainHead>,
+    pub(crate) chains: Vec<ChainHead>,
     #[serde(skip)]
-    pub bytes: u64,
+    pub(crate) bytes: u64,
     #[serde(skip)]
     pub(crate) first_checkpoint: Option<Link>,
 }

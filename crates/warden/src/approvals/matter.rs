@@ -49,10 +49,10 @@ pub struct About {
 /// The edit of the policy that answers a question for good.
 #[derive(Clone, Debug)]
 pub struct Lasting {
-    pub list: List,
-    pub rule: Rule,
+    pub(crate) list: List,
+    pub(crate) rule: Rule,
     /// The rule is the one that asks, and is moved.
-    pub was_asked: bool,
+    pub(crate) was_asked: bool,
 }
 
 /// An open question, as commands, the console, hooks and webhooks get it.
@@ -71,7 +71,7 @@ pub struct Pending {
     /// The rule that the answer "always" would add, if it can be given.
     pub always: Option<String>,
     #[serde(flatten)]
-    pub about: About,
+    pub(crate) about: About,
 }
 
 impl std::ops::Deref for Pending {

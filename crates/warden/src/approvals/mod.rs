@@ -167,7 +167,7 @@ impl Warden {
     }
 
     /// Refuses what still waits, and all that would. Call it when the command has ended.
-    pub fn stop_asking(self: &Arc<Self>) {
+    pub(crate) fn stop_asking(self: &Arc<Self>) {
         lock(&self.shared.questions.0).is_closed |= self.parent.is_none();
         let own =
             self.questions().into_iter().filter(|question| self.parent.is_none() || Arc::ptr_eq(&question.asker, self));

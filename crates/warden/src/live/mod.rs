@@ -155,7 +155,7 @@ impl Steward {
     }
 
     /// Puts in force whatever has changed. The error says what is not in force.
-    pub fn refresh(&self) -> Result<(), String> {
+    pub(crate) fn refresh(&self) -> Result<(), String> {
         self.apply_halts();
         let mut state = lock(&self.state);
         let revoked = Halts::read(&self.reach.places).map_or_else(|_| state.revoked.clone(), |halts| halts.revoked);
@@ -199,7 +199,7 @@ impl Steward {
     }
 
     /// Adds a live rule, in place of any that names the same.
-    pub fn grant(&self, list: List, rule: Rule, lasts: Option<Duration>) -> Result<(), String> {
+    pub(crate) fn grant(&self, list: List, rule: Rule, lasts: Option<Duration>) -> Result<(), String> {
         let mut state = lock(&self.state);
         let before = state.grants.clone();
         let until = lasts.map(|lasts| Instant::now().checked_add(lasts).ok_or("that is too long")).transpose()?;

@@ -18,15 +18,15 @@ const SLOWEST_BYTES_A_SECOND: u64 = 100_000;
 
 #[derive(Serialize)]
 pub struct Receipt {
-    pub time: String,
+    pub(crate) time: String,
     /// The host alone: some stores keep the secret in the path.
-    pub to: String,
-    pub sha256: String,
-    pub size: u64,
-    pub status: u16,
-    pub attempts: u32,
-    pub etag: Option<String>,
-    pub version: Option<String>,
+    pub(crate) to: String,
+    pub(crate) sha256: String,
+    pub(crate) size: u64,
+    pub(crate) status: u16,
+    pub(crate) attempts: u32,
+    pub(crate) etag: Option<String>,
+    pub(crate) version: Option<String>,
 }
 
 pub fn export_endpoint() -> Result<Endpoint, Mistake> {
