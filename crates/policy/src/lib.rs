@@ -60,7 +60,7 @@ pub use quantity::{Period, Size};
 pub use reason::Reason;
 pub use rule::{HostPattern, Port, Rule};
 pub use schema::schema;
-pub use servers::{Server, server_name, server_url};
+pub use servers::{Server, server_name, server_url, unreserved};
 pub use suggest::{Need, suggest};
 pub use target::{Case, Target};
 pub use tools::{Rate, Recorded, ToolDecision, ToolPattern, ToolUse, Tools, Traits};

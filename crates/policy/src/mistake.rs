@@ -13,6 +13,11 @@ impl Mistake {
         Self { what: what.into(), mend: mend.into() }
     }
 
+    /// What is wrong and how to mend it, from a message that has been made text.
+    pub fn parts_of(message: &str) -> Option<(&str, &str)> {
+        message.split_once("\n    hint: ")
+    }
+
     /// A word that is none of the `known` ones. The mend is the nearest, or else the whole list.
     pub fn unknown(kind: &str, word: &str, known: &[&str]) -> Self {
         let lower = word.trim().to_lowercase();

@@ -28,11 +28,17 @@ pub fn server_name(text: &str) -> Result<String, Mistake> {
             "use up to 100 letters, digits, `-`, `_` and `.`",
         ));
     }
-    match name.as_str() {
+    unreserved(&name)?;
+    Ok(name)
+}
+
+/// A run, or a server that is one, may not be named like a word of the commands that take its name.
+pub fn unreserved(name: &str) -> Result<(), Mistake> {
+    match name {
         "last" | "prune" | "index" => {
             Err(Mistake::new(format!("`{name}` means something else where a run is named"), "choose another name"))
         }
-        _ => Ok(name),
+        _ => Ok(()),
     }
 }
 

@@ -75,9 +75,8 @@ fn inline(value: &Value) -> String {
                 .join(", ")
             )
         }
-        // JSON's strings, numbers and truth values are TOML's too, but for one character. And a bare
-        // no-break space would be read back as a space.
-        plain => plain.to_string().replace('\x7f', "\\u007F").replace('\u{a0}', "\\u00A0"),
+        // JSON's strings, numbers and truth values are TOML's too, but for one character.
+        plain => plain.to_string().replace('\x7f', "\\u007F"),
     }
 }
 

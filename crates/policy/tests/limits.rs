@@ -17,7 +17,7 @@ fn nesting_without_end_is_refused() {
         (LOAD, "network.allow = ", "", "recurs"),
         (LOAD, r#"{"network": {"allow": "#, "}}", "nesting depth"),
         (IMPORT, r#"{"allow": "#, "}", "nesting depth"),
-        (IMPORT, "version: v1\nglobal_allow_list: ", "", "recursion limit"),
+        (IMPORT, "version: v1\nglobal_allow_list: ", "", "64 levels"),
     ] {
         let nested = |depth| format!("{before}{}\"a.test\"{}{after}\n", "[".repeat(depth), "]".repeat(depth));
         assert_eq!(read(&nested(1)), Ok(()));
@@ -37,6 +37,27 @@ fn a_policy_has_a_bounded_number_of_costly_values() {
         assert_eq!(LOAD(&with(256)), Ok(()));
         refuses(LOAD, &with(257), cause);
     }
+}
+
+#[test]
+fn a_policy_has_a_bounded_number_of_paths() {
+    let with =
+        |count| format!("files.show = ['/a']\nfiles.hide = {:?}", Vec::from_iter((1..count).map(|n| format!("/{n}"))));
+    assert_eq!(LOAD(&with(1024)), Ok(()));
+    refuses(LOAD, &with(1025), "at most 1024 paths in `[files]`");
+}
+
+#[test]
+fn yaml_may_share_a_list_among_many_but_not_grow_without_end() {
+    let service = |n| format!("  - {{ name: s{n}, action: enforce, allowed_domains: *usual }}\n");
+    let shared = format!(
+        "version: v1\nglobal_allow_list: &usual [a.test]\nservices:\n{}",
+        String::from_iter((0..500).map(service))
+    );
+    assert_eq!(IMPORT(&shared), Ok(()));
+    let doubling = String::from_iter((0..40).map(|n| format!("a{}: &a{0} [*a{n}, *a{n}]\n", n + 1)));
+    refuses(IMPORT, &format!("version: v1\na0: &a0 [x]\n{doubling}"), "over 250,000 values");
+    refuses(IMPORT, &format!("version: v1\nglobal_allow_list: [{}]", "a,".repeat(250_000)), "over 250,000 values");
 }
 
 #[test]

@@ -154,7 +154,29 @@ proptest! {
 }
 
 #[test]
-fn a_no_break_space_in_a_path_survives_being_written() {
-    let document = common::layer(r#"files.hide = ["a\u00a0b"]"#).document;
-    assert_eq!(common::layer(&document.to_toml()).document.digest(), document.digest());
+fn a_no_break_space_is_a_space_between_values_and_itself_within_one() {
+    let meant = digest(r#"files.hide = ["a\u00a0b"]"#);
+    assert_ne!(meant, digest("files.hide = ['a b']"));
+    for text in [
+        "~files.hide~=~['a~b']~# it's here",
+        "# a \" of its own\nfiles.hide = [~\"a~b\"~]",
+        "files.hide = [\"\"\"\na~b\"\"\",~]",
+        "{~\"files\":~{\"hide\": [\"a~b\"]}}",
+    ] {
+        assert_eq!(digest(text.replace('~', "\u{a0}")), meant, "{text}");
+    }
+    assert_eq!(digest(common::layer("files.hide = ['a\u{a0}b']").document.to_toml()), meant);
+}
+
+#[test]
+fn an_older_encoding_passes_in_a_comment_and_never_changes_a_value() {
+    assert_eq!(digest(b"files.hide = ['a'] # caf\xe9\r\n"), digest("files.hide = ['a']"));
+    let imported = policy::import(b"{ // caf\xe9\n/* caf\xe9 */ \"allow\": [\"a.test\"]}").unwrap();
+    assert_eq!(imported.document.grants.network.allow.len(), 1);
+    for text in
+        [&b"\nfiles.hide = ['caf\xe9']"[..], b"\nfiles.hide = ['#caf\xe9']", b"\nfiles.hide = [\"\\\" # \xe9\"]"]
+    {
+        let error = policy::load("test", text).err().unwrap().to_string();
+        assert!(error.contains("line 2 is neither UTF-8 nor UTF-16"), "{error}");
+    }
 }

@@ -39,12 +39,7 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
             || sandbox_runtime::read(&json, &mut imported);
         recognised.then_some(()).ok_or_else(|| unknown(&"it has none of their keys"))?;
     } else if is_yaml {
-        let yaml: Value = serde_saphyr::from_str(&text).map_err(|error| {
-            let why = error.to_string();
-            let why = why.lines().next().unwrap_or_default().trim_start_matches("error: ");
-            Mistake::new(format!("the YAML is broken: {why}"), "mend it; YAML is indented with spaces, not tabs")
-        })?;
-        smokescreen::read(&yaml, &mut imported)
+        smokescreen::read(&read_yaml(&text)?, &mut imported)
             .then_some(())
             .ok_or_else(|| unknown(&"it is YAML, but not a smokescreen ACL"))?;
     } else {
@@ -52,6 +47,23 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
             .map_err(|line| unknown(&format_args!("`{line:.80}` is not a host, and a list has one in each line")))?;
     }
     Ok(imported)
+}
+
+fn read_yaml(text: &str) -> Result<Value, Mistake> {
+    use serde_saphyr::Error::{AliasReplayLimitExceeded, Budget};
+    // Hundreds of services may share one list. The other budgets bound what aliases can grow to.
+    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| match error.without_snippet() {
+        Budget { .. } | AliasReplayLimitExceeded { .. } => Mistake::new(
+            "the YAML has over 250,000 values, 50,000 aliases or 64 levels",
+            "split it, and import each part",
+        ),
+        _ => {
+            let why = error.to_string();
+            let why = why.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            Mistake::new(format!("the YAML is broken: {why}"), "mend it; YAML is indented with spaces, not tabs")
+        }
+    })
 }
 
 /// One host a line, as squid reads it. A list has no ports, so it gets the usual two. If most lines are no

@@ -8,9 +8,16 @@ use super::tree::{Field, Node, Value};
 use crate::Mistake;
 use crate::choice::Choice;
 
-/// Of each kind of value whose cost outgrows its text: a pattern is compiled, and a credential's
-/// destination is held against every other.
-const MOST_COSTLY: usize = 256;
+/// A kind of value whose cost outgrows its text, and how many of it a policy may have.
+#[derive(Clone, Copy)]
+pub(super) struct Costly(&'static str, usize);
+
+/// Each is compiled.
+const PATTERNS: Costly = Costly("regular expressions", 256);
+/// Each is held against every other.
+pub(super) const DESTINATIONS: Costly = Costly("destinations of credentials", 256);
+/// Each is a mount, and is held against every other.
+pub(super) const PATHS: Costly = Costly("paths in `[files]`", 1024);
 
 #[derive(Default)]
 pub(super) struct Reader {
@@ -47,13 +54,13 @@ impl Reader {
     }
 
     /// Counts `node` among the file's costly values of a `kind`. Past the limit it is left unread.
-    pub(super) fn within_limit<'a>(&mut self, kind: &'static str, node: &'a Node<'a>) -> Option<&'a Node<'a>> {
+    pub(super) fn within_limit<'a>(&mut self, Costly(kind, most): Costly, node: &'a Node<'a>) -> Option<&'a Node<'a>> {
         let count = *self.costly.entry(kind).and_modify(|count| *count += 1).or_insert(1);
-        if count == MOST_COSTLY + 1 {
-            let what = format!("a policy may have at most {MOST_COSTLY} {kind}");
+        if count == most + 1 {
+            let what = format!("a policy may have at most {most} {kind}");
             return self.error(&node.span, Mistake::new(what, "join some of them into one"));
         }
-        (count <= MOST_COSTLY).then_some(node)
+        (count <= most).then_some(node)
     }
 
     pub(super) fn pattern<T>(
@@ -61,7 +68,7 @@ impl Reader {
         node: Option<&Node<'_>>,
         compile: impl FnOnce(&str) -> Result<T, Mistake>,
     ) -> Option<T> {
-        let node = self.within_limit("regular expressions", node?);
+        let node = self.within_limit(PATTERNS, node?);
         self.text(node, compile)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::read::{Reader, Table};
+use super::read::{DESTINATIONS, PATHS, Reader, Table};
 use super::texts::{
     duration, header_name, header_template, lendable, name, path, pattern, pushed_name, synthetic_range, variable,
     without_nul,
@@ -141,11 +141,11 @@ impl Reader {
         Grants {
             network: self.table(table.get("network"), |reader, table| reader.network(table, in_bundle)),
             files: self.table(table.get("files"), |reader, table| Files {
-                write: reader.set(table.get("write"), path),
-                read_only: reader.set(table.get("read_only"), path),
-                hide: reader.set(table.get("hide"), path),
-                show: reader.set(table.get("show"), path),
-                sockets: reader.set(table.get("sockets"), path),
+                write: reader.paths(table.get("write")),
+                read_only: reader.paths(table.get("read_only")),
+                hide: reader.paths(table.get("hide")),
+                show: reader.paths(table.get("show")),
+                sockets: reader.paths(table.get("sockets")),
                 nested_sandboxes: reader.flag(table.get("nested_sandboxes")),
             }),
             env: self.table(table.get("env"), |reader, table| Env {
@@ -154,6 +154,13 @@ impl Reader {
             }),
             credentials,
         }
+    }
+
+    fn paths<'a>(&mut self, node: Option<&'a Node<'a>>) -> BTreeSet<String> {
+        self.list(node, |reader, node| {
+            let node = reader.within_limit(PATHS, node);
+            reader.text(node, path)
+        })
     }
 
     fn network(&mut self, table: &mut Table<'_>, in_bundle: bool) -> Network {
@@ -177,7 +184,7 @@ impl Reader {
         let errors = self.errors.len();
         let from = self.table(table.get("from"), Self::secret_source);
         let to: BTreeSet<Rule> = self.list(table.get("to"), |reader, node| {
-            let node = reader.within_limit("destinations of credentials", node)?;
+            let node = reader.within_limit(DESTINATIONS, node)?;
             reader.text_with_warnings(node, Rule::parse_destination)
         });
         let header = self.text(table.get("header"), header_name).unwrap_or_else(|| "authorization".into());
