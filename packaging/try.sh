@@ -25,6 +25,7 @@ doorward allow "localhost:$port" > /dev/null
 [[ $(man doorward-policy-diff) == *"doorward policy diff doorward.toml"* ]]
 [[ -z $(gzip -cd "$prefix"/share/man/man1/doorward{,-run,-check,-mcp}.1.gz | man --warnings -l - 2>&1 > /dev/null) ]]
 [[ $(< "$prefix/share/doc/doorward/copyright") == *"======== rustls "* ]]
+(cd "$prefix/share/doc/doorward/docs" && grep -Pho '\]\(\K[^):#]+(?=[)#])' ./*.md | xargs ls -d ../deploy/doorward.service > /dev/null)
 
 # shellcheck source=/dev/null
 source "$prefix/share/bash-completion/completions/doorward"
