@@ -1,5 +1,6 @@
 //! The only way out of a run. To follow one connection, read a way in (`transparent`, `socks5` or
-//! `http_proxy`), then `connection`, and from there `relay` or `http`.
+//! `http_proxy`), then `connection`, and from there `relay` or `http`. The verdict is the warden's: its
+//! `connect` judges, its `decisions` records, and the `Pass` that they give records the end when it is dropped.
 
 #![forbid(unsafe_code)]
 

@@ -9,7 +9,7 @@ use policy::{List, Period, Rule};
 use settings::Places;
 use warden::changes::{self, Changed, Selection};
 
-use crate::flags::parse_label;
+use crate::flags::{labels_of, parse_label};
 use crate::output::{inert, print, say};
 
 /// How the record says that a person gave an order.
@@ -39,9 +39,9 @@ pub(crate) struct Selector {
     /// One run: an id, the start of one, a name, or `last`
     #[arg(long)]
     run: Option<String>,
-    /// The runs that have this label
+    /// The runs that have this label; given several times, all of them
     #[arg(long, value_name = "K=V", value_parser = parse_label)]
-    label: Option<(String, String)>,
+    label: Vec<(String, String)>,
 }
 
 /// For a command that changes a policy or a run, which only the person outside may.
@@ -72,10 +72,10 @@ pub(crate) fn add_rule(list: List, arguments: &RuleArguments) -> anyhow::Result<
 }
 
 pub(crate) fn set_halt(halted: bool, selector: &Selector) -> anyhow::Result<ExitCode> {
-    let selection = match (selector.run.clone(), selector.label.clone()) {
-        (Some(run), _) => Selection::Run(run),
-        (_, Some((key, value))) => Selection::Label(key, value),
-        _ => Selection::All,
+    let selection = match (&selector.run, &selector.label[..]) {
+        (Some(run), _) => Selection::Run(run.clone()),
+        (_, []) => Selection::All,
+        (_, given) => Selection::Labels(labels_of(given)?),
     };
     report(changes::set_halt(&places_outside()?, halted, &selection))
 }

@@ -33,7 +33,7 @@ pub(crate) fn console(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         bail!("cannot listen on {wanted}: {error}\n    hint: choose another port, or leave `--listen` out")
     })?;
     let address = listener.local_addr()?;
-    let _forbidden_to_runs = OwnListener::register(&places, address.port())
+    let _forbidden_to_runs = OwnListener::register(&places.state, address.port())
         .with_context(|| format!("cannot close the console's port to runs, in {}", places.state.display()))?;
     let (login, link) = Login::new(address)?;
     let routes = login.guard(server::console(places));

@@ -74,6 +74,9 @@ pub(crate) fn check_output(output: &Path) -> anyhow::Result<()> {
     if let Some(folder) = output.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
         bail!("{} is not a folder\n    hint: make it, or give `--output` another place", folder.display());
     }
+    if output.is_dir() {
+        bail!("{} is a folder\n    hint: give `--output` a file's name, such as evidence.zip", output.display());
+    }
     if output.symlink_metadata().is_ok_and(|there| there.is_file() && there.len() > 0)
         && archive::size_of_record(&File::open(output).map_err(unreadable(output))?).is_none()
     {

@@ -59,6 +59,14 @@ pub(crate) fn parse_label(text: &str) -> Result<(String, String), String> {
     }
 }
 
+pub(crate) fn labels_of(given: &[(String, String)]) -> Result<BTreeMap<String, String>, Mistake> {
+    let labels = BTreeMap::from_iter(given.iter().cloned());
+    match given.iter().find(|(key, value)| labels.get(key) != Some(value)) {
+        Some((key, _)) => Err(Mistake::new(format!("the label `{key}` has two values"), "give each key once")),
+        None => Ok(labels),
+    }
+}
+
 /// Unlike a policy's `Period`, it may be nothing.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     let duration = humantime::parse_duration(&text.trim().to_lowercase());
@@ -119,7 +127,7 @@ impl PolicyFlags {
 
     /// The labels that were given, and the two that come from the machine.
     fn labels(&self, user: &User) -> Result<BTreeMap<String, String>, Mistake> {
-        let mut labels: BTreeMap<String, String> = self.label.iter().cloned().collect();
+        let mut labels = labels_of(&self.label)?;
         for (key, value) in warden::changes::machine_labels(user) {
             if labels.insert(key.clone(), value).is_some() {
                 return Err(Mistake::new(

@@ -154,8 +154,6 @@ enum Direct {
     Lab(prove::Part),
 }
 
-/// `run` passes its command's status on, so its own failures have one that commands rarely use.
-const RUN_FAILED: u8 = 125;
 const WRONG_INPUT: u8 = 2;
 
 fn is_inside_a_run() -> bool {
@@ -163,7 +161,8 @@ fn is_inside_a_run() -> bool {
 }
 
 fn main() -> ExitCode {
-    let failure = if std::env::args_os().nth(1).is_some_and(|word| word == "run") { RUN_FAILED } else { WRONG_INPUT };
+    let failure =
+        if std::env::args_os().nth(1).is_some_and(|word| word == "run") { record::FAILED } else { WRONG_INPUT };
     let outcome = match Direct::try_parse() {
         Ok(Direct::Run(arguments)) => run::run(&arguments),
         Ok(Direct::Lab(part)) => prove::play(&part),

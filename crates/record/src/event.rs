@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 /// The version of the record's format.
 pub const FORMAT: u32 = 1;
 
+/// The exit status of a run that doorward stopped.
+pub const STOPPED: u8 = 124;
+/// Of one that doorward refused or failed. A run passes its command's status on, and commands rarely use these two.
+pub const FAILED: u8 = 125;
+
 /// Every `kind` that this version writes.
 pub const KINDS: &[&str] = &[
     "run.start",

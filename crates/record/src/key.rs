@@ -1,9 +1,9 @@
 //! The Ed25519 key that signs, and its public half.
 
 use std::fmt;
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -69,7 +69,7 @@ impl Key {
 
     /// Stores a key, unless one is there. So of several runs that make one at once, one wins and all use that.
     pub fn keep(state: &Path, text: &str) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(state)?;
+        crate::make_private_folder(state)?;
         let mut draft = tempfile::NamedTempFile::with_prefix_in(".key", state)?;
         draft.write_all(text.as_bytes())?;
         draft.as_file().sync_all()?;

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::chain::LONGEST_LINE;
+use crate::open_regular;
 
 pub struct Reader {
     file: BufReader<File>,
@@ -106,9 +107,4 @@ pub(crate) fn each_line(
 /// `None` if there is none, or the file cannot be read.
 pub(crate) fn first_line(path: &Path) -> Option<Line> {
     Reader::open(path).ok()?.next_line().ok()?
-}
-
-/// Opening a pipe would wait for ever.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    if path.metadata()?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
 }

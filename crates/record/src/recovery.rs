@@ -10,9 +10,6 @@ use crate::chain::{Chain, Link};
 use crate::reader::each_line;
 use crate::{Entry, Event, FindError, Key, Run, Runs, Totals, Verifier, Writer};
 
-/// As for a run that doorward itself failed.
-const STATUS: i32 = 125;
-
 impl Runs {
     /// The chains of any daemon that are neither sealed nor being written.
     pub fn abandoned_chains(&self) -> Result<Vec<Run>, FindError> {
@@ -44,8 +41,13 @@ impl Runs {
             Chain::at(file, found.bytes, found.lines, Link::parse(&found.head).ok_or(io::ErrorKind::InvalidData)?);
         let cause =
             format!("its node died, and its last {} lines were signed only afterwards", found.lines - found.signed);
-        let last =
-            Event::ChainEnd { status: STATUS, cause, goes_on: found.part_of.is_some(), chains: Vec::new(), totals };
+        let last = Event::ChainEnd {
+            status: crate::FAILED.into(),
+            cause,
+            goes_on: found.part_of.is_some(),
+            chains: Vec::new(),
+            totals,
+        };
         self.seal(Writer::continuing(end, chain.id.clone(), key.clone(), true), &last).map(|_| true)
     }
 }

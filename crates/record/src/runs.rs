@@ -1,8 +1,8 @@
 //! The runs of a state folder: one folder for each, named by its id, and the ledger that lists them.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -52,7 +52,7 @@ impl Runs {
         let run = self.run(id);
         // Under a hidden name until it is signed, so that no reader and no crash finds an empty record.
         let draft = self.run(format!(".{}", run.id));
-        DirBuilder::new().recursive(true).mode(0o700).create(&draft.folder)?;
+        crate::make_private_folder(&draft.folder)?;
         let begin = || {
             let file = File::options().write(true).create_new(true).mode(0o600).open(draft.record())?;
             // Only readers' sense of "live" rests on the lock.

@@ -14,6 +14,13 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
+/// The fields of a line that say something, but for what every line has and what only a verifier reads.
+pub fn own_fields(line: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    const PLUMBING: [&str; 7] = ["seq", "time", "run", "kind", "prev", "child", "signature"];
+    let fields = line.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
+    fields.filter(|(key, value)| !PLUMBING.contains(key) && !plain(value).is_empty())
+}
+
 /// `text` with its control characters, and those that reorder text, written out.
 pub fn inert(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());

@@ -106,9 +106,8 @@ impl Login {
 
     pub(crate) fn has_bearer(&self, headers: &HeaderMap) -> bool {
         let Host::Daemon { token, .. } = &self.host else { return false };
-        let given =
-            headers.get(header::AUTHORIZATION).and_then(|value| str::from_utf8(value.as_bytes()).ok()?.split_once(' '));
-        given.is_some_and(|(scheme, given)| scheme.eq_ignore_ascii_case("bearer") && token.is(given.trim()))
+        let given = headers.get(header::AUTHORIZATION).and_then(|value| warden::bearer_token(value.as_bytes()));
+        given.is_some_and(|given| token.is(given))
     }
 
     pub fn guard(self: Arc<Self>, routes: Router) -> Router {

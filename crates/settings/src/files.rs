@@ -24,6 +24,18 @@ impl Stamp {
         ))
     }
 
+    /// What `look` sees once the files have stood still for a moment, or have plainly no wish to. An editor may
+    /// empty or remove a file on its way to saving it.
+    pub fn settled<T: PartialEq>(mut seen: T, look: impl Fn() -> T) -> T {
+        for _ in 0..10 {
+            std::thread::sleep(std::time::Duration::from_millis(40));
+            if std::mem::replace(&mut seen, look()) == seen {
+                break;
+            }
+        }
+        seen
+    }
+
     pub(crate) fn is_of_pipe(self) -> bool {
         self.1
     }

@@ -51,8 +51,8 @@ impl Halts {
         wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
 
-    pub fn spelt(labels: &BTreeMap<String, String>) -> String {
-        Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join(",")
+    pub fn as_flags(labels: &BTreeMap<String, String>) -> String {
+        Vec::from_iter(labels.iter().map(|(key, value)| format!("--label {key}={value}"))).join(" ")
     }
 
     /// Makes here the changes that lead from `before` to `after`.
@@ -70,10 +70,7 @@ impl Halts {
     /// The command that halted a run with these ids, names and labels, if one did.
     pub fn cause(&self, names: &[String], labels: &BTreeMap<String, String>) -> Option<String> {
         let by_run = || names.iter().find(|name| self.runs.contains(*name)).map(|name| format!("--run {name}"));
-        let by_label = || {
-            let halt = self.labels.iter().find(|wanted| Self::selects(wanted, labels))?;
-            Some(format!("--label {}", Self::spelt(halt)))
-        };
+        let by_label = || self.labels.iter().find(|wanted| Self::selects(wanted, labels)).map(Self::as_flags);
         self.all
             .then(|| "--all".to_owned())
             .or_else(by_run)

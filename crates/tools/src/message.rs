@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use policy::Reason;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -11,6 +12,7 @@ use crate::outline::Outline;
 
 pub(crate) const LARGEST: usize = 64 << 20;
 pub(crate) const TOO_LARGE: &str = "a message may have at most 64 MiB";
+const TOO_DEEP: &str = "a message may have at most 127 levels";
 
 const NOT_JSON: i64 = -32700;
 pub(crate) const INVALID: i64 = -32600;
@@ -67,6 +69,10 @@ impl Bad {
         Self { id: Value::Null, code: INVALID, why: TOO_LARGE.into() }
     }
 
+    pub(crate) fn reason(&self) -> Reason {
+        if [TOO_LARGE, TOO_DEEP].contains(&self.why.as_str()) { Reason::LimitReached } else { Reason::Denied }
+    }
+
     pub(crate) fn answer(&self) -> Message {
         Message::error(&self.id, self.code, &format!("doorward: {}", self.why))
     }
@@ -98,6 +104,8 @@ impl Message {
         let read = serde_json::from_str(&text).or_else(|_| serde_json::from_str(&with_whole_characters(&text)));
         let Strict(value) = read.map_err(|error| match error.is_data() {
             true => bad(INVALID, &error.to_string()),
+            // The parser tells this apart in no other way.
+            false if error.to_string().starts_with("recursion limit") => bad(INVALID, TOO_DEEP),
             false => bad(NOT_JSON, &format!("that is not JSON: {error}")),
         })?;
         check(&value).map_err(|why| bad(INVALID, why))?;

@@ -105,11 +105,13 @@ pub struct Withheld {
 }
 
 fn read<T: DeserializeOwned + Default>(file: &Path, mend: &str) -> Result<T, Mistake> {
+    let text =
+        || policy::decode(&read_bounded(file).map_err(|error| error.to_string())?).map_err(|mistake| mistake.what);
     let parse = || match file.metadata() {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(T::default()),
         // A run can leave a pipe there, which would block.
         Ok(found) if !found.is_file() => Err("it is not a file".to_owned()),
-        _ => match serde_json::from_slice(&read_bounded(file).map_err(|error| error.to_string())?) {
+        _ => match serde_json::from_str(&text()?) {
             Ok(Versioned { version: FORMAT, content }) => Ok(content),
             Ok(Versioned { version, .. }) => Err(format!("it has version {version}, and this doorward reads {FORMAT}")),
             Err(error) => Err(error.to_string()),

@@ -97,9 +97,8 @@ impl Warden {
     ) -> Matter {
         let (scanner, place) = (generation.scanner(), subject.host.with_port(subject.port));
         let shown = |text: &str| scanner.masked(text).into_owned();
-        let overrides = crate::request::METHOD_OVERRIDES.iter().flat_map(|name| head.headers.get_all(*name));
-        let overrides =
-            String::from_iter(overrides.map(|method| format!(" as {}", String::from_utf8_lossy(method.as_bytes()))));
+        let overrides = crate::request::overrides_in(&head.headers);
+        let overrides = String::from_iter(overrides.iter().map(|method| format!(" as {method}")));
         let target = format!("{}{overrides} {place}{}", head.method, head.uri.path());
         let whys = (decision.verdict == Verdict::Ask).then(|| grounds_of(decision)).into_iter();
         let whys = whys.chain(untrusted.map(|host| shown(&format!("the run received untrusted content from {host}"))));

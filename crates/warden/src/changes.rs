@@ -22,7 +22,7 @@ pub enum Selection {
     All,
     /// An id, the start of one, a name, or `last`.
     Run(String),
-    Label(String, String),
+    Labels(BTreeMap<String, String>),
 }
 
 /// Each status, followed by those of its child runs.
@@ -128,11 +128,7 @@ pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<
         _ => Vec::new(),
     };
     let (all, mut notes) = (matches!(selection, Selection::All), Vec::new());
-    let label = if let Selection::Label(key, value) = selection {
-        Some(BTreeMap::from([(key.clone(), value.clone())]))
-    } else {
-        None
-    };
+    let label = if let Selection::Labels(labels) = selection { Some(labels.clone()) } else { None };
     let mut before = Vec::new();
     let change = |halts: &mut Halts| {
         before = standing(halts);
@@ -162,11 +158,7 @@ pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<
 
 /// Each halt of some runs, as the flag that lifts it.
 fn standing(halts: &Halts) -> Vec<String> {
-    let labels = halts
-        .labels
-        .iter()
-        .map(|labels| Vec::from_iter(labels.iter().map(|(key, value)| format!("--label {key}={value}"))).join(" "));
-    halts.runs.iter().map(|run| format!("--run {run}")).chain(labels).collect()
+    halts.runs.iter().map(|run| format!("--run {run}")).chain(halts.labels.iter().map(Halts::as_flags)).collect()
 }
 
 pub fn set_revoked(places: &Places, revoked: bool, bundle: &str) -> Result<Changed, String> {

@@ -151,7 +151,7 @@ impl Warden {
         let floor = self.floor(subject)?;
         let is_own = |address: IpAddr| {
             (Host::Address(address).is_loopback() || floor.own.contains(&address.to_canonical()))
-                && OwnListener::is_on(&self.shared.reach.places, port)
+                && OwnListener::is_on(&self.shared.reach.places.state, port)
         };
         let judge = |resolved: Option<IpAddr>| match resolved.is_some_and(is_own) {
             true => (resolved, Decision::refusal(Reason::ForbiddenAddress)),

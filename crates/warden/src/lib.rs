@@ -161,6 +161,12 @@ pub fn is_same_secret(one: impl AsRef<[u8]>, other: impl AsRef<[u8]>) -> bool {
     digest(&SHA256, one.as_ref()).as_ref() == digest(&SHA256, other.as_ref()).as_ref()
 }
 
+/// The token in the value of an `Authorization` header.
+pub fn bearer_token(authorization: &[u8]) -> Option<&str> {
+    let (scheme, token) = str::from_utf8(authorization).ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
 /// A variable that is empty counts as not set.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())

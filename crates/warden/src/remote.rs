@@ -4,6 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use record::{Reader, Runs};
+use serde::Deserialize;
+use serde_json::Value;
 use settings::Places;
 
 use crate::{Ask, Peer};
@@ -14,11 +16,17 @@ pub fn pending(state_folder: &Path) -> Vec<Pending> {
     pending_by_run(state_folder).into_iter().map(|(_, pending)| pending).collect()
 }
 
-/// Each with the run that takes its answer. A daemon takes those for its other nodes too.
 fn pending_by_run(state_folder: &Path) -> Vec<(String, Pending)> {
-    let lists = Peer::ask_all(state_folder, &Ask::Status).into_iter().filter_map(|(run, status)| {
-        let list = serde_json::from_value::<Vec<Pending>>(status.ok()?["approvals"].take()).ok()?;
-        Some(list.into_iter().map(move |pending| (run.clone(), pending)))
+    let statuses = Peer::ask_all(state_folder, &Ask::Status);
+    pending_in(statuses.iter().filter_map(|(run, status)| Some((run.as_str(), status.as_ref().ok()?))))
+}
+
+/// The questions in these runs' statuses, the oldest first. Each is there once, with the run that takes its
+/// answer: a daemon takes those for its other nodes too.
+pub fn pending_in<'a>(statuses: impl Iterator<Item = (&'a str, &'a Value)>) -> Vec<(String, Pending)> {
+    let lists = statuses.filter_map(|(run, status)| {
+        let list = Vec::<Pending>::deserialize(&status["approvals"]).ok()?;
+        Some(list.into_iter().map(move |pending| (run.to_owned(), pending)))
     });
     let mut all = Vec::from_iter(lists.flatten());
     all.sort_by(|(_, one), (_, other)| (&one.asked, &one.run, &one.id).cmp(&(&other.asked, &other.run, &other.id)));

@@ -78,7 +78,7 @@ impl Session {
             self.door.warden.refuse_on(
                 &upstream.pass,
                 Reason::LimitReached,
-                "a request's head has over 256 KiB or 100 headers",
+                "a request's head has over 256 KiB or 100 headers, or its URL over 64 KiB",
             );
         } else if error.is_parse() {
             self.door.warden.refuse_on(&upstream.pass, Reason::NotHttp, &error.to_string());

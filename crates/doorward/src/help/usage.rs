@@ -87,7 +87,7 @@ fn mistake(error: &Error) -> Mistake {
         ErrorKind::ValueValidation => {
             // A parser gives a whole mistake, or only what to write.
             let why = error.source().map_or(see_help, ToString::to_string);
-            match why.split_once("\n    hint: ") {
+            match Mistake::parts_of(&why) {
                 Some((what, mend)) => Mistake::new(format!("{given} '{value}': {what}"), mend),
                 None => Mistake::new(format!("{given} '{value}' is not valid"), why),
             }

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use policy::Verdict;
-use record::{Delivery, target_of};
+use record::{Delivery, own_fields, target_of};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,8 +13,6 @@ const COLUMNS: [&str; 17] = [
     "time", "run", "child", "seq", "kind", "verdict", "enforced", "reason", "host", "port", "method", "path", "rule",
     "address", "count", "sent", "received",
 ];
-/// What every line has, and what only a verifier reads.
-const PLUMBING: [&str; 7] = ["seq", "time", "run", "kind", "prev", "child", "signature"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {
@@ -100,10 +98,8 @@ impl Printer {
 
 /// The fields that are `wanted`, each after its name.
 fn fields(line: &Value, wanted: impl Fn(&str) -> bool) -> String {
-    let own =
-        line.as_object().into_iter().flatten().filter(|(key, _)| !PLUMBING.contains(&key.as_str()) && wanted(key));
-    let own = own.map(|(key, value)| (inert(key), plain(value))).filter(|(_, value)| !value.is_empty());
-    Vec::from_iter(own.map(|(key, value)| format!("{key} {value}"))).join("  ")
+    let own = own_fields(line).filter(|(key, _)| wanted(key));
+    Vec::from_iter(own.map(|(key, value)| format!("{} {}", inert(key), plain(value)))).join("  ")
 }
 
 fn about(line: &Value, bytes: &[u8]) -> String {

@@ -101,6 +101,6 @@ impl Declared {
         // It fails only if the server has ended.
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
         let status = self.process.wait().await.ok()?;
-        Some(Exit::Status(status.code().unwrap_or(crate::RUN_FAILED.into())))
+        Some(Exit::Status(status.code().unwrap_or(record::FAILED.into())))
     }
 }

@@ -130,7 +130,7 @@ fn guard(arguments: Arguments) -> anyhow::Result<ExitCode> {
             Some((address, admission)) => {
                 let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
                 let address = listener.local_addr()?;
-                let own = OwnListener::register(&places, address.port())?;
+                let own = OwnListener::register(&places.state, address.port())?;
                 std::io::Write::write_all(&mut &client.output, format!("http://{address}/mcp\n").as_bytes())?;
                 Front::Port(listener, admission, own)
             }

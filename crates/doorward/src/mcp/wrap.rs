@@ -49,7 +49,8 @@ fn rewrite(
     change: impl FnOnce(&str) -> Result<Rewritten, Mistake>,
 ) -> anyhow::Result<ExitCode> {
     let bytes = settings::read_bounded(file).map_err(unreadable(file))?;
-    let text = String::from_utf8(bytes).with_context(|| format!("{} is not UTF-8", file.display()))?;
+    let text = String::from_utf8(bytes)
+        .map_err(|_| Mistake::new(format!("{} is not UTF-8", file.display()), "save the file as UTF-8"))?;
     let Rewritten { text, changed, left, notes } =
         change(&text).map_err(|mistake| anyhow!("{}: {mistake}", file.display()))?;
     if changed.is_empty() {

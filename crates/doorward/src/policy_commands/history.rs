@@ -8,10 +8,14 @@ use warden::History;
 
 pub(super) fn read_history(runs: &[String], places: &Places) -> anyhow::Result<(History, PastCalls)> {
     let (mut history, mut calls) = (History::default(), PastCalls::default());
+    let stored = Runs::new(&places.state);
     for wanted in runs {
-        let record = Runs::new(&places.state).find(wanted)?.record();
-        history.add(&record, u64::MAX).with_context(|| format!("cannot read {}", record.display()))?;
-        calls.add(&record, places)?;
+        // A run that a daemon served has a chain for each time that it was taken up.
+        for chain in stored.chains_of(&stored.find(wanted)?)? {
+            let record = chain.record();
+            history.add(&record, u64::MAX).with_context(|| format!("cannot read {}", record.display()))?;
+            calls.add(&record, places)?;
+        }
     }
     Ok((history, calls))
 }

@@ -197,7 +197,7 @@ impl Household {
             drop(answering);
             doorway.drain();
             anyhow::Ok(match stopped_by {
-                Some(cause) => (Exit::Status(super::STOPPED), Some(format!("stopped the run: {cause}"))),
+                Some(cause) => (Exit::Status(record::STOPPED.into()), Some(format!("stopped the run: {cause}"))),
                 None => (exit?, None),
             })
         };

@@ -93,5 +93,5 @@ fn check(household: &Household, case: &str, resolved: Option<IpAddr>, binding: &
     let decision = warden
         .closure(&generation)
         .map_or_else(|| warden::this_machines_floor().map(|floor| case.judge(policy, &floor)), Ok)?;
-    Ok(Checked::new(&case, &decision, generation.digest()))
+    Ok(Checked::new(&case, &decision, narrowed.as_ref().map_or(generation.digest(), |policy| policy.digest())))
 }

@@ -32,9 +32,6 @@ use warden::{Control, Member, Recorder, Steward, Warden};
 use crate::flags::PolicyFlags;
 use crate::output::say;
 
-/// The exit status of a run that doorward stopped.
-const STOPPED: i32 = 124;
-
 #[derive(clap::Args, Default)]
 pub(crate) struct Arguments {
     /// A name by which other commands can find the run
@@ -83,9 +80,8 @@ impl Arguments {
 fn parse_name(name: &str) -> Result<String, String> {
     match name {
         "" => Err("give a name, or leave the flag out".into()),
-        "last" | "prune" | "index" => Err("that word means something else where a run is named".into()),
         _ if name.contains(char::is_control) => Err("a name holds no control characters".into()),
-        _ => Ok(name.to_owned()),
+        _ => policy::unreserved(name).map(|()| name.to_owned()).map_err(|mistake| mistake.to_string()),
     }
 }
 
@@ -158,7 +154,7 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
             Err(cause) => {
                 steward.finish_answering();
                 say(format_args!("stopped the run before its command started: {cause}"));
-                return Ok(Exit::Status(STOPPED));
+                return Ok(Exit::Status(record::STOPPED.into()));
             }
         }
         let household = child::Household {
@@ -182,7 +178,7 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
         if let Some(cause) = stopped_by {
             doorway.drain();
             say(format_args!("stopped the run: {cause}"));
-            return Ok(Exit::Status(STOPPED));
+            return Ok(Exit::Status(record::STOPPED.into()));
         }
         let exit = exit?;
         if !doorway.drain() {
@@ -216,7 +212,7 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
 /// The status that a shell would give for a command that did not start, and what to say.
 fn failure(error: &anyhow::Error, program: &OsString) -> (Exit, String) {
     let Some(confine::Error::Exec(error)) = error.downcast_ref() else {
-        return (Exit::Status(crate::RUN_FAILED.into()), format!("{error:#}"));
+        return (Exit::Status(record::FAILED.into()), format!("{error:#}"));
     };
     if error.kind() != std::io::ErrorKind::NotFound {
         return (Exit::Status(126), format!("{}: {error}", program.display()));

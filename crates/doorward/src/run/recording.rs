@@ -88,7 +88,7 @@ impl Recording {
 impl Drop for Recording {
     /// A run that fails before its command starts is sealed too. After `end`, this does nothing.
     fn drop(&mut self) {
-        self.end(Exit::Status(crate::RUN_FAILED.into()));
+        self.end(Exit::Status(record::FAILED.into()));
     }
 }
 

@@ -115,6 +115,20 @@ fn a_registry_that_cannot_be_told_is_said_with_the_way_to_learn_it() {
 }
 
 #[test]
+fn a_busy_registry_is_asked_again_and_one_without_the_page_is_not() {
+    lab(|lab, seat| {
+        lab.route("/busy/", |_, out| prove::reply(out, 429, "", b""));
+        lab.route("/bare/", |_, out| prove::reply(out, 404, "", b""));
+        for (index, has_answered) in [("busy", false), ("bare", true)] {
+            seat.write("~/.config/pip/pip.conf", format!("[global]\nindex-url = https://allowed.test/{index}\n"));
+            let done = seat.run("--use pypi", "true");
+            assert_eq!(done.errors.contains("did not answer"), !has_answered, "{done:?}");
+            assert_eq!(seat.own.join("bundles/pypi.toml").exists(), has_answered);
+        }
+    });
+}
+
+#[test]
 fn every_built_in_bundle_loads_beside_every_other_and_means_what_it_says() {
     lab(|_, seat| {
         let list = seat.ok("bundles");

@@ -28,6 +28,10 @@ fn a_child_has_its_parents_policy_or_less_and_never_alters_it() {
         }
         let check = "for host in allowed neighbour denied; do doorward check $host.test > /dev/null; echo -n $?; done";
         assert_eq!(live.ask(&format!("{check}; doorward run --deny allowed.test -- sh -c '{check}'")), "001101");
+        let digest =
+            |command: &str| format!("doorward {command} allowed.test --json | grep -o '\"policy\": *\"[^\"]*'");
+        let narrowed = live.ask(&digest("check --deny neighbour.test"));
+        assert!(narrowed.contains("policy") && narrowed != live.ask(&digest("check")), "{narrowed}");
         assert_eq!(seat.records("policy").iter().filter(|line| line["child"].is_null()).count(), 1);
     });
 }

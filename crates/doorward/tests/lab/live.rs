@@ -66,6 +66,11 @@ fn what_is_no_longer_allowed_is_cut_and_the_rest_stays_open() {
             (ALLOW, curl, "deny allowed.test --run last"),
             (ALLOW, curl, "deny allowed.test/other --run last"),
             (ALLOW, "curl -sN http://allowed.test/endless", "deny allowed.test/endless --run last"),
+            (
+                ALLOW,
+                "curl -sN -H 'X-HTTP-Method-Override: PUT' http://allowed.test/endless",
+                "deny 'PUT allowed.test/endless' --run last",
+            ),
             (READ_ONLY, curl, "deny allowed.test/endless --run last"),
             (READ_ONLY, &websocket, "deny allowed.test/socket --run last"),
             (ALLOW, curl, "halt --run last"),

@@ -177,6 +177,8 @@ fn what_landlock_cannot_protect_is_reported_and_nothing_is_left_in_tmp() {
         let script = "cp -p .envrc kept; echo -n new > .envrc; touch -r kept .envrc; echo x > .git/hooks/pre-commit; git config a.b c";
         seat.run("-q", script).fails(0, &["cannot protect it: .envrc, .git/config, .git/hooks"]);
         assert_eq!(seat.records("file").iter().filter(|line| line["event"] == "changed").count(), 3);
+        seat.outside("cd .git/hooks; seq 10000 | xargs touch");
+        seat.run("", "true").fails(0, &[".git/hooks has over 10000 entries"]);
     });
 }
 

@@ -1,8 +1,8 @@
 //! Finds runs in the index, and takes their lines out of it again.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ impl Index {
         if self.0.rows::<1>("SELECT lines FROM doorward_runs WHERE run = $1", &id)?.is_empty() {
             return Ok(false);
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(&copy.folder)?;
+        crate::make_private_folder(&copy.folder)?;
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(copy.record())?;
         let mut out = BufWriter::new(&file);
         self.0.query("SELECT line FROM doorward_lines WHERE run = $1 ORDER BY seq", &id, |row| {

@@ -14,7 +14,7 @@ use serde::Serialize;
 pub use witness::Witness;
 
 use crate::chain::Link;
-use crate::reader::open_regular;
+use crate::open_regular;
 use crate::{ChainHead, Delivery, Entry, FindError, Listing, PublicKey, Run, Runs, Signed};
 
 pub struct Verifier {

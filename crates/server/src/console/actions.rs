@@ -26,7 +26,7 @@ fn only(result: String) -> Changed {
 }
 
 fn duration(text: &str, others: &str) -> Result<Duration, Problem> {
-    humantime::parse_duration(text).map_err(|_| {
+    policy::Period::parse(text).map(|period| period.0).map_err(|_| {
         let mend = format!("Choose from {others}, or a time such as 15m.");
         Problem::new(StatusCode::BAD_REQUEST, &format!("`{}` is not a choice", words::short(text)), &mend)
     })

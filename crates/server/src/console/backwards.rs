@@ -1,6 +1,5 @@
 //! Reads a file's lines from its end.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -16,8 +15,7 @@ pub(super) fn backwards(
     before: Option<u64>,
     mut each: impl FnMut(&[u8]) -> bool,
 ) -> io::Result<Option<u64>> {
-    // Opening a pipe would wait for ever.
-    let file = if path.is_file() { File::open(path)? } else { return Err(io::Error::other("it is not a file")) };
+    let file = record::open_regular(path)?;
     let began = file.metadata()?.len().min(before.unwrap_or(u64::MAX));
     let (mut end, mut size) = (began, BLOCK);
     while end > 0 && began - end < BUDGET {

@@ -40,6 +40,10 @@ impl Finding {
             Err(why) => ("refused", "Cannot be verified", why),
             Ok(Verified { broken: Some(found), .. }) => ("refused", "Broken", format!("It is {found}.")),
             Ok(Verified { pruned: Some((time, _)), .. }) => ("event", "Pruned", format!("It was pruned at {time}.")),
+            Ok(Verified { sealed: true, goes_on: true, lines, .. }) => {
+                let signed = format!("All {} lines are as they were signed.", words::count(lines));
+                ("allowed", "Holds so far", format!("{signed} The run goes on in another chain."))
+            }
             Ok(Verified { sealed: true, lines, .. }) => {
                 ("allowed", "Intact", format!("All {} lines are as they were signed and sealed.", words::count(lines)))
             }

@@ -25,7 +25,7 @@ impl Console {
             Ok(halts) => {
                 // A halt by id shows on its run, and binds no other.
                 let names = halts.runs.into_iter().filter(|name| self.runs.elsewhere(name).is_none());
-                let all = Vec::from_iter(names.chain(halts.labels.iter().map(Halts::spelt)));
+                let all = Vec::from_iter(names.chain(halts.labels.iter().map(Halts::as_flags)));
                 (!all.is_empty()).then(|| words::short(&format!("Halted by name or label: {}", all.join(", "))))
             }
         };

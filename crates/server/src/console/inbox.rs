@@ -1,8 +1,7 @@
 //! The questions that wait for a person.
 
 use record::inert;
-use serde::Deserialize;
-use warden::remote::Pending;
+use warden::remote::{Pending, pending_in};
 
 use super::{Console, Problem, words};
 
@@ -32,10 +31,8 @@ impl Console {
     pub(super) fn questions(&self) -> Result<(usize, Vec<Question>), Problem> {
         // From each run's own status, so that one which is suspended holds up no other's questions.
         let members = self.members()?;
-        let lists = members.iter().filter_map(|member| Vec::<Pending>::deserialize(&member.status["approvals"]).ok());
-        let mut pending = Vec::from_iter(lists.flatten());
-        pending.sort_by(|one, other| (&one.asked, &one.id).cmp(&(&other.asked, &other.id)));
-        let question = |pending: Pending| {
+        let pending = pending_in(members.iter().map(|member| (member.run.id.as_str(), &member.status)));
+        let question = |(_, pending): (String, Pending)| {
             let [asked, expires] = [&pending.asked, &pending.expires].map(|time| words::second_of(time).unwrap_or(0));
             let name = self.run(&pending.run).ok().and_then(|run| run.name());
             let arguments = pending.arguments.as_ref().map(|arguments| format!("{arguments:#}"));

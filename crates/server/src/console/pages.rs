@@ -42,7 +42,9 @@ impl Card {
             (None, None) if member.is_live => ("held", "not answering".into()),
             _ if tally.progress.is_some() => ("event", "ended".into()),
             (None, Some(0)) => ("event", "finished".into()),
-            _ if tally.was_killed => ("refused", "killed".into()),
+            (None, Some(status)) if tally.was_switched && status == i64::from(record::STOPPED) => {
+                ("refused", "killed".into())
+            }
             (None, Some(status)) => ("event", format!("exit {status}")),
             (None, None) => ("held", "cut off".into()),
         };

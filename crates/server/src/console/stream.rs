@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use policy::{Floor, List, Reason, Verdict};
-use record::{plain, target_of};
+use record::{own_fields, plain, target_of};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -12,8 +12,6 @@ use super::backwards::backwards;
 use super::words::{self, Moment};
 
 const MOST_ROWS: usize = 60;
-/// What every line has, and what only a verifier reads.
-const PLUMBING: [&str; 7] = ["seq", "time", "run", "kind", "prev", "child", "signature"];
 pub(super) const VIEWS: [(&str, &str); 4] =
     [("", "All"), ("refused", "Refused"), ("allowed", "Allowed"), ("events", "Events")];
 
@@ -114,9 +112,7 @@ impl Row {
             ("run.start", _) => ("event", kind, text("command"), joined(&[("", "rung"), ("", "state")])),
             ("policy", _) => ("event", kind, format!("generation {}", text("generation")), text("reason")),
             _ => {
-                let own = line.as_object()?.iter().filter(|(key, _)| !PLUMBING.contains(&key.as_str()));
-                let own = own.map(|(key, value)| (key, plain(value))).filter(|(_, value)| !value.is_empty());
-                let fields = Vec::from_iter(own.map(|(key, value)| format!("{key}: {value}")));
+                let fields = Vec::from_iter(own_fields(line).map(|(key, value)| format!("{key}: {}", plain(value))));
                 ("event", kind, String::new(), fields.join(" · "))
             }
         };

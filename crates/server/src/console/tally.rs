@@ -57,7 +57,8 @@ pub(super) struct Tally {
     pub timeline: Timeline,
     pub last_second: u64,
     pub exit_status: Option<i64>,
-    pub was_killed: bool,
+    /// The kill switch was pulled. A policy may choose steps that leave the command alive.
+    pub was_switched: bool,
 }
 
 /// The fields that count. They are much cheaper to read than all.
@@ -70,6 +71,7 @@ struct Line<'a> {
     verdict: Option<&'a str>,
     host: Option<Cow<'a, str>>,
     server: Option<Cow<'a, str>>,
+    child: Option<Cow<'a, str>>,
     port: Option<u16>,
     enforced: Option<bool>,
     count: Option<u64>,
@@ -149,7 +151,7 @@ impl Tally {
                 let host = line.of.and_then(|of| self.open.remove(&of)).unwrap_or_else(|| OTHER_HOSTS.into());
                 self.charge(host, Traffic { sent: line.sent, received: line.received, ..Traffic::default() });
             }
-            ("kill", _) => self.was_killed = true,
+            ("kill", _) if line.child.is_none() => self.was_switched = true,
             ("run.end", _) => self.exit_status = line.status.as_i64(),
             _ => {}
         }

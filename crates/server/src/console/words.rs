@@ -23,7 +23,7 @@ pub(super) fn lines(message: &str) -> String {
 
 /// A message as the command line would print it: what is wrong, and any way to mend it.
 pub(super) fn split_at_hint(message: &str) -> (&str, &str) {
-    message.split_once("\n    hint: ").unwrap_or((message, ""))
+    policy::Mistake::parts_of(message).unwrap_or((message, ""))
 }
 
 pub(super) fn count(number: u64) -> String {

@@ -100,7 +100,7 @@ impl Node {
         if let Some(why) =
             listed.map_or_else(|error| Some(error.to_string()), |is| (!is).then(|| "it has just ended".into()))
         {
-            chain.served.end(125, &format!("the database did not list this chain: {why}"), true, &[]);
+            chain.served.end(record::FAILED.into(), &format!("the database did not list this chain: {why}"), true, &[]);
             return Err(why);
         }
         failure.as_ref().inspect(|why| chain.served.break_policy(why));

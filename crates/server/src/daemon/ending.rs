@@ -19,8 +19,6 @@ use super::node::{Node, Slot, with_chains};
 use super::store::{Life, Row, Stored};
 use crate::lock;
 
-/// As for a command that doorward stopped.
-const STOPPED: i32 = 124;
 /// How long the connections of a closed door get to record their end.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -155,7 +153,7 @@ impl Node {
             Some((Reason::Unauthenticated, cause)) => (0, cause),
             Some((reason, cause)) => {
                 (reason == Reason::Halted).then(|| chain.served.note_kill(&cause));
-                (STOPPED, cause)
+                (record::STOPPED.into(), cause)
             }
             None => (0, "its node stopped".into()),
         };

@@ -90,7 +90,7 @@ fn bind_tcp(wanted: SocketAddr, places: &Places) -> io::Result<Bound> {
     let (address, listener) = (socket.local_addr()?, socket.listen(BACKLOG)?.into_std()?);
     // Clients speak first and are answered at once, so the answer can carry the acknowledgement.
     confine::delay_acknowledgements(&listener);
-    let claim = Claim::Port { _forbidden: OwnListener::register(places, address.port())? };
+    let claim = Claim::Port { _forbidden: OwnListener::register(&places.state, address.port())? };
     Ok(Bound { address: Address::Tcp(address), socket: Socket::Tcp(listener), claim })
 }
 

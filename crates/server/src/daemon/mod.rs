@@ -28,7 +28,6 @@ mod status;
 mod store;
 mod upkeep;
 
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -84,7 +83,7 @@ pub fn serve_doors(options: Options) -> Result<(), Mistake> {
     let Options { places, sources, socks, http, api, tls, anonymous_from, database, drain } = options;
     confine::raise_descriptor_limit();
     let api = api.map(|address| api::Api::prepare(address, tls)).transpose()?;
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&places.state).map_err(cannot_start)?;
+    record::make_private_folder(&places.state).map_err(cannot_start)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(64)

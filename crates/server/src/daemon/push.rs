@@ -61,11 +61,11 @@ fn check_name(name: &str) -> Result<(), Failure> {
             "that is no name for a run\n    hint: use up to 128 letters, digits, `-`, `_` and `.`, and begin with a letter or digit",
         ));
     }
-    match [ANONYMOUS, "last", "prune", "index"].contains(&name) {
-        true => Err(Failure::bad(format!(
-            "`{name}` means something else where a run is named\n    hint: choose another name"
-        ))),
-        false => Ok(()),
+    match name {
+        ANONYMOUS => {
+            Err(Failure::bad(format!("`{name}` is the run of clients without a login\n    hint: choose another name")))
+        }
+        _ => policy::unreserved(name).map_err(Failure::bad),
     }
 }
 
@@ -87,6 +87,9 @@ impl Push {
                 "give up to 64, of up to 256 bytes on one line, with no `=` in a key",
             )
             .to_string());
+        }
+        if !policy.get().starts_with(['{', '"']) {
+            return Err(Mistake::new("`policy` is neither an object nor a text", SHAPE).to_string());
         }
         // A text is a policy's file, in TOML.
         let written = serde_json::from_str::<String>(policy.get()).unwrap_or_else(|_| policy.get().into());

@@ -3,15 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use policy::{Document, Mistake, Rule};
 use settings::{Additions, Effective, Learning, Places, PolicyFile, Role, Sources, Stamp};
 
 use super::store::Terms;
-
-/// An editor may empty or remove a file on its way to saving it.
-const SETTLE: Duration = Duration::from_millis(40);
 
 /// The files as they were read at one moment.
 pub(super) struct Rules {
@@ -58,13 +55,8 @@ impl Rules {
 
     /// The files as they are now, if they have changed.
     pub(super) fn changed(&self, places: &Places) -> Option<Self> {
-        let mut now = Some(self.look(places)).filter(|now| *now != self.stamps)?;
-        for _ in 0..10 {
-            std::thread::sleep(SETTLE);
-            if std::mem::replace(&mut now, self.look(places)) == now {
-                break;
-            }
-        }
+        let now = Some(self.look(places)).filter(|now| *now != self.stamps)?;
+        Stamp::settled(now, || self.look(places));
         Some(self.refreshed(places))
     }
 

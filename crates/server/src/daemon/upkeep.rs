@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde_json::json;
+use warden::Recorder;
 
 use super::following::Progress;
 use super::log::{self, Chore};
@@ -14,8 +15,6 @@ use super::rules::For;
 use crate::lock;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
-/// Half of the second within which a line is signed and on the disk.
-const SIGN_EVERY: Duration = Duration::from_millis(500);
 pub(super) const BEAT_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) fn every(name: &str, pause: Duration, mut work: impl FnMut() + Send + 'static) -> io::Result<()> {
@@ -36,12 +35,12 @@ impl Node {
             self.check_lease();
         })?;
         every("settings", TICK, move || self.read_settings())?;
-        every("signing", SIGN_EVERY, move || {
+        every("signing", Recorder::TICK, move || {
             for (_, chain) in with_chains(&self.slots()) {
                 chain.served.recorder.sign().inspect(|lines| chain.signed.store(*lines, Relaxed));
             }
         })?;
-        every("disk", SIGN_EVERY, move || {
+        every("disk", Recorder::TICK, move || {
             with_chains(&self.slots()).for_each(|(_, chain)| chain.served.recorder.sync())
         })?;
         every("database", TICK, move || _ = FOLLOWING.went(self.catch_up(&mut progress)))?;

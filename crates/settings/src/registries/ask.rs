@@ -13,16 +13,20 @@ pub(super) struct Answer {
     pub text: String,
 }
 
-/// Fetches the start of a page, through the company proxy if the environment names one.
-pub(super) fn get(url: &str) -> Result<Answer, String> {
+/// Fetches the start of a page, through the company proxy if the environment names one. A registry that says
+/// "no such package" or wants a login has answered, with no page. One that is busy has not.
+pub(super) fn get(url: &str) -> Result<Option<Answer>, String> {
     let agent = client::agent(client::config(&[]).timeout_global(Some(Duration::from_secs(10))));
     let failed = |error: &dyn std::fmt::Display| {
         format!("{} did not answer ({error})", super::place_of(url).map(|(host, _)| host).unwrap_or_default())
     };
-    let response = agent.get(url).call().map_err(|error| failed(&error))?;
+    let response = match agent.get(url).call() {
+        Err(ureq::Error::StatusCode(status @ 400..500)) if ![408, 429].contains(&status) => return Ok(None),
+        other => other.map_err(|error| failed(&error))?,
+    };
     let (url, mut start) = (response.get_uri().to_string(), Vec::new());
     response.into_body().into_reader().take(64 * 1024).read_to_end(&mut start).map_err(|error| failed(&error))?;
-    Ok(Answer { url, text: String::from_utf8_lossy(&start).into_owned() })
+    Ok(Some(Answer { url, text: String::from_utf8_lossy(&start).into_owned() }))
 }
 
 /// Whether the host of a URL has only private addresses.

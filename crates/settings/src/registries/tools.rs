@@ -68,8 +68,6 @@ impl Tools<'_> {
         for registry in found.registries.iter().filter(|_| self.online) {
             match follow(registry.trim_end_matches('/')) {
                 Ok(urls) => found.downloads.extend(urls),
-                // One that says "no such package" or wants a login has answered.
-                Err(why) if why.contains("http status: 4") => {}
                 Err(why) => found.unanswered = Some(why),
             }
         }
@@ -115,7 +113,7 @@ impl Tools<'_> {
         let registries =
             main.into_iter().chain(extra).chain(ini_urls(&settings, |key| key == "extra-index-url")).collect();
         self.with_downloads(Found { registries, ..Found::default() }, |index| {
-            let page = get(&format!("{index}/pip/"))?;
+            let Some(page) = get(&format!("{index}/pip/"))? else { return Ok(Vec::new()) };
             let links = page
                 .text
                 .split("href=")
@@ -154,8 +152,8 @@ impl Tools<'_> {
         let registries =
             replacement.or_else(by_default).into_iter().chain(others).flat_map(|index| urls_in(&index)).collect();
         self.with_downloads(Found { registries, queries: &["git-upload-pack"], ..Found::default() }, |index| {
-            let config: serde_json::Value =
-                serde_json::from_str(&get(&format!("{index}/config.json"))?.text).unwrap_or_default();
+            let Some(page) = get(&format!("{index}/config.json"))? else { return Ok(Vec::new()) };
+            let config: serde_json::Value = serde_json::from_str(&page.text).unwrap_or_default();
             Ok(config["dl"].as_str().map(urls_in).unwrap_or_default())
         })
     }

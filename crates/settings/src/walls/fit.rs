@@ -94,13 +94,19 @@ impl Walls {
 
     fn watch(&mut self, mount: &Mount) {
         if self.reach.holds(&mount.path) && !self.sealed.iter().any(|sealed| sealed.is_dir() && *sealed == mount.path) {
-            self.watched.insert(mount.path.clone(), fingerprint(&mount.path));
+            let (sum, is_whole) = fingerprint(&mount.path);
+            self.watched.insert(mount.path.clone(), sum);
+            if !is_whole {
+                let folder = self.reach.places.shown(&mount.path);
+                self.notes
+                    .push(format!("{folder} has over {MOST_ENTRIES} entries, so a change there may go unreported"));
+            }
         }
     }
 
     /// What should have been protected, could not be, and is no longer as it was.
     pub fn changed(&self) -> Vec<PathBuf> {
-        self.watched.iter().filter(|(path, was)| fingerprint(path) != **was).map(|(path, _)| path.clone()).collect()
+        self.watched.iter().filter(|(path, was)| fingerprint(path).0 != **was).map(|(path, _)| path.clone()).collect()
     }
 
     /// Without mounts, a variable must lead to whatever the run has of its own.
@@ -124,8 +130,8 @@ impl Walls {
     }
 }
 
-/// A process can set every time of a file but that of its last change.
-fn fingerprint(path: &Path) -> u64 {
+/// A process can set every time of a file but that of its last change. With whether all was looked at.
+fn fingerprint(path: &Path) -> (u64, bool) {
     let (mut paths, mut sum) = (vec![path.to_owned()], 0u64);
     for _ in 0..MOST_ENTRIES {
         let Some(path) = paths.pop() else { break };
@@ -137,5 +143,5 @@ fn fingerprint(path: &Path) -> u64 {
             paths.extend(entries_of(&path).map(|entry| entry.path()));
         }
     }
-    sum
+    (sum, paths.is_empty())
 }

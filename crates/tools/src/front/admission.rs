@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 use policy::{Host, Mistake};
-use warden::{API_TOKEN, check_length, is_same_secret};
+use warden::{API_TOKEN, bearer_token, check_length, is_same_secret};
 
 pub struct Admission {
     token: Option<String>,
@@ -46,8 +46,8 @@ impl Admission {
                 Err((StatusCode::FORBIDDEN, "the request's Host is not this machine"))
             };
         };
-        match text(header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
-            Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && is_same_secret(given, token) => Ok(()),
+        match headers.get(header::AUTHORIZATION).and_then(|value| bearer_token(value.as_bytes())) {
+            Some(given) if is_same_secret(given, token) => Ok(()),
             _ => Err((StatusCode::UNAUTHORIZED, "send `Authorization: Bearer` and the guard's token")),
         }
     }

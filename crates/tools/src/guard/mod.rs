@@ -132,7 +132,7 @@ impl Guard {
     }
 
     pub(crate) fn refuse_line(&self, bad: &Bad) -> Message {
-        self.refuse_client(Reason::Denied, &bad.why);
+        self.refuse_client(bad.reason(), &bad.why);
         bad.answer()
     }
 

@@ -120,11 +120,7 @@ fn call(
     let Some(said) = said else { return Ok(None) };
     let Answer { answer, lasts, by } =
         serde_json::from_value(said).map_err(|_| "its answer has a field that is not text")?;
-    let reply = match (answer.as_str(), lasts) {
-        ("approve", None) => Reply::Once,
-        ("approve", Some(lasts)) => Reply::For(Period::parse(&lasts).map_err(|_| "its `for` is not a duration")?.0),
-        ("reject", _) => Reply::No,
-        _ => return Err("its answer is neither `approve` nor `reject`".into()),
-    };
+    // A refusal stands, whatever else came with it.
+    let reply = Reply::parse(&answer, lasts.as_deref().filter(|_| answer != "reject"))?;
     Ok(Some((reply, by.map(|by| by.chars().take(200).collect()))))
 }

@@ -90,6 +90,20 @@ pub enum Reply {
     No,
 }
 
+impl Reply {
+    /// From the fields `answer` and `for`, as a webhook or a caller of the daemon's routes gives them.
+    pub fn parse(answer: &str, lasts: Option<&str>) -> Result<Self, &'static str> {
+        match (answer, lasts.map(policy::Period::parse)) {
+            ("approve", None) => Ok(Self::Once),
+            ("approve", Some(Ok(lasts))) => Ok(Self::For(lasts.0)),
+            ("approve", Some(Err(_))) => Err("its `for` is not a duration"),
+            ("reject", None) => Ok(Self::No),
+            ("reject", Some(_)) => Err("its `for` goes only with `approve`"),
+            _ => Err("its answer is neither `approve` nor `reject`"),
+        }
+    }
+}
+
 impl Lasting {
     /// `exact` names just what is asked about, as a rule would. `None` where no edit allows that and no
     /// more: since `ask` beats `allow`, a wider rule that asks would have to go as a whole.

@@ -1,8 +1,7 @@
 //! A live run's control socket, in a folder that only its user can open and that no run can see.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -59,7 +58,7 @@ pub struct Control {
 impl Control {
     pub fn bind(state_folder: &Path, run: &str) -> io::Result<(Self, UnixListener)> {
         let folder = state_folder.join("live");
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        record::make_private_folder(&folder)?;
         // Under its own name only once it listens, or it could be taken for a dead run's.
         let (draft, socket) = (folder.join(format!(".{run}")), folder.join(run));
         let listener = by_short_path(&draft, |path| UnixListener::bind(path))?;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use settings::OwnListener;
 
 use super::{Clerks, Pull, Steward};
-use crate::{API_TOKEN, is_same_secret, variable};
+use crate::{API_TOKEN, bearer_token, is_same_secret, variable};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_HEAD: usize = 16 * 1024;
@@ -24,7 +24,8 @@ impl Steward {
         let open = || {
             let listener = TcpListener::bind(wanted)?;
             let address = listener.local_addr()?;
-            let (registered, steward) = (OwnListener::register(&self.reach.places, address.port())?, self.clone());
+            let (registered, steward) =
+                (OwnListener::register(&self.reach.places.state, address.port())?, self.clone());
             std::thread::Builder::new().spawn(move || {
                 let _registered = registered;
                 Clerks::new(MOST_CLIENTS, move |client| drop(steward.serve(client))).take_all(listener.incoming());
@@ -74,10 +75,8 @@ impl Steward {
     fn route(&self, head: &httparse::Request<'_, '_>) -> (http::StatusCode, Value) {
         use http::StatusCode;
         let authorization = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case("authorization"));
-        let given = authorization
-            .and_then(|header| header.value.split_at_checked(7))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
-        let is = |token: String| given.is_some_and(|(_, given)| is_same_secret(given, token));
+        let given = authorization.and_then(|header| bearer_token(header.value));
+        let is = |token: String| given.is_some_and(|given| is_same_secret(given, token));
         let is_known = [Some(self.token.clone()), variable(API_TOKEN)].into_iter().flatten().any(is);
         let error = |status, why: &str| (status, json!({ "error": why }));
         match (head.method.unwrap_or_default(), head.path.unwrap_or_default()) {

@@ -1,13 +1,9 @@
 //! Reads a live run's policy files again, and holds back a widening that nobody has vouched for.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use policy::{Policy, compare, compare_documents};
 use settings::{Catalogue, Effective, Learning, LoadError, PolicyFile, Reach, Role, Stamp, Trust};
-
-/// An editor may empty or remove a file on its way to saving it.
-const SETTLE: Duration = Duration::from_millis(40);
 
 pub(super) struct Files {
     pub in_force: Vec<PolicyFile>,
@@ -25,7 +21,7 @@ impl Files {
         (self.in_force, self.bundle_files) = (files, bundle_files);
     }
 
-    /// Returns once the files have stood still for a moment, or have plainly no wish to.
+    /// Returns once the files have settled.
     pub(super) fn have_changed(&mut self, reach: &Reach) -> bool {
         let look = || {
             let paths = self
@@ -35,17 +31,11 @@ impl Files {
                 .chain(self.bundle_files.iter().map(PathBuf::as_path));
             Some(Vec::from_iter(paths.chain([Trust::new(&reach.places).folder()]).map(Stamp::of)))
         };
-        let mut now = look();
+        let now = look();
         if now == self.stamps {
             return false;
         }
-        for _ in (0..10).take_while(|_| self.stamps.is_some()) {
-            std::thread::sleep(SETTLE);
-            if std::mem::replace(&mut now, look()) == now {
-                break;
-            }
-        }
-        self.stamps = now;
+        self.stamps = if self.stamps.is_some() { Stamp::settled(now, look) } else { now };
         true
     }
 

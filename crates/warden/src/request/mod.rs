@@ -16,7 +16,10 @@ use crate::decisions::{Remarks, Subject};
 use crate::{Consent, Generation, Pass, Refusal, Warden};
 
 /// Many frameworks obey these in place of the request's own method.
-pub(crate) const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+pub(crate) fn overrides_in(headers: &HeaderMap) -> Vec<String> {
+    let values = ["x-http-method-override", "x-http-method", "x-method-override"].map(|name| headers.get_all(name));
+    values.iter().flatten().map(|method| String::from_utf8_lossy(method.as_bytes()).trim().to_owned()).collect()
+}
 
 /// What the door knows of a request beside its head.
 #[derive(Clone, Copy)]
@@ -83,9 +86,10 @@ impl Warden {
         scan_target(&scanner, &mut head.uri, on_found, &mut findings);
         let (method, path) = (head.method.clone(), scanner.masked(head.uri.path()).into_owned());
         let subject = Subject { request: Some((method.as_str(), &path)), ..Subject::on(pass) };
+        let overrides = overrides_in(&head.headers);
 
         let (decision, lent, writes) =
-            self.judge_request(&generation, pass, subject, (&head.method, head.uri.path(), &head.headers), envelope)?;
+            self.judge_request(&generation, pass, subject, (&head.method, head.uri.path(), &overrides), envelope)?;
         if !decision.passes() && decision.verdict != Verdict::Ask {
             return Err(self.refuse_as(&generation, subject, &decision, None));
         }
@@ -99,13 +103,8 @@ impl Warden {
             if consent.as_ref().is_none_or(|(scope, _)| *scope != matter.scope) {
                 let still_asks = || {
                     let now = self.generation();
-                    let judged = self.judge_request(
-                        &now,
-                        pass,
-                        subject,
-                        (&head.method, head.uri.path(), &head.headers),
-                        envelope,
-                    );
+                    let judged =
+                        self.judge_request(&now, pass, subject, (&head.method, head.uri.path(), &overrides), envelope);
                     judged.is_ok_and(|(now, ..)| now.verdict == Verdict::Ask || (now.passes() && untrusted.is_some()))
                 };
                 let (scope, answer) = (matter.scope.clone(), Box::pin(self.consult(matter, still_asks)).await);
@@ -177,6 +176,7 @@ impl Warden {
             pass: pass.clone(),
             seq,
             method,
+            overrides,
             path,
             envelope,
             credential,
@@ -196,7 +196,7 @@ impl Warden {
         generation: &'g Generation,
         pass: &Pass,
         subject: Subject<'_>,
-        (method, path, headers): (&http::Method, &str, &HeaderMap),
+        (method, path, overrides): (&http::Method, &str, &[String]),
         envelope: Envelope,
     ) -> Result<(Decision<'g>, Option<&'g Lent>, bool), Refusal> {
         let (policy, floor) = (&generation.policy, self.floor(subject)?);
@@ -220,8 +220,7 @@ impl Warden {
                 allowed.then(|| policy.credential(&question(subject.address), &floor, generation.is_set())).flatten();
             (decision, lent.filter(|lent| generation.vault.holds(lent)), request.is_write())
         };
-        let overrides = METHOD_OVERRIDES.iter().flat_map(|name| headers.get_all(*name));
-        let others = overrides.map(|method| judge(String::from_utf8_lossy(method.as_bytes()).trim()));
+        let others = overrides.iter().map(|method| judge(method));
         Ok(others.fold(judge(method.as_str()), |(decision, lent, writes), other| {
             (decision.or_stricter(other.0), lent.filter(|_| lent == other.1), writes || other.2)
         }))

@@ -15,6 +15,7 @@ pub struct RequestPass {
     pub(super) generation: Arc<Generation>,
     pub(super) seq: u64,
     pub(super) method: http::Method,
+    pub(super) overrides: Vec<String>,
     pub(super) path: String,
     pub(super) envelope: Envelope,
     pub(super) origin: Origin,
@@ -35,7 +36,7 @@ impl RequestPass {
             generation,
             &self.pass,
             subject,
-            (&self.method, &self.path, &HeaderMap::new()),
+            (&self.method, &self.path, &self.overrides),
             self.envelope,
         )?;
         let is_answered = decision.verdict == Verdict::Ask && self.was_approved;

@@ -181,6 +181,13 @@ fn a_run_is_halted_resumed_answered_and_killed_and_its_neighbour_is_not() {
         assert_eq!(other.probe("https://allowed.test/"), "200");
         console.comes_to_say(&page, "job killed").says(200, &["asked denied.test:443", "by lab · via console"]);
         console.post(&format!("{page}/kill"), "-X POST").says(409, &["ended"]);
+
+        let flags = seat.policy("[kill]\non = ['sentinel']\nsentinel = 'stop'\nsteps = ['close']");
+        let mut spared = seat.shell(&format!("--name spared {flags}"));
+        seat.outside("doorward status spared --json | python3 -c \"import json, sys; print(json.load(sys.stdin)['token'])\" > stop");
+        prove::eventually(|| !seat.records("kill").is_empty());
+        spared.send("exit 3");
+        console.comes_to_say(&page_of_last(seat), "spared exit 3");
     });
 }
 

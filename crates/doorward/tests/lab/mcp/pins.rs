@@ -70,6 +70,8 @@ fn a_lock_file_carries_pins_to_another_machine_and_cannot_widen_them() {
         };
         assert_eq!(search(seat), "ok");
         seat.ok("mcp pin files --lock");
+        // As an editor on Windows leaves it.
+        seat.write("doorward.lock", format!("\u{feff}{}", seat.read("doorward.lock").unwrap().replace('\n', "\r\n")));
         seat.write("changed", "");
         let mut colleague = seat.clone();
         colleague.set("DOORWARD_HOME", seat.path("~/colleague").display().to_string());

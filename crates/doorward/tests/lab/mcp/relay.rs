@@ -38,6 +38,7 @@ fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
             r#"{"id":3,"method":"tools/call","params":{"name":"echo","name":"write"}}"#,
             r#"{"method":"tools/call","params":{"name":"write"}}"#,
             r#"{"id":4,"method":"tools/call","params":{"name":["write"]}}"#,
+            &format!(r#"{{"id":6,"method":"ping","params":{}{}}}"#, "[".repeat(127), "]".repeat(127)),
             &format!(
                 r#"{{"id":5,"method":"tools/call","params":{{"name":"write","pad":"{}"}}}}"#,
                 " ".repeat(64 << 20)
@@ -50,8 +51,8 @@ fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
         assert!(done.status == 0 && done.errors.contains("a banner"), "{done:?}");
         let out = seat.read("~/out").unwrap();
         let (errors, results): (Vec<_>, Vec<_>) = out.lines().partition(|line| line.len() < 1000);
-        for why in ["not JSON", "batches", "repeated", "needs an id", "with a text", "64 MiB"] {
-            assert!(errors.len() == 6 && errors.iter().any(|error| error.contains(why)), "{why}: {errors:?}");
+        for why in ["not JSON", "batches", "repeated", "needs an id", "with a text", "127 levels", "64 MiB"] {
+            assert!(errors.len() == 7 && errors.iter().any(|error| error.contains(why)), "{why}: {errors:?}");
         }
         assert!(
             results.len() == 1
@@ -59,7 +60,9 @@ fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
                 && results[0].ends_with(&format!("1{}}}}}", "0".repeat(30)))
         );
         assert!(served(seat) == "big" && seat.read("heard.log").unwrap().contains(odd));
-        assert!(!seat.ok("log --json").contains("private") && seat.records("message.refused").len() == 6);
+        assert!(!seat.ok("log --json").contains("private"));
+        let reasons = lines(seat, "last", "message.refused", &["reason"]);
+        assert_eq!(reasons, [&["denied"; 5][..], &["limit-reached"; 2]].concat());
     });
 }
 

@@ -31,6 +31,11 @@ fn halts_are_the_same_by_route_and_by_command_and_outlast_a_crash() {
             daemon.ok("POST", "/v1/resume", &selector);
             assert_eq!(halted(&daemon), "open open open");
         }
+        daemon.ok("POST", "/v1/halt", &json!({ "labels": { "team": "a", "site": "x" } }));
+        seat.doorward("resume --label team=a").fails(0, &["these stand: --label site=x --label team=a"]);
+        seat.doorward("resume --label site=y --label site=x").fails(2, &["`site` has two values"]);
+        seat.ok("resume --label site=x --label team=a");
+        assert_eq!(halted(&daemon), "open open open");
         for vague in [
             json!({}),
             json!({ "all": false }),

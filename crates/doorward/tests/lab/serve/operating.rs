@@ -37,6 +37,8 @@ fn a_runs_record_is_a_chain_for_each_start_and_its_seal_names_them_all() {
         }
         assert_eq!(seat.ok("log job --json").matches(r#""kind":"connect""#).count(), 3);
         assert_eq!(seat.ok("log job --kind connect --json").lines().count(), 3);
+        let suggested = seat.ok("policy suggest job");
+        assert!(suggested.contains("allowed.test") && suggested.contains("denied.test"), "{suggested}");
         daemon.seat.outside(&format!(
             "{} > job.jsonl; {} > job.zip",
             daemon.curl("/v1/runs/job/record"),

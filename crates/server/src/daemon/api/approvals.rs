@@ -2,7 +2,6 @@
 
 use axum::body::Body;
 use axum::extract::{Path, State};
-use policy::Period;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warden::Reply;
@@ -46,12 +45,8 @@ pub(super) async fn of_run(State(node): On, Path(name): Path<String>) -> Answer 
 
 pub(super) async fn answer(State(node): On, Path(id): Path<String>, body: Body) -> Answer {
     let Said { answer, lasts, by } = parse(body, SHAPE).await?;
-    let reply = match (answer.as_str(), lasts) {
-        ("approve", None) => Reply::Once,
-        ("approve", Some(lasts)) => Reply::For(Period::parse(&lasts).map_err(Failure::bad)?.0),
-        ("reject", None) => Reply::No,
-        _ => return Err(Failure::bad(format!("that is no answer\n    hint: send {SHAPE}"))),
-    };
+    let reply = Reply::parse(&answer, lasts.as_deref())
+        .map_err(|why| Failure::bad(format!("that is no answer: {why}\n    hint: send {SHAPE}")))?;
     let given = Given {
         reply,
         by: by.map_or("the token's holder".into(), |by| by.chars().take(200).collect()),

@@ -135,7 +135,7 @@ fn ok(value: impl Serialize) -> Response {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         // Several mistakes stay one text, each with its own hint.
-        let one = self.text.split_once("\n    hint: ").filter(|(_, hint)| !hint.contains('\n'));
+        let one = policy::Mistake::parts_of(&self.text).filter(|(_, hint)| !hint.contains('\n'));
         let (error, hint) = one.map_or((&*self.text, None), |(error, hint)| (error, Some(hint)));
         (self.status, ok(json!({ "error": error, "hint": hint }))).into_response()
     }

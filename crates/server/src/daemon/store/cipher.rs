@@ -1,10 +1,8 @@
 //! Encrypts what the database must not show. One random data key does that. The database holds it only
 //! under a passphrase that it never sees, so changing the passphrase rewrites one value.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::num::NonZeroU32;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -43,10 +41,8 @@ impl Passphrases {
     pub(super) fn beside(state: &Path) -> Result<Self, Mistake> {
         let file = state.join("store.key");
         let make = || {
-            let draft = file.with_extension("new");
-            let mut out = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            out.write_all(hex::encode(random::<32>()?).as_bytes()).and_then(|()| out.sync_all())?;
-            std::fs::rename(draft, &file)
+            settings::replace_file(&file, hex::encode(random::<32>()?).as_bytes())
+                .map_err(|mistake| io::Error::other(mistake.what))
         };
         let is_needed = !file.exists() && secret_in(STORE_KEY)?.is_none();
         match is_needed.then(make).transpose().and_then(|_| std::fs::read_to_string(&file)) {
