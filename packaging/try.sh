@@ -32,5 +32,8 @@ source "$prefix/share/bash-completion/completions/doorward"
 COMP_WORDS=(doorward run --allow-p) COMP_CWORD=2
 _doorward doorward --allow-p run
 [[ ${COMPREPLY[*]} == --allow-private ]]
+COMP_WORDS=(doorward run --use np) COMP_CWORD=3
+_doorward doorward np --use
+[[ ${COMPREPLY[*]} == npm ]]
 zsh -n "$prefix"/share/zsh/*/_doorward
 grep -q allow-private "$prefix/share/fish/vendor_completions.d/doorward.fish"

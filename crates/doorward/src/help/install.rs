@@ -8,7 +8,9 @@ use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
-use policy::Mistake;
+use confine::Rung;
+use policy::{Mistake, Reason};
+use settings::Catalogue;
 
 use crate::output::{inert, print};
 
@@ -22,8 +24,19 @@ const PLACES: [(&str, &str); 4] = [
 pub(crate) fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
     // The library panics if it cannot write, so it gets no stream.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut crate::Cli::command(), "doorward", &mut script);
+    clap_complete::generate(shell, &mut with_usual_values(crate::Cli::command()), "doorward", &mut script);
     print(String::from_utf8_lossy(&script).trim_end()).map(|()| ExitCode::SUCCESS)
+}
+
+/// These flags have parsers of their own, whose words clap cannot see.
+fn with_usual_values(command: Command) -> Command {
+    let command = command.mut_args(|flag| match flag.get_long() {
+        Some("rung") => flag.value_parser(Rung::LADDER.map(Rung::name)),
+        Some("use") => flag.value_parser(Vec::from_iter(Catalogue::built_in_names())),
+        Some("reason") => flag.value_parser(Vec::from_iter(Reason::ALL.iter().map(|reason| reason.word()))),
+        _ => flag,
+    });
+    command.mut_subcommands(with_usual_values)
 }
 
 pub(crate) fn man(folder: &Path) -> anyhow::Result<ExitCode> {

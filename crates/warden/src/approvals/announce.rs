@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use policy::{Guard, Mistake, Period, SecretSource};
+use policy::{Guard, Mistake, SecretSource};
 use ring::hmac;
 use serde::Deserialize;
 use settings::client::{Client, Endpoint};

@@ -229,6 +229,7 @@ fn sealing_replaces_an_earlier_archive_and_no_other_file() {
             seat.doorward(&format!("evidence seal last -o {other}")).fails(2, &[other, "is no evidence archive"]);
         }
         seat.doorward("evidence seal last -o missing/new.zip").fails(2, &["missing is not a folder"]);
+        seat.doorward("evidence seal last -o .").fails(2, &[". is a folder", "a file's name"]);
         assert_eq!(seat.read("notes").unwrap(), "dear\n");
         for _ in 0..2 {
             seat.ok("evidence seal last -o new.zip");

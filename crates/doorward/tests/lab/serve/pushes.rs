@@ -73,6 +73,7 @@ fn a_bad_push_closes_its_run_until_a_good_one_comes() {
             (lending("two\nlines"), "one line"),
             (json!({ "policy": {}, "secrets": SECRET }), "not a map"),
             (json!({ "policy": {}, "lables": {} }), "lables"),
+            (json!({ "policy": [] }), "neither an object"),
             (labelled(json!({ "site": "other" })), "site=lab"),
             (json!(r#"{"policy": {"mode": "enforce", "mode": "dry-run"}}"#), "mode"),
             (json!("{\"policy\":"), "does not read"),

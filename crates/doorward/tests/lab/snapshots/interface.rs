@@ -155,6 +155,13 @@ fn json_fields() {
         live.finish();
         seat.write("server.py", include_str!("../../fixtures/format-1/user/project/server.py"));
         seat.outside(&format!("{MCP_CALL} | doorward mcp --name notes -- python3 server.py"));
+        seat.write("asks.toml", "tools.ask = ['asked/search']");
+        let waiting = seat.outside(&format!(
+            "{MCP_CALL} | doorward mcp --name asked --policy asks.toml -- python3 server.py > /dev/null &
+             for _ in $(seq 600); do doorward approvals --json | grep -q search && break; sleep 0.1; done
+             doorward approvals --json; doorward kill asked > /dev/null; wait"
+        ));
+        today.extend(fields("approvals, of a tool: $", &serde_json::from_str(&waiting).unwrap()));
         for line in seat.outside("doorward log job --json; doorward log notes --json").lines() {
             let line: Value = serde_json::from_str(line).unwrap();
             today.extend(fields(&format!("log, {}: $", line["kind"].as_str().unwrap()), &line));
@@ -164,6 +171,8 @@ fn json_fields() {
             today.extend(printed(seat, name, words));
         }
         today.extend(seat.ok("log --csv").lines().next().map(|head| format!("log --csv: {head}")));
+        seat.outside("doorward log job --json | sed 3d > cut.jsonl; doorward log prune --keep 1");
+        today.extend([printed(seat, "verify", "--json cut.jsonl"), printed(seat, "verify", "--json")].concat());
         // Which of these are null depends on the machine.
         let by_machine = [printed(seat, "doctor", "--json"), printed(seat, "prove", "--json --row network.lookups")];
         today.extend(by_machine.concat().iter().map(|field| field.rsplit_once(' ').unwrap().0.to_owned()));
