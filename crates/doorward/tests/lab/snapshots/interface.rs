@@ -157,9 +157,9 @@ fn json_fields() {
         seat.outside(&format!("{MCP_CALL} | doorward mcp --name notes -- python3 server.py"));
         seat.write("asks.toml", "tools.ask = ['asked/search']");
         let waiting = seat.outside(&format!(
-            "{MCP_CALL} | doorward mcp --name asked --policy asks.toml -- python3 server.py > /dev/null &
-             for _ in $(seq 600); do doorward approvals --json | grep -q search && break; sleep 0.1; done
-             doorward approvals --json; doorward kill asked > /dev/null; wait"
+            "( {MCP_CALL}; for _ in $(seq 600); do doorward approvals --json > asked
+               grep -q search asked && break; sleep 0.1; done ) | doorward mcp --name asked --policy asks.toml -- python3 server.py > /dev/null
+             cat asked"
         ));
         today.extend(fields("approvals, of a tool: $", &serde_json::from_str(&waiting).unwrap()));
         for line in seat.outside("doorward log job --json; doorward log notes --json").lines() {
