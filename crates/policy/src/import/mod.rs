@@ -50,20 +50,28 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
 }
 
 fn read_yaml(text: &str) -> Result<Value, Mistake> {
-    use serde_saphyr::Error::{AliasReplayLimitExceeded, Budget};
     // Hundreds of services may share one list. The other budgets bound what aliases can grow to.
     let options = serde_saphyr::options! { budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| match error.without_snippet() {
-        Budget { .. } | AliasReplayLimitExceeded { .. } => Mistake::new(
-            "the YAML has over 250,000 values, 50,000 aliases or 64 levels",
-            "split it, and import each part",
-        ),
-        _ => {
-            let why = error.to_string();
-            let why = why.lines().next().unwrap_or_default().trim_start_matches("error: ");
-            Mistake::new(format!("the YAML is broken: {why}"), "mend it; YAML is indented with spaces, not tabs")
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        if is_over_budget(&error) {
+            let why = "the YAML has over 250,000 values, 50,000 aliases or 64 levels";
+            return Mistake::new(why, "split it, and import each part");
         }
+        let why = error.to_string();
+        let why = why.lines().next().unwrap_or_default().trim_start_matches("error: ");
+        Mistake::new(format!("the YAML is broken: {why}"), "mend it; YAML is indented with spaces, not tabs")
     })
+}
+
+fn is_over_budget(error: &serde_saphyr::Error) -> bool {
+    use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget, ExternalMessage};
+    match error.without_snippet() {
+        Budget { .. } | AliasReplayLimitExceeded { .. } => true,
+        AliasError { error, .. } => is_over_budget(error),
+        // The scanner looks ahead, and so meets its own limit first.
+        ExternalMessage { msg, .. } => msg.starts_with("recursion limit"),
+        _ => false,
+    }
 }
 
 /// One host a line, as squid reads it. A list has no ports, so it gets the usual two. If most lines are no

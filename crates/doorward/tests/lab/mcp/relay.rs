@@ -61,7 +61,9 @@ fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
         );
         assert!(served(seat) == "big" && seat.read("heard.log").unwrap().contains(odd));
         assert!(!seat.ok("log --json").contains("private"));
-        let reasons = lines(seat, "last", "message.refused", &["reason"]);
+        // Calls are judged beside the reading of later lines.
+        let mut reasons = lines(seat, "last", "message.refused", &["reason"]);
+        reasons.sort();
         assert_eq!(reasons, [&["denied"; 5][..], &["limit-reached"; 2]].concat());
     });
 }
