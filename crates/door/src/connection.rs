@@ -13,9 +13,8 @@ use crate::dial::{Line, dial};
 use crate::explain::explain_apart;
 use crate::greeting::{Greeting, HELLO_PATIENCE, check_hello};
 use crate::hello::Hello;
-use crate::http::{self, Session, Stop, sole};
-use crate::relay::{self};
-use crate::{Protocol, Sending};
+use crate::http::{self, FirstLine, Session, Stop, sole};
+use crate::{Protocol, Sending, relay};
 
 /// Where a client wants to go, and how it said so.
 pub(crate) struct Arrival {
@@ -109,8 +108,8 @@ async fn tunnel(sending: Sending, client: TcpStream, mut greeting: Greeting, ori
     }
     let Some((heard, sending)) = heard.zip(sending) else { return };
     // A line to the origin that has carried bytes already is of no use for whole requests.
-    let line = (!origin_spoke && greeting.forwarded == 0).then_some(origin);
-    if let Some(origin) = line.as_ref().filter(|_| matches!(heard, Ok(Hello::Http1)))
+    let line = if origin_spoke || greeting.forwarded > 0 { FirstLine::Used } else { FirstLine::Unused(origin) };
+    if let (FirstLine::Unused(origin), Ok(Hello::Http1)) = (&line, &heard)
         && let Some(head) = sole::head_of(&greeting.bytes, &door.warden, &pass)
     {
         return match sole::judge(&door.warden, &pass, head).await {
@@ -118,7 +117,7 @@ async fn tunnel(sending: Sending, client: TcpStream, mut greeting: Greeting, ori
             Err(stop) => explain_apart(sending, client, greeting.bytes, pass.host().clone(), pass.port(), stop),
         };
     }
-    Box::pin(go_on(sending, client, greeting, heard, pass, Some(line))).await;
+    Box::pin(go_on(sending, client, greeting, heard, pass, line)).await;
 }
 
 /// Serves a host whose every request is judged. It is dialled for the first one that passes.
@@ -130,27 +129,25 @@ async fn inspect(sending: Sending, client: TcpStream, mut greeting: Greeting, pa
         || timeout(HELLO_PATIENCE, client.readable()).await.is_ok();
     let heard = if spoke { greeting.hear(&client).await } else { Ok(Hello::Other) };
     if !(spoke && greeting.bytes.is_empty()) {
-        go_on(sending, client, greeting, heard, pass, None).await;
+        go_on(sending, client, greeting, heard, pass, FirstLine::NotDialled).await;
     }
 }
 
-/// Serves HTTP to a client that is not tunnelled, or refuses it. `dialled` is set if the pass has
-/// had its connection, and holds that if it is still unused.
+/// Serves HTTP to a client that is not tunnelled, or refuses it.
 async fn go_on(
     sending: Sending,
     client: TcpStream,
     greeting: Greeting,
     heard: io::Result<Hello>,
     pass: Arc<Pass>,
-    dialled: Option<Option<Line>>,
+    line: FirstLine,
 ) {
     let (door, host, port) = (sending.0.clone(), pass.host().clone(), pass.port());
     let (reason, detail) = match heard {
         Ok(Hello::Other) => (Reason::NotHttp, "the client began with neither TLS nor HTTP".into()),
         Ok(hello) => match check_hello(&hello, &host) {
             Ok(()) => {
-                let (secure, spent) = (matches!(hello, Hello::Tls { .. }), dialled.is_some());
-                let session = Session::new(door, pass, secure, dialled.flatten(), spent);
+                let session = Session::new(door, pass, matches!(hello, Hello::Tls { .. }), line);
                 return Box::pin(speak_http(sending, Client::new(client, greeting.bytes), &hello, &host, session))
                     .await;
             }

@@ -14,7 +14,7 @@ use crate::{Delivery, Key, PublicKey};
 
 const LONGEST_ENTRY: u64 = 1 << 20;
 
-pub(crate) struct Ledger {
+pub(crate) struct LedgerOfRuns {
     pub path: PathBuf,
 }
 
@@ -63,7 +63,7 @@ pub struct Listing {
     prev: Option<Link>,
 }
 
-impl Ledger {
+impl LedgerOfRuns {
     pub(crate) fn of(state: &Path) -> Self {
         Self { path: state.join("ledger.jsonl") }
     }

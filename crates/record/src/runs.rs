@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ring::rand::{SecureRandom, SystemRandom};
 
-use crate::ledger::Ledger;
+use crate::ledger::LedgerOfRuns;
 use crate::reader::first_line;
 use crate::{Delivery, Entry, Event, Key, Listing, Reader, Signed, Writer};
 
@@ -16,7 +16,7 @@ const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 
 pub struct Runs {
     pub(crate) folder: PathBuf,
-    pub(crate) ledger: Ledger,
+    pub(crate) ledger: LedgerOfRuns,
 }
 
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub enum FindError {
 
 impl Runs {
     pub fn new(state_folder: &Path) -> Self {
-        Self { folder: state_folder.join("runs"), ledger: Ledger::of(state_folder) }
+        Self { folder: state_folder.join("runs"), ledger: LedgerOfRuns::of(state_folder) }
     }
 
     /// Makes a run with a new id, private to the user. Its record holds `start` and a checkpoint, and

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
 
-use super::{Session, Stop, exchange, serve_http1};
+use super::{FirstLine, Session, Stop, exchange, serve_http1};
 use crate::Door;
 use crate::client::Client;
 
@@ -102,7 +102,7 @@ impl Forwarder {
         }
         *current = None;
         let pass = Arc::new(self.door.warden.connect(host, port).await?);
-        let session = Arc::new(Session::new(self.door.clone(), pass.clone(), secure, None, false));
+        let session = Arc::new(Session::new(self.door.clone(), pass.clone(), secure, FirstLine::NotDialled));
         let (withdrawn, mut watching) = (self.withdrawn.clone(), JoinSet::new());
         watching.spawn(async move {
             pass.withdrawn().await;

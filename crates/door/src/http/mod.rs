@@ -27,10 +27,10 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use policy::Reason;
 pub(crate) use stop::Stop;
 use tokio::io::{AsyncRead, AsyncWrite};
+pub(crate) use upstream::FirstLine;
 use upstream::Upstream;
 use warden::Pass;
 
-use crate::dial::Line;
 use crate::{Door, Sending, lock};
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -48,11 +48,9 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// `line` is one that was dialled under `pass` and is still unused. `dialled` says that the
-    /// pass has had its one connection.
-    pub(crate) fn new(door: Arc<Door>, pass: Arc<Pass>, secure: bool, line: Option<Line>, dialled: bool) -> Self {
+    pub(crate) fn new(door: Arc<Door>, pass: Arc<Pass>, secure: bool, first: FirstLine) -> Self {
         pass.note_requests();
-        Self { upstream: Ok(Upstream::new(door.clone(), pass, secure, line, dialled)), door }
+        Self { upstream: Ok(Upstream::new(door.clone(), pass, secure, first)), door }
     }
 
     /// Answers every request with the reason why there is no connection.

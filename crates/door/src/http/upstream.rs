@@ -35,9 +35,15 @@ pub(super) struct Upstream {
 /// An HTTP/1 connection that has carried a request, with the proxy at which it ends.
 type Kept = (http1::SendRequest<Outgoing>, Option<Arc<Proxy>>);
 
+/// What has become of the one connection that a pass is good for.
+pub(crate) enum FirstLine {
+    NotDialled,
+    Unused(Line),
+    Used,
+}
+
 struct Dialling {
-    unused_line: Option<Line>,
-    pass_is_spent: bool,
+    first: FirstLine,
     shared: Option<(u64, http2::SendRequest<Outgoing>)>,
     only_http2: bool,
 }
@@ -53,14 +59,8 @@ enum Link {
 }
 
 impl Upstream {
-    pub(super) fn new(
-        door: Arc<Door>,
-        pass: Arc<Pass>,
-        secure: bool,
-        unused_line: Option<Line>,
-        pass_is_spent: bool,
-    ) -> Self {
-        let dialling = Dialling { unused_line, pass_is_spent, shared: None, only_http2: false };
+    pub(super) fn new(door: Arc<Door>, pass: Arc<Pass>, secure: bool, first: FirstLine) -> Self {
+        let dialling = Dialling { first, shared: None, only_http2: false };
         Self { door, pass, secure, in_turn: Mutex::default(), dialling: dialling.into() }
     }
 
@@ -149,11 +149,10 @@ impl Upstream {
     async fn open(&self, dialling: &mut Dialling, client_version: Version) -> Result<Link, Stop> {
         loop {
             // Every connection that an origin sees has its own line in the record.
-            let (pass, line) = match (dialling.unused_line.take(), std::mem::replace(&mut dialling.pass_is_spent, true))
-            {
-                (Some(line), _) => (self.pass.clone(), line),
-                (None, spent) => {
-                    let pass = if spent || self.pass.route().is_put_off {
+            let (pass, line) = match std::mem::replace(&mut dialling.first, FirstLine::Used) {
+                FirstLine::Unused(line) => (self.pass.clone(), line),
+                first => {
+                    let pass = if matches!(first, FirstLine::Used) || self.pass.route().is_put_off {
                         Arc::new(Box::pin(self.door.warden.connect_again(&self.pass)).await?)
                     } else {
                         self.pass.clone()
