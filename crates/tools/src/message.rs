@@ -158,9 +158,13 @@ impl Message {
 
     /// The text of the value at `path`.
     pub(crate) fn raw(&self, path: &[&str]) -> Option<&str> {
-        path.iter().try_fold(self.text.as_str(), |text, key| {
+        // Half a character in one key must not hide the others. The copy has the same offsets.
+        let whole = with_whole_characters(&self.text);
+        let found = path.iter().try_fold(whole.as_str(), |text, key| {
             Some(serde_json::from_str::<HashMap<String, &RawValue>>(text).ok()?.get(*key)?.get())
-        })
+        })?;
+        let start = found.as_ptr().addr() - whole.as_ptr().addr();
+        self.text.get(start..start + found.len())
     }
 
     /// Sets or adds the value at `path`, whose parent is there. The rest of the text stays as it is.
@@ -309,5 +313,15 @@ mod tests {
         message.set(&["result", "new"], json!(true));
         assert_eq!(message.text, format!(r#"{{"id": "x", "result": {{"new":true,{rest}}}}}"#));
         assert_eq!(parse(&message.text).unwrap().value, message.value);
+    }
+
+    #[test]
+    fn half_a_character_in_a_key_does_not_keep_a_replaced_value_in_the_text() {
+        let page = |tools| format!(r#"{{"\udc00": 0, "id": 1, "result": {{"\ud83d": 0, "tools": {tools}}}}}"#);
+        for text in [page(r#"["hidden"]"#), page(r#"["hidden"]"#).replace(r"\udc00", "whole")] {
+            let mut message = parse(&text).unwrap();
+            message.set(&["result", "tools"], json!([]));
+            assert_eq!(message.text, text.replace(r#"["hidden"]"#, "[]"));
+        }
     }
 }
