@@ -110,7 +110,9 @@ impl Keeper {
             (Order::Start(launch), None) => self.start(&launch)?,
             (Order::AskIfStopped, _) => {
                 self.reap()?;
-                self.orders.send(&Report::IsStopped(self.command_is_stopped), &[])?;
+                // A command that went on and is now exiting has no news for `wait`, but its group's signal is here too.
+                let stopped = self.command_is_stopped && !sys::take_pending(libc::SIGCONT);
+                self.orders.send(&Report::IsStopped(stopped), &[])?;
             }
             (order, Some(command)) if !self.is_frozen => self.signal(command, &order),
             // A frozen command cannot end by itself.

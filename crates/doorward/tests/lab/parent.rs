@@ -173,14 +173,21 @@ fn keys_that_are_pressed_before_the_command_starts_still_reach_it() {
 #[test]
 fn a_stop_that_is_lifted_at_once_never_leaves_the_supervisor_stopped() {
     on_each_rung(|_, seat| {
+        // As on a busy machine, the supervisor is held up just before it stops itself.
+        seat.write(
+            "late.c",
+            "#include <pthread.h>\n#include <signal.h>\n#include <unistd.h>
+             int raise(int signal) { usleep(getpid() % 9 * 100); return pthread_kill(pthread_self(), signal); }",
+        );
+        seat.outside("cc -shared -fPIC late.c -o late.so");
         // A shell hears of its script's stop before the supervisor does, and may go on at once.
         seat.write(
             "shell.py",
             r#"import os, pty, signal, subprocess, sys, time
 if not (child := pty.fork())[0]:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
-    for turn in range(40):
-        job = subprocess.Popen("doorward run -- sh -c 'echo up; read word'; exit 7", shell=True, stdin=-1, stdout=-1, process_group=0)
+    for turn in range(80):
+        job = subprocess.Popen("LD_PRELOAD=./late.so doorward run -- sh -c 'echo up; read word'; exit 7", shell=True, stdin=-1, stdout=-1, process_group=0)
         job.stdout.readline()
         os.killpg(job.pid, signal.SIGTSTP); time.sleep(turn % 8 / 10000); os.killpg(job.pid, signal.SIGCONT)
         job.communicate(timeout=30)
