@@ -110,9 +110,8 @@ impl Keeper {
             (Order::Start(launch), None) => self.start(&launch)?,
             (Order::AskIfStopped, _) => {
                 self.reap()?;
-                // A command that went on and is now exiting has no news for `wait`, but its group's signal is here too.
-                let stopped = self.command_is_stopped && !sys::take_pending(libc::SIGCONT);
-                self.orders.send(&Report::IsStopped(stopped), &[])?;
+                self.group_went_on();
+                self.orders.send(&Report::IsStopped(self.command_is_stopped), &[])?;
             }
             (order, Some(command)) if !self.is_frozen => self.signal(command, &order),
             // A frozen command cannot end by itself.
@@ -155,18 +154,27 @@ impl Keeper {
         }
     }
 
-    fn signal(&self, command: Pid, order: &Order) {
+    /// Takes the group's `SIGCONT`. A command that went on and is now exiting has no news for `wait`, so
+    /// nothing else would show that it is stopped no longer.
+    fn group_went_on(&mut self) -> bool {
+        let went_on = sys::take_pending(libc::SIGCONT);
+        self.command_is_stopped &= !went_on;
+        went_on
+    }
+
+    fn signal(&mut self, command: Pid, order: &Order) {
         let (signal, whole_group) = match *order {
             // This process is in the supervisor's group, so it has the signal too if that whole group
             // was meant. A command that shares the group then has it already.
             Order::Signal { signal, whole_group } => match sys::take_pending(signal) {
                 true if !self.job.own_group => return,
                 // The group has gone on since, which withdrew the signal.
-                false if job::STOPS.contains(&signal) && sys::take_pending(libc::SIGCONT) => return,
+                false if job::STOPS.contains(&signal) && self.group_went_on() => return,
                 to_the_group => (signal, whole_group || to_the_group),
             },
             Order::Continue { foreground } => {
                 sys::take_pending(libc::SIGCONT);
+                self.command_is_stopped = false;
                 if foreground && self.job.own_group {
                     self.job.give_terminal(command);
                 }

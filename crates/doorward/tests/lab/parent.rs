@@ -187,7 +187,7 @@ fn a_stop_that_is_lifted_at_once_never_leaves_the_supervisor_stopped() {
 if not (child := pty.fork())[0]:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     for turn in range(80):
-        job = subprocess.Popen("LD_PRELOAD=./late.so doorward run -- sh -c 'echo up; read word'; exit 7", shell=True, stdin=-1, stdout=-1, process_group=0)
+        job = subprocess.Popen("LD_PRELOAD=./late.so doorward run -- sh -c 'echo up; read word' 2> said; exit 7", shell=True, stdin=-1, stdout=-1, process_group=0)
         job.stdout.readline()
         os.killpg(job.pid, signal.SIGTSTP); time.sleep(turn % 8 / 10000); os.killpg(job.pid, signal.SIGCONT)
         job.communicate(timeout=30)
