@@ -1,5 +1,6 @@
 //! One request: check its host, ask the warden, send it, and hand the answer back.
 
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,8 +37,9 @@ pub(super) async fn answer(
     let mut sending = Some(sending);
     let stop = match &session.upstream {
         Ok(upstream) => {
-            match until_quiet(forward(&session.door.warden, upstream, head, &mut body, framed_well), &mut sending).await
-            {
+            // Pinned here, or the future would be held and copied twice.
+            let forwarded = pin!(forward(&session.door.warden, upstream, head, &mut body, framed_well));
+            match until_quiet(forwarded, &mut sending).await {
                 Ok(response) => return Ok(response),
                 Err(Stop::HungUp) => return Err(h2::Error::from(h2::Reason::REFUSED_STREAM).into()),
                 Err(stop) => stop,
@@ -59,8 +61,7 @@ pub(super) async fn answer(
 
 /// Nobody can tell when a request has all left, so it stops counting as on its way out after a
 /// second in which nothing moved. A command that ends need not wait for an answer.
-async fn until_quiet<T>(work: impl Future<Output = T>, sending: &mut Option<Sending>) -> T {
-    let mut work = std::pin::pin!(work);
+async fn until_quiet<T>(mut work: Pin<&mut impl Future<Output = T>>, sending: &mut Option<Sending>) -> T {
     while let Some(progress) = sending.as_ref().map(|sending| sending.0.progress()) {
         match tokio::time::timeout(Duration::from_secs(1), &mut work).await {
             Ok(done) => return done,
