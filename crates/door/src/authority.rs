@@ -11,12 +11,10 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
-use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use tokio_rustls::TlsAcceptor;
 
-use crate::lock;
+use crate::{TlsServer, lock};
 
 const MOST_HOSTS: usize = 1024;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -29,7 +27,7 @@ pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: (String, CertificateDer<'static>),
     /// Each with the time at which it was made.
-    hosts: Mutex<HashMap<Host, (Arc<ServerConfig>, SystemTime)>>,
+    hosts: Mutex<HashMap<Host, (Arc<TlsServer>, SystemTime)>>,
 }
 
 impl Authority {
@@ -61,21 +59,21 @@ impl Authority {
         (&self.certificate.0, &self.certificate.1)
     }
 
-    pub(crate) fn acceptor(&self, host: &Host) -> io::Result<TlsAcceptor> {
+    pub(crate) fn server_for(&self, host: &Host) -> io::Result<Arc<TlsServer>> {
         let is_fresh = |(_, made): &&(_, SystemTime)| made.elapsed().is_ok_and(|age| age < 30 * DAY);
-        if let Some((config, _)) = lock(&self.hosts).get(host).filter(is_fresh) {
-            return Ok(Arc::clone(config).into());
+        if let Some((server, _)) = lock(&self.hosts).get(host).filter(is_fresh) {
+            return Ok(server.clone());
         }
-        let (config, mut hosts) = (Arc::new(self.certify(host)?), lock(&self.hosts));
+        let (server, mut hosts) = (Arc::new(self.certify(host)?), lock(&self.hosts));
         if hosts.len() >= MOST_HOSTS {
             hosts.clear();
         }
-        hosts.insert(host.clone(), (config.clone(), SystemTime::now()));
-        Ok(config.into())
+        hosts.insert(host.clone(), (server.clone(), SystemTime::now()));
+        Ok(server)
     }
 
     /// Python's strict checks want the key usages and the authority's key identifier.
-    fn certify(&self, host: &Host) -> io::Result<ServerConfig> {
+    fn certify(&self, host: &Host) -> io::Result<TlsServer> {
         let mut names = vec![host.to_string()];
         if host.is_loopback() {
             names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
@@ -86,13 +84,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer).map_err(io::Error::other)?;
-        let builder = ServerConfig::builder_with_provider(settings::authorities::cryptography())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_no_client_auth();
-        let mut config = builder.with_single_cert(vec![certificate.into()], key.into()).map_err(io::Error::other)?;
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
-        Ok(config)
+        TlsServer::new(vec![certificate.into()], key.into(), &["h2", "http/1.1", "http/1.0"]).map_err(io::Error::other)
     }
 }
 

@@ -169,7 +169,7 @@ pub(crate) async fn speak_http(sending: Sending, client: Client, hello: &Hello, 
     }
     // Boxed, like every large future here, so that a connection pays only for the way that it takes.
     Box::pin(async {
-        let handshake = async { timeout(HELLO_PATIENCE, sending.0.authority.acceptor(host)?.accept(client)).await? };
+        let handshake = async { timeout(HELLO_PATIENCE, sending.0.authority.server_for(host)?.accept(client)).await? };
         match handshake.await {
             Ok(secured) => {
                 let http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");

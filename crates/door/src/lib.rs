@@ -27,6 +27,7 @@ mod proxies;
 mod relay;
 mod socks5;
 mod stub;
+mod tls;
 mod transparent;
 mod worker;
 
@@ -44,6 +45,7 @@ pub use lobby::Lobby;
 pub use localhost::joined_ports;
 use policy::Host;
 pub use proxies::Protocol;
+pub use tls::TlsServer;
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;

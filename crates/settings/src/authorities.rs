@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::CertificateDer;
 
 use crate::places::variable;
@@ -75,5 +76,7 @@ pub fn trusted() -> Vec<CertificateDer<'static>> {
 /// The cryptography of all of doorward's TLS.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc-rs would add 50 ms to every start")]
 pub fn cryptography() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    // The first is what a client proposes. rustls would begin with P-384, which costs both sides milliseconds.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 }

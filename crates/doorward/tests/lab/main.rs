@@ -19,6 +19,7 @@ mod faults;
 mod files;
 mod formats;
 mod git;
+mod handshakes;
 mod help;
 mod http;
 mod invariants;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use door::{Listener, Lobby};
+use door::{Listener, Lobby, TlsServer};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -16,7 +16,6 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use settings::Stamp;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Notify;
-use tokio_rustls::TlsAcceptor;
 
 use crate::daemon::log::Chore;
 
@@ -28,7 +27,7 @@ const MOST_STRANGERS: usize = 128;
 pub(super) struct Tls {
     files: [PathBuf; 2],
     stamps: [Option<Stamp>; 2],
-    acceptor: TlsAcceptor,
+    server: Arc<TlsServer>,
 }
 
 impl Tls {
@@ -44,22 +43,19 @@ impl Tls {
             .and_then(Iterator::collect)
             .map_err(|why| unusable(&files[0], &why))?;
         let key = PrivateKeyDer::from_pem_file(&files[1]).map_err(|why| unusable(&files[1], &why))?;
-        let config = rustls::ServerConfig::builder_with_provider(settings::authorities::cryptography())
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-            .map_err(|why| unusable(&files[0], &why))?;
-        Ok(Self { files, stamps, acceptor: Arc::new(config).into() })
+        let server = TlsServer::new(chain, key, &[]).map_err(|why| unusable(&files[0], &why))?;
+        Ok(Self { files, stamps, server: server.into() })
     }
 
     /// A renewed certificate is used as soon as both files fit together.
-    fn acceptor(&mut self) -> TlsAcceptor {
+    fn server(&mut self) -> Arc<TlsServer> {
         static RENEWING: Chore = Chore::new("reading the routes' certificate again");
         if self.files.each_ref().map(|file| Stamp::of(file)) != self.stamps
             && let Some(renewed) = RENEWING.went(Self::read(self.files.clone()))
         {
             *self = renewed;
         }
-        self.acceptor.clone()
+        self.server.clone()
     }
 }
 
@@ -70,12 +66,12 @@ pub(super) async fn serve(listener: Listener, mut tls: Option<Tls>, routes: Rout
             tokio::time::sleep(Duration::from_millis(10)).await;
             continue;
         };
-        let (acceptor, routes, lobby) = (tls.as_mut().map(Tls::acceptor), routes.clone(), lobby.clone());
+        let (server, routes, lobby) = (tls.as_mut().map(Tls::server), routes.clone(), lobby.clone());
         tokio::spawn(async move {
             let is_known = Arc::new(Notify::new());
             let conversation = async {
-                let Some(acceptor) = acceptor else { return converse(client, routes, is_known.clone()).await };
-                if let Ok(Ok(secured)) = tokio::time::timeout(PATIENCE, acceptor.accept(client)).await {
+                let Some(server) = server else { return converse(client, routes, is_known.clone()).await };
+                if let Ok(Ok(secured)) = tokio::time::timeout(PATIENCE, server.accept(client)).await {
                     converse(secured, routes, is_known.clone()).await;
                 }
             };
