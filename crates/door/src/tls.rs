@@ -1,7 +1,7 @@
 //! TLS towards a client, with the key exchange that the client prefers.
 //!
 //! rustls insists on P-384 with every client that knows it. That takes a second hello, and milliseconds
-//! on each side. So P-384 is kept from it, unless it is the client's own first choice.
+//! on each side. So P-384 is hidden from rustls, unless the client puts it before X25519 and P-256.
 
 use std::io;
 use std::sync::Arc;
@@ -17,17 +17,17 @@ use tokio_rustls::server::TlsStream;
 
 const COSTLY: NamedGroup = NamedGroup::secp384r1;
 
+/// One identity that clients shake hands with.
 pub struct TlsServer {
     usual: Arc<ServerConfig>,
     with_costly: Arc<ServerConfig>,
 }
 
 impl TlsServer {
-    /// `protocols` are those of ALPN.
     pub fn new(
         chain: Vec<CertificateDer<'static>>,
         key: PrivateKeyDer<'static>,
-        protocols: &[&str],
+        alpn_protocols: &[&str],
     ) -> Result<Self, rustls::Error> {
         let identity = Arc::new(SingleCertAndKey::from(CertifiedKey::from_der(chain, key, &cryptography())?));
         let config = |left_out: Option<NamedGroup>| {
@@ -35,10 +35,12 @@ impl TlsServer {
             provider.kx_groups.retain(|group| Some(group.name()) != left_out);
             let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
             let mut config = builder.with_no_client_auth().with_cert_resolver(identity.clone());
-            config.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();
-            Ok::<_, rustls::Error>(Arc::new(config))
+            config.alpn_protocols = alpn_protocols.iter().map(|&protocol| protocol.into()).collect();
+            Ok::<_, rustls::Error>(config)
         };
-        Ok(Self { usual: config(Some(COSTLY))?, with_costly: config(None)? })
+        let (usual, mut with_costly) = (config(Some(COSTLY))?, config(None)?);
+        with_costly.session_storage = usual.session_storage.clone();
+        Ok(Self { usual: usual.into(), with_costly: with_costly.into() })
     }
 
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, client: S) -> io::Result<TlsStream<S>> {

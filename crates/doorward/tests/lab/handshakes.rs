@@ -8,20 +8,23 @@ const ANY: &str = "--allow 'allowed.test:*/**'";
 
 /// `execute` runs a script where `address` is a TLS server.
 fn assert_first_choices_are_taken(address: &str, execute: impl Fn(&str) -> String) {
-    for (offered, taken) in [
-        ("X25519:P-256:P-384", "X25519"),
-        ("P-256:P-384", "prime256v1"),
-        ("P-384:X25519", "secp384r1"),
-        ("P-384", "secp384r1"),
+    for (offered, taken, hellos) in [
+        ("X25519:P-256:P-384", "X25519", 1),
+        ("X25519:P-256:P-384 -tls1_2", "X25519", 1),
+        ("P-256:P-384", "prime256v1", 1),
+        ("P-384:X25519", "secp384r1", 1),
+        ("P-384", "secp384r1", 1),
+        ("P-521:P-384", "secp384r1", 2),
+        ("P-521:X25519:P-384", "X25519", 2),
     ] {
         let said = execute(&format!("openssl s_client -msg -groups {offered} -connect {address} < /dev/null 2>&1"));
         assert!(said.lines().any(|line| line.contains("Temp Key") && line.contains(taken)), "{offered}: {said}");
-        assert_eq!(said.matches("ClientHello").count(), 1, "{offered}: {said}");
+        assert_eq!(said.matches("ClientHello").count(), hellos, "{offered}: {said}");
     }
 }
 
 #[test]
-fn a_client_gets_its_first_choice_of_key_exchange_with_one_hello() {
+fn a_client_gets_its_first_choice_of_the_known_key_exchanges() {
     lab(|_, seat| assert_first_choices_are_taken("allowed.test:443", |script| seat.inside(ANY, script)));
 }
 
@@ -33,6 +36,18 @@ fn so_does_a_client_of_the_daemons_routes() {
         let _daemon = seat.start("exec doorward serve --api 7002 --tls-cert ~/tls.pem --tls-key ~/tls.pem 2> ~/log");
         eventually(|| seat.execute(": > /dev/tcp/127.0.0.1/7002").status == 0);
         assert_first_choices_are_taken("127.0.0.1:7002", |script| seat.outside(script));
+    });
+}
+
+#[test]
+fn a_session_is_resumed_whatever_the_client_then_prefers() {
+    lab(|_, seat| {
+        let connect = "openssl s_client -tls1_2 -connect allowed.test:443 < /dev/null";
+        let script =
+            format!("{connect} -groups P-256 -sess_out session; {connect} -groups P-384:P-256 -sess_in session");
+        let said = seat.inside(ANY, &script);
+        let kinds = Vec::from_iter(said.lines().filter_map(|line| Some(line.split_once(", TLSv1.2, Cipher")?.0)));
+        assert_eq!(kinds, ["New", "Reused"], "{said}");
     });
 }
 
