@@ -2,6 +2,7 @@
 
 use prove::{ALLOWED, eventually};
 
+use crate::serve::TOKEN;
 use crate::{await_port, lab};
 
 const ANY: &str = "--allow 'allowed.test:*/**'";
@@ -31,9 +32,9 @@ fn a_client_gets_its_first_choice_of_the_known_key_exchanges() {
 #[test]
 fn so_does_a_client_of_the_daemons_routes() {
     lab(|lab, seat| {
-        seat.set("DOORWARD_API_TOKEN", "dummy-operator-token-0123456789abcdef");
-        seat.outside(&format!("cp {} ~/tls.pem", lab.certificate_file("allowed.test").display()));
-        let _daemon = seat.start("exec doorward serve --api 7002 --tls-cert ~/tls.pem --tls-key ~/tls.pem 2> ~/log");
+        seat.set("DOORWARD_API_TOKEN", TOKEN);
+        let pem = lab.certificate_file("allowed.test").display().to_string();
+        let _daemon = seat.start(&format!("exec doorward serve --api 7002 --tls-cert {pem} --tls-key {pem} 2> ~/log"));
         eventually(|| seat.execute(": > /dev/tcp/127.0.0.1/7002").status == 0);
         assert_first_choices_are_taken("127.0.0.1:7002", |script| seat.outside(script));
     });
@@ -54,11 +55,10 @@ fn a_session_is_resumed_whatever_the_client_then_prefers() {
 #[test]
 fn an_origin_is_proposed_x25519_and_may_insist_on_another() {
     lab(|lab, seat| {
-        seat.outside(&format!("cp {} ~/tls.pem", lab.certificate_file("allowed.test").display()));
+        let pem = lab.certificate_file("allowed.test").display().to_string();
         for (port, groups) in [(4443, "P-384:X25519"), (4444, "P-256"), (4445, "P-384")] {
-            let _origin = seat.start(&format!(
-                "exec openssl s_server -www -cert ~/tls.pem -groups {groups} -accept {ALLOWED}:{port}"
-            ));
+            let _origin = seat
+                .start(&format!("exec openssl s_server -www -cert {pem} -groups {groups} -accept {ALLOWED}:{port}"));
             await_port(seat, port);
             let page = seat.inside(ANY, &format!("curl -sf https://allowed.test:{port}/")).to_lowercase();
             assert!(page.contains("supported groups: x25519:"), "{groups}: {page}");

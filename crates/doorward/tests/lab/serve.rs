@@ -11,7 +11,7 @@ mod routes;
 use prove::{Live, PROBE, Seat, eventually};
 use serde_json::{Value, json};
 
-const TOKEN: &str = "dummy-operator-token-0123456789abcdef";
+pub(crate) const TOKEN: &str = "dummy-operator-token-0123456789abcdef";
 const DOORS: [&str; 2] = ["socks5h", "http"];
 
 struct Daemon {
