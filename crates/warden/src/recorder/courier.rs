@@ -50,7 +50,7 @@ impl Courier {
                 };
                 let outcome = trip(&desk);
                 pause = if matches!(outcome, Some(Err(_))) {
-                    (2 * pause).clamp(Recorder::TICK, LONGEST_PAUSE)
+                    jittered((2 * pause).clamp(Recorder::TICK, LONGEST_PAUSE))
                 } else {
                     Recorder::TICK / 2
                 };
@@ -85,4 +85,10 @@ impl Courier {
     fn fail(&self, why: &str) {
         self.desk.report(Delivery::new(self.what, &self.to, Some(why.into())));
     }
+}
+
+/// Up to a quarter less, so that the runs that lost a server together do not all come back at once.
+fn jittered(pause: Duration) -> Duration {
+    let [random] = record::random().unwrap_or([0]);
+    pause - pause * u32::from(random) / 1024
 }

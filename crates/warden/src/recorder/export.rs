@@ -10,6 +10,8 @@ use record::Delivery;
 use serde::Serialize;
 use settings::client::{Client, Endpoint};
 
+use super::retry_after::retry_after;
+
 pub(super) const VARIABLE: &str = "DOORWARD_EXPORT_URL";
 const MOST_ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -77,8 +79,7 @@ pub fn export(mut archive: &File, endpoint: &Endpoint) -> Result<Receipt, String
                 ));
             }
             Ok(answer) if answer.is_passing_trouble() => {
-                let asked = answer.header("retry-after").and_then(|seconds| seconds.parse().ok());
-                pause = pause.max(Duration::from_secs(asked.unwrap_or(0))).min(LONGEST_PAUSE);
+                pause = pause.max(retry_after(&answer).unwrap_or_default()).min(LONGEST_PAUSE);
                 answer.refusal()
             }
             Ok(answer) => return Err(answer.refusal()),

@@ -8,6 +8,7 @@ mod export;
 mod job_page;
 mod keeper;
 mod otel;
+mod retry_after;
 mod telemetry;
 
 use std::sync::atomic::Ordering::Relaxed;

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
 use policy::{Policy, Protocol};
@@ -13,9 +14,13 @@ use settings::client::Client;
 
 use super::courier::{Courier, PATIENCE, Trip};
 use super::otel::{self, Collector};
-use super::{Desk, variable};
+use super::retry_after::retry_after;
+use super::{Desk, Recorder, variable};
 
 const MOST_SPANS_AT_ONCE: usize = 512;
+/// OTLP forbids sending a request again after any other status.
+const RETRYABLE: [u16; 4] = [429, 502, 503, 504];
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub(super) fn start(desk: &Arc<Desk>, policy: &Policy, reach: &Reach) -> Vec<Courier> {
     let (mut couriers, mut hosts) = (Vec::new(), Vec::new());
@@ -31,8 +36,9 @@ pub(super) fn start(desk: &Arc<Desk>, policy: &Policy, reach: &Reach) -> Vec<Cou
                     (super::distinct_name(&mut hosts, &collector.endpoint.host), collector.timeout.unwrap_or(PATIENCE));
                 couriers.extend(Courier::start(desk, ("telemetry", &to), patience, move || {
                     let client = Client::new(collector.endpoint.clone(), patience, &collector.authorities);
+                    let (batch, lost, throttled, deadline) = Default::default();
                     let mut sender =
-                        Sender { client, collector, resource, reader, trace, batch: Vec::new(), lost: None };
+                        Sender { client, collector, resource, reader, trace, batch, lost, throttled, deadline };
                     move |desk: &Desk| sender.trip(desk)
                 }));
             }
@@ -52,13 +58,21 @@ struct Sender {
     batch: Vec<Span>,
     /// How many spans the collector refused for good, and why.
     lost: Option<(u64, String)>,
+    /// Until when the collector has asked for a pause, and its answer.
+    throttled: Option<(Instant, String)>,
+    /// When the end of the run stops waiting.
+    deadline: Option<Instant>,
 }
 
 impl Sender {
     fn trip(&mut self, desk: &Desk) -> Trip {
         let mut outcome = None;
         loop {
+            if let Err(why) = self.sit_out_throttling(desk) {
+                return Some(Err(why));
+            }
             match self.fill(desk).and_then(|is_more| Ok((is_more, self.send()?))) {
+                Err(_) if self.throttled.is_some() => {}
                 Err(why) => return Some(Err(why)),
                 Ok((_, false)) => return outcome,
                 Ok((is_more, true)) => {
@@ -71,6 +85,22 @@ impl Sender {
                 }
             }
         }
+    }
+
+    /// Fails while the collector's pause lasts. No trip follows the run's end, so then it waits if there is time.
+    fn sit_out_throttling(&mut self, desk: &Desk) -> Result<(), String> {
+        let now = Instant::now();
+        if desk.end.get().is_some() {
+            self.deadline.get_or_insert(now + self.collector.timeout.unwrap_or(PATIENCE));
+        }
+        if let Some((until, why)) = &self.throttled {
+            if *until > self.deadline.unwrap_or(now).max(now) {
+                return Err(why.clone());
+            }
+            std::thread::sleep(until.saturating_duration_since(now));
+        }
+        self.throttled = None;
+        Ok(())
     }
 
     /// Returns whether the file may hold more.
@@ -103,7 +133,9 @@ impl Sender {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
         let answer = self.client.post(&headers, &body)?;
-        if answer.is_passing_trouble() {
+        if RETRYABLE.contains(&answer.status) {
+            let pause = retry_after(&answer).map(|pause| pause.clamp(Recorder::TICK, MAX_RETRY_AFTER));
+            self.throttled = pause.map(|pause| (Instant::now() + pause, answer.refusal()));
             return Err(answer.refusal());
         }
         let sent = std::mem::take(&mut self.batch).len() as u64;

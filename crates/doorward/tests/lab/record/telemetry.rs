@@ -1,5 +1,6 @@
 //! A run as a trace, read by OpenTelemetry's own decoders, and as a job's summary.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use opentelemetry_proto::tonic::collector::trace::v1::{
@@ -125,6 +126,36 @@ fn spans_wait_in_the_record_while_the_collector_is_away() {
         let spans = spans(seat, &taken.lock().unwrap().take().unwrap());
         assert_eq!(spans.iter().filter(|span| span.name == "request allowed.test").count(), 600);
         assert_eq!(seat.records("delivery")[0]["error"], "it answered with status 503");
+    });
+}
+
+#[test]
+fn only_the_statuses_that_otlp_names_are_retried_and_not_before_the_collector_allows() {
+    lab(|lab, seat| {
+        seat.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+        let in_a_century = "Retry-After: Fri, 01 Jan 2140 00:00:00 GMT\r\n";
+        let retried = [429, 502, 503, 504].map(|status| (status, "Retry-After: 1\r\n", 2, ""));
+        let others = [
+            (408, "Retry-After: 1\r\n", 1, "spans were lost: it answered with status 408"),
+            (500, "", 1, "spans were lost: it answered with status 500"),
+            (429, "Retry-After: 3000\r\n", 1, "failed: it answered with status 429"),
+            (503, in_a_century, 1, "failed: it answered with status 503"),
+        ];
+        for (case, (status, headers, times, words)) in retried.into_iter().chain(others).enumerate() {
+            let is_first = AtomicBool::new(true);
+            lab.route(&format!("/case-{case}"), move |_, stream| {
+                reply(stream, if is_first.swap(false, Relaxed) { status } else { 200 }, headers, b"")
+            });
+            seat.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{COLLECTOR}/case-{case}"));
+            lab.forget();
+            // The run lasts until the first answer is in its record, so that the end makes a further attempt.
+            let mut live = seat.start("exec doorward run -q -- cat 2> ~/errors");
+            eventually(|| !exports(lab).is_empty() && !seat.records("delivery").is_empty());
+            assert_eq!(live.finish(), 0);
+            let policies = spans(seat, &exports(lab)).iter().filter(|span| span.name == "policy").count();
+            let errors = seat.read("~/errors").unwrap();
+            assert!(policies == times && errors.contains(words), "{status}: sent {policies} times: {errors}");
+        }
     });
 }
 
