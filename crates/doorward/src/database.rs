@@ -1,15 +1,20 @@
 //! Which database holds the index: the embedded one, or a PostgreSQL server.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use record::database::{DatabaseError, Server};
+use record::database::{DatabaseError, Server, WhenLocked};
 use record::index::Index;
 use record::{FindError, Runs};
 
 use crate::output::say;
 
 const VARIABLE: &str = "DOORWARD_DATABASE_URL";
+const LOCK_RETRY: Duration = Duration::from_millis(20);
+/// Two seconds, and ten minutes.
+const SHORT_WAIT_TRIES: i32 = 100;
+const LONG_WAIT_TRIES: i32 = 30_000;
 
 #[derive(clap::Args)]
 pub(crate) struct DatabaseFlag {
@@ -21,6 +26,11 @@ pub(crate) struct DatabaseFlag {
 impl DatabaseFlag {
     pub(crate) fn is_given(&self) -> bool {
         self.database.is_some()
+    }
+
+    /// Whether the flag or the variable names one.
+    pub(crate) fn is_server(&self) -> bool {
+        self.url().is_some()
     }
 
     fn url(&self) -> Option<String> {
@@ -38,16 +48,25 @@ impl DatabaseFlag {
         }
     }
 
-    /// The index as it is.
+    /// The index as it is. Nothing is written to a server.
     pub(crate) fn open(&self, state: &Path) -> anyhow::Result<Index> {
         let Some((server, tls)) = self.server()? else {
             let file = Index::file(state);
             if !file.exists() {
                 bail!("there is no index yet\n    hint: `doorward log index` makes it");
             }
-            return Index::embedded(&file).map_err(|error| unusable(&file, &error));
+            return Index::embedded(&file, wait_long).map_err(|error| unusable(&file, &error));
         };
-        Index::on_server(&server, tls).with_context(|| format!("cannot open the database that {} names", self.source()))
+        Index::found_on_server(&server, tls).with_context(|| self.cannot_open())?.with_context(|| {
+            format!(
+                "the database that {} names has no index yet\n    hint: `doorward log index` makes it",
+                self.source()
+            )
+        })
+    }
+
+    fn cannot_open(&self) -> String {
+        format!("cannot open the database that {} names", self.source())
     }
 
     fn source(&self) -> &str {
@@ -74,25 +93,43 @@ impl DatabaseFlag {
         Ok(Some((server, tls)))
     }
 
-    /// The index with all that the files hold, and how many lines it took to get there.
-    pub(crate) fn open_updated(&self, state: &Path, afresh: bool) -> anyhow::Result<(Index, u64)> {
-        if self.url().is_none() {
-            return open_embedded(state, afresh);
-        }
-        let mut index = self.open(state)?;
-        let lines = index.update(&Runs::new(state), afresh).context("cannot update the index")?;
-        Ok((index, lines))
+    /// Gives the index all that the files hold. Returns how many lines that took.
+    pub(crate) fn update(&self, state: &Path, afresh: bool) -> anyhow::Result<u64> {
+        let Some((server, tls)) = self.server()? else { return update_embedded(state, afresh) };
+        let mut index = Index::on_server(&server, tls).with_context(|| self.cannot_open())?;
+        index.update(&Runs::new(state), afresh).context("cannot update the index")
     }
 }
 
-/// The files are the truth, so an embedded index that is damaged is simply made again.
-pub(crate) fn open_embedded(state: &Path, afresh: bool) -> anyhow::Result<(Index, u64)> {
-    if !state.exists() {
-        return Err(FindError::NoRuns.into());
+pub(crate) fn update_embedded(state: &Path, afresh: bool) -> anyhow::Result<u64> {
+    require_state(state)?;
+    Ok(open_updated(state, afresh, wait_long).map_err(|error| unusable(&Index::file(state), &error))?.1)
+}
+
+/// The embedded index, up to date. `None` if another process keeps it locked.
+pub(crate) fn open_for_search(state: &Path) -> anyhow::Result<Option<Index>> {
+    require_state(state)?;
+    let file = Index::file(state);
+    match open_updated(state, false, wait_briefly)
+        .and_then(|(mut index, _)| index.when_locked(wait_long).map(|()| index))
+    {
+        Err(DatabaseError::Locked) => {
+            say(format_args!("another process has locked {}, so this search reads every record", file.display()));
+            Ok(None)
+        }
+        opened => opened.map(Some).map_err(|error| unusable(&file, &error)),
     }
+}
+
+fn require_state(state: &Path) -> Result<(), FindError> {
+    if state.exists() { Ok(()) } else { Err(FindError::NoRuns) }
+}
+
+/// The files are the truth, so an embedded index that is damaged is simply made again.
+fn open_updated(state: &Path, afresh: bool, wait: WhenLocked) -> Result<(Index, u64), DatabaseError> {
     let file = Index::file(state);
     let open = || {
-        let mut index = Index::embedded(&file)?;
+        let mut index = Index::embedded(&file, wait)?;
         index.update(&Runs::new(state), afresh).map(|lines| (index, lines))
     };
     match open() {
@@ -102,7 +139,21 @@ pub(crate) fn open_embedded(state: &Path, afresh: bool) -> anyhow::Result<(Index
         }
         opened => opened,
     }
-    .map_err(|error| unusable(&file, &error))
+}
+
+fn wait_briefly(tries: i32) -> bool {
+    std::thread::sleep(LOCK_RETRY);
+    tries < SHORT_WAIT_TRIES
+}
+
+fn wait_long(tries: i32) -> bool {
+    if tries == SHORT_WAIT_TRIES {
+        say(
+            "waiting for another process, which has locked the index\n    hint: if a `doorward log` is suspended, resume or end it",
+        );
+    }
+    std::thread::sleep(LOCK_RETRY);
+    tries < LONG_WAIT_TRIES
 }
 
 fn unusable(file: &Path, error: &DatabaseError) -> anyhow::Error {

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
+use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::runs::is_id;
 use crate::verify::Checker;
-use crate::{Audit, Break, FindError, Run, Runs, Verified, Verifier};
+use crate::{Audit, Break, Entry, FindError, Run, Runs, Verified, Verifier};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChainHead {
@@ -33,6 +34,16 @@ impl Run {
         is_id(chain).then(|| Self { id: chain.into(), folder: self.folder.join("chains").join(chain) })
     }
 
+    /// By the end of the file alone: only the seal and the totals come after a `goes_on`.
+    fn seals_its_run(&self) -> io::Result<bool> {
+        let file = crate::open_regular(&self.record())?;
+        let size = file.metadata()?.len();
+        let mut tail = vec![0; size.min(2048) as usize];
+        file.read_exact_at(&mut tail, size.saturating_sub(2048))?;
+        let has = |field: &str| memchr::memmem::find(&tail, field.as_bytes()).is_some();
+        Ok(has(r#""kind":"checkpoint","seal":true"#) && !has(r#""goes_on":true"#))
+    }
+
     fn copies(&self) -> Vec<Self> {
         let entries = std::fs::read_dir(self.folder.join("chains")).into_iter().flatten().flatten();
         entries.filter_map(|entry| self.copy_of(entry.file_name().to_str()?)).collect()
@@ -45,9 +56,20 @@ impl Runs {
         let Some(whole) = run.part_of() else { return Ok(vec![run.clone()]) };
         let own = Vec::from_iter(self.all()?.into_iter().filter(|chain| chain.part_of().as_ref() == Some(&whole)));
         let all = own.iter().flat_map(Run::copies).chain(own.iter().cloned());
-        let mut all = Vec::from_iter(BTreeMap::from_iter(all.map(|chain| (chain.id.clone(), chain))).into_values());
-        all.sort_by_cached_key(Run::start);
-        Ok(all)
+        Ok(self.oldest_first(BTreeMap::from_iter(all.map(|chain| (chain.id.clone(), chain))).into_values().collect()))
+    }
+
+    /// The daemons' runs that are not known here to be over, each with its chains in this state folder.
+    pub fn unfinished(&self) -> Result<BTreeMap<String, Vec<Run>>, FindError> {
+        let (listing, present) = self.listing(|signed| matches!(signed.entry, Entry::Ended { .. }))?;
+        let mut runs = BTreeMap::<_, Vec<_>>::new();
+        for (whole, chain) in present.into_iter().filter_map(|chain| Some((chain.part_of()?, chain))) {
+            runs.entry(whole).or_default().push(chain);
+        }
+        let shows_the_end =
+            |chain: &Run| !listing.about(&chain.id).is_empty() || chain.seals_its_run().unwrap_or(false);
+        runs.retain(|_, chains| !chains.iter().any(shows_the_end));
+        Ok(runs)
     }
 }
 

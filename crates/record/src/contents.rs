@@ -8,6 +8,7 @@ use policy::Evidence;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Totals;
 use crate::reader::each_line;
 use crate::text::{inert, plain, shortened, target_of};
 
@@ -19,6 +20,7 @@ const MOST_REMARKS: usize = 200;
 pub struct Contents {
     pub(crate) start: Value,
     pub(crate) end: Value,
+    pub(crate) totals: Totals,
     /// The `policy` lines, without their documents.
     pub(crate) generations: Vec<Value>,
     pub(crate) decisions: BTreeMap<Decision, u64>,
@@ -59,15 +61,14 @@ impl Contents {
     pub fn read(record: &Path, bytes: u64) -> io::Result<Self> {
         let mut contents = Self::default();
         each_line(record, bytes, |line, facts| {
-            if facts.kind != "close" {
-                contents.add(&facts.kind, serde_json::from_slice(line).unwrap_or_default());
-            }
+            contents.add(&facts.kind, serde_json::from_slice(line).unwrap_or_default());
             Ok(())
         })?;
         Ok(contents)
     }
 
     fn add(&mut self, kind: &str, mut line: Value) {
+        self.totals.add(kind, &line);
         if line["verdict"].is_string() {
             self.count(&line);
         }

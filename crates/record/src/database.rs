@@ -17,6 +17,8 @@ pub(crate) const ROWS_AT_ONCE: usize = 256;
 pub enum DatabaseError {
     #[error("it is damaged: {0}")]
     Damaged(String),
+    #[error("another process holds its lock")]
+    Locked,
     #[error("{0}")]
     Other(String),
 }
@@ -25,6 +27,7 @@ impl From<rusqlite::Error> for DatabaseError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => Self::Damaged(error.to_string()),
+            Some(ErrorCode::DatabaseBusy) => Self::Locked,
             _ => Self::Other(error.to_string()),
         }
     }
@@ -78,6 +81,9 @@ impl Cell {
         if let Self::Number(number) = self { u64::try_from(*number).unwrap_or(0) } else { 0 }
     }
 }
+
+/// Is called while another process holds SQLite's lock, with the number of calls before. Returns whether to try again.
+pub type WhenLocked = fn(i32) -> bool;
 
 pub enum Database {
     Sqlite(rusqlite::Connection),
@@ -143,16 +149,30 @@ impl Server {
 
 impl Database {
     pub fn sqlite(path: &Path) -> Result<Self, DatabaseError> {
+        Self::sqlite_with(path, None)
+    }
+
+    pub(crate) fn sqlite_with(path: &Path, wait: Option<WhenLocked>) -> Result<Self, DatabaseError> {
         // SQLite would make it readable by all.
         File::options().append(true).create(true).mode(0o600).open(path)?;
         let connection = rusqlite::Connection::open(path)?;
         connection.busy_timeout(Duration::from_secs(600))?;
         let mut database = Self::Sqlite(connection);
+        wait.map_or(Ok(()), |wait| database.when_locked(wait))?;
         // So that pruning gives the room back. It can be set only before the first table.
         if database.rows("PRAGMA page_count", &[])? == [[Cell::Number(0)]] {
             database.script("PRAGMA auto_vacuum = FULL")?;
         }
         Ok(database)
+    }
+
+    /// It has no name, and is gone once it is dropped.
+    pub(crate) fn temporary() -> Result<Self, DatabaseError> {
+        Ok(Self::Sqlite(rusqlite::Connection::open("")?))
+    }
+
+    pub(crate) fn when_locked(&mut self, wait: WhenLocked) -> Result<(), DatabaseError> {
+        if let Self::Sqlite(connection) = self { Ok(connection.busy_handler(Some(wait))?) } else { Ok(()) }
     }
 
     pub fn postgres(server: &Server, tls: rustls::ClientConfig) -> Result<Self, DatabaseError> {
@@ -240,18 +260,21 @@ impl Database {
         Ok(())
     }
 
-    /// Takes the schema to the last of `migrations`. `table` holds its versions.
+    /// How many of `migrations` the schema has had. `table` holds its versions.
+    pub(crate) fn version(&mut self, table: &str, migrations: &[&str]) -> Result<usize, DatabaseError> {
+        let rows = self.rows(&format!("SELECT version FROM {table} ORDER BY version DESC LIMIT 1"), &[])?;
+        match rows.first().map_or(0, |[version]| version.number()) as usize {
+            version if version > migrations.len() => Err(DatabaseError::Other(format!(
+                "its schema has version {version}, and this doorward knows only {}: upgrade doorward",
+                migrations.len()
+            ))),
+            version => Ok(version),
+        }
+    }
+
+    /// Takes the schema to the last of `migrations`.
     pub fn migrate(&mut self, table: &str, migrations: &[&str]) -> Result<(), DatabaseError> {
-        let version = |database: &mut Self| {
-            let rows = database.rows(&format!("SELECT version FROM {table} ORDER BY version DESC LIMIT 1"), &[])?;
-            match rows.first().map_or(0, |[version]| version.number()) as usize {
-                version if version > migrations.len() => Err(DatabaseError::Other(format!(
-                    "its schema has version {version}, and this doorward knows only {}: upgrade doorward",
-                    migrations.len()
-                ))),
-                version => Ok(version),
-            }
-        };
+        let version = |database: &mut Self| database.version(table, migrations);
         // Someone who may only read must be able to open one that is current.
         if version(self).ok() == Some(migrations.len()) {
             return Ok(());

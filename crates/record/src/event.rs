@@ -6,6 +6,8 @@ use std::net::IpAddr;
 use policy::{Digest, Reason, Verdict, WriteHost};
 use serde::{Deserialize, Serialize};
 
+use crate::Totals;
+
 /// The version of the record's format.
 pub const FORMAT: u32 = 1;
 
@@ -341,15 +343,6 @@ pub struct Decided<'a> {
     pub approval: Option<&'a str>,
     pub policy: &'a Digest,
     pub generation: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Totals {
-    pub connections: u64,
-    pub requests: u64,
-    pub refusals: u64,
-    pub sent: u64,
-    pub received: u64,
 }
 
 #[cfg(test)]

@@ -31,6 +31,8 @@ pub enum Entry {
     Sealed { lines: u64, head: String },
     /// `was` is what `verify` said of the record just before.
     Pruned { was: String },
+    /// The daemon's run that this chain belongs to was sealed on another node, by the chain `seal`.
+    Ended { seal: String },
     /// What happened after the seal, and so cannot be in the record.
     Delivery(Delivery),
     #[serde(other)]

@@ -5,30 +5,62 @@ use std::fs;
 use std::io;
 use std::time::Duration;
 
-use crate::{Entry, FindError, Key, Listing, Run, Runs, State, Verifier};
+use crate::{Audit, Entry, FindError, Key, Listing, Run, Runs, State, Verifier};
 
 /// The runs that can still be pruned, and what is known of them.
 pub struct Pruner<'a> {
     runs: &'a Runs,
     listing: Listing,
-    /// With the time at which each began, the oldest first.
-    pub candidates: Vec<(String, Run)>,
+    /// The oldest first.
+    pub candidates: Vec<Candidate>,
+}
+
+/// A whole run. Its chains stay or go together.
+#[derive(Default)]
+pub struct Candidate {
+    pub id: String,
+    /// When its newest chain began: no earlier than any run before it, in case the clock was behind.
+    pub began: String,
+    /// The oldest first. Only a daemon's run has several.
+    pub chains: Vec<Run>,
+    /// A daemon may still serve it, though nothing writes to these chains.
+    pub may_go_on: bool,
+}
+
+impl Candidate {
+    pub fn is_live(&self) -> bool {
+        self.chains.iter().any(Run::is_live)
+    }
 }
 
 impl<'a> Pruner<'a> {
     pub fn new(runs: &'a Runs) -> Result<Self, FindError> {
-        let (listing, present) = runs.listing(|_| true)?;
+        // In this order, so that a run that ends meanwhile has its last chain listed.
+        let (was_unfinished, (listing, present)) = (runs.unfinished()?, runs.listing(|_| true)?);
+        let (is_unfinished, order) = (runs.unfinished()?, runs.order());
         let is_pruned = |id: &str| listing.about(id).iter().any(|signed| matches!(signed.entry, Entry::Pruned { .. }));
-        let mut began = BTreeMap::from_iter(present.iter().map(|run| (&run.id, run.start().unwrap_or_default().0)));
-        let listed = listing.runs.iter().filter(|(id, _)| !is_pruned(id));
-        began.extend(listed.filter_map(|(id, entries)| Some((id, entries.first()?.time.clone()))));
-        let mut candidates = Vec::from_iter(began.into_iter().map(|(id, time)| (time, runs.run(id.clone()))));
-        candidates.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Self { runs, listing, candidates })
+        let ids = listing.runs.keys().filter(|id| !is_pruned(id)).chain(present.iter().map(|run| &run.id));
+        let chains =
+            ids.map(|id| runs.run(id.clone())).map(|chain| ((order.position_of(&chain), chain.id.clone()), chain));
+        let mut wholes = BTreeMap::<_, (usize, Candidate)>::new();
+        for (number, ((position, id), chain)) in BTreeMap::from_iter(chains).into_iter().enumerate() {
+            let whole = chain.part_of().unwrap_or_else(|| id.clone());
+            let (newest, candidate) = wholes.entry(whole.clone()).or_default();
+            let listed = listing.about(&id).first().map(|signed| signed.time.clone());
+            candidate.began = position.time.max(listed.unwrap_or_default());
+            candidate.may_go_on = was_unfinished.contains_key(&whole) || is_unfinished.contains_key(&whole);
+            candidate.chains.push(chain);
+            (*newest, candidate.id) = (number, whole);
+        }
+        Ok(Self { runs, listing, candidates: BTreeMap::from_iter(wholes.into_values()).into_values().collect() })
     }
 
-    pub fn state_of(&self, run: &Run, verifier: &Verifier) -> State {
-        verifier.listed(&run.id, &self.listing, || verifier.stored(run)).state()
+    /// What `verify` says of each of its chains.
+    pub fn states_of(&self, run: &Candidate, verifier: &Verifier) -> Vec<State> {
+        let verify = |chain: &Run| verifier.listed(&chain.id, &self.listing, || verifier.stored(chain));
+        let mut audit = Audit { runs: run.chains.iter().map(verify).collect(), ledger: None };
+        audit.hold_against_seals();
+        audit.runs.iter().take(run.chains.len()).map(|chain| chain.state()).collect()
     }
 
     /// The note keeps what the run `was`, so that pruning cannot hide that a record was broken.

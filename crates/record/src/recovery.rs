@@ -4,10 +4,7 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use crate::chain::{Chain, Link};
-use crate::reader::each_line;
 use crate::{Entry, Event, FindError, Key, Run, Runs, Totals, Verifier, Writer};
 
 impl Runs {
@@ -35,7 +32,7 @@ impl Runs {
         if found.sealed {
             return Ok(false);
         }
-        let totals = totals_of(chain, found.bytes)?;
+        let totals = Totals::read(&chain.record(), found.bytes)?;
         file.set_len(found.bytes)?;
         let end =
             Chain::at(file, found.bytes, found.lines, Link::parse(&found.head).ok_or(io::ErrorKind::InvalidData)?);
@@ -50,26 +47,4 @@ impl Runs {
         };
         self.seal(Writer::continuing(end, chain.id.clone(), key.clone(), true), &last).map(|_| true)
     }
-}
-
-fn totals_of(chain: &Run, bytes: u64) -> io::Result<Totals> {
-    let mut totals = Totals::default();
-    each_line(&chain.record(), bytes, |line, facts| {
-        let line: Value = serde_json::from_slice(line).unwrap_or_default();
-        let number = |key: &str| line[key].as_u64();
-        match &*facts.kind {
-            "connect" | "request" if facts.verdict == "deny" && line["enforced"] == true => {
-                totals.refusals += number("count").unwrap_or(1)
-            }
-            "connect" => totals.connections += 1,
-            "request" => totals.requests += 1,
-            "close" => {
-                totals.sent += number("sent").unwrap_or(0);
-                totals.received += number("received").unwrap_or(0);
-            }
-            _ => {}
-        }
-        Ok(())
-    })?;
-    Ok(totals)
 }

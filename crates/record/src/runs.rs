@@ -94,6 +94,11 @@ impl Runs {
         self.ledger.append(run, &Entry::Delivery(delivery.clone()), key, false)
     }
 
+    /// Notes in the ledger that a chain's run is over, so that it may be pruned.
+    pub fn note_ended(&self, chain: &str, seal: &str, key: &Key) -> io::Result<()> {
+        self.ledger.append(chain, &Entry::Ended { seal: seal.into() }, key, false)
+    }
+
     /// What must be on the disk for a run to outlive a power cut, in the order in which to write it.
     pub fn files_of(&self, run: &Run) -> [PathBuf; 5] {
         let state = self.folder.parent().unwrap_or(&self.folder).to_owned();
@@ -126,6 +131,7 @@ impl Runs {
         self.ledger.read(|| self.all(), each).map_err(|error| FindError::Unreadable(self.ledger.path.clone(), error))?
     }
 
+    /// In no order.
     pub fn all(&self) -> Result<Vec<Run>, FindError> {
         let entries = match fs::read_dir(&self.folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -141,8 +147,9 @@ impl Runs {
         if let Some(run) = all.iter().find(|run| run.id == wanted) {
             return Ok(run.clone());
         }
-        let started = all.iter().filter_map(|run| Some((run.start()?, run.id.clone())));
-        Ok(self.run(choose(wanted, all.iter().map(|run| &*run.id), started)?))
+        let named = all.iter().filter(|run| wanted == "last" || run.name().as_deref() == Some(wanted));
+        let newest = self.oldest_first(named.cloned().collect()).pop();
+        Ok(self.run(choose(wanted, all.iter().map(|run| &*run.id), newest.map(|run| run.id))?))
     }
 
     /// The same by the ledger, which still knows a run whose record was emptied, deleted or pruned.
@@ -151,32 +158,31 @@ impl Runs {
             self.listing(|signed| matches!(signed.entry, Entry::Started { .. } | Entry::Pruned { .. }))?;
         let unlisted = || all.iter().filter(|run| listing.about(&run.id).is_empty());
         let ids = listing.runs.keys().chain(unlisted().map(|run| &run.id)).map(String::as_str);
+        let is_meant = |name: Option<&str>| wanted == "last" || name == Some(wanted);
         let listed = listing.runs.values().filter_map(|entries| match &entries[..] {
-            [Signed { entry: Entry::Started { name, .. }, time, run, .. }, later @ ..]
-                if later.is_empty() || wanted != "last" =>
+            [Signed { entry: Entry::Started { name, .. }, run, .. }, later @ ..]
+                if is_meant(name.as_deref()) && (later.is_empty() || wanted != "last") =>
             {
-                Some(((time.clone(), name.clone()), run.clone()))
+                Some(self.run(run.clone()))
             }
             _ => None,
         });
-        let started = listed.chain(unlisted().filter_map(|run| Some((run.start()?, run.id.clone()))));
-        Ok(self.run(choose(wanted, ids, started)?))
+        let named = listed.chain(unlisted().filter(|run| is_meant(run.name().as_deref())).cloned());
+        Ok(self.run(choose(wanted, ids, self.oldest_first(named.collect()).pop().map(|run| run.id))?))
     }
 }
 
-/// When a run began, and its name.
-pub(crate) type Start = (String, Option<String>);
-
+/// `newest` is the newest run that has the name `wanted`, or for `last` the newest of all.
 pub(crate) fn choose<'a>(
     wanted: &str,
     ids: impl Iterator<Item = &'a str>,
-    started: impl Iterator<Item = (Start, String)>,
+    newest: Option<String>,
 ) -> Result<String, FindError> {
     let alike = Vec::from_iter(ids.filter(|id| !wanted.is_empty() && id.starts_with(wanted)));
     if alike.contains(&wanted) {
         return Ok(wanted.into());
     }
-    if let Some((_, id)) = started.filter(|((_, name), _)| wanted == "last" || name.as_deref() == Some(wanted)).max() {
+    if let Some(id) = newest {
         return Ok(id);
     }
     match alike[..] {
@@ -198,13 +204,14 @@ impl Run {
     }
 
     pub fn name(&self) -> Option<String> {
-        self.start()?.1
+        let [name] = self.first(["name"]);
+        name
     }
 
-    /// From the first line.
-    pub(crate) fn start(&self) -> Option<Start> {
-        let [time, name] = self.first(["time", "name"]);
-        Some((time?, name))
+    /// By the clock. Empty if its first line cannot be read.
+    pub(crate) fn began(&self) -> String {
+        let [time] = self.first(["time"]);
+        time.unwrap_or_default()
     }
 
     pub(crate) fn first<const N: usize>(&self, keys: [&str; N]) -> [Option<String>; N] {

@@ -22,6 +22,7 @@ pub struct Writer {
     floods: Floods,
     /// How many lines could not be written since the last that could, and why.
     gap: Option<(u64, String)>,
+    unclosed: u64,
 }
 
 #[derive(Serialize)]
@@ -37,7 +38,8 @@ impl Writer {
     }
 
     pub(crate) fn continuing(chain: Chain, run: String, key: Arc<Key>, sync: bool) -> Self {
-        Self { chain, run, key, sync, signed: 0, checkpoint: Arc::default(), floods: Floods::default(), gap: None }
+        let (checkpoint, floods) = Default::default();
+        Self { chain, run, key, sync, signed: 0, checkpoint, floods, gap: None, unclosed: 0 }
     }
 
     pub fn run(&self) -> &str {
@@ -46,6 +48,11 @@ impl Writer {
 
     pub fn lines(&self) -> u64 {
         self.chain.seq
+    }
+
+    /// How many connections were let through, and have no `close` line yet.
+    pub fn unclosed(&self) -> u64 {
+        self.unclosed
     }
 
     pub(crate) fn head(&self) -> Link {
@@ -74,7 +81,15 @@ impl Writer {
         });
         match (&written, refusal) {
             (Ok(seq), Some(kind)) => self.floods.note_written(kind, *seq),
-            (Ok(_), None) => {}
+            (Ok(_), None) => match event {
+                Event::Connect { decided, .. }
+                    if decided.of.is_none() && (decided.reason.is_none() || !decided.enforced) =>
+                {
+                    self.unclosed += 1
+                }
+                Event::Close { .. } => self.unclosed = self.unclosed.saturating_sub(1),
+                _ => {}
+            },
             (Err(error), _) => self.gap.get_or_insert_with(|| (0, error.to_string())).0 += 1,
         }
         written

@@ -42,7 +42,8 @@ fn a_change_is_found_at_its_line_wherever_it_is() {
 fn a_search_gives_each_line_once_and_then_only_the_new_ones() {
     let state = tempfile::tempdir().unwrap();
     let (runs, run, mut writer) = begin(state.path());
-    let (mut index, mut progress) = (Index::embedded(&Index::file(state.path())).unwrap(), Progress::default());
+    let (mut index, mut progress) =
+        (Index::embedded(&Index::file(state.path()), |_| false).unwrap(), Progress::default());
     let mut found = Vec::new();
     for read in [LINES, 1] {
         assert_eq!((index.update(&runs, false).unwrap(), index.update(&runs, false).unwrap()), (read, 0));

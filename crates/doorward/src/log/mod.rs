@@ -3,15 +3,15 @@
 mod filters;
 mod printer;
 mod prune;
+mod search;
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
 use filters::Filters;
 use printer::{Format, Printer};
-use record::index::{Filter, Progress};
+use record::index::Filter;
 use record::{Entry, Reader, Run, Runs};
 use settings::Places;
 
@@ -68,7 +68,7 @@ pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     match &arguments.command {
         Some(Command::Prune(arguments)) => return prune::prune(arguments, &state),
         Some(Command::Index { rebuild, database }) => {
-            let (_, lines) = database.open_updated(&state, *rebuild)?;
+            let lines = database.update(&state, *rebuild)?;
             print(format_args!("the index is up to date; {lines} lines were read"))?;
         }
         None if filter == Filter::default() && !arguments.all && !arguments.database.is_given() => {
@@ -79,30 +79,9 @@ pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
                 tell_late_failures(&runs, &chain);
             }
         }
-        None => search(arguments, &state, filter, format)?,
+        None => search::search(arguments, &state, filter, format)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// The lines that pass the filter, from the index.
-fn search(arguments: &Arguments, state: &Path, filter: Filter, format: Format) -> anyhow::Result<()> {
-    let runs = Runs::new(state);
-    let (mut index, _) = arguments.database.open_updated(state, false)?;
-    let find = |wanted| arguments.database.find(&runs, &mut index, wanted);
-    let filter = Filter { runs: arguments.run.as_deref().map(find).transpose()?.unwrap_or_default(), ..filter };
-    let (mut printer, mut progress) = (Printer::new(format, filter.runs.is_empty())?, Progress::default());
-    let mut may_be_more = arguments.follow;
-    loop {
-        index.search(&filter, &mut progress, |line| printer.line(line)).context("cannot search the index")?;
-        printer.flush()?;
-        if !may_be_more {
-            return Ok(());
-        }
-        std::thread::sleep(Duration::from_millis(250));
-        // Asked before the update, so that the lines written just before the end are not missed.
-        may_be_more = filter.runs.is_empty() || filter.runs.iter().any(|id| runs.run(id.clone()).is_live());
-        index.update(&runs, false).context("cannot update the index")?;
-    }
 }
 
 /// One whole record, straight from its file.

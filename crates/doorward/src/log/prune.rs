@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
 use record::index::Index;
-use record::{Key, Pruner, Runs, State, Verifier};
+use record::{Candidate, Key, Pruner, Runs, State, Verifier};
 
-use crate::database::open_embedded;
+use crate::database::update_embedded;
 use crate::flags::parse_duration;
 use crate::output::{inert, print, say};
 
@@ -25,6 +25,9 @@ pub(super) struct Arguments {
     /// Keep this many of the newest runs, whatever their age
     #[arg(long, value_name = "N", value_parser = |text: &str| text.parse::<usize>().map_err(|_| "write a whole number, such as 100"))]
     keep: Option<usize>,
+    /// Remove a daemon's run that is named, even if it may go on
+    #[arg(long, requires = "runs", conflicts_with_all = ["older_than", "keep"])]
+    force: bool,
     /// Only say what would be removed
     #[arg(long)]
     dry_run: bool,
@@ -40,39 +43,49 @@ pub(super) fn prune(arguments: &Arguments, state: &Path) -> anyhow::Result<ExitC
             .is_ok_and(|began| SystemTime::now().duration_since(began).unwrap_or_default() >= age)
     };
     let older = all[..all.len().saturating_sub(arguments.keep.unwrap_or(0))].iter();
-    let mut chosen = Vec::from_iter(older.filter(|(began, run)| !is_by_name && is_old(began) && !run.is_live()));
+    let mut chosen = Vec::from_iter(older.filter(|run| !is_by_name && is_old(&run.began) && !run.is_live()));
     for wanted in &arguments.runs {
-        let run = runs.find_listed(wanted)?;
+        let id = runs.find_listed(wanted)?.id;
+        let found = all.iter().find(|run| run.chains.iter().any(|chain| chain.id == id));
+        let run = found.with_context(|| format!("run {id} was pruned already"))?;
         if run.is_live() {
             bail!("run {} is live\n    hint: prune it once it has ended", run.id);
         }
-        let found = all.iter().find(|(_, known)| known.id == run.id);
-        chosen.push(found.with_context(|| format!("run {} was pruned already", run.id))?);
+        if run.may_go_on && !arguments.force {
+            bail!(going_on(run));
+        }
+        if chosen.iter().all(|known| known.id != run.id) {
+            chosen.push(run);
+        }
     }
-    chosen.sort_by_key(|(began, run)| (began, &run.id));
-    chosen.dedup_by_key(|(_, run)| &run.id);
 
     let key = (!arguments.dry_run && !chosen.is_empty()).then(|| Key::find_or_make(state)).transpose()?;
     let (verb, mut count) = (if arguments.dry_run { "would prune" } else { "pruned" }, 0);
-    for (began, run) in chosen {
-        let was = pruner.state_of(run, &Verifier::default());
-        if was == State::Broken && !is_by_name {
+    for run in chosen {
+        if run.may_go_on && !is_by_name {
+            say(going_on(run));
+            continue;
+        }
+        let states = pruner.states_of(run, &Verifier::default());
+        if states.contains(&State::Broken) && !is_by_name {
             let id = &run.id;
             say(format_args!(
                 "run {id} is broken, so it stays\n    hint: see `doorward verify {id}`, then `doorward log prune {id}`"
             ));
             continue;
         }
-        if let Some(key) = &key {
-            pruner.prune(run, was, key).with_context(|| format!("cannot prune run {}", run.id))?;
+        for (chain, was) in run.chains.iter().zip(states) {
+            if let Some(key) = &key {
+                pruner.prune(chain, was, key).with_context(|| format!("cannot prune run {}", chain.id))?;
+            }
+            print(inert(&format!("{verb} {} of {:.10}, which was {was}", chain.id, run.began)))?;
         }
         count += 1;
-        print(inert(&format!("{verb} {} of {began:.10}, which was {was}", run.id)))?;
     }
     if !arguments.dry_run {
         pruner.sweep_drafts();
         if count > 0 && Index::file(state).exists() {
-            open_embedded(state, false)?;
+            update_embedded(state, false)?;
         }
     }
     let hint = match count == 0 && !is_by_name && arguments.keep.is_none() && arguments.older_than.is_none() {
@@ -81,4 +94,11 @@ pub(super) fn prune(arguments: &Arguments, state: &Path) -> anyhow::Result<ExitC
     };
     print(format_args!("{verb} {count} of {} runs{hint}", all.len()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn going_on(Candidate { id, .. }: &Candidate) -> String {
+    format!(
+        "run {id} is a daemon's and may go on, so it stays\n    \
+         hint: end it there first; if that daemon is gone for good, `doorward log prune --force {id}`"
+    )
 }

@@ -2,6 +2,7 @@
 
 mod archives;
 mod fixtures;
+mod order;
 pub(crate) mod search;
 mod signing;
 mod telemetry;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::contents::{Decision, Outcome};
 use crate::text::shortened;
-use crate::{Contents, PublicKey, Verified, inert, plain};
+use crate::{Contents, PublicKey, Totals, Verified, inert, plain};
 
 const MOST_ROWS: usize = 200;
 
@@ -122,14 +122,20 @@ fn facts(page: &mut Page, contents: &Contents) {
     let (start, end) = (&contents.start, &contents.end);
     let labels =
         start["labels"].as_object().into_iter().flatten().map(|(key, value)| format!("{key}={}", plain(value)));
-    let traffic = end["sent"].as_u64().map(|sent| format!("{sent} bytes sent, {} received", end["received"]));
+    let traffic = match contents.totals {
+        Totals { unclosed: 0, sent, received, .. } => format!("{sent} bytes sent, {received} received"),
+        Totals { unclosed, sent, received, .. } => format!(
+            "Unknown, since the record has no end for {unclosed} of its connections. \
+             The others sent {sent} bytes, and received {received}."
+        ),
+    };
     let rows = [
         ("Command", shortened(&plain(&start["command"]))),
         ("Folder", plain(&start["folder"])),
         ("Labels", Vec::from_iter(labels).join(", ")),
         ("Began", when(&start["time"])),
         ("Ended", when(&end["time"])),
-        ("Traffic", traffic.unwrap_or_default()),
+        ("Traffic", traffic),
         ("Id", plain(&start["run"])),
     ];
     page.table(

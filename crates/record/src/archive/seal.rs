@@ -121,8 +121,9 @@ fn write(
     let record = joined.as_ref().map_or(&*last.0, tempfile::NamedTempFile::path);
     let bytes = chains.iter().map(|(_, verified)| verified.bytes).sum();
     let (mut contents, time) = (Contents::read(record, bytes)?, crate::now());
-    if !others.is_empty() {
-        span_all_chains(&mut contents, record, bytes)?;
+    // A run begins with its first chain.
+    if let Some(first) = others.first().and_then(|(record, _)| crate::reader::first_line(record)) {
+        contents.start = first.fields().into();
     }
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Deflated)
@@ -187,24 +188,6 @@ fn write(
     let manifest = Statement::new(std::mem::take(&mut packer.subjects), predicate).sign(key)?;
     packer.add(MANIFEST, |out| out.write_all(&manifest))?;
     packer.zip.finish()?.flush()
-}
-
-/// A run begins with its first chain, and its traffic is that of all.
-fn span_all_chains(contents: &mut Contents, joined: &Path, bytes: u64) -> io::Result<()> {
-    let (mut start, mut traffic) = (None, [("sent", 0), ("received", 0)]);
-    each_line(joined, bytes, |line, facts| {
-        if start.is_none() || facts.kind == "close" {
-            let line: Value = serde_json::from_slice(line)?;
-            traffic.iter_mut().for_each(|(key, sum)| *sum = line[*key].as_u64().unwrap_or(0).saturating_add(*sum));
-            start.get_or_insert(line);
-        }
-        Ok(())
-    })?;
-    contents.start = start.unwrap_or_default();
-    for (key, sum) in traffic.into_iter().filter(|_| contents.end.is_object()).collect::<Vec<_>>() {
-        contents.end[key] = sum.into();
-    }
-    Ok(())
 }
 
 fn zip_time(time: &str) -> Option<DateTime> {

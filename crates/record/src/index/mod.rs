@@ -12,10 +12,11 @@ pub use search::{Filter, Progress};
 pub use update::Shipped;
 
 use crate::Facts;
-use crate::database::{Cell, Database, DatabaseError, Server};
+use crate::database::{Cell, Database, DatabaseError, Server, WhenLocked};
 
 /// Each takes the schema one version further. One that was released never changes.
 const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+const VERSIONS: &str = "doorward_schema";
 /// PostgreSQL cannot index much longer text, and no real value is longer.
 const LONGEST_KEY: usize = 1024;
 
@@ -27,16 +28,34 @@ impl Index {
         state.join("index.sqlite")
     }
 
-    pub fn embedded(file: &Path) -> Result<Self, DatabaseError> {
-        Self::migrated(Database::sqlite(file)?)
+    pub fn embedded(file: &Path, wait: WhenLocked) -> Result<Self, DatabaseError> {
+        Self::migrated(Database::sqlite_with(file, Some(wait))?)
     }
 
+    pub fn when_locked(&mut self, wait: WhenLocked) -> Result<(), DatabaseError> {
+        self.0.when_locked(wait)
+    }
+
+    /// An empty one for this process alone, so that no other ever waits for it.
+    pub fn private() -> Result<Self, DatabaseError> {
+        Self::migrated(Database::temporary()?)
+    }
+
+    /// Makes its tables if need be.
     pub fn on_server(server: &Server, tls: rustls::ClientConfig) -> Result<Self, DatabaseError> {
         Self::migrated(Database::postgres(server, tls)?)
     }
 
+    /// Writes nothing. `None` if the database has no index of this version.
+    pub fn found_on_server(server: &Server, tls: rustls::ClientConfig) -> Result<Option<Self>, DatabaseError> {
+        let mut database = Database::postgres(server, tls)?;
+        let tables = database.rows::<1>(&format!("SELECT '' WHERE to_regclass('{VERSIONS}') IS NOT NULL"), &[])?;
+        let is_current = !tables.is_empty() && database.version(VERSIONS, MIGRATIONS)? == MIGRATIONS.len();
+        Ok(is_current.then_some(Self(database)))
+    }
+
     fn migrated(mut database: Database) -> Result<Self, DatabaseError> {
-        database.migrate("doorward_schema", MIGRATIONS)?;
+        database.migrate(VERSIONS, MIGRATIONS)?;
         Ok(Self(database))
     }
 }

@@ -74,8 +74,8 @@ impl Conditions {
 }
 
 impl Index {
-    /// Gives `each` the matching lines, the oldest first, that earlier searches with `progress` have not
-    /// covered.
+    /// Gives `each` the matching lines that earlier searches with `progress` have not covered. Those of given runs
+    /// come in their records' order, and those of all runs by their times.
     pub fn search(
         &mut self,
         filter: &Filter,
@@ -84,17 +84,23 @@ impl Index {
     ) -> Result<(), DatabaseError> {
         // In pages, so that a reader who pauses holds up no update.
         const PAGE: usize = 20_000;
-        let counts = self.0.rows("SELECT run, lines FROM doorward_runs ORDER BY run", &[])?;
-        let counts = Vec::from_iter(counts.iter().map(|[run, lines]| (run.text().to_owned(), lines.number())));
+        let mut counts = Conditions { clauses: vec!["TRUE".into()], ..Conditions::default() };
+        counts.any_of("run", &filter.runs);
+        let statement =
+            format!("SELECT run, lines FROM doorward_runs WHERE {} ORDER BY run", counts.clauses.join(" AND "));
+        let counts = self.0.rows(&statement, &counts.values)?;
+        let mut counts = Vec::from_iter(counts.iter().map(|[run, lines]| (run.text().to_owned(), lines.number())));
+        counts.sort_by_key(|(run, _)| filter.runs.iter().position(|given| given == run));
         let covered = HashMap::<String, u64>::from_iter(counts.iter().cloned());
         let parts = match progress.0.replace(covered.clone()) {
-            None => vec![None],
-            Some(before) => (counts.iter().map(|(run, lines)| (run, before.get(run).copied().unwrap_or(0), lines)))
+            None if filter.runs.is_empty() => vec![None],
+            before => (counts.iter())
+                .map(|(run, lines)| (run, before.as_ref().and_then(|it| it.get(run).copied()).unwrap_or(0), lines))
                 .filter_map(|(run, from, lines)| (from < *lines).then_some(Some((run, from))))
                 .collect(),
         };
         for part in parts {
-            let mut after: Option<[Cell; 3]> = None;
+            let (mut after, order) = (None::<[Cell; 3]>, if part.is_some() { "seq" } else { "time, run, seq" });
             loop {
                 let mut all = Conditions::of(filter);
                 if let Some((run, from)) = part {
@@ -102,11 +108,12 @@ impl Index {
                     all.compare("seq >=", from);
                 }
                 if let Some(last) = after.take() {
-                    let last = last.map(|cell| all.value(cell)).join(", ");
-                    all.clauses.push(format!("(time, run, seq) > ({last})"));
+                    let last = last.into_iter().skip(if part.is_some() { 2 } else { 0 }).map(|cell| all.value(cell));
+                    let last = Vec::from_iter(last).join(", ");
+                    all.clauses.push(format!("({order}) > ({last})"));
                 }
                 let statement = format!(
-                    "SELECT time, run, seq, line FROM doorward_lines WHERE {} ORDER BY time, run, seq LIMIT {PAGE}",
+                    "SELECT time, run, seq, line FROM doorward_lines WHERE {} ORDER BY {order} LIMIT {PAGE}",
                     all.clauses.join(" AND ")
                 );
                 let page = self.0.rows(&statement, &all.values)?;

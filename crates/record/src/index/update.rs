@@ -59,21 +59,45 @@ impl Index {
                 rows.iter().try_for_each(|row| {
                     database.execute("INSERT INTO doorward_ledger VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", row)
                 })?;
-                let update = |id: String| {
-                    let known = "SELECT lines, bytes, head, stamp FROM doorward_runs WHERE run = $1";
-                    let mark = database.rows(known, &[Cell::from(&*id)])?.pop().map(Mark::of);
-                    update_run(database, &so_far.origin, &runs.run(id), mark.unwrap_or_default())
-                };
-                ids.into_iter().map(update).sum()
+                ids.into_iter().map(|id| update_known(database, &so_far.origin, &runs.run(id))).sum()
             })?,
         };
         *shipped = Some(so_far);
         Ok(read)
     }
 
+    /// A private index that has none of these lines, and goes on from where this one has read to.
+    pub fn continuation(&mut self) -> Result<Self, DatabaseError> {
+        let mut next = Self::private()?;
+        let marks = "SELECT run, origin, lines, bytes, head, stamp FROM doorward_runs";
+        next.0.insert("doorward_runs", &mut self.0.rows::<6>(marks, &[])?)?;
+        let labels = "SELECT run, child, name, value FROM doorward_labels";
+        next.0.insert("doorward_labels", &mut self.0.rows::<4>(labels, &[])?)?;
+        Ok(next)
+    }
+
+    /// For a private index: drops the lines that it has, and reads what these runs have gained. It leaves out the
+    /// ledger, whose lock every new run needs.
+    pub fn advance(&mut self, runs: &[Run]) -> Result<(), DatabaseError> {
+        self.0.transaction(Some("private"), |database| {
+            database.script("DELETE FROM doorward_lines")?;
+            runs.iter().try_for_each(|run| update_known(database, "", run).map(drop))
+        })
+    }
+
+    /// How many of these runs have changed since it read them. It sends the database nothing about them.
+    pub fn outdated(&mut self, runs: &[Run]) -> Result<usize, DatabaseError> {
+        let rows = self.0.rows("SELECT run, stamp FROM doorward_runs", &[])?;
+        let stamps = HashMap::<_, _>::from_iter(rows.iter().map(|[run, stamp]| (run.text(), stamp.text())));
+        let differs = |run: &&Run| {
+            run.record().metadata().is_ok_and(|file| stamps.get(&*run.id).is_none_or(|known| *known != stamp_of(&file)))
+        };
+        Ok(runs.iter().filter(differs).count())
+    }
+
     /// With `afresh`, all that came from this state folder is read again. Returns how many lines were read.
     pub fn update(&mut self, runs: &Runs, afresh: bool) -> Result<u64, DatabaseError> {
-        // Someone who has no runs of their own only reads a shared database.
+        // Every state folder without a ledger has the same origin, so an empty one must forget nothing of the others.
         if matches!(self.0, Database::Postgres(_)) && !runs.ledger.path.exists() && runs.all()?.is_empty() {
             return Ok(0);
         }
@@ -135,13 +159,24 @@ fn update_ledger(
     database.insert("doorward_ledger", &mut rows.collect())
 }
 
+fn stamp_of(file: &std::fs::Metadata) -> String {
+    format!("{} {} {}.{}", file.ino(), file.size(), file.ctime(), file.ctime_nsec())
+}
+
+/// Goes on from the run's mark in the index, if it has one.
+fn update_known(database: &mut Database, origin: &str, run: &Run) -> Result<u64, DatabaseError> {
+    let known = "SELECT lines, bytes, head, stamp FROM doorward_runs WHERE run = $1";
+    let mark = database.rows(known, &[Cell::from(&*run.id)])?.pop().map(Mark::of);
+    update_run(database, origin, run, mark.unwrap_or_default())
+}
+
 fn update_run(database: &mut Database, origin: &str, run: &Run, mut mark: Mark) -> Result<u64, DatabaseError> {
     let record = run.record();
     let unreadable = |error| DatabaseError::Other(format!("cannot read {}: {error}", record.display()));
     let Some(file) = record.metadata().ok().filter(std::fs::Metadata::is_file) else {
         return forget(database, &run.id).map(|()| 0);
     };
-    let stamp = format!("{} {} {}.{}", file.ino(), file.size(), file.ctime(), file.ctime_nsec());
+    let stamp = stamp_of(&file);
     if stamp == mark.stamp {
         return Ok(0);
     }

@@ -46,6 +46,10 @@ impl Node {
             abandoned.inspect_err(|error| log::warn("chain.unrecovered", json!({ "error": error.to_string() })));
         let recovered =
             abandoned.into_iter().flatten().filter(|chain| self.recover_one(chain)).map(|chain| chain.id).collect();
+        match self.runs.unfinished() {
+            Ok(unfinished) => *lock(&self.unfinished) = unfinished,
+            Err(error) => log::warn("chain.unrecovered", json!({ "error": error.to_string() })),
+        }
         // A node on its own has all runs, so `doorward ps` and the console should show them.
         for slot in self.slots().iter().filter(|slot| !self.store.is_shared() && slot.row().life == Life::Live) {
             // One that fails is tried again when its client comes.
@@ -86,7 +90,27 @@ impl Node {
             if self.has_stopped.load(Relaxed) { Ok(()) } else { self.take_towards_seal(slot, &others) }
         };
         // One run that cannot be sealed holds up no other.
-        pending.iter().map(step).fold(Ok(()), Result::and)
+        pending.iter().map(step).fold(Ok(()), Result::and).and(self.note_sealed_elsewhere())
+    }
+
+    /// `log prune` has only the state folder, and spares the chains of a run until that shows its end.
+    fn note_sealed_elsewhere(&self) -> Stored<()> {
+        let mut unfinished = lock(&self.unfinished);
+        let is_due = |id: &&String| self.slot_of(id).is_none_or(|slot| !slot.row().seal.is_empty());
+        for id in Vec::from_iter(unfinished.keys().filter(is_due).cloned()) {
+            match self.store.ever_named(&id)?.filter(|row| row.id == id) {
+                Some(row) if row.seal.is_empty() => continue,
+                Some(row) if !self.runs.run(row.seal.clone()).record().exists() => {
+                    for chain in unfinished.get(&id).into_iter().flatten().filter(|chain| chain.record().exists()) {
+                        self.runs.note_ended(&chain.id, &row.seal, &self.key)?;
+                    }
+                }
+                // Its seal is here, or it is a run of another database.
+                _ => {}
+            }
+            unfinished.remove(&id);
+        }
+        Ok(())
     }
 
     fn take_towards_seal(&'static self, slot: &Arc<Slot>, others: &BTreeMap<String, u64>) -> Stored<()> {
@@ -104,6 +128,7 @@ impl Node {
         if let Some(chain) = slot.chain.get() {
             self.end_chain(chain, &row, None);
             self.close_chains(&mut vec![chain.id.clone()])?;
+            lock(&self.unfinished).entry(row.id.clone()).or_default().push(self.runs.run(chain.id.clone()));
         }
         if !row.seal.is_empty() || slot.chain.get().is_some() {
             self.retire(slot);

@@ -1,13 +1,13 @@
 //! One daemon, and the runs that it knows of.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use door::Authority;
 use policy::Mistake;
-use record::{Key, Runs};
+use record::{Key, Run, Runs};
 use settings::Places;
 use tokio::sync::watch;
 use warden::{Generation, Proxies};
@@ -43,6 +43,8 @@ pub(super) struct Node {
     pub shipping: Mutex<Shipping>,
     /// The questions that wait on other nodes.
     pub elsewhere: Mutex<Vec<Asked>>,
+    /// The runs whose seal another node may make, each with its chains that have ended here.
+    pub unfinished: Mutex<BTreeMap<String, Vec<Run>>>,
     pub is_draining: AtomicBool,
     pub has_stopped: AtomicBool,
     /// Answers the control sockets.
@@ -128,6 +130,7 @@ impl Node {
             closures,
             shipping,
             elsewhere,
+            unfinished: Mutex::default(),
             is_draining,
             has_stopped,
             runtime,
@@ -142,6 +145,10 @@ impl Node {
     /// Every run, with the node's own.
     pub(super) fn slots(&self) -> Vec<Arc<Slot>> {
         lock(&self.roster).by_id.values().chain([&self.own]).cloned().collect()
+    }
+
+    pub(super) fn slot_of(&self, id: &str) -> Option<Arc<Slot>> {
+        lock(&self.roster).by_id.get(id).cloned()
     }
 
     pub(super) fn slot_named(&self, name: &str) -> Option<Arc<Slot>> {

@@ -130,7 +130,9 @@ impl Recorder {
 
     pub(crate) fn end_with(&self, last: impl Fn(Totals) -> Event<'static>) -> Vec<String> {
         let Some(outlets) = lock(&self.outlets).take() else { return Vec::new() };
-        let (desk, totals) = (&self.desk, self.ledger().summary().totals);
+        // Asked first, so that a connection that closes meanwhile is not missing from both.
+        let unclosed = self.ledger().with_writer(|writer| writer.unclosed()).unwrap_or(0);
+        let (desk, totals) = (&self.desk, Totals { unclosed, ..self.ledger().summary().totals });
         desk.ledger.with_writer(|writer| writer.write_counts(true));
         // Before the seal, so that the record itself can say how these went.
         let _ = desk.end.set(last(totals));

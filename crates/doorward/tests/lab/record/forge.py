@@ -68,6 +68,21 @@ def rewrite_all(key, change=without_refusal):
     write(LEDGER, rechained([started, sealed], key))
 
 
+def set_year(name, year):
+    """Makes a run what it would be, had the clock been wrong while it ran."""
+    ledger, key = read(LEDGER), own_key()
+    (run,) = [line["run"] for line in map(json.loads, ledger) if line.get("name") == name]
+    path = f"{HOME}/runs/{run}/record.jsonl"
+    old = read(path)
+    new = rechained([re.sub(rb'"time":"\d+', b'"time":"%d' % year, line) for line in old], key)
+    write(path, new)
+    for place, line in enumerate(ledger):
+        if run.encode() in line:
+            line = line.replace(sha256(old[1]), sha256(new[1])).replace(sha256(old[-1]), sha256(new[-1]))
+            ledger[place] = re.sub(rb'"time":"\d+', b'"time":"%d' % year, line)
+    write(LEDGER, rechained(ledger, key))
+
+
 def repack(change):
     """Copies evidence.zip to changed.zip, through a function of its list of (name, data)."""
     with zipfile.ZipFile("evidence.zip") as old, zipfile.ZipFile("changed.zip", "w") as new:

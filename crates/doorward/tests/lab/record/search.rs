@@ -45,11 +45,15 @@ fn hosts(seat: &Seat, flags: &str) -> String {
 }
 
 fn searches_and_verifies(seat: &Seat) {
+    // A search updates only the embedded index.
+    let upload = || seat.env.contains_key("DOORWARD_DATABASE_URL").then(|| seat.ok("log index"));
     seat.inside(&format!("{ALLOW} --name first --label team=a"), WORK);
     let first = last_id(seat);
+    upload();
     assert_eq!(hosts(seat, "--verdict deny"), "denied");
     let script = "curl -s https://api.allowed.test/; doorward run --label step=late -- curl -s https://neighbour.test/";
     seat.inside("--deny api.allowed.test --label team=b", script);
+    upload();
     let between = seat.records("run.start")[0]["time"].as_str().unwrap().to_owned();
     for (flags, found) in [
         ("--verdict deny", "denied api.allowed neighbour"),
@@ -100,6 +104,7 @@ fn searches_and_verifies(seat: &Seat) {
     let mut of_one = seat.start("exec doorward log last --follow --kind connect,run.end");
     for host in ["v6.test", "intranet.test"] {
         live.probe(&format!("http://{host}/"));
+        upload();
         assert!(!follower.until(host).contains(".test"));
     }
     live.finish();
@@ -109,8 +114,10 @@ fn searches_and_verifies(seat: &Seat) {
 
     // The files are the truth.
     seat.outside(&format!("cd $DOORWARD_HOME/runs; sed -i s/denied.test/benign.test/ {first}/record.jsonl"));
+    upload();
     assert_eq!(hosts(seat, "--label team=a --verdict deny"), "benign");
     seat.ok("log prune first");
+    upload();
     assert_eq!(hosts(seat, "--label team=a"), "");
     sql(seat, "INSERT INTO doorward_schema VALUES (99)");
     seat.doorward("log --all").fails(2, &["version 99", "upgrade doorward"]);
@@ -143,6 +150,7 @@ fn the_index_on_postgresql_does_the_same_over_tls_for_several_machines() {
     lab(|lab, seat| {
         let _server = start_postgres(lab, seat);
         searches_and_verifies(seat);
+        seat.ok("log index");
         assert!(!seat.path("~/doorward/index.sqlite").exists());
 
         let mut other = seat.clone();
@@ -175,6 +183,74 @@ fn the_index_on_postgresql_does_the_same_over_tls_for_several_machines() {
         seat.set("PGPASSWORD", "dummy-password");
         let flag = "--database 'postgresql://lab@allowed.test/postgres?sslmode=verify-full&sslrootcert=/run/lab/authority.pem'";
         assert_eq!(hosts(seat, &format!("{flag} --reason denied")), "api.allowed denied");
+    });
+}
+
+#[test]
+fn only_log_index_writes_to_a_server() {
+    lab(|lab, seat| {
+        let _server = start_postgres(lab, seat);
+        let mut reader = seat.clone();
+        reader.set("DOORWARD_HOME", seat.path("~/reader").display().to_string());
+        reader.set("PGPASSWORD", "dummy-password");
+        reader.inside("--name private --deny denied.test", WORK);
+        for command in ["log --all", "verify --index"] {
+            reader.doorward(command).fails(2, &["has no index yet", "doorward log index"]);
+        }
+        assert_eq!(sql(seat, "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'doorward%'"), "0");
+
+        seat.inside(ALLOW, WORK);
+        seat.ok("log index");
+        let flag = "--database postgresql://lab@allowed.test/postgres";
+        for flag in ["", flag] {
+            let done = reader.doorward(&format!("log --verdict deny {flag}"));
+            done.fails(0, &["lacks lines of 1 of this machine's runs", "doorward log index"]);
+            assert_eq!(done.out.lines().count(), 2, "{done:?}");
+            reader.ok(&format!("verify --index {flag}"));
+        }
+        reader.ok(&format!("log private --follow {flag}"));
+        assert_eq!(hosts(&reader, "private --reason denied"), "denied");
+        let stored = "SELECT count(*) FROM doorward_runs UNION ALL SELECT count(DISTINCT origin) FROM doorward_ledger";
+        assert_eq!(sql(seat, stored), "1\n1");
+
+        reader.ok("log index");
+        assert_eq!((sql(seat, stored).as_str(), reader.doorward("log --all").errors.as_str()), ("2\n2", ""));
+    });
+}
+
+#[test]
+fn a_follower_needs_no_lock_and_nobody_waits_for_one_in_silence() {
+    lab(|_, seat| {
+        seat.inside(ALLOW, WORK);
+        let mut live = seat.shell("");
+        let mut follower = seat.start("exec doorward log --follow --verdict deny");
+        follower.until("denied.test");
+        // As a process would hold them that was suspended at the worst moment.
+        seat.write(
+            "~/hold.py",
+            "import fcntl, os, sqlite3, sys
+os.chdir(os.environ['DOORWARD_HOME'])
+index = sqlite3.connect('index.sqlite', 60); index.execute('BEGIN EXCLUSIVE')
+ledger = open('ledger.jsonl'); fcntl.flock(ledger, fcntl.LOCK_EX)
+print('held;', flush=True); sys.stdin.readline(); ledger.close(); sys.stdin.read()",
+        );
+        let mut holder = seat.start("exec python3 ~/hold.py");
+        holder.until(";");
+        live.probe("http://v6.test/");
+        follower.until("v6.test");
+
+        let done = seat.doorward("log --verdict deny");
+        done.fails(0, &["another process has locked", "reads every record"]);
+        assert!(done.out.contains("denied.test") && done.out.contains("v6.test"), "{done:?}");
+        holder.send("");
+        let mut indexer = seat.start("exec doorward log index 2>&1");
+        indexer.until("waiting for another process");
+        holder.finish();
+        indexer.until("up to date");
+        assert_eq!((indexer.finish(), live.finish()), (0, 0));
+        assert_eq!(seat.doorward("log --verdict deny").errors, "");
+        seat.outside(&format!("kill {}", follower.id()));
+        follower.finish();
     });
 }
 

@@ -124,6 +124,31 @@ fn any_node_serves_any_client_and_any_route() {
 }
 
 #[test]
+fn a_node_prunes_its_chains_once_another_has_sealed_their_run() {
+    lab(|lab, seat| {
+        let _database = start_postgres(lab, seat);
+        let (one, two) = (node(seat, 1), node(seat, 2));
+        let names = ["early", "late", "open"];
+        let logins = names.map(|name| one.login(name, &allowing(&["allowed.test"])));
+        logins.iter().for_each(|login| assert_eq!(two.outcome(login), "200"));
+        let own = two.seat.clone();
+        two.end("TERM");
+        one.delete("early");
+        let two = node(seat, 2);
+        assert_eq!(two.outcome(&logins[2]), "200");
+        for name in names {
+            if name != "early" {
+                own.doorward(&format!("log prune {name}"))
+                    .fails(2, &[if name == "late" { "may go on" } else { "is live" }]);
+                one.delete(name);
+            }
+            eventually(|| own.doorward(&format!("log prune {name}")).status == 0);
+            assert_eq!(one.seat.doorward(&format!("verify {name}")).status, 0);
+        }
+    });
+}
+
+#[test]
 fn a_node_that_is_killed_under_load_loses_no_line() {
     lab(|lab, seat| {
         let _database = start_postgres(lab, seat);

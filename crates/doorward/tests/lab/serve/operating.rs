@@ -75,6 +75,58 @@ fn a_runs_record_is_a_chain_for_each_start_and_its_seal_names_them_all() {
 }
 
 #[test]
+fn a_run_is_pruned_whole_and_only_once_it_has_ended() {
+    lab(|_, seat| {
+        let daemon = Daemon::start(seat, "");
+        let login = daemon.login("job", &allowing(&["allowed.test"]));
+        daemon.login("abandoned", &allowing(&[]));
+        assert_eq!(daemon.outcome(&login), "200");
+        daemon.end("TERM");
+        seat.doorward("log prune --keep 0").fails(0, &["may go on, so it stays"]);
+        seat.doorward("log prune job").fails(2, &["may go on", "--force"]);
+        assert!(seat.ok("log prune --force abandoned").contains("pruned 1 of"));
+
+        let daemon = Daemon::start(seat, "");
+        assert_eq!(daemon.outcome(&login), "200");
+        seat.ok("log prune --keep 0");
+        seat.doorward("log prune --force job").fails(2, &["is live"]);
+        daemon.delete("job");
+        daemon.end("TERM");
+        assert_eq!(seat.ok("verify job").matches("intact").count(), 2);
+        seat.ok("log prune --force abandoned anonymous");
+        assert!(seat.ok("log prune --keep 1").contains("pruned 0 of 1 runs"));
+        assert_eq!(seat.ok("log prune job").matches("which was intact").count(), 2);
+        assert_eq!(seat.outside("ls $DOORWARD_HOME/runs"), "");
+    });
+}
+
+#[test]
+fn the_bytes_of_a_connection_that_a_crash_cut_are_unknown_and_not_zero() {
+    lab(|lab, seat| {
+        serve_banner(lab);
+        let mut daemon = Daemon::start(seat, "");
+        let login = daemon.login("job", &labelled(json!({})));
+        for is_open in [false, true] {
+            let mut tunnel = daemon.hold_tunnel(&login);
+            assert!(tunnel.is_open());
+            if !is_open {
+                tunnel.0.finish();
+                eventually(|| daemon.lines("job", "close").len() == 1);
+            }
+            daemon.end("KILL");
+            daemon = Daemon::start(seat, "");
+        }
+        daemon.delete("job");
+        let ends = daemon.lines("job", "run.end");
+        let totals = |end: &Value| json!([end["connections"], end["sent"], end["unclosed"]]);
+        assert_eq!([totals(&ends[0]), totals(&ends[1])], [json!([1, 1, null]), json!([1, null, 1])]);
+        let report = seat
+            .outside("doorward evidence seal job -o job.zip; python3 -m zipfile -e job.zip job; cat job/report.html");
+        assert!(report.contains("no end for 1 of its connections. The others sent 1 bytes"), "{report}");
+    });
+}
+
+#[test]
 fn sigterm_lets_open_connections_finish_and_takes_no_new_ones() {
     lab(|lab, seat| {
         serve_banner(lab);

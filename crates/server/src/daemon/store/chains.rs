@@ -20,7 +20,11 @@ impl Store {
             if !seals && database.rows::<1>(live, &[run.into()])?.is_empty() {
                 return Ok(false);
             }
-            let row = [chain.into(), run.into(), node.into(), cell(Some(SystemTime::now()))];
+            // `began` orders the chains, so it grows even if this node's clock is behind.
+            let earlier = database.rows("SELECT began FROM doorward_chains WHERE run = $1", &[run.into()])?;
+            let after = earlier.iter().map(|[began]| began.number() + 1);
+            let began = after.fold(cell(Some(SystemTime::now())).number(), u64::max);
+            let row = [chain.into(), run.into(), node.into(), began.into()];
             database
                 .execute("INSERT INTO doorward_chains VALUES ($1, $2, $3, $4, 0) ON CONFLICT DO NOTHING", &row)
                 .map(|()| true)
