@@ -321,7 +321,9 @@ components:
     Unauthenticated: { description: The token is missing or wrong., content: *failure }
     Absent: { description: There is no such run or question., content: *failure }
     Unavailable:
-      description: The node drains, has lost its database, or cannot load its own settings.
+      description: >-
+        The node drains, has lost its database, or cannot load its own settings. A halt, a kill or a revocation
+        may hold on this node without being stored, and then the error says so.
       content: *failure
     Questions:
       description: The oldest first.

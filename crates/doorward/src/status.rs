@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail};
 use record::Runs;
-use serde_json::Value;
+use serde_json::{Value, json};
 use settings::Places;
 use warden::changes::{child_named, with_children};
-use warden::{Ask, Peer};
+use warden::{Ask, Peer, PeerError};
 
 use crate::output::{plain, print, say, times};
 
@@ -22,17 +22,26 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
-    let answers = Peer::ask_all(&Places::find()?.state, &Ask::Status).into_iter();
-    let mut live = Vec::from_iter(
-        answers.filter_map(|(run, answer)| answer.inspect_err(|why| say(format_args!("run {run}: {why}"))).ok()),
-    );
+    let (state, mut live) = (Places::find()?.state, Vec::new());
+    for (run, answer) in Peer::ask_all(&state, &Ask::Status) {
+        match answer {
+            Ok(status) => live.push(status),
+            Err(error) => {
+                say(format_args!("run {run}: {error}"));
+                let name = Runs::new(&state).run(run.clone()).name();
+                let state = if matches!(error, PeerError::Suspended) { "suspended" } else { "unknown" };
+                // Programs count on a whole status.
+                live.extend((!json).then(|| json!({ "run": run, "name": name, "state": state })));
+            }
+        }
+    }
     live.sort_by_key(|status| plain(&status["started"]));
     if json {
         print(Value::Array(live))?;
         return Ok(ExitCode::SUCCESS);
     }
     let row = |[run, name, state, generation, started, command]: [&str; 6]| {
-        print(format_args!("{run:<12}  {name:<12}  {state:<8}  {generation:>3}  {started:<19.19}  {command:.60}"))
+        print(format_args!("{run:<12}  {name:<12}  {state:<9}  {generation:>3}  {started:<19.19}  {command:.60}"))
     };
     row(["RUN", "NAME", "STATE", "GEN", "STARTED (UTC)", "COMMAND"])?;
     for status in &with_children(live) {

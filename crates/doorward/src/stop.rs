@@ -7,10 +7,10 @@ use anyhow::{Context, anyhow, bail};
 use record::Runs;
 use serde_json::Value;
 use settings::Places;
-use warden::{Ask, Peer, remote};
+use warden::{Ask, Peer, PeerError, remote};
 
 use crate::change::VIA;
-use crate::output::{inert, print};
+use crate::output::{inert, print, say};
 use crate::run::{Request, ask_supervisor};
 
 /// A live run, or a child run in it.
@@ -50,7 +50,10 @@ fn parent_of(wanted: &str, state: &Path) -> Option<String> {
         children.any(|child| child["run"] == wanted || child["name"] == wanted)
     };
     let mut statuses = Peer::ask_all(state, &Ask::Status).into_iter();
-    statuses.find(|(_, status)| status.as_ref().is_ok_and(has_it)).map(|(run, _)| run)
+    let unasked = |run: &str, why: &PeerError| say(format_args!("cannot look among the children of run {run}: {why}"));
+    statuses
+        .find(|(run, status)| status.as_ref().inspect_err(|why| unasked(run, why)).is_ok_and(has_it))
+        .map(|(run, _)| run)
 }
 
 pub(crate) fn kill(wanted: &str) -> anyhow::Result<ExitCode> {

@@ -1,13 +1,18 @@
 //! Halts and revoked bundles. They are stored, so that they bind runs that start later too.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{File, TryLockError};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use policy::Mistake;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{is_present, read_bounded};
+use crate::files::{is_present, make_private_folder, read_bounded};
 use crate::{Places, replace_file};
+
+/// A command that is suspended while it holds the lock must not hold up a halt.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +23,26 @@ pub struct Halts {
     /// Each halts the runs that have all of its labels.
     pub labels: BTreeSet<BTreeMap<String, String>>,
     pub revoked: BTreeSet<String>,
+}
+
+/// What a command does to the halts.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HaltChange {
+    Add(Halts),
+    Remove(Halts),
+    /// Lifts every halt, and keeps the revocations.
+    Clear,
+}
+
+impl HaltChange {
+    pub fn apply(&self, halts: &mut Halts) {
+        match self {
+            Self::Add(added) => halts.follow(&Halts::default(), added),
+            Self::Remove(removed) => halts.follow(removed, &Halts::default()),
+            Self::Clear => *halts = Halts { revoked: std::mem::take(&mut halts.revoked), ..Halts::default() },
+        }
+    }
 }
 
 impl Halts {
@@ -38,13 +63,51 @@ impl Halts {
         })
     }
 
-    /// With `anew`, a store that cannot be read is replaced.
-    pub fn change(places: &Places, anew: bool, change: impl FnOnce(&mut Self)) -> Result<Self, Mistake> {
-        let _alone = crate::edit::lock(places)?;
-        let mut halts = Self::read(places).or_else(|mistake| if anew { Ok(Self::default()) } else { Err(mistake) })?;
-        change(&mut halts);
-        replace_file(&Self::file(places), format!("{:#}\n", serde_json::json!(halts)).as_bytes())?;
-        Ok(halts)
+    /// Returns the halts before and after. With `anew`, a store that cannot be read is replaced.
+    pub fn change(places: &Places, anew: bool, change: impl Fn(&mut Self)) -> Result<(Self, Self), Mistake> {
+        let changed = |before: Self| {
+            let mut after = before.clone();
+            change(&mut after);
+            (before, after)
+        };
+        // What changes nothing needs no room.
+        if let Some(same) = Self::read(places).ok().map(changed).filter(|(before, after)| before == after) {
+            return Ok(same);
+        }
+        let _alone = Self::lock(places)?;
+        let read = Self::read(places).or_else(|mistake| if anew { Ok(Self::default()) } else { Err(mistake) });
+        let (before, after) = changed(read?);
+        replace_file(&Self::file(places), format!("{:#}\n", serde_json::json!(after)).as_bytes())?;
+        Ok((before, after))
+    }
+
+    /// Not the lock of the policy's edits, since the settings folder may be read-only.
+    fn lock(places: &Places) -> Result<File, Mistake> {
+        let (path, began) = (places.state.join("halts.json.lock"), Instant::now());
+        let lock = || {
+            make_private_folder(&places.state)?;
+            let file = File::options().create(true).append(true).open(&path)?;
+            loop {
+                match file.try_lock() {
+                    Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_TIMEOUT => {
+                        std::thread::sleep(Duration::from_millis(2));
+                    }
+                    locked => return locked.map(|()| file).map_err(std::io::Error::from),
+                }
+            }
+        };
+        lock().map_err(|error| {
+            Mistake::new(
+                format!("cannot lock {}: {error}", path.display()),
+                "check that its folder is writable, and that no other doorward command is suspended",
+            )
+        })
+    }
+
+    /// These and the `other`s together.
+    pub fn with(mut self, other: &Self) -> Self {
+        self.follow(&Self::default(), other);
+        self
     }
 
     pub fn selects(wanted: &BTreeMap<String, String>, labels: &BTreeMap<String, String>) -> bool {

@@ -27,7 +27,7 @@ pub use catalogue::{Catalogue, Learning, agent_bundle};
 pub use edit::{add_rule, approve_rule, wait_for_edits};
 pub use environment::Environment;
 pub use files::{Stamp, load_file, read_bounded, replace_file};
-pub use halts::Halts;
+pub use halts::{HaltChange, Halts};
 pub use listeners::OwnListener;
 pub use places::Places;
 pub use reach::Reach;

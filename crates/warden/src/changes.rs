@@ -8,9 +8,9 @@ use confine::User;
 use policy::{List, Rule};
 use record::{Runs, plain};
 use serde_json::Value;
-use settings::{Catalogue, Halts, Learning, LoadError, Places, Sources};
+use settings::{Catalogue, HaltChange, Halts, Learning, LoadError, Places, Sources};
 
-use crate::{Ask, Peer};
+use crate::{Ask, Peer, PeerError};
 
 /// What was done, and what else the person should hear.
 pub struct Changed {
@@ -19,7 +19,10 @@ pub struct Changed {
 }
 
 pub enum Selection {
+    /// To resume it lifts every halt.
     All,
+    /// To resume it leaves the halts by run and by label.
+    AllOnly,
     /// An id, the start of one, a name, or `last`.
     Run(String),
     Labels(BTreeMap<String, String>),
@@ -122,38 +125,89 @@ fn why_in_vain(
     }
 }
 
-pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<Changed, String> {
-    let names = match selection {
-        Selection::Run(wanted) => stored_names(places, halted, wanted)?,
-        _ => Vec::new(),
+/// A change of the halts, after it was stored and every live run was told.
+struct Published {
+    /// The stored halts before and after, or why an addition is only in the runs' memory.
+    stored: Result<(Halts, Halts), String>,
+    /// Whether a run's memory changed.
+    unstored_changed: bool,
+    statuses: Vec<Value>,
+    failures: Vec<(String, PeerError)>,
+}
+
+/// What stops a run reaches it even if it cannot be stored. What frees one does not.
+fn publish(places: &Places, change: HaltChange) -> Result<Published, String> {
+    let (adds, anew) = (matches!(change, HaltChange::Add(_)), matches!(change, HaltChange::Clear));
+    let stored = match Halts::change(places, anew, |halts| change.apply(halts)) {
+        Err(mistake) if !adds => return Err(mistake.to_string()),
+        stored => stored.map_err(|mistake| mistake.to_string()),
     };
-    let (all, mut notes) = (matches!(selection, Selection::All), Vec::new());
-    let label = if let Selection::Labels(labels) = selection { Some(labels.clone()) } else { None };
-    let mut before = Vec::new();
-    let change = |halts: &mut Halts| {
-        before = standing(halts);
-        if halted {
-            halts.all |= all;
-            halts.runs.extend(names);
-            halts.labels.extend(label);
-        } else {
-            halts.all &= !all;
-            halts.runs.retain(|name| !all && !names.contains(name));
-            halts.labels.retain(|stored| !all && Some(stored) != label.as_ref());
-        }
-    };
-    let anew = all && !halted && Halts::read(places).is_err();
-    notes.extend(anew.then(|| "the stored halts could not be read, so any revocations among them are lost too".into()));
-    let halts = Halts::change(places, anew, change).map_err(|mistake| mistake.to_string())?;
-    let live = with_children(spread(places, &Ask::Halts, &mut notes));
-    let still = live.iter().filter(|status| status["state"] == "halted").count();
-    let (left, mut done) = (standing(&halts), if halted { "halted" } else { "resumed" });
-    if !halted && !all && before == left {
-        done = "no such halt";
-        notes.extend((!left.is_empty()).then(|| format!("these stand: {}", left.join(", "))));
+    let ask = Ask::Halts { unstored: (!adds || stored.is_err()).then_some(change) };
+    let (mut statuses, mut failures) = (Vec::new(), Vec::new());
+    for (run, answer) in Peer::ask_all(&places.state, &ask) {
+        answer.map_or_else(|error| failures.push((run, error)), |status| statuses.push(status));
     }
-    notes.extend((!halted && halts.all).then(|| "every run is still halted\n    hint: doorward resume --all".into()));
-    Ok(Changed { result: format!("{done}; {still} of {} live runs are halted", live.len()), notes })
+    let unstored_changed = statuses.iter().any(|status| status["unstored_changed"] == true);
+    Ok(Published { stored, unstored_changed, statuses: with_children(statuses), failures })
+}
+
+impl Published {
+    /// `changed` is an error unless it was stored, and each run that it `must_reach` has confirmed it.
+    fn confirm(self, mut changed: Changed, must_reach: impl Fn(&str, &PeerError) -> bool) -> Result<Changed, String> {
+        let missed = self.failures.iter().filter(|(run, error)| must_reach(run, error)).count();
+        changed.notes.extend(self.failures.iter().map(|(run, error)| format!("run {run}: {error}")));
+        let first = match self.stored {
+            Ok(_) if missed == 0 => return Ok(changed),
+            Ok(_) => format!(
+                "it is stored, but not confirmed by {missed} of the live runs; each takes it up when it goes on"
+            ),
+            Err(why) => format!(
+                "{}, but it is not stored, so it binds no later run, and none that did not answer: {why}",
+                changed.result
+            ),
+        };
+        Err([vec![first], changed.notes].concat().join("\n"))
+    }
+}
+
+pub fn set_halt(places: &Places, halted: bool, selection: &Selection) -> Result<Changed, String> {
+    let (mut chosen, mut notes) = (Halts::default(), Vec::new());
+    match selection {
+        Selection::All | Selection::AllOnly => chosen.all = true,
+        Selection::Run(wanted) => chosen.runs.extend(stored_names(places, halted, wanted)?),
+        Selection::Labels(labels) => chosen.labels.extend([labels.clone()]),
+    }
+    let change = match selection {
+        _ if halted => HaltChange::Add(chosen.clone()),
+        Selection::All => {
+            let lost = "the stored halts could not be read, so any revocations among them are lost too";
+            notes.extend(Halts::read(places).is_err().then(|| lost.into()));
+            HaltChange::Clear
+        }
+        _ => HaltChange::Remove(chosen.clone()),
+    };
+    let published = publish(places, change)?;
+    let mut done = if halted { "halted" } else { "resumed" };
+    if !halted && let Ok((before, after)) = &published.stored {
+        if !chosen.all && before == after && !published.unstored_changed {
+            let left = standing(after);
+            done = "no such halt";
+            notes.extend((!left.is_empty()).then(|| format!("these stand: {}", left.join(", "))));
+        }
+        notes.extend(after.all.then(|| "every run is still halted\n    hint: doorward resume --all".into()));
+    }
+    let live = &published.statuses;
+    let still = live.iter().filter(|status| status["state"] == "halted").count();
+    let result = format!("{done}; {still} of {} live runs are halted", live.len() + published.failures.len());
+    published.confirm(Changed { result, notes }, |run, _| halted && may_bind(&chosen, run, places))
+}
+
+/// Only the run itself knows its labels and its children, so without its answer it may have any.
+fn may_bind(halts: &Halts, id: &str, places: &Places) -> bool {
+    let runs = Runs::new(&places.state);
+    let Some(run) = runs.elsewhere(id).filter(|_| !halts.runs.is_empty()) else { return true };
+    let own = Vec::from_iter(run.name().into_iter().chain(run.part_of()).chain([run.id]));
+    halts.runs.iter().any(|name| own.contains(name) || runs.find(name).is_err())
 }
 
 /// Each halt of some runs, as the flag that lifts it.
@@ -162,24 +216,31 @@ fn standing(halts: &Halts) -> Vec<String> {
 }
 
 pub fn set_revoked(places: &Places, revoked: bool, bundle: &str) -> Result<Changed, String> {
-    let in_use = Peer::ask_all(&places.state, &Ask::Status).iter().any(|(_, status)| {
-        status.iter().flat_map(|status| status["bundles"].as_array()).flatten().any(|name| *name == bundle)
-    });
-    let (mut was_revoked, mut notes) = (false, Vec::new());
-    let change = |halts: &mut Halts| {
-        was_revoked = if revoked { !halts.revoked.insert(bundle.into()) } else { halts.revoked.remove(bundle) }
-    };
-    Halts::change(places, false, change).map_err(|mistake| mistake.to_string())?;
-    spread(places, &Ask::Refresh, &mut notes);
+    let chosen = Halts { revoked: [bundle.into()].into(), ..Halts::default() };
+    let mut published = publish(places, if revoked { HaltChange::Add(chosen) } else { HaltChange::Remove(chosen) })?;
+    // A revocation changes the policy, for which a halt does not wait.
+    let answers = Peer::ask_all(&places.state, &Ask::Refresh).into_iter();
+    published.failures.retain(|(_, error)| !matches!(error, PeerError::Refused(_)));
+    for (run, error) in answers.filter_map(|(run, answer)| Some((run, answer.err()?))) {
+        if published.failures.iter().all(|(known, _)| *known != run) {
+            published.failures.push((run, error));
+        }
+    }
+    let lists = published.statuses.iter().flat_map(|status| [&status["bundles"], &status["revoked"]]);
+    let in_use = lists.filter_map(Value::as_array).flatten().any(|name| *name == bundle);
+    let was_revoked = published.stored.as_ref().is_ok_and(|(before, _)| before.revoked.contains(bundle));
+    let mut notes = Vec::new();
     if revoked && !in_use && !was_revoked && !Catalogue::new(places, Learning::Local).names().contains(&bundle.into()) {
         notes.push(format!("no live run uses a bundle `{bundle}`, and none is built in or stored; check its spelling"));
     }
-    let done = match (revoked, was_revoked) {
+    let done = match (revoked, was_revoked || published.unstored_changed) {
         (true, _) => "revoked",
         (false, true) => "restored",
         (false, false) => "not revoked:",
     };
-    Ok(Changed { result: format!("{done} {bundle}"), notes })
+    // A run that reports a problem has taken the bundle away all the same, or closed its door.
+    let must_reach = |_: &str, error: &PeerError| revoked && !matches!(error, PeerError::Refused(_));
+    published.confirm(Changed { result: format!("{done} {bundle}"), notes }, must_reach)
 }
 
 /// A name is stored as a name, so that it binds the next run of that name too.

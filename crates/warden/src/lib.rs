@@ -36,7 +36,7 @@ use confine::lock;
 pub use generation::Generation;
 pub use history::{History, need_of};
 pub use ledger::{Ledger, Standing, Summary, Watcher};
-pub use live::{Answer, Ask, Clerks, Control, Ending, Member, Peer, Premises, Steward};
+pub use live::{Answer, Ask, Clerks, Control, Ending, Member, Peer, PeerError, Premises, Steward};
 pub use pass::{Pass, Route};
 use policy::{Host, Mistake};
 pub use proxy::{Proxies, Proxy, ProxyKind};

@@ -1,9 +1,7 @@
 //! What a person does to live runs from another process: the command line and the console.
 
 use std::path::Path;
-use std::time::Duration;
 
-use record::{Reader, Runs};
 use serde::Deserialize;
 use serde_json::Value;
 use settings::Places;
@@ -45,7 +43,7 @@ pub fn answer(places: &Places, id: &str, reply: Reply, via: &str) -> Result<Stri
         return Err(format!("{how_many} the id `{id}`\n    hint: `doorward approvals` lists them"));
     };
     let peer = Peer::of(&places.state, run).ok_or("its run has just ended")?;
-    let status = peer.ask(&Ask::Answer { id: id.clone(), reply, via: via.into() })?;
+    let status = peer.ask(&Ask::Answer { id: id.clone(), reply, via: via.into() }).map_err(|why| why.to_string())?;
     Ok(match reply {
         Reply::Once => format!("approved {what} once"),
         Reply::For(lasts) => format!("approved {what} for {}", humantime::format_duration(lasts)),
@@ -63,11 +61,5 @@ pub fn answer(places: &Places, id: &str, reply: Reply, via: &str) -> Result<Stri
 
 /// Returns once the run's processes have ended and its record is sealed.
 pub fn kill(state_folder: &Path, run_id: &str, via: &str) -> Result<(), String> {
-    let peer = Peer::of(state_folder, run_id).ok_or("it has ended already")?;
-    peer.insist(&Ask::Kill { child: None, via: via.into() })?;
-    let record = Runs::new(state_folder).find(run_id).ok().and_then(|run| Reader::open(&run.record()).ok());
-    for _ in (0..5000).take_while(|_| record.as_ref().is_some_and(Reader::is_live)) {
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    Ok(())
+    Peer::of(state_folder, run_id).ok_or("it has ended already")?.kill(via)
 }

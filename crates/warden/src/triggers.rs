@@ -44,10 +44,12 @@ impl Warden {
         if armed {
             let reason = if trigger == Trigger::PostureFailed { Reason::PostureFailed } else { Reason::Halted };
             let pull = Pull { cause: format!("the trigger `{name}`: {detail}"), reason, steps: kill.chosen_steps() };
-            if pull.steps.contains(&Step::Close) {
+            let steward = triggers.steward.get().and_then(Weak::upgrade);
+            // A daemon cannot reach its client's processes, so there the closed door is what every step comes to.
+            if steward.is_none() || pull.steps.contains(&Step::Close) {
                 run.close_for_good(reason, &pull.cause);
             }
-            triggers.steward.get().and_then(Weak::upgrade).inspect(|steward| steward.pull_apart(pull));
+            steward.inspect(|steward| steward.pull_apart(pull));
         }
     }
 

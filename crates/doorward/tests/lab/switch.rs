@@ -1,5 +1,7 @@
 //! Limits, and the kill switch with its triggers.
 
+pub(crate) mod faults;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

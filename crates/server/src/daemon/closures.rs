@@ -5,16 +5,19 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use policy::Reason;
+use record::database::DatabaseError;
 use serde_json::json;
-use settings::Halts;
+use settings::{HaltChange, Halts};
 
 use super::chain::Chain;
 use super::log::{self, Chore};
 use super::node::{Node, Slot, with_chains};
-use super::store::Stored;
-use super::{ANONYMOUS, LEASE};
+use super::store::{Life, Stored};
+use super::{Failure, LEASE};
 use crate::lock;
 
 #[derive(Clone, PartialEq)]
@@ -22,22 +25,33 @@ pub(super) struct Closures {
     pub shared: Halts,
     /// The file's, or why it cannot be read. They hold at once, even if the database cannot be told.
     local: Result<Halts, String>,
+    /// Those that neither the file nor the database has yet. They hold at once too.
+    unstored: Halts,
     pub outage: Option<String>,
 }
 
 impl Default for Closures {
     fn default() -> Self {
-        Self { shared: Halts::default(), local: Ok(Halts::default()), outage: None }
+        Self { shared: Halts::default(), local: Ok(Halts::default()), unstored: Halts::default(), outage: None }
     }
 }
 
 impl Closures {
+    fn in_force(&self) -> impl Iterator<Item = &Halts> {
+        [&self.shared, &self.unstored].into_iter().chain(&self.local)
+    }
+
+    /// All that is in force on this node.
+    pub(super) fn halts(&self) -> Halts {
+        self.in_force().fold(Halts::default(), Halts::with)
+    }
+
     pub(super) fn revoked(&self) -> BTreeSet<String> {
-        self.local.iter().chain([&self.shared]).flat_map(|halts| halts.revoked.iter().cloned()).collect()
+        self.in_force().flat_map(|halts| halts.revoked.iter().cloned()).collect()
     }
 
     pub(super) fn is_mirrored(&self) -> bool {
-        self.local.as_ref().ok().is_none_or(|local| *local == self.shared)
+        self.unstored == Halts::default() && self.local.as_ref().ok().is_none_or(|local| *local == self.shared)
     }
 }
 
@@ -47,8 +61,11 @@ impl Node {
         let mut names = vec![row.name.clone(), row.id.clone()];
         names.extend(chain.map(|chain| chain.id.clone()));
         let labels = self.rules().labels(&row.terms.labels);
-        let local = closures.local.as_ref().map_or_else(|why| Some(why.clone()), |local| local.cause(&names, &labels));
-        closures.shared.cause(&names, &labels).or(local)
+        let cause = |halts: &Halts| {
+            let earlier = || row.terms.halted_as.intersection(&halts.labels).next();
+            halts.cause(&names, &labels).or_else(|| halts.cause(&names, earlier()?))
+        };
+        closures.in_force().find_map(cause).or_else(|| closures.local.as_ref().err().cloned())
     }
 
     pub(super) fn bar(&self, slot: &Slot) {
@@ -83,6 +100,34 @@ impl Node {
         self.change_closures(|closures| closures.local = Halts::read(&self.places).map_err(|mistake| mistake.what));
     }
 
+    /// Returns whether it changes anything. The next round with the database stores what it adds.
+    pub(super) fn change_unstored(&self, change: &HaltChange) -> bool {
+        let mut changed = false;
+        self.change_closures(|closures| {
+            let before = closures.unstored.clone();
+            change.apply(&mut closures.unstored);
+            changed = closures.unstored != before;
+        });
+        changed
+    }
+
+    /// Puts halts in force here, and only then stores them, so that a database which fails holds up no halt.
+    /// Returns their revision.
+    pub(super) fn add_halts(&self, halts: Halts) -> Result<u64, Failure> {
+        let revokes = !halts.revoked.is_empty();
+        self.change_unstored(&HaltChange::Add(halts));
+        if revokes {
+            self.reconcile(&self.slots(), true);
+        }
+        self.share_halts(|_| ()).map_err(not_stored)
+    }
+
+    /// The same for a kill. Returns the nodes that have not confirmed it.
+    pub(super) fn kill(&self, slots: &[Arc<Slot>], cause: &str) -> Result<Vec<String>, Failure> {
+        with_chains(slots).for_each(|(_, chain)| chain.served.shut(Reason::Halted, cause));
+        self.end(slots, Life::Killed, cause).map_err(not_stored)
+    }
+
     /// A node that cannot hear of a halt must not let anything pass.
     pub(super) fn check_lease(&self) {
         self.change_closures(|closures| {
@@ -100,15 +145,20 @@ impl Node {
     /// Makes `change` and the file's changes in the database, and puts the outcome in force. Returns its revision.
     pub(super) fn share_halts(&self, change: impl FnOnce(&mut Halts)) -> Stored<u64> {
         static MIRRORING: Chore = Chore::new("mirroring the halts in the state folder");
+        static FORGETTING: Chore = Chore::new("forgetting the labels of halts that were lifted");
         // What the file held when it was last the same as this database.
         let agreed_file = self.places.state.join(format!("halts.{}.json", self.store.identity()));
         let turn = File::options().create(true).append(true).open(self.places.state.join("halts.lock"))?;
         turn.lock()?;
         let agreed = std::fs::read(&agreed_file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let (agreed, local): (Halts, _) = (agreed.unwrap_or_default(), Halts::read(&self.places).ok());
+        let (unstored, mut lifted) = (lock(&self.closures).unstored.clone(), BTreeSet::new());
         let (shared, revision) = self.store.change_halts(|halts| {
+            let before = halts.labels.clone();
             halts.follow(&agreed, local.as_ref().unwrap_or(&agreed));
+            halts.follow(&Halts::default(), &unstored);
             change(halts);
+            lifted = &before - &halts.labels;
         })?;
         let mirror = |local: Halts| {
             if local != shared {
@@ -122,13 +172,19 @@ impl Node {
         };
         MIRRORING.went(local.map(mirror).transpose());
         self.change_closures(|closures| {
+            HaltChange::Remove(unstored).apply(&mut closures.unstored);
             (closures.shared, closures.local) = (shared, Halts::read(&self.places).map_err(|mistake| mistake.what))
         });
+        // A later halt by the same labels is not for the runs that no longer have them.
+        let mut freed = if lifted.is_empty() { Vec::new() } else { self.slots() };
+        freed.retain(|slot| !slot.row().terms.halted_as.is_disjoint(&lifted));
+        FORGETTING.went(self.alter(&freed, |row| row.terms.halted_as = &row.terms.halted_as - &lifted));
         Ok(revision)
     }
+}
 
-    /// Clients without credentials have no run that could be deleted, so a kill halts them.
-    pub(super) fn halt_anonymous(&self) -> Stored<u64> {
-        self.share_halts(|halts| _ = halts.runs.insert(ANONYMOUS.into()))
-    }
+fn not_stored(error: DatabaseError) -> Failure {
+    Failure::unavailable(format!(
+        "it holds on this node until that stops, but is not stored yet: {error}\n    hint: mend the database, and ask again"
+    ))
 }

@@ -8,6 +8,7 @@ use policy::{Document, List, Mistake, PUSHED, Policy, SecretSource};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
+use settings::Halts;
 use warden::Scanner;
 
 use super::node::{Node, Slot};
@@ -178,7 +179,16 @@ impl Node {
                 }
             };
             let deadlines = Deadlines::new(&limits, row.started, SystemTime::now());
-            if before.as_ref() == Some(&row) || self.store.put(&mut row, deadlines)? {
+            let (rules, here) = (self.rules(), crate::lock(&self.closures).halts());
+            let keep_halts = |terms: &mut Terms, stored: Halts| {
+                let Some(was) = before.as_ref().map(|row| &row.terms) else { return };
+                let (old, new) = (rules.labels(&was.labels), rules.labels(&terms.labels));
+                terms.halted_as = stored.with(&here).labels;
+                terms.halted_as.retain(|halt| {
+                    (was.halted_as.contains(halt) || Halts::selects(halt, &old)) && !Halts::selects(halt, &new)
+                });
+            };
+            if before.as_ref() == Some(&row) || self.store.put(&mut row, deadlines, keep_halts)? {
                 return self.pushed(&self.take_up(row), reason, notes, true);
             }
         }

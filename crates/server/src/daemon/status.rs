@@ -90,7 +90,7 @@ impl Node {
 
     /// It answers without the database too.
     pub(super) fn snapshot(&self) -> Value {
-        let halts = lock(&self.closures).shared.clone();
+        let halts = lock(&self.closures).halts();
         let unready = self.unready();
         let others = unready.is_none().then(|| self.store.nodes_beside(&self.name).ok()).flatten().unwrap_or_default();
         json!({

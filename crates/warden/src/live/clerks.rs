@@ -1,7 +1,9 @@
-//! A thread for each client of a small socket, up to a limit. Any more are hung up on.
+//! A thread for each client of a small socket, up to a limit.
 
+use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub struct Clerks<F> {
@@ -15,24 +17,43 @@ impl<F: Send + Sync + 'static> Clerks<F> {
         Self { answer: answer.into(), most }
     }
 
-    /// Returns how long to pause before the next `accept`, if this one failed.
+    /// Hangs up on a client beyond the limit. Returns how long to pause before the next `accept`, if this one failed.
     pub fn take<C: Send + 'static>(&self, accepted: io::Result<C>) -> Option<Duration>
     where
         F: Fn(C),
     {
         let Ok(client) = accepted else { return Some(Duration::from_millis(20)) };
-        if Arc::strong_count(&self.answer) <= self.most {
+        if self.has_room() {
             let answer = self.answer.clone();
             drop(std::thread::Builder::new().spawn(move || answer(client)));
         }
         None
     }
 
-    pub(super) fn take_all<C: Send + 'static>(&self, incoming: impl Iterator<Item = io::Result<C>>)
+    fn has_room(&self) -> bool {
+        Arc::strong_count(&self.answer) <= self.most
+    }
+
+    /// Turns nobody away, since the next client may bring a kill. Once half the room is taken, the oldest
+    /// client is no longer waited for. What it has sent already is still answered.
+    pub(super) fn take_all<C: AsFd + Send + Sync + 'static>(&self, incoming: impl Iterator<Item = io::Result<C>>)
     where
-        F: Fn(C),
+        F: Fn(Arc<C>),
     {
-        incoming.filter_map(|accepted| self.take(accepted)).for_each(std::thread::sleep);
+        let mut clients = VecDeque::<Weak<C>>::new();
+        for accepted in incoming.map(|accepted| accepted.map(Arc::new)) {
+            clients.retain(|client| client.strong_count() > 0);
+            clients.extend(accepted.iter().map(Arc::downgrade));
+            if clients.len() > self.most / 2
+                && let Some(oldest) = clients.pop_front().and_then(|oldest| oldest.upgrade())
+            {
+                let _ = rustix::net::shutdown(&oldest, rustix::net::Shutdown::Read);
+            }
+            while !self.has_room() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            self.take(accepted).into_iter().for_each(std::thread::sleep);
+        }
     }
 }
 

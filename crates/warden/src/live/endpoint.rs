@@ -28,7 +28,8 @@ impl Steward {
                 (OwnListener::register(&self.reach.places.state, address.port())?, self.clone());
             std::thread::Builder::new().spawn(move || {
                 let _registered = registered;
-                Clerks::new(MOST_CLIENTS, move |client| drop(steward.serve(client))).take_all(listener.incoming());
+                Clerks::new(MOST_CLIENTS, move |client: Arc<TcpStream>| drop(steward.serve(&client)))
+                    .take_all(listener.incoming());
             })?;
             io::Result::Ok(address)
         };
@@ -42,7 +43,7 @@ impl Steward {
         Ok(())
     }
 
-    fn serve(&self, mut client: TcpStream) -> io::Result<()> {
+    fn serve(&self, mut client: &TcpStream) -> io::Result<()> {
         client.set_read_timeout(Some(PATIENCE))?;
         client.set_write_timeout(Some(PATIENCE))?;
         let (began, mut bytes, mut piece) = (Instant::now(), Vec::new(), [0; 4096]);

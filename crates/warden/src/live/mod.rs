@@ -8,6 +8,7 @@ mod files;
 mod member;
 mod peer;
 mod sentry;
+mod supervisor;
 mod switch;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,10 +20,10 @@ pub use clerks::Clerks;
 pub use control::{Answer, Ask, Control};
 use files::Files;
 pub use member::{Member, Premises};
-pub use peer::Peer;
+pub use peer::{Peer, PeerError};
 use policy::{List, Policy, Rule};
 use record::Event;
-use settings::{Additions, Effective, Halts, Learning, LoadError, Reach, Sources};
+use settings::{Additions, Effective, HaltChange, Halts, Learning, LoadError, Reach, Sources};
 
 pub use switch::Ending;
 pub(crate) use switch::Pull;
@@ -36,8 +37,9 @@ pub struct Steward {
     reach: Reach,
     /// The run itself, then its children.
     members: Mutex<Vec<Weak<Member>>>,
-    /// Held from reading the halts to applying them, so that an old reading never wins.
-    halting: Mutex<()>,
+    /// The halts that could not be stored. It is held from reading the others to applying all, so that an old
+    /// reading never wins.
+    unstored: Mutex<Halts>,
     state: Mutex<State>,
     recorder: Arc<Recorder>,
     /// For the sentinel file and the endpoint. Neither the run nor its record ever has it.
@@ -91,7 +93,7 @@ impl Steward {
             sources,
             reach,
             members: vec![Arc::downgrade(run)].into(),
-            halting: Mutex::default(),
+            unstored: Mutex::default(),
             state: state.into(),
             recorder,
             token: [record::new_id()?, record::new_id()?, record::new_id()?].concat(),
@@ -142,8 +144,8 @@ impl Steward {
 
     /// A halt never waits for a policy that is slow to load.
     pub(crate) fn apply_halts(&self) {
-        let _alone = lock(&self.halting);
-        let halts = Halts::read(&self.reach.places);
+        let unstored = lock(&self.unstored);
+        let halts = Halts::read(&self.reach.places).map(|stored| stored.with(&unstored));
         for member in self.members() {
             let cause = halts
                 .as_ref()
@@ -154,17 +156,31 @@ impl Steward {
         }
     }
 
+    /// Returns whether it changes anything.
+    fn change_unstored(&self, change: &HaltChange) -> bool {
+        let mut unstored = lock(&self.unstored);
+        let before = unstored.clone();
+        change.apply(&mut unstored);
+        *unstored != before
+    }
+
     /// Puts in force whatever has changed. The error says what is not in force.
     pub(crate) fn refresh(&self) -> Result<(), String> {
         self.apply_halts();
         let mut state = lock(&self.state);
-        let revoked = Halts::read(&self.reach.places).map_or_else(|_| state.revoked.clone(), |halts| halts.revoked);
+        let stored = Halts::read(&self.reach.places).map_or_else(|_| state.revoked.clone(), |halts| halts.revoked);
+        let revoked = &stored | &lock(&self.unstored).revoked;
         let (now, count) = (Instant::now(), state.grants.len());
         state.grants.retain(|grant| grant.until.is_none_or(|until| until > now));
-        let due = state.grants.len() < count || state.revoked != revoked || state.retry_at.is_some_and(|at| at <= now);
+        let takes_away = state.grants.len() < count || !revoked.is_subset(&state.revoked);
+        let due = takes_away || state.revoked != revoked || state.retry_at.is_some_and(|at| at <= now);
         state.revoked = revoked;
-        if state.files.have_changed(&self.reach) || due {
-            self.update(&mut state);
+        if (state.files.have_changed(&self.reach) || due)
+            && let Some(failure) = self.update(&mut state)
+            && takes_away
+        {
+            // The last policy still allows what was revoked or has expired.
+            self.members().iter().for_each(|member| member.close(&failure));
         }
         self.record_grants(&mut state);
         self.members().first().and_then(|run| run.warden.ledger.problem()).map_or(Ok(()), Err)

@@ -108,7 +108,8 @@ impl Steward {
                     .tell(&format!("{} has frozen the run\n    hint: `doorward kill {run}` ends it", pull.cause));
             }
         }
-        if failures.is_empty() { Ok(()) } else { Err(failures.join("; ")) }
+        let lead = if ending.done.contains(&Step::Kill) { "it is killed, but " } else { "" };
+        if failures.is_empty() { Ok(()) } else { Err(format!("{lead}{}", failures.join("; "))) }
     }
 
     fn take(&self, step: Step, member: &Member, pull: &Pull) -> Result<Skipped, String> {

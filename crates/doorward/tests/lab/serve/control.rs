@@ -4,6 +4,7 @@ use prove::{PROBE, eventually};
 use serde_json::{Value, json};
 
 use super::{Daemon, allowing, labelled, lending};
+use crate::switch::faults::{FILL, flood, small_disk};
 use crate::{SECRET, lab, serve_banner};
 
 #[test]
@@ -95,6 +96,86 @@ fn a_kill_is_for_good_and_seals_the_record() {
         assert_eq!([daemon.outcome(&spared), daemon.outcome("")], ["403 halted"; 2]);
         daemon.ok("POST", "/v1/resume", &json!({ "run": "anonymous" }));
         assert_eq!([daemon.outcome(""), daemon.outcome(&daemon.login("new", &labelled(json!({}))))], ["200"; 2]);
+    });
+}
+
+#[test]
+fn an_armed_trigger_kills_a_client_whatever_the_steps() {
+    lab(|_, seat| {
+        let steps = ["kill", "freeze", "seal"];
+        let when = steps.map(|step| format!("[[when]]\nlabels = {{ step = '{step}' }}\nkill.steps = ['{step}']\n"));
+        seat.write(
+            "~/doorward/policy.toml",
+            format!("kill = {{ on = ['refusal-burst'], burst = 1 }}\n{}", when.concat()),
+        );
+        let daemon = Daemon::start(seat, "");
+        for step in steps {
+            let login = daemon.login(step, &labelled(json!({ "step": step })));
+            assert_eq!(daemon.outcome(&login), "200");
+            daemon.probe(&login, "http://denied.test/");
+            assert_eq!(daemon.outcome(&login), "403 halted", "{step}");
+            eventually(|| daemon.call("PUT", &format!("/v1/runs/{step}"), &labelled(json!({}))).0 == 409);
+        }
+    });
+}
+
+#[test]
+fn a_halt_by_label_holds_a_run_whose_labels_are_pushed_away_until_it_is_lifted() {
+    lab(|_, seat| {
+        let (daemon, halt) = (Daemon::start(seat, ""), json!({ "labels": { "team": "a" } }));
+        let [login, other] = ["job", "other"].map(|name| daemon.login(name, &labelled(json!({ "team": "a" }))));
+        daemon.push("other", &labelled(json!({ "team": "b" })));
+        daemon.ok("POST", "/v1/halt", &halt);
+        for labels in [json!({ "team": "b" }), json!({})] {
+            assert!(daemon.push("job", &labelled(labels))["notes"].to_string().contains("halt --label team=a"));
+            assert_eq!([daemon.outcome(&login), daemon.outcome(&other)], ["403 halted", "200"]);
+        }
+        daemon.end("KILL");
+        let daemon = Daemon::start(seat, "");
+        assert_eq!(daemon.outcome(&login), "403 halted");
+        seat.ok("resume --label team=a");
+        assert_eq!(daemon.outcome(&login), "200");
+        daemon.ok("POST", "/v1/halt", &halt);
+        assert_eq!(daemon.outcome(&login), "200");
+    });
+}
+
+#[test]
+fn a_stop_that_cannot_be_stored_holds_says_so_and_is_stored_later() {
+    lab(|lab, seat| {
+        serve_banner(lab);
+        small_disk(seat);
+        let daemon = Daemon::start(seat, "");
+        let names = ["routed", "typed", "killed", "spared"];
+        let logins = names.map(|name| daemon.login(name, &labelled(json!({}))));
+        let mut tunnels = logins.each_ref().map(|login| daemon.hold_tunnel(login));
+        seat.execute(FILL);
+        for (route, run) in [("/v1/halt", "routed"), ("/v1/kill", "killed")] {
+            let (status, answer) = daemon.call("POST", route, &json!({ "run": run }));
+            assert!(status == 503 && answer.to_string().contains("not stored yet"), "{status} {answer}");
+        }
+        seat.doorward("halt --run typed").fails(2, &["not stored"]);
+        assert_eq!(tunnels.each_mut().map(|tunnel| tunnel.is_open()), [false, false, false, true]);
+        seat.outside("rm $DOORWARD_HOME/filler");
+        eventually(|| seat.read("~/doorward/halts.json").is_some_and(|halts| halts.contains("typed")));
+        eventually(|| daemon.call("PUT", "/v1/runs/killed", &labelled(json!({}))).0 == 409);
+        daemon.end("KILL");
+        let daemon = Daemon::start(seat, "");
+        assert_eq!(logins.map(|login| daemon.outcome(&login)), ["403 halted", "403 halted", "403 halted", "200"]);
+    });
+}
+
+#[test]
+fn neither_idle_clients_nor_a_suspended_daemon_hold_up_a_kill() {
+    lab(|_, seat| {
+        let daemon = Daemon::start(seat, "");
+        let login = daemon.login("job", &labelled(json!({})));
+        let _idle = flood(seat, "idle");
+        assert_eq!(daemon.outcome(&login), "200");
+        daemon.signal("STOP");
+        seat.doorward("halt --run job").fails(2, &["not confirmed", "does not answer"]);
+        seat.ok("kill job");
+        assert_eq!(daemon.get("/v1/runs/job")["state"], "killed");
     });
 }
 

@@ -8,12 +8,12 @@ use axum::body::Body;
 use axum::extract::State;
 use serde::Deserialize;
 use serde_json::json;
-use settings::{Catalogue, Halts, Learning};
+use settings::{Catalogue, HaltChange, Halts, Learning};
 
 use super::{Answer, On, no_such_run, ok, parse, with_store};
 use crate::daemon::node::{Node, Slot};
 use crate::daemon::store::Life;
-use crate::daemon::{Failure, log};
+use crate::daemon::{ANONYMOUS, Failure, log};
 
 const SELECTORS: &str = r#"{"all": true}, {"run": "NAME"} or {"labels": {"KEY": "VALUE"}}"#;
 /// The doors are closed before that. Only the seals may come later.
@@ -68,11 +68,13 @@ pub(super) async fn health(State(node): On) -> Answer {
 pub(super) async fn halt(State(node): On, body: Body) -> Answer {
     let selector = Selector::read(body).await?;
     with_store(node, true, move || {
-        let revision = node.share_halts(|halts| match &selector {
+        let mut halts = Halts::default();
+        match &selector {
             Selector::All(_) => halts.all = true,
             Selector::Run(name) => drop(halts.runs.insert(name.clone())),
             Selector::Labels(labels) => drop(halts.labels.insert(labels.clone())),
-        })?;
+        }
+        let revision = node.add_halts(halts)?;
         log::info("halt", json!(selector));
         let chosen = selector.chosen(node)?;
         let note = chosen.is_empty().then(|| "no run fits now; the halt binds those that are pushed later".into());
@@ -86,7 +88,7 @@ pub(super) async fn resume(State(node): On, body: Body) -> Answer {
     with_store(node, true, move || {
         let chosen = selector.chosen(node)?;
         let revision = node.share_halts(|halts| match &selector {
-            Selector::All(_) => *halts = Halts { revoked: std::mem::take(&mut halts.revoked), ..Halts::default() },
+            Selector::All(_) => HaltChange::Clear.apply(halts),
             Selector::Run(wanted) => {
                 let is_its = |name: &String| {
                     chosen.iter().map(|slot| slot.row()).any(|row| [&row.name, &row.id].contains(&name))
@@ -115,8 +117,10 @@ pub(super) async fn kill(State(node): On, body: Body) -> Answer {
             return Err(no_such_run(name));
         }
         let (own, stored): (Vec<_>, Vec<_>) = chosen.iter().cloned().partition(|slot| slot.is_own);
-        let halted = own.first().map(|_| node.halt_anonymous()).transpose()?;
-        let mut lagging = node.end(&stored, Life::Killed, "`POST /v1/kill`")?;
+        // Clients without credentials have no run that could be deleted, so a kill halts them.
+        let halted = own.first().map(|_| node.add_halts(Halts { runs: [ANONYMOUS.into()].into(), ..Halts::default() }));
+        let mut lagging = node.kill(&stored, "`POST /v1/kill`")?;
+        let halted = halted.transpose()?;
         if let Some(revision) = halted.filter(|_| lagging.is_empty()) {
             lagging = node.await_nodes(revision)?;
         }
@@ -149,9 +153,10 @@ pub(super) async fn restore(State(node): On, body: Body) -> Answer {
 async fn set_revoked(node: &'static Node, body: Body, revoked: bool) -> Answer {
     let bundle = parse::<Named>(body, r#"{"bundle": "NAME"}"#).await?.bundle.trim().to_lowercase();
     with_store(node, true, move || {
-        let revision = node.share_halts(|halts| {
-            _ = if revoked { halts.revoked.insert(bundle.clone()) } else { halts.revoked.remove(&bundle) }
-        })?;
+        let revision = match revoked {
+            true => node.add_halts(Halts { revoked: [bundle.clone()].into(), ..Halts::default() })?,
+            false => node.share_halts(|halts| _ = halts.revoked.remove(&bundle))?,
+        };
         node.reconcile(&node.slots(), true);
         log::info(if revoked { "revoke" } else { "restore" }, json!({ "bundle": bundle }));
         let is_known =

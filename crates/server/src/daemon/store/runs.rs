@@ -1,14 +1,15 @@
 //! The runs that were pushed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use policy::{Limits, List, Period, Reason};
 use record::database::{Cell, Database};
 use serde::{Deserialize, Serialize};
+use settings::Halts;
 use warden::Approved;
 
-use super::{Store, Stored, next_revision};
+use super::{Store, Stored, halts, next_revision};
 
 #[derive(Clone, PartialEq)]
 pub(in crate::daemon) struct Row {
@@ -41,6 +42,9 @@ pub(in crate::daemon) struct Terms {
     /// The last good one, in its normal form.
     pub document: String,
     pub labels: BTreeMap<String, String>,
+    /// The halts by label that held it when a push changed its labels. They hold it until they are lifted.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub halted_as: BTreeSet<BTreeMap<String, String>>,
     pub secrets: BTreeMap<String, String>,
     /// What was wrong with the last push.
     pub failure: Option<String>,
@@ -173,12 +177,19 @@ impl Store {
         self.with(|database| Ok(self.select(database, condition, &[name.into()])?.pop()))
     }
 
-    /// Stores a push. Returns false if the name's row has changed since `row` was read.
-    pub(in crate::daemon) fn put(&self, row: &mut Row, deadlines: Deadlines) -> Stored<bool> {
+    /// Stores a push. Returns false if the name's row has changed since `row` was read. `finish` is given the
+    /// halts in the same transaction, so that none falls between.
+    pub(in crate::daemon) fn put(
+        &self,
+        row: &mut Row,
+        deadlines: Deadlines,
+        finish: impl FnOnce(&mut Terms, Halts),
+    ) -> Stored<bool> {
         self.change(|database| {
             if self.holder_of(database, &row.name)?.map_or(0, |stored| stored.revision) != row.revision {
                 return Ok(false);
             }
+            finish(&mut row.terms, halts(database)?);
             self.write(database, row)?;
             set_deadlines(database, &row.id, deadlines, Idling::Anew).map(|()| true)
         })
