@@ -56,7 +56,10 @@ document.addEventListener("click", (event) => {
   if (!(event.target instanceof HTMLButtonElement)) return;
   const { target: button, detail: clicks } = event;
   const moved = button.form && movedAt.get(button.form);
-  if (clicks > 0 && moved && event.timeStamp - moved < REACTION_MS) {
+  if (clicks > 1 && button.value === "false") {
+    // The page has shifted under a double click, and a button that resumes has come to lie there.
+    event.preventDefault();
+  } else if (clicks > 0 && moved && event.timeStamp - moved < REACTION_MS) {
     event.preventDefault();
     tell("That question moved just now, so it was not answered. Read it, and press again.", "held");
   } else if (button.dataset.opens) {

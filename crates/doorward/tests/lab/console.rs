@@ -147,6 +147,42 @@ fn another_host_or_origin_is_refused_and_the_cookie_alone_changes_nothing() {
 }
 
 #[test]
+fn a_second_press_resumes_nothing_and_resume_all_leaves_a_run_that_was_halted_by_itself() {
+    lab(|_, seat| {
+        let ((_console, link), mut other) = (start(seat), seat.shell(ALLOW));
+        let (mut run, browser) = (seat.shell(ALLOW), browser::Browser::open(seat, &link));
+        let mut outcomes = || [&mut run, &mut other].map(|run| run.probe("https://allowed.test/"));
+        browser.go(&format!("{ORIGIN}/console{}", page_of_last(seat)));
+        for (button, shown, wanted) in [
+            ("#heading [name=halted]", "Nothing passes", ["403 halted", "200"]),
+            ("#top [name=halted]", "Every run is halted", ["403 halted"; 2]),
+        ] {
+            for _ in 0..2 {
+                browser.value("toasts.replaceChildren()");
+                browser.click(button);
+                browser.sees("#toasts", "live runs are halted");
+                browser.sees("main", shown);
+                assert_eq!(outcomes(), wanted);
+            }
+        }
+        let is_ignored = "!document.querySelector('#resume-all')
+            .dispatchEvent(new MouseEvent('click', { detail: 2, bubbles: true, cancelable: true }))";
+        assert_eq!(browser.value(is_ignored), true);
+        browser.click("#resume-all");
+        browser.sees("#toasts", "resumed; 1 of 2");
+        assert_eq!(outcomes(), ["403 halted", "200"]);
+        browser.click("#resume button");
+        browser.sees("#toasts", "resumed; 0 of 2");
+
+        seat.outside("doorward halt --label team=a; doorward halt --run last");
+        browser.click("#lift");
+        browser.click("#lift-every .danger");
+        browser.awaits("!document.querySelector('#lift')");
+        assert_eq!(outcomes(), ["200"; 2]);
+    });
+}
+
+#[test]
 fn it_listens_only_on_loopback_and_out_of_the_reach_of_runs() {
     lab(|_, seat| {
         for address in ["0.0.0.0:7070", "[::]:7070", &format!("{}:7070", prove::MACHINE)] {

@@ -50,12 +50,16 @@ pub(super) async fn answer(State(console): Shared, Path(id): Path<String>, Form(
 #[derive(Deserialize)]
 pub(super) struct Halting {
     halted: bool,
-    /// A run's id, or `all`.
+    /// A run's id, `all` for the halt of all runs, or `every` to lift every halt.
     run: String,
 }
 
 pub(super) async fn halt(State(console): Shared, Form(form): Form<Halting>) -> Answer {
-    let selection = if form.run == "all" { Selection::All } else { Selection::Run(form.run) };
+    let selection = match form.run.as_str() {
+        "all" => Selection::AllOnly,
+        "every" => Selection::All,
+        _ => Selection::Run(form.run),
+    };
     blocking(move || told(changes::set_halt(&console.places, form.halted, &selection))).await
 }
 

@@ -18,7 +18,7 @@ impl Console {
     pub(super) fn frame(&self, section: &'static str) -> Result<Frame, Problem> {
         let (waiting, questions) = self.questions()?;
         let stored = Halts::read(&self.places);
-        let all_halted = !stored.as_ref().is_ok_and(|halts| !halts.all);
+        let all_halted = stored.as_ref().is_ok_and(|halts| halts.all);
         let halts = match stored {
             Err(mistake) => Some(words::short(&mistake.what)),
             Ok(halts) if halts.all => Some("Every run is halted, and so is each one that starts.".into()),
