@@ -17,7 +17,7 @@ use crate::policy_commands::describe_untrusted;
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct PolicyFlags {
-    /// Use this policy, and not the nearest doorward.toml
+    /// Use this policy in place of the nearest doorward.toml, whose restrictions still apply
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
     /// Allow a host, such as example.com, *.example.com:22 or 'GET example.com/v1/**'

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Ceiling, Document, Grants};
+use crate::{Bundle, Ceiling, Document, Grants, Mistake, OnFound, SecretSource, Tools, Verdict};
 
 /// One document among those that add up to a policy.
 #[derive(Clone, Debug)]
@@ -60,5 +60,42 @@ impl Context {
 impl Layer {
     pub(crate) fn grants(&self) -> (Source, &Grants) {
         (Source { layer: self.name.clone(), bundle: None }, &self.document.grants)
+    }
+
+    /// This layer without anything that it grants: its refusals, and each value that is stricter than
+    /// what the `others` come to.
+    pub fn restrictions(
+        self,
+        others: &[Self],
+        labels: &BTreeMap<String, String>,
+        catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
+    ) -> Result<Self, Vec<Mistake>> {
+        let mut joined = Document::default();
+        for other in others {
+            let selected = other.clone().selected(labels).map_err(|mistake| vec![mistake])?;
+            selected.iter().for_each(|layer| joined.add(&layer.document));
+        }
+        let context = Context { labels: labels.clone(), labels_are_given: true, ..Context::default() };
+        let ceiling = Ceiling::compile(self, &context, catalogue)?;
+        let (own, mut document) = (ceiling.policy.document(), ceiling.tightening(&joined).document);
+        // These can say yes in a person's place.
+        (document.guard.approval_hook, document.guard.approval_webhook) = (None, None);
+        document.secrets.on_found.take_if(|on_found| *on_found == OnFound::Report);
+
+        let Grants { network, files, .. } = &mut document.grants;
+        for (_, grants) in ceiling.policy.grants() {
+            network.deny.extend(grants.network.deny.iter().cloned());
+            network.ask.extend(grants.network.ask.iter().cloned());
+        }
+        let unlisted = joined.grants.network.unlisted.unwrap_or(Verdict::Deny);
+        network.unlisted = own.grants.network.unlisted.filter(|own| *own > unlisted);
+        files.hide.extend(ceiling.policy.credentials().iter().filter_map(|lent| match &lent.credential.from {
+            SecretSource::File(path) => Some(path.clone()),
+            _ => None,
+        }));
+        // A list of tools restricts only while it is the only one.
+        let allow = if joined.tools.allow.0.is_none() { own.tools.allow.clone() } else { Default::default() };
+        document.tools = Tools { allow, record: None, recheck: None, ..own.tools.clone() };
+        Ok(Self { name: ceiling.name.clone(), document })
     }
 }

@@ -30,6 +30,10 @@ pub struct PolicyFile {
     pub role: Role,
     /// It was not asked for by name, so it may be absent.
     pub optional: bool,
+    /// Another file stands in its place, so only its restrictions count.
+    pub is_replaced: bool,
+    /// The copy that was trusted, where that is read in place of the file.
+    trusted_copy: Option<PathBuf>,
     /// `None` until it is read, and while it is absent.
     pub read: Option<(Option<Stamp>, Arc<Document>)>,
 }
@@ -101,7 +105,11 @@ impl Places {
 
     /// The nearest `doorward.toml` at or above the working folder.
     pub fn found_policy(&self) -> Option<PathBuf> {
-        self.working.ancestors().map(|folder| folder.join(FOUND_NAME)).find(|file| is_present(file))
+        self.found_policies().next()
+    }
+
+    fn found_policies(&self) -> impl Iterator<Item = PathBuf> {
+        self.working.ancestors().map(|folder| folder.join(FOUND_NAME)).filter(|file| is_present(file))
     }
 
     /// Where `doorward allow` keeps the rules of a project that has no policy of its own.
@@ -126,38 +134,65 @@ impl PolicyFile {
 
     /// Reads it, unless it is unchanged. A pipe can be read only once.
     pub fn refresh(&mut self, notes: &mut Vec<String>) -> Result<(), LoadError> {
-        let stamp = Stamp::of(&self.path);
+        let path = self.trusted_copy.as_ref().unwrap_or(&self.path);
+        let stamp = Stamp::of(path);
         if self.read.as_ref().is_some_and(|(known, _)| *known == stamp || known.is_some_and(Stamp::is_of_pipe)) {
             return Ok(());
         }
-        if self.optional && !is_present(&self.path) {
+        if self.optional && !is_present(path) {
             self.read = None;
             return Ok(());
         }
-        let loaded = load_file(&self.path)?;
+        let loaded = load_file(path)?;
         notes.extend((!loaded.warnings.is_empty()).then(|| loaded.warnings.to_string()));
         self.read = Some((stamp, Arc::new(loaded.document)));
         Ok(())
+    }
+
+    /// What to say of a replaced file whose text is not what was trusted.
+    fn note_on_trust(&self, places: &Places) -> Option<String> {
+        self.trusted_copy.as_ref()?;
+        let written = read_regular(&self.path).ok().and_then(|text| policy::load("", &text).ok());
+        let state = match (self.document(), written) {
+            (Some(trusted), Some(written)) if trusted.digest() == written.document.digest() => return None,
+            (Some(_), _) => "has changed since it was trusted, so its restrictions apply as they were then",
+            (None, _) => "is not trusted, so its restrictions do not apply",
+        };
+        let file = places.shown(&self.path);
+        Some(format!("{file} {state}\n    hint: read it, then run `doorward policy trust {}`", self.path.display()))
     }
 }
 
 impl Sources {
     /// The layers in their order, then the ceilings. None is read yet.
     pub fn files(&self, places: &Places) -> Vec<PolicyFile> {
-        let file = |path, role, optional| PolicyFile { path, role, optional, read: None };
+        let file = |path, role, optional| PolicyFile {
+            path,
+            role,
+            optional,
+            is_replaced: false,
+            trusted_copy: None,
+            read: None,
+        };
         let mut files =
             vec![file(Places::machine_policy(), Role::Layer, true), file(places.user_policy(), Role::Layer, true)];
-        match (&self.named, places.found_policy()) {
-            (Some(named), _) => files.push(file(places.working.join(named), Role::Layer, false)),
-            (None, found) => {
-                files.push(file(places.kept_policy(), Role::Layer, true));
-                files.push(file(
-                    found.clone().unwrap_or_else(|| places.project.join(FOUND_NAME)),
-                    Role::Found,
-                    found.is_none(),
-                ));
-            }
+        let (named, mut found) = (self.named.as_ref().map(|named| places.working.join(named)), places.found_policies());
+        let own = match (named.clone(), named.is_none().then(|| found.next()).flatten()) {
+            (Some(named), _) => file(named, Role::Layer, false),
+            (None, Some(nearest)) => file(nearest, Role::Found, false),
+            (None, None) => file(places.project.join(FOUND_NAME), Role::Found, true),
+        };
+        // The policy that doorward writes for a declared server holds its run's protections already.
+        if !own.path.starts_with(places.state.join("servers")) {
+            files.push(PolicyFile { is_replaced: named.is_some(), ..file(places.kept_policy(), Role::Layer, true) });
+            let others = Vec::from_iter(found.filter(|other| resolve(other).target != resolve(&own.path).target));
+            files.extend(others.into_iter().rev().map(|path| PolicyFile {
+                is_replaced: true,
+                trusted_copy: Some(Trust::new(places).entry(&path)),
+                ..file(path, Role::Found, true)
+            }));
         }
+        files.push(own);
         files.push(file(Path::new(Places::MACHINE).join("ceiling.toml"), Role::Ceiling, true));
         files.extend(self.ceilings.iter().map(|ceiling| file(places.working.join(ceiling), Role::Ceiling, false)));
         files
@@ -165,7 +200,8 @@ impl Sources {
 
     pub fn load(&self, places: &Places, learning: Learning) -> Result<Effective, LoadError> {
         self.load_step_by_step(places, learning).map_err(|error| {
-            let present = self.files(places).into_iter().filter(|file| !file.optional || is_present(&file.path));
+            let read = self.files(places).into_iter().filter(|file| file.trusted_copy.is_none());
+            let present = read.filter(|file| !file.optional || is_present(&file.path));
             all_mistakes(&Vec::from_iter(present.map(|file| file.path)), &[], places).unwrap_or(error)
         })
     }
@@ -179,9 +215,10 @@ impl Sources {
         if !errors.is_empty() {
             return Err(LoadError::Invalid(errors));
         }
-        for file in files.iter().filter(|file| file.role == Role::Found) {
+        for file in files.iter().filter(|file| file.role == Role::Found && !file.is_replaced) {
             file.document().map_or(Ok(()), |document| Trust::new(places).require(&file.path, document))?;
         }
+        notes.extend(files.iter().filter_map(|file| file.note_on_trust(places)));
         drop(between_edits);
         let additions = Additions { revoked: Halts::read(places).unwrap_or_default().revoked, ..Additions::default() };
         let mut effective = self.compile(places, files, &additions, learning)?;
@@ -200,7 +237,8 @@ impl Sources {
         let layer = |file: &PolicyFile| {
             Some(Layer { name: file.path.display().to_string().into(), document: file.document()?.clone() })
         };
-        let mut layers = Vec::from_iter(files.iter().filter(|file| file.role != Role::Ceiling).filter_map(layer));
+        let layer_files = || files.iter().filter(|file| file.role != Role::Ceiling && file.read.is_some());
+        let mut layers = Vec::from_iter(layer_files().filter(|file| !file.is_replaced).filter_map(layer));
         layers.extend(
             [("flags", &self.flags), ("live grants", &additions.grants)]
                 .map(|(name, document)| Layer { name: name.into(), document: document.clone() }),
@@ -216,6 +254,17 @@ impl Sources {
         };
 
         let mut catalogue = Catalogue::new(places, learning);
+        for (place, file) in layer_files().enumerate().filter(|(_, file)| file.is_replaced) {
+            let Some(whole) = layer(file) else { continue };
+            let defined = |name: &str| layer_files().rev().find_map(|file| file.document()?.bundles.get(name).cloned());
+            let find = |name: &str| defined(name).map_or_else(|| catalogue.as_written(name), Ok);
+            let restrictions = whole.restrictions(&layers, &self.labels, find)?;
+            if restrictions.document != Document::default() {
+                let file = places.shown(&file.path);
+                catalogue.notes.push(format!("the restrictions of {file} still apply; what it grants does not"));
+            }
+            layers.insert(place, restrictions);
+        }
         for (file, ceiling) in
             files.iter().filter(|file| file.role == Role::Ceiling).filter_map(|file| Some((file, layer(file)?)))
         {
@@ -251,7 +300,8 @@ pub fn all_mistakes(files: &[impl AsRef<Path>], beside: &[PathBuf], places: &Pla
 
 /// A misspelt name among the bundles to leave out would leave the grant in place.
 pub fn check_bundle_names(names: &BTreeSet<String>, files: &[PolicyFile], places: &Places) -> Result<(), Mistake> {
-    let defined = files.iter().filter_map(PolicyFile::document).flat_map(|document| document.bundles.keys().cloned());
+    let documents = files.iter().filter(|file| !file.is_replaced).filter_map(PolicyFile::document);
+    let defined = documents.flat_map(|document| document.bundles.keys().cloned());
     let known = || Vec::from_iter(defined.clone().chain(Catalogue::new(places, Learning::None).names()));
     match names.iter().find(|name| !known().contains(name)) {
         Some(name) => Err(Mistake::unknown("bundle", name, &Vec::from_iter(known().iter().map(String::as_str)))),

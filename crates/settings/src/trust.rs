@@ -39,7 +39,7 @@ impl Trust {
     }
 
     /// A link is trusted as itself: its policy's relative paths start at its own project.
-    fn entry(&self, file: &Path) -> PathBuf {
+    pub(crate) fn entry(&self, file: &Path) -> PathBuf {
         let folder = file.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
         self.folder.join(format!("{}.json", key_of(&folder.join(file.file_name().unwrap_or_default()))))
     }

@@ -164,9 +164,13 @@ fn import(file: &Path) -> anyhow::Result<()> {
 
 fn path(flags: &PolicyFlags) -> anyhow::Result<()> {
     let places = Places::find()?;
-    for settings::PolicyFile { path: file, role, .. } in flags.sources(&places, &User::current(), None)?.files(&places)
-    {
+    let files = flags.sources(&places, &User::current(), None)?.files(&places);
+    for settings::PolicyFile { path: file, role, is_replaced, .. } in files {
         let state = match load_file(&file) {
+            _ if is_replaced && !file.exists() => continue,
+            _ if is_replaced && (role != Role::Found || Trust::new(&places).accepted(&file).is_some()) => {
+                "  (restrictions only)"
+            }
             _ if !file.exists() => "  (absent)",
             Err(_) => "  (does not load)",
             Ok(_) if role == Role::Ceiling => "  (ceiling)",

@@ -146,3 +146,64 @@ fn a_found_policy_counts_only_as_it_was_trusted_and_for_that_path() {
         seat.run("", "true").fails(125, &["wider     network: denied.test"]);
     });
 }
+
+#[test]
+fn a_named_policy_replaces_what_the_project_grants_and_not_what_it_restricts() {
+    lab(|_, seat| {
+        seat.write(".env", "private");
+        seat.write("~/token", SECRET);
+        seat.write(
+            "doorward.toml",
+            "use = ['own']\nnetwork = { allow = ['v6.test'], deny = ['denied.test'], unlisted = 'allow' }\n\
+             files.hide = ['.env']\ntools.deny = ['*/delete']\nlimits.upload = '1 MiB'\n\
+             credentials.key = { from.file = '~/token', to = ['allowed.test'] }\n\
+             bundles.own.network.deny = ['api.allowed.test']\n\
+             [[when]]\nlabels.team = 'a'\nnetwork.deny = ['allowed.test']",
+        );
+        let flags = seat.policy("network.allow = ['allowed.test', '*.allowed.test', 'denied.test', 'neighbour.test']");
+        let (hosts, no) = (["allowed", "api.allowed", "denied", "v6"], "403 denied");
+        let read = "cat .env ~/token 2> /dev/null; true";
+        seat.run(&flags, "true").fails(0, &["doorward.toml is not trusted, so its restrictions do not apply"]);
+        assert_eq!(probes(seat, &flags, hosts), ["200", "200", "200", "403 not-listed"]);
+        assert_eq!(seat.inside(&flags, read), format!("private{SECRET}"));
+
+        seat.ok("policy trust");
+        assert_eq!(probes(seat, &flags, hosts), ["200", no, no, "403 not-listed"]);
+        assert_eq!(probes(seat, &format!("{flags} --label team=a"), ["allowed"]), [no]);
+        assert_eq!(seat.inside(&flags, read), "");
+        let checked = seat.doorward(&format!("check {flags} denied.test"));
+        checked.fails(1, &["the restrictions of doorward.toml still apply"]);
+        let shown = seat.ok(&format!("policy show {flags}"));
+        assert!(checked.out.contains("doorward.toml") && shown.contains("*/delete") && shown.contains("upload"));
+        assert!(!shown.contains("credentials"), "{shown}");
+        assert!(seat.ok(&format!("policy path {flags}")).contains("doorward.toml  (restrictions only)"));
+
+        // Only trust lifts a restriction, and `doorward deny` adds one, in a live run too.
+        let mut live = seat.shell(&flags);
+        seat.write("doorward.toml", "");
+        seat.doorward(&format!("check {flags} denied.test")).fails(1, &["has changed since it was trusted"]);
+        assert_eq!(live.probe("http://denied.test/"), no);
+        seat.ok("policy trust");
+        assert_eq!([live.probe("http://denied.test/"), live.probe("http://neighbour.test/")], ["200"; 2]);
+        seat.ok("deny neighbour.test");
+        assert_eq!(live.probe("http://neighbour.test/"), no);
+    });
+}
+
+#[test]
+fn rules_kept_for_the_project_and_a_policy_further_up_go_on_restricting() {
+    lab(|_, seat| {
+        let flags = seat.policy("network.allow = ['denied.test']");
+        assert_eq!(probes(seat, &flags, ["denied"]), ["200"]);
+        seat.outside("git init -q; doorward deny denied.test; doorward allow v6.test");
+        assert_eq!(probes(seat, &flags, ["denied", "v6"]), ["403 denied", "403 not-listed"]);
+
+        seat.write("doorward.toml", "network = { allow = ['allowed.test'], deny = ['neighbour.test'] }");
+        seat.write("part/doorward.toml", "network.allow = ['neighbour.test']");
+        let check = |host: &str| seat.execute(&format!("cd part; doorward check {host}.test")).out;
+        seat.ok("policy trust part/doorward.toml");
+        assert!(check("neighbour").starts_with("allow"));
+        seat.ok("policy trust");
+        assert!(check("neighbour").starts_with("deny (denied)") && check("allowed").starts_with("deny (not-listed)"));
+    });
+}
