@@ -230,6 +230,89 @@ fn import_keeps_the_meaning_and_says_what_it_cannot() {
 }
 
 #[test]
+fn import_keeps_each_restriction_or_says_that_it_is_wider() {
+    lab(|_, seat| {
+        let import = |content: &str| {
+            seat.write("theirs", content);
+            let done = seat.doorward("policy import theirs");
+            seat.write("ours.toml", &done.out);
+            done
+        };
+        for (content, targets, expected) in [
+            (
+                r#"{"sandbox": {"network": {"allowedDomains": ["a.test"], "deniedDomains": ["*:22"]}}}"#,
+                "a.test, a.test:22",
+                "01",
+            ),
+            (
+                r#"{"sandbox": {"network": {"allowedDomains": ["*.a.test", "10.0.0.0/8"], "deniedDomains": ["*-x.b.a.test"], "deniedResolvedAddresses": ["8.0.0.0/8"]}},
+                    "permissions": {"ask": ["WebFetch(domain:q.a.test)"]}}"#,
+                "y.a.test, y-x.b.a.test, --resolved 8.0.0.1 y.a.test, q.a.test, 10.0.0.1",
+                "01131",
+            ),
+            (
+                r#"{"allow": {"a.test": [{"match": {"method": ["GET"], "path": {"startsWith": "/v1"}}, "transform": []}, {"response": {"statusCode": 403}}]}}"#,
+                "GET a.test/v1/x, PUT a.test/v1/x, GET a.test/v2",
+                "011",
+            ),
+            (
+                r#"{"allow": {"*": [], "a.test": [{"match": {"method": ["PUT"]}, "response": {"statusCode": 403}}],
+                    "b.test": [{"match": {"path": {"regex": "x"}}, "forwardURL": "https://c.test"}]}}"#,
+                "GET a.test/x, PUT a.test/x, b.test",
+                "011",
+            ),
+            (
+                "version: v1\nservices: [{name: web, action: enforce}]\nglobal_allow_list: [a.test, 'b.test:22']\n",
+                "--label service=web a.test, --label service=other a.test, --label service=web b.test:22",
+                "011",
+            ),
+            (".a.test\n!x.a.test\n", "y.a.test, x.a.test", "01"),
+        ] {
+            let done = import(content);
+            assert!(!done.errors.contains("wider"), "{done:#?}");
+            assert_eq!(verdicts(seat, "ours.toml", targets), expected, "{content}");
+        }
+
+        import(
+            r#"{"sandbox": {"filesystem": {"allowWrite": ["~/.a/b", "~/.c", "$HOME"], "denyWrite": ["~/.a"]},
+                            "credentials": {"files": [{"path": "~/.key", "mode": "deny"}]}},
+                "permissions": {"deny": ["Read(./.env)", "Read(//srv/.keys/**)", "Edit(/deploy/**)", "Read(**/id)"]}}"#,
+        );
+        let shown: Value = serde_json::from_str(&seat.ok("policy show --json --policy ours.toml")).unwrap();
+        let files = serde_json::json!({
+            "hide": [".env", "/srv/.keys", "id", "~/.key"], "read_only": ["deploy", "~/.a"], "write": ["~/.c"]
+        });
+        assert_eq!(shown["files"], files, "{shown}");
+
+        for (content, about) in [
+            (r#"{"extends": "code"}"#, "`extends`"),
+            (r#"{"command": {"deny": ["git push"]}}"#, "`command`"),
+            (r#"{"filesystem": {"defaultDenyRead": true}}"#, "defaultDenyRead"),
+            (r#"{"network": {"mitmProxy": {"domains": ["a.test"]}}}"#, "mitmProxy"),
+            (r#"{"network": {"allowedDomains": ["*"], "deniedDomains": ["*:22"]}}"#, "*:22"),
+            (r#"{"network": {"deniedDomains": ["ads.*"]}}"#, "ads.*"),
+            (r#"{"network": {"deniedDomains": [{"host": "a.test"}]}}"#, "deniedDomains"),
+            (r#"{"network": {"allowUnixSockets": ["/run/a.sock"]}}"#, "/run/a.sock"),
+            (r#"{"sandbox": {"network": {"allowManagedDomainsOnly": true}}}"#, "allowManagedDomainsOnly"),
+            (r#"{"sandbox": {"filesystem": {"denyWrite": ["~/"]}}}"#, "a project that lies within `~`"),
+            (r#"{"sandbox": {"filesystem": {"denyRead": ["~/.a"], "allowWrite": ["~/.a/b"]}}}"#, "~/.a/b"),
+            (r#"{"sandbox": {"credentials": {"envVars": [{"name": "PLAIN", "mode": "deny"}]}}}"#, "PLAIN"),
+            (r#"{"sandbox": {}, "permissions": {"deny": ["Read(.env)"]}}"#, "only at the top"),
+            (r#"{"sandbox": {}, "permissions": {"deny": ["Bash(curl *)"]}}"#, "Bash(curl *)"),
+            (r#"{"sandbox": {}, "permissions": {"blockReadsOutsideWorkingDirectories": true}}"#, "blockReads"),
+            (r#"{"allow": ["a.test"]}"#, "only TLS"),
+            (r#"{"allow": {"*": [], "a.test": [{"response": {"statusCode": 403}}]}}"#, "a wildcard"),
+            ("version: v1\ndefault: {action: open}\nservices: [{name: 7, action: enforce}]\n", "plain name"),
+            ("a.test\nb.test\n[blocked]\nc.test\n", "[blocked]"),
+        ] {
+            let done = import(content);
+            let says = |line: &str| line.starts_with("doorward: wider: ") && line.contains(about);
+            assert!(done.status == 0 && done.errors.lines().any(says), "{content}: {done:#?}");
+        }
+    });
+}
+
+#[test]
 fn the_schema_has_just_the_keys_that_the_loader_knows() {
     /// `wrap` puts a value where `schema` applies. The loader names its keys when it meets a strange one.
     fn compare(seat: &Seat, schema: &Value, wrap: &dyn Fn(Value) -> Value) {

@@ -1,5 +1,6 @@
 //! Other tools' settings as a policy. What has no equivalent is said, and never widened in silence.
 
+mod files;
 mod json;
 mod sandbox_runtime;
 mod smokescreen;
@@ -83,6 +84,10 @@ fn read_list<'a>(text: &'a str, imported: &mut Imported) -> Result<(), &'a str> 
     let cells = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
     let cells = cells.map(|line| line.trim_end_matches([',', ';']).trim_matches('"').trim());
     let mut lines = Vec::from_iter(cells.filter(|line| !line.is_empty()));
+    let is_heading = |line: &&&str| !line.contains('.') && speaks_of_refusing(line);
+    notes.extend(lines.iter().filter(is_heading).map(|heading| {
+        format!("wider: the hosts below `{heading}` are allowed like the rest; move any that it refused to `deny`")
+    }));
     if let [first, _, ..] = lines[..]
         && !first.contains(['.', ':', '*'])
     {
@@ -91,31 +96,50 @@ fn read_list<'a>(text: &'a str, imported: &mut Imported) -> Result<(), &'a str> 
     }
     let mut strays = Vec::new();
     for &line in &lines {
-        let rules = line.strip_prefix('.').map_or(vec![line.to_owned()], |name| vec![name.into(), format!("*.{name}")]);
-        let added = rules.iter().filter(|rule| add(network, List::Allow, rule, notes)).count();
-        strays.extend((added == 0).then_some(line));
+        let (list, host) = line.strip_prefix('!').map_or((List::Allow, line), |host| (List::Deny, host.trim()));
+        let rules = host.strip_prefix('.').map_or(vec![host.to_owned()], |name| vec![name.into(), format!("*.{name}")]);
+        if rules.iter().filter(|rule| add(network, list, rule, notes)).count() == 0 {
+            strays.push(line);
+            if list == List::Allow && line.contains('.') && (line.starts_with('-') || speaks_of_refusing(line)) {
+                notes.push(format!("wider: `{line}` is not understood; if it refused a host, add that to `deny`"));
+            }
+        }
     }
     if strays.len() * 2 < lines.len().max(1) { Ok(()) } else { Err(strays[0]) }
+}
+
+fn speaks_of_refusing(line: &str) -> bool {
+    let line = line.to_lowercase();
+    ["deny", "denied", "block", "blacklist", "disallow", "exclude", "forbid"].iter().any(|word| line.contains(word))
 }
 
 /// Returns whether it is a rule.
 fn add(network: &mut Network, list: List, rule: &str, notes: &mut Vec<String>) -> bool {
     let mut warnings = Vec::new();
     let added = Rule::parse(rule, list, &mut warnings).map(|rule| network.list_mut(list).insert(rule));
-    notes.extend(added.as_ref().err().map(|mistake| format!("left out of `{list}`: {}", mistake.what)));
+    let effect = if list >= List::Ask { "wider: " } else { "" };
+    notes.extend(
+        added.as_ref().err().map(|mistake| format!("{effect}`{rule}` is left out of `{list}`: {}", mistake.what)),
+    );
     notes.extend(warnings.into_iter().map(|warning| warning.what));
     added.is_ok()
 }
 
-/// A host of a format in which no port means every port.
+/// An entry of a list of names, in a format in which no port means every port.
 fn add_host(network: &mut Network, list: List, host: &str, notes: &mut Vec<String>) {
-    let host = host.trim();
-    if host.contains("://") || (host.contains('/') && host.parse::<ipnet::IpNet>().is_err()) {
-        return notes.push(format!("left out of `{list}`: `{host}` is not a host, so it matched nothing"));
+    match host.trim() {
+        host if list < List::Ask && host.contains(['/', ' ']) => {
+            notes.push(format!("left out of `{list}`: `{host}` is not a host, so it matched nothing"));
+        }
+        host => add_on_every_port(network, list, host, notes),
     }
+}
+
+/// A host, or a block of addresses.
+fn add_on_every_port(network: &mut Network, list: List, host: &str, notes: &mut Vec<String>) {
     // What cannot be said exactly is refused more widely, and allowed not at all.
-    let inner_wildcard =
-        host.rfind('*').filter(|star| *star > 0 && list == List::Deny).and_then(|star| host[star..].split_once('.'));
+    let is_inner = |star: &usize| list == List::Deny && (*star > 0 || !host.starts_with("*."));
+    let inner_wildcard = host.rfind('*').filter(is_inner).and_then(|star| host[star..].split_once('.'));
     if let Some((_, parent)) = inner_wildcard {
         notes.push(format!("`{host}` has a wildcard within, so all of `*.{parent}` is refused"));
         add(network, list, &format!("*.{parent}"), notes);
@@ -142,17 +166,29 @@ fn texts(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice).iter().filter_map(Value::as_str)
 }
 
-/// Names each setting in `table` that is in use and not among the `known`.
+/// The entries of a list that restricts. To pass one over would widen the result.
+fn restrictions<'a>(list: &'a Value, key: &str, notes: &mut Vec<String>) -> Vec<&'a str> {
+    let entries = list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice);
+    if entries.iter().any(|entry| !entry.is_string() && !entry.is_null()) {
+        notes.push(format!("wider: `{key}` holds something other than text, which is left out"));
+    }
+    texts(list).collect()
+}
+
+/// How the keys begin that only grant, or that say how the other tool does its work.
+const NOT_RESTRICTING: &str = "allow autoAllow bwrapPath deniedDomainReasons description disabled enable excluded \
+    failIfUnavailable ignoreViolations macos ripgrep seccomp socatPath strictAllowlist tlsTerminate windows";
+
+/// Names each setting in `table` that is in use and not among the `known`. In doubt, it restricted something.
 fn note_others(table: &Value, prefix: &str, known: &[&str], notes: &mut Vec<String>) {
-    let is_unused = |value: &Value| {
-        [Value::Null, false.into(), Value::Array(Vec::new()), Value::Object(Default::default())].contains(value)
-    };
-    let others = table
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(key, value)| !known.contains(&key.as_str()) && !is_unused(value));
-    notes.extend(others.map(|(key, _)| format!("`{prefix}{key}` has no equivalent, and is left out")));
+    let unused = [Value::Null, false.into(), Value::Array(Vec::new()), Value::Object(Default::default())];
+    for (key, value) in table.as_object().into_iter().flatten() {
+        if !known.contains(&key.as_str()) && !unused.contains(value) {
+            let is_harmless = NOT_RESTRICTING.split(' ').any(|start| key.starts_with(start)) && !key.ends_with("Only");
+            let effect = if is_harmless { "" } else { "wider: " };
+            notes.push(format!("{effect}`{prefix}{key}` has no equivalent, and is left out"));
+        }
+    }
 }
 
 fn variable_name(text: &str) -> String {

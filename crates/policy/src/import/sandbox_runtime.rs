@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Imported, add_host, note_others, texts, variable_name};
-use crate::{Credential, Form, List, Rule, SecretSource, Verdict};
+use super::{Imported, add_host, files, note_others, restrictions, texts, variable_name};
+use crate::{Credential, Form, List, Network, Port, Rule, SecretSource, Verdict};
 
 pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
     let settings = file.get("sandbox").unwrap_or(file);
@@ -24,63 +24,13 @@ pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
     let Imported { document, notes, .. } = imported;
     let grants = &mut document.grants;
     note_others(settings, "", &["$schema", "enabled", "network", "filesystem", "credentials"], notes);
-    note_others(
-        network,
-        "network.",
-        &["allowedDomains", "deniedDomains", "allowUnixSockets", "allowLocalBinding"],
-        notes,
-    );
+    let known = ["allowedDomains", "deniedDomains", "deniedResolvedAddresses", "allowUnixSockets", "allowLocalBinding"];
+    note_others(network, "network.", &known, notes);
     note_others(filesystem, "filesystem.", &["denyRead", "allowRead", "allowWrite", "denyWrite"], notes);
-    note_others(&settings["credentials"], "credentials.", &["envVars"], notes);
-
-    // Claude Code's sandbox also takes its hosts from the rules for its fetch tool.
-    let fetched = |list: &str| {
-        Vec::from_iter(
-            texts(&file["permissions"][list])
-                .filter_map(|rule| rule.strip_prefix("WebFetch(domain:")?.strip_suffix(')')),
-        )
-    };
-    let denied = Vec::from_iter(texts(&network["deniedDomains"]).chain(fetched("deny")));
-    let allowed = Vec::from_iter(texts(&network["allowedDomains"]).chain(fetched("allow")));
-    if denied.contains(&"*") {
-        notes.push("`*` among the denied hosts beats every allowed one, so nothing is allowed".into());
-    } else {
-        grants.network.unlisted = allowed.contains(&"*").then_some(Verdict::Allow);
-        allowed
-            .iter()
-            .filter(|host| **host != "*")
-            .for_each(|host| add_host(&mut grants.network, List::Allow, host, notes));
-    }
-    denied.iter().filter(|host| **host != "*").for_each(|host| add_host(&mut grants.network, List::Deny, host, notes));
-    if texts(&file["permissions"]["deny"]).any(|rule| !rule.starts_with("WebFetch(")) {
-        notes.push("`permissions.deny` is Claude Code's own to enforce; name any of its paths in `files.hide` or `files.read_only` too".into());
-    }
-
-    let files = &mut grants.files;
-    for (list, key, into) in [
-        (&filesystem["denyRead"], "denyRead", &mut files.hide),
-        (&filesystem["allowRead"], "allowRead", &mut files.show),
-        (&filesystem["allowWrite"], "allowWrite", &mut files.write),
-        (&filesystem["denyWrite"], "denyWrite", &mut files.read_only),
-        (&network["allowUnixSockets"], "allowUnixSockets", &mut files.sockets),
-    ] {
-        paths(list, key, into, notes);
-    }
-    if files.write.remove("/tmp") {
-        notes.push("`/tmp` in `allowWrite` is left out: a run has a /tmp of its own".into());
-    }
-    if !files.write.remove(".") && file.get("sandbox").is_none() {
-        notes.push("wider: doorward makes the project writable, which `allowWrite` did not; add `.` to `files.read_only` to undo that".into());
-    }
-
-    // The project is writable already, and `allowRead` only ever undid a `denyRead`.
-    files.write.retain(|path| path.starts_with(['/', '~', '$']) || path.contains(".."));
-    let is_hidden = |path: &str| files.hide.iter().any(|hidden| std::path::Path::new(path).starts_with(hidden));
-    let idle = Vec::from_iter(files.show.iter().filter(|path| !is_hidden(path)).cloned());
-    for path in idle {
-        notes.push(format!("`{path}` in `allowRead` undoes no `denyRead`, and is left out; if doorward hides it, name it in `files.show`"));
-        files.show.remove(&path);
-    }
+    note_others(&settings["credentials"], "credentials.", &["envVars", "files"], notes);
+    hosts(network, &file["permissions"], &mut grants.network, notes);
+    grants.files = files::read(file, settings, notes);
+    note_permissions(&file["permissions"], notes);
 
     for variable in settings["credentials"]["envVars"].as_array().into_iter().flatten() {
         let name = variable["name"].as_str().unwrap_or_default();
@@ -88,7 +38,7 @@ pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
         let to: BTreeSet<Rule> = texts(&variable["injectHosts"]).filter_map(destination).collect();
         if variable["mode"] != "mask" || to.is_empty() || name.is_empty() {
             notes.push(format!(
-                "the variable `{name}` is not made a credential, which needs `mask` and `injectHosts`; it stays outside only if its name or value looks secret"
+                "wider: the variable `{name}` is not made a credential, which needs `mask` and `injectHosts`; it stays outside only if its name or value looks secret"
             ));
             continue;
         }
@@ -98,10 +48,11 @@ pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
             .any(|other| other.to.iter().any(|theirs| to.iter().any(|ours| ours.overlaps(theirs))))
         {
             notes.push(format!(
-                "the credential `{name}` is left out: another goes to the same host, and a request carries only one"
+                "wider: the credential `{name}` is left out, since a request carries only one and another goes to the same host; it stays outside only if its name or value looks secret"
             ));
             continue;
         }
+        note_others(variable, &format!("{name}: "), &["name", "mode", "injectHosts"], notes);
         notes.push(format!(
             "`{name}` is sent as `Authorization: Bearer`; change its `header` and `value` if the service wants another"
         ));
@@ -120,21 +71,54 @@ pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
     true
 }
 
-fn paths(list: &Value, key: &str, into: &mut BTreeSet<String>, notes: &mut Vec<String>) {
-    for written in texts(list) {
-        let path = written.trim().trim_end_matches("/**");
-        // Only a protection may grow from a folder's entries to all below it.
-        let path = if key.starts_with("deny") { path.trim_end_matches("/*") } else { path };
-        let path = path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(path);
-        let path = Some(path.strip_prefix("./").unwrap_or(path).trim_end_matches('/')).filter(|path| !path.is_empty());
-        match path.unwrap_or(if written.starts_with('/') { "/" } else { "." }) {
-            path if path.contains(['*', '?', '[', '\0']) || (path == "/" && key == "denyRead") => {
-                let effect = if key.starts_with("deny") { "wider: " } else { "" };
-                notes.push(format!(
-                    "{effect}`{written}` in `{key}` is left out, since a path here has no wildcards; name each file"
-                ));
+fn hosts(theirs: &Value, permissions: &Value, network: &mut Network, notes: &mut Vec<String>) {
+    // Claude Code's sandbox also takes its hosts from the rules for its fetch tool.
+    let fetched = |list: &str| texts(&permissions[list]).filter_map(fetched_host);
+    let mut denied = restrictions(&theirs["deniedDomains"], "deniedDomains", notes);
+    denied.extend(fetched("deny"));
+    if denied.contains(&"*") {
+        notes.push("`*` among the denied hosts beats every allowed one, so nothing is allowed".into());
+    } else {
+        for (list, host) in (texts(&theirs["allowedDomains"]).chain(fetched("allow")).map(|host| (List::Allow, host)))
+            .chain(fetched("ask").map(|host| (List::Ask, host)))
+        {
+            match (list, host) {
+                (List::Allow, "*") => network.unlisted = Some(Verdict::Allow),
+                _ => add_host(network, list, host, notes),
             }
-            path => drop(into.insert(path.to_owned())),
         }
+    }
+    denied.extend(restrictions(&theirs["deniedResolvedAddresses"], "deniedResolvedAddresses", notes));
+    for host in denied.into_iter().filter(|host| *host != "*") {
+        match host.strip_prefix("*:").and_then(|port| port.parse().ok()) {
+            // No rule is about a port alone, but the hosts that can be reached are known.
+            Some(port) if network.unlisted.is_none() => {
+                let open = network.allow.iter().chain(&network.ask);
+                network.deny.extend(open.map(|rule| Rule { port: Port::One(port), ..rule.clone() }));
+            }
+            _ => add_host(network, List::Deny, host, notes),
+        }
+    }
+}
+
+fn fetched_host(rule: &str) -> Option<&str> {
+    rule.strip_prefix("WebFetch(domain:")?.strip_suffix(')')
+}
+
+/// Names what Claude Code's `permissions` restrict beside hosts and paths.
+fn note_permissions(permissions: &Value, notes: &mut Vec<String>) {
+    for list in ["deny", "ask"] {
+        let mut left = restrictions(&permissions[list], &format!("permissions.{list}"), notes);
+        left.retain(|rule| fetched_host(rule).is_none() && (list == "ask" || files::of_permission(rule).is_none()));
+        if !left.is_empty() {
+            let left = left.join("`, `");
+            notes.push(format!("wider: only Claude Code itself enforces `{left}` in `permissions.{list}`"));
+        }
+    }
+    if permissions["blockReadsOutsideWorkingDirectories"] == true {
+        notes.push(
+            "wider: `permissions.blockReadsOutsideWorkingDirectories` is left out; name what it closed in `files.hide`"
+                .into(),
+        );
     }
 }

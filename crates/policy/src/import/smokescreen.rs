@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Imported, add_host, note_others, texts};
+use super::{Imported, add_host, note_others, restrictions, texts};
 use crate::{Document, List, Mode, Verdict, When};
 
 pub(super) fn read(acl: &Value, imported: &mut Imported) -> bool {
@@ -21,7 +21,7 @@ pub(super) fn read(acl: &Value, imported: &mut Imported) -> bool {
     }
     for service in services {
         let Some(name) = service["name"].as_str().filter(|name| !name.contains('*')) else {
-            notes.push("a service without a plain name is left out".into());
+            notes.push("wider: a service without a plain name is left out, so its runs get the default".into());
             continue;
         };
         let mut own = role(service, notes);
@@ -35,9 +35,18 @@ pub(super) fn read(acl: &Value, imported: &mut Imported) -> bool {
 
     let roles = std::iter::once(&*document).chain(document.when.iter().map(|when| &when.document));
     let own_hosts = Vec::from_iter(roles.flat_map(|role| role.grants.network.allow.iter().cloned()));
+    let mut global = Document::default();
+    allow(&acl["global_allow_list"], &mut global, notes);
+    if acl["default"].is_object() {
+        document.add(&global);
+    } else if global != Document::default() {
+        notes.push("without a `default`, only the services that are named get `global_allow_list`".into());
+        document.when.iter_mut().for_each(|when| when.document.add(&global));
+    }
     let network = &mut document.grants.network;
-    texts(&acl["global_allow_list"]).for_each(|host| add_host(network, List::Allow, host, notes));
-    texts(&acl["global_deny_list"]).for_each(|host| add_host(network, List::Deny, host, notes));
+    for host in restrictions(&acl["global_deny_list"], "global_deny_list", notes) {
+        add_host(network, List::Deny, host, notes);
+    }
     for allowed in own_hosts.iter().filter(|allowed| network.deny.iter().any(|denied| denied.overlaps(allowed))) {
         notes
             .push(format!("narrower: `{}` beat the global deny list there, but here a deny always wins", allowed.host));
@@ -54,6 +63,15 @@ fn role(role: &Value, notes: &mut Vec<String>) -> Document {
         Some("enforce") | None => {}
         Some(other) => notes.push(format!("the action `{other}` is not known, and is taken as `enforce`")),
     }
-    texts(&role["allowed_domains"]).for_each(|host| add_host(&mut document.grants.network, List::Allow, host, notes));
+    allow(&role["allowed_domains"], &mut document, notes);
     document
+}
+
+fn allow(hosts: &Value, document: &mut Document, notes: &mut Vec<String>) {
+    for host in texts(hosts) {
+        match crate::host::split_port(host) {
+            (_, Some(_)) => notes.push(format!("left out of `allow`: `{host}` has a port, so it matched nothing")),
+            (_, None) => add_host(&mut document.grants.network, List::Allow, host, notes),
+        }
+    }
 }
