@@ -30,6 +30,13 @@ case $INPUT_DRY_RUN in
   *) refuse "The input 'dry-run' is neither true nor false." ;;
 esac
 
+# shellcheck source=packaging/action/credentials.sh
+source "${BASH_SOURCE[0]%/*}/credentials.sh"
+trap restore_credentials EXIT
+# A cancelled job's signal must wait until the step has ended.
+trap : INT TERM
+withhold_credentials
+
 folder=$(mktemp -d "$RUNNER_TEMP/step.XXXXXX")
 name=${folder##*/} script=$INPUT_RUN status=0
 unset "${!INPUT_@}"

@@ -3,7 +3,7 @@
 use prove::{Done, PROBE, Seat};
 use serde_json::Value;
 
-use crate::lab;
+use crate::{SECRET, lab, on_each_rung};
 
 /// Sets the variables as `action.yml` says, from these inputs and its defaults.
 fn step(seat: &Seat, inputs: &[(&str, &str)]) -> Done {
@@ -15,6 +15,7 @@ fn step(seat: &Seat, inputs: &[(&str, &str)]) -> Done {
         runner.set(variable, given.or(action["inputs"][input]["default"].as_str()).unwrap_or_default());
     }
     seat.write("~/action/packaging/action/step.sh", include_str!("../../../../packaging/action/step.sh"));
+    seat.write("~/action/packaging/action/credentials.sh", include_str!("../../../../packaging/action/credentials.sh"));
     for (variable, name) in [("GITHUB_OUTPUT", "~/temp/output"), ("GITHUB_STEP_SUMMARY", "~/temp/summary")] {
         runner.set(variable, seat.write(name, "").display().to_string());
     }
@@ -65,5 +66,35 @@ fn a_wrong_input_or_a_policy_that_was_not_named_starts_nothing() {
         refused(&[], "is not trusted yet");
         assert_eq!(step(seat, &[("run", "touch ran"), ("policy", "doorward.toml")]).status, 0);
         assert!(seat.read("ran").is_some());
+    });
+}
+
+#[test]
+fn a_checkouts_credentials_are_kept_from_the_step_and_left_for_later_ones() {
+    on_each_rung(|_, seat| {
+        seat.write("~/temp/key", format!("{SECRET}-key\n"));
+        seat.outside(&format!(
+            r#"header=http.https://allowed.test/.extraheader
+            git init -q; git init -q ~/module; git -C ~/module commit -q --allow-empty -m start
+            git -c protocol.file.allow=always submodule -q add ~/module libs/module; git init -q second
+            git config $header 'AUTHORIZATION: basic {SECRET}-top'
+            git config core.sshCommand '"ssh" -i "$RUNNER_TEMP/key"'
+            git -C libs/module config $header 'AUTHORIZATION: basic {SECRET}-module ;"x\'
+            git config --file ~/temp/git-credentials-0a.config $header 'AUTHORIZATION: basic {SECRET}-included'
+            git -C second config "includeIf.gitdir:$PWD/second/.git.path" ~/temp/git-credentials-0a.config"#
+        ));
+        let read = r#"for tree in . libs/module second; do
+                git -C $tree config --get-all http.https://allowed.test/.extraheader || true
+            done; cat ~/temp/key"#;
+        let before = seat.outside(read);
+        assert_eq!(before.matches(SECRET).count(), 4);
+
+        let script = format!("{read}; grep -rs {SECRET} . ~/temp || true; git status > /dev/null; echo ran; exit 3");
+        let done = step(seat, &[("run", &script)]);
+        assert_eq!((done.status, done.out.split("\n/").next().unwrap()), (3, "ran"), "{done:#?}");
+        assert!(!done.out.contains(SECRET));
+        assert_eq!(seat.outside(read), before);
+        assert_eq!(step(seat, &[("run", "true"), ("use", "npn")]).status, 125);
+        assert_eq!(seat.outside(read), before);
     });
 }
