@@ -167,6 +167,52 @@ fn gemini_finishes_a_task_without_its_key() {
 }
 
 #[test]
+#[ignore = "needs the real agents"]
+fn copilot_finishes_a_task_without_its_token_or_githubs_tools() {
+    on_each_rung(|lab, seat| {
+        prepare(lab, seat, &["api.github.com", "api.githubcopilot.com"]);
+        let model = json!({
+            "id": "gpt-5-mini", "name": "GPT-5 mini", "vendor": "OpenAI", "policy": { "state": "enabled" },
+            "model_picker_enabled": true, "supported_endpoints": ["/chat/completions"],
+            "capabilities": {
+                "type": "chat", "family": "gpt-5-mini", "supports": { "streaming": true, "tool_calls": true },
+                "limits": { "max_context_window_tokens": 128_000, "max_prompt_tokens": 100_000, "max_output_tokens": 4096 },
+            },
+        });
+        let endpoints = json!({ "api": "https://api.githubcopilot.com" });
+        for (path, answer) in [
+            ("/user", json!({ "login": "tester", "id": 1 })),
+            (
+                "/copilot_internal/user",
+                json!({ "login": "tester", "chat_enabled": true, "copilot_plan": "individual", "endpoints": endpoints }),
+            ),
+            ("/models", json!({ "data": [model] })),
+        ] {
+            lab.route(path, move |_, out| {
+                reply(out, 200, "Content-Type: application/json\r\n", answer.to_string().as_bytes())
+            });
+        }
+        for path in ["/copilot_internal/managed_settings", "/copilot_internal/team_customizations"] {
+            lab.route(path, |_, out| reply(out, 404, "", b"{}"));
+        }
+        lab.route("/chat/completions", |request, out| {
+            let arguments = json!({ "command": TASK, "description": "the task" }).to_string();
+            let call = json!({ "index": 0, "id": "call_1", "type": "function", "function": { "name": "bash", "arguments": arguments } });
+            let (delta, finish) = match request.text().contains("\"tool_call_id\"") {
+                true => (json!({ "role": "assistant", "content": "all finished" }), "stop"),
+                false => (json!({ "role": "assistant", "tool_calls": [call] }), "tool_calls"),
+            };
+            let choices = json!([{ "index": 0, "delta": delta, "finish_reason": finish }]);
+            events(out, &[json!({ "id": "1", "object": "chat.completion.chunk", "created": 1, "model": "gpt-5-mini", "choices": choices })])
+        });
+        let key = format!("gh{}_{}", "o", "dummy0".repeat(6));
+        seat.set("GH_TOKEN", &key);
+        assert_done(lab, seat, "copilot --allow-all --model gpt-5-mini -p 'Do the task.'", "authorization", &key);
+        assert!(lab.requests().iter().all(|request| !request.target.starts_with("/mcp")));
+    });
+}
+
+#[test]
 #[ignore = "needs uv and husky"]
 fn uv_trusts_inspection_and_an_install_sets_husky_up() {
     lab(|lab, seat| {

@@ -157,6 +157,92 @@ fn every_built_in_bundle_loads_beside_every_other_and_means_what_it_says() {
 }
 
 #[test]
+fn a_bundle_allows_its_own_work_and_not_the_rest_of_the_account() {
+    lab(|_, seat| {
+        for (bundle, host, allowed, refused) in [
+            (
+                "copilot",
+                "api.business.githubcopilot.com",
+                "POST /chat/completions, GET /models",
+                "POST /mcp, POST /mcp/, POST /mcp/readonly, GET /models/../mcp, POST /agents/swe/v1/jobs/a/b",
+            ),
+            ("copilot", "api.github.com", "GET /copilot_internal/user", "GET /copilot_internal/v2/token"),
+            ("copilot", "github.com", "POST /login/device/code", "POST /login/oauth/authorize"),
+            (
+                "anthropic",
+                "api.anthropic.com",
+                "POST /v1/messages, GET /v1/models",
+                "GET /v1/files, POST /v1/messages/batches, POST /v1/sessions, POST /api/oauth/claude_cli/create_api_key",
+            ),
+            ("claude", "platform.claude.com", "POST /v1/oauth/token", "POST /api/organizations/a/files"),
+            ("claude", "claude.ai", "", "POST /api/organizations/a/chat_conversations"),
+            (
+                "openai",
+                "api.openai.com",
+                "GET /v1/responses, POST /v1/chat/completions",
+                "GET /v1/chat/completions, POST /v1/files, POST /v1/realtime/client_secrets",
+            ),
+            (
+                "codex",
+                "chatgpt.com",
+                "POST /backend-api/codex/responses",
+                "GET /backend-api/conversations, POST /backend-api/wham/tasks, POST /backend-api/ps/mcp",
+            ),
+            (
+                "google-ai",
+                "generativelanguage.googleapis.com",
+                "POST /v1beta/models/a:streamGenerateContent",
+                "POST /upload/v1beta/files, POST /v1alpha/auth_tokens",
+            ),
+            (
+                "gemini",
+                "cloudcode-pa.googleapis.com",
+                "POST /v1internal:streamGenerateContent",
+                "POST /v1internal:setCodeAssistGlobalUserSetting",
+            ),
+            (
+                "huggingface",
+                "huggingface.co",
+                "POST /api/models/a/b/paths-info/refs%2Fpr%2F1",
+                "POST /api/models/a/paths-info/commit/main",
+            ),
+        ] {
+            for (requests, verdict) in [(allowed, "allow"), (refused, "deny (not-listed)")] {
+                for (method, path) in requests.split(", ").filter_map(|request| request.split_once(' ')) {
+                    let said = seat.doorward(&format!("check --use {bundle} {method} https://{host}{path}")).out;
+                    assert!(said.starts_with(verdict), "{bundle} {method} {host}{path}: {said}");
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_bundles_key_is_not_lent_to_a_request_that_could_write_or_make_another() {
+    lab(|lab, seat| {
+        for (flags, variable, host, lent, bare) in [
+            ("--use copilot --allow api.githubcopilot.com", "GH_TOKEN", "api.githubcopilot.com", "/models", "/mcp"),
+            (
+                "--use huggingface",
+                "HF_TOKEN",
+                "huggingface.co",
+                "/a/b/resolve/main/c",
+                "/api/models/a/b/xet-write-token/main",
+            ),
+        ] {
+            lab.name(host, &[prove::ALLOWED]);
+            seat.set(variable, crate::SECRET);
+            let carries = |path: &str| {
+                seat.probe(flags, &format!("https://{host}{path}"));
+                let request = lab.requests().pop().filter(|request| request.target == path).unwrap();
+                request.header("authorization").is_some_and(|value| value.contains(crate::SECRET))
+            };
+            assert_eq!([lent, bare].map(carries), [true, false], "{flags}");
+        }
+    });
+}
+
+#[test]
 fn a_command_named_like_an_agent_gets_its_bundle_and_is_told_so() {
     lab(|_, seat| {
         let key = format!("sk-{}-api03-{}", "ant", "dummy".repeat(9));
