@@ -757,7 +757,6 @@ SECTIONS { .text.hot : {
 .text._ZN4door4dial4race28_$u7b$$u7b$closure$u7d$$u7d$17h95ab132e27d77656E*
 .text._ZN4door4dial5reach28_$u7b$$u7b$closure$u7d$$u7d$17h7470f611f358e629E*
 .text._ZN4door4dial7connect28_$u7b$$u7b$closure$u7d$$u7d$17ha42f5b8a14af295eE*
-.text._ZN4door4http4sole7head_of17h783b7b7d49431661E*
 .text._ZN4door4http4stop4Stop8response17h16cdb3bd408ba0aaE*
 .text._ZN4door4http7framing7body_of28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17hd6904a4656cdac90E*
 .text._ZN4door4http8exchange10check_host17h8a4466bd56f0bbe8E*
@@ -2337,7 +2336,6 @@ SECTIONS { .text.hot : {
 .text._ZN4door4dial4race28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4door4dial5reach28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4door4dial7connect28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text._ZN4door4http4sole7head_of17h*
 .text._ZN4door4http4stop4Stop8response17h*
 .text._ZN4door4http7framing7body_of28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4door4http8exchange10check_host17h*

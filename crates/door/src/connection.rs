@@ -13,7 +13,7 @@ use crate::dial::{Line, dial};
 use crate::explain::explain_apart;
 use crate::greeting::{Greeting, HELLO_PATIENCE, check_hello};
 use crate::hello::Hello;
-use crate::http::{self, FirstLine, Session, Stop, sole};
+use crate::http::{self, FirstLine, Session, Stop};
 use crate::{Protocol, Sending, relay};
 
 /// Where a client wants to go, and how it said so.
@@ -109,14 +109,6 @@ async fn tunnel(sending: Sending, client: TcpStream, mut greeting: Greeting, ori
     let Some((heard, sending)) = heard.zip(sending) else { return };
     // A line to the origin that has carried bytes already is of no use for whole requests.
     let line = if origin_spoke || greeting.forwarded > 0 { FirstLine::Used } else { FirstLine::Unused(origin) };
-    if let (FirstLine::Unused(origin), Ok(Hello::Http1)) = (&line, &heard)
-        && let Some(head) = sole::head_of(&greeting.bytes, &door.warden, &pass)
-    {
-        return match sole::judge(&door.warden, &pass, head).await {
-            Ok(request) => sole::relay(sending, &request, &greeting.bytes, &client, &origin.stream).await,
-            Err(stop) => explain_apart(sending, client, greeting.bytes, pass.host().clone(), pass.port(), stop),
-        };
-    }
     Box::pin(go_on(sending, client, greeting, heard, pass, line)).await;
 }
 

@@ -145,7 +145,7 @@ async fn forward(
 }
 
 /// Every host that the request names must be the connection's.
-pub(super) fn check_host(head: &Parts, pass: &Pass) -> Result<(), (Reason, String)> {
+fn check_host(head: &Parts, pass: &Pass) -> Result<(), (Reason, String)> {
     let header = head.headers.get(HOST).map(|host| String::from_utf8_lossy(host.as_bytes()));
     let mut named =
         head.uri.authority().map(|authority| authority.as_str()).into_iter().chain(header.as_deref()).peekable();

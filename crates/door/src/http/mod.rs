@@ -9,7 +9,6 @@ mod incoming;
 mod meter;
 mod outgoing;
 mod scan;
-pub(crate) mod sole;
 mod stop;
 mod upstream;
 pub(crate) mod websocket;

@@ -41,12 +41,6 @@ impl Warden {
         request.is_some() && self.generation().policy.reads_graphql(&question, &policy::Floor::default())
     }
 
-    /// Whether a request to a host that is not inspected goes on as it is, and its answer too.
-    pub fn leaves_heads_alone(&self) -> bool {
-        let generation = self.generation();
-        generation.policy.on_found() != OnFound::Redact && !generation.vault.has_withdrawn_some()
-    }
-
     /// Refuses a request that cannot even be put to the judge.
     pub fn refuse_request(&self, pass: &Pass, head: &Parts, reason: Reason, detail: &str) -> Refusal {
         let path = self.generation().scanner().masked(head.uri.path());

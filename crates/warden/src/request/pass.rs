@@ -101,13 +101,8 @@ impl RequestPass {
     }
 
     /// Call it before the run gets any of the answer.
-    pub fn note_content(&self) {
-        self.pass.warden.note_content(self.origin, &self.pass.host, self.seq);
-    }
-
-    /// The same, for an answer that was read.
     pub fn note_answer(&self, status: http::StatusCode) {
-        self.note_content();
+        self.pass.warden.note_content(self.origin, &self.pass.host, self.seq);
         if let Some(name) = self.credential.as_ref().filter(|_| status == http::StatusCode::UNAUTHORIZED) {
             self.generation.vault.doubt(name);
         }
