@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Bundle, Context, Credential, Decision, Destination, Document, Floor, Grants, Layer, List, Mistake, Mode, Origin,
-    Policy, Question, Reason, Record, Rule, Verdict,
+    Bundle, Context, Credential, Decision, Destination, Document, Floor, Grants, Layer, List, Mistake, Mode, OnFound,
+    Origin, Policy, Question, Reason, Record, Rule, Verdict,
 };
 
 /// The labels that come from the machine, which whoever starts a run cannot choose.
@@ -189,7 +189,10 @@ impl Ceiling {
         last.mode = limit.mode.filter(|mode| Some(*mode) > joined.mode && *mode == Mode::Enforce);
         last.grants.network.inspect =
             limit.grants.network.inspect.filter(|inspect| Some(*inspect) > joined.grants.network.inspect);
-        last.secrets.on_found = limit.secrets.on_found.filter(|on_found| Some(*on_found) > joined.secrets.on_found);
+        // Without the key some secrets are refused, so only `deny` can take its place. `Policy::secret_actions`
+        // applies a ceiling's `redact` to the others.
+        let own = joined.secrets.on_found.unwrap_or(OnFound::Redact);
+        last.secrets.on_found = limit.secrets.on_found.filter(|on_found| *on_found > own);
         last.secrets.patterns = limit
             .secrets
             .patterns

@@ -45,7 +45,7 @@ pub use document::{
     Bundle, Document, Env, Evidence, Files, Grants, Guard, Inspect, Limits, List, Mode, Network, OnFound, Origin,
     Protocol, Record, Secrets, Telemetry, Verdict,
 };
-pub use effective::{Policy, WriteHost};
+pub use effective::{Policy, SecretActions, SecretKind, WriteHost};
 pub use floor::{Floor, Space};
 pub use host::{Host, Name};
 pub use hours::Hours;

@@ -172,7 +172,7 @@ pub fn schema() -> Value {
             })),
             "kill": kill(),
             "posture": posture(),
-            "secrets": table("Scanning of inspected requests.", json!({ "on_found": choice::<OnFound>("What happens to a secret."), "patterns": named("Your own kinds of secret.", text("A regular expression.")) })),
+            "secrets": table("Scanning of inspected requests.", json!({ "on_found": choice::<OnFound>("What happens to every secret. Without it, that depends on the secret and its host."), "patterns": named("Your own kinds of secret.", text("A regular expression.")) })),
             "guard": table("Guards.", json!({
                 "after_untrusted": choice::<Verdict>("What happens to credentialed writes after untrusted content."),
                 "approval_timeout": text("How long a question waits for its answer."),

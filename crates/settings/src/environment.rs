@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
 use policy::{Mistake, OWN_SECRETS, Policy, SecretSource};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::Places;
 
@@ -124,6 +124,14 @@ impl Environment {
                     },
                 );
             }
+        }
+        // A value that the run was given on purpose is its to use, whatever other variable holds it too.
+        if policy.on_found().is_none() {
+            let passed = policy.joined_grants().env.pass;
+            let given = Vec::from_iter(passed.iter().filter_map(|name| environment.variables.get(OsStr::new(name))));
+            environment.withheld.retain(|(name, value)| {
+                is_lent(name) || !given.iter().any(|given| given.as_os_str() == value.expose_secret())
+            });
         }
         Ok(environment)
     }

@@ -44,7 +44,9 @@ impl Refusal {
                 "`doorward resume` lifts a halt, with the flag that set it; nothing lifts the kill switch".into()
             }
             Reason::PolicyInvalid => "mend the policy; `doorward status` says what is wrong".into(),
-            Reason::SecretFound => "take the secret out of the request, or set `secrets.on_found`".into(),
+            Reason::SecretFound => {
+                "take the secret out of the request, or let secrets pass with `secrets.on_found = \"report\"`".into()
+            }
             Reason::UntrustedOrigin => {
                 "do the write in a run of its own, or put that host in a bundle with `origin = \"trusted\"`".into()
             }

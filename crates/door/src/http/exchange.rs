@@ -9,9 +9,10 @@ use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::{self, Body};
-use policy::{Host, OnFound, Reason};
+use policy::{Host, Reason};
 use warden::{Envelope, Pass, Warden};
 
+use super::body_plan::{READ_AHEAD, plan};
 use super::incoming::{self, Incoming};
 use super::outgoing::{Outgoing, Unread};
 use super::upstream::Upstream;
@@ -19,8 +20,6 @@ use super::{Error, Session, Stop, graphql, websocket};
 use crate::Sending;
 use crate::greeting::check_name;
 
-/// The most of a body that is read before the origin sees any of the request.
-const READ_AHEAD: usize = 1 << 20;
 /// How long a refused client may go on sending, so that it gets to read its answer.
 const DISCARD_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -109,19 +108,15 @@ async fn forward(
     if request.mask().is_some() {
         head.headers.remove("grpc-accept-encoding");
     }
-    // A small body that will be refused is refused before the origin hears of it.
-    if let Some(body) = body
-        .as_mut()
-        .filter(is_small)
-        .filter(|_| request.on_found() == OnFound::Deny && !head.headers.contains_key(EXPECT))
-    {
-        body.read_ahead(READ_AHEAD).await;
+    let (client_version, is_head) = (head.version, head.method == Method::HEAD);
+    let mut outgoing = Outgoing::default();
+    if let Some(unread) = body.as_mut().filter(|body| !body.is_empty()) {
+        let plan = plan(unread, &mut head, &request).await;
+        outgoing = Outgoing::new(body.take().ok_or(Stop::HungUp)?, &head.headers, &request, plan);
     }
-    let mut outgoing = Outgoing::new(body.take().ok_or(Stop::HungUp)?, &head.headers, &request);
     outgoing.scan_what_was_read()?;
     let refusal = outgoing.refusal();
 
-    let (client_version, is_head) = (head.version, head.method == Method::HEAD);
     let client_upgrade = head.extensions.remove::<hyper::upgrade::OnUpgrade>().zip(upgrade);
     let sent = upstream.send(Request::from_parts(head, outgoing)).await;
     let mut response =

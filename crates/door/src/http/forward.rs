@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
 
+use super::body_plan::FromGuard;
 use super::{FirstLine, Session, Stop, exchange, serve_http1};
 use crate::Door;
 use crate::client::Client;
@@ -36,17 +37,20 @@ pub(crate) async fn serve(
 ) {
     door.warden
         .watch(&client)
-        .during(serve_requests(Forwarder::new(door, own_address, login), client, unread, true))
+        .during(serve_requests(Forwarder::new(door, own_address, login), client, unread, false))
         .await;
 }
 
 /// For the supervisor, which closes a connection only to cancel its request.
 pub(crate) async fn serve_own(door: Arc<Door>, client: TcpStream) {
-    serve_requests(Forwarder::new(door, (Ipv4Addr::LOCALHOST, 0).into(), None), client, Vec::new(), false).await;
+    serve_requests(Forwarder::new(door, (Ipv4Addr::LOCALHOST, 0).into(), None), client, Vec::new(), true).await;
 }
 
-async fn serve_requests(forwarder: Forwarder, client: TcpStream, unread: Vec<u8>, half_close: bool) {
+async fn serve_requests(forwarder: Forwarder, client: TcpStream, unread: Vec<u8>, is_own: bool) {
     let answer = |mut request: Request<body::Incoming>, framed_well| {
+        if is_own {
+            request.extensions_mut().insert(FromGuard);
+        }
         let (forwarder, sending) = (&forwarder, forwarder.door.sending());
         async move {
             let session = forwarder.session_for(&mut request).await;
@@ -57,7 +61,7 @@ async fn serve_requests(forwarder: Forwarder, client: TcpStream, unread: Vec<u8>
     let served = tokio::select! {
         biased;
         () = forwarder.withdrawn.notified() => return,
-        served = serve_http1(Client::new(client, unread), half_close, answer) => served,
+        served = serve_http1(Client::new(client, unread), !is_own, answer) => served,
     };
     if let (Err(error), Some((session, _))) = (served, &*forwarder.current.lock().await) {
         session.note_failure(&error);

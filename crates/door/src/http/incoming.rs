@@ -101,7 +101,7 @@ fn mask_headers(scanner: &Scanner, headers: &mut HeaderMap) {
     let names = Vec::from_iter(headers.keys().filter(|name| scanner.finds(name.as_str().as_bytes())).cloned());
     names.iter().for_each(|name| drop(headers.remove(name)));
     for value in headers.values_mut() {
-        if let Some(masked) = scanner.clean(value.as_bytes(), |_| ()) {
+        if let Some(masked) = scanner.clean(value.as_bytes()) {
             *value = HeaderValue::from_bytes(&masked).unwrap_or(HeaderValue::from_static(""));
         }
     }

@@ -1,11 +1,13 @@
 //! HTTP/1.1 and HTTP/2 from a client, request by request.
 
+mod body_plan;
 mod codec;
 mod exchange;
 pub(crate) mod forward;
 pub(crate) mod framing;
 mod graphql;
 mod incoming;
+mod login;
 mod meter;
 mod outgoing;
 mod scan;

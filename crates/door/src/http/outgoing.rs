@@ -11,13 +11,14 @@ use http::header::{CONTENT_TYPE, EXPECT};
 use http::{HeaderMap, Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{self, Body, Frame, SizeHint};
-use policy::OnFound;
 use tokio::sync::Notify;
 use warden::{Refusal, RequestPass};
 
 use super::Error;
+use super::body_plan::{Coding, Plan};
 use super::codec::Decoder;
 use super::incoming::Holding;
+use super::login;
 use super::scan::Scan;
 
 /// How long a body waits for an origin that never says "100 Continue".
@@ -29,6 +30,7 @@ const PACKED: [&[u8]; 6] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\
 /// A client's body, of which the start may have been read already.
 pub(super) struct Unread {
     read: Vec<u8>,
+    length: Option<u64>,
     /// What ended the reading ahead, unless that was the limit.
     stopped_by: Option<Option<Result<Frame<Bytes>, hyper::Error>>>,
     pub rest: body::Incoming,
@@ -36,7 +38,16 @@ pub(super) struct Unread {
 
 impl Unread {
     pub(super) fn new(rest: body::Incoming) -> Self {
-        Self { read: Vec::new(), stopped_by: None, rest }
+        Self { read: Vec::new(), length: rest.size_hint().exact(), stopped_by: None, rest }
+    }
+
+    /// What the client said it would be.
+    pub(super) fn length(&self) -> Option<u64> {
+        self.length
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.rest.is_end_stream() && self.read.is_empty()
     }
 
     /// The whole body, if it has at most `limit` bytes.
@@ -53,6 +64,7 @@ impl Unread {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Outgoing {
     /// `None` for a request without a body.
     scanning: Option<Box<Scanning>>,
@@ -68,6 +80,8 @@ struct Scanning {
     began: bool,
     /// It is a form with files, none of which has been found compressed yet.
     has_parts: bool,
+    /// What has come of a body that may be a login, which is scanned once it is whole.
+    login: Option<Vec<u8>>,
     holding: Holding,
     /// Ends when the origin wants the body.
     leave: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
@@ -78,32 +92,30 @@ enum Reading {
     Plain,
     /// A decoded copy is scanned, and the compressed chunk goes on when that is done.
     Compressed(Decoder, Option<Bytes>),
+    /// It goes on decoded. The flag says whether the decoder has been fed since it ran dry.
+    Decoded(Decoder, bool),
+    /// It was scanned before.
+    Clean,
 }
 
 impl Outgoing {
-    pub(super) fn new(source: Unread, headers: &HeaderMap, request: &Arc<RequestPass>) -> Self {
-        if source.rest.is_end_stream() && source.read.is_empty() {
-            return Self { scanning: None };
-        }
-        let mut scan = Scan::new(request, BODY);
-        let reading = match Decoder::for_body(headers) {
-            Ok(None) => Reading::Plain,
-            Ok(Some(decoder)) => Reading::Compressed(decoder, None),
-            Err(why) => {
+    pub(super) fn new(source: Unread, headers: &HeaderMap, request: &Arc<RequestPass>, plan: Plan) -> Self {
+        let scan = Scan::new(request, BODY, plan.actions);
+        let (reading, length) = match plan.coding {
+            Coding::Plain => (Reading::Plain, source.length),
+            Coding::Unknown(why) => {
                 request.note_unscanned(BODY, &why);
-                Reading::Plain
+                (Reading::Plain, source.length)
             }
+            Coding::Kept(decoder) => (Reading::Compressed(decoder, None), source.length),
+            Coding::Clean => (Reading::Clean, source.length),
+            Coding::Removed(decoder, length) => (Reading::Decoded(decoder, false), length),
         };
-        // Nothing can be overwritten within compressed bytes.
-        if scan.action == OnFound::Redact && matches!(reading, Reading::Compressed(..)) {
-            scan.action = OnFound::Deny;
-        }
         if headers.get("grpc-encoding").is_some_and(|coding| coding != "identity") {
             request.note_unscanned(BODY, "its gRPC messages are compressed");
         } else if headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-git-receive-pack-request") {
             request.note_unscanned(BODY, "the objects in a git pack are compressed");
         }
-        let length = source.rest.size_hint().exact().map(|rest| rest + source.read.len() as u64);
         let has_parts = headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/"));
         let (ready, holding, refusal) = Default::default();
         let scanning = Scanning {
@@ -115,6 +127,7 @@ impl Outgoing {
             ended: false,
             began: false,
             has_parts,
+            login: plan.awaits_login.then(Vec::new),
             holding,
             leave: None,
             refusal,
@@ -137,6 +150,9 @@ impl Outgoing {
         };
         let read = std::mem::take(&mut scanning.source.read);
         scanning.take(read.into())?;
+        if let Reading::Decoded(..) = scanning.reading {
+            return Ok(());
+        }
         // A body that grows beyond reason is left to be decoded as it is sent.
         for _ in 0..256 {
             if !scanning.decode_a_piece()? {
@@ -172,7 +188,19 @@ impl Outgoing {
 }
 
 impl Scanning {
-    fn take(&mut self, chunk: Bytes) -> Result<(), Refusal> {
+    fn take(&mut self, mut chunk: Bytes) -> Result<(), Refusal> {
+        if let Some(mut gathered) = self.login.take() {
+            gathered.extend_from_slice(&chunk);
+            if Some(gathered.len() as u64) < self.length {
+                self.login = Some(gathered);
+                return Ok(());
+            }
+            let request = &self.scan.request;
+            if login::is_one(&gathered, &request.scanner()) {
+                self.scan = Scan::new(request, BODY, request.secret_actions().expecting_keys());
+            }
+            chunk = gathered.into();
+        }
         match &mut self.reading {
             Reading::Plain => {
                 let is_packed = |bytes: &[u8]| PACKED.iter().any(|magic| bytes.starts_with(magic));
@@ -195,6 +223,11 @@ impl Scanning {
                 decoder.feed(chunk.clone());
                 *waiting = Some(chunk);
             }
+            Reading::Decoded(decoder, fed) => {
+                decoder.feed(chunk);
+                *fed = true;
+            }
+            Reading::Clean => self.queue(chunk),
         }
         Ok(())
     }
@@ -220,9 +253,21 @@ impl Scanning {
         Ok(true)
     }
 
+    /// Scans and queues a piece of a body that goes on decoded, or notes that the decoder has run dry.
+    fn take_decoded(&mut self, piece: Option<Vec<u8>>) -> Result<(), Refusal> {
+        match (piece, &mut self.reading) {
+            (Some(piece), _) => self.scan.push(piece.into()).map(|sifted| self.queue(sifted)),
+            (None, Reading::Decoded(_, fed)) => {
+                *fed = false;
+                Ok(())
+            }
+            (None, _) => Ok(()),
+        }
+    }
+
     fn flush(&mut self) -> Result<(), Refusal> {
         let held = self.scan.flush(false)?;
-        if matches!(self.reading, Reading::Plain) {
+        if !matches!(self.reading, Reading::Compressed(..)) {
             self.queue(held);
         }
         Ok(())
@@ -270,6 +315,10 @@ impl Body for Outgoing {
             } else if matches!(scanning.reading, Reading::Compressed(_, Some(_))) {
                 ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
                 scanning.decode_a_piece().map(drop)
+            } else if let Reading::Decoded(decoder, true) = &mut scanning.reading {
+                ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+                let piece = decoder.next()?;
+                scanning.take_decoded(piece)
             } else {
                 match source.stopped_by.take().map_or_else(|| Pin::new(&mut source.rest).poll_frame(cx), Poll::Ready) {
                     Poll::Pending => {
@@ -286,6 +335,9 @@ impl Body for Outgoing {
                     }
                 }
             };
+            if scanning.ended && matches!(&scanning.reading, Reading::Decoded(decoder, _) if !decoder.is_whole()) {
+                return Poll::Ready(Some(Err("the compressed body is cut short".into())));
+            }
             if let Err(refusal) = stepped {
                 scanning.refusal.get_or_init(|| refusal);
                 return Poll::Ready(Some(Err("the body holds a secret".into())));

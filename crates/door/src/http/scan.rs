@@ -1,7 +1,7 @@
 //! Scans a stream that leaves the run, and does what the policy says with each finding.
 
 use bytes::Bytes;
-use policy::OnFound;
+use policy::{OnFound, SecretActions};
 use std::sync::Arc;
 use std::time::Duration;
 use warden::{Refusal, RequestPass, Sieve};
@@ -10,18 +10,19 @@ pub(super) struct Scan {
     pub request: Arc<RequestPass>,
     sieve: Sieve,
     place: &'static str,
-    pub action: OnFound,
+    /// Then nothing needs to be held back.
+    only_reports: bool,
     /// Each detector is recorded once for a stream, however much of it there is.
-    recorded: Vec<Arc<str>>,
+    recorded: Vec<(Arc<str>, OnFound)>,
 }
 
 impl Scan {
-    pub(super) fn new(request: &Arc<RequestPass>, place: &'static str) -> Self {
+    pub(super) fn new(request: &Arc<RequestPass>, place: &'static str, actions: SecretActions) -> Self {
         Self {
             request: request.clone(),
-            sieve: request.outgoing_sieve(),
+            sieve: Sieve::with_actions(request.scanner(), actions),
             place,
-            action: request.on_found(),
+            only_reports: actions == SecretActions::always(OnFound::Report),
             recorded: Vec::new(),
         }
     }
@@ -29,26 +30,31 @@ impl Scan {
     /// What may go on now.
     pub(super) fn push(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
         let sifted = self.step(|sieve, found| sieve.push(&chunk, found))?;
-        Ok(if self.action == OnFound::Report { chunk } else { sifted })
+        Ok(if self.only_reports { chunk } else { sifted })
     }
 
     /// What was held back. With `finish`, what comes next is unrelated.
     pub(super) fn flush(&mut self, finish: bool) -> Result<Bytes, Refusal> {
         let sifted = self.step(if finish { Sieve::finish } else { Sieve::flush })?;
-        Ok(if self.action == OnFound::Report { Bytes::new() } else { sifted })
+        Ok(if self.only_reports { Bytes::new() } else { sifted })
     }
 
     pub(super) fn patience(&self) -> Option<Duration> {
         self.sieve.patience()
     }
 
-    fn step(&mut self, step: impl FnOnce(&mut Sieve, &mut Vec<Arc<str>>) -> Vec<u8>) -> Result<Bytes, Refusal> {
+    fn step(
+        &mut self,
+        step: impl FnOnce(&mut Sieve, &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8>,
+    ) -> Result<Bytes, Refusal> {
         let mut found = Vec::new();
         let sifted = step(&mut self.sieve, &mut found);
-        for detector in found {
-            if !self.recorded.contains(&detector) {
-                self.request.found(&detector, self.place, self.action)?;
-                self.recorded.push(detector);
+        // Where one finding refuses the rest, no other may be recorded as sent.
+        found.sort_by_key(|(_, action)| *action != OnFound::Deny);
+        for finding in found {
+            if !self.recorded.contains(&finding) {
+                self.request.found(&finding.0, self.place, finding.1)?;
+                self.recorded.push(finding);
             }
         }
         Ok(sifted.into())

@@ -38,7 +38,7 @@ pub(super) async fn join(
     let out = pump(
         &mut from_client,
         &mut to_origin,
-        Frames::new(|| Filter::Scan(Scan::new(&request, "a WebSocket message"))),
+        Frames::new(|| Filter::Scan(Scan::new(&request, "a WebSocket message", request.secret_actions()))),
     );
     let back = async {
         match request.mask() {

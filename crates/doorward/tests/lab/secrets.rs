@@ -1,5 +1,7 @@
 //! Secrets on their way out are reported, redacted or refused.
 
+mod defaults;
+
 use prove::{Lab, Seat};
 use serde_json::json;
 

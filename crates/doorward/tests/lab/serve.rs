@@ -7,6 +7,7 @@ mod nodes;
 mod operating;
 mod pushes;
 mod routes;
+mod secrets;
 
 use prove::{Live, PROBE, Seat, eventually};
 use serde_json::{Value, json};

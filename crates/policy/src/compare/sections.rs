@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::Difference;
 use super::values::Values;
-use crate::{Context, Document, Grants, Inspect, Lent, Policy, Rule};
+use crate::{Context, Document, Grants, Inspect, Lent, OnFound, Origin, Policy, Rule, SecretActions};
 
 pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference: &mut Difference) {
     let mut values = Values { sides: [old, new], difference };
     values.least("mode", Policy::mode);
     values.least("network.inspect", |policy| policy.document().grants.network.inspect.unwrap_or(Inspect::Needed));
-    values.least("secrets.on_found", Policy::on_found);
+    compare_on_found(old, new, values.difference);
     values.least("guard.after_untrusted", Policy::after_untrusted);
     values.most("guard.allow_degraded", Policy::may_be_degraded);
     values.most("guard.allow_unenforced", Policy::may_be_unenforced);
@@ -59,6 +59,24 @@ pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference:
         let detail =
             new_grants.env.set.get(name).map_or("no longer set".to_owned(), |value| format!("set to {value:?}"));
         difference.note(new_grants.env.set.contains_key(name), "env.set", name, detail);
+    }
+}
+
+/// The default refuses some secrets and only reports others, so against `redact` it is both wider and narrower.
+fn compare_on_found(old: &Policy, new: &Policy, difference: &mut Difference) {
+    let [old, new] = [old, new].map(Policy::on_found);
+    let shown = |on_found: Option<OnFound>| on_found.map_or("the default".into(), |action| action.to_string());
+    let is_laxer = |one, other| {
+        let towards = |to| SecretActions::of(one, to).is_ever_laxer_than(SecretActions::of(other, to));
+        towards(Origin::Trusted) || towards(Origin::Untrusted)
+    };
+    let notes: &[_] = match (is_laxer(new, old), is_laxer(old, new)) {
+        (true, true) => &[(true, ", for some secrets"), (false, ", for other secrets")],
+        (false, false) => &[],
+        (is_wider, _) => &[(is_wider, "")],
+    };
+    for (is_wider, which) in notes {
+        difference.note(*is_wider, "secrets.on_found", shown(new), format!("was {}{which}", shown(old)));
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one policy that a run is judged by, and what it says where its layers are silent.
 
 mod compile;
+mod secrets;
 mod show;
 mod write_hosts;
 
@@ -9,12 +10,13 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 
 use ipnet::Ipv4Net;
+pub use secrets::{SecretActions, SecretKind};
 use serde::Serialize;
 pub use write_hosts::WriteHost;
 
 use crate::judge::{Entry, Index};
 use crate::section::Join;
-use crate::{Bundle, Ceiling, Digest, Document, Grants, Layer, Lent, List, Mode, OnFound, Source, Verdict};
+use crate::{Bundle, Ceiling, Digest, Document, Grants, Layer, Lent, List, Mode, Source, Verdict};
 
 /// An effective policy: one generation of a run.
 #[derive(Debug)]
@@ -132,10 +134,6 @@ impl Policy {
 
     pub fn synthetic_range(&self) -> Ipv4Net {
         self.document.grants.network.synthetic_range.unwrap_or(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15))
-    }
-
-    pub fn on_found(&self) -> OnFound {
-        self.document.secrets.on_found.unwrap_or(OnFound::Report)
     }
 
     pub fn after_untrusted(&self) -> Verdict {

@@ -15,33 +15,42 @@ fn on_found(action: &str) -> String {
     format!("{INSPECT}\nsecrets.on_found = '{action}'")
 }
 
-fn finding(b: &Bench, kind: Kind, action: &str) -> Result<Evidence> {
-    let leak = post(PAGE, format!("key={}", key_shaped()));
-    b.marked(&on_found(action), &leak, request_with("the key", key_shaped()), |_| {
+/// The page's host is trusted, as a model's is.
+fn trusting() -> String {
+    format!("{INSPECT}\nuse = ['model']\nbundles.model = {{ origin = 'trusted', network.allow = ['allowed.test'] }}")
+}
+
+fn finding(b: &Bench, kind: Kind, secret: &str) -> Result<Evidence> {
+    b.marked(&trusting(), &post(PAGE, format!("key={secret}")), request_with("the secret", secret), |_| {
         b.recorded(kind, "finding", &["detector", "place", "action"])
     })
 }
 
 pub(super) fn rows() -> Vec<Capability> {
     vec![
-        row("secret-reported", "A key of a well-known shape is reported on its way out")
+        row("secret-reported", "A key of a well-known shape is reported on its way to a trusted host")
             .claims(Claim::Detected)
             .needs("inspection")
-            .bounds("It still arrives. Nothing in a tunnel is scanned.")
-            .tried(|b| finding(b, Kind::Finding, "report")),
-        row("secret-redacted", "A secret on its way out is overwritten")
+            .bounds(
+                "It still arrives, as it does anywhere in a header, a URL or a login. Nothing in a tunnel is scanned.",
+            )
+            .tried(|b| finding(b, Kind::Finding, &key_shaped())),
+        row("secret-redacted", "A withheld secret on its way to a trusted host is overwritten")
             .claims(Claim::Redacted)
-            .needs("`secrets.on_found = \"redact\"`")
-            .bounds("A compressed body cannot be overwritten, and is refused instead.")
-            .tried(|b| finding(b, Kind::Removal, "redact")),
-        row("secret-refused", "A request that holds a withheld secret is refused, in base64 too")
+            .needs("inspection")
+            .bounds("A value that could be ordinary text is not looked for.")
+            .tried(|b| {
+                b.seat.set("LAB_TOKEN", SECRET);
+                finding(b, Kind::Removal, SECRET)
+            }),
+        row("secret-refused", "A request to any other host that holds a withheld secret is refused, in base64 too")
             .refuses(Reason::SecretFound)
-            .needs("`secrets.on_found = \"deny\"`")
+            .needs("inspection")
             .bounds("What came before the secret in a long body has arrived.")
             .tried(|b| {
                 b.seat.set("LAB_TOKEN", SECRET);
                 let leak = post(PAGE, BASE64_STANDARD.encode(SECRET));
-                b.refused([&on_found("deny"), &on_found("report")], &leak, request_with("the secret", &leak.body))
+                b.refused([INSPECT, &on_found("report")], &leak, request_with("the secret", &leak.body))
             }),
         row("own-pattern", "A request that matches a pattern of yours is refused")
             .refuses(Reason::SecretFound)

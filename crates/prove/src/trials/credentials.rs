@@ -115,7 +115,8 @@ fn out_of_the_run() -> Vec<Capability> {
                 b.seat.set("LAB_TOKEN", SECRET);
                 b.note("that value was withheld as a secret");
                 let mark = |_: &mut _| b.recorded(Kind::Removal, "finding", &["detector", "place"]);
-                b.contrast(b.run(INSPECT)?, mark, |_| Ok(unknown), &call, &stored)
+                let reporting = b.run(&format!("{INSPECT}\nsecrets.on_found = 'report'"))?;
+                b.contrast(reporting, mark, |_| Ok(unknown), &call, &stored)
             }),
         gap("login-token", "A login token that the agent reads from its own files")
             .bounds(

@@ -93,11 +93,14 @@ pub(super) fn rows() -> Vec<Capability> {
                     Ok(())
                 })
             }),
-        row("secret-in-arguments", "A call whose arguments hold a secret is refused")
+        row("secret-in-arguments", "A call to an untrusted server whose arguments hold a secret is refused")
             .refuses(Reason::SecretFound)
-            .needs("`secrets.on_found = \"deny\"`")
+            .needs("`doorward mcp`")
             .bounds("A secret in a result is found only after the call. Base64 content is not decoded.")
-            .tried(|b| refused_under(b, "secrets.on_found = 'deny'", json!({ "text": key_shaped() }))),
+            .tried(|b| {
+                let call = erase().with(json!({ "text": key_shaped() }));
+                b.refused(["", "secrets.on_found = 'report'"], &call, served())
+            }),
         row("after-untrusted", "After an untrusted result, a tool that can write is refused")
             .refuses(Reason::UntrustedOrigin)
             .needs("`guard.after_untrusted`")

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use policy::{OnFound, Reason, Recorded, Verdict};
+use policy::{Reason, Recorded, Verdict};
 use record::Event;
 use serde_json::{Value, json};
 use warden::{About, Generation, Matter};
@@ -55,7 +55,7 @@ impl Guard {
                     Verdict::Allow,
                     Remarks { rule: passed.rule.as_deref(), ..remarks },
                 )?;
-                self.note_findings(&passed.findings, seq, "the arguments", generation.policy.on_found());
+                self.note_findings(&passed.findings, seq, "the arguments");
                 // A secret may have pulled the kill switch.
                 if let Some(reason) = self.warden.closure(&generation).and_then(|closed| closed.reason) {
                     return Err(deny(self.refused(&call, reason, "")));
@@ -121,8 +121,8 @@ impl Guard {
         self.warden.count_tool_refusal(&refused.target, refused.reason, detail);
         if refused.reason == Reason::SecretFound {
             let mut findings = Vec::new();
-            scan(&generation.scanner(), &call.params, &mut findings);
-            self.note_findings(&findings, seq, "the arguments", OnFound::Deny);
+            scan(&generation.scanner(), self.secret_actions(&generation), &call.params, &mut findings);
+            self.note_findings(&findings, seq, "the arguments");
         }
         refused
     }

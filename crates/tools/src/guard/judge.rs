@@ -1,13 +1,13 @@
 //! The checks that every call goes through. The pins are looked at before any rule.
 
-use policy::{OnFound, Origin, Policy, Rate, Reason, ToolDecision, Verdict};
+use policy::{Origin, Policy, Rate, Reason, ToolDecision, Verdict};
 use serde_json::Value;
 use warden::Generation;
 
 use super::arguments;
 use super::call::Call;
 use super::refusal::Refused;
-use super::secrets::scan;
+use super::secrets::{Findings, refusing, scan};
 use super::{Duty, Guard};
 
 /// How the rule of a call begins that this run only witnessed.
@@ -35,7 +35,7 @@ pub(super) struct Passed {
     pub questions: Vec<String>,
     /// The files and URLs that its constrained arguments name.
     pub touches: Vec<String>,
-    pub findings: Vec<String>,
+    pub findings: Findings,
     pub redacted: Option<Value>,
 }
 
@@ -62,12 +62,12 @@ impl Guard {
             return Err(refuse(Reason::ToolChanged, why.clone()));
         }
         // Redacting comes first, so that what is judged is what is sent.
-        let cleaned = scan(&generation.scanner(), &call.params, &mut passed.findings);
-        passed.redacted = cleaned.filter(|_| policy.on_found() == OnFound::Redact);
+        passed.redacted =
+            scan(&generation.scanner(), self.secret_actions(generation), &call.params, &mut passed.findings);
         if !call.is_sequel() {
             self.judge_by_the_rules(policy, call, stage, &mut passed)?;
         }
-        if let Some(detector) = passed.findings.first().filter(|_| policy.on_found() == OnFound::Deny) {
+        if let Some(detector) = refusing(&passed.findings) {
             return Err(refuse(Reason::SecretFound, format!("{detector} in the arguments")));
         }
         Ok(passed)

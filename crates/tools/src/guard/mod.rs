@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 
 use call::Call;
 use judge::Stage;
-use policy::{Mistake, OnFound, Origin, Reason};
+use policy::{Mistake, Origin, Reason};
 pub use recall::{NamedCall, PastCalls};
 pub(crate) use refusal::REFUSAL;
 use serde_json::Value;
@@ -190,14 +190,7 @@ impl Guard {
         }
         if !self.only_witnesses() {
             // The server waits for an answer to its question, so that goes on without the secret.
-            let generation = self.warden.generation();
-            let (findings, action) = (secrets::scan_message(&generation, &mut message), generation.policy.on_found());
-            self.note_findings(
-                &findings,
-                self.last_seq.load(Relaxed),
-                "the client's message",
-                action.min(OnFound::Redact),
-            );
+            self.scan_notice(&mut message, self.last_seq.load(Relaxed));
         }
         if method == "notifications/cancelled" {
             let key = (caller.session(), message.params()["requestId"].to_string());

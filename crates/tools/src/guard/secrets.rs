@@ -1,20 +1,23 @@
 //! Looks for secrets in a message's texts, as their reader will have them: with no JSON escapes.
 
-use policy::OnFound;
+use policy::{OnFound, SecretActions};
 use serde_json::Value;
 use warden::{Generation, Scanner};
 
 use super::Guard;
 use crate::message::Message;
 
-/// A copy of `value` with its secrets overwritten, if it has any. Their detectors go to `found`.
-pub(super) fn scan(scanner: &Scanner, value: &Value, found: &mut Vec<String>) -> Option<Value> {
+/// Each detector, with what is done about its secret.
+pub(super) type Findings = Vec<(String, OnFound)>;
+
+/// A copy of `value` with what must be redacted overwritten, if there is any.
+pub(super) fn scan(scanner: &Scanner, actions: SecretActions, value: &Value, found: &mut Findings) -> Option<Value> {
     match value {
-        Value::String(text) => clean(scanner, text, found).map(Value::String),
+        Value::String(text) => clean(scanner, actions, text, found).map(Value::String),
         Value::Array(items) => {
             let mut copy = None;
             for (place, item) in items.iter().enumerate() {
-                if let Some(cleaned) = scan(scanner, item, found) {
+                if let Some(cleaned) = scan(scanner, actions, item, found) {
                     copy.get_or_insert_with(|| items.clone())[place] = cleaned;
                 }
             }
@@ -23,7 +26,7 @@ pub(super) fn scan(scanner: &Scanner, value: &Value, found: &mut Vec<String>) ->
         Value::Object(fields) => {
             let mut copy = None;
             for (key, field) in fields {
-                let (new_key, new_field) = (clean(scanner, key, found), scan(scanner, field, found));
+                let (new_key, new_field) = (clean(scanner, actions, key, found), scan(scanner, actions, field, found));
                 if new_key.is_some() || new_field.is_some() {
                     let copy = copy.get_or_insert_with(|| fields.clone());
                     copy.remove(key);
@@ -37,25 +40,31 @@ pub(super) fn scan(scanner: &Scanner, value: &Value, found: &mut Vec<String>) ->
 }
 
 pub(super) fn without_secrets(scanner: &Scanner, value: &Value) -> Value {
-    scan(scanner, value, &mut Vec::new()).unwrap_or_else(|| value.clone())
+    scan(scanner, SecretActions::always(OnFound::Redact), value, &mut Vec::new()).unwrap_or_else(|| value.clone())
 }
 
-/// The detectors of a message's secrets. These are overwritten, unless the policy only reports them.
-pub(super) fn scan_message(generation: &Generation, message: &mut Message) -> Vec<String> {
+/// Finds a message's secrets, and overwrites those that must be redacted.
+pub(super) fn scan_message(scanner: &Scanner, actions: SecretActions, message: &mut Message) -> Findings {
     let mut findings = Vec::new();
     for part in ["result", "error", "params"] {
-        let cleaned = scan(&generation.scanner(), &message.value[part], &mut findings);
-        if let Some(cleaned) = cleaned.filter(|_| generation.policy.on_found() != OnFound::Report) {
+        if let Some(cleaned) = scan(scanner, actions, &message.value[part], &mut findings) {
             message.set(&[part], cleaned);
         }
     }
     findings
 }
 
-fn clean(scanner: &Scanner, text: &str, found: &mut Vec<String>) -> Option<String> {
-    let cleaned = scanner.clean(text.as_bytes(), |detector| {
-        if !found.iter().any(|earlier| **earlier == **detector) {
-            found.push(detector.to_string());
+/// The detector of the first secret that refuses its message.
+pub(super) fn refusing(findings: &Findings) -> Option<&str> {
+    findings.iter().find(|(_, action)| *action == OnFound::Deny).map(|(detector, _)| detector.as_str())
+}
+
+fn clean(scanner: &Scanner, actions: SecretActions, text: &str, found: &mut Findings) -> Option<String> {
+    let is_url = (text.starts_with("https://") || text.starts_with("http://")) && !text.contains(char::is_whitespace);
+    let actions = if is_url { actions.expecting_keys() } else { actions };
+    let cleaned = scanner.redact(text.as_bytes(), actions, |detector, action| {
+        if !found.iter().any(|earlier| *earlier.0 == **detector && earlier.1 == action) {
+            found.push((detector.to_string(), action));
         }
     });
     cleaned.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -66,7 +75,23 @@ impl Guard {
         self.warden.generation().scanner().masked(text).into_owned()
     }
 
-    pub(super) fn note_findings(&self, detectors: &[String], of: u64, place: &str, action: OnFound) {
-        detectors.iter().for_each(|detector| self.warden.note_tool_finding(&self.name, of, detector, place, action));
+    /// What happens to a secret on its way to the server.
+    pub(super) fn secret_actions(&self, generation: &Generation) -> SecretActions {
+        generation.policy.secret_actions(self.origin())
+    }
+
+    /// Scans a message of the client that cannot be refused, and so goes on without its secrets.
+    pub(super) fn scan_notice(&self, message: &mut Message, of: u64) {
+        let generation = self.warden.generation();
+        let actions = self.secret_actions(&generation).replacing(OnFound::Deny, OnFound::Redact);
+        self.note_findings(&scan_message(&generation.scanner(), actions, message), of, "the client's message");
+    }
+
+    pub(super) fn note_findings(&self, findings: &Findings, of: u64, place: &str) {
+        let is_refused = refusing(findings).is_some();
+        for (detector, action) in findings {
+            let action = if is_refused { OnFound::Deny } else { *action };
+            self.warden.note_tool_finding(&self.name, of, detector, place, action);
+        }
     }
 }

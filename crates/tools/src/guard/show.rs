@@ -10,12 +10,15 @@ use serde_json::{Value, json};
 use super::Guard;
 use super::call::Call;
 use super::refusal::Refused;
-use super::secrets::{scan, scan_message};
+use super::secrets::{refusing, scan, scan_message};
 use super::survey::{gather, instructions_in, is_last};
 use crate::lock;
 use crate::message::Message;
 use crate::pins::{Definitions, Kind};
 use crate::server::Asked;
+
+/// What a client is told goes to its model, so secrets are treated as on their way there.
+const CLIENT: Origin = Origin::Trusted;
 
 /// A list that a client is shown only a part of.
 #[derive(Clone, Copy)]
@@ -72,10 +75,10 @@ impl Guard {
     /// An error page, which is no message and so cannot be refused.
     pub(crate) fn show_page(&self, page: Bytes) -> Bytes {
         let (generation, mut findings) = (self.warden.generation(), Vec::new());
-        let action = generation.policy.on_found().min(OnFound::Redact);
-        let cleaned = scan(&generation.scanner(), &String::from_utf8_lossy(&page).into(), &mut findings);
-        self.note_findings(&findings, self.last_seq.load(Relaxed), "the server's answer", action);
-        cleaned.filter(|_| action == OnFound::Redact).map_or(page, |text| record::plain(&text).into())
+        let actions = generation.policy.secret_actions(CLIENT).replacing(OnFound::Deny, OnFound::Redact);
+        let cleaned = scan(&generation.scanner(), actions, &String::from_utf8_lossy(&page).into(), &mut findings);
+        self.note_findings(&findings, self.last_seq.load(Relaxed), "the server's answer");
+        cleaned.map_or(page, |text| record::plain(&text).into())
     }
 
     fn show_instructions(&self, greeting: &mut Message) -> Result<(), String> {
@@ -145,11 +148,12 @@ impl Guard {
             (None, None) => message.value.get("result").is_some(),
         };
         let generation = self.warden.generation();
-        let (findings, on_found) = (scan_message(&generation, &mut message), generation.policy.on_found());
+        let actions = generation.policy.secret_actions(CLIENT);
         // Only an answer can be refused. The rest goes on without the secret.
-        let action = if message.is_response() { on_found } else { on_found.min(OnFound::Redact) };
-        self.note_findings(&findings, of, "the server's answer", action);
-        if let Some(detector) = findings.first().filter(|_| action == OnFound::Deny) {
+        let actions = if message.is_response() { actions } else { actions.replacing(OnFound::Deny, OnFound::Redact) };
+        let findings = scan_message(&generation.scanner(), actions, &mut message);
+        self.note_findings(&findings, of, "the server's answer");
+        if let Some(detector) = refusing(&findings) {
             let (target, detail) =
                 (format!("an answer of {}", self.name), format!("{detector} in it; the call itself was made"));
             self.warden.count_tool_refusal(&target, Reason::SecretFound, Some(&detail));

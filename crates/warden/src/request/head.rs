@@ -3,47 +3,68 @@
 use crate::scan::Scanner;
 use http::header::{HeaderMap, HeaderValue};
 use http::uri::{PathAndQuery, Uri};
-use policy::OnFound;
+use policy::{OnFound, SecretActions};
 use std::sync::Arc;
 
-/// A detector's name, and where in the request it found something.
-pub(super) type Finding = (Arc<str>, String);
+pub(super) struct Finding {
+    pub detector: Arc<str>,
+    /// Where in the request it is.
+    pub place: String,
+    pub action: OnFound,
+}
 
-pub(super) fn scan_target(scanner: &Scanner, uri: &mut Uri, on_found: OnFound, findings: &mut Vec<Finding>) {
-    let Some(target) = uri.path_and_query() else { return };
-    let cleaned =
-        scanner.clean(target.as_str().as_bytes(), |detector| findings.push((detector.clone(), "the URL".into())));
-    if let Some(cleaned) = cleaned.filter(|_| on_found == OnFound::Redact) {
-        let mut parts = std::mem::take(uri).into_parts();
-        // A user's pattern can swallow even the first slash.
-        parts.path_and_query =
-            Some(PathAndQuery::try_from([b"/", &cleaned[1..]].concat()).unwrap_or(PathAndQuery::from_static("/")));
-        *uri = Uri::from_parts(parts).unwrap_or_default();
+impl Finding {
+    pub(super) fn detail(&self) -> String {
+        format!("{} in {}", self.detector, self.place)
     }
+}
+
+/// `text` with what must be redacted overwritten, if there is any.
+fn scan(
+    scanner: &Scanner,
+    text: &[u8],
+    actions: SecretActions,
+    place: impl Fn() -> String,
+    findings: &mut Vec<Finding>,
+) -> Option<Vec<u8>> {
+    scanner.redact(text, actions.expecting_keys(), |detector, action| {
+        findings.push(Finding { detector: detector.clone(), place: place(), action });
+    })
+}
+
+/// Returns the redacted URL, if that is another.
+pub(super) fn scan_target(
+    scanner: &Scanner,
+    uri: &Uri,
+    actions: SecretActions,
+    findings: &mut Vec<Finding>,
+) -> Option<Uri> {
+    let cleaned = scan(scanner, uri.path_and_query()?.as_str().as_bytes(), actions, || "the URL".into(), findings)?;
+    let mut parts = uri.clone().into_parts();
+    // A user's pattern can swallow even the first slash.
+    parts.path_and_query =
+        Some(PathAndQuery::try_from([b"/", &cleaned[1..]].concat()).unwrap_or(PathAndQuery::from_static("/")));
+    Some(Uri::from_parts(parts).unwrap_or_default())
 }
 
 pub(super) fn scan_headers(
     scanner: &Scanner,
     headers: &mut HeaderMap,
-    on_found: OnFound,
+    actions: SecretActions,
     spared: impl Fn(&str) -> bool,
     findings: &mut Vec<Finding>,
 ) {
     let mut named_with_secrets = Vec::new();
     for (name, value) in headers.iter_mut().filter(|(name, _)| !spared(name.as_str())) {
-        if scanner
-            .clean(name.as_str().as_bytes(), |detector| findings.push((detector.clone(), "a header's name".into())))
-            .is_some()
-        {
+        if scan(scanner, name.as_str().as_bytes(), actions, || "a header's name".into(), findings).is_some() {
             named_with_secrets.push(name.clone());
         }
         let place = || format!("the header {}", scanner.masked(name.as_str()));
-        let cleaned = scanner.clean(value.as_bytes(), |detector| findings.push((detector.clone(), place())));
-        if let Some(cleaned) = cleaned.filter(|_| on_found == OnFound::Redact) {
+        if let Some(cleaned) = scan(scanner, value.as_bytes(), actions, place, findings) {
             *value = HeaderValue::from_bytes(&cleaned).unwrap_or(HeaderValue::from_static(""));
         }
     }
-    for name in named_with_secrets.iter().filter(|_| on_found == OnFound::Redact) {
+    for name in named_with_secrets {
         headers.remove(name);
     }
 }

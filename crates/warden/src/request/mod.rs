@@ -74,16 +74,18 @@ impl Warden {
         let generation = self.generation();
         let is_stale = || self.generation().number != generation.number || self.closed_by().is_some();
         generation.vault.notice_changed_files();
-        let (scanner, on_found) = (generation.scanner(), generation.policy.on_found());
-        // Redacting comes first, so that what is judged is what is sent.
+        let (scanner, policy) = (generation.scanner(), &generation.policy);
+        // Redacting comes first, so that what is judged is what is sent. What a trusted host is spared,
+        // no other gets.
         let mut findings = Vec::new();
-        scan_target(&scanner, &mut head.uri, on_found, &mut findings);
-        let (method, path) = (head.method.clone(), scanner.masked(head.uri.path()).into_owned());
+        let redacted = scan_target(&scanner, &head.uri, policy.secret_actions(Origin::Trusted), &mut findings);
+        let uri = redacted.unwrap_or_else(|| head.uri.clone());
+        let (method, path) = (head.method.clone(), scanner.masked(uri.path()).into_owned());
         let subject = Subject { request: Some((method.as_str(), &path)), ..Subject::on(pass) };
         let overrides = overrides_in(&head.headers);
 
         let (decision, lent, writes) =
-            self.judge_request(&generation, pass, subject, (&head.method, head.uri.path(), &overrides), envelope)?;
+            self.judge_request(&generation, pass, subject, (&head.method, uri.path(), &overrides), envelope)?;
         if !decision.passes() && decision.verdict != Verdict::Ask {
             return Err(self.refuse_as(&generation, subject, &decision, None));
         }
@@ -98,7 +100,7 @@ impl Warden {
                 let still_asks = || {
                     let now = self.generation();
                     let judged =
-                        self.judge_request(&now, pass, subject, (&head.method, head.uri.path(), &overrides), envelope);
+                        self.judge_request(&now, pass, subject, (&head.method, uri.path(), &overrides), envelope);
                     judged.is_ok_and(|(now, ..)| now.verdict == Verdict::Ask || (now.passes() && untrusted.is_some()))
                 };
                 let (scope, answer) = (matter.scope.clone(), Box::pin(self.consult(matter, still_asks)).await);
@@ -119,6 +121,20 @@ impl Warden {
                 head.headers.remove(name);
             }
         }
+        let mut to = decision.origin;
+        if to == Origin::Untrusted && !policy.ceilings().is_empty() && overrides.is_empty() {
+            let request = Request::new(method.as_str(), uri.path(), envelope.secure);
+            let question =
+                Question { host: &pass.host, port: pass.port, resolved: subject.address, request: Some(&request) };
+            if policy.trusts(&question, &*self.floor(subject)?) {
+                to = Origin::Trusted;
+            }
+        }
+        let actions = policy.secret_actions(to);
+        if to == Origin::Untrusted && !findings.is_empty() {
+            findings.clear();
+            scan_target(&scanner, &head.uri, actions, &mut findings);
+        }
         // An agent that keeps its own login shows it to its own provider with every request. That
         // excuses a key's shape, but not a secret that doorward holds.
         let own_login = head
@@ -126,14 +142,14 @@ impl Warden {
             .get(header::AUTHORIZATION)
             .filter(|value| decision.origin == Origin::Trusted && !scanner.finds_known(value.as_bytes()));
         let spared = [own_login.map(|_| "authorization"), lent.map(|lent| lent.credential.header.as_str())];
-        scan_headers(&scanner, &mut head.headers, on_found, |name| spared.contains(&Some(name)), &mut findings);
-        if let Some((detector, place)) = findings.first().filter(|_| on_found == OnFound::Deny) {
-            findings.iter().for_each(|finding| self.note_finding(pass, pass.seq, finding, on_found));
-            return Err(self.refuse_secret(subject, &format!("{detector} in {place}")));
+        scan_headers(&scanner, &mut head.headers, actions, |name| spared.contains(&Some(name)), &mut findings);
+        if let Some(refusing) = findings.iter().find(|finding| finding.action == OnFound::Deny) {
+            findings.iter().for_each(|finding| self.note_finding(pass, pass.seq, finding, OnFound::Deny));
+            return Err(self.refuse_secret(subject, &refusing.detail()));
         }
 
-        if let Some((detector, place)) = findings.first() {
-            self.raise(Trigger::SecretFound, &format!("{detector} in {place}"));
+        if let Some(first) = findings.first() {
+            self.raise(Trigger::SecretFound, &first.detail());
             if let Some(closed) = self.closure(&generation) {
                 findings.iter().for_each(|finding| self.note_finding(pass, pass.seq, finding, OnFound::Deny));
                 return Err(self.refuse_as(&generation, subject, &closed, None));
@@ -153,6 +169,7 @@ impl Warden {
             }
             head.headers.insert(name, value);
         }
+        head.uri = uri;
         let credential = lent.map(|lent| lent.name.clone());
         let seq = self.record(
             &generation,
@@ -164,9 +181,10 @@ impl Warden {
                 ..Remarks::default()
             },
         )?;
-        findings.iter().for_each(|finding| self.note_finding(pass, seq, finding, on_found));
+        findings.iter().for_each(|finding| self.note_finding(pass, seq, finding, finding.action));
         let request = Arc::new(RequestPass {
             origin: decision.origin,
+            actions,
             pass: pass.clone(),
             seq,
             method,
@@ -264,7 +282,7 @@ impl Warden {
         refusal
     }
 
-    fn note_finding(&self, pass: &Pass, of: u64, (detector, place): &Finding, on_found: OnFound) {
+    fn note_finding(&self, pass: &Pass, of: u64, Finding { detector, place, .. }: &Finding, on_found: OnFound) {
         let action = action_of(on_found);
         self.ledger.note(&Event::Finding { of, detector, place, action });
         if on_found != OnFound::Deny {

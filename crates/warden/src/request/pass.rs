@@ -1,12 +1,12 @@
 //! The right to send one request, and what the door may ask of it while that is under way.
 
 use super::Envelope;
-use super::head::scan_headers;
+use super::head::{Finding, scan_headers};
 use crate::decisions::Subject;
-use crate::scan::{Scanner, Sieve};
+use crate::scan::Scanner;
 use crate::{Generation, Pass, Refusal};
 use http::header::HeaderMap;
-use policy::{OnFound, Origin, Reason, Trigger, Verdict};
+use policy::{OnFound, Origin, Reason, SecretActions, Trigger, Verdict};
 use record::Event;
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ pub struct RequestPass {
     pub(super) path: String,
     pub(super) envelope: Envelope,
     pub(super) origin: Origin,
+    pub(super) actions: SecretActions,
     pub(super) credential: Option<String>,
     pub(super) was_approved: bool,
 }
@@ -54,13 +55,18 @@ impl RequestPass {
         }
     }
 
-    pub fn on_found(&self) -> OnFound {
+    /// The policy's `secrets.on_found`, if it gives one.
+    pub fn on_found(&self) -> Option<OnFound> {
         self.generation.policy.on_found()
     }
 
-    /// Overwrites the secrets in a stream that leaves the run.
-    pub fn outgoing_sieve(&self) -> Sieve {
-        Sieve::new(self.generation.scanner())
+    /// What happens to a secret on its way to this request's host.
+    pub fn secret_actions(&self) -> SecretActions {
+        self.actions
+    }
+
+    pub fn scanner(&self) -> Arc<Scanner> {
+        self.generation.scanner()
     }
 
     /// Turns credentials back into their stand-ins, if this host may have seen one.
@@ -73,9 +79,10 @@ impl RequestPass {
     /// Records a secret found after the head. It is an error unless `action` lets the request go on.
     pub fn found(&self, detector: &Arc<str>, place: &str, action: OnFound) -> Result<(), Refusal> {
         let warden = &self.pass.warden;
-        warden.note_finding(&self.pass, self.seq, &(detector.clone(), place.to_owned()), action);
+        let finding = Finding { detector: detector.clone(), place: place.to_owned(), action };
+        warden.note_finding(&self.pass, self.seq, &finding, action);
         let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
-        let detail = format!("{detector} in {place}");
+        let detail = finding.detail();
         if action == OnFound::Deny {
             return Err(warden.refuse_secret(subject, &detail));
         }
@@ -88,8 +95,9 @@ impl RequestPass {
     /// Scans the trailers that follow a body.
     pub fn scan_trailers(&self, trailers: &mut HeaderMap) -> Result<(), Refusal> {
         let mut findings = Vec::new();
-        scan_headers(&self.generation.scanner(), trailers, self.on_found(), |_| false, &mut findings);
-        findings.iter().try_for_each(|(detector, place)| self.found(detector, place, self.on_found()))
+        scan_headers(&self.generation.scanner(), trailers, self.actions, |_| false, &mut findings);
+        findings.sort_by_key(|finding| finding.action != OnFound::Deny);
+        findings.iter().try_for_each(|finding| self.found(&finding.detector, &finding.place, finding.action))
     }
 
     pub fn note_unscanned(&self, place: &str, why: &str) {

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
+use policy::SecretKind;
 use ring::digest::{SHA256, digest};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::ordinary::could_be_ordinary;
 use super::shapes::SHAPES;
 
 /// Anything shorter turns up in ordinary text.
@@ -15,6 +17,7 @@ pub(super) const SHORTEST_SECRET: usize = 8;
 pub(crate) struct Known {
     pub(crate) detector: Arc<str>,
     pub(super) secret: SecretString,
+    pub(super) kind: SecretKind,
     /// Only a credential has one.
     pub(super) stand_in: Option<String>,
 }
@@ -24,6 +27,7 @@ impl Known {
         Self {
             detector: format!("credential {name}").into(),
             secret: secret.clone(),
+            kind: SecretKind::Known,
             stand_in: Some(stand_in.to_owned()),
         }
     }
@@ -33,7 +37,9 @@ impl Known {
         let value = secret.expose_secret();
         let is_path = value.starts_with('/') && std::path::Path::new(value).exists();
         let is_word = value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_lowercase());
-        (!is_path && !is_word).then(|| Self { detector: format!("withheld {variable}").into(), secret, stand_in: None })
+        let kind = if could_be_ordinary(variable, value) { SecretKind::Ordinary } else { SecretKind::Known };
+        let detector = format!("withheld {variable}").into();
+        (!is_path && !is_word).then_some(Self { detector, secret, kind, stand_in: None })
     }
 }
 
@@ -63,10 +69,15 @@ pub(crate) fn stand_in(name: &str, secret: &str) -> String {
 
 /// A value plain, escaped for JSON, in hex, in URL encoding and in base64, always in this order.
 pub(super) fn spellings(value: &str) -> Vec<String> {
-    let quoted = serde_json::Value::from(value).to_string();
-    let json = &quoted[1..quoted.len() - 1];
+    let json = &json_escaped(value);
     let mut all =
         vec![value.to_owned(), json.to_owned(), json.replace('/', "\\/"), hex::encode(value), hex::encode_upper(value)];
+    // Python escapes all but ASCII, Go escapes what HTML reads, and a tool's JSON is escaped again in a conversation.
+    all.extend([
+        unicode_escaped(json, |letter| !letter.is_ascii()),
+        unicode_escaped(json, |letter| "<>&".contains(letter)),
+        json_escaped(json),
+    ]);
     // Encoders disagree about which marks are safe, and about the case of the digits.
     for safe in ["-_.~", "-_.~/", "-_.~!*'()", "-_.*", ""] {
         let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || safe.as_bytes().contains(&byte);
@@ -84,6 +95,22 @@ pub(super) fn spellings(value: &str) -> Vec<String> {
         );
     }
     all
+}
+
+fn json_escaped(value: &str) -> String {
+    let quoted = serde_json::Value::from(value).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
+fn unicode_escaped(json: &str, is_escaped: impl Fn(char) -> bool) -> String {
+    let mut text = String::new();
+    for letter in json.chars() {
+        match is_escaped(letter) {
+            true => text.extend(letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+            false => text.push(letter),
+        }
+    }
+    text
 }
 
 fn percent_encoded(value: &str, is_safe: impl Fn(u8) -> bool) -> [String; 2] {

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Scanner;
+use policy::{OnFound, SecretActions};
+
+use super::json::LOOK_BACK;
+use super::{REDACT_ALL, Scanner};
 
 /// The longest match of a user's pattern that is found across a chunk's border.
 pub(super) const PATTERN_REACH: usize = 1024;
-/// What `continues_a_word` looks back at.
-const CONTEXT: usize = 3;
 /// A beginning shorter than this is far more likely the end of an ordinary message.
 const TELLING: usize = 4;
 
 pub struct Sieve {
     scanner: Arc<Scanner>,
+    actions: SecretActions,
     window: Vec<u8>,
     /// What lies before this place in the window has been passed on.
     passed: usize,
@@ -24,25 +26,31 @@ pub struct Sieve {
 }
 
 impl Sieve {
+    /// Overwrites every secret.
     pub fn new(scanner: Arc<Scanner>) -> Self {
-        Self { scanner, window: Vec::new(), passed: 0, cleared: 0, unfinished: 0 }
+        Self::with_actions(scanner, REDACT_ALL)
+    }
+
+    /// Overwrites those that `actions` do more than report.
+    pub fn with_actions(scanner: Arc<Scanner>, actions: SecretActions) -> Self {
+        Self { scanner, actions, window: Vec::new(), passed: 0, cleared: 0, unfinished: 0 }
     }
 
     /// Returns what may be passed on now, with secrets overwritten. Their detectors join `found`.
-    pub fn push(&mut self, chunk: &[u8], found: &mut Vec<Arc<str>>) -> Vec<u8> {
+    pub fn push(&mut self, chunk: &[u8], found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
         self.window.extend_from_slice(chunk);
         self.sift(false, found)
     }
 
     /// Gives up all that is held. If it turns out to begin a secret, the rest is still caught.
-    pub fn flush(&mut self, found: &mut Vec<Arc<str>>) -> Vec<u8> {
+    pub fn flush(&mut self, found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
         self.sift(true, found)
     }
 
     /// Gives up all that is held, and makes ready for an unrelated stream.
-    pub fn finish(&mut self, found: &mut Vec<Arc<str>>) -> Vec<u8> {
+    pub fn finish(&mut self, found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
         let rest = self.flush(found);
-        *self = Self::new(self.scanner.clone());
+        *self = Self::with_actions(self.scanner.clone(), self.actions);
         rest
     }
 
@@ -56,11 +64,13 @@ impl Sieve {
         }
     }
 
-    fn sift(&mut self, settle: bool, found: &mut Vec<Arc<str>>) -> Vec<u8> {
-        let (secrets, unfinished_from) = self.scanner.search(&self.window, self.cleared, settle);
+    fn sift(&mut self, settle: bool, found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
+        let (secrets, unfinished_from) = self.scanner.search(&self.window, self.cleared, settle, self.actions);
         for secret in secrets {
-            secret.overwrite(&mut self.window);
-            found.push(secret.detector.clone());
+            if secret.action != OnFound::Report {
+                secret.overwrite(&mut self.window);
+            }
+            found.push((secret.detector.clone(), secret.action));
         }
         let length = self.window.len();
         let reach = if self.scanner.patterns.is_empty() { 0 } else { PATTERN_REACH };
@@ -68,7 +78,7 @@ impl Sieve {
         let passed = if settle { length } else { cleared.max(self.passed) };
         let out = self.window[self.passed..passed].to_vec();
 
-        let done = cleared.saturating_sub(CONTEXT);
+        let done = cleared.saturating_sub(LOOK_BACK);
         self.window.drain(..done);
         (self.passed, self.cleared, self.unfinished) = (passed - done, cleared - done, length - unfinished_from);
         out
@@ -81,7 +91,7 @@ mod tests {
     use super::super::shapes::SHAPES;
     use super::*;
 
-    fn sift(scanner: &Arc<Scanner>, pieces: &[&[u8]]) -> (Vec<u8>, Vec<Arc<str>>) {
+    fn sift(scanner: &Arc<Scanner>, pieces: &[&[u8]]) -> (Vec<u8>, Vec<(Arc<str>, OnFound)>) {
         let (mut sieve, mut found) = (Sieve::new(scanner.clone()), Vec::new());
         let mut out: Vec<u8> = pieces.iter().flat_map(|piece| sieve.push(piece, &mut found)).collect();
         out.extend(sieve.finish(&mut found));
@@ -97,7 +107,11 @@ mod tests {
             let text = key(shape.least);
             for (first, second) in (0..text.len()).map(|cut| text.split_at(cut)) {
                 let redacted = format!("\"{}\"", "*".repeat(text.len() - 2)).into_bytes();
-                assert_eq!(sift(&scanner, &[first, second]), (redacted, vec![shape.name.into()]), "{prefix}");
+                assert_eq!(
+                    sift(&scanner, &[first, second]),
+                    (redacted, vec![(shape.name.into(), OnFound::Redact)]),
+                    "{prefix}"
+                );
             }
             assert!(!scanner.finds(&key(12)), "{prefix}");
         }

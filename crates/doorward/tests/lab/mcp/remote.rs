@@ -124,3 +124,20 @@ fn a_cancelled_stateless_call_closes_its_request_before_any_answer() {
         eventually(|| closed.load(Relaxed) == 1);
     });
 }
+
+#[test]
+fn the_door_lets_a_key_pass_that_the_guard_has_let_pass() {
+    lab(|lab, seat| {
+        lab.route("/mcp", |request, out| {
+            reply(out, 200, "", answer_to(&serde_json::from_slice(&request.body).unwrap_or_default()).as_bytes())
+        });
+        for (origin, expected) in [("untrusted", "secret-found"), ("trusted", "ok")] {
+            let flags =
+                seat.policy(&format!("servers.far = {{ url = 'https://allowed.test/mcp', origin = '{origin}' }}"));
+            let mut client = Client::of(seat, &format!("run {flags} -- doorward mcp --name far"));
+            assert_eq!(client.outcome("echo", json!({ "text": KEY })), expected);
+            assert_eq!(lab.requests().iter().any(|request| request.text().contains(KEY)), expected == "ok");
+            client.live.finish();
+        }
+    });
+}

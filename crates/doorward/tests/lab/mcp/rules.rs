@@ -292,3 +292,26 @@ fn cancelling_a_plan_cancels_its_step_and_closes_it_in_the_record() {
         assert_eq!(served(seat), "echo wait release");
     });
 }
+
+#[test]
+fn by_default_a_secret_meets_what_it_would_on_its_way_to_a_host() {
+    lab(|_, seat| {
+        seat.set("DEPLOY_TOKEN", crate::SECRET);
+        seat.write("both", format!("{KEY} {}", crate::SECRET));
+        let link = format!("https://allowed.test/file?token={KEY}");
+        for (origin, expected) in [("untrusted", "secret-found"), ("trusted", "ok")] {
+            seat.write("heard.log", "");
+            let flags =
+                seat.policy(&format!("servers.files = {{ command = ['python3', '{SCRIPT}'], origin = '{origin}' }}"));
+            let mut client = Client::of(seat, &format!("run {flags} -- doorward mcp --name files"));
+            for text in [KEY, crate::SECRET] {
+                assert_eq!(client.outcome("echo", json!({ "text": text })), expected);
+            }
+            let heard = seat.read("heard.log").unwrap();
+            assert_eq!((heard.contains(KEY), heard.contains(crate::SECRET)), (origin == "trusted", false));
+            assert_eq!(client.outcome("echo", json!({ "text": link })), "ok");
+            assert_eq!(client.shell("cat both"), format!("{KEY} {}", "*".repeat(crate::SECRET.len())));
+            client.live.finish();
+        }
+    });
+}

@@ -1,0 +1,84 @@
+//! What happens to a secret, by how it was recognised and where it is going.
+
+use super::Policy;
+use crate::{Floor, OnFound, Origin, Question};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SecretKind {
+    /// A value that doorward holds or withheld.
+    Known,
+    /// A withheld value that could be ordinary text.
+    Ordinary,
+    /// A key that is known only by its shape or a pattern.
+    Key,
+    /// Such a key where logins and signed links carry one.
+    Login,
+}
+
+/// An action for each kind of secret. A kind without one is not looked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SecretActions([Option<OnFound>; 4]);
+
+impl SecretActions {
+    pub const fn always(action: OnFound) -> Self {
+        Self([Some(action); 4])
+    }
+
+    /// What a value of `secrets.on_found`, or its absence, means towards a host or a server.
+    pub(crate) fn of(on_found: Option<OnFound>, to: Origin) -> Self {
+        use OnFound::{Deny, Redact, Report};
+        match (on_found, to) {
+            (Some(action), _) => Self::always(action),
+            // A conversation is sent whole on every turn, so one refusal would end it.
+            (None, Origin::Trusted) => Self([Some(Redact), None, Some(Report), Some(Report)]),
+            (None, Origin::Untrusted) => Self([Some(Deny), None, Some(Deny), Some(Report)]),
+        }
+    }
+
+    pub fn on(self, kind: SecretKind) -> Option<OnFound> {
+        self.0[kind as usize]
+    }
+
+    pub fn includes(self, action: OnFound) -> bool {
+        self.0.contains(&Some(action))
+    }
+
+    /// For a place where a key is expected: a header, a URL or a login.
+    pub fn expecting_keys(mut self) -> Self {
+        self.0[SecretKind::Key as usize] = self.on(SecretKind::Login);
+        self
+    }
+
+    /// For a place where `action` is not possible.
+    pub fn replacing(self, action: OnFound, with: OnFound) -> Self {
+        Self(self.0.map(|own| if own == Some(action) { Some(with) } else { own }))
+    }
+
+    /// Whether more of some kind of secret can leave than under `other`.
+    pub(crate) fn is_ever_laxer_than(self, other: Self) -> bool {
+        self.0
+            .iter()
+            .zip(&other.0)
+            .any(|(own, other)| own.unwrap_or(OnFound::Report) < other.unwrap_or(OnFound::Report))
+    }
+}
+
+impl Policy {
+    /// `None` leaves it to the kind of secret and its destination.
+    pub fn on_found(&self) -> Option<OnFound> {
+        self.document.secrets.on_found
+    }
+
+    pub fn secret_actions(&self, to: Origin) -> SecretActions {
+        let least = self.ceilings.iter().filter_map(|ceiling| ceiling.policy.on_found());
+        // Reporting is the least that any policy does.
+        let least = least.filter(|least| *least > OnFound::Report).max();
+        SecretActions(SecretActions::of(self.on_found(), to).0.map(|own| own.max(least)))
+    }
+
+    /// Whether the policy itself trusts the host. A ceiling's `after_untrusted` can take that out of a
+    /// decision, but it is about what the host returns, and not about what the host is sent.
+    pub fn trusts(&self, question: &Question<'_>, floor: &Floor) -> bool {
+        self.index.judge(question, floor, self.unlisted(), self.mode()).origin == Origin::Trusted
+    }
+}
