@@ -88,7 +88,7 @@ fn what_an_older_doorward_on_another_kernel_had_is_named() {
         older["claims"]["network.halt"] = "Observed".into();
         older["claims"]["network.retired"] = "Observed".into();
         older["rungs"] = json!([{ "name": "netns", "why": null, "controls": [] }]);
-        older["bundles"]["claude"].as_array_mut().unwrap().retain(|rule| !rule.to_string().contains("platform"));
+        older["bundles"]["claude"].as_array_mut().unwrap().retain(|rule| !rule.to_string().contains("/token"));
         older["flags"].as_array_mut().unwrap().retain(|flag| flag != "doorward run --allow-unenforced");
         seat.write(&file, older.to_string());
         let found = [
@@ -96,7 +96,7 @@ fn what_an_older_doorward_on_another_kernel_had_is_named() {
             "claim network.halt: Unmeasured",
             "claim network.retired is gone",
             "rung netns is gone, and was working",
-            "bundle claude: allow platform.claude.com:443 is new",
+            "bundle claude: allow POST platform.claude.com:443/v1/oauth/token/** is new",
             "flag: doorward run --allow-unenforced is new",
         ];
         says(&drift(seat, ""), 1, &found);
