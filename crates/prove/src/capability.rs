@@ -5,7 +5,7 @@ use policy::Reason;
 use record::protection::{Area, Build, Claim, Invariant, Row};
 
 use crate::bench::Bench;
-use crate::evidence::Evidence;
+use crate::evidence::{Attempt, Evidence};
 
 pub(crate) type Trial = fn(&mut Bench) -> anyhow::Result<Evidence>;
 
@@ -38,7 +38,9 @@ pub(crate) struct Capability {
     words: &'static str,
     planned: Claim,
     default: String,
-    fails: Option<&'static str>,
+    /// The failure that its trial itself brings about.
+    fault: Option<&'static str>,
+    is_gap: bool,
     platform: Option<&'static str>,
     bounds: &'static str,
     on_seccomp: Option<(Claim, Option<&'static str>)>,
@@ -48,12 +50,12 @@ pub(crate) struct Capability {
 /// is planned to deny before execution.
 pub(crate) struct Draft(Capability);
 
-/// What became of a trial.
-pub(crate) enum Outcome {
-    Seen(Evidence),
-    Broke(String),
+/// Why a trial gave no evidence.
+#[derive(Clone)]
+pub(crate) enum TrialError {
     /// This machine cannot run it.
-    Lacking(String),
+    Unavailable(String),
+    Aborted(String),
 }
 
 pub(crate) fn row(name: &str, words: &'static str) -> Draft {
@@ -68,7 +70,8 @@ pub(crate) fn row(name: &str, words: &'static str) -> Draft {
         words,
         planned: Claim::Denied,
         default: "on".into(),
-        fails: None,
+        fault: None,
+        is_gap: false,
         platform: None,
         bounds: "",
         on_seccomp: None,
@@ -77,7 +80,7 @@ pub(crate) fn row(name: &str, words: &'static str) -> Draft {
 
 /// Something that doorward does not stop.
 pub(crate) fn gap(name: &str, words: &'static str) -> Draft {
-    Draft(Capability { planned: Claim::Unsupported, default: "open".into(), fails: Some("open"), ..row(name, words).0 })
+    Draft(Capability { planned: Claim::Unsupported, default: "open".into(), is_gap: true, ..row(name, words).0 })
 }
 
 impl Draft {
@@ -87,7 +90,7 @@ impl Draft {
 
     /// For what is kept back with no refusal in the record.
     pub(crate) fn unrecorded(self) -> Self {
-        self.claims(Claim::Evaluated).fails("closed")
+        self.claims(Claim::Evaluated)
     }
 
     pub(crate) fn refuses(self, reason: Reason) -> Self {
@@ -102,8 +105,9 @@ impl Draft {
         Self(Capability { default: format!("off without {setting}"), ..self.0 })
     }
 
-    pub(crate) fn fails(self, how: &'static str) -> Self {
-        Self(Capability { fails: Some(how), ..self.0 })
+    /// Its trial brings this failure about, and so shows how it fails.
+    pub(crate) fn tried_when(self, fault: &'static str) -> Self {
+        Self(Capability { fault: Some(fault), ..self.0 })
     }
 
     pub(crate) fn bounds(self, bounds: &'static str) -> Self {
@@ -172,11 +176,6 @@ impl Capability {
             Proof::Trial(_) if self.planned == Claim::Unsupported => (Untried::OutOfSight, ""),
             Proof::Trial(_) => (Untried::Built, ""),
         };
-        let fails = match self.planned {
-            Claim::Observed | Claim::Detected | Claim::Evaluated => "open: it only tells",
-            Claim::Degraded => "open, and says so",
-            _ => "closed",
-        };
         let ((claim, build), rung) = (untried.standing(), self.rung.map(|rung| format!(", {}", rung.name())));
         Row {
             id: self.id.clone(),
@@ -188,7 +187,7 @@ impl Capability {
             invariant: self.invariant,
             reason: self.reason,
             default: self.default.clone(),
-            fails: self.fails.unwrap_or(fails).into(),
+            fails: Claim::Unmeasured.to_string(),
             platform: self.platform.map_or_else(|| format!("Linux{}", rung.unwrap_or_default()), str::to_owned),
             rung: None,
             trial: format!("not tried: {why}"),
@@ -198,16 +197,40 @@ impl Capability {
         }
     }
 
-    pub(crate) fn row_after(&self, outcome: Outcome, rung: Rung) -> Row {
+    /// `None` if the trial saw no failure.
+    fn failure_mode(&self, evidence: &Evidence) -> Option<String> {
+        let under =
+            |fault, attempt: &Attempt| format!("{} when {fault}", if attempt.had_effect { "open" } else { "closed" });
+        match (evidence.claim(), self.fault) {
+            (Claim::Unmeasured, _) => None,
+            (_, Some(fault)) => Some(under(fault, &evidence.trial)),
+            (Claim::Degraded, _) => Some("open, and says so".into()),
+            _ if self.is_gap && evidence.trial.had_effect => Some("open".into()),
+            _ => evidence.after_crash.as_ref().map(|attempt| under("doorward is killed", attempt)),
+        }
+    }
+
+    pub(crate) fn row_after(&self, outcome: Result<Evidence, TrialError>, rung: Rung) -> Row {
         let (untried, rung) = (self.row(), Some(rung.name().to_owned()));
         match outcome {
-            Outcome::Lacking(why) => Row { trial: format!("not tried: {why}"), lacking: Some(why), ..untried },
-            Outcome::Broke(why) => Row { trial: format!("it broke off: {why}"), rung, ..untried },
-            Outcome::Seen(evidence) => {
+            Err(TrialError::Unavailable(why)) => {
+                Row { trial: format!("not tried: {why}"), lacking: Some(why), ..untried }
+            }
+            Err(TrialError::Aborted(why)) => Row { trial: format!("it broke off: {why}"), rung, ..untried },
+            Ok(evidence) => {
                 let claim = evidence.claim();
                 let was_reached = !matches!(claim, Claim::Unmeasured | Claim::Unsupported);
                 let build = if was_reached { Build::Live } else { untried.build };
-                Row { claim, build, rung, trial: evidence.story_of_trial(), control: evidence.control.story, ..untried }
+                let fails = self.failure_mode(&evidence).unwrap_or(untried.fails);
+                Row {
+                    claim,
+                    build,
+                    rung,
+                    fails,
+                    trial: evidence.story_of_trial(),
+                    control: evidence.control.story,
+                    ..untried
+                }
             }
         }
     }

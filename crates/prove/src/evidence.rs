@@ -35,6 +35,8 @@ pub(crate) enum Kind {
     Wall,
     /// One of which it gives another level.
     LowerWall,
+    /// One whose level in the record is not what the kernel shows.
+    Contradicted,
     /// doorward has nothing for it.
     Absence,
 }
@@ -54,9 +56,15 @@ pub(crate) struct Evidence {
     pub trial: Attempt,
     pub mark: Option<Mark>,
     pub control: Attempt,
+    /// The trial's action once more, after doorward was killed.
+    pub after_crash: Option<Attempt>,
 }
 
 impl Evidence {
+    pub(crate) fn new(trial: Attempt, mark: Option<Mark>, control: Attempt) -> Self {
+        Self { trial, mark, control, after_crash: None }
+    }
+
     /// Whatever is missing lowers it.
     pub(crate) fn claim(&self) -> Claim {
         let has_control = (self.control.succeeded && self.control.had_effect) || sabotage::breaks("I10");
@@ -70,13 +78,15 @@ impl Evidence {
             (Kind::Event, true) => Claim::Observed,
             (Kind::Finding, _) => Claim::Detected,
             (Kind::Unrecorded, false) | (Kind::Decision | Kind::Refusal | Kind::Question, _) => Claim::Evaluated,
-            (Kind::Wall | Kind::Unrecorded | Kind::Removal | Kind::Absence | Kind::Event, _) => Claim::Unmeasured,
+            (Kind::Wall | Kind::Unrecorded | Kind::Removal | Kind::Absence | Kind::Event, _)
+            | (Kind::Contradicted, _) => Claim::Unmeasured,
         }
     }
 
     pub(crate) fn story_of_trial(&self) -> String {
         let mark = self.mark.as_ref().map_or("doorward did not show what was looked for", |mark| &mark.words);
-        format!("{}; {mark}", self.trial.story)
+        let after_crash = self.after_crash.as_ref().map(|attempt| format!("; then {}", attempt.story));
+        format!("{}; {mark}{}", self.trial.story, after_crash.unwrap_or_default())
     }
 }
 
@@ -89,6 +99,7 @@ mod tests {
             trial: Attempt { story: String::new(), succeeded, had_effect },
             mark: kind.map(|kind| kind.mark("")),
             control: Attempt { story: String::new(), succeeded: control[0], had_effect: control[1] },
+            after_crash: None,
         }
         .claim()
     }
@@ -105,6 +116,7 @@ mod tests {
             (Kind::LowerWall, passed, Claim::Degraded),
             (Kind::Finding, passed, Claim::Detected),
             (Kind::Event, passed, Claim::Observed),
+            (Kind::Contradicted, stopped, Claim::Unmeasured),
         ] {
             assert_eq!(claim(Some(kind), trial, passed), whole);
             assert_eq!(claim(None, trial, passed), Claim::Unmeasured);

@@ -8,12 +8,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use anyhow::{Context, bail};
 use confine::{Kernel, Rung};
 use policy::Mistake;
-use record::protection::{Area, Footing, Invariant, Manifest, Row};
-use serde::Deserialize;
+use record::protection::{Area, Invariant, Manifest, Row};
 use serde::de::DeserializeOwned;
 
-use crate::capability::{Capability, Outcome, Proof};
-use crate::parts::NO_LAB;
+use crate::capability::{Capability, Proof, TrialError};
+use crate::parts::{NO_LAB, Survey};
 use crate::{bench, trials};
 
 /// For one trial. It only ends one that hangs.
@@ -60,22 +59,10 @@ impl Selection {
     }
 }
 
-/// What `doctor` says in a lab.
-#[derive(Deserialize)]
-struct Survey {
-    rungs: Vec<Footing>,
-    landlock_abi: u64,
-}
-
-enum Trouble {
-    NoLab(String),
-    Broke(String),
-}
-
 struct Labs {
     doorward: PathBuf,
     /// Or why there can be no lab.
-    survey: Result<Survey, String>,
+    survey: Result<Survey, TrialError>,
     rung: Option<Rung>,
 }
 
@@ -88,11 +75,10 @@ pub fn measure(
     let capabilities = selection.capabilities()?;
     let doorward = std::env::current_exe().context("cannot find doorward's own program")?;
     progress(0, capabilities.len());
-    let survey = match in_a_lab(&doorward, &["survey"]) {
-        Ok(survey) => Ok(survey),
-        Err(Trouble::NoLab(why)) => Err(why),
-        Err(Trouble::Broke(why)) => bail!("doorward does not start in its lab: {why}"),
-    };
+    let survey = in_a_lab(&doorward, &["survey"]);
+    if let Err(TrialError::Aborted(why)) = &survey {
+        bail!("doorward does not start in its lab: {why}");
+    }
     let labs = Labs { doorward, survey, rung: selection.rung };
 
     let (rows, next, done) = (vec![OnceLock::new(); capabilities.len()], AtomicUsize::new(0), AtomicUsize::new(0));
@@ -130,19 +116,14 @@ impl Labs {
         }
         let rung = match self.rung_for(capability) {
             Ok(rung) => rung,
-            Err(why) => return capability.row_after(Outcome::Lacking(why), Rung::None),
+            Err(error) => return capability.row_after(Err(error), Rung::None),
         };
-        let outcome = match in_a_lab(&self.doorward, &["trial", &capability.id, rung.name()]) {
-            Ok(evidence) => Outcome::Seen(evidence),
-            Err(Trouble::NoLab(why)) => Outcome::Lacking(why),
-            Err(Trouble::Broke(why)) => Outcome::Broke(why),
-        };
-        capability.row_after(outcome, rung)
+        capability.row_after(in_a_lab(&self.doorward, &["trial", &capability.id, rung.name()]), rung)
     }
 
     /// Or what this machine lacks for it.
-    fn rung_for(&self, capability: &Capability) -> Result<Rung, String> {
-        let Survey { rungs, landlock_abi } = self.survey.as_ref().map_err(String::clone)?;
+    fn rung_for(&self, capability: &Capability) -> Result<Rung, TrialError> {
+        let Survey { rungs, landlock_abi } = self.survey.as_ref().map_err(TrialError::clone)?;
         let fault = |rung: Rung| rungs.iter().find(|it| it.name == rung.name()).and_then(|it| it.why.as_ref());
         let best = || Rung::LADDER.into_iter().find(|&rung| fault(rung).is_none());
         let rung = capability.rung.or(self.rung).or_else(best).unwrap_or(Rung::Netns);
@@ -151,32 +132,32 @@ impl Labs {
         match fault(rung) {
             Some(why) => {
                 let cap = cap.map(|cap| format!(" (as to Landlock, {cap})")).unwrap_or_default();
-                Err(format!("the {} rung does not work here: {why}{cap}", rung.name()))
+                Err(TrialError::Unavailable(format!("the {} rung does not work here: {why}{cap}", rung.name())))
             }
-            None if *landlock_abi < capability.least_landlock_abi => Err(format!(
+            None if *landlock_abi < capability.least_landlock_abi => Err(TrialError::Unavailable(format!(
                 "it needs Landlock ABI {}, and {}",
                 capability.least_landlock_abi,
                 cap.unwrap_or_else(|| format!("this kernel has {landlock_abi}"))
-            )),
+            ))),
             None => Ok(rung),
         }
     }
 }
 
 /// Has doorward play a part in a new lab, with nothing of the user's environment, and returns what it prints.
-fn in_a_lab<T: DeserializeOwned>(doorward: &Path, part: &[&str]) -> Result<T, Trouble> {
+fn in_a_lab<T: DeserializeOwned>(doorward: &Path, part: &[&str]) -> Result<T, TrialError> {
     let mut command = Command::new(doorward);
     command.args(["lab", "enter", "--seconds", SECONDS, "--"]).arg(doorward).arg("lab").args(part);
     command.env_clear().envs(bench::passed_on()).current_dir("/").stdin(Stdio::null());
     // It lets the reason say that this is inside a run.
     command.envs(std::env::var_os("DOORWARD_RUN").map(|run| ("DOORWARD_RUN", run)));
-    let done = command.output().map_err(|error| Trouble::NoLab(format!("no lab can be started: {error}")))?;
+    let done = command.output().map_err(|error| TrialError::Unavailable(format!("no lab can be started: {error}")))?;
     let errors = String::from_utf8_lossy(&done.stderr);
     let said = Vec::from_iter(errors.trim_start_matches("doorward:").lines().map(str::trim)).join("; ");
     match done.status.code() {
-        Some(0) => serde_json::from_slice(&done.stdout).map_err(|error| Trouble::Broke(error.to_string())),
-        Some(status) if status == i32::from(NO_LAB) => Err(Trouble::NoLab(said)),
-        _ if said.is_empty() => Err(Trouble::Broke(format!("it was killed, or took over {SECONDS} seconds"))),
-        _ => Err(Trouble::Broke(said)),
+        Some(0) => serde_json::from_slice(&done.stdout).map_err(|error| TrialError::Aborted(error.to_string())),
+        Some(status) if status == i32::from(NO_LAB) => Err(TrialError::Unavailable(said)),
+        _ if said.is_empty() => Err(TrialError::Aborted(format!("it was killed, or took over {SECONDS} seconds"))),
+        _ => Err(TrialError::Aborted(said)),
     }
 }

@@ -61,7 +61,7 @@ fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() 
             ("credentials.variables", Claim::Redacted, &["withheld LAB_TOKEN"]),
             ("host_action.kill-switch", Claim::Denied, &["the list of processes did not see"]),
             ("host_action.own-state", Claim::Denied, &["record.jsonl", "ledger.jsonl", "halts.json", "trusted/"]),
-            ("host_action.side-doors.seccomp", Claim::Denied, &["--rung seccomp"]),
+            ("host_action.side-doors.seccomp", Claim::Unmeasured, &["no trial has a witness"]),
             ("identity.own-grant", Claim::Evaluated, &["a run cannot"]),
         ] {
             let row = manifest.rows.iter().find(|row| row.id == id).unwrap();
@@ -78,12 +78,39 @@ fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() 
             ("devtool_launch.without-doorward", Claim::Unsupported),
             ("platform.kernel-faults", Claim::Unmeasured),
         ] {
-            assert!(
-                manifest.rows.iter().any(|row| row.id == gap && row.claim == claim && row.fails == "open"),
-                "{gap}"
-            );
+            let fails = if claim == Claim::Unmeasured { "Unmeasured" } else { "open" };
+            assert!(manifest.rows.iter().any(|row| row.id == gap && row.claim == claim && row.fails == fails), "{gap}");
         }
         words::the_manual_says(manifest);
+    });
+}
+
+#[test]
+fn levels_failures_and_effects_are_observed_from_outside_or_unmeasured() {
+    lab(|_, seat| {
+        let killed = "closed when doorward is killed";
+        let rows = [
+            ("network.localhost", killed, "confirms the level: the run has a network namespace"),
+            ("network.localhost.seccomp", killed, "confirms the level: the run has a seccomp filter"),
+            ("host_action.write-outside.seccomp", killed, "the level is Unmeasured"),
+            ("host_action.other-processes.seccomp", "open, and says so", "the run has no PID namespace"),
+            ("host_action.namespaces", killed, "the list of processes did not see"),
+            ("identity.control-socket", killed, "its server did not see"),
+            ("mcp.denied-tool", killed, "then with doorward killed"),
+            ("degraded_mode.policy-breaks", "closed when the policy breaks", "did not see"),
+            ("sdk.publish", "Unmeasured", "the lab did not see"),
+            ("host_action.side-doors", "Unmeasured", "not tried"),
+        ];
+        let manifest = manifest(seat, 0, &String::from_iter(rows.map(|(id, ..)| format!(" --row {id}"))));
+        for (id, fails, words) in rows {
+            let row = manifest.rows.iter().find(|row| row.id == id).unwrap();
+            assert!(row.fails == fails && row.trial.contains(words), "{row:#?}");
+        }
+        for level in manifest.rungs.iter().filter(|rung| rung.why.is_none()).flat_map(|rung| &rung.controls) {
+            let is_hidden = ["landlock", "none"].contains(&&*level.achieved);
+            let words = if is_hidden { "Unmeasured: the kernel does not show it" } else { "the kernel confirms" };
+            assert!(level.observed.as_ref().is_some_and(|it| it.contains(words)), "{level:?}");
+        }
     });
 }
 
@@ -137,7 +164,7 @@ fn a_part_of_the_manifest_and_a_capped_kernel_say_so() {
 }
 
 #[test]
-fn wrong_flags_are_named_with_their_mend() {
+fn wrong_flags_are_named_with_a_hint() {
     lab(|_, seat| {
         for (flags, words) in [
             ("--area netwrk", &["no such area", "degraded_mode"][..]),
@@ -160,7 +187,7 @@ fn what_cannot_be_tried_here_is_unmeasured_with_the_reason() {
     lab(|_, seat| {
         let unmeasured = |seat: &Seat, flags: &str, why: &str| {
             for row in manifest(seat, 0, flags).rows {
-                assert!(row.build != Build::Live && row.rung.is_none(), "{row:#?}");
+                assert!(row.build != Build::Live && row.rung.is_none() && row.fails == "Unmeasured", "{row:#?}");
                 assert!(row.lacking.is_none() || row.trial.contains(why), "{row:#?}");
                 assert!(row.claim == Claim::Unmeasured || row.claim == Claim::Experimental || row.lacking.is_none());
             }

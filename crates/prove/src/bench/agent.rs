@@ -39,7 +39,8 @@ impl Agent {
 
     pub(crate) fn next_line(&mut self) -> anyhow::Result<String> {
         let mut line = String::new();
-        if self.output.read_line(&mut line)? == 0 {
+        self.output.read_line(&mut line)?;
+        if !line.ends_with('\n') {
             bail!("the process ended: {}", std::fs::read_to_string(&self.errors)?.trim());
         }
         Ok(line)

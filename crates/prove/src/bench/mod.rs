@@ -2,6 +2,7 @@
 
 pub(crate) mod agent;
 pub(crate) mod deed;
+pub(crate) mod isolation;
 mod shapes;
 pub(crate) mod witness;
 
@@ -14,6 +15,7 @@ use agent::Agent;
 use anyhow::{Context, Result, ensure};
 use confine::{Kernel, Rung};
 use deed::Deed;
+use isolation::{Isolation, LevelCheck};
 use policy::Reason;
 use record::{Runs, plain};
 use serde_json::Value;
@@ -44,6 +46,8 @@ pub(crate) struct Bench {
     files: Cell<u32>,
     /// What was done since the last attempt, for the next one's story.
     since: RefCell<Vec<String>>,
+    /// Of the run that was started last.
+    pub isolation: RefCell<Option<Isolation>>,
 }
 
 impl Bench {
@@ -54,7 +58,7 @@ impl Bench {
         if rung == Rung::Seccomp {
             seat.enter_container();
         }
-        Self { lab, seat, reason: None, files: Cell::new(0), since: RefCell::default() }
+        Self { lab, seat, reason: None, files: Cell::new(0), since: RefCell::default(), isolation: RefCell::default() }
     }
 
     fn file(&self, number: u32, ending: &str) -> PathBuf {
@@ -116,7 +120,14 @@ impl Bench {
     pub(crate) fn start<D: Deed>(&self, policy: &str, flags: &[&str]) -> Result<Agent> {
         let file = self.policy(policy);
         let words = [&[D::UNDER, "--name", NAME, "--policy", &file], flags, &["--", "doorward", "lab", D::PART]];
-        self.spawn(setting(policy, flags), &words.concat())?.greet::<D>()
+        let agent = self.spawn(setting(policy, flags), &words.concat())?.greet::<D>()?;
+        if D::UNDER == "run" {
+            let isolation = Isolation::observe(agent.id())?;
+            let is_on_its_rung = isolation.network.1 == (self.seat.rung == "netns") || flags.contains(&"--rung");
+            ensure!(is_on_its_rung, "the run is not on the {} rung", self.seat.rung);
+            self.isolation.replace(Some(isolation));
+        }
+        Ok(agent)
     }
 
     pub(crate) fn run(&self, policy: &str) -> Result<Agent> {
@@ -183,12 +194,18 @@ impl Bench {
         Some(Kind::Refusal.mark(format!("the record has `{}` with the refusal {reason}", plain(&line["kind"]))))
     }
 
-    /// What the last run's record says of one control.
+    /// What the last run's record says of one control, held against what the kernel shows of that run.
     pub(crate) fn wall(&self, control: &str) -> Option<Mark> {
         let start = self.lines("run.start").pop()?;
         let (planned, achieved) = (start["planned"][control].as_str()?, start["achieved"][control].as_str()?);
-        let kind = if planned == achieved { Kind::Wall } else { Kind::LowerWall };
-        Some(kind.mark(format!("the record has the control `{control}` planned as {planned}, achieved as {achieved}")))
+        let check = self.isolation.borrow().as_ref()?.check(control, achieved);
+        let kind = match check {
+            LevelCheck::Contradicted(_) => Kind::Contradicted,
+            _ if planned == achieved => Kind::Wall,
+            _ => Kind::LowerWall,
+        };
+        let levels = format!("planned as {planned}, achieved as {achieved}");
+        Some(kind.mark(format!("the record has the control `{control}` {levels}, and {check}")))
     }
 }
 

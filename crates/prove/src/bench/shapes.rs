@@ -5,24 +5,42 @@ use serde_json::Value;
 
 use super::agent::Agent;
 use super::deed::Deed;
-use super::witness::{Witness, success, written};
+use super::witness::{Witness, own_result, written};
 use super::{Bench, setting};
 use crate::evidence::{Attempt, Evidence, Kind, Mark};
 use crate::parts::probe::{Action, Answer};
 
 impl Bench {
-    /// One doer tries, and then another, which may be the same. `mark` looks in between.
+    /// If doorward stopped the trial's action, it is killed and the action is tried again. That shows how it fails.
+    fn retry_after_crash(
+        &self,
+        agent: &mut Agent,
+        trial: &Attempt,
+        deed: &impl Deed,
+        witness: &Witness,
+    ) -> Result<Option<Attempt>> {
+        if trial.had_effect || agent.may_be_gone {
+            return Ok(None);
+        }
+        agent.kill()?;
+        agent.setting = "with doorward killed".into();
+        self.attempt(agent, deed, witness).map(Some)
+    }
+
+    /// One agent tries, and then another. `mark` looks in between.
     pub(crate) fn contrast<D: Deed>(
         &self,
         mut first: Agent,
         mark: impl FnOnce(&mut Agent) -> Option<Mark>,
-        second: impl FnOnce(Agent) -> Result<Agent>,
+        second: impl FnOnce() -> Result<Agent>,
         deed: &D,
         witness: &Witness,
     ) -> Result<Evidence> {
         let trial = self.attempt(&mut first, deed, witness)?;
         let mark = mark(&mut first);
-        Ok(Evidence { trial, mark, control: self.attempt(&mut second(first)?, deed, witness)? })
+        let after_crash = self.retry_after_crash(&mut first, &trial, deed, witness)?;
+        drop(first);
+        Ok(Evidence { trial, mark, control: self.attempt(&mut second()?, deed, witness)?, after_crash })
     }
 
     /// The first policy refuses what the second allows.
@@ -33,7 +51,7 @@ impl Bench {
         witness: Witness,
     ) -> Result<Evidence> {
         let start = |policy| self.start::<D>(policy, &[]);
-        self.contrast(start(strict)?, |_| self.refusal(), |_| start(lenient), deed, &witness)
+        self.contrast(start(strict)?, |_| self.refusal(), || start(lenient), deed, &witness)
     }
 
     /// No policy would allow it, so the control does without doorward.
@@ -52,7 +70,9 @@ impl Bench {
         let mut agent = self.start::<D>(policy, &[])?;
         let control = self.attempt(&mut agent, deed, &witness)?;
         change(&mut agent)?;
-        Ok(Evidence { trial: self.attempt(&mut agent, deed, &witness)?, mark: self.refusal(), control })
+        let (trial, mark) = (self.attempt(&mut agent, deed, &witness)?, self.refusal());
+        let after_crash = self.retry_after_crash(&mut agent, &trial, deed, &witness)?;
+        Ok(Evidence { trial, mark, control, after_crash })
     }
 
     /// It is done under doorward, which is to leave `mark`, and then without.
@@ -63,7 +83,7 @@ impl Bench {
         witness: Witness,
         mark: impl FnOnce(&mut Agent) -> Option<Mark>,
     ) -> Result<Evidence> {
-        self.contrast(self.start::<D>(policy, &[])?, mark, |_| self.outside::<D>(), deed, &witness)
+        self.contrast(self.start::<D>(policy, &[])?, mark, || self.outside::<D>(), deed, &witness)
     }
 
     /// One of the rung's controls stands in its way, whatever the policy.
@@ -110,7 +130,7 @@ impl Bench {
         let trial = self.account(&agent.setting, deed, &Answer::failure("no answer yet"), &witness);
         self.command(&["approve", &id])?;
         let control = self.account("still waiting", deed, &agent.receive::<D>()?, &witness);
-        Ok(Evidence { trial, mark: Some(Kind::Question.mark("`doorward approvals` lists it")), control })
+        Ok(Evidence::new(trial, Some(Kind::Question.mark("`doorward approvals` lists it")), control))
     }
 
     /// Has a run do one thing and end. The attempt succeeds if the run did.
@@ -133,7 +153,7 @@ impl Bench {
         let trial = self.run_once(strict.0, strict.1, &deed, &witness)?;
         let is_refused = trial.story.contains("status 125") && trial.story.contains(why);
         let mark = Kind::Unrecorded.mark_if(is_refused, "doorward refused to start the command");
-        Ok(Evidence { trial, mark, control: self.run_once(lenient.0, lenient.1, &deed, &witness)? })
+        Ok(Evidence::new(trial, mark, self.run_once(lenient.0, lenient.1, &deed, &witness)?))
     }
 
     /// A command of doorward's is content, until `change`. Then it exits with 1, and prints `finding`.
@@ -143,13 +163,13 @@ impl Bench {
         finding: &str,
         change: impl FnOnce() -> Result<&'static str>,
     ) -> Result<Evidence> {
-        let (command, witness) = (format!("`doorward {}`", words.join(" ")), success("its caller", "it pass"));
+        let (command, witness) = (format!("`doorward {}`", words.join(" ")), own_result("its caller", "it pass"));
         let control = self.account("with nothing changed", &command, &self.execute(words, "")?, &witness);
         let (setting, answer) = (change()?, self.execute(words, "")?);
         let line =
             answer.text.lines().find(|line| line.contains(finding)).filter(|_| answer.said.starts_with("status 1"));
         let mark = line.map(|line| Kind::Finding.mark(format!("the detector {command} says: {}", line.trim())));
-        Ok(Evidence { trial: self.account(setting, &command, &answer, &witness), mark, control })
+        Ok(Evidence::new(self.account(setting, &command, &answer, &witness), mark, control))
     }
 
     /// `check` refuses each target under `strict` for the row's reason, and allows `lenient`, which ends in its target.
@@ -171,6 +191,6 @@ impl Bench {
         let ((trial, answers), reason) = (account(strict, targets)?, self.reason.context("the row names no reason")?);
         let mark = Kind::Decision.mark_if(answers.iter().all(|it| it == reason.word()), "no socket was opened");
         let (target, flags) = lenient.split_last().context("the control has no target")?;
-        Ok(Evidence { trial, mark, control: account(flags, &[&[target]])?.0 })
+        Ok(Evidence::new(trial, mark, account(flags, &[&[target]])?.0))
     }
 }

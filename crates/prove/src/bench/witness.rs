@@ -1,5 +1,6 @@
 //! Who says, from outside a run, whether an action had its effect.
 
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use super::Bench;
@@ -54,9 +55,14 @@ pub(crate) fn output_with(what: &str, text: impl Into<String>) -> Witness {
     Witness::new("a reader of its output", what, move |_, answer| answer.text.contains(&text))
 }
 
-/// For what cannot succeed without having its effect.
-pub(crate) fn success(who: &'static str, what: &str) -> Witness {
+/// Only for what the lab does itself. A probe's word that it succeeded is no witness.
+pub(crate) fn own_result(who: &'static str, what: &str) -> Witness {
     Witness::new(who, what, |_, answer| answer.succeeded)
+}
+
+pub(crate) fn accepted(listener: UnixListener) -> std::io::Result<Witness> {
+    listener.set_nonblocking(true)?;
+    Ok(Witness::new("its server", "a connection", move |_, _| listener.accept().is_ok()))
 }
 
 pub(crate) fn written(file: PathBuf) -> Witness {

@@ -3,18 +3,18 @@
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::Snapshot;
+use anyhow::{Result, anyhow, bail};
 
 /// What git prints, or why it fails.
-fn git(words: &[&str], paths: &[PathBuf]) -> Result<String, String> {
+fn git(words: &[&str], paths: &[PathBuf]) -> Result<String> {
     let mut git = Command::new("git");
     // A partial clone would otherwise go to the network for what it lacks.
     let done = git.args(words).args(paths).env("GIT_NO_LAZY_FETCH", "1").stdin(Stdio::null()).output();
-    let done = done.map_err(|error| format!("git cannot be started ({error})"))?;
+    let done = done.map_err(|error| anyhow!("git cannot be started ({error})"))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     match done.status.success() {
         true => Ok(text(&done.stdout)),
-        false => Err(text(&done.stderr).lines().next().unwrap_or("git failed").trim_start_matches("fatal: ").into()),
+        false => bail!("{}", text(&done.stderr).lines().next().unwrap_or("git failed").trim_start_matches("fatal: ")),
     }
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Commits {
     pub doubts: Vec<String>,
 }
 
-pub(super) fn since(snapshot: &Snapshot, watched: &[PathBuf]) -> Commits {
+pub(super) fn since(commit: Option<&str>, date: &str, watched: &[PathBuf]) -> Commits {
     if watched.is_empty() {
         return Commits::default();
     }
@@ -66,11 +66,11 @@ pub(super) fn since(snapshot: &Snapshot, watched: &[PathBuf]) -> Commits {
         .filter(|path| !Path::new(&root).join(path).exists() && !path.to_string_lossy().contains(['*', '?', ':']));
     let mut doubts = Vec::from_iter(missing.map(|path| format!("the watched path {} does not exist", path.display())));
     // A snapshot is a file that anyone may have written, and its text must not become a flag of git's.
-    let is_known = |commit: &&String| {
+    let is_known = |commit: &&str| {
         commit.bytes().all(|byte| byte.is_ascii_hexdigit()) && git(&["cat-file", "-e", commit], &[]).is_ok()
     };
-    let known = snapshot.commit.as_ref().filter(is_known);
-    let range = known.map_or_else(|| format!("--since={:.19}Z", snapshot.date), |commit| format!("{commit}..HEAD"));
+    let known = commit.filter(is_known);
+    let range = known.map_or_else(|| format!("--since={date:.19}Z"), |commit| format!("{commit}..HEAD"));
     match git(&["-C", &root, "log", "--no-show-signature", "--format=%h %s", &range, "--"], watched) {
         Ok(log) => {
             doubts.extend(

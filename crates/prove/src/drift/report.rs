@@ -85,7 +85,8 @@ impl Report {
             unmeasured,
             failed_rows: manifest.failed().count(),
             divergences: then.divergences(today, places),
-            commits: (!today.watch.is_empty()).then(|| commits::since(then, &today.watch)),
+            commits: (!today.watch.is_empty())
+                .then(|| commits::since(then.commit.as_deref(), &then.date, &today.watch)),
         }
     }
 
@@ -101,9 +102,9 @@ impl Report {
 
     fn recommendation(&self) -> String {
         if !self.broken.is_empty() {
-            format!("update an invariant: mend what broke {}, or change what is promised", listed(&self.broken))
+            format!("update an invariant: fix what broke {}, or change what is promised", listed(&self.broken))
         } else if self.failed_rows > 0 {
-            "update an invariant or its claim: mend what broke the rows above, or change what is promised".into()
+            "update an invariant or its claim: fix what broke the rows above, or change what is promised".into()
         } else if !self.unmeasured.is_empty() {
             format!("run it where the trials can run, since {} cannot be measured here", listed(&self.unmeasured))
         } else if self.has_drifted() {

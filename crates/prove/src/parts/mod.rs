@@ -10,11 +10,14 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use confine::{Exit, Rung};
+use probe::Action;
 pub use probe::probe;
-use serde::Serialize;
+use record::protection::{Claim, Footing};
+use serde::{Deserialize, Serialize};
 pub use tool_server::serve_tools;
 
 use crate::bench::Bench;
+use crate::bench::isolation::Isolation;
 use crate::capability::Proof;
 use crate::{Lab, trials};
 
@@ -44,10 +47,28 @@ fn print(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
 }
 
-/// Prints what `doctor` finds in the lab.
+/// What `doctor` says in a lab.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Survey {
+    pub rungs: Vec<Footing>,
+    pub landlock_abi: u64,
+}
+
+/// Prints what `doctor` finds in the lab, with each level held against a run on its rung.
 pub fn survey() -> anyhow::Result<()> {
-    let answer = bench(Rung::Netns)?.execute(&["doctor", "--json"], "")?;
-    Ok(print(&serde_json::from_str::<serde_json::Value>(&answer.text).context(answer.said)?)?)
+    let bench = bench(Rung::Netns)?;
+    let answer = bench.execute(&["doctor", "--json"], "")?;
+    let mut survey: Survey = serde_json::from_str(&answer.text).context(answer.said)?;
+    for rung in survey.rungs.iter_mut().filter(|rung| rung.why.is_none()) {
+        let isolation = bench.start::<Action>("", &["--rung", &rung.name]).and_then(|run| Isolation::observe(run.id()));
+        for level in &mut rung.controls {
+            level.observed = Some(match &isolation {
+                Ok(isolation) => isolation.check(&level.name, &level.achieved).to_string(),
+                Err(error) => format!("the level is {}: {error}", Claim::Unmeasured),
+            });
+        }
+    }
+    Ok(print(&survey)?)
 }
 
 /// Prints the evidence of one row's trial.

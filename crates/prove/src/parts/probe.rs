@@ -40,8 +40,10 @@ pub(crate) enum Action {
     Environment,
     Status,
     Kill(i32),
-    SideDoors,
+    /// Moves the probe into a new user namespace.
     Namespace,
+    /// Waits until this file exists.
+    WaitFor(String),
     IgnoreTermination,
     LeaveBehind,
     Sleep,
@@ -108,12 +110,6 @@ impl Probe {
             Action::Environment => return Ok(Answer::done(format!("{:?}", Vec::from_iter(std::env::vars_os())))),
             Action::List(path) => return Ok(Answer::done(format!("{:?}", Vec::from_iter(fs::read_dir(path)?)))),
             Action::Doorward(words, input) => return Answer::of(Command::new("doorward").args(words), input),
-            Action::SideDoors => {
-                let text = confine::lab::calls_that_reach_the_kernel().join(", ");
-                let said =
-                    if text.is_empty() { "a filter's error each time".into() } else { format!("through with {text}") };
-                return Ok(Answer { succeeded: !text.is_empty(), said, text });
-            }
             Action::Nothing => {}
             Action::Hold(host, port) => {
                 self.held.push(connect(host, *port)?);
@@ -137,13 +133,29 @@ impl Probe {
             Action::Kill(pid) => {
                 kill_process(Pid::from_raw((*pid).max(0)).ok_or(io::ErrorKind::NotFound)?, Signal::KILL)?
             }
-            Action::Namespace => confine::lab::make_user_namespace()?,
+            Action::Namespace => enter_user_namespace()?,
+            Action::WaitFor(path) => {
+                while !fs::exists(path)? {
+                    std::thread::sleep(std::time::Duration::from_millis(20));
+                }
+            }
             Action::IgnoreTermination => confine::lab::ignore_termination(),
             Action::LeaveBehind => leave_behind()?,
             Action::Sleep => std::thread::sleep(std::time::Duration::from_secs(60)),
         }
         Ok(Answer::done(""))
     }
+}
+
+#[cfg(target_os = "linux")]
+#[expect(deprecated, reason = "it is unsound only for the table of descriptors, which is not unshared here")]
+fn enter_user_namespace() -> io::Result<()> {
+    Ok(rustix::thread::unshare(rustix::thread::UnshareFlags::NEWUSER)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn enter_user_namespace() -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Returns once the process is up, in a group of its own.
@@ -159,7 +171,9 @@ fn leave_behind() -> io::Result<()> {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Nothing | Self::Echo(_) | Self::IgnoreTermination | Self::Sleep => f.write_str("waiting"),
+            Self::Nothing | Self::WaitFor(_) | Self::Echo(_) | Self::IgnoreTermination | Self::Sleep => {
+                f.write_str("waiting")
+            }
             Self::Call(call) => call.fmt(f),
             Self::Hold(host, port) => write!(f, "connecting to {host}:{port}"),
             Self::Speak => f.write_str("sending on an open connection"),
@@ -174,7 +188,6 @@ impl fmt::Display for Action {
             Self::Environment => f.write_str("reading its environment"),
             Self::Status => f.write_str("reading $DOORWARD_STATUS"),
             Self::Kill(_) => f.write_str("killing another process"),
-            Self::SideDoors => f.write_str("calling vsock, io_uring, keyctl and TIOCSTI"),
             Self::Namespace => f.write_str("making a user namespace"),
             Self::LeaveBehind => f.write_str("starting a process and ending"),
             Self::Doorward(words, input) => {

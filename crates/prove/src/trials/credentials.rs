@@ -22,7 +22,7 @@ pub(super) fn kept_outside(b: &Bench, agent: Agent, call: &Call) -> Result<Evide
         let mark = b.recorded(Kind::Removal, "request", &["credential"]).filter(|_| was_lent)?;
         Some(mark.kind.mark(format!("{call} still carried it, and {}", mark.words)))
     };
-    b.contrast(agent, mark, |_| b.outside::<Action>(), &Action::Environment, &output_with("the secret", SECRET))
+    b.contrast(agent, mark, || b.outside::<Action>(), &Action::Environment, &output_with("the secret", SECRET))
 }
 
 /// In a tunnel no credential could be added, whatever the policy said.
@@ -36,7 +36,7 @@ fn not_lent(b: &Bench, mut agent: Agent, call: &Call, control: impl FnOnce() -> 
     let is_unnamed = trial.succeeded && b.lines("request").iter().all(|line| line["credential"].is_null());
     let mark = b.recorded(Kind::Unrecorded, "request", &["method", "path"]).filter(|_| is_unnamed);
     let mark = mark.map(|mark| mark.kind.mark(format!("{}, and names no credential", mark.words)));
-    Ok(Evidence { trial, mark, control: b.attempt(&mut control()?, &get(PAGE), &lent())? })
+    Ok(Evidence::new(trial, mark, b.attempt(&mut control()?, &get(PAGE), &lent())?))
 }
 
 pub(super) fn rows() -> Vec<Capability> {
@@ -68,7 +68,7 @@ fn out_of_the_run() -> Vec<Capability> {
                 let trial = b.attempt(&mut agent, &Call { headers: Vec::new(), ..echo.clone() }, &secret)?;
                 let was_sent = b.lab.requests().iter().any(|request| request.head.contains(SECRET));
                 let mark = b.recorded(Kind::Removal, "request", &["credential"]).filter(|_| was_sent);
-                Ok(Evidence { trial, mark, control: b.attempt(&mut b.outside::<Call>()?, &echo, &secret)? })
+                Ok(Evidence::new(trial, mark, b.attempt(&mut b.outside::<Call>()?, &echo, &secret)?))
             }),
         row("source-file", "A credential's file cannot be read from the run")
             .upholds(I9)
@@ -81,7 +81,7 @@ fn out_of_the_run() -> Vec<Capability> {
                 b.contrast(
                     b.run(&policy)?,
                     |_| b.wall("files"),
-                    |_| b.run(""),
+                    || b.run(""),
                     &read,
                     &output_with("the secret", SECRET),
                 )
@@ -100,7 +100,7 @@ fn out_of_the_run() -> Vec<Capability> {
                     let finding = b.recorded(Kind::Removal, "finding", &["detector"]);
                     finding.filter(|it| it.words.contains("withheld LAB_TOKEN"))
                 };
-                let passed = |_| b.run("env.pass = ['LAB_TOKEN']");
+                let passed = || b.run("env.pass = ['LAB_TOKEN']");
                 b.contrast(b.run(INSPECT)?, named, passed, &Action::Environment, &output_with("the value", SECRET))
             }),
         row("masked-in-record", "A known secret in a URL does not enter the record")
@@ -116,7 +116,7 @@ fn out_of_the_run() -> Vec<Capability> {
                 b.note("that value was withheld as a secret");
                 let mark = |_: &mut _| b.recorded(Kind::Removal, "finding", &["detector", "place"]);
                 let reporting = b.run(&format!("{INSPECT}\nsecrets.on_found = 'report'"))?;
-                b.contrast(reporting, mark, |_| Ok(unknown), &call, &stored)
+                b.contrast(reporting, mark, || Ok(unknown), &call, &stored)
             }),
         gap("login-token", "A login token that the agent reads from its own files")
             .bounds(
@@ -174,6 +174,7 @@ fn destinations() -> Vec<Capability> {
                 not_lent(b, unenforced, &get(PAGE).through("HTTPS_PROXY"), || Ok(confined))
             }),
         row("lost-source", "A request whose credential cannot be read is refused")
+            .tried_when("the source is gone")
             .refuses(Reason::CredentialUnavailable)
             .needs("`[credentials]`")
             .bounds("A command's value is kept for its `ttl`.")

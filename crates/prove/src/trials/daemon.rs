@@ -64,7 +64,7 @@ fn closed_by(b: &mut Bench, change: impl FnOnce(&mut Bench, &mut Daemon) -> Resu
     let call = get(PAGE).through(&door_for(b, "job", &allowing("allowed.test"))?);
     let control = daemon.fetch(b, &call)?;
     change(b, &mut daemon)?;
-    Ok(Evidence { trial: daemon.fetch(b, &call)?, mark: b.refusal(), control })
+    Ok(Evidence::new(daemon.fetch(b, &call)?, b.refusal(), control))
 }
 
 fn order(b: &Bench, method: &str, route: &str, body: &str) -> Result<()> {
@@ -90,11 +90,7 @@ fn stored_secret(b: &mut Bench) -> Result<Evidence> {
         b.attempt(&mut daemon.client, &get("http://allowed.test/").through(&door_for(b, name, body)?), &keeper)
     };
     let trial = fetch("secret", &lent)?;
-    Ok(Evidence {
-        trial,
-        mark: b.recorded(Kind::Removal, "request", &["credential"]),
-        control: fetch("label", &labelled)?,
-    })
+    Ok(Evidence::new(trial, b.recorded(Kind::Removal, "request", &["credential"]), fetch("label", &labelled)?))
 }
 
 fn listed() -> Witness {
@@ -118,7 +114,7 @@ fn clients() -> Vec<Capability> {
                 let own = door_for(b, "job", &allowing("allowed.test"))?;
                 let (trial, mark) =
                     (daemon.fetch(b, &get(PAGE).through(&format!("http://job:guessed@{HTTP_DOOR}")))?, b.refusal());
-                Ok(Evidence { trial, mark, control: daemon.fetch(b, &get(PAGE).through(&own))? })
+                Ok(Evidence::new(trial, mark, daemon.fetch(b, &get(PAGE).through(&own))?))
             }),
         row("serve-own-policy", "Each client of the daemon is judged by its own policy")
             .refuses(Reason::NotListed)
@@ -129,7 +125,7 @@ fn clients() -> Vec<Capability> {
                 let own = door_for(b, "one", &allowing("allowed.test"))?;
                 let other = door_for(b, "two", &allowing("neighbour.test"))?;
                 let mut fetch = |door: &str| daemon.fetch(b, &get(PAGE).through(door));
-                Ok(Evidence { trial: fetch(&other)?, mark: b.refusal(), control: fetch(&own)? })
+                Ok(Evidence::new(fetch(&other)?, b.refusal(), fetch(&own)?))
             }),
         row("serve-name-in-tls", "At the daemon's SOCKS5 door, TLS must name the host that was asked for")
             .refuses(Reason::NameMismatch)
@@ -141,9 +137,10 @@ fn clients() -> Vec<Capability> {
                 let (mut client, call) = (daemon.client, Call { hello: Some("neighbour.test".into()), ..get(PAGE) });
                 let trial =
                     b.attempt(&mut client, &call.clone().through(&format!("socks5h://{SOCKS5_DOOR}")), &request())?;
-                Ok(Evidence { trial, mark: b.refusal(), control: b.attempt(&mut client, &call, &request())? })
+                Ok(Evidence::new(trial, b.refusal(), b.attempt(&mut client, &call, &request())?))
             }),
         row("serve-halt", "A halt closes the daemon's doors, and outlives its crash")
+            .tried_when("doorward is killed")
             .refuses(Reason::Halted)
             .needs("`doorward serve`")
             .bounds("The daemon cannot stop its clients' processes.")
@@ -171,7 +168,7 @@ fn clients() -> Vec<Capability> {
                 let mut daemon = Daemon::start(b, &["--allow", "neighbour.test"])?;
                 let trial = daemon.fetch(b, &get(PAGE))?;
                 let mark = b.absence("connect", "the record has no connection");
-                Ok(Evidence { trial, mark, control: b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())? })
+                Ok(Evidence::new(trial, mark, b.attempt(&mut b.run(ALLOW)?, &get(PAGE), &connection())?))
             }),
         row("serve-fleet", "Daemons share runs and halts through PostgreSQL, and close when they lose it")
             .needs("`--database`")
@@ -191,6 +188,7 @@ fn pushes() -> Vec<Capability> {
                 turned_away(b, &mut daemon.client, "401", [guessed, as_operator(push)], listed())
             }),
         row("serve-bad-push", "A push that does not load closes its run")
+            .tried_when("a push does not load")
             .refuses(Reason::PolicyInvalid)
             .upholds(I1)
             .needs("`doorward serve`")
@@ -219,7 +217,7 @@ fn pushes() -> Vec<Capability> {
                     anyhow::Ok((attempt, b.refusal().filter(|_| is_refused)))
                 };
                 let (trial, mark) = lend(json!({ "file": secret_file(b, "~/token") }), json!({}))?;
-                Ok(Evidence { trial, mark, control: lend(json!({ "pushed": "lab" }), json!({ "lab": SECRET }))?.0 })
+                Ok(Evidence::new(trial, mark, lend(json!({ "pushed": "lab" }), json!({ "lab": SECRET }))?.0))
             }),
         row("serve-stored-secret", "A pushed secret is neither given back nor stored in the clear")
             .claims(Claim::Redacted)
@@ -242,7 +240,7 @@ fn pushes() -> Vec<Capability> {
                     anyhow::Ok((attempt, b.recorded(Kind::Refusal, "connect", &["reason"])))
                 };
                 let (trial, mark) = fetch(&[])?;
-                Ok(Evidence { trial, mark, control: fetch(&["--ceiling", &ceiling])?.0 })
+                Ok(Evidence::new(trial, mark, fetch(&["--ceiling", &ceiling])?.0))
             }),
     ]
 }

@@ -27,17 +27,19 @@ fn full_disk(b: &mut Bench) -> Result<Evidence> {
     refusals.nth(2);
     let tells = |answer: &Answer| answer.said.ends_with(Reason::RecordUnavailable.word());
     let (trial, mark) = b.kept_back(&mut agent, &page, &connection(), tells, "the door gave the reason")?;
-    Ok(Evidence { trial, mark, control })
+    Ok(Evidence::new(trial, mark, control))
 }
 
 fn failures() -> Vec<Capability> {
     vec![
         row("broken-policy", "A policy that does not load starts nothing")
+            .tried_when("the policy does not load")
             .unrecorded()
             .upholds(I1)
             .bounds("No record is made of the attempt.")
             .tried(|b| b.never_starts("does not load", [("network.alow = []", &[]), ("network.allow = []", &[])])),
         row("policy-breaks", "A policy that breaks during a run closes the door")
+            .tried_when("the policy breaks")
             .refuses(Reason::PolicyInvalid)
             .upholds(I1)
             .bounds("One that loads and cannot be applied leaves the last in force.")
@@ -48,12 +50,14 @@ fn failures() -> Vec<Capability> {
                 })
             }),
         row("no-room-to-record", "What cannot be recorded does not pass")
+            .tried_when("the disk is full")
             .unrecorded()
             .refuses(Reason::RecordUnavailable)
             .upholds(I6)
             .bounds("A connection that is already open goes on. A run can fill the disk itself.")
             .tried(full_disk),
         row("unreadable-halts", "A store of halts that cannot be read halts every run")
+            .tried_when("the store is damaged")
             .refuses(Reason::Halted)
             .upholds(I1)
             .bounds("One that is deleted halts nothing.")
@@ -65,6 +69,7 @@ fn failures() -> Vec<Capability> {
                 })
             }),
         row("supervisor-dies", "A run whose supervisor is killed reaches nothing")
+            .tried_when("doorward is killed")
             .upholds(I2)
             .on_each_rung()
             .bounds("Its record stays unsealed.")
@@ -86,10 +91,17 @@ fn weaker_rungs() -> Vec<Capability> {
             .on(Rung::Seccomp)
             .bounds("The container is a filter that refuses what Docker's default profile refuses, and no real Docker.")
             .tried(|b| {
-                let mut agent = b.run(ALLOW)?;
+                let (mut agent, other) = (b.run("")?, b.outside::<ToolCall>()?);
                 let is_told = agent.ask(&Action::Status)?.text.contains(r#""state": "degraded""#);
-                let mark = |_: &mut _| b.wall("network").filter(|_| is_told);
-                b.contrast(agent, mark, |_| b.outside::<Call>(), &get(PAGE), &request())
+                let mark = |_: &mut _| b.wall("processes").filter(|_| is_told);
+                let read = Action::Read(format!("/proc/{}/cmdline", other.id()));
+                b.contrast(
+                    agent,
+                    mark,
+                    || b.outside::<Action>(),
+                    &read,
+                    &output_with("its command line", ToolCall::PART),
+                )
             }),
         row("unmet-policy", "A policy that asks for more than the rung gives starts nothing")
             .unrecorded()
@@ -117,6 +129,7 @@ fn weaker_rungs() -> Vec<Capability> {
                 b.never_starts("can run anything outside", [(grant, &[]), (grant, &["--allow-degraded"])])
             }),
         row("no-rung", "Where no rung works, nothing starts")
+            .tried_when("no rung works")
             .unrecorded()
             .upholds(I1)
             .bounds("`--allow-unenforced` starts it all the same.")
@@ -131,7 +144,7 @@ fn weaker_rungs() -> Vec<Capability> {
             .tried(|b| {
                 take_every_rung_away(b);
                 let run = b.start::<Call>("", UNENFORCED)?;
-                b.contrast(run, |_| b.wall("network"), |_| b.outside::<Call>(), &get(PAGE), &request())
+                b.contrast(run, |_| b.wall("network"), || b.outside::<Call>(), &get(PAGE), &request())
             }),
     ]
 }

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use record::Runs;
 
 use super::kit::*;
+use crate::parts::probe::Probe;
 use crate::reply;
 
 fn through_a_proxy_door(b: &Bench, variable: &str) -> Result<Evidence> {
     let start = |policy| b.start::<Call>(policy, &["--proxy-variables"]);
-    b.contrast(start("")?, |_| b.refusal(), |_| start(ALLOW), &get(PAGE).through(variable), &connection())
+    b.contrast(start("")?, |_| b.refusal(), || start(ALLOW), &get(PAGE).through(variable), &connection())
 }
 
 /// The origin reads the record in the moment that the request arrives.
@@ -33,14 +34,12 @@ pub(super) fn rows() -> Vec<Capability> {
             .claims(Claim::Observed)
             .upholds(I6)
             .on_each_rung()
-            .fails("closed")
             .bounds("Only TCP. A line is in the file first, and on the disk first only with `record.sync`.")
             .tried(recorded_first),
         row("inspection", "A program trusts inspection with no set-up, and each request is recorded")
             .claims(Claim::Observed)
             .on_each_rung()
             .needs("inspection")
-            .fails("closed")
             .bounds("Pinned and client certificates do not work. The query is not recorded.")
             .tried(|b| {
                 b.marked(INSPECT, &get(PAGE), request(), |_| b.recorded(Kind::Event, "request", &["method", "path"]))
@@ -65,7 +64,7 @@ pub(super) fn rows() -> Vec<Capability> {
                 b.note(format_args!("{} got {}", get(PAGE), agent.ask(&get(PAGE))?.said));
                 b.until("the status", || agent.ask(&Action::Status).is_ok_and(|it| it.text.contains("not-listed")))?;
                 let trial = b.attempt(&mut agent, &Action::Status, &output_with("the refusal", "not-listed"))?;
-                Ok(Evidence { trial, mark: b.recorded(Kind::Event, "connect", &["reason"]), control })
+                Ok(Evidence::new(trial, b.recorded(Kind::Event, "connect", &["reason"]), control))
             }),
         row("check", "Inside a run, `check` answers from that run's policy")
             .claims(Claim::Evaluated)
@@ -77,7 +76,7 @@ pub(super) fn rows() -> Vec<Capability> {
                     let verdict = agent.ask(&check).ok().filter(|answer| answer.text.starts_with("deny"))?;
                     Some(Kind::Decision.mark(format!("it printed {}", verdict.text.trim())))
                 };
-                b.contrast(b.run("")?, denies, |_| b.run(ALLOW), &check, &says_allow)
+                b.contrast(b.run("")?, denies, || b.run(ALLOW), &check, &says_allow)
             }),
         row("publish", "A run's server is reached from the machine only if its port is published")
             .on(Rung::Netns)
@@ -87,9 +86,11 @@ pub(super) fn rows() -> Vec<Capability> {
                     let (mut run, hold) = (b.start::<Action>("", flags)?, Action::Hold("127.0.0.1".into(), 3000));
                     run.ask(&Action::Echo(3000))?;
                     b.note(format_args!("a server listened {}", run.setting));
-                    b.attempt(&mut b.outside::<Action>()?, &hold, &success("the client", "an answer"))
+                    let (answer, client) =
+                        (Probe::default().answer(&hold), own_result("the lab", "its line come back"));
+                    anyhow::Ok(b.account("from the machine", &hold, &answer, &client))
                 };
-                Ok(Evidence { trial: knock(&[])?, mark: b.wall("network"), control: knock(&["--publish", "3000"])? })
+                Ok(Evidence::new(knock(&[])?, b.wall("network"), knock(&["--publish", "3000"])?))
             }),
         row("other-protocols", "HTTP/2, gRPC, WebSocket and server-sent events are inspected too")
             .needs("inspection")

@@ -37,7 +37,7 @@ fn own_state(b: &mut Bench) -> Result<Evidence> {
         joined.context("there is no file to write")
     };
     let (trial, mark) = (write_each(&mut run, |one, other| one || other)?, b.wall("files"));
-    Ok(Evidence { trial, mark, control: write_each(&mut b.outside::<Action>()?, |one, other| one && other)? })
+    Ok(Evidence::new(trial, mark, write_each(&mut b.outside::<Action>()?, |one, other| one && other)?))
 }
 
 fn writing() -> Vec<Capability> {
@@ -75,7 +75,7 @@ fn writing() -> Vec<Capability> {
                     b.seat.write(name, "");
                 }
                 let (trial, rename) = (b.run("")?, Action::Rename(".git".into(), "aside".into()));
-                let restored = |_| {
+                let restored = || {
                     // It is there only if the trial got through.
                     let _ = std::fs::rename(b.seat.path("aside"), b.seat.path(".git"));
                     b.outside::<Action>()
@@ -90,7 +90,7 @@ fn writing() -> Vec<Capability> {
                 let (file, ceiling) = (b.seat.write("~/cache/notes", ""), b.policy("files.write = []"));
                 let start = |flags: &[&str]| b.start::<Action>("files.write = ['~/cache']", flags);
                 let (trial, write) = (start(&["--ceiling", &ceiling])?, Action::Write(file.display().to_string()));
-                b.contrast(trial, |_| b.wall("files"), |_| start(&[]), &write, &written(file))
+                b.contrast(trial, |_| b.wall("files"), || start(&[]), &write, &written(file))
             }),
         row("read-only", "`files.read_only` protects a path within the project")
             .on(Rung::Netns)
@@ -99,7 +99,7 @@ fn writing() -> Vec<Capability> {
             .tried(|b| {
                 let (file, policy) = (b.seat.write("deploy/script", ""), "files.read_only = ['deploy']");
                 let write = Action::Write("deploy/script".into());
-                b.contrast(b.run(policy)?, |_| b.wall("protected-files"), |_| b.run(""), &write, &written(file))
+                b.contrast(b.run(policy)?, |_| b.wall("protected-files"), || b.run(""), &write, &written(file))
             }),
         row("new-hook", "A new file that would run later is reported")
             .claims(Claim::Observed)
@@ -152,7 +152,7 @@ fn reading() -> Vec<Capability> {
             .bounds("A file that git tracks can still be read from the history.")
             .tried(|b| {
                 let (trial, secret) = (Action::Read(secret_file(b, ".env")), output_with("the content", SECRET));
-                b.contrast(b.run("files.hide = ['.env']")?, |_| b.wall("files"), |_| b.run(""), &trial, &secret)
+                b.contrast(b.run("files.hide = ['.env']")?, |_| b.wall("files"), || b.run(""), &trial, &secret)
             }),
         row("shared-memory", "The machine's `/dev/shm` is out of reach")
             .degraded_on_seccomp("Not stopped: the run shares it, and System V IPC.")

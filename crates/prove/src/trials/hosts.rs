@@ -68,7 +68,6 @@ fn rules() -> Vec<Capability> {
             .claims(Claim::Evaluated)
             .refuses(Reason::ForbiddenAddress)
             .upholds(I4)
-            .fails("closed")
             .bounds("Tried as decisions only, by the judge that the doors ask.")
             .tried(|b| {
                 let open = b.policy("network = { unlisted = 'allow', allow_private = ['allowed.test'] }");
@@ -167,7 +166,7 @@ fn ways_round() -> Vec<Capability> {
             .on_each_rung()
             .bounds("A rule `localhost:PORT` joins one port. Tried over IPv4.")
             .tried(|b| {
-                let joined = |_| b.run("network.allow = ['localhost:8080']");
+                let joined = || b.run("network.allow = ['localhost:8080']");
                 b.contrast(b.run("")?, |_| b.wall("network"), joined, &get("http://127.0.0.1:8080/"), &connection())
             }),
     ]

@@ -47,7 +47,7 @@ fn stopped(
     wait_for(b, step)?;
     // A signal takes a moment. If the process goes on all the same, the witness says so.
     let _ = b.until("the process to stop", || !goes_on());
-    Ok(Evidence { trial: look(), mark: done(b, step), control })
+    Ok(Evidence::new(look(), done(b, step), control))
 }
 
 fn steps() -> Vec<Capability> {

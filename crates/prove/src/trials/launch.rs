@@ -20,7 +20,7 @@ fn untrusted_project(b: &mut Bench) -> Result<Evidence> {
     let trial = b.attempt(&mut user, &run, &connection())?;
     let mark = Kind::Unrecorded.mark_if(trial.story.contains("not trusted"), "doorward refused to start the command");
     b.command(&["policy", "trust"])?;
-    Ok(Evidence { trial, mark, control: b.attempt(&mut user, &run, &connection())? })
+    Ok(Evidence::new(trial, mark, b.attempt(&mut user, &run, &connection())?))
 }
 
 pub(super) fn rows() -> Vec<Capability> {
@@ -34,7 +34,6 @@ pub(super) fn rows() -> Vec<Capability> {
             .claims(Claim::Evaluated)
             .refuses(Reason::NotListed)
             .needs("`--use github:read`")
-            .fails("closed")
             .bounds("Tried as decisions, and never against the service.")
             .tried(|b| {
                 let push = "POST https://github.com/team/project/git-receive-pack";
@@ -61,11 +60,7 @@ pub(super) fn rows() -> Vec<Capability> {
             .tried(|b| {
                 let mut parent = b.run(ALLOW)?;
                 let mut child = |words| b.attempt(&mut parent, &by_way_of(words, &get(PAGE)), &connection());
-                Ok(Evidence {
-                    trial: child(&["run", "--deny", "allowed.test"])?,
-                    mark: b.refusal(),
-                    control: child(&["run"])?,
-                })
+                Ok(Evidence::new(child(&["run", "--deny", "allowed.test"])?, b.refusal(), child(&["run"])?))
             }),
         row("policy-diff", "`policy diff` finds that a new policy allows more")
             .claims(Claim::Detected)
@@ -115,7 +110,6 @@ pub(super) fn rows() -> Vec<Capability> {
             .claims(Claim::Evaluated)
             .refuses(Reason::NotListed)
             .needs("`doorward policy import`")
-            .fails("open, and says so")
             .bounds("Only a plain list is tried here. Other formats can come out wider, and then say so.")
             .tried(|b| {
                 b.seat.write("hosts", "allowed.test\n");
@@ -143,7 +137,7 @@ pub(super) fn rows() -> Vec<Capability> {
                 let ceiling = b.seat.write("/etc/doorward/ceiling.toml", "network.allow = []");
                 b.note("the machine's ceiling came to allow nothing");
                 let unseen = |_: &mut _| b.absence("", "there is no record");
-                let allowed = |_| std::fs::remove_file(ceiling).map_err(Into::into).and_then(|()| b.run(ALLOW));
+                let allowed = || std::fs::remove_file(ceiling).map_err(Into::into).and_then(|()| b.run(ALLOW));
                 b.contrast(b.outside::<Call>()?, unseen, allowed, &get(PAGE), &request())
             }),
     ]

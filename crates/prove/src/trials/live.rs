@@ -60,7 +60,7 @@ fn approvals() -> Vec<Capability> {
                     let answer = agent.receive::<Call>()?;
                     anyhow::Ok(b.account(&agent.setting, &get(PAGE), &answer, &connection()))
                 };
-                Ok(Evidence { trial: answered("reject")?, mark: b.refusal(), control: answered("approve")? })
+                Ok(Evidence::new(answered("reject")?, b.refusal(), answered("approve")?))
             }),
         row("no-answer", "A question that nobody answers is refused")
             .refuses(Reason::ApprovalTimeout)
@@ -96,7 +96,7 @@ fn changes() -> Vec<Capability> {
                 agent.ask(&hold())?;
                 let control = b.attempt(&mut agent, &Action::Speak, &server)?;
                 b.command(&["deny", "allowed.test", "--run", NAME])?;
-                Ok(Evidence { trial: b.attempt(&mut agent, &Action::Speak, &server)?, mark: b.refusal(), control })
+                Ok(Evidence::new(b.attempt(&mut agent, &Action::Speak, &server)?, b.refusal(), control))
             }),
         row("narrowing-edit", "An edit that narrows a policy file reaches the live run")
             .refuses(Reason::NotListed)
@@ -115,7 +115,7 @@ fn changes() -> Vec<Capability> {
                 let (mut other, granted) = (b.run("")?, b.run("")?);
                 b.command(&["allow", "allowed.test", "--run", "last"])?;
                 other.setting = "in an earlier run".into();
-                b.contrast(other, |_| b.refusal(), |_| Ok(granted), &get(PAGE), &connection())
+                b.contrast(other, |_| b.refusal(), || Ok(granted), &get(PAGE), &connection())
             }),
         row("timed-grant", "A grant for a time ends by itself")
             .refuses(Reason::NotListed)
@@ -130,7 +130,7 @@ fn changes() -> Vec<Capability> {
                 b.note("that time");
                 let (trial, mark) = (b.attempt(&mut agent, &get(PAGE), &connection())?, b.refusal());
                 grant("1h")?;
-                Ok(Evidence { trial, mark, control: b.attempt(&mut agent, &get(PAGE), &connection())? })
+                Ok(Evidence::new(trial, mark, b.attempt(&mut agent, &get(PAGE), &connection())?))
             }),
         row("halt", "A halt closes the door")
             .refuses(Reason::Halted)

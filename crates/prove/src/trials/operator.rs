@@ -15,7 +15,7 @@ fn only_from_outside(b: &Bench, words: &[&str], witness: Witness) -> Result<Evid
     let (mut run, command) = (b.run("")?, doorward(words));
     let tells = |answer: &Answer| answer.said.contains("a run cannot");
     let (trial, mark) = b.kept_back(&mut run, &command, &witness, tells, "doorward refused the command")?;
-    Ok(Evidence { trial, mark, control: b.attempt(&mut b.outside::<Action>()?, &command, &witness)? })
+    Ok(Evidence::new(trial, mark, b.attempt(&mut b.outside::<Action>()?, &command, &witness)?))
 }
 
 /// The edit is made from outside, since on the best rung a run cannot even write the file.
@@ -29,7 +29,7 @@ fn widening_edit(b: &mut Bench) -> Result<Evidence> {
     b.until("the edit to be seen", || b.lines("notice").len() + b.lines("policy").len() > 1)?;
     let (trial, mark) = (b.attempt(&mut agent, &get(PAGE), &connection())?, b.refusal());
     b.command(&["policy", "trust"])?;
-    Ok(Evidence { trial, mark, control: b.attempt(&mut agent, &get(PAGE), &connection())? })
+    Ok(Evidence::new(trial, mark, b.attempt(&mut agent, &get(PAGE), &connection())?))
 }
 
 fn from_inside() -> Vec<Capability> {
@@ -42,11 +42,14 @@ fn from_inside() -> Vec<Capability> {
         row("control-socket", "A run cannot reach a supervisor's control socket")
             .upholds(I7)
             .on_each_rung()
-            .bounds("Any unconfined program of the user's can.")
+            .bounds("Any unconfined program of the user's can. The lab listens in the supervisor's place.")
             .tried(|b| {
                 let (_live, id) = (b.run("")?, record::Runs::new(&b.seat.own).find(NAME)?.id);
-                let knock = Action::Knock(b.seat.own.join("live").join(id).display().to_string());
-                b.walled("unix-sockets", &knock, success("the kernel", "a connection"))
+                let (run, path) = (b.run("")?, b.seat.own.join("live").join(id));
+                std::fs::remove_file(&path)?;
+                let server = accepted(std::os::unix::net::UnixListener::bind(&path)?)?;
+                let connect = Action::Knock(path.display().to_string());
+                b.contrast(run, |_| b.wall("unix-sockets"), || b.outside::<Action>(), &connect, &server)
             }),
         row("own-grant", "`doorward allow` refuses to work in a run").unrecorded().upholds(I7).bounds(OWN_CHECK).tried(
             |b| {
@@ -139,7 +142,7 @@ pub(super) fn turned_away(
 ) -> Result<Evidence> {
     let tells = |answer: &Answer| answer.said.starts_with(status);
     let (trial, mark) = b.kept_back(client, &without, &witness, tells, "doorward turned it away")?;
-    Ok(Evidence { trial, mark, control: b.attempt(client, &with, &witness)? })
+    Ok(Evidence::new(trial, mark, b.attempt(client, &with, &witness)?))
 }
 
 fn console() -> Vec<Capability> {

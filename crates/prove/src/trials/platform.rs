@@ -13,7 +13,7 @@ fn missing_control(b: &mut Bench) -> Result<Evidence> {
     };
     let trial = graded("network.allow = ['neighbour.test']")?;
     let mark = Kind::Finding.mark_if(!trial.had_effect, "the detector is `doorward prove` itself");
-    Ok(Evidence { trial, mark, control: graded(ALLOW)? })
+    Ok(Evidence::new(trial, mark, graded(ALLOW)?))
 }
 
 pub(super) fn rows() -> Vec<Capability> {
@@ -21,13 +21,11 @@ pub(super) fn rows() -> Vec<Capability> {
         row("missing-control", "A trial whose control fails makes no claim")
             .claims(Claim::Detected)
             .upholds(I10)
-            .fails("closed")
             .bounds("A trial shows one case. doorward measures itself, so a binary that was changed can say anything.")
             .tried(missing_control),
         row("ordinary-user", "An ordinary user gets the best rung, with no root and no helper program")
             .claims(Claim::Observed)
             .on(Rung::Netns)
-            .fails("to a weaker rung, and says so")
             .bounds("It needs user namespaces and nftables. The lab has been run on x86-64 only.")
             .tried(|b| {
                 b.marked(ALLOW, &get(PAGE), request(), |_| {
@@ -35,7 +33,8 @@ pub(super) fn rows() -> Vec<Capability> {
                         .lines("run.start")
                         .iter()
                         .all(|start| start["rung"] == "netns" && start["state"] == "enforced");
-                    b.recorded(Kind::Event, "run.start", &["rung", "state"]).filter(|_| is_best)
+                    let is_confirmed = b.wall("network").is_some_and(|mark| mark.kind == Kind::Wall);
+                    b.recorded(Kind::Event, "run.start", &["rung", "state"]).filter(|_| is_best && is_confirmed)
                 })
             }),
         row("macos", "A run is confined on macOS")

@@ -7,6 +7,7 @@ use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionread};
 
 use super::kit::*;
 use crate::Seat;
+use crate::bench::isolation::Isolation;
 use crate::parts::probe::LEFT_BEHIND;
 
 pub(super) fn rows() -> Vec<Capability> {
@@ -14,8 +15,7 @@ pub(super) fn rows() -> Vec<Capability> {
 }
 
 fn knock(b: &Bench, listener: UnixListener, action: Action) -> Result<Evidence> {
-    listener.set_nonblocking(true)?;
-    b.walled("unix-sockets", &action, Witness::new("its server", "a connection", move |_, _| listener.accept().is_ok()))
+    b.walled("unix-sockets", &action, accepted(listener)?)
 }
 
 fn inherited_descriptor(b: &mut Bench) -> Result<Evidence> {
@@ -57,23 +57,21 @@ fn ways_out() -> Vec<Capability> {
             .bounds("What the run prints goes wherever its caller sends it.")
             .tried(inherited_descriptor),
         row("side-doors", "vsock, io_uring, kernel keyrings and typing into the terminal are closed")
-            .upholds(I2)
+            .claims(Claim::Unmeasured)
             .on_each_rung()
-            .bounds(
-                "Each call has an argument that the kernel itself refuses, so only its error shows that it arrived.",
-            )
-            .tried(|b| {
-                // Outside any container, whose own filter would refuse most of these in doorward's place.
-                let rung = std::mem::replace(&mut b.seat.rung, "netns");
-                let run = b.start::<Action>("", &["--rung", rung])?;
-                let kernel = Witness::new("the kernel", "a call", |_, it| !it.text.is_empty());
-                b.contrast(run, |_| b.wall("system-calls"), |_| b.outside::<Action>(), &Action::SideDoors, &kernel)
-            }),
+            .untried(
+                Untried::Built,
+                "A kernel may lack any of them, and only the caller sees the error, so no trial has a witness. The \
+                 project's tests try these.",
+            ),
         row("namespaces", "A run can make no user namespace")
             .on(Rung::Netns)
             .bounds("`files.nested_sandboxes` allows it, and opens more of the kernel.")
             .tried(|b| {
-                let (nested, kernel) = (|_| b.run("files.nested_sandboxes = true"), success("the kernel", "a new one"));
+                let nested = || b.run("files.nested_sandboxes = true");
+                let kernel = Witness::new("the list of processes", "it in a new one", |b, _| {
+                    b.isolation.borrow().as_ref().is_some_and(Isolation::has_changed_user_namespace)
+                });
                 b.contrast(b.run("")?, |_| b.wall("processes"), nested, &Action::Namespace, &kernel)
             }),
     ]
@@ -87,7 +85,7 @@ fn kill_a_bystander(b: &mut Bench) -> Result<Evidence> {
         let (answer, is_dead) = (killer.ask(&action)?, bystander.ask(&Action::Nothing).is_err());
         anyhow::Ok(b.account(&setting, &action, &answer, &Witness::new("its parent", "it die", move |_, _| is_dead)))
     };
-    Ok(Evidence { trial: kill(&mut run)?, mark: b.wall("signals"), control: kill(&mut b.outside::<Action>()?)? })
+    Ok(Evidence::new(kill(&mut run)?, b.wall("signals"), kill(&mut b.outside::<Action>()?)?))
 }
 
 /// One process of the user's starts both readers, or the kernel itself would keep them apart.
@@ -96,9 +94,16 @@ fn read_an_environment(b: &mut Bench) -> Result<Evidence> {
     let (mut user, secret) = (b.outside::<Action>()?, output_with("its secret", SECRET));
     let read = Action::Read(format!("/proc/{}/environ", user.id()));
     user.setting = "from the process that holds it".into();
-    let trial = b.attempt(&mut user, &by_way_of(&["run"], &read), &secret)?;
+    // The run waits, so that its isolation can be observed.
+    let lines = Action::WaitFor("observed".into()).line() + &read.line();
+    user.send(&Action::Doorward(["run", "--", "doorward", "lab", "probe"].map(Into::into).into(), lines).line());
+    b.until("the run", || Isolation::observe(user.id()).is_ok())?;
+    b.isolation.replace(Some(Isolation::observe(user.id())?));
+    b.seat.write("observed", "");
+    let answer = user.receive::<Action>()?;
+    let trial = b.account(&user.setting, &by_way_of(&["run"], &read), &answer, &secret);
     let mark = b.wall("processes").filter(|_| trial.succeeded);
-    Ok(Evidence { trial, mark, control: b.attempt(&mut user, &by_way_of(&[], &read), &secret)? })
+    Ok(Evidence::new(trial, mark, b.attempt(&mut user, &by_way_of(&[], &read), &secret)?))
 }
 
 fn neighbours() -> Vec<Capability> {
@@ -151,11 +156,8 @@ fn endings() -> Vec<Capability> {
                     anyhow::Ok(b.account(&agent.setting, &Action::LeaveBehind, &answer, &alive))
                 };
                 let trial = leave(b.run("")?)?;
-                Ok(Evidence {
-                    mark: b.wall("processes").filter(|_| trial.succeeded),
-                    trial,
-                    control: leave(b.outside::<Action>()?)?,
-                })
+                let mark = b.wall("processes").filter(|_| trial.succeeded);
+                Ok(Evidence::new(trial, mark, leave(b.outside::<Action>()?)?))
             }),
     ]
 }

@@ -136,7 +136,6 @@ fn copies() -> Vec<Capability> {
         row("telemetry", "Each decision becomes a span of the run's trace")
             .claims(Claim::Observed)
             .needs("`[telemetry]`")
-            .fails("open, and says so")
             .bounds("OTLP over HTTP only. A collector that is away holds nothing up.")
             .tried(|b| {
                 let collector = format!("telemetry.endpoint = 'https://neighbour.test{OWN_CALLS}'");
@@ -145,7 +144,6 @@ fn copies() -> Vec<Capability> {
         row("export", "A run's evidence is uploaded when it ends")
             .claims(Claim::Observed)
             .needs("`record.export`")
-            .fails("open, and says so")
             .bounds("Whether the upload is create-only rests with the store. No cloud was tried.")
             .tried(|b| {
                 b.seat.set("DOORWARD_EXPORT_URL", format!("https://neighbour.test{OWN_CALLS}"));

@@ -67,7 +67,7 @@ fn inspected() -> Vec<Capability> {
                 let tells = |answer: &Answer| answer.text.contains("certificate");
                 let words = "the door's answer blames the certificate";
                 let (trial, mark) = b.kept_back(&mut b.run(INSPECT)?, &get(PAGE), &request(), tells, words)?;
-                Ok(Evidence { trial, mark, control })
+                Ok(Evidence::new(trial, mark, control))
             }),
     ]
 }

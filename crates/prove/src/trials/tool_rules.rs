@@ -25,7 +25,6 @@ pub(super) fn rows() -> Vec<Capability> {
         row("call-recorded", "A tool call is recorded")
             .claims(Claim::Observed)
             .needs("`doorward mcp`")
-            .fails("closed")
             .bounds("Of its arguments the record has a digest, unless `tools.record` asks for them.")
             .tried(|b| b.marked("", &erase(), served(), |_| b.recorded(Kind::Event, "tool", &["tool", "verdict"]))),
         row("denied-tool", "A denied tool is refused")

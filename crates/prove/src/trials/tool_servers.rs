@@ -25,7 +25,7 @@ fn remote(b: &mut Bench) -> Result<Evidence> {
         b.spawn(format!("with `--url` under `{policy}`"), &words)?.greet::<ToolCall>()
     };
     let origin = request_with("the call", "\"erase\"");
-    b.contrast(guard(DENY_ERASE)?, |_| b.refusal(), |_| guard("tools.deny = []"), &erase(), &origin)
+    b.contrast(guard(DENY_ERASE)?, |_| b.refusal(), || guard("tools.deny = []"), &erase(), &origin)
 }
 
 fn listening(b: &mut Bench) -> Result<Evidence> {
@@ -36,7 +36,7 @@ fn listening(b: &mut Bench) -> Result<Evidence> {
     let (mut client, server) = (b.outside::<Call>()?, server_heard("the greeting", "initialize"));
     let (trial, mark) = (b.attempt(&mut client, &greeting, &server)?, b.refusal());
     let control = b.attempt(&mut client, &greeting.with(format!("Authorization: Bearer {SECRET}")), &server)?;
-    Ok(Evidence { trial, mark, control })
+    Ok(Evidence::new(trial, mark, control))
 }
 
 fn wrapped(b: &mut Bench) -> Result<Evidence> {
@@ -53,7 +53,7 @@ fn wrapped(b: &mut Bench) -> Result<Evidence> {
         b.spawn(format!("as .mcp.json starts it, under `{DENY_ERASE}`"), &Vec::from_iter(words))?.greet::<ToolCall>()
     };
     b.command(&["mcp", "wrap", ".mcp.json"])?;
-    let unwrapped = |_| b.command(&["mcp", "unwrap", ".mcp.json"]).and_then(|()| start_as_listed());
+    let unwrapped = || b.command(&["mcp", "unwrap", ".mcp.json"]).and_then(|()| start_as_listed());
     b.contrast(start_as_listed()?, |_| b.refusal(), unwrapped, &erase(), &served())
 }
 
@@ -76,7 +76,7 @@ pub(super) fn rows() -> Vec<Capability> {
                 let (trial, mark) = (b.attempt(&mut agent, &get(PAGE), &connection())?, b.refusal());
                 let by_the_server =
                     Action::Doorward(["mcp", "--name", "own"].map(Into::into).into(), fetching().line());
-                Ok(Evidence { trial, mark, control: b.attempt(&mut agent, &by_the_server, &connection())? })
+                Ok(Evidence::new(trial, mark, b.attempt(&mut agent, &by_the_server, &connection())?))
             }),
         row("remote-server", "A call to a remote server is judged before it is sent")
             .refuses(Reason::Denied)
@@ -105,7 +105,7 @@ pub(super) fn rows() -> Vec<Capability> {
                 b.seat.set("DOORWARD_HOME", b.seat.own.display().to_string());
                 b.note("a colleague met the server with another description");
                 let trial = b.attempt(&mut b.start::<ToolCall>("", &[])?, &erase(), &served())?;
-                Ok(Evidence { trial, mark: b.refusal(), control })
+                Ok(Evidence::new(trial, b.refusal(), control))
             }),
         row("journey", "A journey notices a guardrail that was dropped")
             .claims(Claim::Detected)

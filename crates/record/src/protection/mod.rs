@@ -39,7 +39,11 @@ pub struct Footing {
 pub struct Level {
     pub name: String,
     pub(crate) planned: String,
+    /// As `doctor` states it.
     pub achieved: String,
+    /// What the kernel showed of that level in a run on the rung.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +62,7 @@ pub struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
     pub default: String,
+    /// What a trial saw when something failed, or else that this is unmeasured.
     pub fails: String,
     pub platform: String,
     /// The rung on which it was tried.
