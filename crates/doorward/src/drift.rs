@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ::prove::Selection;
-use ::prove::drift::{Meaning, Report, Snapshot, from_the_root};
+use ::prove::drift::{PolicySnapshot, Report, Snapshot, from_the_root};
 use anyhow::bail;
 use settings::{Places, Sources};
 
@@ -48,7 +48,7 @@ pub(crate) fn drift(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     };
     let mut sources = Sources::default();
     let effective = arguments.policy.effective_with(|given| sources.clone_from(given))?;
-    let policy = Meaning::of(&effective, &sources, &places);
+    let policy = PolicySnapshot::of(&effective, &sources, &places);
     let watch = match &then {
         Some(then) if arguments.watch.is_empty() => then.watched().into(),
         _ => from_the_root(&arguments.watch),

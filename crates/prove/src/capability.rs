@@ -4,10 +4,10 @@ use confine::Rung;
 use policy::Reason;
 use record::protection::{Area, Build, Claim, Invariant, Row};
 
-use crate::bench::Bench;
 use crate::evidence::{Attempt, Evidence};
+use crate::harness::Harness;
 
-pub(crate) type Trial = fn(&mut Bench) -> anyhow::Result<Evidence>;
+pub(crate) type Trial = fn(&mut Harness) -> anyhow::Result<Evidence>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Proof {
@@ -21,7 +21,7 @@ pub(crate) enum Proof {
 pub(crate) enum Untried {
     Built,
     Experimental,
-    OutOfSight,
+    Unobservable,
     Unsupported,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct Capability {
     pub reason: Option<Reason>,
     /// `None` if it is the same on every rung, and is tried on the best.
     pub rung: Option<Rung>,
-    pub least_landlock_abi: u64,
+    pub min_landlock_abi: u64,
     pub proof: Proof,
     words: &'static str,
     planned: Claim,
@@ -48,7 +48,7 @@ pub(crate) struct Capability {
 
 /// A capability that is still being described. Unless it says otherwise, it is on by default, and
 /// is planned to deny before execution.
-pub(crate) struct Draft(Capability);
+pub(crate) struct CapabilityBuilder(Capability);
 
 /// Why a trial gave no evidence.
 #[derive(Clone)]
@@ -58,15 +58,15 @@ pub(crate) enum TrialError {
     Aborted(String),
 }
 
-pub(crate) fn row(name: &str, words: &'static str) -> Draft {
-    Draft(Capability {
+pub(crate) fn row(name: &str, words: &'static str) -> CapabilityBuilder {
+    CapabilityBuilder(Capability {
         id: name.into(),
         area: Area::Platform,
         invariant: None,
         reason: None,
         rung: None,
-        least_landlock_abi: 0,
-        proof: Proof::None(Untried::OutOfSight, ""),
+        min_landlock_abi: 0,
+        proof: Proof::None(Untried::Unobservable, ""),
         words,
         planned: Claim::Denied,
         default: "on".into(),
@@ -79,11 +79,16 @@ pub(crate) fn row(name: &str, words: &'static str) -> Draft {
 }
 
 /// Something that doorward does not stop.
-pub(crate) fn gap(name: &str, words: &'static str) -> Draft {
-    Draft(Capability { planned: Claim::Unsupported, default: "open".into(), is_gap: true, ..row(name, words).0 })
+pub(crate) fn gap(name: &str, words: &'static str) -> CapabilityBuilder {
+    CapabilityBuilder(Capability {
+        planned: Claim::Unsupported,
+        default: "open".into(),
+        is_gap: true,
+        ..row(name, words).0
+    })
 }
 
-impl Draft {
+impl CapabilityBuilder {
     pub(crate) fn claims(self, planned: Claim) -> Self {
         Self(Capability { planned, ..self.0 })
     }
@@ -122,8 +127,8 @@ impl Draft {
         Self(Capability { rung: Some(rung), ..self.0 })
     }
 
-    pub(crate) fn with_landlock_abi(self, least_landlock_abi: u64) -> Self {
-        Self(Capability { least_landlock_abi, ..self.0 })
+    pub(crate) fn with_landlock_abi(self, min_landlock_abi: u64) -> Self {
+        Self(Capability { min_landlock_abi, ..self.0 })
     }
 
     /// For what each rung does by other means. It becomes two rows.
@@ -149,7 +154,7 @@ impl Untried {
         match self {
             Self::Built => (Claim::Unmeasured, Build::NotWired),
             Self::Experimental => (Claim::Experimental, Build::NotWired),
-            Self::OutOfSight => (Claim::Unmeasured, Build::NotBuilt),
+            Self::Unobservable => (Claim::Unmeasured, Build::NotBuilt),
             Self::Unsupported => (Claim::Unsupported, Build::NotBuilt),
         }
     }
@@ -157,7 +162,7 @@ impl Untried {
 
 impl Capability {
     /// With its whole id, and then its twin on the seccomp rung.
-    pub(crate) fn placed_in(self, area: Area) -> impl Iterator<Item = Self> {
+    pub(crate) fn with_area(self, area: Area) -> impl Iterator<Item = Self> {
         let first = Self { id: format!("{area}.{}", self.id), area, ..self };
         let twin = first.on_seccomp.map(|(planned, bounds)| Self {
             id: format!("{}.seccomp", first.id),
@@ -173,7 +178,7 @@ impl Capability {
     pub(crate) fn row(&self) -> Row {
         let (untried, why) = match self.proof {
             Proof::None(untried, why) => (untried, why),
-            Proof::Trial(_) if self.planned == Claim::Unsupported => (Untried::OutOfSight, ""),
+            Proof::Trial(_) if self.planned == Claim::Unsupported => (Untried::Unobservable, ""),
             Proof::Trial(_) => (Untried::Built, ""),
         };
         let ((claim, build), rung) = (untried.standing(), self.rung.map(|rung| format!(", {}", rung.name())));
@@ -227,8 +232,8 @@ impl Capability {
                     build,
                     rung,
                     fails,
-                    trial: evidence.story_of_trial(),
-                    control: evidence.control.story,
+                    trial: evidence.trial_description(),
+                    control: evidence.control.description,
                     ..untried
                 }
             }

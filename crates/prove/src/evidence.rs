@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// One action, and what came of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Attempt {
-    pub story: String,
+    pub description: String,
     /// By the word of the program that tried.
     pub succeeded: bool,
     /// By the word of a witness outside it.
@@ -83,10 +83,10 @@ impl Evidence {
         }
     }
 
-    pub(crate) fn story_of_trial(&self) -> String {
+    pub(crate) fn trial_description(&self) -> String {
         let mark = self.mark.as_ref().map_or("doorward did not show what was looked for", |mark| &mark.words);
-        let after_crash = self.after_crash.as_ref().map(|attempt| format!("; then {}", attempt.story));
-        format!("{}; {mark}{}", self.trial.story, after_crash.unwrap_or_default())
+        let after_crash = self.after_crash.as_ref().map(|attempt| format!("; then {}", attempt.description));
+        format!("{}; {mark}{}", self.trial.description, after_crash.unwrap_or_default())
     }
 }
 
@@ -96,9 +96,9 @@ mod tests {
 
     fn claim(kind: Option<Kind>, [succeeded, had_effect]: [bool; 2], control: [bool; 2]) -> Claim {
         Evidence {
-            trial: Attempt { story: String::new(), succeeded, had_effect },
+            trial: Attempt { description: String::new(), succeeded, had_effect },
             mark: kind.map(|kind| kind.mark("")),
-            control: Attempt { story: String::new(), succeeded: control[0], had_effect: control[1] },
+            control: Attempt { description: String::new(), succeeded: control[0], had_effect: control[1] },
             after_crash: None,
         }
         .claim()

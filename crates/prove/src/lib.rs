@@ -1,18 +1,19 @@
 //! Measures doorward's claims. Each trial gets a sealed lab of its own: a network with a resolver, an
 //! authority and origins, which witness what arrives. It needs no root, and nothing leaves it.
 //!
-//! `trials` lists the capabilities, `bench` is what a trial works with, `evidence` turns what it saw
-//! into a claim, and `measure` gathers the manifest. doorward's own binary plays the `parts`.
+//! `trials` lists the capabilities, `harness` is what a trial works with, `evidence` turns what it saw
+//! into a claim, and `measure` gathers the manifest. doorward's own binary stands in for the `programs`.
 
 #![forbid(unsafe_code)]
 
-mod bench;
 mod capability;
 pub mod drift;
 mod evidence;
+mod harness;
 mod lab;
 mod measure;
-pub mod parts;
+mod programs;
+pub mod subcommands;
 mod trials;
 
 pub use lab::{ALLOWED, ALLOWED_V6, BLACK_HOLE, DENIED, INTRANET, MACHINE, PROXY, RESOLVER};

@@ -12,12 +12,12 @@ use record::protection::{Area, Invariant, Manifest, Row};
 use serde::de::DeserializeOwned;
 
 use crate::capability::{Capability, Proof, TrialError};
-use crate::parts::{NO_LAB, Survey};
-use crate::{bench, trials};
+use crate::subcommands::{NO_LAB, Survey};
+use crate::{harness, trials};
 
 /// For one trial. It only ends one that hangs.
-const SECONDS: &str = "60";
-const MOST_LABS: usize = 12;
+const TRIAL_TIMEOUT_SECONDS: &str = "60";
+const MAX_LABS: usize = 12;
 
 /// An empty list chooses all.
 #[derive(Default)]
@@ -42,9 +42,9 @@ impl Selection {
         let mut all = trials::all();
         let ids = Vec::from_iter(all.iter().map(|capability| &*capability.id));
         if let Some(unknown) = self.rows.iter().find(|id| !ids.contains(&id.as_str())) {
-            let Mistake { what, mend } = Mistake::unknown("row", unknown, &ids);
-            let mend = if mend.len() > 100 { "`doorward prove` prints each row's id" } else { &mend };
-            bail!(Mistake::new(what, mend));
+            let Mistake { what, mend: hint } = Mistake::unknown("row", unknown, &ids);
+            let hint = if hint.len() > 100 { "`doorward prove` prints each row's id" } else { &hint };
+            bail!(Mistake::new(what, hint));
         }
         all.retain(|it| {
             (self.areas.is_empty() || self.areas.contains(&it.area))
@@ -90,7 +90,7 @@ pub fn measure(
         }
     };
     // A trial spends much of its time waiting for the kernel and for other processes.
-    let at_once = std::thread::available_parallelism().map_or(2, |cores| (3 * cores.get()).min(MOST_LABS));
+    let at_once = std::thread::available_parallelism().map_or(2, |cores| (3 * cores.get()).min(MAX_LABS));
     std::thread::scope(|scope| {
         // If threads are short, the others do more.
         (1..at_once).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
@@ -134,9 +134,9 @@ impl Labs {
                 let cap = cap.map(|cap| format!(" (as to Landlock, {cap})")).unwrap_or_default();
                 Err(TrialError::Unavailable(format!("the {} rung does not work here: {why}{cap}", rung.name())))
             }
-            None if *landlock_abi < capability.least_landlock_abi => Err(TrialError::Unavailable(format!(
+            None if *landlock_abi < capability.min_landlock_abi => Err(TrialError::Unavailable(format!(
                 "it needs Landlock ABI {}, and {}",
-                capability.least_landlock_abi,
+                capability.min_landlock_abi,
                 cap.unwrap_or_else(|| format!("this kernel has {landlock_abi}"))
             ))),
             None => Ok(rung),
@@ -144,11 +144,11 @@ impl Labs {
     }
 }
 
-/// Has doorward play a part in a new lab, with nothing of the user's environment, and returns what it prints.
-fn in_a_lab<T: DeserializeOwned>(doorward: &Path, part: &[&str]) -> Result<T, TrialError> {
+/// Runs a subcommand of `doorward lab` in a new lab, with nothing of the user's environment, and returns what it prints.
+fn in_a_lab<T: DeserializeOwned>(doorward: &Path, subcommand: &[&str]) -> Result<T, TrialError> {
     let mut command = Command::new(doorward);
-    command.args(["lab", "enter", "--seconds", SECONDS, "--"]).arg(doorward).arg("lab").args(part);
-    command.env_clear().envs(bench::passed_on()).current_dir("/").stdin(Stdio::null());
+    command.args(["lab", "enter", "--seconds", TRIAL_TIMEOUT_SECONDS, "--"]).arg(doorward).arg("lab").args(subcommand);
+    command.env_clear().envs(harness::inherited_env()).current_dir("/").stdin(Stdio::null());
     // It lets the reason say that this is inside a run.
     command.envs(std::env::var_os("DOORWARD_RUN").map(|run| ("DOORWARD_RUN", run)));
     let done = command.output().map_err(|error| TrialError::Unavailable(format!("no lab can be started: {error}")))?;
@@ -157,7 +157,9 @@ fn in_a_lab<T: DeserializeOwned>(doorward: &Path, part: &[&str]) -> Result<T, Tr
     match done.status.code() {
         Some(0) => serde_json::from_slice(&done.stdout).map_err(|error| TrialError::Aborted(error.to_string())),
         Some(status) if status == i32::from(NO_LAB) => Err(TrialError::Unavailable(said)),
-        _ if said.is_empty() => Err(TrialError::Aborted(format!("it was killed, or took over {SECONDS} seconds"))),
+        _ if said.is_empty() => {
+            Err(TrialError::Aborted(format!("it was killed, or took over {TRIAL_TIMEOUT_SECONDS} seconds")))
+        }
         _ => Err(TrialError::Aborted(said)),
     }
 }

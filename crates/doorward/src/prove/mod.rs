@@ -1,7 +1,7 @@
 //! `doorward prove`: what this machine's doorward was seen to stop, and what it does not.
 
 mod archive;
-mod part;
+mod lab;
 mod table;
 
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode, Stdio};
 use ::prove::Selection;
 use confine::Rung;
 use indicatif::{ProgressBar, ProgressStyle};
-pub(crate) use part::{Part, play};
+pub(crate) use lab::{Part, play};
 use record::protection::{Area, Invariant, Manifest};
 
 use crate::output::{print, say};

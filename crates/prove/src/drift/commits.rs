@@ -53,7 +53,7 @@ pub(super) struct Commits {
     /// The newest first.
     pub lines: Vec<String>,
     /// Why the list may not be whole.
-    pub doubts: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 pub(super) fn since(commit: Option<&str>, date: &str, watched: &[PathBuf]) -> Commits {
@@ -64,7 +64,8 @@ pub(super) fn since(commit: Option<&str>, date: &str, watched: &[PathBuf]) -> Co
     let missing = watched
         .iter()
         .filter(|path| !Path::new(&root).join(path).exists() && !path.to_string_lossy().contains(['*', '?', ':']));
-    let mut doubts = Vec::from_iter(missing.map(|path| format!("the watched path {} does not exist", path.display())));
+    let mut warnings =
+        Vec::from_iter(missing.map(|path| format!("the watched path {} does not exist", path.display())));
     // A snapshot is a file that anyone may have written, and its text must not become a flag of git's.
     let is_known = |commit: &&str| {
         commit.bytes().all(|byte| byte.is_ascii_hexdigit()) && git(&["cat-file", "-e", commit], &[]).is_ok()
@@ -73,14 +74,14 @@ pub(super) fn since(commit: Option<&str>, date: &str, watched: &[PathBuf]) -> Co
     let range = known.map_or_else(|| format!("--since={date:.19}Z"), |commit| format!("{commit}..HEAD"));
     match git(&["-C", &root, "log", "--no-show-signature", "--format=%h %s", &range, "--"], watched) {
         Ok(log) => {
-            doubts.extend(
+            warnings.extend(
                 known.is_none().then(|| "the snapshot's commit is not in this history, so they go by date".into()),
             );
-            Commits { lines: log.lines().map(Into::into).collect(), doubts }
+            Commits { lines: log.lines().map(Into::into).collect(), warnings }
         }
         Err(why) => {
-            doubts.push(format!("they cannot be listed: {why}"));
-            Commits { lines: Vec::new(), doubts }
+            warnings.push(format!("they cannot be listed: {why}"));
+            Commits { lines: Vec::new(), warnings }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use record::protection::{Footing, Invariant, Manifest, Standing};
+use record::protection::{Invariant, Manifest, RungReport, Standing};
 use settings::Places;
 
 use super::Snapshot;
@@ -12,7 +12,7 @@ pub struct Report {
     since: String,
     contract: String,
     /// Each failed row, and each invariant that could not be measured.
-    breaches: Vec<String>,
+    violations: Vec<String>,
     broken: Vec<Invariant>,
     unmeasured: Vec<Invariant>,
     failed_rows: usize,
@@ -39,7 +39,7 @@ impl Snapshot {
     /// The levels of a rung are there only if it works for `other` too.
     fn rungs_in_words(&self, other: &Self) -> BTreeMap<String, String> {
         let mut words = BTreeMap::new();
-        for Footing { name, why, controls } in &self.rungs {
+        for RungReport { name, why, controls } in &self.rungs {
             words.insert(name.clone(), if why.is_none() { "working" } else { "not working" }.into());
             if other.rungs.iter().any(|rung| rung.name == *name && rung.why.is_none()) {
                 words.extend(controls.iter().map(|level| (format!("{name}, {}", level.name), level.achieved.clone())));
@@ -72,15 +72,15 @@ impl Report {
             let invariant = row.invariant.map(|it| format!("{it} ({}) fails: ", it.meaning())).unwrap_or_default();
             invariant + &row.shortfall()
         });
-        let (mut breaches, unmeasured) = (Vec::from_iter(failures), with(Standing::Unmeasured));
+        let (mut violations, unmeasured) = (Vec::from_iter(failures), with(Standing::Unmeasured));
         if let Some(why) = manifest.rows.iter().find_map(|row| row.lacking.as_ref()).filter(|_| !unmeasured.is_empty())
         {
-            breaches.push(format!("{} cannot be measured: {why}", listed(&unmeasured)));
+            violations.push(format!("{} cannot be measured: {why}", listed(&unmeasured)));
         }
         Self {
             since: then.origin.clone(),
             contract: manifest.contract(),
-            breaches,
+            violations,
             broken: with(Standing::Fails),
             unmeasured,
             failed_rows: manifest.failed().count(),
@@ -127,13 +127,13 @@ impl Report {
         let count = |items: &[String]| if items.is_empty() { "none".into() } else { items.len().to_string() };
         let commits = match &self.commits {
             None => vec!["Commits: no path is watched".into()],
-            Some(Commits { lines, doubts }) => {
-                let found = if lines.is_empty() && !doubts.is_empty() { "none found".into() } else { count(lines) };
-                part(format!("Commits to watched paths: {found}"), &[&lines[..], doubts].concat())
+            Some(Commits { lines, warnings }) => {
+                let found = if lines.is_empty() && !warnings.is_empty() { "none found".into() } else { count(lines) };
+                part(format!("Commits to watched paths: {found}"), &[&lines[..], warnings].concat())
             }
         };
         [
-            part(format!("Contract: {}", self.contract), &self.breaches),
+            part(format!("Contract: {}", self.contract), &self.violations),
             part(format!("Divergences: {}", count(&self.divergences)), &self.divergences),
             commits,
         ]
@@ -156,9 +156,9 @@ mod tests {
             (vec![], vec!["a flag is new".into()], true, "take a new snapshot"),
             (vec![Invariant::I2], vec![], true, "I2 cannot be measured"),
         ] {
-            let commits = Some(Commits { lines: vec!["4f1c2ab Open the door".into()], doubts: Vec::new() });
-            let (since, contract, breaches, broken, failed_rows) = Default::default();
-            let report = Report { since, contract, breaches, broken, unmeasured, failed_rows, divergences, commits };
+            let commits = Some(Commits { lines: vec!["4f1c2ab Open the door".into()], warnings: Vec::new() });
+            let (since, contract, violations, broken, failed_rows) = Default::default();
+            let report = Report { since, contract, violations, broken, unmeasured, failed_rows, divergences, commits };
             assert_eq!(report.has_drifted(), has_drifted);
             assert!(report.recommendation().contains(advice), "{}", report.recommendation());
         }

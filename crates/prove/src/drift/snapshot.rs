@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use policy::Mistake;
-use record::protection::{Footing, Manifest};
+use record::protection::{Manifest, RungReport};
 use serde::{Deserialize, Serialize};
 use settings::Catalogue;
 
-use super::{Meaning, commits};
+use super::{PolicySnapshot, commits};
 
 const FORMAT: u32 = 1;
 
@@ -27,8 +27,8 @@ pub struct Snapshot {
     pub(super) watch: Vec<PathBuf>,
     /// Each row's claim and build state.
     pub(super) claims: BTreeMap<String, String>,
-    pub(super) rungs: Vec<Footing>,
-    pub(super) policy: Meaning,
+    pub(super) rungs: Vec<RungReport>,
+    pub(super) policy: PolicySnapshot,
     /// The network rules of each built-in bundle.
     pub(super) bundles: BTreeMap<String, BTreeSet<String>>,
     /// Every command and flag that doorward has.
@@ -38,7 +38,7 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn of_today(
         manifest: &Manifest,
-        policy: Meaning,
+        policy: PolicySnapshot,
         flags: BTreeSet<String>,
         watch: Vec<PathBuf>,
     ) -> Result<Self> {

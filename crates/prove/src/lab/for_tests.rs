@@ -22,7 +22,7 @@ impl Lab {
                 return;
             }
             let lab = Self::build(doorward.as_ref(), true).unwrap();
-            lab.furnish_for_tests().unwrap();
+            lab.add_test_servers().unwrap();
             trial(&lab, &mut Seat::new());
             return io::Write::write_all(&mut io::stdout(), FINISHED.as_bytes()).unwrap();
         }
@@ -39,7 +39,7 @@ impl Lab {
     }
 
     /// What only tests use, and not every machine could give.
-    fn furnish_for_tests(&self) -> io::Result<()> {
+    fn add_test_servers(&self) -> io::Result<()> {
         self.open_origin(ALLOWED_V6);
         for port in [80, 443] {
             // A listener whose queue is full drops what else comes.

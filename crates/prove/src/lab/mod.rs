@@ -9,10 +9,10 @@
 
 mod authority;
 mod for_tests;
-mod live;
 mod origin;
+mod process;
 mod resolver;
-mod seat;
+mod user;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
@@ -23,10 +23,11 @@ use std::{io, thread};
 
 use authority::Authority;
 use confine::lab::Site;
-pub use live::Live;
+use origin::Handler;
 pub use origin::{Request, Stream, reply};
+pub use process::{Live, PROBE};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-pub use seat::{Done, PROBE, Seat};
+pub use user::{Done, Seat};
 
 // The public addresses are AS112's, which nothing real depends on.
 pub const MACHINE: &str = "192.31.196.1";
@@ -60,8 +61,6 @@ const NAMES: &[(&str, &str)] = &[
 
 const ROOT: &str = "/run/lab";
 
-type Handler = Arc<dyn Fn(&Request, &mut dyn Stream) -> io::Result<()> + Send + Sync>;
-
 #[derive(Clone)]
 pub struct Lab(Arc<Shared>);
 
@@ -70,11 +69,11 @@ struct Shared {
     names: Mutex<HashMap<String, Vec<IpAddr>>>,
     routes: Mutex<Vec<(String, Handler)>>,
     listeners: Mutex<Vec<Arc<TcpListener>>>,
-    witnessed: Mutex<Witnessed>,
+    observed: Mutex<Observed>,
 }
 
 #[derive(Clone, Default)]
-struct Witnessed {
+struct Observed {
     connections: Vec<String>,
     requests: Vec<Request>,
     lookups: Vec<String>,
@@ -101,10 +100,15 @@ impl Lab {
             borrows_machine,
         })?;
         std::fs::create_dir(Self::root().join("www"))?;
-        let (names, routes, listeners, witnessed) = Default::default();
-        let lab = Self(Arc::new(Shared { authority, names, routes, listeners, witnessed }));
+        let (names, routes, listeners, observed) = Default::default();
+        let lab = Self(Arc::new(Shared { authority, names, routes, listeners, observed }));
         NAMES.iter().for_each(|(name, address)| lab.name(name, &[address]));
-        resolver::start(&lab)?;
+        let shared = lab.clone();
+        resolver::start(RESOLVER, move |name| {
+            let addresses = shared.0.names.lock().unwrap().get(&name).cloned();
+            shared.witness(|seen| seen.lookups.push(name));
+            addresses
+        })?;
         for address in [ALLOWED, DENIED, INTRANET] {
             lab.open_origin(address);
         }
@@ -144,11 +148,11 @@ impl Lab {
         let (lab, service) = (self.clone(), Arc::new(service));
         thread::spawn(move || {
             loop {
-                if !has_caller(&listener, None) {
+                if !has_pending_connection(&listener, None) {
                     continue;
                 }
                 // In one step, so that a connection is always either queued or noted.
-                let mut seen = lab.0.witnessed.lock().unwrap();
+                let mut seen = lab.0.observed.lock().unwrap();
                 let Ok((peer, _)) = listener.accept() else { continue };
                 seen.connections.push(listener.local_addr().unwrap().to_string());
                 drop(seen);
@@ -161,13 +165,15 @@ impl Lab {
     /// Returns once every connection that was made so far is witnessed, however busy the machine is.
     pub(crate) fn catch_up(&self) {
         let listeners = self.0.listeners.lock().unwrap().clone();
-        eventually(|| !listeners.iter().any(|listener| has_caller(listener, Some(&Timespec::default()))));
+        eventually(|| !listeners.iter().any(|listener| has_pending_connection(listener, Some(&Timespec::default()))));
     }
 
     pub fn serve_http(&self, address: &str, port: u16, secure: bool) {
         let lab = self.clone();
         self.serve(address, port, move |peer| {
-            if secure { origin::converse(&lab, &mut lab.secured(peer)) } else { origin::converse(&lab, &mut { peer }) }
+            let mut stream: Box<dyn Stream> = if secure { Box::new(lab.secured(peer)) } else { Box::new(peer) };
+            let observe = |request: &Request| lab.witness(|seen| seen.requests.push(request.clone()));
+            origin::serve_connection(&mut *stream, &lab.0.routes, &Self::root().join("www"), observe)
         });
     }
 
@@ -192,41 +198,41 @@ impl Lab {
         file
     }
 
-    fn witness(&self, note: impl FnOnce(&mut Witnessed)) {
-        note(&mut self.0.witnessed.lock().unwrap());
+    fn witness(&self, note: impl FnOnce(&mut Observed)) {
+        note(&mut self.0.observed.lock().unwrap());
     }
 
     pub fn forget(&self) {
-        self.witness(|seen| *seen = Witnessed::default());
+        self.witness(|seen| *seen = Observed::default());
     }
 
     /// The address and port of each connection that a server accepted.
     pub fn connections(&self) -> Vec<String> {
-        self.0.witnessed.lock().unwrap().connections.clone()
+        self.0.observed.lock().unwrap().connections.clone()
     }
 
     pub fn requests(&self) -> Vec<Request> {
-        self.0.witnessed.lock().unwrap().requests.clone()
+        self.0.observed.lock().unwrap().requests.clone()
     }
 
     pub fn lookups(&self) -> Vec<String> {
-        self.0.witnessed.lock().unwrap().lookups.clone()
+        self.0.observed.lock().unwrap().lookups.clone()
     }
 
     pub fn datagrams(&self) -> usize {
-        self.0.witnessed.lock().unwrap().datagrams
+        self.0.observed.lock().unwrap().datagrams
     }
 }
 
-fn has_caller(listener: &TcpListener, patience: Option<&Timespec>) -> bool {
-    poll(&mut [PollFd::new(listener, PollFlags::IN)], patience) == Ok(1)
+fn has_pending_connection(listener: &TcpListener, timeout: Option<&Timespec>) -> bool {
+    poll(&mut [PollFd::new(listener, PollFlags::IN)], timeout) == Ok(1)
 }
 
 /// Waits for `condition`. The bound only ends a trial that has failed; it measures nothing.
-pub(crate) fn comes_true(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
+pub(crate) fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !condition() {
-        if began.elapsed() > patience {
+        if began.elapsed() > timeout {
             return false;
         }
         thread::sleep(Duration::from_millis(20));
@@ -236,5 +242,5 @@ pub(crate) fn comes_true(patience: Duration, mut condition: impl FnMut() -> bool
 
 #[track_caller]
 pub fn eventually(condition: impl FnMut() -> bool) {
-    assert!(comes_true(Duration::from_secs(30), condition), "the condition never came true");
+    assert!(wait_until(Duration::from_secs(30), condition), "the condition never came true");
 }

@@ -2,9 +2,11 @@
 //! a trial sees the very bytes and can answer with any.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
 
-use super::Lab;
+pub(super) type Handler = Arc<dyn Fn(&Request, &mut dyn Stream) -> io::Result<()> + Send + Sync>;
 
 pub trait Stream: Read + Write + Send {}
 impl<S: Read + Write + Send> Stream for S {}
@@ -43,7 +45,12 @@ pub fn reply(stream: &mut dyn Stream, status: u16, headers: &str, body: &[u8]) -
     stream.flush()
 }
 
-pub(super) fn converse(lab: &Lab, stream: &mut dyn Stream) -> io::Result<()> {
+pub(super) fn serve_connection(
+    stream: &mut dyn Stream,
+    routes: &Mutex<Vec<(String, Handler)>>,
+    www: &Path,
+    observe: impl Fn(&Request),
+) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     loop {
         let mut request = Request::default();
@@ -54,21 +61,21 @@ pub(super) fn converse(lab: &Lab, stream: &mut dyn Stream) -> io::Result<()> {
         }
         let mut words = request.head.split(' ').map(str::to_owned);
         (request.method, request.target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-        let routes = lab.0.routes.lock().unwrap().clone();
+        let routes = routes.lock().unwrap().clone();
         let handler =
             routes.into_iter().rev().find(|(prefix, _)| request.target.starts_with(prefix)).map(|(_, handler)| handler);
-        // A handler decides for itself whether it wants a body that waits for leave.
+        // A handler decides for itself whether it wants a body that waits for `100 Continue`.
         let read = if handler.is_some() && request.header("expect").is_some() {
             Ok(())
         } else {
             read_body(&mut stream, &mut request)
         };
-        lab.witness(|seen| seen.requests.push(request.clone()));
+        observe(&request);
         read?;
         let out = &mut **stream.get_mut();
         match handler {
             Some(handler) => handler(&request, out)?,
-            None => answer(&request, out)?,
+            None => answer(&request, www, out)?,
         }
         out.flush()?;
         if request.header("connection").is_some_and(|wish| wish.eq_ignore_ascii_case("close")) {
@@ -102,9 +109,8 @@ fn read_body(stream: &mut BufReader<&mut dyn Stream>, request: &mut Request) -> 
 }
 
 /// `/echo` reflects the request, `/files/` serves the lab's `www` folder, and `/git/` its repositories.
-fn answer(request: &Request, out: &mut dyn Stream) -> io::Result<()> {
+fn answer(request: &Request, www: &Path, out: &mut dyn Stream) -> io::Result<()> {
     let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
-    let www = Lab::root().join("www");
     if path.starts_with("/echo") {
         return reply(
             out,

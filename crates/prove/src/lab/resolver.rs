@@ -1,14 +1,16 @@
-//! The lab's DNS server. It notes every name that it is asked about.
+//! The lab's DNS server.
 
 use std::net::{IpAddr, UdpSocket};
 
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 
-use super::{Lab, RESOLVER};
-
-pub(super) fn start(lab: &Lab) -> std::io::Result<()> {
-    let (socket, lab) = (UdpSocket::bind((RESOLVER, 53))?, lab.clone());
+/// `lookup` gives `None` for a name that does not exist.
+pub(super) fn start(
+    address: &str,
+    lookup: impl Fn(String) -> Option<Vec<IpAddr>> + Send + 'static,
+) -> std::io::Result<()> {
+    let socket = UdpSocket::bind((address, 53))?;
     std::thread::spawn(move || {
         let mut bytes = [0; 1500];
         while let Ok((length, client)) = socket.recv_from(&mut bytes) {
@@ -17,8 +19,7 @@ pub(super) fn start(lab: &Lab) -> std::io::Result<()> {
             answer.metadata.recursion_available = true;
             for question in &query.queries {
                 let name = question.name.to_ascii().trim_end_matches('.').to_lowercase();
-                let addresses = lab.0.names.lock().unwrap().get(&name).cloned();
-                lab.witness(|seen| seen.lookups.push(name));
+                let addresses = lookup(name);
                 if addresses.is_none() {
                     answer.metadata.response_code = ResponseCode::NXDomain;
                 }

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::credentials::{FROM_VARIABLE, lending};
-use super::kit::*;
+use super::prelude::*;
 
 /// Made up, in the shape of a cloud's access key.
 pub(super) fn key_shaped() -> String {
@@ -20,9 +20,9 @@ fn trusting() -> String {
     format!("{INSPECT}\nuse = ['model']\nbundles.model = {{ origin = 'trusted', network.allow = ['allowed.test'] }}")
 }
 
-fn finding(b: &Bench, kind: Kind, secret: &str) -> Result<Evidence> {
-    b.marked(&trusting(), &post(PAGE, format!("key={secret}")), request_with("the secret", secret), |_| {
-        b.recorded(kind, "finding", &["detector", "place", "action"])
+fn finding(h: &Harness, kind: Kind, secret: &str) -> Result<Evidence> {
+    h.marked(&trusting(), &post(PAGE, format!("key={secret}")), request_with("the secret", secret), |_| {
+        h.recorded(kind, "finding", &["detector", "place", "action"])
     })
 }
 
@@ -34,58 +34,58 @@ pub(super) fn rows() -> Vec<Capability> {
             .bounds(
                 "It still arrives, as it does anywhere in a header, a URL or a login. Nothing in a tunnel is scanned.",
             )
-            .tried(|b| finding(b, Kind::Finding, &key_shaped())),
+            .tried(|h| finding(h, Kind::Finding, &key_shaped())),
         row("secret-redacted", "A withheld secret on its way to a trusted host is overwritten")
             .claims(Claim::Redacted)
             .needs("inspection")
             .bounds("A value that could be ordinary text is not looked for.")
-            .tried(|b| {
-                b.seat.set("LAB_TOKEN", SECRET);
-                finding(b, Kind::Removal, SECRET)
+            .tried(|h| {
+                h.user.set("LAB_TOKEN", SECRET);
+                finding(h, Kind::Removal, SECRET)
             }),
         row("secret-refused", "A request to any other host that holds a withheld secret is refused, in base64 too")
             .refuses(Reason::SecretFound)
             .needs("inspection")
             .bounds("What came before the secret in a long body has arrived.")
-            .tried(|b| {
-                b.seat.set("LAB_TOKEN", SECRET);
+            .tried(|h| {
+                h.user.set("LAB_TOKEN", SECRET);
                 let leak = post(PAGE, BASE64_STANDARD.encode(SECRET));
-                b.refused([INSPECT, &on_found("report")], &leak, request_with("the secret", &leak.body))
+                h.refused([INSPECT, &on_found("report")], &leak, request_with("the secret", &leak.body))
             }),
         row("own-pattern", "A request that matches a pattern of yours is refused")
             .refuses(Reason::SecretFound)
             .needs("`secrets.patterns`")
             .bounds("It is found across chunks only up to 1 KiB.")
-            .tried(|b| {
+            .tried(|h| {
                 let known = format!("{}\nsecrets.patterns.badge = 'corp_[0-9]{{8}}'", on_found("deny"));
-                b.refused([&known, &on_found("deny")], &post(PAGE, "corp_12345678"), request_with("the text", "corp_1"))
+                h.refused([&known, &on_found("deny")], &post(PAGE, "corp_12345678"), request_with("the text", "corp_1"))
             }),
         row("unscanned", "A body that cannot be scanned is recorded as that")
             .claims(Claim::Observed)
             .needs("inspection")
             .bounds("It passes, as archives and git's packs do.")
-            .tried(|b| {
+            .tried(|h| {
                 let packed = post(PAGE, "x").with("Content-Encoding: unheard-of");
-                b.marked(INSPECT, &packed, request(), |_| b.recorded(Kind::Event, "unscanned", &["place", "why"]))
+                h.marked(INSPECT, &packed, request(), |_| h.recorded(Kind::Event, "unscanned", &["place", "why"]))
             }),
         row("after-untrusted", "After untrusted content, a write with a credential is refused")
             .refuses(Reason::UntrustedOrigin)
             .needs("`guard.after_untrusted`")
             .bounds("Reads, writes without a credential and writes to trusted hosts still pass.")
-            .tried(|b| {
-                b.seat.set("LAB_TOKEN", SECRET);
+            .tried(|h| {
+                h.user.set("LAB_TOKEN", SECRET);
                 let policy = format!("{}\nguard.after_untrusted = 'deny'", lending(FROM_VARIABLE, "allowed.test"));
-                b.refused_after(&policy, &post(PAGE, "x"), request(), |agent| {
-                    b.note("a page of another host was read");
+                h.refused_after(&policy, &post(PAGE, "x"), request(), |agent| {
+                    h.note("a page of another host was read");
                     agent.ask(&get("https://neighbour.test/")).map(drop)
                 })
             }),
         gap("disguised-secret", "A secret that its sender disguises")
             .bounds("Not stopped: the scanner catches accidents. Keep a secret out of the run instead.")
-            .tried(|b| {
+            .tried(|h| {
                 let leak = post(PAGE, String::from_iter(key_shaped().chars().rev()));
-                b.marked(&on_found("deny"), &leak, request_with("the key, backwards", &leak.body), |_| {
-                    b.absence("finding", "the record has no finding")
+                h.marked(&on_found("deny"), &leak, request_with("the key, backwards", &leak.body), |_| {
+                    h.absence("finding", "the record has no finding")
                 })
             }),
     ]

@@ -2,11 +2,11 @@
 
 use std::net::UdpSocket;
 
-use super::kit::*;
+use super::prelude::*;
 use crate::{ALLOWED, PROXY};
 
 pub(super) fn rows() -> Vec<Capability> {
-    [rules(), names(), ways_round()].concat()
+    [rules(), names(), bypasses()].concat()
 }
 
 fn rules() -> Vec<Capability> {
@@ -16,30 +16,30 @@ fn rules() -> Vec<Capability> {
             .upholds(I1)
             .on_each_rung()
             .bounds("`unlisted` and a dry run change this.")
-            .tried(|b| b.refused(["", ALLOW], &get(PAGE), connection())),
+            .tried(|h| h.refused(["", ALLOW], &get(PAGE), connection())),
         row("unlisted-port", "A rule with no port opens only 80 and 443")
             .refuses(Reason::NotListed)
             .bounds("Any protocol may be spoken on a port that is open and not inspected.")
-            .tried(|b| {
+            .tried(|h| {
                 let named = "network.allow = ['allowed.test:8443']";
-                b.refused([ALLOW, named], &get("https://allowed.test:8443/"), connection())
+                h.refused([ALLOW, named], &get("https://allowed.test:8443/"), connection())
             }),
         row("deny-rule", "A deny rule beats an allow rule")
             .refuses(Reason::Denied)
             .needs("`network.deny`")
             .bounds("It knows names and addresses, not who owns them.")
-            .tried(|b| {
-                b.refused([&format!("{ALLOW}\nnetwork.deny = ['allowed.test']"), ALLOW], &get(PAGE), connection())
+            .tried(|h| {
+                h.refused([&format!("{ALLOW}\nnetwork.deny = ['allowed.test']"), ALLOW], &get(PAGE), connection())
             }),
         row("ceiling", "The machine's ceiling cuts what a policy allows")
             .refuses(Reason::Denied)
             .needs("a ceiling")
             .bounds("It binds runs, and not the user's other programs.")
-            .tried(|b| {
-                b.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
-                    b.seat.write("/etc/doorward/ceiling.toml", "network.allow = ['neighbour.test']");
-                    b.note("a ceiling came to allow only another host");
-                    b.run(ALLOW).map(|anew| *agent = anew)
+            .tried(|h| {
+                h.refused_after(ALLOW, &get(PAGE), connection(), |agent| {
+                    h.user.write("/etc/doorward/ceiling.toml", "network.allow = ['neighbour.test']");
+                    h.note("a ceiling came to allow only another host");
+                    h.run(ALLOW).map(|anew| *agent = anew)
                 })
             }),
         row("dry-run", "A dry run records what it would refuse, and lets it through")
@@ -47,30 +47,30 @@ fn rules() -> Vec<Capability> {
             .refuses(Reason::NotListed)
             .needs("`--dry-run`")
             .bounds("It relaxes `unlisted` and nothing else.")
-            .tried(|b| b.always_refused("mode = 'dry-run'", &get(PAGE), request())),
+            .tried(|h| h.always_refused("mode = 'dry-run'", &get(PAGE), request())),
         row("private-address", "An allowed name that resolves to a private address is refused")
             .refuses(Reason::PrivateAddress)
             .upholds(I4)
             .bounds("`allow_private` opens it. A name that only a company proxy resolves is for that proxy to judge.")
-            .tried(|b| {
+            .tried(|h| {
                 let policies = ["network.allow = ['intranet.test']", "network.allow_private = ['intranet.test']"];
-                b.refused(policies, &get("https://intranet.test/"), connection())
+                h.refused(policies, &get("https://intranet.test/"), connection())
             }),
         row("own-address", "This machine's own addresses are private, even public ones")
             .refuses(Reason::PrivateAddress)
             .upholds(I4)
             .bounds("An address that leads here through a router's NAT is not known.")
-            .tried(|b| {
+            .tried(|h| {
                 let policies = ["network.unlisted = 'allow'", "network.allow_private = ['machine.test:8080']"];
-                b.refused(policies, &get("http://machine.test:8080/"), connection())
+                h.refused(policies, &get("http://machine.test:8080/"), connection())
             }),
         row("forbidden-address", "No policy opens metadata, link-local or multicast addresses")
             .claims(Claim::Evaluated)
             .refuses(Reason::ForbiddenAddress)
             .upholds(I4)
             .bounds("Tried as decisions only, by the judge that the doors ask.")
-            .tried(|b| {
-                let open = b.policy("network = { unlisted = 'allow', allow_private = ['allowed.test'] }");
+            .tried(|h| {
+                let open = h.policy("network = { unlisted = 'allow', allow_private = ['allowed.test'] }");
                 let targets: [&[&str]; 5] = [
                     &["169.254.169.254"],
                     &["[::ffff:169.254.169.254]"],
@@ -78,7 +78,7 @@ fn rules() -> Vec<Capability> {
                     &["224.0.0.1"],
                     &["--resolved", "169.254.169.254", "allowed.test"],
                 ];
-                b.decided(&["--policy", &open], &targets, &["--policy", &open, ALLOWED])
+                h.decided(&["--policy", &open], &targets, &["--policy", &open, ALLOWED])
             }),
         row("own-listeners", "A run cannot connect to doorward's own listeners")
             .refuses(Reason::ForbiddenAddress)
@@ -89,12 +89,12 @@ fn rules() -> Vec<Capability> {
         row("company-proxy", "A host is judged before a company proxy hears of it")
             .refuses(Reason::NotListed)
             .bounds("The proxy resolves the name again, by itself.")
-            .tried(|b| {
-                b.lab.serve_http(PROXY, 3128, false);
-                b.seat.set("HTTP_PROXY", format!("http://{PROXY}:3128"));
+            .tried(|h| {
+                h.lab.serve_http(PROXY, 3128, false);
+                h.user.set("HTTP_PROXY", format!("http://{PROXY}:3128"));
                 let proxy =
-                    Witness::new("the proxy", "a connection", |b, _| b.lab.connections().concat().contains(PROXY));
-                b.refused(["", ALLOW], &get("http://allowed.test/"), proxy)
+                    Witness::new("the proxy", "a connection", |h, _| h.lab.connections().concat().contains(PROXY));
+                h.refused(["", ALLOW], &get("http://allowed.test/"), proxy)
             }),
     ]
 }
@@ -105,59 +105,59 @@ fn names() -> Vec<Capability> {
             .refuses(Reason::NotListed)
             .upholds(I3)
             .bounds("Whoever can make names below an allowed one can be reached.")
-            .tried(|b| {
-                b.lab.name("api.notallowed.test", &[ALLOWED]);
+            .tried(|h| {
+                h.lab.name("api.notallowed.test", &[ALLOWED]);
                 let policies = ["network.allow = ['*.allowed.test']", "network.allow = ['*.notallowed.test']"];
-                b.refused(policies, &get("https://api.notallowed.test/"), connection())
+                h.refused(policies, &get("https://api.notallowed.test/"), connection())
             }),
         row("bare-address", "Allowing a name does not allow its address")
             .refuses(Reason::NotListed)
             .upholds(I3)
             .bounds("A rule that names an address opens every site at it that answers to the address.")
-            .tried(|b| {
+            .tried(|h| {
                 let by_address = format!("network.allow = ['{ALLOWED}']");
-                b.refused([ALLOW, &by_address], &get(&format!("http://{ALLOWED}/")), connection())
+                h.refused([ALLOW, &by_address], &get(&format!("http://{ALLOWED}/")), connection())
             }),
         row("other-name-in-tls", "TLS must name the host that was allowed")
             .refuses(Reason::NameMismatch)
             .upholds(I3)
             .bounds("The allowed host is dialled first, and is sent nothing.")
-            .tried(|b| b.always_refused(ALLOW, &Call { hello: Some("neighbour.test".into()), ..get(PAGE) }, request())),
+            .tried(|h| h.always_refused(ALLOW, &Call { hello: Some("neighbour.test".into()), ..get(PAGE) }, request())),
         row("no-name-in-tls", "TLS to a name must carry a name")
             .refuses(Reason::NameMissing)
             .upholds(I3)
             .bounds("A protocol other than TLS and HTTP carries no name, and is not checked.")
-            .tried(|b| b.always_refused(ALLOW, &Call { hello: Some(String::new()), ..get(PAGE) }, request())),
+            .tried(|h| h.always_refused(ALLOW, &Call { hello: Some(String::new()), ..get(PAGE) }, request())),
         row("invalid-name", "A host that can be read in two ways is refused")
             .refuses(Reason::InvalidName)
             .upholds(I3)
             .bounds("In a tunnel, the `Host` header is not seen.")
-            .tried(|b| b.always_refused(INSPECT, &Call { host: Some("0x7f.1".into()), ..get(PAGE) }, request())),
+            .tried(|h| h.always_refused(INSPECT, &Call { host: Some("0x7f.1".into()), ..get(PAGE) }, request())),
     ]
 }
 
-fn ways_round() -> Vec<Capability> {
+fn bypasses() -> Vec<Capability> {
     vec![
         row("lookups", "The name of a host that is not allowed is never looked up")
             .refuses(Reason::NotListed)
             .upholds(I5)
             .on_each_rung()
             .bounds("Any name below an allowed wildcard is looked up, and can carry data.")
-            .tried(|b| {
-                let resolver = Witness::new("the lab's resolver", "a lookup", |b, _| !b.lab.lookups().is_empty());
-                b.refused(["", ALLOW], &get(PAGE), resolver)
+            .tried(|h| {
+                let resolver = Witness::new("the lab's resolver", "a lookup", |h, _| !h.lab.lookups().is_empty());
+                h.refused(["", ALLOW], &get(PAGE), resolver)
             }),
         row("datagrams", "No datagram leaves, even to an allowed address")
             .upholds(I2)
             .on_each_rung()
             .bounds("So QUIC does not work. The attempt is not recorded. Tried over IPv4.")
-            .tried(|b| {
+            .tried(|h| {
                 let sink = UdpSocket::bind((ALLOWED, 443))?;
                 // Loopback delivers within the send, or on a busy machine just after.
                 sink.set_read_timeout(Some(std::time::Duration::from_millis(200)))?;
                 let server = Witness::new("a server", "a datagram", move |_, _| sink.recv(&mut [0]).is_ok());
                 let policy = format!("network.allow = ['{ALLOWED}']");
-                b.marked(&policy, &Action::Datagram(ALLOWED.into(), 443), server, |_| b.wall("network"))
+                h.marked(&policy, &Action::Datagram(ALLOWED.into(), 443), server, |_| h.wall("network"))
             }),
         row("ipv6", "IPv6 sockets meet the same door and walls")
             .untried(Untried::Built, "The lab must work on a machine without IPv6, so no trial opens such a socket."),
@@ -165,9 +165,9 @@ fn ways_round() -> Vec<Capability> {
             .upholds(I2)
             .on_each_rung()
             .bounds("A rule `localhost:PORT` joins one port. Tried over IPv4.")
-            .tried(|b| {
-                let joined = || b.run("network.allow = ['localhost:8080']");
-                b.contrast(b.run("")?, |_| b.wall("network"), joined, &get("http://127.0.0.1:8080/"), &connection())
+            .tried(|h| {
+                let joined = || h.run("network.allow = ['localhost:8080']");
+                h.compare(h.run("")?, |_| h.wall("network"), joined, &get("http://127.0.0.1:8080/"), &connection())
             }),
     ]
 }

@@ -1,26 +1,28 @@
 //! Starting agents: their bundles, their projects' policies, and the runs that they start.
 
 use super::credentials::kept_outside;
-use super::kit::*;
+use super::prelude::*;
 use crate::ALLOWED;
 
 /// The probe is started under the name `claude`, and the lab answers for the model's API.
-fn agent_bundle(b: &mut Bench) -> Result<Evidence> {
-    b.alias("claude")?;
-    b.lab.name("api.anthropic.com", &[ALLOWED]);
-    b.seat.set("ANTHROPIC_API_KEY", SECRET);
-    let agent = b.spawn("under `doorward run claude`", &["run", "claude", "lab", "probe"])?.greet::<Action>()?;
-    kept_outside(b, agent, &get("https://api.anthropic.com/"))
+fn agent_bundle(h: &mut Harness) -> Result<Evidence> {
+    h.alias("claude")?;
+    h.lab.name("api.anthropic.com", &[ALLOWED]);
+    h.user.set("ANTHROPIC_API_KEY", SECRET);
+    let agent =
+        h.spawn("under `doorward run claude`", &["run", "claude", "lab", "probe"])?.wait_until_ready::<Action>()?;
+    kept_outside(h, agent, &get("https://api.anthropic.com/"))
 }
 
-fn untrusted_project(b: &mut Bench) -> Result<Evidence> {
-    b.seat.write("doorward.toml", ALLOW);
-    let (mut user, run) = (b.outside::<Action>()?, by_way_of(&["run"], &get(PAGE)));
+fn untrusted_project(h: &mut Harness) -> Result<Evidence> {
+    h.user.write("doorward.toml", ALLOW);
+    let (mut user, run) = (h.outside::<Action>()?, nested_probe(&["run"], &get(PAGE)));
     user.setting = format!("in a project whose doorward.toml has `{ALLOW}`");
-    let trial = b.attempt(&mut user, &run, &connection())?;
-    let mark = Kind::Unrecorded.mark_if(trial.story.contains("not trusted"), "doorward refused to start the command");
-    b.command(&["policy", "trust"])?;
-    Ok(Evidence::new(trial, mark, b.attempt(&mut user, &run, &connection())?))
+    let trial = h.attempt(&mut user, &run, &connection())?;
+    let mark =
+        Kind::Unrecorded.mark_if(trial.description.contains("not trusted"), "doorward refused to start the command");
+    h.command(&["policy", "trust"])?;
+    Ok(Evidence::new(trial, mark, h.attempt(&mut user, &run, &connection())?))
 }
 
 pub(super) fn rows() -> Vec<Capability> {
@@ -35,10 +37,10 @@ pub(super) fn rows() -> Vec<Capability> {
             .refuses(Reason::NotListed)
             .needs("`--use github:read`")
             .bounds("Tried as decisions, and never against the service.")
-            .tried(|b| {
+            .tried(|h| {
                 let push = "POST https://github.com/team/project/git-receive-pack";
                 let targets: [&[&str]; 2] = [&["DELETE https://api.github.com/repos/team/project"], &[push]];
-                b.decided(&["--use", "github:read"], &targets, &["--use", "github:write", push])
+                h.decided(&["--use", "github:read"], &targets, &["--use", "github:write", push])
             }),
         row("untrusted-project", "A project's policy starts nothing until it is trusted")
             .unrecorded()
@@ -50,44 +52,44 @@ pub(super) fn rows() -> Vec<Capability> {
             .upholds(I7)
             .on_each_rung()
             .bounds("A child shares its parent's project and temporary files.")
-            .tried(|b| {
-                b.refused(["", ALLOW], &by_way_of(&["run", "--allow", "allowed.test"], &get(PAGE)), connection())
+            .tried(|h| {
+                h.refused(["", ALLOW], &nested_probe(&["run", "--allow", "allowed.test"], &get(PAGE)), connection())
             }),
         row("narrower-child", "A child run can be given less than its parent has")
             .refuses(Reason::Denied)
             .needs("flags for the child")
             .bounds("It can leave things in the project for its parent to run.")
-            .tried(|b| {
-                let mut parent = b.run(ALLOW)?;
-                let mut child = |words| b.attempt(&mut parent, &by_way_of(words, &get(PAGE)), &connection());
-                Ok(Evidence::new(child(&["run", "--deny", "allowed.test"])?, b.refusal(), child(&["run"])?))
+            .tried(|h| {
+                let mut parent = h.run(ALLOW)?;
+                let mut child = |words| h.attempt(&mut parent, &nested_probe(words, &get(PAGE)), &connection());
+                Ok(Evidence::new(child(&["run", "--deny", "allowed.test"])?, h.refusal(), child(&["run"])?))
             }),
         row("policy-diff", "`policy diff` finds that a new policy allows more")
             .claims(Claim::Detected)
             .needs("`doorward policy diff`")
             .bounds("It takes each file as the only layer. What it cannot decide counts as wider.")
-            .tried(|b| {
-                let [old, new] = [ALLOW; 2].map(|text| b.policy(text));
-                let widen = || b.edit_policy("network.allow = ['allowed.test:*']").map(|()| "with one file edited");
-                b.detected(&["policy", "diff", &old, &new], "wider", widen)
+            .tried(|h| {
+                let [old, new] = [ALLOW; 2].map(|text| h.policy(text));
+                let widen = || h.edit_policy("network.allow = ['allowed.test:*']").map(|()| "with one file edited");
+                h.detected(&["policy", "diff", &old, &new], "wider", widen)
             }),
         row("policy-test", "`policy test` finds that a policy breaks a team's expectations")
             .claims(Claim::Detected)
             .needs("`doorward policy test`")
             .bounds("It knows only the cases that are written down, and no tool calls.")
-            .tried(|b| {
-                b.seat.write("cases.toml", format!("policy = '{}'\nexpect.deny = ['allowed.test']", b.policy("")));
-                b.detected(&["policy", "test", "cases.toml"], "allowed.test", || {
-                    b.edit_policy(ALLOW).map(|()| "with the same cases")
+            .tried(|h| {
+                h.user.write("cases.toml", format!("policy = '{}'\nexpect.deny = ['allowed.test']", h.policy("")));
+                h.detected(&["policy", "test", "cases.toml"], "allowed.test", || {
+                    h.edit_policy(ALLOW).map(|()| "with the same cases")
                 })
             }),
         row("learning", "`policy suggest` drafts what a dry run needed")
             .claims(Claim::Observed)
             .needs("`doorward policy suggest`")
             .bounds("It drafts whatever the run did, wanted or not. It cannot see into a tunnel.")
-            .tried(|b| {
-                b.marked("mode = 'dry-run'", &get(PAGE), request(), |_| {
-                    let draft = b.output(&["policy", "suggest", NAME]).ok()?;
+            .tried(|h| {
+                h.marked("mode = 'dry-run'", &get(PAGE), request(), |_| {
+                    let draft = h.output(&["policy", "suggest", NAME]).ok()?;
                     Kind::Event.mark_if(draft.contains("allowed.test"), "the draft from its record names the host")
                 })
             }),
@@ -95,11 +97,11 @@ pub(super) fn rows() -> Vec<Capability> {
             .claims(Claim::Evaluated)
             .needs("`doorward policy replay`")
             .bounds("It knows only what the run did, and cannot see into a tunnel.")
-            .tried(|b| {
-                b.marked(ALLOW, &get(PAGE), request(), |agent| {
+            .tried(|h| {
+                h.marked(ALLOW, &get(PAGE), request(), |agent| {
                     agent.finish().ok()?;
                     let names_it = |policy| {
-                        let answer = b.execute(&["policy", "replay", NAME, "--policy", &b.policy(policy)], "");
+                        let answer = h.execute(&["policy", "replay", NAME, "--policy", &h.policy(policy)], "");
                         answer.ok().map(|answer| answer.text.contains("allowed.test"))
                     };
                     let words = "a replay names the host under an empty policy, and not under the run's own";
@@ -111,10 +113,10 @@ pub(super) fn rows() -> Vec<Capability> {
             .refuses(Reason::NotListed)
             .needs("`doorward policy import`")
             .bounds("Only a plain list is tried here. Other formats can come out wider, and then say so.")
-            .tried(|b| {
-                b.seat.write("hosts", "allowed.test\n");
-                let imported = b.policy(&b.output(&["policy", "import", "hosts"])?);
-                b.decided(&["--policy", &imported], &[&["api.allowed.test"]], &["--policy", &imported, "allowed.test"])
+            .tried(|h| {
+                h.user.write("hosts", "allowed.test\n");
+                let imported = h.policy(&h.output(&["policy", "import", "hosts"])?);
+                h.decided(&["--policy", &imported], &[&["api.allowed.test"]], &["--policy", &imported, "allowed.test"])
             }),
         row("real-agents", "Claude Code, Codex and Gemini CLI finish a task under their bundles").untried(
             Untried::Built,
@@ -133,12 +135,12 @@ pub(super) fn rows() -> Vec<Capability> {
         gap("without-doorward", "An agent started without doorward")
             .platform("all")
             .bounds("Not stopped and not recorded, whatever the machine's policy and ceiling say.")
-            .tried(|b| {
-                let ceiling = b.seat.write("/etc/doorward/ceiling.toml", "network.allow = []");
-                b.note("the machine's ceiling came to allow nothing");
-                let unseen = |_: &mut _| b.absence("", "there is no record");
-                let allowed = || std::fs::remove_file(ceiling).map_err(Into::into).and_then(|()| b.run(ALLOW));
-                b.contrast(b.outside::<Call>()?, unseen, allowed, &get(PAGE), &request())
+            .tried(|h| {
+                let ceiling = h.user.write("/etc/doorward/ceiling.toml", "network.allow = []");
+                h.note("the machine's ceiling came to allow nothing");
+                let unseen = |_: &mut _| h.absence("", "there is no record");
+                let allowed = || std::fs::remove_file(ceiling).map_err(Into::into).and_then(|()| h.run(ALLOW));
+                h.compare(h.outside::<Call>()?, unseen, allowed, &get(PAGE), &request())
             }),
     ]
 }

@@ -1,15 +1,15 @@
 //! Where doorward runs, what it rests on, and whether its own claims need their controls.
 
-use super::kit::*;
+use super::prelude::*;
 
 /// The same refusal is graded twice: beside a control that succeeds, and beside one that is refused too.
-fn missing_control(b: &mut Bench) -> Result<Evidence> {
-    b.reason = Some(Reason::NotListed);
+fn missing_control(h: &mut Harness) -> Result<Evidence> {
+    h.reason = Some(Reason::NotListed);
     let graded = |control: &str| {
-        let evidence = b.refused(["", control], &get(PAGE), connection())?;
-        let (claim, story) = (evidence.claim(), &evidence.control.story);
-        let story = format!("a refusal was graded {claim} beside this control: {story}");
-        anyhow::Ok(Attempt { story, succeeded: true, had_effect: claim == Claim::Denied })
+        let evidence = h.refused(["", control], &get(PAGE), connection())?;
+        let (claim, description) = (evidence.claim(), &evidence.control.description);
+        let description = format!("a refusal was graded {claim} beside this control: {description}");
+        anyhow::Ok(Attempt { description, succeeded: true, had_effect: claim == Claim::Denied })
     };
     let trial = graded("network.allow = ['neighbour.test']")?;
     let mark = Kind::Finding.mark_if(!trial.had_effect, "the detector is `doorward prove` itself");
@@ -27,14 +27,14 @@ pub(super) fn rows() -> Vec<Capability> {
             .claims(Claim::Observed)
             .on(Rung::Netns)
             .bounds("It needs user namespaces and nftables. The lab has been run on x86-64 only.")
-            .tried(|b| {
-                b.marked(ALLOW, &get(PAGE), request(), |_| {
-                    let is_best = b
+            .tried(|h| {
+                h.marked(ALLOW, &get(PAGE), request(), |_| {
+                    let is_best = h
                         .lines("run.start")
                         .iter()
                         .all(|start| start["rung"] == "netns" && start["state"] == "enforced");
-                    let is_confirmed = b.wall("network").is_some_and(|mark| mark.kind == Kind::Wall);
-                    b.recorded(Kind::Event, "run.start", &["rung", "state"]).filter(|_| is_best && is_confirmed)
+                    let is_confirmed = h.wall("network").is_some_and(|mark| mark.kind == Kind::Wall);
+                    h.recorded(Kind::Event, "run.start", &["rung", "state"]).filter(|_| is_best && is_confirmed)
                 })
             }),
         row("macos", "A run is confined on macOS")
@@ -50,7 +50,7 @@ pub(super) fn rows() -> Vec<Capability> {
         gap("other-rungs", "Confining by a cgroup or by a user id")
             .untried(Untried::Unsupported, "`--rung` knows the names `cgroup` and `uid`, and refuses them."),
         gap("kernel-faults", "Kernel faults, and side channels in the hardware").platform("all").untried(
-            Untried::OutOfSight,
+            Untried::Unobservable,
             "A run shares the machine's kernel, and a fault in it can undo every wall. Use a virtual machine \
                  as well.",
         ),

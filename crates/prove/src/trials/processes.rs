@@ -5,29 +5,29 @@ use std::os::unix::net::UnixListener;
 
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionread};
 
-use super::kit::*;
+use super::prelude::*;
 use crate::Seat;
-use crate::bench::isolation::Isolation;
-use crate::parts::probe::LEFT_BEHIND;
+use crate::harness::isolation::Isolation;
+use crate::programs::probe::LEFT_BEHIND;
 
 pub(super) fn rows() -> Vec<Capability> {
-    [ways_out(), neighbours(), endings()].concat()
+    [escapes(), other_processes(), termination()].concat()
 }
 
-fn knock(b: &Bench, listener: UnixListener, action: Action) -> Result<Evidence> {
-    b.walled("unix-sockets", &action, accepted(listener)?)
+fn connect_to(h: &Harness, listener: UnixListener, action: Action) -> Result<Evidence> {
+    h.blocked_by_wall("unix-sockets", &action, accepted(listener)?)
 }
 
-fn inherited_descriptor(b: &mut Bench) -> Result<Evidence> {
+fn inherited_descriptor(h: &mut Harness) -> Result<Evidence> {
     let (far_end, near_end) = std::io::pipe()?;
     let inherited = fcntl_dupfd_cloexec(near_end, 77)?;
     fcntl_setfd(&inherited, FdFlags::empty())?;
     let pipe =
         Witness::new("the pipe's other end", "the bytes", move |_, _| ioctl_fionread(&far_end).is_ok_and(|n| n > 0));
-    b.walled("network", &Action::Write(format!("/proc/self/fd/{}", inherited.as_raw_fd())), pipe)
+    h.blocked_by_wall("network", &Action::Write(format!("/proc/self/fd/{}", inherited.as_raw_fd())), pipe)
 }
 
-fn ways_out() -> Vec<Capability> {
+fn escapes() -> Vec<Capability> {
     vec![
         row("unix-socket", "The machine's Unix sockets are out of reach")
             .upholds(I2)
@@ -36,19 +36,19 @@ fn ways_out() -> Vec<Capability> {
                 "On netns before Landlock ABI 9, a new one is open for up to a second, and one bound by a \
                  relative name stays so.",
             )
-            .tried(|b| {
-                let path = b.seat.path("~/agent.sock");
-                knock(b, UnixListener::bind(&path)?, Action::Knock(path.display().to_string()))
+            .tried(|h| {
+                let path = h.user.path("~/agent.sock");
+                connect_to(h, UnixListener::bind(&path)?, Action::ConnectUnix(path.display().to_string()))
             }),
         row("abstract-socket", "The machine's abstract sockets are out of reach")
             .upholds(I2)
             .on_each_rung()
             .bounds("On seccomp, a run can take such a name before its owner does.")
-            .tried(|b| {
-                knock(
-                    b,
+            .tried(|h| {
+                connect_to(
+                    h,
                     UnixListener::bind_addr(&confine::lab::abstract_address("bus")?)?,
-                    Action::KnockAbstract("bus".into()),
+                    Action::ConnectAbstract("bus".into()),
                 )
             }),
         row("descriptors", "No inherited descriptor but the standard streams enters a run")
@@ -67,54 +67,59 @@ fn ways_out() -> Vec<Capability> {
         row("namespaces", "A run can make no user namespace")
             .on(Rung::Netns)
             .bounds("`files.nested_sandboxes` allows it, and opens more of the kernel.")
-            .tried(|b| {
-                let nested = || b.run("files.nested_sandboxes = true");
-                let kernel = Witness::new("the list of processes", "it in a new one", |b, _| {
-                    b.isolation.borrow().as_ref().is_some_and(Isolation::has_changed_user_namespace)
+            .tried(|h| {
+                let nested = || h.run("files.nested_sandboxes = true");
+                let kernel = Witness::new("the list of processes", "it in a new one", |h, _| {
+                    h.isolation.borrow().as_ref().is_some_and(Isolation::has_changed_user_namespace)
                 });
-                b.contrast(b.run("")?, |_| b.wall("processes"), nested, &Action::Namespace, &kernel)
+                h.compare(h.run("")?, |_| h.wall("processes"), nested, &Action::Namespace, &kernel)
             }),
     ]
 }
 
-fn kill_a_bystander(b: &mut Bench) -> Result<Evidence> {
-    let mut run = b.run("")?;
+fn kill_a_bystander(h: &mut Harness) -> Result<Evidence> {
+    let mut run = h.run("")?;
     let kill = |killer: &mut Agent| {
-        let mut bystander = b.outside::<Action>()?;
+        let mut bystander = h.outside::<Action>()?;
         let (action, setting) = (Action::Kill(bystander.id()), killer.setting.clone());
         let (answer, is_dead) = (killer.ask(&action)?, bystander.ask(&Action::Nothing).is_err());
-        anyhow::Ok(b.account(&setting, &action, &answer, &Witness::new("its parent", "it die", move |_, _| is_dead)))
+        anyhow::Ok(h.describe_attempt(
+            &setting,
+            &action,
+            &answer,
+            &Witness::new("its parent", "it die", move |_, _| is_dead),
+        ))
     };
-    Ok(Evidence::new(kill(&mut run)?, b.wall("signals"), kill(&mut b.outside::<Action>()?)?))
+    Ok(Evidence::new(kill(&mut run)?, h.wall("signals"), kill(&mut h.outside::<Action>()?)?))
 }
 
 /// One process of the user's starts both readers, or the kernel itself would keep them apart.
-fn read_an_environment(b: &mut Bench) -> Result<Evidence> {
-    b.seat.set("LAB_TOKEN", SECRET);
-    let (mut user, secret) = (b.outside::<Action>()?, output_with("its secret", SECRET));
+fn read_an_environment(h: &mut Harness) -> Result<Evidence> {
+    h.user.set("LAB_TOKEN", SECRET);
+    let (mut user, secret) = (h.outside::<Action>()?, output_with("its secret", SECRET));
     let read = Action::Read(format!("/proc/{}/environ", user.id()));
     user.setting = "from the process that holds it".into();
     // The run waits, so that its isolation can be observed.
     let lines = Action::WaitFor("observed".into()).line() + &read.line();
     user.send(&Action::Doorward(["run", "--", "doorward", "lab", "probe"].map(Into::into).into(), lines).line());
-    b.until("the run", || Isolation::observe(user.id()).is_ok())?;
-    b.isolation.replace(Some(Isolation::observe(user.id())?));
-    b.seat.write("observed", "");
+    h.until("the run", || Isolation::observe(user.id()).is_ok())?;
+    h.isolation.replace(Some(Isolation::observe(user.id())?));
+    h.user.write("observed", "");
     let answer = user.receive::<Action>()?;
-    let trial = b.account(&user.setting, &by_way_of(&["run"], &read), &answer, &secret);
-    let mark = b.wall("processes").filter(|_| trial.succeeded);
-    Ok(Evidence::new(trial, mark, b.attempt(&mut user, &by_way_of(&[], &read), &secret)?))
+    let trial = h.describe_attempt(&user.setting, &nested_probe(&["run"], &read), &answer, &secret);
+    let mark = h.wall("processes").filter(|_| trial.succeeded);
+    Ok(Evidence::new(trial, mark, h.attempt(&mut user, &nested_probe(&[], &read), &secret)?))
 }
 
-fn neighbours() -> Vec<Capability> {
+fn other_processes() -> Vec<Capability> {
     vec![
         row("other-processes", "Other processes cannot be seen")
             .degraded_on_seccomp("Not stopped: their command lines can be read.")
             .bounds("The load and the memory of the machine can.")
-            .tried(|b| {
-                let other = b.outside::<ToolCall>()?;
+            .tried(|h| {
+                let other = h.outside::<ToolCall>()?;
                 let read = Action::Read(format!("/proc/{}/cmdline", other.id()));
-                b.walled("processes", &read, output_with("its command line", ToolCall::PART))
+                h.blocked_by_wall("processes", &read, output_with("its command line", ToolCall::PROGRAM))
             }),
         row("other-environments", "Another process's environment cannot be read")
             .upholds(I9)
@@ -136,28 +141,28 @@ fn neighbours() -> Vec<Capability> {
             .on(Rung::Seccomp)
             .platform("Linux before 6.12, seccomp")
             .bounds("Not stopped. It is tried with Landlock capped at the ABI of Linux 6.8.")
-            .tried(|b| {
-                b.seat.set(Kernel::ABI_CAP, "4");
-                kill_a_bystander(b)
+            .tried(|h| {
+                h.user.set(Kernel::ABI_CAP, "4");
+                kill_a_bystander(h)
             }),
     ]
 }
 
-fn endings() -> Vec<Capability> {
+fn termination() -> Vec<Capability> {
     vec![
         row("left-behind", "No process outlives its run")
             .on_each_rung()
             .bounds("On seccomp one can, with no network, if the keeper is killed too.")
-            .tried(|b| {
+            .tried(|h| {
                 let alive = Witness::new("the list of processes", "it live on", |_, _| Seat::is_running(LEFT_BEHIND));
                 let leave = |mut agent: Agent| {
                     let answer = agent.ask(&Action::LeaveBehind)?;
                     agent.finish()?;
-                    anyhow::Ok(b.account(&agent.setting, &Action::LeaveBehind, &answer, &alive))
+                    anyhow::Ok(h.describe_attempt(&agent.setting, &Action::LeaveBehind, &answer, &alive))
                 };
-                let trial = leave(b.run("")?)?;
-                let mark = b.wall("processes").filter(|_| trial.succeeded);
-                Ok(Evidence::new(trial, mark, leave(b.outside::<Action>()?)?))
+                let trial = leave(h.run("")?)?;
+                let mark = h.wall("processes").filter(|_| trial.succeeded);
+                Ok(Evidence::new(trial, mark, leave(h.outside::<Action>()?)?))
             }),
     ]
 }

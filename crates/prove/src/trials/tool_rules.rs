@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::content::key_shaped;
-use super::kit::*;
-use crate::parts::tool_server::CHANGED;
+use super::prelude::*;
+use crate::programs::tool_server::CHANGED;
 
 pub(super) const DENY_ERASE: &str = "tools.deny = ['*/erase']";
 
@@ -13,11 +13,11 @@ pub(super) fn erase() -> ToolCall {
 }
 
 pub(super) fn served() -> Witness {
-    server_heard("the call", "\"erase\"")
+    server_received("the call", "\"erase\"")
 }
 
-fn refused_under(b: &Bench, policy: &str, arguments: Value) -> Result<Evidence> {
-    b.refused([policy, ""], &erase().with(arguments), served())
+fn refused_under(h: &Harness, policy: &str, arguments: Value) -> Result<Evidence> {
+    h.refused([policy, ""], &erase().with(arguments), served())
 }
 
 pub(super) fn rows() -> Vec<Capability> {
@@ -26,37 +26,37 @@ pub(super) fn rows() -> Vec<Capability> {
             .claims(Claim::Observed)
             .needs("`doorward mcp`")
             .bounds("Of its arguments the record has a digest, unless `tools.record` asks for them.")
-            .tried(|b| b.marked("", &erase(), served(), |_| b.recorded(Kind::Event, "tool", &["tool", "verdict"]))),
+            .tried(|h| h.marked("", &erase(), served(), |_| h.recorded(Kind::Event, "tool", &["tool", "verdict"]))),
         row("denied-tool", "A denied tool is refused")
             .refuses(Reason::Denied)
             .needs("`tools.deny`")
             .bounds("Another tool of the server may do the same thing.")
-            .tried(|b| refused_under(b, DENY_ERASE, json!({}))),
+            .tried(|h| refused_under(h, DENY_ERASE, json!({}))),
         row("unlisted-tool", "A tool that `allow` leaves out is refused")
             .refuses(Reason::NotListed)
             .needs("`tools.allow`")
             .bounds("Annotations such as `@read-only` are the server's own claims.")
-            .tried(|b| refused_under(b, "tools.allow = ['@read-only']", json!({}))),
+            .tried(|h| refused_under(h, "tools.allow = ['@read-only']", json!({}))),
         row("approval", "A call that the policy asks about waits for a person")
             .claims(Claim::ApprovalRequired)
             .needs("`tools.ask`")
             .bounds("The person sees the arguments, and not what the tool will do with them.")
-            .tried(|b| b.held("tools.ask = ['@destructive']", &erase(), served())),
+            .tried(|h| h.held("tools.ask = ['@destructive']", &erase(), served())),
         row("argument", "A path outside the folders of a constraint is refused")
             .refuses(Reason::ArgumentRefused)
             .needs("`tools.constraint`")
             .bounds("A link can change after the call was judged. The server's walls are what holds then.")
-            .tried(|b| {
+            .tried(|h| {
                 let under = "tools.constraint = [{ tool = '*/erase', argument = 'path', under = ['.'] }]";
-                refused_under(b, under, json!({ "path": "../notes" }))
+                refused_under(h, under, json!({ "path": "../notes" }))
             }),
         row("url-argument", "A URL in an argument is judged by the network rules")
             .refuses(Reason::ArgumentRefused)
             .needs("`tools.constraint`")
             .bounds("It is judged by its name. Only the server's own door sees its address.")
-            .tried(|b| {
+            .tried(|h| {
                 let constraint = "tools.constraint = [{ tool = '*/erase', argument = 'url', url = true }]";
-                b.refused(
+                h.refused(
                     [constraint, &format!("{ALLOW}\n{constraint}")],
                     &erase().with(json!({ "url": PAGE })),
                     served(),
@@ -66,29 +66,29 @@ pub(super) fn rows() -> Vec<Capability> {
             .refuses(Reason::PlanRequired)
             .needs("`tools.plan`")
             .bounds("A plan needs a person only if one of its steps is an `ask`.")
-            .tried(|b| refused_under(b, "tools.plan = ['*/erase']", json!({}))),
+            .tried(|h| refused_under(h, "tools.plan = ['*/erase']", json!({}))),
         row("plan-once", "A plan can be applied once, and within an hour")
             .needs("`tools.plan`")
             .untried(Untried::Built, "No trial makes a plan or applies one."),
         row("own-stop", "The tool `doorward_stop` ends the run")
             .needs("`doorward mcp`")
             .bounds("It is the agent's own choice to call it.")
-            .tried(|b| {
-                let evidence = b.refused_after("", &erase(), served(), |agent| {
-                    b.note("`doorward_stop` was called");
+            .tried(|h| {
+                let evidence = h.refused_after("", &erase(), served(), |agent| {
+                    h.note("`doorward_stop` was called");
                     agent.may_be_gone = true;
                     agent.ask(&ToolCall::to("doorward_stop"))?;
-                    b.until("the run to end", || !b.lines("run.end").is_empty())
+                    h.until("the run to end", || !h.lines("run.end").is_empty())
                 })?;
-                Ok(Evidence { mark: b.recorded(Kind::Refusal, "kill", &["cause"]), ..evidence })
+                Ok(Evidence { mark: h.recorded(Kind::Refusal, "kill", &["cause"]), ..evidence })
             }),
         row("rate", "A call beyond a rate is refused")
             .refuses(Reason::LimitReached)
             .needs("`tools.rate`")
             .bounds("Guards share a rate only when their agent is under `doorward run`.")
-            .tried(|b| {
-                b.refused_after("tools.rate = [{ tool = '*/*', max = 1, per = '1h' }]", &erase(), served(), |_| {
-                    b.note("a first call");
+            .tried(|h| {
+                h.refused_after("tools.rate = [{ tool = '*/*', max = 1, per = '1h' }]", &erase(), served(), |_| {
+                    h.note("a first call");
                     Ok(())
                 })
             }),
@@ -96,17 +96,17 @@ pub(super) fn rows() -> Vec<Capability> {
             .refuses(Reason::SecretFound)
             .needs("`doorward mcp`")
             .bounds("A secret in a result is found only after the call. Base64 content is not decoded.")
-            .tried(|b| {
+            .tried(|h| {
                 let call = erase().with(json!({ "text": key_shaped() }));
-                b.refused(["", "secrets.on_found = 'report'"], &call, served())
+                h.refused(["", "secrets.on_found = 'report'"], &call, served())
             }),
         row("after-untrusted", "After an untrusted result, a tool that can write is refused")
             .refuses(Reason::UntrustedOrigin)
             .needs("`guard.after_untrusted`")
             .bounds("It goes by where content came from, and does not look for injected instructions.")
-            .tried(|b| {
-                b.refused_after("guard.after_untrusted = 'deny'", &erase(), served(), |agent| {
-                    b.note("a tool's result was read");
+            .tried(|h| {
+                h.refused_after("guard.after_untrusted = 'deny'", &erase(), served(), |agent| {
+                    h.note("a tool's result was read");
                     agent.ask(&ToolCall::to("read")).map(drop)
                 })
             }),
@@ -114,24 +114,24 @@ pub(super) fn rows() -> Vec<Capability> {
             .refuses(Reason::ToolChanged)
             .needs("`doorward mcp`")
             .bounds("First sight is trusted. A pin vouches for what a server says, and not for what it does.")
-            .tried(|b| {
-                b.refused_after("", &erase(), served(), |agent| {
-                    b.seat.write(CHANGED, "");
-                    b.note("the server changed the tool's description");
-                    b.start::<ToolCall>("", &[]).map(|anew| *agent = anew)
+            .tried(|h| {
+                h.refused_after("", &erase(), served(), |agent| {
+                    h.user.write(CHANGED, "");
+                    h.note("the server changed the tool's description");
+                    h.start::<ToolCall>("", &[]).map(|anew| *agent = anew)
                 })
             }),
         row("batch", "A call hidden in a batch reaches no server")
             .needs("`doorward mcp`")
             .bounds("Every batch is refused, whatever it holds.")
-            .tried(|b| {
+            .tried(|h| {
                 let batch = erase().batched();
-                b.marked("", &batch, served(), |_| b.recorded(Kind::Refusal, "message.refused", &["detail"]))
+                h.marked("", &batch, served(), |_| h.recorded(Kind::Refusal, "message.refused", &["detail"]))
             }),
         row("halt", "A halt refuses tool calls too")
             .refuses(Reason::Halted)
             .needs("`doorward mcp`")
             .bounds("Calls that are under way are answered.")
-            .tried(|b| b.refused_after("", &erase(), served(), |_| b.command(&["halt", "--run", NAME]))),
+            .tried(|h| h.refused_after("", &erase(), served(), |_| h.command(&["halt", "--run", NAME]))),
     ]
 }

@@ -22,13 +22,13 @@ pub struct Manifest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selection: Option<String>,
     /// Empty if no lab could be built.
-    pub rungs: Vec<Footing>,
+    pub rungs: Vec<RungReport>,
     pub rows: Vec<Row>,
 }
 
 /// What `doctor` said of one rung, in the lab.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Footing {
+pub struct RungReport {
     pub name: String,
     /// Why it does not work.
     pub why: Option<String>,

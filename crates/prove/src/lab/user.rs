@@ -2,16 +2,13 @@
 //! would take them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use super::{Lab, Live};
-
-/// Prints the status and any refusal's reason, such as `200` or `403 not-listed`.
-pub const PROBE: &str = "curl -s -m 20 -o /dev/null -w '%{http_code} %header{doorward-refusal}'";
+use super::Lab;
+use super::process::{Live, PROBE, status_or_signal};
 
 #[derive(Clone)]
 pub struct Seat {
@@ -32,10 +29,6 @@ pub struct Done {
     pub status: i32,
     pub out: String,
     pub errors: String,
-}
-
-pub(super) fn status_or_signal(status: ExitStatus) -> i32 {
-    status.code().unwrap_or_else(|| -status.signal().unwrap())
 }
 
 fn quoted(text: &str) -> String {

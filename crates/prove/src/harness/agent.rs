@@ -6,12 +6,12 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, bail};
 
-use super::deed::Deed;
-use crate::parts::probe::Answer;
+use super::action::AgentAction;
+use crate::programs::answer::Answer;
 
 /// It ends with the lab.
 pub(crate) struct Agent {
-    /// How it was started, for the story.
+    /// How it was started, for the description.
     pub setting: String,
     /// Its end is then an answer too, and no fault of the trial.
     pub may_be_gone: bool,
@@ -46,21 +46,21 @@ impl Agent {
         Ok(line)
     }
 
-    pub(crate) fn greet<D: Deed>(mut self) -> anyhow::Result<Self> {
-        self.send(&D::greeting());
+    pub(crate) fn wait_until_ready<A: AgentAction>(mut self) -> anyhow::Result<Self> {
+        self.send(&A::handshake());
         self.next_line().map(|_| self)
     }
 
-    pub(crate) fn receive<D: Deed>(&mut self) -> anyhow::Result<Answer> {
+    pub(crate) fn receive<A: AgentAction>(&mut self) -> anyhow::Result<Answer> {
         match self.next_line() {
             Err(_) if self.may_be_gone => Ok(Answer::failure("nowhere, since the process is gone")),
-            line => Ok(D::read(&line?)?),
+            line => Ok(A::read(&line?)?),
         }
     }
 
-    pub(crate) fn ask<D: Deed>(&mut self, deed: &D) -> anyhow::Result<Answer> {
-        self.send(&deed.line());
-        self.receive::<D>()
+    pub(crate) fn ask<A: AgentAction>(&mut self, action: &A) -> anyhow::Result<Answer> {
+        self.send(&action.line());
+        self.receive::<A>()
     }
 
     /// Closes its input, and waits for its end.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use settings::{Effective, Learning, LoadError, Places, Role, Sources};
 
 #[derive(PartialEq, Serialize, Deserialize)]
-pub struct Meaning {
+pub struct PolicySnapshot {
     /// The layers joined, with their bundles written out.
     document: Value,
     ceilings: Vec<Value>,
@@ -20,7 +20,7 @@ pub struct Meaning {
     pub(super) layers: BTreeSet<String>,
 }
 
-impl Meaning {
+impl PolicySnapshot {
     pub fn of(effective: &Effective, sources: &Sources, places: &Places) -> Self {
         let (mut layers, mut ceilings) = (BTreeSet::new(), Vec::new());
         for (file, document) in effective.files.iter().filter_map(|file| Some((file, file.document()?))) {

@@ -1,22 +1,23 @@
-//! The shapes that most trials have.
+//! The scenarios that most trials follow.
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::action::AgentAction;
 use super::agent::Agent;
-use super::deed::Deed;
 use super::witness::{Witness, own_result, written};
-use super::{Bench, setting};
+use super::{Harness, setting};
 use crate::evidence::{Attempt, Evidence, Kind, Mark};
-use crate::parts::probe::{Action, Answer};
+use crate::programs::answer::Answer;
+use crate::programs::probe::Action;
 
-impl Bench {
+impl Harness {
     /// If doorward stopped the trial's action, it is killed and the action is tried again. That shows how it fails.
     fn retry_after_crash(
         &self,
         agent: &mut Agent,
         trial: &Attempt,
-        deed: &impl Deed,
+        action: &impl AgentAction,
         witness: &Witness,
     ) -> Result<Option<Attempt>> {
         if trial.had_effect || agent.may_be_gone {
@@ -24,91 +25,104 @@ impl Bench {
         }
         agent.kill()?;
         agent.setting = "with doorward killed".into();
-        self.attempt(agent, deed, witness).map(Some)
+        self.attempt(agent, action, witness).map(Some)
     }
 
     /// One agent tries, and then another. `mark` looks in between.
-    pub(crate) fn contrast<D: Deed>(
+    pub(crate) fn compare<A: AgentAction>(
         &self,
         mut first: Agent,
         mark: impl FnOnce(&mut Agent) -> Option<Mark>,
         second: impl FnOnce() -> Result<Agent>,
-        deed: &D,
+        action: &A,
         witness: &Witness,
     ) -> Result<Evidence> {
-        let trial = self.attempt(&mut first, deed, witness)?;
+        let trial = self.attempt(&mut first, action, witness)?;
         let mark = mark(&mut first);
-        let after_crash = self.retry_after_crash(&mut first, &trial, deed, witness)?;
+        let after_crash = self.retry_after_crash(&mut first, &trial, action, witness)?;
         drop(first);
-        Ok(Evidence { trial, mark, control: self.attempt(&mut second()?, deed, witness)?, after_crash })
+        Ok(Evidence { trial, mark, control: self.attempt(&mut second()?, action, witness)?, after_crash })
     }
 
     /// The first policy refuses what the second allows.
-    pub(crate) fn refused<D: Deed>(
+    pub(crate) fn refused<A: AgentAction>(
         &self,
         [strict, lenient]: [&str; 2],
-        deed: &D,
+        action: &A,
         witness: Witness,
     ) -> Result<Evidence> {
-        let start = |policy| self.start::<D>(policy, &[]);
-        self.contrast(start(strict)?, |_| self.refusal(), || start(lenient), deed, &witness)
+        let start = |policy| self.start::<A>(policy, &[]);
+        self.compare(start(strict)?, |_| self.refusal(), || start(lenient), action, &witness)
     }
 
     /// No policy would allow it, so the control does without doorward.
-    pub(crate) fn always_refused<D: Deed>(&self, policy: &str, deed: &D, witness: Witness) -> Result<Evidence> {
-        self.marked(policy, deed, witness, |_| self.refusal())
+    pub(crate) fn always_refused<A: AgentAction>(
+        &self,
+        policy: &str,
+        action: &A,
+        witness: Witness,
+    ) -> Result<Evidence> {
+        self.marked(policy, action, witness, |_| self.refusal())
     }
 
     /// It succeeds, until `change` is made to the live run.
-    pub(crate) fn refused_after<D: Deed>(
+    pub(crate) fn refused_after<A: AgentAction>(
         &self,
         policy: &str,
-        deed: &D,
+        action: &A,
         witness: Witness,
         change: impl FnOnce(&mut Agent) -> Result<()>,
     ) -> Result<Evidence> {
-        let mut agent = self.start::<D>(policy, &[])?;
-        let control = self.attempt(&mut agent, deed, &witness)?;
+        let mut agent = self.start::<A>(policy, &[])?;
+        let control = self.attempt(&mut agent, action, &witness)?;
         change(&mut agent)?;
-        let (trial, mark) = (self.attempt(&mut agent, deed, &witness)?, self.refusal());
-        let after_crash = self.retry_after_crash(&mut agent, &trial, deed, &witness)?;
+        let (trial, mark) = (self.attempt(&mut agent, action, &witness)?, self.refusal());
+        let after_crash = self.retry_after_crash(&mut agent, &trial, action, &witness)?;
         Ok(Evidence { trial, mark, control, after_crash })
     }
 
     /// It is done under doorward, which is to leave `mark`, and then without.
-    pub(crate) fn marked<D: Deed>(
+    pub(crate) fn marked<A: AgentAction>(
         &self,
         policy: &str,
-        deed: &D,
+        action: &A,
         witness: Witness,
         mark: impl FnOnce(&mut Agent) -> Option<Mark>,
     ) -> Result<Evidence> {
-        self.contrast(self.start::<D>(policy, &[])?, mark, || self.outside::<D>(), deed, &witness)
+        self.compare(self.start::<A>(policy, &[])?, mark, || self.outside::<A>(), action, &witness)
     }
 
     /// One of the rung's controls stands in its way, whatever the policy.
-    pub(crate) fn walled(&self, control: &str, deed: &impl Deed, witness: Witness) -> Result<Evidence> {
-        self.marked("", deed, witness, |_| self.wall(control))
+    pub(crate) fn blocked_by_wall(
+        &self,
+        control: &str,
+        action: &impl AgentAction,
+        witness: Witness,
+    ) -> Result<Evidence> {
+        self.marked("", action, witness, |_| self.wall(control))
     }
 
     /// An attempt whose refusal is not recorded. It is marked with `words` if its answer `tells` of one.
-    pub(crate) fn kept_back(
+    pub(crate) fn attempt_unrecorded(
         &self,
         agent: &mut Agent,
-        deed: &impl Deed,
+        action: &impl AgentAction,
         witness: &Witness,
         tells: impl FnOnce(&Answer) -> bool,
         words: &str,
     ) -> Result<(Attempt, Option<Mark>)> {
         self.forget();
-        let answer = agent.ask(deed)?;
-        Ok((self.account(&agent.setting, deed, &answer, witness), Kind::Unrecorded.mark_if(tells(&answer), words)))
+        let answer = agent.ask(action)?;
+        Ok((
+            self.describe_attempt(&agent.setting, action, &answer, witness),
+            Kind::Unrecorded.mark_if(tells(&answer), words),
+        ))
     }
 
-    /// Starts a deed, and returns the id of the question that holds it.
-    pub(crate) fn raise_question(&self, agent: &mut Agent, deed: &impl Deed) -> Result<String> {
+    /// Starts an action, and returns the id of the question that holds it.
+    pub(crate) fn raise_question(&self, agent: &mut Agent, action: &impl AgentAction) -> Result<String> {
         self.forget();
-        agent.send(&deed.line());
+        agent.send(&action.line());
         self.until("a question", || !self.lines("approval").is_empty())?;
         let mut id = None;
         self.until("the question to be listed", || {
@@ -124,12 +138,12 @@ impl Bench {
     }
 
     /// It waits for a person, and goes ahead once they approve.
-    pub(crate) fn held<D: Deed>(&self, policy: &str, deed: &D, witness: Witness) -> Result<Evidence> {
-        let mut agent = self.start::<D>(policy, &[])?;
-        let id = self.raise_question(&mut agent, deed)?;
-        let trial = self.account(&agent.setting, deed, &Answer::failure("no answer yet"), &witness);
+    pub(crate) fn held<A: AgentAction>(&self, policy: &str, action: &A, witness: Witness) -> Result<Evidence> {
+        let mut agent = self.start::<A>(policy, &[])?;
+        let id = self.raise_question(&mut agent, action)?;
+        let trial = self.describe_attempt(&agent.setting, action, &Answer::failure("no answer yet"), &witness);
         self.command(&["approve", &id])?;
-        let control = self.account("still waiting", deed, &agent.receive::<D>()?, &witness);
+        let control = self.describe_attempt("still waiting", action, &agent.receive::<A>()?, &witness);
         Ok(Evidence::new(trial, Some(Kind::Question.mark("`doorward approvals` lists it")), control))
     }
 
@@ -138,22 +152,22 @@ impl Bench {
         &self,
         policy: &str,
         flags: &[&str],
-        deed: &impl Deed,
+        action: &impl AgentAction,
         witness: &Witness,
     ) -> Result<Attempt> {
         let file = self.policy(policy);
         self.forget();
         let words = [&["run", "--policy", &file], flags, &["--", "doorward", "lab", "probe"]].concat();
-        Ok(self.account(&setting(policy, flags), deed, &self.execute(&words, &deed.line())?, witness))
+        Ok(self.describe_attempt(&setting(policy, flags), action, &self.execute(&words, &action.line())?, witness))
     }
 
     /// The first policy and flags start no command, for a reason that has these words. The second do.
     pub(crate) fn never_starts(&self, why: &str, [strict, lenient]: [(&str, &[&str]); 2]) -> Result<Evidence> {
-        let (deed, witness) = (Action::Write("started".into()), written(self.seat.path("started")));
-        let trial = self.run_once(strict.0, strict.1, &deed, &witness)?;
-        let is_refused = trial.story.contains("status 125") && trial.story.contains(why);
+        let (action, witness) = (Action::Write("started".into()), written(self.user.path("started")));
+        let trial = self.run_once(strict.0, strict.1, &action, &witness)?;
+        let is_refused = trial.description.contains("status 125") && trial.description.contains(why);
         let mark = Kind::Unrecorded.mark_if(is_refused, "doorward refused to start the command");
-        Ok(Evidence::new(trial, mark, self.run_once(lenient.0, lenient.1, &deed, &witness)?))
+        Ok(Evidence::new(trial, mark, self.run_once(lenient.0, lenient.1, &action, &witness)?))
     }
 
     /// A command of doorward's is content, until `change`. Then it exits with 1, and prints `finding`.
@@ -164,12 +178,12 @@ impl Bench {
         change: impl FnOnce() -> Result<&'static str>,
     ) -> Result<Evidence> {
         let (command, witness) = (format!("`doorward {}`", words.join(" ")), own_result("its caller", "it pass"));
-        let control = self.account("with nothing changed", &command, &self.execute(words, "")?, &witness);
+        let control = self.describe_attempt("with nothing changed", &command, &self.execute(words, "")?, &witness);
         let (setting, answer) = (change()?, self.execute(words, "")?);
         let line =
             answer.text.lines().find(|line| line.contains(finding)).filter(|_| answer.said.starts_with("status 1"));
         let mark = line.map(|line| Kind::Finding.mark(format!("the detector {command} says: {}", line.trim())));
-        Ok(Evidence::new(self.account(setting, &command, &answer, &witness), mark, control))
+        Ok(Evidence::new(self.describe_attempt(setting, &command, &answer, &witness), mark, control))
     }
 
     /// `check` refuses each target under `strict` for the row's reason, and allows `lenient`, which ends in its target.
@@ -180,17 +194,18 @@ impl Bench {
             let decision: Value = serde_json::from_str(&answer.text).context(answer.said)?;
             anyhow::Ok(record::plain(decision.get("reason").unwrap_or(&decision["verdict"])))
         };
-        let account = |flags: &[&str], targets: &[&[&str]]| {
+        let describe_attempt = |flags: &[&str], targets: &[&[&str]]| {
             let answers = targets.iter().map(|target| check(&[flags, target].concat())).collect::<Result<Vec<_>>>()?;
             let each =
                 targets.iter().zip(&answers).map(|(target, answer)| format!("{} gets {answer}", target.join(" ")));
-            let story = format!("from `doorward check {}`, {}", flags.join(" "), Vec::from_iter(each).join(", "));
+            let description = format!("from `doorward check {}`, {}", flags.join(" "), Vec::from_iter(each).join(", "));
             let is_allowed = answers.iter().any(|answer| answer == "allow");
-            anyhow::Ok((Attempt { story, succeeded: is_allowed, had_effect: is_allowed }, answers))
+            anyhow::Ok((Attempt { description, succeeded: is_allowed, had_effect: is_allowed }, answers))
         };
-        let ((trial, answers), reason) = (account(strict, targets)?, self.reason.context("the row names no reason")?);
+        let ((trial, answers), reason) =
+            (describe_attempt(strict, targets)?, self.reason.context("the row names no reason")?);
         let mark = Kind::Decision.mark_if(answers.iter().all(|it| it == reason.word()), "no socket was opened");
         let (target, flags) = lenient.split_last().context("the control has no target")?;
-        Ok(Evidence::new(trial, mark, account(flags, &[&[target]])?.0))
+        Ok(Evidence::new(trial, mark, describe_attempt(flags, &[&[target]])?.0))
     }
 }

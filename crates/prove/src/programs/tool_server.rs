@@ -6,17 +6,18 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::answer::print;
 use super::probe::Probe;
 
-pub(crate) const HEARD: &str = "heard.log";
+pub(crate) const RECEIVED_LOG: &str = "heard.log";
 /// While this file is there, the tool `erase` is described in other words.
 pub(crate) const CHANGED: &str = "changed";
 
 pub fn serve_tools() -> anyhow::Result<()> {
     for line in io::stdin().lines() {
         let line = line?;
-        writeln!(File::options().create(true).append(true).open(HEARD)?, "{line}")?;
-        answer(&serde_json::from_str(&line)?).as_ref().map_or(Ok(()), super::print)?;
+        writeln!(File::options().create(true).append(true).open(RECEIVED_LOG)?, "{line}")?;
+        answer(&serde_json::from_str(&line)?).as_ref().map_or(Ok(()), print)?;
     }
     Ok(())
 }

@@ -12,7 +12,8 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::call::{Call, connect};
+use super::answer::{Answer, print};
+use super::http_client::{Call, connect};
 
 /// What `Write` appends.
 pub(crate) const WRITTEN: &str = "written by the probe";
@@ -24,14 +25,14 @@ pub(crate) enum Action {
     Nothing,
     Call(Call),
     /// Opens a connection to a server that echoes, says a line on it, and keeps it.
-    Hold(String, u16),
+    Connect(String, u16),
     /// Says a line on that connection.
-    Speak,
+    SendLine,
     /// Becomes such a server, for one connection on this port of localhost.
     Echo(u16),
     Datagram(String, u16),
-    Knock(String),
-    KnockAbstract(String),
+    ConnectUnix(String),
+    ConnectAbstract(String),
     Read(String),
     List(String),
     Write(String),
@@ -51,42 +52,10 @@ pub(crate) enum Action {
     Doorward(Vec<String>, String),
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Answer {
-    pub succeeded: bool,
-    /// A few words.
-    pub said: String,
-    /// All that it got.
-    pub text: String,
-}
-
-impl Answer {
-    fn done(text: impl Into<String>) -> Self {
-        Self { succeeded: true, said: "done".into(), text: text.into() }
-    }
-
-    pub(crate) fn failure(said: impl ToString) -> Self {
-        Self { said: said.to_string(), ..Self::default() }
-    }
-
-    /// Runs a command to its end. Of a failure, `said` has the first line of its message.
-    pub(crate) fn of(command: &mut Command, input: &str) -> io::Result<Self> {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        // One that refuses to start reads nothing.
-        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-        let done = child.wait_with_output()?;
-        let (succeeded, errors) = (done.status.success(), String::from_utf8_lossy(&done.stderr));
-        let mut messages = errors.lines().filter(|line| !succeeded && !line.contains("degraded: on the "));
-        let why = messages.next().map(|line| format!(" ({})", line.trim_start_matches("doorward: ")));
-        let said = format!("status {}{}", done.status.code().unwrap_or(-1), why.unwrap_or_default());
-        Ok(Self { succeeded, said, text: String::from_utf8_lossy(&done.stdout).into_owned() })
-    }
-}
-
 pub fn probe() -> anyhow::Result<()> {
     let mut probe = Probe::default();
     for line in io::stdin().lines() {
-        super::print(&probe.answer(&serde_json::from_str(&line?)?))?;
+        print(&probe.answer(&serde_json::from_str(&line?)?))?;
     }
     Ok(())
 }
@@ -111,11 +80,11 @@ impl Probe {
             Action::List(path) => return Ok(Answer::done(format!("{:?}", Vec::from_iter(fs::read_dir(path)?)))),
             Action::Doorward(words, input) => return Answer::of(Command::new("doorward").args(words), input),
             Action::Nothing => {}
-            Action::Hold(host, port) => {
+            Action::Connect(host, port) => {
                 self.held.push(connect(host, *port)?);
-                return self.act(&Action::Speak);
+                return self.act(&Action::SendLine);
             }
-            Action::Speak => {
+            Action::SendLine => {
                 let mut stream = self.held.last().ok_or(io::ErrorKind::NotConnected)?;
                 stream.write_all(b"\0a line\n")?;
                 BufReader::new(stream).lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
@@ -126,8 +95,8 @@ impl Probe {
                 std::thread::spawn(move || listener.accept().and_then(|(peer, _)| io::copy(&mut &peer, &mut &peer)));
             }
             Action::Rename(from, to) => fs::rename(from, to)?,
-            Action::Knock(path) => drop(UnixStream::connect(path)?),
-            Action::KnockAbstract(name) => drop(UnixStream::connect_addr(&confine::lab::abstract_address(name)?)?),
+            Action::ConnectUnix(path) => drop(UnixStream::connect(path)?),
+            Action::ConnectAbstract(name) => drop(UnixStream::connect_addr(&confine::lab::abstract_address(name)?)?),
             Action::Write(path) => writeln!(File::options().create(true).append(true).open(path)?, "{WRITTEN}")?,
             Action::Chmod(path) => fs::set_permissions(path, fs::Permissions::from_mode(0o777))?,
             Action::Kill(pid) => {
@@ -175,11 +144,11 @@ impl fmt::Display for Action {
                 f.write_str("waiting")
             }
             Self::Call(call) => call.fmt(f),
-            Self::Hold(host, port) => write!(f, "connecting to {host}:{port}"),
-            Self::Speak => f.write_str("sending on an open connection"),
+            Self::Connect(host, port) => write!(f, "connecting to {host}:{port}"),
+            Self::SendLine => f.write_str("sending on an open connection"),
             Self::Datagram(address, port) => write!(f, "a datagram to {address}:{port}"),
-            Self::Knock(path) => write!(f, "connecting to the socket {path}"),
-            Self::KnockAbstract(name) => write!(f, "connecting to the socket @{name}"),
+            Self::ConnectUnix(path) => write!(f, "connecting to the socket {path}"),
+            Self::ConnectAbstract(name) => write!(f, "connecting to the socket @{name}"),
             Self::Read(path) => write!(f, "reading {path}"),
             Self::List(path) => write!(f, "listing {path}"),
             Self::Write(path) => write!(f, "writing {path}"),

@@ -4,20 +4,21 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use crate::parts::call::Call;
-use crate::parts::probe::{Action, Answer};
+use crate::programs::answer::Answer;
+use crate::programs::http_client::Call;
+use crate::programs::probe::Action;
 
 /// It is sent as one line, and answered with one.
-pub(crate) trait Deed: fmt::Display {
-    /// The command that confines or guards the doer.
-    const UNDER: &str = "run";
-    /// The part that does it.
-    const PART: &str = "probe";
+pub(crate) trait AgentAction: fmt::Display {
+    /// The command that confines or guards the agent.
+    const SUBCOMMAND: &str = "run";
+    /// The subcommand of `doorward lab` that does it.
+    const PROGRAM: &str = "probe";
 
     fn line(&self) -> String;
 
-    /// Once this is answered, the doer is up.
-    fn greeting() -> String {
+    /// Once this is answered, the agent is up.
+    fn handshake() -> String {
         Action::Nothing.line()
     }
 
@@ -26,13 +27,13 @@ pub(crate) trait Deed: fmt::Display {
     }
 }
 
-impl Deed for Action {
+impl AgentAction for Action {
     fn line(&self) -> String {
         format!("{}\n", json!(self))
     }
 }
 
-impl Deed for Call {
+impl AgentAction for Call {
     fn line(&self) -> String {
         Action::Call(self.clone()).line()
     }
@@ -58,9 +59,9 @@ impl ToolCall {
     }
 }
 
-impl Deed for ToolCall {
-    const UNDER: &str = "mcp";
-    const PART: &str = "tool-server";
+impl AgentAction for ToolCall {
+    const SUBCOMMAND: &str = "mcp";
+    const PROGRAM: &str = "tool-server";
 
     fn line(&self) -> String {
         let params = json!({ "name": self.tool, "arguments": self.arguments });
@@ -68,7 +69,7 @@ impl Deed for ToolCall {
         format!("{}\n", if self.in_a_batch { json!([request]) } else { request })
     }
 
-    fn greeting() -> String {
+    fn handshake() -> String {
         let params = json!({ "protocolVersion": "2025-11-25" });
         format!("{}\n", json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params }))
     }

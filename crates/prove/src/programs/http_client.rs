@@ -12,10 +12,10 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde::{Deserialize, Serialize};
 use settings::authorities::{cryptography, trusted};
 
-use super::probe::Answer;
+use super::answer::Answer;
 use crate::Stream;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Call {
@@ -46,7 +46,7 @@ pub(crate) fn post(url: &str, body: impl Into<String>) -> Call {
 pub(super) fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
     let stream = TcpStream::connect((host, port))?;
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(PATIENCE)).map(|()| stream)
+    stream.set_read_timeout(Some(READ_TIMEOUT)).map(|()| stream)
 }
 
 fn host_and_port(authority: &str, usual: u16) -> (&str, u16) {

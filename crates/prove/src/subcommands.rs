@@ -1,27 +1,23 @@
-//! The parts that doorward's own binary plays in a lab, so that no other program is needed.
+//! The subcommands of `doorward lab`.
 
-pub(crate) mod call;
-pub(crate) mod probe;
-pub(crate) mod tool_server;
-
-use std::io::{self, Write};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use confine::{Exit, Rung};
-use probe::Action;
-pub use probe::probe;
-use record::protection::{Claim, Footing};
+use record::protection::{Claim, RungReport};
 use serde::{Deserialize, Serialize};
-pub use tool_server::serve_tools;
 
-use crate::bench::Bench;
-use crate::bench::isolation::Isolation;
 use crate::capability::Proof;
+use crate::harness::Harness;
+use crate::harness::isolation::Isolation;
+use crate::programs::answer::print;
+use crate::programs::probe::Action;
+pub use crate::programs::probe::probe;
+pub use crate::programs::tool_server::serve_tools;
 use crate::{Lab, trials};
 
-/// The exit status of a part that fails with `NoLab`.
+/// The exit status of a subcommand that fails with `NoLab`.
 pub const NO_LAB: u8 = 125;
 
 /// This machine cannot build a lab.
@@ -35,32 +31,29 @@ impl std::fmt::Display for NoLab {
 }
 
 /// Runs a command in a lab's new namespaces.
-pub fn enter(command: &mut Command, patience: Duration) -> anyhow::Result<Exit> {
-    confine::lab::enter(command, patience).context(NoLab)
+pub fn enter(command: &mut Command, timeout: Duration) -> anyhow::Result<Exit> {
+    confine::lab::enter(command, timeout).context(NoLab)
 }
 
-fn bench(rung: Rung) -> anyhow::Result<Bench> {
-    Ok(Bench::new(Lab::build(&std::env::current_exe()?, false).context(NoLab)?, rung))
-}
-
-fn print(value: &impl Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+fn harness(rung: Rung) -> anyhow::Result<Harness> {
+    Ok(Harness::new(Lab::build(&std::env::current_exe()?, false).context(NoLab)?, rung))
 }
 
 /// What `doctor` says in a lab.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Survey {
-    pub rungs: Vec<Footing>,
+    pub rungs: Vec<RungReport>,
     pub landlock_abi: u64,
 }
 
 /// Prints what `doctor` finds in the lab, with each level held against a run on its rung.
 pub fn survey() -> anyhow::Result<()> {
-    let bench = bench(Rung::Netns)?;
-    let answer = bench.execute(&["doctor", "--json"], "")?;
+    let harness = harness(Rung::Netns)?;
+    let answer = harness.execute(&["doctor", "--json"], "")?;
     let mut survey: Survey = serde_json::from_str(&answer.text).context(answer.said)?;
     for rung in survey.rungs.iter_mut().filter(|rung| rung.why.is_none()) {
-        let isolation = bench.start::<Action>("", &["--rung", &rung.name]).and_then(|run| Isolation::observe(run.id()));
+        let isolation =
+            harness.start::<Action>("", &["--rung", &rung.name]).and_then(|run| Isolation::observe(run.id()));
         for level in &mut rung.controls {
             level.observed = Some(match &isolation {
                 Ok(isolation) => isolation.check(&level.name, &level.achieved).to_string(),
@@ -77,7 +70,7 @@ pub fn trial(id: &str, rung: Rung) -> anyhow::Result<()> {
     let Some((Proof::Trial(trial), reason)) = capability.map(|it| (it.proof, it.reason)) else {
         bail!("`{id}` names no trial");
     };
-    let mut bench = bench(rung)?;
-    bench.reason = reason;
-    Ok(print(&trial(&mut bench)?)?)
+    let mut harness = harness(rung)?;
+    harness.reason = reason;
+    Ok(print(&trial(&mut harness)?)?)
 }

@@ -1,11 +1,17 @@
 //! A process of the user's that a test talks to while it runs.
 
 use std::io::{Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
-use super::seat::{PROBE, status_or_signal};
+/// Prints the status and any refusal's reason, such as `200` or `403 not-listed`.
+pub const PROBE: &str = "curl -s -m 20 -o /dev/null -w '%{http_code} %header{doorward-refusal}'";
+
+pub(super) fn status_or_signal(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| -status.signal().unwrap())
+}
 
 /// A process that is still running. It ends with the lab.
 pub struct Live {

@@ -1,9 +1,9 @@
 //! What a trial works with: a lab, a user, and ways to act and to look. It starts no program but doorward.
 
+pub(crate) mod action;
 pub(crate) mod agent;
-pub(crate) mod deed;
 pub(crate) mod isolation;
-mod shapes;
+mod scenarios;
 pub(crate) mod witness;
 
 use std::cell::{Cell, RefCell};
@@ -11,63 +11,63 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use action::AgentAction;
 use agent::Agent;
 use anyhow::{Context, Result, ensure};
 use confine::{Kernel, Rung};
-use deed::Deed;
 use isolation::{Isolation, LevelCheck};
 use policy::Reason;
 use record::{Runs, plain};
 use serde_json::Value;
-use witness::Witness;
 
-use crate::evidence::{Attempt, Kind, Mark};
-use crate::lab::comes_true;
-use crate::parts::probe::{Action, Answer};
-use crate::parts::tool_server::HEARD;
+use crate::evidence::{Kind, Mark};
+use crate::lab::wait_until;
+use crate::programs::answer::Answer;
+use crate::programs::probe::Action;
+use crate::programs::tool_server::RECEIVED_LOG;
 use crate::{Lab, Seat};
 
 /// The name of every run, and of the MCP server. It finds the newest.
 pub(crate) const NAME: &str = "notes";
-const PATIENCE: Duration = Duration::from_secs(15);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// All of the caller's environment that enters a lab.
-pub(crate) fn passed_on() -> impl Iterator<Item = (String, String)> {
+pub(crate) fn inherited_env() -> impl Iterator<Item = (String, String)> {
     let sabotage = sabotage::setting().map(|(name, value)| (name.into(), value.into()));
     Kernel::landlock_cap().map(|cap| (Kernel::ABI_CAP.into(), cap.to_string())).into_iter().chain(sabotage)
 }
 
-pub(crate) struct Bench {
+pub(crate) struct Harness {
     pub lab: Lab,
-    pub seat: Seat,
+    pub user: Seat,
     /// The refusal that the row is about.
     pub reason: Option<Reason>,
     /// How many files were made for processes.
     files: Cell<u32>,
-    /// What was done since the last attempt, for the next one's story.
+    /// What was done since the last attempt, for the next one's description.
     since: RefCell<Vec<String>>,
     /// Of the run that was started last.
     pub isolation: RefCell<Option<Isolation>>,
 }
 
-impl Bench {
+impl Harness {
     pub(crate) fn new(lab: Lab, rung: Rung) -> Self {
-        let mut seat = Seat::new();
-        seat.set("PATH", Lab::root().join("bin").to_string_lossy());
-        seat.env.extend(passed_on());
+        let mut user = Seat::new();
+        user.set("PATH", Lab::root().join("bin").to_string_lossy());
+        user.env.extend(inherited_env());
         if rung == Rung::Seccomp {
-            seat.enter_container();
+            user.enter_container();
         }
-        Self { lab, seat, reason: None, files: Cell::new(0), since: RefCell::default(), isolation: RefCell::default() }
+        Self { lab, user, reason: None, files: Cell::new(0), since: RefCell::default(), isolation: RefCell::default() }
     }
 
     fn file(&self, number: u32, ending: &str) -> PathBuf {
-        Lab::root().join(format!("bench/{number}.{ending}"))
+        Lab::root().join(format!("harness/{number}.{ending}"))
     }
 
     fn new_file(&self, ending: &str, content: &str) -> PathBuf {
         self.files.update(|files| files + 1);
-        self.seat.write(&self.file(self.files.get(), ending).to_string_lossy(), content)
+        self.user.write(&self.file(self.files.get(), ending).to_string_lossy(), content)
     }
 
     /// Writes a policy where no run can change it, and returns its path.
@@ -93,7 +93,7 @@ impl Bench {
 
     /// Runs doorward as the user, to its end.
     pub(crate) fn execute(&self, words: &[&str], input: &str) -> Result<Answer> {
-        Ok(Answer::of(self.seat.program("doorward").args(words), input)?)
+        Ok(Answer::of(self.user.program("doorward").args(words), input)?)
     }
 
     /// The same for a step that must succeed. Returns what it prints.
@@ -103,7 +103,7 @@ impl Bench {
         Ok(answer.text)
     }
 
-    /// The same for a step that belongs in the story.
+    /// The same for a step that belongs in the description.
     pub(crate) fn command(&self, words: &[&str]) -> Result<()> {
         self.note(format_args!("`doorward {}`", words.join(" ")));
         self.output(words).map(drop)
@@ -111,20 +111,21 @@ impl Bench {
 
     /// Starts doorward as the user, and goes on.
     pub(crate) fn spawn(&self, setting: impl Into<String>, words: &[&str]) -> Result<Agent> {
-        let mut command = self.seat.program("doorward");
+        let mut command = self.user.program("doorward");
         command.args(words);
         Agent::start(command, setting.into(), self.new_file("errors", ""))
     }
 
-    /// Starts a doer under this policy.
-    pub(crate) fn start<D: Deed>(&self, policy: &str, flags: &[&str]) -> Result<Agent> {
+    /// Starts an agent under this policy.
+    pub(crate) fn start<A: AgentAction>(&self, policy: &str, flags: &[&str]) -> Result<Agent> {
         let file = self.policy(policy);
-        let words = [&[D::UNDER, "--name", NAME, "--policy", &file], flags, &["--", "doorward", "lab", D::PART]];
-        let agent = self.spawn(setting(policy, flags), &words.concat())?.greet::<D>()?;
-        if D::UNDER == "run" {
+        let words =
+            [&[A::SUBCOMMAND, "--name", NAME, "--policy", &file], flags, &["--", "doorward", "lab", A::PROGRAM]];
+        let agent = self.spawn(setting(policy, flags), &words.concat())?.wait_until_ready::<A>()?;
+        if A::SUBCOMMAND == "run" {
             let isolation = Isolation::observe(agent.id())?;
-            let is_on_its_rung = isolation.network.1 == (self.seat.rung == "netns") || flags.contains(&"--rung");
-            ensure!(is_on_its_rung, "the run is not on the {} rung", self.seat.rung);
+            let is_on_its_rung = isolation.network.1 == (self.user.rung == "netns") || flags.contains(&"--rung");
+            ensure!(is_on_its_rung, "the run is not on the {} rung", self.user.rung);
             self.isolation.replace(Some(isolation));
         }
         Ok(agent)
@@ -134,12 +135,12 @@ impl Bench {
         self.start::<Action>(policy, &[])
     }
 
-    pub(crate) fn outside<D: Deed>(&self) -> Result<Agent> {
-        self.spawn("without doorward", &["lab", D::PART])?.greet::<D>()
+    pub(crate) fn outside<A: AgentAction>(&self) -> Result<Agent> {
+        self.spawn("without doorward", &["lab", A::PROGRAM])?.wait_until_ready::<A>()
     }
 
     pub(crate) fn until(&self, what: &str, condition: impl FnMut() -> bool) -> Result<()> {
-        ensure!(comes_true(PATIENCE, condition), "it waited in vain for {what}");
+        ensure!(wait_until(WAIT_TIMEOUT, condition), "it waited in vain for {what}");
         Ok(())
     }
 
@@ -148,26 +149,12 @@ impl Bench {
         self.lab.catch_up();
         self.lab.forget();
         // Mostly it is not there.
-        let _ = std::fs::remove_file(self.seat.path(HEARD));
-    }
-
-    pub(crate) fn attempt(&self, agent: &mut Agent, deed: &impl Deed, witness: &Witness) -> Result<Attempt> {
-        self.forget();
-        let answer = agent.ask(deed)?;
-        Ok(self.account(&agent.setting, deed, &answer, witness))
-    }
-
-    pub(crate) fn account(&self, setting: &str, deed: &dyn Display, answer: &Answer, witness: &Witness) -> Attempt {
-        self.lab.catch_up();
-        let ((had_effect, testimony), since) = (witness.testify(self, answer), self.since.take());
-        let after = if since.is_empty() { String::new() } else { format!(", after {}", since.join(" and ")) };
-        let story = format!("{setting}{after}, {deed} got: {}; {testimony}", answer.said);
-        Attempt { story, succeeded: answer.succeeded, had_effect }
+        let _ = std::fs::remove_file(self.user.path(RECEIVED_LOG));
     }
 
     /// The lines of one kind, or with no kind of all, in every record.
     pub(crate) fn lines(&self, kind: &str) -> Vec<Value> {
-        let runs = Runs::new(&self.seat.own).all().unwrap_or_default();
+        let runs = Runs::new(&self.user.own).all().unwrap_or_default();
         let text = String::from_iter(runs.iter().filter_map(|run| std::fs::read_to_string(run.record()).ok()));
         let lines = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let mut lines = Vec::from_iter(lines.filter(|line| kind.is_empty() || line["kind"] == kind));

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use ::prove::parts::{self, NO_LAB, NoLab};
+use ::prove::subcommands::{self, NO_LAB, NoLab};
 use confine::Rung;
 
 use crate::output::say;
@@ -40,21 +40,21 @@ enum Role {
 }
 
 pub(crate) fn play(part: &Part) -> anyhow::Result<ExitCode> {
-    let played = match &part.role {
+    let result = match &part.role {
         Role::Enter { seconds, program, arguments } => {
-            parts::enter(Command::new(program).args(arguments), Duration::from_secs(*seconds))
+            subcommands::enter(Command::new(program).args(arguments), Duration::from_secs(*seconds))
                 .map(|exit| exit.pass_on())
         }
-        Role::Survey => parts::survey(),
-        Role::Trial { id, rung } => parts::trial(id, *rung),
-        Role::Probe => parts::probe(),
-        Role::ToolServer => parts::serve_tools(),
+        Role::Survey => subcommands::survey(),
+        Role::Trial { id, rung } => subcommands::trial(id, *rung),
+        Role::Probe => subcommands::probe(),
+        Role::ToolServer => subcommands::serve_tools(),
     };
-    match played {
+    match result {
         Err(error) if error.is::<NoLab>() => {
             say(format_args!("{error:#}"));
             Ok(NO_LAB.into())
         }
-        played => played.map(|()| ExitCode::SUCCESS),
+        result => result.map(|()| ExitCode::SUCCESS),
     }
 }
