@@ -80,7 +80,8 @@ impl Layer {
         let (own, mut document) = (ceiling.policy.document(), ceiling.tightening(&joined).document);
         // These can say yes in a person's place.
         (document.guard.approval_hook, document.guard.approval_webhook) = (None, None);
-        document.secrets.on_found.take_if(|on_found| *on_found == OnFound::Report);
+        let on_found = joined.secrets.on_found.unwrap_or(OnFound::Report);
+        document.secrets.on_found = own.secrets.on_found.filter(|own| *own > on_found);
 
         let Grants { network, files, .. } = &mut document.grants;
         for (_, grants) in ceiling.policy.grants() {

@@ -155,7 +155,7 @@ fn a_named_policy_replaces_what_the_project_grants_and_not_what_it_restricts() {
         seat.write(
             "doorward.toml",
             "use = ['own']\nnetwork = { allow = ['v6.test'], deny = ['denied.test'], unlisted = 'allow' }\n\
-             files.hide = ['.env']\ntools.deny = ['*/delete']\nlimits.upload = '1 MiB'\n\
+             files.hide = ['.env']\ntools.deny = ['*/delete']\nlimits.upload = '1 MiB'\nsecrets.on_found = 'redact'\n\
              credentials.key = { from.file = '~/token', to = ['allowed.test'] }\n\
              bundles.own.network.deny = ['api.allowed.test']\n\
              [[when]]\nlabels.team = 'a'\nnetwork.deny = ['allowed.test']",
@@ -175,7 +175,7 @@ fn a_named_policy_replaces_what_the_project_grants_and_not_what_it_restricts() {
         checked.fails(1, &["the restrictions of doorward.toml still apply"]);
         let shown = seat.ok(&format!("policy show {flags}"));
         assert!(checked.out.contains("doorward.toml") && shown.contains("*/delete") && shown.contains("upload"));
-        assert!(!shown.contains("credentials"), "{shown}");
+        assert!(shown.contains("redact") && !shown.contains("credentials"), "{shown}");
         assert!(seat.ok(&format!("policy path {flags}")).contains("doorward.toml  (restrictions only)"));
 
         // Only trust lifts a restriction, and `doorward deny` adds one, in a live run too.
