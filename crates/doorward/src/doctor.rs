@@ -56,7 +56,15 @@ pub(crate) fn doctor(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     }
     let (kernel, places) = (Kernel::probe(), Places::find()?);
     let findings = Rung::LADDER.map(|rung| (rung, try_rung(kernel, rung)));
-    let chosen = findings.iter().find(|(_, finding)| finding.is_ok());
+    // A run passes over a rung only for what the machine lacks, which is when there is a fix.
+    let taken = findings.iter().find(|(_, finding)| !matches!(finding, Err((_, Some(_)))));
+    let chosen = taken.filter(|(_, finding)| finding.is_ok());
+    if let Some((rung, Err(_))) = taken {
+        say(format_args!(
+            "a run takes the {} rung, and fails there\n    hint: name one that works with `--rung`",
+            rung.name()
+        ));
+    }
     let signals = read_signals(&arguments.policy, &places)?;
     if arguments.json {
         print(json!({

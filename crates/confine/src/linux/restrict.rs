@@ -5,7 +5,7 @@ use std::io;
 use landlock::{
     AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
 };
-use rustix::thread::{self, CapabilitiesSecureBits as Bits, CapabilitySet, CapabilitySets};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::filter;
 use crate::error::Doing;
@@ -13,8 +13,6 @@ use crate::{Access, Blueprint, Kernel, sys};
 
 /// For the netns rung.
 pub(super) fn restrict_self(kernel: Kernel, blueprint: &Blueprint, shares_group: bool) -> io::Result<()> {
-    // Without these bits, root would get every capability back at `exec`.
-    thread::set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED)?;
     drop_capabilities().doing("dropping capabilities")?;
     if kernel.scopes_signals() {
         landlock(kernel, blueprint).map_err(io::Error::other).doing("applying Landlock")?;
@@ -42,8 +40,9 @@ fn landlock(kernel: Kernel, blueprint: &Blueprint) -> Result<(), Box<dyn std::er
         .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
     let granted =
         blueprint.all_mounts().filter(|mount| mount.access == Access::Socket).map(|mount| mount.path.as_path());
-    for socket in granted.chain([std::path::Path::new(crate::plan::INSIDE)]) {
-        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(socket)?, AccessFs::ResolveUnix))?;
+    // A socket whose server has just stopped needs no grant.
+    for socket in granted.filter_map(|path| PathFd::new(path).ok()).chain([PathFd::new(crate::plan::INSIDE)?]) {
+        ruleset = ruleset.add_rule(PathBeneath::new(socket, AccessFs::ResolveUnix))?;
     }
     ruleset.restrict_self()?;
     Ok(())

@@ -11,6 +11,18 @@ fn with_namespaces(seat: &Seat, limit: u32, words: &str) -> prove::Done {
         .execute(&format!("echo {limit} > /proc/sys/user/max_user_namespaces; doorward {words}"))
 }
 
+/// Runs doorward under a filter that answers one system call with `errno`, and does not make it.
+fn with_call_answered(seat: &Seat, call: i64, errno: u32, words: &str) -> prove::Done {
+    let filter = Seat::python(&format!(
+        "import ctypes, os, struct, sys; libc = ctypes.CDLL(None)
+ steps = [(0x20, 0, 0, 0), (0x15, 0, 1, {call}), (6, 0, 0, 0x50000 + {errno}), (6, 0, 0, 0x7fff0000)]
+ code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))
+ assert not libc.prctl(38, 1, 0, 0, 0) and not libc.prctl(22, 2, struct.pack('HP', 4, ctypes.addressof(code)))
+ os.execvp('doorward', ['doorward', *sys.argv[1:]])"
+    ));
+    seat.execute(&format!("{filter} {words}"))
+}
+
 fn start_of(seat: &Seat) -> [Value; 2] {
     ["rung", "state"].map(|key| seat.records("run.start")[0][key].clone())
 }
@@ -57,6 +69,42 @@ fn a_rung_that_fails_only_once_it_has_its_namespaces_is_passed_over_too() {
         covered("run --rung netns true").fails(125, &["parts of /proc are covered"]);
         assert_eq!(covered("run --allow allowed.test/x curl -s https://allowed.test/x").out, "hello");
         assert_eq!(start_of(seat), ["seccomp", "degraded"]);
+    });
+}
+
+#[test]
+fn where_any_call_for_mounts_is_refused_a_run_falls_back_as_doctor_says() {
+    use libc::{SYS_fsmount, SYS_fsopen, SYS_mount, SYS_mount_setattr, SYS_move_mount, SYS_open_tree};
+    lab(|_, seat| {
+        let refused = [SYS_mount, SYS_move_mount, SYS_open_tree, SYS_fsopen, SYS_fsmount, SYS_mount_setattr];
+        for (call, rung) in refused.map(|call| (call, "seccomp")).into_iter().chain([(9999, "netns")]) {
+            let refusing = |words| with_call_answered(seat, call, 13, words);
+            refusing("run true").fails(0, &[]);
+            let doctor: Value = serde_json::from_str(&refusing("doctor --json").out).unwrap();
+            assert_eq!([&start_of(seat)[0], &doctor["rung"]], [rung; 2], "call {call}");
+            if rung == "seccomp" {
+                let flags = ["refuses mounts", "seccomp=unconfined", "apparmor=unconfined", "systempaths=unconfined"];
+                refusing("run --rung netns true").fails(125, &flags);
+            }
+        }
+    });
+}
+
+#[test]
+fn the_hint_for_a_limit_on_namespaces_works_when_it_is_followed() {
+    lab(|_, seat| {
+        seat.uid = 0;
+        for kinds in ["user", "pid", "net", "mnt", "ipc", "mnt ipc", "user pid net mnt ipc"] {
+            let done = seat.execute(&format!(
+                "for kind in {kinds}; do echo 0 > /proc/sys/user/max_${{kind}}_namespaces; done
+                 doorward run --rung netns true 2> ~/said && exit 1
+                 for setting in $(grep -o 'user[.]max_[a-z_]*=[0-9]*' ~/said); do
+                     echo ${{setting#*=}} > /proc/sys/$(tr . / <<< ${{setting%=*}}); cut -d_ -f2 <<< $setting
+                 done
+                 doorward run --rung netns true"
+            ));
+            assert_eq!((done.status, done.out.replace('\n', " ").as_str()), (0, kinds), "{done:?}");
+        }
     });
 }
 
@@ -148,18 +196,12 @@ fn what_the_policy_asks_and_the_rung_cannot_give_needs_leave_which_a_ceiling_can
 #[test]
 fn a_wall_that_does_not_stand_starts_nothing() {
     lab(|_, seat| {
-        // A filter under which applying Landlock seems to succeed, and does nothing.
-        seat.write(
-            "hollow.py",
-            "import ctypes, os, struct, sys\nlibc = ctypes.CDLL(None)\n\
-             steps = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), (6, 0, 0, 0x50000), (6, 0, 0, 0x7fff0000)]\n\
-             code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))\n\
-             assert not libc.prctl(38, 1, 0, 0, 0) and not libc.prctl(22, 2, struct.pack('HP', 4, ctypes.addressof(code)))\n\
-             os.execvp('doorward', 'doorward run --rung seccomp touch ran'.split())",
-        );
-        seat.execute("python3 hollow.py 446").fails(125, &["its wall does not stand: a read-only file can be written"]);
+        // Applying Landlock seems to succeed, and does nothing.
+        let hollow = |call| with_call_answered(seat, call, 0, "run --rung seccomp touch ran");
+        hollow(libc::SYS_landlock_restrict_self)
+            .fails(125, &["its wall does not stand: a read-only file can be written"]);
         assert_eq!(seat.read("ran"), None);
-        seat.execute("python3 hollow.py 9999").fails(0, &[]);
+        hollow(9999).fails(0, &[]);
         assert!(seat.read("ran").is_some());
     });
 }

@@ -30,6 +30,7 @@ mod load;
 mod manual;
 mod mcp;
 mod network;
+mod outside_edits;
 mod parent;
 mod posture;
 mod processes;

@@ -15,8 +15,9 @@ use std::time::{Duration, Instant};
 
 use diagnose::Stage;
 use input::GuardedInput;
+use mounts::Filesystems;
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
-use rustix::thread;
+use rustix::thread::{self, CapabilitiesSecureBits as Bits};
 use upkeep::{MachineSockets, Upkeep};
 
 use super::netlink::Netlink;
@@ -38,8 +39,7 @@ pub(super) struct Namespaces {
 }
 
 struct Opened {
-    inside: OwnedFd,
-    proc: OwnedFd,
+    filesystems: Filesystems,
     _rules: Netlink,
 }
 
@@ -55,6 +55,8 @@ impl Namespaces {
         fs::write("/proc/self/setgroups", "deny").doing("mapping the user")?;
         fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")).doing("mapping the user")?;
         fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")).doing("mapping the group")?;
+        // Without these bits, root would get every capability back at the command's `exec`.
+        thread::set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED).doing("locking capabilities")?;
         // This process is a copy of the supervisor, with the secrets of its environment.
         Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
     }
@@ -84,22 +86,25 @@ impl Wall for Namespaces {
         (self.input, self.upkeep) = (None, None);
         self.take_identity().map_err(Stage::Namespaces.explain())?;
         // Not with the fork, for which the supervisor would have to wait.
-        sys::leave_for_new(libc::CLONE_NEWNET | libc::CLONE_NEWNS | libc::CLONE_NEWIPC)
-            .map_err(Stage::Namespaces.explain())?;
+        diagnose::enter_namespaces()?;
         let families = network::route_everything_to_lo().map_err(Stage::Namespaces.explain())?;
-        let inside = mounts::new_folder().doing("mounting").map_err(Stage::Namespaces.explain())?;
-        let proc = mounts::new_proc().map_err(Stage::Proc.explain())?;
-        let mut descriptors = network::open_listeners(&families).doing("opening the door")?;
-        descriptors.insert(0, inside.try_clone()?);
+        let filesystems = Filesystems {
+            inside: mounts::prepare().map_err(Stage::Mounts.explain())?,
+            terminals: mounts::new_terminals().doing("making terminals").map_err(Stage::Mounts.explain())?,
+            proc: mounts::new_proc().map_err(Stage::Proc.explain())?,
+        };
+        let listeners = network::open_listeners(&families).doing("opening the door");
+        let mut descriptors = listeners.map_err(Stage::Namespaces.explain())?;
+        descriptors.insert(0, filesystems.inside.try_clone()?);
         let rules = network::lead_tcp_to_the_door(&families).map_err(Stage::Firewall.explain())?;
-        self.opened = Some(Opened { inside, proc, _rules: rules });
+        self.opened = Some(Opened { filesystems, _rules: rules });
         Ok((Ground::default(), descriptors))
     }
 
     fn build(&mut self, blueprint: &Blueprint) -> io::Result<()> {
         let opened = self.opened.as_ref().ok_or(io::ErrorKind::NotFound)?;
         self.input = GuardedInput::new(mounts::open_read_only);
-        mounts::build(blueprint, &opened.inside, &opened.proc)?;
+        mounts::build(blueprint, &opened.filesystems)?;
         let to_mask = match (self.kernel.scopes_sockets(blueprint.nested_sandboxes), &self.machine_sockets) {
             (true, _) => None,
             (false, Some(sockets)) => Some(sockets.try_clone()?),

@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, fstat, openat2, statx};
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
 };
@@ -33,15 +33,23 @@ fn new_filesystem(kind: &str, options: &[(&str, &str)], attributes: MountAttrFla
     Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes | MountAttrFlags::MOUNT_ATTR_NOSUID)?)
 }
 
-/// For the run's own files.
-pub(super) fn new_folder() -> io::Result<OwnedFd> {
-    // The walls will need this call, and now is the time to find that the kernel lacks it.
-    sys::make_read_only(copy_of(Path::new("/dev/null"))?.as_fd(), false)?;
+/// Cuts the new namespace off from the machine's mounts, and makes each kind of call that `build` needs. A machine
+/// that refuses one is thus found while another rung can still be taken. Returns the run's own folder.
+pub(super) fn prepare() -> io::Result<OwnedFd> {
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .doing("detaching from the machine's mounts")?;
+    // This changes nothing: a device can be written through a read-only mount.
+    let null = Path::new("/dev/null");
+    attach(&read_only_copy_of(null)?, null)?;
     new_tmpfs("755")
 }
 
 pub(super) fn new_proc() -> io::Result<OwnedFd> {
     new_filesystem("proc", &[], MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC)
+}
+
+pub(super) fn new_terminals() -> io::Result<OwnedFd> {
+    new_filesystem("devpts", &[("ptmxmode", "666"), ("mode", "620")], MountAttrFlags::MOUNT_ATTR_NOEXEC)
 }
 
 fn new_tmpfs(mode: &str) -> io::Result<OwnedFd> {
@@ -51,36 +59,50 @@ fn new_tmpfs(mode: &str) -> io::Result<OwnedFd> {
 /// Opens what is at `path`, a link included. A link on the way there is an error: the plan has
 /// none, so somebody has just put it there.
 fn open_place(path: &Path) -> io::Result<OwnedFd> {
-    Ok(openat2(CWD, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+    open_with(path, ResolveFlags::NO_SYMLINKS)
+}
+
+fn open_with(path: &Path, resolve: ResolveFlags) -> io::Result<OwnedFd> {
+    Ok(openat2(CWD, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty(), resolve)?)
 }
 
 fn kind_of(place: &OwnedFd) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(fstat(place)?.st_mode))
 }
 
-/// A copy of the mounts at and below `path`.
-pub(crate) fn copy_of(path: &Path) -> io::Result<OwnedFd> {
+/// A copy of the mounts at and below `place`.
+fn copy(place: &OwnedFd) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE
         | OpenTreeFlags::AT_EMPTY_PATH;
-    Ok(mount::open_tree(open_place(path)?, "", flags)?)
+    Ok(mount::open_tree(place, "", flags)?)
+}
+
+pub(crate) fn copy_of(path: &Path) -> io::Result<OwnedFd> {
+    copy(&open_place(path)?)
+}
+
+fn read_only(tree: OwnedFd) -> io::Result<OwnedFd> {
+    sys::make_read_only(tree.as_fd(), true).map(|()| tree)
 }
 
 fn read_only_copy_of(path: &Path) -> io::Result<OwnedFd> {
-    let copy = copy_of(path)?;
-    sys::make_read_only(copy.as_fd(), true)?;
-    Ok(copy)
+    read_only(copy_of(path)?)
 }
 
 pub(super) fn open_read_only(path: &Path) -> io::Result<OwnedFd> {
     let copy = read_only_copy_of(path)?;
-    File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&copy))).map(Into::into)
+    File::open(format!("/proc/self/fd/{}", copy.as_raw_fd())).map(Into::into)
 }
 
 fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
+    attach_to(tree, &open_place(path)?)
+}
+
+fn attach_to(tree: &OwnedFd, place: &OwnedFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(mount::move_mount(tree, "", open_place(path)?, "", flags)?)
+    Ok(mount::move_mount(tree, "", place, "", flags)?)
 }
 
 /// Attaches at a place that may first have to be made. The machine's own folders are read-only
@@ -96,9 +118,14 @@ pub(crate) fn attach_at_new(tree: &OwnedFd, path: &Path) -> io::Result<()> {
     attach(tree, path)
 }
 
-pub(super) fn build(blueprint: &Blueprint, inside: &OwnedFd, proc: &OwnedFd) -> io::Result<()> {
-    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .doing("detaching from the machine's mounts")?;
+/// The file systems that the machine has let the keeper make. None is attached yet.
+pub(super) struct Filesystems {
+    pub inside: OwnedFd,
+    pub proc: OwnedFd,
+    pub terminals: OwnedFd,
+}
+
+pub(super) fn build(blueprint: &Blueprint, Filesystems { inside, proc, terminals }: &Filesystems) -> io::Result<()> {
     let mut mounts: Vec<&Mount> = blueprint.mounts.iter().collect();
     mounts.sort_by_key(|mount| mount.path.components().count());
 
@@ -106,7 +133,7 @@ pub(super) fn build(blueprint: &Blueprint, inside: &OwnedFd, proc: &OwnedFd) -> 
     let take = |mount: &&Mount| match mount.access {
         Access::Write if mount.path.parent().is_none() => Ok(None),
         Access::Write => copy_of(&mount.path).map(Some),
-        Access::Show | Access::Socket => read_only_copy_of(&mount.path).map(Some),
+        Access::Show | Access::Socket => unless_gone(read_only_copy_of(&mount.path)),
         _ => Ok(None),
     };
     let taken: Vec<_> =
@@ -116,7 +143,7 @@ pub(super) fn build(blueprint: &Blueprint, inside: &OwnedFd, proc: &OwnedFd) -> 
         let all_writable = mounts.iter().any(|mount| mount.access == Access::Write && mount.path.parent().is_none());
         let read_only = Path::new(if all_writable { "/sys" } else { "/" });
         sys::make_read_only(open_place(read_only)?.as_fd(), true).doing("making the files read-only")?;
-        to_seal.push(build_dev().doing("making /dev")?);
+        to_seal.push(build_dev(terminals).doing("making /dev")?);
     }
     attach_inside(inside).doing("making the run's own folder")?;
     // The limit on namespaces is the whole run's, and not for a child run to change.
@@ -125,7 +152,9 @@ pub(super) fn build(blueprint: &Blueprint, inside: &OwnedFd, proc: &OwnedFd) -> 
         let placed = match (taken, &mount.access) {
             (Some(tree), _) => attach_at_new(&tree, &mount.path),
             (None, Access::Private) => new_tmpfs("1777").and_then(|tree| attach_at_new(&tree, &mount.path)),
-            (None, Access::Scratch) => lead_to_a_copy(&mount.path, &Path::new("/dev/scratch").join(number.to_string())),
+            (None, Access::Scratch) => {
+                unless_gone(lead_to_a_copy(&mount.path, &Path::new("/dev/scratch").join(number.to_string()))).map(drop)
+            }
             (None, _) => cover(mount).map(|hiding_folder| to_seal.extend(hiding_folder)),
         };
         placed.doing(mount.path.display())?;
@@ -134,26 +163,52 @@ pub(super) fn build(blueprint: &Blueprint, inside: &OwnedFd, proc: &OwnedFd) -> 
     to_seal.iter().try_for_each(|folder| sys::make_read_only(folder.as_fd(), false))
 }
 
-/// Protects what is at a path now. What the run cannot reach anyway is left alone. Returns the
-/// empty folder that hides a folder, which is still writable.
-fn cover(mount: &Mount) -> io::Result<Option<OwnedFd>> {
-    use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
-    let kind = match open_place(&mount.path) {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => return Ok(None),
-        place => kind_of(&place?)?,
-    };
-    let tree = match (&mount.access, kind) {
-        (Access::Hidden { .. }, FileType::Directory) => new_tmpfs("755")?,
-        (Access::Hidden { as_empty }, _) => {
-            copy_of(&Path::new(INSIDE).join(if *as_empty { EMPTY_FILE } else { SEALED_FILE }))?
+/// `None` if the path has stopped leading anywhere since the plan was made.
+fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    use libc::{EACCES, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, ESTALE};
+    match outcome {
+        Err(error)
+            if matches!(error.raw_os_error(), Some(ENOENT | ENOTDIR | ELOOP | ENAMETOOLONG | ESTALE | EACCES)) =>
+        {
+            Ok(None)
         }
-        (Access::Replaced(name), _) => copy_of(&Path::new(INSIDE).join(name))?,
-        (Access::ReadOnly | Access::Scratch, _) => read_only_copy_of(&mount.path)?,
-        (Access::Pinned, _) => copy_of(&mount.path)?,
-        (Access::Private | Access::Write | Access::Show | Access::Socket, _) => return Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Protects what is at a path now, if anything is: the caller must look again to know. Returns the empty
+/// folder that hides a folder, which is still writable.
+fn cover(mount: &Mount) -> io::Result<Option<OwnedFd>> {
+    // Unlike a grant, a protection follows links: the user may have put one in a folder's place.
+    let Some(place) = unless_gone(open_with(&mount.path, ResolveFlags::NO_MAGICLINKS))? else { return Ok(None) };
+    let cover = || {
+        let own_file = |name: &str| copy_of(&Path::new(INSIDE).join(name));
+        let (tree, is_empty_folder) = match (&mount.access, kind_of(&place)?) {
+            (Access::Hidden { .. } | Access::Replaced(_), FileType::Directory) => (new_tmpfs("755")?, true),
+            (Access::Hidden { as_empty }, _) => (own_file(if *as_empty { EMPTY_FILE } else { SEALED_FILE })?, false),
+            (Access::Replaced(name), _) => (own_file(name)?, false),
+            (Access::ReadOnly | Access::Scratch, _) => (read_only(copy(&place)?)?, false),
+            (Access::Pinned, _) => (copy(&place)?, false),
+            (Access::Private | Access::Write | Access::Show | Access::Socket, _) => return Ok(None),
+        };
+        attach_to(&tree, &place).map(|()| is_empty_folder.then_some(tree))
     };
-    attach(&tree, &mount.path)?;
-    Ok((matches!(mount.access, Access::Hidden { .. }) && kind == FileType::Directory).then_some(tree))
+    match cover() {
+        // The user is removing or replacing it. Some kernels drop the old mount while the old file can still be opened.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESTALE)) => Ok(None),
+        // The folder above was removed, and its mount with it.
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) && !is_at(&place, &mount.path) => Ok(None),
+        covered => covered,
+    }
+}
+
+/// Whether `path` still leads to `place`, through the same mount.
+fn is_at(place: &OwnedFd, path: &Path) -> bool {
+    let identity = |place: &OwnedFd| {
+        let found = statx(place, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID | StatxFlags::INO).ok()?;
+        Some((found.stx_mnt_id, found.stx_ino))
+    };
+    open_with(path, ResolveFlags::NO_MAGICLINKS).is_ok_and(|now| identity(&now) == identity(place))
 }
 
 /// Covers `file` with a link to a copy in `folder`. git follows the link before it takes its lock.
@@ -172,7 +227,7 @@ pub(super) fn cover_again(mount: &Mount) -> io::Result<()> {
 }
 
 /// A `/dev` with the harmless devices and terminals of the run's own.
-fn build_dev() -> io::Result<OwnedFd> {
+fn build_dev(terminals: &OwnedFd) -> io::Result<OwnedFd> {
     let dev = Path::new("/dev");
     let mut devices = Vec::new();
     for path in DEVICES.iter().map(|name| dev.join(name)).filter(|path| path.exists()) {
@@ -188,9 +243,7 @@ fn build_dev() -> io::Result<OwnedFd> {
 
     let folder = new_tmpfs("755")?;
     attach(&folder, dev)?;
-    let terminals =
-        new_filesystem("devpts", &[("ptmxmode", "666"), ("mode", "620")], MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
-    devices.push((terminals, dev.join("pts")));
+    attach_at_new(terminals, &dev.join("pts"))?;
     for (device, path) in &devices {
         attach_at_new(device, path)?;
     }

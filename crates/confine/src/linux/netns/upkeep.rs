@@ -13,10 +13,13 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 use super::mounts;
+use crate::error::Doing;
 use crate::{Access, Blueprint, Mount, Notice};
 
 /// How often to look for a path that was protected and is gone: an editor is about to put it back.
 const SOON: Duration = Duration::from_millis(20);
+/// How long to wait for the user's rename or removal to finish, and how often in one look.
+const RETRY: (Duration, u32) = (Duration::from_millis(1), 5);
 /// How often to look for what has never been there.
 const NOW_AND_THEN: Duration = Duration::from_secs(1);
 
@@ -33,6 +36,19 @@ fn state(path: &Path) -> State {
         Ok(_) => State::Bare,
         Err(_) => State::Absent,
     }
+}
+
+/// Covers a path that lies bare, and returns its state after that.
+fn cover(mount: &Mount) -> io::Result<State> {
+    let (pause, tries) = RETRY;
+    for _ in 0..tries {
+        mounts::cover_again(mount).doing(mount.path.display())?;
+        match state(&mount.path) {
+            State::Bare => std::thread::sleep(pause),
+            other => return Ok(other),
+        }
+    }
+    Ok(State::Bare)
 }
 
 pub(super) struct Upkeep {
@@ -55,16 +71,27 @@ impl Upkeep {
                 .collect();
             sockets.mask()?;
         }
-        let kept = blueprint.all_mounts().filter(|mount| mount.access.protects() || mount.access == Access::Pinned);
-        let mut watched: Vec<_> = kept.map(|mount| (mount.clone(), state(&mount.path) != State::Absent)).collect();
-        watched.sort_by_cached_key(|(mount, _)| mount.path.components().count());
-        watched.extend(
-            blueprint
-                .awaited
-                .iter()
-                .map(|path| (Mount { path: path.into(), access: Access::Hidden { as_empty: true } }, false)),
+        // Before the paths are looked at, so that no change falls between the two.
+        let mount_table = File::open("/proc/self/mountinfo")?;
+        let mut kept = Vec::from_iter(
+            blueprint.all_mounts().filter(|mount| mount.access.protects() || mount.access == Access::Pinned),
         );
-        Ok(Self { watched, mount_table: File::open("/proc/self/mountinfo")?, sockets, looked: (Instant::now(), false) })
+        kept.sort_by_cached_key(|mount| mount.path.components().count());
+        let (mut watched, mut missing) = (Vec::new(), false);
+        for mount in kept {
+            // The user may have replaced it while the walls were built.
+            let found = match state(&mount.path) {
+                State::Bare => cover(mount)?,
+                other => other,
+            };
+            missing |= found == State::Bare;
+            watched.push((mount.clone(), found != State::Absent));
+        }
+        let awaited = blueprint.awaited.iter();
+        watched.extend(
+            awaited.map(|path| (Mount { path: path.into(), access: Access::Hidden { as_empty: true } }, false)),
+        );
+        Ok(Self { watched, mount_table, sockets, looked: (Instant::now(), missing) })
     }
 
     /// How long to wait for the next look, if no mount vanishes first.
@@ -82,9 +109,8 @@ impl Upkeep {
             match state(&mount.path) {
                 State::Covered => {}
                 State::Absent => missing |= *was_there,
+                State::Bare if cover(mount)? != State::Covered => (missing, *was_there) = (true, true),
                 State::Bare => {
-                    mounts::cover_again(mount)
-                        .map_err(|error| io::Error::other(format!("{}: {error}", mount.path.display())))?;
                     if mount.access != Access::Pinned {
                         let gap = if *was_there { since.elapsed() } else { last_look.elapsed() };
                         notices.push(Notice::ProtectedAgain { path: mount.path.clone(), gap });
