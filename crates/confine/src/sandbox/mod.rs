@@ -170,6 +170,12 @@ impl Sandbox {
         exit
     }
 
+    /// Has the keeper end the run's processes and clear up. It has done so already if the command has ended.
+    pub fn close(&self) {
+        // It fails only if the keeper is gone.
+        let _ = rustix::net::shutdown(&self.orders, rustix::net::Shutdown::Both);
+    }
+
     fn order(&self, order: &Order) {
         // If the keeper is gone, the next report says so.
         let _ = self.orders.send(order, &[]);
@@ -198,9 +204,8 @@ fn out_of_turn() -> Error {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        // The keeper clears up when its orders end. It has done so already if the command has ended.
-        let _ = rustix::net::shutdown(&self.orders, rustix::net::Shutdown::Both);
-        // Namespaces take the kernel a while to pull down, and nothing depends on that.
-        self.keeper.map(|keeper| waitpid(Some(keeper), WaitOptions::NOHANG));
+        self.close();
+        // Only a child that is waited for adds its processor time, and so the command's, to this process's.
+        self.keeper.map(|keeper| rustix::io::retry_on_intr(|| waitpid(Some(keeper), WaitOptions::empty())));
     }
 }

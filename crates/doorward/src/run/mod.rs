@@ -198,7 +198,8 @@ pub(crate) fn supervise(arguments: &Arguments, attendant: Option<Attendant<'_>>)
         exit
     });
     network.stop();
-    drop(sandbox);
+    // The kernel pulls the namespaces down while the record is sealed.
+    sandbox.close();
 
     let (made, changed) = (walls.newly_made(), walls.changed());
     run.note_files("made", &made);

@@ -177,3 +177,20 @@ fn the_command_and_the_supervisor_keep_the_callers_processors() {
         assert_eq!(alone, format!("Cpus_allowed_list:\t{first}"));
     });
 }
+
+#[test]
+fn a_run_passes_its_processor_time_on_and_leaves_no_orphan() {
+    crate::on_each_rung(|_, seat| {
+        seat.write("busy.py", "import time\nwhile time.process_time() < 0.2: pass");
+        // As a process 1 that does not reap, the caller becomes the parent of whatever is left behind.
+        let caller = Seat::python(
+            "import ctypes, os, subprocess
+ assert not ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)
+ for _ in range(4):
+     before = sum(os.times()[2:4])
+     subprocess.run(['doorward', 'run', '--allow', 'allowed.test', 'sh', '-c', 'curl -s allowed.test; python3 busy.py'])
+     print('', sum(os.times()[2:4]) - before > 0.15, open(f'/proc/self/task/{os.getpid()}/children').read().split(), flush=True)",
+        );
+        assert_eq!(seat.outside(&caller), ["hello\n True []"; 4].join("\n"));
+    });
+}
