@@ -35,7 +35,7 @@ pub struct Constraint {
 
 /// A regular expression that must match a whole text. It compares as it was written.
 #[derive(Clone, Debug)]
-pub(crate) struct Shape(String, regex::Regex);
+pub(crate) struct Shape(String, regex_automata::meta::Regex);
 
 impl Constraint {
     /// All of it that needs neither files nor network rules. The error ends "the argument ...".
@@ -63,11 +63,11 @@ impl Constraint {
 }
 
 impl Shape {
-    pub(crate) fn parse(text: &str) -> Result<Self, Mistake> {
-        // Alone first, since `a)|(b` would undo the anchors.
-        let compiled = regex::Regex::new(text).and_then(|_| regex::Regex::new(&format!(r"\A(?:{text})\z")));
-        let mend = "write a regular expression in single quotes, with classes spelt out, such as '[a-z0-9-]+'";
-        compiled.map(|regex| Self(text.into(), regex)).map_err(|error| Mistake::of_regex(&error, mend))
+    /// With the memory that it takes.
+    pub(crate) fn parse(text: &str) -> Result<(Self, usize), Mistake> {
+        let regex = crate::pattern::for_whole_text(text)?;
+        let memory = regex.memory_usage();
+        Ok((Self(text.into(), regex), memory))
     }
 }
 

@@ -6,6 +6,7 @@
 mod ceiling;
 mod choice;
 mod compare;
+mod complexity;
 mod constraint;
 mod credential;
 mod destination;
@@ -22,6 +23,7 @@ mod load;
 mod mistake;
 mod oversight;
 mod path;
+mod pattern;
 mod pushed;
 mod quantity;
 mod reason;
@@ -37,6 +39,7 @@ mod write;
 
 pub use ceiling::{Ceiling, MACHINE_LABELS};
 pub use compare::{Change, Difference, compare, compare_documents, compare_network, lifted};
+pub use complexity::{Complexity, TooLarge};
 pub use constraint::Constraint;
 pub use credential::{Credential, Form, Lent, SecretSource};
 pub use destination::{Destination, OWN_SECRETS};

@@ -32,13 +32,6 @@ impl Mistake {
         };
         Self::new(format!("unknown {kind} `{word}`"), mend)
     }
-
-    pub(crate) fn of_regex(error: &regex::Error, mend: &str) -> Self {
-        // The lines before the last draw the pattern, which the loader does itself.
-        let error = error.to_string();
-        let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        Self::new(format!("the pattern does not compile: {why}"), mend)
-    }
 }
 
 impl fmt::Display for Mistake {

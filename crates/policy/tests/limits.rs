@@ -57,7 +57,7 @@ fn yaml_may_share_a_list_among_many_but_not_grow_without_end() {
     assert_eq!(IMPORT(&shared), Ok(()));
     let doubling = String::from_iter((0..40).map(|n| format!("a{}: &a{0} [*a{n}, *a{n}]\n", n + 1)));
     refuses(IMPORT, &format!("version: v1\na0: &a0 [x]\n{doubling}"), "over 250,000 values");
-    refuses(IMPORT, &format!("version: v1\nglobal_allow_list: [{}]", "a,".repeat(250_000)), "over 250,000 values");
+    refuses(IMPORT, &format!("version: v1\nglobal_allow_list: [{}]", "a,".repeat(150_000)), "over 150000 values");
 }
 
 #[test]
@@ -78,4 +78,23 @@ fn a_path_whose_normal_form_would_be_another_is_refused() {
     refuses(LOAD, &denying(r"a\u0000b"), "a zero byte as `%00`");
     refuses(LOAD, &denying("%%34%31"), "begins no escape");
     refuses(LOAD, &denying(&"é".repeat(1000)), "a shorter path");
+}
+
+#[test]
+fn a_pattern_takes_the_usual_classes_as_ascii() {
+    let passes = |pattern: &str, value: &str| {
+        let text = format!("[[tools.constraint]]\ntool = 'a/b'\nargument = 'c'\npattern = '{pattern}'");
+        let document = policy::load("test", text.as_bytes()).unwrap().document;
+        document.tools.constraint.first().unwrap().check_shape(&value.into()).is_ok()
+    };
+    for (pattern, good, bad) in [
+        (r"(?i)abc-\d+", "ABC-12", "ABC-١٢"),
+        (r"\w{1,255}\s\W", "a_1 é", "é_1 é"),
+        (r".*\bid\b.*", "the id.", "rapid"),
+        (r"[\d\s.]+[^\w]\\d", r"1 2.!\d", "1 2.!3"),
+        (r"(?i)\p{L}é", "ßÉ", "1é"),
+    ] {
+        assert!(passes(pattern, good) && !passes(pattern, bad), "{pattern}");
+    }
+    assert_eq!(LOAD(r"secrets.patterns.a = '(?i)\bkey_\w{8}\d\b'"), Ok(()));
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use policy::Reason;
+use policy::{Complexity, Reason};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -13,6 +13,7 @@ use crate::outline::Outline;
 pub(crate) const LARGEST: usize = 64 << 20;
 pub(crate) const TOO_LARGE: &str = "a message may have at most 64 MiB";
 const TOO_DEEP: &str = "a message may have at most 127 levels";
+const TOO_MANY: &str = "a message may have at most 1,000,000 values and 100,000 objects";
 
 const NOT_JSON: i64 = -32700;
 pub(crate) const INVALID: i64 = -32600;
@@ -70,7 +71,7 @@ impl Bad {
     }
 
     pub(crate) fn reason(&self) -> Reason {
-        if [TOO_LARGE, TOO_DEEP].contains(&self.why.as_str()) { Reason::LimitReached } else { Reason::Denied }
+        if [TOO_LARGE, TOO_DEEP, TOO_MANY].contains(&self.why.as_str()) { Reason::LimitReached } else { Reason::Denied }
     }
 
     pub(crate) fn answer(&self) -> Message {
@@ -101,6 +102,10 @@ impl Message {
             why: "a message must be UTF-8".into(),
         })?;
         let bad = |code, why: &str| Unsound { bytes: text.as_bytes().into(), code, why: why.to_owned() };
+        // Every value takes a byte at least, so a short message needs no count.
+        if text.len() > 100_000 && Complexity::of_json(text.as_bytes()).within(Complexity::MESSAGE).is_err() {
+            return Err(bad(INVALID, TOO_MANY));
+        }
         let read = serde_json::from_str(&text).or_else(|_| serde_json::from_str(&with_whole_characters(&text)));
         let Strict(value) = read.map_err(|error| match error.is_data() {
             true => bad(INVALID, &error.to_string()),

@@ -74,6 +74,10 @@ fn split_at_quote(bytes: &[u8]) -> (&[u8], &[u8]) {
 }
 
 fn id_at(bytes: &[u8]) -> Value {
+    // A list in its place could be of any size.
+    if bytes.trim_ascii_start().first().is_some_and(|first| b"[{".contains(first)) {
+        return Value::Null;
+    }
     let first = serde_json::Deserializer::from_slice(bytes).into_iter::<Value>().next();
     first.and_then(Result::ok).filter(|id| id.is_string() || id.is_number()).unwrap_or_default()
 }

@@ -121,7 +121,12 @@ fn read<T: DeserializeOwned + Default>(file: &Path, mend: &str) -> Result<T, Mis
 }
 
 fn write(file: &Path, content: &impl Serialize) -> Result<(), Mistake> {
-    replace_file(file, format!("{:#}\n", json!(Versioned { version: FORMAT, content })).as_bytes())
+    let text = format!("{:#}\n", json!(Versioned { version: FORMAT, content }));
+    // What could not be read back would lock every tool out.
+    policy::Complexity::of(&text).within(policy::Complexity::FILE).map_err(|limit| {
+        Mistake::new(format!("{} would be too large: {limit}", file.display()), "have the server offer fewer tools")
+    })?;
+    replace_file(file, text.as_bytes())
 }
 
 impl Pins {

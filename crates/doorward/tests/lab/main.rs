@@ -24,6 +24,7 @@ mod help;
 mod http;
 mod invariants;
 mod ladder;
+mod large_inputs;
 mod learning;
 mod live;
 mod load;

@@ -1,6 +1,6 @@
 //! From a file as people save it to the text that they meant.
 
-use crate::Mistake;
+use crate::{Complexity, Mistake};
 
 const NO_BREAK_SPACE: char = '\u{a0}';
 
@@ -14,6 +14,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, Mistake> {
     if text.trim_start().starts_with("```") {
         return Err(Mistake::new("the file begins with a Markdown code fence", "remove the two lines with ```"));
     }
+    Complexity::of(&text).within(Complexity::FILE).map_err(|limit| {
+        Mistake::new(format!("the file is too large: {limit}"), "take out what is not needed, or join entries")
+    })?;
     Ok(text)
 }
 

@@ -14,6 +14,7 @@ pub(super) struct Costly(&'static str, usize);
 
 /// Each is compiled.
 const PATTERNS: Costly = Costly("regular expressions", 256);
+const PATTERN_MEMORY: usize = 48 << 20;
 /// Each is held against every other.
 pub(super) const DESTINATIONS: Costly = Costly("destinations of credentials", 256);
 /// Each is a mount, and is held against every other.
@@ -26,6 +27,8 @@ pub(super) struct Reader {
     /// `None` takes any name for a bundle's.
     pub known_bundles: Option<Vec<String>>,
     pub costly: BTreeMap<&'static str, usize>,
+    /// What the regular expressions so far take when compiled.
+    pub pattern_memory: usize,
 }
 
 /// A table whose keys are asked for one by one. Those never asked for are unknown.
@@ -66,10 +69,19 @@ impl Reader {
     pub(super) fn pattern<T>(
         &mut self,
         node: Option<&Node<'_>>,
-        compile: impl FnOnce(&str) -> Result<T, Mistake>,
+        compile: impl FnOnce(&str) -> Result<(T, usize), Mistake>,
     ) -> Option<T> {
-        let node = self.within_limit(PATTERNS, node?);
-        self.text(node, compile)
+        let node = self.within_limit(PATTERNS, node?).filter(|_| self.pattern_memory <= PATTERN_MEMORY)?;
+        let (compiled, memory) = self.text(Some(node), |text| match text.len() {
+            ..=8192 => compile(text),
+            _ => Err(Mistake::new("the pattern is longer than 8 KiB", "write a shorter one")),
+        })?;
+        self.pattern_memory += memory;
+        if self.pattern_memory > PATTERN_MEMORY {
+            let what = "the regular expressions of a policy may take at most 48 MiB when compiled";
+            return self.error(&node.span, Mistake::new(what, "write `*` or `+` in place of large counts"));
+        }
+        Some(compiled)
     }
 
     fn expected<T>(&mut self, node: &Node<'_>, kind: &str, example: &str) -> Option<T> {

@@ -82,15 +82,9 @@ pub(super) fn duration(text: &str) -> Result<Duration, Mistake> {
     })
 }
 
-pub(super) fn pattern(text: &str) -> Result<String, Mistake> {
-    let mend = "write a regular expression over ASCII, in single quotes, such as 'corp_[a-z0-9]{32}'";
-    match regex::bytes::RegexBuilder::new(text).unicode(false).size_limit(1 << 20).build() {
-        Ok(regex) if regex.is_match(b"") => {
-            Err(Mistake::new("the pattern matches empty text, and so every request", mend))
-        }
-        Ok(_) => Ok(text.to_owned()),
-        Err(error) => Err(Mistake::of_regex(&error, mend)),
-    }
+/// With the memory that it takes when compiled.
+pub(super) fn pattern(text: &str) -> Result<(String, usize), Mistake> {
+    crate::pattern::for_bytes(text).map(|regex| (text.to_owned(), regex.memory_usage()))
 }
 
 pub(super) fn synthetic_range(text: &str) -> Result<Ipv4Net, Mistake> {

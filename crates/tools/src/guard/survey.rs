@@ -91,11 +91,15 @@ impl Guard {
     async fn survey(&self, kind: Kind, manner: Manner, caller: Option<&Caller>) -> Result<(), (Option<Item>, Message)> {
         let (method, changes) = (kind.method(), *self.server.news.changes.borrow());
         let failed = |why: &str| (None, Message::failure(&Value::Null, &format!("{method} {why}")));
-        let (mut all, mut params, mut bytes) = (Definitions::new(), json!({}), 0);
+        let (mut all, mut params, mut bytes, mut size) =
+            (Definitions::new(), json!({}), 0, policy::Complexity::default());
         for page in 1.. {
             let asking = self.ask_server((method, params), &manner, caller, Asked::default());
             let (head, answer) = timeout(PATIENCE, asking).await.map_err(|_| failed("was not answered in time"))?;
             bytes += answer.text.len();
+            size += policy::Complexity::of_json(answer.text.as_bytes());
+            // It must fit in a file of pins.
+            size.within(policy::Complexity::FILE).map_err(|limit| failed(&format!("is too large: {limit}")))?;
             match &answer.value["result"] {
                 Value::Null if page == 1 && answer.value["error"]["code"] == NO_SUCH_METHOD => break,
                 Value::Null => return Err((head, answer)),

@@ -108,7 +108,7 @@ impl Journey {
             Mistake::new(format!("the journey {} does not load: {}", file.display(), why.trim_end()), mend)
         };
         let bytes = settings::read_bounded(file).map_err(|error| wrong(error.to_string()))?;
-        let text = policy::decode(&bytes).map_err(|_| wrong("it is not text".into()))?;
+        let text = policy::decode(&bytes).map_err(|mistake| wrong(mistake.what))?;
         let mut journey: Self = match text.trim_start().starts_with('{') {
             true => serde_json::from_str(&text).map_err(|error| wrong(error.to_string()))?,
             false => toml::from_str(&text).map_err(|error| wrong(error.to_string()))?,
