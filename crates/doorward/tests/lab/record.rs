@@ -173,7 +173,7 @@ fn lines_reach_the_disk_soon_or_with_sync_before_their_action() {
             let mut live = seat.shell(&format!("{ALLOW} {flags}"));
             // Only the lab's root may look into a supervisor.
             let mut tracer = std::process::Command::new("strace");
-            tracer.args("-f -y -s 120 -e trace=pwrite64,fsync,fdatasync,connect,execve -p".split(' '));
+            tracer.args("-f -y -s 300 -e trace=pwrite64,fsync,fdatasync,connect -p".split(' '));
             tracer.arg(live.id().to_string()).arg("-o").arg(seat.path("~/calls"));
             tracer.stderr(std::fs::File::create(seat.path("~/tracer")).unwrap());
             std::thread::spawn(move || tracer.status());
@@ -189,7 +189,7 @@ fn lines_reach_the_disk_soon_or_with_sync_before_their_action() {
         let mut live = traced("");
         eventually(|| after_decision().lines().any(is_sync));
         live.finish();
-        eventually(|| after_decision().contains("/bin/sync"));
+        eventually(|| after_decision().split_once("run.end").is_some_and(|(_, rest)| rest.lines().any(is_sync)));
 
         let _live = traced(&seat.policy("record.sync = true"));
         eventually(|| after_decision().contains(ALLOWED));

@@ -1,6 +1,5 @@
 //! Signs a growing record, and gets it onto the disk.
 
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{Builder, JoinHandle};
@@ -9,8 +8,6 @@ use record::Delivery;
 
 use super::{Desk, Recorder};
 use crate::lock;
-
-pub(super) const SYNC: &str = "/bin/sync";
 
 pub(super) fn keep(desk: &Arc<Desk>) {
     let mut syncing: Option<JoinHandle<()>> = None;
@@ -42,19 +39,5 @@ pub(super) fn sync(desk: &Desk, lines: u64, whole: bool) {
         Ok(()) => desk.synced.store(lines, Relaxed),
         // The kernel may have dropped what it could not write, so no later success takes this back.
         Err(error) => desk.report(Delivery::new("sync", "the disk", Some(error.to_string()))),
-    }
-}
-
-/// Gets the last lines onto the disk. A process cannot end while one of its threads waits for that, so
-/// `sync` is left to wait. A run that ended within its first tick and decided nothing is left to the kernel.
-pub(super) fn sync_at_last(desk: &Desk, may_run_sync: bool, has_decided: bool) {
-    if !has_decided && desk.synced.load(Relaxed) == 0 {
-        return;
-    }
-    let mut command = Command::new(SYNC);
-    command.args(desk.runs.files_of(&desk.run)).env_clear().current_dir("/");
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    if !(may_run_sync && command.spawn().is_ok()) {
-        sync(desk, u64::MAX, true);
     }
 }

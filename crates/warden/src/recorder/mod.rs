@@ -37,7 +37,6 @@ struct Outlets {
     anchors: Vec<Courier>,
     collectors: Vec<Courier>,
     job_page: Option<JobPage>,
-    may_run_sync: bool,
 }
 
 impl Recorder {
@@ -81,8 +80,6 @@ impl Recorder {
             anchors: anchor::start(&desk, &settings),
             collectors: telemetry::start(&desk, policy, reach),
             job_page: (!reach.is_of_client()).then(|| JobPage::open(&desk, reach)).flatten(),
-            // A daemon lives on, so it can wait itself.
-            may_run_sync: !reach.is_of_client() && !settings.syncs() && !reach.can_write(keeper::SYNC.as_ref()),
             settings,
         };
         Ok(Self { desk, outlets: Some(outlets).into() })
@@ -151,9 +148,10 @@ impl Recorder {
             let all = [&[proof], &notes[..], &desk.failures()].concat();
             page.write(desk, Contents::read(&desk.run.record(), u64::MAX).map(|contents| contents.markdown(&all)));
         }
-        if !outlets.settings.syncs() {
-            let is_chain = matches!(end, Event::ChainEnd { .. });
-            keeper::sync_at_last(desk, outlets.may_run_sync, is_chain || totals.connections + totals.refusals > 0);
+        // A run that ended within its first tick and decided nothing is left to the kernel.
+        let has_decided = matches!(end, Event::ChainEnd { .. }) || totals.connections + totals.refusals > 0;
+        if !outlets.settings.syncs() && (has_decided || desk.synced.load(Relaxed) > 0) {
+            keeper::sync(desk, u64::MAX, true);
         }
         notes.extend(desk.failures());
         notes
