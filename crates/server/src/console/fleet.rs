@@ -90,9 +90,8 @@ impl Console {
     /// The newest first.
     pub(super) fn members(&self) -> Result<Vec<Member>, Problem> {
         let all = self.runs.all().map_err(Problem::internal)?;
-        let mut members = self.look_at(all.into_iter().filter(|run| self.runs.elsewhere(&run.id).is_some()).collect());
-        members.sort_by(|one, other| (other.start.second, &other.run.id).cmp(&(one.start.second, &one.run.id)));
-        Ok(members)
+        let newest_first = self.runs.oldest_first(all).into_iter().rev();
+        Ok(self.look_at(newest_first.filter(|run| self.runs.elsewhere(&run.id).is_some()).collect()))
     }
 
     pub(super) fn member(&self, id: &str) -> Result<Member, Problem> {

@@ -40,6 +40,8 @@ pub(super) struct Traffic {
     pub counts: Counts,
     pub sent: u64,
     pub received: u64,
+    /// Connections opened, less those closed. Only a `close` line has a connection's bytes.
+    unclosed: i64,
 }
 
 #[derive(Default)]
@@ -96,7 +98,17 @@ impl Counts {
 impl Traffic {
     fn add(&mut self, more: Self) {
         self.counts.add(more.counts);
+        self.unclosed += more.unclosed;
         (self.sent, self.received) = (self.sent.saturating_add(more.sent), self.received.saturating_add(more.received));
+    }
+
+    /// One of its sums, which must not pass for the whole while connections are missing from it.
+    pub(super) fn shown(&self, bytes: &u64) -> String {
+        match (self.unclosed > 0, *bytes) {
+            (false, bytes) => words::bytes(bytes),
+            (true, 0) => "unknown".into(),
+            (true, bytes) => format!("≥ {}", words::bytes(bytes)),
+        }
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -149,7 +161,10 @@ impl Tally {
             (_, Some(verdict)) if line.host.is_some() || line.server.is_some() => self.decide(line, verdict),
             ("close", _) => {
                 let host = line.of.and_then(|of| self.open.remove(&of)).unwrap_or_else(|| OTHER_HOSTS.into());
-                self.charge(host, Traffic { sent: line.sent, received: line.received, ..Traffic::default() });
+                self.charge(
+                    host,
+                    Traffic { sent: line.sent, received: line.received, unclosed: -1, ..Traffic::default() },
+                );
             }
             ("kill", _) if line.child.is_none() => self.was_switched = true,
             ("run.end", _) => self.exit_status = line.status.as_i64(),
@@ -183,7 +198,7 @@ impl Tally {
             self.open.insert(line.seq, host.clone());
         }
         self.timeline.add(self.last_second, counts);
-        self.charge(host, Traffic { counts, ..Traffic::default() });
+        self.charge(host, Traffic { counts, unclosed: opens.into(), ..Traffic::default() });
     }
 
     fn charge(&mut self, host: Arc<str>, traffic: Traffic) {

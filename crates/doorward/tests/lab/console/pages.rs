@@ -42,6 +42,19 @@ fn a_run_shows_its_state_its_traffic_and_its_hosts() {
 }
 
 #[test]
+fn the_traffic_of_a_run_that_died_with_a_connection_open_is_unknown() {
+    lab(|lab, seat| {
+        crate::serve_banner(lab);
+        let console = Console::open(seat);
+        let mut run = seat.shell("--allow allowed.test:22");
+        run.ask("exec 7<> /dev/tcp/allowed.test/22; read -r <&7");
+        seat.outside(&format!("kill -KILL {}", run.id()));
+        run.finish();
+        console.get(&page_of_last(seat)).says(200, &["allowed.test:22 1 0 unknown unknown"]);
+    });
+}
+
+#[test]
 fn the_stream_is_searched_and_paged_and_all_from_a_run_is_escaped() {
     lab(|_, seat| {
         let flags = "--name '<i>\u{202e}' --label 'a=\"><i>' --allow 'GET allowed.test/ok/**'";
