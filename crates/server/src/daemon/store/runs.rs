@@ -173,7 +173,7 @@ impl Store {
 
     /// The newest run of that name, or else the one of that id, be it deleted.
     pub(in crate::daemon) fn ever_named(&self, name: &str) -> Stored<Option<Row>> {
-        let condition = "name = $1 OR run = $1 ORDER BY name = $1 DESC, life = 'deleted', started DESC LIMIT 1";
+        let condition = "name = $1 OR run = $1 ORDER BY name = $1 DESC, life = 'deleted', revision DESC LIMIT 1";
         self.with(|database| Ok(self.select(database, condition, &[name.into()])?.pop()))
     }
 
