@@ -68,12 +68,4 @@ mod elsewhere {
     pub fn abstract_address(_: &str) -> io::Result<SocketAddr> {
         unsupported()
     }
-
-    pub fn make_user_namespace() -> io::Result<()> {
-        unsupported()
-    }
-
-    pub fn calls_that_reach_the_kernel() -> Vec<&'static str> {
-        Vec::new()
-    }
 }

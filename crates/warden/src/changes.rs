@@ -84,7 +84,9 @@ pub fn add_rule(places: &Places, named: Option<&Path>, list: List, rule: &Rule) 
     })?;
     let mut notes = Vec::new();
     let statuses = spread(places, &Ask::Refresh, &mut notes);
-    for status in statuses.iter().filter(|status| status["project"] == *places.project.to_string_lossy()) {
+    // A project's restrictions bind its runs under another policy too.
+    let statuses = statuses.iter().filter(|_| list < List::Ask || named.is_some());
+    for status in statuses.filter(|status| status["project"] == *places.project.to_string_lossy()) {
         if let Some(named) = status["policy_file"].as_str().filter(|named| Path::new(named) != file) {
             notes.push(format!(
                 "run {} goes by {named}, so this does not change it\n    hint: add `--run`, or `--policy {named}`",

@@ -213,18 +213,3 @@ pub(crate) fn start_in_user_namespace(
     // SAFETY: the closure only makes system calls. It takes no lock, and such short paths need no allocation.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, enter) };
 }
-
-/// Makes each call with an argument that the kernel itself refuses, and returns the errors.
-pub(crate) fn make_void_calls() -> [(&'static str, i32); 4] {
-    let calls: [(_, _, [c_long; 2]); 4] = [
-        ("vsock", libc::SYS_socket, [libc::AF_VSOCK.into(), 99]),
-        ("io_uring", libc::SYS_io_uring_setup, [0, 0]),
-        ("keyctl", libc::SYS_keyctl, [999, 0]),
-        ("TIOCSTI", libc::SYS_ioctl, [-1, libc::TIOCSTI as c_long]),
-    ];
-    calls.map(|(name, call, [first, second])| {
-        // SAFETY: no argument points at memory, and each call fails before it does anything.
-        let error = checked(unsafe { libc::syscall(call, first, second, 0usize) }).err();
-        (name, error.and_then(|error| error.raw_os_error()).unwrap_or(0))
-    })
-}

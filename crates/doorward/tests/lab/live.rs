@@ -258,7 +258,7 @@ fn leaving_a_bundle_out_never_lifts_what_it_refuses() {
 fn an_expired_grant_gives_back_what_stood_before_and_a_change_in_vain_is_said() {
     lab(|_, seat| {
         let mut live = seat.shell(&seat.policy("network.allow = ['allowed.test']"));
-        seat.doorward("deny allowed.test").fails(0, &["does not change it", "--policy"]);
+        seat.doorward("allow denied.test").fails(0, &["does not change it", "--policy"]);
         seat.outside("doorward deny allowed.test --run last; doorward allow allowed.test --run last --for 3s");
         assert_eq!(live.probe(URL), "200");
         eventually(|| live.probe(URL) == "403 denied");

@@ -150,7 +150,9 @@ fn a_trigger_is_recorded_and_pulls_the_switch_only_if_it_is_armed() {
             for armed in [false, true] {
                 lab.forget();
                 let on = if armed { format!("'{trigger}'") } else { String::new() };
-                let flags = seat.policy(&format!("network.allow = ['allowed.test']\n[kill]\non = [{on}]\n{settings}"));
+                let flags = seat.policy(&format!(
+                    "network.allow = ['allowed.test']\nsecrets.on_found = 'report'\n[kill]\non = [{on}]\n{settings}"
+                ));
                 let mut live =
                     seat.start(&format!("exec doorward run {flags} -- bash -c \"echo up; {script}; read; exit 7\""));
                 live.until("up");

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 pub use seal::{mount_small_disk, seal};
-pub use user::{abstract_address, as_user, calls_that_reach_the_kernel, make_user_namespace};
+pub use user::{abstract_address, as_user};
 
 use super::netns::diagnose::Stage;
 use crate::error::Doing;

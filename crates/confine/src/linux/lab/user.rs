@@ -1,11 +1,9 @@
-//! An ordinary user of the lab's machine, and what its probe asks of the kernel.
+//! An ordinary user of the lab's machine.
 
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
 use std::process::Command;
-
-use rustix::process::{self, WaitOptions};
 
 use crate::linux::filter::{self, Rule};
 use crate::sys;
@@ -53,16 +51,4 @@ fn container() -> Vec<Rule> {
 /// The address of a Unix socket that has a name and no file.
 pub fn abstract_address(name: &str) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(name)
-}
-
-/// Makes one for a child, which ends at once. Call it before any thread starts.
-pub fn make_user_namespace() -> io::Result<()> {
-    let Some(child) = sys::fork_into(libc::CLONE_NEWUSER)? else { sys::exit_now(0) };
-    Ok(process::waitpid(Some(child), WaitOptions::empty()).map(drop)?)
-}
-
-/// Of the calls that lead round the walls, those that get the kernel's own answer and not a filter's.
-pub fn calls_that_reach_the_kernel() -> Vec<&'static str> {
-    let is_a_filters = |errno: i32| matches!(errno, libc::EPERM | libc::ENOSYS | libc::EAFNOSUPPORT);
-    sys::make_void_calls().into_iter().filter(|(_, errno)| !is_a_filters(*errno)).map(|(name, _)| name).collect()
 }

@@ -121,7 +121,8 @@ fn the_guards_own_tools_tell_and_stop_and_a_halt_holds() {
 #[test]
 fn an_unreadable_answer_fails_its_call_and_is_not_printed() {
     lab(|_, seat| {
-        let mut client = Client::of(seat, &format!("mcp {SERVER} 2> ~/errors"));
+        let flags = seat.policy("secrets.on_found = 'report'");
+        let mut client = Client::of(seat, &format!("mcp {flags} {SERVER} 2> ~/errors"));
         for (raw, why) in [
             (r#"{"jsonrpc":"2.0","id":$ID,"result":{"private":NaN}}"#, "not JSON"),
             (r#"{"result":{"id":0,"private":"café"},"id":$ID}"#, "UTF-8"),
