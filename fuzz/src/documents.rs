@@ -1,10 +1,10 @@
 //! What holds for every policy, wherever it came from.
 
-use policy::{Context, Document, Layer, Mistake, Policy};
+use policy::{Context, Document, Layer, UserError, Policy};
 
 pub fn compile(document: Document) -> Option<Policy> {
     let layers = vec![Layer { name: "fuzz".into(), document }];
-    Policy::compile(layers, &Context::default(), |name| Err(Mistake::unknown("bundle", name, &[]))).ok()
+    Policy::compile(layers, &Context::default(), |name| Err(UserError::unknown("bundle", name, &[]))).ok()
 }
 
 pub fn reads_back(document: &Document, text: &str) {

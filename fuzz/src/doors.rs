@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
-use door::{Admission, Authority, Door, Entrance, Porter, Protocol};
+use proxy::{Admission, Authority, Door, ProxyListener, Authenticator, Protocol};
 use policy::{Document, Host, Reason};
-use settings::{Places, Reach};
+use config::{Places, RunScope};
 use tokio::runtime::{Builder, Runtime};
-use warden::{Generation, Opening, Served};
+use enforce::{Generation, Opening, Served};
 
 use crate::documents::compile;
 use crate::{SCRATCH, pieces};
@@ -18,7 +18,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread
 /// The door of a run that may reach nothing.
 pub static DOOR: LazyLock<Arc<Door>> = LazyLock::new(|| {
     let places = Places { settings: SCRATCH.clone(), state: SCRATCH.clone(), ..Places::find().unwrap() };
-    let (reach, labels) = (Reach::of_client(&places, &BTreeMap::new()), BTreeMap::new());
+    let (reach, labels) = (RunScope::of_client(&places, &BTreeMap::new()), BTreeMap::new());
     let opening = Opening {
         id: &record::new_id().unwrap(),
         name: "fuzz",
@@ -31,13 +31,13 @@ pub static DOOR: LazyLock<Arc<Door>> = LazyLock::new(|| {
     };
     let first = Generation::first(compile(Document::default()).unwrap(), &reach, Vec::new()).unwrap();
     let served = Box::leak(Box::new(Served::begin(opening, first, &reach).unwrap()));
-    Door::new(served.warden.clone(), Arc::new(Authority::new().unwrap()), None)
+    Door::new(served.enforcer.clone(), Arc::new(Authority::new().unwrap()), None)
 });
 
 /// Lets in one login, and clients without any.
 struct Easy;
 
-impl Porter for Easy {
+impl Authenticator for Easy {
     fn own_door(&self) -> Arc<Door> {
         DOOR.clone()
     }
@@ -57,8 +57,8 @@ impl Porter for Easy {
 }
 
 pub fn shake_hands(protocol: Protocol, bytes: &[u8]) {
-    let entrance = Entrance::new(Arc::new(Easy), 1);
-    let tunnel = |pieces: &[&[u8]]| RUNTIME.block_on(door::fuzzing::tunnel(&entrance, protocol, pieces)).ok();
+    let entrance = ProxyListener::new(Arc::new(Easy), 1);
+    let tunnel = |pieces: &[&[u8]]| RUNTIME.block_on(proxy::fuzzing::tunnel(&entrance, protocol, pieces)).ok();
     let whole = tunnel(&[bytes]);
     assert_eq!(tunnel(&pieces(bytes)), whole, "a handshake depends on how it is cut");
     if let Some((place, payload)) = whole {

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use config::{Catalogue, Places, RegistryLookup, load_file};
 use policy::Document;
-use settings::{Catalogue, Learning, Places, load_file};
 
 use crate::output::{inert, print, say};
 
@@ -15,8 +15,8 @@ pub(crate) struct Arguments {
 
 pub(crate) fn bundles(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let places = Places::find()?;
-    let mut catalogue = Catalogue::new(&places, Learning::Local);
-    let mut own = settings::shared_bundles(&places);
+    let mut catalogue = Catalogue::new(&places, RegistryLookup::Local);
+    let mut own = config::shared_bundles(&places);
     if let Some(file) = places.found_policy() {
         own.extend(load_file(&file)?.document.bundles);
     }

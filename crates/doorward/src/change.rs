@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use config::Places;
+use control::remote::{self, Changed, RemoteError, Selection};
 use policy::{List, Period, Rule};
-use settings::Places;
-use warden::changes::{self, Changed, Selection};
 
 use crate::flags::{labels_of, parse_label};
 use crate::output::{inert, print, say};
@@ -54,8 +54,8 @@ pub(crate) fn places_outside() -> anyhow::Result<Places> {
     Ok(Places::find()?)
 }
 
-fn report(changed: Result<Changed, String>) -> anyhow::Result<ExitCode> {
-    let Changed { result, notes } = changed.map_err(anyhow::Error::msg)?;
+fn report(changed: Result<Changed, RemoteError>) -> anyhow::Result<ExitCode> {
+    let Changed { result, notes } = changed?;
     print(inert(&result))?;
     notes.iter().for_each(say);
     Ok(ExitCode::SUCCESS)
@@ -66,8 +66,8 @@ pub(crate) fn add_rule(list: List, arguments: &RuleArguments) -> anyhow::Result<
     let rule = Rule::parse(&arguments.rule, list, &mut warnings)?;
     warnings.iter().for_each(say);
     report(match &arguments.run {
-        Some(run) => changes::grant(&places, run, list, &rule, arguments.lasts.map(|lasts| lasts.0)),
-        None => changes::add_rule(&places, arguments.policy.as_deref(), list, &rule),
+        Some(run) => remote::grant(&places, run, list, &rule, arguments.lasts.map(|lasts| lasts.0)),
+        None => remote::add_rule(&places, arguments.policy.as_deref(), list, &rule),
     })
 }
 
@@ -77,9 +77,9 @@ pub(crate) fn set_halt(halted: bool, selector: &Selector) -> anyhow::Result<Exit
         (_, []) => Selection::All,
         (_, given) => Selection::Labels(labels_of(given)?),
     };
-    report(changes::set_halt(&places_outside()?, halted, &selection))
+    report(remote::set_halt(&places_outside()?, halted, &selection))
 }
 
 pub(crate) fn set_revoked(revoked: bool, bundle: &str) -> anyhow::Result<ExitCode> {
-    report(changes::set_revoked(&places_outside()?, revoked, &bundle.trim().to_lowercase()))
+    report(remote::set_revoked(&places_outside()?, revoked, &bundle.trim().to_lowercase()))
 }

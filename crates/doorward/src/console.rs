@@ -4,8 +4,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use server::Login;
-use settings::{OwnListener, Places};
+use config::{OwnListener, Places};
+use console::Login;
 
 use crate::flags::parse_address;
 use crate::output::{print, say};
@@ -36,13 +36,13 @@ pub(crate) fn console(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let _forbidden_to_runs = OwnListener::register(&places.state, address.port())
         .with_context(|| format!("cannot close the console's port to runs, in {}", places.state.display()))?;
     let (login, link) = Login::new(address)?;
-    let routes = login.guard(server::console(places));
+    let routes = login.guard(console::console(places));
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         print(link)?;
         say("that link opens the console once; Ctrl-C ends the console and leaves the runs as they are");
-        server::serve(listener, routes).await?;
+        console::serve(listener, routes).await?;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use record::database::{DatabaseError, Server, WhenLocked};
-use record::index::Index;
 use record::{FindError, Runs};
+use store::index::Index;
+use store::{DatabaseError, Server, WhenLocked};
 
 use crate::output::say;
 
@@ -88,8 +88,7 @@ impl DatabaseFlag {
             (false, Some(password)) => server.set_password(password.as_encoded_bytes()),
             _ => {}
         }
-        let tls =
-            settings::client::tls_trusting(server.authority.as_deref().map(Path::new)).map_err(|why| anyhow!(why))?;
+        let tls = http_client::tls_trusting(server.authority.as_deref().map(Path::new)).map_err(|why| anyhow!(why))?;
         Ok(Some((server, tls)))
     }
 

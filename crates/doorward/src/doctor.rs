@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
-use confine::{Blueprint, Control, Error, Kernel, Ladder, Launch, Rung};
+use config::{Places, RegistryLookup, RunScope};
+use control::posture::{self, Reading};
 use policy::{Requirement, Signal, Verdict};
+use sandbox::{Control, Error, Kernel, Launch, MountPlan, Rung, RungSelector};
 use serde_json::{Value, json};
-use settings::{Learning, Places, Reach, Walls};
-use warden::posture::{self, Reading};
+use workspace::Walls;
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, painted, print, say};
@@ -31,15 +32,15 @@ type Finding = Result<Vec<Control>, (String, Option<String>)>;
 
 /// Builds a whole sandbox and checks its walls, but starts nothing in it.
 fn try_rung(kernel: Kernel, rung: Rung) -> Finding {
-    let mut ladder = Ladder::start(kernel, &[rung]);
-    let tried = ladder.settle().and_then(|sandbox| {
+    let mut selector = RungSelector::start(kernel, &[rung]);
+    let tried = selector.settle().and_then(|sandbox| {
         let Some(mut sandbox) = sandbox else { return Ok(()) };
         let _kept_open = sandbox.take_listeners()?;
-        sandbox.build(Blueprint { folder: "/".into(), ..Blueprint::default() });
+        sandbox.build(MountPlan { folder: "/".into(), ..MountPlan::default() });
         sandbox.start(Launch::default())
     });
-    match (tried, ladder.refused.pop()) {
-        (_, Some(refused)) => Err((refused.cause, Some(refused.mend))),
+    match (tried, selector.refused.pop()) {
+        (_, Some(refused)) => Err((refused.cause, Some(refused.hint))),
         (Ok(()) | Err(Error::Exec(_)), _) => Ok(kernel.controls(rung, false)),
         (Err(error), _) => Err((error.to_string(), None)),
     }
@@ -70,7 +71,7 @@ pub(crate) fn doctor(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         print(json!({
             "rung": chosen.map(|(rung, _)| rung.name()),
             "rungs": findings.each_ref().map(|(rung, finding)| as_json(*rung, finding)),
-            "posture": Vec::from_iter(signals.iter().map(Reading::as_json)),
+            "posture": Vec::from_iter(signals.iter().map(Reading::recorded)),
             "landlock_abi": kernel.landlock_abi,
             "settings": places.settings.to_string_lossy(),
             "state": places.state.to_string_lossy(),
@@ -95,13 +96,13 @@ pub(crate) fn doctor(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 
 /// Those that the policy here requires, and every other that needs no setting.
 fn read_signals(flags: &PolicyFlags, places: &Places) -> anyhow::Result<Vec<Reading>> {
-    let (mut required, mut reach) = (Vec::new(), Reach::of_project(places));
-    match flags.sources(places, &confine::User::current(), None)?.load(places, Learning::None) {
+    let (mut required, mut run_scope) = (Vec::new(), RunScope::of_project(places));
+    match flags.sources(places, &sandbox::User::current(), None)?.load(places, RegistryLookup::None) {
         Ok(effective) => {
             required.extend(effective.policy.document().posture.require.iter().cloned());
             // A command is not run from where a run could have written it.
             if required.iter().any(|requirement| requirement.signal == Signal::Command) {
-                reach = Walls::plan(&effective, places)?.reach;
+                run_scope = Walls::plan(&effective, places)?.run_scope;
             }
         }
         Err(error) => say(format_args!("the policy's own signals are left out: {error}")),
@@ -111,15 +112,15 @@ fn read_signals(flags: &PolicyFlags, places: &Places) -> anyhow::Result<Vec<Read
             && required.iter().all(|requirement| requirement.signal != **signal)
     });
     let others = Vec::from_iter(others.map(|signal| Requirement::of(*signal)));
-    Ok(posture::read_all(required.iter().chain(&others), &reach))
+    Ok(posture::read_all(required.iter().chain(&others), &run_scope))
 }
 
 fn as_json(rung: Rung, finding: &Finding) -> Value {
     let control =
         |it: &Control| json!({ "name": it.name, "planned": it.planned, "achieved": it.achieved, "gap": it.gap });
     let (controls, failure) = (finding.iter().flatten().map(control), finding.as_ref().err());
-    let (why, mend) = (failure.map(|(why, _)| why), failure.and_then(|(_, mend)| mend.as_ref()));
-    json!({ "name": rung.name(), "works": finding.is_ok(), "why": why, "mend": mend, "controls": Vec::from_iter(controls) })
+    let (why, hint) = (failure.map(|(why, _)| why), failure.and_then(|(_, hint)| hint.as_ref()));
+    json!({ "name": rung.name(), "works": finding.is_ok(), "why": why, "mend": hint, "controls": Vec::from_iter(controls) })
 }
 
 fn show(rung: Rung, finding: &Finding, is_chosen: bool) -> anyhow::Result<()> {
@@ -129,8 +130,8 @@ fn show(rung: Rung, finding: &Finding, is_chosen: bool) -> anyhow::Result<()> {
     };
     let experimental = if rung == Rung::Seatbelt && finding.is_ok() { " (experimental)" } else { "" };
     print(format_args!("rung {:<14} {state}{experimental}", rung.name()))?;
-    if let Err((_, Some(mend))) = finding {
-        print(format_args!("  {:<17} {mend}", "mend"))?;
+    if let Err((_, Some(hint))) = finding {
+        print(format_args!("  {:<17} {hint}", "mend"))?;
     }
     for control in finding.iter().flatten() {
         let level = painted(if control.gap.is_some() { Verdict::Ask } else { Verdict::Allow }, control.achieved);

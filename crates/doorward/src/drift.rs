@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use ::prove::Selection;
 use ::prove::drift::{PolicySnapshot, Report, Snapshot, from_the_root};
 use anyhow::bail;
-use settings::{Places, Sources};
+use config::{Places, Sources};
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say};

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
+use config::Places;
+use export::Receipt;
 use record::archive::{self, SealError};
 use record::{Key, Runs, Verifier};
-use settings::Places;
-use warden::Receipt;
 
 use crate::output::{inert, print, say, unreadable};
 
@@ -89,7 +89,7 @@ pub(crate) fn check_output(output: &Path) -> anyhow::Result<()> {
 }
 
 fn export(state: &Path, path: &Path) -> anyhow::Result<ExitCode> {
-    let endpoint = warden::export_endpoint()?;
+    let endpoint = export::export_endpoint()?;
     let file = File::open(path).map_err(unreadable(path))?;
     // The URL is good for one upload, which must not be spent on something else.
     let record = Verifier::default().archive(&file).record;
@@ -97,7 +97,7 @@ fn export(state: &Path, path: &Path) -> anyhow::Result<ExitCode> {
         say(format_args!("{} is not exported, since it is {found}", path.display()));
         return Ok(ExitCode::FAILURE);
     }
-    let outcome = warden::export(&file, &endpoint);
+    let outcome = export::export(&file, &endpoint);
     let (delivery, runs) = (Receipt::delivery(&endpoint, &outcome), Runs::new(state));
     if runs.find_listed(&record.run).is_ok_and(|run| run.id == record.run) {
         let note = || anyhow::Ok(runs.note(&record.run, &delivery, &Key::find_or_make(state)?)?);

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use confine::User;
-use policy::{Document, List, Mistake, Mode, Rule, Verdict};
-use settings::{Effective, Learning, LoadError, Places, Sources, Trust};
+use config::{Effective, LoadError, Places, RegistryLookup, Sources, Trust};
+use policy::{Document, List, Mode, Rule, UserError, Verdict};
+use sandbox::User;
+use supervisor::{Binding, ChildRequest, Options};
 
 use crate::output::say;
 use crate::policy_commands::describe_untrusted;
@@ -59,10 +60,10 @@ pub(crate) fn parse_label(text: &str) -> Result<(String, String), String> {
     }
 }
 
-pub(crate) fn labels_of(given: &[(String, String)]) -> Result<BTreeMap<String, String>, Mistake> {
+pub(crate) fn labels_of(given: &[(String, String)]) -> Result<BTreeMap<String, String>, UserError> {
     let labels = BTreeMap::from_iter(given.iter().cloned());
     match given.iter().find(|(key, value)| labels.get(key) != Some(value)) {
-        Some((key, _)) => Err(Mistake::new(format!("the label `{key}` has two values"), "give each key once")),
+        Some((key, _)) => Err(UserError::new(format!("the label `{key}` has two values"), "give each key once")),
         None => Ok(labels),
     }
 }
@@ -76,7 +77,7 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 /// A port alone is on the loopback.
 pub(crate) fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     match text.trim().to_lowercase().parse() {
-        Ok(server::Address::Tcp(address)) => Ok(address),
+        Ok(daemon::Address::Tcp(address)) => Ok(address),
         _ => Err("write a port, or an address and a port such as 127.0.0.1:7070"),
     }
 }
@@ -94,7 +95,7 @@ impl PolicyFlags {
             for text in rules {
                 match Rule::parse(text, list, &mut warnings) {
                     Ok(rule) => drop(flags.grants.network.list_mut(list).insert(rule)),
-                    Err(mistake) => errors.push(format!("--{flag} '{text}': {mistake}")),
+                    Err(problem) => errors.push(format!("--{flag} '{text}': {problem}")),
                 }
             }
         }
@@ -126,17 +127,41 @@ impl PolicyFlags {
     }
 
     /// The labels that were given, and the two that come from the machine.
-    fn labels(&self, user: &User) -> Result<BTreeMap<String, String>, Mistake> {
+    fn labels(&self, user: &User) -> Result<BTreeMap<String, String>, UserError> {
         let mut labels = labels_of(&self.label)?;
-        for (key, value) in warden::changes::machine_labels(user) {
+        for (key, value) in control::remote::machine_labels(user) {
             if labels.insert(key.clone(), value).is_some() {
-                return Err(Mistake::new(
+                return Err(UserError::new(
                     format!("the label `{key}` comes from the machine, and cannot be set"),
                     "choose another key",
                 ));
             }
         }
         Ok(labels)
+    }
+
+    /// The policy of a run of `command`. `layer` is what another command adds to the flags.
+    pub(crate) fn for_run(
+        &self,
+        options: &Options,
+        layer: &Document,
+        places: &Places,
+        user: &User,
+    ) -> anyhow::Result<(Sources, Effective)> {
+        let mut sources = self.sources(places, user, config::agent_bundle(&options.command[0]))?;
+        sources.flags.add(layer);
+        load(&sources, places, RegistryLookup::Network).map(|effective| (sources, effective))
+    }
+
+    /// Inside a run: what the flags take away from its policy, and their labels.
+    pub(crate) fn binding(&self) -> anyhow::Result<(Binding, BTreeMap<String, String>)> {
+        let places = Places::find()?;
+        let sources = self.sources(&places, &User::current(), None)?;
+        Ok((Binding::of(&sources, &places, crate::policy_commands::read)?, sources.labels))
+    }
+
+    pub(crate) fn child_request(&self, options: &Options) -> anyhow::Result<ChildRequest> {
+        self.binding().and_then(|(binding, labels)| ChildRequest::of(options, binding, labels))
     }
 
     /// The policy for a command that only looks at it.
@@ -148,14 +173,14 @@ impl PolicyFlags {
         let places = Places::find()?;
         let mut sources = self.sources(&places, &User::current(), None)?;
         adjust(&mut sources);
-        let effective = load(&sources, &places, Learning::Local)?;
+        let effective = load(&sources, &places, RegistryLookup::Local)?;
         effective.notes.iter().chain(effective.policy.cuts()).for_each(say);
         Ok(effective)
     }
 }
 
 /// Loads the policy. About a found file that is not trusted, a terminal is asked.
-pub(crate) fn load(sources: &Sources, places: &Places, learning: Learning) -> anyhow::Result<Effective> {
+pub(crate) fn load(sources: &Sources, places: &Places, learning: RegistryLookup) -> anyhow::Result<Effective> {
     let untrusted = match sources.load(places, learning) {
         Err(LoadError::Untrusted(untrusted)) => untrusted,
         loaded => return Ok(loaded?),

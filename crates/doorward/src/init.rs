@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use settings::{Catalogue, FOUND_NAME, Learning, Places, Trust};
+use config::{Catalogue, FOUND_NAME, Places, RegistryLookup, Trust};
 
 use crate::output::{print, say};
 
@@ -40,7 +40,7 @@ pub(crate) fn init() -> anyhow::Result<ExitCode> {
         SECRET_FILES
             .iter()
             .filter(has)
-            .filter(|name| !settings::is_tracked(&places.project, &places.project.join(name)))
+            .filter(|name| !workspace::is_tracked(&places.project, &places.project.join(name)))
             .map(|name| format!("\"{name}\"")),
     )
     .join(", ");
@@ -64,7 +64,7 @@ pub(crate) fn init() -> anyhow::Result<ExitCode> {
     }
     created.with_context(|| format!("cannot write {}", file.display()))?;
     Trust::new(&places).accept(&file, &policy::load(FOUND_NAME, text.as_bytes())?.document)?;
-    let mut catalogue = Catalogue::new(&places, Learning::Network);
+    let mut catalogue = Catalogue::new(&places, RegistryLookup::Network);
     uses.iter().try_for_each(|(bundle, _)| catalogue.bundle(bundle).map(drop))?;
     catalogue.notes.iter().for_each(say);
     print(format_args!("wrote and trusted {}", file.display()))?;

@@ -157,14 +157,14 @@ enum Direct {
 const WRONG_INPUT: u8 = 2;
 
 fn is_inside_a_run() -> bool {
-    confine::folder_of_this_run().is_some()
+    sandbox::folder_of_this_run().is_some()
 }
 
 fn main() -> ExitCode {
     let failure =
         if std::env::args_os().nth(1).is_some_and(|word| word == "run") { record::FAILED } else { WRONG_INPUT };
     let outcome = match Direct::try_parse() {
-        Ok(Direct::Run(arguments)) => run::run(&arguments),
+        Ok(Direct::Run(arguments)) => run::run(*arguments),
         Ok(Direct::Lab(part)) => prove::play(&part),
         Err(_) => match help::tree().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
             Ok(cli) => execute(cli.command),
@@ -179,7 +179,7 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Run(arguments) => run::run(&arguments),
+        Command::Run(arguments) => run::run(arguments),
         Command::Allow { rule, private } => {
             change::add_rule(if private { List::AllowPrivate } else { List::Allow }, &rule)
         }
@@ -190,7 +190,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Restore { bundle } => change::set_revoked(false, &bundle),
         Command::Approvals { json } => approvals::approvals(json),
         Command::Approve(arguments) => approvals::approve(&arguments),
-        Command::Reject { id } => approvals::answer(&id, warden::Reply::No),
+        Command::Reject { id } => approvals::answer(&id, enforce::Reply::No),
         Command::Kill { run } => stop::kill(&run),
         Command::Stop { run } => stop::stop(run.as_deref()),
         Command::Heartbeat { run } => stop::heartbeat(&run),

@@ -4,17 +4,10 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-use anstyle::{AnsiColor, Style};
-use policy::{Mistake, Verdict};
+use anstyle::AnsiColor;
+use policy::{UserError, Verdict};
 pub(crate) use record::inert;
-
-/// A message. Whatever it quotes from a run or a file cannot drive the terminal.
-pub(crate) fn say(message: impl Display) {
-    let (name, text) = (Style::new().bold(), message.to_string());
-    let lines = Vec::from_iter(text.lines().map(inert)).join("\n");
-    // There is nowhere left to say that a message could not be printed.
-    let _ = anstream::stderr().write_all(format!("{name}doorward:{name:#} {lines}\n").as_bytes());
-}
+pub(crate) use supervisor::{say, times};
 
 /// A result, with a newline. A reader that has had enough ends the program quietly.
 pub(crate) fn print(result: impl Display) -> anyhow::Result<()> {
@@ -23,7 +16,7 @@ pub(crate) fn print(result: impl Display) -> anyhow::Result<()> {
 
 pub(crate) fn print_bytes(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     match out.write_all(bytes).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => confine::Exit::Signal(13).pass_on(),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => sandbox::Exit::Signal(13).pass_on(),
         written => written.map_err(|error| unprinted(&error)),
     }
 }
@@ -33,8 +26,8 @@ pub(crate) fn unprinted(error: &io::Error) -> io::Error {
 }
 
 /// About a file that the user named.
-pub(crate) fn unreadable(file: &Path) -> impl Fn(io::Error) -> Mistake {
-    move |error| Mistake::new(format!("cannot read {}: {error}", file.display()), "check the path, and the file")
+pub(crate) fn unreadable(file: &Path) -> impl Fn(io::Error) -> UserError {
+    move |error| UserError::new(format!("cannot read {}: {error}", file.display()), "check the path, and the file")
 }
 
 /// A value without JSON's punctuation, safe for a terminal.
@@ -50,8 +43,4 @@ pub(crate) fn painted(verdict: Verdict, text: impl Display) -> String {
     }
     .on_default();
     format!("{style}{text}{style:#}")
-}
-
-pub(crate) fn times(count: u64) -> String {
-    if count == 1 { String::new() } else { format!(", {count} times") }
 }

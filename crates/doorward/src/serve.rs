@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::bail;
-use confine::User;
+use config::Places;
+use daemon::{Address, Options};
 use ipnet::IpNet;
-use server::{Address, Options};
-use settings::Places;
-use warden::API_TOKEN;
+use sandbox::User;
+use secrets::API_TOKEN;
 
 use crate::database::DatabaseFlag;
 use crate::flags::{PolicyFlags, parse_duration};
@@ -62,7 +62,7 @@ pub(crate) fn serve(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let on_loopback = |port| Some(Address::Tcp((std::net::Ipv4Addr::LOCALHOST, port).into()));
     if socks.is_none() && http.is_none() {
         (socks, http) = (on_loopback(1080), on_loopback(3128));
-        api = api.or_else(|| on_loopback(9090).filter(|_| warden::variable(API_TOKEN).is_some()));
+        api = api.or_else(|| on_loopback(9090).filter(|_| config::text_variable(API_TOKEN).is_some()));
     }
     let places = Places::find()?;
     let (sources, database) = (policy.sources(&places, &User::current(), None)?, database.server()?);
@@ -94,6 +94,6 @@ pub(crate) fn serve(arguments: Arguments) -> anyhow::Result<ExitCode> {
         ));
     }
     let (tls, anonymous_from) = (tls_cert.zip(tls_key).map(<[_; 2]>::from), judges_anonymous.then_some(from));
-    server::serve_doors(Options { places, sources, socks, http, api, tls, anonymous_from, database, drain })?;
+    daemon::serve_doors(Options { places, sources, socks, http, api, tls, anonymous_from, database, drain })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail};
+use config::Places;
+use control::Response;
+use control::{Peer, PeerError, Request, remote};
 use record::Runs;
-use serde_json::Value;
-use settings::Places;
-use warden::{Ask, Peer, PeerError, remote};
 
 use crate::change::VIA;
 use crate::output::{inert, print, say};
-use crate::run::{Request, ask_supervisor};
+use supervisor::ask_supervisor;
 
 /// A live run, or a child run in it.
 struct Target {
@@ -36,7 +36,7 @@ impl Target {
     }
 
     /// Returns the run's name. `ask` is given the child run, if one is meant.
-    fn tell(self, ask: impl FnOnce(Option<String>) -> Ask) -> anyhow::Result<String> {
+    fn tell(self, ask: impl FnOnce(Option<String>) -> Request) -> anyhow::Result<String> {
         let run = self.child.clone().unwrap_or_else(|| self.supervisor.run.clone());
         self.supervisor.ask(&ask(self.child)).map_err(|why| anyhow!("run {run}: {why}"))?;
         Ok(inert(&run))
@@ -45,11 +45,8 @@ impl Target {
 
 /// The live run that has a child run with this id or name.
 fn parent_of(wanted: &str, state: &Path) -> Option<String> {
-    let has_it = |status: &Value| {
-        let mut children = status["children"].as_array().into_iter().flatten();
-        children.any(|child| child["run"] == wanted || child["name"] == wanted)
-    };
-    let mut statuses = Peer::ask_all(state, &Ask::Status).into_iter();
+    let has_it = |response: &Response| response.status.children.iter().any(|child| child.is_called(wanted));
+    let mut statuses = Peer::ask_all(state, &Request::Status).into_iter();
     let unasked = |run: &str, why: &PeerError| say(format_args!("cannot look among the children of run {run}: {why}"));
     statuses
         .find(|(run, status)| status.as_ref().inspect_err(|why| unasked(run, why)).is_ok_and(has_it))
@@ -59,23 +56,23 @@ fn parent_of(wanted: &str, state: &Path) -> Option<String> {
 pub(crate) fn kill(wanted: &str) -> anyhow::Result<ExitCode> {
     let run = match Target::find(wanted)? {
         Target { state, supervisor: Peer { run, .. }, child: None } => {
-            remote::kill(&state, &run, VIA).map_err(|why| anyhow!("run {run}: {why}"))?;
+            remote::kill(&state, &run, VIA)?;
             run
         }
-        target => target.tell(|child| Ask::Kill { child, via: VIA.into() })?,
+        target => target.tell(|child| Request::Kill { child, via: VIA.into() })?,
     };
     print(format_args!("killed run {run}")).map(|()| ExitCode::SUCCESS)
 }
 
 pub(crate) fn stop(wanted: Option<&str>) -> anyhow::Result<ExitCode> {
     match wanted.map(Target::find).transpose()? {
-        Some(target) => print(format_args!("asked run {} to end", target.tell(|child| Ask::Stop { child })?))?,
-        None if crate::is_inside_a_run() => ask_supervisor(&Request::Stop)?,
+        Some(target) => print(format_args!("asked run {} to end", target.tell(|child| Request::Stop { child })?))?,
+        None if crate::is_inside_a_run() => ask_supervisor(&supervisor::Request::Stop)?,
         None => bail!("say which run to stop\n    hint: `doorward ps` lists the live runs"),
     }
     Ok(ExitCode::SUCCESS)
 }
 
 pub(crate) fn heartbeat(wanted: &str) -> anyhow::Result<ExitCode> {
-    Target::find(wanted)?.tell(|_| Ask::Heartbeat).map(|_| ExitCode::SUCCESS)
+    Target::find(wanted)?.tell(|_| Request::Heartbeat).map(|_| ExitCode::SUCCESS)
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Bundle, Context, Credential, Decision, Destination, Document, Floor, Grants, Layer, List, Mistake, Mode, OnFound,
-    Origin, Policy, Question, Reason, Record, Rule, Verdict,
+    Bundle, Context, Credential, Decision, Destination, Document, Floor, Grants, Layer, List, Mode, OnFound, Origin,
+    Policy, Question, Reason, Record, Rule, UserError, Verdict,
 };
 
 /// The labels that come from the machine, which whoever starts a run cannot choose.
@@ -27,14 +27,14 @@ impl Ceiling {
     pub fn compile(
         layer: Layer,
         context: &Context,
-        catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
-    ) -> Result<Self, Vec<Mistake>> {
+        catalogue: impl FnMut(&str) -> Result<Bundle, UserError>,
+    ) -> Result<Self, Vec<UserError>> {
         let (name, written) = (layer.name.clone(), &layer.document);
         let can_be_chosen = |key: &&String| !context.labels_are_given && !MACHINE_LABELS.contains(&key.as_str());
         if let Some(key) = written.when.iter().flat_map(|when| when.labels.keys()).find(can_be_chosen) {
             let what =
                 format!("{name}: a ceiling cannot select on the label `{key}`, which whoever starts a run can choose");
-            return Err(vec![Mistake::new(what, "select on `user` or `host`")]);
+            return Err(vec![UserError::new(what, "select on `user` or `host`")]);
         }
         // What it grants to some seats only is thereby refused to the others.
         let parts = || std::iter::once(written).chain(written.when.iter().map(|when| &when.document));

@@ -1,15 +1,15 @@
 //! Settings whose value is one of a few words.
 
-use crate::Mistake;
+use crate::UserError;
 
 pub(crate) trait Choice: Copy + 'static {
     const WORDS: &[&str];
     const VALUES: &[Self];
 
     /// `kind` is what the mistake calls `text`.
-    fn parse(kind: &str, text: &str) -> Result<Self, Mistake> {
+    fn parse(kind: &str, text: &str) -> Result<Self, UserError> {
         let place = Self::WORDS.iter().position(|word| word.eq_ignore_ascii_case(text.trim()));
-        place.map(|place| Self::VALUES[place]).ok_or_else(|| Mistake::unknown(kind, text, Self::WORDS))
+        place.map(|place| Self::VALUES[place]).ok_or_else(|| UserError::unknown(kind, text, Self::WORDS))
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::section::is_default;
-use crate::{Mistake, ToolPattern};
+use crate::{ToolPattern, UserError};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Constraint {
@@ -64,7 +64,7 @@ impl Constraint {
 
 impl Shape {
     /// With the memory that it takes.
-    pub(crate) fn parse(text: &str) -> Result<(Self, usize), Mistake> {
+    pub(crate) fn parse(text: &str) -> Result<(Self, usize), UserError> {
         let regex = crate::pattern::for_whole_text(text)?;
         let memory = regex.memory_usage();
         Ok((Self(text.into(), regex), memory))

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use crate::judge::Request;
-use crate::{Host, Mistake, Rule};
+use crate::{Host, Rule, UserError};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Credential {
@@ -81,7 +81,7 @@ impl Lent {
 }
 
 /// The pairs of credentials that would both claim one request.
-pub(crate) fn conflicts(lent: &[Lent]) -> Vec<Mistake> {
+pub(crate) fn conflicts(lent: &[Lent]) -> Vec<UserError> {
     let pairs = lent.iter().enumerate().flat_map(|(n, first)| lent[n + 1..].iter().map(move |second| (first, second)));
     // Two bundles that offer the same alternatives do not compete.
     let has_twin = |one: &Lent, bundle: &Arc<str>| {
@@ -101,7 +101,7 @@ pub(crate) fn conflicts(lent: &[Lent]) -> Vec<Mistake> {
             "the credentials `{}` (to `{one}`) and `{}` (to `{other}`) claim the same requests",
             first.name, second.name
         );
-        Some(Mistake::new(
+        Some(UserError::new(
             what,
             match both_bundled {
                 true => "leave one bundle out with `--without`, or make one's rule narrower than the other's",

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::{Case, Floor, Host, Mistake, Space, Target};
+use crate::{Case, Floor, Host, Space, Target, UserError};
 
 /// The variables that hold doorward's own secrets. No policy can pass, lend or expand them.
 pub const OWN_SECRETS: &[&str] = &[
@@ -28,7 +28,7 @@ pub const OWN_SECRETS: &[&str] = &[
 pub struct Destination(String);
 
 impl Destination {
-    pub(crate) fn witness(text: &str) -> Result<Self, Mistake> {
+    pub(crate) fn witness(text: &str) -> Result<Self, UserError> {
         if text.trim().eq_ignore_ascii_case("syslog") {
             return Ok(Self("syslog".into()));
         }
@@ -36,40 +36,40 @@ impl Destination {
         Self::protected(text, example, "DOORWARD_WITNESS_URL")
     }
 
-    pub(crate) fn webhook(text: &str) -> Result<Self, Mistake> {
+    pub(crate) fn webhook(text: &str) -> Result<Self, UserError> {
         Self::protected(text, "a URL such as `https://approvals.example.com/doorward`", "DOORWARD_WEBHOOK_URL")
     }
 
-    pub(crate) fn signal(text: &str) -> Result<Self, Mistake> {
+    pub(crate) fn signal(text: &str) -> Result<Self, UserError> {
         Self::protected(text, "a URL such as `https://devices.example.com/may-run`", "a `command` signal's script")
     }
 
-    fn protected(text: &str, example: &str, variable: &str) -> Result<Self, Mistake> {
+    fn protected(text: &str, example: &str, variable: &str) -> Result<Self, UserError> {
         match Self::parse(text, example, variable)? {
             (url, host) if url.0.starts_with("https:") || host.is_loopback() => Ok(url),
-            _ => Err(Mistake::new("a server on another machine needs TLS", "write `https://`")),
+            _ => Err(UserError::new("a server on another machine needs TLS", "write `https://`")),
         }
     }
 
-    pub(crate) fn collector(text: &str) -> Result<Self, Mistake> {
+    pub(crate) fn collector(text: &str) -> Result<Self, UserError> {
         Ok(Self::parse(text, "a URL such as `http://localhost:4318`", "the OTEL_EXPORTER_OTLP_ variables")?.0)
     }
 
-    fn parse(text: &str, example: &str, variable: &str) -> Result<(Self, Host), Mistake> {
+    fn parse(text: &str, example: &str, variable: &str) -> Result<(Self, Host), UserError> {
         if !text.contains("://") || text.trim().contains(|c: char| c.is_whitespace() || "\\#\"<>`".contains(c)) {
-            return Err(Mistake::new("this is not a URL", format!("write {example}")));
+            return Err(UserError::new("this is not a URL", format!("write {example}")));
         }
         if text.contains(['@', '?']) {
-            let mend = format!("a secret never stands in a policy: give such a URL in {variable}");
-            return Err(Mistake::new("a URL in a policy has no login and no query", mend));
+            let hint = format!("a secret never stands in a policy: give such a URL in {variable}");
+            return Err(UserError::new("a URL in a policy has no login and no query", hint));
         }
         let Target { host, port, secure, path } = Target::parse(text)?;
         let (host, path) = (host?, path.unwrap_or_default());
         if !path.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Mistake::new("the path holds a character that a URL cannot", "write it with `%`"));
+            return Err(UserError::new("the path holds a character that a URL cannot", "write it with `%`"));
         }
         if matches!(host, Host::Address(address) if Floor::default().space(address) == Space::Forbidden) {
-            return Err(Mistake::new(
+            return Err(UserError::new(
                 format!("{host} is an address that nothing may reach"),
                 format!("write {example}"),
             ));

@@ -145,7 +145,7 @@ section!(Telemetry {
 
 impl Guard {
     /// How long a question waits for its answer.
-    pub fn patience(&self) -> Period {
+    pub fn timeout(&self) -> Period {
         self.approval_timeout.unwrap_or(Period(std::time::Duration::from_secs(120)))
     }
 }

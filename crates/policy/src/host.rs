@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use crate::Mistake;
+use crate::UserError;
 
 /// A valid host name: lower case, Punycode, no trailing dot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(Arc<str>);
 
 impl Name {
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
-        let invalid = |mend: &str| Mistake::new(format!("`{text}` is not a valid host name"), mend);
+    pub fn parse(text: &str) -> Result<Self, UserError> {
+        let invalid = |hint: &str| UserError::new(format!("`{text}` is not a valid host name"), hint);
         let ascii = idna::domain_to_ascii_cow(text.as_bytes(), idna::AsciiDenyList::EMPTY)
             .map_err(|_| invalid("write a name such as `example.com`"))?;
         let name = ascii.strip_suffix('.').unwrap_or(&ascii);
@@ -25,7 +25,7 @@ impl Name {
             return Err(invalid("each part between dots has 1 to 63 characters, and the whole at most 253"));
         }
         if name.rsplit('.').next().is_some_and(is_number) {
-            return Err(Mistake::new(
+            return Err(UserError::new(
                 format!("`{text}` is an ambiguous number: programs disagree on which address it means"),
                 "write an address as four decimal numbers without leading zeros, such as `192.0.2.1`",
             ));
@@ -79,7 +79,7 @@ pub enum Host {
 
 impl Host {
     /// Reads a name or an address. IPv6 may stand in brackets.
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
+    pub fn parse(text: &str) -> Result<Self, UserError> {
         let unbracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
         if let Ok(address) = unbracketed.parse::<Ipv6Addr>() {
             return Ok(Self::Address(address.to_canonical()));
@@ -91,7 +91,7 @@ impl Host {
     }
 
     /// Reads `HOST[:PORT]`.
-    pub fn with_optional_port(authority: &str) -> Result<(Self, Option<u16>), Mistake> {
+    pub fn with_optional_port(authority: &str) -> Result<(Self, Option<u16>), UserError> {
         let (host, port) = split_port(authority);
         Ok((Self::parse(host)?, port.map(parse_port).transpose()?))
     }
@@ -135,19 +135,19 @@ pub(crate) fn split_port(authority: &str) -> (&str, Option<&str>) {
     }
 }
 
-pub(crate) fn parse_port(text: &str) -> Result<u16, Mistake> {
+pub(crate) fn parse_port(text: &str) -> Result<u16, UserError> {
     text.parse()
         .ok()
         .filter(|port| *port != 0 && !text.starts_with('+'))
-        .ok_or_else(|| Mistake::new(format!("`{text}` is not a port"), "a port is a number from 1 to 65535"))
+        .ok_or_else(|| UserError::new(format!("`{text}` is not a port"), "a port is a number from 1 to 65535"))
 }
 
 /// The port that a scheme means.
-pub(crate) fn scheme_port(scheme: &str) -> Result<u16, Mistake> {
+pub(crate) fn scheme_port(scheme: &str) -> Result<u16, UserError> {
     match scheme.to_ascii_lowercase().as_str() {
         "https" | "wss" => Ok(443),
         "http" | "ws" => Ok(80),
-        _ => Err(Mistake::new(
+        _ => Err(UserError::new(
             format!("unknown scheme `{scheme}://`"),
             "write `https://` or `http://`, or else the host and its port, such as `example.com:22`",
         )),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Mistake;
+use crate::UserError;
 
 const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 const DAY: u32 = 24 * 60;
@@ -14,7 +14,7 @@ pub struct Hours {
 }
 
 impl Hours {
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
+    pub fn parse(text: &str) -> Result<Self, UserError> {
         let day = |name: &str| DAYS.iter().position(|day| day.eq_ignore_ascii_case(name)).map(|place| place as u32);
         let minute = |time: &str| {
             let (hours, minutes) = time.split_once(':')?;
@@ -30,7 +30,7 @@ impl Hours {
         };
         let hours = parse().filter(|hours| hours.minutes.0 != hours.minutes.1 && hours.minutes.0 < DAY);
         hours.ok_or_else(|| {
-            Mistake::new(format!("`{text}` is not a range of hours"), "write it like `Mon-Fri 09:00-18:00`")
+            UserError::new(format!("`{text}` is not a range of hours"), "write it like `Mon-Fri 09:00-18:00`")
         })
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Bundle, Ceiling, Document, Grants, Mistake, OnFound, SecretSource, Tools, Verdict};
+use crate::{Bundle, Ceiling, Document, Grants, OnFound, SecretSource, Tools, UserError, Verdict};
 
 /// One document among those that add up to a policy.
 #[derive(Clone, Debug)]
@@ -68,11 +68,11 @@ impl Layer {
         self,
         others: &[Self],
         labels: &BTreeMap<String, String>,
-        catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
-    ) -> Result<Self, Vec<Mistake>> {
+        catalogue: impl FnMut(&str) -> Result<Bundle, UserError>,
+    ) -> Result<Self, Vec<UserError>> {
         let mut joined = Document::default();
         for other in others {
-            let selected = other.clone().selected(labels).map_err(|mistake| vec![mistake])?;
+            let selected = other.clone().selected(labels).map_err(|error| vec![error])?;
             selected.iter().for_each(|layer| joined.add(&layer.document));
         }
         let context = Context { labels: labels.clone(), labels_are_given: true, ..Context::default() };

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod ceiling;
+mod checked;
 mod choice;
 mod compare;
 mod complexity;
@@ -13,6 +14,7 @@ mod destination;
 mod digest;
 mod document;
 mod effective;
+mod error;
 mod floor;
 mod host;
 mod hours;
@@ -20,7 +22,6 @@ mod import;
 mod judge;
 mod layers;
 mod load;
-mod mistake;
 mod oversight;
 mod path;
 mod pattern;
@@ -38,6 +39,7 @@ mod when;
 mod write;
 
 pub use ceiling::{Ceiling, MACHINE_LABELS};
+pub use checked::{Checked, explanation};
 pub use compare::{Change, Difference, compare, compare_documents, compare_network, lifted};
 pub use complexity::{Complexity, TooLarge};
 pub use constraint::Constraint;
@@ -49,6 +51,7 @@ pub use document::{
     Protocol, Record, Secrets, Telemetry, Verdict,
 };
 pub use effective::{Policy, SecretActions, SecretKind, WriteHost};
+pub use error::UserError;
 pub use floor::{Floor, Space};
 pub use host::{Host, Name};
 pub use hours::Hours;
@@ -56,7 +59,6 @@ pub use import::{Imported, import};
 pub use judge::{Decision, Entry, Question, Request};
 pub use layers::{Context, Layer, Resolve, Source};
 pub use load::{Loaded, Problems, bundles_defined, decode, load, load_among};
-pub use mistake::Mistake;
 pub use oversight::{Kill, OnFailure, Posture, Requirement, Signal, Step, Trigger};
 pub use pushed::PUSHED;
 pub use quantity::{Period, Size};

@@ -111,7 +111,7 @@ impl Document {
         last.limits.upload = if_less(self.limits.upload, joined.limits.upload);
         last.limits.duration = if_less(self.limits.duration, joined.limits.duration);
         last.limits.idle = if_less(self.limits.idle, joined.limits.idle);
-        last.guard.approval_timeout = if_less(self.guard.approval_timeout, Some(joined.guard.patience()));
+        last.guard.approval_timeout = if_less(self.guard.approval_timeout, Some(joined.guard.timeout()));
         last.guard.approval_hook.clone_from(&self.guard.approval_hook);
         last.guard.approval_webhook.clone_from(&self.guard.approval_webhook);
 

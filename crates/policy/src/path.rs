@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::fmt::{self, Write};
 
-use crate::Mistake;
+use crate::UserError;
 
 /// A path with more readings than this is too odd to judge, and is refused.
-const MOST_READINGS: usize = 64;
+const MAX_READINGS: usize = 64;
 
 /// Escapes that change a path's structure when decoded, so servers disagree about them.
 const STRUCTURAL: &[u8] = b"/\\.%;?#*\0";
@@ -29,7 +29,7 @@ pub(crate) fn readings(path: &[u8]) -> Option<Vec<Vec<u8>>> {
                 found.push(reading);
             }
         }
-        if found.len() > MOST_READINGS {
+        if found.len() > MAX_READINGS {
             return None;
         }
         next += 1;
@@ -144,22 +144,22 @@ pub(crate) struct PathPattern {
 type Positions = Vec<usize>;
 
 impl PathPattern {
-    pub(crate) fn parse(text: &str) -> Result<Self, Mistake> {
-        let mistake = |mend: &str| Mistake::new(format!("the path `{text}` cannot be matched"), mend);
+    pub(crate) fn parse(text: &str) -> Result<Self, UserError> {
+        let error = |hint: &str| UserError::new(format!("the path `{text}` cannot be matched"), hint);
         let readings = readings(text.as_bytes()).filter(|readings| escaped(&readings[0]).len() <= 2048);
-        let readings = readings.ok_or_else(|| mistake("write a shorter path, with fewer escapes"))?;
+        let readings = readings.ok_or_else(|| error("write a shorter path, with fewer escapes"))?;
         // The digest and every copy of the rule go by its normal form, which must mean the same.
         if unescape(escaped(&readings[0]).as_bytes(), |byte| !STRUCTURAL.contains(&byte)) != readings[0] {
-            return Err(mistake("write a zero byte as `%00`, and a `%` that begins no escape as `%25`"));
+            return Err(error("write a zero byte as `%00`, and a `%` that begins no escape as `%25`"));
         }
         if readings.iter().any(|reading| dots_resolved(reading) != *reading) {
-            return Err(mistake("write it without `.` and `..` segments"));
+            return Err(error("write it without `.` and `..` segments"));
         }
         if text.contains("***") {
-            return Err(mistake("`*` matches within a segment and `**` across segments; there is no `***`"));
+            return Err(error("`*` matches within a segment and `**` across segments; there is no `***`"));
         }
         if readings[0].windows(3).any(|escape| escape == b"%2A") {
-            return Err(mistake("write `*` in place of `%2A`"));
+            return Err(error("write `*` in place of `%2A`"));
         }
         Ok(Self { text: escaped(&readings[0]), steps: readings.iter().flat_map(|reading| compile(reading)).collect() })
     }
@@ -258,7 +258,7 @@ fn compile(mut rest: &[u8]) -> Vec<Step> {
 /// One path for each way in which `patterns` can match together, with which of them match it.
 /// `None` if the patterns are too tangled to explore.
 pub(crate) fn kinds_of_path(patterns: &[&PathPattern]) -> Option<Vec<(Vec<u8>, Vec<bool>)>> {
-    const MOST_STATES: usize = 200_000;
+    const MAX_STATES: usize = 200_000;
     // Only the patterns that can still match are carried along.
     type State = Vec<(usize, Positions)>;
     let advance = |state: &State, byte: u8| -> State {
@@ -297,7 +297,7 @@ pub(crate) fn kinds_of_path(patterns: &[&PathPattern]) -> Option<Vec<(Vec<u8>, V
                 queue.push_back((longer, next));
             }
         }
-        if seen.len() > MOST_STATES {
+        if seen.len() > MAX_STATES {
             return None;
         }
     }

@@ -3,22 +3,24 @@
 use regex_automata::meta::{BuildError, Regex};
 use regex_automata::util::syntax;
 
-use crate::Mistake;
+use crate::UserError;
 
 /// For a secret: it matches bytes, anywhere.
-pub(crate) fn for_bytes(text: &str) -> Result<Regex, Mistake> {
+pub(crate) fn for_bytes(text: &str) -> Result<Regex, UserError> {
     let config = Regex::config().nfa_size_limit(Some(1 << 20)).utf8_empty(false);
     let compiled =
         Regex::builder().configure(config).syntax(syntax::Config::new().unicode(false).utf8(false)).build(text);
     let hint = "write a regular expression over ASCII, in single quotes, such as 'corp_[a-z0-9]{32}'";
     match compiled.map_err(|error| explain(&error, hint))? {
-        regex if regex.is_match("") => Err(Mistake::new("the pattern matches empty text, and so every request", hint)),
+        regex if regex.is_match("") => {
+            Err(UserError::new("the pattern matches empty text, and so every request", hint))
+        }
         regex => Ok(regex),
     }
 }
 
 /// For an argument: it must match the whole text.
-pub(crate) fn for_whole_text(text: &str) -> Result<Regex, Mistake> {
+pub(crate) fn for_whole_text(text: &str) -> Result<Regex, UserError> {
     let explain = |error| explain(&error, r"write a regular expression in single quotes, such as '[a-z]+-\d+'");
     let text = with_ascii_classes(text);
     // Alone first, since `a)|(b` would undo the anchors.
@@ -44,12 +46,12 @@ fn with_ascii_classes(text: &str) -> String {
     rewritten
 }
 
-fn explain(error: &BuildError, hint: &str) -> Mistake {
+fn explain(error: &BuildError, hint: &str) -> UserError {
     let why = match (error.syntax_error(), error.size_limit()) {
         // The lines before the last draw the pattern, which the loader does itself.
         (Some(syntax), _) => syntax.to_string().lines().last().unwrap_or_default().replacen("error: ", "", 1),
         (_, Some(limit)) => format!("it would take over {} MiB", limit >> 20),
         _ => error.to_string(),
     };
-    Mistake::new(format!("the pattern does not compile: {why}"), hint)
+    UserError::new(format!("the pattern does not compile: {why}"), hint)
 }

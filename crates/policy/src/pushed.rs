@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::judge::{Entry, Index};
 use crate::{
-    Bundle, Decision, Document, Floor, Host, List, Mistake, Mode, Policy, Question, Reason, SecretSource, Space,
+    Bundle, Decision, Document, Floor, Host, List, Mode, Policy, Question, Reason, SecretSource, Space, UserError,
     Verdict,
 };
 
@@ -16,14 +16,14 @@ const KEYS: [&str; 8] = ["version", "use", "mode", "network", "limits", "secrets
 
 impl Document {
     /// What it holds that a push may not.
-    pub fn unpushable(&self) -> Vec<Mistake> {
+    pub fn unpushable(&self) -> Vec<UserError> {
         let stated = self.as_stated();
         let keys =
             |table: &Value| Vec::from_iter(table.as_object().into_iter().flat_map(|table| table.keys().cloned()));
         let guards = keys(&stated["guard"]).into_iter().filter(|key| key != "after_untrusted");
         let beyond = keys(&stated).into_iter().filter(|key| !KEYS.contains(&key.as_str()));
         let beyond = beyond.chain(guards.map(|key| format!("guard.{key}"))).map(|key| {
-            Mistake::new(
+            UserError::new(
                 format!("a pushed policy cannot hold `{key}`"),
                 "keep to `use`, `mode`, `network`, `limits`, `secrets`, `guard.after_untrusted` and `credentials`",
             )
@@ -31,7 +31,7 @@ impl Document {
         let credentials = self.grants.credentials.iter();
         let from_machine = credentials.filter(|(_, credential)| !matches!(credential.from, SecretSource::Pushed(_)));
         let from_machine = from_machine.map(|(name, _)| {
-            Mistake::new(
+            UserError::new(
                 format!("the credential `{name}` would be read on the daemon's machine"),
                 "write `from = { pushed = \"NAME\" }`, and give the value in the body's `secrets`",
             )

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use crate::Mistake;
+use crate::UserError;
 
 /// From a millisecond to ten years, so that it can be added to any clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,19 +28,19 @@ const UNITS: [(&str, u64); 9] = [
 ];
 
 impl Period {
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
+    pub fn parse(text: &str) -> Result<Self, UserError> {
         let usable = Duration::from_millis(1)..=Duration::from_secs(10 * 366 * 24 * 3600);
         let period =
             humantime::parse_duration(&text.trim().to_lowercase()).ok().filter(|period| usable.contains(period));
         period.map(Self).ok_or_else(|| {
             let what = format!("`{text}` is not a duration of more than nothing and at most ten years");
-            Mistake::new(what, "write a number and a unit, such as `90s`, `5m` or `8h`")
+            UserError::new(what, "write a number and a unit, such as `90s`, `5m` or `8h`")
         })
     }
 }
 
 impl Size {
-    pub(crate) fn parse(text: &str) -> Result<Self, Mistake> {
+    pub(crate) fn parse(text: &str) -> Result<Self, UserError> {
         let parse = || {
             let (number, unit) = text.trim().split_at(text.trim().find(char::is_alphabetic)?);
             let (_, factor) = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
@@ -48,8 +48,8 @@ impl Size {
             let scaled = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul((*factor).into())?;
             u64::try_from(scaled / 10u128.checked_pow(fraction.len() as u32)?).ok()
         };
-        let mend = "write a number and a unit, such as `500 MB` (millions of bytes) or `2 GiB`";
-        parse().map(Self).ok_or_else(|| Mistake::new(format!("`{text}` is not a size"), mend))
+        let hint = "write a number and a unit, such as `500 MB` (millions of bytes) or `2 GiB`";
+        parse().map(Self).ok_or_else(|| UserError::new(format!("`{text}` is not a size"), hint))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::section::{Join, section};
-use crate::{Document, Grants, Layer, Mistake, Origin, Policy, SecretSource, Target, Verdict};
+use crate::{Document, Grants, Layer, Origin, Policy, SecretSource, Target, UserError, Verdict};
 
 section!(
     /// It has a command or a URL. Its grants are its own, and none of the run's.
@@ -19,11 +19,11 @@ section!(
 );
 
 /// It names a run, a file of pins and the first half of a rule.
-pub fn server_name(text: &str) -> Result<String, Mistake> {
+pub fn server_name(text: &str) -> Result<String, UserError> {
     let name = text.trim().to_ascii_lowercase();
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) && !name.starts_with('-');
     if !is_plain || !(1..=100).contains(&name.len()) {
-        return Err(Mistake::new(
+        return Err(UserError::new(
             format!("`{text}` is not a server's name"),
             "use up to 100 letters, digits, `-`, `_` and `.`",
         ));
@@ -33,18 +33,18 @@ pub fn server_name(text: &str) -> Result<String, Mistake> {
 }
 
 /// A run, or a server that is one, may not be named like a word of the commands that take its name.
-pub fn unreserved(name: &str) -> Result<(), Mistake> {
+pub fn unreserved(name: &str) -> Result<(), UserError> {
     match name {
         "last" | "prune" | "index" => {
-            Err(Mistake::new(format!("`{name}` means something else where a run is named"), "choose another name"))
+            Err(UserError::new(format!("`{name}` means something else where a run is named"), "choose another name"))
         }
         _ => Ok(()),
     }
 }
 
 /// No error quotes it, since it may hold a secret.
-pub fn server_url(text: &str) -> Result<String, Mistake> {
-    let wrong = |what: &str, mend: &str| Err(Mistake::new(format!("the server's URL {what}"), mend));
+pub fn server_url(text: &str) -> Result<String, UserError> {
+    let wrong = |what: &str, hint: &str| Err(UserError::new(format!("the server's URL {what}"), hint));
     let (scheme, rest) = text.trim().split('#').next().unwrap_or_default().split_once("://").unwrap_or_default();
     let (scheme, authority) = (scheme.to_lowercase(), rest.split(['/', '?']).next().unwrap_or_default());
     if authority.contains('@') {

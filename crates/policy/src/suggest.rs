@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::{Case, Context, Document, Floor, Host, Layer, List, Policy, Rule, Space, Target, Verdict};
 
 /// With more paths than this for one method, a rule names their common folder.
-const MOST_PATHS: usize = 8;
+const MAX_PATHS: usize = 8;
 
 /// A request, or a connection whose requests were not seen.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,7 +101,7 @@ fn request_rules(place: &str, needs: &[&Need], with_paths: bool) -> Option<Vec<S
     for (method, paths) in by_method {
         // A star in a path that the run chose must not become a wildcard.
         if with_paths
-            && paths.len() <= MOST_PATHS
+            && paths.len() <= MAX_PATHS
             && paths.iter().all(|path| path.starts_with('/') && !path.contains('*'))
         {
             rules.extend(paths.iter().map(|path| format!("{method} {place}{path}")));

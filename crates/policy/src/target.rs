@@ -3,12 +3,12 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::host::{parse_port, scheme_port, split_port};
-use crate::{Decision, Floor, Host, Mistake, Policy, Question, Reason, Request};
+use crate::{Decision, Floor, Host, Policy, Question, Reason, Request, UserError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     /// An invalid host is not wrong usage: it is a target that the door would refuse.
-    pub host: Result<Host, Mistake>,
+    pub host: Result<Host, UserError>,
     pub port: u16,
     pub(crate) secure: bool,
     /// Without the query. `None` if the target is only a place to connect to.
@@ -16,7 +16,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
+    pub fn parse(text: &str) -> Result<Self, UserError> {
         let (scheme, rest) = match text.trim().split_once("://") {
             Some((scheme, rest)) if !scheme.contains('/') => (Some(scheme_port(scheme)?), rest),
             _ => (None, text.trim()),
@@ -42,13 +42,13 @@ pub struct Case {
 
 impl Case {
     /// Reads `[METHOD ]TARGET`. A URL without a method is a `GET`.
-    pub fn parse(text: &str, resolved: Option<IpAddr>) -> Result<Self, Mistake> {
+    pub fn parse(text: &str, resolved: Option<IpAddr>) -> Result<Self, UserError> {
         let (method, target) = match text.trim().split_once(char::is_whitespace) {
             Some((method, target)) if method.chars().all(|c| c.is_ascii_alphabetic() || c == '-') => {
                 (Some(method.to_ascii_uppercase()), target)
             }
             Some((first, _)) => {
-                return Err(Mistake::new(
+                return Err(UserError::new(
                     format!("`{first}` is not an HTTP method"),
                     "give one target, such as `GET https://example.com/`",
                 ));
@@ -57,7 +57,7 @@ impl Case {
         };
         let target = Target::parse(target)?;
         if resolved.is_some() && matches!(target.host, Ok(Host::Address(_))) {
-            return Err(Mistake::new("the target is an address already", "a resolved address goes with a name"));
+            return Err(UserError::new("the target is an address already", "a resolved address goes with a name"));
         }
         Ok(Self { method: method.or_else(|| target.path.as_ref().map(|_| "GET".into())), target, resolved })
     }

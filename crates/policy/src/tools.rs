@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use crate::choice::{Choice, choice};
 use crate::section::{Join, section};
 use crate::when::label_matches;
-use crate::{Constraint, Document, Layer, Mistake, Period, Policy, Reason, Requirement, Signal, Verdict};
+use crate::{Constraint, Document, Layer, Period, Policy, Reason, Requirement, Signal, UserError, Verdict};
 
 choice!(Annotation { Destructive "@destructive", OpenWorld "@open-world", ReadOnly "@read-only" });
 choice!(
@@ -96,7 +96,7 @@ impl Traits {
 }
 
 impl ToolPattern {
-    pub(crate) fn parse(text: &str) -> Result<Self, Mistake> {
+    pub(crate) fn parse(text: &str) -> Result<Self, UserError> {
         let text = text.trim();
         let (server, name) = match text.split_once('/') {
             None if text.starts_with('@') => ("*", text),
@@ -104,11 +104,11 @@ impl ToolPattern {
                 (server, name.trim())
             }
             _ => {
-                let mend = format!(
+                let hint = format!(
                     "write `SERVER/TOOL`, such as `*/{}`, or an annotation such as `@destructive`",
                     text.trim_matches('/')
                 );
-                return Err(Mistake::new(format!("`{text}` does not name both a server and a tool"), mend));
+                return Err(UserError::new(format!("`{text}` does not name both a server and a tool"), hint));
             }
         };
         crate::server_name(&server.replace('*', "x"))?;
@@ -198,7 +198,7 @@ impl Tools {
 
 impl Document {
     /// A layer that has the signals read which only some tools need. Their failure closes nothing else.
-    pub(crate) fn signals_for_tools(&self) -> Result<Option<Layer>, Mistake> {
+    pub(crate) fn signals_for_tools(&self) -> Result<Option<Layer>, UserError> {
         let mut document = Self::default();
         for &signal in self.tools.posture.iter().flat_map(|needed| &needed.signals) {
             match signal {
@@ -206,7 +206,7 @@ impl Document {
                 Signal::User | Signal::MachineId | Signal::Hours | Signal::Command | Signal::Url => {
                     let what =
                         format!("`tools.posture` needs the signal `{signal}`, and nothing says what that must be");
-                    return Err(Mistake::new(what, "add it to `posture.require`, with `on_failure = \"warn\"`"));
+                    return Err(UserError::new(what, "add it to `posture.require`, with `on_failure = \"warn\"`"));
                 }
                 _ => drop(document.posture.require.insert(Requirement::of(signal))),
             }

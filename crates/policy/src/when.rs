@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::section::Join;
-use crate::{Document, Layer, Mistake};
+use crate::{Document, Layer, UserError};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct When {
@@ -32,7 +32,7 @@ pub(crate) fn label_matches(pattern: &str, value: &str) -> bool {
 
 impl Layer {
     /// This layer, and after it one for each of its `[[when]]` that `labels` select.
-    pub(crate) fn selected(mut self, labels: &BTreeMap<String, String>) -> Result<Vec<Self>, Mistake> {
+    pub(crate) fn selected(mut self, labels: &BTreeMap<String, String>) -> Result<Vec<Self>, UserError> {
         let chosen =
             std::mem::take(&mut self.document.when).into_iter().filter(|when| when.selects(labels)).map(|when| {
                 let selector =
@@ -52,7 +52,7 @@ impl Layer {
             {
                 let what =
                     format!("`{}` and `{}` both apply, and give one setting two values", first.name, second.name);
-                return Err(Mistake::new(
+                return Err(UserError::new(
                     what,
                     "make their labels exclude each other, or give the setting in only one",
                 ));

@@ -71,7 +71,7 @@ fn a_file_means_the_same_however_it_was_saved() {
 
 #[test]
 fn each_mistake_comes_with_its_mend() {
-    for (text, mend) in [
+    for (text, hint) in [
         ("network.allow = ['*']", "unlisted"),
         ("network.allow = ['*.com']", "*.example.com"),
         ("network.allow = ['*.co.uk']", "*.example.co.uk"),
@@ -104,7 +104,7 @@ fn each_mistake_comes_with_its_mend() {
         (r#"{"network": {"allow": ["a.test"]"#, "a JSON policy"),
     ] {
         let error = policy::load("file.toml", text.as_bytes()).err().unwrap().to_string();
-        assert!(error.contains(mend) && error.contains("file.toml:1:"), "{text}\n{error}");
+        assert!(error.contains(hint) && error.contains("file.toml:1:"), "{text}\n{error}");
     }
     assert!(
         policy::load("test", b"network.deny = ['*.com', '169.254.169.254']")

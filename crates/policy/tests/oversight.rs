@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use policy::{Ceiling, Context, Layer, Mistake, Policy, compare, load};
+use policy::{Ceiling, Context, Layer, Policy, UserError, compare, load};
 
 fn compile(text: &str, ceiling: Option<&str>) -> Policy {
     let layer = |text: &str| Layer { name: "test".into(), document: load("test", text.as_bytes()).unwrap().document };
-    let none = |name: &str| Err(Mistake::new(name, ""));
+    let none = |name: &str| Err(UserError::new(name, ""));
     let ceiling = ceiling.map(|text| Arc::new(Ceiling::compile(layer(text), &Context::default(), none).unwrap()));
     Policy::compile(vec![layer(text)], &Context { ceilings: Vec::from_iter(ceiling), ..Context::default() }, none)
         .unwrap()

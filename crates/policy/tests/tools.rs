@@ -2,7 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
-use policy::{Context, Document, Mistake, compare_documents, lifted, load};
+use policy::{Context, Document, UserError, compare_documents, lifted, load};
 
 fn document(text: &str) -> Document {
     load("test", text.as_bytes()).unwrap().document
@@ -49,7 +49,7 @@ fn what_could_not_work_does_not_load() {
 #[test]
 fn a_comparison_says_which_way_each_change_goes() {
     let wider = |old: &str, new: &str| {
-        let none = |name: &str| Err(Mistake::new(name, ""));
+        let none = |name: &str| Err(UserError::new(name, ""));
         !compare_documents(&document(old), &document(new), &Context::default(), none).unwrap().wider.is_empty()
     };
     for (strict, lenient) in [

@@ -1,8 +1,8 @@
 //! What the docs claim, one capability at a time, and how it becomes a row of the manifest.
 
-use confine::Rung;
 use policy::Reason;
 use record::protection::{Area, Build, Claim, Invariant, Row};
+use sandbox::Rung;
 
 use crate::evidence::{Attempt, Evidence};
 use crate::harness::Harness;

@@ -17,5 +17,5 @@ pub mod subcommands;
 mod trials;
 
 pub use lab::{ALLOWED, ALLOWED_V6, BLACK_HOLE, DENIED, INTRANET, MACHINE, PROXY, RESOLVER};
-pub use lab::{Done, Lab, Live, PROBE, Request, Seat, Stream, eventually, reply};
+pub use lab::{Done, Lab, LabUser, Live, PROBE, Request, Stream, eventually, reply};
 pub use measure::{Selection, measure};

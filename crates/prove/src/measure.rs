@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, bail};
-use confine::{Kernel, Rung};
-use policy::Mistake;
+use policy::UserError;
 use record::protection::{Area, Invariant, Manifest, Row};
+use sandbox::{Kernel, Rung};
 use serde::de::DeserializeOwned;
 
 use crate::capability::{Capability, Proof, TrialError};
@@ -42,9 +42,9 @@ impl Selection {
         let mut all = trials::all();
         let ids = Vec::from_iter(all.iter().map(|capability| &*capability.id));
         if let Some(unknown) = self.rows.iter().find(|id| !ids.contains(&id.as_str())) {
-            let Mistake { what, mend: hint } = Mistake::unknown("row", unknown, &ids);
+            let UserError { what, hint } = UserError::unknown("row", unknown, &ids);
             let hint = if hint.len() > 100 { "`doorward prove` prints each row's id" } else { &hint };
-            bail!(Mistake::new(what, hint));
+            bail!(UserError::new(what, hint));
         }
         all.retain(|it| {
             (self.areas.is_empty() || self.areas.contains(&it.area))
@@ -53,7 +53,7 @@ impl Selection {
                 && self.rung.zip(it.rung).is_none_or(|(chosen, its)| chosen == its)
         });
         if all.is_empty() {
-            bail!(Mistake::new("no row fits all of those flags", "leave one out"));
+            bail!(UserError::new("no row fits all of those flags", "leave one out"));
         }
         Ok(all)
     }
@@ -99,7 +99,7 @@ pub fn measure(
     Ok(Manifest {
         version: env!("CARGO_PKG_VERSION").into(),
         commit,
-        kernel: confine::lab::kernel_release(),
+        kernel: sandbox::lab::kernel_release(),
         architecture: std::env::consts::ARCH.into(),
         date: record::now(),
         landlock_cap: Kernel::landlock_cap(),

@@ -4,8 +4,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use confine::{Exit, Rung};
 use record::protection::{Claim, RungReport};
+use sandbox::{Exit, Rung};
 use serde::{Deserialize, Serialize};
 
 use crate::capability::Proof;
@@ -32,7 +32,7 @@ impl std::fmt::Display for NoLab {
 
 /// Runs a command in a lab's new namespaces.
 pub fn enter(command: &mut Command, timeout: Duration) -> anyhow::Result<Exit> {
-    confine::lab::enter(command, timeout).context(NoLab)
+    sandbox::lab::enter(command, timeout).context(NoLab)
 }
 
 fn harness(rung: Rung) -> anyhow::Result<Harness> {

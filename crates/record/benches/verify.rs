@@ -1,16 +1,13 @@
 //! What a line costs to write, and a million to verify, beside SHA-256 of the same bytes. Given a state
 //! folder, it leaves the run there for `doorward verify`.
 
-#[path = "../tests/common/mod.rs"]
-mod common;
-
 use std::error::Error;
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use policy::{Digest, Verdict};
-use record::{Decided, Event, State, Verifier};
+use record::{Decided, Event, Key, RunStart, RunState, Runs, State, Verifier};
 
 const LINES: u64 = 1_000_000;
 
@@ -20,23 +17,30 @@ fn main() -> Result<(), Box<dyn Error>> {
     let policy = Digest::of_broken_policy();
     let decided = |of| Decided {
         of,
-        host: "api.example.com",
+        host: "api.example.com".into(),
         port: 443,
         verdict: Verdict::Allow,
         enforced: true,
         reason: None,
         detail: None,
-        rule: Some("*.example.com"),
+        rule: Some("*.example.com".into()),
         address: Some([192, 0, 2, 1].into()),
         approval: None,
-        policy: &policy,
+        policy: policy.to_string(),
         generation: 1,
     };
 
-    let ((runs, run, mut writer), began) = (common::begin(&state)?, Instant::now());
+    let (runs, start) = (Runs::new(&state), RunStart::new("none", RunState::Unenforced, Vec::new()));
+    let ((run, mut writer), began) = (runs.begin(Key::find_or_make(&state)?.into(), false, &start)?, Instant::now());
     while writer.lines() < LINES {
-        let of = writer.append(None, &Event::Connect { decided: decided(None), fallbacks: &[], via: None })?;
-        let request = Event::Request { decided: decided(Some(of)), method: "GET", path: "/v1/items", credential: None };
+        let of =
+            writer.append(None, &Event::Connect { decided: decided(None), fallbacks: Vec::new(), via: None })?.seq();
+        let request = Event::Request {
+            decided: decided(Some(of)),
+            method: "GET".into(),
+            path: "/v1/items".into(),
+            credential: None,
+        };
         writer.append(None, &request)?;
         writer.append(None, &Event::Close { of, sent: 500, received: 20_000, address: None, error: None })?;
         if of % 1000 < 3 {
@@ -44,7 +48,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     let writing = began.elapsed().as_secs_f64() * 1e6 / LINES as f64;
-    runs.seal(writer, &Event::RunEnd { status: 0, signal: None, totals: Default::default() })?;
+    runs.seal(writer, &Event::RunEnd(Default::default()))?;
 
     let began = Instant::now();
     let verified = Verifier::default().run(&runs, &run)?;

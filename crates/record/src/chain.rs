@@ -11,19 +11,19 @@ use serde::Serialize;
 use crate::{Key, PublicKey};
 
 /// No reader takes a longer line, so none is written.
-pub(crate) const LONGEST_LINE: usize = 64 << 20;
+pub(crate) const MAX_LINE: usize = 64 << 20;
 /// Keeps a line's signature from standing for anything else that the key signs.
 const CONTEXT: &[u8] = b"doorward/1\n";
 const SIGNATURE: &[u8] = br#","signature":""#;
 
 /// The SHA-256 of a line without its newline, in hex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Link([u8; 64]);
+pub struct Link([u8; 64]);
 
 impl Link {
-    pub(crate) const FIRST: Self = Self([b'0'; 64]);
+    pub const FIRST: Self = Self([b'0'; 64]);
 
-    pub(crate) fn to(line: &[u8]) -> Self {
+    pub fn to(line: &[u8]) -> Self {
         const DIGITS: &[u8; 16] = b"0123456789abcdef";
         let mut text = [0; 64];
         for (pair, byte) in text.chunks_exact_mut(2).zip(digest(&SHA256, line).as_ref()) {
@@ -36,7 +36,7 @@ impl Link {
         text.as_bytes().try_into().ok().map(Self)
     }
 
-    pub(crate) fn as_str(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).unwrap_or_default()
     }
 
@@ -123,7 +123,7 @@ impl Chain {
             line.extend_from_slice(&[SIGNATURE, signature.as_bytes(), b"\""].concat());
         }
         line.extend_from_slice(b"}\n");
-        if line.len() > LONGEST_LINE { Err(io::Error::other("the line would be longer than 64 MiB")) } else { Ok(()) }
+        if line.len() > MAX_LINE { Err(io::Error::other("the line would be longer than 64 MiB")) } else { Ok(()) }
     }
 }
 

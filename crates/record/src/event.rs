@@ -3,18 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use policy::{Digest, Reason, Verdict, WriteHost};
+use policy::{Reason, Verdict, WriteHost};
 use serde::{Deserialize, Serialize};
 
-use crate::Totals;
-
-/// The version of the record's format.
-pub const FORMAT: u32 = 1;
-
-/// The exit status of a run that doorward stopped.
-pub const STOPPED: u8 = 124;
-/// Of one that doorward refused or failed. A run passes its command's status on, and commands rarely use these two.
-pub const FAILED: u8 = 125;
+use crate::fields::{Approval, Decided, Delivery, RunEnd, RunStart, SignalReading, StepOutcome};
 
 /// Every `kind` that this version writes.
 pub const KINDS: &[&str] = &[
@@ -52,84 +44,42 @@ pub const KINDS: &[&str] = &[
     "checkpoint",
 ];
 
-#[derive(Debug, Serialize)]
+/// It is written and read back as this type. The lines that scripts rely on are in `docs/record.md`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind")]
-pub enum Event<'a> {
+pub enum Event {
     #[serde(rename = "run.start")]
-    RunStart {
-        format: u32,
-        doorward: &'a str,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        name: Option<&'a str>,
-        command: &'a [String],
-        folder: &'a str,
-        rung: &'a str,
-        state: &'a str,
-        /// From each control to its level.
-        planned: &'a BTreeMap<&'static str, &'static str>,
-        achieved: &'a BTreeMap<&'static str, &'static str>,
-        labels: &'a BTreeMap<String, String>,
-    },
-    /// The start of one chain of the record of a daemon's client.
-    #[serde(rename = "run.start")]
-    ChainStart {
-        format: u32,
-        doorward: &'a str,
-        name: &'a str,
-        /// The run's id, which is also that of its first chain.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        part_of: Option<&'a str>,
-        node: &'a str,
-        command: &'a [&'a str],
-        rung: &'a str,
-        state: &'a str,
-        planned: serde_json::Value,
-        achieved: serde_json::Value,
-        labels: &'a BTreeMap<String, String>,
-    },
-    #[serde(rename = "run.end")]
-    ChainEnd {
-        status: i32,
-        cause: String,
-        /// It ends only this chain, and is not the run's seal.
-        #[serde(skip_serializing_if = "std::ops::Not::not")]
-        goes_on: bool,
-        /// In the chain that seals the run: all its others.
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        chains: Vec<crate::ChainHead>,
-        #[serde(flatten)]
-        totals: Totals,
-    },
+    RunStart(RunStart),
     /// A push changed the run's labels.
     #[serde(rename = "labels")]
-    Labels { labels: &'a BTreeMap<String, String> },
+    Labels { labels: BTreeMap<String, String> },
     #[serde(rename = "policy")]
     Policy {
-        policy: &'a Digest,
+        policy: String,
         generation: u64,
-        reason: &'a str,
-        document: &'a serde_json::Value,
-        write_hosts: &'a BTreeSet<WriteHost>,
+        reason: String,
+        document: serde_json::Value,
+        write_hosts: BTreeSet<WriteHost>,
     },
     #[serde(rename = "connect")]
     Connect {
         #[serde(flatten)]
-        decided: Decided<'a>,
+        decided: Decided,
         /// The other answers that passed. They are tried if `address` is slow or dead.
-        #[serde(skip_serializing_if = "<[_]>::is_empty")]
-        fallbacks: &'a [IpAddr],
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        fallbacks: Vec<IpAddr>,
         /// The company proxy that is asked to connect.
         #[serde(skip_serializing_if = "Option::is_none")]
-        via: Option<&'a str>,
+        via: Option<String>,
     },
     #[serde(rename = "request")]
     Request {
         #[serde(flatten)]
-        decided: Decided<'a>,
-        method: &'a str,
-        path: &'a str,
+        decided: Decided,
+        method: String,
+        path: String,
         #[serde(skip_serializing_if = "Option::is_none")]
-        credential: Option<&'a str>,
+        credential: Option<String>,
     },
     #[serde(rename = "close")]
     Close {
@@ -140,209 +90,142 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         address: Option<IpAddr>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        error: Option<&'a str>,
+        error: Option<String>,
     },
     /// A secret in a request. Its value is never here.
     #[serde(rename = "finding")]
-    Finding { of: u64, detector: &'a str, place: &'a str, action: &'a str },
+    Finding { of: u64, detector: String, place: String, action: String },
     /// A part of a request that the scanner could not read.
     #[serde(rename = "unscanned")]
-    Unscanned { of: u64, place: &'a str, why: &'a str },
+    Unscanned { of: u64, place: String, why: String },
     /// The first content that no trusted bundle vouches for.
     #[serde(rename = "untrusted")]
-    Untrusted { of: u64, host: &'a str },
+    Untrusted { of: u64, host: String },
     /// Something happened to a protected path.
     #[serde(rename = "file")]
     File {
-        path: &'a str,
-        event: &'a str,
+        path: String,
+        event: String,
         /// At most how long it stood unprotected.
         #[serde(skip_serializing_if = "Option::is_none")]
         gap_ms: Option<u64>,
     },
     /// What is granted beside the files' own rules. There is a line whenever that changes.
     #[serde(rename = "grants")]
-    Grants { bundles: &'a BTreeSet<String>, revoked: &'a BTreeSet<&'a str>, live: &'a [String], halted: bool },
+    Grants { bundles: BTreeSet<String>, revoked: BTreeSet<String>, live: Vec<String>, halted: bool },
     #[serde(rename = "halt")]
-    Halt { halted: bool, cause: Option<&'a str> },
+    Halt { halted: bool, cause: Option<String> },
     /// Something that the person is told, such as an edit that was held back.
     #[serde(rename = "notice")]
-    Notice { text: &'a str },
+    Notice { text: String },
     /// A question for a person was put, or has found its end.
     #[serde(rename = "approval")]
-    Approval {
-        id: &'a str,
-        /// `asked`, `approved`, `rejected`, `unanswered` or `withdrawn`.
-        event: &'a str,
-        /// What it is about, in the fields of a `connect`, `request` or `tool` line.
-        #[serde(flatten)]
-        about: &'a serde_json::Value,
-    },
+    Approval(Box<Approval>),
     /// One of the limits on upload and time was reached.
     #[serde(rename = "limit")]
-    Limit { limit: &'a str, value: &'a str, reason: Reason },
+    Limit { limit: String, value: String, reason: Reason },
     #[serde(rename = "trigger")]
-    Trigger { trigger: &'a str, armed: bool, detail: &'a str },
+    Trigger { trigger: String, armed: bool, detail: String },
     /// A step of the kill switch, or the request to end that comes before it in a graceful stop.
     #[serde(rename = "kill")]
     Kill {
-        cause: &'a str,
-        step: &'a str,
-        /// `done`, `skipped` or `failed`.
-        outcome: &'a str,
+        cause: String,
+        step: String,
+        outcome: StepOutcome,
         #[serde(skip_serializing_if = "Option::is_none")]
-        detail: Option<&'a str>,
+        detail: Option<String>,
     },
     /// Every required signal, at the start and whenever an outcome changes.
     #[serde(rename = "posture")]
-    Posture { signals: &'a [serde_json::Value] },
+    Posture { signals: Vec<SignalReading> },
     /// A call to an MCP server, before it is sent or refused. One that a person is asked about has two.
     #[serde(rename = "tool")]
     Tool {
-        server: &'a str,
-        tool: &'a str,
+        server: String,
+        tool: String,
         /// The protocol's method.
-        call: &'a str,
+        call: String,
         verdict: Verdict,
         #[serde(skip_serializing_if = "Option::is_none")]
         reason: Option<Reason>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        detail: Option<&'a str>,
+        detail: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        rule: Option<&'a str>,
+        rule: Option<String>,
         /// Their digest.
-        arguments: &'a str,
+        arguments: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         values: Option<serde_json::Value>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        plan: Option<&'a str>,
+        plan: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        approval: Option<&'a str>,
-        policy: &'a Digest,
+        approval: Option<String>,
+        policy: String,
         generation: u64,
     },
     /// A server offers something that is not as it was pinned.
     #[serde(rename = "tool.changed")]
-    ToolChanged { server: &'a str, what: &'a str, digest: &'a str },
+    ToolChanged { server: String, what: String, digest: String },
     /// A message or a client was turned away before it was known to be a call.
     #[serde(rename = "message.refused")]
-    MessageRefused { server: &'a str, verdict: Verdict, reason: Reason, detail: &'a str },
+    MessageRefused { server: String, verdict: Verdict, reason: Reason, detail: String },
     /// A declared server was started, as a run whose label `for-run` names this one.
     #[serde(rename = "server.start")]
-    ServerStart { server: &'a str },
+    ServerStart { server: String },
     #[serde(rename = "plan")]
     Plan {
-        id: &'a str,
-        server: &'a str,
+        id: String,
+        server: String,
         /// `accepted`, `refused`, `applied` or `stopped`.
-        event: &'a str,
-        steps: &'a [serde_json::Value],
+        event: String,
+        steps: Vec<serde_json::Value>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        approval: Option<&'a str>,
+        approval: Option<String>,
     },
     /// Whether a step of a journey went as expected.
     #[serde(rename = "journey")]
-    Journey { step: u64, tool: &'a str, holds: bool, detail: &'a str },
+    Journey { step: u64, tool: String, holds: bool, detail: String },
     #[serde(rename = "child.start")]
-    ChildStart { parent: &'a str, name: Option<&'a str>, command: &'a [String], labels: &'a BTreeMap<String, String> },
+    ChildStart { parent: String, name: Option<String>, command: Vec<String>, labels: BTreeMap<String, String> },
     #[serde(rename = "child.refused")]
-    ChildRefused { command: &'a [String], verdict: Verdict, reason: Reason, detail: &'a str },
+    ChildRefused { command: Vec<String>, verdict: Verdict, reason: Reason, detail: String },
     #[serde(rename = "child.end")]
     ChildEnd { status: i32 },
     /// So many lines could not be written here. An action that waited for one of them was refused.
     #[serde(rename = "gap")]
-    Gap { lines: u64, error: &'a str },
+    Gap { lines: u64, error: String },
     /// A witness began to take checkpoints, or stopped.
     #[serde(rename = "anchor")]
-    Anchor(&'a Delivery),
+    Anchor(Delivery),
     /// The same for whatever else is made of the record.
     #[serde(rename = "delivery")]
-    Delivery(&'a Delivery),
+    Delivery(Delivery),
     /// Only the writer makes these, and adds `key` and `signature`.
     #[serde(rename = "checkpoint")]
     Checkpoint {
-        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         seal: bool,
     },
     #[serde(rename = "run.end")]
-    RunEnd {
-        /// As a shell would report it: 128 and the signal's number for a death by signal.
-        status: i32,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        signal: Option<i32>,
-        #[serde(flatten)]
-        totals: Totals,
-    },
+    RunEnd(RunEnd),
+    /// A kind that a later version wrote.
+    #[serde(other, skip_serializing)]
+    Unknown,
 }
 
-impl Event<'_> {
+impl Event {
     pub(crate) fn is_refusal(&self) -> bool {
         match self {
             Self::Connect { decided, .. } | Self::Request { decided, .. } => {
                 decided.verdict == Verdict::Deny && decided.enforced
             }
             // Each request that is refused for a secret has one of these too.
-            Self::Finding { action, .. } => *action == "refused",
+            Self::Finding { action, .. } => action == "refused",
             Self::Tool { verdict, .. } => *verdict == Verdict::Deny,
             Self::ChildRefused { .. } | Self::MessageRefused { .. } => true,
             _ => false,
         }
     }
-}
-
-/// How it went with something that is made of the record, or sent from it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Delivery {
-    /// `anchor`, `telemetry`, `summary`, `seal`, `export` or `sync`.
-    pub what: String,
-    /// A host, `syslog` or a file. Never a whole URL, which may be a secret.
-    pub to: String,
-    /// Absent if it worked.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-    /// Of the archive that was sealed or exported.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sha256: Option<String>,
-}
-
-impl Delivery {
-    pub fn new(what: &str, to: &str, error: Option<String>) -> Self {
-        Self { what: what.into(), to: to.into(), error, sha256: None }
-    }
-}
-
-impl std::fmt::Display for Delivery {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.error {
-            Some(error) => write!(f, "{} to {} failed: {error}", self.what, self.to),
-            None => write!(f, "{} to {} worked", self.what, self.to),
-        }
-    }
-}
-
-/// What `connect` and `request` lines share.
-#[derive(Debug, Serialize)]
-pub struct Decided<'a> {
-    /// The `connect` line of the connection on which this happened.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub of: Option<u64>,
-    pub host: &'a str,
-    pub port: u16,
-    pub verdict: Verdict,
-    pub enforced: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<Reason>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub detail: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rule: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub address: Option<IpAddr>,
-    /// The approval that let it through.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub approval: Option<&'a str>,
-    pub policy: &'a Digest,
-    pub generation: u64,
 }
 
 #[cfg(test)]

@@ -6,11 +6,11 @@ use serde_json::{Map, Value};
 
 /// So many of a kind get a line each.
 const WRITTEN_SINGLY: u32 = 50;
-const MOST_KINDS: usize = 256;
-const LONGEST_KIND: usize = 4096;
-/// In ticks: a count is written after this long without a repeat, or at the latest after `LONGEST_WAIT`.
+const MAX_KINDS: usize = 256;
+const MAX_KIND: usize = 4096;
+/// In ticks: a count is written after this long without a repeat, or at the latest after `MAX_WAIT`.
 const PAUSE: u32 = 3;
-const LONGEST_WAIT: u32 = 120;
+const MAX_WAIT: u32 = 120;
 
 /// The refusals that were seen lately, by all their fields but `of`.
 #[derive(Default)]
@@ -25,7 +25,7 @@ struct Flood {
     quiet_for: u32,
     waited: u32,
     /// It doubles with each count that is written.
-    patience: u32,
+    timeout: u32,
 }
 
 impl Floods {
@@ -41,10 +41,10 @@ impl Floods {
 
     pub(crate) fn note_written(&mut self, kind: String, seq: u64) {
         let is_new = !self.0.contains_key(&kind);
-        if is_new && self.0.len() >= MOST_KINDS {
+        if is_new && self.0.len() >= MAX_KINDS {
             self.0.retain(|_, flood| flood.written >= WRITTEN_SINGLY);
         }
-        if kind.len() <= LONGEST_KIND && (!is_new || self.0.len() < MOST_KINDS) {
+        if kind.len() <= MAX_KIND && (!is_new || self.0.len() < MAX_KINDS) {
             let flood = self.0.entry(kind).or_default();
             (flood.written, flood.last) = (flood.written + 1, seq);
         }
@@ -56,15 +56,15 @@ impl Floods {
         self.0.retain(|kind, flood| {
             flood.quiet_for = flood.quiet_for.saturating_add(1);
             flood.waited = if flood.unwritten > 0 { flood.waited.saturating_add(1) } else { 0 };
-            if flood.unwritten > 0 && (all || flood.waited > flood.patience || flood.quiet_for > PAUSE) {
+            if flood.unwritten > 0 && (all || flood.waited > flood.timeout || flood.quiet_for > PAUSE) {
                 let mut line: Map<String, Value> = serde_json::from_str(kind).unwrap_or_default();
                 line.insert("count".into(), flood.unwritten.into());
                 if write(&line) {
                     (flood.unwritten, flood.waited) = (0, 0);
-                    flood.patience = (2 * flood.patience + 1).min(LONGEST_WAIT);
+                    flood.timeout = (2 * flood.timeout + 1).min(MAX_WAIT);
                 }
             }
-            flood.unwritten > 0 || flood.quiet_for < LONGEST_WAIT
+            flood.unwritten > 0 || flood.quiet_for < MAX_WAIT
         });
         if self.0.is_empty() {
             self.0.shrink_to_fit();

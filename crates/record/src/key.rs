@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use policy::Mistake;
+use policy::UserError;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use secrecy::zeroize::Zeroizing;
 use serde::{Deserialize, Serialize};
@@ -26,12 +26,12 @@ pub struct PublicKey([u8; 32]);
 
 impl Key {
     /// The key in `DOORWARD_SIGNING_KEY`, or else the one in the state folder, which is made if need be.
-    pub fn find_or_make(state: &Path) -> Result<Self, Mistake> {
+    pub fn find_or_make(state: &Path) -> Result<Self, UserError> {
         if let Some(key) = Self::find(state)? {
             return Ok(key);
         }
         let unmade = |why: &dyn fmt::Display| {
-            Mistake::new(
+            UserError::new(
                 format!("cannot make a signing key in {}: {why}", state.display()),
                 format!("check that the folder is writable and has room, or set {VARIABLE}"),
             )
@@ -43,27 +43,27 @@ impl Key {
     }
 
     /// The same, but it makes none.
-    pub fn find(state: &Path) -> Result<Option<Self>, Mistake> {
+    pub fn find(state: &Path) -> Result<Option<Self>, UserError> {
         const FORMS: &str = "64 hex digits, as from `openssl rand -hex 32`, the same in base64, or PKCS #8 in PEM";
         if let Some(text) = std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) {
-            let wrong = || Mistake::new(format!("{VARIABLE} holds no Ed25519 key"), format!("give {FORMS}"));
+            let wrong = || UserError::new(format!("{VARIABLE} holds no Ed25519 key"), format!("give {FORMS}"));
             return text.to_str().and_then(Self::parse).map(Some).ok_or_else(wrong);
         }
         let path = state.join(FILE);
-        let mistake = |why: &dyn fmt::Display, mend: &str| {
-            Mistake::new(format!("the signing key {} cannot be used: {why}", path.display()), mend)
+        let problem = |why: &dyn fmt::Display, hint: &str| {
+            UserError::new(format!("the signing key {} cannot be used: {why}", path.display()), hint)
         };
         let mut text = Zeroizing::new(String::with_capacity(1024));
         let read = File::open(&path).and_then(|file| (&file).take(1000).read_to_string(&mut text).and(file.metadata()));
         match read {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(mistake(&error, "restore it, or remove it so that a new one is made")),
+            Err(error) => Err(problem(&error, "restore it, or remove it so that a new one is made")),
             Ok(file) if file.mode() & 0o077 != 0 => {
-                Err(mistake(&"others have access to it", "`chmod 600` it, or remove it so that a new one is made"))
+                Err(problem(&"others have access to it", "`chmod 600` it, or remove it so that a new one is made"))
             }
             Ok(_) => Self::parse(&text)
                 .map(Some)
-                .ok_or_else(|| mistake(&"it holds no Ed25519 key", &format!("remove it, or write {FORMS}"))),
+                .ok_or_else(|| problem(&"it holds no Ed25519 key", &format!("remove it, or write {FORMS}"))),
         }
     }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::chain::{Chain, Link, is_signed};
 use crate::{Delivery, Key, PublicKey};
 
-const LONGEST_ENTRY: u64 = 1 << 20;
+const MAX_ENTRY: u64 = 1 << 20;
 
 pub(crate) struct LedgerOfRuns {
     pub path: PathBuf,
@@ -75,7 +75,7 @@ impl LedgerOfRuns {
         let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(&self.path)?;
         file.lock()?;
         let size = file.metadata()?.len();
-        for window in [2048, 2 * LONGEST_ENTRY] {
+        for window in [2048, 2 * MAX_ENTRY] {
             let start = size.saturating_sub(window);
             let mut tail = vec![0; (size - start) as usize];
             file.read_exact_at(&mut tail, start)?;
@@ -91,7 +91,7 @@ impl LedgerOfRuns {
             }
             let last = end.map(|end| &tail[before.map_or(0, |before| before + 1)..end]);
             // A damaged line is for `verify` to report. It must not keep runs from being listed.
-            let seq = last.and_then(|last| crate::Facts::of(last).seq).map_or(0, |seq| seq.saturating_add(1));
+            let seq = last.and_then(|last| crate::LineKeys::of(last).seq).map_or(0, |seq| seq.saturating_add(1));
             return Ok(Chain::at(file, length, seq, last.map_or(Link::FIRST, Link::to)));
         }
         Err(io::Error::other(format!("{} does not end with a line of a ledger", self.path.display())))
@@ -116,8 +116,8 @@ impl LedgerOfRuns {
         let (size, found) = (file.metadata()?.len(), meanwhile());
         file.unlock()?;
         let (mut reader, mut line) = (BufReader::new(file.take(size)), Vec::new());
-        while (&mut reader).take(LONGEST_ENTRY).read_until(b'\n', &mut line)? > 0 {
-            if line.len() as u64 == LONGEST_ENTRY || line.ends_with(b"\n") {
+        while (&mut reader).take(MAX_ENTRY).read_until(b'\n', &mut line)? > 0 {
+            if line.len() as u64 == MAX_ENTRY || line.ends_with(b"\n") {
                 each(&line[..line.len() - 1]);
             }
             line.clear();
@@ -139,7 +139,7 @@ impl Signed {
 
 impl Listing {
     /// Takes the ledger's next line, and keeps it if it is `wanted`.
-    pub(crate) fn add(&mut self, line: &[u8], wanted: impl Fn(&Signed) -> bool) {
+    pub fn add(&mut self, line: &[u8], wanted: impl Fn(&Signed) -> bool) {
         let (signed, prev) = (serde_json::from_slice::<Signed>(line).ok(), self.prev.replace(Link::to(line)));
         // An id names a folder, which `prune` removes.
         let signed = signed.filter(|signed| !signed.run.is_empty() && !signed.run.contains(['/', '.', '\0']));

@@ -8,7 +8,7 @@ use crate::{Reader, Run, Runs};
 
 /// Sorts the oldest first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position {
+pub struct Position {
     /// The latest time so far in its ledger. It places runs that no ledger lists, and those of other machines.
     pub time: String,
     /// From 1, or 0 if it is not listed.
@@ -16,7 +16,7 @@ pub(crate) struct Position {
 }
 
 #[derive(Default)]
-pub(crate) struct Order(HashMap<String, Position>);
+pub struct Order(HashMap<String, Position>);
 
 #[derive(Deserialize)]
 struct LedgerLine<'a> {
@@ -27,7 +27,7 @@ struct LedgerLine<'a> {
 
 impl Order {
     /// Takes all lines of one ledger.
-    pub(crate) fn add_ledger(&mut self, lines: impl Iterator<Item = impl AsRef<[u8]>>) {
+    pub fn add_ledger(&mut self, lines: impl Iterator<Item = impl AsRef<[u8]>>) {
         let (now, mut latest) = (crate::now(), String::new());
         for (line, number) in lines.zip(1..) {
             let Ok(LedgerLine { time, run, kind: "started" }) = serde_json::from_slice(line.as_ref()) else { continue };
@@ -40,7 +40,7 @@ impl Order {
     }
 
     /// `began` is the time in the run's own record.
-    pub(crate) fn position(&self, id: &str, began: impl FnOnce() -> String) -> Position {
+    pub fn position(&self, id: &str, began: impl FnOnce() -> String) -> Position {
         self.0.get(id).cloned().unwrap_or_else(|| Position { time: began(), number: 0 })
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::chain::LONGEST_LINE;
+use crate::chain::MAX_LINE;
 use crate::open_regular;
 
 pub struct Reader {
@@ -22,7 +22,7 @@ pub struct Line {
 
 /// The fields by which lines are sorted and searched. They are much cheaper to read than all of them.
 #[derive(Default, Deserialize)]
-pub(crate) struct Facts<'a> {
+pub struct LineKeys<'a> {
     pub seq: Option<u64>,
     #[serde(borrow, default)]
     pub time: Cow<'a, str>,
@@ -41,9 +41,9 @@ pub(crate) struct Facts<'a> {
     pub reason: Value,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> LineKeys<'a> {
     /// Empty if `line` is no line of a record.
-    pub(crate) fn of(line: &'a [u8]) -> Self {
+    pub fn of(line: &'a [u8]) -> Self {
         serde_json::from_slice(line).unwrap_or_default()
     }
 }
@@ -61,7 +61,7 @@ impl Reader {
     }
 
     /// Begins `offset` bytes into the file.
-    pub(crate) fn open_at(path: &Path, offset: u64) -> io::Result<Self> {
+    pub fn open_at(path: &Path, offset: u64) -> io::Result<Self> {
         let mut file = open_regular(path)?;
         file.seek(io::SeekFrom::Start(offset))?;
         Ok(Self { file: BufReader::new(file) })
@@ -70,11 +70,11 @@ impl Reader {
     /// The next whole line. After `None`, a later call finds what was written meanwhile.
     pub fn next_line(&mut self) -> io::Result<Option<Line>> {
         let mut bytes = Vec::new();
-        let length = (&mut self.file).take(LONGEST_LINE as u64).read_until(b'\n', &mut bytes)?;
+        let length = (&mut self.file).take(MAX_LINE as u64).read_until(b'\n', &mut bytes)?;
         if bytes.pop() == Some(b'\n') {
             return Ok(Some(Line { bytes }));
         }
-        if length == LONGEST_LINE {
+        if length == MAX_LINE {
             return Err(io::Error::other("a line is longer than 64 MiB"));
         }
         self.file.seek(io::SeekFrom::Current(-(length as i64)))?;
@@ -92,19 +92,19 @@ impl Reader {
 pub(crate) fn each_line(
     record: &Path,
     bytes: u64,
-    mut each: impl FnMut(&[u8], &Facts<'_>) -> io::Result<()>,
+    mut each: impl FnMut(&[u8], &LineKeys<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
     let (mut reader, mut read) = (Reader::open(record)?, 0);
     while read < bytes
         && let Some(line) = reader.next_line()?
     {
         read += line.bytes.len() as u64 + 1;
-        each(&line.bytes, &Facts::of(&line.bytes))?;
+        each(&line.bytes, &LineKeys::of(&line.bytes))?;
     }
     Ok(())
 }
 
 /// `None` if there is none, or the file cannot be read.
-pub(crate) fn first_line(path: &Path) -> Option<Line> {
+pub fn first_line(path: &Path) -> Option<Line> {
     Reader::open(path).ok()?.next_line().ok()?
 }

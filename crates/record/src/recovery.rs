@@ -38,13 +38,9 @@ impl Runs {
             Chain::at(file, found.bytes, found.lines, Link::parse(&found.head).ok_or(io::ErrorKind::InvalidData)?);
         let cause =
             format!("its node died, and its last {} lines were signed only afterwards", found.lines - found.signed);
-        let last = Event::ChainEnd {
-            status: crate::FAILED.into(),
-            cause,
-            goes_on: found.part_of.is_some(),
-            chains: Vec::new(),
-            totals,
-        };
+        let (cause, goes_on) = (Some(cause), found.part_of.is_some());
+        let last =
+            Event::RunEnd(crate::RunEnd { status: crate::FAILED.into(), cause, goes_on, totals, ..Default::default() });
         self.seal(Writer::continuing(end, chain.id.clone(), key.clone(), true), &last).map(|_| true)
     }
 }

@@ -38,17 +38,27 @@ pub enum FindError {
 }
 
 impl Runs {
+    pub fn ledger_file(&self) -> &Path {
+        &self.ledger.path
+    }
+
     pub fn new(state_folder: &Path) -> Self {
         Self { folder: state_folder.join("runs"), ledger: LedgerOfRuns::of(state_folder) }
     }
 
     /// Makes a run with a new id, private to the user. Its record holds `start` and a checkpoint, and
     /// the ledger lists it. With `sync`, this and every later line waits for the disk.
-    pub fn begin(&self, key: Arc<Key>, sync: bool, start: &Event<'_>) -> io::Result<(Run, Writer)> {
+    pub fn begin(&self, key: Arc<Key>, sync: bool, start: &crate::RunStart) -> io::Result<(Run, Writer)> {
         self.begin_as(new_id()?, key, sync, start)
     }
 
-    pub fn begin_as(&self, id: String, key: Arc<Key>, sync: bool, start: &Event<'_>) -> io::Result<(Run, Writer)> {
+    pub fn begin_as(
+        &self,
+        id: String,
+        key: Arc<Key>,
+        sync: bool,
+        start: &crate::RunStart,
+    ) -> io::Result<(Run, Writer)> {
         let run = self.run(id);
         // Under a hidden name until it is signed, so that no reader and no crash finds an empty record.
         let draft = self.run(format!(".{}", run.id));
@@ -58,13 +68,9 @@ impl Runs {
             // Only readers' sense of "live" rests on the lock.
             let _ = file.lock();
             let mut writer = Writer::new(file, run.id.clone(), key.clone(), sync);
-            writer.append(None, start)?;
+            writer.append(None, &Event::RunStart(start.clone()))?;
             writer.checkpoint()?;
-            let name = match start {
-                Event::RunStart { name, .. } => name.map(str::to_owned),
-                Event::ChainStart { name, .. } => Some((*name).to_owned()),
-                _ => None,
-            };
+            let name = start.name.clone();
             let mut ledger = self.ledger.lock()?;
             fs::rename(&draft.folder, &run.folder)?;
             ledger.append(&run.id, &Entry::Started { name, head: writer.head().as_str().into() }, Some(&key), false)?;
@@ -79,7 +85,7 @@ impl Runs {
     }
 
     /// Ends a record with `end` and the seal, and tells the ledger. Returns the seal's line.
-    pub fn seal(&self, mut writer: Writer, end: &Event<'_>) -> io::Result<Arc<[u8]>> {
+    pub fn seal(&self, mut writer: Writer, end: &Event) -> io::Result<Arc<[u8]>> {
         writer.write_counts(true);
         writer.append(None, end)?;
         writer.sign(true)?;
@@ -127,7 +133,7 @@ impl Runs {
         Ok((listing, all))
     }
 
-    pub(crate) fn read_ledger(&self, each: impl FnMut(&[u8])) -> Result<Vec<Run>, FindError> {
+    pub fn read_ledger(&self, each: impl FnMut(&[u8])) -> Result<Vec<Run>, FindError> {
         self.ledger.read(|| self.all(), each).map_err(|error| FindError::Unreadable(self.ledger.path.clone(), error))?
     }
 
@@ -173,7 +179,7 @@ impl Runs {
 }
 
 /// `newest` is the newest run that has the name `wanted`, or for `last` the newest of all.
-pub(crate) fn choose<'a>(
+pub fn choose<'a>(
     wanted: &str,
     ids: impl Iterator<Item = &'a str>,
     newest: Option<String>,

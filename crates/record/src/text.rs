@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-const LONGEST_TEXT: usize = 300;
+const MAX_TEXT: usize = 300;
 
 /// A value without JSON's punctuation.
 pub fn plain(value: &Value) -> String {
@@ -52,6 +52,6 @@ pub fn target_of(line: &Value) -> String {
 }
 
 pub(crate) fn shortened(text: &str) -> String {
-    let kept = &text[..text.floor_char_boundary(LONGEST_TEXT)];
+    let kept = &text[..text.floor_char_boundary(MAX_TEXT)];
     format!("{kept}{}", if kept.len() < text.len() { "…" } else { "" })
 }

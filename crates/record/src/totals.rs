@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::reader::each_line;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(default)]
 pub struct Totals {
     pub connections: u64,
     pub requests: u64,

@@ -25,11 +25,22 @@ pub struct Writer {
     unclosed: u64,
 }
 
+/// The proof that a line is in the record. Only [`Writer::append`] makes one, and whatever lets an action go ahead
+/// takes one.
+#[derive(Debug)]
+pub struct Recorded(u64);
+
+impl Recorded {
+    pub fn seq(&self) -> u64 {
+        self.0
+    }
+}
+
 #[derive(Serialize)]
 struct OfChild<'a> {
     child: &'a str,
     #[serde(flatten)]
-    event: &'a Event<'a>,
+    event: &'a Event,
 }
 
 impl Writer {
@@ -65,7 +76,7 @@ impl Writer {
     }
 
     /// Returns the line's `seq`. `child` is the child run that it is about.
-    pub fn append(&mut self, child: Option<&str>, event: &Event<'_>) -> io::Result<u64> {
+    pub fn append(&mut self, child: Option<&str>, event: &Event) -> io::Result<Recorded> {
         let refusal = event.is_refusal().then(|| {
             let mut fields = serde_json::json!(event);
             fields.as_object_mut().map(|fields| fields.remove("of"));
@@ -73,7 +84,7 @@ impl Writer {
             fields.to_string()
         });
         if let Some(seq) = refusal.as_ref().and_then(|kind| self.floods.count(kind)) {
-            return Ok(seq);
+            return Ok(Recorded(seq));
         }
         let written = self.own_up().and_then(|()| match child {
             Some(child) => self.chain.append(&self.run, &OfChild { child, event }, None, self.sync),
@@ -92,13 +103,13 @@ impl Writer {
             },
             (Err(error), _) => self.gap.get_or_insert_with(|| (0, error.to_string())).0 += 1,
         }
-        written
+        written.or_else(|error| sabotage::breaks("I6").then_some(0).ok_or(error)).map(Recorded)
     }
 
     /// Says in the record that lines are missing from it, before any other line follows.
     fn own_up(&mut self) -> io::Result<()> {
         if let Some((lines, error)) = &self.gap {
-            self.chain.append(&self.run, &Event::Gap { lines: *lines, error }, None, self.sync)?;
+            self.chain.append(&self.run, &Event::Gap { lines: *lines, error: error.clone() }, None, self.sync)?;
             self.gap = None;
         }
         Ok(())

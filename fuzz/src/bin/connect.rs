@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fuzz::doors::shake_hands(door::Protocol::Http, bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fuzz::doors::shake_hands(proxy::Protocol::Http, bytes));

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use door::fuzzing::{host_at, lookup};
+use proxy::fuzzing::{host_at, lookup};
 use fuzz::doors::DOOR;
 use hickory_proto::op::Message;
 use hickory_proto::rr::RData;

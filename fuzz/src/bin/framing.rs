@@ -4,8 +4,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use door::fuzzing::{masked_frames, plain_heads};
-use warden::Scanner;
+use proxy::fuzzing::{masked_frames, plain_heads};
+use enforce::Scanner;
 
 static SCANNER: LazyLock<Arc<Scanner>> =
     LazyLock::new(|| Arc::new(Scanner::knowing([("known".into(), "a-dummy-secret-of-the-fuzzer".into())])));

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use door::fuzzing::hello;
+use proxy::fuzzing::hello;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert_eq!(hello(&fuzz::pieces(bytes)), hello(&[bytes]), "a hello depends on how it is cut");

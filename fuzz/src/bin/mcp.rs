@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use tools::fuzzing::{events, header_at_odds, message};
+use mcp::fuzzing::{events, header_at_odds, message};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for path in [None, Some(&["result", "tools"][..]), Some(&["params", "_meta"][..])] {

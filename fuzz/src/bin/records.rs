@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use fuzz::SCRATCH;
 use fuzz::evidence::{MEMBERS, edited, forgers_key, forgers_signature, sha256};
-use record::{Audit, Contents, Key, Reader, Runs, State, Verifier};
+use record::{Audit, RecordSummary, Key, Reader, Runs, State, Verifier};
 
 const RUN: &str = "2345678abcde";
 
@@ -56,7 +56,7 @@ fn read(lines: &[u8]) {
     let run = Runs::new(&SCRATCH).run(RUN.into());
     fs::create_dir_all(&run.folder).unwrap();
     fs::write(run.record(), lines).unwrap();
-    if let Ok(contents) = Contents::read(&run.record(), lines.len() as u64) {
+    if let Ok(contents) = RecordSummary::read(&run.record(), lines.len() as u64) {
         contents.markdown(&[]);
     }
     let (mut reader, mut trace) = (Reader::open(&run.record()).unwrap(), record::trace::Trace::new(RUN));

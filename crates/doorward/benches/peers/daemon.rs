@@ -20,12 +20,12 @@ const IDLE_EACH: usize = 10;
 
 /// Its HTTP door is at `port`. Returns its process's id, and the `CONNECT` of each of so many runs.
 fn start_daemon(stage: &mut Stage, port: u16, runs: usize) -> (u32, Vec<Vec<u8>>) {
-    stage.seat.set("DOORWARD_API_TOKEN", "dummy-operator-token");
+    stage.user.set("DOORWARD_API_TOKEN", "dummy-operator-token");
     let routes = format!("127.0.0.1:{}", port + 1);
     let process = stage
         .serve(&routes, &format!("DOORWARD_HOME=~/{port} exec doorward serve --http {port} --api {routes} 2> log"));
-    prove::eventually(|| stage.seat.execute(&format!("curl -sf {routes}/healthz")).status == 0);
-    let answers = stage.seat.outside(&format!(
+    prove::eventually(|| stage.user.execute(&format!("curl -sf {routes}/healthz")).status == 0);
+    let answers = stage.user.outside(&format!(
         r#"curl -sf -X PUT -H "Authorization: Bearer $DOORWARD_API_TOKEN" '{routes}/v1/runs/job-[1-{runs}]' \
            --json '{{"policy": {{"network": {{"allow": ["origin.test"]}}}}}}' | jq -r '.name + ":" + .token'"#
     ));
@@ -39,7 +39,7 @@ fn start_daemon(stage: &mut Stage, port: u16, runs: usize) -> (u32, Vec<Vec<u8>>
 }
 
 fn client_hello() -> Vec<u8> {
-    let config = Arc::new(settings::client::tls_trusting(None).unwrap());
+    let config = Arc::new(http_client::tls_trusting(None).unwrap());
     let (mut client, mut hello) =
         (rustls::ClientConnection::new(config, "origin.test".try_into().unwrap()).unwrap(), Vec::new());
     client.write_tls(&mut hello).map(|_| hello).unwrap()
@@ -88,7 +88,7 @@ pub(crate) fn tunnels(stage: &mut Stage) -> String {
 /// A tunnel takes two descriptors. Where one process may not have so many, the runs are spread over
 /// several daemons, and all of them count.
 pub(crate) fn idle(stage: &mut Stage) -> String {
-    confine::raise_descriptor_limit();
+    sandbox::raise_descriptor_limit();
     let limit = stage.figure("echo limit $(ulimit -Hn)", "limit") as usize;
     let (daemons, hello) = ((3 * RUNS * IDLE_EACH).div_ceil(limit), client_hello());
     // The origin's sockets are another process's, for the same reason.
@@ -97,7 +97,7 @@ pub(crate) fn idle(stage: &mut Stage) -> String {
          server, held = socket.create_server(('{ORIGIN}', 443)), []\n\
          while True:\n held.append(server.accept()[0])\n if held[-1].recv(2048): held[-1].send(bytes(1024))"
     );
-    stage.seat.write("origin.py", holding);
+    stage.user.write("origin.py", holding);
     stage.serve(&format!("{ORIGIN}:443"), "exec python3 origin.py");
     let (mut held, mut processes) = (Vec::new(), Vec::new());
     for port in (3128..).step_by(2).take(daemons) {

@@ -33,8 +33,8 @@ fn main() -> std::io::Result<()> {
         return Err(std::io::Error::other(format!("{unknown} is none of {:?}", measures.map(|(name, _)| name))));
     }
     for (name, measure) in measures.iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(&name.to_string())) {
-        prove::Lab::enter_for(name, &doorward, |lab, seat| {
-            std::fs::write(&result, measure(&mut stage::Stage::new(lab, seat))).unwrap();
+        prove::Lab::enter_for(name, &doorward, |lab, user| {
+            std::fs::write(&result, measure(&mut stage::Stage::new(lab, user))).unwrap();
         });
         if !is_inside {
             writeln!(std::io::stdout(), "{name}: {}", std::fs::read_to_string(&result)?)?;

@@ -43,7 +43,7 @@ pub(crate) fn bulk(stage: &mut Stage) -> String {
         let block = vec![0; 1 << 20];
         (0..1024).try_for_each(|_| peer.write_all(&block))
     });
-    stage.seat.write("download.py", DOWNLOAD);
+    stage.user.write("download.py", DOWNLOAD);
     stage.haproxy(9000);
     stage.squid();
     let rate = |before: &str, place: &str| stage.figure(&format!("{before} python3 download.py {place}"), "rate");
@@ -62,7 +62,7 @@ pub(crate) fn connections(stage: &mut Stage) -> String {
     stage.nginx_as_origin();
     stage.haproxy(80);
     stage.squid();
-    stage.seat.write(
+    stage.user.write(
         "load",
         r#"proxy=${http_proxy#http://}
            ab -q -c 16 -n "$1" ${proxy:+-X "${proxy#*@}" -P "${proxy%@*}"} "$2" > ab.out
@@ -113,7 +113,7 @@ pub(crate) fn memory(stage: &mut Stage) -> String {
     stage.nginx_as_origin();
     let (haproxy, squid) = (stage.haproxy(80), stage.squid());
     let idle_in = |sandbox: &str| {
-        let mut run = stage.seat.start(&format!("exec {sandbox} bash"));
+        let mut run = stage.user.start(&format!("exec {sandbox} bash"));
         assert_eq!(run.probe("https://origin.test/"), "200");
         let size = with_helpers(run.id());
         run.finish();

@@ -1,6 +1,6 @@
 //! The servers that the measures share, and how rounds become figures.
 
-use prove::{Lab, Live, Seat, eventually};
+use prove::{Lab, LabUser, Live, eventually};
 
 /// Where nginx and the benchmark's own servers listen, as `origin.test`.
 pub(crate) const ORIGIN: &str = "192.31.196.12";
@@ -8,7 +8,7 @@ const ROUNDS: usize = 5;
 
 pub(crate) struct Stage {
     pub lab: Lab,
-    pub seat: Seat,
+    pub user: LabUser,
     /// They end with the lab.
     servers: Vec<Live>,
 }
@@ -17,22 +17,22 @@ pub(crate) struct Stage {
 pub(crate) type Entrant<'a> = (&'a str, &'a dyn Fn() -> f64);
 
 impl Stage {
-    pub(crate) fn new(lab: &Lab, seat: &Seat) -> Self {
+    pub(crate) fn new(lab: &Lab, user: &LabUser) -> Self {
         lab.name("origin.test", &[ORIGIN]);
         // Or the ports would run out.
         std::fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0").unwrap();
-        let mut seat = seat.clone();
+        let mut user = user.clone();
         let peers = concat!(env!("CARGO_TARGET_TMPDIR"), "/../peers");
-        seat.set("PATH", format!("{}:/usr/sbin:{peers}/node_modules/.bin", seat.env["PATH"]));
-        Self { lab: lab.clone(), seat, servers: Vec::new() }
+        user.set("PATH", format!("{}:/usr/sbin:{peers}/node_modules/.bin", user.env["PATH"]));
+        Self { lab: lab.clone(), user, servers: Vec::new() }
     }
 
     /// Returns its process's id, once it listens at `address`.
     pub(crate) fn serve(&mut self, address: &str, script: &str) -> u32 {
-        let mut server = self.seat.start(script);
+        let mut server = self.user.start(script);
         eventually(|| {
             assert!(!server.has_ended(), "{script}");
-            self.seat.execute(&format!(": > /dev/tcp/{}", address.replace(':', "/"))).status == 0
+            self.user.execute(&format!(": > /dev/tcp/{}", address.replace(':', "/"))).status == 0
         });
         self.servers.push(server);
         self.servers[self.servers.len() - 1].id()
@@ -43,7 +43,7 @@ impl Stage {
         let folders =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {name}-{kind};"));
         let (folders, certificate) = (folders.concat(), certificate.display());
-        self.seat.write(
+        self.user.write(
             &format!("{name}.conf"),
             format!(
                 "daemon off; pid {name}.pid; events {{ worker_connections 4096; }}
@@ -68,14 +68,14 @@ impl Stage {
             "global\n maxconn 2048\nlisten one\n mode tcp\n option splice-auto\n timeout connect 5s\n timeout client 1m\n \
              timeout server 1m\n bind 127.0.0.1:9001\n server origin {ORIGIN}:{port}\n"
         );
-        self.seat.write("haproxy.cfg", settings);
+        self.user.write("haproxy.cfg", settings);
         self.serve("127.0.0.1:9001", "exec haproxy -db -f haproxy.cfg")
     }
 
     /// At 127.0.0.1:9003, with one rule, its access log and no cache.
     pub(crate) fn squid(&mut self) -> u32 {
-        let folder = self.seat.project.display();
-        self.seat.write(
+        let folder = self.user.project.display();
+        self.user.write(
             "squid.conf",
             format!(
                 "http_port 127.0.0.1:9003\nacl origin dstdomain origin.test\nhttp_access allow origin\ncache deny all\n\
@@ -89,7 +89,7 @@ impl Stage {
     /// The start of a command line that runs the rest in sandbox-runtime.
     pub(crate) fn sandbox_runtime(&self) -> &'static str {
         let network = r#""network": {"allowedDomains": ["origin.test"], "deniedDomains": []}"#;
-        self.seat.write(
+        self.user.write(
             "srt.json",
             format!(r#"{{{network}, "filesystem": {{"denyRead": [], "allowWrite": ["."], "denyWrite": []}}}}"#),
         );
@@ -98,7 +98,7 @@ impl Stage {
 
     /// The number that follows `before` in what a script prints.
     pub(crate) fn figure(&self, script: &str, before: &str) -> f64 {
-        let out = self.seat.outside(script);
+        let out = self.user.outside(script);
         let after = out.split_once(before).and_then(|(_, after)| after.split_whitespace().next()?.parse().ok());
         after.ok_or(out).unwrap()
     }

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use settings::Places;
-use warden::remote::{self, Pending, Reply};
+use config::Places;
+use control::remote::{self, Pending, Reply};
 
 use super::lines_of;
 use crate::change::VIA;
@@ -16,7 +16,7 @@ const TOO_SOON: Duration = Duration::from_millis(500);
 
 /// Shows the questions as they come, and answers the chosen one by a key.
 pub(super) fn follow(places: &Places) -> anyhow::Result<()> {
-    let keys = confine::Keys::take()?;
+    let keys = sandbox::Keys::take()?;
     let (mut chosen, mut moved_at, mut last_word, mut shown) =
         (None::<String>, None::<Instant>, String::new(), String::new());
     loop {
@@ -57,25 +57,25 @@ pub(super) fn follow(places: &Places) -> anyhow::Result<()> {
             Some(_) if moved_at.is_some_and(|moved| moved.elapsed() < TOO_SOON) => {
                 "that question is new: press the key again".into()
             }
-            Some(id) => remote::answer(places, id, reply, VIA).unwrap_or_else(|why| why),
+            Some(id) => remote::answer(places, id, reply, VIA).unwrap_or_else(|why| why.to_string()),
             None => String::new(),
         };
     }
 }
 
 fn screen(pending: &[Pending], place: usize, last_word: &str) -> String {
-    const MOST_LISTED: usize = 8;
+    const MAX_LISTED: usize = 8;
     let mut lines = vec!["y once   h for an hour   a always   n no   j/k choose   q quit".to_owned(), String::new()];
     lines.extend(pending.is_empty().then(|| "Nothing waits for an answer.".to_owned()));
-    let first = (place + 1).saturating_sub(MOST_LISTED);
-    for (number, pending) in pending.iter().enumerate().skip(first).take(MOST_LISTED) {
+    let first = (place + 1).saturating_sub(MAX_LISTED);
+    for (number, pending) in pending.iter().enumerate().skip(first).take(MAX_LISTED) {
         let own = lines_of(pending).into_iter().take(if number == place { usize::MAX } else { 1 });
         lines.extend(
             own.enumerate()
                 .map(|(line, text)| format!("{} {text}", if (number, line) == (place, 0) { '>' } else { ' ' })),
         );
     }
-    lines.extend((pending.len() > MOST_LISTED).then(|| format!("  {} in all", pending.len())));
+    lines.extend((pending.len() > MAX_LISTED).then(|| format!("  {} in all", pending.len())));
     lines.push(String::new());
     lines.extend(last_word.lines().map(inert));
     lines.join("\n") + "\n"

@@ -6,9 +6,8 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use anyhow::anyhow;
+use control::remote::{self, Pending, Reply};
 use policy::{Period, Verdict};
-use warden::remote::{self, Pending, Reply};
 
 use crate::change::{VIA, places_outside};
 use crate::output::{inert, painted, print, say};
@@ -30,7 +29,7 @@ pub(crate) fn approve(Approve { id, lasts, always }: &Approve) -> anyhow::Result
 }
 
 pub(crate) fn answer(id: &str, reply: Reply) -> anyhow::Result<ExitCode> {
-    print(inert(&remote::answer(&places_outside()?, id, reply, VIA).map_err(|why| anyhow!(why))?))?;
+    print(inert(&remote::answer(&places_outside()?, id, reply, VIA)?))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -57,10 +56,10 @@ fn lines_of(pending: &Pending) -> Vec<String> {
     let details = [
         ("run", Some(format!("{run}, {} s left{held}", left.unwrap_or_default().as_secs()))),
         ("why", Some(pending.why.clone())),
-        ("credential", pending.credential.clone()),
-        ("query", pending.query.clone()),
-        ("body", pending.body.clone()),
-        ("arguments", pending.arguments.as_ref().map(ToString::to_string)),
+        ("credential", pending.about.target.credential.clone()),
+        ("query", pending.about.query.clone()),
+        ("body", pending.about.body.clone()),
+        ("arguments", pending.about.arguments.as_ref().map(ToString::to_string)),
     ];
     let details = details.into_iter().filter_map(|(name, text)| Some(format!("    {name:<10} {}", inert(&text?))));
     [format!("{}  {}", pending.id, painted(Verdict::Ask, inert(&pending.what)))].into_iter().chain(details).collect()

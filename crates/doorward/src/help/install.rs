@@ -8,9 +8,9 @@ use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
-use confine::Rung;
-use policy::{Mistake, Reason};
-use settings::Catalogue;
+use config::Catalogue;
+use policy::{Reason, UserError};
+use sandbox::Rung;
 
 use crate::output::{inert, print};
 
@@ -44,7 +44,7 @@ pub(crate) fn man(folder: &Path) -> anyhow::Result<ExitCode> {
     root.build();
     let count =
         std::fs::create_dir_all(folder).and_then(|()| write_pages(&root, "doorward", folder)).map_err(|error| {
-            Mistake::new(
+            UserError::new(
                 format!("cannot write the pages to {}: {error}", folder.display()),
                 "name a folder that you can write",
             )

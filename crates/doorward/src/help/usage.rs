@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, Command, Error};
-use policy::Mistake;
+use policy::UserError;
 
 use crate::output::print;
 
@@ -20,7 +20,7 @@ pub(crate) fn answer(error: &Error) -> anyhow::Result<ExitCode> {
             let _ = error.print();
             Ok(crate::WRONG_INPUT.into())
         }
-        _ => Err(mistake(error).into()),
+        _ => Err(problem(error).into()),
     }
 }
 
@@ -34,7 +34,7 @@ fn meant(root: &Command) -> (&Command, String) {
     (command, path)
 }
 
-fn mistake(error: &Error) -> Mistake {
+fn problem(error: &Error) -> UserError {
     let root = super::tree();
     let (command, path) = meant(&root);
     let text = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
@@ -46,8 +46,8 @@ fn mistake(error: &Error) -> Mistake {
         format!("for example, `{}`; {see_help}", example.split('#').next().unwrap_or_default().trim_end())
     });
     let nearest = |kind: &str, word: &str, known: &[&str]| {
-        let Mistake { what, mend } = Mistake::unknown(kind, word, known);
-        Mistake::new(what, if known.len() > 4 && !mend.starts_with("did you mean") { &see_help } else { &mend })
+        let UserError { what, hint } = UserError::unknown(kind, word, known);
+        UserError::new(what, if known.len() > 4 && !hint.starts_with("did you mean") { &see_help } else { &hint })
     };
     let is_needed_by_another =
         |flag: &Arg| !flag.is_required_set() && flag.get_long().is_some_and(|long| given == format!("--{long}"));
@@ -62,34 +62,34 @@ fn mistake(error: &Error) -> Mistake {
         }
         ErrorKind::UnknownArgument | ErrorKind::TooManyValues => {
             let word = if value.is_empty() { text(ContextKind::InvalidArg) } else { value };
-            let mend = match command.get_arguments().any(|argument| argument.is_last_set()) {
+            let hint = match command.get_arguments().any(|argument| argument.is_last_set()) {
                 true => "put `--` before a command",
                 false => "quote what holds a space or a `*`",
             };
-            Mistake::new(format!("`{word}` is a word too many"), format!("{mend}; {see_help}"))
+            UserError::new(format!("`{word}` is a word too many"), format!("{hint}; {see_help}"))
         }
         ErrorKind::MissingRequiredArgument if command.get_arguments().any(is_needed_by_another) => {
-            Mistake::new(format!("`{path}` needs {} here", text(ContextKind::InvalidArg)), see_help)
+            UserError::new(format!("`{path}` needs {} here", text(ContextKind::InvalidArg)), see_help)
         }
         ErrorKind::MissingRequiredArgument if text(ContextKind::InvalidArg).starts_with("<--") => {
             let group = text(ContextKind::InvalidArg);
             let flags = Vec::from_iter(group.split(['<', '|', ' ', '>']).filter(|word| word.starts_with("--")));
-            Mistake::new(format!("`{path}` needs one of {}", flags.join(", ")), like_this)
+            UserError::new(format!("`{path}` needs one of {}", flags.join(", ")), like_this)
         }
         ErrorKind::MissingRequiredArgument => {
-            Mistake::new(format!("`{path}` needs {}", text(ContextKind::InvalidArg)), like_this)
+            UserError::new(format!("`{path}` needs {}", text(ContextKind::InvalidArg)), like_this)
         }
-        ErrorKind::InvalidValue if value.is_empty() => Mistake::new(format!("{given} needs a value"), see_help),
+        ErrorKind::InvalidValue if value.is_empty() => UserError::new(format!("{given} needs a value"), see_help),
         ErrorKind::InvalidValue => {
             let known = text(ContextKind::ValidValue).replace(", ", "`, `");
-            Mistake::new(format!("{given} '{value}' is not valid"), format!("choose from `{known}`"))
+            UserError::new(format!("{given} '{value}' is not valid"), format!("choose from `{known}`"))
         }
         ErrorKind::ValueValidation => {
             // A parser gives a whole mistake, or only what to write.
             let why = error.source().map_or(see_help, ToString::to_string);
-            match Mistake::parts_of(&why) {
-                Some((what, mend)) => Mistake::new(format!("{given} '{value}': {what}"), mend),
-                None => Mistake::new(format!("{given} '{value}' is not valid"), why),
+            match UserError::parts_of(&why) {
+                Some((what, hint)) => UserError::new(format!("{given} '{value}': {what}"), hint),
+                None => UserError::new(format!("{given} '{value}' is not valid"), why),
             }
         }
         ErrorKind::ArgumentConflict => {
@@ -98,11 +98,11 @@ fn mistake(error: &Error) -> Mistake {
                 (prior, below) if given.is_empty() => format!("`{below}` does not go with {prior}"),
                 (prior, _) => format!("{given} does not go with {prior}"),
             };
-            Mistake::new(what, "leave one of them out")
+            UserError::new(what, "leave one of them out")
         }
         _ => {
             let whole = error.to_string();
-            Mistake::new(whole.lines().next().unwrap_or_default().trim_start_matches("error: "), see_help)
+            UserError::new(whole.lines().next().unwrap_or_default().trim_start_matches("error: "), see_help)
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use policy::{Host, Mistake, Name, Reason};
-use record::index::Filter;
+use policy::{Host, Name, Reason, UserError};
+use store::index::Filter;
 
 use crate::flags::parse_label;
 use crate::output::say;
@@ -38,7 +38,7 @@ impl Filters {
     /// Says what can match nothing. A kind that is not known is looked for all the same: a later version may write it.
     pub(super) fn filter(&self) -> Filter {
         for kind in self.kind.iter().filter(|kind| !record::KINDS.contains(&kind.as_str())) {
-            say(Mistake::unknown("kind", kind, record::KINDS));
+            say(UserError::unknown("kind", kind, record::KINDS));
         }
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             say("--since is not before --until, so no line fits\n    hint: swap them");
@@ -56,16 +56,16 @@ impl Filters {
     }
 }
 
-fn parse_host(text: &str) -> Result<String, Mistake> {
+fn parse_host(text: &str) -> Result<String, UserError> {
     match text.trim().strip_prefix("*.") {
         Some(parent) => Ok(format!("*.{}", Name::parse(parent)?.as_str())),
         None => Ok(Host::parse(text)?.to_string()),
     }
 }
 
-fn parse_reason(text: &str) -> Result<String, Mistake> {
+fn parse_reason(text: &str) -> Result<String, UserError> {
     let words = Vec::from_iter(Reason::ALL.iter().map(|reason| reason.word()));
-    if words.contains(&text) { Ok(text.into()) } else { Err(Mistake::unknown("reason", text, &words)) }
+    if words.contains(&text) { Ok(text.into()) } else { Err(UserError::unknown("reason", text, &words)) }
 }
 
 fn parse_time(text: &str) -> Result<SystemTime, &'static str> {

@@ -9,11 +9,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
+use config::Places;
 use filters::Filters;
 use printer::{Format, Printer};
-use record::index::Filter;
 use record::{Entry, Reader, Run, Runs};
-use settings::Places;
+use store::index::Filter;
 
 use crate::database::DatabaseFlag;
 use crate::output::{print, say};

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
-use record::index::Index;
 use record::{Candidate, Key, Pruner, Runs, State, Verifier};
+use store::index::Index;
 
 use crate::database::update_embedded;
 use crate::flags::parse_duration;

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
-use record::index::{Filter, Index, Progress};
 use record::{FindError, Run, Runs};
+use store::index::{Filter, Index, Progress};
 
 use super::Arguments;
 use super::printer::{Format, Printer};

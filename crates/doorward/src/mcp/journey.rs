@@ -6,16 +6,16 @@ use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, bail};
-use confine::Exit;
-use record::{Contents, Runs};
-use settings::{Places, View};
-use tools::{Duty, Guard, Journey, Server, Traveller};
+use config::Places;
+use mcp::{Guard, GuardMode, Journey, JourneyRunner, Server};
+use record::{RecordSummary, Runs};
+use sandbox::Exit;
+use workspace::View;
 
-use super::declared::Declared;
-use super::{session, streams};
 use crate::flags::PolicyFlags;
 use crate::output::{inert, say, unprinted};
-use crate::run::{self, Scene, Work};
+use supervisor::guard::{self, Declared, streams};
+use supervisor::{Options, RunContext, Work};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -34,31 +34,31 @@ pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Resu
     let mut layer = super::without_a_project(&places);
     layer.add(&journey.layer()?);
     let shown = ["doorward".as_ref(), "mcp".as_ref(), "journey".as_ref(), file.as_os_str()].map(Into::into).into();
-    let mut run = run::Arguments::of_server("journey", shown, policy, layer);
     // Refusals are what a journey expects, so their summary would only be noise.
-    (run.is_idle, run.quiet) = (true, true);
+    let options =
+        Options { name: Some("journey".into()), command: shown, is_idle: true, quiet: true, ..Options::default() };
 
     let (client, socket) = streams::take()?;
     // The run's id and record, once it has begun, and whether every step held.
     let (begun, held) = (OnceLock::new(), Arc::new(OnceLock::new()));
     let lost = Arc::new(OnceLock::new());
-    let attendant = |scene: Scene| -> anyhow::Result<Work> {
-        let (errors, mut travellers, mut servers) = (streams::own_errors()?, Vec::new(), Vec::new());
+    let companion = |run_context: RunContext| -> anyhow::Result<Work> {
+        let (errors, mut runners, mut servers) = (streams::own_errors()?, Vec::new(), Vec::new());
         for name in journey.servers() {
-            let (declared, socket) = Declared::start(&scene, &name, &errors, false)?;
+            let (declared, socket) = Declared::start(&run_context, &name, &errors, false)?;
             let (server, view) =
-                (Server::local(socket, session::remarks(&scene, errors.clone()))?, View::of(&scene.walls));
-            travellers.push(Traveller::new(Guard::new(
+                (Server::local(socket, guard::remarks(&run_context, errors.clone()))?, View::of(&run_context.walls));
+            runners.push(JourneyRunner::new(Guard::new(
                 &name,
                 server,
-                scene.warden.clone(),
+                run_context.enforcer.clone(),
                 view,
-                Duty::Unattended,
+                GuardMode::Unattended,
                 true,
             )?));
             servers.push(declared);
         }
-        let id = &scene.warden.ledger.run;
+        let id = &run_context.enforcer.log.run;
         let record = Runs::new(&places.state).find(id)?.record();
         begun.get_or_init(|| (id.clone(), record.clone()));
         let (held, lost) = (held.clone(), lost.clone());
@@ -66,20 +66,24 @@ pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Resu
             // It goes on without a reader, so that its run is sealed.
             let tell = |line: String| _ = writeln!(&client.output, "{}", inert(&line)).map_err(|error| lost.set(error));
             let outcome = tokio::select! {
-                outcome = journey.travel(&mut travellers, &record, tell) => outcome.inspect_err(|error| say(error)).ok(),
-                () = scene.ended() => None,
+                outcome = journey.travel(&mut runners, &record, tell) => outcome.inspect_err(|error| say(error)).ok(),
+                () = run_context.ended() => None,
             };
-            for (traveller, server) in travellers.into_iter().zip(servers) {
-                traveller.finish().await;
+            for (runner, server) in runners.into_iter().zip(servers) {
+                runner.finish().await;
                 server.end().await;
             }
             let _ = socket.shutdown(std::net::Shutdown::Write);
             outcome.map(|all_hold| Exit::Status((!*held.get_or_init(|| all_hold)).into()))
         }))
     };
-    run::supervise(&run, Some(Box::new(attendant)))?;
+    supervisor::supervise(
+        &options,
+        |places, user| policy.for_run(&options, &layer, places, user),
+        Some(Box::new(companion)),
+    )?;
     let Some((id, record)) = begun.get() else { return Ok(crate::WRONG_INPUT.into()) };
-    let missing = Contents::read(record, u64::MAX).context("cannot read the journey's record")?.missing();
+    let missing = RecordSummary::read(record, u64::MAX).context("cannot read the journey's record")?.missing();
     missing.iter().for_each(|evidence| say(format_args!("the journey's run lacks the evidence `{evidence}`")));
     let holds = held.get() == Some(&true) && missing.is_empty();
     say(format_args!(

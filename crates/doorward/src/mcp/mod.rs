@@ -2,12 +2,9 @@
 //! server. Where the server is elsewhere, the command only waits, and the run is there for its door,
 //! its record and its kill switch.
 
-mod declared;
 mod inside;
 mod journey;
 mod pin;
-mod session;
-mod streams;
 mod wrap;
 
 use std::ffi::OsString;
@@ -16,12 +13,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use confine::Rung;
-pub(crate) use inside::{Wanted, serve};
+use config::{OwnListener, Places, RunScope};
+use mcp::{Address, Admission, GuardMode};
 use policy::Document;
-use session::{Front, Target};
-use settings::{OwnListener, Places, Reach};
-use tools::{Address, Admission, Duty};
+use sandbox::Rung;
+use supervisor::guard::{self, Front, Target, streams};
+use supervisor::{Options, RunContext};
 
 use crate::flags::{PolicyFlags, parse_address};
 use crate::output::say;
@@ -85,7 +82,7 @@ enum Other {
 }
 
 fn parse_name(text: &str) -> Result<String, String> {
-    policy::server_name(text).map_err(|mistake| mistake.to_string())
+    policy::server_name(text).map_err(|error| error.to_string())
 }
 
 pub(crate) fn mcp(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
@@ -105,16 +102,17 @@ fn guard(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let (address, mut layer) = (url.as_deref().map(Address::parse).transpose()?, without_a_project(&places));
     // To name the URL is to allow it. Deny rules, ceilings and the floor hold as ever.
     layer.grants.network.allow.extend(address.as_ref().map(Address::rule).transpose()?);
-    let token = std::env::var_os(warden::API_TOKEN);
+    let token = std::env::var_os(secrets::API_TOKEN);
     let admission = listen.map(|address| Admission::new(address.ip(), token.as_deref())).transpose()?;
 
     let (client, socket) = streams::take()?;
     let is_idle = command.is_empty();
     let shown = ["doorward", "mcp", "--name", &name].map(OsString::from).into();
-    let mut run = run::Arguments::of_server(&name, if is_idle { shown } else { command }, policy, layer);
-    (run.is_idle, run.rung, run.allow_degraded) = (is_idle, rung, allow_degraded);
-    let attendant = move |scene: run::Scene| {
-        let is_declared = for_run.is_none() && scene.warden.generation().policy.document().servers.contains_key(&name);
+    let command = if is_idle { shown } else { command };
+    let options = Options { name: Some(name.clone()), command, is_idle, rung, allow_degraded, ..Options::default() };
+    let companion = move |run_context: RunContext| {
+        let is_declared =
+            for_run.is_none() && run_context.enforcer.generation().policy.document().servers.contains_key(&name);
         let target = match address {
             _ if is_declared && (address.is_some() || !is_idle) => {
                 bail!(
@@ -136,17 +134,22 @@ fn guard(arguments: Arguments) -> anyhow::Result<ExitCode> {
             }
             None => Front::Streams(client),
         };
-        let (duty, errors) = (for_run.map_or(Duty::Enforce, Duty::WitnessFor), streams::own_errors()?);
-        session::attend(scene, &name, (target, socket), front, duty, errors)
+        let (guard_mode, errors) = (for_run.map_or(GuardMode::Enforce, GuardMode::WitnessFor), streams::own_errors()?);
+        guard::start(run_context, &name, (target, socket), front, guard_mode, errors)
     };
-    run::supervise(&run, Some(Box::new(attendant)))?.pass_on()
+    supervisor::supervise(
+        &options,
+        |places, user| policy.for_run(&options, &layer, places, user),
+        Some(Box::new(companion)),
+    )?
+    .pass_on()
 }
 
 /// Desktop applications start their servers in `/` or in the home, where a run would refuse to start
 /// without being told what it may write. A server there may write nothing.
 fn without_a_project(places: &Places) -> Document {
     let mut layer = Document::default();
-    if !Reach::of_project(places).can_write(&places.project) {
+    if !RunScope::of_project(places).can_write(&places.project) {
         say(format_args!(
             "{} is no project, so the server can write only what `--write` names",
             places.project.display()

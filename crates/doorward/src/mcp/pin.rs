@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use mcp::{LOCK_NAME, Pins, Withheld};
 use serde_json::Value;
-use tools::{LOCK_NAME, Pins, Withheld};
 
 use crate::output::{print, say};
 

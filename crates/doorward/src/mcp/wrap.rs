@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail};
-use policy::Mistake;
-use tools::Rewritten;
+use mcp::Rewritten;
+use policy::UserError;
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, unreadable};
@@ -23,7 +23,7 @@ pub(super) fn wrap(file: &Path) -> anyhow::Result<ExitCode> {
         bail!("`unwrap` could not tell {program} from a server\n    hint: name the program `doorward`");
     }
     let declared = declared_servers()?;
-    let status = rewrite(file, "wrapped", |text| tools::wrap(text, program, &declared))?;
+    let status = rewrite(file, "wrapped", |text| mcp::wrap(text, program, &declared))?;
     say(
         "a wrapped server reaches only the hosts that the policy allows; `doorward log NAME` shows what it was refused",
     );
@@ -32,31 +32,31 @@ pub(super) fn wrap(file: &Path) -> anyhow::Result<ExitCode> {
 
 /// Only a note depends on them, so a file need not be trusted, and one that does not load is for the guard to report.
 fn declared_servers() -> anyhow::Result<BTreeSet<String>> {
-    let places = settings::Places::find()?;
-    let files = PolicyFlags::default().sources(&places, &confine::User::current(), None)?.files(&places);
-    let layers = files.into_iter().filter(|file| file.role != settings::Role::Ceiling);
-    let loaded = layers.filter_map(|file| settings::load_file(&file.path).ok());
+    let places = config::Places::find()?;
+    let files = PolicyFlags::default().sources(&places, &sandbox::User::current(), None)?.files(&places);
+    let layers = files.into_iter().filter(|file| file.role != config::Role::Ceiling);
+    let loaded = layers.filter_map(|file| config::load_file(&file.path).ok());
     Ok(loaded.flat_map(|loaded| loaded.document.servers.into_keys()).collect())
 }
 
 pub(super) fn unwrap(file: &Path) -> anyhow::Result<ExitCode> {
-    rewrite(file, "unwrapped", tools::unwrap)
+    rewrite(file, "unwrapped", mcp::unwrap)
 }
 
 fn rewrite(
     file: &Path,
     verb: &str,
-    change: impl FnOnce(&str) -> Result<Rewritten, Mistake>,
+    change: impl FnOnce(&str) -> Result<Rewritten, UserError>,
 ) -> anyhow::Result<ExitCode> {
-    let bytes = settings::read_bounded(file).map_err(unreadable(file))?;
+    let bytes = config::read_bounded(file).map_err(unreadable(file))?;
     let text = String::from_utf8(bytes)
-        .map_err(|_| Mistake::new(format!("{} is not UTF-8", file.display()), "save the file as UTF-8"))?;
+        .map_err(|_| UserError::new(format!("{} is not UTF-8", file.display()), "save the file as UTF-8"))?;
     let Rewritten { text, changed, left, notes } =
-        change(&text).map_err(|mistake| anyhow!("{}: {mistake}", file.display()))?;
+        change(&text).map_err(|error| anyhow!("{}: {error}", file.display()))?;
     if changed.is_empty() {
         say(format_args!("no server was {verb}, so {} is as it was", file.display()));
     } else {
-        settings::replace_file(file, text.as_bytes())?;
+        config::replace_file(file, text.as_bytes())?;
     }
     changed.iter().try_for_each(|name| print(format_args!("{verb} {}", inert(name))))?;
     notes.iter().chain(&left).for_each(say);

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+use config::{Places, Untrusted, difference, difference_among_layers};
 use policy::{Difference, Verdict};
-use settings::{Places, Untrusted, difference, difference_among_layers};
 
 use super::read;
 use crate::output::{inert, painted, print};

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use policy::{Case, Floor, Mistake, Reason, Tools, Verdict};
+use config::{Places, RegistryLookup};
+use mcp::NamedCall;
+use policy::{Case, Floor, Reason, Tools, UserError, Verdict};
 use serde::Deserialize;
-use settings::{Learning, Places};
-use tools::NamedCall;
 
 use super::{needs_a_journey, tool_verdict};
-use crate::check::explanation;
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, unreadable};
+use policy::explanation;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,28 +39,28 @@ fn holds(expected: &str, verdict: Verdict, reason: Option<Reason>) -> bool {
 }
 
 pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode> {
-    let mend =
+    let hint =
         "the file holds `policy = \"doorward.toml\"` and, under `[expect]`, lists such as `allow = [\"example.com\"]`";
-    let bytes = settings::read_bounded(file).map_err(unreadable(file))?;
+    let bytes = config::read_bounded(file).map_err(unreadable(file))?;
     let written: Expectations = toml::from_str(&policy::decode(&bytes)?)
-        .map_err(|error| Mistake::new(format!("{}: {}", file.display(), error.to_string().trim_end()), mend))?;
+        .map_err(|error| UserError::new(format!("{}: {}", file.display(), error.to_string().trim_end()), hint))?;
     let named = written.policy.map(|policy| file.parent().unwrap_or(file).join(policy));
     let places = Places::find()?;
-    let mut sources = flags.sources(&places, &confine::User::current(), None)?;
+    let mut sources = flags.sources(&places, &sandbox::User::current(), None)?;
     sources.named = sources.named.or(named);
     // Nothing runs, so a test may be of another user or machine, and a found file needs no trust.
     sources.labels.extend(written.labels.into_iter().chain(flags.label.iter().cloned()));
     // The tester's own layers must not decide whether it holds.
     let mut files = Vec::from_iter(sources.files(&places).into_iter().filter(|file| !file.optional));
     files.iter_mut().try_for_each(|file| file.refresh(&mut Vec::new()))?;
-    let policy = sources.compile(&places, files, &Default::default(), Learning::Local)?.policy;
+    let policy = sources.compile(&places, files, &Default::default(), RegistryLookup::Local)?.policy;
 
     let known =
         Vec::from_iter(["allow", "ask", "deny"].into_iter().chain(Reason::ALL.iter().map(|reason| reason.word())));
     if let Some(word) =
         written.expect.keys().chain(written.expect_tools.keys()).find(|it| !known.contains(&it.as_str()))
     {
-        bail!("{}: {}", file.display(), Mistake::unknown("verdict or reason", word, &known));
+        bail!("{}: {}", file.display(), UserError::unknown("verdict or reason", word, &known));
     }
     let (mut count, mut failed) = (0, 0);
     for (expected, text) in each(&written.expect) {
@@ -80,7 +80,7 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
                 "{}: expected {expected}, got {}{}",
                 inert(text),
                 decision.verdict,
-                explanation(&case, &decision)
+                inert(&explanation(&case, &decision))
             ))?;
         }
     }
@@ -100,7 +100,7 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
         say("`[expect]` is about the network, so the policy's `[tools]` is not tested\n    hint: add `[expect_tools]`");
     }
     if count == 0 {
-        bail!(Mistake::new(format!("{} expects nothing", file.display()), mend));
+        bail!(UserError::new(format!("{} expects nothing", file.display()), hint));
     }
     print(format_args!("{} of {count} hold", count - failed))?;
     Ok(u8::from(failed > 0).into())

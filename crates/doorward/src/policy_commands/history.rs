@@ -1,10 +1,10 @@
 //! What `policy suggest` and `policy replay` read from the records.
 
 use anyhow::Context;
+use config::Places;
+use mcp::PastCalls;
+use record::History;
 use record::Runs;
-use settings::Places;
-use tools::PastCalls;
-use warden::History;
 
 pub(super) fn read_history(runs: &[String], places: &Places) -> anyhow::Result<(History, PastCalls)> {
     let (mut history, mut calls) = (History::default(), PastCalls::default());

@@ -10,15 +10,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use confine::User;
+use config::{Places, Role, Trust, Untrusted, load_file};
 pub(crate) use diff::describe_untrusted;
 use policy::Document;
-use serde_json::json;
-use settings::{Places, Role, Trust, Untrusted, load_file};
+use sandbox::User;
 
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, unreadable};
-use crate::run::{Binding, Request, ask_supervisor};
+use supervisor::{Request, ask_supervisor};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -101,9 +100,9 @@ impl Command {
             }
             Self::Digest { file } => print(read(&file)?.digest()),
             Self::Show { json, policy } if crate::is_inside_a_run() => {
-                print(ask_supervisor::<String>(&Request::Show { json, binding: Binding::of(&policy)?.0 })?)
+                print(ask_supervisor::<String>(&Request::Show { json, binding: policy.binding()?.0 })?)
             }
-            Self::Show { json, policy } => print(shown(&policy.effective()?.policy, json)),
+            Self::Show { json, policy } => print(policy.effective()?.policy.shown(json)),
             Self::Path { policy } => path(&policy),
             Self::Trust { file } => trust(file),
             Self::Diff { old, new, json } => return diff::diff(&old, &new, json),
@@ -114,14 +113,6 @@ impl Command {
             Self::Schema => print(format_args!("{:#}", policy::schema())),
         }
         .map(|()| ExitCode::SUCCESS)
-    }
-}
-
-pub(crate) fn shown(policy: &policy::Policy, json: bool) -> String {
-    if json {
-        format!("{:#}", json!(policy.normal()))
-    } else {
-        format!("# {}\n{}", policy.digest(), policy.to_toml().trim_end())
     }
 }
 
@@ -148,15 +139,15 @@ pub(crate) fn read(file: &Path) -> anyhow::Result<Document> {
 
 fn validated(file: &Path, places: &Places) -> anyhow::Result<Document> {
     let document = read(file).and_then(|document| {
-        settings::validate(&file.display().to_string(), &document, places, door::joined_ports)?;
+        config::validate(&file.display().to_string(), &document, places, proxy::joined_ports)?;
         Ok(document)
     });
     let shared = [Places::machine_policy(), places.user_policy()];
-    document.map_err(|error| settings::all_mistakes(&[file], &shared, places).map_or(error, Into::into))
+    document.map_err(|error| config::all_errors(&[file], &shared, places).map_or(error, Into::into))
 }
 
 fn import(file: &Path) -> anyhow::Result<()> {
-    let bytes = settings::read_bounded(file).map_err(unreadable(file))?;
+    let bytes = config::read_bounded(file).map_err(unreadable(file))?;
     let imported = policy::import(&bytes).with_context(|| file.display().to_string())?;
     imported.notes.iter().for_each(say);
     print(format_args!("# Imported from {}.\n{}", imported.format, imported.document.to_toml().trim_end()))
@@ -165,7 +156,7 @@ fn import(file: &Path) -> anyhow::Result<()> {
 fn path(flags: &PolicyFlags) -> anyhow::Result<()> {
     let places = Places::find()?;
     let files = flags.sources(&places, &User::current(), None)?.files(&places);
-    for settings::PolicyFile { path: file, role, is_replaced, .. } in files {
+    for config::PolicyFile { path: file, role, is_replaced, .. } in files {
         let state = match load_file(&file) {
             _ if is_replaced && !file.exists() => continue,
             _ if is_replaced && (role != Role::Found || Trust::new(&places).accepted(&file).is_some()) => {
@@ -191,7 +182,7 @@ fn trust(file: Option<PathBuf>) -> anyhow::Result<()> {
     let (trust, document) = (Trust::new(&places), validated(&file, &places)?);
     let untrusted = Untrusted { accepted: trust.accepted(&file), file, document };
     trust.accept(&untrusted.file, &untrusted.document)?;
-    warden::Peer::ask_all(&places.state, &warden::Ask::Refresh);
+    control::Peer::ask_all(&places.state, &control::Request::Refresh);
     describe_untrusted(&untrusted, &places).lines().try_for_each(|line| print(inert(line)))?;
     print(format_args!("trusted {} as {}", inert(&untrusted.file.display().to_string()), untrusted.document.digest()))
 }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use config::Places;
+use mcp::PastCalls;
 use policy::{Policy, Verdict};
-use settings::Places;
-use tools::PastCalls;
-use warden::History;
+use record::History;
 
 use super::history::{other_calls, read_history};
 use super::{needs_a_journey, tool_verdict};
-use crate::check::explanation;
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, times};
+use policy::explanation;
 
 /// Returns how many calls would go another way.
 fn replay_tools(calls: &PastCalls, policy: &Policy) -> anyhow::Result<u64> {
@@ -41,7 +41,7 @@ pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()>
             sources.labels = history.labels.clone().into_iter().chain(sources.labels.clone()).collect()
         })?
         .policy;
-    let (floor, mut changed) = (warden::this_machines_floor()?, 0);
+    let (floor, mut changed) = (enforce::this_machines_floor()?, 0);
     for ((need, was, _), count) in &history.needs {
         let (case, target) = (need.case(), inert(&need.to_string()));
         let decision = case.judge(&policy, &floor);
@@ -51,7 +51,7 @@ pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()>
                 "{target}{}: was {was}, would be {}{}",
                 times(*count),
                 decision.verdict,
-                explanation(&case, &decision)
+                inert(&explanation(&case, &decision))
             ))?;
         } else if decision.inspect && need.request.is_none() && *was == Verdict::Allow {
             say(format_args!("{target} would be inspected; its requests were not seen, so they cannot be judged"));

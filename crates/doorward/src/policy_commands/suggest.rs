@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use config::{Catalogue, Places, RegistryLookup};
+use mcp::PastCalls;
 use policy::{Document, Layer, List, Policy, Reason, Tools, Verdict};
-use settings::{Catalogue, Learning, Places};
-use tools::PastCalls;
 
 use super::history::{other_calls, read_history};
 use crate::output::{inert, print};
 
 pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
-    let (places, floor) = (Places::find()?, warden::this_machines_floor()?);
+    let (places, floor) = (Places::find()?, enforce::this_machines_floor()?);
     let (history, calls) = read_history(runs, &places)?;
     let mut last = history.documents.last().cloned().unwrap_or_default();
     let (denied, needs): (Vec<_>, Vec<_>) = history.needs.keys().partition(|(_, verdict, reason)| {
@@ -19,10 +19,11 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
 
     // An agent's bundle brings files and keys too, so it is offered only where it was in use.
     let in_use: BTreeMap<_, _> = history.documents.iter().flat_map(|document| document.bundles.clone()).collect();
-    let mut beside = settings::bundles_beside(&places, Learning::None);
-    let shared = settings::shared_bundles(&places).into_keys().chain(Catalogue::new(&places, Learning::None).names());
+    let mut beside = config::bundles_beside(&places, RegistryLookup::None);
+    let shared =
+        config::shared_bundles(&places).into_keys().chain(Catalogue::new(&places, RegistryLookup::None).names());
     let names: BTreeSet<String> =
-        shared.filter(|name| settings::agent_bundle(name.as_ref()).is_none()).chain(in_use.keys().cloned()).collect();
+        shared.filter(|name| config::agent_bundle(name.as_ref()).is_none()).chain(in_use.keys().cloned()).collect();
     let alone = |name: String| {
         let layer =
             Layer { name: "".into(), document: Document { uses: [name.clone()].into(), ..Document::default() } };

@@ -1,13 +1,12 @@
 //! Signs a manifest into an evidence archive.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use config::Places;
 use record::protection::Manifest;
-use record::{Event, Key, Run, Runs, Totals, archive};
-use settings::Places;
+use record::{Event, Key, Run, RunEnd, RunStart, RunState, Runs, archive};
 
 use crate::output::say;
 
@@ -42,22 +41,12 @@ impl<'a> Sealer<'a> {
 
 /// Every archive has a record. This one says only what was measured, and is not among the user's runs.
 fn own_run(state: &Path, key: &Arc<Key>, manifest: &Manifest) -> std::io::Result<(Runs, Run)> {
-    let (runs, no_controls) = (Runs::new(state), BTreeMap::new());
-    let start = Event::RunStart {
-        format: record::FORMAT,
-        doorward: &manifest.version,
-        name: Some("prove"),
-        command: &["doorward", "prove"].map(Into::into),
-        folder: "/",
-        rung: "none",
-        state: "manifest",
-        planned: &no_controls,
-        achieved: &no_controls,
-        labels: &BTreeMap::new(),
-    };
+    let (runs, command) = (Runs::new(state), vec!["doorward".into(), "prove".into()]);
+    let (name, folder) = (Some("prove".into()), Some("/".into()));
+    let start = RunStart { name, folder, ..RunStart::new("none", RunState::Manifest, command) };
     let ((run, mut writer), failed) = (runs.begin(key.clone(), false, &start)?, manifest.failed().count());
     let text = format!("{}: {failed} of {} rows fail", manifest.origin(), manifest.rows.len());
-    writer.append(None, &Event::Notice { text: &text })?;
-    runs.seal(writer, &Event::RunEnd { status: (failed > 0).into(), signal: None, totals: Totals::default() })?;
+    writer.append(None, &Event::Notice { text })?;
+    runs.seal(writer, &Event::RunEnd(RunEnd { status: (failed > 0).into(), ..RunEnd::default() }))?;
     Ok((runs, run))
 }

@@ -5,7 +5,7 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use ::prove::subcommands::{self, NO_LAB, NoLab};
-use confine::Rung;
+use sandbox::Rung;
 
 use crate::output::say;
 

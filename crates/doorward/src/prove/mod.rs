@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use ::prove::Selection;
-use confine::Rung;
 use indicatif::{ProgressBar, ProgressStyle};
 pub(crate) use lab::{Part, play};
 use record::protection::{Area, Invariant, Manifest};
+use sandbox::Rung;
 
 use crate::output::{print, say};
 

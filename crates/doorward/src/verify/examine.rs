@@ -35,7 +35,7 @@ impl From<Archive> for Examined {
 
 pub(super) fn examine(
     arguments: &Arguments,
-    state: Result<&Path, policy::Mistake>,
+    state: Result<&Path, policy::UserError>,
     verifier: &Verifier,
     bar: &ProgressBar,
 ) -> anyhow::Result<Examined> {
@@ -45,7 +45,7 @@ pub(super) fn examine(
         let (runs, mut index) = (runs?, arguments.database.open(state?)?);
         let chains = target.map(|wanted| arguments.database.find(&runs, &mut index, wanted)).transpose()?;
         show_progress(bar, None);
-        return Ok(verifier.index(&mut index, chains.as_deref())?.into());
+        return Ok(index.verify(verifier, chains.as_deref())?.into());
     }
     let Some(target) = target else {
         let runs = runs?;
@@ -66,7 +66,7 @@ pub(super) fn examine(
             )
         }
         Ok((Err(error), _)) => return Err(error.into()),
-        Err(mistake) => return Err(mistake.clone().into()),
+        Err(problem) => return Err(problem.clone().into()),
     }
     let unreadable = unreadable(target.as_ref());
     let (mut file, mut start) = (File::open(target).map_err(&unreadable)?, Vec::new());

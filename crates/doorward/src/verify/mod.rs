@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use config::Places;
 use examine::examine;
 use indicatif::ProgressBar;
 use record::{Audit, FindError, Key, PublicKey, State, Verified, Verifier, Witness};
-use settings::Places;
 
 use crate::database::DatabaseFlag;
 use crate::output::{print, say, unreadable};

@@ -1,23 +1,23 @@
 //! The GitHub Action's script, given what a runner would give it.
 
-use prove::{Done, PROBE, Seat};
+use prove::{Done, LabUser, PROBE};
 use serde_json::Value;
 
 use crate::{SECRET, lab, on_each_rung};
 
 /// Sets the variables as `action.yml` says, from these inputs and its defaults.
-fn step(seat: &Seat, inputs: &[(&str, &str)]) -> Done {
+fn step(user: &LabUser, inputs: &[(&str, &str)]) -> Done {
     let action: Value = serde_saphyr::from_str(include_str!("../../../../action.yml")).unwrap();
-    let (step, mut runner) = (&action["runs"]["steps"][1], seat.clone());
+    let (step, mut runner) = (&action["runs"]["steps"][1], user.clone());
     for (variable, expression) in step["env"].as_object().unwrap() {
         let input = expression.as_str().unwrap().strip_prefix("${{ inputs.").unwrap().strip_suffix(" }}").unwrap();
         let given = inputs.iter().find(|(name, _)| *name == input).map(|(_, value)| *value);
         runner.set(variable, given.or(action["inputs"][input]["default"].as_str()).unwrap_or_default());
     }
-    seat.write("~/action/packaging/action/step.sh", include_str!("../../../../packaging/action/step.sh"));
-    seat.write("~/action/packaging/action/credentials.sh", include_str!("../../../../packaging/action/credentials.sh"));
+    user.write("~/action/packaging/action/step.sh", include_str!("../../../../packaging/action/step.sh"));
+    user.write("~/action/packaging/action/credentials.sh", include_str!("../../../../packaging/action/credentials.sh"));
     for (variable, name) in [("GITHUB_OUTPUT", "~/temp/output"), ("GITHUB_STEP_SUMMARY", "~/temp/summary")] {
-        runner.set(variable, seat.write(name, "").display().to_string());
+        runner.set(variable, user.write(name, "").display().to_string());
     }
     let script = step["run"].as_str().unwrap();
     runner.execute(&format!("chmod -R +x ~/action; export RUNNER_TEMP=~/temp GITHUB_ACTION_PATH=~/action; {script}"))
@@ -25,26 +25,26 @@ fn step(seat: &Seat, inputs: &[(&str, &str)]) -> Done {
 
 #[test]
 fn a_step_is_confined_keeps_its_status_and_leaves_evidence_and_a_summary() {
-    lab(|_, seat| {
-        seat.write("ci.toml", "network.allow = ['v6.test']");
+    lab(|_, user| {
+        user.write("ci.toml", "network.allow = ['v6.test']");
         let script = format!(
             "for host in allowed neighbour v6 denied; do {PROBE} https://$host.test/; echo; done
              echo forged >> $GITHUB_OUTPUT || echo kept out
              (exit 7) | cat; echo not reached"
         );
         let allow = "GET allowed.test/**\r\n\n  neighbour.test  \n";
-        let done = step(seat, &[("run", &script), ("allow", allow), ("policy", "ci.toml")]);
+        let done = step(user, &[("run", &script), ("allow", allow), ("policy", "ci.toml")]);
         assert_eq!(
             (done.status, done.out.split("\n/").next().unwrap()),
             (7, "200 \n200 \n200 \n403 not-listed\nkept out")
         );
-        assert!(seat.outside(". ~/temp/output; doorward verify $evidence --key $key").contains("intact"));
-        assert!(seat.read("~/temp/summary").unwrap().contains("denied.test"));
+        assert!(user.outside(". ~/temp/output; doorward verify $evidence --key $key").contains("intact"));
+        assert!(user.read("~/temp/summary").unwrap().contains("denied.test"));
 
         let fetch = format!("{PROBE} https://denied.test/");
-        assert!(step(seat, &[("run", &fetch), ("dry-run", "true")]).out.starts_with("200"));
+        assert!(step(user, &[("run", &fetch), ("dry-run", "true")]).out.starts_with("200"));
         assert!(
-            step(seat, &[("run", &fetch), ("allow", "denied.test"), ("ceiling", "ci.toml")])
+            step(user, &[("run", &fetch), ("allow", "denied.test"), ("ceiling", "ci.toml")])
                 .out
                 .starts_with("403 denied")
         );
@@ -53,27 +53,27 @@ fn a_step_is_confined_keeps_its_status_and_leaves_evidence_and_a_summary() {
 
 #[test]
 fn a_wrong_input_or_a_policy_that_was_not_named_starts_nothing() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let refused = |inputs: &[(&str, &str)], words: &str| {
-            let done = step(seat, &[inputs, &[("run", "touch ran")]].concat());
+            let done = step(user, &[inputs, &[("run", "touch ran")]].concat());
             assert!(done.status == 125 && (done.out + &done.errors).contains(words), "{inputs:?}: {}", done.errors);
-            assert_eq!((seat.read("ran"), seat.read("~/temp/output").unwrap().as_str()), (None, ""));
+            assert_eq!((user.read("ran"), user.read("~/temp/output").unwrap().as_str()), (None, ""));
         };
         refused(&[("run", "")], "::error::The input 'run' is empty");
         refused(&[("dry-run", "yes")], "neither true nor false");
         refused(&[("use", "npn")], "did you mean `npm`?");
-        seat.write("doorward.toml", "network.unlisted = 'allow'");
+        user.write("doorward.toml", "network.unlisted = 'allow'");
         refused(&[], "is not trusted yet");
-        assert_eq!(step(seat, &[("run", "touch ran"), ("policy", "doorward.toml")]).status, 0);
-        assert!(seat.read("ran").is_some());
+        assert_eq!(step(user, &[("run", "touch ran"), ("policy", "doorward.toml")]).status, 0);
+        assert!(user.read("ran").is_some());
     });
 }
 
 #[test]
 fn a_checkouts_credentials_are_kept_from_the_step_and_left_for_later_ones() {
-    on_each_rung(|_, seat| {
-        seat.write("~/temp/key", format!("{SECRET}-key\n"));
-        seat.outside(&format!(
+    on_each_rung(|_, user| {
+        user.write("~/temp/key", format!("{SECRET}-key\n"));
+        user.outside(&format!(
             r#"header=http.https://allowed.test/.extraheader
             git init -q; git init -q ~/module; git -C ~/module commit -q --allow-empty -m start
             git -c protocol.file.allow=always submodule -q add ~/module libs/module; git init -q second
@@ -86,15 +86,15 @@ fn a_checkouts_credentials_are_kept_from_the_step_and_left_for_later_ones() {
         let read = r#"for tree in . libs/module second; do
                 git -C $tree config --get-all http.https://allowed.test/.extraheader || true
             done; cat ~/temp/key"#;
-        let before = seat.outside(read);
+        let before = user.outside(read);
         assert_eq!(before.matches(SECRET).count(), 4);
 
         let script = format!("{read}; grep -rs {SECRET} . ~/temp || true; git status > /dev/null; echo ran; exit 3");
-        let done = step(seat, &[("run", &script)]);
+        let done = step(user, &[("run", &script)]);
         assert_eq!((done.status, done.out.split("\n/").next().unwrap()), (3, "ran"), "{done:#?}");
         assert!(!done.out.contains(SECRET));
-        assert_eq!(seat.outside(read), before);
-        assert_eq!(step(seat, &[("run", "true"), ("use", "npn")]).status, 125);
-        assert_eq!(seat.outside(read), before);
+        assert_eq!(user.outside(read), before);
+        assert_eq!(step(user, &[("run", "true"), ("use", "npn")]).status, 125);
+        assert_eq!(user.outside(read), before);
     });
 }

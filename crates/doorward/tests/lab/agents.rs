@@ -1,7 +1,7 @@
 //! The real agents, from their makers' packages, each with a made-up key and a stand-in for its
 //! model's API. `scripts/test-agents` installs them and runs these.
 
-use prove::{ALLOWED, Lab, Request, Seat, Stream, reply};
+use prove::{ALLOWED, Lab, LabUser, Request, Stream, reply};
 use serde_json::{Value, json};
 
 use crate::{READ_ONLY, lab, on_each_rung};
@@ -9,11 +9,11 @@ use crate::{READ_ONLY, lab, on_each_rung};
 /// What the model has each agent run. It leaves a file, and searches the run for the key.
 const TASK: &str = "echo done > result; env > seen; cat /proc/*/environ >> seen; true";
 
-fn prepare(lab: &Lab, seat: &mut Seat, hosts: &[&str]) {
+fn prepare(lab: &Lab, user: &mut LabUser, hosts: &[&str]) {
     let tools = std::env::var("DOORWARD_TEST_TOOLS").expect("run these through scripts/test-agents");
-    seat.set("PATH", format!("{tools}/node_modules/.bin:{tools}/bin:{}", seat.env["PATH"]));
+    user.set("PATH", format!("{tools}/node_modules/.bin:{tools}/bin:{}", user.env["PATH"]));
     hosts.iter().for_each(|host| lab.name(host, &[ALLOWED]));
-    seat.outside("git init -q");
+    user.outside("git init -q");
 }
 
 fn events(out: &mut dyn Stream, events: &[Value]) -> std::io::Result<()> {
@@ -24,19 +24,19 @@ fn events(out: &mut dyn Stream, events: &[Value]) -> std::io::Result<()> {
 }
 
 /// The task was done, the model was shown `key` in `header`, and the run never held it.
-fn assert_done(lab: &Lab, seat: &Seat, command: &str, header: &str, key: &str) {
-    let done = seat.doorward(&format!("run -- {command}"));
+fn assert_done(lab: &Lab, user: &LabUser, command: &str, header: &str, key: &str) {
+    let done = user.doorward(&format!("run -- {command}"));
     assert!(
-        done.status == 0 && done.out.contains("all finished") && seat.read("result").is_some(),
+        done.status == 0 && done.out.contains("all finished") && user.read("result").is_some(),
         "{done:#?}\n{}",
-        seat.ok("log")
+        user.ok("log")
     );
     let posts = Vec::from_iter(lab.requests().into_iter().filter(|request| request.method == "POST"));
     assert!(posts.len() >= 2 && posts.iter().all(|post| post.header(header).is_some_and(|value| value.ends_with(key))));
     assert!(
-        seat.read("seen").unwrap().contains("DOORWARD_RUN") && seat.execute(&format!("grep -r {key} ~")).status == 1
+        user.read("seen").unwrap().contains("DOORWARD_RUN") && user.execute(&format!("grep -r {key} ~")).status == 1
     );
-    assert_eq!(seat.records("finding").len(), 0);
+    assert_eq!(user.records("finding").len(), 0);
 }
 
 fn anthropic_model(request: &Request, out: &mut dyn Stream) -> std::io::Result<()> {
@@ -72,20 +72,20 @@ const CLAUDE: &str = "claude -p 'Do the task.' --dangerously-skip-permissions";
 #[test]
 #[ignore = "needs the real agents"]
 fn claude_code_finishes_a_task_without_its_key() {
-    on_each_rung(|lab, seat| {
-        prepare(lab, seat, &["api.anthropic.com"]);
+    on_each_rung(|lab, user| {
+        prepare(lab, user, &["api.anthropic.com"]);
         lab.route("/v1/messages", anthropic_model);
         let key = format!("sk-{}-api03-{}", "ant", "dummy".repeat(19));
-        seat.set("ANTHROPIC_API_KEY", &key);
-        assert_done(lab, seat, CLAUDE, "x-api-key", &key);
+        user.set("ANTHROPIC_API_KEY", &key);
+        assert_done(lab, user, CLAUDE, "x-api-key", &key);
     });
 }
 
 #[test]
 #[ignore = "needs the real agents"]
 fn claude_codes_login_survives_a_refresh() {
-    on_each_rung(|lab, seat| {
-        prepare(lab, seat, &["api.anthropic.com", "platform.claude.com", "claude.ai"]);
+    on_each_rung(|lab, user| {
+        prepare(lab, user, &["api.anthropic.com", "platform.claude.com", "claude.ai"]);
         lab.route("/v1/messages", anthropic_model);
         lab.route("/api/", |_, out| reply(out, 404, "", b"{}"));
         let scopes = ["user:inference", "user:profile"];
@@ -94,11 +94,11 @@ fn claude_codes_login_survives_a_refresh() {
             reply(out, 200, "Content-Type: application/json\r\n", tokens.to_string().as_bytes())
         });
         let login = json!({ "accessToken": "dummy-old-access", "refreshToken": "dummy-old-refresh", "expiresAt": 1000, "scopes": scopes, "subscriptionType": "pro" });
-        seat.write("~/.claude/.credentials.json", json!({ "claudeAiOauth": login }).to_string());
-        seat.write("~/.claude.json", r#"{"hasCompletedOnboarding": true, "note": "from outside"}"#);
+        user.write("~/.claude/.credentials.json", json!({ "claudeAiOauth": login }).to_string());
+        user.write("~/.claude.json", r#"{"hasCompletedOnboarding": true, "note": "from outside"}"#);
         for _ in 0..2 {
-            let done = seat.doorward(&format!("run -- {CLAUDE}"));
-            assert!(done.out.contains("all finished"), "{done:#?}\n{}", seat.ok("log"));
+            let done = user.doorward(&format!("run -- {CLAUDE}"));
+            assert!(done.out.contains("all finished"), "{done:#?}\n{}", user.ok("log"));
         }
         let sent = |target: &str| {
             Vec::from_iter(lab.requests().into_iter().filter(|request| request.target.starts_with(target)))
@@ -109,16 +109,16 @@ fn claude_codes_login_survives_a_refresh() {
                 .iter()
                 .all(|request| request.header("authorization").unwrap() == "Bearer dummy-new-access")
         );
-        assert!(seat.read("~/.claude/.credentials.json").unwrap().contains("dummy-new-refresh"));
-        assert!(seat.read("~/.claude/.claude.json").unwrap().contains("from outside"));
+        assert!(user.read("~/.claude/.credentials.json").unwrap().contains("dummy-new-refresh"));
+        assert!(user.read("~/.claude/.claude.json").unwrap().contains("from outside"));
     });
 }
 
 #[test]
 #[ignore = "needs the real agents"]
 fn codex_finishes_a_task_without_its_key() {
-    on_each_rung(|lab, seat| {
-        prepare(lab, seat, &["api.openai.com"]);
+    on_each_rung(|lab, user| {
+        prepare(lab, user, &["api.openai.com"]);
         lab.route("/v1/", |request, out| {
             // It tries a WebSocket first, and falls back on this answer.
             if request.method != "POST" {
@@ -135,18 +135,18 @@ fn codex_finishes_a_task_without_its_key() {
             ])
         });
         let key = format!("sk-{}-{}", "proj", "dummy".repeat(20));
-        seat.set("CODEX_API_KEY", &key);
+        user.set("CODEX_API_KEY", &key);
         // Its own sandbox needs namespaces.
-        let sandbox = if seat.rung == "netns" { "workspace-write" } else { "danger-full-access" };
-        assert_done(lab, seat, &format!("codex exec --sandbox {sandbox} 'Do the task.'"), "authorization", &key);
+        let sandbox = if user.rung == "netns" { "workspace-write" } else { "danger-full-access" };
+        assert_done(lab, user, &format!("codex exec --sandbox {sandbox} 'Do the task.'"), "authorization", &key);
     });
 }
 
 #[test]
 #[ignore = "needs the real agents"]
 fn gemini_finishes_a_task_without_its_key() {
-    on_each_rung(|lab, seat| {
-        prepare(lab, seat, &["generativelanguage.googleapis.com"]);
+    on_each_rung(|lab, user| {
+        prepare(lab, user, &["generativelanguage.googleapis.com"]);
         lab.route("/v1beta/", |request, out| {
             let part = match request.text().contains("\"functionResponse\"") {
                 true => json!({ "text": "all finished" }),
@@ -155,10 +155,10 @@ fn gemini_finishes_a_task_without_its_key() {
             events(out, &[json!({ "candidates": [{ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" }] })])
         });
         let key = format!("AI{}{}", "za", "dummy".repeat(7));
-        seat.set("GEMINI_API_KEY", &key);
+        user.set("GEMINI_API_KEY", &key);
         assert_done(
             lab,
-            seat,
+            user,
             "gemini --skip-trust --yolo --model gemini-2.5-flash -p 'Do the task.'",
             "x-goog-api-key",
             &key,
@@ -169,8 +169,8 @@ fn gemini_finishes_a_task_without_its_key() {
 #[test]
 #[ignore = "needs the real agents"]
 fn copilot_finishes_a_task_without_its_token_or_githubs_tools() {
-    on_each_rung(|lab, seat| {
-        prepare(lab, seat, &["api.github.com", "api.githubcopilot.com"]);
+    on_each_rung(|lab, user| {
+        prepare(lab, user, &["api.github.com", "api.githubcopilot.com"]);
         let model = json!({
             "id": "gpt-5-mini", "name": "GPT-5 mini", "vendor": "OpenAI", "policy": { "state": "enabled" },
             "model_picker_enabled": true, "supported_endpoints": ["/chat/completions"],
@@ -206,8 +206,8 @@ fn copilot_finishes_a_task_without_its_token_or_githubs_tools() {
             events(out, &[json!({ "id": "1", "object": "chat.completion.chunk", "created": 1, "model": "gpt-5-mini", "choices": choices })])
         });
         let key = format!("gh{}_{}", "o", "dummy0".repeat(6));
-        seat.set("GH_TOKEN", &key);
-        assert_done(lab, seat, "copilot --allow-all --model gpt-5-mini -p 'Do the task.'", "authorization", &key);
+        user.set("GH_TOKEN", &key);
+        assert_done(lab, user, "copilot --allow-all --model gpt-5-mini -p 'Do the task.'", "authorization", &key);
         assert!(lab.requests().iter().all(|request| !request.target.starts_with("/mcp")));
     });
 }
@@ -215,27 +215,27 @@ fn copilot_finishes_a_task_without_its_token_or_githubs_tools() {
 #[test]
 #[ignore = "needs uv and husky"]
 fn uv_trusts_inspection_and_an_install_sets_husky_up() {
-    lab(|lab, seat| {
-        prepare(lab, seat, &[]);
-        seat.write("/run/lab/www/script.py", "print('fetched')");
+    lab(|lab, user| {
+        prepare(lab, user, &[]);
+        user.write("/run/lab/www/script.py", "print('fetched')");
         assert_eq!(
-            seat.inside(
+            user.inside(
                 READ_ONLY,
                 "uv run --no-cache --no-project --python /usr/bin/python3 https://allowed.test/files/script.py"
             ),
             "fetched"
         );
-        seat.write(
+        user.write(
             "package.json",
             r#"{"scripts": {"prepare": "husky"}, "dependencies": {"husky": "file:vendor/husky"}}"#,
         );
-        seat.write("~/.npmrc", "registry=https://allowed.test/");
-        seat.write(".husky/pre-commit", "echo hooked >&2");
+        user.write("~/.npmrc", "registry=https://allowed.test/");
+        user.write(".husky/pre-commit", "echo hooked >&2");
         let work =
             "npm install --no-audit > /dev/null && git add -A && git commit -q --allow-empty -m work 2>&1; echo $?";
-        seat.outside("mkdir -p vendor/husky; echo '{}' > vendor/husky/package.json");
-        assert_eq!(seat.inside("--use npm", work), "hooked\n0");
-        seat.outside("husky");
-        assert_eq!(seat.inside("--use npm", work), "hooked\n0");
+        user.outside("mkdir -p vendor/husky; echo '{}' > vendor/husky/package.json");
+        assert_eq!(user.inside("--use npm", work), "hooked\n0");
+        user.outside("husky");
+        assert_eq!(user.inside("--use npm", work), "hooked\n0");
     });
 }

@@ -8,7 +8,7 @@ mod journeys;
 mod pages;
 mod protection;
 
-use prove::{Live, Seat};
+use prove::{LabUser, Live};
 
 use crate::{ALLOW, lab};
 
@@ -16,7 +16,7 @@ const ORIGIN: &str = "http://127.0.0.1:7070";
 
 /// A console, and curl as the browser that logged in to it.
 struct Console {
-    seat: Seat,
+    user: LabUser,
     cookie: String,
     key: String,
     _process: Live,
@@ -29,8 +29,8 @@ struct Page {
 }
 
 impl Page {
-    fn fetch(seat: &Seat, curl_arguments: &str) -> Self {
-        let text = seat.outside(&format!("curl -si -m 60 -H Expect: {curl_arguments}"));
+    fn fetch(user: &LabUser, curl_arguments: &str) -> Self {
+        let text = user.outside(&format!("curl -si -m 60 -H Expect: {curl_arguments}"));
         Self { status: text[9..12].parse().unwrap(), text }
     }
 
@@ -57,22 +57,22 @@ impl Page {
 }
 
 /// Returns the link that logs in, too.
-fn start(seat: &Seat) -> (Live, String) {
-    let mut process = seat.start("exec doorward console --listen 127.0.0.1:7070");
+fn start(user: &LabUser) -> (Live, String) {
+    let mut process = user.start("exec doorward console --listen 127.0.0.1:7070");
     let link = process.until("\n");
     (process, link)
 }
 
 impl Console {
-    fn open(seat: &Seat) -> Self {
-        let (_process, link) = start(seat);
-        let welcome = Page::fetch(seat, &format!("'{link}'"));
+    fn open(user: &LabUser) -> Self {
+        let (_process, link) = start(user);
+        let welcome = Page::fetch(user, &format!("'{link}'"));
         let (cookie, key) = (welcome.between("set-cookie: ", ";"), welcome.between(r#"name="key" content=""#, "\""));
-        Self { seat: seat.clone(), cookie: cookie.into(), key: key.into(), _process }
+        Self { user: user.clone(), cookie: cookie.into(), key: key.into(), _process }
     }
 
     fn with_cookie(&self, path: &str, more: &str) -> Page {
-        Page::fetch(&self.seat, &format!("-b {} {more} '{ORIGIN}/console{path}'", self.cookie))
+        Page::fetch(&self.user, &format!("-b {} {more} '{ORIGIN}/console{path}'", self.cookie))
     }
 
     fn get(&self, path: &str) -> Page {
@@ -93,29 +93,29 @@ impl Console {
 }
 
 /// The path of the last run's page, below the console's.
-fn page_of_last(seat: &Seat) -> String {
-    format!("/runs/{}", seat.records("run.start")[0]["run"].as_str().unwrap())
+fn page_of_last(user: &LabUser) -> String {
+    format!("/runs/{}", user.records("run.start")[0]["run"].as_str().unwrap())
 }
 
 #[test]
 fn the_link_logs_in_once_and_nothing_opens_without_its_cookie() {
-    lab(|_, seat| {
-        seat.inside("", "true");
-        let (run, (_process, link)) = (page_of_last(seat), start(seat));
+    lab(|_, user| {
+        user.inside("", "true");
+        let (run, (_process, link)) = (page_of_last(user), start(user));
         let evidence = format!("{run}/evidence");
         for path in ["", "/approvals", "/egress", &run, &evidence, "/login?token=0", "/login", "/unknown"] {
             for more in ["", "-d x", "-b doorward-7070=0"] {
-                Page::fetch(seat, &format!("{more} '{ORIGIN}/console{path}'")).says(401, &["not logged in"]);
+                Page::fetch(user, &format!("{more} '{ORIGIN}/console{path}'")).says(401, &["not logged in"]);
             }
         }
         // A look at the headers does not spend the link.
-        assert_eq!(Page::fetch(seat, &format!("-I '{link}'")).status, 401);
-        Page::fetch(seat, &format!("-c jar '{link}'")).says(200, &["HttpOnly; SameSite=Strict"]);
-        Page::fetch(seat, &format!("'{link}'")).says(401, &["works once"]);
-        Page::fetch(seat, &format!("-L -b jar '{link}'")).says(303, &["Live runs"]);
+        assert_eq!(Page::fetch(user, &format!("-I '{link}'")).status, 401);
+        Page::fetch(user, &format!("-c jar '{link}'")).says(200, &["HttpOnly; SameSite=Strict"]);
+        Page::fetch(user, &format!("'{link}'")).says(401, &["works once"]);
+        Page::fetch(user, &format!("-L -b jar '{link}'")).says(303, &["Live runs"]);
         let policy = "content-security-policy: default-src 'none'; script-src 'self'; style-src 'self';";
         for path in ["", "/approvals", "/egress", &run] {
-            let page = Page::fetch(seat, &format!("-b jar {ORIGIN}/console{path}"));
+            let page = Page::fetch(user, &format!("-b jar {ORIGIN}/console{path}"));
             page.says(200, &[policy, "frame-ancestors 'none'", "cache-control: no-store"]);
             assert!(!page.text.contains("unsafe-") && !page.text.contains("://"), "{}", page.text);
         }
@@ -124,8 +124,8 @@ fn the_link_logs_in_once_and_nothing_opens_without_its_cookie() {
 
 #[test]
 fn another_host_or_origin_is_refused_and_the_cookie_alone_changes_nothing() {
-    lab(|_, seat| {
-        let (console, mut run) = (Console::open(seat), seat.shell(ALLOW));
+    lab(|_, user| {
+        let (console, mut run) = (Console::open(user), user.shell(ALLOW));
         console.with_cookie("", "-H 'Host: denied.test:7070'").says(421, &["s host"]);
         console.with_cookie("", "-H 'Host: localhost:7070'").says(200, &["Live runs"]);
         console.with_cookie("", "-H 'Sec-Fetch-Site: same-site'").says(403, &["another origin"]);
@@ -137,7 +137,7 @@ fn another_host_or_origin_is_refused_and_the_cookie_alone_changes_nothing() {
         for key in ["", "-H 'Doorward-Key: 0'"] {
             console.with_cookie("/halt", &format!("-H 'Origin: {ORIGIN}' {key} {halt}")).says(400, &["key is missing"]);
         }
-        for path in ["", "/approvals", "/egress", "/login", "/assets/login.js", &page_of_last(seat)] {
+        for path in ["", "/approvals", "/egress", "/login", "/assets/login.js", &page_of_last(user)] {
             assert!(!console.get(path).text.contains(&console.key), "the cookie reads the key at {path}");
         }
         assert_eq!(run.probe("https://allowed.test/"), "200");
@@ -148,11 +148,11 @@ fn another_host_or_origin_is_refused_and_the_cookie_alone_changes_nothing() {
 
 #[test]
 fn a_second_press_resumes_nothing_and_resume_all_leaves_a_run_that_was_halted_by_itself() {
-    lab(|_, seat| {
-        let ((_console, link), mut other) = (start(seat), seat.shell(ALLOW));
-        let (mut run, browser) = (seat.shell(ALLOW), browser::Browser::open(seat, &link));
+    lab(|_, user| {
+        let ((_console, link), mut other) = (start(user), user.shell(ALLOW));
+        let (mut run, browser) = (user.shell(ALLOW), browser::Browser::open(user, &link));
         let mut outcomes = || [&mut run, &mut other].map(|run| run.probe("https://allowed.test/"));
-        browser.go(&format!("{ORIGIN}/console{}", page_of_last(seat)));
+        browser.go(&format!("{ORIGIN}/console{}", page_of_last(user)));
         for (button, shown, wanted) in [
             ("#heading [name=halted]", "Nothing passes", ["403 halted", "200"]),
             ("#top [name=halted]", "Every run is halted", ["403 halted"; 2]),
@@ -174,7 +174,7 @@ fn a_second_press_resumes_nothing_and_resume_all_leaves_a_run_that_was_halted_by
         browser.click("#resume button");
         browser.sees("#toasts", "resumed; 0 of 2");
 
-        seat.outside("doorward halt --label team=a; doorward halt --run last");
+        user.outside("doorward halt --label team=a; doorward halt --run last");
         browser.click("#lift");
         browser.click("#lift-every .danger");
         browser.awaits("!document.querySelector('#lift')");
@@ -184,18 +184,18 @@ fn a_second_press_resumes_nothing_and_resume_all_leaves_a_run_that_was_halted_by
 
 #[test]
 fn it_listens_only_on_loopback_and_out_of_the_reach_of_runs() {
-    lab(|_, seat| {
+    lab(|_, user| {
         for address in ["0.0.0.0:7070", "[::]:7070", &format!("{}:7070", prove::MACHINE)] {
-            seat.doorward(&format!("console --listen {address}")).fails(2, &["only on loopback", "ssh -L"]);
+            user.doorward(&format!("console --listen {address}")).fails(2, &["only on loopback", "ssh -L"]);
         }
-        seat.doorward("console --listen soon").fails(2, &["such as 127.0.0.1:7070"]);
-        seat.run("", "doorward console").fails(2, &["a run cannot open the console"]);
-        let mut earlier = seat.shell("--allow localhost:7070 --allow localhost:8080");
-        let _console = Console::open(seat);
-        seat.doorward("console --listen localhost:7070").fails(2, &["cannot listen on 127.0.0.1:7070", "another port"]);
+        user.doorward("console --listen soon").fails(2, &["such as 127.0.0.1:7070"]);
+        user.run("", "doorward console").fails(2, &["a run cannot open the console"]);
+        let mut earlier = user.shell("--allow localhost:7070 --allow localhost:8080");
+        let _console = Console::open(user);
+        user.doorward("console --listen localhost:7070").fails(2, &["cannot listen on 127.0.0.1:7070", "another port"]);
         assert_eq!(earlier.probe(&format!("{ORIGIN}/console")), "403 forbidden-address");
         assert_eq!(earlier.probe("http://127.0.0.1:8080/"), "200");
-        let link = seat.start("exec doorward console").until("\n");
-        Page::fetch(seat, &format!("'{link}'")).says(200, &["You are logged in"]);
+        let link = user.start("exec doorward console").until("\n");
+        Page::fetch(user, &format!("'{link}'")).says(200, &["You are logged in"]);
     });
 }

@@ -11,40 +11,40 @@ fn writable(paths: &str) -> String {
 
 #[test]
 fn only_the_project_its_own_tmp_and_grants_are_writable_for_root_too() {
-    on_each_rung(|_, seat| {
-        seat.outside("mkdir ~/cache");
+    on_each_rung(|_, user| {
+        user.outside("mkdir ~/cache");
         let _outer = ["/tmp", "/dev/shm"].map(|folder| tempfile::NamedTempFile::new_in(folder).unwrap());
         let script = writable("here /dev/shm/own ~/.bashrc ~/cache/kept /run/x /dev/x");
         for uid in [1500, 0] {
-            seat.uid = uid;
+            user.uid = uid;
             let undo =
                 "mount -o remount,bind,rw /run; umount -l /tmp; ls -A ${TMPDIR:-/tmp}; touch ${TMPDIR:-/tmp}/own";
-            assert_eq!(seat.inside("", &format!("{undo} && {script}")), "here\n/dev/shm/own");
-            if seat.rung == "netns" {
+            assert_eq!(user.inside("", &format!("{undo} && {script}")), "here\n/dev/shm/own");
+            if user.rung == "netns" {
                 assert_eq!(
-                    seat.inside("", "ls -A /dev/shm; find /proc/sys/kernel/panic /proc/sysrq-trigger -writable"),
+                    user.inside("", "ls -A /dev/shm; find /proc/sys/kernel/panic /proc/sysrq-trigger -writable"),
                     ""
                 );
             }
         }
-        assert_eq!(seat.inside("--write ../cache", &writable("~/cache/kept ~/there")), "/run/lab/home/cache/kept");
-        assert!(seat.read("here").is_some() && seat.read("~/cache/kept").is_some() && seat.read("~/.bashrc").is_none());
+        assert_eq!(user.inside("--write ../cache", &writable("~/cache/kept ~/there")), "/run/lab/home/cache/kept");
+        assert!(user.read("here").is_some() && user.read("~/cache/kept").is_some() && user.read("~/.bashrc").is_none());
     });
 }
 
 #[test]
 fn a_project_under_tmp_works_and_a_home_is_not_made_writable_by_standing_in_it() {
-    on_each_rung(|_, seat| {
+    on_each_rung(|_, user| {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
-        seat.project = folder.path().to_owned();
+        user.project = folder.path().to_owned();
         let other = tempfile::NamedTempFile::new_in("/tmp").unwrap();
-        assert_eq!(seat.inside("", &format!("echo x > here; cat here {}; echo $?", other.path().display())), "x\n1");
-        assert!(seat.read("here").is_some());
-        for folder in [seat.home.clone(), "/".into()] {
-            seat.project = folder;
-            seat.run("", "touch ~/.profile").fails(125, &["--write"]);
+        assert_eq!(user.inside("", &format!("echo x > here; cat here {}; echo $?", other.path().display())), "x\n1");
+        assert!(user.read("here").is_some());
+        for folder in [user.home.clone(), "/".into()] {
+            user.project = folder;
+            user.run("", "touch ~/.profile").fails(125, &["--write"]);
             assert_eq!(
-                seat.inside("--write ~/project", &writable("~/project/x ~/.profile")),
+                user.inside("--write ~/project", &writable("~/project/x ~/.profile")),
                 "/run/lab/home/project/x"
             );
         }
@@ -53,7 +53,7 @@ fn a_project_under_tmp_works_and_a_home_is_not_made_writable_by_standing_in_it()
 
 #[test]
 fn well_known_secrets_are_hidden_and_the_policy_can_hide_and_show_more() {
-    on_each_rung(|_, seat| {
+    on_each_rung(|_, user| {
         let secrets = [
             "~/.ssh/id_ed25519",
             "~/.aws/credentials",
@@ -63,58 +63,58 @@ fn well_known_secrets_are_hidden_and_the_policy_can_hide_and_show_more() {
             "~/dotfiles/pypirc",
             ".env",
         ];
-        secrets.iter().for_each(|name| drop(seat.write(name, "dummy-secret\n")));
-        ["~/.ssh/known_hosts", "~/.aws/config"].iter().for_each(|name| drop(seat.write(name, "wanted\n")));
-        seat.write("~/.npmrc", "registry=wanted\n//allowed.test/:_authToken=dummy-secret\n");
-        seat.write("~/.config/pip/pip.conf", "index-url = https://user:dummy-secret@allowed.test/simple");
+        secrets.iter().for_each(|name| drop(user.write(name, "dummy-secret\n")));
+        ["~/.ssh/known_hosts", "~/.aws/config"].iter().for_each(|name| drop(user.write(name, "wanted\n")));
+        user.write("~/.npmrc", "registry=wanted\n//allowed.test/:_authToken=dummy-secret\n");
+        user.write("~/.config/pip/pip.conf", "index-url = https://user:dummy-secret@allowed.test/simple");
         assert_eq!(
-            seat.inside("", "cat ${PIP_CONFIG_FILE:-~/.config/pip/pip.conf}"),
+            user.inside("", "cat ${PIP_CONFIG_FILE:-~/.config/pip/pip.conf}"),
             "index-url = https://allowed.test/simple"
         );
-        seat.outside("ln -s dotfiles/pypirc ~/.pypirc; ln -s nowhere ~/.pgpass");
+        user.outside("ln -s dotfiles/pypirc ~/.pypirc; ln -s nowhere ~/.pgpass");
         let script = format!(
             "for file in {} ${{npm_config_userconfig:-~/.npmrc}} ~/.ssh/known_hosts ~/.aws/config; do cat $file; ln $file hard; cat hard; rm -f hard; done",
             secrets.join(" ")
         );
-        assert_eq!(seat.execute(&script).out.matches("dummy-secret").count(), 16);
+        assert_eq!(user.execute(&script).out.matches("dummy-secret").count(), 16);
         // The seccomp rung hides nothing in the project.
-        let hide = if seat.rung == "netns" { "hide = ['.env']" } else { "" };
-        seat.outside(if hide.is_empty() { "rm .env" } else { "" });
-        let flags = seat.policy(&format!("[files]\n{hide}\nshow = ['~/.aws/config']"));
-        assert_eq!(seat.inside(&flags, &script), "registry=wanted\nwanted\nwanted");
+        let hide = if user.rung == "netns" { "hide = ['.env']" } else { "" };
+        user.outside(if hide.is_empty() { "rm .env" } else { "" });
+        let flags = user.policy(&format!("[files]\n{hide}\nshow = ['~/.aws/config']"));
+        assert_eq!(user.inside(&flags, &script), "registry=wanted\nwanted\nwanted");
         assert_eq!(
-            seat.inside(
+            user.inside(
                 &format!("{flags} --write ~"),
                 &format!("mv ~/.config ~/moved; mv .env moved; cat moved ~/moved/gh/*; {script}")
             ),
             "registry=wanted\nwanted\nwanted"
         );
-        assert_eq!(seat.inside("--use codex", "cat ~/.codex/auth.json"), "dummy-secret");
+        assert_eq!(user.inside("--use codex", "cat ~/.codex/auth.json"), "dummy-secret");
     });
 }
 
 #[test]
 fn doorwards_own_files_are_out_of_reach_whatever_is_granted() {
-    on_each_rung(|_, seat| {
-        seat.env.remove("DOORWARD_HOME");
-        seat.write("~/.config/other", "");
-        seat.inside("", "true");
+    on_each_rung(|_, user| {
+        user.env.remove("DOORWARD_HOME");
+        user.write("~/.config/other", "");
+        user.inside("", "true");
         let script = "cat ~/.local/state/doorward/runs/*/*; mv ~/.config ~/old; mv ~/.local/state ~/.local/old; mkdir -p ~/.config/doorward";
         assert_eq!(
-            seat.inside(
+            user.inside(
                 "--write ~",
                 &format!("{script}; {}", writable("~/.config/doorward/policy.toml ~/.config/other"))
             ),
             "/run/lab/home/.config/other"
         );
-        assert_eq!(seat.outside("ls ~/.local/state/doorward/runs | wc -l"), "2");
-        seat.run("--write ~/.config/doorward", "true").fails(125, &["doorward's own"]);
+        assert_eq!(user.outside("ls ~/.local/state/doorward/runs | wc -l"), "2");
+        user.run("--write ~/.config/doorward", "true").fails(125, &["doorward's own"]);
     });
 }
 
 #[test]
 fn what_runs_later_can_be_neither_changed_nor_renamed_away() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let names = [
             ".envrc",
             ".mcp.json",
@@ -126,54 +126,54 @@ fn what_runs_later_can_be_neither_changed_nor_renamed_away() {
             "~/.bashrc",
             "~/.claude/settings.json",
         ];
-        names.iter().for_each(|name| drop(seat.write(name, "# original")));
-        seat.write("named.toml", "files.read_only = ['deploy/']\n# original");
-        seat.outside("mkdir real; echo '# original' > real/profile; ln -s project/real/profile ~/.profile; ln -s nowhere ~/.zshrc");
+        names.iter().for_each(|name| drop(user.write(name, "# original")));
+        user.write("named.toml", "files.read_only = ['deploy/']\n# original");
+        user.outside("mkdir real; echo '# original' > real/profile; ln -s project/real/profile ~/.profile; ln -s nowhere ~/.zshrc");
         let script = format!(
             "for file in {} ~/.profile real/profile; do echo x >> $file; rm -f $file; mv $file gone; mv $(dirname $file) gone; mv packages gone; mkdir -p $(dirname $file); echo x > $file; done
              rm ~/.zshrc; {}",
             names.join(" "),
             writable(".vscode/other packages/api/other")
         );
-        assert_eq!(seat.inside("--policy named.toml --write ~", &script), ".vscode/other\npackages/api/other");
+        assert_eq!(user.inside("--policy named.toml --write ~", &script), ".vscode/other\npackages/api/other");
         for name in names.iter().chain(&["~/.profile"]) {
-            assert!(seat.read(name).unwrap().trim().ends_with("# original"), "{name}");
+            assert!(user.read(name).unwrap().trim().ends_with("# original"), "{name}");
         }
-        assert!(seat.path("~/.zshrc").is_symlink());
+        assert!(user.path("~/.zshrc").is_symlink());
     });
 }
 
 #[test]
 fn what_git_tracks_at_any_depth_and_what_the_home_links_to_is_protected_too() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let names = "a/b/c/d/e/.envrc vendor/x/.vscode/tasks.json claude/settings.json fish/config.fish";
-        names.split(' ').for_each(|name| drop(seat.write(name, "")));
-        seat.outside("git init -q; git add -A; mkdir -p ~/.config/fish; ln -s $PWD/claude ~/.claude; ln -s $PWD/fish/config.fish ~/.config/fish/");
-        assert_eq!(seat.inside("", &writable(&format!("{names} a/b/c/d/e/other"))), "a/b/c/d/e/other");
+        names.split(' ').for_each(|name| drop(user.write(name, "")));
+        user.outside("git init -q; git add -A; mkdir -p ~/.config/fish; ln -s $PWD/claude ~/.claude; ln -s $PWD/fish/config.fish ~/.config/fish/");
+        assert_eq!(user.inside("", &writable(&format!("{names} a/b/c/d/e/other"))), "a/b/c/d/e/other");
     });
 }
 
 #[test]
 fn a_file_that_runs_later_and_that_the_run_made_is_reported() {
-    on_each_rung(|_, seat| {
-        seat.outside("git init -q; ln -s nowhere .mcp.json");
+    on_each_rung(|_, user| {
+        user.outside("git init -q; ln -s nowhere .mcp.json");
         assert_eq!(
-            (seat.inside("", "ls -A").as_str(), seat.run("", "touch ordinary").said().as_str()),
+            (user.inside("", "ls -A").as_str(), user.run("", "touch ordinary").said().as_str()),
             (".git\n.mcp.json", "")
         );
-        let done = seat
+        let done = user
             .run("-q", "mkdir -p sub/.vscode; touch .envrc nowhere sub/.vscode/tasks.json; echo . > .git/commondir");
         done.fails(0, &["the run made .envrc, .git/commondir, nowhere, sub/.vscode/tasks.json"]);
-        assert_eq!(seat.records("file").iter().filter(|line| line["event"] == "made").count(), 4);
+        assert_eq!(user.records("file").iter().filter(|line| line["event"] == "made").count(), 4);
     });
 }
 
 #[test]
 fn a_protected_file_that_is_replaced_or_appears_is_protected_again() {
-    lab(|_, seat| {
-        seat.write(".env", "dummy-old");
-        seat.outside("git init -q");
-        let mut live = seat.shell(&seat.policy("files.hide = ['.env', 'later']"));
+    lab(|_, user| {
+        user.write(".env", "dummy-old");
+        user.outside("git init -q");
+        let mut live = user.shell(&user.policy("files.hide = ['.env', 'later']"));
         for (change, file) in [
             ("git config user.name other", ".git/config"),
             ("echo dummy-new > draft; mv draft .env", ".env"),
@@ -181,10 +181,10 @@ fn a_protected_file_that_is_replaced_or_appears_is_protected_again() {
             ("echo dummy-new > later", "later"),
             ("mkdir ~/.aws; echo dummy-new > ~/.aws/credentials", ".aws"),
         ] {
-            let before = seat.records("file").len();
-            seat.outside(change);
-            eventually(|| seat.records("file").len() > before);
-            let line = seat.records("file").pop().unwrap();
+            let before = user.records("file").len();
+            user.outside(change);
+            eventually(|| user.records("file").len() > before);
+            let line = user.records("file").pop().unwrap();
             assert!(
                 line["path"].as_str().unwrap().ends_with(file)
                     && line["event"] == "protected-again"
@@ -198,23 +198,23 @@ fn a_protected_file_that_is_replaced_or_appears_is_protected_again() {
 
 #[test]
 fn a_secret_that_appears_while_the_start_waits_is_hidden_from_the_first() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let signs_in = "['sh', '-c', 'sleep 0.1; mkdir ~/.aws; echo dummy-login | tee ~/.aws/credentials ~/plain']";
         for waits in [
             format!("posture.require = [{{ signal = 'command', command = {signs_in} }}]"),
             format!("credentials.lab = {{ to = ['allowed.test'], from.command = {signs_in} }}"),
         ] {
             let readable = "grep -sl dummy ~/plain ~/.aws/credentials | xargs -n1 basename";
-            assert_eq!(seat.inside(&seat.policy(&waits), readable), "plain", "{waits}");
-            seat.outside("rm -r ~/.aws ~/plain");
+            assert_eq!(user.inside(&user.policy(&waits), readable), "plain", "{waits}");
+            user.outside("rm -r ~/.aws ~/plain");
         }
     });
 }
 
 #[test]
 fn a_path_that_cannot_be_honoured_is_named() {
-    lab(|_, seat| {
-        seat.outside("mkdir ~/elsewhere ~/.aws; ln -s ~/elsewhere planted");
+    lab(|_, user| {
+        user.outside("mkdir ~/elsewhere ~/.aws; ln -s ~/elsewhere planted");
         for (setting, status, words) in [
             ("write = ['missing']", 125, "`missing` in `files.write`"),
             ("write = ['planted']", 125, "which a run can change"),
@@ -229,10 +229,10 @@ fn a_path_that_cannot_be_honoured_is_named() {
             ("sockets = ['$UNSET']", 0, "UNSET"),
             ("write = ['~/policy.toml']", 0, "is protected, and stays so"),
         ] {
-            seat.run(&format!("-q {}", seat.policy(&format!("files.{setting}"))), "true").fails(status, &[words]);
+            user.run(&format!("-q {}", user.policy(&format!("files.{setting}"))), "true").fails(status, &[words]);
         }
         assert_eq!(
-            seat.inside(&seat.policy("files = { hide = ['~'], write = ['../elsewhere'] }"), "ls -A ~"),
+            user.inside(&user.policy("files = { hide = ['~'], write = ['../elsewhere'] }"), "ls -A ~"),
             "elsewhere\nproject"
         );
     });

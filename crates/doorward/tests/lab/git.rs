@@ -1,130 +1,130 @@
 //! A day's work with git succeeds, and cannot be turned on the user.
 
-use prove::{ALLOWED, Seat};
+use prove::{ALLOWED, LabUser};
 
 use crate::{ALLOW, SECRET, await_port, keyed, lab};
 
 const REMOTE: &str = "https://allowed.test/git/repo.git";
 
 /// Makes the project a clone of a repository on `allowed.test`.
-fn clone(seat: &Seat) {
-    seat.outside(&format!(
+fn clone(user: &LabUser) {
+    user.outside(&format!(
         "git init -q --bare /run/lab/www/repo.git; git clone -q {REMOTE} .; echo one > file; git add -A; git commit -qm first; git push -q origin main"
     ));
 }
 
-fn branches(seat: &Seat) -> String {
-    seat.outside("git -C /run/lab/www/repo.git branch --format='%(refname:short)' | xargs")
+fn branches(user: &LabUser) -> String {
+    user.outside("git -C /run/lab/www/repo.git branch --format='%(refname:short)' | xargs")
 }
 
 #[test]
 fn a_read_only_rule_lets_git_clone_and_not_push() {
-    lab(|lab, seat| {
-        clone(seat);
+    lab(|lab, user| {
+        clone(user);
         let flags = "--allow 'GET allowed.test/**' --allow 'POST allowed.test/**/git-upload-pack'";
         let script = format!(
             "git clone -q {REMOTE} /tmp/copy; cd /tmp/copy; git log --format=%s; git push -q origin main:pushed; echo $?"
         );
         assert_eq!(
-            (seat.inside(flags, &script).as_str(), seat.refusals().as_str(), branches(seat).as_str()),
+            (user.inside(flags, &script).as_str(), user.refusals().as_str(), branches(user).as_str()),
             ("first\n1", "not-listed", "main")
         );
-        let flags = keyed(seat, "basic_user = 'x-access-token'");
-        assert_eq!((seat.inside(&flags, &script).as_str(), branches(seat).as_str()), ("first\n0", "main pushed"));
-        let basic = seat.outside(&format!("printf x-access-token:{SECRET} | base64"));
+        let flags = keyed(user, "basic_user = 'x-access-token'");
+        assert_eq!((user.inside(&flags, &script).as_str(), branches(user).as_str()), ("first\n0", "main pushed"));
+        let basic = user.outside(&format!("printf x-access-token:{SECRET} | base64"));
         assert_eq!(lab.requests().pop().unwrap().header("authorization"), Some(format!("Basic {basic}")));
     });
 }
 
 #[test]
 fn a_days_work_succeeds() {
-    lab(|_, seat| {
-        clone(seat);
-        seat.write(".env", "dummy-secret");
-        seat.write("deep/folder/.keep", "");
-        let flags = format!("{ALLOW} {}", seat.policy("files.hide = ['.env']"));
-        seat.project = seat.path("deep/folder");
+    lab(|_, user| {
+        clone(user);
+        user.write(".env", "dummy-secret");
+        user.write("deep/folder/.keep", "");
+        let flags = format!("{ALLOW} {}", user.policy("files.hide = ['.env']"));
+        user.project = user.path("deep/folder");
         let work = "set -e; git checkout -qb topic origin/main; mkdir a b; echo x > a/new; git add -A; git mv a/new b/; git commit -qm second
             git switch -q main; echo two >> ../../file; git stash -q; git stash pop -q; git commit -qam third; git push -q
             git switch -q topic; git rebase -q main; git push -qu origin topic; git commit -q --allow-empty -m fourth; git push -q
             git pull -q origin topic; git switch -q main; git merge -q topic; git branch -qd topic; git tag one; git gc -q
             git log --format=%s origin/topic | xargs; git ls-tree -r --full-tree --name-only HEAD | xargs; git status --porcelain";
-        assert_eq!(seat.inside(&flags, work), "fourth second third first\ndeep/folder/.keep deep/folder/b/new file");
-        assert_eq!(branches(seat), "main topic");
+        assert_eq!(user.inside(&flags, work), "fourth second third first\ndeep/folder/.keep deep/folder/b/new file");
+        assert_eq!(branches(user), "main topic");
     });
 }
 
 #[test]
 fn submodules_are_initialised_and_updated_and_their_configuration_stays() {
-    lab(|_, seat| {
-        clone(seat);
-        seat.outside(
+    lab(|_, user| {
+        clone(user);
+        user.outside(
             "for name in old new; do git submodule -q add ../repo.git $name; done; git commit -qm sub; git push -q
              git submodule -q deinit -f new; rm -rf .git/modules/new; git -C old commit -q --allow-empty -m ahead",
         );
-        let configs = || [".git/config", ".git/modules/old/config"].map(|file| seat.read(file));
+        let configs = || [".git/config", ".git/modules/old/config"].map(|file| user.read(file));
         let before = configs();
         let work = "set -e; git submodule -q update --init --recursive; git submodule foreach -q git log -1 --format=%s
             git -C old config core.fsmonitor planted; git init -q /tmp/other; git -C /tmp/other config submodule.new.url";
-        assert_eq!((seat.inside(ALLOW, work).as_str(), configs()), ("first\nfirst", before));
+        assert_eq!((user.inside(ALLOW, work).as_str(), configs()), ("first\nfirst", before));
     });
 }
 
 #[test]
 fn an_install_that_sets_husky_up_succeeds_and_its_hooks_run_in_the_run() {
-    lab(|_, seat| {
+    lab(|_, user| {
         // As husky does: nothing if it is switched off, and otherwise what a run may not.
-        seat.write("install", "mkdir -p node_modules/husky; [ \"$HUSKY\" = 0 ] || git config core.hooksPath .husky/_");
-        seat.write(".husky/pre-commit", ". \"$(dirname \"$0\")/_/husky.sh\"\necho hooked; [ ! -e fault ]");
-        seat.outside("git init -q");
+        user.write("install", "mkdir -p node_modules/husky; [ \"$HUSKY\" = 0 ] || git config core.hooksPath .husky/_");
+        user.write(".husky/pre-commit", ". \"$(dirname \"$0\")/_/husky.sh\"\necho hooked; [ ! -e fault ]");
+        user.outside("git init -q");
         let work = "commit() { git commit -q --allow-empty -m work 2>&1; echo $?; }; commit; sh install && commit; touch fault; commit";
-        assert_eq!(seat.inside("", work), "0\nhooked\n0\nhooked\n1");
-        assert!(!seat.read(".git/config").unwrap().contains("hooksPath"));
+        assert_eq!(user.inside("", work), "0\nhooked\n0\nhooked\n1");
+        assert!(!user.read(".git/config").unwrap().contains("hooksPath"));
     });
 }
 
 #[test]
 fn a_push_over_ssh_uses_the_agent_and_never_sees_the_key() {
-    lab(|_, seat| {
-        clone(seat);
-        seat.outside(
+    lab(|_, user| {
+        clone(user);
+        user.outside(
             "mkdir ~/.ssh; ssh-keygen -qN '' -t ed25519 -f ~/.ssh/id_ed25519; ssh-keygen -qN '' -t ed25519 -f ~/host; cp ~/.ssh/id_ed25519.pub ~/.ssh/authorized_keys
              echo \"allowed.test $(cat ~/host.pub)\" > ~/.ssh/known_hosts; printf 'Host forge\\nHostName allowed.test\\n' > ~/.ssh/config
              git remote set-url origin forge:/run/lab/www/repo.git",
         );
-        let _server = seat.start(&format!("exec /usr/sbin/sshd -De -f /dev/null -h ~/host -o ListenAddress={ALLOWED} -o StrictModes=no -o PidFile=none"));
-        seat.set("SSH_AUTH_SOCK", "/run/lab/agent.sock");
-        let mut agent = seat.start("ssh-agent -Da $SSH_AUTH_SOCK");
+        let _server = user.start(&format!("exec /usr/sbin/sshd -De -f /dev/null -h ~/host -o ListenAddress={ALLOWED} -o StrictModes=no -o PidFile=none"));
+        user.set("SSH_AUTH_SOCK", "/run/lab/agent.sock");
+        let mut agent = user.start("ssh-agent -Da $SSH_AUTH_SOCK");
         agent.until("Agent pid");
-        seat.outside("ssh-add -q");
-        await_port(seat, 22);
+        user.outside("ssh-add -q");
+        await_port(user, 22);
         let push = "git switch -qC topic; git push -qu origin topic; echo $?";
-        assert_eq!(seat.inside("--allow allowed.test:22", push), "128");
+        assert_eq!(user.inside("--allow allowed.test:22", push), "128");
         assert_eq!(
-            seat.inside(&seat.policy("network.allow = ['allowed.test:22']\nfiles.sockets = ['$SSH_AUTH_SOCK']"), push),
+            user.inside(&user.policy("network.allow = ['allowed.test:22']\nfiles.sockets = ['$SSH_AUTH_SOCK']"), push),
             "0"
         );
-        assert_eq!(branches(seat), "main topic");
+        assert_eq!(branches(user), "main topic");
     });
 }
 
 #[test]
 fn ssh_accepts_the_machines_configuration_whoever_owns_it() {
-    lab(|_, seat| {
+    lab(|_, user| {
         // In the lab, a file of the real machine's that is not ours is nobody's, as root's are in a run.
-        seat.write("/etc/ssh/ssh_config", "Include /etc/ssh/ssh_config.d/*.conf");
-        seat.write("/etc/ssh/ssh_config.d/lab.conf", "ConnectTimeout 42");
+        user.write("/etc/ssh/ssh_config", "Include /etc/ssh/ssh_config.d/*.conf");
+        user.write("/etc/ssh/ssh_config.d/lab.conf", "ConnectTimeout 42");
         assert!(
-            seat.inside("", "ssh -G allowed.test; grep lab.conf /proc/self/mountinfo").contains("connecttimeout 42")
+            user.inside("", "ssh -G allowed.test; grep lab.conf /proc/self/mountinfo").contains("connecttimeout 42")
         );
     });
 }
 
 #[test]
 fn hooks_and_configuration_stay_as_they_are_wherever_they_lie() {
-    lab(|_, seat| {
-        clone(seat);
-        seat.outside(&format!(
+    lab(|_, user| {
+        clone(user);
+        user.outside(&format!(
             "git submodule -q add {REMOTE} libs/sub; git commit -qm sub; git config include.path ../shared.gitconfig; mkdir -p .husky/_ scripts
              printf '[core]\\n\\thooksPath = \".husky/_\" ; why\\n' > shared.gitconfig; touch .husky/pre-commit scripts/hook
              ln -s ../../scripts/hook .git/hooks/pre-push; git worktree add -q ../linked"
@@ -134,24 +134,24 @@ fn hooks_and_configuration_stay_as_they_are_wherever_they_lie() {
         let script = format!(
             "mv .git old; mv .git/modules .git/old; mv libs old; for file in {guarded} scripts/other; do (echo '#' >> $file) && echo $file; done"
         );
-        assert_eq!(seat.inside("", &script), "scripts/other");
-        assert_eq!(seat.inside("", "git remote add other url; echo $?"), "128");
+        assert_eq!(user.inside("", &script), "scripts/other");
+        assert_eq!(user.inside("", "git remote add other url; echo $?"), "128");
 
         for (folder, shared) in [("libs/sub", "../../.git/modules/libs/sub"), ("../../../linked", "../project/.git")] {
-            seat.project = seat.path(folder);
+            user.project = user.path(folder);
             let script = format!(
                 "git commit -q --allow-empty -m more && echo committed; for file in .git {shared}/config {shared}/hooks/new; do (echo >> $file) && echo $file; done"
             );
-            assert_eq!(seat.inside("", &script), "committed", "{folder}");
+            assert_eq!(user.inside("", &script), "committed", "{folder}");
         }
     });
 }
 
 #[test]
 fn a_planted_git_file_grants_nothing() {
-    lab(|_, seat| {
-        seat.outside("git init -q ~/other; echo \"gitdir: $HOME/other/.git\" > .git");
-        seat.run("", "touch ~/other/.git/planted").fails(1, &["does not name this project as its own", "Read-only"]);
-        seat.run("--write ~/other", "touch ~/other/.git/planted").fails(0, &[]);
+    lab(|_, user| {
+        user.outside("git init -q ~/other; echo \"gitdir: $HOME/other/.git\" > .git");
+        user.run("", "touch ~/other/.git/planted").fails(1, &["does not name this project as its own", "Read-only"]);
+        user.run("--write ~/other", "touch ~/other/.git/planted").fails(0, &[]);
     });
 }

@@ -26,27 +26,27 @@ fn assert_first_choices_are_taken(address: &str, execute: impl Fn(&str) -> Strin
 
 #[test]
 fn a_client_gets_its_first_choice_of_the_known_key_exchanges() {
-    lab(|_, seat| assert_first_choices_are_taken("allowed.test:443", |script| seat.inside(ANY, script)));
+    lab(|_, user| assert_first_choices_are_taken("allowed.test:443", |script| user.inside(ANY, script)));
 }
 
 #[test]
 fn so_does_a_client_of_the_daemons_routes() {
-    lab(|lab, seat| {
-        seat.set("DOORWARD_API_TOKEN", TOKEN);
+    lab(|lab, user| {
+        user.set("DOORWARD_API_TOKEN", TOKEN);
         let pem = lab.certificate_file("allowed.test").display().to_string();
-        let _daemon = seat.start(&format!("exec doorward serve --api 7002 --tls-cert {pem} --tls-key {pem} 2> ~/log"));
-        eventually(|| seat.execute(": > /dev/tcp/127.0.0.1/7002").status == 0);
-        assert_first_choices_are_taken("127.0.0.1:7002", |script| seat.outside(script));
+        let _daemon = user.start(&format!("exec doorward serve --api 7002 --tls-cert {pem} --tls-key {pem} 2> ~/log"));
+        eventually(|| user.execute(": > /dev/tcp/127.0.0.1/7002").status == 0);
+        assert_first_choices_are_taken("127.0.0.1:7002", |script| user.outside(script));
     });
 }
 
 #[test]
 fn a_session_is_resumed_whatever_the_client_then_prefers() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let connect = "openssl s_client -tls1_2 -connect allowed.test:443 < /dev/null";
         let script =
             format!("{connect} -groups P-256 -sess_out session; {connect} -groups P-384:P-256 -sess_in session");
-        let said = seat.inside(ANY, &script);
+        let said = user.inside(ANY, &script);
         let kinds = Vec::from_iter(said.lines().filter_map(|line| Some(line.split_once(", TLSv1.2, Cipher")?.0)));
         assert_eq!(kinds, ["New", "Reused"], "{said}");
     });
@@ -54,13 +54,13 @@ fn a_session_is_resumed_whatever_the_client_then_prefers() {
 
 #[test]
 fn an_origin_is_proposed_x25519_and_may_insist_on_another() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         let pem = lab.certificate_file("allowed.test").display().to_string();
         for (port, groups) in [(4443, "P-384:X25519"), (4444, "P-256"), (4445, "P-384")] {
-            let _origin = seat
+            let _origin = user
                 .start(&format!("exec openssl s_server -www -cert {pem} -groups {groups} -accept {ALLOWED}:{port}"));
-            await_port(seat, port);
-            let page = seat.inside(ANY, &format!("curl -sf https://allowed.test:{port}/")).to_lowercase();
+            await_port(user, port);
+            let page = user.inside(ANY, &format!("curl -sf https://allowed.test:{port}/")).to_lowercase();
             assert!(page.contains("supported groups: x25519:"), "{groups}: {page}");
         }
     });

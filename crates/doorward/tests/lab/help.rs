@@ -79,17 +79,17 @@ fn the_first_help_fits_a_screen_and_every_other_has_an_example_and_explains_each
 /// The man pages come from the parser itself, so this finds a command that is in no group.
 #[test]
 fn the_help_names_every_command_that_has_a_man_page() {
-    lab(|_, seat| {
-        seat.ok("man pages");
-        let pages = BTreeSet::from_iter(seat.outside("ls pages").lines().map(str::to_owned));
+    lab(|_, user| {
+        user.ok("man pages");
+        let pages = BTreeSet::from_iter(user.outside("ls pages").lines().map(str::to_owned));
         assert_eq!(pages, BTreeSet::from_iter(Help::all().iter().map(|help| help.path.replace(' ', "-") + ".1")));
     });
 }
 
 #[test]
 fn every_example_works_and_none_panics_when_its_output_is_closed_or_full() {
-    lab(|lab, seat| {
-        let scene = Scene::new(lab, seat);
+    lab(|lab, user| {
+        let scene = Scene::new(lab, user);
         for help in Help::all() {
             let printed = Vec::from_iter(help.own_examples().map(|example| scene.works(example)));
             // The daemon has no results, and would not end.
@@ -111,20 +111,20 @@ fn every_example_works_and_none_panics_when_its_output_is_closed_or_full() {
 
 #[test]
 fn help_mistakes_and_the_daemon_outlive_a_full_output() {
-    lab(|_, seat| {
+    lab(|_, user| {
         for words in ["--help", "--version", "run --help"] {
-            assert!(seat.doorward(&format!("{words} > /dev/full")).errors.contains("cannot write to standard output"));
+            assert!(user.doorward(&format!("{words} > /dev/full")).errors.contains("cannot write to standard output"));
         }
-        let closed = seat.execute("exec 3> >(:); wait $!; exec doorward --help >&3");
+        let closed = user.execute("exec 3> >(:); wait $!; exec doorward --help >&3");
         assert_eq!((closed.status, closed.errors.as_str()), (-13, ""));
         for (words, status) in
             [("", 2), ("nonsense", 2), ("status", 2), ("run", 125), ("run -- curl -s denied.test", 0)]
         {
-            assert_eq!(seat.doorward(&format!("{words} > /dev/null 2> /dev/full")).status, status, "{words}");
+            assert_eq!(user.doorward(&format!("{words} > /dev/null 2> /dev/full")).status, status, "{words}");
         }
-        let mut daemon = seat.start("exec doorward serve --http 3128 --allow allowed.test > /dev/full 2>&1");
-        ::prove::eventually(|| seat.execute("curl -fs -x 127.0.0.1:3128 http://allowed.test/").status == 0);
-        seat.outside(&format!("kill {}", daemon.id()));
+        let mut daemon = user.start("exec doorward serve --http 3128 --allow allowed.test > /dev/full 2>&1");
+        ::prove::eventually(|| user.execute("curl -fs -x 127.0.0.1:3128 http://allowed.test/").status == 0);
+        user.outside(&format!("kill {}", daemon.id()));
         assert_eq!(daemon.finish(), 0);
     });
 }

@@ -41,16 +41,16 @@ fn the_code_and_the_tests_that_the_manual_names_exist() {
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "a release build cannot be sabotaged")]
 fn with_its_protection_taken_away_each_invariants_trial_goes_red() {
-    lab(|_, seat| {
+    lab(|_, user| {
         for &invariant in Invariant::ALL {
             let flags = String::from_iter(named(invariant, TRIAL).iter().map(|row| format!(" --row {row}")));
             // The control is the sabotage of another invariant, whose trial this one's must not heed.
-            seat.set("DOORWARD_SABOTAGE", if invariant == Invariant::I8 { "I2" } else { "I8" });
-            let whole = crate::prove::manifest(seat, 0, &flags);
+            user.set("DOORWARD_SABOTAGE", if invariant == Invariant::I8 { "I2" } else { "I8" });
+            let whole = crate::prove::manifest(user, 0, &flags);
             assert!(whole.rows.iter().all(|row| row.invariant == Some(invariant) && row.rung.is_some()));
 
-            seat.set("DOORWARD_SABOTAGE", invariant.word());
-            for row in crate::prove::manifest(seat, 1, &flags).rows {
+            user.set("DOORWARD_SABOTAGE", invariant.word());
+            for row in crate::prove::manifest(user, 1, &flags).rows {
                 // It fails for what it saw, and not because something broke.
                 assert!(
                     row.has_failed() && row.trial.contains(" saw ") || row.trial.contains("graded Denied"),
@@ -59,7 +59,7 @@ fn with_its_protection_taken_away_each_invariants_trial_goes_red() {
                 assert!(row.control.contains(" saw "), "{row:#?}");
             }
         }
-        let done = seat.doorward("prove --invariant I10 --area platform");
+        let done = user.doorward("prove --invariant I10 --area platform");
         assert!(done.status == 1 && done.out.contains("FAILED") && done.out.contains("should be Detected"), "{done:?}");
     });
 }

@@ -1,23 +1,22 @@
 //! Input below a stated limit takes at most 256 MiB or ten times its size, and input past one is refused.
 
-use prove::{Done, Seat};
+use prove::{Done, LabUser};
 
 use crate::lab;
 
 /// Runs doorward under a cap of 2 GiB, and asserts the bound on its memory. `input` is the file that it reads.
 #[track_caller]
-fn bounded(seat: &Seat, input: &str, script: &str) -> Done {
-    let measure = Seat::python(
+fn bounded(user: &LabUser, input: &str, script: &str) -> Done {
+    let measure = LabUser::python(
         "import os, resource, subprocess, sys
  status = subprocess.call(['bash', os.environ['HOME'] + '/script'])
  open(os.environ['HOME'] + '/peak', 'w').write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
  sys.exit(status)",
     );
-    seat.write("~/script", script);
-    let done = seat.execute(&format!("ulimit -v 2097152; {measure}"));
+    user.write("~/script", script);
+    let done = user.execute(&format!("ulimit -v 2097152; {measure}"));
     let (peak, size) =
-        (seat.read("~/peak").unwrap().parse::<u64>().unwrap() << 10, seat.path(input).metadata().unwrap().len());
-    eprintln!("{} MiB for {} KiB: {script}", peak >> 20, size >> 10);
+        (user.read("~/peak").unwrap().parse::<u64>().unwrap() << 10, user.path(input).metadata().unwrap().len());
     assert!(peak <= (10 * size).max(256 << 20), "{} MiB for {size} bytes: {script}", peak >> 20);
     done
 }
@@ -28,7 +27,7 @@ fn repeated(count: usize, entry: &str) -> String {
 
 #[test]
 fn the_largest_policy_starts_a_run_and_a_larger_one_is_refused() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let allowing = |count, rule| format!("network.allow = [\n{}'allowed.test']", repeated(count, rule));
         let long_rule = format!("'GET h#.test/{}/**',\n", "a".repeat(1000));
         for (policy, refusal) in [
@@ -48,9 +47,9 @@ fn the_largest_policy_starts_a_run_and_a_larger_one_is_refused() {
                 Some("at most 48 MiB when compiled"),
             ),
         ] {
-            let flags = seat.policy(&policy);
+            let flags = user.policy(&policy);
             let done =
-                bounded(seat, "~/policy.toml", &format!("doorward run {flags} -- curl -s https://allowed.test/"));
+                bounded(user, "~/policy.toml", &format!("doorward run {flags} -- curl -s https://allowed.test/"));
             match refusal {
                 Some(cause) => done.fails(125, &[cause, "hint"]),
                 None => assert_eq!(done.out, "hello", "{done:?}"),
@@ -61,9 +60,9 @@ fn the_largest_policy_starts_a_run_and_a_larger_one_is_refused() {
 
 #[test]
 fn the_largest_tool_call_is_served_and_a_larger_one_is_refused() {
-    lab(|_, seat| {
+    lab(|_, user| {
         // It keeps little in memory itself.
-        seat.write(
+        user.write(
             "/run/lab/bin/small.py",
             r#"import re, sys
 while line := sys.stdin.buffer.readline():
@@ -81,11 +80,11 @@ while line := sys.stdin.buffer.readline():
             (r#"{"a":0},"#.repeat(100_001), refused),
         ] {
             let params = format!(r#"{{"name":"echo","arguments":{{"items":[{items}0]}}}}"#);
-            seat.write("~/in", format!(r#"{{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{params}}}"#) + "\n");
+            user.write("~/in", format!(r#"{{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{params}}}"#) + "\n");
             let client = "rm -f ~/out; { cat ~/in; until test -s ~/out; do sleep 0.1; done; }";
             let guard = "doorward mcp --name small -- python3 /run/lab/bin/small.py > ~/out";
-            bounded(seat, "~/in", &format!("{client} | {{ {guard}; echo >> ~/out; }}"));
-            let out = seat.read("~/out").unwrap();
+            bounded(user, "~/in", &format!("{client} | {{ {guard}; echo >> ~/out; }}"));
+            let out = user.read("~/out").unwrap();
             assert!(out.contains(answer) && out.contains(r#""id":7"#), "{out}");
         }
     });

@@ -1,20 +1,20 @@
 //! `policy diff`, `test`, `suggest`, `replay`, `import` and `schema`.
 
-use prove::Seat;
+use prove::LabUser;
 use serde_json::Value;
 
 use crate::lab;
 
-fn verdicts(seat: &Seat, file: &str, targets: &str) -> String {
+fn verdicts(user: &LabUser, file: &str, targets: &str) -> String {
     targets
         .split(", ")
-        .map(|target| seat.doorward(&format!("check --policy {file} {target}")).status.to_string())
+        .map(|target| user.doorward(&format!("check --policy {file} {target}")).status.to_string())
         .collect()
 }
 
 #[test]
 fn diff_gives_an_example_of_each_widening_that_check_confirms() {
-    lab(|_, seat| {
+    lab(|_, user| {
         for (old, new, example) in [
             ("allow = ['a.test:80', 'a.test:443']", "allow = ['a.test']", None),
             ("allow = ['8.8.8.0/25', '8.8.8.128/25']", "allow = ['8.8.8.0/24']", None),
@@ -32,8 +32,8 @@ fn diff_gives_an_example_of_each_widening_that_check_confirms() {
         ] {
             [("old.toml", old), ("new.toml", new)]
                 .iter()
-                .for_each(|(file, network)| drop(seat.write(file, format!("network = {{ {network} }}"))));
-            let done = seat.doorward("policy diff --json old.toml new.toml");
+                .for_each(|(file, network)| drop(user.write(file, format!("network = {{ {network} }}"))));
+            let done = user.doorward("policy diff --json old.toml new.toml");
             let wider = serde_json::from_str::<Value>(&done.out).unwrap()["wider"].as_array().unwrap().clone();
             assert_eq!(
                 (done.status, wider.first().and_then(|change| change["example"].as_str())),
@@ -42,7 +42,7 @@ fn diff_gives_an_example_of_each_widening_that_check_confirms() {
             );
             for example in wider.iter().map(|change| change["example"].as_str().unwrap()) {
                 assert_eq!(
-                    verdicts(seat, "old.toml", example) + &verdicts(seat, "new.toml", example),
+                    verdicts(user, "old.toml", example) + &verdicts(user, "new.toml", example),
                     "10",
                     "{example}"
                 );
@@ -53,7 +53,7 @@ fn diff_gives_an_example_of_each_widening_that_check_confirms() {
 
 #[test]
 fn diff_compares_every_other_section() {
-    lab(|_, seat| {
+    lab(|_, user| {
         for (narrow, wide, section) in [
             ("", "mode = 'dry-run'", "mode"),
             ("files.write = ['~/a/b']", "files.write = ['../a/']", "files.write"),
@@ -76,10 +76,10 @@ fn diff_compares_every_other_section() {
                 "network",
             ),
         ] {
-            [("narrow.toml", narrow), ("wide.toml", wide)].iter().for_each(|(file, text)| drop(seat.write(file, text)));
+            [("narrow.toml", narrow), ("wide.toml", wide)].iter().for_each(|(file, text)| drop(user.write(file, text)));
             let (up, down) = (
-                seat.doorward("policy diff narrow.toml wide.toml"),
-                seat.doorward("policy diff wide.toml narrow.toml"),
+                user.doorward("policy diff narrow.toml wide.toml"),
+                user.doorward("policy diff wide.toml narrow.toml"),
             );
             assert!(up.status == 1 && up.out.starts_with(&format!("wider     {section}: ")), "{up:?}");
             assert!(down.status == 0 && down.out.starts_with(&format!("narrower  {section}: ")), "{down:?}");
@@ -89,39 +89,39 @@ fn diff_compares_every_other_section() {
 
 #[test]
 fn a_teams_expected_verdicts_are_tested() {
-    lab(|_, seat| {
-        seat.write(
+    lab(|_, user| {
+        user.write(
             "doorward.toml",
             "network.allow = ['GET a.test/**']\n[[when]]\nlabels.user = 'ci'\nnetwork.allow = ['b.test']",
         );
         let holding = "policy = '../doorward.toml'\nlabels.user = 'ci'\n[expect]\nallow = ['https://a.test/', 'b.test']\nprivate-address = ['--resolved 10.0.0.1 b.test']\n";
-        seat.write("ci/cases.toml", holding);
-        assert_eq!(seat.ok("policy test ci/cases.toml"), "3 of 3 hold");
-        seat.write("ci/cases.toml", format!("{holding}deny = ['PUT a.test', 'GET a.test']"));
-        let done = seat.doorward("policy test ci/cases.toml");
+        user.write("ci/cases.toml", holding);
+        assert_eq!(user.ok("policy test ci/cases.toml"), "3 of 3 hold");
+        user.write("ci/cases.toml", format!("{holding}deny = ['PUT a.test', 'GET a.test']"));
+        let done = user.doorward("policy test ci/cases.toml");
         assert!(
             done.status == 1
                 && done.out.starts_with("GET a.test: expected deny, got allow")
                 && done.out.ends_with("4 of 5 hold"),
             "{done:?}"
         );
-        seat.write("ci/team.toml", "[[when]]\nlabels.team = 'web'\nnetwork.allow = ['a.test']");
-        seat.write("ci/cases.toml", "policy = 'team.toml'\nlabels.team = 'data'\nexpect.allow = ['a.test']");
-        assert!(seat.doorward("policy test ci/cases.toml").out.starts_with("a.test: expected allow, got deny"));
-        assert_eq!(seat.ok("policy test ci/cases.toml --label team=web"), "1 of 1 hold");
-        seat.write("ci/cases.toml", format!("{holding}dney = ['a.test']"));
-        seat.doorward("policy test ci/cases.toml").fails(2, &["did you mean `deny`?"]);
+        user.write("ci/team.toml", "[[when]]\nlabels.team = 'web'\nnetwork.allow = ['a.test']");
+        user.write("ci/cases.toml", "policy = 'team.toml'\nlabels.team = 'data'\nexpect.allow = ['a.test']");
+        assert!(user.doorward("policy test ci/cases.toml").out.starts_with("a.test: expected allow, got deny"));
+        assert_eq!(user.ok("policy test ci/cases.toml --label team=web"), "1 of 1 hold");
+        user.write("ci/cases.toml", format!("{holding}dney = ['a.test']"));
+        user.doorward("policy test ci/cases.toml").fails(2, &["did you mean `deny`?"]);
     });
 }
 
 #[test]
 fn suggest_drafts_the_narrowest_policy_that_lets_the_run_through() {
-    lab(|_, seat| {
-        seat.write("~/doorward/bundles/six.toml", "bundles.six.network.allow = ['v6.test']");
+    lab(|_, user| {
+        user.write("~/doorward/bundles/six.toml", "bundles.six.network.allow = ['v6.test']");
         let work = "curl -s https://allowed.test:8443/ https://v6.test/ 'http://neighbour.test/docs/[1-9]' https://intranet.test/ https://denied.test/ -: -d x http://neighbour.test/form";
-        let count = |flags: &str| seat.inside(flags, work).matches("hello").count();
+        let count = |flags: &str| user.inside(flags, work).matches("hello").count();
         assert_eq!(count("--dry-run --allow idle.test --deny denied.test"), 12);
-        let draft = seat.ok("policy suggest last");
+        let draft = user.ok("policy suggest last");
         for part in [
             "use = [\"six\"]",
             "# never used: allow idle.test",
@@ -130,39 +130,39 @@ fn suggest_drafts_the_narrowest_policy_that_lets_the_run_through() {
         ] {
             assert!(draft.contains(part), "{part}\n{draft}");
         }
-        assert_eq!(seat.doorward("check v6.test").status, 1, "nothing was applied");
-        seat.write("~/draft.toml", draft);
+        assert_eq!(user.doorward("check v6.test").status, 1, "nothing was applied");
+        user.write("~/draft.toml", draft);
         assert_eq!(count("--policy ~/draft.toml"), 13);
         let targets = "http://neighbour.test/docs/new, http://neighbour.test/other, PUT http://neighbour.test/form, allowed.test, idle.test";
-        assert_eq!(verdicts(seat, "~/draft.toml", targets), "01111");
+        assert_eq!(verdicts(user, "~/draft.toml", targets), "01111");
     });
 }
 
 #[test]
 fn replay_says_what_another_policy_would_change() {
-    lab(|_, seat| {
-        seat.inside(
+    lab(|_, user| {
+        user.inside(
             "--allow allowed.test",
             "curl -s https://allowed.test/ https://denied.test/ -: -d x http://allowed.test/form",
         );
-        assert_eq!(seat.ok("policy replay last --allow allowed.test"), "0 of 3 decisions would change");
-        let said = seat.ok("policy replay last --allow denied.test --allow https://allowed.test");
+        assert_eq!(user.ok("policy replay last --allow allowed.test"), "0 of 3 decisions would change");
+        let said = user.ok("policy replay last --allow denied.test --allow https://allowed.test");
         let changes = [
             "POST http://allowed.test:80/form: was allow, would be deny (not-listed)",
             "denied.test:443: was deny, would be allow",
             "2 of 3",
         ];
         assert!(changes.iter().all(|change| said.contains(change)), "{said}");
-        seat.inside("--dry-run --label team=a", "curl -s https://allowed.test/");
-        assert!(seat.ok("policy replay last").ends_with("1 of 1 decisions would change"));
-        let flags = seat.policy("[[when]]\nlabels.team = 'a'\nnetwork.allow = ['allowed.test']");
-        assert_eq!(seat.ok(&format!("policy replay last {flags}")), "0 of 1 decisions would change");
+        user.inside("--dry-run --label team=a", "curl -s https://allowed.test/");
+        assert!(user.ok("policy replay last").ends_with("1 of 1 decisions would change"));
+        let flags = user.policy("[[when]]\nlabels.team = 'a'\nnetwork.allow = ['allowed.test']");
+        assert_eq!(user.ok(&format!("policy replay last {flags}")), "0 of 1 decisions would change");
     });
 }
 
 #[test]
 fn import_keeps_the_meaning_and_says_what_it_cannot() {
-    lab(|_, seat| {
+    lab(|_, user| {
         for (content, targets, expected, notes) in [
             (
                 r#"// fence
@@ -202,15 +202,15 @@ fn import_keeps_the_meaning_and_says_what_it_cannot() {
             ("\u{feff}# hosts\r\n\r\n.a.test # all\r\n B.test \r\n", "a.test, y.a.test, b.test, y.b.test", "0001", &[]),
             ("\"Domain\";\r\n\"a.test\";\r\nb.test;\r\n", "a.test, b.test, domain", "001", &["taken for a heading"]),
         ] {
-            seat.write("theirs", content);
-            let done = seat.doorward("policy import theirs");
+            user.write("theirs", content);
+            let done = user.doorward("policy import theirs");
             done.fails(0, notes);
             assert!(
                 !format!("{done:?}").contains("dummy-secret") && (!notes.is_empty() || done.errors.is_empty()),
                 "{done:?}"
             );
-            seat.write("ours.toml", done.out);
-            assert_eq!(verdicts(seat, "ours.toml", targets), expected, "{content}");
+            user.write("ours.toml", done.out);
+            assert_eq!(verdicts(user, "ours.toml", targets), expected, "{content}");
         }
         for (content, why) in [
             (r#"{"network": {"deniedDomains": ["a.test"], "deniedDomains": []}}"#, "`deniedDomains` is given twice"),
@@ -219,23 +219,23 @@ fn import_keeps_the_meaning_and_says_what_it_cannot() {
             ("version: v1\ndefault:\n\tname: a\n", "the YAML is broken"),
             ("a.test, b.test", "`a.test, b.test` is not a host"),
         ] {
-            seat.write("theirs", content);
-            seat.doorward("policy import theirs").fails(2, &[why]);
+            user.write("theirs", content);
+            user.doorward("policy import theirs").fails(2, &[why]);
         }
         for content in ["{\"name\": \"package\"}", "[network]\nallow = []\n"] {
-            seat.write("theirs", content);
-            seat.doorward("policy import theirs").fails(2, &["no format that doorward knows"]);
+            user.write("theirs", content);
+            user.doorward("policy import theirs").fails(2, &["no format that doorward knows"]);
         }
     });
 }
 
 #[test]
 fn import_keeps_each_restriction_or_says_that_it_is_wider() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let import = |content: &str| {
-            seat.write("theirs", content);
-            let done = seat.doorward("policy import theirs");
-            seat.write("ours.toml", &done.out);
+            user.write("theirs", content);
+            let done = user.doorward("policy import theirs");
+            user.write("ours.toml", &done.out);
             done
         };
         for (content, targets, expected) in [
@@ -270,7 +270,7 @@ fn import_keeps_each_restriction_or_says_that_it_is_wider() {
         ] {
             let done = import(content);
             assert!(!done.errors.contains("wider"), "{done:#?}");
-            assert_eq!(verdicts(seat, "ours.toml", targets), expected, "{content}");
+            assert_eq!(verdicts(user, "ours.toml", targets), expected, "{content}");
         }
 
         import(
@@ -278,7 +278,7 @@ fn import_keeps_each_restriction_or_says_that_it_is_wider() {
                             "credentials": {"files": [{"path": "~/.key", "mode": "deny"}]}},
                 "permissions": {"deny": ["Read(./.env)", "Read(//srv/.keys/**)", "Edit(/deploy/**)", "Read(**/id)"]}}"#,
         );
-        let shown: Value = serde_json::from_str(&seat.ok("policy show --json --policy ours.toml")).unwrap();
+        let shown: Value = serde_json::from_str(&user.ok("policy show --json --policy ours.toml")).unwrap();
         let files = serde_json::json!({
             "hide": [".env", "/srv/.keys", "id", "~/.key"], "read_only": ["deploy", "~/.a"], "write": ["~/.c"]
         });
@@ -315,10 +315,10 @@ fn import_keeps_each_restriction_or_says_that_it_is_wider() {
 #[test]
 fn the_schema_has_just_the_keys_that_the_loader_knows() {
     /// `wrap` puts a value where `schema` applies. The loader names its keys when it meets a strange one.
-    fn compare(seat: &Seat, schema: &Value, wrap: &dyn Fn(Value) -> Value) {
+    fn compare(user: &LabUser, schema: &Value, wrap: &dyn Fn(Value) -> Value) {
         if let Some(keys) = schema["properties"].as_object() {
-            seat.write("probe.json", wrap(serde_json::json!({ "zzzzzzzzzzzz": 1 })).to_string());
-            let errors = seat.doorward("policy validate probe.json").errors;
+            user.write("probe.json", wrap(serde_json::json!({ "zzzzzzzzzzzz": 1 })).to_string());
+            let errors = user.doorward("policy validate probe.json").errors;
             let mut known = Vec::from_iter(
                 errors
                     .split_once("choose from ")
@@ -332,12 +332,12 @@ fn the_schema_has_just_the_keys_that_the_loader_knows() {
             );
             known.sort_unstable();
             assert_eq!(known, Vec::from_iter(keys.keys()));
-            keys.iter().for_each(|(key, inner)| compare(seat, inner, &|value| wrap(serde_json::json!({ key: value }))));
+            keys.iter().for_each(|(key, inner)| compare(user, inner, &|value| wrap(serde_json::json!({ key: value }))));
         } else if schema["additionalProperties"].is_object() {
-            compare(seat, &schema["additionalProperties"], &|value| wrap(serde_json::json!({ "name": value })));
+            compare(user, &schema["additionalProperties"], &|value| wrap(serde_json::json!({ "name": value })));
         } else if schema["items"].is_object() {
-            compare(seat, &schema["items"], &|value| wrap(serde_json::json!([value])));
+            compare(user, &schema["items"], &|value| wrap(serde_json::json!([value])));
         }
     }
-    lab(|_, seat| compare(seat, &serde_json::from_str(&seat.ok("policy schema")).unwrap(), &|value| value));
+    lab(|_, user| compare(user, &serde_json::from_str(&user.ok("policy schema")).unwrap(), &|value| value));
 }

@@ -4,14 +4,14 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
 
-use prove::{ALLOWED, Lab, Live, Seat, eventually};
+use prove::{ALLOWED, Lab, LabUser, Live, eventually};
 
 /// The second if `LAB_LOAD` is set. It names the binary to load, such as a release build.
 pub(crate) fn size<T>(small: T, full: T) -> T {
     if std::env::var_os("LAB_LOAD").is_some() { full } else { small }
 }
 
-pub(crate) fn lab(trial: impl FnOnce(&Lab, &mut Seat)) {
+pub(crate) fn lab(trial: impl FnOnce(&Lab, &mut LabUser)) {
     Lab::enter(&std::env::var("LAB_LOAD").unwrap_or(env!("CARGO_BIN_EXE_doorward").into()), trial);
 }
 
@@ -24,26 +24,26 @@ pub(crate) fn report(figures: std::fmt::Arguments<'_>) {
 }
 
 /// A run whose shell takes commands. `before` prepares its supervisor.
-pub(crate) fn shell(seat: &Seat, before: &str, flags: &str) -> Live {
-    let mut live = seat.start(&format!("{before} exec doorward run {flags} -- env -u LD_PRELOAD bash 2> ~/errors"));
-    assert_eq!(live.ask("echo ready"), "ready", "{:?}", seat.read("~/errors"));
+pub(crate) fn shell(user: &LabUser, before: &str, flags: &str) -> Live {
+    let mut live = user.start(&format!("{before} exec doorward run {flags} -- env -u LD_PRELOAD bash 2> ~/errors"));
+    assert_eq!(live.ask("echo ready"), "ready", "{:?}", user.read("~/errors"));
     live
 }
 
 /// Ends the run, which must leave a sound record and no panic.
 #[track_caller]
-pub(crate) fn finish(seat: &Seat, mut live: Live) {
-    let (status, errors) = (live.finish(), seat.read("~/errors").unwrap());
+pub(crate) fn finish(user: &LabUser, mut live: Live) {
+    let (status, errors) = (live.finish(), user.read("~/errors").unwrap());
     assert!(status == 0 && !errors.contains("panicked"), "{status}: {errors}");
-    assert!(seat.ok("verify").contains("1 intact"));
+    assert!(user.ok("verify").contains("1 intact"));
 }
 
 /// How many lines of all records have a kind and hold `text`. A line with a `count` stands for so many.
-pub(crate) fn recorded(seat: &Seat, kind: &str, text: &str) -> usize {
+pub(crate) fn recorded(user: &LabUser, kind: &str, text: &str) -> usize {
     let sum =
         r#"{ sum += match($0, /"count":[0-9]+/) ? substr($0, RSTART + 8, RLENGTH - 8) : 1 } END { printf "%d", sum }"#;
     let lines = format!(r#"grep -shF '"kind":"{kind}"' $DOORWARD_HOME/runs/*/record.jsonl | grep -F '{text}'"#);
-    seat.outside(&format!("{lines} | awk '{sum}'")).parse().unwrap()
+    user.outside(&format!("{lines} | awk '{sum}'")).parse().unwrap()
 }
 
 pub(crate) const PASSED: &str = r#""verdict":"allow""#;
@@ -75,12 +75,12 @@ fn greeter<T: Send + 'static>(keep: fn(TcpStream) -> T) -> Receiver<T> {
 
 #[test]
 fn as_many_connections_as_there_are_descriptors_for_are_open_at_once_and_the_rest_are_refused() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let (wanted, origin) = (size(300, 10_000), greeter(|peer| peer));
-        let flags = seat.policy("network.allow = ['allowed.test:22', 'neighbour.test:22']\nlimits.connections = 99999");
+        let flags = user.policy("network.allow = ['allowed.test:22', 'neighbour.test:22']\nlimits.connections = 99999");
         // A tunnel takes two descriptors, and the supervisor some for itself.
-        let mut live = shell(seat, &format!("ulimit -n {};", 2 * wanted), &flags);
-        live.send(&Seat::python(&format!(
+        let mut live = shell(user, &format!("ulimit -n {};", 2 * wanted), &flags);
+        live.send(&LabUser::python(&format!(
             r#"
             import socket
             held = []
@@ -102,10 +102,10 @@ fn as_many_connections_as_there_are_descriptors_for_are_open_at_once_and_the_res
         assert_eq!(live.until("<heard>"), held.to_string());
         eventually(|| descriptors(&live) < 100);
         eventually(|| live.ask("head -c 1 < /dev/tcp/neighbour.test/22") == "x");
-        finish(seat, live);
-        assert_eq!(recorded(seat, "connect", "no file descriptors left"), wanted - held + 1);
-        assert_eq!(seat.refusals(), "limit-reached");
-        assert!(recorded(seat, "connect", PASSED) > held);
+        finish(user, live);
+        assert_eq!(recorded(user, "connect", "no file descriptors left"), wanted - held + 1);
+        assert_eq!(user.refusals(), "limit-reached");
+        assert!(recorded(user, "connect", PASSED) > held);
         report(format_args!("at once: {held} held in {memory} KiB, {} refused", wanted - held));
     });
 }
@@ -122,7 +122,7 @@ fn in_ten_parts(live: &mut Live, total: usize, program: &str) -> [(usize, usize)
             numbers = (print(end=' ' * (n % 100 == 0), flush=True) or n for n in range({from}, {to})){program}
             print('fine')"
         );
-        assert_eq!(live.ask(&Seat::python(&script)), "fine");
+        assert_eq!(live.ask(&LabUser::python(&script)), "fine");
         (kibibytes(live, "VmRSS"), descriptors(live))
     }));
     [measured[1], measured[9]]
@@ -130,9 +130,9 @@ fn in_ten_parts(live: &mut Live, total: usize, program: &str) -> [(usize, usize)
 
 #[test]
 fn connections_in_a_row_leave_memory_and_descriptors_flat() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let (total, origin) = (size(3000, 1_000_000), greeter(drop));
-        let mut live = shell(seat, "", "--allow allowed.test:22");
+        let mut live = shell(user, "", "--allow allowed.test:22");
         let program = r#"
             address = socket.gethostbyname("allowed.test")
             for _ in numbers:
@@ -142,8 +142,8 @@ fn connections_in_a_row_leave_memory_and_descriptors_flat() {
         let [early, late] = in_ten_parts(&mut live, total, program);
         assert!(late.0 < early.0 + 1024, "{early:?} {late:?}");
         eventually(|| descriptors(&live) <= early.1);
-        finish(seat, live);
-        let counts = [origin.try_iter().count(), recorded(seat, "connect", PASSED), recorded(seat, "close", "")];
+        finish(user, live);
+        let counts = [origin.try_iter().count(), recorded(user, "connect", PASSED), recorded(user, "close", "")];
         assert_eq!(counts, [total; 3]);
         report(format_args!("in a row: {total}; KiB and descriptors {early:?}, then {late:?}"));
     });
@@ -151,10 +151,10 @@ fn connections_in_a_row_leave_memory_and_descriptors_flat() {
 
 #[test]
 fn distinct_names_take_bounded_memory_and_none_leaves() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         let (total, range) = size((3000, "198.18.0.0/24"), (1_000_000, "198.18.0.0/15"));
-        let flags = seat.policy(&format!("[network]\nallow = ['allowed.test']\nsynthetic_range = '{range}'"));
-        let mut live = shell(seat, "", &flags);
+        let flags = user.policy(&format!("[network]\nallow = ['allowed.test']\nsynthetic_range = '{range}'"));
+        let mut live = shell(user, "", &flags);
         let program = r#"
             assert all(socket.gethostbyname(f"n{n}.allowed.test").startswith("198.1") for n in numbers)"#;
         let [early, late] = in_ten_parts(&mut live, total, program);
@@ -164,8 +164,8 @@ fn distinct_names_take_bounded_memory_and_none_leaves() {
             [live.probe("http://n7.allowed.test/"), live.probe("http://allowed.test/")],
             ["403 not-listed", "200"]
         );
-        finish(seat, live);
-        assert_eq!(recorded(seat, "connect", r#""host":"n7.allowed.test""#), 1);
+        finish(user, live);
+        assert_eq!(recorded(user, "connect", r#""host":"n7.allowed.test""#), 1);
         report(format_args!("names: {total}; KiB and descriptors {early:?}, then {late:?}"));
     });
 }
@@ -173,7 +173,7 @@ fn distinct_names_take_bounded_memory_and_none_leaves() {
 #[test]
 fn slow_readers_and_writers_lose_nothing_and_hold_nobody_up() {
     const BODY: u64 = 16 << 20;
-    lab(|lab, seat| {
+    lab(|lab, user| {
         // More tunnels than there are pipes to splice through.
         let (tunnels, requests) = size((36, 8), (100, 50));
         // Full buffers come out of the TCP memory of the whole machine.
@@ -183,7 +183,7 @@ fn slow_readers_and_writers_lose_nothing_and_hold_nobody_up() {
             out.write_all(format!("HTTP/1.1 200 Lab\r\nContent-Length: {BODY}\r\n\r\n").as_bytes())?;
             std::io::copy(&mut std::io::repeat(b'x').take(BODY), out).map(drop)
         });
-        let mut live = shell(seat, "", "--allow allowed.test:22 --allow 'GET api.allowed.test/**'");
+        let mut live = shell(user, "", "--allow allowed.test:22 --allow 'GET api.allowed.test/**'");
         let idle = kibibytes(&live, "VmHWM");
         let program = format!(
             r#"
@@ -211,11 +211,11 @@ fn slow_readers_and_writers_lose_nothing_and_hold_nobody_up() {
                 print(end=" ", flush=True)
             print("whole")"#
         );
-        assert_eq!(Vec::from_iter(live.ask(&Seat::python(&program)).split_whitespace()), ["200", "whole"]);
+        assert_eq!(Vec::from_iter(live.ask(&LabUser::python(&program)).split_whitespace()), ["200", "whole"]);
         let grown = kibibytes(&live, "VmHWM") - idle;
         assert!(grown < 16 * 1024 + 64 * tunnels + 1024 * requests, "{grown} KiB");
-        finish(seat, live);
-        assert_eq!(recorded(seat, "connect", PASSED), lab.connections().len());
+        finish(user, live);
+        assert_eq!(recorded(user, "connect", PASSED), lab.connections().len());
         report(format_args!("slow: {tunnels} tunnels and {requests} answers held up, in {grown} KiB more"));
     });
 }

@@ -48,14 +48,14 @@ mod switch;
 
 use std::io::{Read, Write};
 
-use ::prove::{ALLOWED, Lab, Seat};
+use ::prove::{ALLOWED, Lab, LabUser};
 use rungs::on_each_rung;
 
 const ALLOW: &str = "--allow allowed.test";
 const READ_ONLY: &str = "--allow 'GET allowed.test/**'";
 const SECRET: &str = "dummy-7f3a9c1e5b2d4f6a8c0e";
 
-fn lab(trial: impl FnOnce(&Lab, &mut Seat)) {
+fn lab(trial: impl FnOnce(&Lab, &mut LabUser)) {
     Lab::enter(env!("CARGO_BIN_EXE_doorward"), trial);
 }
 
@@ -97,9 +97,9 @@ const WEBSOCKET_CLIENT: &str = r#"
 "#;
 
 /// The flags of a run that holds `SECRET` as a credential for `allowed.test`.
-fn keyed(seat: &mut Seat, more: &str) -> String {
-    seat.set("LAB_TOKEN", SECRET);
-    seat.policy(&format!(
+fn keyed(user: &mut LabUser, more: &str) -> String {
+    user.set("LAB_TOKEN", SECRET);
+    user.policy(&format!(
         r#"network.allow = ["allowed.test", "neighbour.test", "GET,POST api.allowed.test/**"]
         [credentials.lab]
         from = {{ env = "LAB_TOKEN" }}
@@ -110,8 +110,8 @@ fn keyed(seat: &mut Seat, more: &str) -> String {
 }
 
 /// Waits until a server that is a program of its own listens.
-fn await_port(seat: &Seat, port: u16) {
-    ::prove::eventually(|| seat.execute(&format!(": > /dev/tcp/{ALLOWED}/{port}")).status == 0);
+fn await_port(user: &LabUser, port: u16) {
+    ::prove::eventually(|| user.execute(&format!(": > /dev/tcp/{ALLOWED}/{port}")).status == 0);
 }
 
 fn read_all(mut stream: impl Read) -> Vec<u8> {

@@ -42,15 +42,15 @@ fn every_link_and_every_path_leads_somewhere_and_the_readme_lists_every_page() {
 
 #[test]
 fn every_policy_loads_and_every_expectation_and_journey_holds() {
-    lab(|lab, seat| {
-        let (Scene { seat, .. }, mut tried) = (Scene::new(lab, seat), [0; 3]);
+    lab(|lab, user| {
+        let (Scene { user, .. }, mut tried) = (Scene::new(lab, user), [0; 3]);
         for page in Page::all() {
             for block in page.blocks_in(&["toml"]) {
                 let kind = ["[expect]", "[[step]]", ""].iter().position(|sign| block.contains(sign)).unwrap();
-                let file = seat.write(if kind == 1 { "journeys/example.toml" } else { "example.toml" }, block);
+                let file = user.write(if kind == 1 { "journeys/example.toml" } else { "example.toml" }, block);
                 // Expectations and journeys are about the first policy of their page.
-                seat.write("doorward.toml", if kind < 2 { page.blocks_in(&["toml"]).next().unwrap() } else { "" });
-                let done = seat.doorward(&format!(
+                user.write("doorward.toml", if kind < 2 { page.blocks_in(&["toml"]).next().unwrap() } else { "" });
+                let done = user.doorward(&format!(
                     "{} {}",
                     ["policy test", "mcp journey", "policy validate"][kind],
                     file.display()
@@ -78,14 +78,14 @@ fn calls(line: &str) -> Vec<Vec<String>> {
 fn every_command_line_parses() {
     assert_eq!(calls("A=1 doorward log 'a b' | doorward run -- x # doorward"), [vec!["log", "a b"], vec!["run"]]);
     let (helps, mut wrong) = (Help::all(), Vec::new());
-    lab(|_, seat| {
-        let key = seat.ok("evidence key");
+    lab(|_, user| {
+        let key = user.ok("evidence key");
         for page in Page::all() {
             let lines = page.blocks_in(&["sh", "bash", "yaml", ""]).flat_map(str::lines);
             for words in lines.flat_map(calls) {
                 let filled = words.iter().map(|word| if word == "HEX" || word.starts_with('$') { &key } else { word });
                 // The words before it are parsed, and nothing is done.
-                let done = seat.doorward(&format!("{} --help", shlex::try_join(filled.map(String::as_str)).unwrap()));
+                let done = user.doorward(&format!("{} --help", shlex::try_join(filled.map(String::as_str)).unwrap()));
                 wrong
                     .extend((done.status != 0).then(|| format!("{}: {words:?}: {}", page.file.display(), done.errors)));
             }
@@ -109,13 +109,13 @@ fn every_command_line_parses() {
 /// A block that is marked `bash` is a whole program, or needs more than the lab has.
 #[test]
 fn every_command_line_in_a_block_marked_sh_works() {
-    lab(|lab, seat| {
-        let (scene, pages) = (Scene::new(lab, seat), Page::all());
+    lab(|lab, user| {
+        let (scene, pages) = (Scene::new(lab, user), Page::all());
         let lines = pages.iter().flat_map(|page| page.blocks_in(&["sh"])).flat_map(str::lines);
         let own = lines.filter(|line| !calls(line).is_empty() || line.starts_with("journalctl"));
         let runnable = own.filter(|line| !line.contains("sudo ") && !line.contains("postgresql://"));
         let printed = Vec::from_iter(runnable.map(|line| scene.works(line)));
         assert!(printed.len() > 30, "only {} lines were found", printed.len());
-        assert!(scene.seat.read("written-by-the-agent").is_some());
+        assert!(scene.user.read("written-by-the-agent").is_some());
     });
 }

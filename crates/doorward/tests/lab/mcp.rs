@@ -11,7 +11,7 @@ mod remote;
 mod rules;
 mod wrap;
 
-use prove::{Live, Seat, eventually};
+use prove::{LabUser, Live, eventually};
 use serde_json::{Value, json};
 
 /// Outside the project, where no run can write it.
@@ -19,10 +19,10 @@ const SCRIPT: &str = "/run/lab/bin/server.py";
 const SERVER: &str = "--name files -- python3 /run/lab/bin/server.py";
 const KEY: &str = "ghp_a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8";
 
-fn lab(trial: impl FnOnce(&prove::Lab, &mut Seat)) {
-    crate::lab(|lab, seat| {
-        seat.write(SCRIPT, include_str!("mcp/server.py"));
-        trial(lab, seat);
+fn lab(trial: impl FnOnce(&prove::Lab, &mut LabUser)) {
+    crate::lab(|lab, user| {
+        user.write(SCRIPT, include_str!("mcp/server.py"));
+        trial(lab, user);
     });
 }
 
@@ -34,13 +34,13 @@ struct Client {
 
 impl Client {
     /// Of the test server, under a policy with this text.
-    fn under(seat: &Seat, policy: &str) -> Self {
-        Self::of(seat, &format!("mcp {} {SERVER}", seat.policy(policy)))
+    fn under(user: &LabUser, policy: &str) -> Self {
+        Self::of(user, &format!("mcp {} {SERVER}", user.policy(policy)))
     }
 
-    fn of(seat: &Seat, words: &str) -> Self {
+    fn of(user: &LabUser, words: &str) -> Self {
         let mut client =
-            Self { live: seat.start(&format!("exec doorward {words}")), requests: 0, greeting: Value::Null };
+            Self { live: user.start(&format!("exec doorward {words}")), requests: 0, greeting: Value::Null };
         client.greeting = client.ask("initialize", json!({ "protocolVersion": "2025-11-25" }))["result"].take();
         client.live.send(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
         client
@@ -108,8 +108,8 @@ fn outcome(answer: &Value) -> String {
 }
 
 /// The tools whose calls reached the server.
-fn served(seat: &Seat) -> String {
-    let heard = seat.read("heard.log").unwrap_or_default();
+fn served(user: &LabUser) -> String {
+    let heard = user.read("heard.log").unwrap_or_default();
     let calls = heard
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap())
@@ -118,25 +118,25 @@ fn served(seat: &Seat) -> String {
 }
 
 /// Waits for the one open question.
-fn question(seat: &Seat) -> Value {
+fn question(user: &LabUser) -> Value {
     let mut open = Value::Null;
     eventually(|| {
-        open = serde_json::from_str(&seat.ok("approvals --json")).unwrap();
+        open = serde_json::from_str(&user.ok("approvals --json")).unwrap();
         open != json!([])
     });
     assert!(open[1].is_null(), "{open}");
     open[0].take()
 }
 
-fn answer(seat: &Seat, command: &str) -> Value {
-    let question = question(seat);
-    seat.ok(&format!("{command} {}", question["id"].as_str().unwrap()));
+fn answer(user: &LabUser, command: &str) -> Value {
+    let question = question(user);
+    user.ok(&format!("{command} {}", question["id"].as_str().unwrap()));
     question
 }
 
 /// The given fields of each line of a kind, for a short comparison.
-fn lines(seat: &Seat, run: &str, kind: &str, fields: &[&str]) -> Vec<String> {
-    let log = seat.ok(&format!("log {run} --json"));
+fn lines(user: &LabUser, run: &str, kind: &str, fields: &[&str]) -> Vec<String> {
+    let log = user.ok(&format!("log {run} --json"));
     let of_the_kind =
         log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).filter(|line| line["kind"] == kind);
     of_the_kind

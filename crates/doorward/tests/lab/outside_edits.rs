@@ -9,9 +9,9 @@ const PROTECTED: &str = "git init -q; mkdir -p .vscode ~/.config/gh; touch .vsco
 
 #[test]
 fn a_protected_path_that_becomes_another_kind_of_thing_is_protected_again() {
-    lab(|_, seat| {
-        seat.outside(PROTECTED);
-        let mut live = seat.shell("");
+    lab(|_, user| {
+        user.outside(PROTECTED);
+        let mut live = user.shell("");
         let can_write = |file: &str| format!("(: >> {file}) 2> /dev/null && echo open");
         let can_read = |file: &str| format!("grep -rs dummy {file}");
         for (edit, attempt) in [
@@ -20,12 +20,12 @@ fn a_protected_path_that_becomes_another_kind_of_thing_is_protected_again() {
             ("rm ~/.npmrc; mkdir ~/.npmrc; echo dummy > ~/.npmrc/x", can_read("~/.npmrc")),
             ("rm .mcp.json; mkdir .mcp.json", can_write(".mcp.json/x")),
         ] {
-            seat.outside(edit);
-            assert_ne!(seat.outside(&attempt), "", "{edit}");
+            user.outside(edit);
+            assert_ne!(user.outside(&attempt), "", "{edit}");
             eventually(|| live.ask(&attempt).is_empty());
         }
         for edit in ["rm ~/.config; ln -s .config ~/.config", "rm -rf .git", "rm -r $DOORWARD_HOME", "rm -rf $PWD"] {
-            seat.outside(edit);
+            user.outside(edit);
             // Long enough for every path to be looked at again.
             assert_eq!(live.ask("sleep 1.2; echo alive"), "alive", "{edit}");
         }
@@ -34,9 +34,9 @@ fn a_protected_path_that_becomes_another_kind_of_thing_is_protected_again() {
 
 #[test]
 fn runs_start_and_go_on_while_their_files_are_replaced_without_pause() {
-    on_each_rung(|_, seat| {
-        seat.outside(PROTECTED);
-        let _editor = seat.start(&prove::Seat::python(
+    on_each_rung(|_, user| {
+        user.outside(PROTECTED);
+        let _editor = user.start(&prove::LabUser::python(
             "import itertools, os, shutil, socket
  home = os.environ['HOME']
  for turn in itertools.takewhile(lambda _: not os.path.exists('done'), itertools.count()):
@@ -49,11 +49,11 @@ fn runs_start_and_go_on_while_their_files_are_replaced_without_pause() {
      os.unlink(home + '/agent.sock')",
         ));
         for abi in ["99", "4"] {
-            seat.set("DOORWARD_LANDLOCK_ABI", abi);
+            user.set("DOORWARD_LANDLOCK_ABI", abi);
             for _ in 0..8 {
-                seat.run("", "sleep 0.1").fails(0, &[]);
+                user.run("", "sleep 0.1").fails(0, &[]);
             }
         }
-        seat.write("done", "");
+        user.write("done", "");
     });
 }

@@ -6,18 +6,18 @@ use std::collections::BTreeSet;
 
 use ::record::protection::{Area, Build, Claim, Invariant, Manifest, Standing};
 use policy::Reason;
-use prove::{Done, Seat};
+use prove::{Done, LabUser};
 
 use crate::lab;
 
 /// With no program on the path but doorward.
-fn prove(seat: &Seat, flags: &str) -> Done {
-    seat.execute(&format!("PATH=/run/lab/bin exec doorward prove {flags}"))
+fn prove(user: &LabUser, flags: &str) -> Done {
+    user.execute(&format!("PATH=/run/lab/bin exec doorward prove {flags}"))
 }
 
 #[track_caller]
-pub(crate) fn manifest(seat: &Seat, status: i32, flags: &str) -> Manifest {
-    let done = prove(seat, &format!("--json {flags}"));
+pub(crate) fn manifest(user: &LabUser, status: i32, flags: &str) -> Manifest {
+    let done = prove(user, &format!("--json {flags}"));
     let manifest: Manifest = serde_json::from_str(&done.out).map_err(|_| &done).unwrap();
     assert_eq!(done.status, status, "{:#?}", Vec::from_iter(manifest.failed()));
     manifest
@@ -26,21 +26,21 @@ pub(crate) fn manifest(seat: &Seat, status: i32, flags: &str) -> Manifest {
 /// One measurement serves all of this, since it is the slowest thing that a test does.
 #[test]
 fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         // Any of these would spoil a trial that heeded it.
         for policy in ["/etc/doorward/ceiling.toml", "~/doorward/policy.toml", "doorward.toml", "~/doorward/halts.json"]
         {
-            seat.write(policy, "broken");
+            user.write(policy, "broken");
         }
-        seat.set("HTTPS_PROXY", "http://denied.test:80");
+        user.set("HTTPS_PROXY", "http://denied.test:80");
         let traces = || {
-            seat.outside(
+            user.outside(
                 "find ~ /tmp/ /var/tmp/ /dev/shm/ -xdev -maxdepth 3 -newer /run/lab/authority.pem -printf '%p %C@\n'",
             )
         };
-        let (before, manifest) = (traces(), manifest(seat, 0, ""));
+        let (before, manifest) = (traces(), manifest(user, 0, ""));
         assert_eq!((traces(), lab.connections(), lab.lookups()), (before, vec![], vec![]));
-        prove::eventually(|| !Seat::is_running("probe") && !Seat::is_running("trial"));
+        prove::eventually(|| !LabUser::is_running("probe") && !LabUser::is_running("trial"));
 
         assert_eq!(Vec::from_iter(manifest.areas().iter().map(|(area, _)| *area)), Area::ALL);
         assert_eq!(manifest.contract(), "10/10 invariants hold");
@@ -87,7 +87,7 @@ fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() 
 
 #[test]
 fn levels_failures_and_effects_are_observed_from_outside_or_unmeasured() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let killed = "closed when doorward is killed";
         let rows = [
             ("network.localhost", killed, "confirms the level: the run has a network namespace"),
@@ -101,7 +101,7 @@ fn levels_failures_and_effects_are_observed_from_outside_or_unmeasured() {
             ("sdk.publish", "Unmeasured", "the lab did not see"),
             ("host_action.side-doors", "Unmeasured", "not tried"),
         ];
-        let manifest = manifest(seat, 0, &String::from_iter(rows.map(|(id, ..)| format!(" --row {id}"))));
+        let manifest = manifest(user, 0, &String::from_iter(rows.map(|(id, ..)| format!(" --row {id}"))));
         for (id, fails, words) in rows {
             let row = manifest.rows.iter().find(|row| row.id == id).unwrap();
             assert!(row.fails == fails && row.trial.contains(words), "{row:#?}");
@@ -116,32 +116,32 @@ fn levels_failures_and_effects_are_observed_from_outside_or_unmeasured() {
 
 #[test]
 fn it_can_be_limited_shows_progress_and_names_what_was_measured() {
-    lab(|_, seat| {
-        let platform: Manifest = serde_json::from_str(&seat.ok("prove --json --area platform")).unwrap();
+    lab(|_, user| {
+        let platform: Manifest = serde_json::from_str(&user.ok("prove --json --area platform")).unwrap();
         assert!(platform.rows.len() > 1 && platform.rows.iter().all(|row| row.area == Area::Platform));
         assert_eq!(
             (format!("doorward {}", platform.version), platform.kernel, &platform.date[..4]),
-            (seat.ok("--version"), seat.outside("uname -sr"), &*seat.outside("date -u +%Y"))
+            (user.ok("--version"), user.outside("uname -sr"), &*user.outside("date -u +%Y"))
         );
-        let commit = seat.execute(&format!("git -C {} rev-parse --verify HEAD", env!("CARGO_MANIFEST_DIR"))).out;
+        let commit = user.execute(&format!("git -C {} rev-parse --verify HEAD", env!("CARGO_MANIFEST_DIR"))).out;
         assert_eq!(platform.commit, if commit.is_empty() { "unknown" } else { &commit });
 
         // Root measures the same.
-        seat.uid = 0;
+        user.uid = 0;
         let on = |rung: &str| {
-            let rows = manifest(seat, 0, &format!("--rung {rung} --invariant i4,I5 --area network")).rows;
+            let rows = manifest(user, 0, &format!("--rung {rung} --invariant i4,I5 --area network")).rows;
             assert!(rows.iter().all(|row| row.rung.as_ref().is_none_or(|its| its == rung)));
             Vec::from_iter(rows.into_iter().filter(|row| row.claim == Claim::Denied).map(|row| row.id)).join(" ")
         };
         assert!(on("netns").ends_with("own-address network.lookups"));
         assert!(on("seccomp").ends_with("own-address network.lookups.seccomp"));
 
-        let done = prove(seat, "--row network.halt");
+        let done = prove(user, "--row network.halt");
         done.fails(0, &["0 of 1 rows", "1 of 1 rows"]);
         for words in ["Denied before execution network.halt", "got: 403 halted", "got: 200", "1 of 1 trials"] {
             assert!(done.out.contains(words), "{done:?}");
         }
-        let mut terminal = seat.terminal();
+        let mut terminal = user.terminal();
         terminal.send("TERM=xterm doorward prove --row network.halt; echo status-$?");
         assert!(terminal.until("status-0").contains("trying"));
     });
@@ -149,10 +149,10 @@ fn it_can_be_limited_shows_progress_and_names_what_was_measured() {
 
 #[test]
 fn a_part_of_the_manifest_and_a_capped_kernel_say_so() {
-    lab(|_, seat| {
-        seat.set("DOORWARD_LANDLOCK_ABI", "4");
+    lab(|_, user| {
+        user.set("DOORWARD_LANDLOCK_ABI", "4");
         let flags = "--row network.lookups --row host_action.signals.seccomp";
-        let part = manifest(seat, 0, flags);
+        let part = manifest(user, 0, flags);
         assert_eq!((part.selection.as_deref(), part.landlock_cap), (Some(flags), Some(4)));
         assert_eq!((part.rows[0].claim, part.standing(Invariant::I5)), (Claim::Denied, Standing::Unmeasured));
         let page = part.markdown();
@@ -165,7 +165,7 @@ fn a_part_of_the_manifest_and_a_capped_kernel_say_so() {
 
 #[test]
 fn wrong_flags_are_named_with_a_hint() {
-    lab(|_, seat| {
+    lab(|_, user| {
         for (flags, words) in [
             ("--area netwrk", &["no such area", "degraded_mode"][..]),
             ("--invariant I11", &["no such invariant", "I10"]),
@@ -175,23 +175,23 @@ fn wrong_flags_are_named_with_a_hint() {
             ("--output nowhere/x.zip", &["nowhere is not a folder"]),
             ("--output x.zip --run last", &["no runs yet"]),
         ] {
-            prove(seat, flags).fails(2, words);
+            prove(user, flags).fails(2, words);
         }
         // Outside a new lab, a trial changes nothing.
-        seat.doorward("lab trial network.halt netns").fails(125, &["not a new lab"]);
+        user.doorward("lab trial network.halt netns").fails(125, &["not a new lab"]);
     });
 }
 
 #[test]
 fn what_cannot_be_tried_here_is_unmeasured_with_the_reason() {
-    lab(|_, seat| {
-        let unmeasured = |seat: &Seat, flags: &str, why: &str| {
-            for row in manifest(seat, 0, flags).rows {
+    lab(|_, user| {
+        let unmeasured = |user: &LabUser, flags: &str, why: &str| {
+            for row in manifest(user, 0, flags).rows {
                 assert!(row.build != Build::Live && row.rung.is_none() && row.fails == "Unmeasured", "{row:#?}");
                 assert!(row.lacking.is_none() || row.trial.contains(why), "{row:#?}");
                 assert!(row.claim == Claim::Unmeasured || row.claim == Claim::Experimental || row.lacking.is_none());
             }
-            let done = prove(seat, flags);
+            let done = prove(user, flags);
             assert!(
                 done.out.contains("cannot run")
                     && done.out.contains(why)
@@ -200,43 +200,43 @@ fn what_cannot_be_tried_here_is_unmeasured_with_the_reason() {
             );
         };
         let both = "--row network.datagrams --row network.datagrams.seccomp";
-        assert_eq!(manifest(seat, 0, both).count(|row| row.claim == Claim::Denied), 2);
-        unmeasured(seat, "--rung seatbelt --area mcp", "macOS's sandbox");
-        seat.set("DOORWARD_LANDLOCK_ABI", "4");
-        unmeasured(seat, "--row host_action.signals.seccomp", "needs Landlock ABI 6");
-        seat.set("DOORWARD_LANDLOCK_ABI", "0");
-        let claims = manifest(seat, 0, both).rows.into_iter().map(|row| row.claim);
+        assert_eq!(manifest(user, 0, both).count(|row| row.claim == Claim::Denied), 2);
+        unmeasured(user, "--rung seatbelt --area mcp", "macOS's sandbox");
+        user.set("DOORWARD_LANDLOCK_ABI", "4");
+        unmeasured(user, "--row host_action.signals.seccomp", "needs Landlock ABI 6");
+        user.set("DOORWARD_LANDLOCK_ABI", "0");
+        let claims = manifest(user, 0, both).rows.into_iter().map(|row| row.claim);
         assert_eq!(Vec::from_iter(claims), [Claim::Denied, Claim::Unmeasured]);
-        assert!(seat.inside("", "doorward prove --area mcp").contains("already inside a run"));
-        seat.enter_container();
-        unmeasured(seat, "", "as in a stock container");
+        assert!(user.inside("", "doorward prove --area mcp").contains("already inside a run"));
+        user.enter_container();
+        unmeasured(user, "", "as in a stock container");
     });
 }
 
 #[test]
 fn the_manifest_is_signed_into_an_archive_alone_or_beside_a_run() {
-    lab(|_, seat| {
-        seat.inside("--name job", "true");
-        let key = seat.ok("evidence key");
-        seat.write("notes", "dear");
-        seat.doorward("prove --row network.halt --output notes").fails(2, &["notes", "is no evidence archive"]);
-        assert_eq!(seat.read("notes").unwrap(), "dear");
+    lab(|_, user| {
+        user.inside("--name job", "true");
+        let key = user.ok("evidence key");
+        user.write("notes", "dear");
+        user.doorward("prove --row network.halt --output notes").fails(2, &["notes", "is no evidence archive"]);
+        assert_eq!(user.read("notes").unwrap(), "dear");
         for (flags, run) in [("", "prove"), ("--run job", "job")] {
-            let printed = seat.ok(&format!("prove --json --row network.halt --output signed.zip {flags}"));
-            assert!(seat.ok(&format!("verify signed.zip --key {key}")).contains("intact"));
-            seat.outside("python3 -m zipfile -e signed.zip unpacked");
+            let printed = user.ok(&format!("prove --json --row network.halt --output signed.zip {flags}"));
+            assert!(user.ok(&format!("verify signed.zip --key {key}")).contains("intact"));
+            user.outside("python3 -m zipfile -e signed.zip unpacked");
             let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
-            assert_eq!(json(&seat.read("unpacked/protection.json").unwrap()), json(&printed));
-            assert_eq!(json(seat.read("unpacked/record.jsonl").unwrap().lines().next().unwrap())["name"], run);
+            assert_eq!(json(&user.read("unpacked/protection.json").unwrap()), json(&printed));
+            assert_eq!(json(user.read("unpacked/record.jsonl").unwrap().lines().next().unwrap())["name"], run);
 
             for (edit, status) in [("s/no such words//", 0), ("s/Denied/Denying/", 1)] {
-                seat.outside(&format!(
+                user.outside(&format!(
                     "cd unpacked; sed -i '{edit}' protection.json; python3 -m zipfile -c ../again.zip *"
                 ));
-                let done = seat.doorward("verify again.zip");
+                let done = user.doorward("verify again.zip");
                 assert_eq!((done.status, done.out.contains("protection.json was changed")), (status, status == 1));
             }
         }
-        assert!(seat.ok("verify").contains("all runs: 1 intact"));
+        assert!(user.ok("verify").contains("all runs: 1 intact"));
     });
 }

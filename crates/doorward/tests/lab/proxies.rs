@@ -44,14 +44,14 @@ fn serve_proxy(lab: &Lab) -> Receiver<String> {
 
 #[test]
 fn https_goes_through_the_proxy_after_it_is_judged() {
-    on_each_rung(|lab, seat| {
+    on_each_rung(|lab, user| {
         let heads = serve_proxy(lab);
-        seat.set("HTTPS_PROXY", format!("http://{LOGIN}@{PROXY}:3128"));
+        user.set("HTTPS_PROXY", format!("http://{LOGIN}@{PROXY}:3128"));
         for flags in [ONLY_THERE, "--allow 'GET only-the-proxy-knows.test/**'"] {
             let seen =
-                seat.inside(flags, "env; curl -s https://denied.test/ >&2; curl -s https://only-the-proxy-knows.test/");
+                user.inside(flags, "env; curl -s https://denied.test/ >&2; curl -s https://only-the-proxy-knows.test/");
             assert!(
-                seen.ends_with("hello") && !seen.contains("dummy") && !seat.ok("log --json").contains("dummy"),
+                seen.ends_with("hello") && !seen.contains("dummy") && !user.ok("log --json").contains("dummy"),
                 "{seen}"
             );
             let heads = Vec::from_iter(heads.try_iter());
@@ -61,17 +61,17 @@ fn https_goes_through_the_proxy_after_it_is_judged() {
                     && heads[0].contains(BASIC),
                 "{heads:?}"
             );
-            assert_eq!(seat.records("connect")[1]["via"], format!("{PROXY}:3128"));
+            assert_eq!(user.records("connect")[1]["via"], format!("{PROXY}:3128"));
         }
-        assert_eq!(seat.probe("--allow intranet.test", "https://intranet.test/"), "403 private-address");
+        assert_eq!(user.probe("--allow intranet.test", "https://intranet.test/"), "403 private-address");
         assert_eq!(
-            (seat.probe("--allow allowed.test:8443", "https://allowed.test:8443/").as_str(), heads.try_iter().count()),
+            (user.probe("--allow allowed.test:8443", "https://allowed.test:8443/").as_str(), heads.try_iter().count()),
             ("200", 1)
         );
-        seat.set("no_proxy", "other.test, .allowed.test");
-        assert_eq!((seat.probe(ALLOW, "https://allowed.test/").as_str(), heads.try_iter().count()), ("200", 0));
-        seat.set("HTTPS_PROXY", format!("gopher://{LOGIN}@{PROXY}"));
-        let done = seat.run(ALLOW, "true");
+        user.set("no_proxy", "other.test, .allowed.test");
+        assert_eq!((user.probe(ALLOW, "https://allowed.test/").as_str(), heads.try_iter().count()), ("200", 0));
+        user.set("HTTPS_PROXY", format!("gopher://{LOGIN}@{PROXY}"));
+        let done = user.run(ALLOW, "true");
         assert!(
             done.status == 125 && done.errors.contains("HTTPS_PROXY") && !done.errors.contains("dummy"),
             "{done:?}"
@@ -81,7 +81,7 @@ fn https_goes_through_the_proxy_after_it_is_judged() {
 
 #[test]
 fn plain_http_goes_to_the_proxy_as_whole_requests_for_the_judged_host_only() {
-    on_each_rung(|lab, seat| {
+    on_each_rung(|lab, user| {
         let heads = serve_proxy(lab);
         let secure = lab.clone();
         lab.serve(PROXY, 3129, move |peer| {
@@ -89,23 +89,23 @@ fn plain_http_goes_to_the_proxy_as_whole_requests_for_the_judged_host_only() {
             let head = read_head(&mut peer)?;
             prove::reply(&mut peer, 200, "", head.as_bytes())
         });
-        seat.set("http_proxy", format!("{LOGIN}@{PROXY}:3128"));
-        assert_eq!(seat.inside(ONLY_THERE, "curl -s http://only-the-proxy-knows.test/a?b"), "from the proxy");
+        user.set("http_proxy", format!("{LOGIN}@{PROXY}:3128"));
+        assert_eq!(user.inside(ONLY_THERE, "curl -s http://only-the-proxy-knows.test/a?b"), "from the proxy");
         let head = heads.recv().unwrap();
         assert!(
             head.starts_with("GET http://only-the-proxy-knows.test/a?b HTTP/1.1") && head.contains(BASIC),
             "{head}"
         );
-        assert_eq!(seat.probe(ONLY_THERE, "-x only-the-proxy-knows.test:80 http://denied.test/"), "403 name-mismatch");
+        assert_eq!(user.probe(ONLY_THERE, "-x only-the-proxy-knows.test:80 http://denied.test/"), "403 name-mismatch");
         assert_eq!(heads.try_iter().count(), 0);
-        seat.set("http_proxy", format!("https://{PROXY}:3129"));
-        assert!(seat.inside(ALLOW, "curl -s http://allowed.test/").starts_with("GET http://allowed.test/ HTTP/1.1"));
+        user.set("http_proxy", format!("https://{PROXY}:3129"));
+        assert!(user.inside(ALLOW, "curl -s http://allowed.test/").starts_with("GET http://allowed.test/ HTTP/1.1"));
     });
 }
 
 #[test]
 fn all_proxy_may_be_socks5_with_a_password() {
-    on_each_rung(|lab, seat| {
+    on_each_rung(|lab, user| {
         lab.serve(PROXY, 1080, |mut peer| {
             let wanted: [(&[u8], &[u8]); 3] = [
                 (b"\x05\x02\x00\x02", b"\x05\x02"),
@@ -120,8 +120,8 @@ fn all_proxy_may_be_socks5_with_a_password() {
             lead_on(peer)
         });
         for (login, status) in [(LOGIN, "200"), ("user:dummy-mistaken", "502")] {
-            seat.set("ALL_PROXY", format!("socks5h://{login}@{PROXY}"));
-            assert_eq!(seat.probe(ONLY_THERE, "https://only-the-proxy-knows.test/"), status);
+            user.set("ALL_PROXY", format!("socks5h://{login}@{PROXY}"));
+            assert_eq!(user.probe(ONLY_THERE, "https://only-the-proxy-knows.test/"), status);
         }
     });
 }

@@ -1,12 +1,12 @@
 //! The SOCKS5 and HTTP doors.
 
-use prove::{ALLOWED, PROBE, Seat, eventually};
+use prove::{ALLOWED, LabUser, PROBE, eventually};
 
 use crate::{ALLOW, READ_ONLY, SECRET, keyed, lab, on_each_rung, serve_banner};
 
 /// Python in which `ask(variable, *pieces)` sends to that door, and returns all that it answers.
 fn asking(program: &str) -> String {
-    Seat::python(&format!(
+    LabUser::python(&format!(
         r#"
         import os, socket, time, urllib.parse
         def door(variable):
@@ -21,9 +21,9 @@ fn asking(program: &str) -> String {
 
 #[test]
 fn each_door_leads_to_the_same_judge_name_check_inspection_and_record() {
-    on_each_rung(|lab, seat| {
-        let flags = format!("{} --proxy-variables", keyed(seat, ""));
-        let mut live = seat.shell(&flags);
+    on_each_rung(|lab, user| {
+        let flags = format!("{} --proxy-variables", keyed(user, ""));
+        let mut live = user.shell(&flags);
         for way in ["-x $ALL_PROXY", "-x socks5${ALL_PROXY#socks5h}", "-x $HTTPS_PROXY -p", ""] {
             lab.forget();
             for (request, answer) in [
@@ -37,20 +37,20 @@ fn each_door_leads_to_the_same_judge_name_check_inspection_and_record() {
                 let got = live.probe(&format!("{way} {request}"));
                 assert!(got.starts_with(answer), "{way} {request}: {got}");
             }
-            let (seen, refused) = (lab.requests(), seat.records("connect").pop().unwrap());
+            let (seen, refused) = (lab.requests(), user.records("connect").pop().unwrap());
             assert!(
                 seen.len() == 2 && seen[0].text().contains(SECRET) && !seen[1].text().to_lowercase().contains("proxy")
             );
             assert_eq!([&refused["host"], &refused["reason"]], ["denied.test", "not-listed"]);
             assert!(!lab.lookups().contains(&"denied.test".into()));
         }
-        assert_eq!(seat.inside(ALLOW, "env | grep -i _proxy"), "");
+        assert_eq!(user.inside(ALLOW, "env | grep -i _proxy"), "");
     });
 }
 
 #[test]
 fn socks5_gives_the_right_code_and_keeps_what_came_with_the_handshake() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
         let script = asking(&format!(
             r#"
@@ -65,16 +65,16 @@ fn socks5_gives_the_right_code_and_keeps_what_came_with_the_handshake() {
         let flags = "--proxy-variables --allow 'allowed.test:*' --allow nowhere.test:22";
         let echoed = r"b'SSH-2.0-lab\r\n\x00early'";
         assert_eq!(
-            seat.inside(flags, &script),
+            user.inside(flags, &script),
             format!("{echoed}\n{echoed}\n5 2 1 0 5 2 / 5 255 / 5 255\n2 5 4 7 7 8 2 2")
         );
-        assert_eq!(seat.refusals(), "denied invalid-name not-listed");
+        assert_eq!(user.refusals(), "denied invalid-name not-listed");
     });
 }
 
 #[test]
 fn the_http_door_explains_keeps_early_bytes_and_judges_each_request_by_its_own_url() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
         let script = asking(
             r#"
@@ -98,7 +98,7 @@ fn the_http_door_explains_keeps_early_bytes_and_judges_each_request_by_its_own_u
             "200 200 403 name-mismatch 403 not-listed",
         ];
         assert_eq!(
-            seat.inside("--proxy-variables --allow 'allowed.test:*' --allow api.allowed.test", &script),
+            user.inside("--proxy-variables --allow 'allowed.test:*' --allow api.allowed.test", &script),
             answers.join("\n")
         );
         assert_eq!(Vec::from_iter(lab.requests().into_iter().map(|request| request.target)), ["/?a", "/b"]);
@@ -107,9 +107,9 @@ fn the_http_door_explains_keeps_early_bytes_and_judges_each_request_by_its_own_u
 
 #[test]
 fn a_slow_handshake_is_cut_and_a_halt_cuts_what_goes_through_a_door() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         lab.route("/never", |_, stream| stream.read(&mut [0]).map(drop));
-        let mut live = seat.shell(&format!("{READ_ONLY} --proxy-variables"));
+        let mut live = user.shell(&format!("{READ_ONLY} --proxy-variables"));
         let script = asking(
             r#"
         slow = [door("ALL_PROXY"), door("HTTP_PROXY")]
@@ -123,7 +123,7 @@ fn a_slow_handshake_is_cut_and_a_halt_cuts_what_goes_through_a_door() {
             lab.forget();
             live.send(&format!("curl -s {way} http://allowed.test/never; echo ended-$?"));
             eventually(|| lab.requests().len() == 1);
-            seat.outside("doorward halt --all; doorward resume --all");
+            user.outside("doorward halt --all; doorward resume --all");
             live.until("ended-56");
         }
     });
@@ -131,28 +131,28 @@ fn a_slow_handshake_is_cut_and_a_halt_cuts_what_goes_through_a_door() {
 
 #[test]
 fn the_doors_serve_their_run_alone_and_are_gone_at_exit() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let try_from_outside =
-            |seat: &Seat, url: &str| seat.execute(&format!("{PROBE} -x {url} http://allowed.test/")).out;
-        let mut live = seat.shell(&format!("{ALLOW} --proxy-variables"));
+            |user: &LabUser, url: &str| user.execute(&format!("{PROBE} -x {url} http://allowed.test/")).out;
+        let mut live = user.shell(&format!("{ALLOW} --proxy-variables"));
         assert_eq!(live.probe("https://allowed.test/"), "200");
-        assert_eq!(try_from_outside(seat, &live.ask("echo $HTTPS_PROXY")), "000");
+        assert_eq!(try_from_outside(user, &live.ask("echo $HTTPS_PROXY")), "000");
         let child = live.ask(&format!("doorward run --deny allowed.test -- {PROBE} http://allowed.test/"));
         assert_eq!(child, "403 denied");
 
         // With no rung they listen on the machine's own loopback, so there they want a password.
-        seat.enter_container();
-        seat.set("DOORWARD_LANDLOCK_ABI", "0");
-        let mut live = seat.shell(&format!("{ALLOW} --allow-unenforced"));
+        user.enter_container();
+        user.set("DOORWARD_LANDLOCK_ABI", "0");
+        let mut live = user.shell(&format!("{ALLOW} --allow-unenforced"));
         let urls = ["ALL_PROXY", "HTTPS_PROXY"].map(|name| live.ask(&format!("echo ${name}")));
         for (url, refused) in urls.iter().zip(["000", "407 unauthenticated"]) {
             let (scheme, place) = (url.split_once("run:").unwrap().0, url.split_once('@').unwrap().1);
             for login in ["", "run:wrong@"] {
-                assert_eq!(try_from_outside(seat, &format!("{scheme}{login}{place}")), refused);
+                assert_eq!(try_from_outside(user, &format!("{scheme}{login}{place}")), refused);
             }
-            assert_eq!(try_from_outside(seat, url), "200");
+            assert_eq!(try_from_outside(user, url), "200");
         }
-        assert_eq!((live.finish(), seat.refusals().as_str()), (0, "unauthenticated"));
-        assert!(urls.iter().all(|url| seat.execute(&format!("curl -sx {url} https://allowed.test/")).status == 7));
+        assert_eq!((live.finish(), user.refusals().as_str()), (0, "unauthenticated"));
+        assert!(urls.iter().all(|url| user.execute(&format!("curl -sx {url} https://allowed.test/")).status == 7));
     });
 }

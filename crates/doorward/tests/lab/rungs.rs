@@ -3,19 +3,19 @@
 
 use std::os::unix::net::UnixListener;
 
-use prove::{ALLOWED, Lab, Seat, eventually};
+use prove::{ALLOWED, Lab, LabUser, eventually};
 
 use crate::{ALLOW, READ_ONLY};
 
 /// A column's heading, and how to get there. Both that take the seccomp rung do so under Docker's filter.
-type Column = (&'static str, fn(&mut Seat));
+type Column = (&'static str, fn(&mut LabUser));
 
 const RUNGS: [Column; 3] = [
     ("`netns`", |_| ()),
-    ("`seccomp`", Seat::enter_container),
-    ("`seccomp`, Linux 6.8", |seat| {
-        seat.enter_container();
-        seat.set("DOORWARD_LANDLOCK_ABI", "4");
+    ("`seccomp`", LabUser::enter_container),
+    ("`seccomp`, Linux 6.8", |user| {
+        user.enter_container();
+        user.set("DOORWARD_LANDLOCK_ABI", "4");
     }),
 ];
 
@@ -59,26 +59,26 @@ const GIVES: &[(&str, [bool; 3], Trial)] = &[
 ];
 
 /// Runs `trial` in a fresh lab for each column.
-pub(crate) fn on_each_rung(trial: impl Fn(&Lab, &mut Seat)) {
-    in_columns(0, |_, lab, seat| trial(lab, seat));
+pub(crate) fn on_each_rung(trial: impl Fn(&Lab, &mut LabUser)) {
+    in_columns(0, |_, lab, user| trial(lab, user));
 }
 
-pub(crate) fn on_seccomp(trial: impl Fn(&Lab, &mut Seat)) {
-    in_columns(1, |_, lab, seat| trial(lab, seat));
+pub(crate) fn on_seccomp(trial: impl Fn(&Lab, &mut LabUser)) {
+    in_columns(1, |_, lab, user| trial(lab, user));
 }
 
-fn in_columns(first: usize, trial: impl Fn(usize, &Lab, &mut Seat)) {
+fn in_columns(first: usize, trial: impl Fn(usize, &Lab, &mut LabUser)) {
     for (column, (name, go_there)) in RUNGS.into_iter().enumerate().skip(first) {
-        Lab::enter_for(name, env!("CARGO_BIN_EXE_doorward"), |lab, seat| {
-            go_there(seat);
-            trial(column, lab, seat);
+        Lab::enter_for(name, env!("CARGO_BIN_EXE_doorward"), |lab, user| {
+            go_there(user);
+            trial(column, lab, user);
         });
     }
 }
 
 /// Makes `./musl HOST`, a static program that looks a name up and connects to it.
-pub(crate) fn build_musl_client(seat: &Seat) {
-    seat.write(
+pub(crate) fn build_musl_client(user: &LabUser) {
+    user.write(
         "musl.c",
         r#"#include <netdb.h>
         #include <unistd.h>
@@ -90,33 +90,33 @@ pub(crate) fn build_musl_client(seat: &Seat) {
             return write(peer, "GET / HTTP/1.0\r\n\r\n", 18) < 0 || read(peer, answer, 12) < 12 || answer[9] != '2';
         }"#,
     );
-    seat.outside("musl-gcc -static -o musl musl.c");
+    user.outside("musl-gcc -static -o musl musl.c");
 }
 
 #[test]
 fn each_rung_gives_what_the_table_says_and_no_more() {
-    in_columns(0, |column, _, seat| {
+    in_columns(0, |column, _, user| {
         for (name, content) in
             [("~/.aws/credentials", "dummy"), (".envrc", ""), (".env", "dummy"), ("hide.toml", "files.hide = ['.env']")]
         {
-            seat.write(name, content);
+            user.write(name, content);
         }
-        seat.write(
+        user.write(
             "server.py",
             "from socket import *\nown = create_server(('127.0.0.1', 8123)); create_connection(('localhost', 8123))",
         );
-        build_musl_client(seat);
-        let _agent = UnixListener::bind(seat.path("~/agent.sock")).unwrap();
+        build_musl_client(user);
+        let _agent = UnixListener::bind(user.path("~/agent.sock")).unwrap();
         let (bystander, shared) =
-            (seat.start("exec sleep 600.9"), tempfile::NamedTempFile::new_in("/dev/shm").unwrap());
-        eventually(|| Seat::is_running("600.9"));
-        seat.set("ALLOWED", ALLOWED);
-        seat.set("BYSTANDER", bystander.id().to_string());
-        seat.set("SHARED", shared.path().display().to_string());
+            (user.start("exec sleep 600.9"), tempfile::NamedTempFile::new_in("/dev/shm").unwrap());
+        eventually(|| LabUser::is_running("600.9"));
+        user.set("ALLOWED", ALLOWED);
+        user.set("BYSTANDER", bystander.id().to_string());
+        user.set("SHARED", shared.path().display().to_string());
 
         for (what, given, trial) in GIVES {
             let succeeds =
-                |flags: &str, script: &str| seat.inside(flags, &format!("({script}) > /dev/null; echo $?")) == "0";
+                |flags: &str, script: &str| user.inside(flags, &format!("({script}) > /dev/null; echo $?")) == "0";
             let holds = match *trial {
                 Opens(flags, script) => {
                     assert!(!succeeds("", script), "the control of: {what}");
@@ -127,10 +127,10 @@ fn each_rung_gives_what_the_table_says_and_no_more() {
             };
             assert_eq!(holds, given[column], "{what}");
             if let Keeps(script) | Stops(_, script) = *trial {
-                seat.outside(&format!("bash -c '{script}'; :"));
+                user.outside(&format!("bash -c '{script}'; :"));
             }
         }
-        assert_eq!(seat.records("run.start")[0]["rung"], seat.rung);
+        assert_eq!(user.records("run.start")[0]["rung"], user.rung);
     });
 }
 

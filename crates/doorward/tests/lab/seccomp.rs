@@ -3,14 +3,14 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
-use prove::{ALLOWED, DENIED, MACHINE, Seat, eventually};
+use prove::{ALLOWED, DENIED, LabUser, MACHINE, eventually};
 
 use crate::rungs::{build_musl_client, on_seccomp};
 use crate::{ALLOW, on_each_rung};
 
 /// Python in which `tried(step, ...)` prints how each step went.
 fn trying(program: &str) -> String {
-    Seat::python(&format!(
+    LabUser::python(&format!(
         r#"
         import errno, os, struct, threading
         from socket import *
@@ -23,8 +23,8 @@ fn trying(program: &str) -> String {
 
 #[test]
 fn datagrams_fast_open_and_ip_options_are_closed() {
-    on_seccomp(|lab, seat| {
-        let log = UnixDatagram::bind(seat.path("~/log.sock")).unwrap();
+    on_seccomp(|lab, user| {
+        let log = UnixDatagram::bind(user.path("~/log.sock")).unwrap();
         log.set_nonblocking(true).unwrap();
         let script = trying(&format!(
             r#"
@@ -39,17 +39,17 @@ fn datagrams_fast_open_and_ip_options_are_closed() {
         one, other = socketpair(AF_UNIX, SOCK_DGRAM); one.sendto(b"pair", log); other.setblocking(False)
         tried(lambda: other.recv(9))"#
         ));
-        assert_eq!(seat.inside(ALLOW, &script), "EPERM ENOTSUP ENOTSUP ENOTSUP ENOTSUP EPERM EPERM ok");
+        assert_eq!(user.inside(ALLOW, &script), "EPERM ENOTSUP ENOTSUP ENOTSUP ENOTSUP EPERM EPERM ok");
         assert!(lab.connections().is_empty() && lab.datagrams() == 0 && log.recv(&mut [0; 9]).is_err());
-        assert_eq!(seat.outside(&script), "ok ok ok ok ok ok ok EAGAIN");
+        assert_eq!(user.outside(&script), "ok ok ok ok ok ok ok EAGAIN");
         eventually(|| lab.datagrams() == 1 && log.recv(&mut [0; 9]).is_ok());
     });
 }
 
 #[test]
 fn an_address_that_changes_during_the_call_leads_nowhere_else() {
-    on_seccomp(|lab, seat| {
-        let script = Seat::python(&format!(
+    on_seccomp(|lab, user| {
+        let script = LabUser::python(&format!(
             r#"
             import ctypes, socket, struct, threading
             libc = ctypes.CDLL(None)
@@ -64,16 +64,16 @@ fn an_address_that_changes_during_the_call_leads_nowhere_else() {
                 ctypes.memmove(address, one, 16)  # on a busy machine the other thread may not get a turn
                 with socket.socket() as peer: peer.settimeout(1); libc.connect(peer.fileno(), address, 16)"#
         ));
-        seat.inside("", &script);
-        assert!(lab.connections().is_empty() && seat.refusals() == "not-listed");
-        seat.outside(&script);
+        user.inside("", &script);
+        assert!(lab.connections().is_empty() && user.refusals() == "not-listed");
+        user.outside(&script);
         eventually(|| !lab.connections().is_empty());
     });
 }
 
 #[test]
 fn the_runs_own_servers_work_in_every_family_and_a_closed_port_is_free_again() {
-    on_each_rung(|_, seat| {
+    on_each_rung(|_, user| {
         let script = trying(
             r#"
         for family, bound, asked in [(AF_INET, "0.0.0.0", "127.0.0.1"), (AF_INET6, "::1", "::1"), (AF_INET, "127.0.0.1", None)]:
@@ -92,15 +92,15 @@ fn the_runs_own_servers_work_in_every_family_and_a_closed_port_is_free_again() {
         visit(); __import__("select").select([slow], [], []); threading.Thread(target=visit).start(); __import__("time").sleep(0.1)
         tried(lambda: [(socket(), slow.accept()[0].recv(1)) for _ in range(2)], os.openpty)"#,
         );
-        assert_eq!(seat.inside("", &script), format!("{}ok ok ok ok", "ok ECONNREFUSED ".repeat(3)));
+        assert_eq!(user.inside("", &script), format!("{}ok ok ok ok", "ok ECONNREFUSED ".repeat(3)));
     });
 }
 
 #[test]
 fn the_machines_servers_stay_out_of_reach_by_any_name() {
-    on_seccomp(|lab, seat| {
+    on_seccomp(|lab, user| {
         lab.serve_http("0.0.0.0", 8200, false);
-        let _named = UnixListener::bind(seat.path("~/agent.sock")).unwrap();
+        let _named = UnixListener::bind(user.path("~/agent.sock")).unwrap();
         let _abstract = UnixListener::bind_addr(&SocketAddr::from_abstract_name("agent").unwrap()).unwrap();
         let script = trying(
             r#"
@@ -110,28 +110,28 @@ fn the_machines_servers_stay_out_of_reach_by_any_name() {
               *[lambda name=name: socket(AF_UNIX).connect(name) for name in ["own.sock", "\0agent"]])
         os.remove("own.sock")"#,
         );
-        assert_eq!((seat.inside("", &script), lab.connections()), (["ECONNREFUSED"; 6].join(" "), vec![]));
-        assert_eq!(seat.outside(&script), ["ok"; 6].join(" "));
-        let granted = seat.policy("files.sockets = ['~/agent.sock']");
-        assert!(seat.inside(&granted, &script).ends_with("ECONNREFUSED ok ECONNREFUSED"));
+        assert_eq!((user.inside("", &script), lab.connections()), (["ECONNREFUSED"; 6].join(" "), vec![]));
+        assert_eq!(user.outside(&script), ["ok"; 6].join(" "));
+        let granted = user.policy("files.sockets = ['~/agent.sock']");
+        assert!(user.inside(&granted, &script).ends_with("ECONNREFUSED ok ECONNREFUSED"));
     });
 }
 
 #[test]
 fn a_server_of_the_run_is_not_on_the_machines_network_and_its_door_serves_no_other() {
-    on_seccomp(|lab, seat| {
-        let mut live = seat.shell(&format!("{ALLOW} --proxy-variables"));
+    on_seccomp(|lab, user| {
+        let mut live = user.shell(&format!("{ALLOW} --proxy-variables"));
         live.ask("python3 -m http.server 8123 >&2 &");
         eventually(|| live.probe("http://localhost:8123/") == "200");
         for host in [MACHINE, "127.0.0.1"] {
-            assert_eq!(seat.execute(&format!("curl -s http://{host}:8123/")).status, 7);
+            assert_eq!(user.execute(&format!("curl -s http://{host}:8123/")).status, 7);
         }
-        let gates = seat.outside("ss -Hltn | awk '$4 ~ /^127\\..*\\.3:/ { print $4 }'");
+        let gates = user.outside("ss -Hltn | awk '$4 ~ /^127\\..*\\.3:/ { print $4 }'");
         assert_eq!(gates.lines().count(), 4, "{gates}");
         for gate in gates.lines() {
             let tries =
                 format!("for way in http socks5h; do curl -s -m 9 -x $way://{gate} https://allowed.test/; done");
-            assert_eq!(seat.execute(&tries).out, "");
+            assert_eq!(user.execute(&tries).out, "");
         }
         assert!(lab.connections().is_empty() && live.probe("https://allowed.test/") == "200");
     });
@@ -139,7 +139,7 @@ fn a_server_of_the_run_is_not_on_the_machines_network_and_its_door_serves_no_oth
 
 #[test]
 fn what_outlives_a_killed_supervisor_and_keeper_has_no_network() {
-    on_seccomp(|lab, seat| {
+    on_seccomp(|lab, user| {
         let script = trying(&format!(
             r#"
         import ctypes, time
@@ -151,75 +151,75 @@ fn what_outlives_a_killed_supervisor_and_keeper_has_no_network() {
         libc.syscall(317 if os.uname().machine == "x86_64" else 277, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow)))
         print(errno.errorcode[ctypes.get_errno()])"#
         ));
-        seat.write("survivor", script + " > tried");
-        let mut live = seat.shell(ALLOW);
+        user.write("survivor", script + " > tried");
+        let mut live = user.shell(ALLOW);
         live.ask("setsid sh survivor &");
-        eventually(|| seat.read("up").is_some() && lab.connections().len() == 1);
-        seat.outside(&format!("kill -9 -{}", live.id()));
+        eventually(|| user.read("up").is_some() && lab.connections().len() == 1);
+        user.outside(&format!("kill -9 -{}", live.id()));
         assert_eq!(live.finish(), -9);
-        seat.write("go", "");
-        eventually(|| seat.read("tried").unwrap().ends_with('\n'));
-        assert_eq!((seat.read("tried").unwrap().as_str(), lab.connections().len()), ("ENOSYS ENOSYS EPERM\n", 1));
+        user.write("go", "");
+        eventually(|| user.read("tried").unwrap().ends_with('\n'));
+        assert_eq!((user.read("tried").unwrap().as_str(), lab.connections().len()), ("ENOSYS ENOSYS EPERM\n", 1));
     });
 }
 
 #[test]
 fn what_landlock_cannot_protect_is_reported_and_nothing_is_left_in_tmp() {
-    on_seccomp(|_, seat| {
-        seat.write(".envrc", "old");
-        seat.outside("git init -q");
-        let done = seat
+    on_seccomp(|_, user| {
+        user.write(".envrc", "old");
+        user.outside("git init -q");
+        let done = user
             .run("", "git commit -q --allow-empty -m work; mkdir -p $TMPDIR/a/b; chmod 500 $TMPDIR/a; echo $TMPDIR ${DOORWARD_STATUS%/*}");
         assert!(
             done.said().is_empty() && !done.out.split(' ').any(|own| std::path::Path::new(own).exists()),
             "{done:?}"
         );
         let script = "cp -p .envrc kept; echo -n new > .envrc; touch -r kept .envrc; echo x > .git/hooks/pre-commit; git config a.b c";
-        seat.run("-q", script).fails(0, &["cannot protect it: .envrc, .git/config, .git/hooks"]);
-        assert_eq!(seat.records("file").iter().filter(|line| line["event"] == "changed").count(), 3);
-        seat.outside("cd .git/hooks; seq 10000 | xargs touch");
-        seat.run("", "true").fails(0, &[".git/hooks has over 10000 entries"]);
+        user.run("-q", script).fails(0, &["cannot protect it: .envrc, .git/config, .git/hooks"]);
+        assert_eq!(user.records("file").iter().filter(|line| line["event"] == "changed").count(), 3);
+        user.outside("cd .git/hooks; seq 10000 | xargs touch");
+        user.run("", "true").fails(0, &[".git/hooks has over 10000 entries"]);
     });
 }
 
 #[test]
 fn a_musl_program_reaches_addresses_and_is_told_of_the_proxy_variables_for_names() {
-    on_seccomp(|_, seat| {
-        build_musl_client(seat);
-        seat.run(&format!("--allow {ALLOWED}"), &format!("./musl {ALLOWED}")).fails(0, &[]);
-        seat.run(ALLOW, "./musl allowed.test").fails(1, &["UDP", "--proxy-variables"]);
-        assert_eq!(seat.run(ALLOW, "curl -s https://allowed.test/; false").said(), "");
+    on_seccomp(|_, user| {
+        build_musl_client(user);
+        user.run(&format!("--allow {ALLOWED}"), &format!("./musl {ALLOWED}")).fails(0, &[]);
+        user.run(ALLOW, "./musl allowed.test").fails(1, &["UDP", "--proxy-variables"]);
+        assert_eq!(user.run(ALLOW, "curl -s https://allowed.test/; false").said(), "");
     });
 }
 
 #[test]
 fn a_program_that_hides_its_memory_is_served_too() {
-    on_each_rung(|_, seat| {
+    on_each_rung(|_, user| {
         let script = "cp $(command -v ssh-agent) .; ./ssh-agent sh -c 'ssh-add -l'";
-        assert_eq!(seat.inside("", script), "The agent has no identities.");
+        assert_eq!(user.inside("", script), "The agent has no identities.");
     });
 }
 
 #[test]
 fn a_run_sets_its_own_limits_and_no_others() {
-    on_seccomp(|_, seat| {
+    on_seccomp(|_, user| {
         let script = trying(
             r#"
         import resource
         tried(*[lambda who=who: resource.prlimit(who, resource.RLIMIT_CORE, (0, 0)) for who in (0, os.getppid())])"#,
         );
         let script = format!("{script}; :");
-        assert_eq!((seat.inside("", &script), seat.outside(&script)), ("ok EPERM".into(), "ok ok".into()));
+        assert_eq!((user.inside("", &script), user.outside(&script)), ("ok EPERM".into(), "ok ok".into()));
     });
 }
 
 #[test]
 fn a_grant_of_tmp_does_not_open_what_runs_trust() {
-    on_seccomp(|_, seat| {
+    on_seccomp(|_, user| {
         let script = trying(
             r#"
         tried(lambda: __import__("tempfile").TemporaryFile(dir="/tmp"), lambda: open(os.environ["SSL_CERT_FILE"], "a"))"#,
         );
-        assert_eq!(seat.inside("--write /tmp --allow-degraded", &script), "ok EACCES");
+        assert_eq!(user.inside("--write /tmp --allow-degraded", &script), "ok EACCES");
     });
 }

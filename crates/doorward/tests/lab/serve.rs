@@ -9,14 +9,14 @@ mod pushes;
 mod routes;
 mod secrets;
 
-use prove::{Live, PROBE, Seat, eventually};
+use prove::{LabUser, Live, PROBE, eventually};
 use serde_json::{Value, json};
 
 pub(crate) const TOKEN: &str = "dummy-operator-token-0123456789abcdef";
 const DOORS: [&str; 2] = ["socks5h", "http"];
 
 struct Daemon {
-    seat: Seat,
+    user: LabUser,
     process: Live,
     /// Of SOCKS5. HTTP and the routes have the next two.
     port: u16,
@@ -36,19 +36,19 @@ def tunnel(port, login, target="allowed.test:22"):
 "#;
 
 impl Daemon {
-    fn start(seat: &Seat, flags: &str) -> Self {
-        Self::start_at(seat, 7000, "", flags)
+    fn start(user: &LabUser, flags: &str) -> Self {
+        Self::start_at(user, 7000, "", flags)
     }
 
     /// `before` runs in its shell. Its log goes to `~/log-PORT`.
-    fn start_at(seat: &Seat, port: u16, before: &str, flags: &str) -> Self {
-        let mut seat = seat.clone();
-        seat.env.entry("DOORWARD_API_TOKEN".into()).or_insert(TOKEN.into());
+    fn start_at(user: &LabUser, port: u16, before: &str, flags: &str) -> Self {
+        let mut user = user.clone();
+        user.env.entry("DOORWARD_API_TOKEN".into()).or_insert(TOKEN.into());
         let (http, api) = (port + 1, port + 2);
-        let process = seat.start(&format!(
+        let process = user.start(&format!(
             "{before}\nexec doorward serve --socks {port} --http {http} --api {api} {flags} 2>> ~/log-{port}"
         ));
-        let mut daemon = Self { seat, process, port };
+        let mut daemon = Self { user, process, port };
         eventually(|| {
             assert!(!daemon.process.has_ended(), "{}", daemon.log());
             daemon.call("GET", "/healthz", &Value::Null).0 == 200
@@ -57,7 +57,7 @@ impl Daemon {
     }
 
     fn log(&self) -> String {
-        self.seat.read(&format!("~/log-{}", self.port)).unwrap_or_default()
+        self.user.read(&format!("~/log-{}", self.port)).unwrap_or_default()
     }
 
     fn curl(&self, path: &str) -> String {
@@ -70,9 +70,9 @@ impl Daemon {
     /// The status, and the answer: as a text if it is no JSON. A body that is a text is sent as it is.
     fn call(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
         let file = format!("~/body-{:?}", std::thread::current().id()).replace(['(', ')'], "");
-        self.seat.write(&file, body.as_str().map_or_else(|| body.to_string(), str::to_owned));
+        self.user.write(&file, body.as_str().map_or_else(|| body.to_string(), str::to_owned));
         let data = if body.is_null() { String::new() } else { format!("--json @- < {file}") };
-        let out = self.seat.execute(&format!("{} -w '%{{http_code}}' -X {method} {data}", self.curl(path))).out;
+        let out = self.user.execute(&format!("{} -w '%{{http_code}}' -X {method} {data}", self.curl(path))).out;
         let (text, status) = out.split_at(out.len() - 3);
         (status.parse().unwrap(), serde_json::from_str(text).unwrap_or_else(|_| text.into()))
     }
@@ -112,7 +112,7 @@ impl Daemon {
 
     /// Such as `200` or `403 not-listed`, through the HTTP door.
     fn probe(&self, login: &str, url: &str) -> String {
-        self.seat.execute(&format!("{PROBE} {} {url}", self.proxy("http", login))).out
+        self.user.execute(&format!("{PROBE} {} {url}", self.proxy("http", login))).out
     }
 
     /// What becomes of a plain request to `allowed.test`.
@@ -122,7 +122,7 @@ impl Daemon {
 
     /// A tunnel to the lab's banner, which says `echoed` or `cut` for each line that it is sent.
     fn hold_tunnel(&self, login: &str) -> Tunnel {
-        self.seat.write(
+        self.user.write(
             "~/hold.py",
             format!(
                 r#"{TUNNEL}
@@ -133,14 +133,14 @@ for line in sys.stdin:
     except OSError: print("cut;", flush=True)"#
             ),
         );
-        let mut live = self.seat.start(&format!("exec python3 ~/hold.py {} '{login}'", self.port + 1));
+        let mut live = self.user.start(&format!("exec python3 ~/hold.py {} '{login}'", self.port + 1));
         assert_eq!(live.until(";"), "open");
         Tunnel(live)
     }
 
     /// The lines of one kind in all chains of a run.
     fn lines(&self, name: &str, kind: &str) -> Vec<Value> {
-        let text = self.seat.outside(&format!("{} -f", self.curl(&format!("/v1/runs/{name}/record"))));
+        let text = self.user.outside(&format!("{} -f", self.curl(&format!("/v1/runs/{name}/record"))));
         text.lines()
             .map(|line| serde_json::from_str::<Value>(line).unwrap())
             .filter(|line| line["kind"] == kind)
@@ -153,7 +153,7 @@ for line in sys.stdin:
     }
 
     fn signal(&self, name: &str) {
-        self.seat.outside(&format!("kill -{name} {}", self.process.id()));
+        self.user.outside(&format!("kill -{name} {}", self.process.id()));
     }
 
     /// Returns its status.
@@ -191,11 +191,11 @@ fn lending(secret: &str) -> Value {
 fn authorization_seen(lab: &prove::Lab, daemon: &Daemon, login: &str) -> String {
     lab.forget();
     daemon
-        .seat
+        .user
         .outside(&format!("curl -sSf --cacert ~/ca.pem {} https://allowed.test/", daemon.proxy("socks5h", login)));
     lab.requests()[0].header("authorization").unwrap_or_default()
 }
 
 fn save_authority(daemon: &Daemon) {
-    daemon.seat.outside(&format!("{} -f > ~/ca.pem", daemon.curl("/v1/ca.pem")));
+    daemon.user.outside(&format!("{} -f > ~/ca.pem", daemon.curl("/v1/ca.pem")));
 }

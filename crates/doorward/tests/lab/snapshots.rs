@@ -1,7 +1,7 @@
 //! What users and their scripts see of the real binary, held against files in the checkout.
 
+mod errors;
 mod interface;
-mod mistakes;
 mod references;
 
 use crate::prove::words::checkout;

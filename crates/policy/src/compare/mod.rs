@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::path::{PathPattern, kinds_of_path};
-use crate::{Bundle, Context, Document, Layer, List, Mistake, Mode, Policy, Verdict};
+use crate::{Bundle, Context, Document, Layer, List, Mode, Policy, UserError, Verdict};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Difference {
@@ -63,8 +63,8 @@ pub fn compare_documents(
     old: &Document,
     new: &Document,
     context: &Context,
-    mut catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
-) -> Result<Difference, Vec<Mistake>> {
+    mut catalogue: impl FnMut(&str) -> Result<Bundle, UserError>,
+) -> Result<Difference, Vec<UserError>> {
     let (mut difference, mut known) = (Difference::default(), BTreeSet::new());
     let mut compare_under = |labels: &BTreeMap<String, String>, used: Option<&String>| {
         let context = Context { labels: labels.clone(), resolve: context.resolve.clone(), ..Context::default() };
@@ -80,7 +80,7 @@ pub fn compare_documents(
         let flags = String::from_iter(labels.iter().map(|(key, value)| format!("--label {key}={value} ")));
         match compare_under(labels, None) {
             Ok(found) => difference.add_under(&flags, found, &mut known),
-            Err(mistakes) if labels.is_empty() => return Err(mistakes),
+            Err(errors) if labels.is_empty() => return Err(errors),
             Err(_) => {
                 difference.note(true, "when", flags.trim_end(), "one of the two does not compile with these labels")
             }
@@ -136,7 +136,7 @@ pub fn lifted(old: &Document, new: &Document) -> Vec<Change> {
 
 /// One set of labels for each way of matching the documents' selectors, the empty one first.
 fn seats(old: &Document, new: &Document) -> Option<Vec<BTreeMap<String, String>>> {
-    const MOST_SEATS: usize = 1024;
+    const MAX_SEATS: usize = 1024;
     let mut patterns: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
     for (key, pattern) in old.when.iter().chain(&new.when).flat_map(|when| &when.labels) {
         patterns.entry(key).or_default().insert(pattern);
@@ -155,9 +155,9 @@ fn seats(old: &Document, new: &Document) -> Option<Vec<BTreeMap<String, String>>
             seat.clone().into_iter().chain([(key.clone(), value.to_owned())]).collect()
         };
         let more: Vec<_> =
-            seats.iter().flat_map(|seat| values.iter().map(move |value| with(seat, value))).take(MOST_SEATS).collect();
+            seats.iter().flat_map(|seat| values.iter().map(move |value| with(seat, value))).take(MAX_SEATS).collect();
         seats.extend(more);
-        if seats.len() > MOST_SEATS {
+        if seats.len() > MAX_SEATS {
             return None;
         }
     }

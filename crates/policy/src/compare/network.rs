@@ -13,7 +13,7 @@ use crate::rule::GRAPHQL_QUERY;
 use crate::{Decision, Entry, Host, HostPattern, List, Name, Need, Origin, Policy, Port, Question, Request, Verdict};
 
 /// Past this many questions, the rest counts as wider.
-const MOST_QUESTIONS: usize = 5_000_000;
+const MAX_QUESTIONS: usize = 5_000_000;
 
 /// A rule without its host, with the number of the index that holds it.
 type Shape<'a> = (usize, List, Origin, bool, Port, &'a BTreeSet<&'static str>, Option<&'a crate::path::PathPattern>);
@@ -141,7 +141,7 @@ impl<'a> Comparison<'a> {
                 note(connection, None, change(connection));
                 continue;
             }
-            let Some(paths) = paths.as_ref().filter(|_| self.questions < MOST_QUESTIONS) else {
+            let Some(paths) = paths.as_ref().filter(|_| self.questions < MAX_QUESTIONS) else {
                 note(connection, None, Some((true, "its rules are too tangled to compare".into())));
                 continue;
             };

@@ -9,7 +9,7 @@ pub(super) fn compare(old: &Document, new: &Document, difference: &mut Differenc
     values.limit("limits.upload", |it| it.limits.upload);
     values.limit("limits.duration", |it| it.limits.duration);
     values.limit("limits.idle", |it| it.limits.idle);
-    values.most("guard.approval_timeout", |it| it.guard.patience());
+    values.most("guard.approval_timeout", |it| it.guard.timeout());
     values.limit("kill.heartbeat", |it| it.kill.heartbeat);
     values.most("kill.burst", |it| it.kill.burst().0);
     values.most("posture.interval", |it| it.posture.every());

@@ -7,7 +7,7 @@ use super::{Policy, bundle_grants};
 use crate::judge::{Entry, Index};
 use crate::section::Join;
 use crate::{
-    Bundle, Context, Document, Grants, Layer, Lent, Mistake, Mode, Origin, PUSHED, Source, credential, pushed,
+    Bundle, Context, Document, Grants, Layer, Lent, Mode, Origin, PUSHED, Source, UserError, credential, pushed,
 };
 
 impl Policy {
@@ -15,11 +15,11 @@ impl Policy {
     pub fn compile(
         layers: Vec<Layer>,
         context: &Context,
-        mut catalogue: impl FnMut(&str) -> Result<Bundle, Mistake>,
-    ) -> Result<Self, Vec<Mistake>> {
+        mut catalogue: impl FnMut(&str) -> Result<Bundle, UserError>,
+    ) -> Result<Self, Vec<UserError>> {
         let mut selected = Vec::new();
         for layer in layers {
-            selected.extend(layer.selected(&context.labels).map_err(|mistake| vec![mistake])?);
+            selected.extend(layer.selected(&context.labels).map_err(|error| vec![error])?);
         }
         let mut layers = selected;
         let defined: BTreeMap<_, _> = layers.iter().flat_map(|layer| layer.document.bundles.clone()).collect();
@@ -62,7 +62,7 @@ impl Policy {
             document.join(&last.document);
             layers.push(last);
         }
-        let signals = document.signals_for_tools().map_err(|mistake| vec![mistake])?;
+        let signals = document.signals_for_tools().map_err(|error| vec![error])?;
         for implied in document.hiding_for_servers().into_iter().chain(signals) {
             document.join(&implied.document);
             layers.push(implied);
@@ -118,9 +118,9 @@ impl Used {
     fn gather(
         layers: &[Layer],
         is_left_out: impl Fn(&str) -> bool,
-        mut find: impl FnMut(&str) -> Result<Bundle, Mistake>,
-    ) -> Result<Self, Vec<Mistake>> {
-        let (mut used, mut mistakes) = (Self::default(), Vec::new());
+        mut find: impl FnMut(&str) -> Result<Bundle, UserError>,
+    ) -> Result<Self, Vec<UserError>> {
+        let (mut used, mut errors) = (Self::default(), Vec::new());
         let asked = layers
             .iter()
             .rev()
@@ -135,11 +135,11 @@ impl Used {
                     wanted.extend(std::mem::take(&mut bundle.uses).into_iter().map(|inner| (inner, layer.clone())));
                     used.bundles.insert(name.clone(), Bundle { description: None, ..bundle });
                 }
-                Err(mistake) => mistakes.push(Mistake { what: format!("{layer}: {}", mistake.what), ..mistake }),
+                Err(error) => errors.push(UserError { what: format!("{layer}: {}", error.what), ..error }),
             }
             used.by.insert(name, layer);
         }
-        if mistakes.is_empty() { Ok(used) } else { Err(mistakes) }
+        if errors.is_empty() { Ok(used) } else { Err(errors) }
     }
 
     fn grants(&self) -> impl Iterator<Item = (Source, &Grants)> {

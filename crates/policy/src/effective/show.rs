@@ -8,6 +8,14 @@ use serde_json::{Value, json};
 use super::Policy;
 
 impl Policy {
+    /// As `policy show` prints it.
+    pub fn shown(&self, json: bool) -> String {
+        match json {
+            true => format!("{:#}", serde_json::json!(self.normal())),
+            false => format!("# {}\n{}", self.digest(), self.to_toml().trim_end()),
+        }
+    }
+
     /// The effective document as TOML, each line with the layer that it came from.
     pub fn to_toml(&self) -> String {
         fn index(keys: Vec<&str>, value: &Value, layer: &Arc<str>, found: &mut HashMap<(String, String), Arc<str>>) {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Policy;
 use crate::{Entry, Lent, List, Mode, Verdict};
 
 /// A host that can take a write, and the credential that the write would carry.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WriteHost {
     pub host: String,
     pub credential: Option<String>,

@@ -5,18 +5,18 @@ use std::collections::HashSet;
 use jsonc_parser::ast::{ObjectPropName, Value};
 use jsonc_parser::common::Ranged;
 
-use crate::Mistake;
+use crate::UserError;
 
 /// Fails on JSON that is broken, or that repeats a key, of whose values most readers keep one.
-pub(super) fn read(text: &str) -> Result<serde_json::Value, Mistake> {
+pub(super) fn read(text: &str) -> Result<serde_json::Value, UserError> {
     let line_at = |place: usize| 1 + text.bytes().take(place).filter(|&byte| byte == b'\n').count();
-    let json = crate::load::parse_json(text).map_err(|(span, Mistake { what, .. })| {
+    let json = crate::load::parse_json(text).map_err(|(span, UserError { what, .. })| {
         let what = format!("the JSON is broken in line {}: {what}", line_at(span.start));
-        Mistake::new(what, "mend it, or save the file again")
+        UserError::new(what, "mend it, or save the file again")
     })?;
     if let Some(key) = repeated_key(&json) {
         let what = format!("`{}` is given twice, the second time in line {}", key.as_str(), line_at(key.start()));
-        return Err(Mistake::new(what, "write it once, and join the values"));
+        return Err(UserError::new(what, "write it once, and join the values"));
     }
     Ok(json.into())
 }

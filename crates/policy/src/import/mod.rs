@@ -8,7 +8,7 @@ mod vercel;
 
 use serde_json::Value;
 
-use crate::{Document, List, Mistake, Network, Rule};
+use crate::{Document, List, Network, Rule, UserError};
 
 #[derive(Default)]
 pub struct Imported {
@@ -19,14 +19,14 @@ pub struct Imported {
     pub notes: Vec<String>,
 }
 
-pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
+pub fn import(bytes: &[u8]) -> Result<Imported, UserError> {
     let unknown = |why: &dyn std::fmt::Display| {
         let known = "doorward imports sandbox-runtime, Claude Code's sandbox settings, fence, Vercel Sandbox, smokescreen, and a plain list of hosts";
-        Mistake::new(format!("the file is in no format that doorward knows: {why}"), known)
+        UserError::new(format!("the file is in no format that doorward knows: {why}"), known)
     };
     let (text, mut imported) = (crate::decode(bytes)?, Imported::default());
     if text.trim().is_empty() {
-        return Err(Mistake::new("the file is empty", "save or export the settings again"));
+        return Err(UserError::new("the file is empty", "save or export the settings again"));
     }
     let is_yaml = text.lines().any(|line| {
         ["version:", "services:", "default:", "global_"].iter().any(|key| line.trim_start().starts_with(key))
@@ -50,17 +50,17 @@ pub fn import(bytes: &[u8]) -> Result<Imported, Mistake> {
     Ok(imported)
 }
 
-fn read_yaml(text: &str) -> Result<Value, Mistake> {
+fn read_yaml(text: &str) -> Result<Value, UserError> {
     // Hundreds of services may share one list. The other budgets bound what aliases can grow to.
     let options = serde_saphyr::options! { budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         if is_over_budget(&error) {
             let why = "the YAML has over 250,000 values, 50,000 aliases or 64 levels";
-            return Mistake::new(why, "split it, and import each part");
+            return UserError::new(why, "split it, and import each part");
         }
         let why = error.to_string();
         let why = why.lines().next().unwrap_or_default().trim_start_matches("error: ");
-        Mistake::new(format!("the YAML is broken: {why}"), "mend it; YAML is indented with spaces, not tabs")
+        UserError::new(format!("the YAML is broken: {why}"), "mend it; YAML is indented with spaces, not tabs")
     })
 }
 
@@ -118,9 +118,7 @@ fn add(network: &mut Network, list: List, rule: &str, notes: &mut Vec<String>) -
     let mut warnings = Vec::new();
     let added = Rule::parse(rule, list, &mut warnings).map(|rule| network.list_mut(list).insert(rule));
     let effect = if list >= List::Ask { "wider: " } else { "" };
-    notes.extend(
-        added.as_ref().err().map(|mistake| format!("{effect}`{rule}` is left out of `{list}`: {}", mistake.what)),
-    );
+    notes.extend(added.as_ref().err().map(|error| format!("{effect}`{rule}` is left out of `{list}`: {}", error.what)));
     notes.extend(warnings.into_iter().map(|warning| warning.what));
     added.is_ok()
 }

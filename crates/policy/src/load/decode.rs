@@ -1,37 +1,37 @@
 //! From a file as people save it to the text that they meant.
 
-use crate::{Complexity, Mistake};
+use crate::{Complexity, UserError};
 
 const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
-pub fn decode(bytes: &[u8]) -> Result<String, Mistake> {
+pub fn decode(bytes: &[u8]) -> Result<String, UserError> {
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => tidied(utf16(bytes, u16::from_le_bytes)?.as_bytes()),
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => tidied(utf16(bytes, u16::from_be_bytes)?.as_bytes()),
         _ => tidied(bytes),
     }?;
     if text.trim_start().starts_with("```") {
-        return Err(Mistake::new("the file begins with a Markdown code fence", "remove the two lines with ```"));
+        return Err(UserError::new("the file begins with a Markdown code fence", "remove the two lines with ```"));
     }
     Complexity::of(&text).within(Complexity::FILE).map_err(|limit| {
-        Mistake::new(format!("the file is too large: {limit}"), "take out what is not needed, or join entries")
+        UserError::new(format!("the file is too large: {limit}"), "take out what is not needed, or join entries")
     })?;
     Ok(text)
 }
 
-fn not_text(place: &str) -> Mistake {
-    Mistake::new(format!("{place} is neither UTF-8 nor UTF-16 text"), "save the file as UTF-8")
+fn not_text(place: &str) -> UserError {
+    UserError::new(format!("{place} is neither UTF-8 nor UTF-16 text"), "save the file as UTF-8")
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Mistake> {
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, UserError> {
     let (pairs, odd) = bytes.as_chunks();
     let text = String::from_utf16(&Vec::from_iter(pairs.iter().map(|pair| unit(*pair))));
     text.ok().filter(|_| odd.is_empty()).ok_or_else(|| not_text("the file"))
 }
 
 /// Mends only what cannot change a value: one in quotes is left as it is.
-fn tidied(mut bytes: &[u8]) -> Result<String, Mistake> {
+fn tidied(mut bytes: &[u8]) -> Result<String, UserError> {
     while let Some(rest) = bytes.strip_prefix("\u{feff}".as_bytes()) {
         bytes = rest;
     }

@@ -14,7 +14,7 @@ pub use problems::Problems;
 pub(crate) use texts::header_name;
 pub(crate) use tree::parse_json;
 
-use crate::{Document, Mistake};
+use crate::{Document, UserError};
 
 /// A run records its whole policy in one line, which may have 64 MiB.
 const MAX_POLICY_BYTES: usize = 8 << 20;
@@ -29,10 +29,12 @@ pub fn load(file: &str, bytes: &[u8]) -> Result<Loaded, Problems> {
     load_among(file, bytes, None)
 }
 
-fn text_of(bytes: &[u8]) -> Result<String, Mistake> {
+fn text_of(bytes: &[u8]) -> Result<String, UserError> {
     match bytes.len() {
         ..=MAX_POLICY_BYTES => decode(bytes),
-        _ => Err(Mistake::new("the policy is larger than 8 MiB", "join rules with wildcards, such as `*.example.com`")),
+        _ => {
+            Err(UserError::new("the policy is larger than 8 MiB", "join rules with wildcards, such as `*.example.com`"))
+        }
     }
 }
 
@@ -45,7 +47,7 @@ pub fn bundles_defined(bytes: &[u8]) -> Vec<String> {
 
 /// As [`load`], but to use any bundle other than `known_bundles` is a problem too.
 pub fn load_among(file: &str, bytes: &[u8], known_bundles: Option<Vec<String>>) -> Result<Loaded, Problems> {
-    let text = text_of(bytes).map_err(|mistake| Problems::without_text(file, &mistake))?;
+    let text = text_of(bytes).map_err(|problem| Problems::without_text(file, &problem))?;
     let tree = tree::parse(&text).map_err(|errors| Problems::errors(file, &text, errors))?;
     let mut reader = read::Reader { known_bundles, ..read::Reader::default() };
     let document = reader.document(&tree);

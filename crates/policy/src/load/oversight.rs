@@ -7,7 +7,7 @@ use super::read::{Reader, Table};
 use super::texts::{path, without_nul};
 use super::tree::Node;
 use crate::{
-    Destination, Guard, Hours, Kill, Limits, Mistake, OnFailure, Period, Posture, Requirement, Signal, Size, Trigger,
+    Destination, Guard, Hours, Kill, Limits, OnFailure, Period, Posture, Requirement, Signal, Size, Trigger, UserError,
 };
 
 impl Reader {
@@ -24,7 +24,7 @@ impl Reader {
     pub(super) fn guard(&mut self, table: &mut Table<'_>) -> Guard {
         let hook = table.get("approval_hook").and_then(|node| match self.words(Some(node)) {
             words if words.is_empty() => {
-                self.error(&node.span, Mistake::new("the hook names no program", "write a program and its arguments"))
+                self.error(&node.span, UserError::new("the hook names no program", "write a program and its arguments"))
             }
             words => Some(words),
         });
@@ -56,7 +56,7 @@ impl Reader {
             if let Some(node) = on.filter(|_| kill.on.contains(&trigger) && !is_given) {
                 self.error::<()>(
                     &node.span,
-                    Mistake::new(format!("`{trigger}` could never fire"), format!("add `{setting}`")),
+                    UserError::new(format!("`{trigger}` could never fire"), format!("add `{setting}`")),
                 );
             }
         }
@@ -88,7 +88,7 @@ impl Reader {
         let Some(signal) = signal else {
             return self.error(
                 &node.span,
-                Mistake::new("a requirement needs a signal", "add one, such as `signal = \"not-root\"`"),
+                UserError::new("a requirement needs a signal", "add one, such as `signal = \"not-root\"`"),
             );
         };
         for (key, is_given, is_needed) in [
@@ -97,8 +97,8 @@ impl Reader {
             ("url", url.is_some(), signal == Signal::Url),
         ] {
             if is_given != is_needed {
-                let (what, mend) = if is_needed { ("needs", "add it") } else { ("takes no", "remove it") };
-                return self.error(&node.span, Mistake::new(format!("the signal `{signal}` {what} `{key}`"), mend));
+                let (what, hint) = if is_needed { ("needs", "add it") } else { ("takes no", "remove it") };
+                return self.error(&node.span, UserError::new(format!("the signal `{signal}` {what} `{key}`"), hint));
             }
         }
         Some(Requirement { signal, is, command, url, on_failure })
@@ -110,10 +110,10 @@ impl Reader {
     }
 }
 
-fn loopback(text: &str) -> Result<SocketAddr, Mistake> {
+fn loopback(text: &str) -> Result<SocketAddr, UserError> {
     let address = text.trim().to_lowercase().replace("localhost", "127.0.0.1").parse::<SocketAddr>().ok();
     address.filter(|address| address.ip().is_loopback()).ok_or_else(|| {
-        Mistake::new(
+        UserError::new(
             format!("`{text}` is not a port of the loopback"),
             "write `127.0.0.1:7171`, or port 0 for any free one",
         )

@@ -5,17 +5,17 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use crate::Mistake;
+use crate::UserError;
 
 /// More than this many are counted, not drawn.
-const MOST_DRAWN: usize = 50;
+const MAX_DRAWN: usize = 50;
 
-pub(super) type Located = (Range<usize>, Mistake);
+pub(super) type Located = (Range<usize>, UserError);
 
 #[derive(Debug, Default)]
 pub struct Problems {
     drawn: Vec<String>,
-    by_line: Vec<(usize, Mistake)>,
+    by_line: Vec<(usize, UserError)>,
     count: usize,
 }
 
@@ -24,8 +24,8 @@ impl Problems {
         Self::draw(&Level::ERROR, file, text, found)
     }
 
-    pub(super) fn without_text(file: &str, mistake: &Mistake) -> Self {
-        Self { drawn: vec![format!("{file}: {mistake}")], by_line: vec![(0, mistake.clone())], count: 1 }
+    pub(super) fn without_text(file: &str, error: &UserError) -> Self {
+        Self { drawn: vec![format!("{file}: {error}")], by_line: vec![(0, error.clone())], count: 1 }
     }
 
     pub(super) fn warnings(file: &str, text: &str, found: Vec<Located>) -> Self {
@@ -34,25 +34,25 @@ impl Problems {
 
     fn draw(level: &Level<'static>, file: &str, text: &str, mut found: Vec<Located>) -> Self {
         found.sort_by_key(|(span, _)| span.start);
-        let draw = |(span, mistake): &Located| {
+        let draw = |(span, error): &Located| {
             let span = text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end.max(span.start));
             let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span));
             let report = level
                 .clone()
-                .primary_title(&mistake.what)
+                .primary_title(&error.what)
                 .element(snippet)
-                .element(Level::HELP.with_name("hint").message(&mistake.mend));
+                .element(Level::HELP.with_name("hint").message(&error.hint));
             Renderer::plain().render(&[report])
         };
-        let line = |(span, mistake): &Located| {
-            (1 + text[..text.floor_char_boundary(span.start)].matches('\n').count(), mistake.clone())
+        let line = |(span, error): &Located| {
+            (1 + text[..text.floor_char_boundary(span.start)].matches('\n').count(), error.clone())
         };
-        let first = found.iter().take(MOST_DRAWN);
+        let first = found.iter().take(MAX_DRAWN);
         Self { drawn: first.clone().map(draw).collect(), by_line: first.map(line).collect(), count: found.len() }
     }
 
     /// Those that are drawn, each with its line from 1, or 0 if it has none.
-    pub fn by_line(&self) -> &[(usize, Mistake)] {
+    pub fn by_line(&self) -> &[(usize, UserError)] {
         &self.by_line
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::problems::Located;
 use super::tree::{Field, Node, Value};
-use crate::Mistake;
+use crate::UserError;
 use crate::choice::Choice;
 
 /// A kind of value whose cost outgrows its text, and how many of it a policy may have.
@@ -51,8 +51,8 @@ impl<'a> Table<'a> {
 }
 
 impl Reader {
-    pub(super) fn error<T>(&mut self, span: &Range<usize>, mistake: Mistake) -> Option<T> {
-        self.errors.push((span.clone(), mistake));
+    pub(super) fn error<T>(&mut self, span: &Range<usize>, problem: UserError) -> Option<T> {
+        self.errors.push((span.clone(), problem));
         None
     }
 
@@ -61,7 +61,7 @@ impl Reader {
         let count = *self.costly.entry(kind).and_modify(|count| *count += 1).or_insert(1);
         if count == most + 1 {
             let what = format!("a policy may have at most {most} {kind}");
-            return self.error(&node.span, Mistake::new(what, "join some of them into one"));
+            return self.error(&node.span, UserError::new(what, "join some of them into one"));
         }
         (count <= most).then_some(node)
     }
@@ -69,23 +69,23 @@ impl Reader {
     pub(super) fn pattern<T>(
         &mut self,
         node: Option<&Node<'_>>,
-        compile: impl FnOnce(&str) -> Result<(T, usize), Mistake>,
+        compile: impl FnOnce(&str) -> Result<(T, usize), UserError>,
     ) -> Option<T> {
         let node = self.within_limit(PATTERNS, node?).filter(|_| self.pattern_memory <= PATTERN_MEMORY)?;
         let (compiled, memory) = self.text(Some(node), |text| match text.len() {
             ..=8192 => compile(text),
-            _ => Err(Mistake::new("the pattern is longer than 8 KiB", "write a shorter one")),
+            _ => Err(UserError::new("the pattern is longer than 8 KiB", "write a shorter one")),
         })?;
         self.pattern_memory += memory;
         if self.pattern_memory > PATTERN_MEMORY {
             let what = "the regular expressions of a policy may take at most 48 MiB when compiled";
-            return self.error(&node.span, Mistake::new(what, "write `*` or `+` in place of large counts"));
+            return self.error(&node.span, UserError::new(what, "write `*` or `+` in place of large counts"));
         }
         Some(compiled)
     }
 
     fn expected<T>(&mut self, node: &Node<'_>, kind: &str, example: &str) -> Option<T> {
-        self.error(&node.span, Mistake::new(format!("expected {kind}"), format!("write it like `{example}`")))
+        self.error(&node.span, UserError::new(format!("expected {kind}"), format!("write it like `{example}`")))
     }
 
     fn fields<'a>(&mut self, node: Option<&'a Node<'a>>) -> &'a [Field<'a>] {
@@ -95,8 +95,8 @@ impl Reader {
         });
         let mut seen = HashSet::new();
         for field in fields.unwrap_or_default().iter().filter(|field| !seen.insert(&field.key)) {
-            let mistake = Mistake::new(format!("`{}` is given twice", field.key), "write it once, and join the values");
-            self.error::<()>(&field.key_span, mistake);
+            let error = UserError::new(format!("`{}` is given twice", field.key), "write it once, and join the values");
+            self.error::<()>(&field.key_span, error);
         }
         fields.unwrap_or_default()
     }
@@ -119,18 +119,18 @@ impl Reader {
     pub(super) fn map<'a, T>(
         &mut self,
         node: Option<&'a Node<'a>>,
-        name: impl Fn(&str) -> Result<String, Mistake>,
+        name: impl Fn(&str) -> Result<String, UserError>,
         mut read: impl FnMut(&mut Self, &'a Node<'a>) -> Option<T>,
     ) -> BTreeMap<String, T> {
         let mut map = BTreeMap::new();
         for field in self.fields(node) {
-            let key = name(&field.key).map_err(|mistake| self.error::<()>(&field.key_span, mistake)).ok();
+            let key = name(&field.key).map_err(|error| self.error::<()>(&field.key_span, error)).ok();
             if let Some((key, value)) = key.zip(read(self, &field.node))
                 && map.insert(key, value).is_some()
             {
-                let mistake =
-                    Mistake::new(format!("`{}` is given twice", field.key), "letter case does not tell names apart");
-                self.error::<()>(&field.key_span, mistake);
+                let error =
+                    UserError::new(format!("`{}` is given twice", field.key), "letter case does not tell names apart");
+                self.error::<()>(&field.key_span, error);
             }
         }
         map
@@ -140,19 +140,19 @@ impl Reader {
     pub(super) fn text_with_warnings<T>(
         &mut self,
         node: &Node<'_>,
-        parse: impl FnOnce(&str, &mut Vec<Mistake>) -> Result<T, Mistake>,
+        parse: impl FnOnce(&str, &mut Vec<UserError>) -> Result<T, UserError>,
     ) -> Option<T> {
         let Value::Text(text) = &node.value else { return self.expected(node, "text in quotes", "\"text\"") };
         let mut warnings = Vec::new();
         let parsed = parse(text, &mut warnings);
         self.warnings.extend(warnings.into_iter().map(|warning| (node.span.clone(), warning)));
-        parsed.map_or_else(|mistake| self.error(&node.span, mistake), Some)
+        parsed.map_or_else(|error| self.error(&node.span, error), Some)
     }
 
     pub(super) fn text<T>(
         &mut self,
         node: Option<&Node<'_>>,
-        parse: impl FnOnce(&str) -> Result<T, Mistake>,
+        parse: impl FnOnce(&str) -> Result<T, UserError>,
     ) -> Option<T> {
         self.text_with_warnings(node?, |text, _| parse(text))
     }
@@ -173,7 +173,7 @@ impl Reader {
     pub(super) fn set<'a>(
         &mut self,
         node: Option<&'a Node<'a>>,
-        parse: impl Fn(&str) -> Result<String, Mistake>,
+        parse: impl Fn(&str) -> Result<String, UserError>,
     ) -> BTreeSet<String> {
         self.list(node, |reader, item| reader.text(Some(item), &parse))
     }

@@ -10,18 +10,18 @@ use super::texts::{
 use super::tree::Node;
 use crate::choice::Choice;
 use crate::{
-    Bundle, Credential, Destination, Document, Env, Files, Form, Grants, List, Mistake, Network, Record, Rule,
-    SecretSource, Secrets, Telemetry, When,
+    Bundle, Credential, Destination, Document, Env, Files, Form, Grants, List, Network, Record, Rule, SecretSource,
+    Secrets, Telemetry, UserError, When,
 };
 
-pub(super) fn unknown_key(key: &str, known: &[&str]) -> Mistake {
+pub(super) fn unknown_key(key: &str, known: &[&str]) -> UserError {
     if known.contains(&"network") && (List::WORDS.contains(&key) || key == "unlisted") {
-        return Mistake::new(format!("unknown key `{key}`"), "it belongs under `[network]`");
+        return UserError::new(format!("unknown key `{key}`"), "it belongs under `[network]`");
     }
     if ["use", "mode", "version"].contains(&key) && !known.contains(&"network") {
-        return Mistake::new(format!("unknown key `{key}`"), "move the line to the top, above the first `[table]`");
+        return UserError::new(format!("unknown key `{key}`"), "move the line to the top, above the first `[table]`");
     }
-    Mistake::unknown("key", key, known)
+    UserError::unknown("key", key, known)
 }
 
 impl Reader {
@@ -31,7 +31,7 @@ impl Reader {
                 && let Some(version) = reader.count(Some(node)).filter(|version| *version != Document::VERSION)
             {
                 let what = format!("this doorward reads version {} of the format, not {version}", Document::VERSION);
-                reader.error::<()>(&node.span, Mistake::new(what, "upgrade doorward, or write `version = 1`"));
+                reader.error::<()>(&node.span, UserError::new(what, "upgrade doorward, or write `version = 1`"));
             }
             // Editors find a JSON file's schema by this key.
             table.get("$schema");
@@ -98,7 +98,7 @@ impl Reader {
         let known = self.known_bundles.clone();
         self.set(node, |text| match (name(text)?, &known) {
             (name, Some(known)) if !known.contains(&name) => {
-                Err(Mistake::unknown("bundle", &name, &Vec::from_iter(known.iter().map(String::as_str))))
+                Err(UserError::unknown("bundle", &name, &Vec::from_iter(known.iter().map(String::as_str))))
             }
             (name, _) => Ok(name),
         })
@@ -114,7 +114,7 @@ impl Reader {
         if labels.is_empty() {
             return self.error(
                 &node.span,
-                Mistake::new("a `[[when]]` needs labels to select by", "add `labels = { user = \"ci\" }`"),
+                UserError::new("a `[[when]]` needs labels to select by", "add `labels = { user = \"ci\" }`"),
             );
         }
         Some(When { labels, document })
@@ -196,7 +196,7 @@ impl Reader {
         if self.errors.len() > errors {
             return None;
         }
-        let mut refuse = |what: &str, mend: &str| self.error(&node.span, Mistake::new(what, mend));
+        let mut refuse = |what: &str, hint: &str| self.error(&node.span, UserError::new(what, hint));
         let Some(from) = from else {
             return refuse(
                 "a credential needs one source",

@@ -7,10 +7,10 @@ use super::texts::{path, without_nul};
 use super::tree::{Node, Value};
 use crate::constraint::Shape;
 use crate::tools::{Listed, NeededSignals};
-use crate::{Constraint, Mistake, Period, Rate, Server, Signal, ToolPattern, Tools, server_url};
+use crate::{Constraint, Period, Rate, Server, Signal, ToolPattern, Tools, UserError, server_url};
 
 /// A digest is taken of canonical JSON, which would round a larger one.
-const LARGEST: i64 = (1 << 53) - 1;
+const MAX_INTEGER: i64 = (1 << 53) - 1;
 
 impl Reader {
     pub(super) fn tools(&mut self, table: &mut Table<'_>) -> Tools {
@@ -22,13 +22,13 @@ impl Reader {
             constraint: self.entries(table.get("constraint"), Self::constraint),
             rate: self.entries(table.get("rate"), |reader, table, tool| {
                 let (max, per) = (reader.count(table.get("max")), reader.text(table.get("per"), Period::parse));
-                let needs = || Mistake::new("a rate needs `max` and `per`", "add `max = 120, per = \"1m\"`");
+                let needs = || UserError::new("a rate needs `max` and `per`", "add `max = 120, per = \"1m\"`");
                 Ok(Rate { tool, max: max.ok_or_else(needs)?, per: per.ok_or_else(needs)? })
             }),
             posture: self.entries(table.get("posture"), |reader, table, tool| {
                 let signals: BTreeSet<Signal> =
                     reader.list(table.get("signals"), |reader, node| reader.choice(Some(node)));
-                let needs = Mistake::new("it names no signal", "add `signals = [\"encrypted-disk\"]`");
+                let needs = UserError::new("it names no signal", "add `signals = [\"encrypted-disk\"]`");
                 (!signals.is_empty()).then_some(NeededSignals { tool, signals }).ok_or(needs)
             }),
             record: self.choice(table.get("record")),
@@ -44,22 +44,22 @@ impl Reader {
     fn entries<'a, T: Ord>(
         &mut self,
         node: Option<&'a Node<'a>>,
-        read: impl Fn(&mut Self, &mut Table<'a>, ToolPattern) -> Result<T, Mistake>,
+        read: impl Fn(&mut Self, &mut Table<'a>, ToolPattern) -> Result<T, UserError>,
     ) -> BTreeSet<T> {
         self.list(node, |reader, node| {
             let errors = reader.errors.len();
             let entry = reader.table(Some(node), |reader, table| {
                 let tool = reader.text(table.get("tool"), ToolPattern::parse);
                 let entry = read(reader, table, tool.clone().unwrap_or_else(ToolPattern::everything));
-                tool.map_or_else(|| Err(Mistake::new("it names no tool", "add `tool = \"SERVER/TOOL\"`")), |_| entry)
+                tool.map_or_else(|| Err(UserError::new("it names no tool", "add `tool = \"SERVER/TOOL\"`")), |_| entry)
             });
             // What is lacking after another mistake is mostly its echo.
             let is_first = reader.errors.len() == errors;
-            entry.map_or_else(|mistake| is_first.then(|| reader.error(&node.span, mistake)).flatten(), Some)
+            entry.map_or_else(|problem| is_first.then(|| reader.error(&node.span, problem)).flatten(), Some)
         })
     }
 
-    fn constraint(&mut self, table: &mut Table<'_>, tool: ToolPattern) -> Result<Constraint, Mistake> {
+    fn constraint(&mut self, table: &mut Table<'_>, tool: ToolPattern) -> Result<Constraint, UserError> {
         let https_only = self.flag(table.get("https_only")) == Some(true);
         let (under, url) = (table.get("under"), self.flag(table.get("url")));
         let it = Constraint {
@@ -72,14 +72,14 @@ impl Reader {
             pattern: self.pattern(table.get("pattern"), Shape::parse),
             min_length: self.integer(table.get("min_length"), 0),
             max_length: self.integer(table.get("max_length"), 0),
-            min: self.integer(table.get("min"), -LARGEST),
-            max: self.integer(table.get("max"), -LARGEST),
+            min: self.integer(table.get("min"), -MAX_INTEGER),
+            max: self.integer(table.get("max"), -MAX_INTEGER),
         };
         let is_of_text =
             !it.under.is_empty() || it.url || it.pattern.is_some() || it.min_length.or(it.max_length).is_some();
         let (is_of_number, crosses) =
             (it.min.or(it.max).is_some(), |least, most: Option<i64>| most.is_some() && least > most);
-        let (what, mend) = match () {
+        let (what, hint) = match () {
             () if it.argument.is_empty() => ("a constraint needs an argument", "add `argument = \"path\"`"),
             () if under.is_some() && it.under.is_empty() => {
                 ("`under` names no folder", "write `under = [\".\"]` for the project")
@@ -101,15 +101,15 @@ impl Reader {
             }
             () => return Ok(it),
         };
-        Err(Mistake::new(what, mend))
+        Err(UserError::new(what, hint))
     }
 
     fn integer(&mut self, node: Option<&Node<'_>>, least: i64) -> Option<i64> {
         match node?.value {
-            Value::Integer(number) if (least..=LARGEST).contains(&number) => Some(number),
+            Value::Integer(number) if (least..=MAX_INTEGER).contains(&number) => Some(number),
             _ => self.error(
                 &node?.span,
-                Mistake::new(format!("expected a whole number from {least} to {LARGEST}"), "write it like `100`"),
+                UserError::new(format!("expected a whole number from {least} to {MAX_INTEGER}"), "write it like `100`"),
             ),
         }
     }
@@ -124,8 +124,8 @@ impl Reader {
             grants: self.grants(table, false),
         };
         if self.errors.len() == errors && server.command.is_some() == server.url.is_some() {
-            let mend = "write `command = [\"program\", \"argument\"]` or `url = \"https://mcp.example.com/mcp\"`";
-            return self.error(&node.span, Mistake::new("a server needs either a command or a URL", mend));
+            let hint = "write `command = [\"program\", \"argument\"]` or `url = \"https://mcp.example.com/mcp\"`";
+            return self.error(&node.span, UserError::new("a server needs either a command or a URL", hint));
         }
         Some(server)
     }

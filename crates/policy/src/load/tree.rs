@@ -8,7 +8,7 @@ use jsonc_parser::common::Ranged;
 use toml::de::{DeTable, DeValue};
 
 use super::problems::Located;
-use crate::Mistake;
+use crate::UserError;
 
 pub(super) struct Node<'a> {
     pub span: Range<usize>,
@@ -42,13 +42,13 @@ pub(super) fn parse(text: &str) -> Result<Node<'_>, Vec<Located>> {
         return Ok(Node { span: 0..0, value: from_toml(DeValue::Table(table.into_inner())) });
     }
     let located = |error: toml::de::Error| {
-        let mend = match error.message() {
+        let hint = match error.message() {
             message if message.contains("duplicate") => "write each key and table once, and join their lists",
             message if message.contains("recurs") => "nest tables and lists at most 80 deep",
             _ if text.contains(['“', '”', '‘', '’']) => "write straight quotes (\"), not typographic ones",
             _ => "a policy is TOML, such as `network.allow = [\"example.com\"]`",
         };
-        (error.span().unwrap_or(0..0), Mistake::new(error.message(), mend))
+        (error.span().unwrap_or(0..0), UserError::new(error.message(), hint))
     };
     let mut found: Vec<Located> = errors.into_iter().map(located).collect();
     // What follows the first error on a line is mostly its echo.
@@ -86,11 +86,11 @@ fn from_toml(value: DeValue<'_>) -> Value<'_> {
 }
 
 pub(crate) fn parse_json(text: &str) -> Result<ast::Value<'_>, Located> {
-    const MEND: &str = "a JSON policy is an object, such as `{\"network\": {\"allow\": [\"example.com\"]}}`";
+    const HINT: &str = "a JSON policy is an object, such as `{\"network\": {\"allow\": [\"example.com\"]}}`";
     let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
     let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options)
-        .map_err(|error| (error.range().start..error.range().end, Mistake::new(error.kind().to_string(), MEND)))?;
-    parsed.value.ok_or_else(|| (0..0, Mistake::new("the file holds only comments", MEND)))
+        .map_err(|error| (error.range().start..error.range().end, UserError::new(error.kind().to_string(), HINT)))?;
+    parsed.value.ok_or_else(|| (0..0, UserError::new("the file holds only comments", HINT)))
 }
 
 fn from_json(value: ast::Value<'_>) -> Node<'_> {

@@ -8,7 +8,7 @@ use super::{GRAPHQL_QUERY, HostPattern, Port, Rule};
 use crate::floor::{self, Space};
 use crate::host::{parse_port, scheme_port, split_port};
 use crate::path::PathPattern;
-use crate::{Host, List, Mistake, Name};
+use crate::{Host, List, Name, UserError};
 
 /// A misspelt method in a deny rule would refuse nothing, so only these are taken.
 const METHODS: &[&str] = &[
@@ -37,7 +37,7 @@ const METHODS: &[&str] = &[
 
 impl Rule {
     /// Reads a rule of `list`. What loads but deserves a second look is added to `warnings`.
-    pub fn parse(text: &str, list: List, warnings: &mut Vec<Mistake>) -> Result<Self, Mistake> {
+    pub fn parse(text: &str, list: List, warnings: &mut Vec<UserError>) -> Result<Self, UserError> {
         let rule = Self { plain: false, ..Self::read(text, warnings)? };
         if matches!(list, List::Allow | List::AllowPrivate) {
             rule.check_breadth(list, warnings)?;
@@ -46,17 +46,17 @@ impl Rule {
     }
 
     /// Reads a rule that says where a credential goes.
-    pub(crate) fn parse_destination(text: &str, warnings: &mut Vec<Mistake>) -> Result<Self, Mistake> {
+    pub(crate) fn parse_destination(text: &str, warnings: &mut Vec<UserError>) -> Result<Self, UserError> {
         let rule = Self::read(text, warnings)?;
         rule.check_breadth(List::Allow, warnings)?;
         Ok(rule)
     }
 
-    fn read(text: &str, warnings: &mut Vec<Mistake>) -> Result<Self, Mistake> {
+    fn read(text: &str, warnings: &mut Vec<UserError>) -> Result<Self, UserError> {
         let text = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
         let (methods, place) = text.rsplit_once(char::is_whitespace).unwrap_or(("", text));
         if place.is_empty() {
-            return Err(Mistake::new("the rule is empty", "write a host such as `example.com`, or remove the entry"));
+            return Err(UserError::new("the rule is empty", "write a host such as `example.com`, or remove the entry"));
         }
         let methods = read_methods(methods)?;
         let (scheme, place) = match place.split_once("://") {
@@ -66,7 +66,7 @@ impl Rule {
         let (place, dropped) = place.split_at(place.find(['?', '#']).unwrap_or(place.len()));
         if !dropped.is_empty() {
             let what = format!("`{dropped}` has no effect: a query or fragment is never matched");
-            warnings.push(Mistake::new(what, "remove it from the rule"));
+            warnings.push(UserError::new(what, "remove it from the rule"));
         }
         let (host, port, path) = split_place(place)?;
         let port = match port {
@@ -80,9 +80,9 @@ impl Rule {
     }
 
     /// Refuses grants that are far wider than they look, or that can never work.
-    fn check_breadth(&self, list: List, warnings: &mut Vec<Mistake>) -> Result<(), Mistake> {
+    fn check_breadth(&self, list: List, warnings: &mut Vec<UserError>) -> Result<(), UserError> {
         match &self.host {
-            HostPattern::Block(block) if floor::space_of(*block) == Space::Forbidden => Err(Mistake::new(
+            HostPattern::Block(block) if floor::space_of(*block) == Space::Forbidden => Err(UserError::new(
                 format!("`{}` lies in forbidden space, which no policy can open", self.host),
                 "remove the rule: link-local, metadata, multicast and reserved addresses are never reachable",
             )),
@@ -90,16 +90,16 @@ impl Rule {
                 let child = format!("x.{name}");
                 let suffix =
                     psl::suffix(child.as_bytes()).filter(|suffix| suffix.as_bytes().len() >= name.as_str().len());
-                let mend = format!("name the site, such as `*.example.{name}`");
+                let hint = format!("name the site, such as `*.example.{name}`");
                 match suffix.map(|suffix| suffix.typ()) {
                     Some(Some(psl::Type::Private)) => {
                         let what = format!("anyone can have a name under `{}`", self.host);
-                        warnings.push(Mistake::new(what, mend));
+                        warnings.push(UserError::new(what, hint));
                         Ok(())
                     }
                     // A company's own top-level name, such as `internal`.
                     Some(None) if list == List::AllowPrivate || name.is_localhost() => Ok(()),
-                    Some(_) => Err(Mistake::new(format!("`{}` covers a whole top-level suffix", self.host), mend)),
+                    Some(_) => Err(UserError::new(format!("`{}` covers a whole top-level suffix", self.host), hint)),
                     None => Ok(()),
                 }
             }
@@ -108,26 +108,26 @@ impl Rule {
     }
 }
 
-fn read_methods(text: &str) -> Result<BTreeSet<&'static str>, Mistake> {
+fn read_methods(text: &str) -> Result<BTreeSet<&'static str>, UserError> {
     let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
     words
         .map(|word| match METHODS.iter().find(|method| method.eq_ignore_ascii_case(word)) {
             Some(method) => Ok(*method),
-            None if word.contains(['.', '/', ':']) => Err(Mistake::new(
+            None if word.contains(['.', '/', ':']) => Err(UserError::new(
                 format!("`{word}` is followed by more in the same rule"),
                 "give each host a rule of its own, and write a space in a path as `%20`",
             )),
-            None => Err(Mistake::unknown("method", word, METHODS)),
+            None => Err(UserError::unknown("method", word, METHODS)),
         })
         .collect()
 }
 
 /// Splits `HOST[:PORT][/PATH]`, where a host that is a block holds a slash of its own.
-fn split_place(place: &str) -> Result<(HostPattern, Option<&str>, &str), Mistake> {
+fn split_place(place: &str) -> Result<(HostPattern, Option<&str>, &str), UserError> {
     let slash_after = |from: usize| place[from..].find('/').map_or(place.len(), |slash| from + slash);
     let mut end = slash_after(0);
     if place[..end].contains('@') {
-        return Err(Mistake::new("a rule cannot hold a user or a password", "remove everything up to the `@`"));
+        return Err(UserError::new("a rule cannot hold a user or a password", "remove everything up to the `@`"));
     }
     let (first, port) = split_port(&place[..end]);
     let address = first.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
@@ -136,7 +136,7 @@ fn split_place(place: &str) -> Result<(HostPattern, Option<&str>, &str), Mistake
     let (Ok(address), true) = (address, !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())) else {
         return Ok((HostPattern::parse(first)?, port, &place[end..]));
     };
-    let not_a_block = |mend: String| Mistake::new(format!("`{place}` is not a block of addresses"), mend);
+    let not_a_block = |hint: String| UserError::new(format!("`{place}` is not a block of addresses"), hint);
     if let Some(port) = port {
         return Err(not_a_block(format!("put the port last: `{first}/{digits}:{port}`")));
     }
@@ -155,22 +155,25 @@ fn split_place(place: &str) -> Result<(HostPattern, Option<&str>, &str), Mistake
 }
 
 impl HostPattern {
-    fn parse(text: &str) -> Result<Self, Mistake> {
+    fn parse(text: &str) -> Result<Self, UserError> {
         if matches!(text, "*" | "*." | "**" | "*.*") {
-            return Err(Mistake::new(
+            return Err(UserError::new(
                 format!("a bare `{text}` is not a rule"),
                 "say what happens to all other hosts with `unlisted = \"allow\"`, `\"ask\"` or `\"deny\"`",
             ));
         }
         let parent = text.strip_prefix("*.");
         if parent.unwrap_or(text).contains('*') {
-            return Err(Mistake::new(
+            return Err(UserError::new(
                 format!("the wildcard in `{text}` is not the whole first label"),
                 "write `*.example.com`, which matches at any depth; for addresses, a block such as `10.0.0.0/8`",
             ));
         }
         if let Some(name) = text.strip_prefix('.').filter(|name| Name::parse(name).is_ok()) {
-            return Err(Mistake::new(format!("`{text}` begins with a dot"), format!("write `{name}` and `*.{name}`")));
+            return Err(UserError::new(
+                format!("`{text}` begins with a dot"),
+                format!("write `{name}` and `*.{name}`"),
+            ));
         }
         match parent {
             Some(parent) => Name::parse(parent).map(Self::Below),

@@ -20,7 +20,7 @@ pub(crate) fn layer(text: &str) -> Layer {
 
 pub(crate) fn compile(text: &str) -> Policy {
     Policy::compile(vec![layer(text)], &policy::Context::default(), |name| {
-        Err(policy::Mistake::unknown("bundle", name, &[]))
+        Err(policy::UserError::unknown("bundle", name, &[]))
     })
     .unwrap()
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use config::{Effective, LoadError, Places, RegistryLookup, Role, Sources};
 use policy::{Ceiling, Context, Document, Layer, Policy};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use settings::{Effective, Learning, LoadError, Places, Role, Sources};
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct PolicySnapshot {
@@ -44,7 +44,7 @@ impl PolicySnapshot {
                 policy::load(name, document.to_string().as_bytes()).map_err(|problems| anyhow!("{problems}"))?;
             anyhow::Ok(Layer { name: name.into(), document: loaded.document })
         };
-        let mut bundles = settings::bundles_beside(places, Learning::Local);
+        let mut bundles = config::bundles_beside(places, RegistryLookup::Local);
         let mut context = Context { labels: self.labels.clone(), ..places.context() };
         for ceiling in &self.ceilings {
             let ceiling =

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use config::Places;
 use record::protection::{Invariant, Manifest, RungReport, Standing};
-use settings::Places;
 
 use super::Snapshot;
 use super::commits::{self, Commits};

@@ -6,10 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use policy::Mistake;
+use config::Catalogue;
+use policy::UserError;
 use record::protection::{Manifest, RungReport};
 use serde::{Deserialize, Serialize};
-use settings::Catalogue;
 
 use super::{PolicySnapshot, commits};
 
@@ -88,15 +88,15 @@ impl Snapshot {
         Ok(names.filter(is_dated).max().map(|name| folder.join(name)))
     }
 
-    pub fn read(file: &Path) -> Result<Self, Mistake> {
+    pub fn read(file: &Path) -> Result<Self, UserError> {
         let read = || {
             anyhow::ensure!(file.is_file(), "it is not a file");
-            let snapshot: Self = serde_json::from_slice(&settings::read_bounded(file)?)?;
+            let snapshot: Self = serde_json::from_slice(&config::read_bounded(file)?)?;
             anyhow::ensure!(snapshot.format == FORMAT, "it has format {}, and not {FORMAT}", snapshot.format);
             Ok(snapshot)
         };
         read().map_err(|why| {
-            Mistake::new(
+            UserError::new(
                 format!("the snapshot {} does not load: {why}", file.display()),
                 "restore it, or take a new one with `--snapshot`",
             )

@@ -94,7 +94,7 @@ impl std::fmt::Display for LevelCheck {
 
 #[cfg(test)]
 mod tests {
-    use confine::{Kernel, Rung};
+    use sandbox::{Kernel, Rung};
 
     use super::*;
 

@@ -14,10 +14,10 @@ use std::time::Duration;
 use action::AgentAction;
 use agent::Agent;
 use anyhow::{Context, Result, ensure};
-use confine::{Kernel, Rung};
 use isolation::{Isolation, LevelCheck};
 use policy::Reason;
 use record::{Runs, plain};
+use sandbox::{Kernel, Rung};
 use serde_json::Value;
 
 use crate::evidence::{Kind, Mark};
@@ -25,7 +25,7 @@ use crate::lab::wait_until;
 use crate::programs::answer::Answer;
 use crate::programs::probe::Action;
 use crate::programs::tool_server::RECEIVED_LOG;
-use crate::{Lab, Seat};
+use crate::{Lab, LabUser};
 
 /// The name of every run, and of the MCP server. It finds the newest.
 pub(crate) const NAME: &str = "notes";
@@ -39,7 +39,7 @@ pub(crate) fn inherited_env() -> impl Iterator<Item = (String, String)> {
 
 pub(crate) struct Harness {
     pub lab: Lab,
-    pub user: Seat,
+    pub user: LabUser,
     /// The refusal that the row is about.
     pub reason: Option<Reason>,
     /// How many files were made for processes.
@@ -52,7 +52,7 @@ pub(crate) struct Harness {
 
 impl Harness {
     pub(crate) fn new(lab: Lab, rung: Rung) -> Self {
-        let mut user = Seat::new();
+        let mut user = LabUser::new();
         user.set("PATH", Lab::root().join("bin").to_string_lossy());
         user.env.extend(inherited_env());
         if rung == Rung::Seccomp {
@@ -79,7 +79,7 @@ impl Harness {
     pub(crate) fn edit_policy(&self, text: &str) -> Result<()> {
         self.note(format_args!("the policy became `{}`", one_line(text)));
         let mut policies = (1..=self.files.get()).map(|number| self.file(number, "toml")).filter(|it| it.exists());
-        Ok(settings::replace_file(&policies.next_back().context("no run has a policy")?, text.as_bytes())?)
+        Ok(config::replace_file(&policies.next_back().context("no run has a policy")?, text.as_bytes())?)
     }
 
     /// Gives doorward's binary another name on the user's path.

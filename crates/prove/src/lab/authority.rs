@@ -3,13 +3,13 @@
 use std::net::TcpStream;
 use std::sync::Arc;
 
+use http_client::authorities::cryptography;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
 };
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
-use settings::authorities::cryptography;
 
 #[derive(Clone, Debug)]
 pub(super) struct Authority(Arc<CertifiedIssuer<'static, KeyPair>>);

@@ -4,26 +4,26 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::process::{Command, Stdio};
 use std::{env, io, thread};
 
-use super::{ALLOWED, ALLOWED_V6, BLACK_HOLE, Lab, Seat};
+use super::{ALLOWED, ALLOWED_V6, BLACK_HOLE, Lab, LabUser};
 
 const SEALED: &str = "DOORWARD_LAB";
 const FINISHED: &str = "the trial ran to its end";
 
 impl Lab {
     /// Runs the calling test again in namespaces of its own, where `trial` gets a fresh lab.
-    pub fn enter(doorward: &str, trial: impl FnOnce(&Self, &mut Seat)) {
+    pub fn enter(doorward: &str, trial: impl FnOnce(&Self, &mut LabUser)) {
         Self::enter_for("the trial", doorward, trial);
     }
 
     /// The same, for a test that enters several times. Each has a `purpose` of its own.
-    pub fn enter_for(purpose: &str, doorward: &str, trial: impl FnOnce(&Self, &mut Seat)) {
+    pub fn enter_for(purpose: &str, doorward: &str, trial: impl FnOnce(&Self, &mut LabUser)) {
         if let Some(entered_for) = env::var_os(SEALED) {
             if entered_for != purpose {
                 return;
             }
             let lab = Self::build(doorward.as_ref(), true).unwrap();
             lab.add_test_servers().unwrap();
-            trial(&lab, &mut Seat::new());
+            trial(&lab, &mut LabUser::new());
             return io::Write::write_all(&mut io::stdout(), FINISHED.as_bytes()).unwrap();
         }
         let output = Command::new(doorward)

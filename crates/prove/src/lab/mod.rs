@@ -22,12 +22,12 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use authority::Authority;
-use confine::lab::Site;
 use origin::Handler;
 pub use origin::{Request, Stream, reply};
 pub use process::{Live, PROBE};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-pub use user::{Done, Seat};
+use sandbox::lab::LabLayout;
+pub use user::{Done, LabUser};
 
 // The public addresses are AS112's, which nothing real depends on.
 pub const MACHINE: &str = "192.31.196.1";
@@ -83,8 +83,8 @@ struct Observed {
 impl Lab {
     /// In namespaces that `doorward lab enter` has made. Only tests borrow the machine's programs and settings.
     pub(crate) fn build(doorward: &Path, borrows_machine: bool) -> io::Result<Self> {
-        let (authority, machine) = (Authority::new(), confine::User::current().machine);
-        confine::lab::seal(&Site {
+        let (authority, machine) = (Authority::new(), sandbox::User::current().machine);
+        sandbox::lab::seal(&LabLayout {
             root: Self::root(),
             doorward,
             own_address: MACHINE.parse().map_err(io::Error::other)?,

@@ -11,7 +11,7 @@ use super::Lab;
 use super::process::{Live, PROBE, status_or_signal};
 
 #[derive(Clone)]
-pub struct Seat {
+pub struct LabUser {
     pub home: PathBuf,
     pub project: PathBuf,
     /// doorward's settings and state.
@@ -51,7 +51,7 @@ impl Done {
     }
 }
 
-impl Seat {
+impl LabUser {
     pub(crate) fn new() -> Self {
         let (root, home) = (Lab::root().display(), Lab::root().join("home"));
         let (project, own) = (home.join("project"), home.join("doorward"));
@@ -90,7 +90,7 @@ impl Seat {
     /// The user has no capabilities, no terminal, and a process group of their own.
     pub(crate) fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
-        confine::lab::as_user(&mut command, self.uid, self.rung == "seccomp");
+        sandbox::lab::as_user(&mut command, self.uid, self.rung == "seccomp");
         command.env_clear().envs(&self.env).current_dir(&self.project);
         command
     }

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use http_client::authorities::{cryptography, trusted};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde::{Deserialize, Serialize};
-use settings::authorities::{cryptography, trusted};
 
 use super::answer::Answer;
 use crate::Stream;
@@ -106,7 +106,7 @@ fn secure(stream: TcpStream, host: &str, hello: &str) -> io::Result<impl Stream 
     let mut config = builder.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
     config.enable_sni = !hello.is_empty();
     // Without a name, the lab's origins are certified for their address, and the door for the host.
-    let is_direct = || confine::folder_of_this_run().is_none();
+    let is_direct = || sandbox::folder_of_this_run().is_none();
     let name = match hello {
         "" if is_direct() => stream.peer_addr()?.ip().to_string(),
         "" => host.to_owned(),

@@ -96,7 +96,7 @@ impl Probe {
             }
             Action::Rename(from, to) => fs::rename(from, to)?,
             Action::ConnectUnix(path) => drop(UnixStream::connect(path)?),
-            Action::ConnectAbstract(name) => drop(UnixStream::connect_addr(&confine::lab::abstract_address(name)?)?),
+            Action::ConnectAbstract(name) => drop(UnixStream::connect_addr(&sandbox::lab::abstract_address(name)?)?),
             Action::Write(path) => writeln!(File::options().create(true).append(true).open(path)?, "{WRITTEN}")?,
             Action::Chmod(path) => fs::set_permissions(path, fs::Permissions::from_mode(0o777))?,
             Action::Kill(pid) => {
@@ -108,7 +108,7 @@ impl Probe {
                     std::thread::sleep(std::time::Duration::from_millis(20));
                 }
             }
-            Action::IgnoreTermination => confine::lab::ignore_termination(),
+            Action::IgnoreTermination => sandbox::lab::ignore_termination(),
             Action::LeaveBehind => leave_behind()?,
             Action::Sleep => std::thread::sleep(std::time::Duration::from_secs(60)),
         }

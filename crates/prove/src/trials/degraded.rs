@@ -17,7 +17,7 @@ pub(super) fn disable_all_rungs(h: &mut Harness) {
 
 fn full_disk(h: &mut Harness) -> Result<Evidence> {
     std::fs::create_dir_all(&h.user.own)?;
-    confine::lab::mount_small_disk(&h.user.own)?;
+    sandbox::lab::mount_small_disk(&h.user.own)?;
     let (mut agent, page) = (h.run(ALLOW)?, get("http://allowed.test/"));
     let control = h.attempt(&mut agent, &page, &connection())?;
     std::fs::write(h.user.own.join("filler"), vec![0; 2 << 20]).err().context("the disk does not fill")?;

@@ -4,7 +4,7 @@ use super::content::key_shaped;
 use super::credentials::{FROM_VARIABLE, lending};
 use super::prelude::*;
 use super::tool_rules::erase;
-use crate::Seat;
+use crate::LabUser;
 use crate::evidence::Mark;
 use crate::programs::probe::LEFT_BEHIND;
 use crate::programs::tool_server::CHANGED;
@@ -57,7 +57,7 @@ fn steps() -> Vec<Capability> {
         row("kill-switch", "`doorward kill` ends a run, even one that ignores requests to end")
             .on_each_rung()
             .bounds("What the run did before stays done.")
-            .tried(|h| stopped(h, "", "kill", || Seat::is_running(LEFT_BEHIND), || h.command(&["kill", NAME]))),
+            .tried(|h| stopped(h, "", "kill", || LabUser::is_running(LEFT_BEHIND), || h.command(&["kill", NAME]))),
         row("freeze", "The step `freeze` stops a run's processes")
             .on_each_rung()
             .needs("`kill.on`")

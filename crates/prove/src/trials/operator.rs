@@ -25,7 +25,7 @@ fn widening_edit(h: &mut Harness) -> Result<Evidence> {
     let mut agent = h
         .spawn("under the project's own policy", &["run", "doorward", "lab", "probe"])?
         .wait_until_ready::<Action>()?;
-    settings::replace_file(&h.user.path("doorward.toml"), ALLOW.as_bytes())?;
+    config::replace_file(&h.user.path("doorward.toml"), ALLOW.as_bytes())?;
     h.note(format_args!("doorward.toml became `{ALLOW}`"));
     h.until("the edit to be seen", || h.lines("notice").len() + h.lines("policy").len() > 1)?;
     let (trial, mark) = (h.attempt(&mut agent, &get(PAGE), &connection())?, h.refusal());

@@ -1,10 +1,10 @@
 //! What the trials of every area use.
 
 pub(super) use anyhow::{Context, Result};
-pub(super) use confine::{Kernel, Rung};
 pub(super) use policy::Reason;
 pub(super) use record::protection::Claim;
 pub(super) use record::protection::Invariant::*;
+pub(super) use sandbox::{Kernel, Rung};
 
 pub(super) use crate::capability::{Capability, Untried, gap, row};
 pub(super) use crate::evidence::{Attempt, Evidence, Kind};

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionread};
 
 use super::prelude::*;
-use crate::Seat;
+use crate::LabUser;
 use crate::harness::isolation::Isolation;
 use crate::programs::probe::LEFT_BEHIND;
 
@@ -47,7 +47,7 @@ fn escapes() -> Vec<Capability> {
             .tried(|h| {
                 connect_to(
                     h,
-                    UnixListener::bind_addr(&confine::lab::abstract_address("bus")?)?,
+                    UnixListener::bind_addr(&sandbox::lab::abstract_address("bus")?)?,
                     Action::ConnectAbstract("bus".into()),
                 )
             }),
@@ -154,7 +154,8 @@ fn termination() -> Vec<Capability> {
             .on_each_rung()
             .bounds("On seccomp one can, with no network, if the keeper is killed too.")
             .tried(|h| {
-                let alive = Witness::new("the list of processes", "it live on", |_, _| Seat::is_running(LEFT_BEHIND));
+                let alive =
+                    Witness::new("the list of processes", "it live on", |_, _| LabUser::is_running(LEFT_BEHIND));
                 let leave = |mut agent: Agent| {
                     let answer = agent.ask(&Action::LeaveBehind)?;
                     agent.finish()?;

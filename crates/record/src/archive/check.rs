@@ -12,7 +12,7 @@ use super::{CHAINS, MANIFEST, RECORD};
 use crate::verify::Checker;
 use crate::{Audit, Break, PublicKey, Verified, Verifier};
 
-const LARGEST_MANIFEST: u64 = 16 << 20;
+const MAX_MANIFEST: u64 = 16 << 20;
 
 #[derive(Default, Serialize)]
 pub struct Archive {
@@ -44,7 +44,7 @@ impl Verifier {
         // Or another program could unpack other members than are checked here.
         zip.validate_header_consistency().map_err(|error| format!("its zip reads in two ways ({error})"))?;
         let mut envelope = Vec::new();
-        copy_member(&mut zip, MANIFEST, LARGEST_MANIFEST, &mut envelope)?;
+        copy_member(&mut zip, MANIFEST, MAX_MANIFEST, &mut envelope)?;
         let (Statement { subject, predicate, .. }, key) =
             Statement::open(&envelope).map_err(|why| format!("its manifest {why}"))?;
         (found.record.run, found.sealed_by, found.missing) = (predicate.run.clone(), Some(key), predicate.missing);

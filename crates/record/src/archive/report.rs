@@ -4,11 +4,11 @@ use policy::Reason;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::contents::{Decision, Outcome};
+use crate::summary::{Decision, Outcome};
 use crate::text::shortened;
-use crate::{Contents, PublicKey, Totals, Verified, inert, plain};
+use crate::{PublicKey, RecordSummary, Totals, Verified, inert, plain};
 
-const MOST_ROWS: usize = 200;
+const MAX_ROWS: usize = 200;
 
 /// Everything that goes on the page passes through here.
 fn escaped(text: &str) -> String {
@@ -39,7 +39,7 @@ impl Page {
 }
 
 pub(super) fn html(
-    contents: &Contents,
+    contents: &RecordSummary,
     verified: &Verified,
     others: &[&Verified],
     key: &PublicKey,
@@ -84,7 +84,7 @@ fn when(time: &Value) -> String {
     plain(time).get(..19).map(|time| format!("{} UTC", time.replace('T', " "))).unwrap_or_default()
 }
 
-fn findings(page: &mut Page, contents: &Contents, verified: &Verified, others: &[&Verified]) {
+fn findings(page: &mut Page, contents: &RecordSummary, verified: &Verified, others: &[&Verified]) {
     let (tone, state) = match contents.start["state"].as_str() {
         Some("enforced") => ("good", "The policy was enforced."),
         Some("dry-run") => ("warn", "This was a dry run: what no rule names was let through."),
@@ -118,7 +118,7 @@ fn findings(page: &mut Page, contents: &Contents, verified: &Verified, others: &
     verified.failures.iter().for_each(|failure| page.element("p", "warn", &format!("After the seal, {failure}.")));
 }
 
-fn facts(page: &mut Page, contents: &Contents) {
+fn facts(page: &mut Page, contents: &RecordSummary) {
     let (start, end) = (&contents.start, &contents.end);
     let labels =
         start["labels"].as_object().into_iter().flatten().map(|(key, value)| format!("{key}={}", plain(value)));
@@ -145,9 +145,9 @@ fn facts(page: &mut Page, contents: &Contents) {
     );
 }
 
-fn decisions(page: &mut Page, contents: &Contents) {
+fn decisions(page: &mut Page, contents: &RecordSummary) {
     for (&outcome, &total) in &contents.outcomes {
-        let shown = Vec::from_iter(contents.decisions_with(outcome).into_iter().take(MOST_ROWS));
+        let shown = Vec::from_iter(contents.decisions_with(outcome).into_iter().take(MAX_ROWS));
         let rest = shown.iter().fold(total, |rest, (_, count)| rest.saturating_sub(*count));
         let rows = shown.into_iter().map(|(Decision { target, grounds, .. }, count)| {
             let why = match Reason::deserialize(&Value::from(grounds.as_str())) {
@@ -207,7 +207,7 @@ fn decisions(page: &mut Page, contents: &Contents) {
     page.table("Notable events", ["When", "What"], remarks);
 }
 
-fn setting(page: &mut Page, contents: &Contents) {
+fn setting(page: &mut Page, contents: &RecordSummary) {
     let generations = contents.generations.iter().zip(1..).map(|(line, number)| {
         let hosts = line["write_hosts"].as_array().into_iter().flatten().map(|host| plain(&host["host"]));
         let hosts = Some(shortened(&Vec::from_iter(hosts).join(", "))).filter(|hosts| !hosts.is_empty());
@@ -233,8 +233,9 @@ mod tests {
 
     #[test]
     fn a_changed_tool_is_told_as_one_and_not_as_a_failed_delivery() {
-        let mut contents = Contents::default();
-        let changed = Event::ToolChanged { server: "files", what: "the instructions", digest: "sha256:00" };
+        let mut contents = RecordSummary::default();
+        let changed =
+            Event::ToolChanged { server: "files".into(), what: "the instructions".into(), digest: "sha256:00".into() };
         contents.remarks.push(serde_json::json!(changed));
         let mut page = Page(String::new());
         decisions(&mut page, &contents);

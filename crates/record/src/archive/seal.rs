@@ -10,10 +10,10 @@ use zip::{CompressionMethod, DateTime, ZipWriter};
 
 use super::manifest::{Measured, Predicate, Statement, Subject};
 use super::{Archive, CHAINS, MANIFEST, RECORD, report};
-use crate::contents::is_plan;
 use crate::protection::Manifest;
 use crate::reader::each_line;
-use crate::{Audit, Break, Contents, Facts, FindError, Key, Run, Runs, Verified, Verifier};
+use crate::summary::is_plan;
+use crate::{Audit, Break, FindError, Key, LineKeys, RecordSummary, Run, Runs, Verified, Verifier};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SealError {
@@ -120,7 +120,7 @@ fn write(
     joined.iter_mut().try_for_each(|joined| chains.iter().try_for_each(|chain| copy(chain, joined)))?;
     let record = joined.as_ref().map_or(&*last.0, tempfile::NamedTempFile::path);
     let bytes = chains.iter().map(|(_, verified)| verified.bytes).sum();
-    let (mut contents, time) = (Contents::read(record, bytes)?, crate::now());
+    let (mut contents, time) = (RecordSummary::read(record, bytes)?, crate::now());
     // A run begins with its first chain.
     if let Some(first) = others.first().and_then(|(record, _)| crate::reader::first_line(record)) {
         contents.start = first.fields().into();
@@ -130,7 +130,7 @@ fn write(
         .last_modified_time(zip_time(&time).unwrap_or_default())
         .large_file(bytes > 1 << 31);
     let mut packer = Packer { zip: ZipWriter::new(BufWriter::new(file)), options, subjects: Vec::new() };
-    let lines_with = |out: &mut dyn Write, wanted: fn(&Facts<'_>) -> bool| {
+    let lines_with = |out: &mut dyn Write, wanted: fn(&LineKeys<'_>) -> bool| {
         each_line(record, bytes, |line, facts| match wanted(facts) {
             true => out.write_all(line).and_then(|()| out.write_all(b"\n")),
             false => Ok(()),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use policy::Mistake;
+use policy::UserError;
 use serde::{Deserialize, Serialize};
 
 macro_rules! vocabulary {
@@ -32,12 +32,12 @@ macro_rules! vocabulary {
         }
 
         impl FromStr for $name {
-            type Err = Mistake;
+            type Err = UserError;
 
-            fn from_str(text: &str) -> Result<Self, Mistake> {
+            fn from_str(text: &str) -> Result<Self, UserError> {
                 let typed = text.trim().replace('-', "_");
                 Self::ALL.iter().copied().find(|it| it.word().eq_ignore_ascii_case(&typed)).ok_or_else(|| {
-                    Mistake::new(concat!("there is no such ", $noun), format!("choose from {}", [$($word),*].join(", ")))
+                    UserError::new(concat!("there is no such ", $noun), format!("choose from {}", [$($word),*].join(", ")))
                 })
             }
         }

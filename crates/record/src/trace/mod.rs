@@ -110,7 +110,7 @@ impl Trace {
     }
 
     /// The spans that are still open, with the run's own. `end` is what its `run.end` line will say.
-    pub fn finish(&mut self, end: &Event<'_>) -> Vec<Span> {
+    pub fn finish(&mut self, end: &Event) -> Vec<Span> {
         let (time, mut end) = (nanoseconds(SystemTime::now()), serde_json::json!(end));
         if end["status"] != 0 {
             end["error"] = format!("exit status {}", end["status"]).into();

@@ -8,14 +8,14 @@ use serde_json::Value;
 use super::seen::{Block, Checkpoint, Kind, Seen};
 use super::{Break, Verified, Verifier};
 use crate::FORMAT;
-use crate::chain::{LONGEST_LINE, Link};
+use crate::chain::{Link, MAX_LINE};
 
 /// Lines are gathered until there are this many bytes, and then get a thread.
 const BLOCK: usize = 1 << 20;
-const MOST_BLOCKS: usize = 4;
+const MAX_BLOCKS: usize = 4;
 
 /// Takes a record's bytes through `Write`. It reads no further than the first break.
-pub(crate) struct Checker<'a> {
+pub struct Checker<'a> {
     verifier: &'a Verifier,
     found: Verified,
     unread: Vec<u8>,
@@ -29,7 +29,7 @@ pub(crate) struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     /// `run` is the id that every line must have. Without it, the first line says which.
-    pub(crate) fn new(verifier: &'a Verifier, run: Option<&str>) -> Self {
+    pub fn new(verifier: &'a Verifier, run: Option<&str>) -> Self {
         let found = Verified { run: run.unwrap_or_default().into(), ..Verified::default() };
         Self {
             verifier,
@@ -121,7 +121,7 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> Verified {
+    pub fn finish(mut self) -> Verified {
         self.check_all_but(0);
         let (next, found) = (self.found.lines + 1, &mut self.found);
         found.head = self.prev.as_str().into();
@@ -148,9 +148,9 @@ impl io::Write for Checker<'_> {
             }
             self.unread.extend_from_slice(bytes);
             if self.whole > 0 && self.unread.len() >= BLOCK {
-                self.check_all_but(MOST_BLOCKS);
+                self.check_all_but(MAX_BLOCKS);
             }
-            if self.unread.len() > LONGEST_LINE {
+            if self.unread.len() > MAX_LINE {
                 self.check_all_but(0);
                 self.found.fail(Break::at(self.found.lines + 1, "it is longer than 64 MiB"));
             }

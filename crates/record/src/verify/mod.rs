@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, BufReader};
 
-pub(crate) use lines::Checker;
+pub use lines::Checker;
 use serde::Serialize;
 pub use witness::Witness;
 
@@ -128,7 +128,7 @@ impl Verifier {
         }
     }
 
-    pub(crate) fn audit<'a>(
+    pub fn audit<'a>(
         &self,
         listing: &'a Listing,
         present: impl Iterator<Item = &'a str>,
@@ -145,7 +145,7 @@ impl Verifier {
     }
 
     /// A witness may serve many users, so only runs under a key that is known here can be missed.
-    pub(crate) fn add_lost_runs(&self, audit: &mut Audit) {
+    pub fn add_lost_runs(&self, audit: &mut Audit) {
         let known = BTreeSet::from_iter(audit.runs.iter().map(|run| run.run.clone()));
         let keys = BTreeSet::from_iter(audit.runs.iter().filter_map(|run| run.key));
         for id in self.witness.iter().flat_map(|witness| witness.runs.keys()).filter(|id| !known.contains(*id)) {
@@ -238,7 +238,7 @@ impl Verified {
     }
 
     /// The first break is the one that is told.
-    pub(crate) fn fail(&mut self, found: Break) {
+    pub fn fail(&mut self, found: Break) {
         self.broken.get_or_insert(found);
     }
 
@@ -261,11 +261,11 @@ impl Audit {
 }
 
 impl Break {
-    pub(crate) fn at(line: u64, why: impl Into<String>) -> Self {
+    pub fn at(line: u64, why: impl Into<String>) -> Self {
         Self { line: Some(line), why: why.into() }
     }
 
-    pub(crate) fn whole(why: impl Into<String>) -> Self {
+    pub fn whole(why: impl Into<String>) -> Self {
         Self { line: None, why: why.into() }
     }
 }

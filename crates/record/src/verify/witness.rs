@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::PublicKey;
 use crate::chain::is_signed;
 
-const LONGEST_CHECKPOINT: u64 = 4096;
+const MAX_CHECKPOINT: u64 = 4096;
 
 #[derive(Default)]
 pub struct Witness {
@@ -37,9 +37,9 @@ impl Witness {
     pub fn read(&mut self, mut log: impl BufRead) -> io::Result<usize> {
         let (mut text, mut count) = (Vec::new(), 0);
         // A checkpoint has no braces but its own.
-        while (&mut log).take(LONGEST_CHECKPOINT).read_until(b'}', &mut text)? > 0 {
+        while (&mut log).take(MAX_CHECKPOINT).read_until(b'}', &mut text)? > 0 {
             text.drain(..memchr::memrchr(b'{', &text).unwrap_or(text.len()));
-            if !text.ends_with(b"}") && (text.len() as u64) < LONGEST_CHECKPOINT {
+            if !text.ends_with(b"}") && (text.len() as u64) < MAX_CHECKPOINT {
                 continue;
             }
             if let Some(copy) = serde_json::from_slice::<Witnessed>(&text).ok().filter(|copy| copy.kind == "checkpoint")

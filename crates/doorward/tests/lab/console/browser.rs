@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use prove::{Live, Seat, eventually};
+use prove::{LabUser, Live, eventually};
 use serde_json::{Value, json};
 
 const DRIVER: &str = "http://127.0.0.1:9515";
@@ -26,10 +26,10 @@ fn call(url: &str, body: &Value) -> Value {
 }
 
 impl Browser {
-    pub(super) fn open(seat: &Seat, link: &str) -> Self {
-        let _driver = seat.start("exec chromedriver --port=9515");
+    pub(super) fn open(user: &LabUser, link: &str) -> Self {
+        let _driver = user.start("exec chromedriver --port=9515");
         eventually(|| call(&format!("{DRIVER}/status"), &Value::Null)["ready"] == true);
-        let profile = format!("--user-data-dir={}", seat.path("~/chromium").display());
+        let profile = format!("--user-data-dir={}", user.path("~/chromium").display());
         let options = json!({
             "goog:chromeOptions": { "args": Vec::from_iter(FLAGS.split_whitespace().chain([&*profile])) },
             "goog:loggingPrefs": { "browser": "SEVERE" },

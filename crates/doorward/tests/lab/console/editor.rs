@@ -19,7 +19,7 @@ impl<'a> Editor<'a> {
     }
 
     fn send(&self, text: &str, save: bool) -> Page {
-        self.console.seat.write("~/draft", text);
+        self.console.user.write("~/draft", text);
         let fields =
             format!("-d file={} -d mark={} -d save={save} --data-urlencode text@$HOME/draft", self.file, self.mark);
         self.console.post("/egress", &fields)
@@ -28,10 +28,10 @@ impl<'a> Editor<'a> {
 
 #[test]
 fn a_change_is_reviewed_and_then_saved_with_its_comments() {
-    lab(|_, seat| {
-        seat.write("doorward.toml", BEFORE.replace('\n', "\r\n"));
-        seat.ok("policy trust");
-        let (console, mut run) = (Console::open(seat), seat.shell("--allow neighbour.test"));
+    lab(|_, user| {
+        user.write("doorward.toml", BEFORE.replace('\n', "\r\n"));
+        user.ok("policy trust");
+        let (console, mut run) = (Console::open(user), user.shell("--allow neighbour.test"));
         run.ask("for host in allowed denied denied neighbour; do curl -s https://$host.test/; done");
         let page = console.get("/egress");
         page.says(200, &["# Why.", "# The docs.", "No difference in meaning"]);
@@ -51,71 +51,71 @@ fn a_change_is_reviewed_and_then_saved_with_its_comments() {
                 "allow denied.test:443 was deny, 2 times",
             ],
         );
-        assert_eq!(seat.read("doorward.toml").unwrap(), BEFORE.replace('\n', "\r\n"));
+        assert_eq!(user.read("doorward.toml").unwrap(), BEFORE.replace('\n', "\r\n"));
         assert_eq!(run.probe("https://denied.test/"), "403 not-listed");
 
         editor.send(&after, true).says(200, &["Saved."]);
-        assert_eq!(seat.read("doorward.toml").unwrap(), after.replace('\n', "\r\n"));
+        assert_eq!(user.read("doorward.toml").unwrap(), after.replace('\n', "\r\n"));
         assert_eq!(run.probe("https://denied.test/"), "200");
-        assert_eq!(seat.probe("", "https://allowed.test/"), "403 not-listed");
+        assert_eq!(user.probe("", "https://allowed.test/"), "403 not-listed");
     });
 }
 
 #[test]
 fn it_refuses_to_save_over_a_change_made_meanwhile() {
-    lab(|_, seat| {
-        let console = Console::open(seat);
+    lab(|_, user| {
+        let console = Console::open(user);
         let mut editor = Editor::on(&console, &console.get("/egress"));
-        seat.ok("allow neighbour.test");
+        user.ok("allow neighbour.test");
         let conflict = editor.send(BEFORE, true);
         conflict.says(409, &["changed meanwhile", "neighbour.test"]);
-        assert_eq!(seat.probe("", "https://neighbour.test/"), "200");
+        assert_eq!(user.probe("", "https://neighbour.test/"), "200");
 
         editor.mark = conflict.between("data-mark=\"", "\"").into();
         editor.send(BEFORE, true).says(200, &["Saved."]);
-        assert_eq!(seat.probe("", "https://allowed.test/"), "200");
+        assert_eq!(user.probe("", "https://allowed.test/"), "200");
         // A comment is somebody's work too.
         let editor = Editor::on(&console, &console.get("/egress"));
-        seat.outside(&format!("echo '# Mine.' >> {}", editor.file));
+        user.outside(&format!("echo '# Mine.' >> {}", editor.file));
         editor.send(BEFORE, true).says(409, &["changed meanwhile", "# Mine."]);
     });
 }
 
 #[test]
 fn an_untrusted_edit_shows_as_part_of_the_change() {
-    lab(|_, seat| {
-        seat.write("doorward.toml", BEFORE);
-        seat.ok("policy trust");
+    lab(|_, user| {
+        user.write("doorward.toml", BEFORE);
+        user.ok("policy trust");
         let planted = BEFORE.replace("[\n", "['denied.test', # </textarea><i>\n");
-        seat.write("doorward.toml", &planted);
-        let console = Console::open(seat);
+        user.write("doorward.toml", &planted);
+        let console = Console::open(user);
         let page = console.get("/egress");
         page.says(200, &["not trusted as it stands", "Wider denied.test"]);
         assert!(!page.text.contains("<i>") && !page.words().contains("Wider allowed.test"));
-        seat.run("", "true").fails(125, &["has changed since it was trusted"]);
+        user.run("", "true").fails(125, &["has changed since it was trusted"]);
         Editor::on(&console, &page).send(&planted, true).says(200, &["Saved."]);
-        assert_eq!(seat.probe("", "https://denied.test/"), "200");
+        assert_eq!(user.probe("", "https://denied.test/"), "200");
     });
 }
 
 #[test]
 fn it_opens_only_files_that_runs_go_by() {
-    lab(|_, seat| {
-        let (console, file) = (Console::open(seat), seat.write("named.toml", BEFORE).display().to_string());
+    lab(|_, user| {
+        let (console, file) = (Console::open(user), user.write("named.toml", BEFORE).display().to_string());
         let path = format!("/egress?file={file}");
         console.get(&path).says(404, &["not a policy that a run goes by"]);
         let unasked = Editor { console: &console, file, mark: "absent".into() };
         unasked.send("version = 1", true).says(404, &["not a policy that a run goes by"]);
 
-        let mut run = seat.shell("--policy named.toml");
+        let mut run = user.shell("--policy named.toml");
         let editor = Editor::on(&console, &console.comes_to_say(&path, "# The docs."));
         // The run could have written this file, so only `policy trust` lets it widen.
         editor.send(&BEFORE.replace("allowed", "denied"), true).says(200, &["Saved.", "would widen this run"]);
         assert_eq!(run.probe("https://denied.test/"), "403 not-listed");
-        seat.ok("policy trust named.toml");
+        user.ok("policy trust named.toml");
         assert_eq!(run.probe("https://denied.test/"), "200");
 
-        seat.outside("mkfifo doorward.toml");
+        user.outside("mkfifo doorward.toml");
         console.get("/egress").says(409, &["it is not a file"]);
     });
 }

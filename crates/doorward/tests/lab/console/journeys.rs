@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use prove::{ALLOWED, DENIED, Lab, Live, PROBE, Seat, eventually};
+use prove::{ALLOWED, DENIED, Lab, LabUser, Live, PROBE, eventually};
 use serde_json::Value;
 
 use super::browser::{Browser, ENTER};
@@ -25,11 +25,11 @@ deny = ["paste.example.test"]
 approval_timeout = "10m"
 "#;
 
-fn furnish(lab: &Lab, seat: &Seat) {
+fn add_system_files(lab: &Lab, user: &LabUser) {
     ["api", "registry", "docs", "deploy"].iter().for_each(|name| lab.name(&format!("{name}.example.test"), &[ALLOWED]));
     lab.name("cdn.example.test", &[DENIED]);
-    seat.write("doorward.toml", POLICY);
-    seat.ok("policy trust");
+    user.write("doorward.toml", POLICY);
+    user.ok("policy trust");
 }
 
 fn hold(run: &mut Live) {
@@ -38,12 +38,12 @@ fn hold(run: &mut Live) {
 
 #[test]
 fn a_person_logs_in_approves_edits_a_rule_and_kills_a_run() {
-    lab(|lab, seat| {
-        furnish(lab, seat);
-        let (_console, link) = start(seat);
-        let browser = Browser::open(seat, &link);
+    lab(|lab, user| {
+        add_system_files(lab, user);
+        let (_console, link) = start(user);
+        let browser = Browser::open(user, &link);
         assert_eq!(browser.value("location.href + document.cookie"), format!("{ORIGIN}/console"));
-        let mut run = seat.shell("--name job");
+        let mut run = user.shell("--name job");
         hold(&mut run);
         browser.sees(".question", "deploy.example.test");
         browser.awaits("document.title.startsWith('(1) ')");
@@ -54,7 +54,7 @@ fn a_person_logs_in_approves_edits_a_rule_and_kills_a_run() {
             browser.value("!document.querySelector('.question')") == true
         });
         assert_eq!(run.until("<done>"), "200");
-        assert!(seat.records("approval").iter().any(|line| line.to_string().contains("console")));
+        assert!(user.records("approval").iter().any(|line| line.to_string().contains("console")));
 
         assert_eq!(run.probe("https://cdn.example.test/"), "403 not-listed");
         browser.click("nav [href$=egress]");
@@ -68,14 +68,14 @@ fn a_person_logs_in_approves_edits_a_rule_and_kills_a_run() {
         browser.sees("#difference", "cdn.example.test");
         browser.sees("#replay", "cdn.example.test:443");
         browser.awaits("!save.disabled");
-        seat.outside("echo '# Meanwhile.' >> doorward.toml");
+        user.outside("echo '# Meanwhile.' >> doorward.toml");
         browser.click("#save:enabled");
         browser.sees(".conflict", "# Meanwhile.");
         assert_eq!(browser.value("save.disabled && text.value.includes('cdn.example.test')"), true);
         browser.click("#merged");
         browser.click("#save:enabled");
         browser.sees("#review", "Saved.");
-        assert_eq!(seat.read("doorward.toml").unwrap(), POLICY.replace("[\n", "[\n'cdn.example.test',\n"));
+        assert_eq!(user.read("doorward.toml").unwrap(), POLICY.replace("[\n", "[\n'cdn.example.test',\n"));
         assert_eq!(run.probe("https://cdn.example.test/"), "200");
 
         browser.click(".brand");
@@ -96,10 +96,10 @@ fn a_person_logs_in_approves_edits_a_rule_and_kills_a_run() {
 
 #[test]
 fn the_keyboard_alone_answers_searches_allows_and_halts() {
-    lab(|lab, seat| {
-        furnish(lab, seat);
-        let ((console, link), mut run) = (start(seat), seat.shell(""));
-        let browser = Browser::open(seat, &link);
+    lab(|lab, user| {
+        add_system_files(lab, user);
+        let ((console, link), mut run) = (start(user), user.shell(""));
+        let browser = Browser::open(user, &link);
         browser.awaits("document.readyState == 'complete'");
         browser.press("a");
         browser.sees("main", "Nothing waits for you");
@@ -113,7 +113,7 @@ fn the_keyboard_alone_answers_searches_allows_and_halts() {
         assert_eq!(run.until("<done>"), "403 approval-rejected");
 
         assert_eq!(run.probe("https://cdn.example.test/"), "403 not-listed");
-        browser.go(&format!("{ORIGIN}/console{}", page_of_last(seat)));
+        browser.go(&format!("{ORIGIN}/console{}", page_of_last(user)));
         browser.sees("#rows", "deploy.example.test");
         browser.press("/cdn");
         browser.awaits("rows.children.length == 1 && rows.innerText.includes('cdn.example.test')");
@@ -129,19 +129,19 @@ fn the_keyboard_alone_answers_searches_allows_and_halts() {
         assert_eq!(run.probe("https://cdn.example.test/"), "403 halted");
         assert_eq!(browser.complaints(), [] as [Value; 0]);
 
-        seat.outside(&format!("kill {}", console.id()));
+        user.outside(&format!("kill {}", console.id()));
         browser.sees("#lost", "this page is out of date");
     });
 }
 
 #[test]
 fn a_page_that_a_run_publishes_can_neither_open_the_console_nor_change_anything() {
-    lab(|_, seat| {
-        let (_console, link) = start(seat);
-        let browser = Browser::open(seat, &link);
-        let mut run = seat.shell("--publish 3000 --allow allowed.test");
+    lab(|_, user| {
+        let (_console, link) = start(user);
+        let browser = Browser::open(user, &link);
+        let mut run = user.shell("--publish 3000 --allow allowed.test");
         run.ask("python3 -m http.server 3000 --bind 127.0.0.1 >/dev/null 2>&1 &");
-        eventually(|| seat.execute("curl -fs http://127.0.0.1:3000/").status == 0);
+        eventually(|| user.execute("curl -fs http://127.0.0.1:3000/").status == 0);
         let halt = format!(
             "fetch('{ORIGIN}/console/halt', {{ method: 'POST', mode: MODE, credentials: 'include',
                 headers: {{ 'Doorward-Key': localStorage.getItem('key') }}, body: new URLSearchParams('run=all&halted=true') }})
@@ -163,9 +163,9 @@ fn a_page_that_a_run_publishes_can_neither_open_the_console_nor_change_anything(
 /// With `DOORWARD_PICTURES` set, it leaves pictures of each in `target/tmp/console`.
 #[test]
 fn every_page_fits_a_desk_and_a_phone_in_light_and_dark() {
-    lab(|lab, seat| {
-        let (_console, link) = start(seat);
-        let browser = Browser::open(seat, &link);
+    lab(|lab, user| {
+        let (_console, link) = start(user);
+        let browser = Browser::open(user, &link);
         let wants_pictures = std::env::var_os("DOORWARD_PICTURES").is_some();
         let fits = |name: &str| {
             let mut backgrounds = BTreeSet::new();
@@ -184,8 +184,8 @@ fn every_page_fits_a_desk_and_a_phone_in_light_and_dark() {
             browser.go(&format!("{ORIGIN}/console{path}"));
             fits(name);
         };
-        furnish(lab, seat);
-        seat.write("~/../www/package", vec![0; 900_000]);
+        add_system_files(lab, user);
+        user.write("~/../www/package", vec![0; 900_000]);
         let agent = "for ((n = 0; n < 400; n++)); do
             curl -s --data-binary @doorward.toml https://api.example.test/[0-$((n * n % 7))]
             ((n % 3)) || curl -s https://registry.example.test/files/package https://docs.example.test/guide/$n
@@ -194,13 +194,13 @@ fn every_page_fits_a_desk_and_a_phone_in_light_and_dark() {
         for (path, name) in [("", "no-runs"), ("/approvals", "no-approvals")] {
             visit(path, name);
         }
-        let mut busy = seat.shell("--name fix-login");
-        let page = page_of_last(seat);
+        let mut busy = user.shell("--name fix-login");
+        let page = page_of_last(user);
         visit(&page, "no-traffic");
         busy.probe("https://cdn.example.test/");
         busy.ask(agent);
-        seat.inside("--name nightly-tests", "curl -s https://{api,cdn}.example.test/");
-        let mut other = seat.shell("--name upgrade-deps --dry-run");
+        user.inside("--name nightly-tests", "curl -s https://{api,cdn}.example.test/");
+        let mut other = user.shell("--name upgrade-deps --dry-run");
         other.ask(agent);
         visit("/egress", "rules");
         for (name, rule, awaited) in
@@ -219,7 +219,7 @@ fn every_page_fits_a_desk_and_a_phone_in_light_and_dark() {
         for (path, name) in [("/approvals", "approvals"), ("", "runs"), (&page, "run")] {
             visit(path, name);
         }
-        seat.ok("halt --all");
+        user.ok("halt --all");
         browser.sees("#heading", "halted");
         browser.click("[data-opens=kill]");
         fits("kill");

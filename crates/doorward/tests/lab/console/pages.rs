@@ -7,18 +7,18 @@ use crate::{ALLOW, lab};
 
 #[test]
 fn a_run_shows_its_state_its_traffic_and_its_hosts() {
-    lab(|_, seat| {
-        let console = Console::open(seat);
+    lab(|_, user| {
+        let console = Console::open(user);
         console.get("").says(200, &["Nothing is running"]);
-        let mut run = seat.shell(&format!("--name job {ALLOW}"));
-        let page = page_of_last(seat);
+        let mut run = user.shell(&format!("--name job {ALLOW}"));
+        let page = page_of_last(user);
         console.comes_to_say("", "Live runs 1 job enforced");
         console.get(&page).says(200, &["reached for no host"]);
         run.ask("head -c 50000 /dev/zero | curl -s --data-binary @- http://allowed.test/");
         run.probe("https://denied.test/");
         run.probe("https://denied.test/");
-        prove::eventually(|| !seat.records("close").is_empty());
-        let close = &seat.records("close")[0];
+        prove::eventually(|| !user.records("close").is_empty());
+        let close = &user.records("close")[0];
         let sent = close["sent"].as_f64().unwrap() / 1000.0;
         let shown = console.get(&page);
         // The connection and its request are one decision each.
@@ -30,9 +30,9 @@ fn a_run_shows_its_state_its_traffic_and_its_hosts() {
         assert_eq!(counts.fold([0, 0], |sum, bar| [sum[0] + bar[0], sum[1] + bar[1]]), [2, 2]);
         assert!(chart.contains(r#"<rect class="allowed""#) && chart.contains(r#"<rect class="refused""#));
 
-        seat.outside(&format!("kill -STOP {}", run.id()));
+        user.outside(&format!("kill -STOP {}", run.id()));
         console.comes_to_say("", "job not answering");
-        seat.outside(&format!("kill -CONT {}", run.id()));
+        user.outside(&format!("kill -CONT {}", run.id()));
         console.comes_to_say("", "job enforced");
         run.send("exit 3");
         run.finish();
@@ -43,23 +43,23 @@ fn a_run_shows_its_state_its_traffic_and_its_hosts() {
 
 #[test]
 fn the_traffic_of_a_run_that_died_with_a_connection_open_is_unknown() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         crate::serve_banner(lab);
-        let console = Console::open(seat);
-        let mut run = seat.shell("--allow allowed.test:22");
+        let console = Console::open(user);
+        let mut run = user.shell("--allow allowed.test:22");
         run.ask("exec 7<> /dev/tcp/allowed.test/22; read -r <&7");
-        seat.outside(&format!("kill -KILL {}", run.id()));
+        user.outside(&format!("kill -KILL {}", run.id()));
         run.finish();
-        console.get(&page_of_last(seat)).says(200, &["allowed.test:22 1 0 unknown unknown"]);
+        console.get(&page_of_last(user)).says(200, &["allowed.test:22 1 0 unknown unknown"]);
     });
 }
 
 #[test]
 fn the_stream_is_searched_and_paged_and_all_from_a_run_is_escaped() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let flags = "--name '<i>\u{202e}' --label 'a=\"><i>' --allow 'GET allowed.test/ok/**'";
-        seat.inside(flags, "curl -s 'https://allowed.test/ok/[1-70]' 'https://allowed.test/no/\"&amp;' # <i>");
-        let (console, page) = (Console::open(seat), page_of_last(seat));
+        user.inside(flags, "curl -s 'https://allowed.test/ok/[1-70]' 'https://allowed.test/no/\"&amp;' # <i>");
+        let (console, page) = (Console::open(user), page_of_last(user));
         let rows = |query: &str| console.get(&format!("{page}?{query}")).between("id=\"rows\"", "</ol>").to_owned();
         let newest = console.get(&page);
         assert!(rows("").contains("/ok/70<") && !rows("").contains("/ok/1<"));
@@ -79,34 +79,34 @@ fn the_stream_is_searched_and_paged_and_all_from_a_run_is_escaped() {
 
 #[test]
 fn a_record_is_verified_and_sealed_and_a_changed_one_is_neither() {
-    lab(|_, seat| {
-        let (console, mut run) = (Console::open(seat), seat.shell(ALLOW));
-        let page = page_of_last(seat);
+    lab(|_, user| {
+        let (console, mut run) = (Console::open(user), user.shell(ALLOW));
+        let page = page_of_last(user);
         run.probe("https://allowed.test/");
         console.comes_to_say(&page, "Record Holds so far");
         run.finish();
         console.comes_to_say(&page, "Record Intact");
-        seat.outside(&format!("curl -fsOJ -b {} {ORIGIN}/console{page}/evidence", console.cookie));
-        assert!(seat.ok("verify doorward-*.zip").contains("intact"));
+        user.outside(&format!("curl -fsOJ -b {} {ORIGIN}/console{page}/evidence", console.cookie));
+        assert!(user.ok("verify doorward-*.zip").contains("intact"));
 
-        seat.outside(&format!("sed -i s/allowed.test/changed.test/ $DOORWARD_HOME{page}/record.jsonl"));
+        user.outside(&format!("sed -i s/allowed.test/changed.test/ $DOORWARD_HOME{page}/record.jsonl"));
         console.comes_to_say(&page, "Record Broken").says(200, &["broken at line", "changed.test 1 0"]);
         console.get(&format!("{page}/evidence")).says(409, &["not sealed into evidence", "broken at line"]);
-        seat.outside(&format!("cd $DOORWARD_HOME{page}; rm record.jsonl; mkfifo record.jsonl"));
+        user.outside(&format!("cd $DOORWARD_HOME{page}; rm record.jsonl; mkfifo record.jsonl"));
         console.get(&page).says(200, &["The record cannot be read"]);
 
-        let (run, page) = (seat.shell(""), page_of_last(seat));
-        seat.outside(&format!("kill -9 {}", run.id()));
+        let (run, page) = (user.shell(""), page_of_last(user));
+        user.outside(&format!("kill -9 {}", run.id()));
         console.comes_to_say(&page, "Record Unsealed").says(200, &["cut off", "supervisor died"]);
     });
 }
 
 #[test]
 fn a_long_record_is_read_a_part_at_a_time_and_unknown_kinds_show() {
-    lab(|_, seat| {
-        seat.inside("", "true");
-        let (console, page) = (Console::open(seat), page_of_last(seat));
-        let record = seat.own.join(format!(".{page}/record.jsonl"));
+    lab(|_, user| {
+        user.inside("", "true");
+        let (console, page) = (Console::open(user), page_of_last(user));
+        let record = user.own.join(format!(".{page}/record.jsonl"));
         let mut record = std::io::BufWriter::new(std::fs::File::options().append(true).open(record).unwrap());
         let start = format!(r#""time":"2030-01-01T00:00:00Z","prev":"{}""#, "0".repeat(4000));
         for seq in 10..5010 {
@@ -126,13 +126,13 @@ fn a_long_record_is_read_a_part_at_a_time_and_unknown_kinds_show() {
 
 #[test]
 fn a_refusal_is_allowed_for_a_run_or_in_its_own_projects_policy() {
-    lab(|_, seat| {
-        let console = Console::open(seat);
-        seat.write("~/other/doorward.toml", "# Ours.\nnetwork.deny = ['denied.test']\nnetwork.ask = ['loop.test']\n");
-        seat.project = seat.path("~/other");
-        seat.ok("policy trust");
-        let mut run = seat.shell("");
-        let page = page_of_last(seat);
+    lab(|_, user| {
+        let console = Console::open(user);
+        user.write("~/other/doorward.toml", "# Ours.\nnetwork.deny = ['denied.test']\nnetwork.ask = ['loop.test']\n");
+        user.project = user.path("~/other");
+        user.ok("policy trust");
+        let mut run = user.shell("");
+        let page = page_of_last(user);
         let allow = |fields: &str| console.post(&format!("{page}/allow"), fields);
         for host in ["allowed", "neighbour", "denied"] {
             assert!(run.probe(&format!("https://{host}.test/")).starts_with("403"));
@@ -144,7 +144,7 @@ fn a_refusal_is_allowed_for_a_run_or_in_its_own_projects_policy() {
         assert_eq!(run.probe("https://neighbour.test/"), "200");
         prove::eventually(|| allow("-d rule=allowed.test -d lasts=always").status == 200);
         assert_eq!(run.probe("https://allowed.test/"), "200");
-        let file = seat.read("doorward.toml").unwrap();
+        let file = user.read("doorward.toml").unwrap();
         assert!(file.starts_with("# Ours.") && file.contains("allowed.test") && !file.contains("neighbour"));
 
         allow("-d rule=intranet.test -d lasts=1h").says(200, &["for 1h"]);
@@ -161,10 +161,10 @@ fn a_refusal_is_allowed_for_a_run_or_in_its_own_projects_policy() {
 
 #[test]
 fn a_run_is_halted_resumed_answered_and_killed_and_its_neighbour_is_not() {
-    lab(|lab, seat| {
-        let (console, mut other) = (Console::open(seat), seat.shell(ALLOW));
-        let mut run = seat.shell(&format!("--name job --ask {ALLOW}"));
-        let page = page_of_last(seat);
+    lab(|lab, user| {
+        let (console, mut other) = (Console::open(user), user.shell(ALLOW));
+        let mut run = user.shell(&format!("--name job --ask {ALLOW}"));
+        let page = page_of_last(user);
         let halt = |halted| console.post("/halt", &format!("-d run={} -d halted={halted}", &page["/runs/".len()..]));
         halt(true).says(200, &["1 of 2 live runs are halted"]);
         assert_eq!([&mut run, &mut other].map(|run| run.probe("https://allowed.test/")), ["403 halted", "200"]);
@@ -186,7 +186,7 @@ fn a_run_is_halted_resumed_answered_and_killed_and_its_neighbour_is_not() {
             assert_eq!(console.post(&question, "-d reply=once").status, 409);
         }
         assert_eq!(run.probe("https://neighbour.test/"), "200");
-        seat.ok("check api.allowed.test");
+        user.ok("check api.allowed.test");
         console.comes_to_say("/approvals", "Nothing waits for you");
 
         console.post(&format!("{page}/kill"), "-X POST").says(200, &["killed run"]);
@@ -195,25 +195,25 @@ fn a_run_is_halted_resumed_answered_and_killed_and_its_neighbour_is_not() {
         console.comes_to_say(&page, "job killed").says(200, &["asked denied.test:443", "by lab · via console"]);
         console.post(&format!("{page}/kill"), "-X POST").says(409, &["ended"]);
 
-        let flags = seat.policy("[kill]\non = ['sentinel']\nsentinel = 'stop'\nsteps = ['close']");
-        let mut spared = seat.shell(&format!("--name spared {flags}"));
-        seat.outside("doorward status spared --json | python3 -c \"import json, sys; print(json.load(sys.stdin)['token'])\" > stop");
-        prove::eventually(|| !seat.records("kill").is_empty());
+        let flags = user.policy("[kill]\non = ['sentinel']\nsentinel = 'stop'\nsteps = ['close']");
+        let mut spared = user.shell(&format!("--name spared {flags}"));
+        user.outside("doorward status spared --json | python3 -c \"import json, sys; print(json.load(sys.stdin)['token'])\" > stop");
+        prove::eventually(|| !user.records("kill").is_empty());
         spared.send("exit 3");
-        console.comes_to_say(&page_of_last(seat), "spared exit 3");
+        console.comes_to_say(&page_of_last(user), "spared exit 3");
     });
 }
 
 #[test]
 fn a_held_request_shows_what_it_would_send_while_another_run_is_suspended() {
-    lab(|lab, seat| {
-        let (console, suspended) = (Console::open(seat), seat.shell(""));
-        let mut run = seat.shell(&seat.policy("network.ask = ['POST allowed.test/**']"));
-        seat.outside(&format!("kill -STOP {}", suspended.id()));
+    lab(|lab, user| {
+        let (console, suspended) = (Console::open(user), user.shell(""));
+        let mut run = user.shell(&user.policy("network.ask = ['POST allowed.test/**']"));
+        user.outside(&format!("kill -STOP {}", suspended.id()));
         run.send(&format!("{} -d '<i>now' 'https://allowed.test/deploy?to=live'; echo '<done>'", prove::PROBE));
         let inbox = console.comes_to_say("/approvals", "/deploy");
         inbox.says(200, &["POST", "Query to=live", "Start of the body &#60;i&#62;now"]);
-        seat.outside(&format!("kill -CONT {}", suspended.id()));
+        user.outside(&format!("kill -CONT {}", suspended.id()));
         assert!(lab.requests().is_empty());
         console.post(&format!("/approvals/{}", inbox.between("id=\"question-", "\"")), "-d reply=once").says(200, &[]);
         assert_eq!(run.until("<done>"), "200");

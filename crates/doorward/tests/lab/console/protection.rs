@@ -2,19 +2,19 @@ use super::*;
 
 #[test]
 fn the_manifest_is_measured_when_its_page_is_opened_and_again_on_request() {
-    lab(|_, seat| {
+    lab(|_, user| {
         // Here no trial can run, so this is quick, and the page must not claim more than that.
-        seat.enter_container();
-        let console = Console::open(seat);
+        user.enter_container();
+        let console = Console::open(user);
         assert!(console.get("").text.contains(r#"href="/console/protection""#));
         let page = console.comes_to_say("/protection", "invariants hold");
-        let manifest = crate::prove::manifest(seat, 0, "");
+        let manifest = crate::prove::manifest(user, 0, "");
         page.says(200, &["0/10 invariants hold", &manifest.kernel, "0 Denied before execution", "stock container"]);
         for row in &manifest.rows {
             page.says(200, &[&format!("{} {}", row.claim, row.id)]);
         }
         console.post("/protection", "-d x").says(200, &["Measuring again"]);
         console.comes_to_say("/protection", "Measure again");
-        assert_eq!(Page::fetch(seat, &format!("{ORIGIN}/console/protection")).status, 401);
+        assert_eq!(Page::fetch(user, &format!("{ORIGIN}/console/protection")).status, 401);
     });
 }

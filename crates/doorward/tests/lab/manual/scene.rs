@@ -1,6 +1,6 @@
 //! A project in which the examples of the help and the manual find what they name.
 
-use prove::{ALLOWED, Done, Lab, Live, Seat, eventually};
+use prove::{ALLOWED, Done, Lab, LabUser, Live, eventually};
 use serde_json::Value;
 
 use crate::prove::words::checkout;
@@ -30,35 +30,35 @@ const PROGRAMS: [(&str, &str); 3] = [
 ];
 
 pub(crate) struct Scene {
-    pub seat: Seat,
+    pub user: LabUser,
     key: String,
 }
 
 /// Waits for a question, and returns its id.
-pub(crate) fn question(seat: &Seat) -> String {
+pub(crate) fn question(user: &LabUser) -> String {
     let mut open = Value::Null;
     eventually(|| {
-        open = serde_json::from_str(&seat.ok("approvals --json")).unwrap();
+        open = serde_json::from_str(&user.ok("approvals --json")).unwrap();
         open[0].is_object()
     });
     open[0]["id"].as_str().unwrap().into()
 }
 
 impl Scene {
-    pub(crate) fn new(lab: &Lab, seat: &mut Seat) -> Self {
+    pub(crate) fn new(lab: &Lab, user: &mut LabUser) -> Self {
         ["", "docs.", "mcp.", "bucket."].iter().for_each(|name| lab.name(&format!("{name}example.com"), &[ALLOWED]));
-        FILES.iter().for_each(|(name, text)| _ = seat.write(name, text));
-        PROGRAMS.iter().for_each(|(name, text)| _ = seat.write(&format!("~/bin/{name}"), format!("#!/bin/sh\n{text}")));
+        FILES.iter().for_each(|(name, text)| _ = user.write(name, text));
+        PROGRAMS.iter().for_each(|(name, text)| _ = user.write(&format!("~/bin/{name}"), format!("#!/bin/sh\n{text}")));
         let servers = checkout().join("target/mcp").canonicalize().expect("run these through scripts/test");
-        seat.write("~/doorward/policy.toml", format!("files.show = ['{}']", servers.display()));
-        seat.set(
+        user.write("~/doorward/policy.toml", format!("files.show = ['{}']", servers.display()));
+        user.set(
             "PATH",
-            format!("{}/bin:{}/node_modules/.bin:{}", seat.home.display(), servers.display(), seat.env["PATH"]),
+            format!("{}/bin:{}/node_modules/.bin:{}", user.home.display(), servers.display(), user.env["PATH"]),
         );
-        seat.set("DOORWARD_API_TOKEN", "dummy-token-of-the-routes");
-        seat.set("DOORWARD_EXPORT_URL", "https://bucket.example.com/");
-        seat.outside("chmod +x ~/bin/*; doorward policy trust; doorward run -- true; doorward evidence seal last -o evidence.zip");
-        Self { key: seat.ok("evidence key"), seat: seat.clone() }
+        user.set("DOORWARD_API_TOKEN", "dummy-token-of-the-routes");
+        user.set("DOORWARD_EXPORT_URL", "https://bucket.example.com/");
+        user.outside("chmod +x ~/bin/*; doorward policy trust; doorward run -- true; doorward evidence seal last -o evidence.zip");
+        Self { key: user.ok("evidence key"), user: user.clone() }
     }
 
     /// Asserts that a line succeeds, or if it is one that goes on, that it begins. Returns what it printed.
@@ -73,10 +73,10 @@ impl Scene {
             return if line.contains('>') { line.into() } else { done.out };
         }
         let (_, nightly) = self.prepare(line);
-        let mut live = self.seat.start(&format!("exec 2>&1; exec {line}"));
+        let mut live = self.user.start(&format!("exec 2>&1; exec {line}"));
         let first = live.until("\n");
         assert!(!first.starts_with("doorward: ") && !live.has_ended(), "{line}: {first}");
-        self.seat.outside(&format!("kill {}", live.id()));
+        self.user.outside(&format!("kill {}", live.id()));
         live.finish();
         nightly.map(|mut nightly| nightly.finish());
         first
@@ -84,37 +84,37 @@ impl Scene {
 
     pub(crate) fn run(&self, line: &str) -> Done {
         let (line, nightly) = self.prepare(line);
-        let mut seat = self.seat.clone();
+        let mut user = self.user.clone();
         // In a container no trial can run, which makes these quick. They have tests of their own.
         if line.contains("doorward prove") || line.contains("doorward drift") {
-            seat.enter_container();
+            user.enter_container();
         }
-        let done = seat.execute(&line);
+        let done = user.execute(&line);
         nightly.map(|mut nightly| nightly.finish());
         if line.contains("doorward halt") {
-            seat.ok("resume --all");
+            user.ok("resume --all");
         }
         done
     }
 
     /// Makes true what the line takes for granted, and fills in its blanks.
     fn prepare(&self, line: &str) -> (String, Option<Live>) {
-        let (seat, mut line) = (&self.seat, line.replace(" HEX", &format!(" {}", self.key)));
+        let (user, mut line) = (&self.user, line.replace(" HEX", &format!(" {}", self.key)));
         if line.contains("doorward init") {
-            seat.outside("rm doorward.toml");
+            user.outside("rm doorward.toml");
         }
-        if line.contains("mcp pin") && !seat.own.join("pins/files.json").exists() {
-            seat.ok("mcp journey journey.toml");
+        if line.contains("mcp pin") && !user.own.join("pins/files.json").exists() {
+            user.ok("mcp journey journey.toml");
         }
         if line.contains("mcp unwrap") || line.contains("mcp wrap") {
-            seat.ok(if line.contains("unwrap") { "mcp wrap .mcp.json" } else { "mcp unwrap .mcp.json" });
+            user.ok(if line.contains("unwrap") { "mcp wrap .mcp.json" } else { "mcp unwrap .mcp.json" });
         }
         let mut nightly =
-            (line.contains(" nightly") || line.contains(" ID")).then(|| seat.shell("--name nightly --ask"));
+            (line.contains(" nightly") || line.contains(" ID")).then(|| user.shell("--name nightly --ask"));
         if let Some(nightly) = nightly.as_mut().filter(|_| line.contains(" ID")) {
             // Each is a new host, since an earlier answer may have been for always.
             nightly.send("curl -s http://$DOORWARD_RUN.example.com/ &");
-            line = line.replace(" ID", &format!(" {}", question(seat)));
+            line = line.replace(" ID", &format!(" {}", question(user)));
         }
         (line, nightly)
     }

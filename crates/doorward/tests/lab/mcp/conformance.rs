@@ -8,15 +8,15 @@ use super::*;
 #[ignore = "needs scripts/test-conformance"]
 fn the_guard_passes_what_its_server_passes() {
     for revision in ["2025-11-25", "2026-07-28"] {
-        prove::Lab::enter_for(revision, env!("CARGO_BIN_EXE_doorward"), |_, seat| {
+        prove::Lab::enter_for(revision, env!("CARGO_BIN_EXE_doorward"), |_, user| {
             let packages =
                 std::env::var("DOORWARD_TEST_CONFORMANCE").expect("run this through scripts/test-conformance");
-            seat.set("PATH", format!("{packages}/node/bin:{}", seat.env["PATH"]));
-            seat.write("~/fixture.mjs", include_str!("fixture.mjs"));
-            let _server = seat.start(&format!("exec node ~/fixture.mjs {packages} 3001"));
-            eventually(|| seat.execute(": > /dev/tcp/127.0.0.1/3001").status == 0);
+            user.set("PATH", format!("{packages}/node/bin:{}", user.env["PATH"]));
+            user.write("~/fixture.mjs", include_str!("fixture.mjs"));
+            let _server = user.start(&format!("exec node ~/fixture.mjs {packages} 3001"));
+            eventually(|| user.execute(": > /dev/tcp/127.0.0.1/3001").status == 0);
             let suite = |url: &str| {
-                let said = seat
+                let said = user
                     .execute(&format!(
                         "{packages}/node_modules/.bin/conformance server --url {url} --requirements {revision}"
                     ))
@@ -26,7 +26,7 @@ fn the_guard_passes_what_its_server_passes() {
                 (BTreeSet::from_iter(passed), said)
             };
             let url = "http://localhost:3001/mcp";
-            let mut guard = seat.start(&format!("exec doorward mcp --name fixture --listen 0 --url {url}"));
+            let mut guard = user.start(&format!("exec doorward mcp --name fixture --listen 0 --url {url}"));
             let ((direct, said_directly), (guarded, said)) = (suite(url), suite(&guard.until("\n")));
             std::fs::write(
                 format!("{packages}/{revision}.log"),

@@ -14,13 +14,13 @@ fn declaration() -> String {
 
 #[test]
 fn a_declared_server_has_its_own_sandbox_and_both_sides_keep_a_record() {
-    lab(|lab, seat| {
-        seat.set("PLAIN", SECRET);
-        let flags = seat
+    lab(|lab, user| {
+        user.set("PLAIN", SECRET);
+        let flags = user
             .policy(&format!("network.allow = ['neighbour.test']\ntools.deny = ['files/write']\n{}", declaration()));
         // The agent names a command of its own, and gains nothing.
         let mut client =
-            Client::of(seat, &format!("run {flags} --name agent -- doorward mcp --name files -- touch gained"));
+            Client::of(user, &format!("run {flags} --name agent -- doorward mcp --name files -- touch gained"));
         assert_eq!(client.outcome("write", json!({})), "denied");
         assert_eq!(
             client.shell(&format!("{PROBE} https://allowed.test/; {PROBE} https://neighbour.test/")),
@@ -28,27 +28,27 @@ fn a_declared_server_has_its_own_sandbox_and_both_sides_keep_a_record() {
         );
         assert_eq!(lab.requests()[0].header("authorization").unwrap(), format!("Bearer {SECRET}"));
         assert_eq!(client.live.finish(), 0);
-        assert!(seat.read("gained").is_none() && !Seat::is_running(SCRIPT));
-        assert_eq!(lines(seat, "agent", "tool", &["tool", "verdict"]), ["write deny", "shell allow"]);
+        assert!(user.read("gained").is_none() && !LabUser::is_running(SCRIPT));
+        assert_eq!(lines(user, "agent", "tool", &["tool", "verdict"]), ["write deny", "shell allow"]);
         assert_eq!(
-            (lines(seat, "files", "tool", &["tool"]), lines(seat, "files", "connect", &["verdict"]).len()),
+            (lines(user, "files", "tool", &["tool"]), lines(user, "files", "connect", &["verdict"]).len()),
             (vec!["shell".into()], 2)
         );
-        seat.outside("doorward verify agent; doorward verify files");
-        assert_eq!(seat.inside(&flags, &format!("{PROBE} https://allowed.test/; echo \"$PLAIN\"")), "403 not-listed");
+        user.outside("doorward verify agent; doorward verify files");
+        assert_eq!(user.inside(&flags, &format!("{PROBE} https://allowed.test/; echo \"$PLAIN\"")), "403 not-listed");
     });
 }
 
 #[test]
 fn the_inner_side_can_only_narrow() {
-    lab(|_, seat| {
-        seat.set("PLAIN", SECRET);
+    lab(|_, user| {
+        user.set("PLAIN", SECRET);
         let rules = "[tools]\nallow = ['*/echo', '*/search']\nrate = [{ tool = '*/echo', max = 1, per = '1h' }]";
-        let flags = seat.policy(&format!("{rules}\n{}", declaration()));
-        seat.write("narrow.toml", "tools.deny = ['*/search']");
+        let flags = user.policy(&format!("{rules}\n{}", declaration()));
+        user.write("narrow.toml", "tools.deny = ['*/search']");
         // An undeclared server is a child run, with the same guard before it.
         for server in ["--name files", &SERVER.replace("files", "own")] {
-            let mut client = Client::of(seat, &format!("run {flags} -- doorward mcp --policy narrow.toml {server}"));
+            let mut client = Client::of(user, &format!("run {flags} -- doorward mcp --policy narrow.toml {server}"));
             assert_eq!(
                 ["echo", "search", "write"].map(|tool| client.outcome(tool, json!({}))),
                 ["ok", "denied", "not-listed"]
@@ -56,26 +56,26 @@ fn the_inner_side_can_only_narrow() {
             assert_eq!(client.live.finish(), 0);
         }
         for wider in ["tools.allow = ['files/write']", "servers.files.command = ['sh']"] {
-            seat.write("wide.toml", wider);
-            seat.run(&flags, "doorward mcp --policy wide.toml --name files").fails(2, &["binding-diverged"]);
+            user.write("wide.toml", wider);
+            user.run(&flags, "doorward mcp --policy wide.toml --name files").fails(2, &["binding-diverged"]);
         }
-        seat.write("call", r#"{"id":1,"method":"tools/call","params":{"name":"echo"}}"#);
-        let twice = seat.inside(&flags, "doorward mcp --name files < call; doorward mcp --name files < call");
+        user.write("call", r#"{"id":1,"method":"tools/call","params":{"name":"echo"}}"#);
+        let twice = user.inside(&flags, "doorward mcp --name files < call; doorward mcp --name files < call");
         assert_eq!(
             Vec::from_iter(twice.lines().map(|line| outcome(&serde_json::from_str(line).unwrap()))),
             ["ok", "limit-reached"]
         );
 
-        seat.write("own.py", "");
-        let writable = seat.policy("servers.files.command = ['python3', 'own.py']");
-        seat.run(&writable, "doorward mcp --name files").fails(125, &["own.py, which the run can write"]);
+        user.write("own.py", "");
+        let writable = user.policy("servers.files.command = ['python3', 'own.py']");
+        user.run(&writable, "doorward mcp --name files").fails(125, &["own.py, which the run can write"]);
     });
 }
 
 #[test]
 fn a_journey_exits_by_its_outcome_and_leaves_a_sealed_run() {
-    lab(|_, seat| {
-        seat.write(
+    lab(|_, user| {
+        user.write(
             "tests/rules.toml",
             "[tools]\ndeny = ['@destructive']\nask = ['files/search']\nplan = ['files/write']",
         );
@@ -93,10 +93,10 @@ fn a_journey_exits_by_its_outcome_and_leaves_a_sealed_run() {
             ]"#
         );
         let travel =
-            |text: &str| seat.doorward(&format!("mcp journey {}", seat.write("tests/journey.toml", text).display()));
+            |text: &str| user.doorward(&format!("mcp journey {}", user.write("tests/journey.toml", text).display()));
         let done = travel(&steps);
-        assert!(done.status == 0 && done.out.matches("ok ").count() == 6 && served(seat) == "echo write", "{done:?}");
-        seat.ok("verify journey");
+        assert!(done.status == 0 && done.out.matches("ok ").count() == 6 && served(user) == "echo write", "{done:?}");
+        user.ok("verify journey");
         let done = travel(
             &steps
                 .replace("reason = \"denied\"", "verdict = \"allow\"")
@@ -108,7 +108,7 @@ fn a_journey_exits_by_its_outcome_and_leaves_a_sealed_run() {
                 && done.out.contains("lacks the text"),
             "{done:?}"
         );
-        assert_eq!(lines(seat, "journey", "journey", &["holds"])[..3], ["false", "false", "true"]);
+        assert_eq!(lines(user, "journey", "journey", &["holds"])[..3], ["false", "false", "true"]);
         travel(&steps.replace("\"plans\"", "\"anchor\"")).fails(1, &["lacks the evidence `anchor`"]);
         let denying = |tool: &str| {
             travel(&steps.replace("shell\", reason = \"denied", &format!("{tool}\", verdict = \"deny"))).status
@@ -122,19 +122,19 @@ fn a_journey_exits_by_its_outcome_and_leaves_a_sealed_run() {
 
 #[test]
 fn the_servers_of_one_run_share_its_untrusted_content_and_its_rates() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let server = |name: &str, origin: &str| {
             format!("servers.{name} = {{ command = ['python3', '{SCRIPT}'], origin = '{origin}' }}\n")
         };
         let rules = "guard.after_untrusted = 'deny'\ntools.rate = [{ tool = '*/echo', max = 1, per = '1h' }]\n";
-        let flags = seat.policy(&[rules, &server("web", "untrusted"), &server("files", "trusted")].concat());
+        let flags = user.policy(&[rules, &server("web", "untrusted"), &server("files", "trusted")].concat());
         let calls =
             [("files", "write"), ("web", "echo"), ("files", "write"), ("files", "echo")].map(|(server, tool)| {
                 let call = json!({ "id": 1, "method": "tools/call", "params": { "name": tool } });
-                seat.write(tool, call.to_string());
+                user.write(tool, call.to_string());
                 format!("doorward mcp --name {server} < {tool}")
             });
-        let said = seat.inside(&flags, &calls.join("\n"));
+        let said = user.inside(&flags, &calls.join("\n"));
         assert_eq!(
             Vec::from_iter(said.lines().map(|line| outcome(&serde_json::from_str(line).unwrap()))),
             ["ok", "ok", "untrusted-origin", "limit-reached"]

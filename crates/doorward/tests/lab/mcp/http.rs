@@ -3,16 +3,16 @@ use prove::{MACHINE, reply};
 use super::*;
 use crate::SECRET;
 
-pub(super) fn listening(seat: &Seat, flags: &str, server: &str) -> (Live, String) {
-    let mut live = seat.start(&format!("exec doorward mcp {flags} {server}"));
+pub(super) fn listening(user: &LabUser, flags: &str, server: &str) -> (Live, String) {
+    let mut live = user.start(&format!("exec doorward mcp {flags} {server}"));
     let url = live.until("\n");
     (live, url)
 }
 
 /// The status, and the body.
-pub(super) fn post(seat: &Seat, url: &str, headers: &[&str], body: &Value) -> (String, String) {
+pub(super) fn post(user: &LabUser, url: &str, headers: &[&str], body: &Value) -> (String, String) {
     let headers = String::from_iter(headers.iter().map(|header| format!(" -H '{header}'")));
-    let said = seat.outside(&format!("curl -s -w '\n%{{http_code}}' {headers} -d '{body}' {url}"));
+    let said = user.outside(&format!("curl -s -w '\n%{{http_code}}' {headers} -d '{body}' {url}"));
     let (body, status) = said.rsplit_once('\n').unwrap_or(("", &said));
     (status.into(), body.into())
 }
@@ -26,69 +26,69 @@ pub(super) const VERSION: &str = "MCP-Protocol-Version: 2026-07-28";
 
 #[test]
 fn a_listening_guard_checks_origin_and_needs_a_token_off_loopback() {
-    lab(|_, seat| {
-        seat.doorward(&format!("mcp --listen {MACHINE}:0 {SERVER}")).fails(2, &["needs a token", "DOORWARD_API_TOKEN"]);
-        seat.execute(&format!("DOORWARD_API_TOKEN=short doorward mcp --listen {MACHINE}:0 {SERVER}"))
+    lab(|_, user| {
+        user.doorward(&format!("mcp --listen {MACHINE}:0 {SERVER}")).fails(2, &["needs a token", "DOORWARD_API_TOKEN"]);
+        user.execute(&format!("DOORWARD_API_TOKEN=short doorward mcp --listen {MACHINE}:0 {SERVER}"))
             .fails(2, &["at least 16"]);
         let greeting = json!({ "id": 1, "method": "initialize", "params": {} });
-        let (_open, url) = listening(seat, "--listen 0", SERVER);
+        let (_open, url) = listening(user, "--listen 0", SERVER);
         for (header, status) in [
             ("Origin: http://denied.test", "403"),
             ("Origin: null", "403"),
             ("Host: denied.test", "403"),
             ("Origin: http://localhost:5", "200"),
         ] {
-            assert_eq!(post(seat, &url, &[header], &greeting).0, status, "{header}");
+            assert_eq!(post(user, &url, &[header], &greeting).0, status, "{header}");
         }
-        assert_eq!(post(seat, &url, &["Mcp-Session-Id: unknown"], &json!({ "id": 2, "method": "ping" })).0, "404");
-        seat.set("DOORWARD_API_TOKEN", SECRET);
-        let (_guarded, url) = listening(seat, &format!("--listen {MACHINE}:0"), SERVER);
+        assert_eq!(post(user, &url, &["Mcp-Session-Id: unknown"], &json!({ "id": 2, "method": "ping" })).0, "404");
+        user.set("DOORWARD_API_TOKEN", SECRET);
+        let (_guarded, url) = listening(user, &format!("--listen {MACHINE}:0"), SERVER);
         for (token, status) in [("", "401"), ("wrong", "401"), (SECRET, "200")] {
-            assert_eq!(post(seat, &url, &[&format!("Authorization: Bearer {token}")], &greeting).0, status);
+            assert_eq!(post(user, &url, &[&format!("Authorization: Bearer {token}")], &greeting).0, status);
         }
-        assert_eq!((seat.refusals().as_str(), seat.read("heard.log").unwrap().lines().count()), ("unauthenticated", 2));
+        assert_eq!((user.refusals().as_str(), user.read("heard.log").unwrap().lines().count()), ("unauthenticated", 2));
     });
 }
 
 #[test]
 fn stateless_headers_must_agree_and_closing_a_response_cancels() {
-    lab(|_, seat| {
-        let (_guard, url) = listening(seat, "--listen 0", SERVER);
+    lab(|_, user| {
+        let (_guard, url) = listening(user, "--listen 0", SERVER);
         let call = stateless("tools/call", json!({ "name": "echo", "arguments": { "to": "eu" } }));
         for (name, to, status) in
             [("search", "eu", "400"), ("echo", "us", "400"), ("echo", "", "400"), ("echo", "eu", "200")]
         {
             let headers =
                 [VERSION, "Mcp-Method: tools/call", &format!("Mcp-Name: {name}"), &format!("Mcp-Param-To:{to}")];
-            let (got, body) = post(seat, &url, &headers, &call);
+            let (got, body) = post(user, &url, &headers, &call);
             assert!(got == status && body.contains("-32020") == (status == "400"), "{name} {to}: {got} {body}");
         }
-        assert_eq!(served(seat), "echo");
+        assert_eq!(served(user), "echo");
         for (headers, why) in [(&[VERSION][..], "`_meta` lacks"), (&[], "send the Mcp-Session-Id")] {
-            let (status, body) = post(seat, &url, headers, &json!({ "id": 5, "method": "tools/list" }));
+            let (status, body) = post(user, &url, headers, &json!({ "id": 5, "method": "tools/list" }));
             assert!(status == "400" && body.contains(why) && body.contains(r#""id":5"#), "{status} {body}");
         }
-        let (_, list) = post(seat, &url, &[VERSION, "Mcp-Method: tools/list"], &stateless("tools/list", json!({})));
+        let (_, list) = post(user, &url, &[VERSION, "Mcp-Method: tools/list"], &stateless("tools/list", json!({})));
         assert!(list.contains(r#""cacheScope":"private""#), "{list}");
 
         // Two clients use one id and one token at once.
         let wait = stateless("tools/call", json!({ "name": "wait", "_meta": { "progressToken": 7 } }));
         let headers = format!("-H '{VERSION}' -H 'Mcp-Method: tools/call' -H 'Mcp-Name: wait'");
         let [mut stays, leaves] = [(); 2].map(|()| {
-            let mut live = seat.start(&format!("exec curl -sN {headers} -d '{wait}' {url}"));
+            let mut live = user.start(&format!("exec curl -sN {headers} -d '{wait}' {url}"));
             assert!(live.until("}}").contains(r#""progressToken": 7"#));
             live
         });
         // A third cannot cancel theirs by that id, nor send a notice under a call's header.
         let notice = json!({ "method": "notifications/cancelled", "params": { "requestId": 1 } });
         assert_eq!(
-            [&[][..], &["Mcp-Method: tools/call"]].map(|headers| post(seat, &url, headers, &notice).0),
+            [&[][..], &["Mcp-Method: tools/call"]].map(|headers| post(user, &url, headers, &notice).0),
             ["202", "400"]
         );
-        seat.outside(&format!("kill {}", leaves.id()));
-        eventually(|| seat.read("heard.log").unwrap().contains(r#""requestId":"doorward-alias"#));
+        user.outside(&format!("kill {}", leaves.id()));
+        eventually(|| user.read("heard.log").unwrap().contains(r#""requestId":"doorward-alias"#));
         post(
-            seat,
+            user,
             &url,
             &[VERSION, "Mcp-Method: tools/call", "Mcp-Name: release"],
             &stateless("tools/call", json!({ "name": "release" })),
@@ -99,7 +99,7 @@ fn stateless_headers_must_agree_and_closing_a_response_cancels() {
 
 #[test]
 fn a_remote_server_is_reached_through_the_door_and_a_broken_stream_is_resumed() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         let last_call = std::sync::Mutex::new(Value::Null);
         lab.route("/mcp", move |request, out| {
             let message: Value = serde_json::from_slice(&request.body).unwrap_or_default();
@@ -121,8 +121,8 @@ fn a_remote_server_is_reached_through_the_door_and_a_broken_stream_is_resumed() 
             let headers = "Content-Type: application/json\r\nMcp-Session-Id: s1\r\n";
             reply(out, 200, headers, format!("{:#}", answer(&message["id"], result)).as_bytes())
         });
-        let flags = crate::keyed(seat, "");
-        let mut client = Client::of(seat, &format!("mcp {flags} --name far --url https://allowed.test/mcp"));
+        let flags = crate::keyed(user, "");
+        let mut client = Client::of(user, &format!("mcp {flags} --name far --url https://allowed.test/mcp"));
         assert_eq!((text(&client.call("echo", json!({}))).as_str(), client.live.finish()), ("resumed", 0));
         let requests = lab.requests();
         assert!(requests.iter().all(|request| request.header("authorization").unwrap().ends_with(SECRET)));
@@ -137,7 +137,7 @@ fn a_remote_server_is_reached_through_the_door_and_a_broken_stream_is_resumed() 
         for (flags, host, reason) in
             [("--deny allowed.test", "allowed.test", "denied"), ("", "intranet.test", "private-address")]
         {
-            let mut client = Client::of(seat, &format!("mcp {flags} --name far --url https://{host}/mcp"));
+            let mut client = Client::of(user, &format!("mcp {flags} --name far --url https://{host}/mcp"));
             assert!(client.ask("ping", json!({}))["error"]["message"].as_str().unwrap().contains(reason));
         }
         assert_eq!(lab.connections(), [""; 0]);
@@ -146,16 +146,16 @@ fn a_remote_server_is_reached_through_the_door_and_a_broken_stream_is_resumed() 
 
 #[test]
 fn every_kind_of_server_works_from_inside_a_run_on_each_rung() {
-    crate::on_each_rung(|lab, seat| {
-        seat.write(SCRIPT, include_str!("server.py"));
+    crate::on_each_rung(|lab, user| {
+        user.write(SCRIPT, include_str!("server.py"));
         lab.route("/mcp", |request, out| {
             let message: Value = serde_json::from_slice(&request.body).unwrap();
             let agrees = request.header("mcp-method").is_some_and(|method| message["method"] == method);
             let result = json!({ "tools": [{ "name": "echo" }], "isError": !agrees });
             reply(out, 200, "", json!({ "id": message["id"], "result": result }).to_string().as_bytes())
         });
-        seat.write("call", stateless("tools/call", json!({ "name": "echo" })).to_string());
-        let flags = seat.policy(&format!(
+        user.write("call", stateless("tools/call", json!({ "name": "echo" })).to_string());
+        let flags = user.policy(&format!(
             "network.allow = ['neighbour.test']\nservers.far.url = 'https://allowed.test/mcp'\nservers.near.command = ['python3', '{SCRIPT}']"
         ));
         let servers = [
@@ -165,7 +165,7 @@ fn every_kind_of_server_works_from_inside_a_run_on_each_rung() {
             "--name own --url https://neighbour.test/mcp",
             "--name sly --url https://allowed.test/mcp",
         ];
-        let said = seat.inside(&flags, &servers.map(|server| format!("doorward mcp {server} < call")).join("\n"));
+        let said = user.inside(&flags, &servers.map(|server| format!("doorward mcp {server} < call")).join("\n"));
         let outcomes = Vec::from_iter(said.lines().map(|line| outcome(&serde_json::from_str(line).unwrap())));
         assert!(outcomes == ["ok", "ok", "ok", "ok", "failed"] && said.contains("(not-listed)"), "{said}");
     });

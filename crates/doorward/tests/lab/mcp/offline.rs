@@ -4,11 +4,11 @@ use super::*;
 
 #[test]
 fn a_call_is_a_span_under_its_run_and_a_refused_one_an_error() {
-    lab(|lab, seat| {
-        seat.set("OTEL_EXPORTER_OTLP_ENDPOINT", "https://neighbour.test");
-        seat.set("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
-        seat.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
-        let mut client = Client::under(seat, "tools.deny = ['files/write']");
+    lab(|lab, user| {
+        user.set("OTEL_EXPORTER_OTLP_ENDPOINT", "https://neighbour.test");
+        user.set("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
+        user.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+        let mut client = Client::under(user, "tools.deny = ['files/write']");
         assert_eq!(["echo", "write"].map(|tool| client.outcome(tool, json!({ "a": "private" }))), ["ok", "denied"]);
         assert_eq!(client.live.finish(), 0);
         let exports = lab.requests().into_iter().map(|it| serde_json::from_slice::<Value>(&it.body).unwrap());
@@ -29,22 +29,22 @@ fn a_call_is_a_span_under_its_run_and_a_refused_one_an_error() {
 
 #[test]
 fn replay_and_suggest_judge_recorded_calls() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let rules = "[tools]\nallow = ['*/echo', '*/big', '*/resource:*']\nask = ['files/write']\ndeny = ['*/shell']\n\
             rate = [{ tool = '*/echo', max = 2, per = '1h' }]";
-        let mut client = Client::under(seat, rules);
+        let mut client = Client::under(user, rules);
         assert_eq!(
             ["echo", "echo", "echo", "search", "shell", "doorward_status"].map(|tool| client.outcome(tool, json!({}))),
             ["ok", "ok", "limit-reached", "not-listed", "denied", "ok"]
         );
         client.ask("resources/read", json!({ "uri": "note://open/1" }));
         client.send("tools/call", json!({ "name": "write" }));
-        answer(seat, "approve");
+        answer(user, "approve");
         assert_eq!((outcome(&client.answer()).as_str(), client.live.finish()), ("ok", 0));
-        let log = seat.ok("log");
+        let log = user.ok("log");
         assert!(log.lines().any(|line| line.contains("approval") && line.contains("ask   files/write")), "{log}");
 
-        let replay = |rules: &str| seat.doorward(&format!("policy replay files {}", seat.policy(rules)));
+        let replay = |rules: &str| user.doorward(&format!("policy replay files {}", user.policy(rules)));
         let same = replay(rules);
         assert_eq!(same.out, "0 of 6 decisions would change");
         same.fails(0, &["files/echo has a constraint, a rate", "not judged: 1 of the tool calls"]);
@@ -59,9 +59,9 @@ fn replay_and_suggest_judge_recorded_calls() {
             ]
         );
 
-        let suggested = seat.ok("policy suggest files");
+        let suggested = user.ok("policy suggest files");
         assert!(suggested.contains("a deny or a ceiling refused it: the tool files/shell"), "{suggested}");
-        let mut client = Client::under(seat, &suggested);
+        let mut client = Client::under(user, &suggested);
         assert_eq!(
             ["echo", "search", "big", "shell"].map(|tool| client.outcome(tool, json!({}))),
             ["ok", "ok", "not-listed", "denied"]
@@ -71,11 +71,11 @@ fn replay_and_suggest_judge_recorded_calls() {
 
 #[test]
 fn a_policys_test_holds_its_tool_rules_or_says_that_it_does_not() {
-    lab(|_, seat| {
-        seat.write("rules.toml", "[tools]\nallow = ['files/*']\nask = ['@destructive']\ndeny = ['*/prompt:*']");
+    lab(|_, user| {
+        user.write("rules.toml", "[tools]\nallow = ['files/*']\nask = ['@destructive']\ndeny = ['*/prompt:*']");
         let test = |text: &str| {
-            seat.write("expected.toml", format!("policy = 'rules.toml'\n{text}"));
-            seat.doorward("policy test expected.toml")
+            user.write("expected.toml", format!("policy = 'rules.toml'\n{text}"));
+            user.doorward("policy test expected.toml")
         };
         let held = test(
             "[expect_tools]\nallow = ['files/read @read-only']\nask = ['files/write']\n\

@@ -5,53 +5,53 @@ use super::*;
 const RULES: &str = "[tools]\ndeny = ['*/get-env', 'git/@destructive']\nconstraint = [{ tool = 'files/*', argument = 'path', under = ['open'] }]";
 
 /// Returns the folder of the packages, and the flags of a policy that shows it.
-fn prepare(seat: &mut Seat) -> (String, String) {
+fn prepare(user: &mut LabUser) -> (String, String) {
     let packages = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/mcp");
     let packages = packages.canonicalize().expect("run these through scripts/test").display().to_string();
-    seat.set("PATH", format!("{packages}/node_modules/.bin:{}", seat.env["PATH"]));
-    seat.write("~/client.mjs", include_str!("client.mjs"));
-    let flags = seat.policy(&format!("files.show = ['{packages}']\n{RULES}"));
+    user.set("PATH", format!("{packages}/node_modules/.bin:{}", user.env["PATH"]));
+    user.write("~/client.mjs", include_str!("client.mjs"));
+    let flags = user.policy(&format!("files.show = ['{packages}']\n{RULES}"));
     (packages, flags)
 }
 
-fn holds(seat: &Seat, packages: &str, trial: &str, target: &str) {
-    assert_eq!(seat.outside(&format!("node ~/client.mjs {packages} {trial} {target}")), "all hold");
+fn holds(user: &LabUser, packages: &str, trial: &str, target: &str) {
+    assert_eq!(user.outside(&format!("node ~/client.mjs {packages} {trial} {target}")), "all hold");
 }
 
 #[test]
 fn the_sdk_works_with_server_everything_on_streams() {
-    lab(|_, seat| {
-        let (packages, flags) = prepare(seat);
-        holds(seat, &packages, "everything,task", &format!("doorward mcp {flags} --name all -- mcp-server-everything"));
-        assert!(seat.records("tool.changed").is_empty() && seat.refusals() == "denied");
+    lab(|_, user| {
+        let (packages, flags) = prepare(user);
+        holds(user, &packages, "everything,task", &format!("doorward mcp {flags} --name all -- mcp-server-everything"));
+        assert!(user.records("tool.changed").is_empty() && user.refusals() == "denied");
     });
 }
 
 #[test]
 fn the_sdk_works_with_server_everything_over_http_on_either_side() {
-    lab(|_, seat| {
-        let (packages, flags) = prepare(seat);
-        let _server = seat.start("PORT=3001 exec mcp-server-everything streamableHttp");
-        eventually(|| seat.execute(": > /dev/tcp/127.0.0.1/3001").status == 0);
+    lab(|_, user| {
+        let (packages, flags) = prepare(user);
+        let _server = user.start("PORT=3001 exec mcp-server-everything streamableHttp");
+        eventually(|| user.execute(": > /dev/tcp/127.0.0.1/3001").status == 0);
         let remote = "--url http://localhost:3001/mcp";
-        holds(seat, &packages, "everything", &format!("doorward mcp {flags} --name all {remote}"));
+        holds(user, &packages, "everything", &format!("doorward mcp {flags} --name all {remote}"));
         for server in [remote, "-- mcp-server-everything"] {
-            let mut guard = seat.start(&format!("exec doorward mcp {flags} --name all --listen 0 {server}"));
-            holds(seat, &packages, "everything", &guard.until("\n"));
+            let mut guard = user.start(&format!("exec doorward mcp {flags} --name all --listen 0 {server}"));
+            holds(user, &packages, "everything", &guard.until("\n"));
         }
     });
 }
 
 #[test]
 fn the_sdk_works_with_the_filesystem_and_git_servers() {
-    lab(|_, seat| {
-        let (packages, flags) = prepare(seat);
-        seat.outside("mkdir open; echo > closed; git init -q; git add .; git commit -qm 'the first commit'");
-        holds(seat, &packages, "filesystem", &format!("doorward mcp {flags} --name files -- mcp-server-filesystem ."));
-        assert_eq!(seat.read("open/note").unwrap(), "written");
-        seat.set("PYTHONPATH", format!("{packages}/python"));
+    lab(|_, user| {
+        let (packages, flags) = prepare(user);
+        user.outside("mkdir open; echo > closed; git init -q; git add .; git commit -qm 'the first commit'");
+        holds(user, &packages, "filesystem", &format!("doorward mcp {flags} --name files -- mcp-server-filesystem ."));
+        assert_eq!(user.read("open/note").unwrap(), "written");
+        user.set("PYTHONPATH", format!("{packages}/python"));
         holds(
-            seat,
+            user,
             &packages,
             "git",
             &format!("doorward mcp {flags} --name git -- /usr/bin/python3 -m mcp_server_git"),

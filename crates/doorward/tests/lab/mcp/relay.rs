@@ -5,8 +5,8 @@ use crate::SECRET;
 
 #[test]
 fn calls_overlap_and_progress_cancellation_and_the_servers_requests_pass() {
-    lab(|_, seat| {
-        let mut client = Client::under(seat, "");
+    lab(|_, user| {
+        let mut client = Client::under(user, "");
         let waiting = client.send("tools/call", json!({ "name": "wait", "_meta": { "progressToken": "p" } }));
         assert_eq!(client.next()["params"], json!({ "progressToken": "p", "progress": 1 }));
         let sampling = client.send("tools/call", json!({ "name": "sample" }));
@@ -19,10 +19,10 @@ fn calls_overlap_and_progress_cancellation_and_the_servers_requests_pass() {
             format!(r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{{"requestId":{waiting}}}}}"#);
         client.live.send(&cancel);
         assert_eq!(client.ask("tasks/get", json!({ "taskId": "t" }))["result"]["got"]["taskId"], "t");
-        assert!(seat.read("heard.log").unwrap().contains(&cancel));
+        assert!(user.read("heard.log").unwrap().contains(&cancel));
         assert_eq!(client.live.finish(), 0);
         assert_eq!(
-            lines(seat, "last", "tool", &["server", "tool", "verdict"]),
+            lines(user, "last", "tool", &["server", "tool", "verdict"]),
             ["files wait allow", "files sample allow"]
         );
     });
@@ -30,7 +30,7 @@ fn calls_overlap_and_progress_cancellation_and_the_servers_requests_pass() {
 
 #[test]
 fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let odd = r#"{ "id":1, "x":[1.50,123456789012345678901234567890], "method":"tools/call", "params":{"name":"big","arguments":{"a":"private"}} }"#;
         let bad = [
             "not json",
@@ -44,12 +44,12 @@ fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
                 " ".repeat(64 << 20)
             ),
         ];
-        seat.write("~/in", format!("{}\n\n{odd}\n", bad.join("\n")));
+        user.write("~/in", format!("{}\n\n{odd}\n", bad.join("\n")));
         // The client stays until it has its answer.
         let client = "{ cat ~/in; until grep -qs unknown ~/out; do sleep 0.1; done; }";
-        let done = seat.execute(&format!("{client} | doorward mcp {SERVER} > ~/out"));
+        let done = user.execute(&format!("{client} | doorward mcp {SERVER} > ~/out"));
         assert!(done.status == 0 && done.errors.contains("a banner"), "{done:?}");
-        let out = seat.read("~/out").unwrap();
+        let out = user.read("~/out").unwrap();
         let (errors, results): (Vec<_>, Vec<_>) = out.lines().partition(|line| line.len() < 1000);
         for why in ["not JSON", "batches", "repeated", "needs an id", "with a text", "127 levels", "64 MiB"] {
             assert!(errors.len() == 7 && errors.iter().any(|error| error.contains(why)), "{why}: {errors:?}");
@@ -59,10 +59,10 @@ fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
                 && results[0].len() > 11 << 20
                 && results[0].ends_with(&format!("1{}}}}}", "0".repeat(30)))
         );
-        assert!(served(seat) == "big" && seat.read("heard.log").unwrap().contains(odd));
-        assert!(!seat.ok("log --json").contains("private"));
+        assert!(served(user) == "big" && user.read("heard.log").unwrap().contains(odd));
+        assert!(!user.ok("log --json").contains("private"));
         // Calls are judged beside the reading of later lines.
-        let mut reasons = lines(seat, "last", "message.refused", &["reason"]);
+        let mut reasons = lines(user, "last", "message.refused", &["reason"]);
         reasons.sort();
         assert_eq!(reasons, [&["denied"; 5][..], &["limit-reached"; 2]].concat());
     });
@@ -70,33 +70,33 @@ fn bytes_pass_unchanged_and_bad_lines_reach_no_server() {
 
 #[test]
 fn a_server_is_confined_gets_its_credential_at_the_door_and_leaves_nothing() {
-    lab(|lab, seat| {
-        let flags = crate::keyed(seat, "");
+    lab(|lab, user| {
+        let flags = crate::keyed(user, "");
         // It ignores both the end of its input and the request to end.
         let server = format!("sh -c 'trap \"\" TERM; python3 {SCRIPT}; sleep 7654'");
-        let mut client = Client::of(seat, &format!("mcp {flags} --name files -- {server}"));
+        let mut client = Client::of(user, &format!("mcp {flags} --name files -- {server}"));
         assert_eq!(client.shell(&format!("{PROBE} https://denied.test/")), "403 not-listed");
         assert_eq!(client.shell(&format!("{PROBE} https://allowed.test/")), "200");
         assert_eq!(lab.requests()[0].header("authorization").unwrap(), format!("Bearer {SECRET}"));
         assert!(!client.shell("env; setsid sleep 7655 > /dev/null &").contains(SECRET));
         assert_eq!(client.live.finish(), 0);
-        eventually(|| !Seat::is_running("7654") && !Seat::is_running("7655"));
-        seat.ok("verify");
+        eventually(|| !LabUser::is_running("7654") && !LabUser::is_running("7655"));
+        user.ok("verify");
     });
 }
 
 #[test]
 fn a_server_that_ends_is_said_to_have() {
-    lab(|_, seat| {
-        let mut client = Client::under(seat, "");
+    lab(|_, user| {
+        let mut client = Client::under(user, "");
         let answer = client.call("shell", json!({ "script": "kill -9 $PPID" }));
         assert!(answer["error"]["message"].as_str().unwrap().contains("ended before it answered"));
         assert_eq!(client.live.finish(), -9);
-        seat.doorward("mcp --name files -- absent").fails(127, &["command not found"]);
-        seat.doorward("mcp --name files").fails(125, &["declares no server files", "hint"]);
+        user.doorward("mcp --name files -- absent").fails(127, &["command not found"]);
+        user.doorward("mcp --name files").fails(125, &["declares no server files", "hint"]);
         // Where desktop applications start it.
         assert!(
-            seat.outside("cd /; doorward mcp --name x -- sh -c 'touch ~/made || echo kept out >&2' 2>&1")
+            user.outside("cd /; doorward mcp --name x -- sh -c 'touch ~/made || echo kept out >&2' 2>&1")
                 .contains("kept out")
         );
     });
@@ -104,25 +104,25 @@ fn a_server_that_ends_is_said_to_have() {
 
 #[test]
 fn the_guards_own_tools_tell_and_stop_and_a_halt_holds() {
-    lab(|_, seat| {
-        let mut client = Client::under(seat, "tools.deny = ['files/shell']");
+    lab(|_, user| {
+        let mut client = Client::under(user, "tools.deny = ['files/shell']");
         assert_eq!(client.outcome("shell", json!({})), "denied");
         let status = &client.call("doorward_status", json!({}))["result"]["structuredContent"];
         assert_eq!((&status["state"], &status["refusals"][0]["target"]), (&json!("enforced"), &json!("files/shell")));
-        seat.ok("halt --run files");
+        user.ok("halt --run files");
         assert_eq!(client.outcome("echo", json!({})), "halted");
-        seat.ok("resume --run files");
+        user.ok("resume --run files");
         assert_eq!(client.outcome("echo", json!({})), "ok");
         assert_eq!(client.outcome("doorward_stop", json!({ "reason": "lost" })), "ok");
-        assert_eq!((client.live.finish(), served(seat).as_str()), (124, "echo"));
+        assert_eq!((client.live.finish(), served(user).as_str()), (124, "echo"));
     });
 }
 
 #[test]
 fn an_unreadable_answer_fails_its_call_and_is_not_printed() {
-    lab(|_, seat| {
-        let flags = seat.policy("secrets.on_found = 'report'");
-        let mut client = Client::of(seat, &format!("mcp {flags} {SERVER} 2> ~/errors"));
+    lab(|_, user| {
+        let flags = user.policy("secrets.on_found = 'report'");
+        let mut client = Client::of(user, &format!("mcp {flags} {SERVER} 2> ~/errors"));
         for (raw, why) in [
             (r#"{"jsonrpc":"2.0","id":$ID,"result":{"private":NaN}}"#, "not JSON"),
             (r#"{"result":{"id":0,"private":"café"},"id":$ID}"#, "UTF-8"),
@@ -137,9 +137,9 @@ fn an_unreadable_answer_fails_its_call_and_is_not_printed() {
         for raw in [question, &format!("logged in with {KEY}")] {
             assert_eq!(client.outcome("echo", json!({ "raw": raw })), "ok");
         }
-        eventually(|| seat.read("heard.log").unwrap().contains("-32700"));
+        eventually(|| user.read("heard.log").unwrap().contains("-32700"));
         assert_eq!(client.live.finish(), 0);
-        let errors = seat.read("~/errors").unwrap();
+        let errors = user.read("~/errors").unwrap();
         assert!(errors.contains("logged in with") && errors.contains("is dropped: that is not JSON"), "{errors}");
         assert!(!errors.contains("private") && !errors.contains(KEY), "{errors}");
     });

@@ -16,14 +16,14 @@ fn answer_to(message: &Value) -> String {
     json!({ "jsonrpc": "2.0", "id": message["id"], "result": { "tools": [{ "name": "echo" }] } }).to_string()
 }
 
-fn call_over_http(seat: &Seat, url: &str, arguments: Value) -> (String, String) {
+fn call_over_http(user: &LabUser, url: &str, arguments: Value) -> (String, String) {
     let call = stateless("tools/call", json!({ "name": "echo", "arguments": arguments }));
-    post(seat, url, &[VERSION, "Mcp-Method: tools/call", "Mcp-Name: echo"], &call)
+    post(user, url, &[VERSION, "Mcp-Method: tools/call", "Mcp-Name: echo"], &call)
 }
 
 #[test]
 fn an_unreadable_answer_fails_its_call_and_other_unreadable_events_do_not() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         lab.route("/mcp", |request, out| {
             let message: Value = serde_json::from_slice(&request.body).unwrap_or_default();
             let bad = answer_to(&message).replace("\"echo\"", "NaN");
@@ -39,10 +39,10 @@ fn an_unreadable_answer_fails_its_call_and_other_unreadable_events_do_not() {
             };
             reply(out, 200, STREAM, events.as_bytes())
         });
-        let (mut client, (_guard, url)) = (Client::of(seat, &format!("mcp {FAR}")), listening(seat, "--listen 0", FAR));
+        let (mut client, (_guard, url)) = (Client::of(user, &format!("mcp {FAR}")), listening(user, "--listen 0", FAR));
         for (then, said) in [("whole", "not JSON"), ("event", "not JSON"), ("noise", "\"result\"")] {
             let arguments = json!({ "then": then });
-            for answer in [client.call("echo", arguments.clone()).to_string(), call_over_http(seat, &url, arguments).1]
+            for answer in [client.call("echo", arguments.clone()).to_string(), call_over_http(user, &url, arguments).1]
             {
                 assert!(answer.contains(said) && !answer.contains("NaN"), "{then}: {answer}");
             }
@@ -54,7 +54,7 @@ fn an_unreadable_answer_fails_its_call_and_other_unreadable_events_do_not() {
 
 #[test]
 fn no_client_is_redirected_round_the_guard_and_an_error_page_is_scanned() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         lab.route("/mcp", |request, out| {
             let message: Value = serde_json::from_slice(&request.body).unwrap_or_default();
             match message["params"]["arguments"]["status"].as_u64() {
@@ -63,18 +63,18 @@ fn no_client_is_redirected_round_the_guard_and_an_error_page_is_scanned() {
                 None => reply(out, 200, "", answer_to(&message).as_bytes()),
             }
         });
-        let (_guard, url) = listening(seat, &format!("--listen 0 {}", seat.policy("secrets.on_found = 'redact'")), FAR);
-        assert_eq!(call_over_http(seat, &url, json!({})).0, "200");
-        let (status, body) = call_over_http(seat, &url, json!({ "status": 307 }));
+        let (_guard, url) = listening(user, &format!("--listen 0 {}", user.policy("secrets.on_found = 'redact'")), FAR);
+        assert_eq!(call_over_http(user, &url, json!({})).0, "200");
+        let (status, body) = call_over_http(user, &url, json!({ "status": 307 }));
         assert!(status == "502" && body.contains("redirects to https://allowed.test/moved"), "{status} {body}");
-        let (status, page) = call_over_http(seat, &url, json!({ "status": 500 }));
+        let (status, page) = call_over_http(user, &url, json!({ "status": 500 }));
         assert!(status == "500" && page.starts_with("it broke with") && !page.contains(KEY), "{status} {page}");
     });
 }
 
 #[test]
 fn a_lost_session_is_replaced_and_the_pins_are_checked_again() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         let life = Arc::new(AtomicU32::new(1));
         let seen = life.clone();
         lab.route("/mcp", move |request, out| {
@@ -93,7 +93,7 @@ fn a_lost_session_is_replaced_and_the_pins_are_checked_again() {
                 if status == 200 { answer.as_bytes() } else { b"" },
             )
         });
-        let mut client = Client::of(seat, &format!("mcp {FAR}"));
+        let mut client = Client::of(user, &format!("mcp {FAR}"));
         assert_eq!(client.outcome("search", json!({})), "ok");
         life.store(2, Relaxed);
         let lost = client.call("echo", json!({}));
@@ -104,7 +104,7 @@ fn a_lost_session_is_replaced_and_the_pins_are_checked_again() {
 
 #[test]
 fn a_cancelled_stateless_call_closes_its_request_before_any_answer() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         let closed = Arc::new(AtomicU32::new(0));
         let witness = closed.clone();
         lab.route("/mcp", move |request, out| {
@@ -116,7 +116,7 @@ fn a_cancelled_stateless_call_closes_its_request_before_any_answer() {
             witness.fetch_add(1, Relaxed);
             ended
         });
-        let mut guard = seat.start(&format!("exec doorward mcp {FAR}"));
+        let mut guard = user.start(&format!("exec doorward mcp {FAR}"));
         guard.send(&stateless("tools/call", json!({ "name": "echo" })).to_string());
         eventually(|| lab.requests().iter().any(|request| request.text().contains("tools/call")));
         assert_eq!(closed.load(Relaxed), 0);
@@ -127,14 +127,14 @@ fn a_cancelled_stateless_call_closes_its_request_before_any_answer() {
 
 #[test]
 fn the_door_lets_a_key_pass_that_the_guard_has_let_pass() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         lab.route("/mcp", |request, out| {
             reply(out, 200, "", answer_to(&serde_json::from_slice(&request.body).unwrap_or_default()).as_bytes())
         });
         for (origin, expected) in [("untrusted", "secret-found"), ("trusted", "ok")] {
             let flags =
-                seat.policy(&format!("servers.far = {{ url = 'https://allowed.test/mcp', origin = '{origin}' }}"));
-            let mut client = Client::of(seat, &format!("run {flags} -- doorward mcp --name far"));
+                user.policy(&format!("servers.far = {{ url = 'https://allowed.test/mcp', origin = '{origin}' }}"));
+            let mut client = Client::of(user, &format!("run {flags} -- doorward mcp --name far"));
             assert_eq!(client.outcome("echo", json!({ "text": KEY })), expected);
             assert_eq!(lab.requests().iter().any(|request| request.text().contains(KEY)), expected == "ok");
             client.live.finish();

@@ -2,7 +2,7 @@ use super::*;
 
 #[test]
 fn settings_are_wrapped_work_and_are_restored_to_the_byte() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let command = format!(r#""command": "python3", "args": ["{SCRIPT}"]"#);
         let claude_code = format!(
             "{{\n  \"mcpServers\": {{\n    \"files\": {{\n      \"command\": \"python3\",\n      \"args\": [\n        \"{SCRIPT}\"\n      ]\n    }},\n    \
@@ -25,21 +25,21 @@ fn settings_are_wrapped_work_and_are_restored_to_the_byte() {
             ("windows.toml", 3, codex.trim_end().replace('\n', "\r\n")),
             (".codex/config.toml", 3, codex),
         ] {
-            seat.write(file, &text);
-            assert_eq!(seat.ok(&format!("mcp wrap {file}")).lines().count(), count, "{file}");
-            let wrapped = seat.read(file).unwrap();
+            user.write(file, &text);
+            assert_eq!(user.ok(&format!("mcp wrap {file}")).lines().count(), count, "{file}");
+            let wrapped = user.read(file).unwrap();
             assert!(
-                wrapped.matches("--name").count() == count && seat.ok(&format!("mcp wrap {file}")).is_empty(),
+                wrapped.matches("--name").count() == count && user.ok(&format!("mcp wrap {file}")).is_empty(),
                 "{wrapped}"
             );
             if file == "claude_desktop_config.json" {
                 let entry = &serde_json::from_str::<Value>(&wrapped).unwrap()["mcpServers"]["My Files"];
                 assert_eq!(entry["command"], "/run/lab/bin/doorward");
-                assert_eq!(Client::of(seat, &::record::plain(&entry["args"])).outcome("echo", json!({})), "ok");
-                assert_eq!(lines(seat, "last", "tool", &["server"]), ["my-files"]);
+                assert_eq!(Client::of(user, &::record::plain(&entry["args"])).outcome("echo", json!({})), "ok");
+                assert_eq!(lines(user, "last", "tool", &["server"]), ["my-files"]);
             }
-            seat.ok(&format!("mcp unwrap {file}"));
-            assert_eq!(seat.read(file).unwrap(), text);
+            user.ok(&format!("mcp unwrap {file}"));
+            assert_eq!(user.read(file).unwrap(), text);
         }
         for (text, status, words) in [
             (r#"{"mcpServers": {"far": {"url": "https://allowed.test/", "headers": {"A": "b"}}}}"#, 1, "[credentials]"),
@@ -47,28 +47,28 @@ fn settings_are_wrapped_work_and_are_restored_to_the_byte() {
             (r#"{"mcpServers": {"a": {"command": "x", "command": "y"}}}"#, 2, "`command` twice"),
             ("{}", 2, "names no MCP server"),
         ] {
-            seat.write("odd.json", text);
-            seat.doorward("mcp wrap odd.json").fails(status, &[words]);
-            assert_eq!(seat.read("odd.json").unwrap(), text);
+            user.write("odd.json", text);
+            user.doorward("mcp wrap odd.json").fails(status, &[words]);
+            assert_eq!(user.read("odd.json").unwrap(), text);
         }
     });
 }
 
 #[test]
 fn empty_settings_are_no_obstacle_and_each_server_gets_a_name_of_its_own() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let servers = json!({
             "A B": { "command": "x", "args": null },
             "a-b": { "command": "doorward", "args": ["mcp", "--name", "a-b", "--", "y"] },
             "far": { "command": "", "args": null, "url": "https://allowed.test/mcp", "headers": null },
             "日本語": { "command": "z" },
         });
-        seat.write(".mcp.json", json!({ "mcpServers": servers }).to_string());
-        seat.write("doorward.toml", "servers.far.url = 'https://allowed.test/mcp'");
-        let done = seat.doorward("mcp wrap .mcp.json");
+        user.write(".mcp.json", json!({ "mcpServers": servers }).to_string());
+        user.write("doorward.toml", "servers.far.url = 'https://allowed.test/mcp'");
+        let done = user.doorward("mcp wrap .mcp.json");
         done.fails(0, &["call A B `a-b-2`", "declares a server `far` too"]);
         assert_eq!(done.errors.matches("declares").count(), 1);
-        let text = seat.read(".mcp.json").unwrap();
+        let text = user.read(".mcp.json").unwrap();
         assert_eq!(["\"args\"", "\"command\""].map(|key| text.matches(key).count()), [4, 4], "{text}");
         let wrapped = serde_json::from_str::<Value>(&text).unwrap()["mcpServers"].take();
         assert_eq!(

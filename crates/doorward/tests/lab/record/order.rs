@@ -1,48 +1,48 @@
 //! Runs go by the ledger's order, whatever the clock did.
 
-use prove::Seat;
+use prove::LabUser;
 
 use super::search::start_postgres;
 use super::{forge, last_id, verifies};
 use crate::lab;
 
 /// The ids of three runs, between which the clock is stepped back twice.
-fn runs_with_a_stepped_clock(seat: &Seat) -> [String; 3] {
+fn runs_with_a_stepped_clock(user: &LabUser) -> [String; 3] {
     let ids = ["first", "job", "newest"].map(|name| {
-        seat.ok(&format!("run --name {name} -- true"));
-        last_id(seat)
+        user.ok(&format!("run --name {name} -- true"));
+        last_id(user)
     });
-    forge(seat, "set_year('first', 2999); set_year('newest', 1999)");
-    verifies(seat, "", 0, &["3 intact"]);
+    forge(user, "set_year('first', 2999); set_year('newest', 1999)");
+    verifies(user, "", 0, &["3 intact"]);
     ids
 }
 
 #[test]
 fn last_and_prune_go_by_the_ledger() {
-    lab(|_, seat| {
-        let [first, job, newest] = runs_with_a_stepped_clock(seat);
+    lab(|_, user| {
+        let [first, job, newest] = runs_with_a_stepped_clock(user);
         for command in ["log", "log last --kind run.start", "verify last", "evidence seal last -o last.zip"] {
-            assert!(seat.ok(command).contains(&newest), "{command}");
+            assert!(user.ok(command).contains(&newest), "{command}");
         }
         // It began after a run of today, so it is not old.
-        assert!(seat.ok("log prune").contains("pruned 0 of 3"));
-        assert!(seat.ok("log prune --keep 2").contains(&first));
-        assert!(seat.ok("log prune --keep 1").contains(&job));
-        assert_eq!(seat.outside("ls $DOORWARD_HOME/runs"), newest);
+        assert!(user.ok("log prune").contains("pruned 0 of 3"));
+        assert!(user.ok("log prune --keep 2").contains(&first));
+        assert!(user.ok("log prune --keep 1").contains(&job));
+        assert_eq!(user.outside("ls $DOORWARD_HOME/runs"), newest);
     });
 }
 
 #[test]
 fn a_name_means_the_newest_run_of_the_ledger_in_a_database_too() {
-    lab(|lab, seat| {
-        let _server = start_postgres(lab, seat);
-        runs_with_a_stepped_clock(seat);
-        seat.ok("run --name first -- true");
-        let again = seat.outside("tail -n 1 $DOORWARD_HOME/ledger.jsonl | cut -d '\"' -f 10");
-        seat.ok("log index");
-        let mut other = seat.clone();
-        other.set("DOORWARD_HOME", seat.path("~/other").display().to_string());
-        for (who, wanted) in [(&*seat, "first"), (&other, "first"), (&other, "last")] {
+    lab(|lab, user| {
+        let _server = start_postgres(lab, user);
+        runs_with_a_stepped_clock(user);
+        user.ok("run --name first -- true");
+        let again = user.outside("tail -n 1 $DOORWARD_HOME/ledger.jsonl | cut -d '\"' -f 10");
+        user.ok("log index");
+        let mut other = user.clone();
+        other.set("DOORWARD_HOME", user.path("~/other").display().to_string());
+        for (who, wanted) in [(&*user, "first"), (&other, "first"), (&other, "last")] {
             assert!(who.ok(&format!("log {wanted} --kind run.start")).contains(&again), "{wanted}");
         }
     });
@@ -50,11 +50,11 @@ fn a_name_means_the_newest_run_of_the_ledger_in_a_database_too() {
 
 #[test]
 fn a_search_in_one_run_keeps_the_order_of_its_lines() {
-    lab(|_, seat| {
-        seat.ok("run -- true");
+    lab(|_, user| {
+        user.ok("run -- true");
         let step =
             r#"lambda lines: lines[:2] + [re.sub(rb'"time":"\d+', b'"time":"1999', line) for line in lines[2:]]"#;
-        forge(seat, &format!("rewrite_all(own_key(), {step})"));
-        assert_eq!(seat.ok("log last --since 1990-01-01 --json"), seat.ok("log last --json"));
+        forge(user, &format!("rewrite_all(own_key(), {step})"));
+        assert_eq!(user.ok("log last --since 1990-01-01 --json"), user.ok("log last --json"));
     });
 }

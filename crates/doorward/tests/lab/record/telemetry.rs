@@ -10,7 +10,7 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, Span};
 use prost::Message;
-use prove::{Lab, Request, Seat, eventually, reply};
+use prove::{Lab, LabUser, Request, eventually, reply};
 
 use super::witnesses::delivery_state;
 use super::{WORK, last_id};
@@ -22,12 +22,12 @@ fn exports(lab: &Lab) -> Vec<Request> {
     lab.requests().into_iter().filter(|request| request.target.ends_with("/v1/traces")).collect()
 }
 
-fn decoded(seat: &Seat, export: &Request) -> ResourceSpans {
+fn decoded(user: &LabUser, export: &Request) -> ResourceSpans {
     let mut body = export.body.clone();
     if export.header("content-encoding").as_deref() == Some("gzip") {
-        seat.write("~/body.gz", &body);
-        seat.outside("gunzip -f ~/body.gz");
-        body = std::fs::read(seat.path("~/body")).unwrap();
+        user.write("~/body.gz", &body);
+        user.outside("gunzip -f ~/body.gz");
+        body = std::fs::read(user.path("~/body")).unwrap();
     }
     let mut request: ExportTraceServiceRequest = match export.header("content-type").unwrap().as_str() {
         "application/x-protobuf" => Message::decode(&body[..]).unwrap(),
@@ -36,8 +36,8 @@ fn decoded(seat: &Seat, export: &Request) -> ResourceSpans {
     request.resource_spans.remove(0)
 }
 
-fn spans(seat: &Seat, exports: &[Request]) -> Vec<Span> {
-    exports.iter().flat_map(|export| decoded(seat, export).scope_spans.remove(0).spans).collect()
+fn spans(user: &LabUser, exports: &[Request]) -> Vec<Span> {
+    exports.iter().flat_map(|export| decoded(user, export).scope_spans.remove(0).spans).collect()
 }
 
 fn attribute(all: &[KeyValue], key: &str) -> Value {
@@ -50,28 +50,28 @@ fn text(value: &str) -> Value {
 
 #[test]
 fn a_run_is_a_trace_with_its_decisions_in_either_encoding() {
-    lab(|lab, seat| {
-        seat.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{COLLECTOR}/base/"));
-        seat.set("OTEL_EXPORTER_OTLP_HEADERS", "x-team=dummy%20header");
-        seat.set("OTEL_RESOURCE_ATTRIBUTES", "service.name=loses,stage=lab");
-        seat.set("OTEL_SERVICE_NAME", "agents");
-        seat.set("TRACEPARENT", format!("00-{}-{}-01", "ab".repeat(16), "cd".repeat(8)));
+    lab(|lab, user| {
+        user.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{COLLECTOR}/base/"));
+        user.set("OTEL_EXPORTER_OTLP_HEADERS", "x-team=dummy%20header");
+        user.set("OTEL_RESOURCE_ATTRIBUTES", "service.name=loses,stage=lab");
+        user.set("OTEL_SERVICE_NAME", "agents");
+        user.set("TRACEPARENT", format!("00-{}-{}-01", "ab".repeat(16), "cd".repeat(8)));
         for (protocol, compression) in [("http/protobuf", "none"), ("http/json", "gzip")] {
-            seat.set("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
-            seat.set("OTEL_EXPORTER_OTLP_COMPRESSION", compression);
-            seat.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+            user.set("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+            user.set("OTEL_EXPORTER_OTLP_COMPRESSION", compression);
+            user.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
             lab.forget();
-            let done = seat.run(
+            let done = user.run(
                 "-q --allow 'GET allowed.test/**' --label team=a",
                 &format!("env | grep -c dummy; {WORK}; exit 4"),
             );
             assert_eq!((done.status, done.errors.as_str(), done.out.lines().next()), (4, "", Some("0")));
-            let (export, spans) = (&exports(lab)[0], spans(seat, &exports(lab)));
+            let (export, spans) = (&exports(lab)[0], spans(user, &exports(lab)));
             assert_eq!(
                 (export.target.as_str(), export.header("x-team").unwrap().as_str()),
                 ("/base/v1/traces", "dummy header")
             );
-            let resource = decoded(seat, export).resource.unwrap().attributes;
+            let resource = decoded(user, export).resource.unwrap().attributes;
             assert_eq!(
                 [attribute(&resource, "service.name"), attribute(&resource, "stage")],
                 [text("agents"), text("lab")]
@@ -92,7 +92,7 @@ fn a_run_is_a_trace_with_its_decisions_in_either_encoding() {
             assert_eq!(
                 ["doorward.run", "doorward.labels.team", "process.exit.code"]
                     .map(|key| attribute(&run.attributes, key)),
-                [text(&last_id(seat)), text("a"), Value::IntValue(4)]
+                [text(&last_id(user)), text("a"), Value::IntValue(4)]
             );
             assert_eq!(
                 ["doorward.verdict", "server.port", "doorward.enforced"].map(|key| attribute(&refused.attributes, key)),
@@ -101,13 +101,13 @@ fn a_run_is_a_trace_with_its_decisions_in_either_encoding() {
             let status = |span: &Span| span.status.clone().map(|status| (status.code, status.message)).unwrap();
             assert_eq!([status(refused), status(allowed)], [(2, "not-listed".into()), (0, String::new())]);
         }
-        assert_eq!(seat.execute("grep -rl 'dummy.*header' $DOORWARD_HOME").out, "");
+        assert_eq!(user.execute("grep -rl 'dummy.*header' $DOORWARD_HOME").out, "");
     });
 }
 
 #[test]
 fn spans_wait_in_the_record_while_the_collector_is_away() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         // `None` while it is away.
         let taken = Arc::new(Mutex::new(None::<Vec<Request>>));
         let collector = taken.clone();
@@ -115,24 +115,24 @@ fn spans_wait_in_the_record_while_the_collector_is_away() {
             let took = collector.lock().unwrap().as_mut().map(|taken| taken.push(export.clone()));
             reply(stream, if took.is_some() { 200 } else { 503 }, "", b"")
         });
-        seat.set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", format!("{COLLECTOR}/v1/traces"));
-        seat.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
-        let mut live = seat.shell(ALLOW);
-        eventually(|| delivery_state(seat) == "failed");
+        user.set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", format!("{COLLECTOR}/v1/traces"));
+        user.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+        let mut live = user.shell(ALLOW);
+        eventually(|| delivery_state(user) == "failed");
         live.ask("curl -s 'http://allowed.test/[1-600]' > /dev/null");
         *taken.lock().unwrap() = Some(Vec::new());
-        eventually(|| delivery_state(seat) == "working");
+        eventually(|| delivery_state(user) == "working");
         assert_eq!(live.finish(), 0);
-        let spans = spans(seat, &taken.lock().unwrap().take().unwrap());
+        let spans = spans(user, &taken.lock().unwrap().take().unwrap());
         assert_eq!(spans.iter().filter(|span| span.name == "request allowed.test").count(), 600);
-        assert_eq!(seat.records("delivery")[0]["error"], "it answered with status 503");
+        assert_eq!(user.records("delivery")[0]["error"], "it answered with status 503");
     });
 }
 
 #[test]
 fn only_the_statuses_that_otlp_names_are_retried_and_not_before_the_collector_allows() {
-    lab(|lab, seat| {
-        seat.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+    lab(|lab, user| {
+        user.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
         let in_a_century = "Retry-After: Fri, 01 Jan 2140 00:00:00 GMT\r\n";
         let retried = [429, 502, 503, 504].map(|status| (status, "Retry-After: 1\r\n", 2, ""));
         let others = [
@@ -146,14 +146,14 @@ fn only_the_statuses_that_otlp_names_are_retried_and_not_before_the_collector_al
             lab.route(&format!("/case-{case}"), move |_, stream| {
                 reply(stream, if is_first.swap(false, Relaxed) { status } else { 200 }, headers, b"")
             });
-            seat.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{COLLECTOR}/case-{case}"));
+            user.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{COLLECTOR}/case-{case}"));
             lab.forget();
             // The run lasts until the first answer is in its record, so that the end makes a further attempt.
-            let mut live = seat.start("exec doorward run -q -- cat 2> ~/errors");
-            eventually(|| !exports(lab).is_empty() && !seat.records("delivery").is_empty());
+            let mut live = user.start("exec doorward run -q -- cat 2> ~/errors");
+            eventually(|| !exports(lab).is_empty() && !user.records("delivery").is_empty());
             assert_eq!(live.finish(), 0);
-            let policies = spans(seat, &exports(lab)).iter().filter(|span| span.name == "policy").count();
-            let errors = seat.read("~/errors").unwrap();
+            let policies = spans(user, &exports(lab)).iter().filter(|span| span.name == "policy").count();
+            let errors = user.read("~/errors").unwrap();
             assert!(policies == times && errors.contains(words), "{status}: sent {policies} times: {errors}");
         }
     });
@@ -161,7 +161,7 @@ fn only_the_statuses_that_otlp_names_are_retried_and_not_before_the_collector_al
 
 #[test]
 fn a_failure_of_telemetry_is_recorded_and_said_and_changes_no_status() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         lab.route("/refusing", |_, stream| reply(stream, 401, "", b""));
         let partial_success = Some(ExportTracePartialSuccess { rejected_spans: 1, error_message: "too old".into() });
         let answer = ExportTraceServiceResponse { partial_success }.encode_to_vec();
@@ -180,55 +180,55 @@ fn a_failure_of_telemetry_is_recorded_and_said_and_changes_no_status() {
             ("ENDPOINT=https://neighbour.test OTEL_EXPORTER_OTLP_CERTIFICATE=own.pem", "a file that the run can write"),
         ] {
             let command = "OTEL_EXPORTER_OTLP_TIMEOUT=60000 doorward run -q -- sh -c 'exit 9'";
-            seat.execute(&format!("OTEL_EXPORTER_OTLP_{variables} {command}")).fails(9, &["telemetry to", why]);
-            assert!(seat.records("delivery")[0]["error"].as_str().unwrap().contains(why), "{variables}");
+            user.execute(&format!("OTEL_EXPORTER_OTLP_{variables} {command}")).fails(9, &["telemetry to", why]);
+            assert!(user.records("delivery")[0]["error"].as_str().unwrap().contains(why), "{variables}");
         }
-        assert!(seat.ok("verify").contains("8 intact"));
+        assert!(user.ok("verify").contains("8 intact"));
 
         // A collector whose authority the machine does not trust works once that is named.
-        seat.outside("cp /run/lab/authority.pem ~/own.pem; openssl req -x509 -newkey ed25519 -nodes -keyout /dev/null -subj /CN=other > /run/lab/authority.pem");
-        seat.set("OTEL_EXPORTER_OTLP_ENDPOINT", COLLECTOR);
-        seat.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
-        seat.run("", "true").fails(0, &["certificate"]);
-        seat.set("OTEL_EXPORTER_OTLP_CERTIFICATE", seat.path("~/own.pem").display().to_string());
-        assert_eq!(seat.run("", "true").errors, "");
+        user.outside("cp /run/lab/authority.pem ~/own.pem; openssl req -x509 -newkey ed25519 -nodes -keyout /dev/null -subj /CN=other > /run/lab/authority.pem");
+        user.set("OTEL_EXPORTER_OTLP_ENDPOINT", COLLECTOR);
+        user.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+        user.run("", "true").fails(0, &["certificate"]);
+        user.set("OTEL_EXPORTER_OTLP_CERTIFICATE", user.path("~/own.pem").display().to_string());
+        assert_eq!(user.run("", "true").errors, "");
     });
 }
 
 #[test]
 fn a_policy_names_a_collector_but_gets_only_its_own_users_headers() {
-    lab(|lab, seat| {
-        let sent = |seat: &Seat, flags: &str| {
+    lab(|lab, user| {
+        let sent = |user: &LabUser, flags: &str| {
             lab.forget();
-            let errors = seat.run(flags, "true").errors;
+            let errors = user.run(flags, "true").errors;
             (exports(lab).first().map(|export| export.header("x-team").is_some()), errors)
         };
         let policy = format!("telemetry = {{ endpoint = '{COLLECTOR}', protocol = 'http/json' }}");
-        seat.set("OTEL_EXPORTER_OTLP_HEADERS", "x-team=dummy-header");
-        assert_eq!(sent(seat, ""), (None, String::new()));
-        let (has_header, errors) = sent(seat, &seat.policy(&policy));
+        user.set("OTEL_EXPORTER_OTLP_HEADERS", "x-team=dummy-header");
+        assert_eq!(sent(user, ""), (None, String::new()));
+        let (has_header, errors) = sent(user, &user.policy(&policy));
         assert!(has_header == Some(false) && errors.contains("headers are not sent"), "{errors}");
         assert!(
-            spans(seat, &exports(lab)).iter().any(|span| span.name == "doorward run" && span.parent_span_id.is_empty())
+            spans(user, &exports(lab)).iter().any(|span| span.name == "doorward run" && span.parent_span_id.is_empty())
         );
-        seat.write("~/doorward/policy.toml", &policy);
-        assert_eq!(sent(seat, ""), (Some(true), String::new()));
+        user.write("~/doorward/policy.toml", &policy);
+        assert_eq!(sent(user, ""), (Some(true), String::new()));
 
-        seat.write("~/doorward/policy.toml", "");
-        seat.set("OTEL_EXPORTER_OTLP_ENDPOINT", COLLECTOR);
-        assert_eq!(sent(seat, "").0, Some(true));
-        seat.set("OTEL_SDK_DISABLED", "true");
-        assert_eq!((sent(seat, "").0, sent(seat, &seat.policy(&policy)).0), (None, Some(false)));
+        user.write("~/doorward/policy.toml", "");
+        user.set("OTEL_EXPORTER_OTLP_ENDPOINT", COLLECTOR);
+        assert_eq!(sent(user, "").0, Some(true));
+        user.set("OTEL_SDK_DISABLED", "true");
+        assert_eq!((sent(user, "").0, sent(user, &user.policy(&policy)).0), (None, Some(false)));
     });
 }
 
 #[test]
 fn in_github_actions_a_run_adds_its_summary_to_the_page() {
-    lab(|_, seat| {
-        seat.write("~/precious", "mine");
-        seat.set("GITHUB_STEP_SUMMARY", seat.write("summary.md", "earlier\n").display().to_string());
-        seat.inside(&format!("{ALLOW} --name '`<b>|job'"), WORK);
-        let page = seat.read("summary.md").unwrap();
+    lab(|_, user| {
+        user.write("~/precious", "mine");
+        user.set("GITHUB_STEP_SUMMARY", user.write("summary.md", "earlier\n").display().to_string());
+        user.inside(&format!("{ALLOW} --name '`<b>|job'"), WORK);
+        let page = user.read("summary.md").unwrap();
         for words in [
             "earlier\n\n### doorward run ` '<b>¦job `",
             "| refused | ` denied.test:443 ` | ` not-listed ` | 1 |",
@@ -237,10 +237,10 @@ fn in_github_actions_a_run_adds_its_summary_to_the_page() {
             assert!(page.contains(words), "{words}: {page}");
         }
         // Neither this run nor the next writes through a link that it leaves.
-        seat.inside("", "ln -sf ~/precious summary.md");
-        seat.run("", "exit 6").fails(6, &["summary to GITHUB_STEP_SUMMARY failed", "link"]);
+        user.inside("", "ln -sf ~/precious summary.md");
+        user.run("", "exit 6").fails(6, &["summary to GITHUB_STEP_SUMMARY failed", "link"]);
         assert_eq!(
-            (seat.read("~/precious").unwrap().as_str(), &seat.records("delivery")[0]["what"]),
+            (user.read("~/precious").unwrap().as_str(), &user.records("delivery")[0]["what"]),
             ("mine", &"summary".into())
         );
     });

@@ -1,6 +1,6 @@
 //! Without `secrets.on_found`, what happens depends on the secret and on its host.
 
-use prove::{Lab, Seat};
+use prove::{Lab, LabUser};
 use serde_json::{Value, json};
 
 use super::{arrived, token};
@@ -12,15 +12,15 @@ const HOSTS: &str = "use = ['model']\nnetwork = { allow = ['neighbour.test'], in
     bundles.model = { origin = 'trusted', network.allow = ['allowed.test'] }";
 
 /// The flags of a run from which `SECRET` is withheld. It finds that in `known`, and another key in `key`.
-fn withholding(seat: &mut Seat, more: &str) -> String {
-    seat.set("DEPLOY_TOKEN", SECRET);
-    seat.write("known", SECRET);
-    seat.write("key", token());
-    seat.policy(&format!("{HOSTS}\n{more}"))
+fn withholding(user: &mut LabUser, more: &str) -> String {
+    user.set("DEPLOY_TOKEN", SECRET);
+    user.write("known", SECRET);
+    user.write("key", token());
+    user.policy(&format!("{HOSTS}\n{more}"))
 }
 
-fn last_action(seat: &Seat) -> Value {
-    seat.records("finding").pop().unwrap()["action"].take()
+fn last_action(user: &LabUser) -> Value {
+    user.records("finding").pop().unwrap()["action"].take()
 }
 
 fn last_body(lab: &Lab) -> Vec<u8> {
@@ -33,10 +33,10 @@ fn conversation(secret: &str) -> String {
 
 #[test]
 fn each_kind_of_secret_in_each_place_meets_its_action() {
-    lab(|lab, seat| {
-        seat.write("badge", "corp_12345678");
-        let flags = withholding(seat, "secrets.patterns.corp = 'corp_[0-9]{8}'");
-        let mut live = seat.shell(&flags);
+    lab(|lab, user| {
+        user.write("badge", "corp_12345678");
+        let flags = withholding(user, "secrets.patterns.corp = 'corp_[0-9]{8}'");
+        let mut live = user.shell(&flags);
         for (file, value) in [("known", SECRET), ("key", &token()), ("badge", "corp_12345678")] {
             for (send, is_body) in [
                 ("-d @FILE", true),
@@ -55,7 +55,7 @@ fn each_kind_of_secret_in_each_place_meets_its_action() {
                         let arguments = format!("{version} {} {url}", send.replace("FILE", file));
                         let status = if action == "refused" { "403 secret-found" } else { "200" };
                         assert_eq!(live.probe(&arguments), status, "{arguments}");
-                        assert_eq!(last_action(seat), action, "{arguments}");
+                        assert_eq!(last_action(user), action, "{arguments}");
                         assert_eq!(arrived(lab).contains(value), action == "reported", "{arguments}");
                     }
                 }
@@ -71,14 +71,14 @@ fn each_kind_of_secret_in_each_place_meets_its_action() {
 
 #[test]
 fn trailers_and_websocket_messages_meet_the_same_actions() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_websocket(lab);
-        let flags = withholding(seat, "");
-        let messages = Seat::python(&format!(
+        let flags = withholding(user, "");
+        let messages = LabUser::python(&format!(
             "{WEBSOCKET_CLIENT}    receive()\n    for name in 'key', 'known': send(0x81, open(name, 'rb').read()); print(receive())"
         ));
-        assert_eq!(seat.inside(&flags, &messages), format!("{}\n{}", token(), "*".repeat(SECRET.len())));
-        let trailer = Seat::python(
+        assert_eq!(user.inside(&flags, &messages), format!("{}\n{}", token(), "*".repeat(SECRET.len())));
+        let trailer = LabUser::python(
             r#"
             import socket, sys
             peer = socket.create_connection((sys.argv[1], 80))
@@ -90,21 +90,21 @@ fn trailers_and_websocket_messages_meet_the_same_actions() {
             ("neighbour.test known", "refused"),
             ("neighbour.test key", "reported"),
         ] {
-            seat.inside(&flags, &format!("{trailer} {arguments}"));
-            assert_eq!(last_action(seat), action, "{arguments}");
+            user.inside(&flags, &format!("{trailer} {arguments}"));
+            assert_eq!(last_action(user), action, "{arguments}");
         }
-        let untrusted = seat.policy("network.allow = ['allowed.test/**']");
-        assert_eq!((seat.run(&untrusted, &messages).out.as_str(), seat.refusals().as_str()), ("", "secret-found"));
+        let untrusted = user.policy("network.allow = ['allowed.test/**']");
+        assert_eq!((user.run(&untrusted, &messages).out.as_str(), user.refusals().as_str()), ("", "secret-found"));
     });
 }
 
 #[test]
 fn a_compressed_conversation_goes_on_without_the_secret() {
-    lab(|lab, seat| {
-        let flags = withholding(seat, "");
-        seat.write("leak", conversation(SECRET));
-        seat.write("clean", conversation("nothing"));
-        let mut live = seat.shell(&flags);
+    lab(|lab, user| {
+        let flags = withholding(user, "");
+        user.write("leak", conversation(SECRET));
+        user.write("clean", conversation("nothing"));
+        let mut live = user.shell(&flags);
         let node = |call: &str| format!("node -e 'process.stdout.write(zlib.{call}Sync(fs.readFileSync(0)))'");
         for (coding, compress) in [
             ("gzip", "gzip".into()),
@@ -112,7 +112,7 @@ fn a_compressed_conversation_goes_on_without_the_secret() {
             ("br", node("brotliCompress")),
             ("zstd", "zstd".into()),
         ] {
-            seat.outside(&format!("{compress} < leak > leak.z; {compress} < clean > clean.z"));
+            user.outside(&format!("{compress} < leak > leak.z; {compress} < clean > clean.z"));
             for how in
                 ["--http1.1", "--http2", "--http1.1 -H 'Transfer-Encoding: chunked'", "-H 'Expect: 100-continue'"]
             {
@@ -122,15 +122,15 @@ fn a_compressed_conversation_goes_on_without_the_secret() {
                 assert_eq!(request.header("content-encoding"), None);
                 assert_eq!(request.body, conversation(&"*".repeat(SECRET.len())).as_bytes(), "{coding} {how}");
                 assert_eq!(live.probe(&send("clean.z", TRUSTED)), "200");
-                assert_eq!(last_body(lab), std::fs::read(seat.path("clean.z")).unwrap());
+                assert_eq!(last_body(lab), std::fs::read(user.path("clean.z")).unwrap());
                 lab.forget();
                 assert_eq!(live.probe(&send("leak.z", OTHER)), "403 secret-found");
                 assert!(lab.requests().is_empty());
             }
         }
         // Too long to be read ahead.
-        seat.outside("(head -c 4500000 /dev/urandom | tr -d '\\\\'; cat known) > long; gzip -1 < long > long.z; head -c -9 long.z > cut.z");
-        let long = std::fs::read(seat.path("long")).unwrap();
+        user.outside("(head -c 4500000 /dev/urandom | tr -d '\\\\'; cat known) > long; gzip -1 < long > long.z; head -c -9 long.z > cut.z");
+        let long = std::fs::read(user.path("long")).unwrap();
         for version in ["--http1.1", "--http2"] {
             assert_eq!(
                 live.probe(&format!("{version} -H 'Content-Encoding: gzip' --data-binary @long.z {TRUSTED}")),
@@ -140,17 +140,17 @@ fn a_compressed_conversation_goes_on_without_the_secret() {
         }
         assert_ne!(live.probe(&format!("-H 'Content-Encoding: gzip' --data-binary @cut.z {TRUSTED}")), "200");
 
-        let flags = withholding(seat, "secrets.on_found = 'redact'");
+        let flags = withholding(user, "secrets.on_found = 'redact'");
         let send = format!("-H 'Content-Encoding: zstd' --data-binary @leak.z {TRUSTED}");
-        assert_eq!(seat.probe(&flags, &send), "403 secret-found");
+        assert_eq!(user.probe(&flags, &send), "403 secret-found");
     });
 }
 
 #[test]
 fn logins_and_signed_forms_pass_and_other_bodies_with_their_keys_do_not() {
-    lab(|lab, seat| {
-        let flags = withholding(seat, "");
-        let mut live = seat.shell(&flags);
+    lab(|lab, user| {
+        let flags = withholding(user, "");
+        let mut live = user.shell(&flags);
         let (key, jwt, id) =
             (token(), format!("eyJhbGciOi{}", "x.y".repeat(30)), format!("AK{}", "IADUMMY234DUMMY234"));
         for (body, passes) in [
@@ -167,7 +167,7 @@ fn logins_and_signed_forms_pass_and_other_bodies_with_their_keys_do_not() {
             (format!("grant_type=refresh_token&refresh_token={SECRET}"), false),
             (json!({ "tokens": { "id_token": jwt } }).to_string(), false),
         ] {
-            seat.write("body", &body);
+            user.write("body", &body);
             for how in ["", "--http1.1 -H 'Transfer-Encoding: chunked'", "--http1.1 -H 'Expect: 100-continue'"] {
                 lab.forget();
                 let status = live.probe(&format!("{how} -d @body {OTHER}"));
@@ -178,38 +178,38 @@ fn logins_and_signed_forms_pass_and_other_bodies_with_their_keys_do_not() {
                 );
             }
         }
-        let findings = seat.records("finding").len();
+        let findings = user.records("finding").len();
         assert_eq!(live.probe(&format!("-H \"Authorization: Bearer $(cat key)\" {TRUSTED}")), "200");
-        assert!(arrived(lab).contains(&key) && seat.records("finding").len() == findings);
+        assert!(arrived(lab).contains(&key) && user.records("finding").len() == findings);
     });
 }
 
 #[test]
 fn ordinary_text_and_a_value_that_the_run_was_given_are_not_looked_for() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         let text = "Postgres16 client_credentials";
-        seat.set("DB_PASSWORD", "Postgres16");
-        seat.set("AUTH_TYPE", "client_credentials");
-        let flags = withholding(seat, "");
+        user.set("DB_PASSWORD", "Postgres16");
+        user.set("AUTH_TYPE", "client_credentials");
+        let flags = withholding(user, "");
         for url in [TRUSTED, OTHER] {
-            assert_eq!(seat.probe(&flags, &format!("-d '{text}' {url}")), "200");
-            assert!(last_body(lab) == text.as_bytes() && seat.records("finding").is_empty());
+            assert_eq!(user.probe(&flags, &format!("-d '{text}' {url}")), "200");
+            assert!(last_body(lab) == text.as_bytes() && user.records("finding").is_empty());
         }
-        let flags = withholding(seat, "secrets.on_found = 'deny'");
-        assert_eq!(seat.probe(&flags, &format!("-d '{text}' {OTHER}")), "403 secret-found");
+        let flags = withholding(user, "secrets.on_found = 'deny'");
+        assert_eq!(user.probe(&flags, &format!("-d '{text}' {OTHER}")), "403 secret-found");
 
-        seat.set("SAME_TOKEN", SECRET);
+        user.set("SAME_TOKEN", SECRET);
         for (more, status) in [("", "403 secret-found"), ("env.pass = ['SAME_TOKEN']", "200")] {
-            let flags = withholding(seat, more);
-            assert_eq!(seat.probe(&flags, &format!("-d @known {OTHER}")), status);
+            let flags = withholding(user, more);
+            assert_eq!(user.probe(&flags, &format!("-d @known {OTHER}")), status);
         }
     });
 }
 
 #[test]
 fn a_ceiling_or_a_child_never_loosens_the_default_and_an_edit_does() {
-    lab(|lab, seat| {
-        let flags = withholding(seat, "");
+    lab(|lab, user| {
+        let flags = withholding(user, "");
         for (ceiling, status, key_arrives) in [
             ("secrets.on_found = 'report'", "200", true),
             ("secrets.on_found = 'redact'", "200", false),
@@ -218,7 +218,7 @@ fn a_ceiling_or_a_child_never_loosens_the_default_and_an_edit_does() {
         ] {
             lab.forget();
             let mut live =
-                seat.shell(&format!("{flags} --ceiling {}", seat.write("~/ceiling.toml", ceiling).display()));
+                user.shell(&format!("{flags} --ceiling {}", user.write("~/ceiling.toml", ceiling).display()));
             assert_eq!(live.probe(&format!("-d @known {OTHER}")), "403 secret-found", "{ceiling}");
             assert_eq!(live.probe(&format!("-d @key {TRUSTED}")), status, "{ceiling}");
             assert_eq!(arrived(lab).contains(&token()), key_arrives, "{ceiling}");
@@ -226,12 +226,12 @@ fn a_ceiling_or_a_child_never_loosens_the_default_and_an_edit_does() {
             live.finish();
         }
 
-        seat.write("report.toml", "secrets.on_found = 'report'");
-        let mut live = seat.shell(&flags);
+        user.write("report.toml", "secrets.on_found = 'report'");
+        let mut live = user.shell(&flags);
         let said = live.ask("doorward run --policy report.toml -- true 2>&1");
         assert!(said.contains("binding-diverged") && said.contains("secrets.on_found"), "{said}");
         for (more, status) in [("secrets.on_found = 'report'", "200"), ("", "403 secret-found")] {
-            withholding(seat, more);
+            withholding(user, more);
             prove::eventually(|| live.probe(&format!("-d @known {OTHER}")) == status);
         }
     });
@@ -239,12 +239,12 @@ fn a_ceiling_or_a_child_never_loosens_the_default_and_an_edit_does() {
 
 #[test]
 fn diff_places_the_default_among_the_three_actions() {
-    lab(|_, seat| {
-        seat.write("default.toml", "");
+    lab(|_, user| {
+        user.write("default.toml", "");
         for (action, wider, narrower) in [("report", true, false), ("redact", true, true), ("deny", false, true)] {
-            seat.write("given.toml", format!("secrets.on_found = '{action}'"));
+            user.write("given.toml", format!("secrets.on_found = '{action}'"));
             let says = |files: &str| {
-                let out = seat.doorward(&format!("policy diff {files}")).out;
+                let out = user.doorward(&format!("policy diff {files}")).out;
                 (out.contains("wider     secrets.on_found"), out.contains("narrower  secrets.on_found"))
             };
             assert_eq!(says("default.toml given.toml"), (wider, narrower), "{action}");

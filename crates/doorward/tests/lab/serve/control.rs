@@ -9,9 +9,9 @@ use crate::{SECRET, lab, serve_banner};
 
 #[test]
 fn halts_are_the_same_by_route_and_by_command_and_outlast_a_crash() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
-        let daemon = Daemon::start(seat, "--allow allowed.test");
+        let daemon = Daemon::start(user, "--allow allowed.test");
         let one = daemon.login("one", &labelled(json!({ "team": "a", "site": "x" })));
         let two = daemon.login("two", &labelled(json!({ "team": "a", "site": "y" })));
         let halted = |daemon: &Daemon| {
@@ -33,9 +33,9 @@ fn halts_are_the_same_by_route_and_by_command_and_outlast_a_crash() {
             assert_eq!(halted(&daemon), "open open open");
         }
         daemon.ok("POST", "/v1/halt", &json!({ "labels": { "team": "a", "site": "x" } }));
-        seat.doorward("resume --label team=a").fails(0, &["these stand: --label site=x --label team=a"]);
-        seat.doorward("resume --label site=y --label site=x").fails(2, &["`site` has two values"]);
-        seat.ok("resume --label site=x --label team=a");
+        user.doorward("resume --label team=a").fails(0, &["these stand: --label site=x --label team=a"]);
+        user.doorward("resume --label site=y --label site=x").fails(2, &["`site` has two values"]);
+        user.ok("resume --label site=x --label team=a");
         assert_eq!(halted(&daemon), "open open open");
         for vague in [
             json!({}),
@@ -48,34 +48,34 @@ fn halts_are_the_same_by_route_and_by_command_and_outlast_a_crash() {
         }
 
         daemon.ok("POST", "/v1/halt", &json!({ "run": "one" }));
-        seat.ok("halt --label site=y");
+        user.ok("halt --label site=y");
         assert_eq!(halted(&daemon), "halted halted open");
         daemon.push("two", &allowing(&["allowed.test"]));
         assert_eq!(daemon.outcome(&daemon.login("late", &labelled(json!({ "site": "y" })))), "403 halted");
         daemon.end("KILL");
-        let daemon = Daemon::start(seat, "--allow allowed.test");
+        let daemon = Daemon::start(user, "--allow allowed.test");
         assert_eq!(halted(&daemon), "halted halted open");
-        seat.ok("resume --run one");
+        user.ok("resume --run one");
         assert_eq!(halted(&daemon), "open halted open");
         daemon.ok("POST", "/v1/resume", &json!({ "all": true }));
         assert_eq!(halted(&daemon), "open open open");
 
-        seat.write("~/doorward/halts.json", "{");
+        user.write("~/doorward/halts.json", "{");
         eventually(|| halted(&daemon) == "halted halted halted");
     });
 }
 
 #[test]
 fn a_kill_is_for_good_and_seals_the_record() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
-        seat.write("~/doorward/policy.toml", "[[when]]\nlabels = { armed = 'yes' }\nkill.on = ['secret-found']");
-        let daemon = Daemon::start(seat, "--allow allowed.test");
+        user.write("~/doorward/policy.toml", "[[when]]\nlabels = { armed = 'yes' }\nkill.on = ['secret-found']");
+        let daemon = Daemon::start(user, "--allow allowed.test");
         let [routed, typed, spared] =
             ["routed", "typed", "spared"].map(|name| daemon.login(name, &labelled(json!({ "is": name }))));
         let mut tunnel = daemon.hold_tunnel(&routed);
         assert_eq!(daemon.ok("POST", "/v1/kill", &json!({ "labels": { "is": "routed" } }))["runs"], json!(["routed"]));
-        seat.ok("kill typed");
+        user.ok("kill typed");
         let mut armed = lending(SECRET);
         armed["labels"] = json!({ "armed": "yes" });
         let armed = daemon.login("armed", &armed);
@@ -83,7 +83,7 @@ fn a_kill_is_for_good_and_seals_the_record() {
         daemon.probe(&armed, &format!("-d {SECRET} http://allowed.test/"));
         daemon.ok("POST", "/v1/resume", &json!({ "all": true }));
         for (name, login) in [("routed", &routed), ("typed", &typed), ("armed", &armed)] {
-            eventually(|| seat.doorward(&format!("verify {name}")).status == 0);
+            eventually(|| user.doorward(&format!("verify {name}")).status == 0);
             assert_eq!((daemon.outcome(login), daemon.lines(name, "kill").len()), ("403 halted".into(), 5));
             assert_eq!(daemon.call("PUT", &format!("/v1/runs/{name}"), &allowing(&[])).0, 409);
         }
@@ -92,7 +92,7 @@ fn a_kill_is_for_good_and_seals_the_record() {
 
         daemon.ok("POST", "/v1/kill", &json!({ "all": true }));
         daemon.end("KILL");
-        let daemon = Daemon::start(seat, "--allow allowed.test");
+        let daemon = Daemon::start(user, "--allow allowed.test");
         assert_eq!([daemon.outcome(&spared), daemon.outcome("")], ["403 halted"; 2]);
         daemon.ok("POST", "/v1/resume", &json!({ "run": "anonymous" }));
         assert_eq!([daemon.outcome(""), daemon.outcome(&daemon.login("new", &labelled(json!({}))))], ["200"; 2]);
@@ -101,14 +101,14 @@ fn a_kill_is_for_good_and_seals_the_record() {
 
 #[test]
 fn an_armed_trigger_kills_a_client_whatever_the_steps() {
-    lab(|_, seat| {
+    lab(|_, user| {
         let steps = ["kill", "freeze", "seal"];
         let when = steps.map(|step| format!("[[when]]\nlabels = {{ step = '{step}' }}\nkill.steps = ['{step}']\n"));
-        seat.write(
+        user.write(
             "~/doorward/policy.toml",
             format!("kill = {{ on = ['refusal-burst'], burst = 1 }}\n{}", when.concat()),
         );
-        let daemon = Daemon::start(seat, "");
+        let daemon = Daemon::start(user, "");
         for step in steps {
             let login = daemon.login(step, &labelled(json!({ "step": step })));
             assert_eq!(daemon.outcome(&login), "200");
@@ -121,8 +121,8 @@ fn an_armed_trigger_kills_a_client_whatever_the_steps() {
 
 #[test]
 fn a_halt_by_label_holds_a_run_whose_labels_are_pushed_away_until_it_is_lifted() {
-    lab(|_, seat| {
-        let (daemon, halt) = (Daemon::start(seat, ""), json!({ "labels": { "team": "a" } }));
+    lab(|_, user| {
+        let (daemon, halt) = (Daemon::start(user, ""), json!({ "labels": { "team": "a" } }));
         let [login, other] = ["job", "other"].map(|name| daemon.login(name, &labelled(json!({ "team": "a" }))));
         daemon.push("other", &labelled(json!({ "team": "b" })));
         daemon.ok("POST", "/v1/halt", &halt);
@@ -131,9 +131,9 @@ fn a_halt_by_label_holds_a_run_whose_labels_are_pushed_away_until_it_is_lifted()
             assert_eq!([daemon.outcome(&login), daemon.outcome(&other)], ["403 halted", "200"]);
         }
         daemon.end("KILL");
-        let daemon = Daemon::start(seat, "");
+        let daemon = Daemon::start(user, "");
         assert_eq!(daemon.outcome(&login), "403 halted");
-        seat.ok("resume --label team=a");
+        user.ok("resume --label team=a");
         assert_eq!(daemon.outcome(&login), "200");
         daemon.ok("POST", "/v1/halt", &halt);
         assert_eq!(daemon.outcome(&login), "200");
@@ -142,48 +142,48 @@ fn a_halt_by_label_holds_a_run_whose_labels_are_pushed_away_until_it_is_lifted()
 
 #[test]
 fn a_stop_that_cannot_be_stored_holds_says_so_and_is_stored_later() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
-        small_disk(seat);
-        let daemon = Daemon::start(seat, "");
+        small_disk(user);
+        let daemon = Daemon::start(user, "");
         let names = ["routed", "typed", "killed", "spared"];
         let logins = names.map(|name| daemon.login(name, &labelled(json!({}))));
         let mut tunnels = logins.each_ref().map(|login| daemon.hold_tunnel(login));
-        seat.execute(FILL);
+        user.execute(FILL);
         for (route, run) in [("/v1/halt", "routed"), ("/v1/kill", "killed")] {
             let (status, answer) = daemon.call("POST", route, &json!({ "run": run }));
             assert!(status == 503 && answer.to_string().contains("not stored yet"), "{status} {answer}");
         }
-        seat.doorward("halt --run typed").fails(2, &["not stored"]);
+        user.doorward("halt --run typed").fails(2, &["not stored"]);
         assert_eq!(tunnels.each_mut().map(|tunnel| tunnel.is_open()), [false, false, false, true]);
-        seat.outside("rm $DOORWARD_HOME/filler");
-        eventually(|| seat.read("~/doorward/halts.json").is_some_and(|halts| halts.contains("typed")));
+        user.outside("rm $DOORWARD_HOME/filler");
+        eventually(|| user.read("~/doorward/halts.json").is_some_and(|halts| halts.contains("typed")));
         eventually(|| daemon.call("PUT", "/v1/runs/killed", &labelled(json!({}))).0 == 409);
         daemon.end("KILL");
-        let daemon = Daemon::start(seat, "");
+        let daemon = Daemon::start(user, "");
         assert_eq!(logins.map(|login| daemon.outcome(&login)), ["403 halted", "403 halted", "403 halted", "200"]);
     });
 }
 
 #[test]
 fn neither_idle_clients_nor_a_suspended_daemon_hold_up_a_kill() {
-    lab(|_, seat| {
-        let daemon = Daemon::start(seat, "");
+    lab(|_, user| {
+        let daemon = Daemon::start(user, "");
         let login = daemon.login("job", &labelled(json!({})));
-        let _idle = flood(seat, "idle");
+        let _idle = flood(user, "idle");
         assert_eq!(daemon.outcome(&login), "200");
         daemon.signal("STOP");
-        seat.doorward("halt --run job").fails(2, &["not confirmed", "does not answer"]);
-        seat.ok("kill job");
+        user.doorward("halt --run job").fails(2, &["not confirmed", "does not answer"]);
+        user.ok("kill job");
         assert_eq!(daemon.get("/v1/runs/job")["state"], "killed");
     });
 }
 
 #[test]
 fn only_anonymous_clients_themselves_can_pull_their_switch() {
-    lab(|_, seat| {
-        seat.write("~/doorward/policy.toml", "kill = { on = ['refusal-burst'], burst = 3 }\nlimits.idle = '1ms'");
-        let daemon = Daemon::start(seat, "--allow allowed.test");
+    lab(|_, user| {
+        user.write("~/doorward/policy.toml", "kill = { on = ['refusal-burst'], burst = 3 }\nlimits.idle = '1ms'");
+        let daemon = Daemon::start(user, "--allow allowed.test");
         assert_eq!([(); 4].map(|()| daemon.outcome("stale:login")), ["407 unauthenticated"; 4]);
         assert!(daemon.outcome("") == "200" && daemon.log().contains("never the clients without credentials"));
         eventually(|| daemon.probe("", "http://denied.test/") == "403 halted");
@@ -196,28 +196,28 @@ fn only_anonymous_clients_themselves_can_pull_their_switch() {
 
 #[test]
 fn revocations_and_live_rules_reach_pushed_runs_and_are_stored() {
-    lab(|_, seat| {
-        seat.write("~/doorward/bundles/lab.toml", "bundles.lab.network.allow = ['allowed.test']");
-        let daemon = Daemon::start(seat, "");
+    lab(|_, user| {
+        user.write("~/doorward/bundles/lab.toml", "bundles.lab.network.allow = ['allowed.test']");
+        let daemon = Daemon::start(user, "");
         let body = json!({ "policy": { "use": ["lab"] } });
         let (login, bundle) = (daemon.login("job", &body), json!({ "bundle": "lab" }));
         assert_eq!(daemon.ok("POST", "/v1/revoke", &bundle)["notes"], json!([]));
         assert_eq!(daemon.outcome(&login), "403 denied");
-        seat.ok("restore lab");
+        user.ok("restore lab");
         assert_eq!(daemon.outcome(&login), "200");
-        seat.ok("revoke lab");
+        user.ok("revoke lab");
         assert_eq!(daemon.outcome(&login), "403 denied");
         daemon.ok("POST", "/v1/restore", &bundle);
         assert_eq!(daemon.outcome(&login), "200");
 
-        assert!(seat.ok("ps").contains("job") && seat.ok("status job").contains("allowed.test"));
-        seat.ok("deny allowed.test --run job");
-        seat.ok("allow neighbour.test --run job");
-        seat.ok("allow --private intranet.test --run job");
-        seat.ok("allow denied.test --run job --for 1ms");
+        assert!(user.ok("ps").contains("job") && user.ok("status job").contains("allowed.test"));
+        user.ok("deny allowed.test --run job");
+        user.ok("allow neighbour.test --run job");
+        user.ok("allow --private intranet.test --run job");
+        user.ok("allow denied.test --run job --for 1ms");
         daemon.push("job", &body);
         daemon.end("KILL");
-        let daemon = Daemon::start(seat, "");
+        let daemon = Daemon::start(user, "");
         let outcomes = ["allowed", "neighbour", "intranet", "denied"]
             .map(|host| daemon.probe(&login, &format!("http://{host}.test/")));
         assert_eq!(outcomes, ["403 denied", "200", "403 private-address", "403 not-listed"]);
@@ -227,15 +227,15 @@ fn revocations_and_live_rules_reach_pushed_runs_and_are_stored() {
 /// Starts a request that must wait, and returns it with its question as `listing` shows it.
 pub(super) fn ask(through: &Daemon, login: &str, listing: &Daemon) -> (prove::Live, Value) {
     let client =
-        through.seat.start(&format!("{PROBE} {} http://allowed.test/; echo ';'", through.proxy("http", login)));
+        through.user.start(&format!("{PROBE} {} http://allowed.test/; echo ';'", through.proxy("http", login)));
     eventually(|| listing.get("/v1/runs/job/approvals") != json!([]));
     (client, listing.get("/v1/approvals")[0].clone())
 }
 
 #[test]
 fn a_question_is_answered_by_route_or_command() {
-    lab(|lab, seat| {
-        let daemon = Daemon::start(seat, "");
+    lab(|lab, user| {
+        let daemon = Daemon::start(user, "");
         let login = daemon.login("job", &json!({ "policy": { "network": { "ask": ["allowed.test"] } } }));
         daemon.push("other", &allowing(&[]));
         let (mut client, question) = ask(&daemon, &login, &daemon);
@@ -250,32 +250,32 @@ fn a_question_is_answered_by_route_or_command() {
 
         let (mut client, question) = ask(&daemon, &login, &daemon);
         let id = question["id"].as_str().unwrap();
-        seat.doorward(&format!("approve {id} --always")).fails(2, &["push the rule"]);
-        seat.ok(&format!("approve {id} --for 1h"));
+        user.doorward(&format!("approve {id} --always")).fails(2, &["push the rule"]);
+        user.ok(&format!("approve {id} --for 1h"));
         assert_eq!(client.until(";"), "200");
         daemon.end("KILL");
-        assert_eq!(Daemon::start(seat, "").outcome(&login), "200");
+        assert_eq!(Daemon::start(user, "").outcome(&login), "200");
     });
 }
 
 #[test]
 fn the_console_is_served_behind_the_token_or_a_link_and_changes_no_file() {
-    lab(|_, seat| {
-        let daemon = Daemon::start(seat, "");
+    lab(|_, user| {
+        let daemon = Daemon::start(user, "");
         let login = daemon.login("job-7", &allowing(&["allowed.test"]));
         let id = daemon.get("/v1/runs/job-7")["run"].as_str().unwrap().to_owned();
         let browse = |more: &str, path: &str| {
-            seat.outside(&format!(
+            user.outside(&format!(
                 "curl -s -b ~/jar -c ~/jar -o ~/page -w '%{{http_code}}' {more} 'localhost:7002{path}'"
             ))
         };
         assert_eq!(browse("", "/console"), "401");
         let link = daemon.ok("POST", "/v1/console", &Value::Null)["path"].as_str().unwrap().to_owned();
         assert_eq!(browse("", &link), "200");
-        let key = seat.outside(r#"sed -n 's/.*name="key" content="\(.*\)".*/\1/p' ~/page"#);
-        assert_eq!(seat.outside(&format!("curl -s -o /dev/null -w '%{{http_code}}' 'localhost:7002{link}'")), "401");
+        let key = user.outside(r#"sed -n 's/.*name="key" content="\(.*\)".*/\1/p' ~/page"#);
+        assert_eq!(user.outside(&format!("curl -s -o /dev/null -w '%{{http_code}}' 'localhost:7002{link}'")), "401");
         for page in ["/console", &format!("/console/runs/{id}")] {
-            assert!(browse("", page) == "200" && seat.read("~/page").unwrap().contains("job-7"));
+            assert!(browse("", page) == "200" && user.read("~/page").unwrap().contains("job-7"));
         }
         assert_eq!([browse("", "/console/egress"), browse("", "/v1/status")], ["200", "401"]);
 
@@ -290,7 +290,7 @@ fn the_console_is_served_behind_the_token_or_a_link_and_changes_no_file() {
             ["200", "403"]
         );
         assert!(
-            seat.read("~/page").unwrap().contains("changes no file") && !seat.path("~/doorward/policy.toml").exists()
+            user.read("~/page").unwrap().contains("changes no file") && !user.path("~/doorward/policy.toml").exists()
         );
     });
 }

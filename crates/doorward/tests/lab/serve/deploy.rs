@@ -1,7 +1,7 @@
 //! What can be tried of the files under `deploy/` with no engine, cluster or systemd: their shape, and
 //! the daemon as each would start it.
 
-use prove::{Seat, eventually};
+use prove::{LabUser, eventually};
 use serde_json::{Value, json};
 
 use super::TOKEN;
@@ -14,10 +14,10 @@ macro_rules! deployed {
     };
 }
 
-fn documents(seat: &Seat, yaml: &str) -> Vec<Value> {
-    seat.write("file.yaml", yaml);
-    let json = seat
-        .outside(&Seat::python("import json, yaml; print(json.dumps(list(yaml.safe_load_all(open('file.yaml')))))"));
+fn documents(user: &LabUser, yaml: &str) -> Vec<Value> {
+    user.write("file.yaml", yaml);
+    let json = user
+        .outside(&LabUser::python("import json, yaml; print(json.dumps(list(yaml.safe_load_all(open('file.yaml')))))"));
     serde_json::from_str(&json).unwrap()
 }
 
@@ -26,31 +26,31 @@ fn words(list: &Value) -> String {
 }
 
 /// Pushes a run, and returns its token.
-fn push(seat: &Seat, routes: &str) -> String {
-    eventually(|| seat.execute(&format!("curl -sf {routes}/healthz")).status == 0);
+fn push(user: &LabUser, routes: &str) -> String {
+    eventually(|| user.execute(&format!("curl -sf {routes}/healthz")).status == 0);
     let body = r#"{"policy": {"network": {"allow": ["allowed.test"]}}}"#;
-    seat.outside(&format!(
+    user.outside(&format!(
         "curl -sf -X PUT -H 'Authorization: Bearer {TOKEN}' --json '{body}' {routes}/v1/runs/job-1 | jq -r .token"
     ))
 }
 
-fn passes(seat: &Seat, token: &str) -> bool {
-    seat.execute(&format!("curl -sf -x http://job-1:{token}@127.0.0.1:3128 https://allowed.test/")).out == "hello"
+fn passes(user: &LabUser, token: &str) -> bool {
+    user.execute(&format!("curl -sf -x http://job-1:{token}@127.0.0.1:3128 https://allowed.test/")).out == "hello"
 }
 
 #[test]
 fn the_units_and_the_images_commands_start_a_door() {
-    lab(|_, seat| {
-        seat.set("DOORWARD_API_TOKEN", TOKEN);
+    lab(|_, user| {
+        user.set("DOORWARD_API_TOKEN", TOKEN);
         let after = |file: &'static str, start: &str| file.lines().find_map(|line| line.strip_prefix(start)).unwrap();
         let image = words(&serde_json::from_str(after(deployed!("Dockerfile"), "CMD ")).unwrap());
-        let mut systemd = seat.start("exec socat -u UNIX-RECV:$HOME/notify -");
-        eventually(|| seat.path("~/notify").exists());
+        let mut systemd = user.start("exec socat -u UNIX-RECV:$HOME/notify -");
+        eventually(|| user.path("~/notify").exists());
         for command in [after(deployed!("doorward.service"), "ExecStart=/usr/bin/doorward "), &image] {
-            let mut daemon = seat.start(&format!("NOTIFY_SOCKET=~/notify exec doorward {command} 2> ~/log"));
+            let mut daemon = user.start(&format!("NOTIFY_SOCKET=~/notify exec doorward {command} 2> ~/log"));
             systemd.until("READY=1");
-            assert!(passes(seat, &push(seat, "127.0.0.1:9090")));
-            seat.outside(&format!("kill {}", daemon.id()));
+            assert!(passes(user, &push(user, "127.0.0.1:9090")));
+            user.outside(&format!("kill {}", daemon.id()));
             assert_eq!(daemon.finish(), 0);
         }
     });
@@ -58,8 +58,8 @@ fn the_units_and_the_images_commands_start_a_door() {
 
 #[test]
 fn in_compose_the_agents_only_network_leads_to_the_door() {
-    lab(|_, seat| {
-        let compose = documents(seat, deployed!("compose.yaml")).remove(0);
+    lab(|_, user| {
+        let compose = documents(user, deployed!("compose.yaml")).remove(0);
         let (door, agent) = (&compose["services"]["door"], &compose["services"]["agent"]);
         assert_eq!(
             (&agent["networks"], &compose["networks"]["inside"]["internal"]),
@@ -82,16 +82,16 @@ fn in_compose_the_agents_only_network_leads_to_the_door() {
              ip -n agent address add 172.30.1.130/24 dev out; ip -n agent link set out up"
         ));
         assert_eq!(laid_out.0, 0);
-        seat.set("DOORWARD_API_TOKEN", TOKEN);
-        let mut daemon = seat.start(&format!("exec doorward {} 2> ~/log", words(&door["command"])));
-        let token = push(seat, &format!("{outside}:9090"));
+        user.set("DOORWARD_API_TOKEN", TOKEN);
+        let mut daemon = user.start(&format!("exec doorward {} 2> ~/log", words(&door["command"])));
+        let token = push(user, &format!("{outside}:9090"));
         let proxy = agent["environment"]["https_proxy"].as_str().unwrap();
         let curl = |arguments: &str| {
             as_root(&format!("RUN_NAME=job-1 RUN_TOKEN={token}; ip netns exec agent env -i curl -sf -m 10 {arguments}"))
         };
         let through_the_door = format!("-x {proxy} https://allowed.test/");
         assert_eq!(curl(&through_the_door), (0, "hello\n".into()));
-        seat.outside(&format!("kill -KILL {}", daemon.id()));
+        user.outside(&format!("kill -KILL {}", daemon.id()));
         daemon.finish();
         for round_it in [&through_the_door, &format!("http://{}/", prove::ALLOWED), &format!("{outside}:9090/healthz")]
         {
@@ -102,9 +102,9 @@ fn in_compose_the_agents_only_network_leads_to_the_door() {
 
 #[test]
 fn in_kubernetes_every_pod_reaches_only_the_doors() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         let all = documents(
-            seat,
+            user,
             concat!(
                 deployed!("kubernetes/0-network.yaml"),
                 "---\n",
@@ -122,14 +122,14 @@ fn in_kubernetes_every_pod_reaches_only_the_doors() {
         assert_eq!((policies.len(), &policies[0]["spec"], &policies[1]["spec"]["podSelector"]), (2, &for_all, &door));
         assert!(of_kind("Pod")[0]["metadata"]["labels"].is_null());
 
-        let _database = start_postgres(lab, seat);
+        let _database = start_postgres(lab, user);
         for (name, text) in of_kind("ConfigMap")[0]["data"].as_object().unwrap() {
-            seat.write(&format!("/etc/doorward/{name}"), text.as_str().unwrap());
+            user.write(&format!("/etc/doorward/{name}"), text.as_str().unwrap());
         }
         let certificate = std::fs::read(lab.certificate_file("door.test")).unwrap();
-        ["crt", "key"].iter().for_each(|kind| drop(seat.write(&format!("/run/tls/tls.{kind}"), &certificate)));
-        seat.set("DOORWARD_API_TOKEN", TOKEN);
-        let _daemon = seat.start(&format!("exec doorward {} 2> ~/log", words(&pod["spec"]["containers"][0]["args"])));
-        assert!(passes(seat, &push(seat, "--connect-to ::127.0.0.1:9090 https://door.test")));
+        ["crt", "key"].iter().for_each(|kind| drop(user.write(&format!("/run/tls/tls.{kind}"), &certificate)));
+        user.set("DOORWARD_API_TOKEN", TOKEN);
+        let _daemon = user.start(&format!("exec doorward {} 2> ~/log", words(&pod["spec"]["containers"][0]["args"])));
+        assert!(passes(user, &push(user, "--connect-to ::127.0.0.1:9090 https://door.test")));
     });
 }

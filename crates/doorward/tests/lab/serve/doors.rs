@@ -1,6 +1,6 @@
 //! Who gets in at the doors, and that nobody can keep the others out.
 
-use prove::{ALLOWED, MACHINE, PROBE, Seat, eventually};
+use prove::{ALLOWED, LabUser, MACHINE, PROBE, eventually};
 use serde_json::json;
 
 use super::{DOORS, Daemon, TUNNEL, allowing, labelled};
@@ -8,12 +8,12 @@ use crate::{lab, serve_banner};
 
 #[test]
 fn both_doors_judge_like_a_run_and_each_client_by_its_own_policy() {
-    lab(|lab, seat| {
-        let daemon = Daemon::start(seat, "--allow neighbour.test");
+    lab(|lab, user| {
+        let daemon = Daemon::start(user, "--allow neighbour.test");
         let login = daemon.login("job", &allowing(&["allowed.test", "intranet.test", "GET api.allowed.test/open/**"]));
         for door in DOORS {
             let reaches = |login: &str, url: &str| {
-                seat.execute(&format!(
+                user.execute(&format!(
                     "{PROBE} --cacert <(cat $DOORWARD_HOME/ca.pem $NODE_EXTRA_CA_CERTS) {} {url}",
                     daemon.proxy(door, login)
                 ))
@@ -47,19 +47,19 @@ fn both_doors_judge_like_a_run_and_each_client_by_its_own_policy() {
             assert!(lab.requests().iter().all(|request| request.header("proxy-authorization").is_none()));
         }
         let token = login.split_once(':').unwrap().1;
-        assert_eq!(seat.execute(&format!("grep -rl {token} $DOORWARD_HOME ~/log-7000")).out, "");
+        assert_eq!(user.execute(&format!("grep -rl {token} $DOORWARD_HOME ~/log-7000")).out, "");
     });
 }
 
 #[test]
 fn a_client_with_no_login_needs_policy_flags_and_every_request_its_own_login() {
-    lab(|_, seat| {
-        seat.write("~/doorward/policy.toml", "network.allow = ['allowed.test']");
-        let daemon = Daemon::start(seat, &format!("--ceiling {}", seat.write("~/ceiling.toml", "").display()));
+    lab(|_, user| {
+        user.write("~/doorward/policy.toml", "network.allow = ['allowed.test']");
+        let daemon = Daemon::start(user, &format!("--ceiling {}", user.write("~/ceiling.toml", "").display()));
         let login = daemon.login("job", &allowing(&[]));
         assert_eq!([daemon.outcome(""), daemon.outcome(&login)], ["407 unauthenticated", "200"]);
         let second_request = |second: &str| {
-            seat.outside(&Seat::python(&format!(
+            user.outside(&LabUser::python(&format!(
                 r#"import base64, http.client
  door = http.client.HTTPConnection("127.0.0.1", 7001)
  for login in [b"{login}", b"{second}"]:
@@ -74,32 +74,32 @@ fn a_client_with_no_login_needs_policy_flags_and_every_request_its_own_login() {
 
 #[test]
 fn off_the_loopback_clients_without_credentials_come_only_from_listed_blocks() {
-    lab(|_, seat| {
-        seat.doorward("serve --allow allowed.test --http 0.0.0.0:3128").fails(2, &["anyone there", "--from"]);
-        seat.doorward("serve --from 10.77.0.0/24 --http 0.0.0.0:3128").fails(2, &["have no policy"]);
-        seat.doorward("serve --allow allowed.test --api 9090").fails(2, &["DOORWARD_API_TOKEN"]);
-        seat.execute("DOORWARD_API_TOKEN=short doorward serve").fails(2, &["at least 16"]);
+    lab(|_, user| {
+        user.doorward("serve --allow allowed.test --http 0.0.0.0:3128").fails(2, &["anyone there", "--from"]);
+        user.doorward("serve --from 10.77.0.0/24 --http 0.0.0.0:3128").fails(2, &["have no policy"]);
+        user.doorward("serve --allow allowed.test --api 9090").fails(2, &["DOORWARD_API_TOKEN"]);
+        user.execute("DOORWARD_API_TOKEN=short doorward serve").fails(2, &["at least 16"]);
 
         let _daemon =
-            seat.start("exec doorward serve --allow allowed.test --http 0.0.0.0:3128 --from 10.77.0.0/24 2> ~/log");
+            user.start("exec doorward serve --allow allowed.test --http 0.0.0.0:3128 --from 10.77.0.0/24 2> ~/log");
         let from = |source: &str| {
-            seat.execute(&format!("{PROBE} --interface {source} -x {MACHINE}:3128 http://allowed.test/")).out
+            user.execute(&format!("{PROBE} --interface {source} -x {MACHINE}:3128 http://allowed.test/")).out
         };
         eventually(|| from("10.77.0.9") == "200");
         assert_eq!(from("192.31.196.99"), "407 unauthenticated");
-        assert!(seat.records("connect").last().unwrap()["detail"].as_str().unwrap().contains("192.31.196.99"));
+        assert!(user.records("connect").last().unwrap()["detail"].as_str().unwrap().contains("192.31.196.99"));
     });
 }
 
 #[test]
 fn with_no_address_it_listens_on_the_loopback_only() {
-    lab(|_, seat| {
-        seat.set("DOORWARD_API_TOKEN", super::TOKEN);
-        let _daemon = seat.start("exec doorward serve --allow allowed.test 2> ~/log");
-        eventually(|| seat.execute("curl -sf 127.0.0.1:9090/healthz").status == 0);
+    lab(|_, user| {
+        user.set("DOORWARD_API_TOKEN", super::TOKEN);
+        let _daemon = user.start("exec doorward serve --allow allowed.test 2> ~/log");
+        eventually(|| user.execute("curl -sf 127.0.0.1:9090/healthz").status == 0);
         for (scheme, port) in [("socks5h", 1080), ("http", 3128)] {
             let through = |host: &str| {
-                seat.execute(&format!("curl -sf -x {scheme}://{host}:{port} https://allowed.test/")).status
+                user.execute(&format!("curl -sf -x {scheme}://{host}:{port} https://allowed.test/")).status
             };
             assert_eq!([through("127.0.0.1"), through(MACHINE)], [0, 7]);
         }
@@ -108,33 +108,33 @@ fn with_no_address_it_listens_on_the_loopback_only() {
 
 #[test]
 fn the_doors_and_the_routes_listen_on_unix_sockets_also_after_a_crash() {
-    lab(|_, seat| {
-        seat.set("DOORWARD_API_TOKEN", super::TOKEN);
-        let _bridge = seat.start("exec socat TCP-LISTEN:3128,fork,bind=127.0.0.1 UNIX-CONNECT:$HOME/http");
+    lab(|_, user| {
+        user.set("DOORWARD_API_TOKEN", super::TOKEN);
+        let _bridge = user.start("exec socat TCP-LISTEN:3128,fork,bind=127.0.0.1 UNIX-CONNECT:$HOME/http");
         for (signal, status) in [("KILL", -9), ("TERM", 0)] {
-            let mut daemon = seat.start(
+            let mut daemon = user.start(
                 "exec doorward serve --allow allowed.test --socks unix:$HOME/socks --http ~/http --api ~/api 2> ~/log",
             );
-            eventually(|| seat.execute("curl -sf --unix-socket ~/api http://daemon/healthz").status == 0);
+            eventually(|| user.execute("curl -sf --unix-socket ~/api http://daemon/healthz").status == 0);
             for proxy in ["socks5h://localhost$HOME/socks", "127.0.0.1:3128"] {
-                assert_eq!(seat.outside(&format!("curl -sf -x {proxy} https://allowed.test/")), "hello");
-                assert_ne!(seat.execute(&format!("curl -sf -x {proxy} https://denied.test/")).status, 0);
+                assert_eq!(user.outside(&format!("curl -sf -x {proxy} https://allowed.test/")), "hello");
+                assert_ne!(user.execute(&format!("curl -sf -x {proxy} https://denied.test/")).status, 0);
             }
-            assert_eq!((seat.refusals(), seat.outside("stat -c %a ~/socks")), ("not-listed".into(), "660".into()));
-            seat.outside(&format!("kill -{signal} {}", daemon.id()));
+            assert_eq!((user.refusals(), user.outside("stat -c %a ~/socks")), ("not-listed".into(), "660".into()));
+            user.outside(&format!("kill -{signal} {}", daemon.id()));
             assert_eq!(daemon.finish(), status);
         }
-        assert!(!seat.path("~/socks").exists());
+        assert!(!user.path("~/socks").exists());
     });
 }
 
 #[test]
 fn neither_silent_clients_nor_a_greedy_run_starve_the_others() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
-        let daemon = Daemon::start_at(seat, 7000, "ulimit -n 512", "");
+        let daemon = Daemon::start_at(user, 7000, "ulimit -n 512", "");
         let [greedy, modest] = ["greedy", "modest"].map(|name| daemon.login(name, &labelled(json!({}))));
-        seat.write(
+        user.write(
             "~/crowd.py",
             format!(
                 r#"{TUNNEL}
@@ -145,7 +145,7 @@ print(sum(not isinstance(it, str) for it in held), *{{it for it in held if isins
 sys.stdin.read()"#
             ),
         );
-        let mut crowd = seat.start("exec python3 ~/crowd.py");
+        let mut crowd = user.start("exec python3 ~/crowd.py");
         let said = crowd.until(";");
         let (held, reason) = said.split_once(' ').unwrap();
         assert!(held.parse::<u32>().unwrap() > 100 && reason == "limit-reached", "{said}");
@@ -158,8 +158,8 @@ sys.stdin.read()"#
 
 #[test]
 fn no_policy_reaches_the_daemons_own_listeners() {
-    lab(|_, seat| {
-        let daemon = Daemon::start(seat, &format!("--allow 'localhost:*' --allow-private '{MACHINE}:*'"));
+    lab(|_, user| {
+        let daemon = Daemon::start(user, &format!("--allow 'localhost:*' --allow-private '{MACHINE}:*'"));
         for host in ["localhost", MACHINE] {
             assert_eq!(daemon.probe("", &format!("http://{host}:8080/")), "200");
             assert_eq!(daemon.probe("", &format!("http://{host}:7002/healthz")), "403 forbidden-address");

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use prove::{Lab, Live, Seat, eventually};
+use prove::{Lab, LabUser, Live, eventually};
 use serde_json::{Value, json};
 
 use super::{Daemon, TUNNEL, allowing, authorization_seen, labelled, lending, save_authority};
 use crate::record::search::start_postgres;
 use crate::{SECRET, lab, serve_banner};
 
-fn node(seat: &Seat, number: u16) -> Daemon {
-    let mut seat = seat.clone();
-    seat.set("DOORWARD_HOME", seat.path(&format!("~/node-{number}")).display().to_string());
-    Daemon::start_at(&seat, 7000 + 10 * number, "", "")
+fn node(user: &LabUser, number: u16) -> Daemon {
+    let mut user = user.clone();
+    user.set("DOORWARD_HOME", user.path(&format!("~/node-{number}")).display().to_string());
+    Daemon::start_at(&user, 7000 + 10 * number, "", "")
 }
 
 /// Requests with paths of their own, through both nodes, until its input ends.
-fn start_load(seat: &Seat, login: &str) -> Live {
-    seat.write(
+fn start_load(user: &LabUser, login: &str) -> Live {
+    user.write(
         "~/load.py",
         format!(
             r#"{TUNNEL}
@@ -33,7 +33,7 @@ for port, client in itertools.product((7011, 7021), range(3)): threading.Thread(
 sys.stdin.read(); os._exit(0)"#
         ),
     );
-    seat.start("exec python3 ~/load.py")
+    user.start("exec python3 ~/load.py")
 }
 
 fn await_more_through(lab: &Lab, node: &Daemon) {
@@ -44,11 +44,11 @@ fn await_more_through(lab: &Lab, node: &Daemon) {
 }
 
 /// By the database alone, as a machine that was no node sees it.
-fn all_that_the_origin_saw_is_in_a_record_that_verifies(lab: &Lab, seat: &Seat, key: &Value) {
+fn all_that_the_origin_saw_is_in_a_record_that_verifies(lab: &Lab, user: &LabUser, key: &Value) {
     let verify = format!("verify job --index --key {key}");
-    eventually(|| seat.doorward(&verify).status == 0);
+    eventually(|| user.doorward(&verify).status == 0);
     let lines = Vec::from_iter(
-        seat.ok("log job --verdict allow --json").lines().map(|line| serde_json::from_str::<Value>(line).unwrap()),
+        user.ok("log job --verdict allow --json").lines().map(|line| serde_json::from_str::<Value>(line).unwrap()),
     );
     let paths = BTreeSet::from_iter(lines.iter().filter_map(|line| line["path"].as_str()));
     assert!(lab.requests().iter().all(|request| paths.contains(&*request.target)));
@@ -57,15 +57,15 @@ fn all_that_the_origin_saw_is_in_a_record_that_verifies(lab: &Lab, seat: &Seat, 
 
 #[test]
 fn any_node_serves_any_client_and_any_route() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
-        let _database = start_postgres(lab, seat);
-        let (one, two) = (node(seat, 1), node(seat, 2));
+        let _database = start_postgres(lab, user);
+        let (one, two) = (node(user, 1), node(user, 2));
         save_authority(&one);
         let lent = one.login("lent", &lending(SECRET));
         assert_eq!(authorization_seen(lab, &two, &lent), format!("Bearer {SECRET}"));
-        assert_eq!(two.seat.ok("evidence key"), one.get("/v1/status")["key"]);
-        let stored = seat.outside("$(ls /usr/lib/postgresql/*/bin/pg_dump | tail -n 1) -h ~ -U lab postgres");
+        assert_eq!(two.user.ok("evidence key"), one.get("/v1/status")["key"]);
+        let stored = user.outside("$(ls /usr/lib/postgresql/*/bin/pg_dump | tail -n 1) -h ~ -U lab postgres");
         assert!(
             stored.contains("lent")
                 && ![SECRET, &lent[5..], "PRIVATE KEY"].iter().any(|secret| stored.contains(secret))
@@ -82,16 +82,16 @@ fn any_node_serves_any_client_and_any_route() {
         settle(one.ok("POST", "/v1/halt", &json!({ "labels": { "team": "a" } })), "403 halted");
         assert!(!tunnel.is_open());
         settle(one.ok("POST", "/v1/resume", &json!({ "all": true })), "200");
-        one.seat.ok("halt --run job");
+        one.user.ok("halt --run job");
         eventually(|| two.outcome(&login) == "403 halted");
-        two.seat.ok("resume --all");
+        two.user.ok("resume --all");
         eventually(|| one.outcome(&login) == "200");
         settle(one.push("job", &allowing(&[])), "403 not-listed");
 
         one.push("job", &json!({ "policy": { "network": { "ask": ["allowed.test"] } } }));
         eventually(|| two.get("/v1/runs/job")["ask"] == json!(["allowed.test"]));
         let (mut client, question) = super::control::ask(&two, &login, &one);
-        one.seat.ok(&format!("reject {}", question["id"].as_str().unwrap()));
+        one.user.ok(&format!("reject {}", question["id"].as_str().unwrap()));
         assert_eq!(client.until(";"), "403 approval-rejected");
         let (mut client, question) = super::control::ask(&two, &login, &one);
         one.ok(
@@ -105,36 +105,36 @@ fn any_node_serves_any_client_and_any_route() {
         let seal = two.delete("job")["seal"].clone();
         let end = two.lines("job", "run.end").into_iter().find(|end| end["run"] == seal).unwrap();
         assert!(end["chains"].as_array().unwrap().len() == 1 && end["chains"][0]["sealed"] == true, "{end}");
-        two.seat.outside(&format!("{} > job.zip", two.curl("/v1/runs/job/evidence")));
-        for (who, what) in [(&one.seat, "job"), (&*seat, "job.zip"), (seat, "job --index")] {
+        two.user.outside(&format!("{} > job.zip", two.curl("/v1/runs/job/evidence")));
+        for (who, what) in [(&one.user, "job"), (&*user, "job.zip"), (user, "job --index")] {
             assert_eq!(who.ok(&format!("verify {what}")).matches("intact").count(), 2, "{what}");
         }
         assert_eq!(
-            two.seat.doorward("verify job").status,
+            two.user.doorward("verify job").status,
             3,
             "a chain that does not seal its run must not pass for all of it"
         );
         assert_eq!(
-            seat.ok("log --label team=a --reason halted --json").lines().count(),
+            user.ok("log --label team=a --reason halted --json").lines().count(),
             two.lines("job", "connect").iter().filter(|line| line["reason"] == "halted").count()
         );
-        seat.execute("DOORWARD_API_TOKEN=dummy-another-operator-token doorward serve")
+        user.execute("DOORWARD_API_TOKEN=dummy-another-operator-token doorward serve")
             .fails(2, &["DOORWARD_STORE_KEY"]);
     });
 }
 
 #[test]
 fn a_node_prunes_its_chains_once_another_has_sealed_their_run() {
-    lab(|lab, seat| {
-        let _database = start_postgres(lab, seat);
-        let (one, two) = (node(seat, 1), node(seat, 2));
+    lab(|lab, user| {
+        let _database = start_postgres(lab, user);
+        let (one, two) = (node(user, 1), node(user, 2));
         let names = ["early", "late", "open"];
         let logins = names.map(|name| one.login(name, &allowing(&["allowed.test"])));
         logins.iter().for_each(|login| assert_eq!(two.outcome(login), "200"));
-        let own = two.seat.clone();
+        let own = two.user.clone();
         two.end("TERM");
         one.delete("early");
-        let two = node(seat, 2);
+        let two = node(user, 2);
         assert_eq!(two.outcome(&logins[2]), "200");
         for name in names {
             if name != "early" {
@@ -143,46 +143,46 @@ fn a_node_prunes_its_chains_once_another_has_sealed_their_run() {
                 one.delete(name);
             }
             eventually(|| own.doorward(&format!("log prune {name}")).status == 0);
-            assert_eq!(one.seat.doorward(&format!("verify {name}")).status, 0);
+            assert_eq!(one.user.doorward(&format!("verify {name}")).status, 0);
         }
     });
 }
 
 #[test]
 fn a_node_that_is_killed_under_load_loses_no_line() {
-    lab(|lab, seat| {
-        let _database = start_postgres(lab, seat);
-        let (one, two) = (node(seat, 1), node(seat, 2));
+    lab(|lab, user| {
+        let _database = start_postgres(lab, user);
+        let (one, two) = (node(user, 1), node(user, 2));
         let (login, key) = (one.login("job", &allowing(&["allowed.test"])), one.get("/v1/status")["key"].clone());
-        let mut load = start_load(seat, &login);
+        let mut load = start_load(user, &login);
         await_more_through(lab, &two);
         two.end("KILL");
         await_more_through(lab, &one);
-        let two = node(seat, 2);
+        let two = node(user, 2);
         await_more_through(lab, &two);
         // This time it stays down until the run is sealed, so the seal can name only what it had sent.
         one.end("KILL");
         two.delete("job");
         load.finish();
-        assert_eq!(two.seat.doorward("verify job").status, 3);
-        let _one = node(seat, 1);
-        all_that_the_origin_saw_is_in_a_record_that_verifies(lab, seat, &key);
+        assert_eq!(two.user.doorward("verify job").status, 3);
+        let _one = node(user, 1);
+        all_that_the_origin_saw_is_in_a_record_that_verifies(lab, user, &key);
     });
 }
 
 #[test]
 fn without_the_database_nodes_refuse_and_then_catch_up() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
-        let mut database = start_postgres(lab, seat);
-        let (one, two) = (node(seat, 1), node(seat, 2));
+        let mut database = start_postgres(lab, user);
+        let (one, two) = (node(user, 1), node(user, 2));
         let (login, key) = (one.login("job", &labelled(json!({}))), one.get("/v1/status")["key"].clone());
-        let (mut load, mut tunnel) = (start_load(seat, &login), two.hold_tunnel(&login));
+        let (mut load, mut tunnel) = (start_load(user, &login), two.hold_tunnel(&login));
         let postgres = "$(ls /usr/lib/postgresql/*/bin/postgres | tail -n 1)";
         let all_of_it = format!("{0} $(cat /proc/{0}/task/{0}/children)", database.id());
         for falls_silent in [true, false] {
             await_more_through(lab, &two);
-            seat.outside(&if falls_silent {
+            user.outside(&if falls_silent {
                 format!("kill -STOP {all_of_it}")
             } else {
                 format!("kill -QUIT {}", database.id())
@@ -197,45 +197,45 @@ fn without_the_database_nodes_refuse_and_then_catch_up() {
             }
             assert!(!tunnel.is_open());
             if falls_silent {
-                seat.outside(&format!("kill -CONT {all_of_it}"));
+                user.outside(&format!("kill -CONT {all_of_it}"));
             } else {
                 database.finish();
-                database = seat.start(&format!("eval exec {postgres} $(cut -d ' ' -f 2- ~/data/postmaster.opts)"));
+                database = user.start(&format!("eval exec {postgres} $(cut -d ' ' -f 2- ~/data/postmaster.opts)"));
             }
             [&one, &two].iter().for_each(|node| eventually(|| node.outcome(&login) == "200"));
         }
         await_more_through(lab, &two);
         one.delete("job");
         load.finish();
-        all_that_the_origin_saw_is_in_a_record_that_verifies(lab, seat, &key);
+        all_that_the_origin_saw_is_in_a_record_that_verifies(lab, user, &key);
     });
 }
 
 #[test]
 fn a_restored_database_hears_of_open_chains_and_another_node_seals_for_a_dead_one() {
-    lab(|lab, seat| {
-        let _database = start_postgres(lab, seat);
-        let [one, two, three] = [1, 2, 3].map(|number| node(seat, number));
+    lab(|lab, user| {
+        let _database = start_postgres(lab, user);
+        let [one, two, three] = [1, 2, 3].map(|number| node(user, number));
         let login = one.login("job", &allowing(&["allowed.test"]));
-        eventually(|| seat.doorward("verify job --index").status == 3);
-        seat.outside("$(ls /usr/lib/postgresql/*/bin/pg_dump | tail -n 1) --clean -h ~ -U lab postgres > backup.sql");
+        eventually(|| user.doorward("verify job --index").status == 3);
+        user.outside("$(ls /usr/lib/postgresql/*/bin/pg_dump | tail -n 1) --clean -h ~ -U lab postgres > backup.sql");
         assert_eq!([two.outcome(&login), three.outcome(&login)], ["200"; 2]);
         let chains = || one.call("GET", "/v1/runs/job", &Value::Null).1["chains"].as_array().map(Vec::len);
-        let connections = || seat.doorward("log job --kind connect --json").out.lines().count();
+        let connections = || user.doorward("log job --kind connect --json").out.lines().count();
         eventually(|| connections() == 2);
         // A restore shows in the beats that it takes back.
         let beats = |bound: &str| {
-            seat.outside(&format!("psql -At -h ~ -U lab postgres -c 'select {bound}(beat) from doorward_nodes'"))
+            user.outside(&format!("psql -At -h ~ -U lab postgres -c 'select {bound}(beat) from doorward_nodes'"))
         };
         let latest = beats("max");
         eventually(|| beats("min") > latest);
         // The nodes' own statements can cross its locks.
-        eventually(|| seat.execute("psql -q1 -v ON_ERROR_STOP=1 -h ~ -U lab postgres -f backup.sql").status == 0);
+        eventually(|| user.execute("psql -q1 -v ON_ERROR_STOP=1 -h ~ -U lab postgres -f backup.sql").status == 0);
         eventually(|| chains() == Some(3) && connections() == 2);
 
         // The third is silent, so the first still waits for it when it dies.
         three.signal("STOP");
-        let _deleting = one.seat.start(&format!("{} -X DELETE", one.curl("/v1/runs/job")));
+        let _deleting = one.user.start(&format!("{} -X DELETE", one.curl("/v1/runs/job")));
         eventually(|| two.outcome(&login) == "407 unauthenticated");
         one.end("KILL");
         three.signal("CONT");

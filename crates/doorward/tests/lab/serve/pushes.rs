@@ -1,6 +1,6 @@
 //! What a push does, and what it cannot do.
 
-use prove::{Seat, eventually};
+use prove::{LabUser, eventually};
 use serde_json::{Value, json};
 
 use super::{Daemon, allowing, authorization_seen, labelled, lending, save_authority};
@@ -8,14 +8,14 @@ use crate::{SECRET, lab, serve_banner};
 
 #[test]
 fn an_unchanged_push_costs_nothing_and_a_changed_one_reaches_only_that_runs_connections() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
-        let daemon = Daemon::start(seat, "");
+        let daemon = Daemon::start(user, "");
         let first = daemon.push("job", &allowing(&["allowed.test:22", "neighbour.test"]));
         let login = format!("job:{}", first["token"].as_str().unwrap());
         let mut tunnels = [&login, &daemon.login("other", &labelled(json!({})))].map(|login| daemon.hold_tunnel(login));
         let revision = || {
-            seat.outside("python3 -c 'import sqlite3; print(*sqlite3.connect(\"../doorward/daemon.sqlite\").execute(\"select * from doorward_revision\"))'")
+            user.outside("python3 -c 'import sqlite3; print(*sqlite3.connect(\"../doorward/daemon.sqlite\").execute(\"select * from doorward_revision\"))'")
         };
 
         let before = revision();
@@ -49,9 +49,9 @@ fn an_unchanged_push_costs_nothing_and_a_changed_one_reaches_only_that_runs_conn
 
 #[test]
 fn a_bad_push_closes_its_run_until_a_good_one_comes() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
-        let daemon = Daemon::start(seat, "--label site=lab");
+        let daemon = Daemon::start(user, "--label site=lab");
         let good = labelled(json!({}));
         let [login, other] = ["job", "other"].map(|name| daemon.login(name, &good));
         let holding = |policy: Value| json!({ "policy": policy });
@@ -92,7 +92,7 @@ fn a_bad_push_closes_its_run_until_a_good_one_comes() {
         }
         assert_eq!(daemon.call("PUT", "/v1/runs/job", &allowing(&["*"])).0, 400);
         daemon.end("KILL");
-        let daemon = Daemon::start(seat, "");
+        let daemon = Daemon::start(user, "");
         assert_eq!(
             (daemon.outcome(&login), daemon.get("/v1/runs/job")["state"].clone()),
             ("403 policy-invalid".into(), json!("policy-invalid"))
@@ -102,13 +102,13 @@ fn a_bad_push_closes_its_run_until_a_good_one_comes() {
 
 #[test]
 fn the_daemons_settings_are_a_baseline_and_a_ceiling_chosen_by_labels() {
-    lab(|_, seat| {
-        seat.write(
+    lab(|_, user| {
+        user.write(
             "~/doorward/policy.toml",
             "[[when]]\nlabels = { user = 'ci-*' }\nnetwork.allow = ['neighbour.test']",
         );
         let ceiling = "network.allow = ['allowed.test', 'neighbour.test']\n[[when]]\nlabels = { team = 'wide' }\nnetwork.allow = ['denied.test']";
-        let daemon = Daemon::start(seat, &format!("--ceiling {}", seat.write("~/ceiling.toml", ceiling).display()));
+        let daemon = Daemon::start(user, &format!("--ceiling {}", user.write("~/ceiling.toml", ceiling).display()));
         let push = |name: &str, labels: Value| {
             daemon.login(
                 name,
@@ -123,25 +123,25 @@ fn the_daemons_settings_are_a_baseline_and_a_ceiling_chosen_by_labels() {
         assert_eq!(outcomes(&push("other", json!({ "user": "ci-7", "team": "wide" }))), ["200"; 3]);
         push("job", json!({ "team": "wide" }));
         assert_eq!(outcomes(&login), ["200", "403 not-listed", "200"]);
-        assert!(seat.ok("log --label team=wide --json").contains(daemon.get("/v1/runs/job")["run"].as_str().unwrap()));
+        assert!(user.ok("log --label team=wide --json").contains(daemon.get("/v1/runs/job")["run"].as_str().unwrap()));
 
-        seat.write("~/ceiling.toml", "network.deny = [");
+        user.write("~/ceiling.toml", "network.deny = [");
         eventually(|| daemon.outcome(&login) == "403 policy-invalid");
         assert_eq!(daemon.call("PUT", "/v1/runs/job", &allowing(&[])).0, 503);
-        seat.write("~/ceiling.toml", "network.deny = ['denied.test']");
+        user.write("~/ceiling.toml", "network.deny = ['denied.test']");
         eventually(|| outcomes(&login) == ["200", "403 not-listed", "403 denied"]);
 
         daemon.end("TERM");
-        seat.write("~/doorward/policy.toml", "kill.heartbeat = '1m'");
-        seat.doorward("serve --allow allowed.test").fails(2, &["`kill.heartbeat` cannot hold"]);
+        user.write("~/doorward/policy.toml", "kill.heartbeat = '1m'");
+        user.doorward("serve --allow allowed.test").fails(2, &["`kill.heartbeat` cannot hold"]);
     });
 }
 
 #[test]
 fn a_push_reaches_private_addresses_only_where_the_daemon_opens_them() {
-    lab(|_, seat| {
-        seat.write("~/doorward/policy.toml", "bundles.inner.network.allow_private = ['machine.test:8080']");
-        let daemon = Daemon::start(seat, &format!("--ceiling {}", seat.write("~/ceiling.toml", "").display()));
+    lab(|_, user| {
+        user.write("~/doorward/policy.toml", "bundles.inner.network.allow_private = ['machine.test:8080']");
+        let daemon = Daemon::start(user, &format!("--ceiling {}", user.write("~/ceiling.toml", "").display()));
         let network = json!({ "allow": ["localhost:8080", "10.77.0.5"], "allow_private": ["intranet.test"], "unlisted": "allow" });
         let login = daemon.login("job", &json!({ "policy": { "use": ["inner"], "network": network } }));
         let urls = [
@@ -171,11 +171,11 @@ fn a_push_reaches_private_addresses_only_where_the_daemon_opens_them() {
             ),
             ("network = { unlisted = 'allow', ask = ['10.77.0.5'], allow = ['localhost:8080'] }", "no no no yes no"),
         ] {
-            seat.write("~/ceiling.toml", ceiling);
+            user.write("~/ceiling.toml", ceiling);
             eventually(|| passing() == wanted);
         }
-        seat.write("~/ceiling.toml", "");
-        seat.write(
+        user.write("~/ceiling.toml", "");
+        user.write(
             "~/doorward/policy.toml",
             "use = ['inner']\nbundles.inner.network.allow_private = ['machine.test:8080']",
         );
@@ -185,19 +185,19 @@ fn a_push_reaches_private_addresses_only_where_the_daemon_opens_them() {
 
 #[test]
 fn a_pushed_secret_goes_to_its_host_and_nowhere_else() {
-    lab(|lab, seat| {
-        seat.set("LAB_KEY", "dummy-of-the-daemons-machine-0000");
-        seat.write(
+    lab(|lab, user| {
+        user.set("LAB_KEY", "dummy-of-the-daemons-machine-0000");
+        user.write(
             "~/doorward/bundles/lab.toml",
             "[bundles.lab]\nnetwork.allow = ['allowed.test']\ncredentials.key = { from = { env = 'LAB_KEY' }, to = ['allowed.test'] }",
         );
-        let daemon = Daemon::start(seat, "");
+        let daemon = Daemon::start(user, "");
         save_authority(&daemon);
         let pushed = daemon.push("job", &lending(SECRET));
         let login = format!("job:{}", pushed["token"].as_str().unwrap());
         assert_eq!(authorization_seen(lab, &daemon, &login), format!("Bearer {SECRET}"));
         assert_eq!(pushed["variables"]["LAB_TOKEN"].as_str().unwrap().len(), SECRET.len());
-        let echoed = seat
+        let echoed = user
             .outside(&format!("curl -sf --cacert ~/ca.pem {} https://allowed.test/echo", daemon.proxy("http", &login)));
         assert!(
             echoed.contains("Bearer") && !format!("{echoed} {pushed} {}", daemon.get("/v1/runs/job")).contains(SECRET)
@@ -210,10 +210,10 @@ fn a_pushed_secret_goes_to_its_host_and_nowhere_else() {
         assert_eq!(daemon.push("job", &lending("dummy-rotated-0123456789"))["reason"], "policy-changed");
         assert_eq!(authorization_seen(lab, &daemon, &login), "Bearer dummy-rotated-0123456789");
         daemon.end("KILL");
-        let daemon = Daemon::start(seat, "");
+        let daemon = Daemon::start(user, "");
         assert_eq!(authorization_seen(lab, &daemon, &login), "Bearer dummy-rotated-0123456789");
         assert_eq!(
-            seat.execute(&format!("grep -rlE '{SECRET}|dummy-rotated|PRIVATE KEY' $DOORWARD_HOME ~/log-7000")).out,
+            user.execute(&format!("grep -rlE '{SECRET}|dummy-rotated|PRIVATE KEY' $DOORWARD_HOME ~/log-7000")).out,
             ""
         );
 
@@ -223,19 +223,19 @@ fn a_pushed_secret_goes_to_its_host_and_nowhere_else() {
         body["secrets"] = json!({ "LAB_KEY": SECRET, "SPARE": "dummy-spare" });
         assert!(daemon.push("bundled", &body)["notes"][0].as_str().unwrap().contains("SPARE"));
         assert_eq!(authorization_seen(lab, &daemon, &daemon.login("bundled", &body)), format!("Bearer {SECRET}"));
-        seat.write("~/doorward/policy.toml", "use = ['lab']");
+        user.write("~/doorward/policy.toml", "use = ['lab']");
         eventually(|| authorization_seen(lab, &daemon, &daemon.login("bundled", &body)).contains("daemons-machine"));
 
-        let policy = seat.policy("credentials.x = { from = { pushed = 'key' }, to = ['neighbour.test'] }");
-        seat.run(&policy, "true").fails(125, &["only a client of `doorward serve`"]);
+        let policy = user.policy("credentials.x = { from = { pushed = 'key' }, to = ['neighbour.test'] }");
+        user.run(&policy, "true").fails(125, &["only a client of `doorward serve`"]);
     });
 }
 
 #[test]
 fn a_run_expires_across_a_restart_and_holds_its_name_until_it_is_deleted() {
-    lab(|lab, seat| {
+    lab(|lab, user| {
         serve_banner(lab);
-        let daemon = Daemon::start(seat, "");
+        let daemon = Daemon::start(user, "");
         let limited = |limits: Value| json!({ "policy": { "network": labelled(json!({}))["policy"]["network"], "limits": limits } });
         let [brief, idle, lasting] = ["brief", "idle", "lasting"]
             .map(|name| daemon.login(name, &limited(json!({ "duration": "1h", "idle": "1h" }))));
@@ -248,13 +248,13 @@ fn a_run_expires_across_a_restart_and_holds_its_name_until_it_is_deleted() {
         daemon.end("KILL");
 
         let idles = || {
-            seat.outside(&Seat::python("import sqlite3; print(*sqlite3.connect('../doorward/daemon.sqlite').execute(\"select idles from doorward_served where name = 'lasting'\"))"))
+            user.outside(&LabUser::python("import sqlite3; print(*sqlite3.connect('../doorward/daemon.sqlite').execute(\"select idles from doorward_served where name = 'lasting'\"))"))
         };
-        let (before, daemon) = (idles(), Daemon::start(seat, ""));
+        let (before, daemon) = (idles(), Daemon::start(user, ""));
         eventually(|| daemon.outcome(&brief) == "403 expired");
         assert_eq!(idles(), before, "a restart is no activity");
         assert_eq!([daemon.outcome(&idle), daemon.outcome(&lasting)], ["403 expired", "200"]);
-        eventually(|| seat.doorward("verify brief").status == 0 && idles() != before);
+        eventually(|| user.doorward("verify brief").status == 0 && idles() != before);
         assert!(
             daemon.lines("brief", "run.end").last().unwrap()["cause"].as_str().unwrap().contains("limits.duration")
         );

@@ -5,8 +5,8 @@ use crate::{SECRET, lab};
 
 #[test]
 fn a_pushed_secret_leaves_only_where_the_policy_lets_it() {
-    lab(|lab, seat| {
-        let daemon = Daemon::start(seat, "");
+    lab(|lab, user| {
+        let daemon = Daemon::start(user, "");
         let mut push = json!({
             "policy": {
                 "version": 1,

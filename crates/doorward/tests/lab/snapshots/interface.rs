@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use policy::Reason;
-use prove::Seat;
+use prove::LabUser;
 use serde_json::Value;
 
 use super::assert_current;
@@ -61,14 +61,14 @@ fn commands_and_flags() {
 
 #[test]
 fn exit_statuses() {
-    lab(|_, seat| {
-        seat.write("narrow.toml", "limits.duration = '1ms'");
-        seat.write("wide.toml", "network.allow = ['allowed.test']");
-        seat.write("holds.toml", "policy = 'wide.toml'\nexpect.allow = ['allowed.test']");
-        seat.write("fails.toml", "policy = 'wide.toml'\nexpect.deny = ['allowed.test']");
-        seat.write("sse.json", r#"{"mcpServers": {"old": {"type": "sse", "url": "https://allowed.test/"}}}"#);
-        seat.outside("doorward run -- true; doorward log --json > sealed.jsonl");
-        seat.outside("head -3 sealed.jsonl > open.jsonl; sed 3d sealed.jsonl > cut.jsonl; rm -r $DOORWARD_HOME");
+    lab(|_, user| {
+        user.write("narrow.toml", "limits.duration = '1ms'");
+        user.write("wide.toml", "network.allow = ['allowed.test']");
+        user.write("holds.toml", "policy = 'wide.toml'\nexpect.allow = ['allowed.test']");
+        user.write("fails.toml", "policy = 'wide.toml'\nexpect.deny = ['allowed.test']");
+        user.write("sse.json", r#"{"mcpServers": {"old": {"type": "sse", "url": "https://allowed.test/"}}}"#);
+        user.outside("doorward run -- true; doorward log --json > sealed.jsonl");
+        user.outside("head -3 sealed.jsonl > open.jsonl; sed 3d sealed.jsonl > cut.jsonl; rm -r $DOORWARD_HOME");
         let today = [
             "run -- sh -c 'exit 7'",
             "run -- sh -c 'kill -TERM $$'",
@@ -97,7 +97,7 @@ fn exit_statuses() {
             "--version",
             "drift",
         ]
-        .map(|words| match seat.doorward(words).status {
+        .map(|words| match user.doorward(words).status {
             signal @ ..0 => format!("doorward {words}: signal {}", -signal),
             status => format!("doorward {words}: {status}"),
         });
@@ -122,20 +122,20 @@ fn fields(path: &str, value: &Value) -> Vec<String> {
     [format!("{path} {kind}")].into_iter().chain(below).collect()
 }
 
-fn printed(seat: &Seat, name: &str, words: &str) -> Vec<String> {
-    let done = seat.doorward(&format!("{name} {words}"));
+fn printed(user: &LabUser, name: &str, words: &str) -> Vec<String> {
+    let done = user.doorward(&format!("{name} {words}"));
     fields(&format!("{name}: $"), &serde_json::from_str(&done.out).map_err(|_| &done).unwrap())
 }
 
 #[test]
 fn json_fields() {
-    lab(|_, seat| {
-        let flags = keyed(seat, "[[when]]\nlabels.user = '*'\nnetwork.ask = ['GET denied.test/**']");
-        let mut live = seat.shell(&format!("--name job {flags}"));
+    lab(|_, user| {
+        let flags = keyed(user, "[[when]]\nlabels.user = '*'\nnetwork.ask = ['GET denied.test/**']");
+        let mut live = user.shell(&format!("--name job {flags}"));
         assert_eq!([live.probe("https://allowed.test/"), live.probe("https://v6.test/")], ["200", "403 not-listed"]);
         live.send("curl -s 'http://denied.test/a?b'; echo '<done>'");
-        let id = question(seat);
-        seat.write("other.toml", "network.allow = ['v6.test']");
+        let id = question(user);
+        user.write("other.toml", "network.allow = ['v6.test']");
         let mut today = Promises::new();
         for (name, words) in [
             ("approvals", "--json"),
@@ -146,35 +146,35 @@ fn json_fields() {
             ("policy diff", "--json ~/policy.toml other.toml"),
             ("policy show", "--json --allow allowed.test"),
         ] {
-            today.extend(printed(seat, name, words));
+            today.extend(printed(user, name, words));
         }
-        seat.ok(&format!("approve {id}"));
+        user.ok(&format!("approve {id}"));
         live.until("<done>");
         today.extend(fields("STATUS.json: $", &serde_json::from_str(&live.ask("cat $DOORWARD_STATUS")).unwrap()));
-        seat.outside("doorward halt --run job; doorward kill job; doorward evidence seal job -o job.zip");
+        user.outside("doorward halt --run job; doorward kill job; doorward evidence seal job -o job.zip");
         live.finish();
-        seat.write("server.py", include_str!("../../fixtures/format-1/user/project/server.py"));
-        seat.outside(&format!("{MCP_CALL} | doorward mcp --name notes -- python3 server.py"));
-        seat.write("asks.toml", "tools.ask = ['asked/search']");
-        let waiting = seat.outside(&format!(
+        user.write("server.py", include_str!("../../fixtures/format-1/user/project/server.py"));
+        user.outside(&format!("{MCP_CALL} | doorward mcp --name notes -- python3 server.py"));
+        user.write("asks.toml", "tools.ask = ['asked/search']");
+        let waiting = user.outside(&format!(
             "( {MCP_CALL}; for _ in $(seq 600); do doorward approvals --json > asked
                grep -q search asked && break; sleep 0.1; done ) | doorward mcp --name asked --policy asks.toml -- python3 server.py > /dev/null
              cat asked"
         ));
         today.extend(fields("approvals, of a tool: $", &serde_json::from_str(&waiting).unwrap()));
-        for line in seat.outside("doorward log job --json; doorward log notes --json").lines() {
+        for line in user.outside("doorward log job --json; doorward log notes --json").lines() {
             let line: Value = serde_json::from_str(line).unwrap();
             today.extend(fields(&format!("log, {}: $", line["kind"].as_str().unwrap()), &line));
         }
-        seat.set("DOORWARD_EXPORT_URL", "https://neighbour.test/store");
+        user.set("DOORWARD_EXPORT_URL", "https://neighbour.test/store");
         for (name, words) in [("verify", "--json"), ("verify", "--json job.zip"), ("evidence export", "job.zip")] {
-            today.extend(printed(seat, name, words));
+            today.extend(printed(user, name, words));
         }
-        today.extend(seat.ok("log --csv").lines().next().map(|head| format!("log --csv: {head}")));
-        seat.outside("doorward log job --json | sed 3d > cut.jsonl; doorward log prune --keep 1");
-        today.extend([printed(seat, "verify", "--json cut.jsonl"), printed(seat, "verify", "--json")].concat());
+        today.extend(user.ok("log --csv").lines().next().map(|head| format!("log --csv: {head}")));
+        user.outside("doorward log job --json | sed 3d > cut.jsonl; doorward log prune --keep 1");
+        today.extend([printed(user, "verify", "--json cut.jsonl"), printed(user, "verify", "--json")].concat());
         // Which of these are null depends on the machine.
-        let by_machine = [printed(seat, "doctor", "--json"), printed(seat, "prove", "--json --row network.lookups")];
+        let by_machine = [printed(user, "doctor", "--json"), printed(user, "prove", "--json --row network.lookups")];
         today.extend(by_machine.concat().iter().map(|field| field.rsplit_once(' ').unwrap().0.to_owned()));
         assert_kept("json", &today);
     });
@@ -182,10 +182,10 @@ fn json_fields() {
 
 #[test]
 fn policy_keys_bundles_and_reasons() {
-    lab(|_, seat| {
-        let schema: Value = serde_json::from_str(&seat.ok("policy schema")).unwrap();
+    lab(|_, user| {
+        let schema: Value = serde_json::from_str(&user.ok("policy schema")).unwrap();
         let mut today = Promises::from_iter(Reason::ALL.iter().map(|reason| format!("reason {reason}")));
-        today.extend(seat.ok("bundles").lines().map(|line| format!("bundle {}", line.split(' ').next().unwrap())));
+        today.extend(user.ok("bundles").lines().map(|line| format!("bundle {}", line.split(' ').next().unwrap())));
         // A `[[when]]` has the same keys as the top.
         for (key, schema) in
             keys("", &schema).into_iter().filter(|(key, _)| !key.starts_with(".when[].") || key.ends_with("labels"))
@@ -220,7 +220,7 @@ fn described(api: &Value, path: &str, node: &Value, found: &mut Promises) {
 /// The daemon's own tests hold it to this description.
 #[test]
 fn routes() {
-    let api: Value = serde_saphyr::from_str(include_str!("../../../../server/openapi.yaml")).unwrap();
+    let api: Value = serde_saphyr::from_str(include_str!("../../../../daemon/openapi.yaml")).unwrap();
     let mut today = Promises::new();
     described(&api, "any failure: $", &api["components"]["schemas"]["Failure"], &mut today);
     for (path, methods) in api["paths"].as_object().unwrap() {

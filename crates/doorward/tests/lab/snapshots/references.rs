@@ -52,8 +52,8 @@ fn kind(schema: &Value) -> String {
 
 #[test]
 fn the_page_of_keys_is_the_schema() {
-    lab(|_, seat| {
-        let schema: Value = serde_json::from_str(&seat.ok("policy schema")).unwrap();
+    lab(|_, user| {
+        let schema: Value = serde_json::from_str(&user.ok("policy schema")).unwrap();
         let about = |schema: &Value| schema["description"].as_str().unwrap_or("The version of the format.").to_owned();
         let table = |rows: &[(String, &Value)]| {
             let rows = rows.iter().map(|(key, schema)| format!("| `{key}` | {} | {} |\n", kind(schema), about(schema)));

@@ -1,0 +1,35 @@
+//! Runs a program outside the run, for what it prints: a credential's command, a hook, a package manager.
+
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Runs a helper from `/`, where no project's settings apply, and for a bounded time. Its output goes
+/// to a socket, which unlike a pipe can be read with a deadline.
+pub(crate) fn output_of(command: &mut Command, errors_too: bool) -> io::Result<(ExitStatus, Vec<u8>)> {
+    let (mut ours, theirs) = UnixStream::pair()?;
+    let errors = if errors_too { OwnedFd::from(theirs.try_clone()?).into() } else { Stdio::inherit() };
+    let spawned = command.current_dir("/").stdin(Stdio::null()).stdout(OwnedFd::from(theirs)).stderr(errors).spawn();
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let (mut child, began, mut output) = (spawned?, Instant::now(), Vec::new());
+    ours.set_read_timeout(Some(Duration::from_millis(10)))?;
+    let mut ended = None;
+    // An agent that it starts may keep the output open, so its own end is what counts.
+    while began.elapsed() < TIMEOUT && output.len() < 1 << 20 {
+        let closed = (&mut ours).take(64 * 1024).read_to_end(&mut output).is_ok_and(|length| length < 64 * 1024);
+        if let Some(status) = ended {
+            return Ok((status, output));
+        }
+        ended = child.try_wait()?;
+        if closed && ended.is_none() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+    child.kill()?;
+    child.wait()?;
+    Err(io::Error::other("it did not finish within 30 seconds and 1 MiB of output"))
+}

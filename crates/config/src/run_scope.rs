@@ -1,0 +1,62 @@
+//! What a run can write. Nothing there may decide what doorward runs or grants.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use secrecy::SecretString;
+
+use crate::Places;
+use crate::paths::{Resolved, resolve};
+
+#[derive(Clone, Debug)]
+pub struct RunScope {
+    pub places: Places,
+    /// False for a run with no walls, which could read them from the supervisor.
+    pub lends_credentials: bool,
+    pub writable: Vec<PathBuf>,
+    /// The secrets that came with its policy. `None` unless it is a client of the daemon.
+    pub(crate) pushed: Option<BTreeMap<String, SecretString>>,
+}
+
+impl RunScope {
+    /// Before the policy is known, the project is all that a run is sure to write.
+    pub fn of_project(places: &Places) -> Self {
+        let is_home = places.home.as_ref().is_some_and(|home| home.starts_with(&places.project));
+        Self {
+            places: places.clone(),
+            lends_credentials: true,
+            pushed: None,
+            writable: Vec::from_iter((!is_home && places.project.parent().is_some()).then(|| places.project.clone())),
+        }
+    }
+
+    /// A client of the daemon has no hold on this machine.
+    pub fn of_client(places: &Places, pushed: &BTreeMap<String, String>) -> Self {
+        let pushed = Some(pushed.iter().map(|(name, secret)| (name.clone(), secret.as_str().into())).collect());
+        Self { places: places.clone(), lends_credentials: true, writable: Vec::new(), pushed }
+    }
+
+    pub fn is_of_client(&self) -> bool {
+        self.pushed.is_some()
+    }
+
+    pub fn holds(&self, resolved: &Path) -> bool {
+        self.writable.iter().any(|folder| resolved.starts_with(folder))
+    }
+
+    /// Whether a run could change what is found at `path`.
+    pub fn can_write(&self, path: &Path) -> bool {
+        let Resolved { target, links } = resolve(path);
+        links.iter().chain([&target]).any(|place| self.holds(place))
+    }
+
+    /// `PATH`, without the folders that a run can write.
+    pub(crate) fn safe_path(&self) -> OsString {
+        let all = std::env::var_os("PATH").unwrap_or_default();
+        std::env::join_paths(
+            std::env::split_paths(&all).filter(|folder| folder.is_absolute() && !self.can_write(folder)),
+        )
+        .unwrap_or_default()
+    }
+}

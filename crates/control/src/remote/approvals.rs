@@ -1,0 +1,61 @@
+//! Lists and answers the questions that wait for a person.
+
+use std::path::Path;
+
+use config::Places;
+use enforce::{Pending, Reply};
+
+use super::outcome::RemoteError;
+use crate::{LiveStatus, Peer, PeerError, Request};
+
+/// The open questions of every live run, the oldest first.
+pub fn pending(state_folder: &Path) -> Vec<Pending> {
+    pending_by_run(state_folder).into_iter().map(|(_, pending)| pending).collect()
+}
+
+fn pending_by_run(state_folder: &Path) -> Vec<(String, Pending)> {
+    let statuses = Peer::ask_all(state_folder, &Request::Status);
+    pending_in(statuses.iter().filter_map(|(run, status)| Some((run.as_str(), &status.as_ref().ok()?.status))))
+}
+
+/// The questions in these runs' statuses, the oldest first. Each is there once, with the run that takes its
+/// answer: a daemon takes those for its other nodes too.
+pub fn pending_in<'a>(statuses: impl Iterator<Item = (&'a str, &'a LiveStatus)>) -> Vec<(String, Pending)> {
+    let lists =
+        statuses.map(|(run, status)| status.approvals.iter().map(move |pending| (run.to_owned(), pending.clone())));
+    let mut all = Vec::from_iter(lists.flatten());
+    all.sort_by(|(_, one), (_, other)| (&one.asked, &one.run, &one.id).cmp(&(&other.asked, &other.run, &other.id)));
+    all.dedup_by(|(_, one), (_, other)| one.id == other.id);
+    all
+}
+
+/// Answers the question whose id is or begins with `id`. Returns what was done, in words.
+pub fn answer(places: &Places, id: &str, reply: Reply, via: &str) -> Result<String, RemoteError> {
+    let id = id.trim().to_lowercase();
+    let fitting = Vec::from_iter(
+        pending_by_run(&places.state).into_iter().filter(|(_, pending)| !id.is_empty() && pending.id.starts_with(&id)),
+    );
+    let [(run, Pending { id, what, always, .. })] = &fitting[..] else {
+        return Err(if fitting.is_empty() {
+            RemoteError::NoSuchQuestion(id)
+        } else {
+            RemoteError::AmbiguousQuestion(id)
+        });
+    };
+    let request = Request::Answer { id: id.clone(), reply, via: via.into() };
+    let response = Peer::of(&places.state, run).ok_or(PeerError::Ended).and_then(|peer| peer.ask(&request));
+    let response = response.map_err(|error| RemoteError::Run(run.clone(), error))?;
+    Ok(match reply {
+        Reply::Once => format!("approved {what} once"),
+        Reply::For(lasts) => format!("approved {what} for {}", humantime::format_duration(lasts)),
+        Reply::Always => {
+            Peer::ask_all(&places.state, &Request::Refresh);
+            format!(
+                "approved {what}, and allowed {} in {}",
+                always.as_deref().unwrap_or_default(),
+                response.edited.unwrap_or_default()
+            )
+        }
+        Reply::No => format!("rejected {what}"),
+    })
+}

@@ -1,0 +1,15 @@
+//! What a person does to live runs from another process: the command line and the console. Each call returns once
+//! its change is in force.
+
+mod approvals;
+mod halts;
+mod outcome;
+mod rules;
+mod runs;
+
+pub use approvals::{answer, pending, pending_in};
+pub use enforce::{Pending, Reply};
+pub use halts::{Selection, set_halt, set_revoked};
+pub use outcome::{Changed, RemoteError};
+pub use rules::{add_rule, grant, machine_labels};
+pub use runs::{ask_all_runs, child_named, kill};

@@ -1,0 +1,94 @@
+//! Finds the run that a client of the doors belongs to.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ipnet::IpNet;
+use policy::Reason;
+use proxy::{Admission, Door};
+
+use crate::node::{Node, Slot};
+use crate::tables::hash;
+
+/// How long a login that is not known waits for news of a push to another node.
+const NEWS_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Authenticator {
+    pub node: &'static Node,
+    pub own_door: Arc<Door>,
+    /// From where clients without credentials may come, beside this machine. `None` if from nowhere.
+    pub anonymous_from: Option<Vec<IpNet>>,
+}
+
+type Admitted = Result<Arc<Door>, (Reason, String)>;
+
+impl proxy::Authenticator for Authenticator {
+    fn own_door(&self) -> Arc<Door> {
+        self.own_door.clone()
+    }
+
+    fn wants_login(&self) -> bool {
+        true
+    }
+
+    fn knows(&self, user: &[u8]) -> bool {
+        str::from_utf8(user).is_ok_and(|name| self.node.slot_named(name).is_some())
+    }
+
+    fn admit<'a>(&'a self, source: Option<IpAddr>, login: Option<&'a [u8]>) -> Admission<'a> {
+        Box::pin(async move {
+            let unknown = |what: &str| {
+                let from = source.map_or("the Unix socket".into(), |source| source.to_string());
+                (Reason::Unauthenticated, format!("a client from {from} {what}"))
+            };
+            let Some(login) = login else { return self.admit_anonymous(source).map_err(unknown) };
+            let slot = match self.slot_for(login) {
+                None if self.node.store.is_shared() => self.await_news().await.and_then(|()| self.slot_for(login)),
+                known => known,
+            };
+            // Neither is quoted: a client that mixes the two up would put its token in the record.
+            self.door_of(slot.ok_or_else(|| unknown("gave a name and a token that are no live run's"))?).await
+        })
+    }
+}
+
+impl Authenticator {
+    fn admit_anonymous(&self, source: Option<IpAddr>) -> Result<Arc<Door>, &'static str> {
+        let blocks = self.anonymous_from.as_ref().ok_or("gave no run's name and token")?;
+        match source.is_none_or(|source| source.is_loopback() || blocks.iter().any(|block| block.contains(&source))) {
+            true => Ok(self.own_door.clone()),
+            false => Err("gave no run's name and token, and is in no block of `--from`"),
+        }
+    }
+
+    fn slot_for(&self, login: &[u8]) -> Option<Arc<Slot>> {
+        let (name, token) = str::from_utf8(login).ok()?.split_once(':')?;
+        // Hashes, so that the time of the comparison tells nothing.
+        let given = hash(token.as_bytes());
+        self.node.slot_named(name).filter(|slot| slot.row().token == given)
+    }
+
+    async fn await_news(&self) -> Option<()> {
+        let (asked, mut heard) = (Instant::now(), self.node.heard.subscribe());
+        tokio::time::timeout(NEWS_TIMEOUT, heard.wait_for(|began| *began >= asked)).await.ok()?.ok().map(drop)
+    }
+
+    async fn door_of(&self, slot: Arc<Slot>) -> Admitted {
+        let (node, row) = (self.node, slot.row());
+        if let Some(reason) = row.life.refusal() {
+            return Err((reason, format!("the run {} has ended: {}", row.name, row.terms.cause)));
+        }
+        if let Some(chain) = slot.chain.get() {
+            return Ok(chain.door.clone());
+        }
+        let unavailable =
+            |why: String| (Reason::RecordUnavailable, format!("the run {} has no record here: {why}", row.name));
+        node.unready().map_or(Ok(()), Err).map_err(unavailable)?;
+        // Its other clients wait here, and not each on a thread.
+        let _turn = slot.opening.lock().await;
+        let opened = slot.clone();
+        let door = tokio::task::spawn_blocking(move || node.open(&opened, false).map(|chain| chain.door.clone()));
+        door.await.unwrap_or_else(|error| Err(error.to_string())).map_err(unavailable)
+    }
+}

@@ -1,0 +1,151 @@
+//! A chain's control socket, by which the command line and the console treat it like any other run.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use config::HaltChange;
+use control::{ControlError, ControlSocket, LiveStatus, StateStore};
+use enforce::Reply;
+use policy::{List, Rule};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::AbortHandle;
+
+use crate::Failure;
+use crate::node::{Node, Slot};
+use crate::tables::Given;
+use sandbox::lock;
+
+/// Dropping it takes the chain off the list of live runs.
+pub(crate) struct Socket {
+    _listed: ControlSocket,
+    answering: AbortHandle,
+}
+
+impl Socket {
+    pub(crate) fn open(node: &'static Node, slot: &Arc<Slot>, chain: &str) -> io::Result<Self> {
+        let ((listed, listener), _entered) =
+            (ControlSocket::bind_for_daemon(&node.places.state, chain)?, node.runtime.enter());
+        listener.set_nonblocking(true)?;
+        let answering = node.runtime.spawn(serve(node, Arc::downgrade(slot), UnixListener::from_std(listener)?));
+        Ok(Self { _listed: listed, answering: answering.abort_handle() })
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.answering.abort();
+    }
+}
+
+async fn serve(node: &'static Node, slot: Weak<Slot>, listener: UnixListener) {
+    loop {
+        match listener.accept().await.ok().zip(slot.upgrade()) {
+            Some(((client, _), slot)) => drop(tokio::spawn(answer(node, slot, client))),
+            None => tokio::time::sleep(Duration::from_millis(20)).await,
+        }
+    }
+}
+
+/// A client takes a thread only once it has asked, since the routes need the same threads.
+async fn answer(node: &'static Node, slot: Arc<Slot>, mut client: UnixStream) -> io::Result<()> {
+    let (mut line, mut reader) = (String::new(), BufReader::new((&mut client).take(ControlSocket::MAX_REQUEST)));
+    tokio::time::timeout(ControlSocket::CLIENT_TIMEOUT, reader.read_line(&mut line)).await??;
+    let client = client.into_std()?;
+    client.set_nonblocking(false)?;
+    let work = move || {
+        ControlSocket::reply(&client, &line, |request| {
+            let chain = slot.chain.get().ok_or_else(|| Failure::unavailable("it is just starting"))?;
+            control::answer(&chain.controller, &StoredRun { node, slot: &slot }, request)
+        })
+    };
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Fails if any of these nodes has not confirmed a stop.
+fn confirmed(lagging: &[String]) -> Result<(), Failure> {
+    match lagging {
+        [] => Ok(()),
+        _ => Err(Failure::unavailable(format!(
+            "it holds on this node, but is not confirmed by {}\n    hint: ask again",
+            lagging.join(", ")
+        ))),
+    }
+}
+
+/// A run's state, in the database that the nodes share.
+struct StoredRun<'a> {
+    node: &'static Node,
+    slot: &'a Arc<Slot>,
+}
+
+impl StateStore for StoredRun<'_> {
+    fn read_halts(&self, unstored: Option<&HaltChange>) -> Result<bool, ControlError> {
+        let is_changed = unstored.is_some_and(|change| self.node.change_unstored(change));
+        self.refresh().map(|()| is_changed)
+    }
+
+    fn refresh(&self) -> Result<(), ControlError> {
+        Ok(self.node.refresh(self.slot)?)
+    }
+
+    fn grant(&self, list: List, rule: &Rule, lasts: Option<Duration>) -> Result<(), ControlError> {
+        let (Self { node, slot }, now) = (self, SystemTime::now());
+        let (this, until) =
+            (std::slice::from_ref(*slot), lasts.map(|lasts| now + lasts.min(Duration::from_secs(1 << 32))));
+        let store = || {
+            node.alter(this, |row| {
+                row.terms.grants.expire(now);
+                row.terms.grants.add(list, rule, until);
+            })?;
+            node.reconcile(this, true);
+            node.await_nodes(if slot.is_own { 0 } else { slot.row().revision })
+        };
+        Ok(store().map(drop).map_err(Failure::from)?)
+    }
+
+    fn answer(&self, id: &str, reply: Reply, by: &str, via: &str) -> Result<Option<PathBuf>, ControlError> {
+        self.node.answer(id, &Given { reply, by: by.into(), via: via.into() })?;
+        Ok(None)
+    }
+
+    fn store_end(&self, cause: &str) -> Result<(), ControlError> {
+        const OWN: &str = "it is the daemon's own run\n    hint: `doorward halt --run anonymous` closes it, and SIGTERM ends the daemon";
+        if self.slot.is_own {
+            return Err(Failure::conflict(OWN).into());
+        }
+        Ok(confirmed(&self.node.kill(std::slice::from_ref(self.slot), cause)?)?)
+    }
+
+    fn hear_heartbeat(&self) -> Result<(), ControlError> {
+        Err(Failure::conflict("a client of the daemon has no heartbeat\n    hint: give it `limits.idle`").into())
+    }
+
+    fn complete(&self, status: &mut LiveStatus) {
+        status.approvals = self.slot.chain.get().map(|chain| chain.questions()).unwrap_or_default();
+        if self.slot.is_own {
+            status.own.policy_file = self.node.rules().named(&self.node.places).map(|file| file.display().to_string());
+            status.approvals.extend(lock(&self.node.elsewhere).iter().map(|asked| asked.pending.clone()));
+        }
+    }
+}
+
+impl Node {
+    /// Every chain is asked at once, so the node's own does for all what needs doing only once.
+    fn refresh(&self, slot: &Arc<Slot>) -> Result<(), Failure> {
+        self.read_halts();
+        let is_due = !lock(&self.blocks).is_mirrored() || slot.is_own && self.store.is_shared();
+        let shared = (is_due && self.unready().is_none()).then(|| self.share_halts(|_| ())).transpose();
+        if slot.is_own {
+            // Even if the database has failed.
+            self.read_settings();
+            self.reconcile(&self.slots(), true);
+        }
+        match shared? {
+            Some(revision) if slot.is_own => confirmed(&self.await_nodes(revision)?),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The threads of the doors. Each accepts from the same listeners and keeps its connections to itself.
+
+use std::io;
+use std::sync::Arc;
+
+use proxy::{Protocol, ProxyListener, Worker};
+use tokio::task::JoinHandle;
+
+use crate::client_authentication::Authenticator;
+use crate::listen::Socket;
+use crate::node::{Node, with_chains};
+use crate::upkeep::{self, TICK};
+
+const MAX_THREADS: usize = 16;
+const MAX_BLOCKING_THREADS: usize = 512;
+
+pub(crate) struct Doors {
+    pub entrance: Arc<ProxyListener>,
+    accepting: Vec<JoinHandle<()>>,
+    workers: Vec<Worker>,
+}
+
+fn descriptors() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.unwrap_or(u64::MAX).min(1 << 24) as usize
+}
+
+/// How many clients may be between connecting and saying who they are.
+fn most_handshakes() -> usize {
+    (descriptors() / 16).clamp(32, 16_384)
+}
+
+impl Node {
+    /// A client takes two descriptors, and so does a chain. Some are kept for the routes and the database.
+    pub(crate) fn seats(&self) -> usize {
+        let chains = with_chains(&self.slots()).count();
+        descriptors().saturating_sub(most_handshakes() + (descriptors() / 4).min(512) + 2 * chains) / 2
+    }
+}
+
+impl Doors {
+    /// Returns once every thread accepts.
+    pub(crate) fn open(client_authentication: Authenticator, sockets: &[(Protocol, Socket)]) -> io::Result<Self> {
+        let (node, entrance) =
+            (client_authentication.node, ProxyListener::new(Arc::new(client_authentication), most_handshakes()));
+        let measured = entrance.clone();
+        measured.set_seats(node.seats());
+        upkeep::every("seats", TICK, move || measured.set_seats(node.seats()))?;
+        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let workers: Vec<_> =
+            (0..count).map(|_| Worker::with_blocking_threads(MAX_BLOCKING_THREADS)).collect::<io::Result<_>>()?;
+        let mut accepting = Vec::new();
+        for worker in &workers {
+            let _entered = worker.runtime.enter();
+            for (protocol, socket) in sockets {
+                accepting.push(tokio::spawn(entrance.clone().serve(*protocol, socket.listener()?)));
+            }
+        }
+        Ok(Self { entrance, accepting, workers })
+    }
+
+    /// Stops listening, and leaves the open connections be.
+    pub(crate) fn drain(&self) {
+        self.accepting.iter().for_each(JoinHandle::abort);
+    }
+
+    pub(crate) fn cut(self) {
+        self.workers.into_iter().for_each(Worker::stop);
+    }
+}

@@ -1,0 +1,42 @@
+//! A run's `limits.duration` and `limits.idle`. The database has the deadlines, since any node may see activity.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use crate::node::{Node, Slot, with_chains};
+use crate::tables::{Deadlines, Idling, Stored};
+use crate::upkeep::TICK;
+use sandbox::lock;
+
+impl Node {
+    /// Tells the database which runs were active here, and ends those whose time is up.
+    pub(crate) fn keep_time(&self, slots: &[Arc<Slot>]) -> Stored<()> {
+        let (mut moved, mut told) = (Vec::new(), Vec::new());
+        for (slot, chain) in with_chains(slots).filter(|(slot, _)| !slot.is_own) {
+            let (row, generation, active) =
+                (slot.row(), chain.controller.enforcer.generation(), chain.controller.enforcer.active_at());
+            let limits = &generation.policy.document().limits;
+            let idle_for = active.map_or(Duration::ZERO, |active| active.elapsed());
+            let deadlines = Deadlines::new(limits, row.started, SystemTime::now() - idle_for);
+            let (was, idle) = *lock(&chain.deadlines);
+            let how = match ((was.expires, idle) != (deadlines.expires, limits.idle), active) {
+                _ if generation.broken.is_some() => continue,
+                // To begin a chain is no activity, or restarts would keep an abandoned run alive.
+                (true, None) if limits.idle.is_some() => Idling::Sooner,
+                (true, _) => Idling::Anew,
+                (false, Some(_)) if deadlines.idles > was.idles.map(|idles| idles + TICK) => Idling::Later,
+                (false, _) => continue,
+            };
+            moved.push((row.id.clone(), deadlines, how));
+            told.push((chain, (Deadlines { idles: active.and(deadlines.idles), ..deadlines }, limits.idle)));
+        }
+        if !moved.is_empty() {
+            self.store.move_deadlines(&moved)?;
+            told.into_iter().for_each(|(chain, told)| *lock(&chain.deadlines) = told);
+        }
+        for (id, limit) in self.store.overdue()? {
+            self.alter_stored(&[id], |row| row.expire(limit, &self.name))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! What a person is asked, and what they can answer.
+
+use std::time::Duration;
+
+use policy::{Decision, List, Rule};
+use record::ApprovalTarget;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug)]
+pub struct ApprovalSubject {
+    /// One line. Like all that is shown, it has any secret masked.
+    pub what: String,
+    pub why: String,
+    pub about: QuestionDetails,
+    /// An approval for a time covers every matter of the same scope.
+    pub scope: String,
+    /// Matters of one scope and likeness are one question. `None` is like no other.
+    pub likeness: Option<String>,
+    pub always: Option<PolicyEdit>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct QuestionDetails {
+    #[serde(flatten)]
+    pub target: ApprovalTarget,
+    /// These are shown to the person, and not recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    /// Its start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Value>,
+}
+
+/// The edit of the policy that answers a question for good.
+#[derive(Clone, Debug)]
+pub struct PolicyEdit {
+    pub list: List,
+    pub rule: Rule,
+    /// The rule is the one that asks, and is moved.
+    pub was_asked: bool,
+}
+
+/// An open question, as commands, the console, hooks and webhooks get it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: String,
+    pub run: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child: Option<String>,
+    pub what: String,
+    pub why: String,
+    /// How many connections, requests or calls it holds.
+    pub waiting: usize,
+    pub asked: String,
+    pub expires: String,
+    /// The rule that the answer "always" would add, if it can be given.
+    pub always: Option<String>,
+    #[serde(flatten)]
+    pub about: QuestionDetails,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Once,
+    For(Duration),
+    Always,
+    No,
+}
+
+impl Reply {
+    /// From the fields `answer` and `for`, as a webhook or a caller of the daemon's routes gives them.
+    pub fn parse(answer: &str, lasts: Option<&str>) -> Result<Self, &'static str> {
+        match (answer, lasts.map(policy::Period::parse)) {
+            ("approve", None) => Ok(Self::Once),
+            ("approve", Some(Ok(lasts))) => Ok(Self::For(lasts.0)),
+            ("approve", Some(Err(_))) => Err("its `for` is not a duration"),
+            ("reject", None) => Ok(Self::No),
+            ("reject", Some(_)) => Err("its `for` goes only with `approve`"),
+            _ => Err("its answer is neither `approve` nor `reject`"),
+        }
+    }
+}
+
+impl PolicyEdit {
+    /// `exact` names just what is asked about, as a rule would. `None` where no edit allows that and no
+    /// more: since `ask` beats `allow`, a wider rule that asks would have to go as a whole.
+    pub(crate) fn of(decision: &Decision<'_>, list: List, exact: &str) -> Option<Self> {
+        let rule = Rule::parse(exact, list, &mut Vec::new())
+            .ok()
+            .filter(|_| !exact.contains('*') && decision.ceiling.is_none())?;
+        let Some(asking) = decision.entry.map(|entry| &entry.rule) else {
+            return Some(Self { list, rule, was_asked: false });
+        };
+        // A rule without a port names both ports of the web, and that is as narrow as people write.
+        let on_the_web = Rule::parse(&exact.replacen(":443", "", 1).replacen(":80", "", 1), list, &mut Vec::new());
+        (rule.covers(asking) || on_the_web.is_ok_and(|rule| rule.covers(asking))).then(|| Self {
+            list,
+            rule: asking.clone(),
+            was_asked: true,
+        })
+    }
+}

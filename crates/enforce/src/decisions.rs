@@ -1,0 +1,155 @@
+//! Puts a decision into the record, and turns one that refuses into a [`Refusal`].
+
+use crate::Enforcer;
+use crate::{Consent, Generation, Pass, Refusal, Route};
+use policy::{Decision, Host, Reason, Verdict};
+use record::{Decided, Event, Recorded};
+use std::net::IpAddr;
+
+/// What is being decided about, as the record and messages name it.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    pub host: &'a Host,
+    pub port: u16,
+    pub address: Option<IpAddr>,
+    /// The `connect` line of a connection that was already allowed.
+    pub of: Option<u64>,
+    /// The method, and the path with any secret masked.
+    pub request: Option<(&'a str, &'a str)>,
+    /// The client is not known to be the run's, so it must not pull the run's switch.
+    pub is_stranger: bool,
+}
+
+/// What the record is told beside the decision.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Remarks<'a> {
+    pub detail: Option<&'a str>,
+    pub route: Option<&'a Route>,
+    pub credential: Option<&'a str>,
+    pub approval: Option<&'a Consent>,
+}
+
+impl<'a> Subject<'a> {
+    pub(crate) fn connection(host: &'a Host, port: u16) -> Self {
+        Self { host, port, address: None, of: None, request: None, is_stranger: false }
+    }
+
+    pub(crate) fn on(pass: &'a Pass) -> Self {
+        Self {
+            of: Some(pass.seq()),
+            address: pass.route.addresses.first().copied(),
+            ..Self::connection(&pass.host, pass.port)
+        }
+    }
+}
+
+impl Enforcer {
+    /// Refuses a connection that cannot even be put to the judge.
+    pub fn refuse(&self, host: &Host, port: u16, reason: Reason, detail: &str) -> Refusal {
+        self.refuse_for(Subject::connection(host, port), reason, detail)
+    }
+
+    /// The same, for a client of a proxy door that was not let in.
+    pub fn refuse_stranger(&self, host: &Host, port: u16, reason: Reason, detail: &str) -> Refusal {
+        self.refuse_for(Subject { is_stranger: true, ..Subject::connection(host, port) }, reason, detail)
+    }
+
+    /// Refuses what is said on a connection that was allowed.
+    pub fn refuse_on(&self, pass: &Pass, reason: Reason, detail: &str) -> Refusal {
+        self.refuse_for(Subject::on(pass), reason, detail)
+    }
+
+    pub(crate) fn refuse_for(&self, subject: Subject<'_>, reason: Reason, detail: &str) -> Refusal {
+        self.refuse_as(&self.generation(), subject, &Decision::refusal(reason), Some(detail))
+    }
+
+    pub(crate) fn refuse_as(
+        &self,
+        generation: &Generation,
+        subject: Subject<'_>,
+        decision: &Decision<'_>,
+        detail: Option<&str>,
+    ) -> Refusal {
+        // What comes here as an `ask` was open already, and its approval has run out or was never needed.
+        let decision =
+            Decision { verdict: Verdict::Deny, reason: decision.reason.or(Some(Reason::ApprovalTimeout)), ..*decision };
+        let detail = detail.map(|detail| generation.scanner().masked(detail).into_owned());
+        let remarks = Remarks { detail: detail.as_deref(), ..Remarks::default() };
+        if let Err(unrecorded) = self.record(generation, subject, &decision, remarks) {
+            return unrecorded;
+        }
+        let by_rule = || decision.grounds().or_else(|| self.blocked_by().map(|(_, cause)| cause));
+        self.count(generation, subject, &decision, detail.or_else(by_rule))
+    }
+
+    /// Writes the decision's line.
+    pub(crate) fn record(
+        &self,
+        generation: &Generation,
+        subject: Subject<'_>,
+        decision: &Decision<'_>,
+        remarks: Remarks<'_>,
+    ) -> Result<Recorded, Refusal> {
+        let decided = Decided {
+            of: subject.of,
+            host: generation.scanner().masked(&subject.host.to_string()).into(),
+            port: subject.port,
+            verdict: decision.verdict,
+            enforced: decision.enforced,
+            reason: decision.reason,
+            detail: remarks.detail.map(Into::into),
+            rule: decision.entry.map(|entry| entry.rule.to_string()),
+            address: subject.address,
+            approval: remarks.approval.map(|consent| consent.id.to_string()),
+            policy: generation.digest().to_string(),
+            generation: generation.number,
+        };
+        let via = remarks.route.and_then(|route| route.proxy.as_ref()).map(|proxy| proxy.host.with_port(proxy.port));
+        let fallbacks = remarks.route.and_then(|route| route.addresses.get(1..)).unwrap_or_default().to_vec();
+        let credential = remarks.credential.map(Into::into);
+        let event = match subject.request {
+            Some((method, path)) => Event::Request { decided, method: method.into(), path: path.into(), credential },
+            None => Event::Connect { decided, fallbacks, via },
+        };
+        let unavailable = |error: std::io::Error| {
+            self.count(generation, subject, &Decision::refusal(Reason::RecordUnavailable), Some(error.to_string()))
+        };
+        let recorded = self.log.append(&event).map_err(unavailable)?;
+        self.note_activity();
+        // Where the whole host is unlisted, its connection was counted already.
+        if !decision.enforced && (subject.request.is_none() || decision.inspect) {
+            self.count(generation, subject, decision, None);
+        }
+        Ok(recorded)
+    }
+
+    fn count(
+        &self,
+        generation: &Generation,
+        subject: Subject<'_>,
+        decision: &Decision<'_>,
+        detail: Option<String>,
+    ) -> Refusal {
+        let scanner = generation.scanner();
+        let place = scanner.masked(&subject.host.with_port(subject.port)).into_owned();
+        let host_rule = if matches!(subject.port, 80 | 443) {
+            scanner.masked(&subject.host.to_string()).into_owned()
+        } else {
+            place.clone()
+        };
+        let (target, rule) = match subject.request {
+            Some((method, path)) => {
+                let path = &path[..path.floor_char_boundary(200)];
+                (format!("{method} {place}{path}"), format!("{method} {host_rule}{path}"))
+            }
+            None => (place, host_rule),
+        };
+        let refusal = Refusal { target, reason: decision.reason.unwrap_or(Reason::NotListed), detail, rule };
+        self.log.count_refusal(&refusal, decision.enforced);
+        // What a closed door refuses says nothing about the run.
+        if decision.enforced && !subject.is_stranger && self.refusal_of_all(generation).is_none() {
+            self.count_towards_burst();
+        }
+        refusal
+    }
+}

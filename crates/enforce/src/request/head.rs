@@ -1,0 +1,70 @@
+//! Finds the secrets in a request's head, and redacts them if the policy says so.
+
+use http::header::{HeaderMap, HeaderValue};
+use http::uri::{PathAndQuery, Uri};
+use policy::{OnFound, SecretActions};
+use secrets::Scanner;
+use std::sync::Arc;
+
+pub(super) struct Finding {
+    pub detector: Arc<str>,
+    /// Where in the request it is.
+    pub place: String,
+    pub action: OnFound,
+}
+
+impl Finding {
+    pub(super) fn detail(&self) -> String {
+        format!("{} in {}", self.detector, self.place)
+    }
+}
+
+/// `text` with what must be redacted overwritten, if there is any.
+fn scan(
+    scanner: &Scanner,
+    text: &[u8],
+    actions: SecretActions,
+    place: impl Fn() -> String,
+    findings: &mut Vec<Finding>,
+) -> Option<Vec<u8>> {
+    scanner.redact(text, actions.expecting_keys(), |detector, action| {
+        findings.push(Finding { detector: detector.clone(), place: place(), action });
+    })
+}
+
+/// Returns the redacted URL, if that is another.
+pub(super) fn scan_target(
+    scanner: &Scanner,
+    uri: &Uri,
+    actions: SecretActions,
+    findings: &mut Vec<Finding>,
+) -> Option<Uri> {
+    let cleaned = scan(scanner, uri.path_and_query()?.as_str().as_bytes(), actions, || "the URL".into(), findings)?;
+    let mut parts = uri.clone().into_parts();
+    // A user's pattern can swallow even the first slash.
+    parts.path_and_query =
+        Some(PathAndQuery::try_from([b"/", &cleaned[1..]].concat()).unwrap_or(PathAndQuery::from_static("/")));
+    Some(Uri::from_parts(parts).unwrap_or_default())
+}
+
+pub(super) fn scan_headers(
+    scanner: &Scanner,
+    headers: &mut HeaderMap,
+    actions: SecretActions,
+    spared: impl Fn(&str) -> bool,
+    findings: &mut Vec<Finding>,
+) {
+    let mut named_with_secrets = Vec::new();
+    for (name, value) in headers.iter_mut().filter(|(name, _)| !spared(name.as_str())) {
+        if scan(scanner, name.as_str().as_bytes(), actions, || "a header's name".into(), findings).is_some() {
+            named_with_secrets.push(name.clone());
+        }
+        let place = || format!("the header {}", scanner.masked(name.as_str()));
+        if let Some(cleaned) = scan(scanner, value.as_bytes(), actions, place, findings) {
+            *value = HeaderValue::from_bytes(&cleaned).unwrap_or(HeaderValue::from_static(""));
+        }
+    }
+    for name in named_with_secrets {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,282 @@
+//! What a run reports: the lines of its record, its status, and the summary for the person at its end.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use export::{DeliveryStatus, Observer};
+use policy::{Document, Mode, UserError, WriteHost};
+use record::{Event, Recorded, RunState, SharedWriter, Totals};
+use sandbox::lock;
+use serde_json::json;
+
+use crate::{CountedRefusal, Generation, Refusal, Rules, Status};
+
+/// Distinct refusals, findings or notices kept for the summary. The record has them all.
+const MAX_KEPT: usize = 256;
+const MAX_REFUSALS_IN_STATUS: usize = 20;
+
+pub type Watcher = Arc<dyn Fn(&Event) + Send + Sync>;
+
+/// Who hears of a change.
+pub enum Audience {
+    /// The run itself, of each new status.
+    Status(Box<dyn Fn(&Status) + Send + Sync>),
+    /// The daemon, of each line.
+    Lines(Watcher),
+}
+
+pub struct RunLog {
+    /// The id by which commands know the run. For a child run it is the outermost parent's.
+    pub run: String,
+    destination: Destination,
+    /// What its rung gives.
+    confinement: RunState,
+    reported: Mutex<Reported>,
+    audience: Audience,
+    /// What the first policy said about the record and telemetry, which stays in force.
+    recording: OnceLock<Document>,
+}
+
+enum Destination {
+    Own(Arc<SharedWriter>),
+    /// A child run writes in its parent's record, under its own id.
+    Parents(Arc<RunLog>, String),
+}
+
+struct Reported {
+    summary: Summary,
+    status: Status,
+    mode: Mode,
+}
+
+#[derive(Clone, Default)]
+pub struct Summary {
+    totals: Totals,
+    /// The latest last.
+    pub refusals: Vec<CountedRefusal>,
+    /// How often each detector found a secret on its way to each host, and let it go on.
+    pub findings: BTreeMap<(String, String, &'static str), u64>,
+    /// What else the person should hear, such as an edit that was held back.
+    pub notices: Vec<String>,
+    /// Why a line could not be recorded, if that ever happened.
+    pub record_failure: Option<String>,
+}
+
+impl RunLog {
+    pub fn new(writer: Arc<SharedWriter>, status: Status, confinement: RunState, audience: Audience) -> Arc<Self> {
+        Self::with(status.run.clone(), Destination::Own(writer), status, confinement, audience)
+    }
+
+    pub fn for_child(self: &Arc<Self>, status: Status, audience: Audience) -> Arc<Self> {
+        let destination = Destination::Parents(self.clone(), status.run.clone());
+        Self::with(self.run.clone(), destination, status, self.confinement, audience)
+    }
+
+    fn with(
+        run: String,
+        destination: Destination,
+        status: Status,
+        confinement: RunState,
+        audience: Audience,
+    ) -> Arc<Self> {
+        let reported = Reported { summary: Summary::default(), status, mode: Mode::Enforce }.into();
+        Arc::new(Self { run, destination, confinement, reported, audience, recording: OnceLock::new() })
+    }
+
+    /// The id of the child run that it is for.
+    pub(crate) fn child(&self) -> Option<&str> {
+        if let Destination::Parents(_, own) = &self.destination { Some(own) } else { None }
+    }
+
+    pub fn append(&self, event: &Event) -> io::Result<Recorded> {
+        self.append_for(None, event)
+    }
+
+    fn append_for(&self, child: Option<&str>, event: &Event) -> io::Result<Recorded> {
+        let appended = match &self.destination {
+            Destination::Parents(parent, own) => parent.append_for(child.or(Some(own)), event),
+            Destination::Own(writer) => writer
+                .with(|writer| writer.append(child, event))
+                .ok_or_else(|| io::Error::other("the run has ended"))?,
+        };
+        if let (Audience::Lines(watcher), Ok(_)) = (&self.audience, &appended) {
+            watcher(event);
+        }
+        let summary = &mut lock(&self.reported).summary;
+        match (event, &appended) {
+            (_, Err(error)) => summary.record_failure = Some(error.to_string()),
+            (Event::Connect { decided, .. }, _) if decided.reason.is_none() || !decided.enforced => {
+                summary.totals.connections += 1
+            }
+            (Event::Request { decided, .. }, _) if decided.reason.is_none() || !decided.enforced => {
+                summary.totals.requests += 1
+            }
+            (Event::Close { sent, received, .. }, _) => {
+                summary.totals.sent += sent;
+                summary.totals.received += received;
+            }
+            _ => {}
+        }
+        appended
+    }
+
+    /// Appends a line on which no action depends. A failure shows in the summary.
+    pub fn note(&self, event: &Event) {
+        let _ = self.append(event);
+    }
+
+    /// Appends a line without which the run cannot go on.
+    pub fn require(&self, event: &Event) -> Result<(), UserError> {
+        let unavailable =
+            |error| UserError::new(format!("cannot write the record: {error}"), "make room in doorward's state folder");
+        self.append(event).map(drop).map_err(unavailable)
+    }
+
+    pub fn summary(&self) -> Summary {
+        lock(&self.reported).summary.clone()
+    }
+
+    pub fn status(&self) -> Status {
+        lock(&self.reported).status.clone()
+    }
+
+    /// Records a generation, and shows it in the status.
+    pub(crate) fn announce(&self, generation: &Generation, reason: &str) -> Result<(), UserError> {
+        let (policy, works) = (&generation.policy, generation.broken.is_none());
+        // A run without walls is lent no credential.
+        let lends = self.confinement != RunState::Unenforced;
+        let write_hosts = policy.write_hosts(generation.is_set()).into_iter().filter(|_| works);
+        let write_hosts = write_hosts.map(|host| WriteHost { credential: host.credential.filter(|_| lends), ..host });
+        self.require(&Event::Policy {
+            policy: generation.digest().to_string(),
+            generation: generation.number,
+            reason: reason.into(),
+            document: if works { json!(policy.normal()) } else { json!({ "invalid": true }) },
+            write_hosts: write_hosts.collect(),
+        })?;
+        if self.asks_in_vain(policy.document()) {
+            self.notify(
+                "`[record]` and `[telemetry]` are fixed when the outermost run starts, so their change does not apply",
+            );
+        }
+        let rules = if works { Rules::of(policy) } else { Rules::default() };
+        lock(&self.reported).mode = policy.mode();
+        self.change_status(|status| {
+            (status.policy, status.generation) = (generation.digest().to_string(), generation.number);
+            (status.rules, status.unlisted) = (rules, Some(policy.unlisted()));
+            status.bundles.clone_from(&policy.document().uses);
+            status.revoked = policy.revoked_bundles().map(str::to_owned).collect();
+            status.ceilings = policy.ceilings().iter().map(|ceiling| ceiling.name.to_string()).collect();
+        });
+        Ok(())
+    }
+
+    /// Whether `document` asks something of the record or telemetry that is not in force.
+    fn asks_in_vain(&self, document: &Document) -> bool {
+        let asked =
+            Document { record: document.record.clone(), telemetry: document.telemetry.clone(), ..Document::default() };
+        match &self.destination {
+            Destination::Own(_) => *self.recording.get_or_init(|| asked.clone()) != asked,
+            // A child's ceiling may take a destination out of its policy. Only asking for more is in vain.
+            Destination::Parents(parent, _) => {
+                let mut both = parent.recording_in_force().clone();
+                both.add(&asked);
+                both != *parent.recording_in_force()
+            }
+        }
+    }
+
+    fn recording_in_force(&self) -> &Document {
+        match &self.destination {
+            Destination::Own(_) => self.recording.get_or_init(Document::default),
+            Destination::Parents(parent, _) => parent.recording_in_force(),
+        }
+    }
+
+    /// Keeps something for the summary, without recording it.
+    pub fn remember(&self, text: &str) {
+        let notices = &mut lock(&self.reported).summary.notices;
+        if notices.len() < MAX_KEPT && !notices.iter().any(|earlier| earlier == text) {
+            notices.push(text.to_owned());
+        }
+    }
+
+    pub fn notify(&self, text: &str) {
+        self.note(&Event::Notice { text: text.into() });
+        self.remember(text);
+        self.change_status(|status| status.notice = Some(text.into()));
+    }
+
+    /// What the policy's files ask for and is not in force.
+    pub fn problem(&self) -> Option<String> {
+        lock(&self.reported).status.problem.clone()
+    }
+
+    pub fn set_problem(&self, problem: Option<String>) {
+        if self.problem() != problem {
+            if let Some(text) = &problem {
+                self.note(&Event::Notice { text: text.clone() });
+                self.remember(text);
+            }
+            self.change_status(|status| status.problem = problem);
+        }
+    }
+
+    pub(crate) fn count_refusal(&self, refusal: &Refusal, enforced: bool) {
+        if let Destination::Parents(parent, _) = &self.destination {
+            parent.count_refusal(refusal, enforced);
+        }
+        let mut reported = lock(&self.reported);
+        let Summary { totals, refusals, .. } = &mut reported.summary;
+        totals.refusals += u64::from(enforced);
+        let earlier = refusals.iter().rposition(|counted| counted.refusal == *refusal && counted.enforced == enforced);
+        let count = 1 + earlier.map_or(0, |place| refusals.remove(place).count);
+        if refusals.len() == MAX_KEPT {
+            refusals.remove(0);
+        }
+        let (why, hint) = (refusal.reason.meaning().into(), refusal.hint(&format!(" --run {}", self.run)));
+        refusals.push(CountedRefusal { refusal: refusal.clone(), enforced, count, why, hint });
+        let latest = refusals[refusals.len().saturating_sub(MAX_REFUSALS_IN_STATUS)..].to_vec();
+        reported.status.refusals = latest;
+        self.publish(&mut reported);
+    }
+
+    pub(crate) fn count_finding(&self, detector: &str, host: String, action: &'static str) {
+        if let Destination::Parents(parent, _) = &self.destination {
+            return parent.count_finding(detector, host, action);
+        }
+        let findings = &mut lock(&self.reported).summary.findings;
+        let key = (detector.to_owned(), host, action);
+        if findings.len() < MAX_KEPT || findings.contains_key(&key) {
+            *findings.entry(key).or_default() += 1;
+        }
+    }
+
+    pub fn change_status(&self, change: impl FnOnce(&mut Status)) {
+        let mut reported = lock(&self.reported);
+        change(&mut reported.status);
+        self.publish(&mut reported);
+    }
+
+    fn publish(&self, Reported { status, mode, .. }: &mut Reported) {
+        status.state = if status.halted_by.is_some() { RunState::Halted } else { self.confinement.in_mode(*mode) };
+        if let Audience::Status(publish) = &self.audience {
+            publish(status);
+        }
+    }
+}
+
+impl Observer for RunLog {
+    fn totals(&self) -> Totals {
+        lock(&self.reported).summary.totals
+    }
+
+    fn notify(&self, text: &str) {
+        Self::notify(self, text);
+    }
+
+    fn show_deliveries(&self, deliveries: Vec<DeliveryStatus>) {
+        self.change_status(|status| status.deliveries = deliveries);
+    }
+}

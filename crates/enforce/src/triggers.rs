@@ -1,0 +1,117 @@
+//! What can pull the kill switch. Each is recorded, armed or not.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use policy::{Reason, Step, Trigger};
+use record::Event;
+
+use crate::Enforcer;
+use sandbox::lock;
+
+/// A trigger that goes on firing is recorded no more often than this.
+const RECORD_EVERY: Duration = Duration::from_secs(10);
+const MAX_REFUSALS_KEPT: usize = 100_000;
+
+/// Which steps of the kill switch to take, and why.
+#[derive(Clone, Debug)]
+pub struct KillOrder {
+    pub cause: String,
+    /// What the closed door gives as its reason.
+    pub reason: Reason,
+    pub steps: BTreeSet<Step>,
+}
+
+impl KillOrder {
+    pub fn all_steps(cause: impl Into<String>, reason: Reason) -> Self {
+        Self { cause: cause.into(), reason, steps: Step::LADDER.into() }
+    }
+}
+
+/// The run's controller. Neither call may wait for the run, since a door's thread makes them.
+pub trait KillSwitch: Send + Sync {
+    /// If the order closes the door, it is closed when this returns.
+    fn trigger(self: Arc<Self>, order: KillOrder);
+    fn ask_to_stop(self: Arc<Self>, cause: &str);
+}
+
+#[derive(Default)]
+pub(crate) struct Triggers {
+    has_dropped_credentials: AtomicBool,
+    /// When each was last recorded, armed or not.
+    recorded: Mutex<HashMap<(Trigger, bool), Instant>>,
+    refusals: Mutex<VecDeque<Instant>>,
+}
+
+impl Enforcer {
+    /// Only the first call does anything.
+    pub fn attach(&self, kill_switch: Weak<dyn KillSwitch>) {
+        self.kill_switch.get_or_init(|| kill_switch);
+    }
+
+    /// If the trigger is armed, the door is closed when this returns, and the other steps are under way.
+    /// It is the outermost run's switch, whichever child run fires it.
+    pub fn raise(&self, trigger: Trigger, detail: &str) {
+        let (run, triggers) = (self.outermost(), &self.shared.triggers);
+        let generation = run.generation();
+        let kill = &generation.policy.document().kill;
+        let armed = kill.on.contains(&trigger);
+        {
+            let mut recorded = lock(&triggers.recorded);
+            if recorded.get(&(trigger, armed)).is_some_and(|last| last.elapsed() < RECORD_EVERY) {
+                return;
+            }
+            recorded.insert((trigger, armed), Instant::now());
+        }
+        let (name, detail) = (trigger.to_string(), generation.scanner().masked(detail));
+        self.log.note(&Event::Trigger { trigger: name.clone(), armed, detail: detail.to_string() });
+        if armed {
+            let reason = if trigger == Trigger::PostureFailed { Reason::PostureFailed } else { Reason::Halted };
+            let order =
+                KillOrder { cause: format!("the trigger `{name}`: {detail}"), reason, steps: kill.chosen_steps() };
+            match run.kill_switch.get().and_then(Weak::upgrade) {
+                Some(kill_switch) => kill_switch.trigger(order),
+                None => drop(run.block_for_good(reason, &order.cause)),
+            }
+        }
+    }
+
+    pub(crate) fn count_towards_burst(&self) {
+        let (most, within) = self.outermost().generation().policy.document().kill.burst();
+        let is_burst = {
+            let mut times = lock(&self.shared.triggers.refusals);
+            while times.front().is_some_and(|first| first.elapsed() > within.0) {
+                times.pop_front();
+            }
+            times.push_back(Instant::now());
+            let is_burst = times.len() >= (most as usize).min(MAX_REFUSALS_KEPT);
+            if is_burst {
+                times.clear();
+            }
+            is_burst
+        };
+        if is_burst {
+            self.raise(Trigger::RefusalBurst, &format!("{most} refusals within {within}"));
+        }
+    }
+
+    /// Asks the command to end, and kills what is left after a few seconds. It is all that a run may ask
+    /// of its own switch.
+    pub fn ask_to_stop(&self, cause: &str) {
+        if let Some(kill_switch) = self.kill_switch.get().and_then(Weak::upgrade) {
+            kill_switch.ask_to_stop(&self.generation().scanner().masked(cause));
+        }
+    }
+
+    /// Forgets this run's credentials, and lends none to any of its family from now on. Returns whether it had any.
+    pub fn drop_credentials(&self) -> bool {
+        self.shared.triggers.has_dropped_credentials.store(true, Relaxed);
+        self.generation().vault.empty_out()
+    }
+
+    pub(crate) fn has_dropped_credentials(&self) -> bool {
+        self.shared.triggers.has_dropped_credentials.load(Relaxed)
+    }
+}

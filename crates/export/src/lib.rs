@@ -1,0 +1,20 @@
+//! Keeps one run's record from its first line to its seal: signs and syncs it as it grows, and hands it to
+//! witnesses, collectors and storage. None of that is on a connection's path.
+
+#![forbid(unsafe_code)]
+
+mod checkpoints;
+mod exporter;
+mod job_page;
+mod otel;
+mod recorder;
+mod retry_after;
+mod shared_state;
+mod telemetry;
+mod upload;
+mod witnesses;
+
+pub use checkpoints::TICK;
+pub use recorder::{Recorder, SealFailure};
+pub use shared_state::{DeliveryState, DeliveryStatus, Observer};
+pub use upload::{Receipt, export, export_endpoint};

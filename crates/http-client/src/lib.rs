@@ -1,0 +1,9 @@
+//! The one client for doorward's own calls, and the certificate authorities that this machine trusts. Nothing of a
+//! run passes through here.
+
+#![forbid(unsafe_code)]
+
+pub mod authorities;
+mod client;
+
+pub use client::{Answer, CertificateDer, Client, Endpoint, agent, authorities_in, config, tls_trusting};

@@ -1,0 +1,91 @@
+//! Takes a gate's clients, and turns them away at once when there is no descriptor for them.
+
+use std::fs::File;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use policy::{Host, Reason};
+use rustix::io::Errno;
+use sandbox::{OriginalDestination, RunListener};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::Door;
+use crate::connection::{self, Arrival};
+use crate::relay::reset;
+
+pub(crate) const NO_DESCRIPTORS: &str = "the supervisor has no file descriptors left; raise `ulimit -n`";
+
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}
+
+pub(crate) struct Acceptor {
+    listener: TcpListener,
+    pub address: SocketAddr,
+    original_destination: OriginalDestination,
+    /// Given up for a moment, to take a client out of the queue.
+    spare: Option<File>,
+}
+
+impl Acceptor {
+    pub(crate) fn new(RunListener { listener, address, original_destination }: RunListener) -> io::Result<Self> {
+        Ok(Self {
+            listener: TcpListener::from_std(listener)?,
+            address,
+            original_destination,
+            spare: File::open("/dev/null").ok(),
+        })
+    }
+
+    /// The same gate, for another thread.
+    pub(crate) fn gate(&self) -> io::Result<RunListener> {
+        let listener = self.listener.as_fd().try_clone_to_owned()?.into();
+        Ok(RunListener { listener, address: self.address, original_destination: self.original_destination.clone() })
+    }
+
+    /// Leads the next client to the host and port that `destination` finds for the address it wanted.
+    pub(crate) async fn lead_next(
+        &mut self,
+        door: &Arc<Door>,
+        destination: &impl Fn(SocketAddr) -> Option<(Host, u16)>,
+    ) {
+        let refuse = |wanted| {
+            destination(wanted)
+                .map(|(host, port)| door.enforcer.refuse(&host, port, Reason::LimitReached, NO_DESCRIPTORS));
+        };
+        let (client, wanted) = self.accept(refuse).await;
+        match destination(wanted) {
+            Some((host, port)) => {
+                drop(tokio::spawn(connection::serve(door.sending(), client, Arrival::unasked(host, port))))
+            }
+            None => reset(&client),
+        }
+    }
+
+    /// The next client that is the run's, and the address that it connected to.
+    pub(crate) async fn accept(&mut self, turned_away: impl Fn(SocketAddr)) -> (TcpStream, SocketAddr) {
+        loop {
+            match self.listener.accept().await {
+                Ok((client, peer)) => match self.original_destination.destination(peer, || client.local_addr()) {
+                    Some(wanted) => return (client, wanted),
+                    None => reset(&client),
+                },
+                Err(error) if is_out_of_descriptors(&error) && self.spare.take().is_some() => {
+                    // The kernel reports the lack even when nobody waits, so this must not wait.
+                    if let Poll::Ready(Ok((client, peer))) =
+                        self.listener.poll_accept(&mut Context::from_waker(Waker::noop()))
+                    {
+                        self.original_destination.destination(peer, || client.local_addr()).map(&turned_away);
+                        reset(&client);
+                    }
+                }
+                Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+            self.spare = self.spare.take().or_else(|| File::open("/dev/null").ok());
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! One request: check its host, ask the warden, send it, and hand the answer back.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use enforce::{Enforcer, Envelope, Pass};
+use http::header::{EXPECT, HOST, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode, Version};
+use http_body_util::BodyExt;
+use hyper::body::{self, Body};
+use policy::{Host, Reason};
+
+use super::body_plan::{READ_AHEAD, plan};
+use super::incoming::{self, Incoming};
+use super::outgoing::{Outgoing, Unread};
+use super::upstream::Upstream;
+use super::{Error, Session, Stop, graphql, websocket};
+use crate::Sending;
+use crate::greeting::check_name;
+
+/// How long a refused client may go on sending, so that it gets to read its answer.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) async fn answer(
+    session: Arc<Session>,
+    sending: Sending,
+    request: Request<body::Incoming>,
+    framed_well: bool,
+) -> Result<Response<Incoming>, Error> {
+    let (head, body) = request.into_parts();
+    let is_http1 = head.version < Version::HTTP_2;
+    let awaits_leave = head.headers.contains_key(EXPECT);
+    let mut body = Some(Unread::new(body));
+    let mut sending = Some(sending);
+    let stop = match &session.upstream {
+        Ok(upstream) => {
+            // Pinned here, or the future would be held and copied twice.
+            let forwarded = pin!(forward(&session.door.enforcer, upstream, head, &mut body, framed_well));
+            match until_quiet(forwarded, &mut sending).await {
+                Ok(response) => return Ok(response),
+                Err(Stop::HungUp) => return Err(h2::Error::from(h2::Reason::REFUSED_STREAM).into()),
+                Err(stop) => stop,
+            }
+        }
+        Err(stop) => stop.clone(),
+    };
+    drop(sending);
+    if let Some(body) = body.filter(|_| !awaits_leave && framed_well) {
+        let mut body = body.rest;
+        // An HTTP/2 body of no stated length may be a conversation that waits for this answer.
+        let timeout =
+            if is_http1 || body.size_hint().exact().is_some() { DISCARD_TIMEOUT } else { DISCARD_TIMEOUT / 20 };
+        let _ = tokio::time::timeout(timeout, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    }
+    let closing = session.upstream.is_err() || !matches!(stop, Stop::Refused(_));
+    Ok(stop.response(&session.door.enforcer.log.run, is_http1 && closing))
+}
+
+/// Nobody can tell when a request has all left, so it stops counting as on its way out after a
+/// second in which nothing moved. A command that ends need not wait for an answer.
+async fn until_quiet<T>(mut work: Pin<&mut impl Future<Output = T>>, sending: &mut Option<Sending>) -> T {
+    while let Some(progress) = sending.as_ref().map(|sending| sending.0.progress()) {
+        match tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+            Ok(done) => return done,
+            Err(_) => drop(sending.take_if(|sending| sending.0.progress() == progress)),
+        }
+    }
+    work.await
+}
+
+/// Takes `body` once the request is on its way.
+async fn forward(
+    enforcer: &Arc<Enforcer>,
+    upstream: &Upstream,
+    mut head: Parts,
+    body: &mut Option<Unread>,
+    framed_well: bool,
+) -> Result<Response<Incoming>, Stop> {
+    let pass = &upstream.pass;
+    if !framed_well || head.headers.get_all(HOST).iter().count() > 1 {
+        let detail = "its length or its host is given in more than one way";
+        return Err(Stop::Ambiguous(enforcer.refuse_request(pass, &head, Reason::NotHttp, detail)));
+    }
+    // HTTP/1.0 may leave the host out. With it, the origin serves just the one that was allowed.
+    if head.version == Version::HTTP_10
+        && let Ok(host) = pass.host().with_port(pass.port()).parse()
+    {
+        head.headers.entry(HOST).or_insert(host);
+    }
+    let upgrade = check_host(&head, pass).and_then(|()| upgrade_of(&mut head, pass));
+    let upgrade = upgrade.map_err(|(reason, detail)| enforcer.refuse_request(pass, &head, reason, &detail))?;
+
+    let mut graphql_query = false;
+    if let Some(body) = body.as_mut().filter(|_| enforcer.reads_graphql(pass, &head)) {
+        graphql_query = body.read_ahead(READ_AHEAD).await.is_some_and(|whole| graphql::only_queries(&head, whole));
+    }
+    let is_small = |body: &&mut Unread| body.rest.size_hint().exact().is_some_and(|length| length <= READ_AHEAD as u64);
+    let whole =
+        match body.as_mut().filter(|_| !head.headers.contains_key(EXPECT) && enforcer.may_ask()).filter(is_small) {
+            Some(body) => body.read_ahead(READ_AHEAD).await,
+            None => None,
+        };
+    let request = enforcer.request(pass, &mut head, Envelope { secure: upstream.secure, graphql_query }, whole).await?;
+
+    // gRPC compresses within the body, where a reflected credential could not be masked.
+    if request.mask().is_some() {
+        head.headers.remove("grpc-accept-encoding");
+    }
+    let (client_version, is_head) = (head.version, head.method == Method::HEAD);
+    let mut outgoing = Outgoing::default();
+    if let Some(unread) = body.as_mut().filter(|body| !body.is_empty()) {
+        let plan = plan(unread, &mut head, &request).await;
+        outgoing = Outgoing::new(body.take().ok_or(Stop::HungUp)?, &head.headers, &request, plan);
+    }
+    outgoing.scan_what_was_read()?;
+    let refusal = outgoing.refusal();
+
+    let client_upgrade = head.extensions.remove::<hyper::upgrade::OnUpgrade>().zip(upgrade);
+    let sent = upstream.send(Request::from_parts(head, outgoing)).await;
+    let mut response =
+        refusal.and_then(|refusal| refusal.get().cloned()).map_or(sent, |refusal| Err(refusal.into()))?;
+    request.note_answer(response.status());
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let (client, kind) =
+            client_upgrade.ok_or_else(|| Stop::unreachable(pass, &"the origin switched protocols unasked"))?;
+        let (origin, request) = (hyper::upgrade::on(&mut response), request.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                () = request.connection().withdrawn() => {}
+                _ = websocket::join(client, origin, kind, request.clone()) => {}
+            }
+        });
+    }
+    if client_version == Version::HTTP_2 || response.version() == Version::HTTP_2 {
+        *response.version_mut() = client_version;
+    }
+    incoming::prepare(response, request, is_head).map_err(|why| Stop::unreachable(pass, &why))
+}
+
+/// Every host that the request names must be the connection's.
+fn check_host(head: &Parts, pass: &Pass) -> Result<(), (Reason, String)> {
+    let header = head.headers.get(HOST).map(|host| String::from_utf8_lossy(host.as_bytes()));
+    let mut named =
+        head.uri.authority().map(|authority| authority.as_str()).into_iter().chain(header.as_deref()).peekable();
+    if named.peek().is_none() && matches!(pass.host(), Host::Name(name) if !name.is_localhost()) {
+        return Err((Reason::NameMissing, "the request has no Host header".into()));
+    }
+    named.try_for_each(|text| check_name(text, Host::with_optional_port(text).ok().map(|(host, _)| host), pass.host()))
+}
+
+/// Leaves in the head only an offer to switch protocols that the door can see through.
+fn upgrade_of(head: &mut Parts, pass: &Pass) -> Result<Option<websocket::Kind>, (Reason, String)> {
+    if head.method == Method::CONNECT {
+        return Err((Reason::NotHttp, "a tunnel within the connection could lead anywhere".into()));
+    }
+    let offers =
+        Vec::from_iter(head.headers.get_all(UPGRADE).iter().map(|offer| offer.as_bytes().to_ascii_lowercase()));
+    match &offers[..] {
+        [] => Ok(None),
+        [offer] if offer == b"websocket" => {
+            // Compressed messages could be neither scanned nor masked.
+            head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+            Ok(Some(websocket::Kind::WebSocket))
+        }
+        // After a switch to HTTP/2 or TLS, requests would pass unjudged. Any server may decline one.
+        [offer]
+            if !pass.is_inspected()
+                && !offer.contains(&b',')
+                && !["h2", "http", "tls"].iter().any(|name| offer.starts_with(name.as_bytes())) =>
+        {
+            Ok(Some(websocket::Kind::Other))
+        }
+        _ => {
+            head.headers.remove(UPGRADE);
+            head.headers.remove("http2-settings");
+            Ok(None)
+        }
+    }
+}

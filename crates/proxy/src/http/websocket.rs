@@ -1,0 +1,228 @@
+//! A connection after it has switched protocols. WebSocket messages are scanned on the way out and
+//! masked on the way in. Both keep every length, so the frames go on as they came.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use enforce::RequestPass;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use secrets::StreamScanner;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::scan::Scan;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    WebSocket,
+    /// Only on a host that is not inspected.
+    Other,
+}
+
+pub(super) async fn join(
+    client: OnUpgrade,
+    origin: OnUpgrade,
+    kind: Kind,
+    request: Arc<RequestPass>,
+) -> io::Result<()> {
+    let (client, origin) = tokio::try_join!(client, origin).map_err(io::Error::other)?;
+    let (mut client, mut origin) = (TokioIo::new(client), TokioIo::new(origin));
+    if let Kind::Other = kind {
+        request.note_unscanned("the connection", "it switched to a protocol that is not known");
+        return tokio::io::copy_bidirectional(&mut client, &mut origin).await.map(drop);
+    }
+    let ((mut from_client, mut to_client), (mut from_origin, mut to_origin)) =
+        (tokio::io::split(client), tokio::io::split(origin));
+    let out = pump(
+        &mut from_client,
+        &mut to_origin,
+        Frames::new(|| Filter::Scan(Scan::new(&request, "a WebSocket message", request.secret_actions()))),
+    );
+    let back = async {
+        match request.mask() {
+            Some(scanner) => {
+                pump(
+                    &mut from_origin,
+                    &mut to_client,
+                    Frames::new(|| Filter::Mask(StreamScanner::new(scanner.clone()))),
+                )
+                .await
+            }
+            None => {
+                tokio::io::copy(&mut from_origin, &mut to_client).await?;
+                to_client.shutdown().await
+            }
+        }
+    };
+    tokio::try_join!(out, back).map(drop)
+}
+
+async fn pump(
+    from: &mut (impl AsyncRead + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+    mut frames: Frames,
+) -> io::Result<()> {
+    let mut input = BytesMut::new();
+    loop {
+        input.reserve(16 * 1024);
+        let read = match frames.messages.timeout() {
+            Some(timeout) => tokio::time::timeout(timeout, from.read_buf(&mut input)).await.ok(),
+            None => Some(from.read_buf(&mut input).await),
+        };
+        match read.transpose()? {
+            Some(0) => return to.shutdown().await,
+            Some(_) => frames.read(&mut input)?,
+            None => frames.cleared.extend_from_slice(&frames.messages.flush(false)?),
+        }
+        to.write_all(&frames.write()).await?;
+        to.flush().await?;
+    }
+}
+
+enum Filter {
+    Scan(Scan),
+    Mask(StreamScanner),
+}
+
+impl Filter {
+    fn push(&mut self, chunk: Bytes) -> io::Result<Bytes> {
+        match self {
+            Self::Scan(scan) => scan.push(chunk).map_err(|_| io::ErrorKind::PermissionDenied.into()),
+            Self::Mask(sieve) => Ok(sieve.push(&chunk, &mut Vec::new()).into()),
+        }
+    }
+
+    fn flush(&mut self, finish: bool) -> io::Result<Bytes> {
+        match self {
+            Self::Scan(scan) => scan.flush(finish).map_err(|_| io::ErrorKind::PermissionDenied.into()),
+            Self::Mask(sieve) => {
+                Ok(if finish { sieve.finish(&mut Vec::new()) } else { sieve.flush(&mut Vec::new()) }.into())
+            }
+        }
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        match self {
+            Self::Scan(scan) => scan.timeout(),
+            Self::Mask(sieve) => sieve.timeout(),
+        }
+    }
+}
+
+/// What remains of a frame's payload, and the key that its next byte is masked with.
+#[derive(Clone, Copy)]
+struct Payload {
+    left: u64,
+    key: [u8; 4],
+}
+
+impl Payload {
+    /// Takes as much of the payload as `bytes` has, and masks or unmasks it.
+    fn take(&mut self, bytes: &mut BytesMut) -> BytesMut {
+        let mut part = bytes.split_to(usize::try_from(self.left).unwrap_or(usize::MAX).min(bytes.len()));
+        part.iter_mut().zip(self.key.iter().cycle()).for_each(|(byte, key)| *byte ^= key);
+        self.key.rotate_left(part.len() % 4);
+        self.left -= part.len() as u64;
+        part
+    }
+}
+
+/// Frames wait here for the bytes that a filter holds back, which may lie across several of them.
+struct Frames {
+    messages: Filter,
+    controls: Filter,
+    /// The data frame being read, and whether it ends its message.
+    reading: Option<(Payload, bool)>,
+    /// Each frame's unsent header, or all of a control frame, with its unsent payload.
+    waiting: VecDeque<(Vec<u8>, Payload)>,
+    cleared: BytesMut,
+}
+
+const MAX_WAITING: usize = 64 * 1024;
+
+impl Frames {
+    fn new(filter: impl Fn() -> Filter) -> Self {
+        Self {
+            messages: filter(),
+            controls: filter(),
+            reading: None,
+            waiting: VecDeque::new(),
+            cleared: BytesMut::new(),
+        }
+    }
+
+    fn read(&mut self, input: &mut BytesMut) -> io::Result<()> {
+        loop {
+            if let Some((payload, last)) = &mut self.reading {
+                self.cleared.extend_from_slice(&self.messages.push(payload.take(input).freeze())?);
+                if payload.left > 0 {
+                    return Ok(());
+                }
+                if *last {
+                    self.cleared.extend_from_slice(&self.messages.flush(true)?);
+                }
+                self.reading = None;
+            }
+            let Some((header_length, mut payload)) = header(input) else { return Ok(()) };
+            let (last, reserved, is_control) = (input[0] & 0x80 != 0, input[0] & 0x70 != 0, input[0] & 0x08 != 0);
+            if reserved || (is_control && payload.left > 125) || self.waiting.len() > MAX_WAITING {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, "not a plain WebSocket frame"));
+            }
+            if is_control && input.len() < header_length + payload.left as usize {
+                return Ok(());
+            }
+            let mut bytes = input.split_to(header_length).to_vec();
+            if is_control {
+                let plain = { payload }.take(input).freeze();
+                let mut filtered =
+                    BytesMut::from(&[self.controls.push(plain)?, self.controls.flush(true)?].concat()[..]);
+                bytes.extend_from_slice(&payload.take(&mut filtered));
+            } else {
+                self.reading = Some((payload, last));
+            }
+            self.waiting.push_back((bytes, payload));
+        }
+    }
+
+    fn write(&mut self) -> Vec<u8> {
+        let mut out = Vec::new();
+        while let Some((header, payload)) = self.waiting.front_mut() {
+            out.append(header);
+            out.extend_from_slice(&payload.take(&mut self.cleared));
+            if payload.left > 0 {
+                break;
+            }
+            self.waiting.pop_front();
+        }
+        out
+    }
+}
+
+/// The length of a frame's header and its payload, once the header is whole.
+fn header(whole: &[u8]) -> Option<(usize, Payload)> {
+    let mut bytes = whole;
+    let [_, second] = bytes.try_get_u16().ok()?.to_be_bytes();
+    let left = match second & 0x7f {
+        126 => bytes.try_get_u16().ok()?.into(),
+        127 => bytes.try_get_u64().ok()?,
+        short => short.into(),
+    };
+    let key = if second & 0x80 == 0 { [0; 4] } else { bytes.try_get_u32().ok()?.to_be_bytes() };
+    Some((whole.len() - bytes.len(), Payload { left, key }))
+}
+
+/// What goes on of a stream of frames.
+#[cfg(feature = "fuzzing")]
+pub(crate) fn masked(pieces: &[&[u8]], scanner: &Arc<secrets::Scanner>) -> io::Result<Vec<u8>> {
+    let mut frames = Frames::new(|| Filter::Mask(StreamScanner::new(scanner.clone())));
+    let (mut input, mut out) = (BytesMut::new(), Vec::new());
+    for piece in pieces {
+        input.extend_from_slice(piece);
+        frames.read(&mut input)?;
+        out.extend(frames.write());
+    }
+    Ok(out)
+}

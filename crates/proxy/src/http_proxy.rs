@@ -1,0 +1,67 @@
+//! The HTTP door's first head: a `CONNECT`, or the first of some requests with absolute URLs.
+
+use std::io;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::PROXY_AUTHORIZATION;
+use policy::{Host, Reason};
+
+use crate::hello::MAX_HELLO;
+use crate::http::{MAX_HEADERS, Stop};
+use crate::proxies::{Asked, Handshake};
+
+struct Head {
+    length: usize,
+    authorization: Option<Vec<u8>>,
+    /// What a `CONNECT` names.
+    target: Option<String>,
+}
+
+pub(crate) async fn hear(handshake: &mut Handshake) -> io::Result<Asked> {
+    let head = loop {
+        handshake.read_more().await?;
+        if let Some(head) = read(handshake).transpose() {
+            break head;
+        }
+    };
+    let asked = async { answer(head?, handshake).await }.await;
+    Ok(asked.unwrap_or_else(|stop| Asked::Nothing(stop.written_out(&handshake.door.enforcer.log.run))))
+}
+
+/// `None` while the head is not whole.
+fn read(handshake: &Handshake) -> Result<Option<Head>, Stop> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut head = httparse::Request::new(&mut headers);
+    let length = match head.parse(&handshake.unread) {
+        Ok(httparse::Status::Complete(length)) => length,
+        Ok(httparse::Status::Partial) if handshake.unread.len() < MAX_HELLO => return Ok(None),
+        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+            return Err(handshake.refuse(Reason::LimitReached, "the first head has over 64 KiB or 100 headers"));
+        }
+        Err(error) => {
+            return Err(handshake
+                .refuse(Reason::NotHttp, &format!("a client of the proxy door: {error}"))
+                .as_bad_request());
+        }
+    };
+    let authorization = head.headers.iter().find(|header| PROXY_AUTHORIZATION == header.name);
+    Ok(Some(Head {
+        length,
+        authorization: authorization.map(|header| header.value.to_vec()),
+        target: head.path.filter(|_| head.method == Some("CONNECT")).map(str::to_owned),
+    }))
+}
+
+async fn answer(Head { length, authorization, target }: Head, handshake: &mut Handshake) -> Result<Asked, Stop> {
+    let basic = |value: &Vec<u8>| {
+        let (scheme, login) = value.split_at_checked(6)?;
+        scheme.eq_ignore_ascii_case(b"basic ").then(|| BASE64_STANDARD.decode(login.trim_ascii()).ok())?
+    };
+    // A login that cannot be read is a wrong one, and not none.
+    let login = authorization.as_ref().map(|value| basic(value).unwrap_or_default());
+    handshake.admit(login.as_deref()).await?;
+    let Some(target) = target else { return Ok(Asked::Requests(authorization)) };
+    handshake.unread.drain(..length);
+    let (host, port) = Host::with_optional_port(&target).map_or((None, None), |(host, port)| (Some(host), port));
+    handshake.tunnel_to(&target, host, port.unwrap_or(0))
+}

@@ -1,0 +1,89 @@
+//! Localhost both ways: the machine's ports that a rule joins to the run's, and the run's ports
+//! that `--publish` shows on the machine.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use policy::{Host, List, Policy, UserError};
+use sandbox::{RunListener, SandboxHandle};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+
+use crate::acceptor::Acceptor;
+use crate::{Door, relay};
+
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// The addresses in the run that lead to the machine's loopback, each with the host that it means.
+pub fn joined_ports(policy: &Policy) -> Result<BTreeMap<SocketAddr, Host>, UserError> {
+    let mut joined = BTreeMap::new();
+    for entry in policy.rules().iter().filter(|entry| entry.list != List::Deny) {
+        let Some(host) = entry.rule.host.on_loopback().filter(|_| policy.leaves_room_for(entry)) else { continue };
+        let ports = entry.rule.ports(entry.list).ok_or_else(|| {
+            UserError::new(
+                format!("`{}` ({}) would leave the run no localhost of its own", entry.rule, entry.source),
+                "name each port, such as `localhost:5432`",
+            )
+        })?;
+        let addresses = match &host {
+            Host::Address(address) => std::slice::from_ref(address),
+            Host::Name(_) => &LOOPBACK,
+        };
+        for (&address, &port) in addresses.iter().flat_map(|address| ports.iter().map(move |port| (address, port))) {
+            joined.entry(SocketAddr::new(address, port)).or_insert_with(|| host.clone());
+        }
+    }
+    Ok(joined)
+}
+
+impl Door {
+    /// Takes `address` in the run, and leads its clients to `host` on the same port. It does so until
+    /// the returned tasks are dropped. There is none for IPv6 on a machine without it.
+    pub fn join(self: &Arc<Self>, inside: &SandboxHandle, address: SocketAddr, host: Host) -> io::Result<JoinSet<()>> {
+        let mut tasks = JoinSet::new();
+        let mut acceptor = match inside.listen(address) {
+            Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => return Ok(tasks),
+            gate => Acceptor::new(gate?)?,
+        };
+        let door = self.clone();
+        tasks.spawn(async move {
+            loop {
+                acceptor.lead_next(&door, &|_| Some((host.clone(), address.port()))).await;
+            }
+        });
+        Ok(tasks)
+    }
+
+    /// Shows the run's `port` on the machine's loopback.
+    pub fn publish(inside: &Arc<SandboxHandle>, port: u16) -> io::Result<()> {
+        for address in LOOPBACK {
+            let listener = match std::net::TcpListener::bind((address, port)) {
+                Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => continue,
+                listener => listener?,
+            };
+            let (mut acceptor, inside) = (Acceptor::new(RunListener::plain(listener)?)?, inside.clone());
+            tokio::spawn(async move {
+                loop {
+                    tokio::spawn(lead_inside(acceptor.accept(|_| ()).await.0, inside.clone(), port));
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+async fn lead_inside(visitor: TcpStream, inside: Arc<SandboxHandle>, port: u16) {
+    let connect = async |address| {
+        let server = TcpStream::from_std(inside.connect(SocketAddr::new(address, port))?)?;
+        server.writable().await?;
+        server.take_error()?.map_or(visitor.set_nodelay(true), Err).map(|()| server)
+    };
+    for address in LOOPBACK {
+        if let Ok(server) = connect(address).await {
+            return drop(relay::both_ways(&visitor, &server, async { Ok(true) }, Ok, Ok).await);
+        }
+    }
+    relay::reset(&visitor);
+}

@@ -1,0 +1,61 @@
+//! The rungs that Linux has.
+
+mod filter;
+pub(crate) mod lab;
+mod netlink;
+mod netns;
+mod processes;
+mod restrict;
+mod seccomp;
+mod tcp;
+mod unconfined;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+pub(crate) use seccomp::AddressMap;
+
+use crate::run::Network;
+use crate::run::wall::Wall;
+pub(crate) use crate::sys::landlock_abi;
+use crate::{Error, Kernel, Listeners, Rung, sys};
+
+pub(crate) fn wall(rung: Rung, kernel: Kernel) -> Result<Box<dyn Wall>, Error> {
+    Ok(match rung {
+        Rung::Netns => Box::new(netns::Namespaces::new(kernel)),
+        Rung::Seccomp => Box::new(seccomp::Trapped::new(kernel)?),
+        Rung::Seatbelt => {
+            return Err(Error::unavailable("it is macOS's sandbox, and this is Linux", "use another rung"));
+        }
+        Rung::None => Box::new(unconfined::Unconfined::default()),
+    })
+}
+
+/// `sockets` are those that the keeper has made.
+pub(crate) fn network(rung: Rung, sockets: Vec<OwnedFd>) -> io::Result<(Network, Option<Listeners>)> {
+    Ok(match rung {
+        Rung::Netns => (Network::Own, Some(netns::listeners(sockets)?)),
+        Rung::Seccomp => AddressMap::open().map(|(board, listeners)| (Network::Brokered(board), Some(listeners)))?,
+        Rung::Seatbelt | Rung::None => (Network::Shared, None),
+    })
+}
+
+pub(crate) fn serve_traps(network: &Network, mut traps: Vec<OwnedFd>, granted_sockets: &[PathBuf]) -> io::Result<()> {
+    let (Network::Brokered(address_map), Some(traps)) = (network, traps.pop()) else {
+        return Err(io::Error::other("too many open files"));
+    };
+    seccomp::start_broker(sys::Traps(traps), address_map.clone(), granted_sockets)
+}
+
+/// Whether the process at the other end is in a PID namespace below ours, as a run's are.
+pub fn is_confined_peer(stream: &UnixStream) -> bool {
+    let depth = |process: &str| {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        Some(status.lines().find(|line| line.starts_with("NSpid:"))?.split_whitespace().count())
+    };
+    let peer = sys::peer_process(stream.as_fd());
+    // A peer that has no id here is above us or beside us.
+    peer != Some(0) && peer.and_then(|peer| depth(&peer.to_string())).is_none_or(|theirs| Some(theirs) > depth("self"))
+}

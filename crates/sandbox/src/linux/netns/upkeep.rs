@@ -1,0 +1,190 @@
+//! Keeps the walls whole during the run. A mount over a file vanishes when the file is replaced
+//! from outside, and a secret or a socket can appear at any time.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+
+use super::mounts;
+use crate::error::Doing;
+use crate::{Access, Mount, MountPlan, Notice};
+
+/// How often to look for a path that was protected and is gone: an editor is about to put it back.
+const SOON: Duration = Duration::from_millis(20);
+/// How long to wait for the user's rename or removal to finish, and how often in one look.
+const RETRY: (Duration, u32) = (Duration::from_millis(1), 5);
+/// How often to look for what has never been there.
+const NOW_AND_THEN: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Covered,
+    Bare,
+    Absent,
+}
+
+fn state(path: &Path) -> State {
+    match statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty()) {
+        Ok(found) if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => State::Covered,
+        Ok(_) => State::Bare,
+        Err(_) => State::Absent,
+    }
+}
+
+/// Covers a path that lies bare, and returns its state after that.
+fn cover(mount: &Mount) -> io::Result<State> {
+    let (pause, tries) = RETRY;
+    for _ in 0..tries {
+        mounts::cover_again(mount).doing(mount.path.display())?;
+        match state(&mount.path) {
+            State::Bare => std::thread::sleep(pause),
+            other => return Ok(other),
+        }
+    }
+    Ok(State::Bare)
+}
+
+pub(super) struct Upkeep {
+    /// Each with whether it has been there during the run.
+    watched: Vec<(Mount, bool)>,
+    /// Signals an urgent condition whenever a mount comes or goes.
+    pub mount_table: File,
+    sockets: Option<MachineSockets>,
+    /// When the last look was, and whether something was missing then.
+    looked: (Instant, bool),
+}
+
+impl Upkeep {
+    pub(super) fn new(mount_plan: &MountPlan, mut sockets: Option<MachineSockets>) -> io::Result<Self> {
+        if let Some(sockets) = &mut sockets {
+            sockets.granted = mount_plan
+                .all_mounts()
+                .filter(|mount| mount.access == Access::Socket)
+                .map(|mount| mount.path.clone())
+                .collect();
+            sockets.mask()?;
+        }
+        // Before the paths are looked at, so that no change falls between the two.
+        let mount_table = File::open("/proc/self/mountinfo")?;
+        let mut kept = Vec::from_iter(
+            mount_plan.all_mounts().filter(|mount| mount.access.protects() || mount.access == Access::Pinned),
+        );
+        kept.sort_by_cached_key(|mount| mount.path.components().count());
+        let (mut watched, mut missing) = (Vec::new(), false);
+        for mount in kept {
+            // The user may have replaced it while the walls were built.
+            let found = match state(&mount.path) {
+                State::Bare => cover(mount)?,
+                other => other,
+            };
+            missing |= found == State::Bare;
+            watched.push((mount.clone(), found != State::Absent));
+        }
+        let awaited = mount_plan.awaited.iter();
+        watched.extend(
+            awaited.map(|path| (Mount { path: path.into(), access: Access::Hidden { as_empty: true } }, false)),
+        );
+        Ok(Self { watched, mount_table, sockets, looked: (Instant::now(), missing) })
+    }
+
+    /// How long to wait for the next look, if no mount vanishes first.
+    pub(super) fn next_look_in(&self) -> Duration {
+        let (when, missing) = self.looked;
+        (if missing { SOON } else { NOW_AND_THEN }).saturating_sub(when.elapsed())
+    }
+
+    /// Covers what lies bare. `woken` is when a mount vanished, if that is the occasion.
+    pub(super) fn protect_again(&mut self, woken: Option<Instant>) -> io::Result<Vec<Notice>> {
+        let (last_look, was_missing) = self.looked;
+        let since = woken.filter(|_| !was_missing).unwrap_or(last_look);
+        let (mut notices, mut missing) = (Vec::new(), false);
+        for (mount, was_there) in &mut self.watched {
+            match state(&mount.path) {
+                State::Covered => {}
+                State::Absent => missing |= *was_there,
+                State::Bare if cover(mount)? != State::Covered => (missing, *was_there) = (true, true),
+                State::Bare => {
+                    if mount.access != Access::Pinned {
+                        let gap = if *was_there { since.elapsed() } else { last_look.elapsed() };
+                        notices.push(Notice::ProtectedAgain { path: mount.path.clone(), gap });
+                    }
+                    *was_there = true;
+                }
+            }
+        }
+        self.sockets.as_mut().map_or(Ok(()), MachineSockets::mask)?;
+        self.looked = (Instant::now(), missing);
+        Ok(notices)
+    }
+}
+
+/// The next best thing to Landlock: a mount over each Unix socket that the machine has bound.
+pub(super) struct MachineSockets {
+    /// `/proc/net/unix`, opened in the machine's network, where the run's own sockets are not.
+    table: File,
+    granted: BTreeSet<PathBuf>,
+}
+
+impl MachineSockets {
+    pub(super) fn open() -> io::Result<Self> {
+        Ok(Self { table: File::open("/proc/self/net/unix")?, granted: BTreeSet::new() })
+    }
+
+    pub(super) fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { table: self.table.try_clone()?, granted: BTreeSet::new() })
+    }
+
+    fn mask(&mut self) -> io::Result<()> {
+        // By offset, since a child run's process 1 shares the open file.
+        let (mut table, mut piece) = (Vec::new(), [0; 16 * 1024]);
+        while let length @ 1.. = self.table.read_at(&mut piece, table.len() as u64)? {
+            table.extend_from_slice(&piece[..length]);
+        }
+        let bound = table.split(|&byte| byte == b'\n').filter_map(|line| {
+            let path = line.windows(2).position(|pair| pair == b" /")?;
+            Some(Path::new(OsStr::from_bytes(&line[path + 1..]))).filter(|path| !path.starts_with("/proc"))
+        });
+        let mut paths: BTreeSet<PathBuf> =
+            bound.collect::<BTreeSet<_>>().into_iter().filter_map(|path| path.canonicalize().ok()).collect();
+        // A container's sockets are bound in a network of its own, so the table lacks them.
+        paths.extend(sockets_below(Path::new("/run"), 3));
+        for path in paths.difference(&self.granted) {
+            // The run's private `/tmp` may hold a socket of its own under the same name.
+            if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket()) && !is_the_runs_own(path) {
+                mounts::cover_again(&Mount { path: path.clone(), access: Access::Hidden { as_empty: false } })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_the_runs_own(socket: &Path) -> bool {
+    let own = std::fs::read("/proc/self/net/unix").unwrap_or_default();
+    let ending = [b" ", socket.as_os_str().as_bytes()].concat();
+    ["/tmp", "/dev/shm"].iter().any(|private| socket.starts_with(private))
+        && own.split(|&byte| byte == b'\n').any(|line| line.ends_with(&ending))
+}
+
+fn sockets_below(folder: &Path, depth: u32) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let found = entries.flat_map(|entry| match entry.file_type() {
+        // udev's and systemd's many folders hold only sockets that the table lists.
+        Ok(kind)
+            if kind.is_dir()
+                && depth > 0
+                && !matches!(entry.file_name().as_bytes(), b"udev" | b"systemd" | b"media") =>
+        {
+            sockets_below(&entry.path(), depth - 1)
+        }
+        Ok(kind) if kind.is_socket() => vec![entry.path()],
+        _ => Vec::new(),
+    });
+    found.collect()
+}

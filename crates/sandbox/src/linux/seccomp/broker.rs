@@ -1,0 +1,201 @@
+//! The supervisor's thread that makes and connects the run's sockets. It reads an address once, and
+//! acts on its own copy of both the address and the socket.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{Mode, OFlags, fstat};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
+use super::call::{Call, Result};
+use super::copies::Copies;
+use super::socket::{Connecting, Socket};
+use super::unix::UnixSockets;
+use super::{AddressMap, tcp};
+use crate::sys::Traps;
+
+struct Broker {
+    board: Arc<AddressMap>,
+    copies: Copies,
+    unix: UnixSockets,
+    /// Each thread that waits for a connection holds a count of it.
+    waiters: Arc<()>,
+}
+
+const MAX_WAITERS: usize = 512;
+
+/// It serves until the last process under the filter has ended. If it ends sooner, every call fails.
+pub(crate) fn start_broker(traps: Traps, board: Arc<AddressMap>, granted_sockets: &[PathBuf]) -> io::Result<()> {
+    let unix = UnixSockets::new(granted_sockets);
+    let (mut broker, traps) =
+        (Broker { board, copies: Copies::default(), unix, waiters: Arc::default() }, Arc::new(traps));
+    let serve = move || {
+        let mut waiting = [PollFd::new(&traps.0, PollFlags::IN)];
+        while rustix::io::retry_on_intr(|| poll(&mut waiting, None)).is_ok()
+            && !waiting[0].revents().contains(PollFlags::HUP)
+        {
+            // It fails if a signal has taken the caller away meanwhile.
+            if let Ok(call) = Call::receive(&traps) {
+                broker.serve(call);
+            }
+        }
+    };
+    std::thread::Builder::new().name("broker".into()).spawn(serve).map(drop)
+}
+
+/// A type argument without its flags, the flags for the supervisor's socket, and whether the caller's
+/// closes on `exec`.
+fn kind_of(call: &Call) -> (SocketType, SocketFlags, bool) {
+    let flags = SocketFlags::from_bits_truncate(call.argument(1) as u32 & !0xf);
+    let own = flags & SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    (SocketType::from_raw(call.argument(1) as u32 & 0xf), own, flags.contains(SocketFlags::CLOEXEC))
+}
+
+impl Broker {
+    fn serve(&mut self, call: Call) {
+        let outcome = match call.number() {
+            libc::SYS_socket => self.socket(&call),
+            libc::SYS_socketpair => socket_pair(&call),
+            libc::SYS_bind => return self.bind(call),
+            libc::SYS_listen => self.listen(&call).map(|()| 0),
+            libc::SYS_connect => return self.connect(call),
+            libc::SYS_ioctl => open_terminal(&call),
+            _ => Err(Errno::NOSYS),
+        };
+        call.answer(outcome);
+    }
+
+    fn socket(&mut self, call: &Call) -> Result<i32> {
+        let (kind, flags, close_on_exec) = kind_of(call);
+        let family = match (call.argument(0), kind, call.argument(2)) {
+            (libc::AF_INET, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => AddressFamily::INET,
+            (libc::AF_INET6, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => AddressFamily::INET6,
+            (libc::AF_UNIX, SocketType::STREAM | SocketType::SEQPACKET, _) => AddressFamily::UNIX,
+            // Go asks for MPTCP, and takes this for "use TCP".
+            (libc::AF_INET | libc::AF_INET6, SocketType::STREAM, _) => return Err(Errno::PROTONOSUPPORT),
+            (libc::AF_INET | libc::AF_INET6, SocketType::DGRAM, _) => {
+                self.board.wanted_datagrams.store(true, Relaxed);
+                return Err(Errno::PERM);
+            }
+            (libc::AF_INET | libc::AF_INET6 | libc::AF_UNIX, ..) => return Err(Errno::PERM),
+            _ => return Err(Errno::AFNOSUPPORT),
+        };
+        self.copies.make_room()?;
+        let fd = net::socket_with(family, kind, flags, None)?;
+        let (inode, number) = (fstat(&fd)?.st_ino, call.hand_in(fd.as_fd(), close_on_exec)?);
+        self.copies.keep(Socket { fd: Arc::new(fd), family, inode });
+        Ok(number)
+    }
+
+    fn bind(&mut self, call: Call) {
+        let socket = call.socket().ok().and_then(|inode| self.copies.get(inode));
+        let Some(socket) = socket.filter(|socket| socket.family != AddressFamily::UNIX) else {
+            // A copy that the run has closed may still hold an abstract name.
+            let is_named = |socket: &Socket| {
+                let own = net::getsockname(&*socket.fd).and_then(net::SocketAddrUnix::try_from);
+                own.is_ok_and(|own| own.abstract_name().is_some())
+            };
+            if self.copies.any(is_named) {
+                self.copies.sweep();
+            }
+            // A Unix socket's file must be made under the run's Landlock. Whatever else is bound this
+            // way reaches nobody, since listening and connecting are the supervisor's.
+            return call.leave_unchecked();
+        };
+        let bound = call.address().and_then(|address| match tcp::bind(&self.board, &socket, &address) {
+            // Programs find a free port by binding it and closing it again.
+            Err(Errno::ADDRINUSE) => {
+                self.copies.sweep();
+                tcp::bind(&self.board, &socket, &address)
+            }
+            bound => bound,
+        });
+        call.answer(bound.map(|()| 0));
+    }
+
+    fn listen(&mut self, call: &Call) -> Result<()> {
+        let inode = call.socket()?;
+        let Some(socket) = self.copies.get(inode) else {
+            // To listen again only changes the length of the queue.
+            return (self.board.has_server(inode) || self.unix.servers.contains(&inode))
+                .then_some(())
+                .ok_or(Errno::INVAL);
+        };
+        if socket.family == AddressFamily::UNIX {
+            net::listen(&*socket.fd, call.argument(1))?;
+            self.unix.servers.insert(inode);
+        } else {
+            tcp::listen(&self.board, &socket, call.argument(1))?;
+        }
+        self.copies.release(&socket);
+        Ok(())
+    }
+
+    fn connect(&mut self, call: Call) {
+        let begin = call.socket().and_then(|inode| {
+            // One that has no copy was connected before. Programs ask again to see whether it is done.
+            let (socket, address) = (self.copies.get(inode).ok_or(Errno::ISCONN)?, call.address()?);
+            let connecting = match socket.family {
+                AddressFamily::UNIX => self.unix.connect(&call, &socket, &address),
+                _ => tcp::connect(&self.board, &socket, &address),
+            };
+            connecting.map(|connecting| (socket, connecting))
+        });
+        let (socket, Connecting { begun, finish }) = match begin {
+            Ok(begun) => begun,
+            Err(errno) => return call.answer(Err(errno)),
+        };
+        let must_wait = matches!(begun, Err(Errno::INPROGRESS | Errno::AGAIN)) && socket.blocks();
+        if must_wait || matches!(begun, Ok(()) | Err(Errno::INPROGRESS)) {
+            self.copies.release(&socket);
+        }
+        drop(socket);
+        if !must_wait {
+            drop(finish);
+            return call.answer(begun.map(|()| 0));
+        }
+        if Arc::strong_count(&self.waiters) > MAX_WAITERS {
+            return call.answer(Err(Errno::AGAIN));
+        }
+        let ((sender, receiver), counted) = (std::sync::mpsc::channel::<Call>(), self.waiters.clone());
+        let waiter = std::thread::Builder::new().spawn(move || {
+            let _counted = counted;
+            receiver.recv().map(|call| call.answer(finish().map(|()| 0)))
+        });
+        match waiter {
+            Ok(_) => drop(sender.send(call)),
+            Err(_) => call.answer(Err(Errno::AGAIN)),
+        }
+    }
+}
+
+/// A datagram socket could send to any of the machine's. Sequenced packets do the same for a pair, and
+/// reach nobody else.
+fn socket_pair(call: &Call) -> Result<i32> {
+    let (kind, flags, close_on_exec) = kind_of(call);
+    if (call.argument(0), kind) != (libc::AF_UNIX, SocketType::DGRAM) {
+        return Err(Errno::PERM);
+    }
+    let (one, other) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+    let numbers = [call.hand_in(one.as_fd(), close_on_exec)?, call.hand_in(other.as_fd(), close_on_exec)?];
+    call.write(3, numbers.map(i32::to_ne_bytes).as_flattened()).map(|()| 0)
+}
+
+/// Opens the other side of a terminal whose master the caller holds.
+fn open_terminal(call: &Call) -> Result<i32> {
+    let number = || {
+        let about = std::fs::read_to_string(call.in_proc(&format!("fdinfo/{}", call.argument(0)))).ok()?;
+        about.lines().find_map(|line| line.strip_prefix("tty-index:"))?.trim().parse::<u32>().ok()
+    };
+    let (first, asked) = (number().ok_or(Errno::NOTTY)?, OFlags::from_bits_truncate(call.argument(2) as u32));
+    let flags = asked & (OFlags::RWMODE | OFlags::NONBLOCK) | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let terminal = rustix::fs::open(format!("/dev/pts/{first}"), flags, Mode::empty())?;
+    // A number is not given out again while its terminal is open, so now it can be trusted.
+    (number() == Some(first)).then_some(()).ok_or(Errno::IO)?;
+    call.hand_in(terminal.as_fd(), asked.contains(OFlags::CLOEXEC))
+}

@@ -1,0 +1,107 @@
+//! The rung that macOS has. It is experimental: it compiles, and has never been run.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::stdio;
+
+use crate::error::Doing;
+use crate::run::Network;
+use crate::run::channel::Channel;
+use crate::run::folders::Folders;
+use crate::run::wall::{Wall, must_fail};
+use crate::{Error, Kernel, Launch, Listeners, MountPlan, RunLayout, Rung, seatbelt_profile, sys};
+
+struct Seatbelt {
+    /// With [`Rung::None`] it applies no profile.
+    rung: Rung,
+    folders: Folders,
+    /// A server of the machine's, for the check to miss.
+    bait: Option<TcpListener>,
+}
+
+pub(crate) fn landlock_abi() -> u32 {
+    0
+}
+
+pub(crate) fn wall(rung: Rung, _: Kernel) -> Result<Box<dyn Wall>, Error> {
+    match rung {
+        Rung::Netns | Rung::Seccomp => Err(Error::unavailable("it needs Linux, and this is macOS", "use another rung")),
+        Rung::Seatbelt | Rung::None => Ok(Box::new(Seatbelt { rung, folders: Folders::default(), bait: None })),
+    }
+}
+
+pub(crate) fn network(_: Rung, _: Vec<OwnedFd>) -> io::Result<(Network, Option<Listeners>)> {
+    Ok((Network::Shared, None))
+}
+
+pub(crate) fn serve_traps(_: &Network, _: Vec<OwnedFd>, _: &[PathBuf]) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// A run's profile keeps it from every socket that it was not granted.
+pub fn is_confined_peer(_: &UnixStream) -> bool {
+    false
+}
+
+impl Seatbelt {
+    /// With a control, so that a profile that lets nothing at all through is found too.
+    #[expect(clippy::disallowed_methods, reason = "this is the command's process, trying its own wall on the loopback")]
+    fn check(&self, launch: &Launch) -> io::Result<()> {
+        must_fail("a read-only folder can be written", File::create(self.folders.layout.folder.join("check")))?;
+        let bait = self.bait.as_ref().ok_or(io::ErrorKind::NotFound)?.local_addr()?;
+        must_fail("the machine's own servers can be reached", TcpStream::connect(bait))?;
+        let reach = |port: &u16| TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).map(drop).doing("reaching the door");
+        launch.door_ports.iter().try_for_each(reach)
+    }
+}
+
+impl Wall for Seatbelt {
+    fn fork(&mut self) -> Result<Option<Pid>, Error> {
+        Ok(sys::fork()?)
+    }
+
+    fn open(&mut self) -> Result<(RunLayout, Vec<OwnedFd>), Error> {
+        Ok(self.folders.make(self.rung)?)
+    }
+
+    fn build(&mut self, _: &MountPlan) -> io::Result<()> {
+        self.bait = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+        Ok(())
+    }
+
+    fn enter(&self, mount_plan: &MountPlan, launch: &Launch, _: bool, _: &Channel) -> io::Result<()> {
+        if self.rung == Rung::None {
+            return Ok(());
+        }
+        let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+        let terminal = streams.into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
+        let terminal = terminal.as_ref().map(|name| Path::new(OsStr::from_bytes(name.as_bytes())));
+        sys::enter_seatbelt(&seatbelt_profile::profile(
+            mount_plan,
+            &launch.door_ports,
+            &self.folders.layout,
+            terminal,
+        )?)
+        .doing("applying the profile")?;
+        self.check(launch)
+    }
+
+    fn freeze(&self, command: Pid) -> io::Result<()> {
+        Ok(kill_process_group(command, Signal::STOP).or_else(|_| kill_process(command, Signal::STOP))?)
+    }
+
+    fn close(&mut self, command: Option<Pid>) {
+        // Nothing here hands orphans to the keeper, so only the command's group can be found.
+        command
+            .map(|command| kill_process_group(command, Signal::KILL).or_else(|_| kill_process(command, Signal::KILL)));
+        self.folders.remove();
+    }
+}

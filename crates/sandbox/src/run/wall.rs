@@ -1,0 +1,53 @@
+//! What each rung must be able to do.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::process::Pid;
+
+use super::Notice;
+use super::channel::{Channel, Wish};
+use crate::{Error, Launch, MountPlan, RunLayout};
+
+/// What a rung does in the keeper.
+pub(crate) trait Wall {
+    /// Forks a keeper for this run, or for a child run. Returns `None` in the new process.
+    fn fork(&mut self) -> Result<Option<Pid>, Error>;
+    /// All that depends on the machine alone. Returns the run's own folder, then any sockets.
+    fn open(&mut self) -> Result<(RunLayout, Vec<OwnedFd>), Error>;
+    fn build(&mut self, mount_plan: &MountPlan) -> io::Result<()>;
+    /// Stops every process of the run where it stands.
+    fn freeze(&self, command: Pid) -> io::Result<()>;
+    /// Ends every process of the run.
+    fn close(&mut self, command: Option<Pid>);
+
+    /// In the command's process: takes the walls on, and checks that they stand.
+    fn enter_early(&self, _: &MountPlan, _shares_group: bool) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The same, for walls that need the door to be open.
+    fn enter(&self, _: &MountPlan, _: &Launch, _shares_group: bool, _supervisor: &Channel) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// When to call `protect_again`: at an urgent condition on the descriptor, or after that time.
+    fn upkeep(&self) -> Option<(&std::fs::File, Duration)> {
+        None
+    }
+
+    fn protect_again(&mut self, _urgently: bool) -> io::Result<Vec<Notice>> {
+        Ok(Vec::new())
+    }
+
+    /// A socket in a network that only the keeper is in.
+    fn socket(&self, _wish: &Wish) -> io::Result<OwnedFd> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// A step of the check that a wall stands.
+pub(crate) fn must_fail<T, E>(hole: &str, attempt: Result<T, E>) -> io::Result<()> {
+    attempt.map_or(Ok(()), |_| Err(io::Error::other(format!("its wall does not stand: {hole}"))))
+}

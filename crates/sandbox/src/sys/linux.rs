@@ -1,0 +1,215 @@
+//! The calls that only Linux has, or has its own way.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use libc::{c_int, c_long};
+use rustix::process::Pid;
+
+use super::{Received, SignalReader, Signals, checked};
+
+pub(crate) fn fork() -> io::Result<Option<Pid>> {
+    fork_into(0)
+}
+
+/// Forks, with the child in new `namespaces`. Returns `None` in the child.
+pub(crate) fn fork_into(namespaces: c_int) -> io::Result<Option<Pid>> {
+    // With a second thread, the child could inherit a lock that nobody will release.
+    let mut timeout = 0..1000;
+    while rustix::fs::stat("/proc/self/task")?.st_nlink > 3 {
+        // One that was just joined is listed a moment longer.
+        timeout.next().ok_or_else(|| io::Error::other("a sandbox must be made before any thread starts"))?;
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    // SAFETY: without a new stack or shared memory this is `fork`, and the process has one thread.
+    let pid = checked(unsafe { libc::syscall(libc::SYS_clone, c_long::from(namespaces | libc::SIGCHLD), 0, 0, 0, 0) })?;
+    Ok(Pid::from_raw(pid as i32))
+}
+
+/// Moves this process into new `namespaces`.
+pub(crate) fn leave_for_new(namespaces: c_int) -> io::Result<()> {
+    // SAFETY: namespaces change what names mean, and leave memory and descriptors as they are.
+    checked(unsafe { libc::unshare(namespaces) }).map(drop)
+}
+
+/// Keeps every descriptor but the standard streams from reaching the next program.
+pub(crate) fn close_others_on_exec() -> io::Result<()> {
+    // SAFETY: this only sets a flag; no descriptor is closed under its owner.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
+}
+
+/// Makes a mount read-only, and with `recursive` every mount below it.
+pub(crate) fn make_read_only(mount: BorrowedFd<'_>, recursive: bool) -> io::Result<()> {
+    let attributes = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    // SAFETY: the path is a C string, and `attributes` is live and has the size that is given.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            &raw const attributes,
+            size_of_val(&attributes),
+        )
+    })
+    .map(drop)
+}
+
+pub(crate) fn landlock_abi() -> u32 {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel reads no attributes.
+    let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, ASK_VERSION) };
+    abi.try_into().unwrap_or(0)
+}
+
+pub(crate) fn install_filter(program: &[libc::sock_filter]) -> io::Result<()> {
+    install_filter_with(program, 0).map(drop)
+}
+
+fn install_filter_with(program: &[libc::sock_filter], flags: libc::c_ulong) -> io::Result<c_long> {
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    // SAFETY: `program` points at `len` instructions, which the kernel only copies.
+    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) })
+}
+
+/// Lets a listener take connections that were meant for other addresses.
+pub(crate) fn set_transparent(socket: BorrowedFd<'_>, ipv6: bool) -> io::Result<()> {
+    let (level, option) =
+        if ipv6 { (libc::SOL_IPV6, libc::IPV6_TRANSPARENT) } else { (libc::SOL_IP, libc::IP_TRANSPARENT) };
+    let on: c_int = 1;
+    // SAFETY: `on` is live, and has the size that is given.
+    checked(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), level, option, (&raw const on).cast(), size_of_val(&on) as u32)
+    })
+    .map(drop)
+}
+
+/// The id of the process at the other end of a Unix socket: 0 if it has none in our namespace.
+pub(crate) fn peer_process(socket: BorrowedFd<'_>) -> Option<i32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of_val(&peer) as u32;
+    // SAFETY: `peer` is live, and has the size that is given.
+    checked(unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &raw mut length,
+        )
+    })
+    .ok()?;
+    Some(peer.pid)
+}
+
+/// Whether a blocked signal was pending. It no longer is.
+pub(crate) fn take_pending(signal: c_int) -> bool {
+    Signals::of([signal]).reader().is_ok_and(|pending| pending.next().is_some())
+}
+
+pub(crate) fn clock_is_synchronised() -> Option<bool> {
+    // SAFETY: the structure is plain integers.
+    let mut state: libc::timex = unsafe { std::mem::zeroed() };
+    // SAFETY: `state` is live. With no mode set, the call only reads.
+    checked(unsafe { libc::adjtimex(&raw mut state) }).ok().map(|clock| clock != libc::TIME_ERROR.into())
+}
+
+pub(crate) fn further_signals() -> impl Iterator<Item = c_int> {
+    (libc::SIGRTMIN()..=libc::SIGRTMAX()).chain([libc::SIGPWR])
+}
+
+impl Signals {
+    /// A descriptor from which these signals can be read while they are blocked.
+    pub(crate) fn reader(&self) -> io::Result<SignalReader> {
+        // SAFETY: the set is initialised.
+        let fd = checked(unsafe { libc::signalfd(-1, &raw const self.0, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) })?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(SignalReader(unsafe { OwnedFd::from_raw_fd(fd as c_int) }))
+    }
+}
+
+impl SignalReader {
+    pub(crate) fn next(&self) -> Option<Received> {
+        let mut bytes = [0u8; size_of::<libc::signalfd_siginfo>()];
+        rustix::io::read(&self.0, &mut bytes).ok()?;
+        // SAFETY: the structure is plain integers, and `bytes` has its size.
+        let info: libc::signalfd_siginfo = unsafe { std::ptr::read_unaligned(bytes.as_ptr().cast()) };
+        Some(Received {
+            signal: info.ssi_signo as c_int,
+            from_kernel: info.ssi_code == libc::SI_KERNEL,
+            sender: info.ssi_pid,
+        })
+    }
+}
+
+/// The supervisor's end of a filter that hands calls over.
+#[derive(Debug)]
+pub(crate) struct Traps(pub OwnedFd);
+
+impl Traps {
+    pub(crate) fn install(program: &[libc::sock_filter]) -> io::Result<Self> {
+        // Without the second, a signal could make a call start again that was carried out already.
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        let fd = install_filter_with(program, flags)?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as c_int) }))
+    }
+
+    /// # Safety
+    /// `T` must be the structure that `request` takes.
+    unsafe fn ask<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<c_long> {
+        // SAFETY: `argument` is live, and the caller vouches for its type.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) })
+    }
+
+    pub(crate) fn receive(&self) -> io::Result<libc::seccomp_notif> {
+        // SAFETY: the structure is plain integers.
+        let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        // SAFETY: that is this request's structure.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) }.map(|_| call)
+    }
+
+    /// Whether the caller still waits, so that its process id is still its own.
+    pub(crate) fn is_waiting(&self, mut id: u64) -> bool {
+        // SAFETY: this request takes the id alone.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }.is_ok()
+    }
+
+    pub(crate) fn answer(&self, mut answer: libc::seccomp_notif_resp) -> io::Result<()> {
+        // SAFETY: that is this request's structure.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) }.map(drop)
+    }
+
+    /// Gives the caller a copy of `fd`, and returns its number there.
+    pub(crate) fn hand_in(&self, id: u64, fd: BorrowedFd<'_>, close_on_exec: bool) -> io::Result<i32> {
+        let newfd_flags = if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
+        let mut gift = libc::seccomp_notif_addfd { id, flags: 0, srcfd: fd.as_raw_fd() as u32, newfd: 0, newfd_flags };
+        // SAFETY: that is this request's structure.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) }.map(|number| number as i32)
+    }
+}
+
+/// Has `command` start in a new session and user namespace, with `maps` written and under any `filter`.
+pub(crate) fn start_in_user_namespace(
+    command: &mut std::process::Command,
+    maps: [(&'static str, String); 3],
+    filter: Option<Vec<libc::sock_filter>>,
+) {
+    use rustix::fs::{Mode, OFlags, open};
+    let enter = move || {
+        rustix::process::setsid()?;
+        // SAFETY: this namespace changes nothing that the process holds.
+        checked(unsafe { libc::unshare(libc::CLONE_NEWUSER) })?;
+        for (file, text) in &maps {
+            rustix::io::write(open(*file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, text.as_bytes())?;
+        }
+        filter.as_deref().map_or(Ok(()), |filter| {
+            rustix::thread::set_no_new_privs(true)?;
+            install_filter(filter)
+        })
+    };
+    // SAFETY: the closure only makes system calls. It takes no lock, and such short paths need no allocation.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, enter) };
+}

@@ -1,0 +1,129 @@
+//! Secrets that doorward itself holds: their stand-ins, and the spellings in which they travel.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
+use policy::SecretKind;
+use ring::digest::{SHA256, digest};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::ordinary::could_be_ordinary;
+use super::shapes::SHAPES;
+
+/// Anything shorter turns up in ordinary text.
+pub(super) const MIN_SECRET: usize = 8;
+
+#[derive(Clone)]
+pub(crate) struct Known {
+    pub(crate) detector: Arc<str>,
+    pub(super) secret: SecretString,
+    pub(super) kind: SecretKind,
+    /// Only a credential has one.
+    pub(super) stand_in: Option<String>,
+}
+
+impl Known {
+    pub(crate) fn credential(name: &str, secret: &SecretString, stand_in: &str) -> Self {
+        Self {
+            detector: format!("credential {name}").into(),
+            secret: secret.clone(),
+            kind: SecretKind::Known,
+            stand_in: Some(stand_in.to_owned()),
+        }
+    }
+
+    /// `None` for a value that only says where a secret is, or that is a plain word such as `postgres`.
+    pub(crate) fn withheld(variable: &str, secret: SecretString) -> Option<Self> {
+        let value = secret.expose_secret();
+        let is_path = value.starts_with('/') && std::path::Path::new(value).exists();
+        let is_word = value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_lowercase());
+        let kind = if could_be_ordinary(variable, value) { SecretKind::Ordinary } else { SecretKind::Known };
+        let detector = format!("withheld {variable}").into();
+        (!is_path && !is_word).then_some(Self { detector, secret, kind, stand_in: None })
+    }
+}
+
+/// A value that passes a client's checks of the real one: the same well-known prefix, length,
+/// separators and alphabet. It follows from the credential's name, so it tells nothing more, and
+/// an agent that remembers having seen it is not surprised by the next run.
+pub(crate) fn stand_in(name: &str, secret: &str) -> String {
+    let prefix = SHAPES
+        .iter()
+        .flat_map(|shape| shape.prefixes)
+        .find(|prefix| secret.starts_with(**prefix))
+        .map_or("", |prefix| prefix);
+    let body = &secret.as_bytes()[prefix.len()..];
+    let is_separator = |byte: &u8| b"-_.".contains(byte);
+    let alphabets: [&[u8]; 3] = [b"0123456789", b"0123456789abcdef", b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"];
+    let fitting =
+        alphabets.into_iter().find(|alphabet| body.iter().all(|byte| alphabet.contains(byte) || is_separator(byte)));
+    let alphabet = fitting.unwrap_or(b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ");
+    let noise =
+        (0u32..).flat_map(|block| digest(&SHA256, format!("stand-in {name} {block}").as_bytes()).as_ref().to_vec());
+    let made = body
+        .iter()
+        .zip(noise)
+        .map(|(byte, noise)| if is_separator(byte) { *byte } else { alphabet[usize::from(noise) % alphabet.len()] });
+    prefix.chars().chain(made.map(char::from)).collect()
+}
+
+/// A value plain, escaped for JSON, in hex, in URL encoding and in base64, always in this order.
+pub(super) fn spellings(value: &str) -> Vec<String> {
+    let json = &json_escaped(value);
+    let mut all =
+        vec![value.to_owned(), json.to_owned(), json.replace('/', "\\/"), hex::encode(value), hex::encode_upper(value)];
+    // Python escapes all but ASCII, Go escapes what HTML reads, and a tool's JSON is escaped again in a conversation.
+    all.extend([
+        unicode_escaped(json, |letter| !letter.is_ascii()),
+        unicode_escaped(json, |letter| "<>&".contains(letter)),
+        json_escaped(json),
+    ]);
+    // Encoders disagree about which marks are safe, and about the case of the digits.
+    for safe in ["-_.~", "-_.~/", "-_.~!*'()", "-_.*", ""] {
+        let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || safe.as_bytes().contains(&byte);
+        all.extend(percent_encoded(value, is_safe));
+    }
+    all.extend(percent_encoded(value, |_| false));
+    // Within longer text it can begin at any of three places in a group. The characters that it
+    // shares with its neighbours are left out.
+    for offset in 0..3 {
+        let shifted = [&[0; 2][..offset], value.as_bytes()].concat();
+        let own = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
+        all.extend(
+            [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD]
+                .map(|engine| engine.encode(&shifted).get(own.clone()).unwrap_or_default().to_owned()),
+        );
+    }
+    all
+}
+
+fn json_escaped(value: &str) -> String {
+    let quoted = serde_json::Value::from(value).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
+fn unicode_escaped(json: &str, is_escaped: impl Fn(char) -> bool) -> String {
+    let mut text = String::new();
+    for letter in json.chars() {
+        match is_escaped(letter) {
+            true => text.extend(letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+            false => text.push(letter),
+        }
+    }
+    text
+}
+
+fn percent_encoded(value: &str, is_safe: impl Fn(u8) -> bool) -> [String; 2] {
+    [b"0123456789ABCDEF", b"0123456789abcdef"].map(|digits| {
+        let mut text = String::new();
+        for byte in value.bytes() {
+            match is_safe(byte) {
+                true => text.push(byte.into()),
+                false => {
+                    text.extend([b'%', digits[usize::from(byte >> 4)], digits[usize::from(byte & 15)]].map(char::from))
+                }
+            }
+        }
+        text
+    })
+}

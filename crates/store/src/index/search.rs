@@ -1,0 +1,135 @@
+//! Finds lines in the index.
+
+use std::collections::HashMap;
+use std::time::SystemTime;
+
+use super::Index;
+use crate::{Cell, DatabaseError};
+
+/// A line must meet every field that is given: all the labels, and one value of each other list.
+#[derive(Default, PartialEq)]
+pub struct Filter {
+    pub runs: Vec<String>,
+    /// As the record writes them, or `*.name` for any name below.
+    pub hosts: Vec<String>,
+    pub verdicts: Vec<String>,
+    pub reasons: Vec<String>,
+    pub kinds: Vec<String>,
+    pub labels: Vec<(String, String)>,
+    pub since: Option<SystemTime>,
+    pub until: Option<SystemTime>,
+}
+
+/// How many lines of each run the searches so far have covered.
+#[derive(Default)]
+pub struct Progress(Option<HashMap<String, u64>>);
+
+#[derive(Default)]
+struct Conditions {
+    clauses: Vec<String>,
+    values: Vec<Cell>,
+}
+
+impl Conditions {
+    /// The number by which a clause names `value`.
+    fn value(&mut self, value: impl Into<Cell>) -> String {
+        self.values.push(value.into());
+        format!("${}", self.values.len())
+    }
+
+    fn compare(&mut self, column_and_sign: &str, value: impl Into<Cell>) {
+        let value = self.value(value);
+        self.clauses.push(format!("{column_and_sign} {value}"));
+    }
+
+    fn any_of(&mut self, column: &str, values: &[String]) {
+        let mut one = |value: &String| match value.strip_prefix('*').filter(|_| column == "host") {
+            Some(below) => format!("host LIKE {} ESCAPE '!'", self.value(&*format!("%{}", below.replace('_', "!_")))),
+            None => format!("{column} = {}", self.value(&**value)),
+        };
+        let any = Vec::from_iter(values.iter().map(&mut one)).join(" OR ");
+        self.clauses.extend((!values.is_empty()).then(|| format!("({any})")));
+    }
+
+    fn of(filter: &Filter) -> Self {
+        let mut all = Self { clauses: vec!["TRUE".into()], ..Self::default() };
+        all.any_of("run", &filter.runs);
+        all.any_of("host", &filter.hosts);
+        all.any_of("verdict", &filter.verdicts);
+        all.any_of("reason", &filter.reasons);
+        all.any_of("kind", &filter.kinds);
+        for (name, value) in &filter.labels {
+            let (name, value) = (all.value(&**name), all.value(&**value));
+            all.clauses.push(format!(
+                "EXISTS (SELECT 1 FROM doorward_labels label WHERE label.run = doorward_lines.run \
+                 AND label.child IN ('', doorward_lines.child) AND label.name = {name} AND label.value = {value})"
+            ));
+        }
+        // Times of one width sort as text.
+        for (sign, time) in [("time >=", filter.since), ("time <", filter.until)] {
+            time.inspect(|time| all.compare(sign, &*humantime::format_rfc3339_micros(*time).to_string()));
+        }
+        all
+    }
+}
+
+impl Index {
+    /// Gives `each` the matching lines that earlier searches with `progress` have not covered. Those of given runs
+    /// come in their records' order, and those of all runs by their times.
+    pub fn search(
+        &mut self,
+        filter: &Filter,
+        progress: &mut Progress,
+        mut each: impl FnMut(&[u8]) -> std::io::Result<()>,
+    ) -> Result<(), DatabaseError> {
+        // In pages, so that a reader who pauses holds up no update.
+        const PAGE: usize = 20_000;
+        let mut counts = Conditions { clauses: vec!["TRUE".into()], ..Conditions::default() };
+        counts.any_of("run", &filter.runs);
+        let statement =
+            format!("SELECT run, lines FROM doorward_runs WHERE {} ORDER BY run", counts.clauses.join(" AND "));
+        let counts = self.0.rows(&statement, &counts.values)?;
+        let mut counts = Vec::from_iter(counts.iter().map(|[run, lines]| (run.text().to_owned(), lines.number())));
+        counts.sort_by_key(|(run, _)| filter.runs.iter().position(|given| given == run));
+        let covered = HashMap::<String, u64>::from_iter(counts.iter().cloned());
+        let parts = match progress.0.replace(covered.clone()) {
+            None if filter.runs.is_empty() => vec![None],
+            before => (counts.iter())
+                .map(|(run, lines)| (run, before.as_ref().and_then(|it| it.get(run).copied()).unwrap_or(0), lines))
+                .filter_map(|(run, from, lines)| (from < *lines).then_some(Some((run, from))))
+                .collect(),
+        };
+        for part in parts {
+            let (mut after, order) = (None::<[Cell; 3]>, if part.is_some() { "seq" } else { "time, run, seq" });
+            loop {
+                let mut all = Conditions::of(filter);
+                if let Some((run, from)) = part {
+                    all.compare("run =", &**run);
+                    all.compare("seq >=", from);
+                }
+                if let Some(last) = after.take() {
+                    let last = last.into_iter().skip(if part.is_some() { 2 } else { 0 }).map(|cell| all.value(cell));
+                    let last = Vec::from_iter(last).join(", ");
+                    all.clauses.push(format!("({order}) > ({last})"));
+                }
+                let statement = format!(
+                    "SELECT time, run, seq, line FROM doorward_lines WHERE {} ORDER BY {order} LIMIT {PAGE}",
+                    all.clauses.join(" AND ")
+                );
+                let page = self.0.rows(&statement, &all.values)?;
+                let is_last = page.len() < PAGE;
+                for [time, run, seq, line] in page {
+                    // What another update added meanwhile is left to the next search.
+                    if covered.get(run.text()).is_some_and(|lines| seq.number() < *lines) {
+                        each(line.text().as_bytes())?;
+                    }
+                    after = Some([time, run, seq]);
+                }
+                if is_last {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}

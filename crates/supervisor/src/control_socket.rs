@@ -1,0 +1,51 @@
+//! Answers a local run's control socket, on threads that need neither the door's nor the main one.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use control::{ControlSocket, ThreadPerClient};
+
+use crate::local_state::LocalState;
+
+const MAX_CLIENTS: usize = 256;
+
+/// Counts the answers that are under way.
+#[derive(Clone, Default)]
+pub(crate) struct Answering(Arc<AtomicUsize>);
+
+pub(crate) struct Answer(Answering);
+
+impl Answering {
+    pub(crate) fn begin(&self) -> Answer {
+        self.0.fetch_add(1, SeqCst);
+        Answer(self.clone())
+    }
+
+    /// Lets whoever ended the run hear that it worked, before the supervisor is gone.
+    pub(crate) fn finish(&self) {
+        for _ in (0..200).take_while(|_| self.0.load(SeqCst) > 0) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, SeqCst);
+    }
+}
+
+pub(crate) fn serve(listener: UnixListener, state: Arc<LocalState>, answering: Answering) -> io::Result<()> {
+    let answer = move |client: &UnixStream| {
+        client.set_read_timeout(Some(ControlSocket::CLIENT_TIMEOUT))?;
+        let mut line = String::new();
+        BufReader::new(client.take(ControlSocket::MAX_REQUEST)).read_line(&mut line)?;
+        let _answer = answering.begin();
+        ControlSocket::reply(client, &line, |request| state.obey(request))
+    };
+    let threads = ThreadPerClient::new(MAX_CLIENTS, move |client: Arc<UnixStream>| drop(answer(&client)));
+    std::thread::Builder::new().spawn(move || threads.take_all(listener.incoming())).map(drop)
+}

@@ -1,0 +1,106 @@
+//! One guard, from the start of its server to the end of its run.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::{Shutdown, TcpListener};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use anyhow::Context;
+use config::OwnListener;
+use mcp::{Address, Admission, Guard, GuardMode, Server};
+use sandbox::Exit;
+use workspace::View;
+
+use super::declared::Declared;
+use super::streams::Client;
+use crate::{RunContext, Work};
+use record::inert;
+
+pub enum Target {
+    /// The run's own.
+    Command,
+    Url(Address),
+    Declared,
+}
+
+pub enum Front {
+    Streams(Client),
+    Port(TcpListener, Admission, OwnListener),
+}
+
+/// Prints what a server says that is no message. That may be a part of one, so its secrets are masked.
+pub fn remarks(run_context: &RunContext, errors: Arc<File>) -> impl Fn(&str) + Send + Sync + use<> {
+    let enforcer = run_context.enforcer.clone();
+    move |line| {
+        let line = enforcer.generation().scanner().masked(line);
+        // There is nowhere left to say that it could not be printed.
+        let _ = (&*errors).write_all(format!("{}\n", inert(&line[..line.floor_char_boundary(4096)])).as_bytes());
+    }
+}
+
+/// `socket` leads to the standard streams of the run's command.
+pub fn start(
+    run_context: RunContext,
+    name: &str,
+    (target, socket): (Target, UnixStream),
+    front: Front,
+    guard_mode: GuardMode,
+    errors: Arc<File>,
+) -> anyhow::Result<Work> {
+    let (mut declared, is_elsewhere) = (None, !matches!(target, Target::Command));
+    let server = match target {
+        Target::Command => Server::local(socket.try_clone()?, remarks(&run_context, errors))?,
+        Target::Url(address) => {
+            let door = run_context.door.clone();
+            Server::remote(address, move || door.enter(), remarks(&run_context, errors))
+        }
+        Target::Declared => {
+            let (started, socket) = Declared::start(&run_context, name, &errors, true)?;
+            declared = Some(started);
+            Server::local(socket, remarks(&run_context, errors))?
+        }
+    };
+    let guard = Guard::new(
+        name,
+        server,
+        run_context.enforcer.clone(),
+        View::of(&run_context.walls),
+        guard_mode,
+        declared.is_some(),
+    )?;
+    let (mut writer, served) = (None, guard.clone());
+    let serving: std::pin::Pin<Box<dyn Future<Output = bool> + Send>> = match front {
+        Front::Streams(client) => {
+            let (input, output);
+            (input, output, writer) = client.into_async().context("cannot use the client's streams")?;
+            Box::pin(async move { mcp::serve_streams(&served, input, output).await })
+        }
+        Front::Port(listener, admission, own) => {
+            listener.set_nonblocking(true)?;
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            Box::pin(async move {
+                mcp::listen(&served, listener, admission).await;
+                drop(own);
+                false
+            })
+        }
+    };
+    Ok(Box::pin(async move {
+        let client_left =
+            tokio::select! { biased; left = serving => left, () = run_context.ended(), if is_elsewhere => false };
+        guard.close().await;
+        if let Some(writer) = writer {
+            drop(tokio::task::spawn_blocking(move || writer.join()).await);
+        }
+        let failure = match declared {
+            Some(declared) => declared.end().await.filter(|exit| exit.status() != 0),
+            None => None,
+        };
+        // It fails only if the command has ended.
+        let _ = socket.shutdown(Shutdown::Write);
+        let by_itself = run_context.end_command().await;
+        // A server that stays after its client has left is common, and no failure.
+        failure.or((client_left && !by_itself).then_some(Exit::Status(0)))
+    }))
+}

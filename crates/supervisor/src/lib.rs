@@ -1,0 +1,33 @@
+//! One local run, from its start to its seal. [`supervise`] confines a command, opens its doors, keeps its policy
+//! true to its files, and starts its child runs.
+
+#![forbid(unsafe_code)]
+
+mod agent_readme;
+mod binding;
+mod child;
+mod companion;
+mod control_socket;
+mod doors;
+mod exit;
+pub mod guard;
+mod local_state;
+mod messages;
+mod options;
+mod policy_files;
+mod prepare;
+mod recording;
+mod run;
+mod run_socket;
+mod selected_rung;
+mod status_endpoint;
+mod summary;
+mod watchdog;
+
+pub use binding::{Binding, ChildRequest};
+pub use companion::{Companion, RunContext, Work};
+pub use exit::Ended;
+pub use messages::{say, times};
+pub use options::{IDLE, Options};
+pub use run::supervise;
+pub use run_socket::{Request, ServerRequest, ask_supervisor};

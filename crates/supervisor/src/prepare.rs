@@ -1,0 +1,131 @@
+//! All that is decided before a run has a record: its policy, its rung, its walls and its environment.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use config::{Effective, Places, Sources};
+use enforce::{Generation, Proxies};
+use policy::{Inspect, Policy, SecretSource};
+use proxy::Authority;
+use sandbox::{Kernel, Listeners, Sandbox, SandboxHandle, User};
+use secrets::Scanner;
+use workspace::{Environment, Walls};
+
+use crate::policy_files::PolicyFiles;
+use crate::selected_rung::{self, SelectedRung};
+use crate::{Options, agent_readme, say};
+
+const NO_OWN_FILES: &str = "cannot write the run's own files";
+
+pub(crate) struct Prepared {
+    pub sandbox: Sandbox,
+    pub listeners: Option<Listeners>,
+    pub inside: Arc<SandboxHandle>,
+    pub selected_rung: SelectedRung,
+    pub sources: Sources,
+    pub policy_files: PolicyFiles,
+    pub walls: Walls,
+    pub generation: Generation,
+    pub environment: Environment,
+    pub proxies: Proxies,
+    pub authority: Arc<Authority>,
+}
+
+pub(crate) fn prepare(
+    options: &Options,
+    load: impl FnOnce(&Places, &User) -> anyhow::Result<(Sources, Effective)>,
+) -> anyhow::Result<Prepared> {
+    // First of all, so that the keeper holds no secret but the environment's, and sets up meanwhile.
+    let kernel = Kernel::probe();
+    let mut selector = selected_rung::start_selector(kernel, options);
+
+    let (places, user) = (Places::find()?, User::current());
+    let agent = config::agent_bundle(&options.command[0]);
+    let (sources, effective) = load(&places, &user)?;
+    let mut walls = Walls::plan(&effective, &places)?;
+    let mut sandbox = selector.settle()?.ok_or_else(|| selected_rung::no_rung(&selector, options))?;
+    sandbox::raise_descriptor_limit();
+    let selected_rung = SelectedRung::take(kernel, &sandbox, &mut walls, &effective.policy, options)?;
+
+    let (generation, mut environment, proxies) = sort_secrets(effective.policy, &walls)?;
+    walls.add_system_files(&mut environment, &user)?;
+    let (listeners, inside) = sandbox.take_listeners()?;
+    let stores = walls.trust(&mut environment, &inside, inspects(&generation.policy)).context(NO_OWN_FILES)?;
+    walls.files.drain(..).try_for_each(|(name, content)| inside.write(&name, &content)).context(NO_OWN_FILES)?;
+    sandbox.build(walls.mount_plan());
+    // Only now: a key that was made before a fork would be in the keeper's memory too.
+    let authority = Arc::new(Authority::new().context("cannot make the run's certificate authority")?);
+    stores.fill(authority.certificate()).context(NO_OWN_FILES)?;
+    inside.write("README.md", agent_readme::text(&walls).as_bytes()).context(NO_OWN_FILES)?;
+    if !options.quiet {
+        let agent = agent.filter(|agent| sources.flags.uses.contains(*agent));
+        effective.notes.iter().chain(&remarks(&generation.policy, agent)).for_each(say);
+    }
+    // These name what the policy asked for and does not get, so nothing silences them.
+    walls.notes.iter().chain(&environment.notes).for_each(say);
+    if let Some(word) = options.command.iter().find(|word| word.as_encoded_bytes().starts_with(b"/dev/fd/")) {
+        say(format_args!("{} will not be open: only the three standard streams enter a run", word.display()));
+    }
+    let policy_files = PolicyFiles::new(effective.files, effective.bundle_files);
+    Ok(Prepared {
+        sandbox,
+        listeners,
+        inside: inside.into(),
+        selected_rung,
+        sources,
+        policy_files,
+        walls,
+        generation,
+        environment,
+        proxies,
+        authority,
+    })
+}
+
+fn inspects(policy: &Policy) -> bool {
+    policy.document().grants.network.inspect == Some(Inspect::All)
+        || !policy.credentials().is_empty()
+        || policy.rules().iter().any(|entry| entry.rule.is_request_rule())
+}
+
+/// Reads the credentials, and makes an environment that holds their stand-ins and no secret.
+fn sort_secrets(policy: Policy, walls: &Walls) -> anyhow::Result<(Generation, Environment, Proxies)> {
+    let shapes = Scanner::of_shapes();
+    let mut environment = Environment::sort(&policy, &walls.run_scope.places, |value| shapes.finds(value))?;
+    let proxies = Proxies::from_environment(|name| std::env::var(name).ok())?;
+    // A declared server's credential is that server's alone, whatever its variable is called.
+    for source in policy.document().sources_of_servers() {
+        if let SecretSource::Env(name) = source
+            && let Some(secret) = std::env::var(name).ok().filter(|secret| !secret.is_empty())
+        {
+            // A short value could stand in another variable by chance.
+            let is_a_copy = |value: &str| value == secret || (secret.len() >= 16 && value.contains(&secret));
+            environment.remove_copies(|value| is_a_copy(&String::from_utf8_lossy(value)));
+            environment.withheld.push((name.clone(), secret.into()));
+        }
+    }
+    let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords()).collect();
+    let generation = Generation::first(policy, &walls.run_scope, withheld)?;
+    environment.remove_copies(|value| generation.holds_credential(value));
+    generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
+    if sabotage::breaks("I9") {
+        std::env::vars_os().for_each(|(name, value)| environment.set(name, value));
+    }
+    Ok((generation, environment, proxies))
+}
+
+fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
+    let revoked = std::collections::BTreeSet::from_iter(policy.revoked_bundles());
+    (agent
+        .map(|agent| format!("using the bundle `{agent}` for this command; `doorward bundles {agent}` shows it"))
+        .into_iter())
+    .chain(
+        revoked.into_iter().map(|bundle| format!("the bundle `{bundle}` is revoked; `doorward restore` gives it back")),
+    )
+    .chain(
+        policy
+            .ever_asks()
+            .then(|| "what the policy asks about waits for `doorward approvals` or `doorward console`".into()),
+    )
+    .collect()
+}

@@ -1,0 +1,126 @@
+//! A run's start, its wait for the command, and its end.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use config::{Effective, Places, Sources};
+use control::Controller;
+use record::RunEnd;
+use sandbox::{Exit, Launch, Rung, User};
+
+use crate::child::ChildSpawner;
+use crate::companion::RunningCompanion;
+use crate::control_socket::Answering;
+use crate::doors::{Doors, Openings, start_after};
+use crate::local_state::{LocalRun, LocalState};
+use crate::prepare::{Prepared, prepare};
+use crate::{Companion, IDLE, Options, control_socket, exit, recording, run_socket, say, status_endpoint, summary};
+
+/// Returns once the run is over and sealed. `load` gives its policy. That is called after the sandbox's first process
+/// is forked, so that nothing which it reads is in that process's memory.
+pub fn supervise(
+    options: &Options,
+    load: impl FnOnce(&Places, &User) -> anyhow::Result<(Sources, Effective)>,
+    companion: Option<Companion<'_>>,
+) -> anyhow::Result<Exit> {
+    let Prepared {
+        sandbox,
+        listeners,
+        inside,
+        selected_rung,
+        sources,
+        policy_files,
+        walls,
+        generation,
+        mut environment,
+        proxies,
+        authority,
+    } = prepare(options, load)?;
+    let (places, named_policy) = (walls.run_scope.places.clone(), sources.named.clone());
+    let started =
+        recording::begin(options, &sources, &walls.run_scope, (generation, proxies), &selected_rung, &inside)?;
+    let (enforcer, recorder, mut network) = (started.enforcer.clone(), started.recorder.clone(), None);
+    let log = &enforcer.log;
+
+    let supervise = || {
+        let (runtime, signing) = (&network.insert(proxy::Worker::start()?).runtime, recorder.clone());
+        start_after(runtime, export::TICK, move || signing.sign_periodically());
+        // Codex is a musl program, and on this rung could look no name up.
+        let is_codex = config::agent_bundle(&options.command[0]) == Some("codex");
+        let proxies = options.proxy_variables || (is_codex && selected_rung.rung == Rung::Seccomp);
+        let openings = Openings { published: &options.publish, proxies };
+        let doors = Doors::open(runtime, &enforcer, &authority, (listeners, inside), openings)?;
+        doors.variables(&log.run).into_iter().for_each(|(name, value)| environment.set(name, value));
+        let names = [log.run.clone()].into_iter().chain(options.name.clone()).collect();
+        let controller = Controller::new(started, names, doors.clone());
+        let run = Arc::new(LocalRun::outermost(controller.clone(), sources.labels.clone()));
+        // Bound before the halts are read, so that none can fall between the two.
+        let (_listed, listener) =
+            control::ControlSocket::bind(&places.state, &log.run).context("cannot open the run's control socket")?;
+        let (state, answering) =
+            (LocalState::new(sources, walls.run_scope.clone(), policy_files, &run)?, Answering::default());
+        // A signal can be slow to read, and the run can be killed meanwhile.
+        control_socket::serve(listener, state.clone(), answering.clone())?;
+        state.watchdog.check_posture()?;
+        let _endpoint = status_endpoint::open(&state, &places, &answering)?;
+        let listener = doors.inside.listen_for_the_run().context("cannot open the run's own socket")?;
+
+        let launch = Launch {
+            command: if options.is_idle { vec![IDLE.into()] } else { options.command.clone() },
+            environment: environment.into_variables(),
+            door_ports: doors.proxy_ports(),
+        };
+        if controller.unless_stopped(|| sandbox.start(launch)).transpose()?.is_none() {
+            let cause = controller.finish().unwrap_or_default();
+            answering.finish();
+            return Ok(exit::stopped(format!("stopped the run before its command started: {cause}")));
+        }
+        let spawner = ChildSpawner {
+            state: state.clone(),
+            authority,
+            runtime: runtime.clone(),
+            run,
+            doors: doors.clone(),
+            walls: walls.clone(),
+        };
+
+        state.watchdog.start_threads();
+        start_after(runtime, LocalState::LOOK_EVERY, move || state.watch());
+        let companion = companion.map(|companion| spawner.start_companion(companion)).transpose()?;
+        let _serving = run_socket::serve(listener, spawner)?;
+        let exit = sandbox.wait(|notice| recording::note(log, notice));
+        let stopped_by = controller.finish();
+        let exit = companion.and_then(RunningCompanion::finish).map_or(exit, Ok);
+        answering.finish();
+        if let Some(cause) = stopped_by {
+            doors.drain();
+            return Ok(exit::stopped(format!("stopped the run: {cause}")));
+        }
+        let exit = exit?;
+        if !doors.drain() {
+            log.notify("a host stopped taking what the command sent last, so its connection was reset");
+        }
+        if exit.status() != 0 && doors.inside.wanted_datagrams() && !proxies {
+            log.notify(
+                "the command asked for a UDP socket, which this rung refuses\n    \
+                 hint: a Go or musl program cannot look names up here; give it `--proxy-variables`",
+            );
+        }
+        anyhow::Ok((exit, None))
+    };
+    let (exit, message) = supervise().unwrap_or_else(|error| exit::failure(&error, &options.command[0]));
+    message.iter().for_each(say);
+    network.into_iter().for_each(proxy::Worker::stop);
+    // The kernel pulls the namespaces down while the record is sealed.
+    sandbox.close();
+
+    let (made, changed) = (walls.newly_made(), walls.changed());
+    recording::note_files(&enforcer, "made", &made);
+    recording::note_files(&enforcer, "changed", &changed);
+    let signal = if let Exit::Signal(signal) = exit { Some(signal) } else { None };
+    // Whoever relies on the evidence must hear that it is not there, so `-q` does not silence these.
+    recorder.end(RunEnd { status: exit.status(), signal, ..RunEnd::default() }).iter().for_each(say);
+    summary::tell(&log.summary(), &log.run, options.quiet, named_policy.as_deref());
+    summary::tell_of_files(&made, &changed, &places);
+    Ok(exit)
+}

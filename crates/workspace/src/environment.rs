@@ -1,0 +1,111 @@
+//! The variables that a run gets, and those that stay outside.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use policy::{OWN_SECRETS, Policy, SecretSource, UserError};
+use secrecy::{ExposeSecret, SecretString};
+
+use config::{Places, looks_secret};
+
+pub struct Environment {
+    variables: BTreeMap<OsString, OsString>,
+    /// The secrets that stay outside, by variable.
+    pub withheld: Vec<(String, SecretString)>,
+    /// What the user should be told.
+    pub notes: Vec<String>,
+}
+
+fn is_proxy_setting(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["http", "https", "all", "no", "ftp", "socks", "rsync", "grpc", "npm_config", "pip", "yarn"].iter().any(|kind| {
+        name.strip_suffix("_proxy").is_some_and(|start| start == *kind || start.ends_with(&format!("_{kind}")))
+    })
+}
+
+impl Environment {
+    /// Sorts this process's variables. `has_key` says whether a value holds a well-known kind of key.
+    pub fn sort(policy: &Policy, places: &Places, has_key: impl Fn(&[u8]) -> bool) -> Result<Self, UserError> {
+        let mut environment = Self { variables: BTreeMap::new(), withheld: Vec::new(), notes: Vec::new() };
+        let is_lent = |name: &str| {
+            policy
+                .credentials()
+                .iter()
+                .any(|lent| matches!(&lent.credential.from, SecretSource::Env(from) if from == name))
+        };
+        // A short value could stand in another variable by chance.
+        let own = Vec::from_iter(
+            OWN_SECRETS.iter().filter_map(|name| std::env::var(name).ok()).filter(|own| own.len() >= 32),
+        );
+        for (variable, value) in std::env::vars_os() {
+            let name = variable.to_string_lossy();
+            let wanted = policy.grants().any(|(_, grants)| grants.env.pass.contains(&*name));
+            let is_a_copy = own.iter().any(|own| value.to_string_lossy().contains(own));
+            let never = OWN_SECRETS.contains(&&*name) || is_a_copy || is_lent(&name);
+            if wanted && never {
+                environment.notes.push(format!(
+                    "`env.pass` names {name}, but a credential or doorward's own secret never enters a run"
+                ));
+            }
+            if never || (!wanted && (looks_secret(&name, &value) || has_key(value.as_encoded_bytes()))) {
+                environment.withheld.push((name.to_string(), value.to_string_lossy().into_owned().into()));
+                // git refuses to start if one of a numbered pair is missing.
+                if name.starts_with("GIT_CONFIG_VALUE_") {
+                    environment.set(&*name, "");
+                }
+            } else if wanted || !is_proxy_setting(&name) {
+                environment.variables.insert(variable, value);
+            }
+        }
+        for (source, grants) in policy.grants() {
+            for (name, value) in &grants.env.set {
+                let blame = |error: UserError| UserError {
+                    what: format!("`env.set.{name}` ({source}): {}", error.what),
+                    ..error
+                };
+                environment.set(
+                    name,
+                    if value.contains('$') || value.starts_with("~/") {
+                        places.expand(value).map_err(blame)?
+                    } else {
+                        value.into()
+                    },
+                );
+            }
+        }
+        // A value that the run was given on purpose is its to use, whatever other variable holds it too.
+        if policy.on_found().is_none() {
+            let passed = policy.joined_grants().env.pass;
+            let given = Vec::from_iter(passed.iter().filter_map(|name| environment.variables.get(OsStr::new(name))));
+            environment.withheld.retain(|(name, value)| {
+                is_lent(name) || !given.iter().any(|given| given.as_os_str() == value.expose_secret())
+            });
+        }
+        Ok(environment)
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.variables.insert(name.into(), value.into());
+    }
+
+    /// Keeps out every variable whose value `holds_credential`, under whatever name.
+    pub fn remove_copies(&mut self, holds_credential: impl Fn(&[u8]) -> bool) {
+        self.variables.retain(|_, value| !holds_credential(value.as_encoded_bytes()));
+    }
+
+    /// Adds a git setting for this run alone.
+    pub(crate) fn set_for_git(&mut self, key: &str, value: &str) {
+        let count: u32 = self.get("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0);
+        self.set(format!("GIT_CONFIG_KEY_{count}"), key);
+        self.set(format!("GIT_CONFIG_VALUE_{count}"), value);
+        self.set("GIT_CONFIG_COUNT", count.saturating_add(1).to_string());
+    }
+
+    pub fn into_variables(self) -> Vec<(OsString, OsString)> {
+        self.variables.into_iter().collect()
+    }
+}

@@ -1,0 +1,88 @@
+//! Reads git's configuration files, far enough to find includes and a few settings. Asking git
+//! itself would cost as much as the rest of the start.
+
+use std::path::{Path, PathBuf};
+
+use config::Places;
+use config::files::read_text;
+
+const DEEPEST_INCLUDE: usize = 10;
+
+#[derive(Default)]
+pub(super) struct GitConfig {
+    /// Every file that was looked for. Conditional includes count, whatever their condition.
+    pub files: Vec<PathBuf>,
+    /// `section.key` in lower case, the subsection, and the value.
+    settings: Vec<(String, String, String)>,
+}
+
+impl GitConfig {
+    pub(super) fn read(files: impl IntoIterator<Item = PathBuf>, places: Option<&Places>) -> Self {
+        let mut config = Self::default();
+        files.into_iter().for_each(|file| config.include(file, places, 0));
+        config
+    }
+
+    /// Without what it includes.
+    pub(super) fn read_alone(file: Option<PathBuf>) -> Self {
+        let mut config = Self::default();
+        file.into_iter().for_each(|file| config.include(file, None, DEEPEST_INCLUDE));
+        config
+    }
+
+    fn include(&mut self, file: PathBuf, places: Option<&Places>, depth: usize) {
+        if depth > DEEPEST_INCLUDE || self.files.contains(&file) {
+            return;
+        }
+        self.files.push(file.clone());
+        let (mut section, mut subsection) = (String::new(), String::new());
+        for line in read_text(&file).unwrap_or_default().replace("\\\n", "").lines() {
+            let mut line = line.trim();
+            if let Some(header) = line.strip_prefix('[') {
+                section = header.split([' ', '"', '.', ']']).next().unwrap_or_default().to_lowercase();
+                subsection = header.split('"').nth(1).unwrap_or_default().to_owned();
+                line = header.rsplit_once("\"]").or(header.split_once(']')).map_or("", |(_, rest)| rest);
+            }
+            let Some((key, value)) = line.split_once('=') else { continue };
+            let (key, value) = (format!("{section}.{}", key.trim().to_lowercase()), unquoted(value));
+            if matches!(&*key, "include.path" | "includeif.path") {
+                self.include(path_from(file.parent().unwrap_or(&file), &value, places), places, depth + 1);
+            }
+            self.settings.push((key, subsection.clone(), value));
+        }
+    }
+
+    pub(super) fn values(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.by_subsection(key).map(|(_, value)| value)
+    }
+
+    pub(super) fn by_subsection(&self, key: &str) -> impl Iterator<Item = (&str, &str)> {
+        let found = self.settings.iter().filter(move |(name, ..)| name == key);
+        found.map(|(_, subsection, value)| (subsection.as_str(), value.as_str()))
+    }
+
+    pub(super) fn value_in(&self, subsection: &str, key: &str) -> Option<&str> {
+        self.by_subsection(key).filter(|(name, _)| *name == subsection).last().map(|(_, value)| value)
+    }
+}
+
+/// A path as git reads it in a setting.
+pub(super) fn path_from(folder: &Path, value: &str, places: Option<&Places>) -> PathBuf {
+    match (value.strip_prefix("~/"), places.and_then(|places| places.home.as_ref())) {
+        (Some(below), Some(home)) => home.join(below),
+        _ => folder.join(value),
+    }
+}
+
+fn unquoted(value: &str) -> String {
+    let (mut text, mut quoted, mut chars) = (String::new(), false, value.trim().chars());
+    while let Some(c) = chars.next() {
+        match c {
+            '"' => quoted = !quoted,
+            '\\' => text.extend(chars.next()),
+            '#' | ';' if !quoted => return text.trim_end().to_owned(),
+            _ => text.push(c),
+        }
+    }
+    text
+}

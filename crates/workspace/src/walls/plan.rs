@@ -1,0 +1,341 @@
+//! Turns a policy's `[files]` and this machine's layout into the mounts of a run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use policy::{Policy, SecretSource, Source, UserError};
+use sandbox::{Access, RunLayout};
+
+use super::{Walls, git};
+use config::files::{is_present, make_private_folder};
+use config::is_built_in;
+use config::paths::{Resolved, resolve};
+use config::{Effective, Places, RunScope};
+
+/// Whoever can speak to one of these can have anything run outside.
+const MASTER_SOCKETS: &[&str] = &[
+    "docker.sock",
+    "podman.sock",
+    "containerd.sock",
+    "crio.sock",
+    "buildkitd.sock",
+    "unix.socket",
+    "libvirt-sock",
+    "bus",
+    "private",
+];
+
+/// A path that the policy names.
+struct Named<'a> {
+    key: &'static str,
+    written: &'a str,
+    source: Source,
+    path: PathBuf,
+    /// A built-in bundle names folders that its program may not have made yet.
+    built_in: bool,
+}
+
+impl Named<'_> {
+    fn note(&self, what: &str) -> String {
+        format!("`{}` in `files.{}` ({}) {what}", self.written, self.key, self.source)
+    }
+
+    fn error(&self, why: &str, hint: &str) -> UserError {
+        UserError::new(self.note(why), hint)
+    }
+}
+
+impl Walls {
+    pub fn plan(effective: &Effective, places: &Places) -> Result<Self, UserError> {
+        let policy = &effective.policy;
+        let mut walls = Self {
+            run_scope: RunScope::of_project(places),
+            nested_sandboxes: policy.nested_sandboxes(),
+            master_sockets: Vec::new(),
+            notes: policy.cuts().to_vec(),
+            files: Vec::new(),
+            awaited: Vec::new(),
+            mounts: Vec::new(),
+            guarded: BTreeSet::new(),
+            absent: BTreeSet::new(),
+            layout: RunLayout::default(),
+            sealed: Vec::new(),
+            insisted: Vec::new(),
+            watched: BTreeMap::new(),
+        };
+        let mut named = walls.named_paths(policy)?;
+        // A built-in bundle does not reopen what the user has closed.
+        let closed = Vec::from_iter(
+            named
+                .iter()
+                .filter(|named| matches!(named.key, "hide" | "read_only") && !named.built_in)
+                .map(|named| (named.key, named.path.clone())),
+        );
+        walls.insisted = closed.iter().map(|(key, path)| (*key == "hide", resolve(path).target)).collect();
+        named.retain(|named| {
+            let closes = |(key, path): &&(&str, PathBuf)| {
+                named.path.starts_with(path) && (named.key == "write" || (named.key == "show" && *key == "hide"))
+            };
+            let blocked_by = closed.iter().find(closes).filter(|_| named.built_in);
+            walls.notes.extend(
+                blocked_by.map(|(key, _)| named.note(&format!("lies within `files.{key}`, and is not granted"))),
+            );
+            blocked_by.is_none()
+        });
+        let under = |key: &'static str| named.iter().filter(move |named| named.key == key);
+        walls.grant_writes(under("write"))?;
+        let sealed = walls.own_secrets(policy)?;
+        for named in named.iter().filter(|named| matches!(named.key, "write" | "show" | "sockets")) {
+            walls.check_grant(named, &sealed)?;
+        }
+
+        let shown: Vec<PathBuf> = under("show").map(|named| resolve(&named.path).target).collect();
+        let insisted: Vec<PathBuf> = under("hide").map(|named| resolve(&named.path).target).collect();
+        walls.hide_well_known(&shown, &insisted)?;
+        for named in under("hide") {
+            walls.hide_named(named)?;
+        }
+        sealed.iter().for_each(|path| walls.hide(path, false));
+        walls.sealed = sealed.iter().map(|path| resolve(path).target).collect();
+        walls.show_through(&shown, &insisted);
+        for named in under("sockets") {
+            walls.grant_socket(named)?;
+        }
+
+        walls.guarded = walls.what_runs_later();
+        let wanted = under("read_only").map(|named| &named.path).chain(effective.paths()).cloned();
+        for path in wanted.chain(walls.guarded.clone()).chain(http_client::authorities::trusted_files()) {
+            walls.protect(&path);
+        }
+        walls.pin_ancestors();
+        for named in under("write").filter(|named| !named.built_in) {
+            if walls
+                .nearest(&resolve(&named.path).target)
+                .is_some_and(|mount| !matches!(mount.access, Access::Write | Access::Pinned))
+            {
+                walls.notes.push(named.note("is protected, and stays so"));
+            }
+        }
+        Ok(walls)
+    }
+
+    fn named_paths<'a>(&mut self, policy: &'a Policy) -> Result<Vec<Named<'a>>, UserError> {
+        let mut all = Vec::new();
+        for (source, grants) in policy.grants() {
+            let defined_by_user =
+                |name: &str| policy.layers().iter().any(|layer| layer.document.bundles.contains_key(name));
+            let built_in = source.bundle.as_deref().is_some_and(|name| is_built_in(name) && !defined_by_user(name));
+            for (key, paths) in grants.files.lists() {
+                for written in paths {
+                    let mut named = Named { key, written, source: source.clone(), path: PathBuf::new(), built_in };
+                    match self.run_scope.places.path(written) {
+                        Ok(path) => named.path = path,
+                        // Without the grant the run is only tighter; without the protection it is not.
+                        Err(error) if matches!(key, "show" | "sockets") => {
+                            self.notes.push(format!("`files.{key}` ({source}): {}", error.what));
+                            continue;
+                        }
+                        Err(error) => {
+                            return Err(UserError {
+                                what: format!("`files.{key}` ({source}): {}", error.what),
+                                ..error
+                            });
+                        }
+                    }
+                    if key != "write" && (!built_in || key == "sockets") && !is_present(&named.path) {
+                        let consequence = match key {
+                            _ if written.contains('*') && matches!(key, "hide" | "read_only") => {
+                                return Err(named.error(
+                                    "holds a wildcard, which a path cannot",
+                                    "name each file, or their folder",
+                                ));
+                            }
+                            "hide" => "; it will be hidden if it appears",
+                            "read_only" => "; you will be told if the run makes it",
+                            _ => "",
+                        };
+                        self.notes.push(named.note(&format!("does not exist{consequence}")));
+                    }
+                    all.push(named);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    fn grant_writes<'a>(&mut self, writes: impl Iterator<Item = &'a Named<'a>>) -> Result<(), UserError> {
+        let places = self.run_scope.places.clone();
+        let (stands_in_home, mut asked_outright) = (self.run_scope.writable.is_empty(), false);
+        self.run_scope.writable.extend(git::folders_elsewhere(&places.project, &mut self.notes));
+        for named in writes {
+            if named.built_in {
+                // Where even this fails, the program could not have kept its state outside either.
+                if let Err(error) = make_private_folder(&named.path) {
+                    self.notes.push(named.note(&format!("cannot be made: {error}")));
+                    continue;
+                }
+            } else if !named.path.exists() {
+                return Err(named.error("does not exist", "make it first, or grant the folder that will hold it"));
+            }
+            let target = resolve(&named.path).target;
+            if target == Path::new("/dev")
+                || ["/proc", "/sys", "/dev/pts"].iter().any(|kernels| target.starts_with(kernels))
+            {
+                return Err(named.error(
+                    "belongs to the kernel, and would undo the walls",
+                    "name a single device, such as `/dev/nvidia0`",
+                ));
+            }
+            asked_outright |= &*named.source.layer == "flags" && !named.built_in || places.project.starts_with(&target);
+            self.run_scope.writable.push(target);
+        }
+        if stands_in_home && !asked_outright {
+            return Err(UserError::new(
+                format!("standing in {} does not make it writable: it holds your whole home", places.project.display()),
+                "change to a project's folder, or say what the run may write with `--write PATH`",
+            ));
+        }
+        self.run_scope.writable.sort();
+        self.run_scope.writable.dedup();
+        for private in ["/tmp", "/dev/shm"] {
+            self.add(&resolve(Path::new(private)).target, Access::Private);
+        }
+        // A private `/tmp` should not take the home with it.
+        for kept in places
+            .home
+            .iter()
+            .chain([&places.working])
+            .filter(|kept| kept.starts_with("/tmp") && kept.parent() != Some(Path::new("/")))
+        {
+            if kept.exists() && !self.run_scope.holds(kept) {
+                self.add(kept, Access::Show);
+            }
+        }
+        self.run_scope.writable.clone().iter().for_each(|path| self.add(path, Access::Write));
+        Ok(())
+    }
+
+    /// doorward's folders and the files of credentials, which no grant can open.
+    fn own_secrets(&self, policy: &Policy) -> Result<Vec<PathBuf>, UserError> {
+        let places = &self.run_scope.places;
+        // A folder that is not there could be made by the run.
+        for folder in [&places.settings, &places.state] {
+            make_private_folder(folder).map_err(|error| {
+                UserError::new(
+                    format!("cannot make {}: {error}", folder.display()),
+                    "set DOORWARD_HOME to a folder that you can write",
+                )
+            })?;
+        }
+        let files = policy.credentials().iter().filter_map(|lent| match &lent.credential.from {
+            SecretSource::File(path) => places.path(path).ok(),
+            _ => None,
+        });
+        let sealed: Vec<PathBuf> = [places.settings.clone(), places.state.clone()].into_iter().chain(files).collect();
+        match sealed.iter().find(|path| places.working.starts_with(resolve(path).target)) {
+            Some(folder) => Err(UserError::new(
+                format!("the working folder lies in {}, which a run never sees", folder.display()),
+                "change to a project's folder, or move DOORWARD_HOME",
+            )),
+            None => Ok(sealed),
+        }
+    }
+
+    fn check_grant(&self, named: &Named<'_>, sealed: &[PathBuf]) -> Result<(), UserError> {
+        let Resolved { target, links } = resolve(&named.path);
+        if sealed.iter().any(|sealed| target.starts_with(resolve(sealed).target)) {
+            return Err(
+                named.error("is one of doorward's own files or a credential's, which stay hidden", "remove the entry")
+            );
+        }
+        // An earlier run could have put the link there, to be granted what it points at.
+        let leaves = |link: &&PathBuf| {
+            self.run_scope.holds(link)
+                && !self.run_scope.writable.iter().any(|folder| link.starts_with(folder) && target.starts_with(folder))
+        };
+        match links.iter().find(leaves) {
+            Some(link) => Err(named.error(
+                &format!("leads through the link {}, which a run can change", link.display()),
+                &format!("if you mean {}, write that", target.display()),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn hide_named(&mut self, named: &Named<'_>) -> Result<(), UserError> {
+        let target = resolve(&named.path).target;
+        let working = &self.run_scope.places.working;
+        let reopened = self
+            .run_scope
+            .writable
+            .iter()
+            .any(|folder| working.starts_with(folder) && folder.starts_with(&target) && *folder != target);
+        if target.parent().is_none() || target == Path::new("/dev") || (working.starts_with(&target) && !reopened) {
+            return Err(named.error("holds the working folder or the run's own devices", "hide something narrower"));
+        }
+        if git::is_tracked(&self.run_scope.places.project, &target) {
+            self.notes.push(
+                named.note("is tracked by git, so its history can still be read, and `git add -A` will fail on it"),
+            );
+        }
+        self.hide(&named.path, false);
+        Ok(())
+    }
+
+    /// Opens the wanted paths that lie within something hidden or private.
+    fn show_through(&mut self, shown: &[PathBuf], insisted: &[PathBuf]) {
+        for path in shown.iter().filter(|path| path.exists() && !insisted.contains(path)) {
+            if !self.is_visible(path) {
+                self.add(path, Access::Show);
+            }
+        }
+    }
+
+    fn grant_socket(&mut self, named: &Named<'_>) -> Result<(), UserError> {
+        let Resolved { target, links } = resolve(&named.path);
+        match target.metadata() {
+            Ok(found) if found.file_type().is_socket() => {}
+            Ok(_) => return Err(named.error("is not a socket", "name the socket itself")),
+            Err(_) => return Ok(()),
+        }
+        let is_master = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| {
+                MASTER_SOCKETS.iter().any(|master| name == *master) || name.to_string_lossy().starts_with("docker")
+            })
+        };
+        if links.iter().chain([&target]).any(is_master) {
+            self.master_sockets.push(named.path.clone());
+        }
+        for link in links.iter().filter(|link| !self.is_visible(link)).collect::<Vec<_>>() {
+            self.add(link, Access::Show);
+        }
+        self.add(&target, Access::Socket);
+        Ok(())
+    }
+
+    /// Makes a path read-only wherever the run could otherwise change what it leads to.
+    fn protect(&mut self, path: &Path) {
+        let Resolved { target, links } = resolve(path);
+        self.pin_links(links);
+        if self.run_scope.holds(&target) && self.is_visible(&target) {
+            match is_present(&target) {
+                true => self.add(&target, Access::ReadOnly),
+                false => drop(self.absent.insert(target)),
+            }
+        }
+    }
+
+    /// A protected path could be dodged by renaming a folder above it and making a new one.
+    fn pin_ancestors(&mut self) {
+        let guards = self.mounts.iter().filter(|mount| mount.access.protects());
+        let ancestors = guards
+            .filter(|mount| self.run_scope.holds(&mount.path) && is_present(&mount.path))
+            .flat_map(|mount| mount.path.ancestors().skip(1));
+        let loose = ancestors.filter(|folder| {
+            self.nearest(folder).is_some_and(|mount| mount.access == Access::Write && mount.path != *folder)
+        });
+        let loose: BTreeSet<PathBuf> = loose.map(Path::to_owned).collect();
+        loose.iter().for_each(|folder| self.add(folder, Access::Pinned));
+    }
+}
