@@ -1,58 +1,14 @@
 //! Reads a record line by line, while it may still be growing.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-use serde::Deserialize;
-use serde_json::{Map, Value};
-
 use crate::chain::MAX_LINE;
-use crate::open_regular;
+use crate::{Line, LineKeys, open_regular};
 
 pub struct Reader {
     file: BufReader<File>,
-}
-
-pub struct Line {
-    /// As stored, without the newline.
-    pub bytes: Vec<u8>,
-}
-
-/// The fields by which lines are sorted and searched. They are much cheaper to read than all of them.
-#[derive(Default, Deserialize)]
-pub struct LineKeys<'a> {
-    pub seq: Option<u64>,
-    #[serde(borrow, default)]
-    pub time: Cow<'a, str>,
-    #[serde(borrow, default)]
-    pub kind: Cow<'a, str>,
-    #[serde(borrow, default)]
-    pub prev: Cow<'a, str>,
-    // A kind that is not known yet may give these names to something other than text.
-    #[serde(default)]
-    pub child: Value,
-    #[serde(default)]
-    pub host: Value,
-    #[serde(default)]
-    pub verdict: Value,
-    #[serde(default)]
-    pub reason: Value,
-}
-
-impl<'a> LineKeys<'a> {
-    /// Empty if `line` is no line of a record.
-    pub fn of(line: &'a [u8]) -> Self {
-        serde_json::from_slice(line).unwrap_or_default()
-    }
-}
-
-impl Line {
-    /// Empty if the line is not a JSON object.
-    pub fn fields(&self) -> Map<String, Value> {
-        serde_json::from_slice(&self.bytes).unwrap_or_default()
-    }
 }
 
 impl Reader {
