@@ -37,12 +37,12 @@ pub fn explanation(case: &Case, decision: &Decision<'_>) -> String {
         (None, None, _) => "by `unlisted`".to_owned(),
     };
     let reason = decision.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-    let remark = match decision {
+    let suffix = match decision {
         Decision { enforced: false, .. } => "; a dry run lets it through",
         Decision { inspect: true, verdict: Verdict::Allow, .. } if case.method.is_none() => {
             "; each request is judged on its own"
         }
         _ => "",
     };
-    format!("{reason}: {}{remark}", why)
+    format!("{reason}: {}{suffix}", why)
 }

@@ -6,7 +6,7 @@ pub(crate) trait Choice: Copy + 'static {
     const WORDS: &[&str];
     const VALUES: &[Self];
 
-    /// `kind` is what the mistake calls `text`.
+    /// `kind` is what the error calls `text`.
     fn parse(kind: &str, text: &str) -> Result<Self, UserError> {
         let place = Self::WORDS.iter().position(|word| word.eq_ignore_ascii_case(text.trim()));
         place.map(|place| Self::VALUES[place]).ok_or_else(|| UserError::unknown(kind, text, Self::WORDS))
@@ -17,6 +17,7 @@ macro_rules! choice {
     ($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal),* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(schemars::JsonSchema)]
         pub enum $name { $(#[serde(rename = $word)] $variant),* }
 
         impl $crate::choice::Choice for $name {

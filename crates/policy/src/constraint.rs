@@ -2,48 +2,59 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::section::is_default;
 use crate::{ToolPattern, UserError};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Constraint {
+    /// `SERVER/TOOL`, or an annotation.
     pub tool: ToolPattern,
-    /// A dot leads into an object.
+    /// Its name. A dot leads into an object.
     pub argument: String,
+    /// It may be missing.
     #[serde(skip_serializing_if = "is_default")]
     pub optional: bool,
+    /// A path under one of these folders.
     #[serde(skip_serializing_if = "is_default")]
     pub under: BTreeSet<String>,
+    /// A URL that the network rules allow.
     #[serde(skip_serializing_if = "is_default")]
     pub url: bool,
+    /// The same, and with `https://`.
     #[serde(skip_serializing_if = "is_default")]
     pub https_only: bool,
+    /// A regular expression for the whole text.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) pattern: Option<Shape>,
+    pub(crate) pattern: Option<FullMatch>,
+    /// In characters.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) min_length: Option<i64>,
+    /// In characters.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) max_length: Option<i64>,
+    /// The least number.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) min: Option<i64>,
+    /// The greatest number.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) max: Option<i64>,
 }
 
 /// A regular expression that must match a whole text. It compares as it was written.
-#[derive(Clone, Debug)]
-pub(crate) struct Shape(String, regex_automata::meta::Regex);
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "String")]
+pub(crate) struct FullMatch(String, regex_automata::meta::Regex);
 
 impl Constraint {
     /// All of it that needs neither files nor network rules. The error ends "the argument ...".
     pub fn check_shape(&self, value: &Value) -> Result<(), String> {
-        let within = |number: f64, (least, most): (Option<i64>, Option<i64>), unit: &str| {
-            let under =
-                least.filter(|least| number < *least as f64).map(|least| format!("must be at least {least}{unit}"));
-            let over = most.filter(|most| number > *most as f64).map(|most| format!("must be at most {most}{unit}"));
+        let within = |number: f64, (min, max): (Option<i64>, Option<i64>), unit: &str| {
+            let under = min.filter(|min| number < *min as f64).map(|min| format!("must be at least {min}{unit}"));
+            let over = max.filter(|max| number > *max as f64).map(|max| format!("must be at most {max}{unit}"));
             under.or(over).map_or(Ok(()), Err)
         };
         if self.min.or(self.max).is_some() {
@@ -54,7 +65,7 @@ impl Constraint {
             within(text()?.chars().count() as f64, (self.min_length, self.max_length), " characters long")?;
         }
         match &self.pattern {
-            Some(Shape(written, regex)) if !regex.is_match(text()?) => {
+            Some(FullMatch(written, regex)) if !regex.is_match(text()?) => {
                 Err(format!("must match '{written}' as a whole"))
             }
             _ => Ok(()),
@@ -62,7 +73,7 @@ impl Constraint {
     }
 }
 
-impl Shape {
+impl FullMatch {
     /// With the memory that it takes.
     pub(crate) fn parse(text: &str) -> Result<(Self, usize), UserError> {
         let regex = crate::pattern::for_whole_text(text)?;
@@ -71,27 +82,27 @@ impl Shape {
     }
 }
 
-impl PartialEq for Shape {
+impl PartialEq for FullMatch {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
     }
 }
 
-impl Eq for Shape {}
+impl Eq for FullMatch {}
 
-impl PartialOrd for Shape {
+impl PartialOrd for FullMatch {
     fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl Ord for Shape {
+impl Ord for FullMatch {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         self.0.cmp(&other.0)
     }
 }
 
-impl Serialize for Shape {
+impl Serialize for FullMatch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.0.serialize(serializer)
     }

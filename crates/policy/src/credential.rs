@@ -5,50 +5,60 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use crate::judge::Request;
-use crate::{Host, Rule, UserError};
+use crate::{Host, Request, Rule, UserError};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// A secret that the door adds to requests.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Credential {
+    /// One source.
     pub from: SecretSource,
+    /// The requests that carry it. This allows nothing.
     pub to: BTreeSet<Rule>,
-    /// In lower case.
+    // Kept in lower case.
+    /// `Authorization` if not given.
+    #[schemars(skip_serializing_if = "is_default")]
     pub header: String,
     #[serde(flatten)]
     pub form: Form,
-    /// The variable that holds a stand-in inside the run.
+    /// The variable that holds a stand-in inside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placeholder: Option<String>,
-    /// How long a value from a command is good for.
+    /// How long a command's value is good for.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_duration")]
+    #[schemars(with = "String")]
     pub ttl: Option<Duration>,
     /// Its place among a bundle's alternatives, which the normal form would otherwise lose.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub(crate) rank: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SecretSource {
+    /// A variable.
     Env(String),
+    /// A file.
     File(String),
+    /// A program and its arguments.
     Command(Vec<String>),
-    /// A name in the `secrets` of a push to the daemon.
+    /// A secret of a push to the daemon.
     Pushed(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Form {
-    /// The header's value, with `{}` where the secret goes.
+    /// The header's value, with `{}` for the secret.
     Value(String),
-    /// HTTP Basic, with this user and the secret as the password.
+    /// Send it as this user's password.
     BasicUser(String),
 }
 
-/// A credential in an effective policy.
+/// A credential in an effective policy, with its full name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lent {
     /// `NAME`, or `BUNDLE/NAME`.
@@ -58,7 +68,7 @@ pub struct Lent {
 }
 
 impl Lent {
-    /// The narrowest of its rules that takes in every reading of the request.
+    /// The narrowest of its rules that matches every reading of the request.
     pub(crate) fn rule_for(&self, host: &Host, port: u16, request: &Request<'_>) -> Option<&Rule> {
         let readings = request.readings.as_ref()?;
         let fits = |rule: &&Rule| {
@@ -74,7 +84,7 @@ impl Lent {
         self.bundle.is_some() && self.bundle == other.bundle && self.credential.to == other.credential.to
     }
 
-    pub(crate) fn sends_the_same_as(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_secret_and_header(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.credential, &other.credential);
         (&ours.from, &ours.header, &ours.form) == (&theirs.from, &theirs.header, &theirs.form)
     }
@@ -85,7 +95,7 @@ pub(crate) fn conflicts(lent: &[Lent]) -> Vec<UserError> {
     let pairs = lent.iter().enumerate().flat_map(|(n, first)| lent[n + 1..].iter().map(move |second| (first, second)));
     // Two bundles that offer the same alternatives do not compete.
     let has_twin = |one: &Lent, bundle: &Arc<str>| {
-        lent.iter().any(|other| other.bundle.as_ref() == Some(bundle) && other.sends_the_same_as(one))
+        lent.iter().any(|other| other.bundle.as_ref() == Some(bundle) && other.has_same_secret_and_header(one))
     };
     let conflict = |(first, second): (&Lent, &Lent)| {
         let both_bundled = match (&first.bundle, &second.bundle) {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{Case, Floor, Host, Space, Target, UserError};
@@ -24,7 +25,8 @@ pub const OWN_SECRETS: &[&str] = &[
 ];
 
 /// `syslog`, or a URL that holds no secret, spelt so that it reads in only one way.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[schemars(with = "String")]
 pub struct Destination(String);
 
 impl Destination {

@@ -1,4 +1,4 @@
-//! The name of a document's meaning.
+//! The digest of a policy's normal form.
 
 use std::fmt;
 

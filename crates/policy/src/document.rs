@@ -1,29 +1,17 @@
 //! A policy document, as written. It serialises to its normal form: sets sorted, rules
-//! normalised, and nothing that was left unsaid.
+//! normalised, and nothing that was not given.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
-use ipnet::Ipv4Net;
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use crate::choice::{Choice, choice};
+use crate::choice::choice;
 use crate::section::{Join, section};
-use crate::{Credential, Destination, Digest, Kill, Period, Posture, Rule, Server, Size, Tools, When};
-
-// Each is ordered from lenient to strict.
-choice!(Verdict { Allow "allow", Ask "ask", Deny "deny" });
-choice!(Mode { DryRun "dry-run", Enforce "enforce" });
-choice!(Inspect { Needed "needed", All "all" });
-choice!(OnFound { Report "report", Redact "redact", Deny "deny" });
-choice!(
-    /// Who writes what a bundle's hosts return.
-    Origin { Trusted "trusted", Untrusted "untrusted" }
-);
-choice!(
-    /// The lists of rules under `[network]`.
-    List { AllowPrivate "allow_private", Allow "allow", Ask "ask", Deny "deny" }
-);
+use crate::{
+    Bundle, Destination, Digest, Grants, Kill, Mode, OnFound, Period, Posture, SecretSource, Server, Size, Tools,
+    Verdict,
+};
 
 choice!(
     /// What a run can be required to leave in its record. It sorts as its words do, for the digest.
@@ -35,111 +23,105 @@ choice!(
 choice!(Protocol { Protobuf "http/protobuf", Json "http/json" });
 
 section!(Document {
+    /// Bundles.
     #[serde(rename = "use")]
     uses: BTreeSet<String>,
+    /// A dry run lets through what no rule names.
     mode: Option<Mode>,
     #[serde(flatten)]
     grants: Grants,
+    /// Limits.
     limits: Limits,
+    /// Scanning of inspected requests.
     secrets: Secrets,
+    /// Guards.
     guard: Guard,
+    /// Rules are `SERVER/TOOL` with `*` for any text, or `@read-only`, `@destructive` or `@open-world`.
     tools: Tools,
+    /// MCP servers that the supervisor starts, by name.
     servers: BTreeMap<String, Server>,
+    /// The kill switch.
     kill: Kill,
+    /// What must be true of the machine.
     posture: Posture,
+    /// The run's record.
     record: Record,
+    /// The run as an OpenTelemetry trace.
     telemetry: Telemetry,
+    // A `[[when]]` cannot hold these two, so `schema` adds them at the top alone.
+    #[schemars(skip)]
     bundles: BTreeMap<String, Bundle>,
+    #[schemars(skip)]
     when: Vec<When>,
     #[serde(skip)]
     stated: Stated,
 });
 
-/// The lists that a file gives, be it empty: by those a ceiling bounds.
+/// The lists that a file gives, even empty ones. A ceiling restricts only those.
 type Stated = BTreeSet<&'static str>;
 
-section!(
-    /// A named, reusable piece of policy.
-    Bundle {
-        description: Option<String>,
-        origin: Option<Origin>,
-        #[serde(rename = "use")]
-        uses: BTreeSet<String>,
-        #[serde(flatten)]
-        grants: Grants,
-    }
-);
-
-section!(
-    /// The sections that a bundle may hold too.
-    Grants {
-        network: Network,
-        files: Files,
-        env: Env,
-        credentials: BTreeMap<String, Credential>,
-    }
-);
-
-section!(Network {
-    allow: BTreeSet<Rule>,
-    allow_private: BTreeSet<Rule>,
-    ask: BTreeSet<Rule>,
-    deny: BTreeSet<Rule>,
-    unlisted: Option<Verdict>,
-    inspect: Option<Inspect>,
-    #[serde(serialize_with = "as_text")]
-    synthetic_range: Option<Ipv4Net>,
-});
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct When {
+    /// All must match; `*` stands for any text.
+    #[schemars(extend("additionalProperties" = { "type": "string", "description": "A pattern." }))]
+    pub labels: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub document: Document,
+}
 
 section!(Limits {
+    /// Open at once.
     connections: Option<u32>,
+    /// Open at once to one host.
     connections_per_host: Option<u32>,
+    /// The most that the run may send, such as `500 MB`.
     upload: Option<Size>,
+    /// When the run is stopped, such as `8h`.
     duration: Option<Period>,
+    /// It is stopped after this long in which nothing passed its door.
     idle: Option<Period>,
 });
 
-section!(
-    /// Paths stand as written: `~` and `$NAME` are expanded on the machine that runs.
-    Files {
-        write: BTreeSet<String>,
-        read_only: BTreeSet<String>,
-        hide: BTreeSet<String>,
-        show: BTreeSet<String>,
-        sockets: BTreeSet<String>,
-        nested_sandboxes: Option<bool>,
-    }
-);
-
-section!(Env {
-    pass: BTreeSet<String>,
-    set: BTreeMap<String, String>,
-});
-
 section!(Secrets {
+    /// What happens to every secret. Without it, that depends on the secret and its host.
     on_found: Option<OnFound>,
+    /// Your own kinds of secret.
+    #[schemars(extend("additionalProperties" = { "type": "string", "description": "A regular expression." }))]
     patterns: BTreeMap<String, String>,
 });
 
 section!(Guard {
+    /// What happens to credentialed writes after untrusted content.
     after_untrusted: Option<Verdict>,
+    /// How long a question waits for its answer.
     approval_timeout: Option<Period>,
+    /// A program and its arguments, run for each question.
     approval_hook: Option<Vec<String>>,
+    /// A URL that is told of each question, and may answer.
     approval_webhook: Option<Destination>,
+    /// False refuses every run that would be degraded or unenforced.
     allow_degraded: Option<bool>,
+    /// False refuses `--allow-unenforced`.
     allow_unenforced: Option<bool>,
 });
 
 section!(Record {
+    /// Each line waits for the disk.
     sync: Option<bool>,
+    /// Seals an evidence archive at the end of the run.
     seal: Option<bool>,
+    /// Seals one, and uploads it to DOORWARD_EXPORT_URL.
     export: Option<bool>,
+    /// Seals one, which says what of this is missing.
     require: BTreeSet<Evidence>,
+    /// Who gets the checkpoints: `syslog`, or an HTTPS URL.
     witness: BTreeSet<Destination>,
 });
 
 section!(Telemetry {
+    /// The base URL of an OTLP collector.
     endpoint: Option<Destination>,
+    /// How the trace is sent.
     protocol: Option<Protocol>,
 });
 
@@ -214,6 +196,11 @@ impl Document {
         })
     }
 
+    /// Where the secrets of its servers come from. The run itself must not get at them.
+    pub fn sources_of_servers(&self) -> impl Iterator<Item = &SecretSource> {
+        self.servers.values().flat_map(|server| server.grants.credentials.values()).map(|credential| &credential.from)
+    }
+
     pub fn digest(&self) -> Digest {
         Digest::of(&self.normal())
     }
@@ -229,55 +216,8 @@ impl Limits {
     }
 }
 
-impl Files {
-    /// Each list of paths, with its key.
-    pub fn lists(&self) -> [(&'static str, &BTreeSet<String>); 5] {
-        [
-            ("write", &self.write),
-            ("read_only", &self.read_only),
-            ("hide", &self.hide),
-            ("show", &self.show),
-            ("sockets", &self.sockets),
-        ]
-    }
-}
-
-impl Network {
-    pub fn list(&self, list: List) -> &BTreeSet<Rule> {
-        match list {
-            List::Allow => &self.allow,
-            List::AllowPrivate => &self.allow_private,
-            List::Ask => &self.ask,
-            List::Deny => &self.deny,
-        }
-    }
-
-    pub fn list_mut(&mut self, list: List) -> &mut BTreeSet<Rule> {
-        match list {
-            List::Allow => &mut self.allow,
-            List::AllowPrivate => &mut self.allow_private,
-            List::Ask => &mut self.ask,
-            List::Deny => &mut self.deny,
-        }
-    }
-
-    pub fn extend(&mut self, rules: impl IntoIterator<Item = (List, Rule)>) {
-        for (list, rule) in rules {
-            self.list_mut(list).insert(rule);
-        }
-    }
-
-    pub fn rules(&self) -> impl Iterator<Item = (List, &Rule)> {
-        List::VALUES.iter().flat_map(|&list| self.list(list).iter().map(move |rule| (list, rule)))
-    }
-}
-
 impl Join for Vec<When> {
     fn join(&mut self, later: &Self) {
         self.extend_from_slice(later);
     }
-}
-
-fn as_text<S: Serializer>(value: &Option<impl fmt::Display>, serializer: S) -> Result<S::Ok, S::Error> {
-    value.as_ref().map(ToString::to_string).serialize(serializer)
 }

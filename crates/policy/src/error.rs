@@ -1,4 +1,4 @@
-//! Something that a user wrote and that cannot stand, with the way to mend it.
+//! An error in what a user wrote, with a hint on how to fix it.
 
 use std::fmt;
 
@@ -13,12 +13,12 @@ impl UserError {
         Self { what: what.into(), hint: hint.into() }
     }
 
-    /// What is wrong and how to mend it, from a message that has been made text.
+    /// What is wrong and its hint, from a message that has been made text.
     pub fn parts_of(message: &str) -> Option<(&str, &str)> {
         message.split_once("\n    hint: ")
     }
 
-    /// A word that is none of the `known` ones. The mend is the nearest, or else the whole list.
+    /// A word that is none of the `known` ones. The hint is the nearest, or else the whole list.
     pub fn unknown(kind: &str, word: &str, known: &[&str]) -> Self {
         let lower = word.trim().to_lowercase();
         let nearest = known

@@ -1,4 +1,4 @@
-//! The floor under every policy: which addresses are private, and which are never reachable.
+//! The address rules that hold under every policy: which addresses are private, and which are never reachable.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;

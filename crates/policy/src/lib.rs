@@ -3,7 +3,6 @@
 
 #![forbid(unsafe_code)]
 
-mod ceiling;
 mod checked;
 mod choice;
 mod compare;
@@ -16,6 +15,7 @@ mod document;
 mod effective;
 mod error;
 mod floor;
+mod grants;
 mod host;
 mod hours;
 mod import;
@@ -28,17 +28,19 @@ mod pattern;
 mod pushed;
 mod quantity;
 mod reason;
+mod request;
 mod rule;
 mod schema;
 mod section;
 mod servers;
 mod suggest;
 mod target;
+mod tool_pattern;
 mod tools;
+mod verdict;
 mod when;
 mod write;
 
-pub use ceiling::{Ceiling, MACHINE_LABELS};
 pub use checked::{Checked, explanation};
 pub use compare::{Change, Difference, compare, compare_documents, compare_network, lifted};
 pub use complexity::{Complexity, TooLarge};
@@ -46,27 +48,27 @@ pub use constraint::Constraint;
 pub use credential::{Credential, Form, Lent, SecretSource};
 pub use destination::{Destination, OWN_SECRETS};
 pub use digest::Digest;
-pub use document::{
-    Bundle, Document, Env, Evidence, Files, Grants, Guard, Inspect, Limits, List, Mode, Network, OnFound, Origin,
-    Protocol, Record, Secrets, Telemetry, Verdict,
-};
-pub use effective::{Policy, SecretActions, SecretKind, WriteHost};
+pub use document::{Document, Evidence, Guard, Limits, Protocol, Record, Secrets, Telemetry, When};
+pub use effective::{Ceiling, Context, MACHINE_LABELS, Policy, Resolve, SecretActions, SecretKind, WriteHost};
 pub use error::UserError;
 pub use floor::{Floor, Space};
+pub use grants::{Bundle, Env, Files, Grants, Network};
 pub use host::{Host, Name};
 pub use hours::Hours;
 pub use import::{Imported, import};
-pub use judge::{Decision, Entry, Question, Request};
-pub use layers::{Context, Layer, Resolve, Source};
+pub use judge::{Decision, Entry};
+pub use layers::{Layer, Source};
 pub use load::{Loaded, Problems, bundles_defined, decode, load, load_among};
 pub use oversight::{Kill, OnFailure, Posture, Requirement, Signal, Step, Trigger};
 pub use pushed::PUSHED;
 pub use quantity::{Period, Size};
 pub use reason::Reason;
-pub use rule::{HostPattern, Port, Rule};
+pub use request::{Question, Request};
+pub use rule::{HostPattern, List, Port, Rule};
 pub use schema::schema;
 pub use servers::{Server, server_name, server_url, unreserved};
 pub use suggest::{Need, suggest};
 pub use target::{Case, Target};
-pub use tools::{Rate, Recorded, ToolDecision, ToolPattern, ToolUse, Tools, Traits};
-pub use when::When;
+pub use tool_pattern::{ToolPattern, ToolUse, Traits};
+pub use tools::{Rate, Recorded, ToolDecision, Tools};
+pub use verdict::{Inspect, Mode, OnFound, Origin, Verdict};

@@ -1,14 +1,15 @@
-//! What keeps a person in charge of a run: `[kill]` and `[posture]`.
+//! `[kill]` and `[posture]`: the kill switch, and the checks of the machine.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::choice::{Choice, choice};
 use crate::section::{is_default, section};
-use crate::{Destination, Document, Period};
+use crate::{Destination, Period};
 
 // These sets sort as their words do, for the digest.
 choice!(Step { Close "close", DropCredentials "drop-credentials", Freeze "freeze", Kill "kill", Seal "seal" });
@@ -23,30 +24,45 @@ choice!(Signal {
 choice!(OnFailure { Warn "warn", Deny "deny", Kill "kill" });
 
 section!(Kill {
+    /// What a trigger does. All of them if not given.
     steps: Option<BTreeSet<Step>>,
+    /// The triggers that are armed.
     on: BTreeSet<Trigger>,
+    /// So many refusals are a burst.
     burst: Option<u32>,
+    /// If they come within this time.
     burst_within: Option<Period>,
+    /// The longest wait for an outside monitor's heartbeat.
     heartbeat: Option<Period>,
+    /// A file that stops the run once it holds the run's token.
     sentinel: Option<String>,
+    /// A loopback address and port for the run's status endpoint.
     listen: Option<SocketAddr>,
 });
 
 section!(Posture {
+    /// How often the signals are read.
     interval: Option<Period>,
+    /// The signals.
     require: BTreeSet<Requirement>,
 });
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// A signal that must pass.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Requirement {
+    /// What is read.
     pub signal: Signal,
-    /// The users, ids or hours, of which one must fit.
+    /// For `user`, `machine-id` and `hours`: one of these must fit.
     #[serde(skip_serializing_if = "is_default")]
     pub is: BTreeSet<String>,
+    /// For `command`: a program and its arguments, which must succeed.
     #[serde(skip_serializing_if = "is_default")]
     pub command: Vec<String>,
+    /// For `url`: it must answer with a status of 2xx.
     #[serde(skip_serializing_if = "is_default")]
     pub url: Option<Destination>,
+    /// `deny` if not given.
+    #[schemars(skip_serializing_if = "is_default")]
     pub on_failure: OnFailure,
 }
 
@@ -81,8 +97,8 @@ impl Requirement {
         Self { signal, is: BTreeSet::new(), command: Vec::new(), url: None, on_failure: OnFailure::Warn }
     }
 
-    /// Whether whatever fails `other` fails this one too, and fares no better.
-    pub(crate) fn demands_as_much_as(&self, other: &Self) -> bool {
+    /// Whether whatever fails `other` fails this one too, with a consequence at least as strict.
+    pub(crate) fn is_at_least_as_strict_as(&self, other: &Self) -> bool {
         (self.signal, &self.command, &self.url) == (other.signal, &other.command, &other.url)
             && self.is.is_subset(&other.is)
             && self.on_failure >= other.on_failure
@@ -99,35 +115,5 @@ impl std::fmt::Display for Requirement {
             .chain(self.command.first().cloned())
             .chain(self.url.iter().map(ToString::to_string));
         f.write_str(format!("{} {}", self.signal, Vec::from_iter(about).join(", ")).trim_end())
-    }
-}
-
-impl Document {
-    /// Puts in `last` what this ceiling says of these matters, where that is stricter than `joined`.
-    pub(crate) fn tighten_oversight(&self, joined: &Self, last: &mut Self) {
-        fn if_less<T: Ord + Copy>(limit: Option<T>, own: Option<T>) -> Option<T> {
-            limit.filter(|limit| own.is_none_or(|own| *limit < own))
-        }
-        last.limits.upload = if_less(self.limits.upload, joined.limits.upload);
-        last.limits.duration = if_less(self.limits.duration, joined.limits.duration);
-        last.limits.idle = if_less(self.limits.idle, joined.limits.idle);
-        last.guard.approval_timeout = if_less(self.guard.approval_timeout, Some(joined.guard.timeout()));
-        last.guard.approval_hook.clone_from(&self.guard.approval_hook);
-        last.guard.approval_webhook.clone_from(&self.guard.approval_webhook);
-
-        // A trigger that a ceiling arms must not be blunted by the policy's steps or thresholds.
-        let (limit, arms) = (&self.kill, |trigger| self.kill.on.contains(&trigger));
-        let binds_steps = limit.steps.is_some() || !limit.on.is_empty();
-        let binds_burst = limit.burst.is_some() || limit.burst_within.is_some() || arms(Trigger::RefusalBurst);
-        last.kill = Kill {
-            steps: binds_steps.then(|| &limit.chosen_steps() | &joined.kill.chosen_steps()),
-            burst: binds_burst.then(|| limit.burst().0.min(joined.kill.burst().0)),
-            burst_within: binds_burst.then(|| limit.burst().1.max(joined.kill.burst().1)),
-            heartbeat: if_less(limit.heartbeat, joined.kill.heartbeat),
-            ..limit.clone()
-        };
-        let binds_interval = self.posture != Posture::default();
-        let interval = if_less(binds_interval.then(|| self.posture.every()), Some(joined.posture.every()));
-        last.posture = Posture { interval, require: self.posture.require.clone() };
     }
 }

@@ -1,4 +1,4 @@
-//! The regular expressions that users write.
+//! The regular expressions and wildcards that users write.
 
 use regex_automata::meta::{BuildError, Regex};
 use regex_automata::util::syntax;
@@ -54,4 +54,14 @@ fn explain(error: &BuildError, hint: &str) -> UserError {
         _ => error.to_string(),
     };
     UserError::new(format!("the pattern does not compile: {why}"), hint)
+}
+
+/// `*` in `pattern` stands for any text.
+pub(crate) fn label_matches(pattern: &str, value: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == value };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = value.strip_prefix(first).and_then(|value| value.strip_suffix(last));
+    between.is_some_and(|between| {
+        middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)).is_some()
+    })
 }

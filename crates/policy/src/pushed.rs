@@ -53,20 +53,20 @@ impl Bundle {
 }
 
 /// The rules by which the daemon's own layers open private space.
-pub(crate) fn own_openings(entries: &[Entry]) -> Index {
+pub(crate) fn own_private_rules(entries: &[Entry]) -> Index {
     let opens = |entry: &&Entry| entry.list != List::Deny && entry.opens_private_space();
     Index::new(entries.iter().filter(|entry| &*entry.source.layer != PUSHED).filter(opens).cloned().collect())
 }
 
 impl Policy {
-    /// `decision`, unless it leads to a private address on the word of a push alone.
-    pub(crate) fn bound_push<'a>(
+    /// `decision`, unless it leads to a private address only because a push allows that.
+    pub(crate) fn restrict_pushed<'a>(
         &self,
         decision: Decision<'a>,
         question: &Question<'_>,
         floor: &Floor,
     ) -> Decision<'a> {
-        let Some(own) = &self.own_openings else { return decision };
+        let Some(own) = &self.own_private_rules else { return decision };
         let address = if let Host::Address(address) = question.host { Some(*address) } else { question.resolved };
         if address.is_none_or(|address| floor.space(address) != Space::Private) || decision.refuses() {
             return decision;

@@ -1,4 +1,4 @@
-//! The closed vocabulary of refusals.
+//! The fixed list of reasons for a refusal.
 
 use std::fmt;
 

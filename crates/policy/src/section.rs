@@ -6,11 +6,12 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// A table in which what is unsaid stays out of the normal form.
+/// A table whose keys are all optional, and stay out of the normal form unless given. A field's doc comment is the
+/// key's description in the JSON Schema and in the manual.
 macro_rules! section {
     ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, schemars::JsonSchema)]
         pub struct $name {
             $($(#[$attribute])* #[serde(skip_serializing_if = "crate::section::is_default")] pub $field: $type,)*
         }

@@ -1,9 +1,9 @@
 //! What `check` is asked about: a URL, or `HOST[:PORT]`.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use crate::host::{parse_port, scheme_port, split_port};
-use crate::{Decision, Floor, Host, Policy, Question, Reason, Request, UserError};
+use crate::{Host, UserError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -60,22 +60,5 @@ impl Case {
             return Err(UserError::new("the target is an address already", "a resolved address goes with a name"));
         }
         Ok(Self { method: method.or_else(|| target.path.as_ref().map(|_| "GET".into())), target, resolved })
-    }
-
-    pub fn judge<'p>(&self, policy: &'p Policy, floor: &Floor) -> Decision<'p> {
-        self.ask(|question| policy.judge_as_the_door_does(question, floor))
-    }
-
-    pub(crate) fn ask<'p>(&self, judge: impl FnOnce(&Question<'_>) -> Decision<'p>) -> Decision<'p> {
-        let Ok(host) = &self.target.host else { return Decision::refusal(Reason::InvalidName) };
-        let request = self
-            .method
-            .as_ref()
-            .map(|method| Request::new(method, self.target.path.as_deref().unwrap_or("/"), self.target.secure));
-        // `localhost` is the one name whose address is known without a lookup.
-        let resolved = self
-            .resolved
-            .or_else(|| matches!(host, Host::Name(name) if name.is_localhost()).then(|| Ipv4Addr::LOCALHOST.into()));
-        judge(&Question { host, port: self.target.port, resolved, request: request.as_ref() })
     }
 }

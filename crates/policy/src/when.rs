@@ -1,33 +1,15 @@
-//! `[[when]]`: policy for some seats or machines.
+//! `[[when]]`: policy that applies only to runs with certain labels.
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
+use crate::pattern::label_matches;
 use crate::section::Join;
-use crate::{Document, Layer, UserError};
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct When {
-    /// All must match. `*` stands for any text.
-    pub labels: BTreeMap<String, String>,
-    #[serde(flatten)]
-    pub document: Document,
-}
+use crate::{Layer, UserError, When};
 
 impl When {
     fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
         self.labels.iter().all(|(key, pattern)| labels.get(key).is_some_and(|value| label_matches(pattern, value)))
     }
-}
-
-pub(crate) fn label_matches(pattern: &str, value: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == value };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = value.strip_prefix(first).and_then(|value| value.strip_suffix(last));
-    between.is_some_and(|between| {
-        middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)).is_some()
-    })
 }
 
 impl Layer {

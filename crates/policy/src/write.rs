@@ -7,26 +7,26 @@ use serde_json::{Map, Value};
 use crate::Document;
 
 /// Gives the comment for a line, from the keys that lead to it and its value.
-type Remark<'a> = &'a dyn Fn(&[&str], &Value) -> Option<String>;
+type Comment<'a> = &'a dyn Fn(&[&str], &Value) -> Option<String>;
 
 impl Document {
     pub fn to_toml(&self) -> String {
         self.to_toml_with(&|_, _| None)
     }
 
-    pub(crate) fn to_toml_with(&self, remark: Remark<'_>) -> String {
+    pub(crate) fn to_toml_with(&self, comment_for: Comment<'_>) -> String {
         let mut text = format!("version = {}\n", Self::VERSION);
         if let Value::Object(table) = serde_json::json!(self) {
-            write_table(&mut text, &[], &table, remark);
+            write_table(&mut text, &[], &table, comment_for);
             for when in table.get("when").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_object) {
-                write_table(&mut text, &["when"], when, remark);
+                write_table(&mut text, &["when"], when, comment_for);
             }
         }
         text
     }
 }
 
-fn write_table(text: &mut String, keys: &[&str], table: &Map<String, Value>, remark: Remark<'_>) {
+fn write_table(text: &mut String, keys: &[&str], table: &Map<String, Value>, comment_for: Comment<'_>) {
     let is_section = |key: &str, value: &Value| {
         value.is_object()
             && (key != "from" || !keys.contains(&"credentials"))
@@ -37,14 +37,14 @@ fn write_table(text: &mut String, keys: &[&str], table: &Map<String, Value>, rem
     if keys == ["when"] {
         text.push_str("\n[[when]]\n");
     } else if !keys.is_empty() && (!settings.is_empty() || sections.is_empty()) {
-        let _ = writeln!(text, "\n[{}]", Vec::from_iter(keys.iter().map(|key| quoted_if_need_be(key))).join("."));
+        let _ = writeln!(text, "\n[{}]", Vec::from_iter(keys.iter().map(|key| toml_key(key))).join("."));
     }
     for (key, value) in settings {
         let comment = |value| {
-            remark(&[keys, &[key]].concat(), value)
-                .map(|remark| format!("  # {}", remark.replace(char::is_control, " ")))
+            comment_for(&[keys, &[key]].concat(), value)
+                .map(|comment_for| format!("  # {}", comment_for.replace(char::is_control, " ")))
         };
-        let _ = write!(text, "{} = ", quoted_if_need_be(key));
+        let _ = write!(text, "{} = ", toml_key(key));
         match value.as_array().filter(|items| items.len() > 1 || items.iter().any(|item| comment(item).is_some())) {
             Some(items) => {
                 text.push_str("[\n");
@@ -57,7 +57,7 @@ fn write_table(text: &mut String, keys: &[&str], table: &Map<String, Value>, rem
         }
     }
     for (key, section) in sections.into_iter().filter_map(|(key, value)| Some((key, value.as_object()?))) {
-        write_table(text, &[keys, &[key]].concat(), section, remark);
+        write_table(text, &[keys, &[key]].concat(), section, comment_for);
     }
 }
 
@@ -67,12 +67,8 @@ fn inline(value: &Value) -> String {
         Value::Object(table) => {
             format!(
                 "{{ {} }}",
-                Vec::from_iter(table.iter().map(|(key, value)| format!(
-                    "{} = {}",
-                    quoted_if_need_be(key),
-                    inline(value)
-                )))
-                .join(", ")
+                Vec::from_iter(table.iter().map(|(key, value)| format!("{} = {}", toml_key(key), inline(value))))
+                    .join(", ")
             )
         }
         // JSON's strings, numbers and truth values are TOML's too, but for one character.
@@ -80,7 +76,7 @@ fn inline(value: &Value) -> String {
     }
 }
 
-fn quoted_if_need_be(key: &str) -> String {
+fn toml_key(key: &str) -> String {
     let bare = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     if bare { key.to_owned() } else { inline(&key.into()) }
 }

@@ -1,4 +1,4 @@
-//! Files as people save them, and files with mistakes.
+//! Files as people save them, and files with errors.
 
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
@@ -46,8 +46,6 @@ fn a_file_means_the_same_however_it_was_saved() {
         windows.clone().into_bytes(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        WHOLE.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        WHOLE.replace('\n', "\r").into(),
         WHOLE
             .replace("\"a.test\"", "\" A.Test. \", \"a.test\"")
             .replace("GET,HEAD", "head, get ")
@@ -70,7 +68,7 @@ fn a_file_means_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn each_mistake_comes_with_its_mend() {
+fn each_error_comes_with_a_hint() {
     for (text, hint) in [
         ("network.allow = ['*']", "unlisted"),
         ("network.allow = ['*.com']", "*.example.com"),
@@ -153,19 +151,33 @@ proptest! {
     }
 }
 
+#[track_caller]
+fn assert_refused(bytes: impl AsRef<[u8]>, line: usize, cause: &str) {
+    let error = policy::load("test", bytes.as_ref()).err().unwrap().to_string();
+    assert!(error.contains(cause) && error.contains(&format!("test:{line}:")), "{error}");
+}
+
 #[test]
-fn a_no_break_space_is_a_space_between_values_and_itself_within_one() {
+fn a_no_break_space_is_itself_within_a_value_and_is_named_between_values() {
     let meant = digest(r#"files.hide = ["a\u00a0b"]"#);
     assert_ne!(meant, digest("files.hide = ['a b']"));
-    for text in [
-        "~files.hide~=~['a~b']~# it's here",
-        "# a \" of its own\nfiles.hide = [~\"a~b\"~]",
-        "files.hide = [\"\"\"\na~b\"\"\",~]",
-        "{~\"files\":~{\"hide\": [\"a~b\"]}}",
-    ] {
+    // The JSON parser takes it for a space.
+    for text in ["files.hide = ['a~b'] #~why", "{~\"files\":~{\"hide\": [\"a~b\"]}}"] {
         assert_eq!(digest(text.replace('~', "\u{a0}")), meant, "{text}");
     }
-    assert_eq!(digest(common::layer("files.hide = ['a\u{a0}b']").document.to_toml()), meant);
+    for text in ["\n~files.hide = ['a']", "\nfiles.hide =~['a']", "\nfiles.hide = ['a']~# why", "use = [\n~'a',\n]"] {
+        assert_refused(text.replace('~', "\u{a0}"), 2, "no-break space");
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_as_it_was_saved_is_refused_with_the_cause() {
+    for text in [WHOLE, r#"{"mode": "dry-run"}"#] {
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            assert_refused(Vec::from_iter(text.encode_utf16().flat_map(unit)), 1, "UTF-16 with no byte-order mark");
+        }
+    }
+    assert_refused(format!("# why\n{WHOLE}").replace('\n', "\r"), 1, "carriage return alone");
 }
 
 #[test]
@@ -173,10 +185,16 @@ fn an_older_encoding_passes_in_a_comment_and_never_changes_a_value() {
     assert_eq!(digest(b"files.hide = ['a'] # caf\xe9\r\n"), digest("files.hide = ['a']"));
     let imported = policy::import(b"{ // caf\xe9\n/* caf\xe9 */ \"allow\": [\"a.test\"]}").unwrap();
     assert_eq!(imported.document.grants.network.allow.len(), 1);
-    for text in
-        [&b"\nfiles.hide = ['caf\xe9']"[..], b"\nfiles.hide = ['#caf\xe9']", b"\nfiles.hide = [\"\\\" # \xe9\"]"]
-    {
-        let error = policy::load("test", text).err().unwrap().to_string();
-        assert!(error.contains("line 2 is neither UTF-8 nor UTF-16"), "{error}");
+    for text in [
+        &b"\nfiles.hide = ['caf\xe9']"[..],
+        b"\nfiles.hide = ['#caf\xe9']",
+        b"\nfiles.hide = [\"\\\" # \xe9\"]",
+        b"\nenv.set.'caf\xe9' = 'a'",
+        b"\nenv.set.caf\xe9 = 'a'",
+        b"{\n\"files\": {\"hide\": [\"caf\xe9\"]}}",
+    ] {
+        assert_refused(text, 2, "is neither UTF-8 nor UTF-16");
     }
+    let refused = policy::import(b"{\"filesystem\": {\"denyRead\": [\"caf\xe9\"]}}").err().unwrap();
+    assert!(refused.what.contains("is neither UTF-8 nor UTF-16"), "{refused}");
 }

@@ -16,7 +16,7 @@ use crate::{Decision, Entry, Host, HostPattern, List, Name, Need, Origin, Policy
 const MAX_QUESTIONS: usize = 5_000_000;
 
 /// A rule without its host, with the number of the index that holds it.
-type Shape<'a> = (usize, List, Origin, bool, Port, &'a BTreeSet<&'static str>, Option<&'a crate::path::PathPattern>);
+type RuleKey<'a> = (usize, List, Origin, bool, Port, &'a BTreeSet<&'static str>, Option<&'a crate::path::PathPattern>);
 
 /// One of the two ways round for one kind of host, without the host.
 #[derive(Clone)]
@@ -41,14 +41,14 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
 
     // What a name can resolve to, one address for each way in which that matters.
     let mut kinds = HashSet::new();
-    let matters = |(_, list, _, opens, ..): &Shape<'_>, space| {
+    let is_relevant = |(_, list, _, opens, ..): &RuleKey<'_>, space| {
         *list == List::Deny || (space == Space::Private && (*opens || *list == List::AllowPrivate))
     };
     let answers = Vec::from_iter(addresses.iter().filter_map(|&address| {
-        let (space, mut shapes) = (comparison.floor.space(address), comparison.shapes(&Host::Address(address)));
-        shapes.retain(|shape| matters(shape, space));
-        ((space == Space::Private || !shapes.is_empty()) && kinds.insert((space, shapes.clone())))
-            .then_some((address, shapes))
+        let (space, mut keys) = (comparison.floor.space(address), comparison.keys(&Host::Address(address)));
+        keys.retain(|key| is_relevant(key, space));
+        ((space == Space::Private || !keys.is_empty()) && kinds.insert((space, keys.clone())))
+            .then_some((address, keys))
     }));
 
     let mut by_kind: HashMap<_, Vec<Finding>> = HashMap::new();
@@ -58,17 +58,17 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
         } else {
             host.is_loopback().then_some(Space::Private)
         };
-        let shapes = comparison.shapes(&host);
-        let findings = by_kind.entry((space, shapes.clone())).or_insert_with(|| {
+        let keys = comparison.keys(&host);
+        let findings = by_kind.entry((space, keys.clone())).or_insert_with(|| {
             let known = (host.is_loopback() && matches!(host, Host::Name(_))).then(|| Ipv4Addr::LOCALHOST.into());
-            let mut findings = comparison.probe(&host, known, &shapes);
+            let mut findings = comparison.probe(&host, known, &keys);
             findings.iter_mut().for_each(|finding| finding.resolved = None);
             for (address, more) in answers.iter().filter(|_| space.is_none()) {
-                let found = comparison.probe(&host, Some(*address), &[&shapes[..], more].concat());
+                let found = comparison.probe(&host, Some(*address), &[&keys[..], more].concat());
                 // What shows for the name alone need not be said again for each address.
-                let is_news =
+                let is_new =
                     |new: &Finding| !findings.iter().any(|old| old.is_wider == new.is_wider && old.resolved.is_none());
-                findings.extend(Vec::from_iter(found.into_iter().filter(is_news)));
+                findings.extend(Vec::from_iter(found.into_iter().filter(is_new)));
             }
             findings
         });
@@ -86,9 +86,9 @@ impl<'a> Comparison<'a> {
         self.sides.into_iter().flat_map(Policy::indexes).flat_map(|index| &index.entries)
     }
 
-    fn shapes(&self, host: &Host) -> Vec<Shape<'a>> {
+    fn keys(&self, host: &Host) -> Vec<RuleKey<'a>> {
         let indexes = self.sides.into_iter().flat_map(Policy::indexes).enumerate();
-        let shape = |number, entry: &'a Entry| {
+        let key = |number, entry: &'a Entry| {
             (
                 number,
                 entry.list,
@@ -99,27 +99,27 @@ impl<'a> Comparison<'a> {
                 entry.rule.path.as_ref(),
             )
         };
-        let shapes: BTreeSet<_> = indexes
-            .flat_map(|(number, index)| index.about(host).into_iter().map(move |entry| shape(number, entry)))
+        let keys: BTreeSet<_> = indexes
+            .flat_map(|(number, index)| index.about(host).into_iter().map(move |entry| key(number, entry)))
             .collect();
-        shapes.into_iter().collect()
+        keys.into_iter().collect()
     }
 
     fn decide(&mut self, question: &Question<'_>) -> [Decision<'a>; 2] {
         self.questions += 1;
-        self.sides.map(|policy| policy.judge_as_the_door_does(question, &self.floor))
+        self.sides.map(|policy| policy.judge_name_then_address(question, &self.floor))
     }
 
-    /// Asks about every kind of port, method and path that `shapes` tell apart.
-    fn probe(&mut self, host: &Host, resolved: Option<IpAddr>, shapes: &[Shape<'a>]) -> Vec<Finding> {
+    /// Asks about every kind of port, method and path that `keys` tell apart.
+    fn probe(&mut self, host: &Host, resolved: Option<IpAddr>, keys: &[RuleKey<'a>]) -> Vec<Finding> {
         let mut ports = vec![443, 80];
-        ports.extend(BTreeSet::from_iter(shapes.iter().filter_map(|shape| match shape.4 {
+        ports.extend(BTreeSet::from_iter(keys.iter().filter_map(|key| match key.4 {
             Port::One(port) if port != 80 && port != 443 => Some(port),
             _ => None,
         })));
         ports.extend((8080..=u16::MAX).chain(1..8080).find(|port| !ports.contains(port)));
-        let patterns = Vec::from_iter(BTreeSet::from_iter(shapes.iter().filter_map(|shape| shape.6)));
-        let mut methods = BTreeSet::from_iter(shapes.iter().flat_map(|shape| shape.5).copied());
+        let patterns = Vec::from_iter(BTreeSet::from_iter(keys.iter().filter_map(|key| key.6)));
+        let mut methods = BTreeSet::from_iter(keys.iter().flat_map(|key| key.5).copied());
         methods.extend(methods.contains(GRAPHQL_QUERY).then_some("POST"));
         let other = ["GET", "POST", "PUT", "DELETE", "OTHER"].into_iter().find(|method| !methods.contains(method));
         let methods = Vec::from_iter(other.into_iter().chain(methods));
@@ -127,14 +127,14 @@ impl<'a> Comparison<'a> {
 
         let mut findings: Vec<Finding> = Vec::new();
         // One example is enough for each pair of rules that decide differently.
-        let mut said = HashSet::new();
+        let mut reported = HashSet::new();
         for port in ports {
             let question = Question { host, port, resolved, request: None };
             let connection = self.decide(&question);
             let mut note = |decisions: [Decision<'_>; 2], request, change: Option<(bool, String)>| {
                 let rules = decisions.map(|decision| decision.entry.map(std::ptr::from_ref));
                 let fresh = change
-                    .filter(|change| said.insert((rules.map(|rule| rule.map(|rule| rule.addr())), change.clone())));
+                    .filter(|change| reported.insert((rules.map(|rule| rule.map(|rule| rule.addr())), change.clone())));
                 findings.extend(fresh.map(|(is_wider, detail)| Finding { is_wider, resolved, port, request, detail }));
             };
             if connection.iter().all(|decision| !decision.inspect) {
@@ -192,10 +192,10 @@ fn names(patterns: &BTreeSet<&HostPattern>) -> Vec<Name> {
     let is_known = |name: &Name| {
         patterns.iter().any(|pattern| matches!(pattern, HostPattern::Below(parent) if name.is_below(parent)))
     };
-    let stranger = (0..=patterns.len())
+    let unlisted_name = (0..=patterns.len())
         .filter_map(|number| fresh(&format!("unlisted{}", "-x".repeat(number.min(20)))))
         .find(|name| !is_known(name));
-    names.chain(stranger).collect()
+    names.chain(unlisted_name).collect()
 }
 
 /// The first address of each stretch between the borders of the rules' blocks and the floor's. Of

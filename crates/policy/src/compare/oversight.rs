@@ -9,11 +9,11 @@ pub(super) fn compare(old: &Document, new: &Document, difference: &mut Differenc
     values.limit("limits.upload", |it| it.limits.upload);
     values.limit("limits.duration", |it| it.limits.duration);
     values.limit("limits.idle", |it| it.limits.idle);
-    values.most("guard.approval_timeout", |it| it.guard.timeout());
+    values.lower_is_stricter("guard.approval_timeout", |it| it.guard.timeout());
     values.limit("kill.heartbeat", |it| it.kill.heartbeat);
-    values.most("kill.burst", |it| it.kill.burst().0);
-    values.most("posture.interval", |it| it.posture.every());
-    values.least("kill.burst_within", |it| it.kill.burst().1);
+    values.lower_is_stricter("kill.burst", |it| it.kill.burst().0);
+    values.lower_is_stricter("posture.interval", |it| it.posture.every());
+    values.higher_is_stricter("kill.burst_within", |it| it.kill.burst().1);
     values.outside("guard.approval_hook", |it| it.guard.approval_hook.as_ref().map(|words| words.join(" ")));
     values.outside("guard.approval_webhook", |it| it.guard.approval_webhook.as_ref().map(ToString::to_string));
     values.outside("kill.sentinel", |it| it.kill.sentinel.clone());
@@ -28,7 +28,9 @@ pub(super) fn compare(old: &Document, new: &Document, difference: &mut Differenc
             only_ours("kill.steps", !is_new, step.to_string());
         }
         let others = &theirs.posture.require;
-        for own in ours.posture.require.iter().filter(|own| !others.iter().any(|other| other.demands_as_much_as(own))) {
+        for own in
+            ours.posture.require.iter().filter(|own| !others.iter().any(|other| other.is_at_least_as_strict_as(own)))
+        {
             // doorward runs the command, or calls the URL, outside the run.
             let reaches_out = matches!(own.signal, Signal::Command | Signal::Url)
                 && !others.iter().any(|other| (&other.command, &other.url) == (&own.command, &own.url));

@@ -8,19 +8,23 @@ use crate::{Context, Document, Grants, Inspect, Lent, OnFound, Origin, Policy, R
 
 pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference: &mut Difference) {
     let mut values = Values { sides: [old, new], difference };
-    values.least("mode", Policy::mode);
-    values.least("network.inspect", |policy| policy.document().grants.network.inspect.unwrap_or(Inspect::Needed));
+    values.higher_is_stricter("mode", Policy::mode);
+    values.higher_is_stricter("network.inspect", |policy| {
+        policy.document().grants.network.inspect.unwrap_or(Inspect::Needed)
+    });
     compare_on_found(old, new, values.difference);
-    values.least("guard.after_untrusted", Policy::after_untrusted);
-    values.most("guard.allow_degraded", Policy::may_be_degraded);
-    values.most("guard.allow_unenforced", Policy::may_be_unenforced);
-    values.most("limits.connections", |policy| policy.document().limits.most_connections());
+    values.higher_is_stricter("guard.after_untrusted", Policy::after_untrusted);
+    values.lower_is_stricter("guard.allow_degraded", Policy::may_be_degraded);
+    values.lower_is_stricter("guard.allow_unenforced", Policy::may_be_unenforced);
+    values.lower_is_stricter("limits.connections", |policy| policy.document().limits.most_connections());
     if [old, new].iter().any(|policy| policy.document().limits.connections_per_host.is_some()) {
-        values.most("limits.connections_per_host", |policy| policy.document().limits.most_connections_per_host());
+        values.lower_is_stricter("limits.connections_per_host", |policy| {
+            policy.document().limits.most_connections_per_host()
+        });
     }
-    values.most("files.nested_sandboxes", Policy::nested_sandboxes);
-    values.least("record.sync", |policy| policy.document().record.syncs());
-    values.least("record.seal", |policy| policy.document().record.seals());
+    values.lower_is_stricter("files.nested_sandboxes", Policy::nested_sandboxes);
+    values.higher_is_stricter("record.sync", |policy| policy.document().record.syncs());
+    values.higher_is_stricter("record.seal", |policy| policy.document().record.seals());
     compare_evidence(old.document(), new.document(), difference);
     super::oversight::compare(old.document(), new.document(), difference);
 
@@ -47,7 +51,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference:
                 .credential
                 .to
                 .iter()
-                .filter(|to| !theirs.credentials().iter().any(|other| lends_as_much(other, lent, to)))
+                .filter(|to| !theirs.credentials().iter().any(|other| covers_credential(other, lent, to)))
             {
                 only_ours("credentials", true, &format!("{} to {to}", lent.credential.from));
             }
@@ -67,7 +71,7 @@ fn compare_on_found(old: &Policy, new: &Policy, difference: &mut Difference) {
     let [old, new] = [old, new].map(Policy::on_found);
     let shown = |on_found: Option<OnFound>| on_found.map_or("the default".into(), |action| action.to_string());
     let is_laxer = |one, other| {
-        let towards = |to| SecretActions::of(one, to).is_ever_laxer_than(SecretActions::of(other, to));
+        let towards = |to| SecretActions::of(one, to).is_laxer_than(SecretActions::of(other, to));
         towards(Origin::Trusted) || towards(Origin::Untrusted)
     };
     let notes: &[_] = match (is_laxer(new, old), is_laxer(old, new)) {
@@ -127,8 +131,8 @@ fn has_effect_of(grants: &Grants, key: &str, path: &str, context: &Context) -> b
     own == Some(usize::MAX) || (own.is_some() && own > depth_of(rivals, false))
 }
 
-fn lends_as_much(wide: &Lent, narrow: &Lent, to: &Rule) -> bool {
-    wide.sends_the_same_as(narrow)
+fn covers_credential(wide: &Lent, narrow: &Lent, to: &Rule) -> bool {
+    wide.has_same_secret_and_header(narrow)
         // A bundle's goes only where that bundle allows.
         && (wide.bundle.is_none() || wide.bundle == narrow.bundle)
         && wide.credential.to.iter().any(|rule| rule.covers(to) && (rule.plain || !to.plain))

@@ -22,7 +22,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
             difference.note(true, "servers", name, "the bundles that it may use are defined differently");
         }
     }
-    Values { sides: [old, new], difference }.most("tools.recheck", Policy::recheck_tools_every);
+    Values { sides: [old, new], difference }.lower_is_stricter("tools.recheck", Policy::recheck_tools_every);
     // Values can be private, and whoever reads the record may rely on them. So either change is wider.
     let records = |policy: &Policy| policy.document().tools.record.unwrap_or(Recorded::Digest);
     if records(old) != records(new) {

@@ -13,7 +13,7 @@ pub(super) struct Values<'a, P> {
 
 impl<P> Values<'_, P> {
     /// A value of which less is the more lenient.
-    pub(super) fn least<T: Ord + Display>(&mut self, section: &'static str, of: impl Fn(&P) -> T) {
+    pub(super) fn higher_is_stricter<T: Ord + Display>(&mut self, section: &'static str, of: impl Fn(&P) -> T) {
         let [old, new] = self.sides.map(of);
         if old != new {
             self.difference.note(new < old, section, new.to_string(), format!("was {old}"));
@@ -21,7 +21,7 @@ impl<P> Values<'_, P> {
     }
 
     /// A value of which more is the more lenient.
-    pub(super) fn most<T: Ord + Display>(&mut self, section: &'static str, of: impl Fn(&P) -> T) {
+    pub(super) fn lower_is_stricter<T: Ord + Display>(&mut self, section: &'static str, of: impl Fn(&P) -> T) {
         self.limit(section, |side| Some(of(side)));
     }
 

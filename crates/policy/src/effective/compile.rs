@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use super::{Policy, bundle_grants};
+use super::policy::bundle_grants;
+use super::{Ceiling, Context, MACHINE_LABELS, Policy};
 use crate::judge::{Entry, Index};
 use crate::section::Join;
-use crate::{
-    Bundle, Context, Document, Grants, Layer, Lent, Mode, Origin, PUSHED, Source, UserError, credential, pushed,
-};
+use crate::{Bundle, Document, Grants, Layer, Lent, Mode, Origin, PUSHED, Source, UserError, credential, pushed};
 
 impl Policy {
     /// `catalogue` gives the bundles that no layer defines.
@@ -62,8 +61,8 @@ impl Policy {
             document.join(&last.document);
             layers.push(last);
         }
-        let signals = document.signals_for_tools().map_err(|error| vec![error])?;
-        for implied in document.hiding_for_servers().into_iter().chain(signals) {
+        let signals = document.tool_posture_layer().map_err(|error| vec![error])?;
+        for implied in document.server_secrets_layer().into_iter().chain(signals) {
             document.join(&implied.document);
             layers.push(implied);
         }
@@ -78,7 +77,7 @@ impl Policy {
         let revoked = Index::new(entries(revoked.grants(), &revoked.bundles));
         let (digest, ceilings) = (OnceLock::new(), context.ceilings.clone());
         let is_pushed = layers.iter().any(|layer| &*layer.name == PUSHED);
-        let own_openings = is_pushed.then(|| pushed::own_openings(&index.entries));
+        let own_private_rules = is_pushed.then(|| pushed::own_private_rules(&index.entries));
         Ok(Self {
             document,
             digest,
@@ -87,10 +86,34 @@ impl Policy {
             credentials,
             index,
             revoked,
-            own_openings,
+            own_private_rules,
             ceilings,
             cuts,
         })
+    }
+}
+
+impl Ceiling {
+    pub fn compile(
+        layer: Layer,
+        context: &Context,
+        catalogue: impl FnMut(&str) -> Result<Bundle, UserError>,
+    ) -> Result<Self, Vec<UserError>> {
+        let (name, written) = (layer.name.clone(), &layer.document);
+        let can_be_chosen = |key: &&String| !context.labels_are_given && !MACHINE_LABELS.contains(&key.as_str());
+        if let Some(key) = written.when.iter().flat_map(|when| when.labels.keys()).find(can_be_chosen) {
+            let what =
+                format!("{name}: a ceiling cannot select on the label `{key}`, which whoever starts a run can choose");
+            return Err(vec![UserError::new(what, "select on `user` or `host`")]);
+        }
+        // What it grants under some labels only is thereby refused to the others.
+        let parts = || std::iter::once(written).chain(written.when.iter().map(|when| &when.document));
+        let mut bounds: Vec<_> = parts().flat_map(|part| part.stated.iter().copied()).collect();
+        bounds.extend(parts().any(|part| !part.uses.is_empty()).then_some("allow"));
+        bounds.sort_unstable();
+        bounds.dedup();
+        let context = Context { labels: context.labels.clone(), ..Context::default() };
+        Ok(Self { name, policy: Policy::compile(vec![layer], &context, catalogue)?, bounds })
     }
 }
 

@@ -1,165 +1,18 @@
-//! The one policy that a run is judged by, and what it says where its layers are silent.
+//! The one policy that a run is judged by: its layers and bundles joined, under its ceilings.
 
+mod ceiling;
 mod compile;
+mod context;
+mod implied;
+mod judge;
+mod mcp;
+mod policy;
+mod restrictions;
 mod secrets;
 mod show;
 mod write_hosts;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
-use std::sync::{Arc, OnceLock};
-
-use ipnet::Ipv4Net;
+pub use context::{Context, MACHINE_LABELS, Resolve};
+pub use policy::{Ceiling, Policy};
 pub use secrets::{SecretActions, SecretKind};
-use serde::Serialize;
 pub use write_hosts::WriteHost;
-
-use crate::judge::{Entry, Index};
-use crate::section::Join;
-use crate::{Bundle, Ceiling, Digest, Document, Grants, Layer, Lent, List, Mode, Source, Verdict};
-
-/// An effective policy: one generation of a run.
-#[derive(Debug)]
-pub struct Policy {
-    document: Document,
-    digest: OnceLock<Digest>,
-    /// The layer that first asked for each bundle in use.
-    used_by: BTreeMap<String, Arc<str>>,
-    layers: Vec<Layer>,
-    credentials: Vec<Lent>,
-    pub(crate) index: Index,
-    /// The rules of the bundles that were revoked.
-    pub(crate) revoked: Index,
-    /// Set if a layer was pushed.
-    pub(crate) own_openings: Option<Index>,
-    ceilings: Vec<Arc<Ceiling>>,
-    cuts: Vec<String>,
-}
-
-impl Policy {
-    /// All that the digest covers: the document, and any ceilings and revoked bundles.
-    pub fn normal(&self) -> impl Serialize {
-        #[derive(Serialize)]
-        struct Whole<'a, D, C> {
-            #[serde(flatten)]
-            document: D,
-            #[serde(skip_serializing_if = "Vec::is_empty")]
-            ceilings: Vec<C>,
-            #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-            revoked: BTreeSet<&'a str>,
-        }
-        let revoked = self.revoked_bundles().collect();
-        Whole {
-            document: self.document.normal(),
-            ceilings: self.ceilings.iter().map(|ceiling| ceiling.normal()).collect(),
-            revoked,
-        }
-    }
-
-    pub fn revoked_bundles(&self) -> impl Iterator<Item = &str> {
-        self.revoked.entries.iter().filter_map(|entry| entry.source.bundle.as_deref())
-    }
-
-    /// Whether both ask for the same of all that is fixed when a run starts.
-    pub fn has_the_walls_of(&self, other: &Self) -> bool {
-        let walls = |policy: &Self| {
-            let all = policy.joined_grants();
-            (all.files, all.env, policy.synthetic_range())
-        };
-        walls(self) == walls(other)
-    }
-
-    /// The files and the environment of all layers and bundles together.
-    pub fn joined_grants(&self) -> Grants {
-        let mut all = Grants::default();
-        for (_, grants) in self.grants() {
-            all.files.join(&grants.files);
-            all.env.join(&grants.env);
-        }
-        all
-    }
-
-    /// False for a grant of which the ceilings plainly leave nothing.
-    pub fn leaves_room_for(&self, entry: &Entry) -> bool {
-        entry.list == List::Deny || self.ceilings.iter().all(|ceiling| ceiling.leaves_room_for(&entry.rule))
-    }
-
-    pub fn ceilings(&self) -> &[Arc<Ceiling>] {
-        &self.ceilings
-    }
-
-    /// What the ceilings took from the layers, to be told to the user.
-    pub fn cuts(&self) -> &[String] {
-        &self.cuts
-    }
-
-    /// The layers joined, with just the bundles in use, each written out. It loads as a policy.
-    pub fn document(&self) -> &Document {
-        &self.document
-    }
-
-    pub fn digest(&self) -> &Digest {
-        self.digest.get_or_init(|| Digest::of(&self.normal()))
-    }
-
-    pub fn layers(&self) -> &[Layer] {
-        &self.layers
-    }
-
-    /// What each bundle and then each layer grants.
-    pub fn grants(&self) -> impl Iterator<Item = (Source, &Grants)> {
-        bundle_grants(&self.document.bundles, &self.used_by).chain(self.layers.iter().map(Layer::grants))
-    }
-
-    pub fn rules(&self) -> &[Entry] {
-        &self.index.entries
-    }
-
-    /// The user's own, then each bundle's alternatives in their order.
-    pub fn credentials(&self) -> &[Lent] {
-        &self.credentials
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.document.mode.unwrap_or(Mode::Enforce)
-    }
-
-    pub fn unlisted(&self) -> Verdict {
-        self.document.grants.network.unlisted.unwrap_or(if sabotage::breaks("I1") {
-            Verdict::Allow
-        } else {
-            Verdict::Deny
-        })
-    }
-
-    pub fn synthetic_range(&self) -> Ipv4Net {
-        self.document.grants.network.synthetic_range.unwrap_or(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15))
-    }
-
-    pub fn after_untrusted(&self) -> Verdict {
-        self.document.guard.after_untrusted.unwrap_or(Verdict::Allow)
-    }
-
-    /// Whether a run may have weaker walls than were planned.
-    pub fn may_be_degraded(&self) -> bool {
-        self.document.guard.allow_degraded != Some(false)
-    }
-
-    /// Whether `--allow-unenforced` may be used. No walls at all are weaker walls too.
-    pub fn may_be_unenforced(&self) -> bool {
-        self.document.guard.allow_unenforced != Some(false) && self.may_be_degraded()
-    }
-
-    pub fn nested_sandboxes(&self) -> bool {
-        self.grants().filter_map(|(_, grants)| grants.files.nested_sandboxes).last().unwrap_or(false)
-    }
-}
-
-fn bundle_grants<'a>(
-    bundles: &'a BTreeMap<String, Bundle>,
-    used_by: &'a BTreeMap<String, Arc<str>>,
-) -> impl Iterator<Item = (Source, &'a Grants)> {
-    bundles.iter().map(|(name, bundle)| {
-        (Source { layer: used_by[name].clone(), bundle: Some(name.as_str().into()) }, &bundle.grants)
-    })
-}

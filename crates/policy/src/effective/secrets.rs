@@ -55,7 +55,7 @@ impl SecretActions {
     }
 
     /// Whether more of some kind of secret can leave than under `other`.
-    pub(crate) fn is_ever_laxer_than(self, other: Self) -> bool {
+    pub(crate) fn is_laxer_than(self, other: Self) -> bool {
         self.0
             .iter()
             .zip(&other.0)
@@ -70,10 +70,10 @@ impl Policy {
     }
 
     pub fn secret_actions(&self, to: Origin) -> SecretActions {
-        let least = self.ceilings.iter().filter_map(|ceiling| ceiling.policy.on_found());
+        let minimum = self.ceilings.iter().filter_map(|ceiling| ceiling.policy.on_found());
         // Reporting is the least that any policy does.
-        let least = least.filter(|least| *least > OnFound::Report).max();
-        SecretActions(SecretActions::of(self.on_found(), to).0.map(|own| own.max(least)))
+        let minimum = minimum.filter(|minimum| *minimum > OnFound::Report).max();
+        SecretActions(SecretActions::of(self.on_found(), to).0.map(|own| own.max(minimum)))
     }
 
     /// Whether the policy itself trusts the host. A ceiling's `after_untrusted` can take that out of a

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{restrictions, texts};
+use super::convert::{restrictions, texts};
 use crate::Files;
 
 /// `settings` is the whole `file`, or Claude Code's `sandbox` in it.

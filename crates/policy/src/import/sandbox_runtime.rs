@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Imported, add_host, files, note_others, restrictions, texts, variable_name};
+use super::convert::{Imported, add_host, note_others, restrictions, texts, variable_name};
+use super::files;
 use crate::{Credential, Form, List, Network, Port, Rule, SecretSource, Verdict};
 
 pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Imported, add_host, note_others, restrictions, texts};
+use super::convert::{Imported, add_host, note_others, restrictions, texts};
 use crate::{Document, List, Mode, Verdict, When};
 
 pub(super) fn read(acl: &Value, imported: &mut Imported) -> bool {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Imported, add_host, add_on_every_port, note_others, restrictions, texts, variable_name};
+use super::convert::{Imported, add_host, add_on_every_port, note_others, restrictions, texts, variable_name};
 use crate::{Credential, Form, List, Network, Port, Rule, SecretSource, Verdict};
 
 /// Each is a whole policy.

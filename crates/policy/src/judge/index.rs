@@ -1,4 +1,4 @@
-//! Finds the rules that speak of a host and port. The cost follows the labels of the name and the
+//! Finds the rules about a host and port. The cost follows the labels of the name and the
 //! segments of the path, not the number of rules.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -6,9 +6,23 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Entry;
 use crate::rule::GRAPHQL_QUERY;
-use crate::{Host, HostPattern, List, Name, Origin, floor};
+use crate::{Host, HostPattern, List, Name, Origin, Rule, Source, floor};
+
+/// A rule in an effective policy.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub rule: Rule,
+    pub list: List,
+    pub source: Source,
+    pub(crate) origin: Origin,
+}
+
+impl Entry {
+    pub fn opens_private_space(&self) -> bool {
+        self.list == List::AllowPrivate || self.rule.host.names_private_space()
+    }
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Index {
@@ -24,7 +38,7 @@ type Ports = Vec<(Option<u16>, Slot)>;
 
 /// The rules of one host pattern and port, as places in `entries`.
 #[derive(Debug, Default)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     whole_host: Vec<usize>,
     /// Request rules, by the literal segments with which their paths begin.
     requests: BTreeMap<Vec<u8>, Vec<usize>>,
@@ -65,7 +79,7 @@ impl Index {
         found.extend(self.ports_of_address(address).flat_map(|ports| on_port(ports, port)));
     }
 
-    /// Every rule that speaks of `host`, on whatever port.
+    /// Every rule about `host`, on whatever port.
     pub(crate) fn about(&self, host: &Host) -> Vec<&Entry> {
         let ports: Vec<&Ports> = match host {
             Host::Name(name) => self.ports_of_name(name).collect(),
@@ -98,7 +112,7 @@ impl Index {
     }
 
     /// The request rules that could match `path`.
-    pub(super) fn requests<'a>(&'a self, slots: &[&'a Slot], path: &[u8]) -> impl Iterator<Item = &'a Entry> {
+    pub(crate) fn requests<'a>(&'a self, slots: &[&'a Slot], path: &[u8]) -> impl Iterator<Item = &'a Entry> {
         let folders =
             move || (0..=path.len()).rev().filter(|&end| end == 0 || path.get(end).is_none_or(|&byte| byte == b'/'));
         (slots.iter().filter(|slot| !slot.requests.is_empty()))

@@ -1,109 +1,49 @@
-//! From a file as people save it to the text that they meant.
+//! From the bytes of a file that people edit to its text.
+
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytes;
 
 use crate::{Complexity, UserError};
 
-const NO_BREAK_SPACE: char = '\u{a0}';
-
-/// Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
+/// Decodes by the byte-order mark, and without one as UTF-8. What cannot be decoded becomes U+FFFD, so this is not
+/// for secrets or for the messages of a protocol.
 pub fn decode(bytes: &[u8]) -> Result<String, UserError> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => tidied(utf16(bytes, u16::from_le_bytes)?.as_bytes()),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => tidied(utf16(bytes, u16::from_be_bytes)?.as_bytes()),
-        _ => tidied(bytes),
-    }?;
-    if text.trim_start().starts_with("```") {
-        return Err(UserError::new("the file begins with a Markdown code fence", "remove the two lines with ```"));
-    }
+    let mut utf8 = Vec::with_capacity(bytes.len());
+    DecodeReaderBytes::new(bytes).read_to_end(&mut utf8).map_err(|_| undecodable("the file"))?;
+    let text = String::from_utf8_lossy(&utf8).into_owned();
     Complexity::of(&text).within(Complexity::FILE).map_err(|limit| {
         UserError::new(format!("the file is too large: {limit}"), "take out what is not needed, or join entries")
     })?;
     Ok(text)
 }
 
-fn not_text(place: &str) -> UserError {
+pub(crate) fn undecodable(place: &str) -> UserError {
     UserError::new(format!("{place} is neither UTF-8 nor UTF-16 text"), "save the file as UTF-8")
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, UserError> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text = String::from_utf16(&Vec::from_iter(pairs.iter().map(|pair| unit(*pair))));
-    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| not_text("the file"))
+/// Why a whole file does not parse, if the cause is how it was saved or pasted.
+pub(crate) fn file_error(text: &str) -> Option<UserError> {
+    let (what, hint) = if text.chars().take(2).any(|character| character == '\0') {
+        ("the file looks like UTF-16 with no byte-order mark", "save the file as UTF-8")
+    } else if text.trim_start().starts_with("```") {
+        ("the file begins with a Markdown code fence", "remove the two lines with ```")
+    } else if text.contains('\r') && !text.contains('\n') {
+        ("the file's lines end in a carriage return alone", "save the file with LF or CRLF line ends")
+    } else {
+        return None;
+    };
+    Some(UserError::new(what, hint))
 }
 
-/// Mends only what cannot change a value: one in quotes is left as it is.
-fn tidied(mut bytes: &[u8]) -> Result<String, UserError> {
-    while let Some(rest) = bytes.strip_prefix("\u{feff}".as_bytes()) {
-        bytes = rest;
-    }
-    let line_end = if bytes.contains(&b'\n') { b'\r' } else { b'\n' };
-    let bytes = Vec::from_iter(bytes.iter().map(|&byte| if byte == b'\r' { line_end } else { byte }));
-    let (mut text, mut start) = (String::with_capacity(bytes.len()), 0);
-    while start < bytes.len() {
-        let (stretch, end) = Stretch::at(&bytes, start);
-        match (stretch, str::from_utf8(&bytes[start..end])) {
-            // Text pasted from a web page is often indented with no-break spaces.
-            (Stretch::Plain, Ok(plain)) => text += &plain.replace(NO_BREAK_SPACE, " "),
-            (_, Ok(kept)) => text += kept,
-            // An older encoding does no harm in a comment. Latin-1 is the likeliest.
-            (Stretch::Comment, Err(_)) => text.extend(bytes[start..end].iter().map(|&byte| char::from(byte))),
-            (_, Err(error)) => {
-                let line = bytes[..start + error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                return Err(not_text(&format!("line {line}")));
-            }
-        }
-        start = end;
-    }
-    Ok(text)
-}
-
-/// The parts that TOML, YAML, JSON with comments and a list of hosts have in common.
-#[derive(Clone, Copy)]
-enum Stretch {
-    Plain,
-    Quoted,
-    Comment,
-}
-
-impl Stretch {
-    /// The stretch that begins at `start`, and where it ends.
-    fn at(bytes: &[u8], start: usize) -> (Self, usize) {
-        let Some((stretch, opening, closing)) = Self::opened(bytes, start) else {
-            let next = (start..bytes.len()).find(|&at| Self::opened(bytes, at).is_some());
-            return (Self::Plain, next.unwrap_or(bytes.len()));
-        };
-        let spans_lines = closing.len() > 1;
-        let mut at = start + opening.len();
-        while let Some(rest @ [byte, ..]) = bytes.get(at..) {
-            if rest.starts_with(closing.as_bytes()) {
-                // TOML lets a long string end with quotes of its own.
-                let extra =
-                    if closing.len() == 3 { rest[3..].iter().take_while(|&next| next == byte).count() } else { 0 };
-                return (stretch, at + closing.len() + extra);
-            }
-            if *byte == b'\n' && !spans_lines {
-                return (stretch, at);
-            }
-            at += if *byte == b'\\' && opening.starts_with('"') { 2 } else { 1 };
-        }
-        (stretch, bytes.len())
-    }
-
-    /// A quoted text or a comment that opens at `at`, with the marks around it.
-    fn opened(bytes: &[u8], at: usize) -> Option<(Self, &'static str, &'static str)> {
-        // Within a word, these two belong to an unquoted URL, path or name.
-        let begins_word = || {
-            let before = &bytes[..at];
-            before.last().is_none_or(|byte| b" \t\r\n,={}[].".contains(byte)) || before.ends_with("\u{a0}".as_bytes())
-        };
-        match bytes[at..] {
-            [b'#', ..] => Some((Self::Comment, "#", "\n")),
-            [b'/', b'/', ..] if begins_word() => Some((Self::Comment, "//", "\n")),
-            [b'/', b'*', ..] if begins_word() => Some((Self::Comment, "/*", "*/")),
-            [b'"', b'"', b'"', ..] => Some((Self::Quoted, "\"\"\"", "\"\"\"")),
-            [b'"', ..] => Some((Self::Quoted, "\"", "\"")),
-            [b'\'', b'\'', b'\'', ..] if begins_word() => Some((Self::Quoted, "'''", "'''")),
-            [b'\'', ..] if begins_word() => Some((Self::Quoted, "'", "'")),
-            _ => None,
-        }
-    }
+/// The hint for a syntax error at `offset`, if its line has a character that is hard to see.
+pub(super) fn line_hint(text: &str, offset: usize) -> Option<&'static str> {
+    const HINTS: [(char, &str); 3] = [
+        ('\u{a0}', "this line has a no-break space (U+00A0): write a plain space in its place"),
+        ('\u{feff}', "this line has a stray byte-order mark (U+FEFF): remove it"),
+        ('\u{fffd}', "this line is neither UTF-8 nor UTF-16 text: save the file as UTF-8"),
+    ];
+    let (before, after) = text.split_at(text.floor_char_boundary(offset));
+    let line = [before.rsplit('\n').next()?, after.split('\n').next()?];
+    HINTS.into_iter().find(|(character, _)| line.iter().any(|part| part.contains(*character))).map(|(_, hint)| hint)
 }

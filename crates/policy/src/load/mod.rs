@@ -10,6 +10,7 @@ mod tools;
 mod tree;
 
 pub use decode::decode;
+pub(crate) use decode::{file_error, undecodable};
 pub use problems::Problems;
 pub(crate) use texts::header_name;
 pub(crate) use tree::parse_json;
@@ -47,7 +48,7 @@ pub fn bundles_defined(bytes: &[u8]) -> Vec<String> {
 
 /// As [`load`], but to use any bundle other than `known_bundles` is a problem too.
 pub fn load_among(file: &str, bytes: &[u8], known_bundles: Option<Vec<String>>) -> Result<Loaded, Problems> {
-    let text = text_of(bytes).map_err(|problem| Problems::without_text(file, &problem))?;
+    let text = text_of(bytes).map_err(|error| Problems::without_text(file, &error))?;
     let tree = tree::parse(&text).map_err(|errors| Problems::errors(file, &text, errors))?;
     let mut reader = read::Reader { known_bundles, ..read::Reader::default() };
     let document = reader.document(&tree);

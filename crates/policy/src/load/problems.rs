@@ -1,4 +1,4 @@
-//! Errors and warnings about one file, drawn with the lines at fault.
+//! Errors and warnings about one file, rendered with the lines at fault.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,34 +7,34 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use crate::UserError;
 
-/// More than this many are counted, not drawn.
-const MAX_DRAWN: usize = 50;
+/// More than this many are counted, not shown.
+const MAX_SHOWN: usize = 50;
 
 pub(super) type Located = (Range<usize>, UserError);
 
 #[derive(Debug, Default)]
 pub struct Problems {
-    drawn: Vec<String>,
+    rendered: Vec<String>,
     by_line: Vec<(usize, UserError)>,
     count: usize,
 }
 
 impl Problems {
     pub(super) fn errors(file: &str, text: &str, found: Vec<Located>) -> Self {
-        Self::draw(&Level::ERROR, file, text, found)
+        Self::render(&Level::ERROR, file, text, found)
     }
 
     pub(super) fn without_text(file: &str, error: &UserError) -> Self {
-        Self { drawn: vec![format!("{file}: {error}")], by_line: vec![(0, error.clone())], count: 1 }
+        Self { rendered: vec![format!("{file}: {error}")], by_line: vec![(0, error.clone())], count: 1 }
     }
 
     pub(super) fn warnings(file: &str, text: &str, found: Vec<Located>) -> Self {
-        Self::draw(&Level::WARNING, file, text, found)
+        Self::render(&Level::WARNING, file, text, found)
     }
 
-    fn draw(level: &Level<'static>, file: &str, text: &str, mut found: Vec<Located>) -> Self {
+    fn render(level: &Level<'static>, file: &str, text: &str, mut found: Vec<Located>) -> Self {
         found.sort_by_key(|(span, _)| span.start);
-        let draw = |(span, error): &Located| {
+        let render = |(span, error): &Located| {
             let span = text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end.max(span.start));
             let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span));
             let report = level
@@ -47,11 +47,11 @@ impl Problems {
         let line = |(span, error): &Located| {
             (1 + text[..text.floor_char_boundary(span.start)].matches('\n').count(), error.clone())
         };
-        let first = found.iter().take(MAX_DRAWN);
-        Self { drawn: first.clone().map(draw).collect(), by_line: first.map(line).collect(), count: found.len() }
+        let first = found.iter().take(MAX_SHOWN);
+        Self { rendered: first.clone().map(render).collect(), by_line: first.map(line).collect(), count: found.len() }
     }
 
-    /// Those that are drawn, each with its line from 1, or 0 if it has none.
+    /// Those that are shown, each with its line from 1, or 0 if it has none.
     pub fn by_line(&self) -> &[(usize, UserError)] {
         &self.by_line
     }
@@ -63,8 +63,8 @@ impl Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.drawn.join("\n"))?;
-        match self.count - self.drawn.len() {
+        f.write_str(&self.rendered.join("\n"))?;
+        match self.count - self.rendered.len() {
             0 => Ok(()),
             more => write!(f, "\n... and {more} more"),
         }

@@ -1,24 +1,24 @@
-//! Reads typed values from the tree. It never stops at a problem, so one pass finds them all.
+//! Reads typed values from the tree. It never stops at an error, so one pass finds them all.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
 use super::problems::Located;
 use super::tree::{Field, Node, Value};
-use crate::UserError;
 use crate::choice::Choice;
+use crate::{List, UserError};
 
 /// A kind of value whose cost outgrows its text, and how many of it a policy may have.
 #[derive(Clone, Copy)]
-pub(super) struct Costly(&'static str, usize);
+pub(super) struct CountLimit(&'static str, usize);
 
 /// Each is compiled.
-const PATTERNS: Costly = Costly("regular expressions", 256);
+const PATTERNS: CountLimit = CountLimit("regular expressions", 256);
 const PATTERN_MEMORY: usize = 48 << 20;
-/// Each is held against every other.
-pub(super) const DESTINATIONS: Costly = Costly("destinations of credentials", 256);
-/// Each is a mount, and is held against every other.
-pub(super) const PATHS: Costly = Costly("paths in `[files]`", 1024);
+/// Each is compared with every other.
+pub(super) const DESTINATIONS: CountLimit = CountLimit("destinations of credentials", 256);
+/// Each is a mount, and is compared with every other.
+pub(super) const PATHS: CountLimit = CountLimit("paths in `[files]`", 1024);
 
 #[derive(Default)]
 pub(super) struct Reader {
@@ -26,7 +26,7 @@ pub(super) struct Reader {
     pub warnings: Vec<Located>,
     /// `None` takes any name for a bundle's.
     pub known_bundles: Option<Vec<String>>,
-    pub costly: BTreeMap<&'static str, usize>,
+    pub counts: BTreeMap<&'static str, usize>,
     /// What the regular expressions so far take when compiled.
     pub pattern_memory: usize,
 }
@@ -51,19 +51,23 @@ impl<'a> Table<'a> {
 }
 
 impl Reader {
-    pub(super) fn error<T>(&mut self, span: &Range<usize>, problem: UserError) -> Option<T> {
-        self.errors.push((span.clone(), problem));
+    pub(super) fn error<T>(&mut self, span: &Range<usize>, error: UserError) -> Option<T> {
+        self.errors.push((span.clone(), error));
         None
     }
 
     /// Counts `node` among the file's costly values of a `kind`. Past the limit it is left unread.
-    pub(super) fn within_limit<'a>(&mut self, Costly(kind, most): Costly, node: &'a Node<'a>) -> Option<&'a Node<'a>> {
-        let count = *self.costly.entry(kind).and_modify(|count| *count += 1).or_insert(1);
-        if count == most + 1 {
-            let what = format!("a policy may have at most {most} {kind}");
+    pub(super) fn within_limit<'a>(
+        &mut self,
+        CountLimit(kind, max): CountLimit,
+        node: &'a Node<'a>,
+    ) -> Option<&'a Node<'a>> {
+        let count = *self.counts.entry(kind).and_modify(|count| *count += 1).or_insert(1);
+        if count == max + 1 {
+            let what = format!("a policy may have at most {max} {kind}");
             return self.error(&node.span, UserError::new(what, "join some of them into one"));
         }
-        (count <= most).then_some(node)
+        (count <= max).then_some(node)
     }
 
     pub(super) fn pattern<T>(
@@ -110,7 +114,7 @@ impl Reader {
         let mut table = Table { fields: self.fields(node), known: Vec::new() };
         let value = read(self, &mut table);
         for field in table.fields.iter().filter(|field| !table.known.contains(&field.key.as_str())) {
-            self.error::<()>(&field.key_span, super::sections::unknown_key(&field.key, &table.known));
+            self.error::<()>(&field.key_span, unknown_key(&field.key, &table.known));
         }
         value
     }
@@ -197,4 +201,14 @@ impl Reader {
             _ => self.expected(node, "`true` or `false`, without quotes", "true"),
         }
     }
+}
+
+fn unknown_key(key: &str, known: &[&str]) -> UserError {
+    if known.contains(&"network") && (List::WORDS.contains(&key) || key == "unlisted") {
+        return UserError::new(format!("unknown key `{key}`"), "it belongs under `[network]`");
+    }
+    if ["use", "mode", "version"].contains(&key) && !known.contains(&"network") {
+        return UserError::new(format!("unknown key `{key}`"), "move the line to the top, above the first `[table]`");
+    }
+    UserError::unknown("key", key, known)
 }

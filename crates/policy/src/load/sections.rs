@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::read::{DESTINATIONS, PATHS, Reader, Table};
 use super::texts::{
-    duration, header_name, header_template, lendable, name, path, pattern, pushed_name, synthetic_range, variable,
-    without_nul,
+    credential_variable, duration, header_name, header_template, name, path, pattern, pushed_name, synthetic_range,
+    variable, without_nul,
 };
 use super::tree::Node;
 use crate::choice::Choice;
@@ -13,16 +13,6 @@ use crate::{
     Bundle, Credential, Destination, Document, Env, Files, Form, Grants, List, Network, Record, Rule, SecretSource,
     Secrets, Telemetry, UserError, When,
 };
-
-pub(super) fn unknown_key(key: &str, known: &[&str]) -> UserError {
-    if known.contains(&"network") && (List::WORDS.contains(&key) || key == "unlisted") {
-        return UserError::new(format!("unknown key `{key}`"), "it belongs under `[network]`");
-    }
-    if ["use", "mode", "version"].contains(&key) && !known.contains(&"network") {
-        return UserError::new(format!("unknown key `{key}`"), "move the line to the top, above the first `[table]`");
-    }
-    UserError::unknown("key", key, known)
-}
 
 impl Reader {
     pub(super) fn document<'a>(&mut self, root: &'a Node<'a>) -> Document {
@@ -170,7 +160,7 @@ impl Reader {
                 reader.text_with_warnings(node, |text, warnings| Rule::parse(text, list, warnings))
             });
         }
-        // These speak for the whole run, which a bundle cannot.
+        // These apply to the whole run, so a bundle cannot set them.
         if !in_bundle {
             network.unlisted = self.choice(table.get("unlisted"));
             network.inspect = self.choice(table.get("inspect"));
@@ -220,7 +210,7 @@ impl Reader {
 
     fn secret_source(&mut self, table: &mut Table<'_>) -> Option<SecretSource> {
         let command = self.words(table.get("command"));
-        let mut given = (self.text(table.get("env"), lendable).map(SecretSource::Env).into_iter())
+        let mut given = (self.text(table.get("env"), credential_variable).map(SecretSource::Env).into_iter())
             .chain(self.text(table.get("file"), path).map(SecretSource::File))
             .chain(self.text(table.get("pushed"), pushed_name).map(SecretSource::Pushed))
             .chain((!command.is_empty()).then_some(SecretSource::Command(command)));

@@ -19,7 +19,7 @@ pub(super) fn variable(text: &str) -> Result<String, UserError> {
     word(text, "_-.", "a variable's name", "write the name alone, such as `NPM_TOKEN`, with no `$` and no value")
 }
 
-pub(super) fn lendable(text: &str) -> Result<String, UserError> {
+pub(super) fn credential_variable(text: &str) -> Result<String, UserError> {
     match variable(text)? {
         name if OWN_SECRETS.contains(&name.as_str()) => {
             Err(UserError::new(format!("{name} is doorward's own secret"), "give the credential a variable of its own"))

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::read::{Reader, Table};
 use super::texts::{path, without_nul};
 use super::tree::{Node, Value};
-use crate::constraint::Shape;
-use crate::tools::{Listed, NeededSignals};
+use crate::constraint::FullMatch;
+use crate::tools::{ToolAllowlist, ToolPosture};
 use crate::{Constraint, Period, Rate, Server, Signal, ToolPattern, Tools, UserError, server_url};
 
 /// A digest is taken of canonical JSON, which would round a larger one.
@@ -15,7 +15,7 @@ const MAX_INTEGER: i64 = (1 << 53) - 1;
 impl Reader {
     pub(super) fn tools(&mut self, table: &mut Table<'_>) -> Tools {
         Tools {
-            allow: Listed(table.get("allow").map(|node| self.patterns(Some(node)))),
+            allow: ToolAllowlist(table.get("allow").map(|node| self.patterns(Some(node)))),
             ask: self.patterns(table.get("ask")),
             deny: self.patterns(table.get("deny")),
             plan: self.patterns(table.get("plan")),
@@ -29,7 +29,7 @@ impl Reader {
                 let signals: BTreeSet<Signal> =
                     reader.list(table.get("signals"), |reader, node| reader.choice(Some(node)));
                 let needs = UserError::new("it names no signal", "add `signals = [\"encrypted-disk\"]`");
-                (!signals.is_empty()).then_some(NeededSignals { tool, signals }).ok_or(needs)
+                (!signals.is_empty()).then_some(ToolPosture { tool, signals }).ok_or(needs)
             }),
             record: self.choice(table.get("record")),
             recheck: self.text(table.get("recheck"), Period::parse),
@@ -53,9 +53,9 @@ impl Reader {
                 let entry = read(reader, table, tool.clone().unwrap_or_else(ToolPattern::everything));
                 tool.map_or_else(|| Err(UserError::new("it names no tool", "add `tool = \"SERVER/TOOL\"`")), |_| entry)
             });
-            // What is lacking after another mistake is mostly its echo.
+            // After another error, a missing key is mostly caused by that one.
             let is_first = reader.errors.len() == errors;
-            entry.map_or_else(|problem| is_first.then(|| reader.error(&node.span, problem)).flatten(), Some)
+            entry.map_or_else(|error| is_first.then(|| reader.error(&node.span, error)).flatten(), Some)
         })
     }
 
@@ -69,7 +69,7 @@ impl Reader {
             under: self.set(under, path),
             url: url.unwrap_or(https_only),
             https_only,
-            pattern: self.pattern(table.get("pattern"), Shape::parse),
+            pattern: self.pattern(table.get("pattern"), FullMatch::parse),
             min_length: self.integer(table.get("min_length"), 0),
             max_length: self.integer(table.get("max_length"), 0),
             min: self.integer(table.get("min"), -MAX_INTEGER),
@@ -77,8 +77,7 @@ impl Reader {
         };
         let is_of_text =
             !it.under.is_empty() || it.url || it.pattern.is_some() || it.min_length.or(it.max_length).is_some();
-        let (is_of_number, crosses) =
-            (it.min.or(it.max).is_some(), |least, most: Option<i64>| most.is_some() && least > most);
+        let (is_of_number, crosses) = (it.min.or(it.max).is_some(), |min, max: Option<i64>| max.is_some() && min > max);
         let (what, hint) = match () {
             () if it.argument.is_empty() => ("a constraint needs an argument", "add `argument = \"path\"`"),
             () if under.is_some() && it.under.is_empty() => {
@@ -104,12 +103,12 @@ impl Reader {
         Err(UserError::new(what, hint))
     }
 
-    fn integer(&mut self, node: Option<&Node<'_>>, least: i64) -> Option<i64> {
+    fn integer(&mut self, node: Option<&Node<'_>>, min: i64) -> Option<i64> {
         match node?.value {
-            Value::Integer(number) if (least..=MAX_INTEGER).contains(&number) => Some(number),
+            Value::Integer(number) if (min..=MAX_INTEGER).contains(&number) => Some(number),
             _ => self.error(
                 &node?.span,
-                UserError::new(format!("expected a whole number from {least} to {MAX_INTEGER}"), "write it like `100`"),
+                UserError::new(format!("expected a whole number from {min} to {MAX_INTEGER}"), "write it like `100`"),
             ),
         }
     }

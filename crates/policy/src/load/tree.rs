@@ -7,6 +7,7 @@ use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
 use toml::de::{DeTable, DeValue};
 
+use super::decode::{file_error, line_hint, undecodable};
 use super::problems::Located;
 use crate::UserError;
 
@@ -33,6 +34,32 @@ pub(super) struct Field<'a> {
 }
 
 pub(super) fn parse(text: &str) -> Result<Node<'_>, Vec<Located>> {
+    let root = parse_syntax(text).map_err(|errors| file_error(text).map_or(errors, |error| vec![(0..0, error)]))?;
+    let mut errors = Vec::new();
+    find_undecodable(&root, &mut errors);
+    if errors.is_empty() { Ok(root) } else { Err(errors) }
+}
+
+/// U+FFFD stands for bytes that could not be decoded. It does no harm in a comment, but would change a key or a value.
+fn find_undecodable(node: &Node<'_>, errors: &mut Vec<Located>) {
+    match &node.value {
+        Value::Text(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+            errors.push((node.span.clone(), undecodable("this value")));
+        }
+        Value::List(items) => items.iter().for_each(|item| find_undecodable(item, errors)),
+        Value::Table(fields) => {
+            for field in fields {
+                if field.key.contains(char::REPLACEMENT_CHARACTER) {
+                    errors.push((field.key_span.clone(), undecodable("this key")));
+                }
+                find_undecodable(&field.node, errors);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn parse_syntax(text: &str) -> Result<Node<'_>, Vec<Located>> {
     let start = text.trim_start();
     if start.starts_with('{') || start.starts_with("//") || start.starts_with("/*") {
         return parse_json(text).map(from_json).map_err(|error| vec![error]);
@@ -51,7 +78,7 @@ pub(super) fn parse(text: &str) -> Result<Node<'_>, Vec<Located>> {
         (error.span().unwrap_or(0..0), UserError::new(error.message(), hint))
     };
     let mut found: Vec<Located> = errors.into_iter().map(located).collect();
-    // What follows the first error on a line is mostly its echo.
+    // What follows the first error on a line is mostly caused by it.
     found.sort_by_key(|(span, _)| span.start);
     let mut next_line = 0;
     found.retain(|(span, _)| {
@@ -61,6 +88,9 @@ pub(super) fn parse(text: &str) -> Result<Node<'_>, Vec<Located>> {
         }
         is_first
     });
+    for (span, error) in &mut found {
+        line_hint(text, span.start).into_iter().for_each(|hint| error.hint = hint.into());
+    }
     Err(found)
 }
 
@@ -88,8 +118,11 @@ fn from_toml(value: DeValue<'_>) -> Value<'_> {
 pub(crate) fn parse_json(text: &str) -> Result<ast::Value<'_>, Located> {
     const HINT: &str = "a JSON policy is an object, such as `{\"network\": {\"allow\": [\"example.com\"]}}`";
     let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
-    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options)
-        .map_err(|error| (error.range().start..error.range().end, UserError::new(error.kind().to_string(), HINT)))?;
+    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options).map_err(|error| {
+        let span = error.range().start..error.range().end;
+        let hint = line_hint(text, span.start).unwrap_or(HINT);
+        (span, UserError::new(error.kind().to_string(), hint))
+    })?;
     parsed.value.ok_or_else(|| (0..0, UserError::new("the file holds only comments", HINT)))
 }
 

@@ -6,15 +6,26 @@ mod parse;
 use std::collections::BTreeSet;
 use std::fmt;
 
-pub use host_pattern::HostPattern;
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
+pub use self::host_pattern::HostPattern;
+use crate::Host;
+use crate::choice::choice;
 use crate::path::{PathPattern, kinds_of_path};
-use crate::{Host, List};
 
 /// Stands for a `POST` whose GraphQL body holds only queries.
 pub(crate) const GRAPHQL_QUERY: &str = "GRAPHQL-QUERY";
+
+pub(crate) fn is_write(method: &str) -> bool {
+    !matches!(method, "GET" | "HEAD" | "OPTIONS" | GRAPHQL_QUERY)
+}
+
+choice!(
+    /// The lists of rules under `[network]`.
+    List { AllowPrivate "allow_private", Allow "allow", Ask "ask", Deny "deny" }
+);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Port {
@@ -24,7 +35,8 @@ pub enum Port {
     One(u16),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[schemars(with = "String")]
 pub struct Rule {
     pub host: HostPattern,
     pub(crate) port: Port,
@@ -36,7 +48,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// Whether it speaks of methods or paths, so that the host's traffic must be inspected.
+    /// Whether it names methods or paths, so that the host's traffic must be inspected.
     pub fn is_request_rule(&self) -> bool {
         !self.methods.is_empty() || self.path.is_some()
     }
@@ -66,7 +78,7 @@ impl Rule {
 
     /// Whether it lets anything but `GET`, `HEAD` and `OPTIONS` through.
     pub(crate) fn can_write(&self) -> bool {
-        self.methods.is_empty() || self.methods.iter().any(|method| crate::judge::is_write(method))
+        self.methods.is_empty() || self.methods.iter().any(|method| is_write(method))
     }
 
     /// The same rule, with the ports that it means in `list` spelt out.

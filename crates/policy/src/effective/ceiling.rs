@@ -1,78 +1,21 @@
-//! Ceilings. Each is judged on its own and can only cut: merging its rules into the policy's would
-//! widen both.
+//! How a ceiling restricts a policy. It can only take away: merging its rules into the policy's would widen both.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use serde::Serialize;
-
+use super::{Ceiling, Context};
 use crate::{
-    Bundle, Context, Credential, Decision, Destination, Document, Floor, Grants, Layer, List, Mode, OnFound, Origin,
-    Policy, Question, Reason, Record, Rule, UserError, Verdict,
+    Credential, Decision, Destination, Document, Floor, Grants, Kill, Layer, Mode, OnFound, Origin, Posture, Question,
+    Reason, Record, Rule, Trigger, Verdict,
 };
 
-/// The labels that come from the machine, which whoever starts a run cannot choose.
-pub const MACHINE_LABELS: [&str; 2] = ["user", "host"];
-
-#[derive(Debug)]
-pub struct Ceiling {
-    pub name: Arc<str>,
-    pub(crate) policy: Policy,
-    /// The keys by which it bounds. An empty list bounds too.
-    bounds: Vec<&'static str>,
-}
-
 impl Ceiling {
-    pub fn compile(
-        layer: Layer,
-        context: &Context,
-        catalogue: impl FnMut(&str) -> Result<Bundle, UserError>,
-    ) -> Result<Self, Vec<UserError>> {
-        let (name, written) = (layer.name.clone(), &layer.document);
-        let can_be_chosen = |key: &&String| !context.labels_are_given && !MACHINE_LABELS.contains(&key.as_str());
-        if let Some(key) = written.when.iter().flat_map(|when| when.labels.keys()).find(can_be_chosen) {
-            let what =
-                format!("{name}: a ceiling cannot select on the label `{key}`, which whoever starts a run can choose");
-            return Err(vec![UserError::new(what, "select on `user` or `host`")]);
-        }
-        // What it grants to some seats only is thereby refused to the others.
-        let parts = || std::iter::once(written).chain(written.when.iter().map(|when| &when.document));
-        let mut bounds: Vec<_> = parts().flat_map(|part| part.stated.iter().copied()).collect();
-        bounds.extend(parts().any(|part| !part.uses.is_empty()).then_some("allow"));
-        bounds.sort_unstable();
-        bounds.dedup();
-        let context = Context { labels: context.labels.clone(), ..Context::default() };
-        Ok(Self { name, policy: Policy::compile(vec![layer], &context, catalogue)?, bounds })
-    }
-
-    fn bounds(&self, key: &str) -> bool {
-        self.bounds.contains(&key)
-    }
-
-    pub(crate) fn leaves_room_for(&self, grant: &Rule) -> bool {
-        let Some(host) = grant.host.only() else { return true };
-        let (denies, allows): (Vec<_>, Vec<_>) =
-            self.policy.index.about(&host).into_iter().partition(|entry| entry.list == List::Deny);
-        !denies.iter().any(|deny| deny.rule.as_grant(deny.list).covers(grant))
-            && (self.unlisted() != Some(Verdict::Deny) || allows.iter().any(|allow| allow.rule.overlaps(grant)))
-    }
-
-    /// `None` if it bounds hosts only by its `deny` and `ask`.
-    fn unlisted(&self) -> Option<Verdict> {
-        self.policy.document().grants.network.unlisted.or(self.bounds("allow").then_some(Verdict::Deny))
-    }
-
-    pub(crate) fn normal(&self) -> impl Serialize {
-        serde_json::json!({ "bounds": self.bounds, "document": self.policy.document().normal() })
-    }
-
     fn judge(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
         self.policy.index.judge(question, floor, self.unlisted().unwrap_or(Verdict::Allow), Mode::Enforce)
     }
 
-    /// Whether its own decision stands in the way. One that lists no hosts leaves private space to the policy.
-    fn objects(&self, decision: &Decision<'_>) -> bool {
+    /// Whether its own decision refuses or asks. One that lists no hosts leaves private space to the policy.
+    fn restricts(&self, decision: &Decision<'_>) -> bool {
         let is_silent = self.unlisted().is_none() && decision.reason == Some(Reason::PrivateAddress);
         decision.verdict != Verdict::Allow && !is_silent
     }
@@ -86,7 +29,7 @@ impl Ceiling {
         let own = Decision { inspect: own.inspect || decision.inspect, origin, ..own };
         let own_stands = !own.passes()
             && (own.verdict > decision.verdict || own.reason.is_some_and(|reason| reason != Reason::NotListed));
-        if !self.objects(&decision) || own_stands {
+        if !self.restricts(&decision) || own_stands {
             return own;
         }
         decision.reason = decision.reason.map(|_| Reason::Denied);
@@ -166,7 +109,7 @@ impl Ceiling {
 
     fn lets_post_to(&self, destination: &Destination) -> bool {
         let Some(case) = destination.case() else { return destination.url().is_none() };
-        !self.objects(&case.ask(|question| self.judge(question, &Floor::default())))
+        !self.restricts(&case.ask(|question| self.judge(question, &Floor::default())))
     }
 
     /// Where both the credential and one of this ceiling's with the same source may go.
@@ -197,20 +140,20 @@ impl Ceiling {
             .secrets
             .patterns
             .iter()
-            .map(|(name, pattern)| (joined.free_pattern_name(name, pattern), pattern.clone()))
+            .map(|(name, pattern)| (joined.unused_pattern_name(name, pattern), pattern.clone()))
             .collect();
         last.guard.after_untrusted =
             limit.guard.after_untrusted.filter(|verdict| Some(*verdict) > joined.guard.after_untrusted);
         last.guard.allow_degraded = limit.guard.allow_degraded.filter(|allowed| !allowed);
         last.guard.allow_unenforced = limit.guard.allow_unenforced.filter(|allowed| !allowed);
-        last.limits.connections = limit.limits.connections.filter(|most| *most < joined.limits.most_connections());
+        last.limits.connections = limit.limits.connections.filter(|max| *max < joined.limits.most_connections());
         last.limits.connections_per_host =
-            limit.limits.connections_per_host.filter(|most| *most < joined.limits.most_connections_per_host());
+            limit.limits.connections_per_host.filter(|max| *max < joined.limits.most_connections_per_host());
         let on = |flag: Option<bool>| flag.filter(|on| *on);
         let Record { sync, seal, export, .. } = limit.record;
         last.record = Record { sync: on(sync), seal: on(seal), export: on(export), ..limit.record.clone() };
         last.telemetry = limit.telemetry.clone();
-        limit.tighten_oversight(joined, &mut last);
+        limit.tighten_limits_and_checks(joined, &mut last);
         let files = self.policy.joined_grants().files;
         (last.grants.files.hide, last.grants.files.read_only) = (files.hide, files.read_only);
         last.grants.files.nested_sandboxes = limit.grants.files.nested_sandboxes.filter(|nested| !nested);
@@ -219,8 +162,37 @@ impl Ceiling {
 }
 
 impl Document {
+    /// Puts in `last` what this ceiling says of limits, approvals, the kill switch and posture, where that is
+    /// stricter than `joined`.
+    fn tighten_limits_and_checks(&self, joined: &Self, last: &mut Self) {
+        fn if_less<T: Ord + Copy>(limit: Option<T>, own: Option<T>) -> Option<T> {
+            limit.filter(|limit| own.is_none_or(|own| *limit < own))
+        }
+        last.limits.upload = if_less(self.limits.upload, joined.limits.upload);
+        last.limits.duration = if_less(self.limits.duration, joined.limits.duration);
+        last.limits.idle = if_less(self.limits.idle, joined.limits.idle);
+        last.guard.approval_timeout = if_less(self.guard.approval_timeout, Some(joined.guard.timeout()));
+        last.guard.approval_hook.clone_from(&self.guard.approval_hook);
+        last.guard.approval_webhook.clone_from(&self.guard.approval_webhook);
+
+        // A trigger that a ceiling arms must not be weakened by the policy's steps or thresholds.
+        let (limit, arms) = (&self.kill, |trigger| self.kill.on.contains(&trigger));
+        let binds_steps = limit.steps.is_some() || !limit.on.is_empty();
+        let binds_burst = limit.burst.is_some() || limit.burst_within.is_some() || arms(Trigger::RefusalBurst);
+        last.kill = Kill {
+            steps: binds_steps.then(|| &limit.chosen_steps() | &joined.kill.chosen_steps()),
+            burst: binds_burst.then(|| limit.burst().0.min(joined.kill.burst().0)),
+            burst_within: binds_burst.then(|| limit.burst().1.max(joined.kill.burst().1)),
+            heartbeat: if_less(limit.heartbeat, joined.kill.heartbeat),
+            ..limit.clone()
+        };
+        let binds_interval = self.posture != Posture::default();
+        let interval = if_less(binds_interval.then(|| self.posture.every()), Some(joined.posture.every()));
+        last.posture = Posture { interval, require: self.posture.require.clone() };
+    }
+
     /// A name under which `pattern` displaces no other.
-    fn free_pattern_name(&self, name: &str, pattern: &str) -> String {
+    fn unused_pattern_name(&self, name: &str, pattern: &str) -> String {
         let mut name = name.to_owned();
         while self.secrets.patterns.get(&name).is_some_and(|other| other != pattern) {
             name.push_str(".ceiling");

@@ -1,0 +1,131 @@
+//! Decides a question by a whole policy: its rules, its revoked bundles and its ceilings. Every door asks here, and
+//! so does `check`.
+
+use super::Policy;
+use crate::judge::{Candidates, Decision, Entry, Index};
+use crate::rule::GRAPHQL_QUERY;
+use crate::{Case, Floor, Host, Inspect, Lent, List, Mode, Question, Reason, Verdict};
+
+impl Policy {
+    pub fn judge(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
+        let network = &self.document().grants.network;
+        let mut decision = self.index.judge(question, floor, self.unlisted(), self.mode());
+        decision.inspect |= network.inspect == Some(Inspect::All);
+        // Neither `unlisted` nor a dry run gives a revoked bundle's hosts back.
+        if decision.entry.is_none()
+            && decision.reason.is_none_or(|reason| reason == Reason::NotListed)
+            && !self.revoked.entries.is_empty()
+        {
+            let connection = self.revoked.judge(
+                &Question { request: None, resolved: None, ..*question },
+                floor,
+                Verdict::Deny,
+                Mode::Enforce,
+            );
+            if connection.entry.is_some() && connection.verdict != Verdict::Deny {
+                decision = Decision { entry: connection.entry, ..Decision::refusal(Reason::Denied) };
+            }
+        }
+        let decision = self.restrict_pushed(decision, question, floor);
+        self.ceilings().iter().fold(decision, |decision, ceiling| ceiling.bound(decision, question, floor))
+    }
+
+    /// A name that is refused is never resolved.
+    pub(crate) fn judge_name_then_address(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
+        let by_name = question.resolved.map(|_| self.judge(&Question { resolved: None, ..*question }, floor));
+        by_name.filter(Decision::refuses).unwrap_or_else(|| self.judge(question, floor))
+    }
+
+    /// Every set of rules that takes part in a decision.
+    pub(crate) fn indexes(&self) -> impl Iterator<Item = &Index> {
+        [&self.index, &self.revoked].into_iter().chain(self.ceilings().iter().map(|ceiling| &ceiling.policy.index))
+    }
+
+    /// Whether a rule about this `POST` turns on what its GraphQL body holds.
+    pub fn reads_graphql(&self, question: &Question<'_>, floor: &Floor) -> bool {
+        question.request.is_some_and(|request| request.method == "POST")
+            && self.has_request_rule(question, floor, |entry, path| {
+                entry.rule.methods.contains(GRAPHQL_QUERY) && entry.rule.matches_request("POST", true, path)
+            })
+    }
+
+    /// Whether an `ask` is about this very request, so that an approval of its connection does not answer it.
+    pub fn asks_about_request(&self, question: &Question<'_>, floor: &Floor) -> bool {
+        let Some(request) = question.request else { return false };
+        self.has_request_rule(question, floor, |entry, path| {
+            entry.list == List::Ask && entry.rule.matches_request(request.method, request.graphql_query, path)
+        })
+    }
+
+    /// Whether any rule that could match the request, in any of its readings, `fits`.
+    fn has_request_rule(&self, question: &Question<'_>, floor: &Floor, fits: impl Fn(&Entry, &[u8]) -> bool) -> bool {
+        self.indexes().any(|index| {
+            let Candidates { mut of_host, of_address, .. } = Candidates::new(index, question, floor);
+            of_host.extend(of_address);
+            let mut readings = question.request.iter().flat_map(|request| request.readings.iter().flatten());
+            readings.any(|path| index.requests(&of_host, path).any(|entry| fits(entry, path)))
+        })
+    }
+
+    /// Whether no request to this name can pass unasked, so that its lookup can wait for an approval too.
+    pub fn asks_before_any_request(&self, question: &Question<'_>, floor: &Floor) -> bool {
+        let candidates = Candidates::new(&self.index, question, floor);
+        // Without an address, a rule that refuses some requests by address could not be applied.
+        let by_address =
+            |entry: &Entry| matches!(entry.rule.host, crate::HostPattern::Block(_)) && entry.rule.is_request_rule();
+        candidates.matching(&candidates.of_host, None).iter().all(|entry| entry.list == List::Ask)
+            && self.unlisted() != Verdict::Allow
+            && self.mode() == Mode::Enforce
+            && !self.indexes().flat_map(|index| &index.entries).any(by_address)
+    }
+
+    /// Whether anything at all can come to be asked.
+    pub fn ever_asks(&self) -> bool {
+        let asks = |policy: &Self| {
+            policy.unlisted() == Verdict::Ask || policy.rules().iter().any(|entry| entry.list == List::Ask)
+        };
+        self.after_untrusted() == Verdict::Ask
+            || asks(self)
+            || self.tool_rules().any(|rules| !rules.ask.is_empty())
+            || self.ceilings().iter().any(|ceiling| asks(&ceiling.policy))
+    }
+
+    /// The credential that an allowed request carries. `is_set` says whether the source of a
+    /// bundle's credential holds a value.
+    pub fn credential(&self, question: &Question<'_>, floor: &Floor, is_set: impl Fn(&Lent) -> bool) -> Option<&Lent> {
+        let request = question.request?;
+        let mut claims = self
+            .credentials()
+            .iter()
+            .filter_map(|lent| Some((lent, lent.rule_for(question.host, question.port, request)?)))
+            .peekable();
+        // The user's own come first, and replace any bundle's.
+        if let (lent @ Lent { bundle: None, .. }, _) = claims.peek()? {
+            return Some(lent);
+        }
+        let candidates = Candidates::new(&self.index, question, floor);
+        let bundle_allows = |lent: &Lent| {
+            request.readings.iter().flatten().all(|path| {
+                let matching = candidates.matching(&candidates.of_host, Some((request, path)));
+                matching.iter().any(|entry| entry.list < List::Ask && entry.source.bundle == lent.bundle)
+            })
+        };
+        let best = claims.filter(|(lent, _)| is_set(lent) && bundle_allows(lent)).reduce(|best, next| {
+            let narrower = best.0.bundle != next.0.bundle && best.1.covers(next.1) && !next.1.covers(best.1);
+            if narrower { next } else { best }
+        });
+        best.map(|(lent, _)| lent)
+    }
+
+    /// Whether a credential may go to this host, so that its requests must be seen.
+    pub fn lends_to(&self, host: &Host, port: u16, is_set: impl Fn(&Lent) -> bool) -> bool {
+        let reaches = |lent: &Lent| lent.credential.to.iter().any(|rule| rule.reaches(host, port));
+        self.credentials().iter().any(|lent| reaches(lent) && (lent.bundle.is_none() || is_set(lent)))
+    }
+}
+
+impl Case {
+    pub fn judge<'p>(&self, policy: &'p Policy, floor: &Floor) -> Decision<'p> {
+        self.ask(|question| policy.judge_name_then_address(question, floor))
+    }
+}

@@ -1,0 +1,46 @@
+//! What is left of a policy file when another takes its place.
+
+use std::collections::BTreeMap;
+
+use super::{Ceiling, Context};
+use crate::{Bundle, Document, Grants, Layer, OnFound, SecretSource, Tools, UserError, Verdict};
+
+impl Layer {
+    /// This layer without anything that it grants: its refusals, and each value that is stricter than
+    /// what the `others` come to.
+    pub fn restrictions(
+        self,
+        others: &[Self],
+        labels: &BTreeMap<String, String>,
+        catalogue: impl FnMut(&str) -> Result<Bundle, UserError>,
+    ) -> Result<Self, Vec<UserError>> {
+        let mut joined = Document::default();
+        for other in others {
+            let selected = other.clone().selected(labels).map_err(|error| vec![error])?;
+            selected.iter().for_each(|layer| joined.add(&layer.document));
+        }
+        let context = Context { labels: labels.clone(), labels_are_given: true, ..Context::default() };
+        let ceiling = Ceiling::compile(self, &context, catalogue)?;
+        let (own, mut document) = (ceiling.policy.document(), ceiling.tightening(&joined).document);
+        // These can say yes in a person's place.
+        (document.guard.approval_hook, document.guard.approval_webhook) = (None, None);
+        let on_found = joined.secrets.on_found.unwrap_or(OnFound::Report);
+        document.secrets.on_found = own.secrets.on_found.filter(|own| *own > on_found);
+
+        let Grants { network, files, .. } = &mut document.grants;
+        for (_, grants) in ceiling.policy.grants() {
+            network.deny.extend(grants.network.deny.iter().cloned());
+            network.ask.extend(grants.network.ask.iter().cloned());
+        }
+        let unlisted = joined.grants.network.unlisted.unwrap_or(Verdict::Deny);
+        network.unlisted = own.grants.network.unlisted.filter(|own| *own > unlisted);
+        files.hide.extend(ceiling.policy.credentials().iter().filter_map(|lent| match &lent.credential.from {
+            SecretSource::File(path) => Some(path.clone()),
+            _ => None,
+        }));
+        // A list of tools restricts only while it is the only one.
+        let allow = if joined.tools.allow.0.is_none() { own.tools.allow.clone() } else { Default::default() };
+        document.tools = Tools { allow, record: None, recheck: None, ..own.tools.clone() };
+        Ok(Self { name: ceiling.name.clone(), document })
+    }
+}
