@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use policy::{Bundle, UserError};
 
 use crate::files::{entries_of, is_present, load_file};
-use crate::{Places, registries};
+use crate::{Places, RegistryLookup, registries};
 
 macro_rules! built_in {
     ($($name:literal $file:literal),* $(,)?) => {
@@ -32,20 +32,9 @@ pub fn is_built_in(name: &str) -> bool {
     BUILT_IN.iter().any(|(built_in, _)| *built_in == name)
 }
 
-/// How far to go to learn a package manager's hosts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RegistryLookup {
-    /// Use only what was stored.
-    None,
-    /// Read local settings, and keep nothing.
-    Local,
-    /// Ask the registry too, and store the bundle.
-    Network,
-}
-
 pub struct Catalogue<'a> {
     places: &'a Places,
-    learning: RegistryLookup,
+    lookup: RegistryLookup,
     /// What the user should be told.
     pub notes: Vec<String>,
     /// The files that were read, or would have been.
@@ -53,8 +42,8 @@ pub struct Catalogue<'a> {
 }
 
 impl<'a> Catalogue<'a> {
-    pub fn new(places: &'a Places, learning: RegistryLookup) -> Self {
-        Self { places, learning, notes: Vec::new(), files: Vec::new() }
+    pub fn new(places: &'a Places, lookup: RegistryLookup) -> Self {
+        Self { places, lookup, notes: Vec::new(), files: Vec::new() }
     }
 
     fn folder(&self) -> PathBuf {
@@ -104,8 +93,8 @@ impl<'a> Catalogue<'a> {
     pub fn bundle(&mut self, name: &str) -> Result<Bundle, UserError> {
         let mut bundle = self.as_written(name)?;
         let file = self.file_of(name);
-        if self.learning != RegistryLookup::None && !is_present(&file) {
-            self.notes.extend(registries::learn(name, &mut bundle, self.places, self.learning, &file)?);
+        if self.lookup != RegistryLookup::None && !is_present(&file) {
+            self.notes.extend(registries::learn(name, &mut bundle, self.places, self.lookup, &file)?);
         }
         Ok(bundle)
     }

@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 
 use policy::{SecretSource, UserError};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::files::read_bounded;
-use crate::helper::output_of;
-use crate::paths::{find_program, resolve};
+use crate::outside_command::command;
+use crate::paths::resolve;
 use crate::places::variable;
+use crate::subprocess::output_of;
 use crate::{RunScope, Stamp};
 
 const MAX_SECRET: usize = 16 * 1024;
@@ -36,16 +37,17 @@ impl RunScope {
     }
 
     pub fn credential_source(&self, source: &SecretSource) -> Result<CredentialSource, UserError> {
-        let words = match source {
-            SecretSource::Env(name) => return Ok(CredentialSource::Variable(name.clone())),
+        match source {
+            SecretSource::Env(name) => Ok(CredentialSource::Variable(name.clone())),
             SecretSource::File(path) => {
                 let path = self.places.path(path)?;
-                return match resolve(&path).target.starts_with(resolve(&self.places.state).target) {
-                    true => {
-                        Err(UserError::new("its file lies in doorward's state folder", "keep the secret elsewhere"))
-                    }
-                    false => Ok(CredentialSource::File(path)),
-                };
+                if resolve(&path).target.starts_with(resolve(&self.places.state).target) {
+                    return Err(UserError::new(
+                        "its file lies in doorward's state folder",
+                        "keep the secret elsewhere",
+                    ));
+                }
+                Ok(CredentialSource::File(path))
             }
             SecretSource::Pushed(name) => {
                 let only_served = || {
@@ -56,57 +58,22 @@ impl RunScope {
                 };
                 let absent = || UserError::new(format!("{source} was not given"), "add it to the body's `secrets`");
                 let secret = self.pushed.as_ref().ok_or_else(only_served)?.get(name).ok_or_else(absent)?;
-                return Ok(CredentialSource::Pushed(secret.clone()));
+                Ok(CredentialSource::Pushed(secret.clone()))
             }
-            SecretSource::Command(words) => words,
-        };
-        let program = self.program(&words[0])?;
-        let arguments = Vec::from_iter(words[1..].iter().map(|word| {
-            let in_home = word.starts_with("~/").then(|| self.places.expand(word).ok()).flatten();
-            in_home.unwrap_or_else(|| word.into())
-        }));
-        // An interpreter's script is as much the program as the interpreter is.
-        let mentioned = arguments
-            .iter()
-            .filter_map(|word| word.to_str())
-            .flat_map(|word| word.split(|c: char| c.is_whitespace() || "=\"';<>|&()`".contains(c)));
-        let files = mentioned.map(|word| self.places.project.join(word)).filter(|file| file.is_file());
-        match std::iter::once(program.clone()).chain(files).find(|file| self.can_write(file)) {
-            Some(file) => Err(UserError::new(
-                format!("its command uses {}, which the run can write", file.display()),
-                "move that file out of the project and of every folder in `files.write`",
-            )),
-            None => Ok(CredentialSource::Command { program, arguments, path: self.safe_path() }),
+            SecretSource::Command(words) => {
+                let (program, arguments) = self.vet_command(words)?;
+                Ok(CredentialSource::Command { program, arguments, path: self.safe_path() })
+            }
         }
-    }
-
-    fn program(&self, word: &str) -> Result<PathBuf, UserError> {
-        let found = match word.contains('/') {
-            true => Some(self.places.path(word)?).filter(|file| file.exists()),
-            false => find_program(word, &self.safe_path()).or_else(|| find_program(word, &variable("PATH")?)),
-        };
-        found.map(|file| self.places.working.join(file)).ok_or_else(|| {
-            UserError::new(format!("the program `{word}` is not found"), "install it, or give its whole path")
-        })
     }
 }
 
 impl CredentialSource {
-    /// Runs a command for its status alone, with `variables` added. It writes nowhere, since the screen is
-    /// the run's.
+    /// Runs a command for its status alone, with `variables` added. Its output is dropped, since the terminal belongs
+    /// to the run.
     pub fn succeeds(&self, variables: &[(&str, String)]) -> io::Result<bool> {
-        let mut command = self.command().ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(output_of(command.envs(variables.iter().cloned()), true)?.0.success())
-    }
-
-    fn command(&self) -> Option<Command> {
-        let Self::Command { program, arguments, path } = self else { return None };
-        let mut command = Command::new(program);
-        command.args(arguments).env("PATH", path);
-        for name in policy::OWN_SECRETS {
-            command.env_remove(name);
-        }
-        Some(command)
+        let Self::Command { program, arguments, path } = self else { return Err(io::ErrorKind::InvalidInput.into()) };
+        Ok(output_of(command(program, arguments, path).envs(variables.iter().cloned()), true)?.0.success())
     }
 
     /// It changes when a file does.
@@ -133,11 +100,8 @@ impl CredentialSource {
             }
             Self::File(path) => (format!("the file {}", path.display()), read_bounded(path)),
             Self::Pushed(secret) => ("its pushed secret".into(), Ok(secret.expose_secret().into())),
-            Self::Command { program, .. } => {
-                let output = self
-                    .command()
-                    .ok_or(io::ErrorKind::InvalidInput.into())
-                    .and_then(|mut command| output_of(&mut command, false));
+            Self::Command { program, arguments, path } => {
+                let output = output_of(&mut command(program, arguments, path), false);
                 let succeeded = |(status, output): (ExitStatus, _)| {
                     if status.success() { Ok(output) } else { Err(io::Error::other(status.to_string())) }
                 };
@@ -146,10 +110,32 @@ impl CredentialSource {
         };
         let hint = "it must give the secret alone, on one line";
         let bytes = bytes.map_err(|error| UserError::new(format!("{source} gives no secret: {error}"), hint))?;
-        match policy::decode(&bytes).as_deref().map(str::trim) {
-            Ok("") => Err(UserError::new(format!("{source} is empty"), hint)),
-            Ok(secret) if secret.len() <= MAX_SECRET && !secret.contains(char::is_control) => Ok(secret.into()),
+        // UTF-16 with no byte-order mark can be valid UTF-8, but has zero bytes.
+        let Some(text) = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) else {
+            return Err(UserError::new(format!("{source} is not UTF-8 text"), "give the secret as UTF-8, not UTF-16"));
+        };
+        match text.strip_prefix('\u{feff}').unwrap_or(text).trim() {
+            "" => Err(UserError::new(format!("{source} is empty"), hint)),
+            secret if secret.len() <= MAX_SECRET && !secret.contains(char::is_control) => Ok(secret.into()),
             _ => Err(UserError::new(format!("{source} is not one line of text of at most 16 KiB"), hint)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_trimmed_utf8_and_is_never_converted() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |bytes: &[u8]| {
+            std::fs::write(&file, bytes).unwrap();
+            CredentialSource::File(file.path().into()).read().map(|secret| secret.expose_secret().to_owned())
+        };
+        assert_eq!(read("\u{feff} a\u{a0}b\r\n".as_bytes()).unwrap(), "a\u{a0}b");
+        for bytes in [&b"\xff\xfea\0b\0"[..], b"a\0b\0", b"a#\xe9"] {
+            assert!(read(bytes).unwrap_err().what.ends_with("is not UTF-8 text"));
         }
     }
 }

@@ -33,6 +33,17 @@ pub fn wait_for_edits(places: &Places) -> Option<File> {
     File::open(lock_file(places)).ok().filter(|file| file.lock_shared().is_ok())
 }
 
+/// Refuses to write `text` in place of `saved` if decoding those bytes lost some, as in a comment in Latin-1.
+pub(crate) fn refuse_lossy(file: &Path, saved: &[u8], text: &str) -> Result<(), UserError> {
+    match text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
+        Some(index) if str::from_utf8(saved).is_err() => Err(UserError::new(
+            format!("{} is left as it is: line {} is not UTF-8 text, and would be damaged", file.display(), index + 1),
+            "save the file as UTF-8, or make the change by hand",
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// Edits `named`, or else the project's policy. Returns the file, and whether the rule is new to it.
 pub fn add_rule(places: &Places, named: Option<&Path>, list: List, rule: &Rule) -> Result<(PathBuf, bool), LoadError> {
     edit(places, named, list, rule, false)
@@ -56,7 +67,7 @@ fn edit(
     rule: &Rule,
     was_asked: bool,
 ) -> Result<(PathBuf, bool), LoadError> {
-    let _alone = lock(places)?;
+    let _lock = lock(places)?;
     let found = places.found_policy().filter(|_| named.is_none());
     let file = named.map(|named| places.working.join(named)).or(found.clone()).unwrap_or_else(|| places.kept_policy());
     let (name, trust) = (file.display().to_string(), Trust::new(places));
@@ -84,6 +95,7 @@ fn edit(
         return Ok((file, false));
     }
     let text = policy::decode(&bytes)?;
+    refuse_lossy(&file, &bytes, &text)?;
     let edited = if is_there { Some(text.clone()) } else { with_rule(&text, list, rule) };
     let edited =
         edited.and_then(|text| if was_asked { without_ask(&text, rule) } else { Some(text) }).ok_or_else(|| {
@@ -127,10 +139,10 @@ fn with_rule(text: &str, list: List, rule: &Rule) -> Option<String> {
     let network = document.entry("network").or_insert(toml_edit::table()).as_table_like_mut()?;
     let rules = network.entry(&list.to_string()).or_insert(Item::Value(Array::new().into())).as_array_mut()?;
     // In a list of one rule a line, what follows the last rule is its comment and stays with it.
-    let is_tall = rules.to_string().trim().trim_start_matches('[').split(']').next()?.contains('\n')
+    let is_multiline = rules.to_string().trim().trim_start_matches('[').split(']').next()?.contains('\n')
         || rules.trailing().as_str()?.contains('\n');
     let mut value = toml_edit::Value::from(rule.to_string());
-    if is_tall {
+    if is_multiline {
         let mut after_last = String::new();
         if let Some(last) = rules.iter_mut().last() {
             after_last.push_str(last.decor().suffix().and_then(|suffix| suffix.as_str()).unwrap_or_default());
@@ -145,4 +157,34 @@ fn with_rule(text: &str, list: List, rule: &Rule) -> Option<String> {
     }
     rules.push_formatted(value);
     Some(document.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comment_that_is_not_utf8_is_never_rewritten() {
+        let folder = tempfile::tempdir().unwrap();
+        let (root, file) = (folder.path(), folder.path().join("policy.toml"));
+        let places = Places {
+            home: None,
+            settings: root.into(),
+            state: root.into(),
+            working: root.into(),
+            project: root.into(),
+        };
+        let rule = Rule::parse("a.test", List::Allow, &mut Vec::new()).unwrap();
+        let allow = |saved: &[u8]| {
+            std::fs::write(&file, saved).unwrap();
+            (add_rule(&places, Some(&file), List::Allow, &rule), std::fs::read(&file).unwrap())
+        };
+        let latin1 = b"\n# caf\xe9\nversion = 1\n";
+        let (refused, after) = allow(latin1);
+        assert!(refused.unwrap_err().to_string().contains("line 2 is not UTF-8 text"));
+        assert_eq!(after, latin1);
+        let (added, after) = allow("\n# café\nversion = 1\n".as_bytes());
+        assert!(added.unwrap().1);
+        assert!(String::from_utf8(after).is_ok_and(|text| text.contains("# café") && text.contains("a.test")));
+    }
 }

@@ -1,11 +1,12 @@
 //! Reading and writing doorward's own files.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use policy::{Loaded, UserError};
+pub use record::make_private_folder;
 
 use crate::LoadError;
 
@@ -24,8 +25,8 @@ impl Stamp {
         ))
     }
 
-    /// What `look` sees once the files have stood still for a moment, or have plainly no wish to. An editor may
-    /// empty or remove a file on its way to saving it.
+    /// What `look` sees once the files have not changed for a moment, or after ten tries. An editor may empty or
+    /// remove a file while it saves.
     pub fn settled<T: PartialEq>(mut seen: T, look: impl Fn() -> T) -> T {
         for _ in 0..10 {
             std::thread::sleep(std::time::Duration::from_millis(40));
@@ -36,7 +37,7 @@ impl Stamp {
         seen
     }
 
-    pub(crate) fn is_of_pipe(self) -> bool {
+    pub(crate) fn is_pipe(self) -> bool {
         self.1
     }
 }
@@ -55,7 +56,7 @@ pub fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
     if path.is_file() { read_bounded(path) } else { Err(io::Error::other("it is not a file")) }
 }
 
-/// The text of a regular file.
+/// The text of a regular file, with U+FFFD for what cannot be decoded.
 pub fn read_text(path: &Path) -> Option<String> {
     policy::decode(&read_regular(path).ok()?).ok()
 }
@@ -76,8 +77,8 @@ pub fn load_file(path: &Path) -> Result<Loaded, LoadError> {
     Ok(policy::load(&path.display().to_string(), &bytes)?)
 }
 
-/// Whether something stands at `path`. What cannot be looked at counts, so that reading it fails
-/// aloud.
+/// Whether something stands at `path`. What cannot be looked at counts, so that reading it gives
+/// an error.
 pub fn is_present(path: &Path) -> bool {
     !path
         .symlink_metadata()
@@ -94,10 +95,6 @@ pub fn sift_by_listing(folder: &Path, names: &[&str]) -> (Vec<PathBuf>, Vec<Path
     };
     let (there, absent): (Vec<&&str>, Vec<_>) = names.iter().partition(may_be_there);
     (there.iter().map(|name| folder.join(name)).collect(), absent.iter().map(|name| folder.join(name)).collect())
-}
-
-pub fn make_private_folder(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 /// Writes a file whole or not at all. A link stays a link, and the file keeps its permissions.

@@ -74,7 +74,7 @@ impl Halts {
         if let Some(same) = Self::read(places).ok().map(changed).filter(|(before, after)| before == after) {
             return Ok(same);
         }
-        let _alone = Self::lock(places)?;
+        let _lock = Self::lock(places)?;
         let read = Self::read(places).or_else(|error| if anew { Ok(Self::default()) } else { Err(error) });
         let (before, after) = changed(read?);
         replace_file(&Self::file(places), format!("{:#}\n", serde_json::json!(after)).as_bytes())?;

@@ -2,11 +2,18 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use policy::{OWN_SECRETS, UserError};
+use policy::{Context, OWN_SECRETS, UserError};
 
+use crate::files::is_present;
 use crate::looks_secret;
+use crate::paths::resolve;
+
+/// The name of a project's policy.
+pub const FOUND_NAME: &str = "doorward.toml";
 
 #[derive(Clone, Debug)]
 pub struct Places {
@@ -53,6 +60,37 @@ impl Places {
         let is_repository = |folder: &&Path| folder.join(".git").is_file() || folder.join(".git/HEAD").exists();
         let project = working.ancestors().take_while(below_home).find(is_repository).unwrap_or(working).to_owned();
         Self { working: working.to_owned(), project, ..self.clone() }
+    }
+
+    pub fn machine_policy() -> PathBuf {
+        Path::new(Self::MACHINE).join("policy.toml")
+    }
+
+    pub fn user_policy(&self) -> PathBuf {
+        self.settings.join("policy.toml")
+    }
+
+    /// The nearest `doorward.toml` at or above the working folder.
+    pub fn found_policy(&self) -> Option<PathBuf> {
+        self.found_policies().next()
+    }
+
+    pub(crate) fn found_policies(&self) -> impl Iterator<Item = PathBuf> {
+        self.working.ancestors().map(|folder| folder.join(FOUND_NAME)).filter(|file| is_present(file))
+    }
+
+    /// Where `doorward allow` keeps the rules of a project that has no policy of its own.
+    pub fn kept_policy(&self) -> PathBuf {
+        self.settings.join("projects").join(format!("{}.toml", key_of(&self.project)))
+    }
+
+    /// A context in which paths compare by where they lead on this machine.
+    pub fn context(&self) -> Context {
+        let places = self.clone();
+        Context {
+            resolve: Some(Arc::new(move |path| Some(resolve(&places.path(path).ok()?).target))),
+            ..Context::default()
+        }
     }
 
     /// A path of a policy, with `~`, `$NAME` and `${NAME:-DEFAULT}` expanded, from the project.
@@ -126,4 +164,9 @@ impl Places {
 /// Trimmed. One that is empty counts as not set.
 pub fn text_variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A name for a path that is safe as a file's name.
+pub(crate) fn key_of(path: &Path) -> String {
+    hex::encode(&ring::digest::digest(&ring::digest::SHA256, path.as_os_str().as_bytes()).as_ref()[..16])
 }

@@ -13,8 +13,8 @@ pub fn shared_bundles(places: &Places) -> BTreeMap<String, Bundle> {
 }
 
 /// Finds the bundles that a file can use without defining them.
-pub fn bundles_beside(places: &Places, learning: RegistryLookup) -> impl FnMut(&str) -> Result<Bundle, UserError> {
-    let (shared, mut catalogue) = (shared_bundles(places), Catalogue::new(places, learning));
+pub fn bundles_beside(places: &Places, lookup: RegistryLookup) -> impl FnMut(&str) -> Result<Bundle, UserError> {
+    let (shared, mut catalogue) = (shared_bundles(places), Catalogue::new(places, lookup));
     move |name| shared.get(name).cloned().map_or_else(|| catalogue.bundle(name), Ok)
 }
 

@@ -1,9 +1,10 @@
-//! A policy file's text as it was read for an editor, and the way back that loses nobody's change.
+//! A policy file's text as it was read for an editor, and how to save it without losing another's change.
 
 use std::path::{Path, PathBuf};
 
 use policy::{Document, UserError};
 
+use crate::edit::{lock, refuse_lossy};
 use crate::files::{is_present, read_regular};
 use crate::{Places, Trust, replace_file};
 
@@ -13,7 +14,8 @@ pub struct Revision {
     pub text: Option<String>,
     /// Differs once any byte of the file does.
     pub mark: String,
-    has_returns: bool,
+    has_crlf: bool,
+    bytes: Vec<u8>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +29,13 @@ pub enum SaveError {
 impl Revision {
     pub fn read(file: &Path) -> Result<Self, UserError> {
         if !is_present(file) {
-            return Ok(Self { file: file.to_owned(), text: None, mark: "absent".into(), has_returns: false });
+            return Ok(Self {
+                file: file.to_owned(),
+                text: None,
+                mark: "absent".into(),
+                has_crlf: false,
+                bytes: Vec::new(),
+            });
         }
         let bytes = read_regular(file).map_err(|error| {
             UserError::new(format!("cannot read the policy {}: {error}", file.display()), "check what stands there")
@@ -35,9 +43,10 @@ impl Revision {
         let text = policy::decode(&bytes)?;
         Ok(Self {
             file: file.to_owned(),
-            mark: mark_of(&bytes),
-            has_returns: text.contains("\r\n"),
+            mark: digest_of(&bytes),
+            has_crlf: text.contains("\r\n"),
             text: Some(text.replace("\r\n", "\n")),
+            bytes,
         })
     }
 
@@ -53,21 +62,22 @@ impl Revision {
     /// Puts `text`, which means `document`, in this revision's place. A file that was trusted stays so, and
     /// with `trust` it becomes so.
     pub fn replace(&self, places: &Places, text: &str, document: &Document, trust: bool) -> Result<Self, SaveError> {
-        let _alone = crate::edit::lock(places)?;
+        let _lock = lock(places)?;
         if Self::read(&self.file)?.mark != self.mark {
             return Err(SaveError::Changed);
         }
+        refuse_lossy(&self.file, &self.bytes, text)?;
         let trust = trust || self.is_trusted(places);
-        let bytes = if self.has_returns { text.replace('\n', "\r\n") } else { text.to_owned() };
-        replace_file(&self.file, bytes.as_bytes())?;
+        let bytes = if self.has_crlf { text.replace('\n', "\r\n") } else { text.to_owned() }.into_bytes();
+        replace_file(&self.file, &bytes)?;
         if trust {
             Trust::new(places).accept(&self.file, document)?;
         }
-        let mark = mark_of(bytes.as_bytes());
-        Ok(Self { file: self.file.clone(), text: Some(text.to_owned()), mark, has_returns: self.has_returns })
+        let mark = digest_of(&bytes);
+        Ok(Self { file: self.file.clone(), text: Some(text.to_owned()), mark, has_crlf: self.has_crlf, bytes })
     }
 }
 
-fn mark_of(bytes: &[u8]) -> String {
+fn digest_of(bytes: &[u8]) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }

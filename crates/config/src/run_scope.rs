@@ -31,7 +31,7 @@ impl RunScope {
         }
     }
 
-    /// A client of the daemon has no hold on this machine.
+    /// A client of the daemon can write nothing on this machine.
     pub fn of_client(places: &Places, pushed: &BTreeMap<String, String>) -> Self {
         let pushed = Some(pushed.iter().map(|(name, secret)| (name.clone(), secret.as_str().into())).collect());
         Self { places: places.clone(), lends_credentials: true, writable: Vec::new(), pushed }

@@ -4,15 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use policy::{Ceiling, Context, Document, Layer, Policy, Problems, UserError};
+use policy::{Ceiling, Context, Document, Layer, Policy, UserError};
 
 use crate::files::{is_present, load_file, read_regular};
 use crate::paths::resolve;
-use crate::trust::key_of;
-use crate::{Catalogue, Halts, Places, RegistryLookup, Stamp, Trust, Untrusted};
-
-/// The name of a project's policy.
-pub const FOUND_NAME: &str = "doorward.toml";
+use crate::{Catalogue, FOUND_NAME, Halts, LoadError, Places, RegistryLookup, Stamp, Trust};
 
 /// What the command line says about the policy.
 #[derive(Clone, Debug, Default)]
@@ -68,65 +64,6 @@ pub struct Effective {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error("{}", .0.join("\n"))]
-    Invalid(Vec<String>),
-    #[error("{0}")]
-    Untrusted(Box<Untrusted>),
-}
-
-impl From<Vec<UserError>> for LoadError {
-    fn from(errors: Vec<UserError>) -> Self {
-        Self::Invalid(errors.iter().map(UserError::to_string).collect())
-    }
-}
-
-impl From<UserError> for LoadError {
-    fn from(error: UserError) -> Self {
-        vec![error].into()
-    }
-}
-
-impl From<Problems> for LoadError {
-    fn from(problems: Problems) -> Self {
-        Self::Invalid(vec![format!("the policy does not load\n{problems}")])
-    }
-}
-
-impl Places {
-    pub fn machine_policy() -> PathBuf {
-        Path::new(Self::MACHINE).join("policy.toml")
-    }
-
-    pub fn user_policy(&self) -> PathBuf {
-        self.settings.join("policy.toml")
-    }
-
-    /// The nearest `doorward.toml` at or above the working folder.
-    pub fn found_policy(&self) -> Option<PathBuf> {
-        self.found_policies().next()
-    }
-
-    fn found_policies(&self) -> impl Iterator<Item = PathBuf> {
-        self.working.ancestors().map(|folder| folder.join(FOUND_NAME)).filter(|file| is_present(file))
-    }
-
-    /// Where `doorward allow` keeps the rules of a project that has no policy of its own.
-    pub fn kept_policy(&self) -> PathBuf {
-        self.settings.join("projects").join(format!("{}.toml", key_of(&self.project)))
-    }
-
-    /// A context in which paths compare by where they lead on this machine.
-    pub fn context(&self) -> Context {
-        let places = self.clone();
-        Context {
-            resolve: Some(Arc::new(move |path| Some(resolve(&places.path(path).ok()?).target))),
-            ..Context::default()
-        }
-    }
-}
-
 impl PolicyFile {
     pub fn document(&self) -> Option<&Document> {
         self.read.as_ref().map(|(_, document)| &**document)
@@ -136,7 +73,7 @@ impl PolicyFile {
     pub fn refresh(&mut self, notes: &mut Vec<String>) -> Result<(), LoadError> {
         let path = self.trusted_copy.as_ref().unwrap_or(&self.path);
         let stamp = Stamp::of(path);
-        if self.read.as_ref().is_some_and(|(known, _)| *known == stamp || known.is_some_and(Stamp::is_of_pipe)) {
+        if self.read.as_ref().is_some_and(|(known, _)| *known == stamp || known.is_some_and(Stamp::is_pipe)) {
             return Ok(());
         }
         if self.optional && !is_present(path) {
@@ -198,15 +135,15 @@ impl Sources {
         files
     }
 
-    pub fn load(&self, places: &Places, learning: RegistryLookup) -> Result<Effective, LoadError> {
-        self.load_step_by_step(places, learning).map_err(|error| {
+    pub fn load(&self, places: &Places, lookup: RegistryLookup) -> Result<Effective, LoadError> {
+        self.load_until_error(places, lookup).map_err(|error| {
             let read = self.files(places).into_iter().filter(|file| file.trusted_copy.is_none());
             let present = read.filter(|file| !file.optional || is_present(&file.path));
             all_errors(&Vec::from_iter(present.map(|file| file.path)), &[], places).unwrap_or(error)
         })
     }
 
-    fn load_step_by_step(&self, places: &Places, learning: RegistryLookup) -> Result<Effective, LoadError> {
+    fn load_until_error(&self, places: &Places, lookup: RegistryLookup) -> Result<Effective, LoadError> {
         let (mut files, mut notes) = (self.files(places), Vec::new());
         let between_edits = crate::edit::wait_for_edits(places);
         let errors = Vec::from_iter(
@@ -221,7 +158,7 @@ impl Sources {
         notes.extend(files.iter().filter_map(|file| file.note_on_trust(places)));
         drop(between_edits);
         let additions = Additions { revoked: Halts::read(places).unwrap_or_default().revoked, ..Additions::default() };
-        let mut effective = self.compile(places, files, &additions, learning)?;
+        let mut effective = self.compile(places, files, &additions, lookup)?;
         effective.notes.append(&mut notes);
         check_bundle_names(&self.without, &effective.files, places)?;
         Ok(effective)
@@ -232,7 +169,7 @@ impl Sources {
         places: &Places,
         files: Vec<PolicyFile>,
         additions: &Additions,
-        learning: RegistryLookup,
+        lookup: RegistryLookup,
     ) -> Result<Effective, LoadError> {
         let layer = |file: &PolicyFile| {
             Some(Layer { name: file.path.display().to_string().into(), document: file.document()?.clone() })
@@ -253,7 +190,7 @@ impl Sources {
             ..places.context()
         };
 
-        let mut catalogue = Catalogue::new(places, learning);
+        let mut catalogue = Catalogue::new(places, lookup);
         for (place, file) in layer_files().enumerate().filter(|(_, file)| file.is_replaced) {
             let Some(whole) = layer(file) else { continue };
             let defined = |name: &str| layer_files().rev().find_map(|file| file.document()?.bundles.get(name).cloned());
@@ -283,7 +220,7 @@ impl Sources {
 }
 
 /// Whether a bundle exists shows only once all files are read. This reads `files` again, to name an
-/// unknown one with its line and beside every other mistake. Those `beside` may define bundles too.
+/// unknown one with its line and beside every other error. Those `beside` may define bundles too.
 pub fn all_errors(files: &[impl AsRef<Path>], beside: &[PathBuf], places: &Places) -> Option<LoadError> {
     // A pipe can be read only once.
     let read = |file: &Path| read_regular(file).ok();

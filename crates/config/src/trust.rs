@@ -1,31 +1,17 @@
 //! Which found policies the user has read and accepted. Neither a cloned repository nor an agent
 //! can widen a run by leaving a `doorward.toml` behind.
 
-use std::fmt;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use policy::{Document, UserError};
 
 use crate::files::{load_file, replace_file};
-use crate::{LoadError, Places};
+use crate::places::key_of;
+use crate::{LoadError, Places, Untrusted};
 
 /// A folder with the accepted document of each path, in its normal form.
 pub struct Trust {
     folder: PathBuf,
-}
-
-#[derive(Debug)]
-pub struct Untrusted {
-    pub file: PathBuf,
-    /// `None` if the path was never trusted.
-    pub accepted: Option<Document>,
-    pub document: Document,
-}
-
-/// A name for a path that is safe as a file's name.
-pub(crate) fn key_of(path: &Path) -> String {
-    hex::encode(&ring::digest::digest(&ring::digest::SHA256, path.as_os_str().as_bytes()).as_ref()[..16])
 }
 
 impl Trust {
@@ -61,12 +47,5 @@ impl Trust {
 
     pub fn accept(&self, file: &Path, document: &Document) -> Result<(), UserError> {
         replace_file(&self.entry(file), format!("{:#}\n", serde_json::json!(document.normal())).as_bytes())
-    }
-}
-
-impl fmt::Display for Untrusted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = if self.accepted.is_some() { "has changed since it was trusted" } else { "is not trusted yet" };
-        write!(f, "{} {state}", self.file.display())
     }
 }

@@ -81,9 +81,9 @@ pub fn config(more: &[CertificateDer<'_>]) -> ConfigBuilder<AgentScope> {
     Agent::config_builder().tls_config(tls.build())
 }
 
-/// Every call is made by one of these, so none reaches a forbidden address, be it by a redirect.
+/// Every call is made by one of these, so none reaches a forbidden address, even by a redirect.
 pub fn agent(config: ConfigBuilder<AgentScope>) -> Agent {
-    Agent::with_parts(config.build(), DefaultConnector::new(), AboveTheFloor)
+    Agent::with_parts(config.build(), DefaultConnector::new(), FilteringResolver)
 }
 
 /// The certificates in a PEM file.
@@ -101,11 +101,11 @@ pub fn tls_trusting(file: Option<&std::path::Path>) -> Result<rustls::ClientConf
     Ok(builder.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth())
 }
 
-/// The floor's forbidden addresses are forbidden to doorward too.
+/// Drops the addresses that no policy can open, since they are forbidden to doorward too.
 #[derive(Debug)]
-struct AboveTheFloor;
+struct FilteringResolver;
 
-impl Resolver for AboveTheFloor {
+impl Resolver for FilteringResolver {
     fn resolve(&self, uri: &Uri, config: &Config, timeout: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
         let mut passed = self.empty();
         let found = DefaultResolver::default().resolve(uri, config, timeout)?;
@@ -198,7 +198,7 @@ mod tests {
         let resolve = |url: &str| {
             let never =
                 NextTimeout { after: NotHappening, reason: ureq::Timeout::Global, per_read: None, per_write: None };
-            AboveTheFloor.resolve(&url.parse().unwrap(), &Config::default(), never).map(|found| found.len())
+            FilteringResolver.resolve(&url.parse().unwrap(), &Config::default(), never).map(|found| found.len())
         };
         assert_eq!(resolve("http://127.0.0.1/").unwrap(), 1);
         assert!(resolve("http://224.0.0.1/").unwrap_err().to_string().contains("forbidden"));

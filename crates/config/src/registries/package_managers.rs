@@ -4,28 +4,41 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::ask::get;
-use super::{Found, urls_in};
+use super::query::{Unanswered, get};
+use super::urls::urls_in;
+use crate::RunScope;
 use crate::files::{entries_of, read_text};
-use crate::helper::output_of;
 use crate::paths::find_program;
 use crate::places::variable;
-use crate::{RegistryLookup, RunScope};
+use crate::subprocess::output_of;
 
-pub(super) fn find(bundle: &str, run_scope: &RunScope, learning: RegistryLookup) -> Option<Found> {
-    let tools = Tools { run_scope, online: learning == RegistryLookup::Network };
+/// What a tool's settings and its registry say.
+#[derive(Default)]
+pub(super) struct Found {
+    /// Named by the user's own settings, so they may lie in a private network.
+    pub registries: Vec<String>,
+    /// Named by a registry's answer.
+    pub downloads: Vec<String>,
+    /// Paths below each registry that take a `POST` and change nothing.
+    pub queries: &'static [&'static str],
+    /// Why the registry could not be asked. Then nothing is stored, and the next run asks again.
+    pub unanswered: Option<Unanswered>,
+}
+
+pub(super) fn find(bundle: &str, run_scope: &RunScope, online: bool) -> Option<Found> {
+    let managers = PackageManagers { run_scope, online };
     Some(match bundle {
-        "npm" => tools.npm(),
-        "pypi" => tools.pypi(),
-        "cargo" => tools.cargo(),
-        "go" => tools.go(),
-        "maven" => tools.maven(),
+        "npm" => managers.npm(),
+        "pypi" => managers.pypi(),
+        "cargo" => managers.cargo(),
+        "go" => managers.go(),
+        "maven" => managers.maven(),
         "apt" => apt(),
         _ => return None,
     })
 }
 
-struct Tools<'a> {
+struct PackageManagers<'a> {
     run_scope: &'a RunScope,
     online: bool,
 }
@@ -46,9 +59,9 @@ fn ini_urls(text: &str, wanted: impl Fn(&str) -> bool) -> Vec<String> {
     lines.flat_map(urls_in).collect()
 }
 
-impl Tools<'_> {
+impl PackageManagers<'_> {
     /// All that a tool prints, or nothing if it is not installed.
-    fn ask(&self, program: &str, arguments: &[&str], variables: &[(&str, &str)]) -> String {
+    fn run(&self, program: &str, arguments: &[&str], variables: &[(&str, &str)]) -> String {
         let path = self.run_scope.safe_path();
         let Some(program) = find_program(program, &path).filter(|program| !self.run_scope.can_write(program)) else {
             return String::new();
@@ -64,7 +77,7 @@ impl Tools<'_> {
     }
 
     /// Adds the hosts that `follow` finds by asking each registry.
-    fn with_downloads(&self, mut found: Found, follow: impl Fn(&str) -> Result<Vec<String>, String>) -> Found {
+    fn with_downloads(&self, mut found: Found, follow: impl Fn(&str) -> Result<Vec<String>, Unanswered>) -> Found {
         for registry in found.registries.iter().filter(|_| self.online) {
             match follow(registry.trim_end_matches('/')) {
                 Ok(urls) => found.downloads.extend(urls),
@@ -80,7 +93,7 @@ impl Tools<'_> {
             .or_else(|| text_of("NPM_CONFIG_REGISTRY"))
             .or_else(|| ini_urls(&npmrc, |key| key == "registry").pop());
         let main = configured.or_else(|| {
-            urls_in(&self.ask("npm", &["config", "get", "registry"], &[("npm_config_update_notifier", "false")])).pop()
+            urls_in(&self.run("npm", &["config", "get", "registry"], &[("npm_config_update_notifier", "false")])).pop()
         });
         let registries = main.into_iter().chain(ini_urls(&npmrc, |key| key.ends_with(":registry"))).collect();
         Found { registries, queries: &["-/npm/v1/security/**"], ..Found::default() }
@@ -99,7 +112,7 @@ impl Tools<'_> {
         let by_default = || {
             let help = ["pip3", "pip"]
                 .iter()
-                .map(|pip| self.ask(pip, &["download", "--help"], &[("COLUMNS", "500")]))
+                .map(|pip| self.run(pip, &["download", "--help"], &[("COLUMNS", "500")]))
                 .find(|help| !help.is_empty())?;
             urls_in(help.split_once("--index-url <url>")?.1).into_iter().next()
         };
@@ -135,12 +148,12 @@ impl Tools<'_> {
             .and_then(|name| at("source", &name, "registry").or_else(|| at("registries", &name, "index")));
         // With a proxy that cannot exist, cargo connects to nothing and names the URL that it wanted.
         let by_default = || {
-            let said = self.ask(
+            let output = self.run(
                 "cargo",
                 &["info", "doorward-probe"],
                 &[("CARGO_HTTP_PROXY", "none://none"), ("CARGO_NET_RETRY", "0"), ("CARGO_NET_OFFLINE", "false")],
             );
-            let url = urls_in(said.split_once("failed to download from")?.1).into_iter().next()?;
+            let url = urls_in(output.split_once("failed to download from")?.1).into_iter().next()?;
             Some(url.trim_end_matches("config.json").trim_end_matches("do/or/doorward-probe").to_owned())
         };
         let others = settings
@@ -159,14 +172,17 @@ impl Tools<'_> {
     }
 
     fn go(&self) -> Found {
-        let said = self.ask("go", &["env", "GOPROXY", "GOSUMDB"], &[("GOTOOLCHAIN", "local")]);
-        let checksums = said
+        let output = self.run("go", &["env", "GOPROXY", "GOSUMDB"], &[("GOTOOLCHAIN", "local")]);
+        let checksums = output
             .lines()
             .nth(1)
             .and_then(|database| database.split(['+', ' ']).next())
             .filter(|name| name.contains('.'));
         let registries = urls_in(
-            &Some(said.clone()).filter(|said| !said.is_empty()).or_else(|| text_of("GOPROXY")).unwrap_or_default(),
+            &Some(output.clone())
+                .filter(|output| !output.is_empty())
+                .or_else(|| text_of("GOPROXY"))
+                .unwrap_or_default(),
         );
         Found {
             registries,
@@ -183,8 +199,9 @@ impl Tools<'_> {
             uncommented.split("<url>").skip(1).filter_map(|rest| urls_in(rest.split('<').next()?).pop()).collect();
         if !uncommented.contains("<mirror>") {
             // Offline, and asked for what it does not have, Maven names the repository that it would try.
-            let said = self.ask("mvn", &["--offline", "--batch-mode", "doorward:probe:1:none"], &[]);
-            registries.extend(said.split_once("Cannot access").and_then(|(_, rest)| urls_in(rest).into_iter().next()));
+            let output = self.run("mvn", &["--offline", "--batch-mode", "doorward:probe:1:none"], &[]);
+            registries
+                .extend(output.split_once("Cannot access").and_then(|(_, rest)| urls_in(rest).into_iter().next()));
         }
         Found { registries, ..Found::default() }
     }

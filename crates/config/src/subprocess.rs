@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Runs a helper from `/`, where no project's settings apply, and for a bounded time. Its output goes
+/// Runs `command` from `/`, where no project's settings apply, and for a bounded time. Its output goes
 /// to a socket, which unlike a pipe can be read with a deadline.
 pub(crate) fn output_of(command: &mut Command, errors_too: bool) -> io::Result<(ExitStatus, Vec<u8>)> {
     let (mut ours, theirs) = UnixStream::pair()?;

@@ -1,0 +1,47 @@
+//! Why a policy on disk cannot be used.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use policy::{Document, Problems, UserError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("{}", .0.join("\n"))]
+    Invalid(Vec<String>),
+    #[error("{0}")]
+    Untrusted(Box<Untrusted>),
+}
+
+impl From<Vec<UserError>> for LoadError {
+    fn from(errors: Vec<UserError>) -> Self {
+        Self::Invalid(errors.iter().map(UserError::to_string).collect())
+    }
+}
+
+impl From<UserError> for LoadError {
+    fn from(error: UserError) -> Self {
+        vec![error].into()
+    }
+}
+
+impl From<Problems> for LoadError {
+    fn from(problems: Problems) -> Self {
+        Self::Invalid(vec![format!("the policy does not load\n{problems}")])
+    }
+}
+
+#[derive(Debug)]
+pub struct Untrusted {
+    pub file: PathBuf,
+    /// `None` if the path was never trusted.
+    pub accepted: Option<Document>,
+    pub document: Document,
+}
+
+impl fmt::Display for Untrusted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = if self.accepted.is_some() { "has changed since it was trusted" } else { "is not trusted yet" };
+        write!(f, "{} {state}", self.file.display())
+    }
+}
