@@ -42,7 +42,7 @@ fn write_table(text: &mut String, keys: &[&str], table: &Map<String, Value>, com
     for (key, value) in settings {
         let comment = |value| {
             comment_for(&[keys, &[key]].concat(), value)
-                .map(|comment_for| format!("  # {}", comment_for.replace(char::is_control, " ")))
+                .map(|text| format!("  # {}", text.replace(char::is_control, " ")))
         };
         let _ = write!(text, "{} = ", toml_key(key));
         match value.as_array().filter(|items| items.len() > 1 || items.iter().any(|item| comment(item).is_some())) {

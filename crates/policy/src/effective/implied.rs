@@ -3,7 +3,7 @@
 use crate::{Document, Layer, Requirement, SecretSource, Signal, UserError};
 
 impl Document {
-    /// A layer that has the signals read which only some tools need. Their failure closes nothing else.
+    /// A layer that adds the signals which only some tools need. When one fails, nothing else is refused.
     pub(super) fn tool_posture_layer(&self) -> Result<Option<Layer>, UserError> {
         let mut document = Self::default();
         for &signal in self.tools.posture.iter().flat_map(|needed| &needed.signals) {
