@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
-use proxy::{Admission, Authority, Door, ProxyListener, Authenticator, Protocol};
-use policy::{Document, Host, Reason};
 use config::{Places, RunScope};
+use enforce::{Audience, Enforcer, Generation, Proxies, RunLog, Status};
+use policy::{Document, Host, Reason};
+use proxy::{Admission, Authenticator, Authority, Door, Protocol, ProxyListener};
+use record::{Key, RunStart, RunState, Runs, SharedWriter};
 use tokio::runtime::{Builder, Runtime};
-use enforce::{Generation, Opening, Served};
 
 use crate::documents::compile;
 use crate::{SCRATCH, pieces};
@@ -18,26 +19,21 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread
 /// The door of a run that may reach nothing.
 pub static DOOR: LazyLock<Arc<Door>> = LazyLock::new(|| {
     let places = Places { settings: SCRATCH.clone(), state: SCRATCH.clone(), ..Places::find().unwrap() };
-    let (reach, labels) = (RunScope::of_client(&places, &BTreeMap::new()), BTreeMap::new());
-    let opening = Opening {
-        id: &record::new_id().unwrap(),
-        name: "fuzz",
-        part_of: None,
-        node: "fuzz",
-        labels: &labels,
-        key: Arc::new(record::Key::find_or_make(&SCRATCH).unwrap()),
-        proxies: Default::default(),
-        watcher: Arc::new(|_| ()),
-    };
-    let first = Generation::first(compile(Document::default()).unwrap(), &reach, Vec::new()).unwrap();
-    let served = Box::leak(Box::new(Served::begin(opening, first, &reach).unwrap()));
-    Door::new(served.enforcer.clone(), Arc::new(Authority::new().unwrap()), None)
+    let scope = RunScope::of_client(&places, &BTreeMap::new());
+    let (key, start) =
+        (Key::find_or_make(&SCRATCH).unwrap(), RunStart::new("external", RunState::Enforced, Vec::new()));
+    let (run, writer) = Runs::new(&SCRATCH).begin(key.into(), false, &start).unwrap();
+    let (status, audience) = (Status::at_start(&run.id, &start), Audience::Lines(Arc::new(|_| ())));
+    let log = RunLog::new(SharedWriter::new(writer).into(), status, start.state, audience);
+    let first = Generation::first(compile(Document::default()).unwrap(), &scope, Vec::new()).unwrap();
+    let enforcer = Enforcer::new(log, first, Proxies::default(), &scope).unwrap();
+    Door::new(enforcer, Arc::new(Authority::new().unwrap()), None)
 });
 
 /// Lets in one login, and clients without any.
-struct Easy;
+struct OneLogin;
 
-impl Authenticator for Easy {
+impl Authenticator for OneLogin {
     fn own_door(&self) -> Arc<Door> {
         DOOR.clone()
     }
@@ -57,8 +53,8 @@ impl Authenticator for Easy {
 }
 
 pub fn shake_hands(protocol: Protocol, bytes: &[u8]) {
-    let entrance = ProxyListener::new(Arc::new(Easy), 1);
-    let tunnel = |pieces: &[&[u8]]| RUNTIME.block_on(proxy::fuzzing::tunnel(&entrance, protocol, pieces)).ok();
+    let listener = ProxyListener::new(Arc::new(OneLogin), 1);
+    let tunnel = |pieces: &[&[u8]]| RUNTIME.block_on(proxy::fuzzing::tunnel(&listener, protocol, pieces)).ok();
     let whole = tunnel(&[bytes]);
     assert_eq!(tunnel(&pieces(bytes)), whole, "a handshake depends on how it is cut");
     if let Some((place, payload)) = whole {
@@ -66,5 +62,5 @@ pub fn shake_hands(protocol: Protocol, bytes: &[u8]) {
         assert_eq!(host.with_port(port.unwrap()), place, "the host is not in its normal form");
         assert!(payload.len() < bytes.len() && bytes.ends_with(&payload), "the tunnel gets other bytes");
     }
-    assert_eq!(entrance.taken(), 0, "a client that has left keeps its seat");
+    assert_eq!(listener.taken(), 0, "a client that has left keeps its slot");
 }

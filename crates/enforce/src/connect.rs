@@ -1,17 +1,19 @@
-//! The way of every connection: judge the name, resolve it once, judge the answers, record.
+//! Decides a connection: judge the name, resolve it once, judge the answers, record.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use config::OwnListener;
-use policy::{Decision, Floor, Host, Question, Reason, Verdict};
+use policy::{Decision, Host, Question, Reason, Verdict};
 
-use crate::Enforcer;
-use crate::asking::{Consents, turns_out_private};
-use crate::decisions::{Remarks, Subject};
-use crate::{Consent, Pass, Refusal, Route};
-use sandbox::lock;
+use crate::approvals::consent::{Consent, Consents};
+use crate::decisions::{Annotations, Subject};
+use crate::enforcer::Enforcer;
+use crate::judge::turns_out_private;
+use crate::pass::Pass;
+use crate::refusal::Refusal;
+use crate::route::Route;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
 /// Behind a company proxy the resolver often knows no outside names, and may not even say so.
@@ -32,22 +34,22 @@ impl From<Refusal> for NotYet {
 
 impl Enforcer {
     pub async fn connect(self: &Arc<Self>, host: Host, port: u16) -> Result<Pass, Refusal> {
-        self.connect_by(host, port, None, Consents::default(), true).await
+        self.decide_connection(host, port, None, Consents::default(), true).await
     }
 
     /// One more connection to the host of `pass`, at the addresses that were resolved for it.
     pub async fn connect_again(self: &Arc<Self>, pass: &Pass) -> Result<Pass, Refusal> {
-        let route = Some(pass.route.clone()).filter(|route| !route.is_put_off);
-        self.connect_by(pass.host.clone(), pass.port, route, pass.consents.clone(), false).await
+        let route = Some(pass.route.clone()).filter(|route| !route.is_deferred);
+        self.decide_connection(pass.host.clone(), pass.port, route, pass.consents.clone(), false).await
     }
 
-    async fn connect_by(
+    async fn decide_connection(
         self: &Arc<Self>,
         host: Host,
         port: u16,
         mut route: Option<Route>,
         mut consents: Consents,
-        may_put_off: bool,
+        may_defer: bool,
     ) -> Result<Pass, Refusal> {
         let subject = Subject::connection(&host, port);
         loop {
@@ -63,11 +65,11 @@ impl Enforcer {
                     let by_name = self.judge_with(&generation, &question, &floor, &consents);
                     if by_name.passes() {
                         let only_asks = generation.ever_asks
-                            && may_put_off
+                            && may_defer
                             && consents.name.is_none()
                             && matches!(host, Host::Name(_));
                         route = Some(match only_asks && generation.policy.asks_before_any_request(&question, &floor) {
-                            true => Route { is_put_off: true, ..Route::default() },
+                            true => Route { is_deferred: true, ..Route::default() },
                             false => self.route_to(&host, port).await,
                         });
                         continue;
@@ -91,7 +93,7 @@ impl Enforcer {
     async fn ask_about(self: &Arc<Self>, subject: Subject<'_>) -> Result<Option<Consent>, Refusal> {
         let (generation, floor) = (self.generation(), self.floor(subject)?);
         let question = Question { host: subject.host, port: subject.port, resolved: subject.address, request: None };
-        let matter =
+        let approval =
             self.approval_subject_of_connection(&generation, subject, &self.judge(&generation, &question, &floor));
         // Any change is a reason to judge anew, unless it still comes to a question.
         let still_asks = || {
@@ -100,7 +102,9 @@ impl Enforcer {
             (decision.verdict == Verdict::Ask && !decision.passes())
                 || (now.number == generation.number && self.blocked_by().is_none())
         };
-        self.consult(matter, still_asks).await.map_err(|no| self.refuse_for(subject, no.reason, &no.detail))
+        self.consult(approval, still_asks)
+            .await
+            .map_err(|unapproved| self.refuse_for(subject, unapproved.reason, &unapproved.detail))
     }
 
     async fn route_to(&self, host: &Host, port: u16) -> Route {
@@ -114,37 +118,7 @@ impl Enforcer {
                 Err(error) => (Vec::new(), Some(error)),
             },
         };
-        Route { addresses, proxy, directly, unresolved, is_put_off: false }
-    }
-
-    /// Whether the policy in force now still lets an open connection be, and if not, why.
-    pub(crate) fn judge_again(&self, pass: &Pass) -> Result<(), Refusal> {
-        let (generation, subject) = (self.generation(), Subject::on(pass));
-        let resolved = pass.reached().or(subject.address);
-        let question = Question { host: &pass.host, port: pass.port, resolved, request: None };
-        let decision = self.judge_with(&generation, &question, &*self.floor(subject)?, &pass.consents);
-        if !decision.passes() {
-            return Err(self.refuse_as(&generation, subject, &decision, None));
-        }
-        if pass.is_tunnel()
-            && (decision.inspect || generation.policy.lends_to(&pass.host, pass.port, generation.is_set()))
-        {
-            return Err(self.refuse_for(
-                subject,
-                Reason::NotHttp,
-                "its host is inspected from now on, so this tunnel ends",
-            ));
-        }
-        let in_flight = Vec::from_iter(lock(&pass.in_flight).iter().filter_map(std::sync::Weak::upgrade));
-        in_flight.iter().try_for_each(|request| request.judge_again(&generation))
-    }
-
-    /// Whether a rule allows it by name. This decides nothing, and is not recorded.
-    pub fn has_a_rule_for(&self, host: &Host, port: u16) -> bool {
-        let generation = self.generation();
-        let decision =
-            generation.policy.judge(&Question { host, port, resolved: None, request: None }, &Floor::default());
-        decision.entry.is_some() && decision.verdict != Verdict::Deny
+        Route { addresses, proxy, directly, unresolved, is_deferred: false }
     }
 
     fn admit(self: &Arc<Self>, host: &Host, port: u16, mut route: Route, consents: &Consents) -> Result<Pass, NotYet> {
@@ -195,14 +169,13 @@ impl Enforcer {
             || generation.policy.lends_to(host, port, generation.is_set())
             || route.proxy.as_ref().is_some_and(|proxy| proxy.forwards(port));
 
-        self.spent_upload()
-            .map_or_else(|| self.reserve(host), Err)
-            .map_err(|limit| self.refuse_for(subject, Reason::LimitReached, &limit))?;
+        let reserved = self.usage.check_upload().and_then(|()| self.usage.reserve_connection(host));
+        reserved.map_err(|limit| self.refuse_for(subject, Reason::LimitReached, &limit.to_string()))?;
         match self.record(
             &generation,
             subject,
             &decision,
-            Remarks { route: Some(&route), approval: consents.iter().next(), ..Remarks::default() },
+            Annotations { route: Some(&route), approval: consents.iter().next(), ..Annotations::default() },
         ) {
             Ok(recorded) => Ok(Pass {
                 enforcer: self.clone(),
@@ -218,34 +191,9 @@ impl Enforcer {
                 in_flight: Default::default(),
             }),
             Err(refusal) => {
-                self.release(host);
+                self.usage.release_connection(host);
                 Err(refusal.into())
             }
         }
-    }
-
-    pub(crate) fn floor(&self, subject: Subject<'_>) -> Result<Arc<Floor>, Refusal> {
-        let unknown = |error| {
-            self.refuse_for(subject, Reason::LimitReached, &format!("this machine's addresses cannot be read: {error}"))
-        };
-        crate::resolver::floor().map_err(unknown)
-    }
-
-    /// Counts one more open connection, or names the limit that forbids it.
-    fn reserve(&self, host: &Host) -> Result<(), String> {
-        let generation = self.generation();
-        let limits = &generation.policy.document().limits;
-        let (most, most_per_host) = (limits.most_connections(), limits.most_connections_per_host());
-        let mut open = lock(&self.open);
-        if open.total >= most {
-            return Err(format!("limits.connections = {most}"));
-        }
-        if open.per_host.get(host).is_some_and(|count| *count >= most_per_host) {
-            return Err(format!("limits.connections_per_host = {most_per_host}"));
-        }
-        self.parent.as_ref().map_or(Ok(()), |parent| parent.reserve(host))?;
-        open.total += 1;
-        *open.per_host.entry(host.clone()).or_default() += 1;
-        Ok(())
     }
 }

@@ -1,10 +1,15 @@
 //! Puts a decision into the record, and turns one that refuses into a [`Refusal`].
 
-use crate::Enforcer;
-use crate::{Consent, Generation, Pass, Refusal, Route};
+use std::net::IpAddr;
+
 use policy::{Decision, Host, Reason, Verdict};
 use record::{Decided, Event, Recorded};
-use std::net::IpAddr;
+
+use crate::approvals::consent::Consent;
+use crate::enforcer::Enforcer;
+use crate::generation::Generation;
+use crate::refusal::Refusal;
+use crate::route::Route;
 
 /// What is being decided about, as the record and messages name it.
 #[derive(Clone, Copy)]
@@ -17,12 +22,12 @@ pub(crate) struct Subject<'a> {
     /// The method, and the path with any secret masked.
     pub request: Option<(&'a str, &'a str)>,
     /// The client is not known to be the run's, so it must not pull the run's switch.
-    pub is_stranger: bool,
+    pub is_unauthenticated: bool,
 }
 
-/// What the record is told beside the decision.
+/// What the decision's line holds beside the verdict.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Remarks<'a> {
+pub(crate) struct Annotations<'a> {
     pub detail: Option<&'a str>,
     pub route: Option<&'a Route>,
     pub credential: Option<&'a str>,
@@ -31,32 +36,19 @@ pub(crate) struct Remarks<'a> {
 
 impl<'a> Subject<'a> {
     pub(crate) fn connection(host: &'a Host, port: u16) -> Self {
-        Self { host, port, address: None, of: None, request: None, is_stranger: false }
-    }
-
-    pub(crate) fn on(pass: &'a Pass) -> Self {
-        Self {
-            of: Some(pass.seq()),
-            address: pass.route.addresses.first().copied(),
-            ..Self::connection(&pass.host, pass.port)
-        }
+        Self { host, port, address: None, of: None, request: None, is_unauthenticated: false }
     }
 }
 
 impl Enforcer {
-    /// Refuses a connection that cannot even be put to the judge.
+    /// Refuses a connection that cannot even be judged.
     pub fn refuse(&self, host: &Host, port: u16, reason: Reason, detail: &str) -> Refusal {
         self.refuse_for(Subject::connection(host, port), reason, detail)
     }
 
     /// The same, for a client of a proxy door that was not let in.
-    pub fn refuse_stranger(&self, host: &Host, port: u16, reason: Reason, detail: &str) -> Refusal {
-        self.refuse_for(Subject { is_stranger: true, ..Subject::connection(host, port) }, reason, detail)
-    }
-
-    /// Refuses what is said on a connection that was allowed.
-    pub fn refuse_on(&self, pass: &Pass, reason: Reason, detail: &str) -> Refusal {
-        self.refuse_for(Subject::on(pass), reason, detail)
+    pub fn refuse_unauthenticated(&self, host: &Host, port: u16, reason: Reason, detail: &str) -> Refusal {
+        self.refuse_for(Subject { is_unauthenticated: true, ..Subject::connection(host, port) }, reason, detail)
     }
 
     pub(crate) fn refuse_for(&self, subject: Subject<'_>, reason: Reason, detail: &str) -> Refusal {
@@ -74,8 +66,8 @@ impl Enforcer {
         let decision =
             Decision { verdict: Verdict::Deny, reason: decision.reason.or(Some(Reason::ApprovalTimeout)), ..*decision };
         let detail = detail.map(|detail| generation.scanner().masked(detail).into_owned());
-        let remarks = Remarks { detail: detail.as_deref(), ..Remarks::default() };
-        if let Err(unrecorded) = self.record(generation, subject, &decision, remarks) {
+        let annotations = Annotations { detail: detail.as_deref(), ..Annotations::default() };
+        if let Err(unrecorded) = self.record(generation, subject, &decision, annotations) {
             return unrecorded;
         }
         let by_rule = || decision.grounds().or_else(|| self.blocked_by().map(|(_, cause)| cause));
@@ -88,7 +80,7 @@ impl Enforcer {
         generation: &Generation,
         subject: Subject<'_>,
         decision: &Decision<'_>,
-        remarks: Remarks<'_>,
+        annotations: Annotations<'_>,
     ) -> Result<Recorded, Refusal> {
         let decided = Decided {
             of: subject.of,
@@ -97,16 +89,17 @@ impl Enforcer {
             verdict: decision.verdict,
             enforced: decision.enforced,
             reason: decision.reason,
-            detail: remarks.detail.map(Into::into),
+            detail: annotations.detail.map(Into::into),
             rule: decision.entry.map(|entry| entry.rule.to_string()),
             address: subject.address,
-            approval: remarks.approval.map(|consent| consent.id.to_string()),
+            approval: annotations.approval.map(|consent| consent.id.to_string()),
             policy: generation.digest().to_string(),
             generation: generation.number,
         };
-        let via = remarks.route.and_then(|route| route.proxy.as_ref()).map(|proxy| proxy.host.with_port(proxy.port));
-        let fallbacks = remarks.route.and_then(|route| route.addresses.get(1..)).unwrap_or_default().to_vec();
-        let credential = remarks.credential.map(Into::into);
+        let via =
+            annotations.route.and_then(|route| route.proxy.as_ref()).map(|proxy| proxy.host.with_port(proxy.port));
+        let fallbacks = annotations.route.and_then(|route| route.addresses.get(1..)).unwrap_or_default().to_vec();
+        let credential = annotations.credential.map(Into::into);
         let event = match subject.request {
             Some((method, path)) => Event::Request { decided, method: method.into(), path: path.into(), credential },
             None => Event::Connect { decided, fallbacks, via },
@@ -147,7 +140,7 @@ impl Enforcer {
         let refusal = Refusal { target, reason: decision.reason.unwrap_or(Reason::NotListed), detail, rule };
         self.log.count_refusal(&refusal, decision.enforced);
         // What a closed door refuses says nothing about the run.
-        if decision.enforced && !subject.is_stranger && self.refusal_of_all(generation).is_none() {
+        if decision.enforced && !subject.is_unauthenticated && self.refusal_of_all(generation).is_none() {
             self.count_towards_burst();
         }
         refusal

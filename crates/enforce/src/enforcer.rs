@@ -1,24 +1,29 @@
 //! All that one run's decisions depend on.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Instant;
 
-use policy::{Host, UserError};
-use sandbox::lock;
+use policy::{Rate, Trigger, UserError};
 use tokio::sync::watch;
 
-use crate::triggers::KillSwitch;
-use crate::{Consent, Generation, Proxies, RunLog, approvals, blocks, limits, resolver, tool, triggers};
+use crate::approvals::announce::Announcer;
+use crate::approvals::question::Approvals;
+use crate::blocks::Blocks;
+use crate::company_proxy::Proxies;
+use crate::generation::Generation;
+use crate::kill_switch::KillSwitch;
+use crate::resolver::Resolver;
+use crate::run_log::RunLog;
+use crate::usage::Usage;
 
 pub struct Enforcer {
     pub log: Arc<RunLog>,
     pub(crate) generation: watch::Sender<Arc<Generation>>,
-    pub(crate) blocks: Mutex<blocks::Blocks>,
-    /// The approvals that were given for a time.
-    pub(crate) consents: Mutex<Vec<Consent>>,
-    pub(crate) usage: limits::Usage,
-    pub(crate) open: Mutex<Open>,
-    /// A child run's connections count against its parent's limits too.
+    pub(crate) blocks: Mutex<Blocks>,
+    pub(crate) approvals: Arc<Approvals>,
+    pub(crate) usage: Arc<Usage>,
     pub(crate) parent: Option<Arc<Enforcer>>,
     pub(crate) shared: Arc<Shared>,
     pub(crate) kill_switch: OnceLock<Weak<dyn KillSwitch>>,
@@ -26,23 +31,19 @@ pub struct Enforcer {
 
 /// What a run shares with its child runs.
 pub(crate) struct Shared {
-    pub(crate) resolver: resolver::Resolver,
+    pub(crate) resolver: Resolver,
     pub(crate) proxies: Proxies,
     /// The host or server from which any of them first received untrusted content.
     pub(crate) untrusted_from: OnceLock<String>,
-    pub(crate) tool_calls: Mutex<tool::Calls>,
+    /// When each rate's latest calls were made.
+    pub(crate) tool_calls: Mutex<BTreeMap<Rate, VecDeque<Instant>>>,
     pub(crate) run_scope: config::RunScope,
-    pub(crate) questions: approvals::Questions,
-    pub(crate) triggers: triggers::Triggers,
+    pub(crate) has_dropped_credentials: AtomicBool,
+    /// When each trigger was last recorded, armed or not.
+    pub(crate) recorded_triggers: Mutex<HashMap<(Trigger, bool), Instant>>,
+    pub(crate) recent_refusals: Mutex<VecDeque<Instant>>,
     /// Each required signal, and whether it passed when it was last read.
     pub(crate) posture: Mutex<Vec<(policy::Signal, bool)>>,
-}
-
-/// The connections that are open now.
-#[derive(Default)]
-pub(crate) struct Open {
-    pub(crate) total: u32,
-    pub(crate) per_host: HashMap<Host, u32>,
 }
 
 impl Enforcer {
@@ -53,17 +54,17 @@ impl Enforcer {
         proxies: Proxies,
         run_scope: &config::RunScope,
     ) -> Result<Arc<Self>, UserError> {
-        approvals::Announcer::of(&first.policy.document().guard, run_scope)?;
-        let (resolver, untrusted_from, questions, triggers, posture, tool_calls) = Default::default();
+        Announcer::of(&first.policy.document().guard, run_scope)?;
         let shared = Shared {
-            resolver,
             proxies,
-            untrusted_from,
             run_scope: run_scope.clone(),
-            questions,
-            triggers,
-            posture,
-            tool_calls,
+            resolver: Resolver::default(),
+            untrusted_from: OnceLock::new(),
+            tool_calls: Mutex::default(),
+            has_dropped_credentials: false.into(),
+            recorded_triggers: Mutex::default(),
+            recent_refusals: Mutex::default(),
+            posture: Mutex::default(),
         };
         Self::with(log, first, None, Arc::new(shared))
     }
@@ -85,20 +86,12 @@ impl Enforcer {
         parent: Option<Arc<Self>>,
         shared: Arc<Shared>,
     ) -> Result<Arc<Self>, UserError> {
-        log.announce(&first, "first-apply")?;
-        let (usage, generation) = (limits::Usage::new(&first), watch::Sender::new(Arc::new(first)));
-        let (blocks, consents, open) = Default::default();
-        Ok(Arc::new(Self {
-            log,
-            generation,
-            blocks,
-            consents,
-            usage,
-            open,
-            parent,
-            shared,
-            kill_switch: OnceLock::new(),
-        }))
+        log.record_policy(&first, "first-apply")?;
+        let parents_usage = parent.as_ref().map(|parent| parent.usage.clone());
+        let usage = Arc::new(Usage::new(log.clone(), &first.policy.document().limits, parents_usage));
+        let approvals = Approvals::new(log.clone(), usage.clone(), parent.as_ref().map(|parent| &*parent.approvals));
+        let (generation, (blocks, kill_switch)) = (watch::Sender::new(Arc::new(first)), Default::default());
+        Ok(Arc::new(Self { log, generation, blocks, approvals, usage, parent, shared, kill_switch }))
     }
 
     pub fn generation(&self) -> Arc<Generation> {
@@ -106,15 +99,20 @@ impl Enforcer {
     }
 
     pub fn open_connections(&self) -> u32 {
-        lock(&self.open).total
+        self.usage.open_connections()
+    }
+
+    /// Call it for whatever passes the door or is decided there.
+    pub fn note_activity(&self) {
+        self.usage.note_activity();
     }
 
     /// This run, then each that it is a child of.
-    pub(crate) fn line(&self) -> impl Iterator<Item = &Self> {
+    pub(crate) fn with_ancestors(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |enforcer| enforcer.parent.as_deref())
     }
 
     pub(crate) fn outermost(&self) -> &Self {
-        self.line().last().unwrap_or(self)
+        self.with_ancestors().last().unwrap_or(self)
     }
 }

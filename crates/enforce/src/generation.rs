@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use config::RunScope;
-use policy::{Decision, Digest, Floor, Lent, Policy, Question, UserError};
+use policy::{Digest, Lent, Policy, UserError};
 use secrecy::SecretString;
-
-use secrets::Scanner;
-use secrets::Vault;
+use secrets::{Scanner, Vault};
 
 pub struct Generation {
     pub policy: Arc<Policy>,
@@ -80,34 +78,5 @@ impl Generation {
 
     pub(crate) fn is_set(&self) -> impl Fn(&Lent) -> bool {
         |lent| self.vault.holds(lent)
-    }
-}
-
-impl crate::Enforcer {
-    pub(crate) fn judge<'g>(&self, generation: &'g Generation, question: &Question<'_>, floor: &Floor) -> Decision<'g> {
-        self.refusal_of_all(generation).unwrap_or_else(|| generation.policy.judge(question, floor))
-    }
-
-    /// The record has it before any decision can name it.
-    pub fn put_in_force(&self, next: Generation, reason: &str) -> Result<(), UserError> {
-        if self.parent.is_none() {
-            crate::approvals::Announcer::of(&next.policy.document().guard, &self.shared.run_scope)?;
-        }
-        self.log.announce(&next, reason)?;
-        self.usage.follow(&next);
-        self.generation.send_replace(Arc::new(next));
-        Ok(())
-    }
-
-    /// Closes the door until the policy is mended.
-    pub fn close(&self, why: &str) {
-        let last = self.generation();
-        if last.broken.is_none() {
-            let next = last.next_broken(why);
-            // The door closes even if the record cannot say so.
-            let _ = self.log.announce(&next, "policy-changed");
-            self.generation.send_replace(Arc::new(next));
-        }
-        self.log.set_problem(Some(format!("the door is closed until this is mended: {why}")));
     }
 }

@@ -6,31 +6,38 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use policy::{Floor, Name};
+use sandbox::lock;
 use tokio::sync::{OnceCell, Semaphore};
 
-use sandbox::lock;
-
 /// The system resolver does not tell how long an answer is good for.
-const ANSWERS_LAST: Duration = Duration::from_secs(10);
-const FAILURES_LAST: Duration = Duration::from_secs(1);
-const OWN_ADDRESSES_LAST: Duration = Duration::from_secs(1);
+const ANSWER_TTL: Duration = Duration::from_secs(10);
+const FAILURE_TTL: Duration = Duration::from_secs(1);
+const OWN_ADDRESSES_TTL: Duration = Duration::from_secs(1);
 const MAX_NAMES: usize = 4096;
 /// Each holds a thread, and the daemon's runs share those.
 const MAX_LOOKUPS: usize = 48;
 
-type Answer = Result<Arc<[IpAddr]>, String>;
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error("the name does not resolve: {0}")]
+    Failed(Arc<std::io::Error>),
+    #[error("the name does not resolve: the resolver gives no answer")]
+    TimedOut,
+}
+
+type Answer = Result<Arc<[IpAddr]>, LookupError>;
 /// With the time until which it is good.
 type Lookup = Arc<OnceCell<(Answer, Instant)>>;
 
 pub(crate) struct Resolver {
     /// Everyone who asks for a name at once waits for the same lookup.
     names: Mutex<HashMap<Name, Lookup>>,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Default for Resolver {
     fn default() -> Self {
-        Self { names: Mutex::default(), turns: Semaphore::new(MAX_LOOKUPS).into() }
+        Self { names: Mutex::default(), permits: Semaphore::new(MAX_LOOKUPS).into() }
     }
 }
 
@@ -43,7 +50,7 @@ pub fn this_machines_floor() -> std::io::Result<Floor> {
 pub(crate) fn floor() -> std::io::Result<Arc<Floor>> {
     static KNOWN: Mutex<Option<(Arc<Floor>, Instant)>> = Mutex::new(None);
     let mut known = lock(&KNOWN);
-    if let Some((floor, _)) = known.as_ref().filter(|(_, read)| read.elapsed() < OWN_ADDRESSES_LAST) {
+    if let Some((floor, _)) = known.as_ref().filter(|(_, read)| read.elapsed() < OWN_ADDRESSES_TTL) {
         return Ok(floor.clone());
     }
     match this_machines_floor() {
@@ -68,21 +75,21 @@ impl Resolver {
             }
             cell.clone()
         };
-        cell.get_or_init(|| look_up(name, timeout, self.turns.clone())).await.0.clone()
+        cell.get_or_init(|| look_up(name, timeout, self.permits.clone())).await.0.clone()
     }
 }
 
-async fn look_up(name: &Name, timeout: Duration, turns: Arc<Semaphore>) -> (Answer, Instant) {
+async fn look_up(name: &Name, timeout: Duration, permits: Arc<Semaphore>) -> (Answer, Instant) {
     let lookup = async {
-        let (turn, name) = (turns.acquire_owned().await, name.clone());
+        let (permit, name) = (permits.acquire_owned().await, name.clone());
         #[expect(clippy::disallowed_methods, reason = "this is the one lookup, made after the name was judged")]
-        let found = tokio::task::spawn_blocking(move || ((name.as_str(), 0).to_socket_addrs(), turn).0);
+        let found = tokio::task::spawn_blocking(move || ((name.as_str(), 0).to_socket_addrs(), permit).0);
         found.await?
     };
-    let (answer, lasts) = match tokio::time::timeout(timeout, lookup).await {
-        Ok(Ok(found)) => (Ok(found.map(|found| found.ip().to_canonical()).collect()), ANSWERS_LAST),
-        Ok(Err(error)) => (Err(format!("the name does not resolve: {error}")), FAILURES_LAST),
-        Err(_) => (Err("the name does not resolve: the resolver gives no answer".into()), ANSWERS_LAST),
+    let (answer, ttl) = match tokio::time::timeout(timeout, lookup).await {
+        Ok(Ok(found)) => (Ok(found.map(|found| found.ip().to_canonical()).collect()), ANSWER_TTL),
+        Ok(Err(error)) => (Err(LookupError::Failed(error.into())), FAILURE_TTL),
+        Err(_) => (Err(LookupError::TimedOut), ANSWER_TTL),
     };
-    (answer, Instant::now() + lasts)
+    (answer, Instant::now() + ttl)
 }

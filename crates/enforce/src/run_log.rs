@@ -5,12 +5,14 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use export::{DeliveryStatus, Observer};
-use policy::{Document, Mode, UserError, WriteHost};
+use policy::{Document, Mode, OnFound, UserError, WriteHost};
 use record::{Event, Recorded, RunState, SharedWriter, Totals};
 use sandbox::lock;
 use serde_json::json;
 
-use crate::{CountedRefusal, Generation, Refusal, Rules, Status};
+use crate::generation::Generation;
+use crate::refusal::Refusal;
+use crate::status::{CountedRefusal, Rules, Status};
 
 /// Distinct refusals, findings or notices kept for the summary. The record has them all.
 const MAX_KEPT: usize = 256;
@@ -18,7 +20,7 @@ const MAX_REFUSALS_IN_STATUS: usize = 20;
 
 pub type Watcher = Arc<dyn Fn(&Event) + Send + Sync>;
 
-/// Who hears of a change.
+/// Who is told of a change.
 pub enum Audience {
     /// The run itself, of each new status.
     Status(Box<dyn Fn(&Status) + Send + Sync>),
@@ -57,7 +59,7 @@ pub struct Summary {
     pub refusals: Vec<CountedRefusal>,
     /// How often each detector found a secret on its way to each host, and let it go on.
     pub findings: BTreeMap<(String, String, &'static str), u64>,
-    /// What else the person should hear, such as an edit that was held back.
+    /// What else the person should know, such as an edit that was held back.
     pub notices: Vec<String>,
     /// Why a line could not be recorded, if that ever happened.
     pub record_failure: Option<String>,
@@ -142,7 +144,7 @@ impl RunLog {
     }
 
     /// Records a generation, and shows it in the status.
-    pub(crate) fn announce(&self, generation: &Generation, reason: &str) -> Result<(), UserError> {
+    pub(crate) fn record_policy(&self, generation: &Generation, reason: &str) -> Result<(), UserError> {
         let (policy, works) = (&generation.policy, generation.broken.is_none());
         // A run without walls is lent no credential.
         let lends = self.confinement != RunState::Unenforced;
@@ -155,7 +157,7 @@ impl RunLog {
             document: if works { json!(policy.normal()) } else { json!({ "invalid": true }) },
             write_hosts: write_hosts.collect(),
         })?;
-        if self.asks_in_vain(policy.document()) {
+        if self.cannot_apply(policy.document()) {
             self.notify(
                 "`[record]` and `[telemetry]` are fixed when the outermost run starts, so their change does not apply",
             );
@@ -173,12 +175,12 @@ impl RunLog {
     }
 
     /// Whether `document` asks something of the record or telemetry that is not in force.
-    fn asks_in_vain(&self, document: &Document) -> bool {
+    fn cannot_apply(&self, document: &Document) -> bool {
         let asked =
             Document { record: document.record.clone(), telemetry: document.telemetry.clone(), ..Document::default() };
         match &self.destination {
             Destination::Own(_) => *self.recording.get_or_init(|| asked.clone()) != asked,
-            // A child's ceiling may take a destination out of its policy. Only asking for more is in vain.
+            // A child's ceiling may take a destination out of its policy. Only asking for more cannot apply.
             Destination::Parents(parent, _) => {
                 let mut both = parent.recording_in_force().clone();
                 both.add(&asked);
@@ -278,5 +280,14 @@ impl Observer for RunLog {
 
     fn show_deliveries(&self, deliveries: Vec<DeliveryStatus>) {
         self.change_status(|status| status.deliveries = deliveries);
+    }
+}
+
+/// What the record says was done about a secret.
+pub(crate) fn action_of(on_found: OnFound) -> &'static str {
+    match on_found {
+        OnFound::Report => "reported",
+        OnFound::Redact => "redacted",
+        OnFound::Deny => "refused",
     }
 }

@@ -7,7 +7,7 @@ use policy::{List, Policy, Verdict};
 use record::{RunStart, RunState, SignalReading};
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
+use crate::refusal::Refusal;
 
 const MAX_RULES: usize = 1000;
 
@@ -41,7 +41,7 @@ pub struct Status {
     pub ceilings: Vec<String>,
     /// What the policy's files ask for and is not in force.
     pub problem: Option<String>,
-    /// The latest thing that the person should hear.
+    /// The latest thing that the person should know.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
     /// The latest last.

@@ -1,19 +1,15 @@
 //! What the tool guard needs of a run. All guards of a run and of its child runs share it, so a new
-//! connection to a server starts with no clean slate.
+//! connection to a server resets no count.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use policy::{OnFound, Rate, Reason, Signal, Trigger, Verdict};
 use record::Event;
-
-use crate::Enforcer;
-use crate::Refusal;
-use crate::request::action_of;
 use sandbox::lock;
 
-/// When each rate's latest calls were made.
-pub(crate) type Calls = BTreeMap<Rate, VecDeque<Instant>>;
+use crate::enforcer::Enforcer;
+use crate::refusal::Refusal;
+use crate::run_log::action_of;
 
 impl Enforcer {
     /// Whether there is room for one call for each of `rates`. If not, the error names the rate.

@@ -1,49 +1,19 @@
 //! What can pull the kill switch. Each is recorded, armed or not.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use policy::{Reason, Step, Trigger};
+use policy::{Reason, Trigger};
 use record::Event;
-
-use crate::Enforcer;
 use sandbox::lock;
 
+use crate::enforcer::Enforcer;
+use crate::kill_switch::{KillOrder, KillSwitch};
+
 /// A trigger that goes on firing is recorded no more often than this.
-const RECORD_EVERY: Duration = Duration::from_secs(10);
+const MIN_RECORD_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_REFUSALS_KEPT: usize = 100_000;
-
-/// Which steps of the kill switch to take, and why.
-#[derive(Clone, Debug)]
-pub struct KillOrder {
-    pub cause: String,
-    /// What the closed door gives as its reason.
-    pub reason: Reason,
-    pub steps: BTreeSet<Step>,
-}
-
-impl KillOrder {
-    pub fn all_steps(cause: impl Into<String>, reason: Reason) -> Self {
-        Self { cause: cause.into(), reason, steps: Step::LADDER.into() }
-    }
-}
-
-/// The run's controller. Neither call may wait for the run, since a door's thread makes them.
-pub trait KillSwitch: Send + Sync {
-    /// If the order closes the door, it is closed when this returns.
-    fn trigger(self: Arc<Self>, order: KillOrder);
-    fn ask_to_stop(self: Arc<Self>, cause: &str);
-}
-
-#[derive(Default)]
-pub(crate) struct Triggers {
-    has_dropped_credentials: AtomicBool,
-    /// When each was last recorded, armed or not.
-    recorded: Mutex<HashMap<(Trigger, bool), Instant>>,
-    refusals: Mutex<VecDeque<Instant>>,
-}
 
 impl Enforcer {
     /// Only the first call does anything.
@@ -54,13 +24,13 @@ impl Enforcer {
     /// If the trigger is armed, the door is closed when this returns, and the other steps are under way.
     /// It is the outermost run's switch, whichever child run fires it.
     pub fn raise(&self, trigger: Trigger, detail: &str) {
-        let (run, triggers) = (self.outermost(), &self.shared.triggers);
+        let run = self.outermost();
         let generation = run.generation();
         let kill = &generation.policy.document().kill;
         let armed = kill.on.contains(&trigger);
         {
-            let mut recorded = lock(&triggers.recorded);
-            if recorded.get(&(trigger, armed)).is_some_and(|last| last.elapsed() < RECORD_EVERY) {
+            let mut recorded = lock(&self.shared.recorded_triggers);
+            if recorded.get(&(trigger, armed)).is_some_and(|last| last.elapsed() < MIN_RECORD_INTERVAL) {
                 return;
             }
             recorded.insert((trigger, armed), Instant::now());
@@ -79,21 +49,21 @@ impl Enforcer {
     }
 
     pub(crate) fn count_towards_burst(&self) {
-        let (most, within) = self.outermost().generation().policy.document().kill.burst();
+        let (max, within) = self.outermost().generation().policy.document().kill.burst();
         let is_burst = {
-            let mut times = lock(&self.shared.triggers.refusals);
+            let mut times = lock(&self.shared.recent_refusals);
             while times.front().is_some_and(|first| first.elapsed() > within.0) {
                 times.pop_front();
             }
             times.push_back(Instant::now());
-            let is_burst = times.len() >= (most as usize).min(MAX_REFUSALS_KEPT);
+            let is_burst = times.len() >= (max as usize).min(MAX_REFUSALS_KEPT);
             if is_burst {
                 times.clear();
             }
             is_burst
         };
         if is_burst {
-            self.raise(Trigger::RefusalBurst, &format!("{most} refusals within {within}"));
+            self.raise(Trigger::RefusalBurst, &format!("{max} refusals within {within}"));
         }
     }
 
@@ -107,11 +77,11 @@ impl Enforcer {
 
     /// Forgets this run's credentials, and lends none to any of its family from now on. Returns whether it had any.
     pub fn drop_credentials(&self) -> bool {
-        self.shared.triggers.has_dropped_credentials.store(true, Relaxed);
-        self.generation().vault.empty_out()
+        self.shared.has_dropped_credentials.store(true, Relaxed);
+        self.generation().vault.forget_values()
     }
 
     pub(crate) fn has_dropped_credentials(&self) -> bool {
-        self.shared.triggers.has_dropped_credentials.load(Relaxed)
+        self.shared.has_dropped_credentials.load(Relaxed)
     }
 }

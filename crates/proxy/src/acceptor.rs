@@ -1,20 +1,16 @@
-//! Takes a gate's clients, and turns them away at once when there is no descriptor for them.
+//! Takes a listener's clients, and turns them away at once when there is no descriptor for them.
 
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use policy::{Host, Reason};
 use rustix::io::Errno;
 use sandbox::{OriginalDestination, RunListener};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::Door;
-use crate::connection::{self, Arrival};
 use crate::relay::reset;
 
 pub(crate) const NO_DESCRIPTORS: &str = "the supervisor has no file descriptors left; raise `ulimit -n`";
@@ -41,33 +37,14 @@ impl Acceptor {
         })
     }
 
-    /// The same gate, for another thread.
-    pub(crate) fn gate(&self) -> io::Result<RunListener> {
+    /// The same listener, for another thread.
+    pub(crate) fn duplicate(&self) -> io::Result<RunListener> {
         let listener = self.listener.as_fd().try_clone_to_owned()?.into();
         Ok(RunListener { listener, address: self.address, original_destination: self.original_destination.clone() })
     }
 
-    /// Leads the next client to the host and port that `destination` finds for the address it wanted.
-    pub(crate) async fn lead_next(
-        &mut self,
-        door: &Arc<Door>,
-        destination: &impl Fn(SocketAddr) -> Option<(Host, u16)>,
-    ) {
-        let refuse = |wanted| {
-            destination(wanted)
-                .map(|(host, port)| door.enforcer.refuse(&host, port, Reason::LimitReached, NO_DESCRIPTORS));
-        };
-        let (client, wanted) = self.accept(refuse).await;
-        match destination(wanted) {
-            Some((host, port)) => {
-                drop(tokio::spawn(connection::serve(door.sending(), client, Arrival::unasked(host, port))))
-            }
-            None => reset(&client),
-        }
-    }
-
     /// The next client that is the run's, and the address that it connected to.
-    pub(crate) async fn accept(&mut self, turned_away: impl Fn(SocketAddr)) -> (TcpStream, SocketAddr) {
+    pub(crate) async fn accept(&mut self, on_refused: impl Fn(SocketAddr)) -> (TcpStream, SocketAddr) {
         loop {
             match self.listener.accept().await {
                 Ok((client, peer)) => match self.original_destination.destination(peer, || client.local_addr()) {
@@ -79,7 +56,7 @@ impl Acceptor {
                     if let Poll::Ready(Ok((client, peer))) =
                         self.listener.poll_accept(&mut Context::from_waker(Waker::noop()))
                     {
-                        self.original_destination.destination(peer, || client.local_addr()).map(&turned_away);
+                        self.original_destination.destination(peer, || client.local_addr()).map(&on_refused);
                         reset(&client);
                     }
                 }

@@ -1,6 +1,7 @@
 //! A client's stream, with the bytes that were read to learn its protocol put back in front.
 
 use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -11,19 +12,19 @@ use tokio::net::TcpStream;
 pub(crate) struct Client {
     unread: Bytes,
     stream: TcpStream,
-    ended_well: bool,
+    has_shut_down: bool,
 }
 
 impl Client {
     pub(crate) fn new(stream: TcpStream, already_read: Vec<u8>) -> Self {
-        Self { unread: already_read.into(), stream, ended_well: false }
+        Self { unread: already_read.into(), stream, has_shut_down: false }
     }
 }
 
 /// A plain close would make a cut body that has no length look complete.
 impl Drop for Client {
     fn drop(&mut self) {
-        if !self.ended_well {
+        if !self.has_shut_down {
             crate::relay::reset(&self.stream);
         }
     }
@@ -63,7 +64,12 @@ impl AsyncWrite for Client {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.ended_well = true;
+        self.has_shut_down = true;
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
+}
+
+/// The door only reads, writes and closes a client's stream, which works alike on either kind.
+pub(crate) fn as_client(stream: tokio::net::UnixStream) -> io::Result<TcpStream> {
+    TcpStream::from_std(OwnedFd::from(stream.into_std()?).into())
 }

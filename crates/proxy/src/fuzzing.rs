@@ -8,17 +8,21 @@ use secrets::Scanner;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::entrance::as_client;
+use crate::admission::ProxyListener;
+use crate::client::as_client;
+use crate::door::Door;
+use crate::handshake::{ClientRequest, Handshake};
+use crate::http::mask::MessageMask;
 use crate::http::{framing, websocket};
-use crate::proxies::{Asked, Handshake};
-use crate::{Door, Protocol, ProxyListener, http_proxy, socks5};
+use crate::protocol::Protocol;
+use crate::proxy_door::read_handshake;
 
 /// What a client is first taken for, or `None` while it has not said enough.
 pub fn hello(pieces: &[&[u8]]) -> Option<String> {
-    let mut heard = Vec::new();
+    let mut bytes = Vec::new();
     pieces.iter().find_map(|piece| {
-        heard.extend_from_slice(piece);
-        crate::hello::read(&heard).ok().map(|hello| format!("{hello:?}"))
+        bytes.extend_from_slice(piece);
+        crate::hello::read(&bytes).ok().map(|hello| format!("{hello:?}"))
     })
 }
 
@@ -27,11 +31,11 @@ pub fn plain_heads(pieces: &[&[u8]]) -> usize {
 }
 
 pub fn masked_frames(pieces: &[&[u8]], scanner: &Arc<Scanner>) -> io::Result<Vec<u8>> {
-    websocket::masked(pieces, scanner)
+    websocket::filtered(pieces, || vec![Box::new(MessageMask::new(scanner.clone()))])
 }
 
 pub fn lookup(door: &Door, query: &[u8]) -> Option<Vec<u8>> {
-    crate::stub::answer(door, query)
+    crate::dns::answer(door, query)
 }
 
 pub fn host_at(door: &Door, address: Ipv4Addr) -> policy::Host {
@@ -41,27 +45,24 @@ pub fn host_at(door: &Door, address: Ipv4Addr) -> policy::Host {
 /// The `HOST:PORT` of the tunnel that a client asks for, and the bytes that would go into it.
 /// Nothing is resolved or dialled.
 pub async fn tunnel(
-    entrance: &Arc<ProxyListener>,
+    listener: &Arc<ProxyListener>,
     protocol: Protocol,
     pieces: &[&[u8]],
 ) -> io::Result<(String, Vec<u8>)> {
     let (mut client, accepted) = UnixStream::pair()?;
-    let mut handshake = Handshake::new(entrance.clone(), as_client(accepted)?, None, (Ipv4Addr::LOCALHOST, 0).into());
-    let speak = async {
+    let mut handshake = Handshake::new(listener.clone(), as_client(accepted)?, None, (Ipv4Addr::LOCALHOST, 0).into());
+    let write = async {
         for piece in pieces {
             client.write_all(piece).await?;
             tokio::task::yield_now().await;
         }
         client.shutdown().await
     };
-    let hear = async {
-        let asked = match protocol {
-            Protocol::Socks5 => socks5::hear(&mut handshake).await?,
-            Protocol::Http => http_proxy::hear(&mut handshake).await?,
-        };
-        let Asked::Tunnel(host, port) = asked else { return Err(io::Error::other("it gets no tunnel")) };
+    let read = async {
+        let asked = read_handshake(&mut handshake, protocol).await?;
+        let ClientRequest::Tunnel(host, port) = asked else { return Err(io::Error::other("it gets no tunnel")) };
         handshake.client.read_to_end(&mut handshake.unread).await?;
         Ok((host.with_port(port), std::mem::take(&mut handshake.unread)))
     };
-    tokio::try_join!(speak, hear).map(|((), tunnel)| tunnel)
+    tokio::try_join!(write, read).map(|((), tunnel)| tunnel)
 }

@@ -1,13 +1,15 @@
 //! A client's first bytes, which say what it speaks and whom it names.
 
-use crate::hello::{self, Hello, MAX_HELLO, Unfinished};
-use crate::relay::{self};
-use enforce::Pass;
-use policy::{Host, Reason};
 use std::io;
 use std::time::Duration;
+
+use enforce::Pass;
+use policy::{Host, Reason};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
+
+use crate::hello::{self, Hello, MAX_HELLO, Unfinished};
+use crate::relay;
 
 /// From the first byte of a TLS hello to its last.
 pub(crate) const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,7 +30,7 @@ impl Greeting {
     }
 
     /// Reads until the protocol is known. A client that ends its side first speaks "other".
-    pub(crate) async fn hear(&mut self, client: &TcpStream) -> io::Result<Hello> {
+    pub(crate) async fn read(&mut self, client: &TcpStream) -> io::Result<Hello> {
         loop {
             let unfinished = match hello::read(&self.bytes) {
                 Ok(hello) => return Ok(hello),
@@ -44,9 +46,9 @@ impl Greeting {
         }
     }
 
-    /// The same, beside an open line to the origin. The start of a line that may not be HTTP is
+    /// The same, with a connection to the origin already open. The start of a line that may not be HTTP is
     /// passed on, since the client may wait for an answer; no request is whole by then.
-    pub(crate) async fn hear_beside(
+    pub(crate) async fn read_with_origin(
         &mut self,
         client: &TcpStream,
         origin: &TcpStream,

@@ -32,6 +32,11 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Hello, Unfinished> {
     }
 }
 
+/// There the client speaks first.
+pub(crate) fn is_web_port(port: u16) -> bool {
+    matches!(port, 80 | 443)
+}
+
 /// As lenient as any server: what one of them could take for a request must not pass as "other".
 fn read_request_line(bytes: &[u8]) -> Result<Hello, Unfinished> {
     if bytes.starts_with(HTTP2_FIRST_LINE) {

@@ -6,9 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::PROXY_AUTHORIZATION;
 use policy::{Host, Reason};
 
+use crate::handshake::{ClientRequest, Handshake};
 use crate::hello::MAX_HELLO;
-use crate::http::{MAX_HEADERS, Stop};
-use crate::proxies::{Asked, Handshake};
+use crate::http::limits::MAX_HEADERS;
+use crate::stop::Stop;
 
 struct Head {
     length: usize,
@@ -17,19 +18,19 @@ struct Head {
     target: Option<String>,
 }
 
-pub(crate) async fn hear(handshake: &mut Handshake) -> io::Result<Asked> {
+pub(crate) async fn read(handshake: &mut Handshake) -> io::Result<ClientRequest> {
     let head = loop {
         handshake.read_more().await?;
-        if let Some(head) = read(handshake).transpose() {
+        if let Some(head) = parse_head(handshake).transpose() {
             break head;
         }
     };
     let asked = async { answer(head?, handshake).await }.await;
-    Ok(asked.unwrap_or_else(|stop| Asked::Nothing(stop.written_out(&handshake.door.enforcer.log.run))))
+    Ok(asked.unwrap_or_else(|stop| ClientRequest::Refused(stop.to_http1(&handshake.door.enforcer.log.run))))
 }
 
 /// `None` while the head is not whole.
-fn read(handshake: &Handshake) -> Result<Option<Head>, Stop> {
+fn parse_head(handshake: &Handshake) -> Result<Option<Head>, Stop> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut head = httparse::Request::new(&mut headers);
     let length = match head.parse(&handshake.unread) {
@@ -52,7 +53,10 @@ fn read(handshake: &Handshake) -> Result<Option<Head>, Stop> {
     }))
 }
 
-async fn answer(Head { length, authorization, target }: Head, handshake: &mut Handshake) -> Result<Asked, Stop> {
+async fn answer(
+    Head { length, authorization, target }: Head,
+    handshake: &mut Handshake,
+) -> Result<ClientRequest, Stop> {
     let basic = |value: &Vec<u8>| {
         let (scheme, login) = value.split_at_checked(6)?;
         scheme.eq_ignore_ascii_case(b"basic ").then(|| BASE64_STANDARD.decode(login.trim_ascii()).ok())?
@@ -60,7 +64,7 @@ async fn answer(Head { length, authorization, target }: Head, handshake: &mut Ha
     // A login that cannot be read is a wrong one, and not none.
     let login = authorization.as_ref().map(|value| basic(value).unwrap_or_default());
     handshake.admit(login.as_deref()).await?;
-    let Some(target) = target else { return Ok(Asked::Requests(authorization)) };
+    let Some(target) = target else { return Ok(ClientRequest::Requests(authorization)) };
     handshake.unread.drain(..length);
     let (host, port) = Host::with_optional_port(&target).map_or((None, None), |(host, port)| (Some(host), port));
     handshake.tunnel_to(&target, host, port.unwrap_or(0))

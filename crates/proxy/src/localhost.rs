@@ -12,7 +12,9 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use crate::acceptor::Acceptor;
-use crate::{Door, relay};
+use crate::door::Door;
+use crate::relay;
+use crate::transparent::accept_one;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
@@ -39,18 +41,18 @@ pub fn joined_ports(policy: &Policy) -> Result<BTreeMap<SocketAddr, Host>, UserE
 }
 
 impl Door {
-    /// Takes `address` in the run, and leads its clients to `host` on the same port. It does so until
+    /// Takes `address` in the run, and connects its clients to `host` on the same port. It does so until
     /// the returned tasks are dropped. There is none for IPv6 on a machine without it.
     pub fn join(self: &Arc<Self>, inside: &SandboxHandle, address: SocketAddr, host: Host) -> io::Result<JoinSet<()>> {
         let mut tasks = JoinSet::new();
         let mut acceptor = match inside.listen(address) {
             Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => return Ok(tasks),
-            gate => Acceptor::new(gate?)?,
+            listener => Acceptor::new(listener?)?,
         };
         let door = self.clone();
         tasks.spawn(async move {
             loop {
-                acceptor.lead_next(&door, &|_| Some((host.clone(), address.port()))).await;
+                accept_one(&mut acceptor, &door, &|_| Some((host.clone(), address.port()))).await;
             }
         });
         Ok(tasks)
@@ -66,7 +68,7 @@ impl Door {
             let (mut acceptor, inside) = (Acceptor::new(RunListener::plain(listener)?)?, inside.clone());
             tokio::spawn(async move {
                 loop {
-                    tokio::spawn(lead_inside(acceptor.accept(|_| ()).await.0, inside.clone(), port));
+                    tokio::spawn(relay_inside(acceptor.accept(|_| ()).await.0, inside.clone(), port));
                 }
             });
         }
@@ -74,7 +76,7 @@ impl Door {
     }
 }
 
-async fn lead_inside(visitor: TcpStream, inside: Arc<SandboxHandle>, port: u16) {
+async fn relay_inside(visitor: TcpStream, inside: Arc<SandboxHandle>, port: u16) {
     let connect = async |address| {
         let server = TcpStream::from_std(inside.connect(SocketAddr::new(address, port))?)?;
         server.writable().await?;

@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::Mutex;
 
+use sandbox::lock;
 use tokio::sync::oneshot;
 
-use sandbox::lock;
-
 pub struct PendingHandshakes {
-    most: usize,
+    max: usize,
     waiting: Mutex<Waiting>,
 }
 
@@ -25,8 +24,8 @@ struct Waiting {
 struct Place<'a>(&'a PendingHandshakes, Option<IpAddr>, u64);
 
 impl PendingHandshakes {
-    pub fn new(most: usize) -> Self {
-        Self { most, waiting: Mutex::default() }
+    pub fn new(max: usize) -> Self {
+        Self { max, waiting: Mutex::default() }
     }
 
     /// Ends when this client must make room.
@@ -34,7 +33,7 @@ impl PendingHandshakes {
         let (place, sent_away) = oneshot::channel();
         let _place = {
             let mut waiting = lock(&self.waiting);
-            if waiting.count >= self.most {
+            if waiting.count >= self.max {
                 let crowded = waiting.by_source.iter().max_by_key(|(_, places)| places.len());
                 let oldest = crowded.and_then(|(source, places)| Some((*source, *places.keys().next()?)));
                 oldest.into_iter().for_each(|(source, number)| waiting.remove(source, number));

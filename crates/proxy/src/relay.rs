@@ -1,7 +1,8 @@
 //! Moves bytes between two sockets, with half-closes and resets as they come. A quiet connection
 //! holds no buffer; a busy one borrows a pipe and is spliced.
 
-use std::io::{self, ErrorKind::WouldBlock};
+use std::io;
+use std::io::ErrorKind::WouldBlock;
 use std::mem::MaybeUninit;
 use std::pin::pin;
 use std::sync::Mutex;
@@ -9,21 +10,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::net::{self, RecvFlags};
-use sandbox::Pipe;
+use sandbox::{Pipe, lock};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use sandbox::lock;
-
 /// A read that fills this is the sign of a busy connection.
 const SMALL: usize = 16 * 1024;
 /// Pipes count against a limit that all of the user's programs share.
-static PIPES_TO_LEND: Semaphore = Semaphore::const_new(32);
+static PIPE_PERMITS: Semaphore = Semaphore::const_new(32);
 static IDLE_PIPES: Mutex<Vec<Pipe>> = Mutex::new(Vec::new());
 const MAX_IDLE_PIPES: usize = 2;
-/// How long the last words of a peer that has gone may wait for their reader.
-const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the last bytes of a peer that has gone may wait for their reader.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Makes the close of `stream` a reset.
 pub(crate) fn reset(stream: &TcpStream) {
@@ -31,20 +30,20 @@ pub(crate) fn reset(stream: &TcpStream) {
     let _ = net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
 }
 
-/// Hears of bytes before the other side can, and of the end of its direction as 0. It returns how many of
+/// Counts bytes before the other side gets them, and the end of its direction as 0. It returns how many of
 /// them may go on, and is asked again about the rest.
 pub(crate) trait Count: FnMut(usize) -> io::Result<usize> {}
 
 impl<F: FnMut(usize) -> io::Result<usize>> Count for F {}
 
-enum Broke {
+enum Failure {
     /// The opening said not to relay after all.
-    Off,
+    Declined,
     Source(io::Error),
     Sink(io::Error),
 }
 
-/// `other` is heard from the start, and `one` once `opening` has given true. If that gives false, both
+/// `other` is read from the start, and `one` once `opening` has given true. If that gives false, both
 /// sockets are left as they are.
 pub(crate) async fn both_ways(
     one: &TcpStream,
@@ -57,9 +56,9 @@ pub(crate) async fn both_ways(
     let mut unless_finished = ResetOnDrop([Some(one), Some(other)]);
     let broken = AtomicBool::new(false);
     let mut out = pin!(async {
-        match opening.await.map_err(Broke::Source)? {
+        match opening.await.map_err(Failure::Source)? {
             true => one_way(one, other, &broken, from_one).await,
-            false => Err(Broke::Off),
+            false => Err(Failure::Declined),
         }
     });
     let mut back = pin!(one_way(other, one, &broken, from_other));
@@ -78,13 +77,13 @@ pub(crate) async fn both_ways(
             outcome
         }
         // The side that takes no more may have said why before it went.
-        Err(Broke::Sink(error)) => {
-            let _ = tokio::time::timeout(LAST_WORDS_TIMEOUT, rest).await;
-            Err(Broke::Sink(error))
+        Err(Failure::Sink(error)) => {
+            let _ = tokio::time::timeout(DRAIN_TIMEOUT, rest).await;
+            Err(Failure::Sink(error))
         }
-        Err(broke) => Err(broke),
+        Err(failure) => Err(failure),
     };
-    if let Err(Broke::Source(error) | Broke::Sink(error)) = outcome {
+    if let Err(Failure::Source(error) | Failure::Sink(error)) = outcome {
         return Err(error);
     }
     unless_finished.0 = [None; 2];
@@ -99,10 +98,10 @@ impl Drop for ResetOnDrop<'_> {
     }
 }
 
-async fn one_way(from: &TcpStream, to: &TcpStream, broken: &AtomicBool, mut count: impl Count) -> Result<(), Broke> {
+async fn one_way(from: &TcpStream, to: &TcpStream, broken: &AtomicBool, mut count: impl Count) -> Result<(), Failure> {
     let moved = async {
         loop {
-            let ready = from.ready(Interest::READABLE | Interest::ERROR).await.map_err(Broke::Source)?;
+            let ready = from.ready(Interest::READABLE | Interest::ERROR).await.map_err(Failure::Source)?;
             let is_ending = ready.is_read_closed() && !ready.is_error() && !broken.load(Relaxed);
             match copy(from, to, &mut count, is_ending).await? {
                 Some(0) => return Ok(()),
@@ -132,24 +131,24 @@ async fn copy(
     to: &TcpStream,
     count: &mut impl Count,
     is_ending: bool,
-) -> Result<Option<usize>, Broke> {
+) -> Result<Option<usize>, Failure> {
     let (length, unsent, beyond) = {
         let mut buffer = [MaybeUninit::uninit(); SMALL];
         let bytes = match from.try_io(Interest::READABLE, || Ok(net::recv(from, &mut buffer, RecvFlags::empty())?)) {
             Ok((([], _), _)) => return Ok(Some(0)),
             Ok(((bytes, _), _)) => bytes,
             Err(error) if error.kind() == WouldBlock => return Ok(None),
-            Err(error) => return Err(Broke::Source(error)),
+            Err(error) => return Err(Failure::Source(error)),
         };
-        let (allowed, beyond) = bytes.split_at(count(bytes.len()).map_err(Broke::Sink)?);
+        let (allowed, beyond) = bytes.split_at(count(bytes.len()).map_err(Failure::Sink)?);
         let written = match is_ending && bytes.len() < SMALL && beyond.is_empty() {
             true => or_nothing(to.try_io(Interest::WRITABLE, || sandbox::send_last(to, allowed))),
             false => or_nothing(to.try_write(allowed)),
         };
-        (bytes.len(), allowed[written.map_err(Broke::Sink)?..].to_vec(), beyond.to_vec())
+        (bytes.len(), allowed[written.map_err(Failure::Sink)?..].to_vec(), beyond.to_vec())
     };
-    write_all(to, &unsent).await.map_err(Broke::Sink)?;
-    send(to, &beyond, count).await.map_err(Broke::Sink)?;
+    write_all(to, &unsent).await.map_err(Failure::Sink)?;
+    send(to, &beyond, count).await.map_err(Failure::Sink)?;
     Ok(Some(length))
 }
 
@@ -184,22 +183,22 @@ pub(crate) async fn discard(from: &TcpStream) -> io::Result<()> {
 }
 
 /// Splices until the source pauses. Without a pipe to borrow it does nothing, and copying goes on.
-async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl Count) -> Result<(), Broke> {
+async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl Count) -> Result<(), Failure> {
     const PAUSE: Duration = Duration::from_millis(5);
-    let Some((_turn, pipe)) = borrow_pipe() else { return Ok(()) };
+    let Some((_permit, pipe)) = borrow_pipe() else { return Ok(()) };
     loop {
         let mut in_pipe = match from.try_io(Interest::READABLE, || pipe.fill(from)) {
             Ok(0) => break,
             Ok(length) => length,
-            Err(error) if error.kind() != WouldBlock => return Err(Broke::Source(error)),
+            Err(error) if error.kind() != WouldBlock => return Err(Failure::Source(error)),
             Err(_) if tokio::time::timeout(PAUSE, from.readable()).await.is_ok() => continue,
             Err(_) => break,
         };
         while in_pipe > 0 {
-            let mut allowed = count(in_pipe).map_err(Broke::Sink)?;
+            let mut allowed = count(in_pipe).map_err(Failure::Sink)?;
             in_pipe -= allowed;
             while allowed > 0 {
-                allowed -= to.async_io(Interest::WRITABLE, || pipe.drain(to, allowed)).await.map_err(Broke::Sink)?;
+                allowed -= to.async_io(Interest::WRITABLE, || pipe.drain(to, allowed)).await.map_err(Failure::Sink)?;
             }
         }
     }
@@ -212,7 +211,7 @@ async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl Count) -> Resu
 }
 
 fn borrow_pipe() -> Option<(SemaphorePermit<'static>, Pipe)> {
-    let turn = PIPES_TO_LEND.try_acquire().ok()?;
+    let permit = PIPE_PERMITS.try_acquire().ok()?;
     let idle = lock(&IDLE_PIPES).pop();
-    Some((turn, idle.or_else(Pipe::new)?))
+    Some((permit, idle.or_else(Pipe::new)?))
 }

@@ -20,11 +20,11 @@ impl Worker {
         Self::with_blocking_threads(64)
     }
 
-    /// At `most` that many lookups, and other calls that block, go on at once.
-    pub fn with_blocking_threads(most: usize) -> io::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(most).build()?;
+    /// At most `max` lookups, and other calls that block, go on at once.
+    pub fn with_blocking_threads(max: usize) -> io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(max).build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
-        let runtime = Unwaited(Some(runtime));
+        let runtime = DetachedRuntime(Some(runtime));
         let serve = move || _ = runtime.0.as_ref().map(|runtime| runtime.block_on(stopped));
         let thread = thread::Builder::new().name("door".into()).spawn(serve)?;
         Ok(Self { runtime: handle, stop, thread })
@@ -39,9 +39,9 @@ impl Worker {
 }
 
 /// A runtime that can be dropped anywhere, also in a task. A lookup that hangs is left behind.
-struct Unwaited(Option<Runtime>);
+struct DetachedRuntime(Option<Runtime>);
 
-impl Drop for Unwaited {
+impl Drop for DetachedRuntime {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }

@@ -22,8 +22,8 @@ fn main() -> std::io::Result<()> {
     let text = [include_str!("../../../LICENSE-APACHE"), include_str!("../src/vault.rs")].concat().repeat(4000);
     let withheld =
         (0..20).map(|n| (format!("SECRET_{n}"), hex::encode(ring::digest::digest(&ring::digest::SHA256, &[n])).into()));
-    let (mut sieve, mut found) = (StreamScanner::new(Arc::new(Scanner::knowing(withheld))), Vec::new());
-    let scanner = megabytes_a_second(text.as_bytes(), |chunk| drop(black_box(sieve.push(chunk, &mut found))));
+    let (mut stream, mut found) = (StreamScanner::new(Arc::new(Scanner::knowing(withheld))), Vec::new());
+    let scanner = megabytes_a_second(text.as_bytes(), |chunk| drop(black_box(stream.push(chunk, &mut found))));
     let peer =
         megabytes_a_second(text.as_bytes(), |chunk| _ = black_box(ring::digest::digest(&ring::digest::SHA256, chunk)));
     writeln!(std::io::stdout(), "scanner {scanner:.0} MB/s, SHA-256 {peer:.0} MB/s, ratio {:.2}", scanner / peer)

@@ -2,10 +2,16 @@
 
 #![forbid(unsafe_code)]
 
+mod credential;
+mod header;
 mod scan;
+mod stored_secret;
 mod token;
 mod vault;
 
-pub use scan::{Scanner, StreamScanner};
+pub use credential::{Credential, CredentialError, OnNewSecret, Renewal};
+pub use header::basic_authorization;
+pub use scan::scanner::Scanner;
+pub use scan::stream::StreamScanner;
 pub use token::{API_TOKEN, bearer_token, check_length, is_same_secret};
-pub use vault::{Scanners, Vault, basic_authorization};
+pub use vault::{Scanners, Vault};

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use config::{CredentialSource, RunScope};
+use config::{CredentialSource, RunScope, text_variable};
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use http_client::{Client, Endpoint};
 use policy::{Guard, SecretSource, UserError};
 use ring::hmac;
 use serde::Deserialize;
 
-use super::{Question, Reply};
-use config::text_variable;
+use crate::approvals::question::Question;
+use crate::approvals::subject::{Reply, ReplyError};
+use crate::run_log::RunLog;
 
-const URL: &str = "DOORWARD_WEBHOOK_URL";
-const SECRET: &str = "DOORWARD_WEBHOOK_SECRET";
+const URL_VARIABLE: &str = "DOORWARD_WEBHOOK_URL";
+const SECRET_VARIABLE: &str = "DOORWARD_WEBHOOK_SECRET";
 
 pub(crate) struct Announcer {
     hook: Option<CredentialSource>,
@@ -29,6 +30,18 @@ struct Answer {
     by: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum WebhookError {
+    #[error("it cannot be signed")]
+    Unsigned,
+    #[error("{0}")]
+    Request(String),
+    #[error("its answer has a field that is not text")]
+    NotText,
+    #[error(transparent)]
+    Reply(#[from] ReplyError),
+}
+
 impl Announcer {
     /// It fails on a hook that the run could change, and on a webhook that cannot be signed.
     pub(crate) fn of(guard: &Guard, run_scope: &RunScope) -> Result<Self, UserError> {
@@ -39,64 +52,59 @@ impl Announcer {
             .transpose();
         let hook =
             hook.map_err(|error| UserError { what: format!("`guard.approval_hook`: {}", error.what), ..error })?;
-        let url = guard.approval_webhook.as_ref().map(ToString::to_string).or_else(|| text_variable(URL));
+        let url = guard.approval_webhook.as_ref().map(ToString::to_string).or_else(|| text_variable(URL_VARIABLE));
         let webhook = url.map(|url| {
             let endpoint = Endpoint::parse_protected(&url)
-                .map_err(|why| UserError::new(format!("{URL} {why}"), "mend it, or unset it"))?;
-            let secret = text_variable(SECRET).ok_or_else(|| {
+                .map_err(|why| UserError::new(format!("{URL_VARIABLE} {why}"), "mend it, or unset it"))?;
+            let secret = text_variable(SECRET_VARIABLE).ok_or_else(|| {
                 UserError::new(
                     "the approval webhook has no secret to be signed with",
-                    format!("set {SECRET}, here and at {}", endpoint.host),
+                    format!("set {SECRET_VARIABLE}, here and at {}", endpoint.host),
                 )
             })?;
             Ok::<_, UserError>((endpoint, hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes())))
         });
         Ok(Self { hook, webhook: webhook.transpose()? })
     }
-}
 
-pub(super) fn announce(question: &Arc<Question>) {
-    // A child run's own settings come from within the run, so only the outermost run's count.
-    let (asker, outermost) = (&question.asker, question.asker.outermost().generation());
-    let Announcer { hook, webhook } = match Announcer::of(&outermost.policy.document().guard, &asker.shared.run_scope) {
-        Ok(announcer) => announcer,
-        Err(problem) => return question.give_up(record::ApprovalEvent::Unanswered, &problem.what),
-    };
-    if hook.is_none() && webhook.is_none() {
-        return;
-    }
-    let pending = question.pending();
-    let text = serde_json::json!(pending).to_string();
-    if let Some(hook) = hook {
-        let variables = [
-            ("DOORWARD_APPROVAL", text.clone()),
-            ("DOORWARD_APPROVAL_ID", pending.id),
-            ("DOORWARD_APPROVAL_WHAT", record::inert(&pending.what)),
-        ];
-        apart(question, move |question| match hook.succeeds(&variables) {
-            Ok(true) => {}
-            // It only tells. The question can still be answered.
-            Ok(false) => question.asker.log.notify("`guard.approval_hook` failed"),
-            Err(error) => question.asker.log.notify(&format!("`guard.approval_hook` failed: {error}")),
-        });
-    }
-    if let Some((endpoint, key)) = webhook {
-        apart(question, move |question| {
-            let host = endpoint.host.clone();
-            match call(endpoint, &key, &text, question.deadline) {
-                Ok(Some((reply, by))) => {
-                    _ = question.answer(reply, by.as_ref().unwrap_or(&host), &format!("webhook {host}"))
+    pub(super) fn announce(self, question: &Arc<Question>, log: &Arc<RunLog>) {
+        let Self { hook, webhook } = self;
+        if hook.is_none() && webhook.is_none() {
+            return;
+        }
+        let pending = question.pending();
+        let text = serde_json::json!(pending).to_string();
+        if let Some(hook) = hook {
+            let variables = [
+                ("DOORWARD_APPROVAL", text.clone()),
+                ("DOORWARD_APPROVAL_ID", pending.id),
+                ("DOORWARD_APPROVAL_WHAT", record::inert(&pending.what)),
+            ];
+            let log = log.clone();
+            on_own_thread(question, move |_| match hook.succeeds(&variables) {
+                Ok(true) => {}
+                // It only tells. The question can still be answered.
+                Ok(false) => log.notify("`guard.approval_hook` failed"),
+                Err(error) => log.notify(&format!("`guard.approval_hook` failed: {error}")),
+            });
+        }
+        if let Some((endpoint, key)) = webhook {
+            on_own_thread(question, move |question| {
+                let host = endpoint.host.clone();
+                match call_webhook(endpoint, &key, &text, question.deadline) {
+                    Ok(Some((reply, by))) => {
+                        _ = question.answer(reply, by.as_ref().unwrap_or(&host), &format!("webhook {host}"))
+                    }
+                    Ok(None) => {}
+                    Err(why) => question
+                        .give_up(record::ApprovalEvent::Unanswered, &format!("the webhook at {host} failed: {why}")),
                 }
-                Ok(None) => {}
-                Err(why) => {
-                    question.give_up(record::ApprovalEvent::Unanswered, &format!("the webhook at {host} failed: {why}"))
-                }
-            }
-        });
+            });
+        }
     }
 }
 
-fn apart(question: &Arc<Question>, work: impl FnOnce(&Question) + Send + 'static) {
+fn on_own_thread(question: &Arc<Question>, work: impl FnOnce(&Question) + Send + 'static) {
     let shared = question.clone();
     if let Err(error) = std::thread::Builder::new().spawn(move || work(&shared)) {
         question.give_up(record::ApprovalEvent::Unanswered, &format!("it could not be announced: {error}"));
@@ -104,27 +112,27 @@ fn apart(question: &Arc<Question>, work: impl FnOnce(&Question) + Send + 'static
 }
 
 /// `None` if the webhook only took note.
-fn call(
+fn call_webhook(
     endpoint: Endpoint,
     key: &hmac::Key,
     text: &str,
     deadline: Instant,
-) -> Result<Option<(Reply, Option<String>)>, String> {
+) -> Result<Option<(Reply, Option<String>)>, WebhookError> {
     // The time is signed too, so that a receiver can refuse a copy that comes later.
     let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let signature = format!("t={time},sha256={}", hex::encode(hmac::sign(key, format!("{time}.{text}").as_bytes())));
     let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-    headers.insert("doorward-signature", signature.try_into().map_err(|_| "it cannot be signed")?);
+    headers.insert("doorward-signature", signature.try_into().map_err(|_| WebhookError::Unsigned)?);
     let answer = Client::new(endpoint, deadline.saturating_duration_since(Instant::now()), &[])
-        .post(&headers, text.as_bytes())?;
+        .post(&headers, text.as_bytes())
+        .map_err(|error| WebhookError::Request(error.to_string()))?;
     if !answer.is_success() {
-        return Err(answer.refusal());
+        return Err(WebhookError::Request(answer.refusal()));
     }
-    let said =
-        serde_json::from_slice::<serde_json::Value>(&answer.body).ok().filter(|said| said.get("answer").is_some());
-    let Some(said) = said else { return Ok(None) };
-    let Answer { answer, lasts, by } =
-        serde_json::from_value(said).map_err(|_| "its answer has a field that is not text")?;
+    let json =
+        serde_json::from_slice::<serde_json::Value>(&answer.body).ok().filter(|json| json.get("answer").is_some());
+    let Some(json) = json else { return Ok(None) };
+    let Answer { answer, lasts, by } = serde_json::from_value(json).map_err(|_| WebhookError::NotText)?;
     // A refusal stands, whatever else came with it.
     let reply = Reply::parse(&answer, lasts.as_deref().filter(|_| answer != "reject"))?;
     Ok(Some((reply, by.map(|by| by.chars().take(200).collect()))))

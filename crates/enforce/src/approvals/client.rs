@@ -1,23 +1,14 @@
-//! The connection for whose sake a question is put. Nothing reads from it meanwhile, so its end would
-//! go unnoticed, and a yes would send what nobody wants any more.
+//! The connection that waits for an answer. Nothing reads from it meanwhile, so its end would
+//! go unnoticed, and an approval would send what nobody wants any more.
 
-use std::os::fd::{AsFd, OwnedFd};
-
-use crate::Enforcer;
+use std::os::fd::OwnedFd;
 
 tokio::task_local! {
     static CLIENT: Option<OwnedFd>;
 }
 
 /// A client's socket, beside whatever serves it.
-pub struct WatchedClient(Option<OwnedFd>);
-
-impl Enforcer {
-    /// It costs a descriptor, so only a policy that can ask pays it. Without one, a question waits out its time.
-    pub fn watch(&self, client: &impl AsFd) -> WatchedClient {
-        WatchedClient(self.may_ask().then(|| client.as_fd().try_clone_to_owned().ok()).flatten())
-    }
-}
+pub struct WatchedClient(pub(super) Option<OwnedFd>);
 
 impl WatchedClient {
     /// A question that `work` puts is withdrawn when the client ends its side.

@@ -13,9 +13,9 @@ pub struct ApprovalSubject {
     pub what: String,
     pub why: String,
     pub about: QuestionDetails,
-    /// An approval for a time covers every matter of the same scope.
+    /// An approval for a time covers every subject of the same scope.
     pub scope: String,
-    /// Matters of one scope and likeness are one question. `None` is like no other.
+    /// Subjects that agree in this and in scope share one question. With `None`, it shares none.
     pub likeness: Option<String>,
     pub always: Option<PolicyEdit>,
 }
@@ -70,16 +70,26 @@ pub enum Reply {
     No,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ReplyError {
+    #[error("its `for` is not a duration")]
+    InvalidDuration,
+    #[error("its `for` goes only with `approve`")]
+    DurationWithReject,
+    #[error("its answer is neither `approve` nor `reject`")]
+    Unknown,
+}
+
 impl Reply {
     /// From the fields `answer` and `for`, as a webhook or a caller of the daemon's routes gives them.
-    pub fn parse(answer: &str, lasts: Option<&str>) -> Result<Self, &'static str> {
+    pub fn parse(answer: &str, lasts: Option<&str>) -> Result<Self, ReplyError> {
         match (answer, lasts.map(policy::Period::parse)) {
             ("approve", None) => Ok(Self::Once),
             ("approve", Some(Ok(lasts))) => Ok(Self::For(lasts.0)),
-            ("approve", Some(Err(_))) => Err("its `for` is not a duration"),
+            ("approve", Some(Err(_))) => Err(ReplyError::InvalidDuration),
             ("reject", None) => Ok(Self::No),
-            ("reject", Some(_)) => Err("its `for` goes only with `approve`"),
-            _ => Err("its answer is neither `approve` nor `reject`"),
+            ("reject", Some(_)) => Err(ReplyError::DurationWithReject),
+            _ => Err(ReplyError::Unknown),
         }
     }
 }

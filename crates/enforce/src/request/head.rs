@@ -1,12 +1,13 @@
-//! Finds the secrets in a request's head, and redacts them if the policy says so.
+//! Reads a request's head: the secrets in it, which are redacted if the policy says so, and method overrides.
+
+use std::sync::Arc;
 
 use http::header::{HeaderMap, HeaderValue};
 use http::uri::{PathAndQuery, Uri};
 use policy::{OnFound, SecretActions};
 use secrets::Scanner;
-use std::sync::Arc;
 
-pub(super) struct Finding {
+pub(crate) struct Finding {
     pub detector: Arc<str>,
     /// Where in the request it is.
     pub place: String,
@@ -67,4 +68,10 @@ pub(super) fn scan_headers(
     for name in named_with_secrets {
         headers.remove(name);
     }
+}
+
+/// Many frameworks obey these in place of the request's own method.
+pub(crate) fn overrides_in(headers: &HeaderMap) -> Vec<String> {
+    let values = ["x-http-method-override", "x-http-method", "x-method-override"].map(|name| headers.get_all(name));
+    values.iter().flatten().map(|method| String::from_utf8_lossy(method.as_bytes()).trim().to_owned()).collect()
 }

@@ -1,58 +1,32 @@
 //! The right to send one request, and what the door may ask of it while that is under way.
 
-use super::Envelope;
-use super::head::{Finding, scan_headers};
-use crate::decisions::Subject;
-use crate::{Generation, Pass, Refusal};
+use std::sync::{Arc, OnceLock};
+
 use http::header::HeaderMap;
-use policy::{OnFound, Origin, Reason, SecretActions, Trigger, Verdict};
+use policy::{OnFound, Origin, SecretActions, Trigger};
 use record::Event;
+use sandbox::lock;
 use secrets::Scanner;
-use std::sync::Arc;
+
+use crate::generation::Generation;
+use crate::pass::Pass;
+use crate::refusal::Refusal;
+use crate::request::facts::RequestFacts;
+use crate::request::head::{Finding, scan_headers};
 
 pub struct RequestPass {
     pub(super) pass: Arc<Pass>,
     pub(super) generation: Arc<Generation>,
     pub(super) recorded: record::Recorded,
-    pub(super) method: http::Method,
-    pub(super) overrides: Vec<String>,
-    pub(super) path: String,
-    pub(super) envelope: Envelope,
+    pub(super) facts: RequestFacts,
     pub(super) origin: Origin,
     pub(super) actions: SecretActions,
-    pub(super) credential: Option<String>,
-    pub(super) was_approved: bool,
+    pub(super) refusal: OnceLock<Refusal>,
 }
 
 impl RequestPass {
     pub fn connection(&self) -> &Pass {
         &self.pass
-    }
-
-    /// A request that is under way must still be allowed, and with the credential that it carries.
-    pub(crate) fn judge_again(&self, generation: &Generation) -> Result<(), Refusal> {
-        let enforcer = &self.pass.enforcer;
-        let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
-        let (decision, lent, _) = enforcer.judge_request(
-            generation,
-            &self.pass,
-            subject,
-            (&self.method, &self.path, &self.overrides),
-            self.envelope,
-        )?;
-        let is_answered = decision.verdict == Verdict::Ask && self.was_approved;
-        if !decision.passes() && !is_answered {
-            return Err(enforcer.refuse_as(generation, subject, &decision, None));
-        }
-        self.credential.as_ref().map_or(Ok(()), |_| enforcer.may_lend(subject))?;
-        match self.credential.as_ref().filter(|carried| lent.is_none_or(|lent| lent.name != **carried)) {
-            Some(name) => Err(enforcer.refuse_for(
-                subject,
-                Reason::CredentialUnavailable,
-                &format!("the credential `{name}` was withdrawn"),
-            )),
-            None => Ok(()),
-        }
     }
 
     /// The policy's `secrets.on_found`, if it gives one.
@@ -81,15 +55,21 @@ impl RequestPass {
         let enforcer = &self.pass.enforcer;
         let finding = Finding { detector: detector.clone(), place: place.to_owned(), action };
         enforcer.note_finding(&self.pass, self.recorded.seq(), &finding, action);
-        let subject = Subject { request: Some((self.method.as_str(), &self.path)), ..Subject::on(&self.pass) };
+        let subject = self.pass.request_subject(&self.facts.method, &self.facts.path);
         let detail = finding.detail();
-        if action == OnFound::Deny {
-            return Err(enforcer.refuse_secret(subject, &detail));
-        }
-        enforcer.raise(Trigger::SecretFound, &detail);
-        enforcer
-            .refusal_of_all(&self.generation)
-            .map_or(Ok(()), |closed| Err(enforcer.refuse_as(&self.generation, subject, &closed, None)))
+        let refusal = if action == OnFound::Deny {
+            enforcer.refuse_secret(subject, &detail)
+        } else {
+            enforcer.raise(Trigger::SecretFound, &detail);
+            let Some(closed) = enforcer.refusal_of_all(&self.generation) else { return Ok(()) };
+            enforcer.refuse_as(&self.generation, subject, &closed, None)
+        };
+        Err(self.refusal.get_or_init(|| refusal).clone())
+    }
+
+    /// Why the request was refused after it had its pass, if it was.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.refusal.get()
     }
 
     /// Scans the trailers that follow a body.
@@ -111,8 +91,14 @@ impl RequestPass {
     /// Call it before the run gets any of the answer.
     pub fn note_answer(&self, status: http::StatusCode) {
         self.pass.enforcer.note_content(self.origin, &self.pass.host, self.recorded.seq());
-        if let Some(name) = self.credential.as_ref().filter(|_| status == http::StatusCode::UNAUTHORIZED) {
-            self.generation.vault.doubt(name);
+        if let Some(name) = self.facts.credential.as_ref().filter(|_| status == http::StatusCode::UNAUTHORIZED) {
+            self.generation.vault.credential(name).inspect(|credential| credential.note_rejected());
         }
+    }
+}
+
+impl Drop for RequestPass {
+    fn drop(&mut self) {
+        lock(&self.pass.in_flight).retain(|request| !Arc::ptr_eq(&request.path, &self.facts.path));
     }
 }

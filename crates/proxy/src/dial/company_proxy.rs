@@ -1,21 +1,24 @@
 //! The way through a company proxy.
 
-use super::{connect, race};
-use crate::origin;
-use enforce::{Pass, Proxy, ProxyKind};
-use policy::Host;
 use std::io;
 use std::net::IpAddr;
+
+use enforce::{Pass, Proxy, ProxyKind};
+use policy::Host;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::dial::tcp::{connect, race};
+use crate::tls;
+use crate::tls::client::Offer;
+
 /// Asks the company proxy to connect. It is given the name, since it may be the only one to know it.
-pub(super) async fn through(proxy: &Proxy, pass: &Pass) -> io::Result<TcpStream> {
+pub(super) async fn connect_through(proxy: &Proxy, pass: &Pass) -> io::Result<TcpStream> {
     #[expect(clippy::disallowed_methods, reason = "the proxy's name is the user's own setting, not the run's")]
     let found = tokio::net::lookup_host((proxy.host.to_string(), 0)).await?;
     let (mut stream, _) = race(&Vec::from_iter(found.map(|found| found.ip())), proxy.port).await?;
     if proxy.kind == ProxyKind::Https {
-        stream = unwrapped(origin::secure(stream, &proxy.host, origin::Offer::Http1).await?).await?;
+        stream = as_plain_socket(tls::client::connect(stream, &proxy.host, Offer::Http1).await?).await?;
     }
     match proxy.kind {
         ProxyKind::Socks5 => ask_socks5(&mut stream, proxy, pass).await?,
@@ -26,7 +29,7 @@ pub(super) async fn through(proxy: &Proxy, pass: &Pass) -> io::Result<TcpStream>
 }
 
 /// A plain socket that leads into `secured`, so that the rest of the door knows only sockets.
-async fn unwrapped(mut secured: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> io::Result<TcpStream> {
+async fn as_plain_socket(mut secured: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> io::Result<TcpStream> {
     let listener = TcpListener::bind((std::net::Ipv4Addr::LOCALHOST, 0)).await?;
     let place = listener.local_addr()?;
     let (near, _) = connect(place.ip(), place.port()).await?;

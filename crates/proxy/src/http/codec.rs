@@ -10,6 +10,10 @@ use http::header::CONTENT_ENCODING;
 
 const PIECE: usize = 64 * 1024;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the content coding `{0}` is not known")]
+pub(super) struct UnknownCoding(String);
+
 pub(super) struct Decoder {
     codec: Box<dyn DecodeV2 + Send>,
     input: Bytes,
@@ -20,8 +24,8 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    /// `None` for a body that is not compressed. The error names a coding that is not known.
-    pub(super) fn for_body(headers: &HeaderMap) -> Result<Option<Self>, String> {
+    /// `None` for a body that is not compressed.
+    pub(super) fn for_body(headers: &HeaderMap) -> Result<Option<Self>, UnknownCoding> {
         let codings = headers
             .get_all(CONTENT_ENCODING)
             .iter()
@@ -33,12 +37,7 @@ impl Decoder {
             "deflate" => Box::new(ZlibDecoder::new()),
             "br" => Box::new(BrotliDecoder::new()),
             "zstd" => Box::new(ZstdDecoder::new()),
-            other => {
-                return Err(format!(
-                    "the content coding `{}` is not known",
-                    other.chars().take(40).collect::<String>()
-                ));
-            }
+            other => return Err(UnknownCoding(other.chars().take(40).collect())),
         };
         Ok(Some(Self { codec, input: Bytes::new(), at_end: true, may_hold_more: false }))
     }

@@ -1,10 +1,10 @@
-//! One request: check its host, ask the warden, send it, and hand the answer back.
+//! One request: check its host, have it decided, show it to the observers, send it, and hand the answer back.
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use enforce::{Enforcer, Envelope, Pass};
+use enforce::{Enforcer, Envelope, Pass, RequestPass};
 use http::header::{EXPECT, HOST, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Version};
@@ -12,27 +12,37 @@ use http_body_util::BodyExt;
 use hyper::body::{self, Body};
 use policy::{Host, Reason};
 
-use super::body_plan::{READ_AHEAD, plan};
-use super::incoming::{self, Incoming};
-use super::outgoing::{Outgoing, Unread};
-use super::upstream::Upstream;
-use super::{Error, Session, Stop, graphql, websocket};
-use crate::Sending;
+use crate::door::Sending;
 use crate::greeting::check_name;
+use crate::http::body::{AnyBody, BoxError, ResponseBody};
+use crate::http::graphql;
+use crate::http::mask::CredentialMask;
+use crate::http::observer::{Direction, Observer};
+use crate::http::request_body::{Outgoing, READ_AHEAD, RequestBody};
+use crate::http::scan::SecretScan;
+use crate::http::session::Session;
+use crate::http::upstream::Upstream;
+use crate::http::websocket::{self, Frames};
+use crate::stop::Stop;
 
 /// How long a refused client may go on sending, so that it gets to read its answer.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// All that read a request's body or its answer, from the client's side to the origin's.
+fn observers(request: &Arc<RequestPass>) -> impl Observer {
+    (SecretScan(request), CredentialMask::new(request))
+}
 
 pub(super) async fn answer(
     session: Arc<Session>,
     sending: Sending,
     request: Request<body::Incoming>,
     framed_well: bool,
-) -> Result<Response<Incoming>, Error> {
+) -> Result<Response<ResponseBody>, BoxError> {
     let (head, body) = request.into_parts();
     let is_http1 = head.version < Version::HTTP_2;
-    let awaits_leave = head.headers.contains_key(EXPECT);
-    let mut body = Some(Unread::new(body));
+    let expects_continue = head.headers.contains_key(EXPECT);
+    let mut body = RequestBody::new(AnyBody::Received(body));
     let mut sending = Some(sending);
     let stop = match &session.upstream {
         Ok(upstream) => {
@@ -47,7 +57,7 @@ pub(super) async fn answer(
         Err(stop) => stop.clone(),
     };
     drop(sending);
-    if let Some(body) = body.filter(|_| !awaits_leave && framed_well) {
+    if !expects_continue && framed_well {
         let mut body = body.rest;
         // An HTTP/2 body of no stated length may be a conversation that waits for this answer.
         let timeout =
@@ -55,7 +65,7 @@ pub(super) async fn answer(
         let _ = tokio::time::timeout(timeout, async { while let Some(Ok(_)) = body.frame().await {} }).await;
     }
     let closing = session.upstream.is_err() || !matches!(stop, Stop::Refused(_));
-    Ok(stop.response(&session.door.enforcer.log.run, is_http1 && closing))
+    Ok(stop.response(&session.door.enforcer.log.run, is_http1 && closing).map(ResponseBody::text))
 }
 
 /// Nobody can tell when a request has all left, so it stops counting as on its way out after a
@@ -75,13 +85,13 @@ async fn forward(
     enforcer: &Arc<Enforcer>,
     upstream: &Upstream,
     mut head: Parts,
-    body: &mut Option<Unread>,
+    body: &mut RequestBody,
     framed_well: bool,
-) -> Result<Response<Incoming>, Stop> {
+) -> Result<Response<ResponseBody>, Stop> {
     let pass = &upstream.pass;
     if !framed_well || head.headers.get_all(HOST).iter().count() > 1 {
         let detail = "its length or its host is given in more than one way";
-        return Err(Stop::Ambiguous(enforcer.refuse_request(pass, &head, Reason::NotHttp, detail)));
+        return Err(Stop::BadRequest(enforcer.refuse_request(pass, &head, Reason::NotHttp, detail)));
     }
     // HTTP/1.0 may leave the host out. With it, the origin serves just the one that was allowed.
     if head.version == Version::HTTP_10
@@ -92,51 +102,40 @@ async fn forward(
     let upgrade = check_host(&head, pass).and_then(|()| upgrade_of(&mut head, pass));
     let upgrade = upgrade.map_err(|(reason, detail)| enforcer.refuse_request(pass, &head, reason, &detail))?;
 
-    let mut graphql_query = false;
-    if let Some(body) = body.as_mut().filter(|_| enforcer.reads_graphql(pass, &head)) {
-        graphql_query = body.read_ahead(READ_AHEAD).await.is_some_and(|whole| graphql::only_queries(&head, whole));
-    }
-    let is_small = |body: &&mut Unread| body.rest.size_hint().exact().is_some_and(|length| length <= READ_AHEAD as u64);
-    let whole =
-        match body.as_mut().filter(|_| !head.headers.contains_key(EXPECT) && enforcer.may_ask()).filter(is_small) {
-            Some(body) => body.read_ahead(READ_AHEAD).await,
-            None => None,
-        };
+    let graphql_query = enforcer.reads_graphql(pass, &head)
+        && body.read_ahead(READ_AHEAD).await.is_some_and(|whole| graphql::only_queries(&head, whole));
+    let is_small = body.rest.size_hint().exact().is_some_and(|length| length <= READ_AHEAD as u64);
+    let whole = match is_small && !head.headers.contains_key(EXPECT) && enforcer.may_ask() {
+        true => body.read_ahead(READ_AHEAD).await,
+        false => None,
+    };
     let request = enforcer.request(pass, &mut head, Envelope { secure: upstream.secure, graphql_query }, whole).await?;
 
-    // gRPC compresses within the body, where a reflected credential could not be masked.
-    if request.mask().is_some() {
-        head.headers.remove("grpc-accept-encoding");
-    }
-    let (client_version, is_head) = (head.version, head.method == Method::HEAD);
-    let mut outgoing = Outgoing::default();
-    if let Some(unread) = body.as_mut().filter(|body| !body.is_empty()) {
-        let plan = plan(unread, &mut head, &request).await;
-        outgoing = Outgoing::new(body.take().ok_or(Stop::HungUp)?, &head.headers, &request, plan);
-    }
-    outgoing.scan_what_was_read()?;
-    let refusal = outgoing.refusal();
-
+    let (client_version, mut observers) = (head.version, observers(&request));
+    observers.request(&mut head, body).await?;
     let client_upgrade = head.extensions.remove::<hyper::upgrade::OnUpgrade>().zip(upgrade);
-    let sent = upstream.send(Request::from_parts(head, outgoing)).await;
-    let mut response =
-        refusal.and_then(|refusal| refusal.get().cloned()).map_or(sent, |refusal| Err(refusal.into()))?;
+    let sent = upstream.send(Request::from_parts(head, Outgoing::take_from(body))).await;
+    let mut response = request.refusal().map_or(sent, |refusal| Err(refusal.clone().into()))?;
     request.note_answer(response.status());
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let (client, kind) =
             client_upgrade.ok_or_else(|| Stop::unreachable(pass, &"the origin switched protocols unasked"))?;
         let (origin, request) = (hyper::upgrade::on(&mut response), request.clone());
+        let frames =
+            [Direction::ToOrigin, Direction::ToClient].map(|way| Frames::new(|| observers.message_filters(way)));
         tokio::spawn(async move {
             tokio::select! {
                 () = request.connection().withdrawn() => {}
-                _ = websocket::join(client, origin, kind, request.clone()) => {}
+                _ = websocket::join(client, origin, kind, frames, &request) => {}
             }
         });
     }
     if client_version == Version::HTTP_2 || response.version() == Version::HTTP_2 {
         *response.version_mut() = client_version;
     }
-    incoming::prepare(response, request, is_head).map_err(|why| Stop::unreachable(pass, &why))
+    let (mut head, body) = response.into_parts();
+    let body = observers.response(&mut head, AnyBody::Received(body)).map_err(|why| Stop::unreachable(pass, &why))?;
+    Ok(Response::from_parts(head, ResponseBody::new(body, request.clone())))
 }
 
 /// Every host that the request names must be the connection's.

@@ -1,5 +1,5 @@
 //! Requests with absolute URLs, as a proxy gets them. Each may name another host, and each change of
-//! host is a connection of its own to the warden.
+//! host is a connection of its own to the enforcer.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -13,10 +13,14 @@ use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
 
-use super::body_plan::FromGuard;
-use super::{FirstLine, Session, Stop, exchange, serve_http1};
-use crate::Door;
 use crate::client::Client;
+use crate::door::Door;
+use crate::http::exchange;
+use crate::http::scan::plan::FromGuard;
+use crate::http::server::serve_http1;
+use crate::http::session::Session;
+use crate::http::upstream::FirstConnection;
+use crate::stop::Stop;
 
 struct Forwarder {
     door: Arc<Door>,
@@ -95,18 +99,18 @@ impl Forwarder {
         request.headers_mut().remove("proxy-connection");
 
         let mut current = self.current.lock().await;
-        let leads_there = |session: &Session| {
+        let has_same_origin = |session: &Session| {
             session
                 .upstream
                 .as_ref()
                 .is_ok_and(|it| (it.pass.host(), it.pass.port(), it.secure) == (&host, port, secure))
         };
-        if let Some((session, _)) = current.as_ref().filter(|(session, _)| leads_there(session)) {
+        if let Some((session, _)) = current.as_ref().filter(|(session, _)| has_same_origin(session)) {
             return Ok(session.clone());
         }
         *current = None;
         let pass = Arc::new(self.door.enforcer.connect(host, port).await?);
-        let session = Arc::new(Session::new(self.door.clone(), pass.clone(), secure, FirstLine::NotDialled));
+        let session = Arc::new(Session::new(self.door.clone(), pass.clone(), secure, FirstConnection::NotDialled));
         let (withdrawn, mut watching) = (self.withdrawn.clone(), JoinSet::new());
         watching.spawn(async move {
             pass.withdrawn().await;

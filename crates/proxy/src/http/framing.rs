@@ -1,13 +1,13 @@
 //! Follows an HTTP/1 client's bytes from head to head, to see what hyper tidies away: a request
-//! with both a length and chunks. hyper would pick one, but a sender of both is up to no good.
+//! with both a length and chunks. hyper would pick one, but that is how requests are smuggled.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use httparse::Status::{Complete, Partial};
 
-use super::wire::Tap;
-use super::{MAX_HEAD, MAX_HEADERS};
+use crate::http::limits::{MAX_HEAD, MAX_HEADERS};
+use crate::http::monitored::Monitor;
 
 /// How many heads were read and found unambiguous, and are not answered yet.
 #[derive(Clone, Default)]
@@ -34,14 +34,14 @@ enum Expecting {
 }
 
 #[derive(Default)]
-pub(super) struct Follower {
+pub(super) struct FramingCheck {
     expecting: Expecting,
     /// The start of a head or line whose end has not come.
     unfinished: Vec<u8>,
     pub heads: Heads,
 }
 
-impl Tap for Follower {
+impl Monitor for FramingCheck {
     fn read(&mut self, fresh: &[u8]) {
         let mut joined = std::mem::take(&mut self.unfinished);
         let mut bytes = if joined.is_empty() {
@@ -60,7 +60,7 @@ impl Tap for Follower {
     }
 }
 
-impl Follower {
+impl FramingCheck {
     /// How many bytes the expected thing takes, and what comes next. `None` if it is not all there.
     fn step(&self, bytes: &[u8]) -> Option<(usize, Expecting)> {
         let lost = Some((bytes.len(), Expecting::Nothing));
@@ -123,7 +123,7 @@ fn body_of(headers: &[httparse::Header<'_>]) -> Option<Expecting> {
 /// How many heads of a client's stream are vouched for.
 #[cfg(feature = "fuzzing")]
 pub(crate) fn plain_heads(pieces: &[&[u8]]) -> usize {
-    let mut follower = Follower::default();
-    pieces.iter().for_each(|piece| follower.read(piece));
-    follower.heads.0.load(Relaxed)
+    let mut check = FramingCheck::default();
+    pieces.iter().for_each(|piece| check.read(piece));
+    check.heads.0.load(Relaxed)
 }

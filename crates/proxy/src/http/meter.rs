@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use enforce::Pass;
 
-use super::wire::Tap;
-use crate::Door;
+use crate::door::Door;
+use crate::http::monitored::Monitor;
 
 pub(super) struct Meter {
     pub pass: Arc<Pass>,
     pub door: Arc<Door>,
 }
 
-impl Tap for Meter {
+impl Monitor for Meter {
     fn read(&mut self, bytes: &[u8]) {
         self.pass.count_received(bytes.len());
     }

@@ -10,16 +10,19 @@ use http::{HeaderValue, Request, Response, Version};
 use hyper::body::{self, Body};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use sandbox::lock;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::meter::Meter;
-use super::outgoing::Outgoing;
-use super::wire::Wire;
-use super::{MAX_HEAD, Stop, WINDOW, describe};
-use crate::Door;
-use crate::dial::{Line, dial};
-use crate::origin::{self, Offer};
-use sandbox::lock;
+use crate::dial::{Dialled, dial};
+use crate::door::Door;
+use crate::http::body::describe;
+use crate::http::limits::{MAX_HEAD, WINDOW};
+use crate::http::meter::Meter;
+use crate::http::monitored::Monitored;
+use crate::http::request_body::Outgoing;
+use crate::stop::Stop;
+use crate::tls;
+use crate::tls::client::Offer;
 
 const MAX_TRIES: u32 = 4;
 const MAX_HEADERS_IN_ANSWER: usize = 500;
@@ -28,28 +31,28 @@ pub(super) struct Upstream {
     door: Arc<Door>,
     pub pass: Arc<Pass>,
     pub secure: bool,
-    run_and_wait: Mutex<Vec<Kept>>,
+    idle: Mutex<Vec<Idle>>,
     /// Held while dialling, so that a burst of requests finds out together what the origin speaks.
     dialling: tokio::sync::Mutex<Dialling>,
 }
 
 /// An HTTP/1 connection that has carried a request, with the proxy at which it ends.
-type Kept = (http1::SendRequest<Outgoing>, Option<Arc<Proxy>>);
+type Idle = (http1::SendRequest<Outgoing>, Option<Arc<Proxy>>);
 
 /// What has become of the one connection that a pass is good for.
-pub(crate) enum FirstLine {
+pub(crate) enum FirstConnection {
     NotDialled,
-    Unused(Line),
+    Unused(Dialled),
     Used,
 }
 
 struct Dialling {
-    first: FirstLine,
+    first: FirstConnection,
     shared: Option<(u64, http2::SendRequest<Outgoing>)>,
     only_http2: bool,
 }
 
-enum Link {
+enum Sender {
     Http1 {
         sender: http1::SendRequest<Outgoing>,
         forwarder: Option<Arc<Proxy>>,
@@ -60,9 +63,9 @@ enum Link {
 }
 
 impl Upstream {
-    pub(super) fn new(door: Arc<Door>, pass: Arc<Pass>, secure: bool, first: FirstLine) -> Self {
+    pub(super) fn new(door: Arc<Door>, pass: Arc<Pass>, secure: bool, first: FirstConnection) -> Self {
         let dialling = Dialling { first, shared: None, only_http2: false };
-        Self { door, pass, secure, run_and_wait: Mutex::default(), dialling: dialling.into() }
+        Self { door, pass, secure, idle: Mutex::default(), dialling: dialling.into() }
     }
 
     pub(super) async fn send(&self, mut request: Request<Outgoing>) -> Result<Response<body::Incoming>, Stop> {
@@ -76,8 +79,8 @@ impl Upstream {
         let mut tries = 0;
         loop {
             tries += 1;
-            match self.link(client_version).await? {
-                Link::Http2(number, mut sender) => {
+            match self.sender(client_version).await? {
+                Sender::Http2(number, mut sender) => {
                     self.address(&mut request, Version::HTTP_2, None)?;
                     let again = Outgoing::copy_if_bodiless(&request).filter(|_| tries < MAX_TRIES);
                     let mut error = match sender.try_send_request(request).await {
@@ -92,12 +95,12 @@ impl Upstream {
                     self.dialling.lock().await.shared.take_if(|(current, _)| *current == number);
                     request = unsent.filter(|_| tries < MAX_TRIES).or(again).ok_or(Stop::HungUp)?;
                 }
-                Link::Http1 { mut sender, forwarder, reused } => {
+                Sender::Http1 { mut sender, forwarder, reused } => {
                     self.address(&mut request, client_version.min(Version::HTTP_11), forwarder.as_deref())?;
                     Outgoing::await_continue(&mut request);
                     let mut error = match sender.try_send_request(request).await {
                         Ok(response) => {
-                            lock(&self.run_and_wait).push((sender, forwarder));
+                            lock(&self.idle).push((sender, forwarder));
                             return Ok(response);
                         }
                         Err(error) => error,
@@ -118,43 +121,42 @@ impl Upstream {
         }
     }
 
-    async fn link(&self, client_version: Version) -> Result<Link, Stop> {
-        if let Some(link) = self.idle_link(client_version).await {
-            return Ok(link);
+    async fn sender(&self, client_version: Version) -> Result<Sender, Stop> {
+        if let Some(sender) = self.idle_sender(client_version).await {
+            return Ok(sender);
         }
         let mut dialling = self.dialling.lock().await;
         match dialling.shared.as_ref().filter(|(_, shared)| !shared.is_closed()) {
-            Some((number, shared)) => Ok(Link::Http2(*number, shared.clone())),
+            Some((number, shared)) => Ok(Sender::Http2(*number, shared.clone())),
             None => {
-                let link = Box::pin(self.open(&mut dialling, client_version)).await?;
-                if let Link::Http2(number, sender) = &link {
+                let sender = Box::pin(self.open(&mut dialling, client_version)).await?;
+                if let Sender::Http2(number, sender) = &sender {
                     dialling.shared = Some((*number, sender.clone()));
                 }
-                Ok(link)
+                Ok(sender)
             }
         }
     }
 
-    async fn idle_link(&self, client_version: Version) -> Option<Link> {
+    async fn idle_sender(&self, client_version: Version) -> Option<Sender> {
         let (mut sender, forwarder) = {
-            let mut run_and_wait = lock(&self.run_and_wait);
-            run_and_wait.retain(|(sender, _)| !sender.is_closed());
+            let mut idle = lock(&self.idle);
+            idle.retain(|(sender, _)| !sender.is_closed());
             // An HTTP/1 client has had its last answer, so its one connection is about to be ready.
-            let place =
-                run_and_wait.iter().position(|(sender, _)| sender.is_ready() || client_version < Version::HTTP_2)?;
-            run_and_wait.swap_remove(place)
+            let place = idle.iter().position(|(sender, _)| sender.is_ready() || client_version < Version::HTTP_2)?;
+            idle.swap_remove(place)
         };
         sender.ready().await.ok()?;
-        Some(Link::Http1 { sender, forwarder, reused: true })
+        Some(Sender::Http1 { sender, forwarder, reused: true })
     }
 
-    async fn open(&self, dialling: &mut Dialling, client_version: Version) -> Result<Link, Stop> {
+    async fn open(&self, dialling: &mut Dialling, client_version: Version) -> Result<Sender, Stop> {
         loop {
             // Every connection that an origin sees has its own line in the record.
-            let (pass, line) = match std::mem::replace(&mut dialling.first, FirstLine::Used) {
-                FirstLine::Unused(line) => (self.pass.clone(), line),
+            let (pass, dialled) = match std::mem::replace(&mut dialling.first, FirstConnection::Used) {
+                FirstConnection::Unused(dialled) => (self.pass.clone(), dialled),
                 first => {
-                    let pass = if matches!(first, FirstLine::Used) || self.pass.route().is_put_off {
+                    let pass = if matches!(first, FirstConnection::Used) || self.pass.route().is_deferred {
                         Arc::new(Box::pin(self.door.enforcer.connect_again(&self.pass)).await?)
                     } else {
                         self.pass.clone()
@@ -165,14 +167,14 @@ impl Upstream {
             let wants_http2 = client_version == Version::HTTP_2 || dialling.only_http2;
             if !self.secure {
                 return self
-                    .handshake(line.stream, pass, wants_http2 && line.forwarder.is_none(), line.forwarder)
+                    .handshake(dialled.stream, pass, wants_http2 && dialled.forwarder.is_none(), dialled.forwarder)
                     .await;
             }
-            if line.forwarder.is_some() {
+            if dialled.forwarder.is_some() {
                 return Err(Stop::unreachable(&pass, &"the proxy takes only plain HTTP on port 80"));
             }
-            match Box::pin(origin::secure(
-                line.stream,
+            match Box::pin(tls::client::connect(
+                dialled.stream,
                 pass.host(),
                 if wants_http2 { Offer::Either } else { Offer::Http1 },
             ))
@@ -182,7 +184,7 @@ impl Upstream {
                     let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
                     return Box::pin(self.handshake(stream, pass, http2, None)).await;
                 }
-                Err(error) if !wants_http2 && origin::refused_offer(&error) => dialling.only_http2 = true,
+                Err(error) if !wants_http2 && tls::client::refused_offer(&error) => dialling.only_http2 = true,
                 Err(error) => {
                     pass.note_error(&error);
                     return Err(Stop::unreachable(&pass, &error));
@@ -197,12 +199,12 @@ impl Upstream {
         pass: Arc<Pass>,
         http2: bool,
         forwarder: Option<Arc<Proxy>>,
-    ) -> Result<Link, Stop>
+    ) -> Result<Sender, Stop>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let number = pass.seq();
-        let wire = TokioIo::new(Wire { stream, tap: Meter { pass, door: self.door.clone() } });
+        let monitored = TokioIo::new(Monitored { stream, monitor: Meter { pass, door: self.door.clone() } });
         let failed = |error| Stop::unreachable(&self.pass, &describe(&error));
         if http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -210,19 +212,19 @@ impl Upstream {
                 .initial_stream_window_size(4 * WINDOW)
                 .initial_connection_window_size(16 * WINDOW)
                 .max_header_list_size(MAX_HEAD as u32);
-            let (sender, connection) = Box::pin(builder.handshake(wire)).await.map_err(failed)?;
+            let (sender, connection) = Box::pin(builder.handshake(monitored)).await.map_err(failed)?;
             tokio::spawn(connection);
-            return Ok(Link::Http2(number, sender));
+            return Ok(Sender::Http2(number, sender));
         }
         let mut builder = http1::Builder::new();
         builder.preserve_header_case(true).max_buf_size(MAX_HEAD).max_headers(MAX_HEADERS_IN_ANSWER);
         builder.allow_spaces_after_header_name_in_responses(true).allow_obsolete_multiline_headers_in_responses(true);
-        let (sender, connection) = builder.handshake(wire).await.map_err(failed)?;
+        let (sender, connection) = builder.handshake(monitored).await.map_err(failed)?;
         tokio::spawn(connection.with_upgrades());
-        Ok(Link::Http1 { sender, forwarder, reused: false })
+        Ok(Sender::Http1 { sender, forwarder, reused: false })
     }
 
-    /// Says the host the way that `version` wants it said.
+    /// Names the host as `version` requires.
     fn address(
         &self,
         request: &mut Request<Outgoing>,

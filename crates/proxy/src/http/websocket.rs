@@ -1,19 +1,17 @@
-//! A connection after it has switched protocols. WebSocket messages are scanned on the way out and
-//! masked on the way in. Both keep every length, so the frames go on as they came.
+//! A connection after it has switched protocols. WebSocket messages pass through the observers' filters, which
+//! keep every length, so the frames go on as they came.
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use enforce::RequestPass;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use secrets::StreamScanner;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::scan::Scan;
+use crate::http::observer::MessageFilter;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -26,7 +24,8 @@ pub(super) async fn join(
     client: OnUpgrade,
     origin: OnUpgrade,
     kind: Kind,
-    request: Arc<RequestPass>,
+    [out, back]: [Frames; 2],
+    request: &RequestPass,
 ) -> io::Result<()> {
     let (client, origin) = tokio::try_join!(client, origin).map_err(io::Error::other)?;
     let (mut client, mut origin) = (TokioIo::new(client), TokioIo::new(origin));
@@ -36,28 +35,8 @@ pub(super) async fn join(
     }
     let ((mut from_client, mut to_client), (mut from_origin, mut to_origin)) =
         (tokio::io::split(client), tokio::io::split(origin));
-    let out = pump(
-        &mut from_client,
-        &mut to_origin,
-        Frames::new(|| Filter::Scan(Scan::new(&request, "a WebSocket message", request.secret_actions()))),
-    );
-    let back = async {
-        match request.mask() {
-            Some(scanner) => {
-                pump(
-                    &mut from_origin,
-                    &mut to_client,
-                    Frames::new(|| Filter::Mask(StreamScanner::new(scanner.clone()))),
-                )
-                .await
-            }
-            None => {
-                tokio::io::copy(&mut from_origin, &mut to_client).await?;
-                to_client.shutdown().await
-            }
-        }
-    };
-    tokio::try_join!(out, back).map(drop)
+    tokio::try_join!(pump(&mut from_client, &mut to_origin, out), pump(&mut from_origin, &mut to_client, back))
+        .map(drop)
 }
 
 async fn pump(
@@ -65,6 +44,10 @@ async fn pump(
     to: &mut (impl AsyncWrite + Unpin),
     mut frames: Frames,
 ) -> io::Result<()> {
+    if frames.messages.0.is_empty() {
+        tokio::io::copy(from, to).await?;
+        return to.shutdown().await;
+    }
     let mut input = BytesMut::new();
     loop {
         input.reserve(16 * 1024);
@@ -82,33 +65,25 @@ async fn pump(
     }
 }
 
-enum Filter {
-    Scan(Scan),
-    Mask(StreamScanner),
-}
+/// Each gets what the one before it lets go on.
+struct Filters(Vec<Box<dyn MessageFilter>>);
 
-impl Filter {
+impl Filters {
     fn push(&mut self, chunk: Bytes) -> io::Result<Bytes> {
-        match self {
-            Self::Scan(scan) => scan.push(chunk).map_err(|_| io::ErrorKind::PermissionDenied.into()),
-            Self::Mask(sieve) => Ok(sieve.push(&chunk, &mut Vec::new()).into()),
-        }
+        let passed = self.0.iter_mut().try_fold(chunk, |chunk, filter| filter.push(chunk));
+        passed.map_err(|_| io::ErrorKind::PermissionDenied.into())
     }
 
-    fn flush(&mut self, finish: bool) -> io::Result<Bytes> {
-        match self {
-            Self::Scan(scan) => scan.flush(finish).map_err(|_| io::ErrorKind::PermissionDenied.into()),
-            Self::Mask(sieve) => {
-                Ok(if finish { sieve.finish(&mut Vec::new()) } else { sieve.flush(&mut Vec::new()) }.into())
-            }
-        }
+    fn flush(&mut self, ends_message: bool) -> io::Result<Bytes> {
+        let passed = self.0.iter_mut().try_fold(Bytes::new(), |earlier, filter| match earlier.is_empty() {
+            true => filter.flush(ends_message),
+            false => Ok([filter.push(earlier)?, filter.flush(ends_message)?].concat().into()),
+        });
+        passed.map_err(|_| io::ErrorKind::PermissionDenied.into())
     }
 
     fn timeout(&self) -> Option<Duration> {
-        match self {
-            Self::Scan(scan) => scan.timeout(),
-            Self::Mask(sieve) => sieve.timeout(),
-        }
+        self.0.iter().filter_map(|filter| filter.timeout()).min()
     }
 }
 
@@ -131,9 +106,9 @@ impl Payload {
 }
 
 /// Frames wait here for the bytes that a filter holds back, which may lie across several of them.
-struct Frames {
-    messages: Filter,
-    controls: Filter,
+pub(super) struct Frames {
+    messages: Filters,
+    controls: Filters,
     /// The data frame being read, and whether it ends its message.
     reading: Option<(Payload, bool)>,
     /// Each frame's unsent header, or all of a control frame, with its unsent payload.
@@ -144,10 +119,10 @@ struct Frames {
 const MAX_WAITING: usize = 64 * 1024;
 
 impl Frames {
-    fn new(filter: impl Fn() -> Filter) -> Self {
+    pub(super) fn new(filters: impl Fn() -> Vec<Box<dyn MessageFilter>>) -> Self {
         Self {
-            messages: filter(),
-            controls: filter(),
+            messages: Filters(filters()),
+            controls: Filters(filters()),
             reading: None,
             waiting: VecDeque::new(),
             cleared: BytesMut::new(),
@@ -216,8 +191,8 @@ fn header(whole: &[u8]) -> Option<(usize, Payload)> {
 
 /// What goes on of a stream of frames.
 #[cfg(feature = "fuzzing")]
-pub(crate) fn masked(pieces: &[&[u8]], scanner: &Arc<secrets::Scanner>) -> io::Result<Vec<u8>> {
-    let mut frames = Frames::new(|| Filter::Mask(StreamScanner::new(scanner.clone())));
+pub(crate) fn filtered(pieces: &[&[u8]], filters: impl Fn() -> Vec<Box<dyn MessageFilter>>) -> io::Result<Vec<u8>> {
+    let mut frames = Frames::new(filters);
     let (mut input, mut out) = (BytesMut::new(), Vec::new());
     for piece in pieces {
         input.extend_from_slice(piece);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::REDACTED;
+pub(super) const REDACTED: u8 = b'*';
 
 /// How much of the text before a secret bears on it.
 pub(super) const LOOK_BACK: usize = 8;

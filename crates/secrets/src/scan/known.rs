@@ -7,8 +7,8 @@ use policy::SecretKind;
 use ring::digest::{SHA256, digest};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::ordinary::could_be_ordinary;
-use super::shapes::SHAPES;
+use crate::scan::ordinary::could_be_ordinary;
+use crate::scan::shapes::SHAPES;
 
 /// Anything shorter turns up in ordinary text.
 pub(super) const MIN_SECRET: usize = 8;

@@ -6,8 +6,8 @@ pub(super) struct Shape {
     pub prefixes: &'static [&'static str],
     /// What may follow the prefix.
     pub body: fn(u8) -> bool,
-    pub least: usize,
-    pub most: usize,
+    pub min_length: usize,
+    pub max_length: usize,
 }
 
 fn alphanumeric(byte: u8) -> bool {
@@ -47,10 +47,10 @@ const fn shape(
     name: &'static str,
     prefixes: &'static [&'static str],
     body: fn(u8) -> bool,
-    least: usize,
-    most: usize,
+    min_length: usize,
+    max_length: usize,
 ) -> Shape {
-    Shape { name, prefixes, body, least, most }
+    Shape { name, prefixes, body, min_length, max_length }
 }
 
 /// Where two could match, the more specific comes first.

@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use policy::{OnFound, SecretActions};
 
-use super::json::LOOK_BACK;
-use super::{REDACT_ALL, Scanner};
+use crate::scan::json::LOOK_BACK;
+use crate::scan::scanner::{PATTERN_REACH, REDACT_ALL, Scanner};
 
-/// The longest match of a user's pattern that is found across a chunk's border.
-pub(super) const PATTERN_REACH: usize = 1024;
 /// A beginning shorter than this is far more likely the end of an ordinary message.
-const TELLING: usize = 4;
+const MIN_SUSPECT_PREFIX: usize = 4;
 
 pub struct StreamScanner {
     scanner: Arc<Scanner>,
@@ -39,12 +37,12 @@ impl StreamScanner {
     /// Returns what may be passed on now, with secrets overwritten. Their detectors join `found`.
     pub fn push(&mut self, chunk: &[u8], found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
         self.window.extend_from_slice(chunk);
-        self.sift(false, found)
+        self.scan(false, found)
     }
 
     /// Gives up all that is held. If it turns out to begin a secret, the rest is still caught.
     pub fn flush(&mut self, found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
-        self.sift(true, found)
+        self.scan(true, found)
     }
 
     /// Gives up all that is held, and makes ready for an unrelated stream.
@@ -58,14 +56,14 @@ impl StreamScanner {
     pub fn timeout(&self) -> Option<Duration> {
         match self.unfinished {
             _ if self.passed == self.window.len() => None,
-            ..TELLING => Some(Duration::from_millis(20)),
+            ..MIN_SUSPECT_PREFIX => Some(Duration::from_millis(20)),
             _ if self.scanner.masks => None,
             _ => Some(Duration::from_secs(5)),
         }
     }
 
-    fn sift(&mut self, settle: bool, found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
-        let (secrets, unfinished_from) = self.scanner.search(&self.window, self.cleared, settle, self.actions);
+    fn scan(&mut self, is_final: bool, found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
+        let (secrets, unfinished_from) = self.scanner.search(&self.window, self.cleared, is_final, self.actions);
         for secret in secrets {
             if secret.action != OnFound::Report {
                 secret.overwrite(&mut self.window);
@@ -73,9 +71,9 @@ impl StreamScanner {
             found.push((secret.detector.clone(), secret.action));
         }
         let length = self.window.len();
-        let run_scope = if self.scanner.patterns.is_empty() { 0 } else { PATTERN_REACH };
-        let cleared = unfinished_from.min(length.saturating_sub(run_scope)).max(self.cleared);
-        let passed = if settle { length } else { cleared.max(self.passed) };
+        let reach = if self.scanner.patterns.is_empty() { 0 } else { PATTERN_REACH };
+        let cleared = unfinished_from.min(length.saturating_sub(reach)).max(self.cleared);
+        let passed = if is_final { length } else { cleared.max(self.passed) };
         let out = self.window[self.passed..passed].to_vec();
 
         let done = cleared.saturating_sub(LOOK_BACK);
@@ -87,14 +85,14 @@ impl StreamScanner {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Known;
-    use super::super::shapes::SHAPES;
     use super::*;
+    use crate::scan::known::Known;
+    use crate::scan::shapes::SHAPES;
 
-    fn sift(scanner: &Arc<Scanner>, pieces: &[&[u8]]) -> (Vec<u8>, Vec<(Arc<str>, OnFound)>) {
-        let (mut sieve, mut found) = (StreamScanner::new(scanner.clone()), Vec::new());
-        let mut out: Vec<u8> = pieces.iter().flat_map(|piece| sieve.push(piece, &mut found)).collect();
-        out.extend(sieve.finish(&mut found));
+    fn scan(scanner: &Arc<Scanner>, pieces: &[&[u8]]) -> (Vec<u8>, Vec<(Arc<str>, OnFound)>) {
+        let (mut stream, mut found) = (StreamScanner::new(scanner.clone()), Vec::new());
+        let mut out: Vec<u8> = pieces.iter().flat_map(|piece| stream.push(piece, &mut found)).collect();
+        out.extend(stream.finish(&mut found));
         (out, found)
     }
 
@@ -104,11 +102,11 @@ mod tests {
         for (shape, prefix) in SHAPES.iter().flat_map(|shape| shape.prefixes.iter().map(move |prefix| (shape, prefix)))
         {
             let key = |length| format!("\"{prefix}{}\"", "7".repeat(length)).into_bytes();
-            let text = key(shape.least);
+            let text = key(shape.min_length);
             for (first, second) in (0..text.len()).map(|cut| text.split_at(cut)) {
                 let redacted = format!("\"{}\"", "*".repeat(text.len() - 2)).into_bytes();
                 assert_eq!(
-                    sift(&scanner, &[first, second]),
+                    scan(&scanner, &[first, second]),
                     (redacted, vec![(shape.name.into(), OnFound::Redact)]),
                     "{prefix}"
                 );
@@ -120,22 +118,22 @@ mod tests {
     #[test]
     fn a_beginning_that_was_let_go_does_not_hide_the_rest() {
         let known = [Known::credential("lab", &"dummy-secret".into(), "stand-in-abc")];
-        let (mut sieve, mut found) = (StreamScanner::new(Arc::new(Scanner::outgoing(&known, Vec::new()))), Vec::new());
-        assert_eq!(sieve.push(b"a du", &mut found), b"a ");
-        assert_eq!((sieve.timeout().is_some(), sieve.flush(&mut found)), (true, b"du".to_vec()));
-        assert_eq!((sieve.push(b"mmy-secret!", &mut found), found.len()), (b"**********!".to_vec(), 1));
+        let (mut stream, mut found) = (StreamScanner::new(Arc::new(Scanner::outgoing(&known, Vec::new()))), Vec::new());
+        assert_eq!(stream.push(b"a du", &mut found), b"a ");
+        assert_eq!((stream.timeout().is_some(), stream.flush(&mut found)), (true, b"du".to_vec()));
+        assert_eq!((stream.push(b"mmy-secret!", &mut found), found.len()), (b"**********!".to_vec(), 1));
     }
 
     #[test]
     fn ordinary_text_passes_unchanged_and_little_of_it_is_kept() {
-        let (mut sieve, mut found) = (StreamScanner::new(Scanner::of_shapes()), Vec::new());
-        let text = include_str!("mod.rs").repeat(20);
+        let (mut stream, mut found) = (StreamScanner::new(Scanner::of_shapes()), Vec::new());
+        let text = include_str!("scanner.rs").repeat(20);
         let mut out = Vec::new();
         for piece in text.as_bytes().chunks(97) {
-            out.extend(sieve.push(piece, &mut found));
-            assert!(sieve.window.len() < 40);
+            out.extend(stream.push(piece, &mut found));
+            assert!(stream.window.len() < 40);
         }
-        out.extend(sieve.finish(&mut found));
+        out.extend(stream.finish(&mut found));
         assert!(out == text.as_bytes() && found.is_empty());
     }
 }

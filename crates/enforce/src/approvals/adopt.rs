@@ -3,11 +3,11 @@
 use std::time::{Instant, SystemTime};
 
 use record::{Approval, ApprovalEvent, Event};
+use sandbox::lock;
 use serde::{Deserialize, Serialize};
 
-use super::Consent;
-use crate::Enforcer;
-use sandbox::lock;
+use crate::approvals::consent::Consent;
+use crate::enforcer::Enforcer;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Approved {
@@ -25,7 +25,7 @@ impl Enforcer {
             let (id, scope) = (consent.id.to_string(), consent.scope.to_string());
             Some(Approved { id, scope, until, chain: self.log.run.clone() })
         };
-        lock(&self.consents).iter().filter_map(approved).collect()
+        lock(&self.approvals.standing).iter().filter_map(approved).collect()
     }
 
     /// Lets an approval from another chain hold here too, once this record has it.
@@ -38,15 +38,15 @@ impl Enforcer {
             until: Some(humantime::format_rfc3339_seconds(*until).to_string()),
             ..Approval::default()
         };
-        if lock(&self.consents).iter().any(|known| *known.id == **id)
+        if lock(&self.approvals.standing).iter().any(|known| *known.id == **id)
             || self.log.append(&Event::Approval(about.clone().into())).is_err()
         {
             return;
         }
         let consent =
             Consent { id: id.as_str().into(), scope: scope.as_str().into(), until: Some(Instant::now() + left) };
-        lock(&self.consents).push(consent.clone());
-        for covered in self.questions().into_iter().filter(|question| question.matter.scope == *scope) {
+        lock(&self.approvals.standing).push(consent.clone());
+        for covered in self.questions().into_iter().filter(|question| question.subject.scope == *scope) {
             covered.settle(ApprovalEvent::Approved, &about, Ok(consent.clone()), false);
         }
     }

@@ -10,12 +10,10 @@ use http::{HeaderValue, Version};
 use policy::{OnFound, SecretActions};
 use secrets::StreamScanner;
 
-use super::codec::Decoder;
-use super::login::{self, MAX_LOGIN};
-use super::outgoing::Unread;
+use crate::http::codec::{Decoder, UnknownCoding};
+use crate::http::request_body::{READ_AHEAD, RequestBody};
+use crate::http::scan::login::{self, MAX_LOGIN};
 
-/// The most of a body that is read before the origin sees any of the request.
-pub(super) const READ_AHEAD: usize = 1 << 20;
 /// The same for a compressed body.
 const COMPRESSED_READ_AHEAD: usize = 4 << 20;
 /// A body of no stated length may be a conversation that waits for the origin.
@@ -23,7 +21,7 @@ const READ_AHEAD_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Marks a request of the tool guard, which has decided about the keys in its body already.
 #[derive(Clone, Copy)]
-pub(super) struct FromGuard;
+pub(in crate::http) struct FromGuard;
 
 pub(super) struct Plan {
     pub actions: SecretActions,
@@ -34,8 +32,7 @@ pub(super) struct Plan {
 
 pub(super) enum Coding {
     Plain,
-    /// Says why it cannot be decoded.
-    Unknown(String),
+    Unknown(UnknownCoding),
     /// It goes on compressed, and a decoded copy is scanned.
     Kept(Decoder),
     /// It goes on compressed, and has been found to hold nothing.
@@ -45,22 +42,22 @@ pub(super) enum Coding {
 }
 
 /// Makes `head` describe the body that will be sent.
-pub(super) async fn plan(body: &mut Unread, head: &mut Parts, request: &RequestPass) -> Plan {
+pub(super) async fn plan(body: &mut RequestBody, head: &mut Parts, request: &RequestPass) -> Plan {
     let mut actions = request.secret_actions();
     let is_push = head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-git-receive-pack-request");
     if is_push || head.extensions.get::<FromGuard>().is_some() {
         actions = actions.expecting_keys();
     }
     let expects = head.headers.contains_key(EXPECT);
-    let may_be_login = actions != actions.expecting_keys() && login::may_be_one(&head.headers);
+    let may_be_login = actions != actions.expecting_keys() && login::may_be_login(&head.headers);
     let awaits_login = may_be_login && expects && body.length().is_some_and(|length| length <= MAX_LOGIN as u64);
     if may_be_login
         && !expects
-        && whole(body, MAX_LOGIN).await.is_some_and(|whole| login::is_one(whole, &request.scanner()))
+        && whole(body, MAX_LOGIN).await.is_some_and(|whole| login::is_login(whole, &request.scanner()))
     {
         actions = actions.expecting_keys();
     }
-    // A small body that will be refused is refused before the origin hears of it.
+    // A small body that will be refused is refused before any of the request is sent.
     if actions.includes(OnFound::Deny) && !expects && body.length().is_some() {
         whole(body, READ_AHEAD).await;
     }
@@ -78,7 +75,7 @@ pub(super) async fn plan(body: &mut Unread, head: &mut Parts, request: &RequestP
 }
 
 /// All of the body, if it has at most `limit` bytes and comes without waiting for the origin.
-async fn whole(body: &mut Unread, limit: usize) -> Option<&[u8]> {
+async fn whole(body: &mut RequestBody, limit: usize) -> Option<&[u8]> {
     match body.length() {
         Some(length) if length > limit as u64 => None,
         Some(_) => body.read_ahead(limit).await,
@@ -88,7 +85,7 @@ async fn whole(body: &mut Unread, limit: usize) -> Option<&[u8]> {
 
 /// A body stays compressed unless it holds something to redact, or is too long to tell.
 async fn choose_coding(
-    body: &mut Unread,
+    body: &mut RequestBody,
     head: &mut Parts,
     request: &RequestPass,
     actions: SecretActions,
@@ -96,7 +93,7 @@ async fn choose_coding(
 ) -> Coding {
     let length = match (whole(body, COMPRESSED_READ_AHEAD).await, Decoder::for_body(&head.headers)) {
         (Some(whole), Ok(Some(trial))) => {
-            match survey(whole, trial, StreamScanner::with_actions(request.scanner(), actions)).await {
+            match scan_compressed(whole, trial, StreamScanner::with_actions(request.scanner(), actions)).await {
                 Some((None, _)) => return Coding::Clean,
                 Some((Some(OnFound::Redact), length)) => Some(length),
                 _ => return Coding::Kept(decoder),
@@ -118,15 +115,19 @@ async fn choose_coding(
 }
 
 /// The strictest action that a compressed body calls for, and its decoded length. `None` if it is broken.
-async fn survey(compressed: &[u8], mut decoder: Decoder, mut sieve: StreamScanner) -> Option<(Option<OnFound>, u64)> {
+async fn scan_compressed(
+    compressed: &[u8],
+    mut decoder: Decoder,
+    mut stream: StreamScanner,
+) -> Option<(Option<OnFound>, u64)> {
     let (mut found, mut strictest, mut length) = (Vec::new(), None, 0);
     decoder.feed(Bytes::copy_from_slice(compressed));
     while let Some(piece) = decoder.next().ok()? {
         length += piece.len() as u64;
-        sieve.push(&piece, &mut found);
+        stream.push(&piece, &mut found);
         strictest = strictest.max(found.drain(..).map(|(_, action)| action).max());
         tokio::task::coop::consume_budget().await;
     }
-    sieve.finish(&mut found);
+    stream.finish(&mut found);
     decoder.is_whole().then(|| (strictest.max(found.iter().map(|(_, action)| *action).max()), length))
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use tokio::net::UnixStream;
 
-use crate::entrance::as_client;
-use crate::{Door, http};
+use crate::client::as_client;
+use crate::door::Door;
+use crate::http;
 
 impl Door {
     /// A connection on which requests with absolute URLs are judged and sent on, as at the HTTP proxy

@@ -1,4 +1,4 @@
-//! The run's resolver. It answers every name itself, so no lookup leaves.
+//! The run's stub resolver. It answers every name itself, so no lookup leaves.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -8,13 +8,13 @@ use std::time::Duration;
 use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 use policy::Name;
+use sandbox::lock;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 
-use crate::Door;
 use crate::acceptor::Acceptor;
-use sandbox::lock;
+use crate::door::Door;
 
 const TTL_SECONDS: u32 = 60;
 const MAX_STREAMS: usize = 256;
@@ -33,8 +33,8 @@ pub(crate) async fn serve_datagrams(door: Arc<Door>, socket: UdpSocket) {
 }
 
 pub(crate) async fn serve_streams(door: Arc<Door>, mut acceptor: Acceptor) {
-    let room = Arc::new(Semaphore::new(MAX_STREAMS));
-    while let Ok(permit) = room.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MAX_STREAMS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let (door, (mut stream, _)) = (door.clone(), acceptor.accept(|_| ()).await);
         tokio::spawn(async move {
             while let Ok(Ok(())) = tokio::time::timeout(STREAM_TIMEOUT, answer_on(&door, &mut stream)).await {}
@@ -66,7 +66,7 @@ pub(crate) fn answer(door: &Door, query: &[u8]) -> Option<Vec<u8>> {
             let data = match kind {
                 RecordType::A if name.is_localhost() => Some(RData::A(Ipv4Addr::LOCALHOST.into())),
                 RecordType::AAAA if name.is_localhost() => Some(RData::AAAA(Ipv6Addr::LOCALHOST.into())),
-                RecordType::A => Some(RData::A(lock(&door.names).address_of(name).into())),
+                RecordType::A => Some(RData::A(lock(&door.addresses).address_of(name).into())),
                 _ => None,
             };
             answer.add_answers(data.map(|data| Record::from_rdata(question.name.clone(), TTL_SECONDS, data)));

@@ -36,7 +36,7 @@ static CONFIGS: LazyLock<[Arc<ClientConfig>; 2]> = LazyLock::new(|| {
     })
 });
 
-pub(crate) async fn secure<S: AsyncRead + AsyncWrite + Unpin>(
+pub(crate) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
     host: &Host,
     offer: Offer,

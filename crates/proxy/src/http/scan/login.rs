@@ -13,13 +13,13 @@ const MARKS: [&str; 3] = ["granttype", "tokentypehint", "username"];
 /// How the name of a field ends that carries a login's key.
 const KEY_FIELDS: [&str; 6] = ["token", "assertion", "jwt", "secret", "password", "code"];
 
-pub(super) fn may_be_one(headers: &HeaderMap) -> bool {
+pub(super) fn may_be_login(headers: &HeaderMap) -> bool {
     let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     (kind.contains("json") || kind.contains("x-www-form-urlencoded")) && !headers.contains_key(CONTENT_ENCODING)
 }
 
 /// Whether `body` holds keys, and each is the value of a login's field.
-pub(super) fn is_one(body: &[u8], scanner: &Scanner) -> bool {
+pub(super) fn is_login(body: &[u8], scanner: &Scanner) -> bool {
     let Some(fields) = scanner.finds(body).then(|| fields_of(body)).flatten() else { return false };
     let plain = |name: &str| name.replace(['_', '-'], "").to_ascii_lowercase();
     let is_marked = fields.iter().any(|(name, _)| MARKS.contains(&plain(name).as_str()));

@@ -1,4 +1,4 @@
-//! The SOCKS5 door's handshake: RFC 1928, with the passwords of RFC 1929. It takes only `CONNECT`.
+//! Reads a SOCKS5 client's login and request.
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
@@ -6,50 +6,17 @@ use std::net::IpAddr;
 use policy::{Host, Reason};
 use tokio::io::AsyncWriteExt;
 
-use crate::http::Stop;
-use crate::proxies::{Asked, Handshake};
+use crate::handshake::{ClientRequest, Handshake};
+use crate::socks5::reply::{Code, VERSION, refusal, reply};
 
-const VERSION: u8 = 5;
 const NO_LOGIN: u8 = 0;
 const PASSWORD: u8 = 2;
 const NO_METHOD: u8 = 0xff;
 const CONNECT: u8 = 1;
 
-#[derive(Clone, Copy)]
-enum Code {
-    Succeeded = 0,
-    Failure = 1,
-    NotAllowed = 2,
-    NetworkUnreachable = 3,
-    HostUnreachable = 4,
-    ConnectionRefused = 5,
-    TimedOut = 6,
-    CommandNotSupported = 7,
-    AddressNotSupported = 8,
-}
-
-pub(crate) const WELCOME: [u8; 10] = reply(Code::Succeeded);
-
-/// The address from which the door connects is not the client's to know, so it is all zeros.
-const fn reply(code: Code) -> [u8; 10] {
-    [VERSION, code as u8, 0, 1, 0, 0, 0, 0, 0, 0]
-}
-
-pub(crate) fn refusal(stop: &Stop) -> Vec<u8> {
-    let code = match stop {
-        Stop::Refused(_) | Stop::Ambiguous(_) => Code::NotAllowed,
-        Stop::Unreachable(_, ErrorKind::ConnectionRefused) => Code::ConnectionRefused,
-        Stop::Unreachable(_, ErrorKind::NetworkUnreachable) => Code::NetworkUnreachable,
-        Stop::Unreachable(_, ErrorKind::TimedOut) => Code::TimedOut,
-        Stop::Unreachable(..) => Code::HostUnreachable,
-        Stop::HungUp => Code::Failure,
-    };
-    reply(code).into()
-}
-
-pub(crate) async fn hear(handshake: &mut Handshake) -> io::Result<Asked> {
+pub(crate) async fn read(handshake: &mut Handshake) -> io::Result<ClientRequest> {
     if take(handshake).await? != [VERSION] {
-        return Ok(Asked::Nothing(vec![VERSION, NO_METHOD]));
+        return Ok(ClientRequest::Refused(vec![VERSION, NO_METHOD]));
     }
     let methods = take_counted(handshake).await?;
     if methods.contains(&PASSWORD) && (handshake.wants_login() || !methods.contains(&NO_LOGIN)) {
@@ -60,33 +27,35 @@ pub(crate) async fn hear(handshake: &mut Handshake) -> io::Result<Asked> {
         let has_none = password.is_empty() && methods.contains(&NO_LOGIN) && !handshake.names_a_run(&user);
         let given = [user, b":".into(), password].concat();
         if version != 1 || handshake.admit(Some(&given[..]).filter(|_| !has_none)).await.is_err() {
-            return Ok(Asked::Nothing(vec![1, 1]));
+            return Ok(ClientRequest::Refused(vec![1, 1]));
         }
         handshake.client.write_all(&[1, 0]).await?;
     } else if handshake.admit(None).await.is_ok() && methods.contains(&NO_LOGIN) {
         handshake.client.write_all(&[VERSION, NO_LOGIN]).await?;
     } else {
         // Any refusal is for the record; this protocol has no place for it.
-        return Ok(Asked::Nothing(vec![VERSION, NO_METHOD]));
+        return Ok(ClientRequest::Refused(vec![VERSION, NO_METHOD]));
     }
-    hear_request(handshake).await
+    read_request(handshake).await
 }
 
-async fn hear_request(handshake: &mut Handshake) -> io::Result<Asked> {
+async fn read_request(handshake: &mut Handshake) -> io::Result<ClientRequest> {
     let [version, command, _, kind] = take(handshake).await?;
     let text = match (version, kind) {
         (VERSION, 1) => IpAddr::from(take::<4>(handshake).await?).to_string(),
         (VERSION, 4) => IpAddr::from(take::<16>(handshake).await?).to_string(),
         (VERSION, 3) => String::from_utf8_lossy(&take_counted(handshake).await?).into_owned(),
-        (VERSION, _) => return Ok(Asked::Nothing(reply(Code::AddressNotSupported).into())),
-        _ => return Ok(Asked::Nothing(reply(Code::Failure).into())),
+        (VERSION, _) => return Ok(ClientRequest::Refused(reply(Code::AddressNotSupported).into())),
+        _ => return Ok(ClientRequest::Refused(reply(Code::Failure).into())),
     };
     let port = u16::from_be_bytes(take(handshake).await?);
     if command != CONNECT {
         handshake.refuse(Reason::Denied, "SOCKS5 may only connect: no policy allows BIND or UDP");
-        return Ok(Asked::Nothing(reply(Code::CommandNotSupported).into()));
+        return Ok(ClientRequest::Refused(reply(Code::CommandNotSupported).into()));
     }
-    Ok(handshake.tunnel_to(&text, Host::parse(&text).ok(), port).unwrap_or_else(|stop| Asked::Nothing(refusal(&stop))))
+    Ok(handshake
+        .tunnel_to(&text, Host::parse(&text).ok(), port)
+        .unwrap_or_else(|stop| ClientRequest::Refused(refusal(&stop))))
 }
 
 async fn take_bytes(handshake: &mut Handshake, length: usize) -> io::Result<Vec<u8>> {

@@ -5,14 +5,12 @@ use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
 use policy::Reason;
 
-use super::incoming::Incoming;
-
 /// Why a request does not reach its host.
 #[derive(Clone, Debug)]
 pub(crate) enum Stop {
     Refused(Refusal),
-    /// Where its body ends can be read in two ways.
-    Ambiguous(Refusal),
+    /// It is malformed, or its framing can be read in two ways.
+    BadRequest(Refusal),
     Unreachable(String, std::io::ErrorKind),
     /// The origin closed a kept connection just as it was used. Clients know to try again.
     HungUp,
@@ -31,32 +29,31 @@ impl Stop {
 
     /// The same refusal, with status 400.
     pub(crate) fn as_bad_request(&self) -> Self {
-        if let Self::Refused(refusal) = self { Self::Ambiguous(refusal.clone()) } else { self.clone() }
+        if let Self::Refused(refusal) = self { Self::BadRequest(refusal.clone()) } else { self.clone() }
     }
 
     /// The whole answer to a `CONNECT`, or to a client that gets no further than its first head.
-    pub(crate) fn written_out(&self, run: &str) -> Vec<u8> {
+    pub(crate) fn to_http1(&self, run: &str) -> Vec<u8> {
         let (head, body) = self.response(run, true).into_parts();
-        let body = if let Incoming::Text(Some(text)) = body { text } else { Default::default() };
         let mut answer = format!("HTTP/1.1 {}\r\ncontent-length: {}\r\n", head.status, body.len()).into_bytes();
         for (name, value) in &head.headers {
             answer.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
         }
-        [&answer, &b"\r\n"[..], &body].concat()
+        [&answer, &b"\r\n"[..], body.as_bytes()].concat()
     }
 
     /// `closing` ends an HTTP/1 connection after this answer.
-    pub(super) fn response(&self, run: &str, closing: bool) -> Response<Incoming> {
+    pub(crate) fn response(&self, run: &str, closing: bool) -> Response<String> {
         let (status, text, refusal) = match self {
             Self::Refused(refusal) if refusal.reason == Reason::Unauthenticated => {
                 (StatusCode::PROXY_AUTHENTICATION_REQUIRED, refusal.explain(run), Some(refusal))
             }
             Self::Refused(refusal) => (StatusCode::FORBIDDEN, refusal.explain(run), Some(refusal)),
-            Self::Ambiguous(refusal) => (StatusCode::BAD_REQUEST, refusal.explain(run), Some(refusal)),
+            Self::BadRequest(refusal) => (StatusCode::BAD_REQUEST, refusal.explain(run), Some(refusal)),
             Self::Unreachable(text, _) => (StatusCode::BAD_GATEWAY, text.clone(), None),
             Self::HungUp => (StatusCode::BAD_GATEWAY, "the origin closed the connection\n".into(), None),
         };
-        let mut response = Response::new(Incoming::text(text));
+        let mut response = Response::new(text);
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));

@@ -1,4 +1,4 @@
-//! A stream to a client or an origin, plain or in TLS, as hyper sees it: with a tap on its bytes.
+//! A stream to a client or an origin, plain or in TLS, whose bytes a monitor sees before hyper does.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -6,13 +6,13 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub(super) struct Wire<S, T> {
+pub(super) struct Monitored<S, T> {
     pub stream: S,
-    pub tap: T,
+    pub monitor: T,
 }
 
-pub(super) trait Tap: Unpin {
-    /// Hears of bytes before hyper does.
+pub(super) trait Monitor: Unpin {
+    /// Sees bytes before hyper does.
     fn read(&mut self, bytes: &[u8]);
 
     /// How many bytes may be written now.
@@ -24,21 +24,21 @@ pub(super) trait Tap: Unpin {
     fn wrote(&mut self, _allowed: usize, _written: usize) {}
 }
 
-impl<S: AsyncRead + Unpin, T: Tap> AsyncRead for Wire<S, T> {
+impl<S: AsyncRead + Unpin, T: Monitor> AsyncRead for Monitored<S, T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         match ready!(Pin::new(&mut self.stream).poll_read(cx, buffer)) {
-            // Many peers close without TLS's last word. Like curl, take that for the end: HTTP's own
+            // Many peers close without TLS's close_notify. Like curl, take that for the end: HTTP's own
             // framing still tells a cut body from a whole one.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
             read => read?,
         }
-        self.tap.read(&buffer.filled()[before..]);
+        self.monitor.read(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
     }
 }
 
-impl<S: AsyncWrite + Unpin, T: Tap> AsyncWrite for Wire<S, T> {
+impl<S: AsyncWrite + Unpin, T: Monitor> AsyncWrite for Monitored<S, T> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -49,12 +49,12 @@ impl<S: AsyncWrite + Unpin, T: Tap> AsyncWrite for Wire<S, T> {
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let wanted = parts.iter().map(|part| part.len()).sum();
-        let allowed = self.tap.allow(wanted)?;
+        let allowed = self.monitor.allow(wanted)?;
         let written = match parts.iter().find(|part| !part.is_empty()).filter(|_| allowed < wanted) {
             Some(first) => Pin::new(&mut self.stream).poll_write(cx, &first[..first.len().min(allowed)]),
             None => Pin::new(&mut self.stream).poll_write_vectored(cx, parts),
         };
-        self.tap.wrote(allowed, if let Poll::Ready(Ok(written)) = written { written } else { 0 });
+        self.monitor.wrote(allowed, if let Poll::Ready(Ok(written)) = written { written } else { 0 });
         written
     }
 

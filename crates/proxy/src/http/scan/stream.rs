@@ -1,15 +1,18 @@
 //! Scans a stream that leaves the run, and does what the policy says with each finding.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Bytes;
 use enforce::{Refusal, RequestPass};
 use policy::{OnFound, SecretActions};
 use secrets::StreamScanner;
-use std::sync::Arc;
-use std::time::Duration;
 
-pub(super) struct Scan {
+use crate::http::observer::MessageFilter;
+
+pub(super) struct StreamScan {
     pub request: Arc<RequestPass>,
-    sieve: StreamScanner,
+    stream: StreamScanner,
     place: &'static str,
     /// Then nothing needs to be held back.
     only_reports: bool,
@@ -17,31 +20,15 @@ pub(super) struct Scan {
     recorded: Vec<(Arc<str>, OnFound)>,
 }
 
-impl Scan {
+impl StreamScan {
     pub(super) fn new(request: &Arc<RequestPass>, place: &'static str, actions: SecretActions) -> Self {
         Self {
             request: request.clone(),
-            sieve: StreamScanner::with_actions(request.scanner(), actions),
+            stream: StreamScanner::with_actions(request.scanner(), actions),
             place,
             only_reports: actions == SecretActions::always(OnFound::Report),
             recorded: Vec::new(),
         }
-    }
-
-    /// What may go on now.
-    pub(super) fn push(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
-        let sifted = self.step(|sieve, found| sieve.push(&chunk, found))?;
-        Ok(if self.only_reports { chunk } else { sifted })
-    }
-
-    /// What was held back. With `finish`, what comes next is unrelated.
-    pub(super) fn flush(&mut self, finish: bool) -> Result<Bytes, Refusal> {
-        let sifted = self.step(if finish { StreamScanner::finish } else { StreamScanner::flush })?;
-        Ok(if self.only_reports { Bytes::new() } else { sifted })
-    }
-
-    pub(super) fn timeout(&self) -> Option<Duration> {
-        self.sieve.timeout()
     }
 
     fn step(
@@ -49,7 +36,7 @@ impl Scan {
         step: impl FnOnce(&mut StreamScanner, &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8>,
     ) -> Result<Bytes, Refusal> {
         let mut found = Vec::new();
-        let sifted = step(&mut self.sieve, &mut found);
+        let cleaned = step(&mut self.stream, &mut found);
         // Where one finding refuses the rest, no other may be recorded as sent.
         found.sort_by_key(|(_, action)| *action != OnFound::Deny);
         for finding in found {
@@ -58,6 +45,22 @@ impl Scan {
                 self.recorded.push(finding);
             }
         }
-        Ok(sifted.into())
+        Ok(cleaned.into())
+    }
+}
+
+impl MessageFilter for StreamScan {
+    fn push(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
+        let cleaned = self.step(|stream, found| stream.push(&chunk, found))?;
+        Ok(if self.only_reports { chunk } else { cleaned })
+    }
+
+    fn flush(&mut self, ends_message: bool) -> Result<Bytes, Refusal> {
+        let cleaned = self.step(if ends_message { StreamScanner::finish } else { StreamScanner::flush })?;
+        Ok(if self.only_reports { Bytes::new() } else { cleaned })
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.stream.timeout()
     }
 }

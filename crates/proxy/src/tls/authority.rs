@@ -13,15 +13,15 @@ use rcgen::{
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-
-use crate::TlsServer;
 use sandbox::lock;
+
+use crate::tls::server::TlsServer;
 
 const MAX_HOSTS: usize = 1024;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Some clients refuse a certificate that is good for more than 398 days.
-const HOSTS_LAST: u32 = 390;
+const LEAF_DAYS: u32 = 390;
 const DAEMONS_NAME: &str = "doorward authority of a daemon";
 
 pub struct Authority {
@@ -33,7 +33,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn new() -> io::Result<Self> {
-        Self::make("doorward authority for one run", HOSTS_LAST)
+        Self::make("doorward authority for one run", LEAF_DAYS)
     }
 
     /// A new certificate and its key, in PEM, good for ten years.
@@ -79,7 +79,7 @@ impl Authority {
         if host.is_loopback() {
             names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
         }
-        let mut params = params("doorward", names, HOSTS_LAST)?;
+        let mut params = params("doorward", names, LEAF_DAYS)?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;

@@ -1,0 +1,120 @@
+//! What all the ways out of one run share.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use enforce::Enforcer;
+use policy::{Host, Reason};
+use sandbox::lock;
+use tokio::sync::Semaphore;
+
+use crate::address_map::AddressMap;
+use crate::greeting;
+use crate::stop::Stop;
+use crate::tls::authority::Authority;
+use crate::worker::Worker;
+
+/// Refused clients that are being told why, at once. Any more are simply reset.
+const MAX_EXPLANATIONS: usize = 256;
+
+pub struct Door {
+    pub(crate) enforcer: Arc<Enforcer>,
+    pub(crate) authority: Arc<Authority>,
+    pub(crate) addresses: Mutex<AddressMap>,
+    /// The run reads the machine's hosts file, and so reaches the names in it by their real addresses.
+    reads_hosts_file: bool,
+    pub(crate) explanations: Semaphore,
+    /// How many clients of the proxy doors it has now.
+    pub(crate) clients: AtomicUsize,
+    /// `None` once its workers are stopped.
+    pub(crate) worker_pool: Mutex<Option<Vec<Worker>>>,
+    /// How many clients may still have bytes on their way out.
+    sending: AtomicU64,
+    /// Grows whenever some of those bytes leave.
+    progress: AtomicU64,
+}
+
+/// Held while a client may still have bytes on their way out.
+pub(crate) struct Sending(pub Arc<Door>);
+
+impl Door {
+    /// A client of the daemon has no `rung`.
+    pub fn new(enforcer: Arc<Enforcer>, authority: Arc<Authority>, rung: Option<sandbox::Rung>) -> Arc<Self> {
+        let addresses = Mutex::new(AddressMap::new(enforcer.generation().policy.synthetic_range()));
+        let explanations = Semaphore::new(MAX_EXPLANATIONS);
+        Arc::new(Self {
+            enforcer,
+            authority,
+            addresses,
+            reads_hosts_file: rung.is_some_and(|rung| rung != sandbox::Rung::Netns),
+            explanations,
+            clients: 0.into(),
+            worker_pool: Mutex::new(Some(Vec::new())),
+            sending: 0.into(),
+            progress: 0.into(),
+        })
+    }
+
+    /// The host that a client means by connecting to `address`.
+    pub(crate) fn host_at(&self, address: IpAddr, port: u16) -> Host {
+        let host = lock(&self.addresses).host_at(address);
+        if !self.reads_hosts_file || !matches!(host, Host::Address(_)) || host.is_loopback() {
+            return host;
+        }
+        let mut meanings =
+            Vec::from_iter(workspace::names_in_hosts_file(address).into_iter().map(Host::Name).chain([host]));
+        meanings.swap_remove(meanings.iter().position(|host| self.enforcer.has_a_rule_for(host, port)).unwrap_or(0))
+    }
+
+    /// The host that a client of a proxy door names. One that it names wrongly is refused under the
+    /// door's own address.
+    pub(crate) fn host_named(&self, text: &str, host: Option<Host>, port: u16, own: SocketAddr) -> Result<Host, Stop> {
+        match host.filter(|_| port != 0) {
+            Some(Host::Address(address)) => Ok(self.host_at(address, port)),
+            Some(name) => Ok(name),
+            None => Err(self.refuse_at(own, Reason::InvalidName, &greeting::named(text))),
+        }
+    }
+
+    pub(crate) fn refuse_at(&self, own: SocketAddr, reason: Reason, detail: &str) -> Stop {
+        self.enforcer.refuse(&Host::Address(own.ip()), own.port(), reason, detail).into()
+    }
+
+    /// Waits for what a command wrote just before it ended, as the kernel would have delivered it.
+    /// Returns false if it gave up, after ten seconds in which nothing moved.
+    pub async fn drain(&self) -> bool {
+        const STEP: Duration = Duration::from_millis(2);
+        // Connections that are still in a listener's queue get their turn.
+        for _ in 0..2 {
+            tokio::task::yield_now().await;
+        }
+        let (mut seen, mut still) = (self.progress.load(Relaxed), Duration::ZERO);
+        while self.sending.load(Relaxed) > 0 && still < Duration::from_secs(10) {
+            tokio::time::sleep(STEP).await;
+            let now = self.progress.load(Relaxed);
+            (seen, still) = (now, if now == seen { still + STEP } else { Duration::ZERO });
+        }
+        self.sending.load(Relaxed) == 0
+    }
+
+    pub(crate) fn sending(self: &Arc<Self>) -> Sending {
+        self.sending.fetch_add(1, Relaxed);
+        Sending(self.clone())
+    }
+
+    pub(crate) fn progress(&self) -> u64 {
+        self.progress.load(Relaxed)
+    }
+
+    pub(crate) fn note_progress(&self) {
+        self.progress.fetch_add(1, Relaxed);
+    }
+}
+
+impl Drop for Sending {
+    fn drop(&mut self) {
+        self.0.sending.fetch_sub(1, Relaxed);
+    }
+}
