@@ -1,4 +1,4 @@
-// Keeps a page current: asks for it again, and mends only what differs, so that focus stays where it is.
+// Keeps a page current: asks for it again, and patches only what differs, so that focus stays where it is.
 
 /** When each form that answers a question last came or moved. @type {WeakMap<Element, number>} */
 export const movedAt = new WeakMap();
@@ -39,7 +39,7 @@ function identity(node) {
  * @param {Node} shown
  * @param {Node} wanted
  */
-function mend(shown, wanted) {
+function patch(shown, wanted) {
   if (shown.isEqualNode(wanted)) return;
   if (!(shown instanceof Element && wanted instanceof Element)) {
     shown.nodeValue = wanted.nodeValue;
@@ -61,7 +61,7 @@ function mend(shown, wanted) {
   for (const child of children) {
     while (child instanceof Element && next instanceof Text) next = discard(next);
     if (next && identity(next) === identity(child)) {
-      mend(next, child);
+      patch(next, child);
       next = next.nextSibling;
     } else {
       shown.insertBefore(child, next);
@@ -93,7 +93,7 @@ function show(page) {
     const wanted = page.getElementById(region.id);
     // Rows hold still under a pointer that is about to press one of their buttons.
     const isAimedAt = matchMedia("(hover: hover)").matches && region.querySelector(".rows button:hover");
-    if (wanted && !isAimedAt) mend(region, wanted);
+    if (wanted && !isAimedAt) patch(region, wanted);
   }
   for (const { form, top } of places()) {
     if (!before.some((old) => old.form === form && old.top === top)) movedAt.set(form, performance.now());

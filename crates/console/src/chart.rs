@@ -2,13 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use crate::tally::Counts;
-use crate::words::{self, Moment};
+use crate::display::{self, Moment};
 
 const MIN_BARS: u64 = 60;
 const MAX_BARS: u64 = 120;
 /// Seconds to a bar. Each divides the next, so bars merge exactly.
 const STEPS: [u64; 12] = [1, 2, 4, 12, 60, 120, 240, 720, 3600, 7200, 21600, 86400];
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub allowed: u64,
+    pub refused: u64,
+    /// Put to a person, or let through by a dry run.
+    pub held: u64,
+}
+
+impl Counts {
+    pub(crate) fn add(&mut self, more: Self) {
+        self.allowed = self.allowed.saturating_add(more.allowed);
+        self.refused = self.refused.saturating_add(more.refused);
+        self.held = self.held.saturating_add(more.held);
+    }
+
+    pub(crate) fn sum(&self) -> u64 {
+        self.allowed.saturating_add(self.refused).saturating_add(self.held)
+    }
+}
 
 /// Its size is bounded however long a run lasts.
 #[derive(Default)]
@@ -63,7 +82,7 @@ impl Timeline {
             self.latest.pop_first();
         }
         self.whole.entry(second - second % step(self.level)).or_default().add(counts);
-        let (first, last) = self.run_scope(second, second);
+        let (first, last) = self.extent(second, second);
         let level = level_for(first, last, self.level);
         if level != self.level {
             (self.level, self.whole) = (level, merged(&self.whole, step(level)));
@@ -71,20 +90,20 @@ impl Timeline {
     }
 
     /// The clock may have been set back, so a decision can lie outside its run.
-    fn run_scope(&self, first: u64, last: u64) -> (u64, u64) {
+    fn extent(&self, first: u64, last: u64) -> (u64, u64) {
         let (earliest, latest) = (self.whole.keys().next(), self.whole.keys().next_back());
         (first.min(*earliest.unwrap_or(&first)), last.max(*latest.unwrap_or(&last)))
     }
 
     pub(crate) fn whole(&self, first: u64, last: u64) -> Chart {
-        let (first, last) = self.run_scope(first, last);
+        let (first, last) = self.extent(first, last);
         let step = step(level_for(first, last, self.level));
         let width = ((last / step).saturating_sub(first / step) + 1).max(MIN_BARS);
         Chart::new(&merged(&self.whole, step), first - first % step, step, width)
     }
 
     pub(crate) fn last_minute(&self) -> Chart {
-        Chart::new(&self.latest, words::now().saturating_sub(MIN_BARS - 1), 1, MIN_BARS)
+        Chart::new(&self.latest, display::now().saturating_sub(MIN_BARS - 1), 1, MIN_BARS)
     }
 }
 
@@ -107,7 +126,7 @@ impl Chart {
             Bar { place: (second - first) / step, counts: *counts, parts: parts.collect() }
         };
         let ticks = [0, width / 2, width].map(|place| Moment(first + place * step));
-        Self { bars: shown.map(bar).collect(), width, top, step: words::span(step), ticks }
+        Self { bars: shown.map(bar).collect(), width, top, step: display::span(step), ticks }
     }
 }
 

@@ -2,8 +2,10 @@
 
 use config::Halts;
 
-use crate::inbox::Question;
-use crate::{Console, Problem, words};
+use crate::display;
+use crate::questions::Question;
+use crate::response::ErrorPage;
+use crate::state::Console;
 
 pub(crate) struct Frame {
     pub section: &'static str,
@@ -15,18 +17,18 @@ pub(crate) struct Frame {
 }
 
 impl Console {
-    pub(crate) fn frame(&self, section: &'static str) -> Result<Frame, Problem> {
+    pub(crate) fn frame(&self, section: &'static str) -> Result<Frame, ErrorPage> {
         let (waiting, questions) = self.questions()?;
         let stored = Halts::read(&self.places);
         let all_halted = stored.as_ref().is_ok_and(|halts| halts.all);
         let halts = match stored {
-            Err(error) => Some(words::short(&error.what)),
+            Err(error) => Some(display::short(&error.what)),
             Ok(halts) if halts.all => Some("Every run is halted, and so is each one that starts.".into()),
             Ok(halts) => {
                 // A halt by id shows on its run, and binds no other.
                 let names = halts.runs.into_iter().filter(|name| self.runs.elsewhere(name).is_none());
                 let all = Vec::from_iter(names.chain(halts.labels.iter().map(Halts::as_flags)));
-                (!all.is_empty()).then(|| words::short(&format!("Halted by name or label: {}", all.join(", "))))
+                (!all.is_empty()).then(|| display::short(&format!("Halted by name or label: {}", all.join(", "))))
             }
         };
         Ok(Frame { section, waiting, questions, halts, all_halted })

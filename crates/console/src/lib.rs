@@ -5,29 +5,28 @@
 
 mod actions;
 mod assets;
+mod background;
 mod backwards;
 mod chart;
+mod display;
 mod download;
 mod editor;
-mod evidence;
-mod fleet;
 mod frame;
-mod inbox;
 mod login;
 mod pages;
-mod problem;
+mod policy_file;
 mod protection;
+mod questions;
+mod response;
 mod review;
 mod routes;
-mod slow;
+mod runs;
+mod state;
 mod stream;
 mod tally;
-mod words;
+mod verification;
 
 pub use axum::serve;
 pub use download::download;
 pub use login::Login;
-use problem::Problem;
-use routes::{Answer, Console, Shared, blocking, html};
 pub use routes::{console, console_of_daemon};
-use sandbox::lock;

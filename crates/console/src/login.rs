@@ -14,9 +14,9 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
-
-use crate::{Problem, html};
 use sandbox::lock;
+
+use crate::response::{ErrorPage, html};
 
 const PATH: &str = "/console/login";
 const KEY_HEADER: &str = "doorward-key";
@@ -127,7 +127,7 @@ impl Login {
     /// The answer to a request that does not go on to the console.
     fn intercept(&self, request: &Request) -> Option<Response> {
         let given = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-        let refuse = |status, what: &str, hint: &str| Some(Problem::new(status, what, hint).into_response());
+        let refuse = |status, what: &str, hint: &str| Some(ErrorPage::new(status, what, hint).into_response());
         let (path, only_reads) = (request.uri().path(), [Method::GET, Method::HEAD].contains(request.method()));
         // Another site's name can be made to resolve to this machine.
         let host = given("host").unwrap_or_default();

@@ -1,67 +1,54 @@
-//! The manifest's page. `doorward prove` keeps nothing, so the console measures for itself: when the
+//! The manifest of protections. `doorward prove` keeps nothing, so the console measures for itself: when the
 //! page is first opened, and again on request.
 
+use std::io;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use askama::Template;
-use axum::extract::State;
-use axum::response::IntoResponse;
 use record::protection::Manifest;
+use sandbox::lock;
 
-use crate::frame::Frame;
-use crate::{Answer, Console, Problem, Shared, blocking, html, lock, words};
+use crate::display;
 
 #[derive(Default)]
-pub(crate) struct Measurements(Mutex<Latest>);
+pub(crate) struct Measurements(Arc<Mutex<Latest>>);
 
 #[derive(Clone, Default)]
-struct Latest {
-    is_measuring: bool,
-    manifest: Option<Arc<Manifest>>,
-    failure: Option<String>,
+pub(crate) struct Latest {
+    pub is_measuring: bool,
+    pub manifest: Option<Arc<Manifest>>,
+    pub failure: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum MeasureError {
+    #[error(transparent)]
+    Start(#[from] io::Error),
+    /// What `prove` wrote to standard error.
+    #[error("{0}")]
+    Failed(String),
 }
 
 /// In a process of its own, since each lab is forked from one that has no threads.
-fn measure() -> Result<Manifest, String> {
-    let mut prove = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
-    let done = prove.args(["prove", "--json"]).stdin(Stdio::null()).output().map_err(|error| error.to_string())?;
-    serde_json::from_slice(&done.stdout).map_err(|_| String::from_utf8_lossy(&done.stderr).into_owned())
+fn measure() -> Result<Manifest, MeasureError> {
+    let done = Command::new(std::env::current_exe()?).args(["prove", "--json"]).stdin(Stdio::null()).output()?;
+    serde_json::from_slice(&done.stdout).map_err(|_| MeasureError::Failed(String::from_utf8_lossy(&done.stderr).into()))
 }
 
-/// Starts a measurement if `is_due`, unless one is under way.
-fn start(console: &Arc<Console>, is_due: impl Fn(&Latest) -> bool) -> Result<Latest, Problem> {
-    let mut latest = lock(&console.measurements.0);
-    if !latest.is_measuring && is_due(&latest) {
-        let console = console.clone();
-        let finish = move || {
-            let (manifest, failure) = match measure() {
-                Ok(manifest) => (Some(manifest.into()), None),
-                Err(why) => (None, Some(words::lines(&why))),
-            };
-            *lock(&console.measurements.0) = Latest { is_measuring: false, manifest, failure };
-        };
-        std::thread::Builder::new().spawn(finish).map_err(Problem::internal)?;
-        latest.is_measuring = true;
+impl Measurements {
+    /// Starts a measurement if `is_due`, unless one is under way.
+    pub(crate) fn start(&self, is_due: impl Fn(&Latest) -> bool) -> io::Result<Latest> {
+        let (mut latest, shared) = (lock(&self.0), self.0.clone());
+        if !latest.is_measuring && is_due(&latest) {
+            std::thread::Builder::new().spawn(move || {
+                let (manifest, failure) = match measure() {
+                    Ok(manifest) => (Some(manifest.into()), None),
+                    Err(error) => (None, Some(display::lines(&error.to_string()))),
+                };
+                *lock(&shared) = Latest { is_measuring: false, manifest, failure };
+            })?;
+            latest.is_measuring = true;
+        }
+        Ok(latest.clone())
     }
-    Ok(latest.clone())
-}
-
-#[derive(Template)]
-#[template(path = "protection.html")]
-struct Page {
-    frame: Frame,
-    latest: Latest,
-}
-
-pub(crate) async fn page(State(console): Shared) -> Answer {
-    blocking(move || {
-        let latest = start(&console, |latest| latest.manifest.is_none() && latest.failure.is_none())?;
-        Ok(html(&Page { frame: console.frame("protection")?, latest }))
-    })
-    .await
-}
-
-pub(crate) async fn measure_again(State(console): Shared) -> Answer {
-    start(&console, |_| true).map(|_| "Measuring again.".into_response())
 }

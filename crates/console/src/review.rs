@@ -1,4 +1,4 @@
-//! What a policy's new text would do: its mistakes, what it widens and narrows, and what it would have
+//! What a policy's new text would do: its errors, what it widens and narrows, and what it would have
 //! changed for recent runs.
 
 use std::collections::BTreeMap;
@@ -8,9 +8,10 @@ use config::{Additions, Catalogue, LoadError, RegistryLookup, Revision, Sources,
 use policy::{Change, Difference, Document, Floor, Policy, Problems, Verdict};
 use record::History;
 
-use crate::editor::{Role, Subject};
-use crate::fleet::Member;
-use crate::{Console, words};
+use crate::display;
+use crate::policy_file::{PolicyFile, Role};
+use crate::runs::RunView;
+use crate::state::Console;
 
 const MAX_RUNS: usize = 10;
 const MAX_BYTES_OF_A_RUN: u64 = 4 << 20;
@@ -49,14 +50,29 @@ pub(crate) struct Replay {
     pub gaps: Vec<String>,
 }
 
+/// Why a run is left out of a replay.
+#[derive(Debug, thiserror::Error)]
+enum ReplayError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Policy(#[from] LoadError),
+}
+
 impl Review {
-    pub(crate) fn of(console: &Console, members: &[Member], subject: &Subject, saved: &Revision, text: &str) -> Self {
-        let places = &subject.places;
-        let (new, remarks) = load(subject, text);
+    pub(crate) fn of(
+        console: &Console,
+        views: &[RunView],
+        policy_file: &PolicyFile,
+        saved: &Revision,
+        text: &str,
+    ) -> Self {
+        let places = &policy_file.places;
+        let (new, remarks) = load(policy_file, text);
         let Some(new) = new else { return Self { remarks, ..Self::default() } };
         // Saving accepts all of an untrusted file, so all that differs from the accepted one is shown.
         let old = match saved.text {
-            _ if subject.needs_trust(saved) => Trust::new(places).accepted(&subject.file),
+            _ if policy_file.needs_trust(saved) => Trust::new(places).accepted(&policy_file.file),
             Some(_) => saved.document(),
             None => Some(Document::default()),
         };
@@ -71,25 +87,25 @@ impl Review {
         let side = |(title, changes): (_, Vec<Change>)| {
             let shown = changes.iter().take(MAX_SHOWN).map(|Change { section, example, detail }| Change {
                 section,
-                example: words::short(example),
-                detail: words::short(detail),
+                example: display::short(example),
+                detail: display::short(detail),
             });
             (!changes.is_empty()).then(|| (title, shown.collect(), changes.len()))
         };
         let sides = [("Wider", wider), ("Narrower", narrower)].into_iter().filter_map(side).collect();
-        let replay = if old == new { Replay::default() } else { Replay::of(console, members, subject, [&old, &new]) };
+        let replay = if old == new { Replay::default() } else { Replay::of(console, views, policy_file, [&old, &new]) };
         Self { document: Some(new), remarks, sides, is_first, replay }
     }
 }
 
 /// As `policy validate` does.
-fn load(subject: &Subject, text: &str) -> (Option<Document>, Vec<Remark>) {
-    let mut known = Catalogue::new(&subject.places, RegistryLookup::None).names();
-    known.extend(config::shared_bundles(&subject.places).into_keys());
+fn load(policy_file: &PolicyFile, text: &str) -> (Option<Document>, Vec<Remark>) {
+    let mut known = Catalogue::new(&policy_file.places, RegistryLookup::None).names();
+    known.extend(config::shared_bundles(&policy_file.places).into_keys());
     known.extend(policy::bundles_defined(text.as_bytes()));
     match policy::load_among(NAME, text.as_bytes(), Some(known)) {
         Err(problems) => (None, Remark::all_among(&problems, true)),
-        Ok(loaded) => match config::validate(NAME, &loaded.document, &subject.places, proxy::joined_ports) {
+        Ok(loaded) => match config::validate(NAME, &loaded.document, &policy_file.places, proxy::joined_ports) {
             Err(error) => (None, Remark::all_in(&error)),
             Ok(()) => (Some(loaded.document), Remark::all_among(&loaded.warnings, false)),
         },
@@ -101,8 +117,8 @@ impl Remark {
         let remark = |(line, error): &(usize, policy::UserError)| Self {
             is_error,
             line: *line,
-            what: words::short(&error.what),
-            hint: words::short(&error.hint),
+            what: display::short(&error.what),
+            hint: display::short(&error.hint),
         };
         problems.by_line().iter().map(remark).collect()
     }
@@ -110,25 +126,25 @@ impl Remark {
     fn all_in(error: &LoadError) -> Vec<Self> {
         let texts = if let LoadError::Invalid(texts) = error { texts.clone() } else { vec![error.to_string()] };
         let remark = |text: &String| {
-            let (what, hint) = words::split_at_hint(text);
-            Self { is_error: true, line: 0, what: words::short(what), hint: words::short(hint) }
+            let (what, hint) = display::split_at_hint(text);
+            Self { is_error: true, line: 0, what: display::short(what), hint: display::short(hint) }
         };
         texts.iter().take(MAX_SHOWN).map(remark).collect()
     }
 }
 
 impl Replay {
-    fn of(console: &Console, members: &[Member], subject: &Subject, versions: [&Document; 2]) -> Self {
-        let goes_by_it = |member: &&Member| match subject.role {
+    fn of(console: &Console, views: &[RunView], policy_file: &PolicyFile, versions: [&Document; 2]) -> Self {
+        let goes_by_it = |view: &&RunView| match policy_file.role {
             Role::User => true,
-            Role::Kept => member.named.is_none() && member.places(console).kept_policy() == subject.file,
-            Role::Found | Role::Named => console.subject_of(member).file == subject.file,
+            Role::Kept => view.named.is_none() && view.places(&console.places).kept_policy() == policy_file.file,
+            Role::Found | Role::Named => console.policy_file_of(view).file == policy_file.file,
         };
         let mut replay = Self::default();
-        for member in members.iter().filter(goes_by_it).take(MAX_RUNS) {
-            let floor = enforce::this_machines_floor().map_err(|error| error.to_string());
-            if let Err(why) = floor.and_then(|floor| replay.add(console, member, subject, versions, &floor)) {
-                replay.gaps.push(words::short(&format!("{} is left out: {why}", member.start.title)));
+        for view in views.iter().filter(goes_by_it).take(MAX_RUNS) {
+            let floor = enforce::this_machines_floor().map_err(ReplayError::Io);
+            if let Err(why) = floor.and_then(|floor| replay.add(console, view, policy_file, versions, &floor)) {
+                replay.gaps.push(display::short(&format!("{} is left out: {why}", view.start.title)));
             }
         }
         replay
@@ -137,15 +153,15 @@ impl Replay {
     fn add(
         &mut self,
         console: &Console,
-        member: &Member,
-        subject: &Subject,
+        view: &RunView,
+        policy_file: &PolicyFile,
         [old, new]: [&Document; 2],
         floor: &Floor,
-    ) -> Result<(), String> {
+    ) -> Result<(), ReplayError> {
         let mut history = History::default();
-        history.add(&member.run.record(), MAX_BYTES_OF_A_RUN).map_err(|error| error.to_string())?;
-        let sources = Sources { named: member.named.clone(), labels: history.labels.clone(), ..Sources::default() };
-        let compile = |document| with_version(&sources, &member.places(console), subject, document);
+        history.add(&view.run.record(), MAX_BYTES_OF_A_RUN)?;
+        let sources = Sources { named: view.named.clone(), labels: history.labels.clone(), ..Sources::default() };
+        let compile = |document| with_version(&sources, &view.places(&console.places), policy_file, document);
         let (old, new) = (compile(old)?, compile(new)?);
         let mut unseen = 0;
         for ((need, was, _), &count) in &history.needs {
@@ -158,7 +174,7 @@ impl Replay {
             let would = if after.passes() { Verdict::Allow } else { after.verdict };
             if is_new && History::would_change(*was, &after) {
                 self.changed = self.changed.saturating_add(count);
-                let change = (words::short(&need.to_string()), *was, would);
+                let change = (display::short(&need.to_string()), *was, would);
                 if self.changes.len() < MAX_SHOWN || self.changes.contains_key(&change) {
                     let times = self.changes.entry(change).or_default();
                     *times = times.saturating_add(count);
@@ -166,7 +182,7 @@ impl Replay {
             }
             unseen += usize::from(after.inspect && !before.inspect && need.request.is_none() && after.passes());
         }
-        let title = &member.start.title;
+        let title = &view.start.title;
         self.gaps.extend(history.is_partial.then(|| format!("Of {title}, only the record's first 4 MiB were read.")));
         self.gaps.extend(
             (unseen > 0).then(|| format!("{title} has hosts that would be inspected. Their requests were not seen.")),
@@ -180,21 +196,21 @@ impl Replay {
 fn with_version(
     sources: &Sources,
     places: &config::Places,
-    subject: &Subject,
+    policy_file: &PolicyFile,
     document: &Document,
-) -> Result<Policy, String> {
+) -> Result<Policy, LoadError> {
     let mut files = sources.files(places);
     for file in &mut files {
         match file.role {
-            _ if file.path == subject.file => file.read = Some((None, Arc::new(document.clone()))),
+            _ if file.path == policy_file.file => file.read = Some((None, Arc::new(document.clone()))),
             config::Role::Found => {
                 file.read = Trust::new(places).accepted(&file.path).map(|accepted| (None, Arc::new(accepted)))
             }
             // Reading a pipe would wait for ever.
-            _ if file.path.is_file() => file.refresh(&mut Vec::new()).map_err(|error| error.to_string())?,
+            _ if file.path.is_file() => file.refresh(&mut Vec::new())?,
             _ => {}
         }
     }
     let effective = sources.compile(places, files, &Additions::default(), RegistryLookup::Local);
-    effective.map(|effective| effective.policy).map_err(|error| error.to_string())
+    Ok(effective?.policy)
 }

@@ -4,12 +4,12 @@ use std::io;
 use std::path::Path;
 
 use policy::{Floor, List, Reason, Verdict};
-use record::{own_fields, plain, target_of};
+use record::{Event, ParsedLine, Ruling, own_fields, plain};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::backwards::backwards;
-use crate::words::{self, Moment};
+use crate::display::{self, Moment};
 
 const MAX_ROWS: usize = 60;
 pub(crate) const VIEWS: [(&str, &str); 4] =
@@ -42,7 +42,7 @@ pub(crate) struct Row {
     pub grounds: String,
     pub times: u64,
     /// The narrowest rule that would let a refused thing through.
-    pub remedy: Option<(List, String)>,
+    pub suggested_rule: Option<(List, String)>,
     /// A deny rule or a ceiling refused it, which no allow rule changes.
     pub is_denied: bool,
 }
@@ -59,11 +59,11 @@ impl Stream {
         let older = backwards(record, search.before, |bytes| {
             let lower = bytes.to_ascii_lowercase();
             if pieces.iter().all(|piece| piece.find(&lower).is_some())
-                && let Ok(line) = serde_json::from_slice(bytes)
-                && let Some(row) = Row::of(&line)
+                && let Some(line) = ParsedLine::of(bytes)
+                && let Some(row) = Row::of(&line, bytes)
                 && row.is_in(&search.show, &wanted)
             {
-                rows.push(Row { remedy: remedy(line, &floor), ..row });
+                rows.push(Row { suggested_rule: suggested_rule(&line.event, &floor), ..row });
             }
             rows.len() < MAX_ROWS
         })?;
@@ -73,59 +73,56 @@ impl Stream {
 
 impl Row {
     /// `None` for a line that says nothing to a person.
-    fn of(line: &Value) -> Option<Self> {
-        let (kind, text) = (line["kind"].as_str()?, |key: &str| plain(&line[key]));
-        let joined = |labelled: &[(&str, &str)]| {
-            let given = labelled.iter().filter(|(_, key)| !text(key).is_empty());
-            Vec::from_iter(given.map(|(label, key)| format!("{label}{}", text(key)))).join(" · ")
-        };
-        let why = || {
-            joined(&[
-                ("", "reason"),
-                ("", "detail"),
-                ("by ", "rule"),
-                ("approval ", "approval"),
-                ("with ", "credential"),
-                ("in ", "child"),
-            ])
-        };
-        let (class, label, target, grounds) = match (kind, Verdict::deserialize(&line["verdict"])) {
-            ("checkpoint", _) => return None,
-            ("close", _) if line["error"].is_null() => return None,
-            ("connect" | "request" | "tool" | "child.refused", Ok(verdict)) => {
-                let (class, label) = match verdict {
+    fn of(line: &ParsedLine, bytes: &[u8]) -> Option<Self> {
+        let (kind, event, ruling) = (line.kind.as_str(), &line.event, line.event.ruling());
+        let (class, label, target, grounds) = match (event, &ruling) {
+            (Event::Checkpoint { .. } | Event::Close { error: None, .. }, _) => return None,
+            (
+                Event::Connect { .. } | Event::Request { .. } | Event::Tool { .. } | Event::ChildRefused { .. },
+                Some(ruling),
+            ) => {
+                let (class, label) = match ruling.verdict {
                     Verdict::Allow => ("allowed", "allowed"),
-                    _ if line["enforced"] == false => ("held", "dry run"),
+                    _ if !ruling.enforced => ("held", "dry run"),
                     Verdict::Ask => ("held", "asked"),
                     Verdict::Deny => ("refused", "refused"),
                 };
-                (class, label, target_of(line), why())
+                (class, label, event.target(), grounds_of(ruling, line.child.as_deref()))
             }
-            ("approval", _) => {
-                let who =
-                    [("", "kind"), ("", "id"), ("by ", "by"), ("via ", "via"), ("lasts ", "lasts"), ("", "detail")];
-                ("event", line["event"].as_str().unwrap_or(kind), target_of(line), joined(&who))
+            (Event::Approval(approval), _) => {
+                let [by, via, lasts, detail] =
+                    [&approval.by, &approval.via, &approval.lasts, &approval.detail].map(Option::as_deref);
+                let id = Some(approval.id.as_str());
+                let who = [("", Some(kind)), ("", id), ("by ", by), ("via ", via), ("lasts ", lasts), ("", detail)];
+                ("event", approval.event.word(), event.target(), joined(&who))
             }
-            ("kill", _) => {
-                ("event", kind, text("step"), joined(&[("", "outcome"), ("", "detail"), ("cause: ", "cause")]))
+            (Event::Kill { cause, step, outcome, detail }, _) => {
+                let how = [("", Some(outcome.word())), ("", detail.as_deref()), ("cause: ", Some(cause.as_str()))];
+                ("event", kind, step.clone(), joined(&how))
             }
-            ("run.start", _) => ("event", kind, text("command"), joined(&[("", "rung"), ("", "state")])),
-            ("policy", _) => ("event", kind, format!("generation {}", text("generation")), text("reason")),
+            (Event::RunStart(start), _) => {
+                ("event", kind, start.command.join(" "), format!("{} · {}", start.rung, start.state.word()))
+            }
+            (Event::Policy { generation, reason, .. }, _) => {
+                ("event", kind, format!("generation {generation}"), reason.clone())
+            }
             _ => {
-                let fields = Vec::from_iter(own_fields(line).map(|(key, value)| format!("{key}: {}", plain(value))));
+                let stored: Value = serde_json::from_slice(bytes).ok()?;
+                let fields = Vec::from_iter(own_fields(&stored).map(|(key, value)| format!("{key}: {}", plain(value))));
                 ("event", kind, String::new(), fields.join(" · "))
             }
         };
+        let reason = ruling.and_then(|ruling| ruling.reason);
         Some(Self {
-            seq: line["seq"].as_u64()?,
-            time: Moment(words::second_of(&text("time")).unwrap_or_default()),
+            seq: line.seq,
+            time: Moment(display::second_of(&line.time).unwrap_or_default()),
             class,
-            label: words::short(label),
-            target: words::short(&target),
-            grounds: words::short(&grounds),
-            times: line["count"].as_u64().filter(|_| class != "event").unwrap_or(1),
-            remedy: None,
-            is_denied: class == "refused" && line["reason"] == Reason::Denied.word() && line["host"].is_string(),
+            label: display::short(label),
+            target: display::short(&target),
+            grounds: display::short(&grounds),
+            times: if class == "event" { 1 } else { line.count },
+            suggested_rule: None,
+            is_denied: class == "refused" && reason == Some(Reason::Denied) && event.destination().is_some(),
         })
     }
 
@@ -137,17 +134,32 @@ impl Row {
     }
 }
 
-fn remedy(mut line: Value, floor: &Floor) -> Option<(List, String)> {
-    let list = match Reason::deserialize(&line["reason"]).ok()? {
+fn suggested_rule(event: &Event, floor: &Floor) -> Option<(List, String)> {
+    let list = match event.ruling()?.reason? {
         Reason::NotListed | Reason::ApprovalTimeout | Reason::ApprovalRejected => List::Allow,
         Reason::PrivateAddress => List::AllowPrivate,
         _ => return None,
     };
-    // Only its target is wanted, whatever refused it.
-    line["reason"].take();
-    let (need, ..) = record::need_of(line.as_object()?)?;
-    let suggested = policy::suggest([need].into(), &[], floor).grants.network;
+    let suggested = policy::suggest([event.need()?].into(), &[], floor).grants.network;
     let (_, rule) = suggested.rules().next()?;
     // A rule that cannot be shown as it is is not offered.
-    Some((list, rule.to_string())).filter(|(_, rule)| *rule == words::short(rule))
+    Some((list, rule.to_string())).filter(|(_, rule)| *rule == display::short(rule))
+}
+
+fn grounds_of(ruling: &Ruling<'_>, child: Option<&str>) -> String {
+    joined(&[
+        ("", ruling.reason.map(|reason| reason.word())),
+        ("", ruling.detail),
+        ("by ", ruling.rule),
+        ("approval ", ruling.approval),
+        ("with ", ruling.credential),
+        ("in ", child),
+    ])
+}
+
+/// The texts that are there, each after its label.
+fn joined(labelled: &[(&str, Option<&str>)]) -> String {
+    let given =
+        labelled.iter().filter_map(|(label, text)| Some(format!("{label}{}", text.filter(|it| !it.is_empty())?)));
+    Vec::from_iter(given).join(" · ")
 }

@@ -1,17 +1,17 @@
 //! A run's traffic in sum. Each look reads only what the record has gained, and only so much of that.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use record::{Reader, Run};
-use serde::Deserialize;
+use policy::Verdict;
+use record::{Event, ParsedLine, Reader, Ruling, Run};
+use sandbox::lock;
 
-use crate::chart::Timeline;
-use crate::{lock, words};
+use crate::chart::{Counts, Timeline};
+use crate::display;
 
 /// How many bytes of records one page may read.
 pub(crate) const BUDGET: u64 = 16 << 20;
@@ -26,14 +26,6 @@ pub(crate) struct Tallies(Mutex<HashMap<String, Followed>>);
 
 /// With when it was last looked at.
 type Followed = (Instant, Arc<Mutex<Tally>>);
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Counts {
-    pub allowed: u64,
-    pub refused: u64,
-    /// Put to a person, or let through by a dry run.
-    pub held: u64,
-}
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traffic {
@@ -58,41 +50,9 @@ pub(crate) struct Tally {
     pub open: HashMap<u64, Arc<str>>,
     pub timeline: Timeline,
     pub last_second: u64,
-    pub exit_status: Option<i64>,
+    pub exit_status: Option<i32>,
     /// The kill switch was pulled. A policy may choose steps that leave the command alive.
-    pub was_switched: bool,
-}
-
-/// The fields that count. They are much cheaper to read than all.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Line<'a> {
-    seq: u64,
-    time: &'a str,
-    kind: &'a str,
-    verdict: Option<&'a str>,
-    host: Option<Cow<'a, str>>,
-    server: Option<Cow<'a, str>>,
-    child: Option<Cow<'a, str>>,
-    port: Option<u16>,
-    enforced: Option<bool>,
-    count: Option<u64>,
-    of: Option<u64>,
-    sent: u64,
-    received: u64,
-    status: serde_json::Value,
-}
-
-impl Counts {
-    pub(crate) fn add(&mut self, more: Self) {
-        self.allowed = self.allowed.saturating_add(more.allowed);
-        self.refused = self.refused.saturating_add(more.refused);
-        self.held = self.held.saturating_add(more.held);
-    }
-
-    pub(crate) fn sum(&self) -> u64 {
-        self.allowed.saturating_add(self.refused).saturating_add(self.held)
-    }
+    pub kill_switch_ran: bool,
 }
 
 impl Traffic {
@@ -105,9 +65,9 @@ impl Traffic {
     /// One of its sums, which must not pass for the whole while connections are missing from it.
     pub(crate) fn shown(&self, bytes: &u64) -> String {
         match (self.unclosed > 0, *bytes) {
-            (false, bytes) => words::bytes(bytes),
+            (false, bytes) => display::bytes(bytes),
             (true, 0) => "unknown".into(),
-            (true, bytes) => format!("≥ {}", words::bytes(bytes)),
+            (true, bytes) => format!("≥ {}", display::bytes(bytes)),
         }
     }
 
@@ -150,42 +110,38 @@ impl Tally {
             self.read += line.bytes.len() as u64 + 1;
             *budget = budget.saturating_sub(line.bytes.len() as u64 + 1);
             // What is no line of a record is for the verifier to report.
-            self.add(&serde_json::from_slice(&line.bytes).unwrap_or_default());
+            line.parse().inspect(|line| self.add(line));
         }
         Ok(())
     }
 
-    fn add(&mut self, line: &Line<'_>) {
-        self.last_second = words::second_of(line.time).unwrap_or(self.last_second);
-        match (line.kind, line.verdict) {
-            (_, Some(verdict)) if line.host.is_some() || line.server.is_some() => self.decide(line, verdict),
-            ("close", _) => {
-                let host = line.of.and_then(|of| self.open.remove(&of)).unwrap_or_else(|| OTHER_HOSTS.into());
-                self.charge(
-                    host,
-                    Traffic { sent: line.sent, received: line.received, unclosed: -1, ..Traffic::default() },
-                );
+    fn add(&mut self, line: &ParsedLine) {
+        self.last_second = display::second_of(&line.time).unwrap_or(self.last_second);
+        match line.event {
+            Event::Close { of, sent, received, .. } => {
+                let host = self.open.remove(&of).unwrap_or_else(|| OTHER_HOSTS.into());
+                self.charge(host, Traffic { sent, received, unclosed: -1, ..Traffic::default() });
             }
-            ("kill", _) if line.child.is_none() => self.was_switched = true,
-            ("run.end", _) => self.exit_status = line.status.as_i64(),
-            _ => {}
+            Event::Kill { .. } if line.child.is_none() => self.kill_switch_ran = true,
+            Event::RunEnd(ref end) => self.exit_status = Some(end.status),
+            _ => line.event.ruling().into_iter().for_each(|ruling| self.count(line, &ruling)),
         }
     }
 
-    fn decide(&mut self, line: &Line<'_>, verdict: &str) {
-        let (times, mut counts, let_through) =
-            (line.count.unwrap_or(1), Counts::default(), line.enforced == Some(false));
-        match verdict {
-            "allow" => counts.allowed = times,
-            "deny" if !let_through => counts.refused = times,
-            _ => counts.held = times,
-        }
-        let name = match (&line.host, line.port) {
-            (Some(host), Some(443) | None) => host.to_string(),
-            (Some(host), Some(port)) if host.contains(':') => format!("[{host}]:{port}"),
-            (Some(host), Some(port)) => format!("{host}:{port}"),
-            (None, _) => format!("{} (tools)", line.server.as_deref().unwrap_or_default()),
+    fn count(&mut self, line: &ParsedLine, ruling: &Ruling<'_>) {
+        let name = match (line.event.destination(), &line.event) {
+            (Some((host, 443)), _) => host.into(),
+            (Some((host, port)), _) if host.contains(':') => format!("[{host}]:{port}"),
+            (Some((host, port)), _) => format!("{host}:{port}"),
+            (None, Event::Tool { server, .. } | Event::MessageRefused { server, .. }) => format!("{server} (tools)"),
+            _ => return,
         };
+        let mut counts = Counts::default();
+        match ruling.verdict {
+            Verdict::Allow => counts.allowed = line.count,
+            _ if ruling.refuses() => counts.refused = line.count,
+            _ => counts.held = line.count,
+        }
         let name = &name[..name.floor_char_boundary(300)];
         // Hosts that were let in have room of their own, so that a flood of refused names hides no bytes.
         let room = if counts.refused > 0 { MAX_HOSTS / 2 } else { MAX_HOSTS };
@@ -193,7 +149,7 @@ impl Tally {
             Some((known, _)) => known.clone(),
             None => if self.hosts.len() < room { name } else { OTHER_HOSTS }.into(),
         };
-        let opens = line.kind == "connect" && line.of.is_none() && (verdict == "allow" || let_through);
+        let opens = line.event.opens_connection();
         if opens && self.open.len() < MAX_OPEN {
             self.open.insert(line.seq, host.clone());
         }

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{Builder, JoinHandle};
 
 use record::Delivery;
+use sandbox::lock;
 
 use crate::shared_state::SharedState;
-use sandbox::lock;
 
 /// Half of the second within which a line is signed and on the disk. The other half is the disk's.
 pub const TICK: std::time::Duration = std::time::Duration::from_millis(500);
 
-pub(crate) fn keep(shared: &Arc<SharedState>) {
+pub(crate) fn sign_periodically(shared: &Arc<SharedState>) {
     let mut syncing: Option<JoinHandle<()>> = None;
     while let Some(lines) = sign(shared) {
         // On a thread of its own, so that a slow disk does not hold up the next checkpoint.

@@ -5,11 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use config::RunScope;
+use config::{RunScope, text_variable};
 use record::Delivery;
 
 use crate::shared_state::SharedState;
-use config::text_variable;
 
 const VARIABLE: &str = "GITHUB_STEP_SUMMARY";
 

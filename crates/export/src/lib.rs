@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod checkpoints;
+mod error;
 mod exporter;
 mod job_page;
 mod otel;
@@ -15,6 +16,7 @@ mod upload;
 mod witnesses;
 
 pub use checkpoints::TICK;
+pub use error::DeliveryError;
 pub use recorder::{Recorder, SealFailure};
 pub use shared_state::{DeliveryState, DeliveryStatus, Observer};
 pub use upload::{Receipt, export, export_endpoint};

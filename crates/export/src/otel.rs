@@ -3,14 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use config::{Places, RunScope};
+use config::{Places, RunScope, text_variable};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_client::Endpoint;
 use percent_encoding::percent_decode_str;
 use policy::{Policy, Protocol};
 use serde_json::Value;
-
-use config::text_variable;
 
 /// A collector, and how to speak to it.
 pub(crate) struct Collector {
@@ -22,13 +20,38 @@ pub(crate) struct Collector {
     pub authorities: Vec<http_client::CertificateDer<'static>>,
 }
 
+/// Why no trace can be sent to a collector. Most name the variable at fault.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SetupError {
+    #[error("its value {0}")]
+    Url(String),
+    #[error("{0} is not of the form KEY=VALUE,KEY=VALUE")]
+    Pairs(String),
+    #[error("{0} is `{1}`, and doorward speaks only `http/protobuf` and `http/json`")]
+    Protocol(String, String),
+    #[error("{0} is `{1}`, and doorward knows only `gzip` and `none`")]
+    Compression(String, String),
+    #[error("{0} is not a number of milliseconds")]
+    Timeout(String),
+    #[error("{0} holds something that is no HTTP header")]
+    Header(String),
+    #[error("{0} names a file that the run can write")]
+    WritableCertificate(String),
+    #[error("{0}")]
+    Certificate(String),
+    #[error("{0} is set, and doorward cannot show a client certificate")]
+    ClientCertificate(String),
+    #[error(transparent)]
+    Record(#[from] std::io::Error),
+}
+
 /// The name and value of an exporter's variable. The one for traces goes before the general one.
 fn setting(name: &str) -> Option<(String, String)> {
     let named = |name: String| Some((name.clone(), text_variable(&name)?));
     named(format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or_else(|| named(format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
-fn is(name: &str, word: &str) -> bool {
+fn lists(name: &str, word: &str) -> bool {
     text_variable(name).is_some_and(|value| value.split(',').any(|part| part.trim().eq_ignore_ascii_case(word)))
 }
 
@@ -38,41 +61,41 @@ fn with_path(base: &str) -> String {
 }
 
 /// `KEY=VALUE,KEY=VALUE`, percent-encoded. The error never quotes it.
-fn pairs((name, text): &(String, String)) -> Result<Vec<(String, String)>, String> {
+fn pairs((name, text): &(String, String)) -> Result<Vec<(String, String)>, SetupError> {
     let decoded = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
     let pair = |pair: &str| pair.split_once('=').map(|(key, value)| (decoded(key), decoded(value)));
     let all: Option<_> = text.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect();
-    all.ok_or_else(|| format!("{name} is not of the form KEY=VALUE,KEY=VALUE"))
+    all.ok_or_else(|| SetupError::Pairs(name.clone()))
 }
 
 /// Every collector that is asked for: each with where it was named, and what is wrong with it, if anything.
 pub(crate) fn collectors(
     policy: &Policy,
     run_scope: &RunScope,
-    mut remark: impl FnMut(&str),
-) -> Vec<(&'static str, Result<Collector, String>)> {
+    mut notify: impl FnMut(&str),
+) -> Vec<(&'static str, Result<Collector, SetupError>)> {
     let url = match setting("ENDPOINT") {
         Some((name, url)) if name.contains("TRACES") => Some(url),
         Some((_, base)) => Some(with_path(&base)),
-        None => is("OTEL_TRACES_EXPORTER", "otlp").then(|| with_path("http://localhost:4318")),
+        None => lists("OTEL_TRACES_EXPORTER", "otlp").then(|| with_path("http://localhost:4318")),
     };
-    let is_off = is("OTEL_SDK_DISABLED", "true")
-        || (text_variable("OTEL_TRACES_EXPORTER").is_some() && !is("OTEL_TRACES_EXPORTER", "otlp"))
-        || ["always_off", "parentbased_always_off"].iter().any(|sampler| is("OTEL_TRACES_SAMPLER", sampler));
+    let is_off = lists("OTEL_SDK_DISABLED", "true")
+        || (text_variable("OTEL_TRACES_EXPORTER").is_some() && !lists("OTEL_TRACES_EXPORTER", "otlp"))
+        || ["always_off", "parentbased_always_off"].iter().any(|sampler| lists("OTEL_TRACES_SAMPLER", sampler));
     let telemetry = &policy.document().telemetry;
     let mut found = Vec::new();
     match &url {
         Some(url) if !is_off => {
             if text_variable("OTEL_TRACES_SAMPLER").is_some_and(|sampler| !sampler.ends_with("always_on")) {
-                remark("OTEL_TRACES_SAMPLER is not followed: every run is traced");
+                notify("OTEL_TRACES_SAMPLER is not followed: every run is traced");
             }
             found.push(("OTEL_EXPORTER_OTLP_ENDPOINT", from_variables(url, telemetry.protocol, run_scope)));
         }
         Some(_)
             if text_variable("OTEL_TRACES_EXPORTER").is_some()
-                && !["otlp", "none"].iter().any(|word| is("OTEL_TRACES_EXPORTER", word)) =>
+                && !["otlp", "none"].iter().any(|word| lists("OTEL_TRACES_EXPORTER", word)) =>
         {
-            remark(
+            notify(
                 "OTEL_TRACES_EXPORTER does not name `otlp`, the only exporter that doorward has, so it sends no trace there",
             );
         }
@@ -86,7 +109,7 @@ pub(crate) fn collectors(
         from_variables(&own_url, telemetry.protocol, run_scope)
     } else {
         if url.is_none() && setting("HEADERS").is_some() {
-            remark(
+            notify(
                 "the OTEL headers are not sent to `telemetry.endpoint`, since neither your policy nor the machine's names it",
             );
         }
@@ -114,9 +137,9 @@ fn is_the_users_own(policy: &Policy, places: &Places) -> bool {
 }
 
 impl Collector {
-    fn at(url: &str, protocol: Option<Protocol>) -> Result<Self, String> {
+    fn at(url: &str, protocol: Option<Protocol>) -> Result<Self, SetupError> {
         Ok(Self {
-            endpoint: Endpoint::parse(url).map_err(|why| format!("its value {why}"))?,
+            endpoint: Endpoint::parse(url).map_err(|why| SetupError::Url(why.to_string()))?,
             protocol: protocol.unwrap_or(Protocol::Protobuf),
             headers: HeaderMap::new(),
             gzip: false,
@@ -126,44 +149,44 @@ impl Collector {
     }
 }
 
-fn from_variables(url: &str, protocol: Option<Protocol>, run_scope: &RunScope) -> Result<Collector, String> {
+fn from_variables(url: &str, protocol: Option<Protocol>, run_scope: &RunScope) -> Result<Collector, SetupError> {
     let mut collector = Collector::at(url, protocol)?;
     if let Some((name, word)) = setting("PROTOCOL") {
-        collector.protocol = serde_json::from_value(word.to_lowercase().into())
-            .map_err(|_| format!("{name} is `{word}`, and doorward speaks only `http/protobuf` and `http/json`"))?;
+        collector.protocol =
+            serde_json::from_value(word.to_lowercase().into()).map_err(|_| SetupError::Protocol(name, word))?;
     }
     if let Some((name, word)) = setting("COMPRESSION").filter(|(_, word)| !word.eq_ignore_ascii_case("none")) {
         collector.gzip = word.eq_ignore_ascii_case("gzip");
-        collector
-            .gzip
-            .then_some(())
-            .ok_or_else(|| format!("{name} is `{word}`, and doorward knows only `gzip` and `none`"))?;
+        if !collector.gzip {
+            return Err(SetupError::Compression(name, word));
+        }
     }
     if let Some((name, number)) = setting("TIMEOUT") {
-        let milliseconds: u32 = number.parse().map_err(|_| format!("{name} is not a number of milliseconds"))?;
+        let milliseconds: u32 = number.parse().map_err(|_| SetupError::Timeout(name))?;
         collector.timeout = (milliseconds > 0).then(|| Duration::from_millis(milliseconds.into()));
     }
     if let Some(headers) = setting("HEADERS") {
         for (key, value) in pairs(&headers)? {
             let header = HeaderName::try_from(key).ok().zip(HeaderValue::try_from(value).ok());
-            let (key, value) = header.ok_or_else(|| format!("{} holds something that is no HTTP header", headers.0))?;
+            let (key, value) = header.ok_or_else(|| SetupError::Header(headers.0.clone()))?;
             collector.headers.append(key, value);
         }
     }
     if let Some((name, file)) = setting("CERTIFICATE") {
         if run_scope.can_write(&run_scope.places.working.join(&file)) {
-            return Err(format!("{name} names a file that the run can write"));
+            return Err(SetupError::WritableCertificate(name));
         }
-        collector.authorities = http_client::authorities_in(Path::new(&file))?;
+        collector.authorities = http_client::authorities_in(Path::new(&file))
+            .map_err(|error| SetupError::Certificate(error.to_string()))?;
     }
     match setting("CLIENT_CERTIFICATE").or_else(|| setting("CLIENT_KEY")) {
-        Some((name, _)) => Err(format!("{name} is set, and doorward cannot show a client certificate")),
+        Some((name, _)) => Err(SetupError::ClientCertificate(name)),
         None => Ok(collector),
     }
 }
 
 /// Who sends the trace.
-pub(crate) fn resource() -> Result<Vec<(String, Value)>, String> {
+pub(crate) fn resource() -> Result<Vec<(String, Value)>, SetupError> {
     const GIVEN: &str = "OTEL_RESOURCE_ATTRIBUTES";
     let given = text_variable(GIVEN).map_or(Ok(Vec::new()), |text| pairs(&(GIVEN.into(), text)))?;
     let name = |name: String| ("service.name".to_owned(), name);

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use config::RunScope;
 use policy::{Policy, UserError};
-use record::{Delivery, Event, Key, RecordSummary, RunEnd, RunStart, Runs, SharedWriter, Totals, Writer};
+use record::{Delivery, Event, Key, RecordSummary, RunEnd, RunStart, Runs, SharedWriter, Writer};
 use sandbox::lock;
 
 use crate::exporter::Exporter;
 use crate::job_page::JobPage;
 use crate::shared_state::{Observer, SharedState};
 use crate::upload::{self, Receipt, export, export_endpoint};
-use crate::{checkpoints, telemetry, witnesses};
+use crate::{DeliveryError, checkpoints, telemetry, witnesses};
 
 const ARCHIVE: &str = "evidence.zip";
 
@@ -43,7 +43,7 @@ struct Destinations {
 
 impl Recorder {
     /// Starts a record. `open` makes the log through which all later lines go. Without a `key`, the state folder's
-    /// signs. The caller must [`sign_periodically`](Self::tend) it within a tick.
+    /// signs. The caller must call [`Self::sign_periodically`] within a tick.
     pub fn begin<L: Observer + 'static>(
         run_scope: &RunScope,
         policy: &Policy,
@@ -64,7 +64,7 @@ impl Recorder {
         }
         match settings.exports().then(export_endpoint) {
             Some(Ok(endpoint)) => shared.expect("export", &endpoint.host),
-            Some(Err(problem)) => shared.report(Delivery::new("export", upload::VARIABLE, Some(problem.what))),
+            Some(Err(error)) => shared.report(Delivery::new("export", upload::VARIABLE, Some(error.what))),
             None => {}
         }
         let destinations = Destinations {
@@ -78,7 +78,7 @@ impl Recorder {
 
     /// Signs and syncs it once a tick, until it ends. The daemon calls `sign` and `sync` itself.
     pub fn sign_periodically(&self) {
-        checkpoints::keep(&self.shared);
+        checkpoints::sign_periodically(&self.shared);
     }
 
     /// Signs what is new, and returns how many lines there are. `None` once the record has ended.
@@ -112,9 +112,7 @@ impl Recorder {
     /// person must be told. Only the first call does anything.
     pub fn end(&self, end: RunEnd) -> Vec<String> {
         let Some(destinations) = lock(&self.destinations).take() else { return Vec::new() };
-        // Asked first, so that a connection that closes meanwhile is not missing from both.
-        let unclosed = self.shared.writer.with(|writer| writer.unclosed()).unwrap_or(0);
-        let (shared, totals) = (&self.shared, Totals { unclosed, ..self.shared.observer.totals() });
+        let (shared, totals) = (&self.shared, self.shared.writer.with(|writer| writer.totals()).unwrap_or_default());
         let end = Event::RunEnd(RunEnd { totals, ..end });
         shared.writer.with(|writer| writer.write_counts(true));
         // Before the seal, so that the record itself can say how these went.
@@ -134,7 +132,7 @@ impl Recorder {
             let all = [&[proof], &notes[..], &shared.failures()].concat();
             page.write(
                 shared,
-                RecordSummary::read(&shared.run.record(), u64::MAX).map(|contents| contents.markdown(&all)),
+                RecordSummary::read(&shared.run.record(), u64::MAX).map(|summary| summary.markdown(&all)),
             );
         }
         // A run that ended within its first tick and decided nothing is left to the kernel.
@@ -149,13 +147,15 @@ impl Recorder {
     /// Seals an archive into the run's folder, and exports it if asked to. Returns what is missing.
     fn archive(&self, settings: &policy::Record) -> Option<String> {
         let (shared, path) = (&self.shared, self.shared.run.folder.join(ARCHIVE));
-        let sealed =
-            record::archive::seal(&shared.runs, &shared.run, &shared.key, &path).map_err(|error| error.to_string());
+        let sealed = record::archive::seal(&shared.runs, &shared.run, &shared.key, &path);
         let sha256 = sealed.as_ref().ok().map(|(_, sha256)| sha256.clone());
-        shared.report(Delivery { sha256, ..Delivery::new("seal", ARCHIVE, sealed.as_ref().err().cloned()) });
+        shared.report(Delivery {
+            sha256,
+            ..Delivery::new("seal", ARCHIVE, sealed.as_ref().err().map(ToString::to_string))
+        });
         if let Some(Ok(endpoint)) = settings.exports().then(export_endpoint) {
-            let file = sealed.as_ref().map_err(|_| "there is no archive".to_owned());
-            let file = file.and_then(|_| std::fs::File::open(&path).map_err(|error| error.to_string()));
+            let file = sealed.as_ref().map_err(|_| DeliveryError::NoArchive);
+            let file = file.and_then(|_| Ok(std::fs::File::open(&path)?));
             shared.report(Receipt::delivery(&endpoint, &file.and_then(|file| export(&file, &endpoint))));
         }
         let missing = sealed.ok()?.0.missing;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// The run whose record it is.
 pub trait Observer: Send + Sync {
     fn totals(&self) -> Totals;
-    /// Records something that the person should hear.
+    /// Records something that the person should be told.
     fn notify(&self, text: &str);
     fn show_deliveries(&self, deliveries: Vec<DeliveryStatus>);
 }
@@ -51,7 +51,7 @@ struct Job {
     /// False until it has been tried.
     is_known: bool,
     /// An earlier failure, from which it recovered.
-    lapse: Option<String>,
+    earlier_error: Option<String>,
 }
 
 impl SharedState {
@@ -70,7 +70,7 @@ impl SharedState {
     /// Shows in the status something that has not been tried yet.
     pub(crate) fn expect(&self, what: &str, to: &str) {
         let mut jobs = lock(&self.jobs);
-        jobs.push(Job { last: Delivery::new(what, to, None), is_known: false, lapse: None });
+        jobs.push(Job { last: Delivery::new(what, to, None), is_known: false, earlier_error: None });
         self.publish(&jobs);
     }
 
@@ -85,8 +85,8 @@ impl SharedState {
                 }
                 return;
             }
-            Some(job) => *job = Job { lapse: job.last.error.take(), last: now.clone(), is_known: true },
-            None => jobs.push(Job { last: now.clone(), is_known: true, lapse: None }),
+            Some(job) => *job = Job { earlier_error: job.last.error.take(), last: now.clone(), is_known: true },
+            None => jobs.push(Job { last: now.clone(), is_known: true, earlier_error: None }),
         }
         let event = if now.what == "anchor" { Event::Anchor(now.clone()) } else { Event::Delivery(now.clone()) };
         if !self.writer.with(|writer| writer.append(None, &event).is_ok()).unwrap_or(false) {
@@ -109,7 +109,7 @@ impl SharedState {
     }
 
     pub(crate) fn failures(&self) -> Vec<String> {
-        let said = |Job { last, lapse, .. }: &Job| match (&last.error, lapse) {
+        let said = |Job { last, earlier_error, .. }: &Job| match (&last.error, earlier_error) {
             (Some(_), _) => Some(last.to_string()),
             (None, Some(why)) => {
                 Some(format!("{} to {} failed for a while, and then caught up: {why}", last.what, last.to))

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use config::RunScope;
+use config::{RunScope, text_variable};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
 use http_client::Client;
 use policy::{Policy, Protocol};
@@ -12,11 +12,11 @@ use record::trace::{self, Span, Trace};
 use record::{Delivery, Reader};
 use serde_json::Value;
 
-use crate::exporter::{Exporter, TIMEOUT, Trip};
+use crate::exporter::{Attempt, Exporter, TIMEOUT, distinct_name};
 use crate::otel::{self, Collector};
 use crate::retry_after::retry_after;
 use crate::shared_state::SharedState;
-use config::text_variable;
+use crate::{DeliveryError, TICK};
 
 const MAX_SPANS_AT_ONCE: usize = 512;
 /// OTLP forbids sending a request again after any other status.
@@ -24,31 +24,29 @@ const RETRYABLE: [u16; 4] = [429, 502, 503, 504];
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub(crate) fn start(shared: &Arc<SharedState>, policy: &Policy, run_scope: &RunScope) -> Vec<Exporter> {
-    let (mut couriers, mut hosts) = (Vec::new(), Vec::new());
-    for (source, collector) in otel::collectors(policy, run_scope, |remark| shared.observer.notify(remark)) {
+    let (mut exporters, mut hosts) = (Vec::new(), Vec::new());
+    for (source, collector) in otel::collectors(policy, run_scope, |notify| shared.observer.notify(notify)) {
         let mut trace = Trace::new(&shared.run.id);
         if text_variable("TRACEPARENT").is_some_and(|parent| !trace.join(&parent)) {
             shared.observer.notify("TRACEPARENT names no span, so the run is a trace of its own");
         }
-        let reader = Reader::open(&shared.run.record()).map_err(|error| error.to_string());
+        let reader = Reader::open(&shared.run.record());
         match collector.and_then(|collector| Ok((collector, otel::resource()?, reader?))) {
             Ok((collector, resource, reader)) => {
-                let (to, timeout) = (
-                    crate::exporter::distinct_name(&mut hosts, &collector.endpoint.host),
-                    collector.timeout.unwrap_or(TIMEOUT),
-                );
-                couriers.extend(Exporter::start(shared, ("telemetry", &to), timeout, move || {
+                let (to, timeout) =
+                    (distinct_name(&mut hosts, &collector.endpoint.host), collector.timeout.unwrap_or(TIMEOUT));
+                exporters.extend(Exporter::start(shared, ("telemetry", &to), timeout, move || {
                     let client = Client::new(collector.endpoint.clone(), timeout, &collector.authorities);
                     let (batch, lost, throttled, deadline) = Default::default();
                     let mut sender =
                         Sender { client, collector, resource, reader, trace, batch, lost, throttled, deadline };
-                    move |shared: &SharedState| sender.trip(shared)
+                    move |shared: &SharedState| sender.attempt(shared)
                 }));
             }
-            Err(why) => shared.report(Delivery::new("telemetry", source, Some(why))),
+            Err(why) => shared.report(Delivery::new("telemetry", source, Some(why.to_string()))),
         }
     }
-    couriers
+    exporters
 }
 
 struct Sender {
@@ -68,10 +66,10 @@ struct Sender {
 }
 
 impl Sender {
-    fn trip(&mut self, shared: &SharedState) -> Trip {
+    fn attempt(&mut self, shared: &SharedState) -> Attempt {
         let mut outcome = None;
         loop {
-            if let Err(why) = self.sit_out_throttling(shared) {
+            if let Err(why) = self.wait_out_throttling(shared) {
                 return Some(Err(why));
             }
             match self.fill(shared).and_then(|is_more| Ok((is_more, self.send()?))) {
@@ -79,8 +77,8 @@ impl Sender {
                 Err(why) => return Some(Err(why)),
                 Ok((_, false)) => return outcome,
                 Ok((is_more, true)) => {
-                    // A trace with a hole does not count as working again.
-                    let lost = self.lost.as_ref().map(|(count, why)| format!("{count} spans were lost: {why}"));
+                    // A trace that lacks spans does not count as working again.
+                    let lost = self.lost.as_ref().map(|(count, why)| DeliveryError::SpansLost(*count, why.clone()));
                     outcome = Some(lost.map_or(Ok(()), Err));
                     if !is_more {
                         return outcome;
@@ -90,15 +88,15 @@ impl Sender {
         }
     }
 
-    /// Fails while the collector's pause lasts. No trip follows the run's end, so then it waits if there is time.
-    fn sit_out_throttling(&mut self, shared: &SharedState) -> Result<(), String> {
+    /// Fails while the collector's pause lasts. No attempt follows the run's end, so then it waits if there is time.
+    fn wait_out_throttling(&mut self, shared: &SharedState) -> Result<(), DeliveryError> {
         let now = Instant::now();
         if shared.end.get().is_some() {
             self.deadline.get_or_insert(now + self.collector.timeout.unwrap_or(TIMEOUT));
         }
         if let Some((until, why)) = &self.throttled {
             if *until > self.deadline.unwrap_or(now).max(now) {
-                return Err(why.clone());
+                return Err(DeliveryError::Refused(why.clone()));
             }
             std::thread::sleep(until.saturating_duration_since(now));
         }
@@ -107,12 +105,11 @@ impl Sender {
     }
 
     /// Returns whether the file may hold more.
-    fn fill(&mut self, shared: &SharedState) -> Result<bool, String> {
+    fn fill(&mut self, shared: &SharedState) -> Result<bool, DeliveryError> {
         // Asked first, so that no line from before the end is missed.
         let end = shared.end.get();
         while self.batch.len() < MAX_SPANS_AT_ONCE {
-            let Some(line) = self.reader.next_line().map_err(|error| format!("cannot read the record: {error}"))?
-            else {
+            let Some(line) = self.reader.next_line().map_err(DeliveryError::UnreadableRecord)? else {
                 self.batch.extend(end.into_iter().flat_map(|end| self.trace.finish(end)));
                 return Ok(false);
             };
@@ -122,7 +119,7 @@ impl Sender {
     }
 
     /// Returns whether there was anything to send.
-    fn send(&mut self) -> Result<bool, String> {
+    fn send(&mut self) -> Result<bool, DeliveryError> {
         if self.batch.is_empty() {
             return Ok(false);
         }
@@ -132,14 +129,14 @@ impl Sender {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
         if *gzip {
             let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-            body = packer.write_all(&body).and_then(|()| packer.finish()).map_err(|error| error.to_string())?;
+            body = packer.write_all(&body).and_then(|()| packer.finish())?;
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        let answer = self.client.post(&headers, &body)?;
+        let answer = self.client.post(&headers, &body).map_err(DeliveryError::unreachable)?;
         if RETRYABLE.contains(&answer.status) {
-            let pause = retry_after(&answer).map(|pause| pause.clamp(crate::TICK, MAX_RETRY_AFTER));
+            let pause = retry_after(&answer).map(|pause| pause.clamp(TICK, MAX_RETRY_AFTER));
             self.throttled = pause.map(|pause| (Instant::now() + pause, answer.refusal()));
-            return Err(answer.refusal());
+            return Err(DeliveryError::Refused(answer.refusal()));
         }
         let sent = std::mem::take(&mut self.batch).len() as u64;
         let (lost, why) = match answer.is_success() {

@@ -10,6 +10,7 @@ use policy::UserError;
 use record::Delivery;
 use serde::Serialize;
 
+use crate::DeliveryError;
 use crate::retry_after::retry_after;
 
 pub(crate) const VARIABLE: &str = "DOORWARD_EXPORT_URL";
@@ -32,14 +33,15 @@ pub struct Receipt {
 }
 
 pub fn export_endpoint() -> Result<Endpoint, UserError> {
-    let url = config::text_variable(VARIABLE).ok_or("is not set");
-    url.and_then(|url| Endpoint::parse_protected(&url))
-        .map_err(|why| UserError::new(format!("{VARIABLE} {why}"), "set it to a URL that is signed for one `PUT`"))
+    let unusable = |why: &dyn std::fmt::Display| {
+        UserError::new(format!("{VARIABLE} {why}"), "set it to a URL that is signed for one `PUT`")
+    };
+    let url = config::text_variable(VARIABLE).ok_or_else(|| unusable(&"is not set"))?;
+    Endpoint::parse_protected(&url).map_err(|why| unusable(&why))
 }
 
-pub fn export(mut archive: &File, endpoint: &Endpoint) -> Result<Receipt, String> {
-    let unreadable = |error| format!("cannot read the archive: {error}");
-    let (sha256, size) = record::archive::measure(archive).map_err(unreadable)?;
+pub fn export(mut archive: &File, endpoint: &Endpoint) -> Result<Receipt, DeliveryError> {
+    let (sha256, size) = record::archive::measure(archive).map_err(DeliveryError::UnreadableArchive)?;
     let client = Client::new(endpoint.clone(), Duration::from_secs(30 + size / SLOWEST_BYTES_A_SECOND), &[]);
     let mut headers = HeaderMap::new();
     for (name, value, is_wanted) in [
@@ -54,7 +56,7 @@ pub fn export(mut archive: &File, endpoint: &Endpoint) -> Result<Receipt, String
     let (mut attempts, mut pause) = (0, FIRST_PAUSE);
     loop {
         attempts += 1;
-        archive.rewind().map_err(unreadable)?;
+        archive.rewind().map_err(DeliveryError::UnreadableArchive)?;
         let why = match client.put(&headers, archive) {
             Ok(answer) if answer.is_success() => {
                 let header = |name: &str| answer.header(name).map(record::inert);
@@ -72,21 +74,17 @@ pub fn export(mut archive: &File, endpoint: &Endpoint) -> Result<Receipt, String
                 });
             }
             Ok(answer) if matches!(answer.status, 409 | 412) => {
-                let whose = if attempts > 1 { ", perhaps from an attempt whose answer was lost" } else { "" };
-                return Err(format!(
-                    "something is already there{whose}, and was not replaced (status {})",
-                    answer.status
-                ));
+                return Err(DeliveryError::AlreadyThere { status: answer.status, is_retry: attempts > 1 });
             }
             Ok(answer) if answer.is_passing_trouble() => {
                 pause = pause.max(retry_after(&answer).unwrap_or_default()).min(MAX_PAUSE);
-                answer.refusal()
+                DeliveryError::Refused(answer.refusal())
             }
-            Ok(answer) => return Err(answer.refusal()),
-            Err(why) => why,
+            Ok(answer) => return Err(DeliveryError::Refused(answer.refusal())),
+            Err(error) => DeliveryError::unreachable(error),
         };
         if attempts == MAX_ATTEMPTS {
-            return Err(format!("{why}, at the last of {attempts} attempts"));
+            return Err(DeliveryError::GaveUp(why.into(), attempts));
         }
         std::thread::sleep(pause.min(MAX_PAUSE));
         pause *= 2;
@@ -95,8 +93,8 @@ pub fn export(mut archive: &File, endpoint: &Endpoint) -> Result<Receipt, String
 
 impl Receipt {
     /// An export's outcome, as the ledger of runs keeps it.
-    pub fn delivery(endpoint: &Endpoint, outcome: &Result<Self, String>) -> Delivery {
+    pub fn delivery(endpoint: &Endpoint, outcome: &Result<Self, DeliveryError>) -> Delivery {
         let sha256 = outcome.as_ref().ok().map(|receipt| receipt.sha256.clone());
-        Delivery { sha256, ..Delivery::new("export", &endpoint.host, outcome.as_ref().err().cloned()) }
+        Delivery { sha256, ..Delivery::new("export", &endpoint.host, outcome.as_ref().err().map(ToString::to_string)) }
     }
 }

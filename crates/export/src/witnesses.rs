@@ -5,14 +5,15 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::sync::Arc;
 
+use config::text_variable;
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use http_client::{Client, Endpoint};
 use record::Delivery;
-
-use crate::exporter::{Exporter, TIMEOUT, Trip};
-use crate::shared_state::SharedState;
-use config::text_variable;
 use sandbox::lock;
+
+use crate::DeliveryError;
+use crate::exporter::{Attempt, Exporter, TIMEOUT, distinct_name};
+use crate::shared_state::SharedState;
 
 const VARIABLE: &str = "DOORWARD_WITNESS_URL";
 /// The first that is there is used.
@@ -21,9 +22,9 @@ const SYSLOG_SOCKETS: [&str; 3] = ["/run/systemd/journal/dev-log", "/dev/log", "
 const SYSLOG_PRIORITY: u8 = 10 << 3 | 6;
 
 pub(crate) fn start(shared: &Arc<SharedState>, settings: &policy::Record) -> Vec<Exporter> {
-    let mut couriers = Vec::new();
+    let mut exporters = Vec::new();
     if settings.witness.iter().any(|witness| witness.url().is_none()) {
-        couriers.extend(Exporter::start(shared, ("anchor", "syslog"), TIMEOUT, || with_each_new(to_syslog)));
+        exporters.extend(Exporter::start(shared, ("anchor", "syslog"), TIMEOUT, || with_each_new(to_syslog)));
     }
     let urls =
         settings.witness.iter().filter_map(|witness| witness.url()).map(|url| (url.to_owned(), "record.witness"));
@@ -31,8 +32,8 @@ pub(crate) fn start(shared: &Arc<SharedState>, settings: &policy::Record) -> Vec
     for (url, source) in urls.chain(text_variable(VARIABLE).map(|url| (url, VARIABLE))) {
         match Endpoint::parse_protected(&url) {
             Ok(endpoint) => {
-                let to = crate::exporter::distinct_name(&mut hosts, &endpoint.host);
-                couriers.extend(Exporter::start(shared, ("anchor", &to), TIMEOUT, || {
+                let to = distinct_name(&mut hosts, &endpoint.host);
+                exporters.extend(Exporter::start(shared, ("anchor", &to), TIMEOUT, || {
                     let client = Client::new(endpoint, TIMEOUT, &[]);
                     with_each_new(move |checkpoint| post(&client, checkpoint))
                 }));
@@ -40,10 +41,10 @@ pub(crate) fn start(shared: &Arc<SharedState>, settings: &policy::Record) -> Vec
             Err(why) => shared.report(Delivery::new("anchor", source, Some(format!("its value {why}")))),
         }
     }
-    couriers
+    exporters
 }
 
-fn with_each_new(send: impl Fn(&[u8]) -> Result<(), String>) -> impl FnMut(&SharedState) -> Trip {
+fn with_each_new(send: impl Fn(&[u8]) -> Result<(), DeliveryError>) -> impl FnMut(&SharedState) -> Attempt {
     let mut sent = Arc::default();
     move |shared| {
         let latest = lock(&shared.checkpoint).clone();
@@ -51,20 +52,19 @@ fn with_each_new(send: impl Fn(&[u8]) -> Result<(), String>) -> impl FnMut(&Shar
     }
 }
 
-fn post(client: &Client, checkpoint: &[u8]) -> Result<(), String> {
+fn post(client: &Client, checkpoint: &[u8]) -> Result<(), DeliveryError> {
     let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-    let answer = client.post(&headers, &[checkpoint, b"\n"].concat())?;
-    if answer.is_success() { Ok(()) } else { Err(answer.refusal()) }
+    let answer = client.post(&headers, &[checkpoint, b"\n"].concat()).map_err(DeliveryError::unreachable)?;
+    if answer.is_success() { Ok(()) } else { Err(DeliveryError::Refused(answer.refusal())) }
 }
 
-fn to_syslog(checkpoint: &[u8]) -> Result<(), String> {
-    let path =
-        SYSLOG_SOCKETS.iter().find(|path| Path::new(path).exists()).ok_or("this machine has no syslog socket")?;
+fn to_syslog(checkpoint: &[u8]) -> Result<(), DeliveryError> {
+    let path = SYSLOG_SOCKETS.iter().find(|path| Path::new(path).exists()).ok_or(DeliveryError::NoSyslog)?;
     let message = [format!("<{SYSLOG_PRIORITY}>doorward[{}]: ", std::process::id()).as_bytes(), checkpoint].concat();
     let send = || {
         let socket = UnixDatagram::unbound()?;
         socket.set_write_timeout(Some(TIMEOUT))?;
         socket.send_to(&message, path)
     };
-    send().map(drop).map_err(|error| format!("{path}: {error}"))
+    send().map(drop).map_err(|error| DeliveryError::Syslog(path, error))
 }

@@ -18,12 +18,12 @@ const SIGNATURE: &[u8] = br#","signature":""#;
 
 /// The SHA-256 of a line without its newline, in hex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link([u8; 64]);
+pub(crate) struct Link([u8; 64]);
 
 impl Link {
-    pub const FIRST: Self = Self([b'0'; 64]);
+    pub(crate) const FIRST: Self = Self([b'0'; 64]);
 
-    pub fn to(line: &[u8]) -> Self {
+    pub(crate) fn to(line: &[u8]) -> Self {
         const DIGITS: &[u8; 16] = b"0123456789abcdef";
         let mut text = [0; 64];
         for (pair, byte) in text.chunks_exact_mut(2).zip(digest(&SHA256, line).as_ref()) {
@@ -36,7 +36,7 @@ impl Link {
         text.as_bytes().try_into().ok().map(Self)
     }
 
-    pub fn as_str(&self) -> &str {
+    pub(crate) fn as_str(&self) -> &str {
         str::from_utf8(&self.0).unwrap_or_default()
     }
 

@@ -94,7 +94,14 @@ pub enum Event {
     },
     /// A secret in a request. Its value is never here.
     #[serde(rename = "finding")]
-    Finding { of: u64, detector: String, place: String, action: String },
+    Finding {
+        /// 0 in a line that counts a flood, which is stored without it.
+        #[serde(default)]
+        of: u64,
+        detector: String,
+        place: String,
+        action: String,
+    },
     /// A part of a request that the scanner could not read.
     #[serde(rename = "unscanned")]
     Unscanned { of: u64, place: String, why: String },
@@ -118,7 +125,7 @@ pub enum Event {
     /// Something that the person is told, such as an edit that was held back.
     #[serde(rename = "notice")]
     Notice { text: String },
-    /// A question for a person was put, or has found its end.
+    /// A question for a person was put, or was settled.
     #[serde(rename = "approval")]
     Approval(Box<Approval>),
     /// One of the limits on upload and time was reached.
@@ -208,24 +215,9 @@ pub enum Event {
     },
     #[serde(rename = "run.end")]
     RunEnd(RunEnd),
-    /// A kind that a later version wrote.
+    /// A kind that a later version wrote, or a line whose fields do not fit its kind.
     #[serde(other, skip_serializing)]
     Unknown,
-}
-
-impl Event {
-    pub(crate) fn is_refusal(&self) -> bool {
-        match self {
-            Self::Connect { decided, .. } | Self::Request { decided, .. } => {
-                decided.verdict == Verdict::Deny && decided.enforced
-            }
-            // Each request that is refused for a secret has one of these too.
-            Self::Finding { action, .. } => action == "refused",
-            Self::Tool { verdict, .. } => *verdict == Verdict::Deny,
-            Self::ChildRefused { .. } | Self::MessageRefused { .. } => true,
-            _ => false,
-        }
-    }
 }
 
 #[cfg(test)]

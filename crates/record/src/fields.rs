@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use policy::{OnFailure, Reason, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::{ChainHead, Totals};
+use crate::Totals;
 
 /// The version of the record's format.
 pub const FORMAT: u32 = 1;
@@ -66,6 +66,18 @@ pub struct RunEnd {
     pub totals: Totals,
 }
 
+/// Where one chain of a daemon's run ends, as the run's seal names it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChainHead {
+    pub run: String,
+    pub node: String,
+    pub lines: u64,
+    /// The hash of the last of those lines.
+    pub head: String,
+    /// False if its node died, and so may have more of it.
+    pub sealed: bool,
+}
+
 /// How a run stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -115,6 +127,12 @@ pub enum StepOutcome {
     Failed,
 }
 
+impl StepOutcome {
+    pub fn word(self) -> &'static str {
+        ["done", "skipped", "failed"][self as usize]
+    }
+}
+
 /// One of the signals that `[posture]` requires, as it was last read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SignalReading {
@@ -125,7 +143,7 @@ pub struct SignalReading {
     pub on_failure: OnFailure,
 }
 
-/// A question for a person was put, or has found its end.
+/// A question for a person was put, or was settled.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     pub id: String,
@@ -158,6 +176,12 @@ pub enum ApprovalEvent {
     Rejected,
     Unanswered,
     Withdrawn,
+}
+
+impl ApprovalEvent {
+    pub fn word(self) -> &'static str {
+        ["asked", "approved", "rejected", "unanswered", "withdrawn"][self as usize]
+    }
 }
 
 /// What a question is about, in the fields of a `connect`, `request` or `tool` line.

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::Path;
 
-use crate::Reader;
-use policy::{Decision, Document, Host, Need, Reason, Verdict};
-use serde_json::{Map, Value};
+use policy::{Decision, Document, Need, Reason, Verdict};
+use serde_json::Value;
+
+use crate::{Decided, Event, ParsedLine, Reader};
 
 #[derive(Default)]
 pub struct History {
@@ -20,31 +21,28 @@ pub struct History {
 }
 
 impl History {
-    pub fn add(&mut self, record: &Path, most_bytes: u64) -> io::Result<()> {
+    pub fn add(&mut self, record: &Path, max_bytes: u64) -> io::Result<()> {
         let (mut reader, mut read) = (Reader::open(record)?, 0);
         // A connection is a need of its own only if no request is seen on it.
         let mut connections = HashMap::new();
         let mut with_requests = BTreeSet::new();
         while let Some(line) = reader.next_line()? {
             read += line.bytes.len() as u64;
-            if read > most_bytes {
+            if read > max_bytes {
                 self.is_partial = true;
                 break;
             }
-            let mut line = line.fields();
-            // One line may stand for a flood of refusals.
-            let count = line.get("count").and_then(Value::as_u64).unwrap_or(1);
-            match line.get("kind").and_then(Value::as_str) {
-                Some("policy") if !line.contains_key("child") => self.documents.extend(document_of(&mut line)),
-                Some("run.start") => {
-                    self.labels =
-                        line.remove("labels").and_then(|labels| serde_json::from_value(labels).ok()).unwrap_or_default()
+            let Some(ParsedLine { seq, child, count, event, .. }) = line.parse() else { continue };
+            let need = event.need();
+            match event {
+                Event::Policy { document, .. } if child.is_none() => self.documents.extend(load_document(document)),
+                Event::RunStart(start) => self.labels = start.labels,
+                Event::Connect { decided, .. } if decided.of.is_none() => {
+                    connections.extend(with_verdict(need, &decided).map(|need| (seq, (need, count))))
                 }
-                Some("connect") if !line.contains_key("of") => connections
-                    .extend(line.get("seq").and_then(Value::as_u64).zip(need_of(&line).map(|need| (need, count)))),
-                Some("request") => {
-                    line.get("of").and_then(Value::as_u64).map(|of| connections.remove(&of));
-                    if let Some(need) = need_of(&line) {
+                Event::Request { decided, .. } => {
+                    decided.of.map(|of| connections.remove(&of));
+                    if let Some(need) = with_verdict(need, &decided) {
                         with_requests.insert((need.0.host.clone(), need.0.port));
                         *self.needs.entry(need).or_default() += count;
                     }
@@ -66,28 +64,21 @@ impl History {
     }
 }
 
-fn document_of(line: &mut Map<String, Value>) -> Option<Document> {
-    let document = line.get_mut("document")?.as_object_mut()?;
-    document.retain(|key, _| key != "ceilings" && key != "revoked");
-    Some(policy::load("the record", &serde_json::to_vec(document).ok()?).ok()?.document)
+fn load_document(mut document: Value) -> Option<Document> {
+    document.as_object_mut()?.retain(|key, _| key != "ceilings" && key != "revoked");
+    Some(policy::load("the record", &serde_json::to_vec(&document).ok()?).ok()?.document)
 }
 
 /// `None` for a refusal that was not the rules' doing.
-pub fn need_of(line: &Map<String, Value>) -> Option<(Need, Verdict, Option<Reason>)> {
-    fn field<T: serde::de::DeserializeOwned>(line: &Map<String, Value>, key: &str) -> Option<T> {
-        T::deserialize(line.get(key)?).ok()
-    }
-    let reason: Option<Reason> = field(line, "reason");
-    let verdict = match reason {
+fn with_verdict(need: Option<Need>, decided: &Decided) -> Option<(Need, Verdict, Option<Reason>)> {
+    let verdict = match decided.reason {
         // What counts is that it went through.
-        Some(Reason::NotListed) | None if field(line, "enforced") == Some(false) => Verdict::Allow,
+        Some(Reason::NotListed) | None if !decided.enforced => Verdict::Allow,
         Some(Reason::ApprovalTimeout | Reason::ApprovalRejected) => Verdict::Ask,
         // The rules asked, and it was a person who let it through.
-        None if line.contains_key("approval") => Verdict::Ask,
-        None | Some(Reason::NotListed | Reason::Denied | Reason::PrivateAddress) => field(line, "verdict")?,
+        None if decided.approval.is_some() => Verdict::Ask,
+        None | Some(Reason::NotListed | Reason::Denied | Reason::PrivateAddress) => decided.verdict,
         Some(_) => return None,
     };
-    let (host, request) =
-        (Host::parse(&field::<String>(line, "host")?).ok()?, field(line, "method").zip(field(line, "path")));
-    Some((Need { host, port: field(line, "port")?, request, address: field(line, "address") }, verdict, reason))
+    Some((need?, verdict, decided.reason))
 }

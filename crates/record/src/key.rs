@@ -24,6 +24,10 @@ pub struct Key(Ed25519KeyPair, Zeroizing<String>);
 #[serde(into = "String", try_from = "String")]
 pub struct PublicKey([u8; 32]);
 
+#[derive(Debug, thiserror::Error)]
+#[error("a public key is 64 hex digits, as `doorward evidence key` prints it")]
+pub struct InvalidPublicKey;
+
 impl Key {
     /// The key in `DOORWARD_SIGNING_KEY`, or else the one in the state folder, which is made if need be.
     pub fn find_or_make(state: &Path) -> Result<Self, UserError> {
@@ -36,7 +40,7 @@ impl Key {
                 format!("check that the folder is writable and has room, or set {VARIABLE}"),
             )
         };
-        let seed = crate::runs::random::<32>().map(Zeroizing::new);
+        let seed = crate::random::<32>().map(Zeroizing::new);
         seed.and_then(|seed| Self::keep(state, &Zeroizing::new(hex::encode(&seed[..]))))
             .map_err(|error| unmade(&error))?;
         Self::find(state)?.ok_or_else(|| unmade(&"it is a link that leads nowhere"))
@@ -50,20 +54,20 @@ impl Key {
             return text.to_str().and_then(Self::parse).map(Some).ok_or_else(wrong);
         }
         let path = state.join(FILE);
-        let problem = |why: &dyn fmt::Display, hint: &str| {
+        let unusable = |why: &dyn fmt::Display, hint: &str| {
             UserError::new(format!("the signing key {} cannot be used: {why}", path.display()), hint)
         };
         let mut text = Zeroizing::new(String::with_capacity(1024));
         let read = File::open(&path).and_then(|file| (&file).take(1000).read_to_string(&mut text).and(file.metadata()));
         match read {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(problem(&error, "restore it, or remove it so that a new one is made")),
+            Err(error) => Err(unusable(&error, "restore it, or remove it so that a new one is made")),
             Ok(file) if file.mode() & 0o077 != 0 => {
-                Err(problem(&"others have access to it", "`chmod 600` it, or remove it so that a new one is made"))
+                Err(unusable(&"others have access to it", "`chmod 600` it, or remove it so that a new one is made"))
             }
             Ok(_) => Self::parse(&text)
                 .map(Some)
-                .ok_or_else(|| problem(&"it holds no Ed25519 key", &format!("remove it, or write {FORMS}"))),
+                .ok_or_else(|| unusable(&"it holds no Ed25519 key", &format!("remove it, or write {FORMS}"))),
         }
     }
 
@@ -118,18 +122,17 @@ impl PublicKey {
 }
 
 impl FromStr for PublicKey {
-    type Err = &'static str;
+    type Err = InvalidPublicKey;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut bytes = [0; 32];
-        hex::decode_to_slice(text.trim(), &mut bytes)
-            .map_err(|_| "a public key is 64 hex digits, as `doorward evidence key` prints it")?;
+        hex::decode_to_slice(text.trim(), &mut bytes).map_err(|_| InvalidPublicKey)?;
         Ok(Self(bytes))
     }
 }
 
 impl TryFrom<String> for PublicKey {
-    type Error = &'static str;
+    type Error = InvalidPublicKey;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()

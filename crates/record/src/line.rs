@@ -165,6 +165,13 @@ mod tests {
     }
 
     #[test]
+    fn a_counted_finding_reads_without_its_request() {
+        let line = br#"{"seq":9,"action":"refused","count":3,"detector":"token","kind":"finding","place":"body"}"#;
+        let line = ParsedLine::of(line).unwrap();
+        assert!(matches!((line.count, &line.event), (3, Event::Finding { of: 0, .. })), "{line:?}");
+    }
+
+    #[test]
     fn a_line_of_an_unknown_kind_or_with_fields_that_do_not_fit_is_still_read() {
         let read = |fields: &str| ParsedLine::of(format!(r#"{{"seq":7,{fields}}}"#).as_bytes()).unwrap();
         assert_eq!(read(r#""kind":"notice","text":"a","more":1"#).event, Event::Notice { text: "a".into() });

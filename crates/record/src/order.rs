@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use crate::{Reader, Run, Runs};
+use crate::lookup::choose;
+use crate::{FindError, FirstLine};
 
 /// Sorts the oldest first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
+pub(crate) struct Position {
     /// The latest time so far in its ledger. It places runs that no ledger lists, and those of other machines.
     pub time: String,
     /// From 1, or 0 if it is not listed.
@@ -40,26 +41,17 @@ impl Order {
     }
 
     /// `began` is the time in the run's own record.
-    pub fn position(&self, id: &str, began: impl FnOnce() -> String) -> Position {
+    pub(crate) fn position(&self, id: &str, began: impl FnOnce() -> String) -> Position {
         self.0.get(id).cloned().unwrap_or_else(|| Position { time: began(), number: 0 })
     }
 
-    pub(crate) fn position_of(&self, run: &Run) -> Position {
-        self.position(&run.id, || run.began())
-    }
-}
-
-impl Runs {
-    /// It takes no lock and cannot fail, since `kill last` depends on it.
-    pub(crate) fn order(&self) -> Order {
-        let (mut order, mut reader) = (Order::default(), Reader::open(&self.ledger.path).ok());
-        order.add_ledger(std::iter::from_fn(|| Some(reader.as_mut()?.next_line().ok()??.bytes)));
-        order
-    }
-
-    pub fn oldest_first(&self, mut runs: Vec<Run>) -> Vec<Run> {
-        let order = self.order();
-        runs.sort_by_cached_key(|run| (order.position_of(run), run.id.clone()));
-        runs
+    /// The ids of all chains of the run that `wanted` names, the oldest first. `firsts` begin all the records.
+    pub fn chains_of(&self, wanted: &str, mut firsts: Vec<FirstLine>) -> Result<Vec<String>, FindError> {
+        firsts.sort_by_cached_key(|first| self.position(&first.run, || first.time.clone()));
+        let newest = firsts.iter().rfind(|first| wanted == "last" || first.start.name.as_deref() == Some(wanted));
+        let id = choose(wanted, firsts.iter().map(|first| &*first.run), newest.map(|first| first.run.clone()))?;
+        let whole = firsts.iter().find(|first| first.run == id).and_then(|first| first.start.part_of.clone());
+        firsts.retain(|first| first.run == id || whole.is_some() && first.start.part_of == whole);
+        Ok(firsts.into_iter().map(|first| first.run).collect())
     }
 }

@@ -41,7 +41,7 @@ impl<'a> Pruner<'a> {
         let is_pruned = |id: &str| listing.about(id).iter().any(|signed| matches!(signed.entry, Entry::Pruned { .. }));
         let ids = listing.runs.keys().filter(|id| !is_pruned(id)).chain(present.iter().map(|run| &run.id));
         let chains =
-            ids.map(|id| runs.run(id.clone())).map(|chain| ((order.position_of(&chain), chain.id.clone()), chain));
+            ids.map(|id| runs.run(id.clone())).map(|chain| ((chain.position_in(&order), chain.id.clone()), chain));
         let mut wholes = BTreeMap::<_, (usize, Candidate)>::new();
         for (number, ((position, id), chain)) in BTreeMap::from_iter(chains).into_iter().enumerate() {
             let whole = chain.part_of().unwrap_or_else(|| id.clone());

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use crate::chain::MAX_LINE;
-use crate::{Line, LineKeys, open_regular};
+use crate::{Line, open_regular};
 
 pub struct Reader {
     file: BufReader<File>,
@@ -45,22 +45,18 @@ impl Reader {
 }
 
 /// Gives `each` the whole lines among the first `bytes` of a record.
-pub(crate) fn each_line(
-    record: &Path,
-    bytes: u64,
-    mut each: impl FnMut(&[u8], &LineKeys<'_>) -> io::Result<()>,
-) -> io::Result<()> {
+pub(crate) fn each_line(record: &Path, bytes: u64, mut each: impl FnMut(&Line) -> io::Result<()>) -> io::Result<()> {
     let (mut reader, mut read) = (Reader::open(record)?, 0);
     while read < bytes
         && let Some(line) = reader.next_line()?
     {
         read += line.bytes.len() as u64 + 1;
-        each(&line.bytes, &LineKeys::of(&line.bytes))?;
+        each(&line)?;
     }
     Ok(())
 }
 
 /// `None` if there is none, or the file cannot be read.
-pub fn first_line(path: &Path) -> Option<Line> {
+pub(crate) fn first_line(path: &Path) -> Option<Line> {
     Reader::open(path).ok()?.next_line().ok()?
 }

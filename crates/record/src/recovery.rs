@@ -5,13 +5,13 @@ use std::io;
 use std::sync::Arc;
 
 use crate::chain::{Chain, Link};
-use crate::{Entry, Event, FindError, Key, Run, Runs, Totals, Verifier, Writer};
+use crate::{Entry, Event, FindError, Key, RecordSummary, Run, RunEnd, Runs, Verifier, Writer};
 
 impl Runs {
     /// The chains of any daemon that are neither sealed nor being written.
     pub fn abandoned_chains(&self) -> Result<Vec<Run>, FindError> {
         let (listing, present) = self.listing(|signed| matches!(signed.entry, Entry::Sealed { .. }))?;
-        let is_chain = |run: &Run| run.first(["node"]) != [None];
+        let is_chain = |run: &Run| run.first_line().is_some_and(|first| first.start.node.is_some());
         Ok(present
             .into_iter()
             .filter(|run| listing.about(&run.id).is_empty() && is_chain(run) && !run.is_live())
@@ -32,15 +32,14 @@ impl Runs {
         if found.sealed {
             return Ok(false);
         }
-        let totals = Totals::read(&chain.record(), found.bytes)?;
+        let totals = RecordSummary::read(&chain.record(), found.bytes)?.totals;
         file.set_len(found.bytes)?;
         let end =
             Chain::at(file, found.bytes, found.lines, Link::parse(&found.head).ok_or(io::ErrorKind::InvalidData)?);
         let cause =
             format!("its node died, and its last {} lines were signed only afterwards", found.lines - found.signed);
         let (cause, goes_on) = (Some(cause), found.part_of.is_some());
-        let last =
-            Event::RunEnd(crate::RunEnd { status: crate::FAILED.into(), cause, goes_on, totals, ..Default::default() });
+        let last = Event::RunEnd(RunEnd { status: crate::FAILED.into(), cause, goes_on, totals, ..Default::default() });
         self.seal(Writer::continuing(end, chain.id.clone(), key.clone(), true), &last).map(|_| true)
     }
 }

@@ -6,13 +6,15 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ring::rand::{SecureRandom, SystemRandom};
-
+use crate::chain::Link;
+use crate::id::is_id;
 use crate::ledger::LedgerOfRuns;
+use crate::lookup::choose;
+use crate::order::Position;
 use crate::reader::first_line;
-use crate::{Delivery, Entry, Event, Key, Listing, Reader, Signed, Writer};
-
-const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+use crate::{
+    Delivery, Entry, Event, FindError, FirstLine, Key, Listing, Order, Reader, RunStart, Signed, Writer, new_id,
+};
 
 pub struct Runs {
     pub(crate) folder: PathBuf,
@@ -25,18 +27,6 @@ pub struct Run {
     pub folder: PathBuf,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum FindError {
-    #[error("there are no runs yet\n    hint: start one with `doorward run -- COMMAND`")]
-    NoRuns,
-    #[error("no run has the id or name `{0}`\n    hint: give an id, the start of one, a `--name`, or `last`")]
-    Unknown(String),
-    #[error("`{0}` is the start of several ids\n    hint: choose from {1}")]
-    Ambiguous(String, String),
-    #[error("cannot read {}: {}", .0.display(), .1)]
-    Unreadable(PathBuf, io::Error),
-}
-
 impl Runs {
     pub fn ledger_file(&self) -> &Path {
         &self.ledger.path
@@ -46,19 +36,23 @@ impl Runs {
         Self { folder: state_folder.join("runs"), ledger: LedgerOfRuns::of(state_folder) }
     }
 
+    /// What tells this state folder from others that share a database.
+    pub fn origin(&self) -> String {
+        Self::origin_of(first_line(&self.ledger.path).as_ref().map(|first| &*first.bytes))
+    }
+
+    /// The origin of a state folder whose ledger begins with `first_line`.
+    pub fn origin_of(first_line: Option<&[u8]>) -> String {
+        first_line.map_or(Link::FIRST, Link::to).as_str().into()
+    }
+
     /// Makes a run with a new id, private to the user. Its record holds `start` and a checkpoint, and
     /// the ledger lists it. With `sync`, this and every later line waits for the disk.
-    pub fn begin(&self, key: Arc<Key>, sync: bool, start: &crate::RunStart) -> io::Result<(Run, Writer)> {
+    pub fn begin(&self, key: Arc<Key>, sync: bool, start: &RunStart) -> io::Result<(Run, Writer)> {
         self.begin_as(new_id()?, key, sync, start)
     }
 
-    pub fn begin_as(
-        &self,
-        id: String,
-        key: Arc<Key>,
-        sync: bool,
-        start: &crate::RunStart,
-    ) -> io::Result<(Run, Writer)> {
+    pub fn begin_as(&self, id: String, key: Arc<Key>, sync: bool, start: &RunStart) -> io::Result<(Run, Writer)> {
         let run = self.run(id);
         // Under a hidden name until it is signed, so that no reader and no crash finds an empty record.
         let draft = self.run(format!(".{}", run.id));
@@ -76,7 +70,7 @@ impl Runs {
             ledger.append(&run.id, &Entry::Started { name, head: writer.head().as_str().into() }, Some(&key), false)?;
             io::Result::Ok(writer)
         };
-        // A run that could not begin leaves nothing for `verify` to wonder about.
+        // A run that could not begin leaves nothing for `verify` to report.
         let writer = begin().inspect_err(|_| drop([&draft, &run].map(|run| fs::remove_dir_all(&run.folder))))?;
         if sync {
             self.sync(&run, true)?;
@@ -147,6 +141,19 @@ impl Runs {
         Ok(names.filter(|name| !name.starts_with('.')).map(|id| self.run(id)).collect())
     }
 
+    /// It takes no lock and cannot fail, since `kill last` depends on it.
+    pub(crate) fn order(&self) -> Order {
+        let (mut order, mut reader) = (Order::default(), Reader::open(&self.ledger.path).ok());
+        order.add_ledger(std::iter::from_fn(|| Some(reader.as_mut()?.next_line().ok()??.bytes)));
+        order
+    }
+
+    pub fn oldest_first(&self, mut runs: Vec<Run>) -> Vec<Run> {
+        let order = self.order();
+        runs.sort_by_cached_key(|run| (run.position_in(&order), run.id.clone()));
+        runs
+    }
+
     /// Finds a run by its id, its name (the newest so named), a unique prefix of its id, or `last`.
     pub fn find(&self, wanted: &str) -> Result<Run, FindError> {
         let all = self.all()?;
@@ -178,27 +185,6 @@ impl Runs {
     }
 }
 
-/// `newest` is the newest run that has the name `wanted`, or for `last` the newest of all.
-pub fn choose<'a>(
-    wanted: &str,
-    ids: impl Iterator<Item = &'a str>,
-    newest: Option<String>,
-) -> Result<String, FindError> {
-    let alike = Vec::from_iter(ids.filter(|id| !wanted.is_empty() && id.starts_with(wanted)));
-    if alike.contains(&wanted) {
-        return Ok(wanted.into());
-    }
-    if let Some(id) = newest {
-        return Ok(id);
-    }
-    match alike[..] {
-        [id] => Ok(id.into()),
-        [] if wanted == "last" => Err(FindError::NoRuns),
-        [] => Err(FindError::Unknown(wanted.into())),
-        _ => Err(FindError::Ambiguous(wanted.into(), alike[..alike.len().min(8)].join(", "))),
-    }
-}
-
 impl Run {
     pub fn record(&self) -> PathBuf {
         self.folder.join("record.jsonl")
@@ -210,33 +196,15 @@ impl Run {
     }
 
     pub fn name(&self) -> Option<String> {
-        let [name] = self.first(["name"]);
-        name
+        self.first_line()?.start.name
     }
 
-    /// By the clock. Empty if its first line cannot be read.
-    pub(crate) fn began(&self) -> String {
-        let [time] = self.first(["time"]);
-        time.unwrap_or_default()
+    /// `None` if it cannot be read.
+    pub fn first_line(&self) -> Option<FirstLine> {
+        FirstLine::of(&first_line(&self.record())?.bytes)
     }
 
-    pub(crate) fn first<const N: usize>(&self, keys: [&str; N]) -> [Option<String>; N] {
-        let fields = first_line(&self.record()).map(|line| line.fields()).unwrap_or_default();
-        keys.map(|key| fields.get(key)?.as_str().map(str::to_owned))
+    pub(crate) fn position_in(&self, order: &Order) -> Position {
+        order.position(&self.id, || self.first_line().map(|first| first.time).unwrap_or_default())
     }
-}
-
-pub(crate) fn is_id(text: &str) -> bool {
-    text.len() == 12 && text.bytes().all(|byte| LETTERS.contains(&byte))
-}
-
-/// 60 random bits, in letters that are hard to misread. No id begins with `last`.
-pub fn new_id() -> io::Result<String> {
-    Ok(random::<12>()?.iter().map(|byte| char::from(LETTERS[usize::from(byte % 32)])).collect())
-}
-
-pub fn random<const N: usize>() -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| io::Error::other("the system gives no random numbers"))?;
-    Ok(bytes)
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
-use policy::Evidence;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use policy::{Evidence, Verdict, WriteHost};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::Totals;
 use crate::reader::each_line;
-use crate::text::{inert, plain, shortened, target_of};
+use crate::text::{inert, shortened};
+use crate::{Event, FirstLine, Line, ParsedLine, Ruling, RunEnd, RunStart, RunState, StepOutcome, Totals};
 
 /// The record has whatever lies beyond these.
 const MAX_TARGETS: usize = 2000;
@@ -18,24 +18,50 @@ const MAX_REMARKS: usize = 200;
 
 #[derive(Default)]
 pub struct RecordSummary {
-    pub(crate) start: Value,
-    pub(crate) end: Value,
+    pub(crate) first: Option<FirstLine>,
+    /// With its time.
+    pub(crate) end: Option<(String, RunEnd)>,
     pub(crate) totals: Totals,
-    /// The `policy` lines, without their documents.
-    pub(crate) generations: Vec<Value>,
-    pub(crate) decisions: BTreeMap<Decision, u64>,
+    pub(crate) generations: Vec<Generation>,
+    pub(crate) decisions: BTreeMap<DecisionRow, u64>,
     /// Counts every decision, also those for which `decisions` had no room.
     pub(crate) outcomes: BTreeMap<Outcome, u64>,
     /// Lines that a reader should know of, such as findings and failures.
-    pub(crate) remarks: Vec<Value>,
-    /// The last line of some kinds.
-    last: BTreeMap<String, Value>,
-    required: BTreeSet<Evidence>,
+    pub(crate) remarks: Vec<ParsedLine>,
+    is_halted: bool,
+    posture: Posture,
+    /// What any of the run's policies required.
+    pub(crate) required: BTreeSet<Evidence>,
     present: BTreeSet<Evidence>,
 }
 
+/// A `policy` line, without its document.
+pub(crate) struct Generation {
+    pub time: String,
+    pub child: Option<String>,
+    pub write_hosts: Vec<String>,
+}
+
+/// How the run itself stood at its last line: an archive's `posture.json`.
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct Posture {
+    state: Option<RunState>,
+    stopped_by: Option<String>,
+    ended: Option<String>,
+    status: Option<i32>,
+    policy: Option<String>,
+    generation: Option<u64>,
+    write_hosts: Option<BTreeSet<WriteHost>>,
+    bundles: Option<BTreeSet<String>>,
+    revoked: Option<BTreeSet<String>>,
+    live_grants: Option<Vec<String>>,
+    untrusted_content_from: Option<String>,
+    /// The last `posture` line, as it is stored.
+    signals: Option<Map<String, Value>>,
+}
+
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Decision {
+pub(crate) struct DecisionRow {
     pub outcome: Outcome,
     pub target: String,
     /// The refusal's reason, or the rule that allowed it.
@@ -59,72 +85,105 @@ impl Outcome {
 impl RecordSummary {
     /// Reads the first `bytes` of a record.
     pub fn read(record: &Path, bytes: u64) -> io::Result<Self> {
-        let mut contents = Self::default();
-        each_line(record, bytes, |line, facts| {
-            contents.add(&facts.kind, serde_json::from_slice(line).unwrap_or_default());
+        let mut summary = Self::default();
+        each_line(record, bytes, |stored| {
+            stored.parse().into_iter().for_each(|line| summary.add(line, stored));
             Ok(())
         })?;
-        Ok(contents)
+        Ok(summary)
     }
 
-    fn add(&mut self, kind: &str, mut line: Value) {
-        self.totals.add(kind, &line);
-        if line["verdict"].is_string() {
-            self.count(&line);
+    fn add(&mut self, line: ParsedLine, stored: &Line) {
+        line.event.add_to(&mut self.totals, line.count);
+        if let Some(ruling) = line.event.ruling() {
+            self.count(&ruling, &line);
         }
-        let (worked, is_own) = (line["error"].is_null(), line["child"].is_null());
-        match kind {
-            "request" => self.found(Evidence::Requests, true),
-            "tool" => self.found(Evidence::Tools, true),
-            "checkpoint" => self.found(Evidence::Seal, line["seal"] == true),
-            "run.start" => self.found(Evidence::Controls, line["planned"] == line["achieved"]),
-            "anchor" => self.found(Evidence::Anchor, worked),
-            "delivery" if line["what"] == "telemetry" => self.found(Evidence::Telemetry, worked),
-            "posture" => self.found(Evidence::Posture, true),
-            _ if is_plan(kind) => self.found(Evidence::Plans, true),
-            _ => {}
+        self.note_evidence(&line);
+        if line.child.is_none() {
+            self.update_posture(&line, stored);
         }
-        // The other steps leave the command alive.
-        let ends_the_run = matches!(line["step"].as_str(), Some("ask" | "kill"));
-        if is_own && kind == "kill" && ends_the_run && line["outcome"] == "done" {
-            self.last.entry(kind.into()).or_insert_with(|| line.clone());
-        }
-        if is_own && ["policy", "grants", "halt", "untrusted", "posture"].contains(&kind) {
-            self.last.insert(kind.into(), line.clone());
-        }
-        match kind {
-            "run.start" => self.start = line,
-            "run.end" => self.end = line,
-            "policy" => {
-                let wanted = line["document"]["record"]["require"].as_array().into_iter().flatten();
+        match line.event {
+            Event::RunStart(start) => self.first = Some(FirstLine { run: line.run, time: line.time, start }),
+            Event::RunEnd(end) => self.end = Some((line.time, end)),
+            Event::Policy { document, write_hosts, .. } => {
+                let wanted = document["record"]["require"].as_array().into_iter().flatten();
                 self.required.extend(wanted.filter_map(|word| Evidence::deserialize(word).ok()));
-                line["document"].take();
-                self.generations.extend((self.generations.len() < MAX_REMARKS).then_some(line));
+                let write_hosts = write_hosts.into_iter().map(|writable| writable.host).collect();
+                let generation = Generation { time: line.time, child: line.child, write_hosts };
+                self.generations.extend((self.generations.len() < MAX_REMARKS).then_some(generation));
             }
-            "anchor" | "delivery" if worked => {}
-            "trigger" | "kill" | "limit" | "posture" | "approval" | "tool.changed" | "finding" | "halt" | "notice"
-            | "file" | "gap" | "anchor" | "delivery" => {
-                self.remarks.extend((self.remarks.len() < MAX_REMARKS).then_some(line))
-            }
+            Event::Anchor(ref delivery) | Event::Delivery(ref delivery) if delivery.error.is_none() => {}
+            Event::Trigger { .. }
+            | Event::Kill { .. }
+            | Event::Limit { .. }
+            | Event::Posture { .. }
+            | Event::Approval(_)
+            | Event::ToolChanged { .. }
+            | Event::Finding { .. }
+            | Event::Halt { .. }
+            | Event::Notice { .. }
+            | Event::File { .. }
+            | Event::Gap { .. }
+            | Event::Anchor(_)
+            | Event::Delivery(_) => self.remarks.extend((self.remarks.len() < MAX_REMARKS).then_some(line)),
             _ => {}
         }
     }
 
-    /// The last word counts: a witness that failed in the end does not hold the whole record.
+    fn note_evidence(&mut self, line: &ParsedLine) {
+        match &line.event {
+            Event::Request { .. } => self.found(Evidence::Requests, true),
+            Event::Tool { .. } => self.found(Evidence::Tools, true),
+            Event::Checkpoint { seal } => self.found(Evidence::Seal, *seal),
+            Event::RunStart(start) => self.found(Evidence::Controls, start.planned == start.achieved),
+            Event::Anchor(delivery) => self.found(Evidence::Anchor, delivery.error.is_none()),
+            Event::Delivery(delivery) if delivery.what == "telemetry" => {
+                self.found(Evidence::Telemetry, delivery.error.is_none())
+            }
+            // The archive holds these lines as they are stored, so their fields do not matter.
+            _ if line.kind == "posture" => self.found(Evidence::Posture, true),
+            _ if is_plan(&line.kind) => self.found(Evidence::Plans, true),
+            _ => {}
+        }
+    }
+
+    fn update_posture(&mut self, line: &ParsedLine, stored: &Line) {
+        let posture = &mut self.posture;
+        match &line.event {
+            // The other steps leave the command alive.
+            Event::Kill { cause, step, outcome: StepOutcome::Done, .. } if step == "ask" || step == "kill" => {
+                posture.stopped_by.get_or_insert_with(|| cause.clone());
+            }
+            Event::Policy { policy, generation, write_hosts, .. } => {
+                (posture.policy, posture.generation) = (Some(policy.clone()), Some(*generation));
+                posture.write_hosts = Some(write_hosts.clone());
+            }
+            Event::Grants { bundles, revoked, live, .. } => {
+                (posture.bundles, posture.revoked) = (Some(bundles.clone()), Some(revoked.clone()));
+                posture.live_grants = Some(live.clone());
+            }
+            Event::Halt { halted, .. } => self.is_halted = *halted,
+            Event::Untrusted { host, .. } => posture.untrusted_content_from = Some(host.clone()),
+            _ if line.kind == "posture" => posture.signals = Some(stored.fields()),
+            _ => {}
+        }
+    }
+
+    /// The last line decides: a witness that failed in the end does not hold the whole record.
     fn found(&mut self, evidence: Evidence, is_there: bool) {
         let _ = if is_there { self.present.insert(evidence) } else { self.present.remove(&evidence) };
     }
 
-    fn count(&mut self, line: &Value) {
-        let outcome = match line["verdict"].as_str() {
-            _ if line["enforced"] == false => Outcome::LetThrough,
-            Some("allow") => Outcome::Allowed,
-            Some("ask") => Outcome::Asked,
-            _ => Outcome::Refused,
+    fn count(&mut self, ruling: &Ruling<'_>, line: &ParsedLine) {
+        let outcome = match ruling.verdict {
+            _ if !ruling.enforced => Outcome::LetThrough,
+            Verdict::Allow => Outcome::Allowed,
+            Verdict::Ask => Outcome::Asked,
+            Verdict::Deny => Outcome::Refused,
         };
-        let grounds = plain(["reason", "rule", "detail"].iter().find_map(|key| line.get(key)).unwrap_or(&Value::Null));
-        let decision = Decision { outcome, target: shortened(&target_of(line)), grounds: shortened(&grounds) };
-        let (count, add) = (line["count"].as_u64().unwrap_or(1), |sum: &mut u64, more| *sum = sum.saturating_add(more));
+        let grounds = ruling.reason.map(|reason| reason.word()).or(ruling.rule).or(ruling.detail).unwrap_or_default();
+        let decision = DecisionRow { outcome, target: shortened(&line.event.target()), grounds: shortened(grounds) };
+        let (count, add) = (line.count, |sum: &mut u64, more| *sum = sum.saturating_add(more));
         add(self.outcomes.entry(outcome).or_default(), count);
         // Refusals have room of their own, so that a busy run's allowed requests do not crowd them out.
         let room = if outcome == Outcome::Allowed { MAX_TARGETS / 2 } else { MAX_TARGETS };
@@ -134,36 +193,27 @@ impl RecordSummary {
         self.found(Evidence::Verdicts, true);
     }
 
-    /// What any of the run's policies required.
-    pub(crate) fn required(&self) -> &BTreeSet<Evidence> {
-        &self.required
+    pub(crate) fn start(&self) -> Option<&RunStart> {
+        self.first.as_ref().map(|first| &first.start)
+    }
+
+    /// The run's name, or else its id.
+    pub(crate) fn title(&self) -> &str {
+        self.first.as_ref().map_or("", |first| first.start.name.as_ref().unwrap_or(&first.run))
     }
 
     pub fn missing(&self) -> Vec<Evidence> {
         self.required.difference(&self.present).copied().collect()
     }
 
-    /// How the run stood at its last line.
-    pub(crate) fn posture(&self) -> Value {
-        let last = |kind: &str| self.last.get(kind).unwrap_or(&Value::Null);
-        json!({
-            "state": if last("halt")["halted"] == true { Some("halted") } else { self.start["state"].as_str() },
-            "stopped_by": last("kill")["cause"],
-            "ended": self.end["time"],
-            "status": self.end["status"],
-            "policy": last("policy")["policy"],
-            "generation": last("policy")["generation"],
-            "write_hosts": last("policy")["write_hosts"],
-            "bundles": last("grants")["bundles"],
-            "revoked": last("grants")["revoked"],
-            "live_grants": last("grants")["live"],
-            "untrusted_content_from": last("untrusted")["host"],
-            "signals": last("posture"),
-        })
+    pub(crate) fn posture(&self) -> Posture {
+        let state = if self.is_halted { Some(RunState::Halted) } else { self.start().map(|start| start.state) };
+        let (ended, status) = self.end.as_ref().map(|(time, end)| (time.clone(), end.status)).unzip();
+        Posture { state, ended, status, ..self.posture.clone() }
     }
 
     /// The most frequent first.
-    pub(crate) fn decisions_with(&self, outcome: Outcome) -> Vec<(&Decision, u64)> {
+    pub(crate) fn decisions_with(&self, outcome: Outcome) -> Vec<(&DecisionRow, u64)> {
         let with = self.decisions.iter().filter(|(decision, _)| decision.outcome == outcome);
         let mut found = Vec::from_iter(with.map(|(decision, count)| (decision, *count)));
         found.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
@@ -172,13 +222,13 @@ impl RecordSummary {
 
     /// One sentence on how the run ended and what it was let do.
     pub(crate) fn headline(&self) -> String {
-        let ending = match (self.end["status"].as_i64(), self.end["signal"].as_i64()) {
-            (_, Some(signal)) => format!("The command was ended by signal {signal}."),
-            (Some(status), _) => format!("The command ended with status {status}."),
-            _ => "The record has no end: the run was still going, or its supervisor died.".into(),
+        let ending = match &self.end {
+            Some((_, RunEnd { signal: Some(signal), .. })) => format!("The command was ended by signal {signal}."),
+            Some((_, RunEnd { status, .. })) => format!("The command ended with status {status}."),
+            None => "The record has no end: the run was still going, or its supervisor died.".into(),
         };
         let ending =
-            if self.last.contains_key("kill") { format!("doorward stopped the run. {ending}") } else { ending };
+            if self.posture.stopped_by.is_some() { format!("doorward stopped the run. {ending}") } else { ending };
         let counts =
             Vec::from_iter(self.outcomes.iter().rev().map(|(outcome, count)| format!("{count} {}", outcome.words())));
         match counts.is_empty() {
@@ -192,12 +242,11 @@ impl RecordSummary {
         const MAX_ROWS: usize = 25;
         // Within a code span nothing is markup, but a bar still ends a cell.
         let code = |text: &str| format!("` {} `", shortened(&inert(text)).replace('`', "'").replace('|', "¦"));
-        let text = |key: &str| code(&plain(&self.start[key]));
         let mut page = format!(
             "\n### doorward run {}\n\n{} ran in the state {}. {}\n\n",
-            text(if self.start["name"].is_string() { "name" } else { "run" }),
-            text("command"),
-            text("state"),
+            code(self.title()),
+            code(&self.start().map(|start| start.command.join(" ")).unwrap_or_default()),
+            code(self.start().map_or("", |start| start.state.word())),
             self.headline()
         );
         if !self.outcomes.is_empty() {
@@ -205,13 +254,14 @@ impl RecordSummary {
         }
         for (&outcome, &total) in &self.outcomes {
             let (words, mut rest) = (outcome.words(), total);
-            for (Decision { target, grounds, .. }, count) in self.decisions_with(outcome).into_iter().take(MAX_ROWS) {
+            for (DecisionRow { target, grounds, .. }, count) in self.decisions_with(outcome).into_iter().take(MAX_ROWS)
+            {
                 page.push_str(&format!("| {words} | {} | {} | {count} |\n", code(target), code(grounds)));
                 rest = rest.saturating_sub(count);
             }
             page.extend((rest > 0).then(|| format!("| {words} | others | | {rest} |\n")));
         }
-        page.push_str(&format!("\n- Run {}\n", text("run")));
+        page.push_str(&format!("\n- Run {}\n", code(self.first.as_ref().map_or("", |first| &first.run))));
         page.extend(notes.iter().map(|note| format!("- {}\n", code(note))));
         page
     }

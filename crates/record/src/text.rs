@@ -16,9 +16,9 @@ pub fn plain(value: &Value) -> String {
 
 /// The fields of a line that say something, but for what every line has and what only a verifier reads.
 pub fn own_fields(line: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    const PLUMBING: [&str; 7] = ["seq", "time", "run", "kind", "prev", "child", "signature"];
+    const COMMON: [&str; 7] = ["seq", "time", "run", "kind", "prev", "child", "signature"];
     let fields = line.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
-    fields.filter(|(key, value)| !PLUMBING.contains(key) && !plain(value).is_empty())
+    fields.filter(|(key, value)| !COMMON.contains(key) && !plain(value).is_empty())
 }
 
 /// `text` with its control characters, and those that reorder text, written out.
@@ -34,21 +34,6 @@ pub fn inert(text: &str) -> String {
 pub fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// What a decision's line is about, such as `GET example.com:443/path`.
-pub fn target_of(line: &Value) -> String {
-    let text = |key: &str| plain(&line[key]);
-    let target = match (text("host"), text("tool")) {
-        (host, _) if host.contains(':') => format!("{} [{host}]:{}{}", text("method"), text("port"), text("path")),
-        (host, _) if !host.is_empty() => format!("{} {host}:{}{}", text("method"), text("port"), text("path")),
-        (_, tool) if !tool.is_empty() && line["server"].is_string() => format!("{}/{tool}", text("server")),
-        // A question's tool has its server before it already.
-        (_, tool) if !tool.is_empty() => tool,
-        _ if line["server"].is_string() => text("server"),
-        _ => text("command"),
-    };
-    target.trim_start().to_owned()
 }
 
 pub(crate) fn shortened(text: &str) -> String {

@@ -1,12 +1,6 @@
 //! A record's traffic in sum.
 
-use std::io;
-use std::path::Path;
-
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use serde_json::Value;
-
-use crate::reader::each_line;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(default)]
@@ -19,38 +13,6 @@ pub struct Totals {
     pub received: u64,
     /// How many have none, so that their bytes are unknown.
     pub unclosed: u64,
-}
-
-impl Totals {
-    /// Of the first `bytes` of a record.
-    pub(crate) fn read(record: &Path, bytes: u64) -> io::Result<Self> {
-        let mut totals = Self::default();
-        each_line(record, bytes, |line, facts| {
-            totals.add(&facts.kind, &serde_json::from_slice(line).unwrap_or_default());
-            Ok(())
-        })?;
-        Ok(totals)
-    }
-
-    pub(crate) fn add(&mut self, kind: &str, line: &Value) {
-        let add = |sum: &mut u64, key: &str, or: u64| *sum = sum.saturating_add(line[key].as_u64().unwrap_or(or));
-        match kind {
-            "close" => {
-                add(&mut self.sent, "sent", 0);
-                add(&mut self.received, "received", 0);
-                self.unclosed = self.unclosed.saturating_sub(1);
-            }
-            "connect" | "request" if line["reason"].is_string() && line["enforced"] == true => {
-                add(&mut self.refusals, "count", 1)
-            }
-            "request" => self.requests += 1,
-            "connect" => {
-                self.connections += 1;
-                self.unclosed += u64::from(line["of"].is_null());
-            }
-            _ => {}
-        }
-    }
 }
 
 impl Serialize for Totals {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::chain::{Chain, Link};
 use crate::flood::Floods;
-use crate::{Event, Key};
+use crate::{Event, Key, Totals};
 
 pub struct Writer {
     chain: Chain,
@@ -22,7 +22,7 @@ pub struct Writer {
     floods: Floods,
     /// How many lines could not be written since the last that could, and why.
     gap: Option<(u64, String)>,
-    unclosed: u64,
+    totals: Totals,
 }
 
 /// The proof that a line is in the record. Only [`Writer::append`] makes one, and whatever lets an action go ahead
@@ -49,8 +49,8 @@ impl Writer {
     }
 
     pub(crate) fn continuing(chain: Chain, run: String, key: Arc<Key>, sync: bool) -> Self {
-        let (checkpoint, floods) = Default::default();
-        Self { chain, run, key, sync, signed: 0, checkpoint, floods, gap: None, unclosed: 0 }
+        let (checkpoint, floods, totals) = Default::default();
+        Self { chain, run, key, sync, signed: 0, checkpoint, floods, gap: None, totals }
     }
 
     pub fn run(&self) -> &str {
@@ -61,9 +61,9 @@ impl Writer {
         self.chain.seq
     }
 
-    /// How many connections were let through, and have no `close` line yet.
-    pub fn unclosed(&self) -> u64 {
-        self.unclosed
+    /// Of all that was written or counted so far.
+    pub fn totals(&self) -> Totals {
+        self.totals
     }
 
     pub(crate) fn head(&self) -> Link {
@@ -84,30 +84,25 @@ impl Writer {
             fields.to_string()
         });
         if let Some(seq) = refusal.as_ref().and_then(|kind| self.floods.count(kind)) {
+            event.add_to(&mut self.totals, 1);
             return Ok(Recorded(seq));
         }
-        let written = self.own_up().and_then(|()| match child {
+        let written = self.write_gap().and_then(|()| match child {
             Some(child) => self.chain.append(&self.run, &OfChild { child, event }, None, self.sync),
             None => self.chain.append(&self.run, event, None, self.sync),
         });
-        match (&written, refusal) {
-            (Ok(seq), Some(kind)) => self.floods.note_written(kind, *seq),
-            (Ok(_), None) => match event {
-                Event::Connect { decided, .. }
-                    if decided.of.is_none() && (decided.reason.is_none() || !decided.enforced) =>
-                {
-                    self.unclosed += 1
-                }
-                Event::Close { .. } => self.unclosed = self.unclosed.saturating_sub(1),
-                _ => {}
-            },
-            (Err(error), _) => self.gap.get_or_insert_with(|| (0, error.to_string())).0 += 1,
+        match &written {
+            Ok(seq) => {
+                event.add_to(&mut self.totals, 1);
+                refusal.into_iter().for_each(|kind| self.floods.note_written(kind, *seq));
+            }
+            Err(error) => self.gap.get_or_insert_with(|| (0, error.to_string())).0 += 1,
         }
         written.or_else(|error| sabotage::breaks("I6").then_some(0).ok_or(error)).map(Recorded)
     }
 
     /// Says in the record that lines are missing from it, before any other line follows.
-    fn own_up(&mut self) -> io::Result<()> {
+    fn write_gap(&mut self) -> io::Result<()> {
         if let Some((lines, error)) = &self.gap {
             self.chain.append(&self.run, &Event::Gap { lines: *lines, error: error.clone() }, None, self.sync)?;
             self.gap = None;

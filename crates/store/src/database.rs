@@ -11,7 +11,7 @@ use postgres::types::{ToSql, Type};
 use rusqlite::ErrorCode;
 use rusqlite::types::ValueRef;
 
-pub const ROWS_AT_ONCE: usize = 256;
+pub(crate) const ROWS_AT_ONCE: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
@@ -97,19 +97,29 @@ pub struct Server {
     pub authority: Option<String>,
 }
 
+/// It never quotes the URL, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub enum UrlError {
+    #[error("it does not begin with `postgresql://`")]
+    Scheme,
+    #[error("it does not read as one, or has an option that the driver does not know")]
+    Syntax,
+    #[error("its `sslmode` is none of `verify-full`, `require`, `prefer` and `disable`")]
+    SslMode,
+}
+
 impl Server {
-    /// The error never quotes the URL, which may hold a password.
-    pub fn parse(url: &str) -> Result<Self, String> {
+    pub fn parse(url: &str) -> Result<Self, UrlError> {
         let (place, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         if !["postgres://", "postgresql://"].iter().any(|scheme| place.starts_with(scheme)) {
-            return Err("it does not begin with `postgresql://`".into());
+            return Err(UrlError::Scheme);
         }
         // The driver knows neither of these as libpq does.
         let (tls, others): (Vec<_>, Vec<_>) =
             query.split('&').partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
         let given = |key: &str| tls.iter().rev().find_map(|pair| pair.strip_prefix(key));
-        let mut config: postgres::Config = (format!("{place}?{}", others.join("&")).parse())
-            .map_err(|_| "it does not read as one, or has an option that the driver does not know")?;
+        let mut config: postgres::Config =
+            (format!("{place}?{}", others.join("&")).parse()).map_err(|_| UrlError::Syntax)?;
         let is_local = |host: &Host| match host {
             Host::Tcp(name) => policy::Host::parse(name).is_ok_and(|host| host.is_loopback()),
             Host::Unix(_) => true,
@@ -121,7 +131,7 @@ impl Server {
             None | Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
             Some("prefer") => SslMode::Prefer,
             Some("disable") => SslMode::Disable,
-            Some(_) => return Err("its `sslmode` is none of `verify-full`, `require`, `prefer` and `disable`".into()),
+            Some(_) => return Err(UrlError::SslMode),
         });
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(Duration::from_secs(10));

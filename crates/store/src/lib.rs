@@ -5,4 +5,4 @@
 mod database;
 pub mod index;
 
-pub use database::{Cell, Database, DatabaseError, ROWS_AT_ONCE, Server, WhenLocked};
+pub use database::{Cell, Database, DatabaseError, Server, UrlError, WhenLocked};

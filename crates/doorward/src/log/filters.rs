@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use anyhow::Context;
 use policy::{Host, Name, Reason, UserError};
 use store::index::Filter;
 
@@ -68,7 +69,7 @@ fn parse_reason(text: &str) -> Result<String, UserError> {
     if words.contains(&text) { Ok(text.into()) } else { Err(UserError::unknown("reason", text, &words)) }
 }
 
-fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
+fn parse_time(text: &str) -> anyhow::Result<SystemTime> {
     let text = text.trim();
     if let Ok(ago) = humantime::parse_duration(text.trim_end_matches(" ago")) {
         return Ok(SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH));
@@ -77,5 +78,5 @@ fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
     // The library reads past an offset after a fraction, so only digits may follow the seconds.
     let is_utc = text.trim_end_matches("+00:00").get(19..).is_none_or(|rest| !rest.contains(['+', '-']));
     (["", ":00", "T00:00:00"].into_iter().find_map(at).filter(|_| is_utc))
-        .ok_or("write how long ago (90m, 7d), a day (2026-01-31) or a time in UTC (2026-01-31T08:00:00Z)")
+        .context("write how long ago (90m, 7d), a day (2026-01-31) or a time in UTC (2026-01-31T08:00:00Z)")
 }

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use config::Places;
-use filters::Filters;
-use printer::{Format, Printer};
 use record::{Entry, Reader, Run, Runs};
 use store::index::Filter;
 
+use self::filters::Filters;
+use self::printer::{Format, Printer};
 use crate::database::DatabaseFlag;
 use crate::output::{print, say};
 
@@ -76,10 +76,12 @@ pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             let mut printer = Printer::new(format, false)?;
             for chain in runs.chains_of(&run)? {
                 show(&chain, arguments.follow, &mut printer)?;
-                tell_late_failures(&runs, &chain);
+                report_late_failures(&runs, &chain);
             }
         }
-        None => search::search(arguments, &state, filter, format)?,
+        None => {
+            search::search(&arguments.database, arguments.run.as_deref(), arguments.follow, &state, filter, format)?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -103,7 +105,7 @@ fn show(run: &Run, follow: bool, printer: &mut Printer) -> anyhow::Result<()> {
 }
 
 /// What failed after the seal is in the ledger. If that cannot be read, `verify` says so.
-fn tell_late_failures(runs: &Runs, run: &Run) {
+fn report_late_failures(runs: &Runs, run: &Run) {
     let (listing, _) = runs.listing(|signed| signed.run == run.id).unwrap_or_default();
     for signed in listing.about(&run.id) {
         if let Entry::Delivery(delivery @ record::Delivery { error: Some(_), .. }) = &signed.entry {

@@ -2,8 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use policy::Verdict;
-use record::{Delivery, own_fields, target_of};
+use record::{Event, own_fields};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -107,40 +106,35 @@ fn about(line: &Value, bytes: &[u8]) -> String {
     let with = |label: &str, key: &str| {
         Some(text(key)).filter(|value| !value.is_empty()).map(|value| format!("  {label}{value}")).unwrap_or_default()
     };
-    let about = match (text("kind").as_str(), Verdict::deserialize(&line["verdict"])) {
-        (_, Ok(verdict)) => {
+    let event = Event::deserialize(line).unwrap_or(Event::Unknown);
+    let about = match (&event, event.ruling()) {
+        (_, Some(ruling)) => {
             let why =
                 [("", "reason"), ("", "detail"), ("rule ", "rule"), ("at ", "address"), ("credential ", "credential")];
             format!(
                 "{} {}{}{}{}",
-                painted(verdict, format_args!("{verdict:<5}")),
-                inert(&target_of(line)),
+                painted(ruling.verdict, format_args!("{:<5}", ruling.verdict)),
+                inert(&event.target()),
                 why.map(|(label, key)| with(label, key)).concat(),
                 times(line["count"].as_u64().unwrap_or(1)),
-                if line["enforced"] == false { "  (let through: dry run)" } else { "" }
+                if ruling.enforced { "" } else { "  (let through: dry run)" }
             )
         }
-        ("run.start", _) => {
-            format!(
-                "{}  run {}{}  rung {}  {}",
-                text("command"),
-                text("run"),
-                with("name ", "name"),
-                text("rung"),
-                text("state")
-            )
+        (Event::RunStart(start), _) => {
+            let (command, run, name) = (inert(&start.command.join(" ")), text("run"), with("name ", "name"));
+            format!("{command}  run {run}{name}  rung {}  {}", inert(&start.rung), start.state.word())
         }
-        ("policy", _) => format!("generation {}  {}  {}", text("generation"), text("reason"), text("policy")),
-        ("close", _) => {
-            format!("of {}  sent {}  received {}{}", text("of"), text("sent"), text("received"), with("", "error"))
+        (Event::Policy { generation, reason, policy, .. }, _) => {
+            inert(&format!("generation {generation}  {reason}  {policy}"))
         }
-        ("checkpoint", _) => {
-            format!("{} by {:.16}…", if line["seal"] == true { "sealed" } else { "signed" }, text("key"))
+        (Event::Close { of, sent, received, .. }, _) => {
+            format!("of {of}  sent {sent}  received {received}{}", with("", "error"))
         }
-        ("anchor" | "delivery", _) => {
-            Delivery::deserialize(line).map_or_else(|_| fields(line, |_| true), |it| inert(&it.to_string()))
+        (Event::Checkpoint { seal }, _) => {
+            format!("{} by {:.16}…", if *seal { "sealed" } else { "signed" }, text("key"))
         }
-        ("", _) => format!("not a line of a record: {}", inert(&String::from_utf8_lossy(bytes))),
+        (Event::Anchor(delivery) | Event::Delivery(delivery), _) => inert(&delivery.to_string()),
+        _ if text("kind").is_empty() => format!("not a line of a record: {}", inert(&String::from_utf8_lossy(bytes))),
         _ => fields(line, |_| true),
     };
     about + &with("child ", "child")

@@ -52,7 +52,7 @@ pub(super) fn prune(arguments: &Arguments, state: &Path) -> anyhow::Result<ExitC
             bail!("run {} is live\n    hint: prune it once it has ended", run.id);
         }
         if run.may_go_on && !arguments.force {
-            bail!(going_on(run));
+            bail!(may_go_on_message(run));
         }
         if chosen.iter().all(|known| known.id != run.id) {
             chosen.push(run);
@@ -63,7 +63,7 @@ pub(super) fn prune(arguments: &Arguments, state: &Path) -> anyhow::Result<ExitC
     let (verb, mut count) = (if arguments.dry_run { "would prune" } else { "pruned" }, 0);
     for run in chosen {
         if run.may_go_on && !is_by_name {
-            say(going_on(run));
+            say(may_go_on_message(run));
             continue;
         }
         let states = pruner.states_of(run, &Verifier::default());
@@ -96,7 +96,7 @@ pub(super) fn prune(arguments: &Arguments, state: &Path) -> anyhow::Result<ExitC
     Ok(ExitCode::SUCCESS)
 }
 
-fn going_on(Candidate { id, .. }: &Candidate) -> String {
+fn may_go_on_message(Candidate { id, .. }: &Candidate) -> String {
     format!(
         "run {id} is a daemon's and may go on, so it stays\n    \
          hint: end it there first; if that daemon is gone for good, `doorward log prune --force {id}`"

@@ -7,13 +7,19 @@ use anyhow::Context;
 use record::{FindError, Run, Runs};
 use store::index::{Filter, Index, Progress};
 
-use super::Arguments;
 use super::printer::{Format, Printer};
-use crate::database::open_for_search;
+use crate::database::{DatabaseFlag, open_for_search};
 use crate::output::say;
 
-pub(super) fn search(arguments: &Arguments, state: &Path, filter: Filter, format: Format) -> anyhow::Result<()> {
-    let (runs, database, wanted) = (Runs::new(state), &arguments.database, arguments.run.as_deref());
+pub(super) fn search(
+    database: &DatabaseFlag,
+    wanted: Option<&str>,
+    follow: bool,
+    state: &Path,
+    filter: Filter,
+    format: Format,
+) -> anyhow::Result<()> {
+    let runs = Runs::new(state);
     // With only the variable set, a run that is wholly here is read from its file, as it is without a filter.
     let local = wanted.filter(|_| database.is_server() && !database.is_given()).and_then(|it| runs.find(it).ok());
     let local = local.filter(|run| run.part_of().is_none());
@@ -32,9 +38,9 @@ pub(super) fn search(arguments: &Arguments, state: &Path, filter: Filter, format
         ));
     }
     // Made before the first search, so that no line falls between the two.
-    let mut continuation = (arguments.follow && !is_server).then(|| index.continuation()).transpose()?;
+    let mut continuation = (follow && !is_server).then(|| index.continuation()).transpose()?;
     let (mut printer, mut progress) = (Printer::new(format, filter.runs.is_empty())?, Progress::default());
-    let mut may_be_more = arguments.follow;
+    let mut may_be_more = follow;
     loop {
         index.search(&filter, &mut progress, |line| printer.line(line)).context("cannot search the index")?;
         printer.flush()?;

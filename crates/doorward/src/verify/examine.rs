@@ -66,7 +66,7 @@ pub(super) fn examine(
             )
         }
         Ok((Err(error), _)) => return Err(error.into()),
-        Err(problem) => return Err(problem.clone().into()),
+        Err(error) => return Err(error.clone().into()),
     }
     let unreadable = unreadable(target.as_ref());
     let (mut file, mut start) = (File::open(target).map_err(&unreadable)?, Vec::new());

@@ -1,7 +1,10 @@
 //! `doorward verify`
 
+mod arguments;
 mod examine;
 mod report;
+
+pub(crate) use arguments::Arguments;
 
 use std::fs::File;
 use std::io::BufReader;
@@ -10,40 +13,11 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use config::Places;
-use examine::examine;
 use indicatif::ProgressBar;
-use record::{Audit, FindError, Key, PublicKey, State, Verified, Verifier, Witness};
+use record::{Audit, FindError, Key, State, Verified, Verifier, Witness};
 
-use crate::database::DatabaseFlag;
+use self::examine::examine;
 use crate::output::{print, say, unreadable};
-
-#[derive(clap::Args)]
-#[command(after_help = "Exit status: 0 intact and sealed, 1 broken, 3 intact but never sealed.")]
-pub(crate) struct Arguments {
-    /// A run, an evidence archive or a record's file; without it, every run
-    #[arg(value_name = "RUN|FILE")]
-    target: Option<String>,
-    /// Accept only this public key; give it again for each further one
-    #[arg(long, value_name = "HEX")]
-    key: Vec<PublicKey>,
-    /// Hold the record against the checkpoints in a witness's log
-    #[arg(long, value_name = "FILE")]
-    witness: Vec<PathBuf>,
-    /// Verify the copies in the index, and not the files
-    #[arg(long)]
-    index: bool,
-    #[command(flatten)]
-    database: DatabaseFlag,
-    /// Print the findings as JSON
-    #[arg(long)]
-    json: bool,
-}
-
-impl Arguments {
-    fn is_about_the_index(&self) -> bool {
-        self.index || self.database.is_given()
-    }
-}
 
 pub(crate) fn verify(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let bar = ProgressBar::no_length();
@@ -64,7 +38,7 @@ pub(crate) fn verify(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     if arguments.json {
         print(report::as_json(&found, &verifier))?;
     } else {
-        report::tell(&found, &verifier, arguments)?;
+        report::print_findings(&found, &verifier, arguments)?;
     }
     Ok(match found.audit.state() {
         State::Broken => 1,

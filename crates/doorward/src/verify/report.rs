@@ -40,9 +40,9 @@ pub(super) fn as_json(found: &Examined, verifier: &Verifier) -> Value {
     })
 }
 
-pub(super) fn tell(found: &Examined, verifier: &Verifier, arguments: &Arguments) -> anyhow::Result<()> {
+pub(super) fn print_findings(found: &Examined, verifier: &Verifier, arguments: &Arguments) -> anyhow::Result<()> {
     let keys = signers(found);
-    tell_of_runs(&found.audit, arguments, keys.len() > 1)?;
+    print_runs(&found.audit, arguments, keys.len() > 1)?;
     if let Some(key) = found.sealed_by.filter(|_| keys.len() > 1) {
         print(format_args!("the archive was sealed by {key}"))?;
     }
@@ -52,7 +52,7 @@ pub(super) fn tell(found: &Examined, verifier: &Verifier, arguments: &Arguments)
     keys.iter().try_for_each(|key| print(format_args!("key {key} ({})", source(key, verifier).1)))
 }
 
-fn tell_of_runs(audit: &Audit, arguments: &Arguments, with_keys: bool) -> anyhow::Result<()> {
+fn print_runs(audit: &Audit, arguments: &Arguments, with_keys: bool) -> anyhow::Result<()> {
     let word = |state: State| match state {
         State::Broken => painted(Verdict::Deny, state),
         State::Unsealed => painted(Verdict::Ask, state),

@@ -1,6 +1,7 @@
 //! An archive's manifest: an in-toto statement in a DSSE envelope.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Seek, Write};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -8,6 +9,11 @@ use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
 use crate::{Key, PublicKey};
+
+pub(super) const MANIFEST: &str = "manifest.dsse.json";
+pub(super) const RECORD: &str = "record.jsonl";
+/// The folder of the further chains of a daemon's client.
+pub(super) const CHAINS: &str = "chains/";
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const STATEMENT: &str = "https://in-toto.io/Statement/v1";
@@ -66,6 +72,18 @@ pub(super) struct Predicate {
     pub missing: Vec<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ManifestError {
+    #[error("is not a DSSE envelope with one signature")]
+    NoEnvelope,
+    #[error("was changed: it is not written as doorward writes it")]
+    NotCanonical,
+    #[error("was changed: its signature does not hold")]
+    BadSignature,
+    #[error("is not a statement about evidence of format 1")]
+    UnknownStatement,
+}
+
 /// DSSE's pre-authentication encoding.
 fn signed_bytes(payload: &[u8]) -> Vec<u8> {
     [format!("DSSEv1 {} {PAYLOAD_TYPE} {} ", PAYLOAD_TYPE.len(), payload.len()).as_bytes(), payload].concat()
@@ -85,21 +103,20 @@ impl Statement {
     }
 
     /// The statement in an envelope, and the key whose signature of it holds.
-    pub(super) fn open(bytes: &[u8]) -> Result<(Self, PublicKey), &'static str> {
-        let envelope: Envelope =
-            serde_json::from_slice(bytes).map_err(|_| "is not a DSSE envelope with one signature")?;
+    pub(super) fn open(bytes: &[u8]) -> Result<(Self, PublicKey), ManifestError> {
+        let envelope: Envelope = serde_json::from_slice(bytes).map_err(|_| ManifestError::NoEnvelope)?;
         // No signature covers the envelope's own bytes, so they have only one spelling.
         if envelope.payload_type != PAYLOAD_TYPE || serde_json::to_vec(&envelope).ok().as_deref() != Some(bytes) {
-            return Err("was changed: it is not written as doorward writes it");
+            return Err(ManifestError::NotCanonical);
         }
         let [Signature { keyid, sig }] = envelope.signatures;
         let decoded = BASE64_STANDARD.decode(envelope.payload).ok().zip(BASE64_STANDARD.decode(sig).ok());
         let (payload, _) = decoded
             .filter(|(payload, signature)| keyid.has_signed(&signed_bytes(payload), signature))
-            .ok_or("was changed: its signature does not hold")?;
+            .ok_or(ManifestError::BadSignature)?;
         let statement = serde_json::from_slice::<Self>(&payload).ok();
         let known = statement.filter(|statement| statement.kind == STATEMENT && statement.predicate_type == PREDICATE);
-        Ok((known.ok_or("is not a statement about evidence of format 1")?, keyid))
+        Ok((known.ok_or(ManifestError::UnknownStatement)?, keyid))
     }
 }
 
@@ -132,4 +149,13 @@ impl<W: Write> Write for Measured<W> {
     fn flush(&mut self) -> io::Result<()> {
         self.inner.flush()
     }
+}
+
+/// The hex SHA-256 and the size of a whole file.
+pub fn measure(mut file: &File) -> io::Result<(String, u64)> {
+    let mut measured = Measured::new(io::sink());
+    file.rewind()?;
+    io::copy(&mut file, &mut measured)?;
+    let subject = measured.subject("");
+    Ok((subject.digest.sha256, subject.annotations.size))
 }

@@ -4,9 +4,9 @@ use policy::Reason;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::summary::{Decision, Outcome};
+use crate::summary::{DecisionRow, Outcome};
 use crate::text::shortened;
-use crate::{PublicKey, RecordSummary, Totals, Verified, inert, plain};
+use crate::{ApprovalEvent, Event, FirstLine, PublicKey, RecordSummary, RunState, Totals, Verified, inert};
 
 const MAX_ROWS: usize = 200;
 
@@ -39,13 +39,13 @@ impl Page {
 }
 
 pub(super) fn html(
-    contents: &RecordSummary,
+    summary: &RecordSummary,
     verified: &Verified,
     others: &[&Verified],
     key: &PublicKey,
     time: &str,
 ) -> String {
-    let title = format!("Evidence of the run {}", plain(contents.start.get("name").unwrap_or(&contents.start["run"])));
+    let title = format!("Evidence of the run {}", summary.title());
     let mut page = Page(format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
@@ -54,18 +54,18 @@ pub(super) fn html(
     ));
     page.element("title", "", &title);
     page.element("h1", "", &title);
-    page.element("p", "", &contents.headline());
-    findings(&mut page, contents, verified, others);
-    facts(&mut page, contents);
-    decisions(&mut page, contents);
-    setting(&mut page, contents);
+    page.element("p", "", &summary.headline());
+    findings(&mut page, summary, verified, others);
+    facts(&mut page, summary);
+    decisions(&mut page, summary);
+    policies_and_walls(&mut page, summary);
 
     let signer = verified.key.map(String::from).unwrap_or_default();
     let proof = [
         ("Lines", format!("{}, of which {} are signed", verified.lines, verified.signed)),
         ("Last line's hash", verified.head.clone()),
         ("Signed by", signer),
-        ("Archived", format!("{}, by {key}", when(&time.into()))),
+        ("Archived", format!("{}, by {key}", when(time))),
     ];
     page.table("The record", ["", ""], proof.map(|(name, value)| [name.into(), value]));
     let chains = others.iter().map(|chain| [chain.run.clone(), chain.lines.to_string(), chain.head.clone()]);
@@ -80,20 +80,20 @@ pub(super) fn html(
     page.0
 }
 
-fn when(time: &Value) -> String {
-    plain(time).get(..19).map(|time| format!("{} UTC", time.replace('T', " "))).unwrap_or_default()
+fn when(time: &str) -> String {
+    time.get(..19).map(|time| format!("{} UTC", time.replace('T', " "))).unwrap_or_default()
 }
 
-fn findings(page: &mut Page, contents: &RecordSummary, verified: &Verified, others: &[&Verified]) {
-    let (tone, state) = match contents.start["state"].as_str() {
-        Some("enforced") => ("good", "The policy was enforced."),
-        Some("dry-run") => ("warn", "This was a dry run: what no rule names was let through."),
-        Some("degraded") => ("warn", "The run was degraded: its walls were weaker than planned."),
-        Some("manifest") => ("good", "No command ran. This archive is for its manifest, in protection.md."),
+fn findings(page: &mut Page, summary: &RecordSummary, verified: &Verified, others: &[&Verified]) {
+    let (tone, state) = match summary.start().map(|start| start.state) {
+        Some(RunState::Enforced) => ("good", "The policy was enforced."),
+        Some(RunState::DryRun) => ("warn", "This was a dry run: what no rule names was let through."),
+        Some(RunState::Degraded) => ("warn", "The run was degraded: its walls were weaker than planned."),
+        Some(RunState::Manifest) => ("good", "No command ran. This archive is for its manifest, in protection.md."),
         _ => ("bad", "The run was not confined, so it may have done things that the record does not show."),
     };
     page.element("p", tone, state);
-    if contents.start["rung"] == "external" {
+    if summary.start().is_some_and(|start| start.rung == "external") {
         page.element(
             "p",
             "warn",
@@ -104,25 +104,24 @@ fn findings(page: &mut Page, contents: &RecordSummary, verified: &Verified, othe
         true => page.element("p", "good", "The record was sealed at the end of the run, and was intact when archived."),
         false => page.element("p", "warn", "The record was never sealed, so its end may be missing."),
     }
-    let (missing, words) = (contents.missing(), |all: Vec<String>| all.join(", "));
+    let (missing, words) = (summary.missing(), |all: Vec<String>| all.join(", "));
     if !missing.is_empty() {
         let missing = words(missing.iter().map(ToString::to_string).collect());
         page.element("p", "bad", &format!("Required evidence is missing: {missing}."));
-    } else if !contents.required().is_empty() {
-        let required = words(contents.required().iter().map(ToString::to_string).collect());
+    } else if !summary.required.is_empty() {
+        let required = words(summary.required.iter().map(ToString::to_string).collect());
         page.element("p", "good", &format!("All required evidence is here: {required}."));
     }
-    if contents.remarks.iter().any(|line| line["kind"] == "finding") {
+    if summary.remarks.iter().any(|line| matches!(line.event, Event::Finding { .. })) {
         page.element("p", "bad", "A secret was found in something that the run sent. See the notable events.");
     }
     verified.failures.iter().for_each(|failure| page.element("p", "warn", &format!("After the seal, {failure}.")));
 }
 
-fn facts(page: &mut Page, contents: &RecordSummary) {
-    let (start, end) = (&contents.start, &contents.end);
-    let labels =
-        start["labels"].as_object().into_iter().flatten().map(|(key, value)| format!("{key}={}", plain(value)));
-    let traffic = match contents.totals {
+fn facts(page: &mut Page, summary: &RecordSummary) {
+    let Some(FirstLine { run, time, start }) = &summary.first else { return };
+    let labels = start.labels.iter().map(|(key, value)| format!("{key}={value}"));
+    let traffic = match summary.totals {
         Totals { unclosed: 0, sent, received, .. } => format!("{sent} bytes sent, {received} received"),
         Totals { unclosed, sent, received, .. } => format!(
             "Unknown, since the record has no end for {unclosed} of its connections. \
@@ -130,13 +129,13 @@ fn facts(page: &mut Page, contents: &RecordSummary) {
         ),
     };
     let rows = [
-        ("Command", shortened(&plain(&start["command"]))),
-        ("Folder", plain(&start["folder"])),
+        ("Command", shortened(&start.command.join(" "))),
+        ("Folder", start.folder.clone().unwrap_or_default()),
         ("Labels", Vec::from_iter(labels).join(", ")),
-        ("Began", when(&start["time"])),
-        ("Ended", when(&end["time"])),
+        ("Began", when(time)),
+        ("Ended", summary.end.as_ref().map(|(time, _)| when(time)).unwrap_or_default()),
         ("Traffic", traffic),
-        ("Id", plain(&start["run"])),
+        ("Id", run.clone()),
     ];
     page.table(
         "The run",
@@ -145,11 +144,11 @@ fn facts(page: &mut Page, contents: &RecordSummary) {
     );
 }
 
-fn decisions(page: &mut Page, contents: &RecordSummary) {
-    for (&outcome, &total) in &contents.outcomes {
-        let shown = Vec::from_iter(contents.decisions_with(outcome).into_iter().take(MAX_ROWS));
+fn decisions(page: &mut Page, summary: &RecordSummary) {
+    for (&outcome, &total) in &summary.outcomes {
+        let shown = Vec::from_iter(summary.decisions_with(outcome).into_iter().take(MAX_ROWS));
         let rest = shown.iter().fold(total, |rest, (_, count)| rest.saturating_sub(*count));
-        let rows = shown.into_iter().map(|(Decision { target, grounds, .. }, count)| {
+        let rows = shown.into_iter().map(|(DecisionRow { target, grounds, .. }, count)| {
             let why = match Reason::deserialize(&Value::from(grounds.as_str())) {
                 Ok(reason) if outcome != Outcome::Allowed => format!("{} ({reason})", reason.meaning()),
                 _ if grounds.is_empty() => "no rule names it".into(),
@@ -160,68 +159,59 @@ fn decisions(page: &mut Page, contents: &RecordSummary) {
         let others = (rest > 0).then(|| ["others".into(), "see verdicts.jsonl".into(), rest.to_string()]);
         page.table(&format!("What was {}", outcome.words()), ["Target", "Why", "Times"], rows.chain(others));
     }
-    let remarks = contents.remarks.iter().map(|line| {
-        let text = |key: &str| plain(&line[key]);
-        let what = match text("kind").as_str() {
-            "finding" => format!("A secret ({}) in the {} was {}.", text("detector"), text("place"), text("action")),
-            "halt" if line["halted"] == true => format!("The run was halted: {}", text("cause")),
-            "halt" => "The halt was lifted.".into(),
-            "file" => format!("The protected path {}: {}", text("path"), text("event")),
-            "gap" => format!(
-                "{} lines could not be written, and what waited for them was refused: {}",
-                text("lines"),
-                text("error")
-            ),
-            "notice" => text("text"),
-            "tool.changed" => {
-                format!("Withheld, as new or changed: {} of the server {}.", text("what"), text("server"))
-            }
-            "trigger" => format!(
-                "The trigger {} fired{}: {}",
-                text("trigger"),
-                if line["armed"] == true { "" } else { ", unarmed" },
-                text("detail")
-            ),
-            "kill" => {
-                format!("The kill switch's step {} was {}, for {}.", text("step"), text("outcome"), text("cause"))
-                    .replace("was failed", "failed")
-            }
-            "limit" => format!("The limit on {}, {}, was reached.", text("limit"), text("value")),
-            "posture" => {
-                let signals = line["signals"].as_array().into_iter().flatten();
-                let signals =
-                    signals.map(|signal| format!("{} {}", plain(&signal["signal"]), plain(&signal["outcome"])));
-                format!("The machine's signals: {}.", Vec::from_iter(signals).join(", "))
-            }
-            "approval" => {
-                let by = line["by"].as_str().map(|by| format!(" by {by}")).unwrap_or_default();
-                let about =
-                    if line["event"] == "asked" { format!(" about {}", crate::target_of(line)) } else { String::new() };
-                format!("Question {} was {}{about}{by}.", text("id"), text("event"))
-            }
-            // An `anchor` or a `delivery`.
-            _ => format!("{} to {} failed: {}", text("what"), text("to"), text("error")),
-        };
-        [when(&line["time"]), shortened(&what)]
-    });
+    let remarks =
+        summary.remarks.iter().filter_map(|line| Some([when(&line.time), shortened(&describe(&line.event)?)]));
     page.table("Notable events", ["When", "What"], remarks);
 }
 
-fn setting(page: &mut Page, contents: &RecordSummary) {
-    let generations = contents.generations.iter().zip(1..).map(|(line, number)| {
-        let hosts = line["write_hosts"].as_array().into_iter().flatten().map(|host| plain(&host["host"]));
-        let hosts = Some(shortened(&Vec::from_iter(hosts).join(", "))).filter(|hosts| !hosts.is_empty());
-        let whose = line["child"].as_str().map(|child| format!(" (child run {child})")).unwrap_or_default();
-        [format!("policy-{number}.json{whose}"), when(&line["time"]), hosts.unwrap_or_else(|| "none".into())]
+/// A notable event in one sentence.
+fn describe(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::Finding { detector, place, action, .. } => format!("A secret ({detector}) in the {place} was {action}."),
+        Event::Halt { halted: true, cause } => format!("The run was halted: {}", cause.as_deref().unwrap_or_default()),
+        Event::Halt { .. } => "The halt was lifted.".into(),
+        Event::File { path, event, .. } => format!("The protected path {path}: {event}"),
+        Event::Gap { lines, error } => {
+            format!("{lines} lines could not be written, and what waited for them was refused: {error}")
+        }
+        Event::Notice { text } => text.clone(),
+        Event::ToolChanged { server, what, .. } => {
+            format!("Withheld, as new or changed: {what} of the server {server}.")
+        }
+        Event::Trigger { trigger, armed, detail } => {
+            format!("The trigger {trigger} fired{}: {detail}", if *armed { "" } else { ", unarmed" })
+        }
+        Event::Kill { cause, step, outcome, .. } => {
+            format!("The kill switch's step {step} was {}, for {cause}.", outcome.word())
+                .replace("was failed", "failed")
+        }
+        Event::Limit { limit, value, .. } => format!("The limit on {limit}, {value}, was reached."),
+        Event::Posture { signals } => {
+            let signals = signals.iter().map(|reading| format!("{} {}", reading.signal, reading.outcome));
+            format!("The machine's signals: {}.", Vec::from_iter(signals).join(", "))
+        }
+        Event::Approval(approval) => {
+            let by = approval.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+            let about = (approval.event == ApprovalEvent::Asked).then(|| format!(" about {}", event.target()));
+            format!("Question {} was {}{}{by}.", approval.id, approval.event.word(), about.unwrap_or_default())
+        }
+        Event::Anchor(delivery) | Event::Delivery(delivery) => delivery.to_string(),
+        _ => return None,
+    })
+}
+
+fn policies_and_walls(page: &mut Page, summary: &RecordSummary) {
+    let generations = summary.generations.iter().zip(1..).map(|(generation, number)| {
+        let hosts = Some(shortened(&generation.write_hosts.join(", "))).filter(|hosts| !hosts.is_empty());
+        let whose = generation.child.as_ref().map(|child| format!(" (child run {child})")).unwrap_or_default();
+        [format!("policy-{number}.json{whose}"), when(&generation.time), hosts.unwrap_or_else(|| "none".into())]
     });
     page.table("Policies", ["File", "In force from", "Hosts that could take uploads"], generations);
-    let controls = contents.start["planned"].as_object().into_iter().flatten().map(|(name, planned)| {
-        let achieved = &contents.start["achieved"][name];
-        [
-            name.clone(),
-            plain(planned),
-            if achieved == planned { "as planned".into() } else { format!("only {}", plain(achieved)) },
-        ]
+    let Some(start) = summary.start() else { return };
+    let controls = start.planned.iter().map(|(name, planned)| {
+        let achieved = start.achieved.get(name).map_or("", String::as_str);
+        let achieved = if achieved == planned { "as planned".into() } else { format!("only {achieved}") };
+        [name.clone(), planned.clone(), achieved]
     });
     page.table("Walls", ["Control", "Planned", "Achieved"], controls);
 }
@@ -229,16 +219,11 @@ fn setting(page: &mut Page, contents: &RecordSummary) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Event;
 
     #[test]
     fn a_changed_tool_is_told_as_one_and_not_as_a_failed_delivery() {
-        let mut contents = RecordSummary::default();
         let changed =
             Event::ToolChanged { server: "files".into(), what: "the instructions".into(), digest: "sha256:00".into() };
-        contents.remarks.push(serde_json::json!(changed));
-        let mut page = Page(String::new());
-        decisions(&mut page, &contents);
-        assert!(page.0.contains("Withheld, as new or changed: the instructions of the server files."), "{}", page.0);
+        assert_eq!(describe(&changed).unwrap(), "Withheld, as new or changed: the instructions of the server files.");
     }
 }

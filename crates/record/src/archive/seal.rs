@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipWriter};
 
-use super::manifest::{Measured, Predicate, Statement, Subject};
-use super::{Archive, CHAINS, MANIFEST, RECORD, report};
+use super::manifest::{CHAINS, MANIFEST, Measured, Predicate, RECORD, Statement, Subject, measure};
+use super::{Archive, report};
 use crate::protection::Manifest;
-use crate::reader::each_line;
+use crate::reader::{each_line, first_line};
 use crate::summary::is_plan;
-use crate::{Audit, Break, FindError, Key, LineKeys, RecordSummary, Run, Runs, Verified, Verifier};
+use crate::{Audit, Break, FindError, FirstLine, Key, LineKeys, RecordSummary, Run, Runs, Verified, Verifier};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SealError {
@@ -63,7 +63,7 @@ pub fn seal_chains(
     }
     let found = |chain: &Run| Some((chain.record(), audit.runs.iter().find(|verified| verified.run == chain.id)?));
     let mut chains = Vec::from_iter(chains.iter().filter_map(found));
-    // The chain that seals the run is the archive's record, and has the last word in its report.
+    // The chain that seals the run is the archive's record, and decides what its report says.
     chains.sort_by_key(|(_, verified)| (!verified.chains.is_empty(), verified.sealed && !verified.goes_on));
     // A run may have left a link there, to have something else written over.
     if output.symlink_metadata().is_ok_and(|there| !there.is_file()) {
@@ -76,7 +76,7 @@ pub fn seal_chains(
     if let Some(found) = archive.record.broken {
         return Err(SealError::Broken(found));
     }
-    let (sha256, _) = super::measure(draft.as_file())?;
+    let (sha256, _) = measure(draft.as_file())?;
     draft.as_file().sync_all()?;
     draft.persist(output).map_err(io::Error::from)?;
     Ok((archive, sha256))
@@ -120,10 +120,10 @@ fn write(
     joined.iter_mut().try_for_each(|joined| chains.iter().try_for_each(|chain| copy(chain, joined)))?;
     let record = joined.as_ref().map_or(&*last.0, tempfile::NamedTempFile::path);
     let bytes = chains.iter().map(|(_, verified)| verified.bytes).sum();
-    let (mut contents, time) = (RecordSummary::read(record, bytes)?, crate::now());
+    let (mut summary, time) = (RecordSummary::read(record, bytes)?, crate::now());
     // A run begins with its first chain.
-    if let Some(first) = others.first().and_then(|(record, _)| crate::reader::first_line(record)) {
-        contents.start = first.fields().into();
+    if let Some(first) = others.first().and_then(|(record, _)| first_line(record)) {
+        summary.first = FirstLine::of(&first.bytes);
     }
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Deflated)
@@ -131,44 +131,37 @@ fn write(
         .large_file(bytes > 1 << 31);
     let mut packer = Packer { zip: ZipWriter::new(BufWriter::new(file)), options, subjects: Vec::new() };
     let lines_with = |out: &mut dyn Write, wanted: fn(&LineKeys<'_>) -> bool| {
-        each_line(record, bytes, |line, facts| match wanted(facts) {
-            true => out.write_all(line).and_then(|()| out.write_all(b"\n")),
+        each_line(record, bytes, |line| match wanted(&LineKeys::of(&line.bytes)) {
+            true => out.write_all(&line.bytes).and_then(|()| out.write_all(b"\n")),
             false => Ok(()),
         })
     };
 
-    packer.add("report.html", |out| {
-        out.write_all(
-            report::html(
-                &contents,
-                verified,
-                &Vec::from_iter(others.iter().map(|(_, other)| *other)),
-                &key.public(),
-                &time,
-            )
-            .as_bytes(),
-        )
-    })?;
+    let other_chains = Vec::from_iter(others.iter().map(|(_, other)| *other));
+    let report = report::html(&summary, verified, &other_chains, &key.public(), &time);
+    packer.add("report.html", |out| out.write_all(report.as_bytes()))?;
     packer.add(RECORD, |out| copy(last, out))?;
     for chain @ (_, Verified { run, .. }) in others {
         packer.add(&format!("{CHAINS}{run}.jsonl"), |out| copy(chain, out))?;
     }
-    packer.add("verdicts.jsonl", |out| lines_with(out, |facts| facts.verdict.is_string()))?;
+    packer.add("verdicts.jsonl", |out| lines_with(out, |keys| keys.verdict.is_string()))?;
     let (mut generations, mut has_plans) = (0, false);
-    each_line(record, bytes, |line, facts| {
-        has_plans |= is_plan(&facts.kind);
-        if facts.kind != "policy" {
+    each_line(record, bytes, |line| {
+        let keys = LineKeys::of(&line.bytes);
+        has_plans |= is_plan(&keys.kind);
+        if keys.kind != "policy" {
             return Ok(());
         }
         generations += 1;
-        packer.add_json(&format!("policy-{generations}.json"), &serde_json::from_slice(line)?)
+        packer.add_json(&format!("policy-{generations}.json"), &serde_json::from_slice(&line.bytes)?)
     })?;
-    let start = &contents.start;
-    let controls = json!({ "rung": start["rung"], "planned": start["planned"], "achieved": start["achieved"] });
+    let start = summary.start();
+    let (planned, achieved) = start.map(|start| (&start.planned, &start.achieved)).unzip();
+    let controls = json!({ "rung": start.map(|start| &start.rung), "planned": planned, "achieved": achieved });
     packer.add_json("controls.json", &controls)?;
-    packer.add_json("posture.json", &contents.posture())?;
+    packer.add_json("posture.json", &json!(summary.posture()))?;
     if has_plans {
-        packer.add("plans.jsonl", |out| lines_with(out, |facts| is_plan(&facts.kind)))?;
+        packer.add("plans.jsonl", |out| lines_with(out, |keys| is_plan(&keys.kind)))?;
     }
     if let Some(protection) = protection {
         packer.add_json("protection.json", &json!(protection))?;
@@ -182,8 +175,8 @@ fn write(
         lines: verified.lines,
         head: verified.head.clone(),
         sealed: verified.sealed,
-        required: contents.required().iter().map(ToString::to_string).collect(),
-        missing: contents.missing().iter().map(ToString::to_string).collect(),
+        required: summary.required.iter().map(ToString::to_string).collect(),
+        missing: summary.missing().iter().map(ToString::to_string).collect(),
     };
     let manifest = Statement::new(std::mem::take(&mut packer.subjects), predicate).sign(key)?;
     packer.add(MANIFEST, |out| out.write_all(&manifest))?;

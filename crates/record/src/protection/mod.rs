@@ -3,9 +3,10 @@
 mod page;
 mod vocabulary;
 
+pub use vocabulary::{Area, Build, Claim, Invariant};
+
 use policy::{Reason, Verdict};
 use serde::{Deserialize, Serialize};
-pub use vocabulary::{Area, Build, Claim, Invariant};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {

@@ -2,15 +2,17 @@
 
 mod otlp;
 
+pub use otlp::{encode, rejected};
+
 use std::collections::HashMap;
 use std::time::SystemTime;
 
-pub use otlp::{encode, rejected};
 use ring::digest::{SHA256, digest};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 use crate::text::shortened;
-use crate::{Event, Line, plain, target_of};
+use crate::{Event, Line, ParsedLine};
 
 /// The record's fields under the names that OpenTelemetry's conventions give them.
 const CONVENTIONS: &[(&str, &str)] = &[
@@ -74,35 +76,38 @@ impl Trace {
 
     /// Takes the record's next line, and returns the span that it ends.
     pub fn add(&mut self, line: &Line) -> Option<Span> {
-        let line = Value::Object(line.fields());
-        let (seq, kind) = (line["seq"].as_u64()?, line["kind"].as_str()?);
-        let time = nanoseconds(humantime::parse_rfc3339(line["time"].as_str()?).ok()?);
-        if kind == "close" {
-            return Some(self.open.remove(&line["of"].as_u64()?)?.ended(time, &line));
-        }
-        let is_decision = line["verdict"].is_string();
-        let name = match kind {
-            "run.start" => "doorward run".into(),
+        let ParsedLine { seq, time, kind, event, .. } = line.parse()?;
+        let (time, ruling) = (nanoseconds(humantime::parse_rfc3339(&time).ok()?), event.ruling());
+        let (name, of) = match &event {
+            Event::Close { of, error, .. } => {
+                return Some(self.open.remove(of)?.ended(time, &line.fields(), error.clone()));
+            }
+            Event::RunStart(_) => ("doorward run".into(), None),
             // A path would give every request a name of its own.
-            "connect" | "request" => format!("{kind} {}", plain(&line["host"])),
-            _ if is_decision => format!("{kind} {}", shortened(&target_of(&line))),
-            "policy" | "finding" | "halt" | "gap" | "child.start" | "child.end" => kind.into(),
+            Event::Connect { decided, .. } | Event::Request { decided, .. } => {
+                (format!("{kind} {}", decided.host), decided.of)
+            }
+            _ if ruling.is_some() => (format!("{kind} {}", shortened(&event.target())), None),
+            // A counted finding has no `of`, and reads as line 0.
+            Event::Finding { of, .. } => (kind, Some(*of)),
+            Event::Policy { .. } | Event::Halt { .. } | Event::Gap { .. } => (kind, None),
+            Event::ChildStart { .. } | Event::ChildEnd { .. } => (kind, None),
             _ => return None,
         };
         let id = |seq: u64| derived(&format!("{} {seq}", self.run));
-        let is_refused = line["verdict"] == "deny" && line["enforced"] != false;
+        let refusal = ruling.as_ref().filter(|ruling| ruling.refuses());
         let span = Span {
             trace: self.id,
             id: id(seq),
-            parent: if seq == 0 { self.parent } else { Some(id(line["of"].as_u64().unwrap_or(0))) },
+            parent: if seq == 0 { self.parent } else { Some(id(of.unwrap_or(0))) },
             name,
-            is_client: is_decision,
+            is_client: ruling.is_some(),
             start: time,
             end: time,
-            attributes: attributes(&line).collect(),
-            error: is_refused.then(|| plain(&line["reason"])),
+            attributes: attributes(&line.fields()).collect(),
+            error: refusal.map(|ruling| ruling.reason.map(|reason| reason.to_string()).unwrap_or_default()),
         };
-        if seq == 0 || (kind == "connect" && !is_refused && line["of"].is_null()) {
+        if seq == 0 || event.opens_connection() {
             self.open.insert(seq, span);
             return None;
         }
@@ -111,25 +116,30 @@ impl Trace {
 
     /// The spans that are still open, with the run's own. `end` is what its `run.end` line will say.
     pub fn finish(&mut self, end: &Event) -> Vec<Span> {
-        let (time, mut end) = (nanoseconds(SystemTime::now()), serde_json::json!(end));
-        if end["status"] != 0 {
-            end["error"] = format!("exit status {}", end["status"]).into();
-        }
-        self.open.drain().map(|(seq, span)| span.ended(time, if seq == 0 { &end } else { &Value::Null })).collect()
+        let (time, mut fields) = (nanoseconds(SystemTime::now()), Map::deserialize(json!(end)).unwrap_or_default());
+        let status = if let Event::RunEnd(end) = end { end.status } else { 0 };
+        let error = (status != 0).then(|| format!("exit status {status}"));
+        fields.insert("error".into(), error.clone().into());
+        let close = |(seq, span): (u64, Span)| match seq {
+            0 => span.ended(time, &fields, error.clone()),
+            _ => span.ended(time, &Map::new(), None),
+        };
+        self.open.drain().map(close).collect()
     }
 }
 
 impl Span {
-    fn ended(mut self, time: u64, line: &Value) -> Self {
-        let more = attributes(line).filter(|(name, _)| self.attributes.iter().all(|(known, _)| known != name));
+    fn ended(mut self, time: u64, fields: &Map<String, Value>, error: Option<String>) -> Self {
+        let more = attributes(fields).filter(|(name, _)| self.attributes.iter().all(|(known, _)| known != name));
         self.attributes.extend(Vec::from_iter(more));
-        Self { end: time.max(self.start), error: line["error"].as_str().map(str::to_owned), ..self }
+        Self { end: time.max(self.start), error, ..self }
     }
 }
 
-fn attributes(line: &Value) -> impl Iterator<Item = (String, Value)> {
-    let fields = line.as_object().into_iter().flatten();
-    let fields = fields.filter(|(key, _)| !["time", "prev", "of", "document", "write_hosts"].contains(&key.as_str()));
+/// Every field is exported as it is stored.
+fn attributes(fields: &Map<String, Value>) -> impl Iterator<Item = (String, Value)> {
+    let fields =
+        fields.iter().filter(|(key, _)| !["time", "prev", "of", "document", "write_hosts"].contains(&key.as_str()));
     fields.flat_map(|(key, value)| {
         let usual = CONVENTIONS.iter().find(|(own, _)| own == key);
         let name = usual.map_or_else(|| format!("doorward.{key}"), |(_, name)| (*name).into());

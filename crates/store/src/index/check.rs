@@ -1,12 +1,11 @@
 //! Verifies the copies in an index, with no need of the files.
 
 use std::collections::BTreeSet;
-use std::io::Write;
+
+use record::{Audit, Break, LineKeys, Listing, Verified, Verifier};
 
 use super::{Index, labels_of, row_of};
 use crate::{Database, DatabaseError};
-use record::Checker;
-use record::{Audit, Break, LineKeys, Listing, Verified, Verifier};
 
 impl Index {
     /// Every run in the index, or just `only`, each against the copy of its own ledger.
@@ -48,21 +47,22 @@ impl Index {
 
     /// A search goes by the columns and labels, so they must say what the signed lines do.
     fn verify_copy(verifier: &Verifier, database: &mut Database, run: &str) -> Result<Verified, DatabaseError> {
-        let (mut checker, mut seq, mut labels, mut differing) =
-            (Checker::new(verifier, Some(run)), 0, Vec::new(), None);
+        let (mut seq, mut labels, mut differing) = (0, Vec::new(), None);
         let lines = "SELECT run, seq, time, kind, child, host, verdict, reason, prev, line FROM doorward_lines \
                      WHERE run = $1 ORDER BY seq";
-        database.query(lines, &[run.into()], |row| {
-            let line = row.last().map_or("", |line| line.text()).as_bytes();
-            let facts = LineKeys::of(line);
-            if row != row_of(run, seq, line, &facts) {
-                differing.get_or_insert(seq + 1);
-            }
-            labels.extend(labels_of(run, line, &facts));
-            seq += 1;
-            Ok(checker.write_all(line).and_then(|()| checker.write_all(b"\n"))?)
-        })?;
-        let mut verified = checker.finish();
+        let (mut verified, read) = verifier.streamed(run, |checker| {
+            database.query(lines, &[run.into()], |row| {
+                let line = row.last().map_or("", |line| line.text()).as_bytes();
+                let keys = LineKeys::of(line);
+                if row != row_of(run, seq, line, &keys) {
+                    differing.get_or_insert(seq + 1);
+                }
+                labels.extend(labels_of(run, line, &keys));
+                seq += 1;
+                Ok(checker.write_all(line).and_then(|()| checker.write_all(b"\n"))?)
+            })
+        });
+        read?;
         if let Some(line) = differing {
             verified.fail(Break::at(line, "its columns in the index say something else than it does"));
         }

@@ -4,32 +4,22 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
-use serde_json::Value;
+use record::{FirstLine, Order, Run};
 
 use super::Index;
 use crate::DatabaseError;
-use record::Order;
-use record::choose;
-use record::{Run, plain};
 
 impl Index {
     /// The ids of all chains of the run that `wanted` names, as a state folder would find it. The oldest first.
     pub fn chains_of(&mut self, wanted: &str) -> Result<Vec<String>, DatabaseError> {
         let firsts = "SELECT line FROM doorward_runs JOIN doorward_lines USING (run) WHERE seq = 0";
-        let firsts = self.0.rows(firsts, &[])?.into_iter().filter_map(|[line]| serde_json::from_str(line.text()).ok());
-        let (mut firsts, mut order) = (Vec::<Value>::from_iter(firsts), Order::default());
+        let firsts = self.0.rows(firsts, &[])?.into_iter().filter_map(|[line]| FirstLine::of(line.text().as_bytes()));
+        let (firsts, mut order) = (Vec::from_iter(firsts), Order::default());
         let starts = r#"SELECT origin, line FROM doorward_ledger WHERE line LIKE '%"started"%' ORDER BY origin, seq"#;
         for ledger in self.0.rows(starts, &[])?.chunk_by(|[one, _], [other, _]| one == other) {
             order.add_ledger(ledger.iter().map(|[_, line]| line.text()));
         }
-        firsts.sort_by_cached_key(|first| order.position(&plain(&first["run"]), || plain(&first["time"])));
-        let newest = firsts.iter().rfind(|first| wanted == "last" || first["name"] == wanted);
-        let ids = firsts.iter().filter_map(|first| first["run"].as_str());
-        let id = choose(wanted, ids, newest.map(|first| plain(&first["run"])))?;
-        let whole = firsts.iter().find(|first| first["run"] == id).map(|first| &first["part_of"]);
-        let belongs =
-            |first: &&Value| first["run"] == id || first["part_of"].is_string() && Some(&first["part_of"]) == whole;
-        Ok(firsts.iter().filter(belongs).map(|first| plain(&first["run"])).collect())
+        Ok(order.chains_of(wanted, firsts)?)
     }
 
     /// Writes the lines of `copy.id` as a record in `copy.folder`. Returns false if there are none.

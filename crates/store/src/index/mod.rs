@@ -6,13 +6,14 @@ mod copies;
 mod search;
 mod update;
 
-use std::path::{Path, PathBuf};
-
 pub use search::{Filter, Progress};
 pub use update::Shipped;
 
-use crate::{Cell, Database, DatabaseError, Server, WhenLocked};
+use std::path::{Path, PathBuf};
+
 use record::LineKeys;
+
+use crate::{Cell, Database, DatabaseError, Server, WhenLocked};
 
 /// Each takes the schema one version further. One that was released never changes.
 const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
@@ -61,21 +62,21 @@ impl Index {
 }
 
 /// A line's row in `doorward_lines`.
-fn row_of(run: &str, seq: u64, line: &[u8], facts: &LineKeys<'_>) -> [Cell; 10] {
+fn row_of(run: &str, seq: u64, line: &[u8], keys: &LineKeys<'_>) -> [Cell; 10] {
     let key = |text: &str| Cell::from(&text[..text.floor_char_boundary(MAX_KEY)]);
     let [child, host, verdict, reason] =
-        [&facts.child, &facts.host, &facts.verdict, &facts.reason].map(|value| key(value.as_str().unwrap_or_default()));
+        [&keys.child, &keys.host, &keys.verdict, &keys.reason].map(|value| key(value.as_str().unwrap_or_default()));
     let line = Cell::from(&*String::from_utf8_lossy(line));
-    [run.into(), seq.into(), key(&facts.time), key(&facts.kind), child, host, verdict, reason, key(&facts.prev), line]
+    [run.into(), seq.into(), key(&keys.time), key(&keys.kind), child, host, verdict, reason, key(&keys.prev), line]
 }
 
 /// A line's rows in `doorward_labels`.
-fn labels_of(run: &str, line: &[u8], facts: &LineKeys<'_>) -> Vec<[Cell; 4]> {
-    if !matches!(&*facts.kind, "run.start" | "child.start" | "labels") {
+fn labels_of(run: &str, line: &[u8], keys: &LineKeys<'_>) -> Vec<[Cell; 4]> {
+    if !matches!(&*keys.kind, "run.start" | "child.start" | "labels") {
         return Vec::new();
     }
     let (line, child): (serde_json::Value, _) =
-        (serde_json::from_slice(line).unwrap_or_default(), facts.child.as_str().unwrap_or_default());
+        (serde_json::from_slice(line).unwrap_or_default(), keys.child.as_str().unwrap_or_default());
     let labels = line["labels"].as_object().into_iter().flatten();
     labels.map(|(name, value)| [run, child, name, &record::plain(value)].map(Cell::from)).collect()
 }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 
+use record::{Line, LineKeys, Reader, Run, Runs};
+
 use super::{Index, labels_of, row_of};
-use crate::{Cell, Database, DatabaseError, ROWS_AT_ONCE};
-use record::Link;
-use record::first_line;
-use record::{LineKeys, Reader, Run, Runs};
+use crate::database::ROWS_AT_ONCE;
+use crate::{Cell, Database, DatabaseError};
 
 /// How far a record has been read.
 #[derive(Default)]
-struct Mark {
+struct Cursor {
     lines: u64,
     bytes: u64,
     head: String,
@@ -37,7 +37,7 @@ impl Index {
         let Some(mut so_far) = shipped.take() else {
             let (mut lines, mut bytes) = (0, 0);
             runs.read_ledger(|line| (lines, bytes) = (lines + 1, bytes + line.len() as u64 + 1))?;
-            let (origin, read) = (origin_of(runs), self.update(runs, false)?);
+            let (origin, read) = (runs.origin(), self.update(runs, false)?);
             *shipped = (lines > 0).then_some(Shipped { origin, lines, bytes });
             return Ok(read);
         };
@@ -69,8 +69,8 @@ impl Index {
     /// A private index that has none of these lines, and goes on from where this one has read to.
     pub fn continuation(&mut self) -> Result<Self, DatabaseError> {
         let mut next = Self::private()?;
-        let marks = "SELECT run, origin, lines, bytes, head, stamp FROM doorward_runs";
-        next.0.insert("doorward_runs", &mut self.0.rows::<6>(marks, &[])?)?;
+        let cursors = "SELECT run, origin, lines, bytes, head, stamp FROM doorward_runs";
+        next.0.insert("doorward_runs", &mut self.0.rows::<6>(cursors, &[])?)?;
         let labels = "SELECT run, child, name, value FROM doorward_labels";
         next.0.insert("doorward_labels", &mut self.0.rows::<4>(labels, &[])?)?;
         Ok(next)
@@ -101,26 +101,27 @@ impl Index {
         if matches!(self.0, Database::Postgres(_)) && !runs.ledger_file().exists() && runs.all()?.is_empty() {
             return Ok(0);
         }
-        self.0.transaction(Some(&origin_of(runs)), |database| {
+        // State folders that share a database write side by side, each under a lock of its own.
+        self.0.transaction(Some(&runs.origin()), |database| {
             let mut ledger = Vec::new();
             let present = runs.read_ledger(|line| ledger.push(String::from_utf8_lossy(line).into_owned()))?;
-            let origin = ledger.first().map_or(Link::FIRST, |first| Link::to(first.as_bytes()));
+            let origin = Runs::origin_of(ledger.first().map(String::as_bytes));
             let origin = origin.as_str();
             // The embedded database serves one state folder, so there any other origin is an old one.
             let is_ours = if matches!(database, Database::Sqlite(_)) { "(origin = $1 OR TRUE)" } else { "origin = $1" };
             update_ledger(database, origin, is_ours, &ledger, afresh)?;
 
             let statement = format!("SELECT run, origin, lines, bytes, head, stamp FROM doorward_runs WHERE {is_ours}");
-            let mut marks = HashMap::new();
+            let mut cursors = HashMap::new();
             for [run, from, lines, bytes, head, stamp] in database.rows(&statement, &[origin.into()])? {
-                let mark = Mark::of([lines, bytes, head, stamp]);
-                marks.insert(run.text().to_owned(), Some(mark).filter(|_| !afresh && from.text() == origin));
+                let cursor = Cursor::of([lines, bytes, head, stamp]);
+                cursors.insert(run.text().to_owned(), Some(cursor).filter(|_| !afresh && from.text() == origin));
             }
             let mut read = 0;
             for run in &present {
-                read += update_run(database, origin, run, marks.remove(&run.id).flatten().unwrap_or_default())?;
+                read += update_run(database, origin, run, cursors.remove(&run.id).flatten().unwrap_or_default())?;
             }
-            marks.keys().try_for_each(|gone| forget(database, gone))?;
+            cursors.keys().try_for_each(|gone| forget(database, gone))?;
             for table in ["doorward_lines", "doorward_labels"].iter().filter(|_| afresh) {
                 database.script(&format!("DELETE FROM {table} WHERE run NOT IN (SELECT run FROM doorward_runs)"))?;
             }
@@ -129,15 +130,10 @@ impl Index {
     }
 }
 
-impl Mark {
+impl Cursor {
     fn of([lines, bytes, head, stamp]: [Cell; 4]) -> Self {
         Self { lines: lines.number(), bytes: bytes.number(), head: head.text().into(), stamp: stamp.text().into() }
     }
-}
-
-/// State folders that share a database write side by side, each under a lock of this name.
-fn origin_of(runs: &Runs) -> String {
-    first_line(runs.ledger_file()).map_or(Link::FIRST, |first| Link::to(&first.bytes)).as_str().into()
 }
 
 fn update_ledger(
@@ -163,50 +159,52 @@ fn stamp_of(file: &std::fs::Metadata) -> String {
     format!("{} {} {}.{}", file.ino(), file.size(), file.ctime(), file.ctime_nsec())
 }
 
-/// Goes on from the run's mark in the index, if it has one.
+/// Goes on from the run's cursor in the index, if it has one.
 fn update_known(database: &mut Database, origin: &str, run: &Run) -> Result<u64, DatabaseError> {
     let known = "SELECT lines, bytes, head, stamp FROM doorward_runs WHERE run = $1";
-    let mark = database.rows(known, &[Cell::from(&*run.id)])?.pop().map(Mark::of);
-    update_run(database, origin, run, mark.unwrap_or_default())
+    let cursor = database.rows(known, &[Cell::from(&*run.id)])?.pop().map(Cursor::of);
+    update_run(database, origin, run, cursor.unwrap_or_default())
 }
 
-fn update_run(database: &mut Database, origin: &str, run: &Run, mut mark: Mark) -> Result<u64, DatabaseError> {
+fn update_run(database: &mut Database, origin: &str, run: &Run, mut cursor: Cursor) -> Result<u64, DatabaseError> {
     let record = run.record();
     let unreadable = |error| DatabaseError::Other(format!("cannot read {}: {error}", record.display()));
     let Some(file) = record.metadata().ok().filter(std::fs::Metadata::is_file) else {
         return forget(database, &run.id).map(|()| 0);
     };
     let stamp = stamp_of(&file);
-    if stamp == mark.stamp {
+    if stamp == cursor.stamp {
         return Ok(0);
     }
-    let mut reader = Reader::open_at(&record, mark.bytes).map_err(unreadable)?;
+    let mut reader = Reader::open_at(&record, cursor.bytes).map_err(unreadable)?;
     let mut next = reader.next_line().map_err(unreadable)?;
     // A file that changed in any other way than by growing is read again whole.
-    if mark.lines == 0 || next.as_ref().is_none_or(|next| LineKeys::of(&next.bytes).prev != mark.head) {
+    if cursor.lines == 0 || next.as_ref().is_none_or(|next| LineKeys::of(&next.bytes).prev != cursor.head) {
         forget(database, &run.id)?;
-        (mark, reader) = (Mark::default(), Reader::open(&record).map_err(unreadable)?);
+        (cursor, reader) = (Cursor::default(), Reader::open(&record).map_err(unreadable)?);
         next = reader.next_line().map_err(unreadable)?;
     }
-    let (before, mut rows, mut labels, mut last) = (mark.lines, Vec::new(), Vec::new(), Vec::new());
+    let (before, mut rows, mut labels, mut last) = (cursor.lines, Vec::new(), Vec::new(), Line::default());
     while let Some(line) = next {
-        let facts = LineKeys::of(&line.bytes);
-        rows.push(row_of(&run.id, mark.lines, &line.bytes, &facts));
-        labels.extend(labels_of(&run.id, &line.bytes, &facts));
+        let keys = LineKeys::of(&line.bytes);
+        rows.push(row_of(&run.id, cursor.lines, &line.bytes, &keys));
+        labels.extend(labels_of(&run.id, &line.bytes, &keys));
         if rows.len() == ROWS_AT_ONCE {
             database.insert("doorward_lines", &mut rows)?;
         }
-        (mark.lines, mark.bytes, last) = (mark.lines + 1, mark.bytes + line.bytes.len() as u64 + 1, line.bytes);
+        (cursor.lines, cursor.bytes, last) = (cursor.lines + 1, cursor.bytes + line.bytes.len() as u64 + 1, line);
         // A busy run must not keep this going for ever.
-        next = if mark.bytes < file.size() { reader.next_line().map_err(unreadable)? } else { None };
+        next = if cursor.bytes < file.size() { reader.next_line().map_err(unreadable)? } else { None };
     }
     database.insert("doorward_lines", &mut rows)?;
     database.insert("doorward_labels", &mut labels)?;
     database.execute("DELETE FROM doorward_runs WHERE run = $1", &[Cell::from(&*run.id)])?;
-    let (id, head, stamp) = (Cell::from(&*run.id), Link::to(&last).as_str().into(), Cell::from(&*stamp));
-    database
-        .insert("doorward_runs", &mut vec![[id, origin.into(), mark.lines.into(), mark.bytes.into(), head, stamp]])?;
-    Ok(mark.lines - before)
+    let (id, head, stamp) = (Cell::from(&*run.id), Cell::from(&*last.hash()), Cell::from(&*stamp));
+    database.insert(
+        "doorward_runs",
+        &mut vec![[id, origin.into(), cursor.lines.into(), cursor.bytes.into(), head, stamp]],
+    )?;
+    Ok(cursor.lines - before)
 }
 
 fn forget(database: &mut Database, run: &str) -> Result<(), DatabaseError> {

@@ -5,7 +5,8 @@ use std::io;
 
 use serde_json::Value;
 
-use super::seen::{Block, Checkpoint, Kind, Seen};
+use super::blocks::{Block, Checkpoint, Kind, ScannedLine};
+use super::witness::Witnessed;
 use super::{Break, Verified, Verifier};
 use crate::FORMAT;
 use crate::chain::{Link, MAX_LINE};
@@ -15,7 +16,7 @@ const BLOCK: usize = 1 << 20;
 const MAX_BLOCKS: usize = 4;
 
 /// Takes a record's bytes through `Write`. It reads no further than the first break.
-pub struct Checker<'a> {
+pub(super) struct Checker<'a> {
     verifier: &'a Verifier,
     found: Verified,
     unread: Vec<u8>,
@@ -24,12 +25,21 @@ pub struct Checker<'a> {
     blocks: VecDeque<Block>,
     prev: Link,
     /// The witness's copies that are still to be met, the next one last.
-    witnessed: Vec<&'a super::witness::Witnessed>,
+    witnessed: Vec<&'a Witnessed>,
+}
+
+impl Verifier {
+    /// Verifies what `feed` writes as the record of `run`, and returns that with `feed`'s own result.
+    pub fn streamed<T>(&self, run: &str, feed: impl FnOnce(&mut dyn io::Write) -> T) -> (Verified, T) {
+        let mut checker = Checker::new(self, Some(run));
+        let fed = feed(&mut checker);
+        (checker.finish(), fed)
+    }
 }
 
 impl<'a> Checker<'a> {
     /// `run` is the id that every line must have. Without it, the first line says which.
-    pub fn new(verifier: &'a Verifier, run: Option<&str>) -> Self {
+    pub(super) fn new(verifier: &'a Verifier, run: Option<&str>) -> Self {
         let found = Verified { run: run.unwrap_or_default().into(), ..Verified::default() };
         Self {
             verifier,
@@ -42,32 +52,33 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Makes a block of the whole lines, and checks earlier blocks until only `most` are left.
-    fn check_all_but(&mut self, most: usize) {
-        let mut rest = Vec::with_capacity(if most > 0 { 2 * BLOCK } else { 0 });
+    /// Makes a block of the whole lines, and checks earlier blocks until only `max_left` are left.
+    fn check_all_but(&mut self, max_left: usize) {
+        let mut rest = Vec::with_capacity(if max_left > 0 { 2 * BLOCK } else { 0 });
         rest.extend(self.unread.drain(std::mem::take(&mut self.whole)..));
-        self.blocks.push_back(Block::new(std::mem::replace(&mut self.unread, rest), most > 0));
+        self.blocks.push_back(Block::new(std::mem::replace(&mut self.unread, rest), max_left > 0));
         while self.found.broken.is_none()
-            && self.blocks.len() > most
-            && let Some((bytes, lines)) = self.blocks.pop_front().map(Block::seen)
+            && self.blocks.len() > max_left
+            && let Some((bytes, lines)) = self.blocks.pop_front().map(Block::scanned)
         {
-            self.found.broken = lines.iter().try_for_each(|seen| self.step(seen, &bytes[seen.line.clone()])).err();
+            self.found.broken =
+                lines.iter().try_for_each(|scanned| self.step(scanned, &bytes[scanned.line.clone()])).err();
             if lines.last().map_or(0, |last| last.line.end + 1) < bytes.len() {
                 self.found.fail(Break::at(self.found.lines + 1, "it is not a line of a record"));
             }
         }
     }
 
-    fn step(&mut self, seen: &Seen, line: &[u8]) -> Result<(), Break> {
+    fn step(&mut self, scanned: &ScannedLine, line: &[u8]) -> Result<(), Break> {
         let (seq, found) = (self.found.lines, &mut self.found);
         let here = |why: &str| Err(Break::at(seq + 1, why));
         if found.sealed {
             return here("it follows the seal, so the record was extended");
         }
-        if seen.seq != seq {
-            return here(&format!("its seq is {} and not {seq}, so lines were removed, added or moved", seen.seq));
+        if scanned.seq != seq {
+            return here(&format!("its seq is {} and not {seq}, so lines were removed, added or moved", scanned.seq));
         }
-        if seen.prev != Some(self.prev) {
+        if scanned.prev != Some(self.prev) {
             let why = format!("it was changed: the `prev` of line {} does not match", seq + 1);
             return Err(Break::at(seq.max(1), why));
         }
@@ -77,15 +88,15 @@ impl<'a> Checker<'a> {
                 return here(&format!("it is not the start of a record of format {FORMAT}"));
             }
             if found.run.is_empty() {
-                found.run = seen.run.to_string();
+                found.run = scanned.run.to_string();
             }
             found.part_of = start["part_of"].as_str().map(str::to_owned);
             self.witnessed = self.verifier.witnessed(&found.run);
         }
-        if *seen.run != found.run {
-            return here(&format!("it belongs to the run {}", seen.run));
+        if *scanned.run != found.run {
+            return here(&format!("it belongs to the run {}", scanned.run));
         }
-        match &seen.kind {
+        match &scanned.kind {
             Kind::ForgedCheckpoint => {
                 let first = found.signed + 1;
                 return here(&format!("its signature does not hold, so something from line {first} on was rewritten"));
@@ -112,16 +123,16 @@ impl<'a> Checker<'a> {
                 return here(&format!("the witness has another line, so something from line {first} on was rewritten"));
             }
         }
-        if let Kind::Checkpoint(checkpoint) = &seen.kind {
-            found.first_checkpoint.get_or_insert(seen.link);
+        if let Kind::Checkpoint(checkpoint) = &scanned.kind {
+            found.first_checkpoint.get_or_insert(scanned.link);
             (found.signed, found.sealed) = (seq + 1, checkpoint.seal);
         }
-        (self.prev, found.lines) = (seen.link, seq + 1);
+        (self.prev, found.lines) = (scanned.link, seq + 1);
         found.bytes += line.len() as u64 + 1;
         Ok(())
     }
 
-    pub fn finish(mut self) -> Verified {
+    pub(super) fn finish(mut self) -> Verified {
         self.check_all_but(0);
         let (next, found) = (self.found.lines + 1, &mut self.found);
         found.head = self.prev.as_str().into();
@@ -132,8 +143,8 @@ impl<'a> Checker<'a> {
         } else if found.sealed && !self.unread.is_empty() {
             found.fail(Break::at(next, "something follows the seal, so the record was extended"));
         } else if let Some(copy) = self.witnessed.iter().find(|copy| copy.is_genuine()) {
-            let seen = copy.seq.saturating_add(1);
-            found.fail(Break::at(next, format!("the witness saw line {seen}, so the record was cut")));
+            let line = copy.seq.saturating_add(1);
+            found.fail(Break::at(next, format!("the witness saw line {line}, so the record was cut")));
         }
         self.found
     }

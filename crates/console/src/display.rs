@@ -2,8 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use record::{inert, plain};
-use serde_json::Value;
+use record::inert;
 
 const MAX_TEXT: usize = 400;
 
@@ -12,16 +11,12 @@ pub(crate) fn short(text: &str) -> String {
     inert(kept) + if kept.len() < text.len() { "…" } else { "" }
 }
 
-pub(crate) fn text(value: &Value) -> String {
-    short(&plain(value))
-}
-
 /// A message that keeps its line breaks.
 pub(crate) fn lines(message: &str) -> String {
     Vec::from_iter(message.lines().map(inert)).join("\n")
 }
 
-/// A message as the command line would print it: what is wrong, and any way to mend it.
+/// A message as the command line would print it: what is wrong, and any hint.
 pub(crate) fn split_at_hint(message: &str) -> (&str, &str) {
     policy::UserError::parts_of(message).unwrap_or((message, ""))
 }

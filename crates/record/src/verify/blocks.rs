@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::PublicKey;
 use crate::chain::{Link, is_signed};
 
-pub(super) struct Seen {
+pub(super) struct ScannedLine {
     /// Its place in the block, without the newline.
     pub line: Range<usize>,
     pub link: Link,
@@ -59,26 +59,26 @@ struct Head<'a> {
 /// Whole lines, and perhaps a thread that is looking at them.
 pub(super) struct Block {
     bytes: Arc<Vec<u8>>,
-    thread: Option<JoinHandle<Vec<Seen>>>,
+    thread: Option<JoinHandle<Vec<ScannedLine>>>,
 }
 
 impl Block {
     pub(super) fn new(bytes: Vec<u8>, on_a_thread: bool) -> Self {
         let bytes = Arc::new(bytes);
         let shared = on_a_thread.then(|| bytes.clone());
-        Self { bytes, thread: shared.and_then(|bytes| std::thread::Builder::new().spawn(move || see(&bytes)).ok()) }
+        Self { bytes, thread: shared.and_then(|bytes| std::thread::Builder::new().spawn(move || scan(&bytes)).ok()) }
     }
 
     /// Its lines, up to the first that is no line of a record.
-    pub(super) fn seen(self) -> (Arc<Vec<u8>>, Vec<Seen>) {
-        let seen = self.thread.and_then(|thread| thread.join().ok()).unwrap_or_else(|| see(&self.bytes));
-        (self.bytes, seen)
+    pub(super) fn scanned(self) -> (Arc<Vec<u8>>, Vec<ScannedLine>) {
+        let scanned = self.thread.and_then(|thread| thread.join().ok()).unwrap_or_else(|| scan(&self.bytes));
+        (self.bytes, scanned)
     }
 }
 
-fn see(block: &[u8]) -> Vec<Seen> {
+fn scan(block: &[u8]) -> Vec<ScannedLine> {
     let (mut start, mut run) = (0, Arc::<str>::default());
-    let see_up_to = |end: usize| {
+    let scan_up_to = |end: usize| {
         let place = std::mem::replace(&mut start, end + 1)..end;
         let line = &block[place.clone()];
         let head: Head<'_> =
@@ -92,7 +92,7 @@ fn see(block: &[u8]) -> Vec<Seen> {
             None if head.kind == "run.end" => serde_json::from_slice(line).map_or(Kind::Other, Kind::End),
             None => Kind::Other,
         };
-        Some(Seen {
+        Some(ScannedLine {
             line: place,
             link: Link::to(line),
             seq: head.seq,
@@ -101,5 +101,5 @@ fn see(block: &[u8]) -> Vec<Seen> {
             kind,
         })
     };
-    memchr::memchr_iter(b'\n', block).map_while(see_up_to).collect()
+    memchr::memchr_iter(b'\n', block).map_while(scan_up_to).collect()
 }

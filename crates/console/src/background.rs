@@ -3,31 +3,31 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::lock;
+use sandbox::lock;
 
 /// How long after the work began a page still waits for it.
 const TIMEOUT: Duration = Duration::from_millis(300);
 
-pub(crate) struct Slow<T>(Arc<(Mutex<Progress<T>>, Condvar)>);
+pub(crate) struct Background<T>(Arc<(Mutex<Progress<T>>, Condvar)>);
 
 struct Progress<T> {
     latest: Option<T>,
     working_since: Option<Instant>,
 }
 
-impl<T> Default for Slow<T> {
+impl<T> Default for Background<T> {
     fn default() -> Self {
         Self(Arc::new((Progress { latest: None, working_since: None }.into(), Condvar::new())))
     }
 }
 
-impl<T> Clone for Slow<T> {
+impl<T> Clone for Background<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T: Clone + Send + 'static> Slow<T> {
+impl<T: Clone + Send + 'static> Background<T> {
     /// Begins to get a new value, unless that is under way.
     pub(crate) fn renew(&self, work: impl FnOnce() -> T + Send + 'static) {
         let (mut progress, shared) = (lock(&self.0.0), self.0.clone());

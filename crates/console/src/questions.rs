@@ -3,7 +3,9 @@
 use control::remote::{Pending, pending_in};
 use record::inert;
 
-use crate::{Console, Problem, words};
+use crate::display;
+use crate::response::ErrorPage;
+use crate::state::Console;
 
 const MAX_SHOWN: usize = 50;
 
@@ -28,13 +30,12 @@ pub(crate) struct Question {
 
 impl Console {
     /// How many wait, and the first of them. The oldest lead, so that a new one moves no button.
-    pub(crate) fn questions(&self) -> Result<(usize, Vec<Question>), Problem> {
+    pub(crate) fn questions(&self) -> Result<(usize, Vec<Question>), ErrorPage> {
         // From each run's own status, so that one which is suspended holds up no other's questions.
-        let members = self.members()?;
-        let pending =
-            pending_in(members.iter().filter_map(|member| Some((member.run.id.as_str(), member.status.as_ref()?))));
+        let views = self.views()?;
+        let pending = pending_in(views.iter().filter_map(|view| Some((view.run.id.as_str(), view.status.as_ref()?))));
         let question = |(_, pending): (String, Pending)| {
-            let [asked, expires] = [&pending.asked, &pending.expires].map(|time| words::second_of(time).unwrap_or(0));
+            let [asked, expires] = [&pending.asked, &pending.expires].map(|time| display::second_of(time).unwrap_or(0));
             let name = self.run(&pending.run).ok().and_then(|run| run.name());
             let arguments = pending.about.arguments.as_ref().map(|arguments| format!("{arguments:#}"));
             let content = [
@@ -43,16 +44,16 @@ impl Console {
                 ("Arguments", arguments),
             ];
             Question {
-                asker: words::short(name.as_ref().unwrap_or(&pending.run)),
+                asker: display::short(name.as_ref().unwrap_or(&pending.run)),
                 what: inert(&pending.what),
                 why: inert(&pending.why),
                 address: pending.about.target.address.map(|address| address.to_string()),
                 child: pending.child.as_deref().map(inert),
                 credential: pending.about.target.credential.as_deref().map(inert),
-                content: content.into_iter().filter_map(|(name, text)| Some((name, words::lines(&text?)))).collect(),
+                content: content.into_iter().filter_map(|(name, text)| Some((name, display::lines(&text?)))).collect(),
                 waiting: pending.waiting,
                 always: pending.always.map(|always| inert(&always)),
-                seconds_left: expires.saturating_sub(words::now()),
+                seconds_left: expires.saturating_sub(display::now()),
                 seconds_given: expires.saturating_sub(asked).max(1),
                 id: pending.id,
                 run: pending.run,

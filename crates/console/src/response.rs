@@ -1,0 +1,58 @@
+//! What handlers answer with: a page, or why the request was not done.
+
+use std::fmt::Display;
+
+use askama::Template;
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+
+use crate::display;
+
+#[derive(Template)]
+#[template(path = "error.html")]
+pub(crate) struct ErrorPage {
+    status: StatusCode,
+    what: String,
+    hint: String,
+}
+
+impl ErrorPage {
+    pub(crate) fn new(status: StatusCode, what: &str, hint: &str) -> Self {
+        Self { status, what: record::inert(what), hint: record::inert(hint) }
+    }
+
+    /// From a message as the command line would print it.
+    pub(crate) fn of(status: StatusCode, error: impl Display) -> Self {
+        let text = error.to_string();
+        let (what, hint) = display::split_at_hint(&text);
+        Self { status, what: display::lines(what), hint: display::lines(hint) }
+    }
+
+    pub(crate) fn refused(error: impl Display) -> Self {
+        Self::of(StatusCode::CONFLICT, error)
+    }
+
+    pub(crate) fn internal(error: impl Display) -> Self {
+        Self::of(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+}
+
+impl IntoResponse for ErrorPage {
+    fn into_response(self) -> Response {
+        (self.status, html(&self)).into_response()
+    }
+}
+
+pub(crate) type Answer = Result<Response, ErrorPage>;
+
+/// Handlers read files and ask runs, so each works on a thread that may wait.
+pub(crate) async fn blocking(work: impl FnOnce() -> Answer + Send + 'static) -> Answer {
+    tokio::task::spawn_blocking(work).await.map_err(ErrorPage::internal)?
+}
+
+pub(crate) fn html(page: &impl Template) -> Response {
+    match page.render() {
+        Ok(text) => Html(text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot draw the page: {error}")).into_response(),
+    }
+}
