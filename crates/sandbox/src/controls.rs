@@ -1,6 +1,6 @@
 //! What each rung gives on this kernel, beside what a run would have on the best rung of the newest.
 
-use crate::Rung;
+use crate::{Rung, sys};
 
 const PLANNED: &[(&str, &str)] = &[
     ("network", "namespace"),
@@ -37,7 +37,7 @@ impl Kernel {
     }
 
     pub fn probe() -> Self {
-        Self { landlock_abi: crate::system::landlock_abi().min(Self::landlock_cap().unwrap_or(u32::MAX)) }
+        Self { landlock_abi: sys::landlock_abi().min(Self::landlock_cap().unwrap_or(u32::MAX)) }
     }
 
     pub(crate) fn scopes_signals(self) -> bool {

@@ -31,13 +31,13 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Says in an error what was being done.
-pub(crate) trait Doing<T> {
-    fn doing(self, what: impl std::fmt::Display) -> io::Result<T>;
+/// Adds to an error what was being done.
+pub(crate) trait Context<T> {
+    fn context(self, what: impl std::fmt::Display) -> io::Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, what: impl std::fmt::Display) -> io::Result<T> {
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, what: impl std::fmt::Display) -> io::Result<T> {
         self.map_err(Into::into).map_err(|error| io::Error::new(error.kind(), format!("{what}: {error}")))
     }
 }

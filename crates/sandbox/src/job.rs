@@ -36,7 +36,7 @@ impl Exit {
             let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
             #[cfg(target_os = "linux")]
             let _ = process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable);
-            sys::suffer(signal);
+            sys::raise_with_default_action(signal);
         }
         std::process::exit(self.status())
     }
@@ -57,7 +57,7 @@ pub(crate) struct Job {
 impl Job {
     pub(crate) fn new() -> Result<Self, Error> {
         for (stream, fd) in [("input", stdio::stdin()), ("output", stdio::stdout()), ("error", stdio::stderr())] {
-            if let Some(kind) = way_out(fd) {
+            if let Some(kind) = escape_kind(fd) {
                 return Err(Error::Stream { stream, kind });
             }
         }
@@ -91,14 +91,14 @@ impl Job {
     }
 
     /// Every signal that can be caught and that is not about this process's own faults.
-    pub(crate) fn passed_on() -> Signals {
+    pub(crate) fn forwarded_signals() -> Signals {
         use libc::{SIGABRT, SIGTTIN, SIGTTOU, SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH, SIGXCPU, SIGXFSZ};
         use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGIO, SIGPROF, SIGQUIT, SIGTERM, SIGTSTP};
         let named = [
             SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU,
             SIGURG, SIGXCPU, SIGXFSZ, SIGVTALRM, SIGPROF, SIGWINCH, SIGIO,
         ];
-        Signals::of(named.into_iter().chain(sys::further_signals()))
+        Signals::of(named.into_iter().chain(sys::platform_signals()))
     }
 
     /// In the command's process.
@@ -107,12 +107,12 @@ impl Job {
     }
 
     /// There too, last of all: takes the terminal, and gives back the caller's signal settings.
-    pub(crate) fn take_over(&self) {
+    pub(crate) fn prepare_exec(&self) {
         if self.own_group && self.began_in_foreground {
             self.give_terminal(process::getpid());
         }
         sys::set_ignored(libc::SIGCHLD, self.caller_ignores_children);
-        // Nobody would hear of a stop before the `exec`. One that the supervisor got too is passed on later.
+        // Nobody would learn of a stop before the `exec`. One that the supervisor got too is passed on later.
         STOPS.into_iter().for_each(sys::disarm_until_exec);
         self.callers_mask.apply(libc::SIG_SETMASK);
     }
@@ -139,7 +139,7 @@ impl Job {
         }
     }
 
-    /// Whether a shell waits to hear that the command was stopped by `signal`. If none does, the
+    /// Whether a shell waits to learn that the command was stopped by `signal`. If none does, the
     /// door must stay up.
     pub(crate) fn shows_stop(&self, signal: c_int) -> bool {
         signal != libc::SIGSTOP || self.terminal.is_some()
@@ -154,7 +154,7 @@ impl Job {
 pub(crate) const STOPS: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
 /// What a standard stream is, if the command could use it to reach the machine's network or files.
-fn way_out(stream: BorrowedFd<'_>) -> Option<&'static str> {
+fn escape_kind(stream: BorrowedFd<'_>) -> Option<&'static str> {
     match FileType::from_raw_mode(fstat(stream).ok()?.st_mode) {
         FileType::Directory => Some("a folder"),
         FileType::Socket => {

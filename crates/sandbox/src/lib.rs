@@ -1,54 +1,55 @@
 //! The rungs that confine a command. This is the only crate that knows the operating system, and
 //! `sys` is its only module with `unsafe`.
 //!
-//! `sandbox` is what all rungs share: the supervisor forks a keeper, which starts the command and
-//! outlives it. Each rung gives the keeper a `Wall`.
+//! `run` is what all rungs share: the supervisor forks a keeper, which starts the command and
+//! outlives it. Each rung gives the keeper a `Backend`.
 
+mod backend;
+mod channel;
 mod controls;
 mod error;
+mod folders;
 mod job;
 mod keys;
 pub mod lab;
 #[cfg(target_os = "linux")]
 mod linux;
+mod listeners;
+mod lock;
 pub mod machine;
 #[cfg(target_os = "macos")]
 mod macos;
 mod pipe;
 mod plan;
 mod run;
-mod rungs;
+mod rung;
 #[cfg(any(target_os = "macos", test))]
 mod seatbelt_profile;
+mod selector;
 mod sockets;
 #[allow(unsafe_code)]
 mod sys;
 mod user;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+pub use channel::{Notice, StopMethod};
 pub use controls::{Control, Kernel};
 pub use error::Error;
 pub use job::Exit;
 pub use keys::Keys;
 #[cfg(target_os = "linux")]
 use linux as system;
+pub use listeners::{Listeners, OriginalDestination, RunListener, STUB};
+pub use lock::lock;
 #[cfg(target_os = "macos")]
 use macos as system;
 pub use pipe::Pipe;
 pub use plan::{Access, Launch, Mount, MountPlan, RunLayout, folder_of_this_run};
-pub use run::{
-    Listeners, Notice, OriginalDestination, RunListener, RunSocket, STUB, Sandbox, SandboxHandle, StopMethod,
-};
-pub use rungs::{Refused, Rung, RungSelector};
+pub use run::{RunSocket, Sandbox, SandboxHandle};
+pub use rung::Rung;
+pub use selector::{Refused, RungSelector};
 pub use sockets::{by_short_path, delay_acknowledgements, has_hung_up, raise_descriptor_limit, send_last, signal_peer};
 pub use system::is_confined_peer;
 pub use user::User;
 
 /// A flag for opening a file that may turn out to be a pipe.
 pub const DO_NOT_BLOCK: i32 = libc::O_NONBLOCK;
-
-/// No holder of a lock in doorward leaves its data half changed, so a poisoned one is still good.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

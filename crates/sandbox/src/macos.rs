@@ -12,29 +12,32 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use rustix::stdio;
 
-use crate::error::Doing;
-use crate::run::Network;
-use crate::run::channel::Channel;
-use crate::run::folders::Folders;
-use crate::run::wall::{Wall, must_fail};
+use crate::backend::{Backend, must_fail};
+use crate::channel::Channel;
+use crate::error::Context;
+use crate::folders::Folders;
 use crate::{Error, Kernel, Launch, Listeners, MountPlan, RunLayout, Rung, seatbelt_profile, sys};
 
-struct Seatbelt {
+/// Whose the run's localhost is. Here it is always the machine's.
+#[derive(Clone, Debug)]
+pub(crate) enum Network {
+    Shared,
+}
+
+struct SeatbeltBackend {
     /// With [`Rung::None`] it applies no profile.
     rung: Rung,
     folders: Folders,
-    /// A server of the machine's, for the check to miss.
-    bait: Option<TcpListener>,
+    /// A server outside the walls, which the self-test must fail to reach.
+    outside_server: Option<TcpListener>,
 }
 
-pub(crate) fn landlock_abi() -> u32 {
-    0
-}
-
-pub(crate) fn wall(rung: Rung, _: Kernel) -> Result<Box<dyn Wall>, Error> {
+pub(crate) fn backend(rung: Rung, _: Kernel) -> Result<Box<dyn Backend>, Error> {
     match rung {
         Rung::Netns | Rung::Seccomp => Err(Error::unavailable("it needs Linux, and this is macOS", "use another rung")),
-        Rung::Seatbelt | Rung::None => Ok(Box::new(Seatbelt { rung, folders: Folders::default(), bait: None })),
+        Rung::Seatbelt | Rung::None => {
+            Ok(Box::new(SeatbeltBackend { rung, folders: Folders::default(), outside_server: None }))
+        }
     }
 }
 
@@ -42,7 +45,7 @@ pub(crate) fn network(_: Rung, _: Vec<OwnedFd>) -> io::Result<(Network, Option<L
     Ok((Network::Shared, None))
 }
 
-pub(crate) fn serve_traps(_: &Network, _: Vec<OwnedFd>, _: &[PathBuf]) -> io::Result<()> {
+pub(crate) fn start_broker(_: &Network, _: Vec<OwnedFd>, _: &[PathBuf]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
@@ -51,19 +54,20 @@ pub fn is_confined_peer(_: &UnixStream) -> bool {
     false
 }
 
-impl Seatbelt {
+impl SeatbeltBackend {
     /// With a control, so that a profile that lets nothing at all through is found too.
     #[expect(clippy::disallowed_methods, reason = "this is the command's process, trying its own wall on the loopback")]
-    fn check(&self, launch: &Launch) -> io::Result<()> {
+    fn self_test(&self, launch: &Launch) -> io::Result<()> {
         must_fail("a read-only folder can be written", File::create(self.folders.layout.folder.join("check")))?;
-        let bait = self.bait.as_ref().ok_or(io::ErrorKind::NotFound)?.local_addr()?;
-        must_fail("the machine's own servers can be reached", TcpStream::connect(bait))?;
-        let reach = |port: &u16| TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).map(drop).doing("reaching the door");
+        let outside_server = self.outside_server.as_ref().ok_or(io::ErrorKind::NotFound)?.local_addr()?;
+        must_fail("the machine's own servers can be reached", TcpStream::connect(outside_server))?;
+        let reach =
+            |port: &u16| TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).map(drop).context("reaching the door");
         launch.door_ports.iter().try_for_each(reach)
     }
 }
 
-impl Wall for Seatbelt {
+impl Backend for SeatbeltBackend {
     fn fork(&mut self) -> Result<Option<Pid>, Error> {
         Ok(sys::fork()?)
     }
@@ -73,7 +77,7 @@ impl Wall for Seatbelt {
     }
 
     fn build(&mut self, _: &MountPlan) -> io::Result<()> {
-        self.bait = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+        self.outside_server = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
         Ok(())
     }
 
@@ -90,8 +94,8 @@ impl Wall for Seatbelt {
             &self.folders.layout,
             terminal,
         )?)
-        .doing("applying the profile")?;
-        self.check(launch)
+        .context("applying the profile")?;
+        self.self_test(launch)
     }
 
     fn freeze(&self, command: Pid) -> io::Result<()> {

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 /// Moves bytes from one socket to another without copying them. Neither call blocks.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there is none to be had"))]
 pub struct Pipe {
-    exit: OwnedFd,
-    entrance: OwnedFd,
+    reader: OwnedFd,
+    writer: OwnedFd,
 }
 
 #[cfg(target_os = "linux")]
@@ -16,18 +16,18 @@ impl Pipe {
 
     pub fn new() -> Option<Self> {
         use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
-        let (exit, entrance) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
         // A smaller pipe is only slower.
-        let _ = fcntl_setpipe_size(&entrance, Self::SIZE);
-        Some(Self { exit, entrance })
+        let _ = fcntl_setpipe_size(&writer, Self::SIZE);
+        Some(Self { reader, writer })
     }
 
     pub fn fill(&self, from: &impl AsFd) -> io::Result<usize> {
-        Self::splice(from, &self.entrance, Self::SIZE)
+        Self::splice(from, &self.writer, Self::SIZE)
     }
 
     pub fn drain(&self, to: &impl AsFd, length: usize) -> io::Result<usize> {
-        Self::splice(&self.exit, to, length)
+        Self::splice(&self.reader, to, length)
     }
 
     fn splice(from: impl AsFd, to: impl AsFd, length: usize) -> io::Result<usize> {

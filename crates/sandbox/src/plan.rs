@@ -8,19 +8,19 @@ use serde::{Deserialize, Serialize};
 use crate::Rung;
 
 /// The run's own folder on the netns rung.
-pub(crate) const INSIDE: &str = "/dev/doorward";
-/// The narrow socket in that folder, through which a run speaks to its supervisor.
+pub(crate) const RUN_FOLDER: &str = "/dev/doorward";
+/// The socket in that folder through which a run makes requests of its supervisor.
 pub(crate) const SOCKET: &str = "run.sock";
 
 /// `None` outside a run. Without namespaces only a variable tells.
 pub fn folder_of_this_run() -> Option<PathBuf> {
     let named = || Some(PathBuf::from(std::env::var_os("DOORWARD_STATUS")?).parent()?.to_owned());
-    Some(PathBuf::from(INSIDE))
+    Some(PathBuf::from(RUN_FOLDER))
         .filter(|folder| folder.exists())
         .or_else(|| named().filter(|it| it.join(SOCKET).exists()))
 }
 
-/// What a run stands on.
+/// A run's rung and its own folders.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunLayout {
     pub rung: Rung,
@@ -34,7 +34,7 @@ pub struct RunLayout {
 
 impl Default for RunLayout {
     fn default() -> Self {
-        Self { rung: Rung::Netns, folder: INSIDE.into(), outermost_folder: INSIDE.into(), tmp: "/tmp".into() }
+        Self { rung: Rung::Netns, folder: RUN_FOLDER.into(), outermost_folder: RUN_FOLDER.into(), tmp: "/tmp".into() }
     }
 }
 
@@ -58,7 +58,7 @@ pub struct MountPlan {
     pub mounts: Vec<Mount>,
     /// What is not there now, and is hidden if it appears. Unlike a mount, it costs the start nothing.
     pub awaited: Vec<OsString>,
-    /// For a child run: its parent's mounts, which stand already and only need to be kept whole.
+    /// For a child run: its parent's mounts, which exist already and only need to be watched.
     pub inherited: Option<Vec<Mount>>,
     /// Lets the command make namespaces and mounts of its own.
     pub nested_sandboxes: bool,
@@ -66,7 +66,7 @@ pub struct MountPlan {
 
 impl MountPlan {
     /// Each once, in its order: a child's inherited mounts hold its own already.
-    pub(crate) fn standing_mounts(&self) -> &[Mount] {
+    pub(crate) fn effective_mounts(&self) -> &[Mount] {
         self.inherited.as_ref().unwrap_or(&self.mounts)
     }
 
@@ -114,9 +114,12 @@ impl Access {
 
 /// Serde refuses a path that is not UTF-8, but takes it as an `OsString`.
 pub(crate) mod any_path {
-    use super::{Deserialize, OsString, PathBuf, Serialize};
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
 
-    pub(crate) fn serialize<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
+    use serde::{Deserialize, Serialize};
+
+    pub(crate) fn serialize<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
         path.as_os_str().serialize(serializer)
     }
 

@@ -21,7 +21,7 @@ pub(crate) fn profile(
     terminal: Option<&Path>,
 ) -> io::Result<String> {
     let awaited = mount_plan.awaited.iter().map(|path| (Path::new(path), &Access::Hidden { as_empty: false }));
-    let mounts = mount_plan.standing_mounts().iter().map(|mount| (&*mount.path, &mount.access));
+    let mounts = mount_plan.effective_mounts().iter().map(|mount| (&*mount.path, &mount.access));
     let (folder, socket) = (layout.outermost_folder.clone(), layout.folder.join(crate::plan::SOCKET));
     let own = [(&*layout.tmp, &Access::Write), (&folder, &Access::Show), (&socket, &Access::Socket)];
     let mut places = Vec::from_iter(awaited.chain(mounts).chain(own));

@@ -76,7 +76,7 @@ impl Rule {
         Self::new(call, libc::SECCOMP_RET_ERRNO | errno as u32)
     }
 
-    pub(super) fn hand_over(call: impl Into<i64>) -> Self {
+    pub(super) fn notify(call: impl Into<i64>) -> Self {
         Self::new(call, libc::SECCOMP_RET_USER_NOTIF)
     }
 

@@ -14,18 +14,26 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-pub(crate) use seccomp::AddressMap;
-
-use crate::run::Network;
-use crate::run::wall::Wall;
-pub(crate) use crate::sys::landlock_abi;
+use self::seccomp::AddressMap;
+use crate::backend::Backend;
 use crate::{Error, Kernel, Listeners, Rung, sys};
 
-pub(crate) fn wall(rung: Rung, kernel: Kernel) -> Result<Box<dyn Wall>, Error> {
+/// Whose the run's localhost is.
+#[derive(Clone, Debug)]
+pub(crate) enum Network {
+    /// A namespace that the keeper is in.
+    Own,
+    Brokered(Arc<AddressMap>),
+    /// The machine's.
+    Shared,
+}
+
+pub(crate) fn backend(rung: Rung, kernel: Kernel) -> Result<Box<dyn Backend>, Error> {
     Ok(match rung {
-        Rung::Netns => Box::new(netns::Namespaces::new(kernel)),
-        Rung::Seccomp => Box::new(seccomp::Trapped::new(kernel)?),
+        Rung::Netns => Box::new(netns::NetnsBackend::new(kernel)),
+        Rung::Seccomp => Box::new(seccomp::SeccompBackend::new(kernel)?),
         Rung::Seatbelt => {
             return Err(Error::unavailable("it is macOS's sandbox, and this is Linux", "use another rung"));
         }
@@ -37,16 +45,22 @@ pub(crate) fn wall(rung: Rung, kernel: Kernel) -> Result<Box<dyn Wall>, Error> {
 pub(crate) fn network(rung: Rung, sockets: Vec<OwnedFd>) -> io::Result<(Network, Option<Listeners>)> {
     Ok(match rung {
         Rung::Netns => (Network::Own, Some(netns::listeners(sockets)?)),
-        Rung::Seccomp => AddressMap::open().map(|(board, listeners)| (Network::Brokered(board), Some(listeners)))?,
+        Rung::Seccomp => {
+            AddressMap::open().map(|(address_map, listeners)| (Network::Brokered(address_map), Some(listeners)))?
+        }
         Rung::Seatbelt | Rung::None => (Network::Shared, None),
     })
 }
 
-pub(crate) fn serve_traps(network: &Network, mut traps: Vec<OwnedFd>, granted_sockets: &[PathBuf]) -> io::Result<()> {
-    let (Network::Brokered(address_map), Some(traps)) = (network, traps.pop()) else {
+pub(crate) fn start_broker(
+    network: &Network,
+    mut seccomp_listener: Vec<OwnedFd>,
+    granted_sockets: &[PathBuf],
+) -> io::Result<()> {
+    let (Network::Brokered(address_map), Some(seccomp_listener)) = (network, seccomp_listener.pop()) else {
         return Err(io::Error::other("too many open files"));
     };
-    seccomp::start_broker(sys::Traps(traps), address_map.clone(), granted_sockets)
+    seccomp::start_broker(sys::SeccompListener(seccomp_listener), address_map.clone(), granted_sockets)
 }
 
 /// Whether the process at the other end is in a PID namespace below ours, as a run's are.

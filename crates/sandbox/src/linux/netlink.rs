@@ -1,4 +1,4 @@
-//! Just enough netlink to send a few fixed messages and hear the answers.
+//! Just enough netlink to send a few fixed messages and read the answers.
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -8,17 +8,17 @@ use landlock::{
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::filter;
-use crate::error::Doing;
+use crate::error::Context;
 use crate::{Access, Kernel, MountPlan, sys};
 
 /// For the netns rung.
 pub(super) fn restrict_self(kernel: Kernel, mount_plan: &MountPlan, shares_group: bool) -> io::Result<()> {
-    drop_capabilities().doing("dropping capabilities")?;
+    drop_capabilities().context("dropping capabilities")?;
     if kernel.scopes_signals() {
-        landlock(kernel, mount_plan).map_err(io::Error::other).doing("applying Landlock")?;
+        landlock(kernel, mount_plan).map_err(io::Error::other).context("applying Landlock")?;
     }
     sys::install_filter(&filter::program(|abi| filter::common_rules(abi, shares_group && !kernel.scopes_signals())))
-        .doing("installing the seccomp filter")
+        .context("installing the seccomp filter")
 }
 
 /// With no new privileges, not even root gets more at `exec` than it had before.
@@ -41,7 +41,7 @@ fn landlock(kernel: Kernel, mount_plan: &MountPlan) -> Result<(), Box<dyn std::e
     let granted =
         mount_plan.all_mounts().filter(|mount| mount.access == Access::Socket).map(|mount| mount.path.as_path());
     // A socket whose server has just stopped needs no grant.
-    for socket in granted.filter_map(|path| PathFd::new(path).ok()).chain([PathFd::new(crate::plan::INSIDE)?]) {
+    for socket in granted.filter_map(|path| PathFd::new(path).ok()).chain([PathFd::new(crate::plan::RUN_FOLDER)?]) {
         ruleset = ruleset.add_rule(PathBeneath::new(socket, AccessFs::ResolveUnix))?;
     }
     ruleset.restrict_self()?;

@@ -8,9 +8,9 @@ use std::os::fd::OwnedFd;
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::processes::descendants;
-use crate::run::channel::Channel;
-use crate::run::folders::Folders;
-use crate::run::wall::Wall;
+use crate::backend::Backend;
+use crate::channel::Channel;
+use crate::folders::Folders;
 use crate::{Error, Launch, MountPlan, RunLayout, Rung, sys};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl Unconfined {
     }
 }
 
-impl Wall for Unconfined {
+impl Backend for Unconfined {
     fn fork(&mut self) -> Result<Option<Pid>, Error> {
         Ok(sys::fork()?)
     }

@@ -1,5 +1,5 @@
-//! Child runs. A confined process cannot build walls, so the run's keeper builds the child's on the
-//! supervisor's word, and the `doorward run` inside only lends its streams and passes signals on.
+//! Child runs. A confined process cannot build walls, so the run's keeper builds the child's at the
+//! supervisor's request, and the `doorward run` inside only lends its streams and passes signals on.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,12 +9,13 @@ use rustix::stdio;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::channel::{Channel, Order, Report, Wish};
-use super::{Notice, Sandbox, SandboxHandle};
+use super::handle::SandboxHandle;
+use super::sandbox::{Sandbox, first_is_ready};
+use crate::channel::{Channel, ControlMessage, KeeperEvent, KeeperRequest};
 use crate::job::{self, Job};
-use crate::{Error, Exit, folder_of_this_run, sys};
+use crate::{Error, Exit, Notice, folder_of_this_run, sys};
 
-/// Either end of a conversation over the narrow socket.
+/// Either end of a connection to the socket in the run's own folder.
 pub struct RunSocket(Channel);
 
 impl RunSocket {
@@ -34,22 +35,22 @@ impl RunSocket {
 
     /// Sends `request` with the standard streams, and passes signals on until the answer comes.
     pub fn follow<T: DeserializeOwned>(&self, request: &impl Serialize) -> io::Result<T> {
-        Job::passed_on().apply(libc::SIG_BLOCK);
-        let signals = Job::passed_on().reader()?;
+        Job::forwarded_signals().apply(libc::SIG_BLOCK);
+        let signals = Job::forwarded_signals().reader()?;
         self.send(request, true)?;
         job::release_streams(false)?;
-        while !super::first_is_ready(&self.0, &signals)? {
+        while !first_is_ready(&self.0, &signals)? {
             let Some(received) = signals.next() else { continue };
             let stops = job::STOPS.contains(&received.signal);
             // The child has a session of its own, where only SIGSTOP stops.
             let whole_group = received.from_kernel || stops || received.signal == libc::SIGCONT;
             self.0.send(
-                &Order::Signal { signal: if stops { libc::SIGSTOP } else { received.signal }, whole_group },
+                &ControlMessage::Signal { signal: if stops { libc::SIGSTOP } else { received.signal }, whole_group },
                 &[],
             )?;
             if stops {
-                sys::suffer(received.signal);
-                self.0.send(&Order::Continue { foreground: false }, &[])?;
+                sys::raise_with_default_action(received.signal);
+                self.0.send(&ControlMessage::Continue { foreground: false }, &[])?;
             }
         }
         Ok(self.receive()?.0)
@@ -65,17 +66,17 @@ impl From<UnixStream> for RunSocket {
 impl SandboxHandle {
     /// Walls within this run's, for a command with these standard streams.
     pub fn open_child(&self, streams: &[OwnedFd]) -> Result<Sandbox, Error> {
-        let ((orders, their_orders), (wishes, their_wishes)) = (Channel::pair()?, Channel::pair()?);
+        let ((control, their_control), (requests, their_requests)) = (Channel::pair()?, Channel::pair()?);
         let [input, output, error] = streams else {
             return Err(Error::Failed("a child run needs three standard streams".into()));
         };
-        self.wish(
-            &Wish::Child,
-            &[their_orders.as_fd(), their_wishes.as_fd(), input.as_fd(), output.as_fd(), error.as_fd()],
+        self.request(
+            &KeeperRequest::Child,
+            &[their_control.as_fd(), their_requests.as_fd(), input.as_fd(), output.as_fd(), error.as_fd()],
         )?;
-        let mut sandbox = Sandbox::new(None, orders, wishes, Job::detached(), self.layout.rung);
+        let mut sandbox = Sandbox::new(None, control, requests, Job::detached(), self.layout.rung);
         // Until here the keeper's death could not be noticed.
-        drop((their_orders, their_wishes));
+        drop((their_control, their_requests));
         sandbox.await_layout().map(|()| sandbox)
     }
 }
@@ -84,16 +85,18 @@ impl Sandbox {
     /// Waits for a child run, passing on the signals that `caller` sends. It ends with its caller.
     pub fn wait_for(&self, caller: &RunSocket, mut on_notice: impl FnMut(Notice)) -> Result<Exit, Error> {
         loop {
-            if !super::first_is_ready(&self.orders, &caller.0)? {
+            if !first_is_ready(&self.control, &caller.0)? {
                 match caller.receive() {
-                    Ok((order @ (Order::Signal { .. } | Order::Continue { .. }), _)) => self.order(&order),
+                    Ok((message @ (ControlMessage::Signal { .. } | ControlMessage::Continue { .. }), _)) => {
+                        self.send_control(&message)
+                    }
                     _ => return Ok(Exit::Signal(libc::SIGKILL)),
                 }
                 continue;
             }
-            match self.report()?.0 {
-                Report::Exited(exit) => return Ok(exit),
-                Report::Notice(notice) => on_notice(notice),
+            match self.next_event()?.0 {
+                KeeperEvent::Exited(exit) => return Ok(exit),
+                KeeperEvent::Notice(notice) => on_notice(notice),
                 _ => {}
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use libc::{c_int, c_long};
 use rustix::process::Pid;
 
-use super::{Received, SignalReader, Signals, checked};
+use super::unix::{ReceivedSignal, SignalReader, Signals, checked};
 
 pub(crate) fn fork() -> io::Result<Option<Pid>> {
     fork_into(0)
@@ -16,10 +16,10 @@ pub(crate) fn fork() -> io::Result<Option<Pid>> {
 /// Forks, with the child in new `namespaces`. Returns `None` in the child.
 pub(crate) fn fork_into(namespaces: c_int) -> io::Result<Option<Pid>> {
     // With a second thread, the child could inherit a lock that nobody will release.
-    let mut timeout = 0..1000;
+    let mut tries = 0..1000;
     while rustix::fs::stat("/proc/self/task")?.st_nlink > 3 {
         // One that was just joined is listed a moment longer.
-        timeout.next().ok_or_else(|| io::Error::other("a sandbox must be made before any thread starts"))?;
+        tries.next().ok_or_else(|| io::Error::other("a sandbox must be made before any thread starts"))?;
         std::thread::sleep(Duration::from_millis(2));
     }
     // SAFETY: without a new stack or shared memory this is `fork`, and the process has one thread.
@@ -28,7 +28,7 @@ pub(crate) fn fork_into(namespaces: c_int) -> io::Result<Option<Pid>> {
 }
 
 /// Moves this process into new `namespaces`.
-pub(crate) fn leave_for_new(namespaces: c_int) -> io::Result<()> {
+pub(crate) fn unshare(namespaces: c_int) -> io::Result<()> {
     // SAFETY: namespaces change what names mean, and leave memory and descriptors as they are.
     checked(unsafe { libc::unshare(namespaces) }).map(drop)
 }
@@ -116,7 +116,7 @@ pub(crate) fn clock_is_synchronised() -> Option<bool> {
     checked(unsafe { libc::adjtimex(&raw mut state) }).ok().map(|clock| clock != libc::TIME_ERROR.into())
 }
 
-pub(crate) fn further_signals() -> impl Iterator<Item = c_int> {
+pub(crate) fn platform_signals() -> impl Iterator<Item = c_int> {
     (libc::SIGRTMIN()..=libc::SIGRTMAX()).chain([libc::SIGPWR])
 }
 
@@ -131,12 +131,12 @@ impl Signals {
 }
 
 impl SignalReader {
-    pub(crate) fn next(&self) -> Option<Received> {
+    pub(crate) fn next(&self) -> Option<ReceivedSignal> {
         let mut bytes = [0u8; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut bytes).ok()?;
         // SAFETY: the structure is plain integers, and `bytes` has its size.
         let info: libc::signalfd_siginfo = unsafe { std::ptr::read_unaligned(bytes.as_ptr().cast()) };
-        Some(Received {
+        Some(ReceivedSignal {
             signal: info.ssi_signo as c_int,
             from_kernel: info.ssi_code == libc::SI_KERNEL,
             sender: info.ssi_pid,
@@ -146,9 +146,9 @@ impl SignalReader {
 
 /// The supervisor's end of a filter that hands calls over.
 #[derive(Debug)]
-pub(crate) struct Traps(pub OwnedFd);
+pub(crate) struct SeccompListener(pub OwnedFd);
 
-impl Traps {
+impl SeccompListener {
     pub(crate) fn install(program: &[libc::sock_filter]) -> io::Result<Self> {
         // Without the second, a signal could make a call start again that was carried out already.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
@@ -183,11 +183,12 @@ impl Traps {
     }
 
     /// Gives the caller a copy of `fd`, and returns its number there.
-    pub(crate) fn hand_in(&self, id: u64, fd: BorrowedFd<'_>, close_on_exec: bool) -> io::Result<i32> {
+    pub(crate) fn add_fd(&self, id: u64, fd: BorrowedFd<'_>, close_on_exec: bool) -> io::Result<i32> {
         let newfd_flags = if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
-        let mut gift = libc::seccomp_notif_addfd { id, flags: 0, srcfd: fd.as_raw_fd() as u32, newfd: 0, newfd_flags };
+        let mut request =
+            libc::seccomp_notif_addfd { id, flags: 0, srcfd: fd.as_raw_fd() as u32, newfd: 0, newfd_flags };
         // SAFETY: that is this request's structure.
-        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) }.map(|number| number as i32)
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }.map(|number| number as i32)
     }
 }
 

@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 use libc::c_int;
 use rustix::process::Pid;
 
-use super::{Received, SignalReader, Signals, checked};
+use super::unix::{ReceivedSignal, SignalReader, Signals, checked, kill};
 
 // SAFETY: these are the signatures in <sandbox.h>.
 unsafe extern "C" {
@@ -75,11 +75,15 @@ pub(crate) fn peer_process(socket: std::os::fd::BorrowedFd<'_>) -> Option<i32> {
     (asked == 0).then_some(peer)
 }
 
+pub(crate) fn landlock_abi() -> u32 {
+    0
+}
+
 pub(crate) fn clock_is_synchronised() -> Option<bool> {
     None
 }
 
-pub(crate) fn further_signals() -> impl Iterator<Item = c_int> {
+pub(crate) fn platform_signals() -> impl Iterator<Item = c_int> {
     [libc::SIGINFO].into_iter()
 }
 
@@ -100,7 +104,7 @@ impl Signals {
             })?;
             // The queue hears only of what comes from now on.
             if take_pending(signal) {
-                super::kill(std::process::id() as i32, signal)?;
+                kill(std::process::id() as i32, signal)?;
             }
         }
         Ok(SignalReader(queue))
@@ -108,14 +112,14 @@ impl Signals {
 }
 
 impl SignalReader {
-    pub(crate) fn next(&self) -> Option<Received> {
+    pub(crate) fn next(&self) -> Option<ReceivedSignal> {
         let (mut found, at_once) = (event(0, 0), libc::timespec { tv_sec: 0, tv_nsec: 0 });
         // SAFETY: there is room for the one event that is asked for.
         let count = unsafe { libc::kevent(self.0.as_raw_fd(), null(), 0, &raw mut found, 1, &raw const at_once) };
         let signal = (count == 1).then_some(found.ident as c_int)?;
         // These never become pending. Any other that is not has been taken already, or withdrawn.
         let is_dropped = [libc::SIGCHLD, libc::SIGWINCH, libc::SIGCONT, libc::SIGURG, libc::SIGIO, libc::SIGINFO];
-        (take_pending(signal) || is_dropped.contains(&signal)).then_some(Received {
+        (take_pending(signal) || is_dropped.contains(&signal)).then_some(ReceivedSignal {
             signal,
             from_kernel: false,
             sender: 0,

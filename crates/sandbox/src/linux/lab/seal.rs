@@ -1,16 +1,15 @@
-//! Furnishes the lab's new namespaces: its network, its own folders and its `/etc`.
+//! Sets up the lab's new namespaces: its network, its own folders and its `/etc`.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 
-use crate::error::Doing;
+use crate::error::Context;
 use crate::lab::LabLayout;
 use crate::linux::netlink::{Attributes, Batch, Netlink};
 use crate::linux::netns::mounts::{attach_at_new, copy_of};
@@ -23,7 +22,7 @@ const TRUSTED: &str = "/etc/ssl/certs/ca-certificates.crt";
 const NEVER_BORROWED: &[&str] = &["doorward", "gitconfig", "npmrc", "pip.conf", "ssh"];
 
 pub(super) fn detach_from_the_machine() -> io::Result<()> {
-    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).doing("mounting")
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).context("mounting")
 }
 
 pub(super) fn mount_proc() -> io::Result<()> {
@@ -32,20 +31,20 @@ pub(super) fn mount_proc() -> io::Result<()> {
 
 /// Covers a folder with a disk that is soon full.
 pub fn mount_small_disk(folder: &Path) -> io::Result<()> {
-    mount::mount("lab", folder, "tmpfs", MountFlags::empty(), c"size=1m").doing(folder.display())
+    mount::mount("lab", folder, "tmpfs", MountFlags::empty(), c"size=1m").context(folder.display())
 }
 
 /// For the command that `enter` started.
-pub fn seal(site: &LabLayout<'_>) -> io::Result<()> {
+pub fn seal(layout: &LabLayout<'_>) -> io::Result<()> {
     // Whatever follows must never happen to a real machine.
     if !is_an_unused_lab()? {
         return Err(io::Error::other("this is not a new lab"));
     }
-    lay_network(site).doing("laying the network")?;
+    set_up_network(layout).context("laying the network")?;
     // The loader may need it to start doorward, and it may be a link into what is about to be covered.
-    let libraries = fs::read(LIBRARIES).ok().filter(|_| !site.borrows_machine);
-    cover_folders(site).doing("covering the machine's folders")?;
-    make_etc(site).doing("making /etc")?;
+    let libraries = fs::read(LIBRARIES).ok().filter(|_| !layout.borrows_machine);
+    cover_folders(layout).context("covering the machine's folders")?;
+    make_etc(layout).context("making /etc")?;
     libraries.map_or(Ok(()), |cache| fs::write(LIBRARIES, cache))
 }
 
@@ -63,14 +62,14 @@ fn is_an_unused_lab() -> io::Result<bool> {
 }
 
 /// The world's addresses are local routes, not the interface's, so they are not "this machine's own".
-fn lay_network(site: &LabLayout<'_>) -> io::Result<()> {
+fn set_up_network(layout: &LabLayout<'_>) -> io::Result<()> {
     let netlink = Netlink::open(None)?;
-    bring_lo_up(&netlink, site.own_address, libc::RT_SCOPE_UNIVERSE)?;
+    bring_lo_up(&netlink, layout.own_address, libc::RT_SCOPE_UNIVERSE)?;
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
     let has_ipv6 = fs::write("/proc/sys/net/ipv6/ip_nonlocal_bind", "1").is_ok();
-    for &(block, length) in site.world {
+    for &(block, length) in layout.world {
         match (block, local_route(&netlink, block, length, None)) {
-            (IpAddr::V6(_), Err(_)) if !has_ipv6 || !site.borrows_machine => {}
+            (IpAddr::V6(_), Err(_)) if !has_ipv6 || !layout.borrows_machine => {}
             (_, added) => added?,
         }
     }
@@ -78,20 +77,21 @@ fn lay_network(site: &LabLayout<'_>) -> io::Result<()> {
 }
 
 /// What a trial leaves behind ends with the lab.
-fn cover_folders(site: &LabLayout<'_>) -> io::Result<()> {
-    let doorward = copy_of(&site.doorward.canonicalize()?)?;
-    if !site.borrows_machine {
+fn cover_folders(layout: &LabLayout<'_>) -> io::Result<()> {
+    let doorward = copy_of(&layout.doorward.canonicalize()?)?;
+    if !layout.borrows_machine {
         sys::make_read_only(fs::File::open("/")?.as_fd(), true)?;
         sys::make_read_only(doorward.as_fd(), false)?;
         mount_proc()?;
     }
     mount::mount("lab", "/run", "tmpfs", MountFlags::empty(), c"mode=755")?;
     // Tests read their checkout and their build, which may lie in one of these.
-    let needed = if site.borrows_machine { vec![std::env::current_dir()?, site.doorward.into()] } else { Vec::new() };
+    let needed =
+        if layout.borrows_machine { vec![std::env::current_dir()?, layout.doorward.into()] } else { Vec::new() };
     for folder in ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new).into_iter().filter(|folder| folder.is_dir()) {
         cover_all_but(folder, &needed)?;
     }
-    attach_at_new(&doorward, &site.root.join("bin/doorward"))
+    attach_at_new(&doorward, &layout.root.join("bin/doorward"))
 }
 
 /// Empties `folder`, but for its entries that hold something `needed`.
@@ -103,18 +103,18 @@ fn cover_all_but(folder: &Path, needed: &[PathBuf]) -> io::Result<()> {
     copies.iter().zip(&kept).try_for_each(|(copy, entry)| attach_at_new(copy, entry))
 }
 
-fn make_etc(site: &LabLayout<'_>) -> io::Result<()> {
-    let [etc, machines, authority] = ["etc", "machine-etc", "authority.pem"].map(|name| site.root.join(name));
-    fs::write(&authority, site.authority)?;
+fn make_etc(layout: &LabLayout<'_>) -> io::Result<()> {
+    let [etc, machines, authority] = ["etc", "machine-etc", "authority.pem"].map(|name| layout.root.join(name));
+    fs::write(&authority, layout.authority)?;
     for folder in ["doorward", "ssh"] {
         fs::create_dir_all(etc.join(folder))?;
     }
-    for (name, content) in site.etc {
+    for (name, content) in layout.etc {
         fs::write(etc.join(name), content)?;
     }
-    if !site.borrows_machine {
+    if !layout.borrows_machine {
         mount::mount_bind(&etc, "/etc")?;
-        return fs::create_dir_all("/etc/ssl/certs").and_then(|()| fs::write(TRUSTED, site.authority));
+        return fs::create_dir_all("/etc/ssl/certs").and_then(|()| fs::write(TRUSTED, layout.authority));
     }
     attach_at_new(&copy_of(Path::new("/etc"))?, &machines)?;
     for entry in fs::read_dir(&machines)? {

@@ -34,7 +34,7 @@ impl Stage {
 pub(super) fn enter_namespaces() -> Result<(), Error> {
     let mut exhausted = Vec::new();
     for (kind, flag) in ENTERED {
-        match sys::leave_for_new(flag) {
+        match sys::unshare(flag) {
             Err(error) if error.kind() == io::ErrorKind::StorageFull => exhausted.push(kind),
             entered => entered.map_err(Stage::Namespaces.explain())?,
         }
@@ -50,7 +50,7 @@ fn setting(name: &str) -> String {
     fs::read_to_string(format!("/proc/sys/{name}")).unwrap_or_default().trim().to_owned()
 }
 
-fn raising(kinds: &[&str]) -> String {
+fn sysctl_hint(kinds: &[&str]) -> String {
     format!(
         "`sudo sysctl{}`",
         String::from_iter(kinds.iter().map(|kind| format!(" user.max_{kind}_namespaces=1000000")))
@@ -60,7 +60,7 @@ fn raising(kinds: &[&str]) -> String {
 fn limit_reached(kinds: &[&str]) -> (String, String) {
     (
         format!("the limit on {} namespaces is reached, here or in an enclosing sandbox", kinds.join(" or ")),
-        format!("{}, or start doorward outside that sandbox", raising(kinds)),
+        format!("{}, or start doorward outside that sandbox", sysctl_hint(kinds)),
     )
 }
 
@@ -94,7 +94,7 @@ fn explain(stage: Stage, error: &io::Error) -> (String, String) {
             let kinds = FORKED_INTO.into_iter().chain(ENTERED.map(|(kind, _)| kind));
             match Vec::from_iter(kinds.filter(|kind| setting(&format!("user/max_{kind}_namespaces")) == "0")) {
                 off if off.is_empty() => limit_reached(&FORKED_INTO),
-                off => (format!("{} namespaces are switched off", off.join(" and ")), raising(&off)),
+                off => (format!("{} namespaces are switched off", off.join(" and ")), sysctl_hint(&off)),
             }
         }
         // A container shows the machine's settings too, but changing those would not help.

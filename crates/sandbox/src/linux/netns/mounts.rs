@@ -13,8 +13,8 @@ use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
 };
 
-use crate::error::Doing;
-use crate::plan::INSIDE;
+use crate::error::Context;
+use crate::plan::RUN_FOLDER;
 use crate::{Access, Mount, MountPlan, sys};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
@@ -37,7 +37,7 @@ fn new_filesystem(kind: &str, options: &[(&str, &str)], attributes: MountAttrFla
 /// that refuses one is thus found while another rung can still be taken. Returns the run's own folder.
 pub(super) fn prepare() -> io::Result<OwnedFd> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .doing("detaching from the machine's mounts")?;
+        .context("detaching from the machine's mounts")?;
     // This changes nothing: a device can be written through a read-only mount.
     let null = Path::new("/dev/null");
     attach(&read_only_copy_of(null)?, null)?;
@@ -137,27 +137,28 @@ pub(super) fn build(mount_plan: &MountPlan, Filesystems { inside, proc, terminal
         _ => Ok(None),
     };
     let taken: Vec<_> =
-        mounts.iter().map(|mount| take(mount).doing(mount.path.display())).collect::<io::Result<_>>()?;
+        mounts.iter().map(|mount| take(mount).context(mount.path.display())).collect::<io::Result<_>>()?;
     let mut to_seal = Vec::new();
     if mount_plan.inherited.is_none() {
         let all_writable = mounts.iter().any(|mount| mount.access == Access::Write && mount.path.parent().is_none());
         let read_only = Path::new(if all_writable { "/sys" } else { "/" });
-        sys::make_read_only(open_place(read_only)?.as_fd(), true).doing("making the files read-only")?;
-        to_seal.push(build_dev(terminals).doing("making /dev")?);
+        sys::make_read_only(open_place(read_only)?.as_fd(), true).context("making the files read-only")?;
+        to_seal.push(build_dev(terminals).context("making /dev")?);
     }
-    attach_inside(inside).doing("making the run's own folder")?;
+    attach_inside(inside).context("making the run's own folder")?;
     // The limit on namespaces is the whole run's, and not for a child run to change.
-    build_proc(proc, mount_plan.nested_sandboxes || mount_plan.inherited.is_some()).doing("making /proc")?;
+    build_proc(proc, mount_plan.nested_sandboxes || mount_plan.inherited.is_some()).context("making /proc")?;
     for (number, (mount, taken)) in mounts.into_iter().zip(taken).enumerate() {
         let placed = match (taken, &mount.access) {
             (Some(tree), _) => attach_at_new(&tree, &mount.path),
             (None, Access::Private) => new_tmpfs("1777").and_then(|tree| attach_at_new(&tree, &mount.path)),
             (None, Access::Scratch) => {
-                unless_gone(lead_to_a_copy(&mount.path, &Path::new("/dev/scratch").join(number.to_string()))).map(drop)
+                unless_gone(redirect_to_copy(&mount.path, &Path::new("/dev/scratch").join(number.to_string())))
+                    .map(drop)
             }
             (None, _) => cover(mount).map(|hiding_folder| to_seal.extend(hiding_folder)),
         };
-        placed.doing(mount.path.display())?;
+        placed.context(mount.path.display())?;
     }
     // Only now: the places for deeper mounts had to be made in them.
     to_seal.iter().try_for_each(|folder| sys::make_read_only(folder.as_fd(), false))
@@ -182,7 +183,7 @@ fn cover(mount: &Mount) -> io::Result<Option<OwnedFd>> {
     // Unlike a grant, a protection follows links: the user may have put one in a folder's place.
     let Some(place) = unless_gone(open_with(&mount.path, ResolveFlags::NO_MAGICLINKS))? else { return Ok(None) };
     let cover = || {
-        let own_file = |name: &str| copy_of(&Path::new(INSIDE).join(name));
+        let own_file = |name: &str| copy_of(&Path::new(RUN_FOLDER).join(name));
         let (tree, is_empty_folder) = match (&mount.access, kind_of(&place)?) {
             (Access::Hidden { .. } | Access::Replaced(_), FileType::Directory) => (new_tmpfs("755")?, true),
             (Access::Hidden { as_empty }, _) => (own_file(if *as_empty { EMPTY_FILE } else { SEALED_FILE })?, false),
@@ -212,7 +213,7 @@ fn is_at(place: &OwnedFd, path: &Path) -> bool {
 }
 
 /// Covers `file` with a link to a copy in `folder`. git follows the link before it takes its lock.
-fn lead_to_a_copy(file: &Path, folder: &Path) -> io::Result<()> {
+fn redirect_to_copy(file: &Path, folder: &Path) -> io::Result<()> {
     let (copy, link) = (folder.join("copy"), folder.with_extension("link"));
     attach_at_new(&new_tmpfs("755")?, folder)?;
     fs::copy(file, &copy)?;
@@ -258,7 +259,7 @@ fn build_dev(terminals: &OwnedFd) -> io::Result<OwnedFd> {
 
 /// The supervisor writes through the lower mount; the run sees only the read-only upper one.
 fn attach_inside(inside: &OwnedFd) -> io::Result<()> {
-    let place = Path::new(INSIDE);
+    let place = Path::new(RUN_FOLDER);
     attach_at_new(inside, place)?;
     File::create(place.join(EMPTY_FILE))?;
     File::create(place.join(SEALED_FILE))?.set_permissions(fs::Permissions::from_mode(0o000))?;

@@ -16,7 +16,7 @@ use std::os::fd::OwnedFd;
 use rustix::net;
 
 use crate::STUB;
-use crate::error::Doing;
+use crate::error::Context;
 use crate::linux::netlink::{Attributes, Batch, Netlink};
 use crate::linux::tcp::listen;
 
@@ -62,7 +62,7 @@ pub(crate) fn bring_lo_up(netlink: &Netlink, address: Ipv4Addr, scope: u8) -> io
     let header = [[IPV4.number, 32, 0, scope], LO.to_ne_bytes()];
     let address = Attributes::default().bytes(libc::IFA_LOCAL, &address.octets());
     batch.push(libc::RTM_NEWADDR, libc::NLM_F_CREATE, header.as_flattened(), &address);
-    netlink.send(&batch).doing("bringing `lo` up")
+    netlink.send(&batch).context("bringing `lo` up")
 }
 
 /// Makes every address of a block local.
@@ -92,11 +92,11 @@ pub(super) fn route_everything_to_lo() -> io::Result<Vec<Family>> {
     bring_lo_up(&netlink, STUB, libc::RT_SCOPE_HOST)?;
     let route = |family: Family| local_route(&netlink, family.loopback, 0, Some(family.loopback)).map(|()| family);
     // Without IPv6 in the kernel, the run simply has none.
-    Ok(std::iter::once(route(IPV4).doing("adding the route")?).chain(route(IPV6).ok()).collect())
+    Ok(std::iter::once(route(IPV4).context("adding the route")?).chain(route(IPV6).ok()).collect())
 }
 
 /// Loads the rules. Closing the returned socket waits for the kernel, so process 1 keeps it.
-pub(super) fn lead_tcp_to_the_door(families: &[Family]) -> io::Result<Netlink> {
+pub(super) fn redirect_tcp_to_door(families: &[Family]) -> io::Result<Netlink> {
     const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
     let none = Attributes::default;
     let bounds = [0, 0, 0, SUBSYSTEM as u8];

@@ -1,5 +1,5 @@
 //! Where a run's TCP addresses really lead. Its localhost is three addresses of its own in the
-//! machine's 127/8: one for each family of its servers, and one for the supervisor's gates.
+//! machine's 127/8: one for each family of its servers, and one for the supervisor's listeners.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -9,9 +9,9 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::listening;
+use super::sock_diag;
 use crate::linux::tcp;
-use crate::run::Arrivals;
+use crate::listeners::DestinationTable;
 use crate::{Listeners, OriginalDestination, RunListener, STUB, lock};
 
 const DNS: u16 = 53;
@@ -20,8 +20,8 @@ const DNS: u16 = 53;
 pub(crate) struct AddressMap {
     /// The first three bytes of the three addresses.
     block: [u8; 3],
-    /// By the address at which the run finds each. The door's is [`Self::ELSEWHERE`].
-    gates: Mutex<HashMap<SocketAddr, (SocketAddrV4, Weak<Arrivals>)>>,
+    /// By the address at which the run finds each. The door's is [`Self::DOOR`].
+    supervisor_listeners: Mutex<HashMap<SocketAddr, (SocketAddrV4, Weak<DestinationTable>)>>,
     /// The inodes of the run's own listeners, with their addresses.
     servers: Mutex<HashMap<u64, SocketAddrV4>>,
     pub wanted_datagrams: AtomicBool,
@@ -30,18 +30,19 @@ pub(crate) struct AddressMap {
 pub(super) struct Target {
     pub address: SocketAddrV4,
     /// `None` for a server of the run's own.
-    pub arrivals: Option<Arc<Arrivals>>,
+    pub destinations: Option<Arc<DestinationTable>>,
 }
 
 impl AddressMap {
-    const ELSEWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::BROADCAST), 0);
+    const DOOR: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::BROADCAST), 0);
 
     pub(crate) fn open() -> io::Result<(Arc<Self>, Listeners)> {
         let [x, y, ..] = RandomState::new().hash_one(0).to_ne_bytes();
-        let (gates, servers, wanted_datagrams) = Default::default();
-        let board = Self { block: [127, x.max(2), y], gates, servers, wanted_datagrams };
-        let (stub_streams, door) = (board.gate(|_| (STUB, DNS).into())?, board.gate(|_| Self::ELSEWHERE)?);
-        Ok((Arc::new(board), Listeners { stub_datagrams: None, stub_streams, doors: vec![door] }))
+        let (supervisor_listeners, servers, wanted_datagrams) = Default::default();
+        let address_map = Self { block: [127, x.max(2), y], supervisor_listeners, servers, wanted_datagrams };
+        let (stub_streams, door) =
+            (address_map.open_listener(|_| (STUB, DNS).into())?, address_map.open_listener(|_| Self::DOOR)?);
+        Ok((Arc::new(address_map), Listeners { stub_datagrams: None, stub_streams, doors: vec![door] }))
     }
 
     fn address(&self, last: u8, port: u16) -> SocketAddrV4 {
@@ -50,56 +51,58 @@ impl AddressMap {
     }
 
     /// Where a server of the run listens that asked for `wanted`.
-    pub(super) fn home_of(&self, wanted: SocketAddr) -> SocketAddrV4 {
+    pub(super) fn server_address(&self, wanted: SocketAddr) -> SocketAddrV4 {
         let second = self.address(2, wanted.port());
         if wanted.is_ipv6() || wanted == second.into() { second } else { self.address(1, wanted.port()) }
     }
 
-    /// `seen_at` is given the gate's real port.
-    fn gate(&self, seen_at: impl FnOnce(u16) -> SocketAddr) -> io::Result<RunListener> {
+    /// `seen_at` is given the listener's real port.
+    fn open_listener(&self, seen_at: impl FnOnce(u16) -> SocketAddr) -> io::Result<RunListener> {
         let listener = TcpListener::from(tcp::listen(self.address(3, 0).into(), false)?);
-        let (port, arrivals) = (listener.local_addr()?.port(), Arc::default());
+        let (port, destinations) = (listener.local_addr()?.port(), Arc::default());
         let address = seen_at(port);
-        lock(&self.gates).insert(address, (self.address(3, port), Arc::downgrade(&arrivals)));
-        Ok(RunListener { listener, address, original_destination: OriginalDestination(Some(arrivals)) })
+        lock(&self.supervisor_listeners).insert(address, (self.address(3, port), Arc::downgrade(&destinations)));
+        Ok(RunListener { listener, address, original_destination: OriginalDestination(Some(destinations)) })
     }
 
     pub(crate) fn listen(&self, address: SocketAddr) -> io::Result<RunListener> {
-        if self.is_own_server(self.home_of(address))? {
+        if self.is_own_server(self.server_address(address))? {
             return Err(io::ErrorKind::AddrInUse.into());
         }
-        self.gate(|port| SocketAddr::new(address.ip(), if address.port() == 0 { port } else { address.port() }))
+        self.open_listener(|port| {
+            SocketAddr::new(address.ip(), if address.port() == 0 { port } else { address.port() })
+        })
     }
 
     /// Begins to connect to a server of the run's own.
-    pub(crate) fn visit(&self, address: SocketAddr) -> io::Result<OwnedFd> {
+    pub(crate) fn connect(&self, address: SocketAddr) -> io::Result<OwnedFd> {
         tcp::connect(self.own_server(address)?.ok_or(io::ErrorKind::ConnectionRefused)?.into())
     }
 
-    fn gate_at(&self, address: SocketAddr) -> Option<Target> {
-        let (address, arrivals) = lock(&self.gates).get(&address).cloned()?;
-        Some(Target { address, arrivals: Some(arrivals.upgrade()?) })
+    fn listener_at(&self, address: SocketAddr) -> Option<Target> {
+        let (address, destinations) = lock(&self.supervisor_listeners).get(&address).cloned()?;
+        Some(Target { address, destinations: Some(destinations.upgrade()?) })
     }
 
-    pub(super) fn has_gate_on(&self, port: u16) -> bool {
-        lock(&self.gates).iter().any(|(seen, (_, open))| seen.port() == port && open.strong_count() > 0)
+    pub(super) fn has_listener_on(&self, port: u16) -> bool {
+        lock(&self.supervisor_listeners).iter().any(|(seen, (_, open))| seen.port() == port && open.strong_count() > 0)
     }
 
     /// `None` if nobody listens there, as far as the run may know.
     pub(super) fn target(&self, wanted: SocketAddr) -> io::Result<Option<Target>> {
         // The run reads the machine's resolv.conf, and whichever server that names must be the stub.
-        if let Some(gate) = self.gate_at(if wanted.port() == DNS { (STUB, DNS).into() } else { wanted }) {
-            return Ok(Some(gate));
+        if let Some(target) = self.listener_at(if wanted.port() == DNS { (STUB, DNS).into() } else { wanted }) {
+            return Ok(Some(target));
         }
         if !wanted.ip().is_loopback() && !wanted.ip().is_unspecified() {
-            return Ok(self.gate_at(Self::ELSEWHERE));
+            return Ok(self.listener_at(Self::DOOR));
         }
-        Ok(self.own_server(wanted)?.map(|address| Target { address, arrivals: None }))
+        Ok(self.own_server(wanted)?.map(|address| Target { address, destinations: None }))
     }
 
     fn own_server(&self, wanted: SocketAddr) -> io::Result<Option<SocketAddrV4>> {
         // One that listens on `::` takes IPv4 too.
-        for address in [self.home_of(wanted), self.address(2, wanted.port())] {
+        for address in [self.server_address(wanted), self.address(2, wanted.port())] {
             if self.is_own_server(address)? {
                 return Ok(Some(address));
             }
@@ -111,13 +114,13 @@ impl AddressMap {
     fn is_own_server(&self, address: SocketAddrV4) -> io::Result<bool> {
         let servers = lock(&self.servers);
         let was_there = servers.values().any(|server| *server == address);
-        Ok(was_there && listening::at(address)?.is_some_and(|inode| servers.contains_key(&inode)))
+        Ok(was_there && sock_diag::at(address)?.is_some_and(|inode| servers.contains_key(&inode)))
     }
 
     /// Whether the socket `inode` may listen at `address`. If so, it counts as the run's own.
     pub(super) fn admit_server(&self, inode: u64, address: SocketAddrV4) -> io::Result<bool> {
         let mut servers = lock(&self.servers);
-        match listening::at(address)? {
+        match sock_diag::at(address)? {
             // Sharing a port with it, the run could close its own just as a connection is made.
             Some(other) if !servers.contains_key(&other) => return Ok(false),
             Some(_) => {}

@@ -12,16 +12,17 @@ use rustix::fs::{Mode, OFlags, fstat};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
+use super::address_map::AddressMap;
 use super::call::{Call, Result};
-use super::copies::Copies;
 use super::socket::{Connecting, Socket};
+use super::socket_copies::SocketCopies;
+use super::tcp;
 use super::unix::UnixSockets;
-use super::{AddressMap, tcp};
-use crate::sys::Traps;
+use crate::sys::SeccompListener;
 
 struct Broker {
-    board: Arc<AddressMap>,
-    copies: Copies,
+    address_map: Arc<AddressMap>,
+    copies: SocketCopies,
     unix: UnixSockets,
     /// Each thread that waits for a connection holds a count of it.
     waiters: Arc<()>,
@@ -30,17 +31,23 @@ struct Broker {
 const MAX_WAITERS: usize = 512;
 
 /// It serves until the last process under the filter has ended. If it ends sooner, every call fails.
-pub(crate) fn start_broker(traps: Traps, board: Arc<AddressMap>, granted_sockets: &[PathBuf]) -> io::Result<()> {
+pub(crate) fn start_broker(
+    seccomp_listener: SeccompListener,
+    address_map: Arc<AddressMap>,
+    granted_sockets: &[PathBuf],
+) -> io::Result<()> {
     let unix = UnixSockets::new(granted_sockets);
-    let (mut broker, traps) =
-        (Broker { board, copies: Copies::default(), unix, waiters: Arc::default() }, Arc::new(traps));
+    let (mut broker, seccomp_listener) = (
+        Broker { address_map, copies: SocketCopies::default(), unix, waiters: Arc::default() },
+        Arc::new(seccomp_listener),
+    );
     let serve = move || {
-        let mut waiting = [PollFd::new(&traps.0, PollFlags::IN)];
+        let mut waiting = [PollFd::new(&seccomp_listener.0, PollFlags::IN)];
         while rustix::io::retry_on_intr(|| poll(&mut waiting, None)).is_ok()
             && !waiting[0].revents().contains(PollFlags::HUP)
         {
             // It fails if a signal has taken the caller away meanwhile.
-            if let Ok(call) = Call::receive(&traps) {
+            if let Ok(call) = Call::receive(&seccomp_listener) {
                 broker.serve(call);
             }
         }
@@ -50,7 +57,7 @@ pub(crate) fn start_broker(traps: Traps, board: Arc<AddressMap>, granted_sockets
 
 /// A type argument without its flags, the flags for the supervisor's socket, and whether the caller's
 /// closes on `exec`.
-fn kind_of(call: &Call) -> (SocketType, SocketFlags, bool) {
+fn socket_type(call: &Call) -> (SocketType, SocketFlags, bool) {
     let flags = SocketFlags::from_bits_truncate(call.argument(1) as u32 & !0xf);
     let own = flags & SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     (SocketType::from_raw(call.argument(1) as u32 & 0xf), own, flags.contains(SocketFlags::CLOEXEC))
@@ -71,7 +78,7 @@ impl Broker {
     }
 
     fn socket(&mut self, call: &Call) -> Result<i32> {
-        let (kind, flags, close_on_exec) = kind_of(call);
+        let (kind, flags, close_on_exec) = socket_type(call);
         let family = match (call.argument(0), kind, call.argument(2)) {
             (libc::AF_INET, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => AddressFamily::INET,
             (libc::AF_INET6, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => AddressFamily::INET6,
@@ -79,7 +86,7 @@ impl Broker {
             // Go asks for MPTCP, and takes this for "use TCP".
             (libc::AF_INET | libc::AF_INET6, SocketType::STREAM, _) => return Err(Errno::PROTONOSUPPORT),
             (libc::AF_INET | libc::AF_INET6, SocketType::DGRAM, _) => {
-                self.board.wanted_datagrams.store(true, Relaxed);
+                self.address_map.wanted_datagrams.store(true, Relaxed);
                 return Err(Errno::PERM);
             }
             (libc::AF_INET | libc::AF_INET6 | libc::AF_UNIX, ..) => return Err(Errno::PERM),
@@ -87,7 +94,7 @@ impl Broker {
         };
         self.copies.make_room()?;
         let fd = net::socket_with(family, kind, flags, None)?;
-        let (inode, number) = (fstat(&fd)?.st_ino, call.hand_in(fd.as_fd(), close_on_exec)?);
+        let (inode, number) = (fstat(&fd)?.st_ino, call.add_fd(fd.as_fd(), close_on_exec)?);
         self.copies.keep(Socket { fd: Arc::new(fd), family, inode });
         Ok(number)
     }
@@ -107,11 +114,11 @@ impl Broker {
             // way reaches nobody, since listening and connecting are the supervisor's.
             return call.leave_unchecked();
         };
-        let bound = call.address().and_then(|address| match tcp::bind(&self.board, &socket, &address) {
+        let bound = call.address().and_then(|address| match tcp::bind(&self.address_map, &socket, &address) {
             // Programs find a free port by binding it and closing it again.
             Err(Errno::ADDRINUSE) => {
                 self.copies.sweep();
-                tcp::bind(&self.board, &socket, &address)
+                tcp::bind(&self.address_map, &socket, &address)
             }
             bound => bound,
         });
@@ -122,7 +129,7 @@ impl Broker {
         let inode = call.socket()?;
         let Some(socket) = self.copies.get(inode) else {
             // To listen again only changes the length of the queue.
-            return (self.board.has_server(inode) || self.unix.servers.contains(&inode))
+            return (self.address_map.has_server(inode) || self.unix.servers.contains(&inode))
                 .then_some(())
                 .ok_or(Errno::INVAL);
         };
@@ -130,7 +137,7 @@ impl Broker {
             net::listen(&*socket.fd, call.argument(1))?;
             self.unix.servers.insert(inode);
         } else {
-            tcp::listen(&self.board, &socket, call.argument(1))?;
+            tcp::listen(&self.address_map, &socket, call.argument(1))?;
         }
         self.copies.release(&socket);
         Ok(())
@@ -142,7 +149,7 @@ impl Broker {
             let (socket, address) = (self.copies.get(inode).ok_or(Errno::ISCONN)?, call.address()?);
             let connecting = match socket.family {
                 AddressFamily::UNIX => self.unix.connect(&call, &socket, &address),
-                _ => tcp::connect(&self.board, &socket, &address),
+                _ => tcp::connect(&self.address_map, &socket, &address),
             };
             connecting.map(|connecting| (socket, connecting))
         });
@@ -177,12 +184,12 @@ impl Broker {
 /// A datagram socket could send to any of the machine's. Sequenced packets do the same for a pair, and
 /// reach nobody else.
 fn socket_pair(call: &Call) -> Result<i32> {
-    let (kind, flags, close_on_exec) = kind_of(call);
+    let (kind, flags, close_on_exec) = socket_type(call);
     if (call.argument(0), kind) != (libc::AF_UNIX, SocketType::DGRAM) {
         return Err(Errno::PERM);
     }
     let (one, other) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
-    let numbers = [call.hand_in(one.as_fd(), close_on_exec)?, call.hand_in(other.as_fd(), close_on_exec)?];
+    let numbers = [call.add_fd(one.as_fd(), close_on_exec)?, call.add_fd(other.as_fd(), close_on_exec)?];
     call.write(3, numbers.map(i32::to_ne_bytes).as_flattened()).map(|()| 0)
 }
 
@@ -197,5 +204,5 @@ fn open_terminal(call: &Call) -> Result<i32> {
     let terminal = rustix::fs::open(format!("/dev/pts/{first}"), flags, Mode::empty())?;
     // A number is not given out again while its terminal is open, so now it can be trusted.
     (number() == Some(first)).then_some(()).ok_or(Errno::IO)?;
-    call.hand_in(terminal.as_fd(), asked.contains(OFlags::CLOEXEC))
+    call.add_fd(terminal.as_fd(), asked.contains(OFlags::CLOEXEC))
 }

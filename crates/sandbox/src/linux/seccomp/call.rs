@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::fs::{FileType, stat};
 use rustix::io::Errno;
 
-use crate::sys::Traps;
+use crate::sys::SeccompListener;
 
 pub(super) type Result<T> = std::result::Result<T, Errno>;
 
@@ -18,26 +18,26 @@ pub(super) fn errno(error: std::io::Error) -> Errno {
 }
 
 pub(super) struct Call {
-    traps: Arc<Traps>,
-    notice: libc::seccomp_notif,
+    seccomp_listener: Arc<SeccompListener>,
+    notification: libc::seccomp_notif,
 }
 
 impl Call {
-    pub(super) fn receive(traps: &Arc<Traps>) -> std::io::Result<Self> {
-        Ok(Self { notice: traps.receive()?, traps: traps.clone() })
+    pub(super) fn receive(seccomp_listener: &Arc<SeccompListener>) -> std::io::Result<Self> {
+        Ok(Self { notification: seccomp_listener.receive()?, seccomp_listener: seccomp_listener.clone() })
     }
 
     pub(super) fn number(&self) -> i64 {
-        self.notice.data.nr.into()
+        self.notification.data.nr.into()
     }
 
     pub(super) fn argument(&self, place: usize) -> i32 {
-        self.notice.data.args[place] as i32
+        self.notification.data.args[place] as i32
     }
 
     /// An entry of the calling thread's in /proc.
     pub(super) fn in_proc(&self, entry: &str) -> PathBuf {
-        format!("/proc/{}/{entry}", self.notice.pid).into()
+        format!("/proc/{}/{entry}", self.notification.pid).into()
     }
 
     /// The inode of the socket that the first argument names.
@@ -48,25 +48,25 @@ impl Call {
 
     fn memory(&self) -> Result<File> {
         let memory = File::options().read(true).write(true).open(self.in_proc("mem")).map_err(errno)?;
-        self.traps.is_waiting(self.notice.id).then_some(memory).ok_or(Errno::SRCH)
+        self.seccomp_listener.is_waiting(self.notification.id).then_some(memory).ok_or(Errno::SRCH)
     }
 
     /// The supervisor's own copy of the address in the second and third arguments.
     pub(super) fn address(&self) -> Result<Vec<u8>> {
         let length = usize::try_from(self.argument(2)).ok().filter(|length| (2..=128).contains(length));
         let mut address = vec![0; length.ok_or(Errno::INVAL)?];
-        self.memory()?.read_exact_at(&mut address, self.notice.data.args[1]).map_err(|_| Errno::FAULT)?;
+        self.memory()?.read_exact_at(&mut address, self.notification.data.args[1]).map_err(|_| Errno::FAULT)?;
         Ok(address)
     }
 
     /// Writes where an argument points.
     pub(super) fn write(&self, place: usize, bytes: &[u8]) -> Result<()> {
-        self.memory()?.write_all_at(bytes, self.notice.data.args[place]).map_err(|_| Errno::FAULT)
+        self.memory()?.write_all_at(bytes, self.notification.data.args[place]).map_err(|_| Errno::FAULT)
     }
 
     /// Returns the descriptor's number in the caller.
-    pub(super) fn hand_in(&self, fd: BorrowedFd<'_>, close_on_exec: bool) -> Result<i32> {
-        self.traps.hand_in(self.notice.id, fd, close_on_exec).map_err(errno)
+    pub(super) fn add_fd(&self, fd: BorrowedFd<'_>, close_on_exec: bool) -> Result<i32> {
+        self.seccomp_listener.add_fd(self.notification.id, fd, close_on_exec).map_err(errno)
     }
 
     pub(super) fn answer(self, result: Result<i32>) {
@@ -82,6 +82,11 @@ impl Call {
 
     fn send(self, value: i32, error: i32, flags: u32) {
         // It fails only if the caller has been killed.
-        let _ = self.traps.answer(libc::seccomp_notif_resp { id: self.notice.id, val: value.into(), error, flags });
+        let _ = self.seccomp_listener.answer(libc::seccomp_notif_resp {
+            id: self.notification.id,
+            val: value.into(),
+            error,
+            flags,
+        });
     }
 }

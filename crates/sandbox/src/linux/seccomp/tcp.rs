@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV4};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, sockopt};
 
-use super::AddressMap;
+use super::address_map::AddressMap;
 use super::call::{Result, errno};
 use super::socket::{Connecting, Socket};
 use crate::sockets::own_address;
@@ -33,44 +33,44 @@ fn in_family_of(socket: &Socket, address: SocketAddrV4) -> SocketAddr {
     (address.ip().to_ipv6_mapped(), address.port()).into()
 }
 
-pub(super) fn bind(board: &AddressMap, socket: &Socket, address: &[u8]) -> Result<()> {
+pub(super) fn bind(address_map: &AddressMap, socket: &Socket, address: &[u8]) -> Result<()> {
     let wanted = read_address(socket, address)?;
-    if wanted.port() != 0 && board.has_gate_on(wanted.port()) {
+    if wanted.port() != 0 && address_map.has_listener_on(wanted.port()) {
         return Err(Errno::ADDRINUSE);
     }
-    net::bind(&*socket.fd, &in_family_of(socket, board.home_of(wanted)))
+    net::bind(&*socket.fd, &in_family_of(socket, address_map.server_address(wanted)))
 }
 
-pub(super) fn listen(board: &AddressMap, socket: &Socket, backlog: i32) -> Result<()> {
+pub(super) fn listen(address_map: &AddressMap, socket: &Socket, backlog: i32) -> Result<()> {
     let unbound = own_address(&socket.fd)?;
     if unbound.port() == 0 {
-        net::bind(&*socket.fd, &in_family_of(socket, board.home_of(unbound)))?;
+        net::bind(&*socket.fd, &in_family_of(socket, address_map.server_address(unbound)))?;
     }
     // A `bind` may have slipped by unchecked. This is what keeps that harmless.
-    let (bound, home) = own_address(&socket.fd).map(|bound| (bound, board.home_of(bound)))?;
-    if bound != home.into() || bound.port() == 0 {
+    let (bound, expected) = own_address(&socket.fd).map(|bound| (bound, address_map.server_address(bound)))?;
+    if bound != expected.into() || bound.port() == 0 {
         return Err(Errno::ACCESS);
     }
-    match board.admit_server(socket.inode, home).map_err(errno)? {
+    match address_map.admit_server(socket.inode, expected).map_err(errno)? {
         true => net::listen(&*socket.fd, backlog),
         false => Err(Errno::ADDRINUSE),
     }
 }
 
-pub(super) fn connect(board: &AddressMap, socket: &Socket, address: &[u8]) -> Result<Connecting> {
+pub(super) fn connect(address_map: &AddressMap, socket: &Socket, address: &[u8]) -> Result<Connecting> {
     let wanted = read_address(socket, address)?;
-    let target = board.target(wanted).map_err(errno)?.ok_or(Errno::CONNREFUSED)?;
+    let target = address_map.target(wanted).map_err(errno)?.ok_or(Errno::CONNREFUSED)?;
     let (address, fd) = (in_family_of(socket, target.address), socket.fd.clone());
     let connect = || socket.without_blocking(|| net::connect(&*socket.fd, &address));
     let mut begun = Ok(());
-    match target.arrivals {
-        Some(arrivals) => {
-            arrivals.expect(fd.clone(), wanted, || {
+    match target.destinations {
+        Some(destinations) => {
+            destinations.expect(fd.clone(), wanted, || {
                 begun = connect();
                 matches!(begun, Ok(()) | Err(Errno::INPROGRESS))
             });
             // curl and glibc ask for one too, and get on without.
-            board.wanted_datagrams.store(false, std::sync::atomic::Ordering::Relaxed);
+            address_map.wanted_datagrams.store(false, std::sync::atomic::Ordering::Relaxed);
         }
         None => begun = connect(),
     }

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
 
 use super::call::{Call, Result, errno};
-use super::listening;
+use super::sock_diag;
 use super::socket::{Connecting, Socket};
 
 pub(super) struct UnixSockets {
@@ -67,11 +67,11 @@ impl UnixSockets {
         Ok(Connecting { begun, finish: Box::new(finish) })
     }
 
-    fn own_listeners(&mut self) -> Result<Vec<listening::UnixListener>> {
+    fn own_listeners(&mut self) -> Result<Vec<sock_diag::UnixListener>> {
         if self.servers.is_empty() {
             return Ok(Vec::new());
         }
-        let mut listeners = listening::unix().map_err(errno)?;
+        let mut listeners = sock_diag::unix().map_err(errno)?;
         listeners.retain(|listener| self.servers.contains(&listener.inode));
         self.servers = listeners.iter().map(|listener| listener.inode).collect();
         Ok(listeners)

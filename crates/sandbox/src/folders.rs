@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::error::Doing;
+use crate::error::Context;
 use crate::{RunLayout, Rung};
 
 const OWN_FOLDER: &str = "doorward-run-";
@@ -31,7 +31,7 @@ impl Folders {
             };
             let none = Err(io::ErrorKind::NotFound.into());
             let made: io::Result<_> = places.iter().fold(none, |made, place| made.or_else(|_| make_in(place)));
-            made.inspect(|path| self.made.push(path.clone())).doing("making the run's own folder in /tmp or TMPDIR")
+            made.inspect(|path| self.made.push(path.clone())).context("making the run's own folder in /tmp or TMPDIR")
         };
         if is_child {
             self.layout.folder = make(&[&self.layout.folder], OWN_FOLDER)?;

@@ -1,38 +1,9 @@
-//! The ways to confine, and the search for the first that works here.
+//! Finds the first rung that works on this machine.
 
 use std::collections::VecDeque;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Error, Kernel, Sandbox};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Rung {
-    Netns,
-    Seccomp,
-    Seatbelt,
-    /// No wall at all.
-    None,
-}
-
-impl Rung {
-    pub const LADDER: [Self; 3] = [Self::Netns, Self::Seccomp, Self::Seatbelt];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Netns => "netns",
-            Self::Seccomp => "seccomp",
-            Self::Seatbelt => "seatbelt",
-            Self::None => "none",
-        }
-    }
-
-    /// Whether every connection comes to the door by itself, with no proxy variable.
-    pub fn is_transparent(self) -> bool {
-        matches!(self, Self::Netns | Self::Seccomp)
-    }
-}
+use crate::{Error, Kernel, Rung, Sandbox};
 
 /// A rung that cannot work here.
 #[derive(Clone, Debug)]
@@ -65,7 +36,7 @@ impl RungSelector {
         selector
     }
 
-    /// The first rung that stands, if any does. It may fork for another.
+    /// The first rung that works, if any does. It may fork for another.
     pub fn settle(&mut self) -> Result<Option<Sandbox>, Error> {
         while let Some(mut sandbox) = std::mem::replace(&mut self.trying, Ok(None))? {
             match sandbox.await_layout() {

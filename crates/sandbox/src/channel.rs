@@ -5,17 +5,18 @@ use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Notice;
-use crate::{Error, Exit, Launch, MountPlan, RunLayout, StopMethod};
+use crate::{Error, Exit, Launch, MountPlan, RunLayout};
 
-/// From the supervisor.
+/// From the supervisor's main thread, which drives the command.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum ControlMessage {
     /// Not answered: `Start` is, with any failure of this.
     Build(MountPlan),
     Start(Launch),
@@ -29,13 +30,13 @@ pub(crate) enum Order {
     AskIfStopped,
 }
 
-/// From the keeper.
+/// From the keeper, on the same channel.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Report {
+pub(crate) enum KeeperEvent {
     /// With the folder for the run's files, and any sockets that the rung has made.
     Opened(RunLayout),
-    /// From the command's own process, with the descriptor on which its trapped calls arrive.
-    Trapping,
+    /// From the command's own process, with the descriptor on which seccomp reports its calls.
+    SeccompInstalled,
     Started,
     Unavailable {
         cause: String,
@@ -50,7 +51,7 @@ pub(crate) enum Report {
     Exited(Exit),
 }
 
-impl From<Error> for Report {
+impl From<Error> for KeeperEvent {
     fn from(error: Error) -> Self {
         match error {
             Error::Unavailable { cause, hint } => Self::Unavailable { cause, hint },
@@ -60,14 +61,33 @@ impl From<Error> for Report {
     }
 }
 
-/// The answer is `Result<(), errno>`, with the socket if one was wished for.
+/// From any of the supervisor's threads, on a channel of its own. The answer is `Result<(), errno>`, with the socket
+/// if one was asked for.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Wish {
+pub(crate) enum KeeperRequest {
     Listen(SocketAddr),
     Connect(SocketAddr),
     /// With the child's ends of its two channels, and its three standard streams.
     Child,
     Stop(StopMethod),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum StopMethod {
+    /// With SIGTERM.
+    Ask,
+    Freeze,
+    Kill,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Notice {
+    /// A protected path was replaced or made, and lay open for at most `gap`.
+    ProtectedAgain {
+        #[serde(with = "crate::plan::any_path")]
+        path: PathBuf,
+        gap: Duration,
+    },
 }
 
 #[cfg(target_os = "linux")]

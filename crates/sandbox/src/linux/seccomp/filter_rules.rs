@@ -31,12 +31,12 @@ fn native(kernel: Kernel) -> Vec<Rule> {
     let mut rules = vec![
         // Node and glibc list the machine's addresses this way. Without a capability it changes nothing.
         Rule::allow(libc::SYS_socket).when(0, libc::AF_NETLINK).when(2, libc::NETLINK_ROUTE),
-        Rule::hand_over(libc::SYS_socket),
-        Rule::hand_over(libc::SYS_bind),
-        Rule::hand_over(libc::SYS_listen),
-        Rule::hand_over(libc::SYS_connect),
+        Rule::notify(libc::SYS_socket),
+        Rule::notify(libc::SYS_bind),
+        Rule::notify(libc::SYS_listen),
+        Rule::notify(libc::SYS_connect),
         // This bit is in the types of datagram and raw sockets. The others reach only their own pair.
-        Rule::hand_over(libc::SYS_socketpair).with_flag(1, libc::SOCK_DGRAM),
+        Rule::notify(libc::SYS_socketpair).with_flag(1, libc::SOCK_DGRAM),
         Rule::allow(libc::SYS_socketpair).when(0, libc::AF_UNIX),
         Rule::fail(libc::SYS_socketpair, EAFNOSUPPORT),
         // Fast Open connects by sending.
@@ -51,7 +51,7 @@ fn native(kernel: Kernel) -> Vec<Rule> {
         option(SOL_SOCKET, libc::SO_BINDTODEVICE),
         option(SOL_SOCKET, libc::SO_BINDTOIFINDEX),
         // The user's other terminals lie beside a new one, so the run cannot open it by itself.
-        Rule::hand_over(libc::SYS_ioctl).when(1, libc::TIOCGPTPEER as i32),
+        Rule::notify(libc::SYS_ioctl).when(1, libc::TIOCGPTPEER as i32),
         // ssh-agent and others hide their memory, and the supervisor could not read their addresses.
         Rule::fail(libc::SYS_prctl, 0).when(0, libc::PR_SET_DUMPABLE).when(1, 0),
     ];

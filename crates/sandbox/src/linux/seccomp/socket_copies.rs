@@ -10,20 +10,20 @@ use crate::linux::processes;
 
 const FIRST_SWEEP: usize = 128;
 /// The run must not use up the descriptors that the door needs.
-const MOST: usize = 4096;
+const MAX_COPIES: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Copies {
+pub(super) struct SocketCopies {
     by_inode: HashMap<u64, Socket>,
     after_last_sweep: usize,
 }
 
-impl Copies {
+impl SocketCopies {
     pub(super) fn make_room(&mut self) -> Result<()> {
-        if self.by_inode.len() >= (2 * self.after_last_sweep).clamp(FIRST_SWEEP, MOST) {
+        if self.by_inode.len() >= (2 * self.after_last_sweep).clamp(FIRST_SWEEP, MAX_COPIES) {
             self.sweep();
         }
-        if self.by_inode.len() < MOST { Ok(()) } else { Err(Errno::NFILE) }
+        if self.by_inode.len() < MAX_COPIES { Ok(()) } else { Err(Errno::NFILE) }
     }
 
     pub(super) fn keep(&mut self, socket: Socket) {

@@ -1,133 +1,31 @@
-//! The supervisor's reach into a run: its own folder, and its localhost.
+//! The supervisor's access to a live run: its own folder, its localhost, and stopping it.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use rustix::fs::{AtFlags, Mode, OFlags, RawMode, openat, renameat, unlinkat};
 
-use super::channel::{Channel, Wish};
-use crate::sockets::own_address;
-use crate::{RunLayout, lock};
-
-/// The stub resolver's address in a run.
-pub const STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
-
-/// What the transparent door and its resolver serve.
-pub struct Listeners {
-    pub stub_datagrams: Option<UdpSocket>,
-    pub stub_streams: RunListener,
-    pub doors: Vec<RunListener>,
-}
-
-/// A listener for the run. It does not block.
-pub struct RunListener {
-    pub listener: TcpListener,
-    /// Where the run finds it.
-    pub address: SocketAddr,
-    pub original_destination: OriginalDestination,
-}
-
-/// Knows where a gate's clients meant to go.
-#[derive(Clone, Debug, Default)]
-pub struct OriginalDestination(pub(crate) Option<Arc<Arrivals>>);
-
-/// Where the supervisor connects the run's sockets itself: each client's address, and its destination.
-#[derive(Debug, Default)]
-pub(crate) struct Arrivals(Mutex<Expected>);
-
-#[derive(Debug, Default)]
-struct Expected {
-    by_client: HashMap<SocketAddr, SocketAddr>,
-    /// A socket that gets its address by connecting, which the gate may hear of first.
-    on_its_way: Option<(Arc<OwnedFd>, SocketAddr)>,
-}
-
-impl Expected {
-    fn address_on_its_way(&self) -> Option<SocketAddr> {
-        own_address(&self.on_its_way.as_ref()?.0).ok()
-    }
-}
-
-impl Arrivals {
-    /// No lock is held while `connect` runs: the run can make it block, and the door must not wait.
-    #[cfg(target_os = "linux")]
-    pub(crate) fn expect(&self, socket: Arc<OwnedFd>, wanted: SocketAddr, connect: impl FnOnce() -> bool) {
-        lock(&self.0).on_its_way = Some((socket, wanted));
-        let begun = connect();
-        let mut expected = lock(&self.0);
-        if let Some(client) = expected.address_on_its_way().filter(|_| begun) {
-            expected.by_client.insert(client, wanted);
-        }
-        expected.on_its_way = None;
-    }
-
-    fn take(&self, client: SocketAddr) -> Option<SocketAddr> {
-        let mut expected = lock(&self.0);
-        let known = expected.by_client.remove(&client);
-        match expected.address_on_its_way() == Some(client) {
-            true => expected.on_its_way.take().map(|(_, wanted)| wanted),
-            false => known,
-        }
-    }
-}
-
-impl OriginalDestination {
-    /// `None` for a client that is not the run's. `local` gives the accepted connection's own address.
-    pub fn destination(&self, peer: SocketAddr, local: impl FnOnce() -> io::Result<SocketAddr>) -> Option<SocketAddr> {
-        match &self.0 {
-            Some(arrivals) => arrivals.take(peer),
-            None => local().ok(),
-        }
-    }
-}
-
-impl RunListener {
-    /// For a listener in a network that tells the truth about addresses.
-    pub fn plain(listener: impl Into<TcpListener>) -> io::Result<Self> {
-        let listener = listener.into();
-        listener.set_nonblocking(true)?;
-        Ok(Self { address: listener.local_addr()?, listener, original_destination: OriginalDestination::default() })
-    }
-}
-
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
-pub enum StopMethod {
-    /// With SIGTERM.
-    Ask,
-    Freeze,
-    Kill,
-}
-
-/// Whose the run's localhost is.
-#[derive(Clone, Debug)]
-pub(crate) enum Network {
-    /// A namespace that the keeper is in.
-    #[cfg(target_os = "linux")]
-    Own,
-    #[cfg(target_os = "linux")]
-    Brokered(Arc<crate::linux::AddressMap>),
-    /// The machine's.
-    Shared,
-}
+use crate::channel::{Channel, KeeperRequest};
+use crate::system::Network;
+use crate::{RunLayout, RunListener, StopMethod, lock};
 
 #[derive(Debug)]
 pub struct SandboxHandle {
     files: OwnedFd,
     pub(super) layout: RunLayout,
-    wishes: Mutex<Channel>,
+    requests: Mutex<Channel>,
     network: Network,
 }
 
 impl SandboxHandle {
-    pub(super) fn new(files: OwnedFd, layout: RunLayout, wishes: Channel, network: Network) -> Self {
-        Self { files, layout, wishes: wishes.into(), network }
+    pub(super) fn new(files: OwnedFd, layout: RunLayout, requests: Channel, network: Network) -> Self {
+        Self { files, layout, requests: requests.into(), network }
     }
 
     pub fn layout(&self) -> &RunLayout {
@@ -190,7 +88,7 @@ impl SandboxHandle {
     pub fn listen(&self, address: SocketAddr) -> io::Result<RunListener> {
         match &self.network {
             #[cfg(target_os = "linux")]
-            Network::Own => RunListener::plain(self.socket(&Wish::Listen(address))?),
+            Network::Own => RunListener::plain(self.socket(&KeeperRequest::Listen(address))?),
             #[cfg(target_os = "linux")]
             Network::Brokered(address_map) => address_map.listen(address),
             Network::Shared => RunListener::plain(TcpListener::bind(address)?),
@@ -202,9 +100,9 @@ impl SandboxHandle {
     pub fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
         match &self.network {
             #[cfg(target_os = "linux")]
-            Network::Own => self.socket(&Wish::Connect(address)).map(Into::into),
+            Network::Own => self.socket(&KeeperRequest::Connect(address)).map(Into::into),
             #[cfg(target_os = "linux")]
-            Network::Brokered(address_map) => address_map.visit(address).map(Into::into),
+            Network::Brokered(address_map) => address_map.connect(address).map(Into::into),
             Network::Shared => Err(io::ErrorKind::Unsupported.into()),
         }
     }
@@ -212,7 +110,7 @@ impl SandboxHandle {
     /// Returns once that is done. Returns false if the command was not running.
     pub fn stop(&self, how: StopMethod) -> io::Result<bool> {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-        match self.wish(&Wish::Stop(how), &[]) {
+        match self.request(&KeeperRequest::Stop(how), &[]) {
             Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => Ok(false),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(false),
             done => done.map(|_| true),
@@ -229,14 +127,14 @@ impl SandboxHandle {
     }
 
     #[cfg(target_os = "linux")]
-    fn socket(&self, wish: &Wish) -> io::Result<OwnedFd> {
-        self.wish(wish, &[])?.pop().ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))
+    fn socket(&self, request: &KeeperRequest) -> io::Result<OwnedFd> {
+        self.request(request, &[])?.pop().ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))
     }
 
-    pub(super) fn wish(&self, wish: &Wish, descriptors: &[BorrowedFd<'_>]) -> io::Result<Vec<OwnedFd>> {
-        let wishes = lock(&self.wishes);
-        wishes.send(wish, descriptors)?;
-        let (answer, socket): (Result<(), i32>, _) = wishes.receive()?;
+    pub(super) fn request(&self, request: &KeeperRequest, descriptors: &[BorrowedFd<'_>]) -> io::Result<Vec<OwnedFd>> {
+        let requests = lock(&self.requests);
+        requests.send(request, descriptors)?;
+        let (answer, socket): (Result<(), i32>, _) = requests.receive()?;
         answer.map(|()| socket).map_err(io::Error::from_raw_os_error)
     }
 }

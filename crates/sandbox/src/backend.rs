@@ -6,23 +6,22 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
-use super::Notice;
-use super::channel::{Channel, Wish};
-use crate::{Error, Launch, MountPlan, RunLayout};
+use crate::channel::{Channel, KeeperRequest};
+use crate::{Error, Launch, MountPlan, Notice, RunLayout};
 
 /// What a rung does in the keeper.
-pub(crate) trait Wall {
+pub(crate) trait Backend {
     /// Forks a keeper for this run, or for a child run. Returns `None` in the new process.
     fn fork(&mut self) -> Result<Option<Pid>, Error>;
     /// All that depends on the machine alone. Returns the run's own folder, then any sockets.
     fn open(&mut self) -> Result<(RunLayout, Vec<OwnedFd>), Error>;
     fn build(&mut self, mount_plan: &MountPlan) -> io::Result<()>;
-    /// Stops every process of the run where it stands.
+    /// Stops every process of the run with SIGSTOP.
     fn freeze(&self, command: Pid) -> io::Result<()>;
     /// Ends every process of the run.
     fn close(&mut self, command: Option<Pid>);
 
-    /// In the command's process: takes the walls on, and checks that they stand.
+    /// In the command's process: applies the walls, and tests them.
     fn enter_early(&self, _: &MountPlan, _shares_group: bool) -> io::Result<()> {
         Ok(())
     }
@@ -33,7 +32,7 @@ pub(crate) trait Wall {
     }
 
     /// When to call `protect_again`: at an urgent condition on the descriptor, or after that time.
-    fn upkeep(&self) -> Option<(&std::fs::File, Duration)> {
+    fn mount_watcher(&self) -> Option<(&std::fs::File, Duration)> {
         None
     }
 
@@ -42,12 +41,12 @@ pub(crate) trait Wall {
     }
 
     /// A socket in a network that only the keeper is in.
-    fn socket(&self, _wish: &Wish) -> io::Result<OwnedFd> {
+    fn socket(&self, _request: &KeeperRequest) -> io::Result<OwnedFd> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }
 
-/// A step of the check that a wall stands.
-pub(crate) fn must_fail<T, E>(hole: &str, attempt: Result<T, E>) -> io::Result<()> {
-    attempt.map_or(Ok(()), |_| Err(io::Error::other(format!("its wall does not stand: {hole}"))))
+/// A step of a wall's self-test.
+pub(crate) fn must_fail<T, E>(failure: &str, attempt: Result<T, E>) -> io::Result<()> {
+    attempt.map_or(Ok(()), |_| Err(io::Error::other(format!("its wall does not stand: {failure}"))))
 }

@@ -1,4 +1,4 @@
-//! Keeps the walls whole during the run. A mount over a file vanishes when the file is replaced
+//! Restores protective mounts during the run. A mount over a file vanishes when the file is replaced
 //! from outside, and a secret or a socket can appear at any time.
 
 use std::collections::BTreeSet;
@@ -13,55 +13,55 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 use super::mounts;
-use crate::error::Doing;
+use crate::error::Context;
 use crate::{Access, Mount, MountPlan, Notice};
 
 /// How often to look for a path that was protected and is gone: an editor is about to put it back.
-const SOON: Duration = Duration::from_millis(20);
+const MISSING_INTERVAL: Duration = Duration::from_millis(20);
 /// How long to wait for the user's rename or removal to finish, and how often in one look.
 const RETRY: (Duration, u32) = (Duration::from_millis(1), 5);
 /// How often to look for what has never been there.
-const NOW_AND_THEN: Duration = Duration::from_secs(1);
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Covered,
-    Bare,
+    Exposed,
     Absent,
 }
 
 fn state(path: &Path) -> State {
     match statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty()) {
         Ok(found) if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => State::Covered,
-        Ok(_) => State::Bare,
+        Ok(_) => State::Exposed,
         Err(_) => State::Absent,
     }
 }
 
-/// Covers a path that lies bare, and returns its state after that.
+/// Covers an exposed path, and returns its state after that.
 fn cover(mount: &Mount) -> io::Result<State> {
     let (pause, tries) = RETRY;
     for _ in 0..tries {
-        mounts::cover_again(mount).doing(mount.path.display())?;
+        mounts::cover_again(mount).context(mount.path.display())?;
         match state(&mount.path) {
-            State::Bare => std::thread::sleep(pause),
+            State::Exposed => std::thread::sleep(pause),
             other => return Ok(other),
         }
     }
-    Ok(State::Bare)
+    Ok(State::Exposed)
 }
 
-pub(super) struct Upkeep {
+pub(super) struct MountWatcher {
     /// Each with whether it has been there during the run.
     watched: Vec<(Mount, bool)>,
     /// Signals an urgent condition whenever a mount comes or goes.
     pub mount_table: File,
     sockets: Option<MachineSockets>,
     /// When the last look was, and whether something was missing then.
-    looked: (Instant, bool),
+    last_check: (Instant, bool),
 }
 
-impl Upkeep {
+impl MountWatcher {
     pub(super) fn new(mount_plan: &MountPlan, mut sockets: Option<MachineSockets>) -> io::Result<Self> {
         if let Some(sockets) = &mut sockets {
             sockets.granted = mount_plan
@@ -81,38 +81,38 @@ impl Upkeep {
         for mount in kept {
             // The user may have replaced it while the walls were built.
             let found = match state(&mount.path) {
-                State::Bare => cover(mount)?,
+                State::Exposed => cover(mount)?,
                 other => other,
             };
-            missing |= found == State::Bare;
+            missing |= found == State::Exposed;
             watched.push((mount.clone(), found != State::Absent));
         }
         let awaited = mount_plan.awaited.iter();
         watched.extend(
             awaited.map(|path| (Mount { path: path.into(), access: Access::Hidden { as_empty: true } }, false)),
         );
-        Ok(Self { watched, mount_table, sockets, looked: (Instant::now(), missing) })
+        Ok(Self { watched, mount_table, sockets, last_check: (Instant::now(), missing) })
     }
 
     /// How long to wait for the next look, if no mount vanishes first.
-    pub(super) fn next_look_in(&self) -> Duration {
-        let (when, missing) = self.looked;
-        (if missing { SOON } else { NOW_AND_THEN }).saturating_sub(when.elapsed())
+    pub(super) fn next_check_in(&self) -> Duration {
+        let (when, missing) = self.last_check;
+        (if missing { MISSING_INTERVAL } else { IDLE_INTERVAL }).saturating_sub(when.elapsed())
     }
 
-    /// Covers what lies bare. `woken` is when a mount vanished, if that is the occasion.
+    /// Covers what is exposed. `woken` is when a mount vanished, if that is the occasion.
     pub(super) fn protect_again(&mut self, woken: Option<Instant>) -> io::Result<Vec<Notice>> {
-        let (last_look, was_missing) = self.looked;
-        let since = woken.filter(|_| !was_missing).unwrap_or(last_look);
+        let (checked_at, was_missing) = self.last_check;
+        let since = woken.filter(|_| !was_missing).unwrap_or(checked_at);
         let (mut notices, mut missing) = (Vec::new(), false);
         for (mount, was_there) in &mut self.watched {
             match state(&mount.path) {
                 State::Covered => {}
                 State::Absent => missing |= *was_there,
-                State::Bare if cover(mount)? != State::Covered => (missing, *was_there) = (true, true),
-                State::Bare => {
+                State::Exposed if cover(mount)? != State::Covered => (missing, *was_there) = (true, true),
+                State::Exposed => {
                     if mount.access != Access::Pinned {
-                        let gap = if *was_there { since.elapsed() } else { last_look.elapsed() };
+                        let gap = if *was_there { since.elapsed() } else { checked_at.elapsed() };
                         notices.push(Notice::ProtectedAgain { path: mount.path.clone(), gap });
                     }
                     *was_there = true;
@@ -120,7 +120,7 @@ impl Upkeep {
             }
         }
         self.sockets.as_mut().map_or(Ok(()), MachineSockets::mask)?;
-        self.looked = (Instant::now(), missing);
+        self.last_check = (Instant::now(), missing);
         Ok(notices)
     }
 }

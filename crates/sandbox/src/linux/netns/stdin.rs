@@ -7,9 +7,9 @@ use rustix::fs::{FileType, fstat};
 use rustix::stdio;
 
 /// Standard input, opened anew through a read-only mount, beside the caller's own.
-pub(super) struct GuardedInput([OwnedFd; 2]);
+pub(super) struct ReadOnlyStdin([OwnedFd; 2]);
 
-impl GuardedInput {
+impl ReadOnlyStdin {
     /// Through `/dev/stdin`, a file that was given to read could be opened again to write. `reopen`
     /// opens a path read-only for good.
     pub(super) fn new(reopen: impl FnOnce(&std::path::Path) -> io::Result<OwnedFd>) -> Option<Self> {
@@ -24,7 +24,7 @@ impl GuardedInput {
     }
 
     /// The caller's script goes on reading where the command stopped.
-    pub(super) fn give_back(&self) {
+    pub(super) fn restore_position(&self) {
         self.pass_position(1);
     }
 

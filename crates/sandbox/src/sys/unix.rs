@@ -1,0 +1,171 @@
+//! The calls that Linux and macOS share.
+
+use std::ffi::CStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use libc::{c_int, c_long};
+
+pub(super) fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+/// Ends a forked child without running its parent's destructors or flushing its buffers.
+pub(crate) fn exit_now(status: c_int) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Rust ignores SIGPIPE before `main`, so what the caller had is noted earlier still.
+static CALLER_IGNORES_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        let was_ignored = set_ignored(libc::SIGPIPE, true);
+        CALLER_IGNORES_SIGPIPE.store(was_ignored, Relaxed);
+    }
+    note
+};
+
+/// Becomes `command`, with SIGPIPE as the caller had it.
+pub(crate) fn exec(command: &mut std::process::Command) -> io::Error {
+    use std::os::unix::process::CommandExt;
+    let restore = || {
+        set_ignored(libc::SIGPIPE, CALLER_IGNORES_SIGPIPE.load(Relaxed));
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call, and there is no fork between it and `exec`.
+    unsafe { command.pre_exec(restore) }.exec()
+}
+
+/// This user's name, home and shell, from wherever the machine keeps its users.
+pub(crate) fn account() -> Option<[String; 3]> {
+    let (mut entry, mut room, mut found) = (MaybeUninit::<libc::passwd>::uninit(), [0; 4096], std::ptr::null_mut());
+    // SAFETY: every pointer is live for the call, and `room` has the length that is given.
+    unsafe { libc::getpwuid_r(libc::getuid(), entry.as_mut_ptr(), room.as_mut_ptr(), room.len(), &raw mut found) };
+    // SAFETY: if `found` is not null it points at `entry`, whose texts are C strings in `room`.
+    unsafe {
+        let texts = found.as_ref().map(|entry| [entry.pw_name, entry.pw_dir, entry.pw_shell])?;
+        Some(texts.map(|text| {
+            text.as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned()).unwrap_or_default()
+        }))
+    }
+}
+
+/// The day of the week from Monday, and the minute of the day, in the machine's time zone.
+pub(crate) fn local_time() -> Option<(u32, u32)> {
+    let mut local = MaybeUninit::<libc::tm>::uninit();
+    // SAFETY: both pointers are live, and the result is null or points at `local`.
+    let local = unsafe { libc::localtime_r(&libc::time(std::ptr::null_mut()), local.as_mut_ptr()).as_ref() }?;
+    Some(((local.tm_wday as u32 + 6) % 7, (local.tm_hour * 60 + local.tm_min) as u32))
+}
+
+/// `None` if the group's leader is outside this PID namespace.
+pub(crate) fn own_group() -> Option<rustix::process::Pid> {
+    // SAFETY: it takes no argument and cannot fail.
+    rustix::process::Pid::from_raw(unsafe { libc::getpgrp() })
+}
+
+/// `kill(2)`, for any signal and any kind of target.
+pub(crate) fn kill(target: i32, signal: c_int) -> io::Result<()> {
+    // SAFETY: sending a signal touches no memory.
+    checked(unsafe { libc::kill(target, signal) }).map(drop)
+}
+
+/// Lets `signal` take its default effect on this process. Returns if that is not death.
+pub(crate) fn raise_with_default_action(signal: c_int) {
+    let mask = Signals::of([signal]).apply(libc::SIG_BLOCK);
+    raise(signal);
+    deliver_with_default_action(signal);
+    mask.apply(libc::SIG_SETMASK);
+}
+
+pub(crate) fn raise(signal: c_int) {
+    // SAFETY: raising a signal touches no memory.
+    unsafe { libc::raise(signal) };
+}
+
+pub(crate) fn deliver_with_default_action(signal: c_int) {
+    // SAFETY: the default action runs no code of ours.
+    let handler = unsafe { libc::signal(signal, libc::SIG_DFL) };
+    let mask = Signals::of([signal]).apply(libc::SIG_UNBLOCK);
+    mask.apply(libc::SIG_SETMASK);
+    if handler != libc::SIG_ERR {
+        // SAFETY: this puts back what was there a moment ago.
+        unsafe { libc::signal(signal, handler) };
+    }
+}
+
+/// Sets a signal to be ignored or not, and says whether it was.
+pub(crate) fn set_ignored(signal: c_int, ignored: bool) -> bool {
+    // SAFETY: neither action runs code of ours.
+    unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) == libc::SIG_IGN }
+}
+
+/// Has `signal` do nothing until the next `exec`, which gives it back its former effect.
+pub(crate) fn disarm_until_exec(signal: c_int) {
+    extern "C" fn nothing(_: c_int) {}
+    // SAFETY: the handler does nothing.
+    if unsafe { libc::signal(signal, nothing as extern "C" fn(c_int) as libc::sighandler_t) } == libc::SIG_IGN {
+        set_ignored(signal, true);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Signals(pub(super) libc::sigset_t);
+
+impl Signals {
+    /// The blocked signals that wait for delivery.
+    pub(crate) fn pending() -> Self {
+        let mut pending = Self::of([]);
+        // SAFETY: `pending` is live.
+        unsafe { libc::sigpending(&raw mut pending.0) };
+        pending
+    }
+
+    pub(crate) fn contains(&self, signal: c_int) -> bool {
+        // SAFETY: the set is initialised; a number out of range is refused.
+        unsafe { libc::sigismember(&raw const self.0, signal) == 1 }
+    }
+
+    pub(crate) fn of(signals: impl IntoIterator<Item = c_int>) -> Self {
+        // SAFETY: a set of zeros is the empty set.
+        let mut set = unsafe { std::mem::zeroed() };
+        for signal in signals {
+            // SAFETY: `set` is initialised; a number out of range is refused.
+            unsafe { libc::sigaddset(&raw mut set, signal) };
+        }
+        Self(set)
+    }
+
+    /// Changes this thread's mask, and returns the old one.
+    pub(crate) fn apply(&self, how: c_int) -> Self {
+        let mut old = Self::of([]);
+        // SAFETY: both sets are initialised and live.
+        unsafe { libc::pthread_sigmask(how, &raw const self.0, &raw mut old.0) };
+        old
+    }
+}
+
+pub(crate) struct ReceivedSignal {
+    pub signal: c_int,
+    /// The kernel sent it, as it does to the whole foreground group for a key or a resize.
+    pub from_kernel: bool,
+    pub sender: u32,
+}
+
+pub(crate) struct SignalReader(pub(super) OwnedFd);
+
+impl AsFd for SignalReader {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
