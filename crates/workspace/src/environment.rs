@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
+use config::{Places, looks_secret};
 use policy::{OWN_SECRETS, Policy, SecretSource, UserError};
 use secrecy::{ExposeSecret, SecretString};
-
-use config::{Places, looks_secret};
 
 pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
@@ -27,11 +26,11 @@ impl Environment {
     /// Sorts this process's variables. `has_key` says whether a value holds a well-known kind of key.
     pub fn sort(policy: &Policy, places: &Places, has_key: impl Fn(&[u8]) -> bool) -> Result<Self, UserError> {
         let mut environment = Self { variables: BTreeMap::new(), withheld: Vec::new(), notes: Vec::new() };
-        let is_lent = |name: &str| {
+        let is_credential = |name: &str| {
             policy
                 .credentials()
                 .iter()
-                .any(|lent| matches!(&lent.credential.from, SecretSource::Env(from) if from == name))
+                .any(|entry| matches!(&entry.credential.from, SecretSource::Env(from) if from == name))
         };
         // A short value could stand in another variable by chance.
         let own = Vec::from_iter(
@@ -41,7 +40,7 @@ impl Environment {
             let name = variable.to_string_lossy();
             let wanted = policy.grants().any(|(_, grants)| grants.env.pass.contains(&*name));
             let is_a_copy = own.iter().any(|own| value.to_string_lossy().contains(own));
-            let never = OWN_SECRETS.contains(&&*name) || is_a_copy || is_lent(&name);
+            let never = OWN_SECRETS.contains(&&*name) || is_a_copy || is_credential(&name);
             if wanted && never {
                 environment.notes.push(format!(
                     "`env.pass` names {name}, but a credential or doorward's own secret never enters a run"
@@ -59,14 +58,14 @@ impl Environment {
         }
         for (source, grants) in policy.grants() {
             for (name, value) in &grants.env.set {
-                let blame = |error: UserError| UserError {
+                let name_the_key = |error: UserError| UserError {
                     what: format!("`env.set.{name}` ({source}): {}", error.what),
                     ..error
                 };
                 environment.set(
                     name,
                     if value.contains('$') || value.starts_with("~/") {
-                        places.expand(value).map_err(blame)?
+                        places.expand(value).map_err(name_the_key)?
                     } else {
                         value.into()
                     },
@@ -78,7 +77,7 @@ impl Environment {
             let passed = policy.joined_grants().env.pass;
             let given = Vec::from_iter(passed.iter().filter_map(|name| environment.variables.get(OsStr::new(name))));
             environment.withheld.retain(|(name, value)| {
-                is_lent(name) || !given.iter().any(|given| given.as_os_str() == value.expose_secret())
+                is_credential(name) || !given.iter().any(|given| given.as_os_str() == value.expose_secret())
             });
         }
         Ok(environment)

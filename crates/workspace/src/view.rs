@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use config::Places;
+use config::paths::resolve;
 use sandbox::{Access, MountPlan};
 
 use crate::Walls;
 use crate::walls::nearest;
-use config::Places;
-use config::paths::resolve;
 
 #[derive(Clone)]
 pub struct View {

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use config::paths::resolve;
 use policy::Policy;
 use sandbox::{Access, Mount};
 
-use super::Walls;
-use config::paths::resolve;
+use super::state::Walls;
 
 impl Walls {
     /// These walls, and on top of them what `child` does without or protects beyond `parent`. Also
@@ -40,16 +40,16 @@ impl Walls {
         let can_rename = |folder: &&Path| {
             self.run_scope.holds(folder) || folder.parent().is_some_and(|parent| parent.starts_with("/tmp"))
         };
-        let loose: BTreeSet<PathBuf> = added
+        let renamable: BTreeSet<PathBuf> = added
             .iter()
             .flat_map(|mount| mount.path.ancestors().skip(1))
             .filter(can_rename)
             .map(Path::to_owned)
             .collect();
-        added.extend(loose.into_iter().map(|path| Mount { path, access: Access::Pinned }));
+        added.extend(renamable.into_iter().map(|path| Mount { path, access: Access::Pinned }));
 
         let mut walls = self.clone();
-        walls.insisted = added
+        walls.protected_by_policy = added
             .iter()
             .filter(|mount| mount.access.protects())
             .map(|mount| (mount.access != Access::ReadOnly, mount.path.clone()))

@@ -1,11 +1,11 @@
-//! Lets git work in a run, while the run cannot turn git on the user.
+//! Finds a repository's folders, and the files in it that can make git run a program.
 
 use std::path::{Path, PathBuf};
 
-use super::git_config::{GitConfig, path_from};
-use config::Places;
 use config::files::{entries_of, read_text};
-use config::variable;
+use config::{Places, variable};
+
+use super::git_config::{GitConfig, path_from};
 
 /// The folder that `.git` in `tree` is, or points at.
 pub(super) fn git_folder(tree: &Path) -> Option<PathBuf> {
@@ -22,7 +22,7 @@ pub(super) fn common_folder(folder: &Path) -> &Path {
 }
 
 /// The git folder of a linked worktree or a submodule, which lies outside it and must be writable.
-pub(super) fn folders_elsewhere(project: &Path, notes: &mut Vec<String>) -> Option<PathBuf> {
+pub(super) fn external_git_folder(project: &Path, notes: &mut Vec<String>) -> Option<PathBuf> {
     let folder = git_folder(project)?.canonicalize().ok().filter(|folder| !folder.starts_with(project))?;
     // A run can write `.git`, so the folder must point back before it is believed.
     let leads_to =

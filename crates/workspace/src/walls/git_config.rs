@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use config::Places;
 use config::files::read_text;
 
-const DEEPEST_INCLUDE: usize = 10;
+const MAX_INCLUDE_DEPTH: usize = 10;
 
 #[derive(Default)]
 pub(super) struct GitConfig {
@@ -26,12 +26,12 @@ impl GitConfig {
     /// Without what it includes.
     pub(super) fn read_alone(file: Option<PathBuf>) -> Self {
         let mut config = Self::default();
-        file.into_iter().for_each(|file| config.include(file, None, DEEPEST_INCLUDE));
+        file.into_iter().for_each(|file| config.include(file, None, MAX_INCLUDE_DEPTH));
         config
     }
 
     fn include(&mut self, file: PathBuf, places: Option<&Places>, depth: usize) {
-        if depth > DEEPEST_INCLUDE || self.files.contains(&file) {
+        if depth > MAX_INCLUDE_DEPTH || self.files.contains(&file) {
             return;
         }
         self.files.push(file.clone());

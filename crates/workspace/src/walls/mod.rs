@@ -1,122 +1,20 @@
 //! The walls of a run: what it finds at each path, and what it may change.
 
 mod child;
-mod fit;
 mod git;
 mod git_config;
-mod git_ease;
 mod git_index;
-mod java;
+mod git_settings;
+mod java_keystore;
 mod plan;
 mod runs_later;
 mod secrets;
-mod system;
-mod trust;
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-
-use sandbox::{Access, Mount, MountPlan, RunLayout};
+mod state;
+mod system_files;
+mod trust_stores;
+mod without_mounts;
 
 pub use git::is_tracked;
-pub use system::names_in_hosts_file;
-
-use config::RunScope;
-use config::files::is_present;
-use config::paths::{Resolved, resolve};
-
-#[derive(Clone)]
-pub struct Walls {
-    pub run_scope: RunScope,
-    pub layout: RunLayout,
-    pub nested_sandboxes: bool,
-    /// Granted sockets that undo the walls.
-    pub master_sockets: Vec<PathBuf>,
-    /// What the user should be told.
-    pub notes: Vec<String>,
-    /// The files that stand in for the machine's, by their name in the run's own folder.
-    pub files: Vec<(String, Vec<u8>)>,
-    /// Well-known places of secrets that are not there yet.
-    awaited: Vec<PathBuf>,
-    mounts: Vec<Mount>,
-    /// What would run later, outside, and was there at the start.
-    guarded: BTreeSet<PathBuf>,
-    /// What the policy wants read-only, or may read as policy, and was not there at the start.
-    absent: BTreeSet<PathBuf>,
-    /// doorward's own folders, and credentials' files.
-    sealed: Vec<PathBuf>,
-    /// What the user's own policy protects, each with whether it hides it.
-    insisted: Vec<(bool, PathBuf)>,
-    /// What the rung cannot protect, each with its state at the start.
-    watched: BTreeMap<PathBuf, u64>,
-}
-
-impl Walls {
-    /// `as_empty` is for a file that programs read unasked, and would stumble over.
-    fn hide(&mut self, path: &Path, as_empty: bool) {
-        let Resolved { target, links } = resolve(path);
-        self.pin_links(links);
-        // Where the run can write, git could commit the emptiness.
-        let as_empty = as_empty && !self.run_scope.holds(&target);
-        self.add(&target, Access::Hidden { as_empty });
-    }
-
-    fn pin_links(&mut self, links: Vec<PathBuf>) {
-        for link in links.iter().filter(|link| self.run_scope.holds(link) && self.is_visible(link)).collect::<Vec<_>>()
-        {
-            self.add(link, Access::ReadOnly);
-        }
-    }
-
-    fn nearest(&self, path: &Path) -> Option<&Mount> {
-        nearest(&self.mounts, path)
-    }
-
-    fn is_writable(&self, path: &Path) -> bool {
-        self.nearest(path).is_some_and(|mount| mount.access == Access::Write)
-    }
-
-    fn is_visible(&self, path: &Path) -> bool {
-        self.nearest(path).is_none_or(|mount| !matches!(mount.access, Access::Hidden { .. } | Access::Private))
-    }
-
-    fn add(&mut self, path: &Path, access: Access) {
-        let mount = Mount { path: path.to_owned(), access };
-        if !self.mounts.contains(&mount) {
-            self.mounts.push(mount);
-        }
-    }
-
-    /// Makes `path` read as `content`.
-    fn replace(&mut self, path: &Path, content: Vec<u8>) {
-        let name = format!(".{}-{}", self.files.len(), path.file_name().unwrap_or_default().to_string_lossy());
-        self.add(path, Access::Replaced(name.clone()));
-        self.files.push((name, content));
-    }
-
-    pub fn mount_plan(&self) -> MountPlan {
-        MountPlan {
-            folder: self.run_scope.places.working.clone(),
-            mounts: self.mounts.clone(),
-            awaited: self.awaited.iter().map(Into::into).collect(),
-            inherited: None,
-            nested_sandboxes: self.nested_sandboxes,
-        }
-    }
-
-    pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
-        self.run_scope.writable.iter().filter(|path| self.is_writable(path))
-    }
-
-    /// What has appeared since the start, and would have been protected had it been there.
-    pub fn newly_made(&self) -> Vec<PathBuf> {
-        let now = self.what_runs_later();
-        let fresh = now.difference(&self.guarded).chain(self.absent.iter().filter(|path| is_present(path)));
-        fresh.cloned().collect::<BTreeSet<_>>().into_iter().collect()
-    }
-}
-
-/// The mount that decides what the run finds at `path`.
-pub(crate) fn nearest<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
-    mounts.iter().filter(|mount| path.starts_with(&mount.path)).max_by_key(|mount| mount.path.as_os_str().len())
-}
+pub use state::Walls;
+pub(crate) use state::nearest;
+pub use system_files::names_in_hosts_file;

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use config::files::{is_present, make_private_folder};
+use config::paths::{Resolved, resolve};
+use config::{Effective, Places, RunScope, is_built_in};
 use policy::{Policy, SecretSource, Source, UserError};
 use sandbox::{Access, RunLayout};
 
-use super::{Walls, git};
-use config::files::{is_present, make_private_folder};
-use config::is_built_in;
-use config::paths::{Resolved, resolve};
-use config::{Effective, Places, RunScope};
+use super::git;
+use super::state::Walls;
 
-/// Whoever can speak to one of these can have anything run outside.
+/// Whoever can connect to one of these can have anything run outside.
 const MASTER_SOCKETS: &[&str] = &[
     "docker.sock",
     "podman.sock",
@@ -27,7 +27,7 @@ const MASTER_SOCKETS: &[&str] = &[
 ];
 
 /// A path that the policy names.
-struct Named<'a> {
+struct PolicyPath<'a> {
     key: &'static str,
     written: &'a str,
     source: Source,
@@ -36,7 +36,7 @@ struct Named<'a> {
     built_in: bool,
 }
 
-impl Named<'_> {
+impl PolicyPath<'_> {
     fn note(&self, what: &str) -> String {
         format!("`{}` in `files.{}` ({}) {what}", self.written, self.key, self.source)
     }
@@ -57,11 +57,11 @@ impl Walls {
             files: Vec::new(),
             awaited: Vec::new(),
             mounts: Vec::new(),
-            guarded: BTreeSet::new(),
+            auto_run_files: BTreeSet::new(),
             absent: BTreeSet::new(),
             layout: RunLayout::default(),
-            sealed: Vec::new(),
-            insisted: Vec::new(),
+            always_hidden: Vec::new(),
+            protected_by_policy: Vec::new(),
             watched: BTreeMap::new(),
         };
         let mut named = walls.named_paths(policy)?;
@@ -72,7 +72,7 @@ impl Walls {
                 .filter(|named| matches!(named.key, "hide" | "read_only") && !named.built_in)
                 .map(|named| (named.key, named.path.clone())),
         );
-        walls.insisted = closed.iter().map(|(key, path)| (*key == "hide", resolve(path).target)).collect();
+        walls.protected_by_policy = closed.iter().map(|(key, path)| (*key == "hide", resolve(path).target)).collect();
         named.retain(|named| {
             let closes = |(key, path): &&(&str, PathBuf)| {
                 named.path.starts_with(path) && (named.key == "write" || (named.key == "show" && *key == "hide"))
@@ -85,27 +85,27 @@ impl Walls {
         });
         let under = |key: &'static str| named.iter().filter(move |named| named.key == key);
         walls.grant_writes(under("write"))?;
-        let sealed = walls.own_secrets(policy)?;
+        let always_hidden = walls.own_secrets(policy)?;
         for named in named.iter().filter(|named| matches!(named.key, "write" | "show" | "sockets")) {
-            walls.check_grant(named, &sealed)?;
+            walls.check_grant(named, &always_hidden)?;
         }
 
         let shown: Vec<PathBuf> = under("show").map(|named| resolve(&named.path).target).collect();
-        let insisted: Vec<PathBuf> = under("hide").map(|named| resolve(&named.path).target).collect();
-        walls.hide_well_known(&shown, &insisted)?;
+        let hidden_by_policy: Vec<PathBuf> = under("hide").map(|named| resolve(&named.path).target).collect();
+        walls.hide_well_known(&shown, &hidden_by_policy)?;
         for named in under("hide") {
             walls.hide_named(named)?;
         }
-        sealed.iter().for_each(|path| walls.hide(path, false));
-        walls.sealed = sealed.iter().map(|path| resolve(path).target).collect();
-        walls.show_through(&shown, &insisted);
+        always_hidden.iter().for_each(|path| walls.hide(path, false));
+        walls.always_hidden = always_hidden.iter().map(|path| resolve(path).target).collect();
+        walls.show_through(&shown, &hidden_by_policy);
         for named in under("sockets") {
             walls.grant_socket(named)?;
         }
 
-        walls.guarded = walls.what_runs_later();
+        walls.auto_run_files = walls.find_auto_run_files();
         let wanted = under("read_only").map(|named| &named.path).chain(effective.paths()).cloned();
-        for path in wanted.chain(walls.guarded.clone()).chain(http_client::authorities::trusted_files()) {
+        for path in wanted.chain(walls.auto_run_files.clone()).chain(http_client::authorities::trusted_files()) {
             walls.protect(&path);
         }
         walls.pin_ancestors();
@@ -120,7 +120,7 @@ impl Walls {
         Ok(walls)
     }
 
-    fn named_paths<'a>(&mut self, policy: &'a Policy) -> Result<Vec<Named<'a>>, UserError> {
+    fn named_paths<'a>(&mut self, policy: &'a Policy) -> Result<Vec<PolicyPath<'a>>, UserError> {
         let mut all = Vec::new();
         for (source, grants) in policy.grants() {
             let defined_by_user =
@@ -128,7 +128,7 @@ impl Walls {
             let built_in = source.bundle.as_deref().is_some_and(|name| is_built_in(name) && !defined_by_user(name));
             for (key, paths) in grants.files.lists() {
                 for written in paths {
-                    let mut named = Named { key, written, source: source.clone(), path: PathBuf::new(), built_in };
+                    let mut named = PolicyPath { key, written, source: source.clone(), path: PathBuf::new(), built_in };
                     match self.run_scope.places.path(written) {
                         Ok(path) => named.path = path,
                         // Without the grant the run is only tighter; without the protection it is not.
@@ -164,10 +164,10 @@ impl Walls {
         Ok(all)
     }
 
-    fn grant_writes<'a>(&mut self, writes: impl Iterator<Item = &'a Named<'a>>) -> Result<(), UserError> {
+    fn grant_writes<'a>(&mut self, writes: impl Iterator<Item = &'a PolicyPath<'a>>) -> Result<(), UserError> {
         let places = self.run_scope.places.clone();
-        let (stands_in_home, mut asked_outright) = (self.run_scope.writable.is_empty(), false);
-        self.run_scope.writable.extend(git::folders_elsewhere(&places.project, &mut self.notes));
+        let (is_in_home, mut has_explicit_grant) = (self.run_scope.writable.is_empty(), false);
+        self.run_scope.writable.extend(git::external_git_folder(&places.project, &mut self.notes));
         for named in writes {
             if named.built_in {
                 // Where even this fails, the program could not have kept its state outside either.
@@ -187,10 +187,11 @@ impl Walls {
                     "name a single device, such as `/dev/nvidia0`",
                 ));
             }
-            asked_outright |= &*named.source.layer == "flags" && !named.built_in || places.project.starts_with(&target);
+            has_explicit_grant |=
+                &*named.source.layer == "flags" && !named.built_in || places.project.starts_with(&target);
             self.run_scope.writable.push(target);
         }
-        if stands_in_home && !asked_outright {
+        if is_in_home && !has_explicit_grant {
             return Err(UserError::new(
                 format!("standing in {} does not make it writable: it holds your whole home", places.project.display()),
                 "change to a project's folder, or say what the run may write with `--write PATH`",
@@ -228,23 +229,24 @@ impl Walls {
                 )
             })?;
         }
-        let files = policy.credentials().iter().filter_map(|lent| match &lent.credential.from {
+        let files = policy.credentials().iter().filter_map(|entry| match &entry.credential.from {
             SecretSource::File(path) => places.path(path).ok(),
             _ => None,
         });
-        let sealed: Vec<PathBuf> = [places.settings.clone(), places.state.clone()].into_iter().chain(files).collect();
-        match sealed.iter().find(|path| places.working.starts_with(resolve(path).target)) {
+        let always_hidden: Vec<PathBuf> =
+            [places.settings.clone(), places.state.clone()].into_iter().chain(files).collect();
+        match always_hidden.iter().find(|path| places.working.starts_with(resolve(path).target)) {
             Some(folder) => Err(UserError::new(
                 format!("the working folder lies in {}, which a run never sees", folder.display()),
                 "change to a project's folder, or move DOORWARD_HOME",
             )),
-            None => Ok(sealed),
+            None => Ok(always_hidden),
         }
     }
 
-    fn check_grant(&self, named: &Named<'_>, sealed: &[PathBuf]) -> Result<(), UserError> {
+    fn check_grant(&self, named: &PolicyPath<'_>, always_hidden: &[PathBuf]) -> Result<(), UserError> {
         let Resolved { target, links } = resolve(&named.path);
-        if sealed.iter().any(|sealed| target.starts_with(resolve(sealed).target)) {
+        if always_hidden.iter().any(|always_hidden| target.starts_with(resolve(always_hidden).target)) {
             return Err(
                 named.error("is one of doorward's own files or a credential's, which stay hidden", "remove the entry")
             );
@@ -263,7 +265,7 @@ impl Walls {
         }
     }
 
-    fn hide_named(&mut self, named: &Named<'_>) -> Result<(), UserError> {
+    fn hide_named(&mut self, named: &PolicyPath<'_>) -> Result<(), UserError> {
         let target = resolve(&named.path).target;
         let working = &self.run_scope.places.working;
         let reopened = self
@@ -284,15 +286,15 @@ impl Walls {
     }
 
     /// Opens the wanted paths that lie within something hidden or private.
-    fn show_through(&mut self, shown: &[PathBuf], insisted: &[PathBuf]) {
-        for path in shown.iter().filter(|path| path.exists() && !insisted.contains(path)) {
+    fn show_through(&mut self, shown: &[PathBuf], hidden_by_policy: &[PathBuf]) {
+        for path in shown.iter().filter(|path| path.exists() && !hidden_by_policy.contains(path)) {
             if !self.is_visible(path) {
                 self.add(path, Access::Show);
             }
         }
     }
 
-    fn grant_socket(&mut self, named: &Named<'_>) -> Result<(), UserError> {
+    fn grant_socket(&mut self, named: &PolicyPath<'_>) -> Result<(), UserError> {
         let Resolved { target, links } = resolve(&named.path);
         match target.metadata() {
             Ok(found) if found.file_type().is_socket() => {}
@@ -332,10 +334,10 @@ impl Walls {
         let ancestors = guards
             .filter(|mount| self.run_scope.holds(&mount.path) && is_present(&mount.path))
             .flat_map(|mount| mount.path.ancestors().skip(1));
-        let loose = ancestors.filter(|folder| {
+        let renamable = ancestors.filter(|folder| {
             self.nearest(folder).is_some_and(|mount| mount.access == Access::Write && mount.path != *folder)
         });
-        let loose: BTreeSet<PathBuf> = loose.map(Path::to_owned).collect();
-        loose.iter().for_each(|folder| self.add(folder, Access::Pinned));
+        let renamable: BTreeSet<PathBuf> = renamable.map(Path::to_owned).collect();
+        renamable.iter().for_each(|folder| self.add(folder, Access::Pinned));
     }
 }

@@ -3,9 +3,11 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use super::{Walls, git};
 use config::files::{entries_of, is_present, sift_by_listing};
 use config::variable;
+
+use super::git;
+use super::state::Walls;
 
 /// In any folder of a project.
 const IN_PROJECTS: &[&str] = &[
@@ -85,7 +87,7 @@ const IN_HOME: &[&str] = &[
 ];
 
 /// Agents' folders: the variable that moves one, its usual name, and what in it runs later.
-const OF_AGENTS: &[(&str, &str, &[&str])] = &[
+const IN_AGENT_FOLDERS: &[(&str, &str, &[&str])] = &[
     (
         "CLAUDE_CONFIG_DIR",
         ".claude",
@@ -106,18 +108,25 @@ const OF_AGENTS: &[(&str, &str, &[&str])] = &[
 ];
 
 /// The search of a project must not slow the start, so it is bounded.
-const DEEPEST: usize = 3;
+const MAX_DEPTH: usize = 3;
 const MAX_FOLDERS: usize = 400;
 const NOT_SEARCHED: &[&str] = &["node_modules", "target", "vendor", "venv", "dist", "build", "__pycache__"];
 
 impl Walls {
+    /// What has appeared since the start, and would have been protected had it been there.
+    pub fn newly_made(&self) -> Vec<PathBuf> {
+        let now = self.find_auto_run_files();
+        let fresh = now.difference(&self.auto_run_files).chain(self.absent.iter().filter(|path| is_present(path)));
+        fresh.cloned().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     /// Those that exist and that the run could otherwise write.
-    pub(super) fn what_runs_later(&self) -> BTreeSet<PathBuf> {
+    pub(super) fn find_auto_run_files(&self) -> BTreeSet<PathBuf> {
         let places = &self.run_scope.places;
         let mut paths = Vec::new();
         if let Some(home) = &places.home {
             paths.extend(sift_by_listing(home, IN_HOME).0);
-            for (moved_by, usual, names) in OF_AGENTS {
+            for (moved_by, usual, names) in IN_AGENT_FOLDERS {
                 let folder = variable(moved_by).map_or_else(|| home.join(usual), |folder| places.working.join(folder));
                 paths.extend(folder.exists().then(|| sift_by_listing(&folder, names).0).into_iter().flatten());
             }
@@ -138,18 +147,18 @@ impl Walls {
             .run_scope
             .writable
             .iter()
-            .map(|root| (root.clone(), if *root == places.project { 0 } else { DEEPEST - 1 }));
+            .map(|root| (root.clone(), if *root == places.project { 0 } else { MAX_DEPTH - 1 }));
         let on_the_way = places
             .working
             .ancestors()
             .take_while(|folder| *folder != places.project)
-            .map(|folder| (folder.to_owned(), DEEPEST - 1));
+            .map(|folder| (folder.to_owned(), MAX_DEPTH - 1));
         let mut queue: VecDeque<_> = on_the_way.chain(roots).collect();
         let mut searched = BTreeSet::new();
         while let Some((folder, depth)) = queue.pop_front().filter(|_| searched.len() < MAX_FOLDERS) {
             if searched.insert(folder.clone()) {
                 let below = self.search(&folder, &mut paths);
-                queue.extend(below.into_iter().filter(|_| depth < DEEPEST).map(|folder| (folder, depth + 1)));
+                queue.extend(below.into_iter().filter(|_| depth < MAX_DEPTH).map(|folder| (folder, depth + 1)));
             }
         }
 

@@ -2,13 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use config::files::{entries_of, is_present, read_text, sift_by_listing};
+use config::paths::resolve;
+use config::{looks_secret, variable};
 use policy::UserError;
 
-use super::Walls;
-use config::files::{entries_of, is_present, read_text, sift_by_listing};
-use config::looks_secret;
-use config::paths::resolve;
-use config::variable;
+use super::state::Walls;
 
 const IN_HOME: &[&str] = &[
     // Keys and keyrings.
@@ -127,7 +126,7 @@ const MOVED_BY: &[(&str, &str)] = &[
 ];
 
 /// What root, or a container's user, can read of the machine's.
-const OF_THE_MACHINE: &[&str] = &[
+const SYSTEM_SECRETS: &[&str] = &[
     "/etc/shadow",
     "/etc/shadow-",
     "/etc/gshadow",
@@ -141,7 +140,7 @@ const OF_THE_MACHINE: &[&str] = &[
 ];
 
 impl Walls {
-    pub(super) fn hide_well_known(&mut self, shown: &[PathBuf], insisted: &[PathBuf]) -> Result<(), UserError> {
+    pub(super) fn hide_well_known(&mut self, shown: &[PathBuf], hidden_by_policy: &[PathBuf]) -> Result<(), UserError> {
         let places = self.run_scope.places.clone();
         let (mut paths, mut absent) =
             places.home.as_ref().map(|home| sift_by_listing(home, IN_HOME)).unwrap_or_default();
@@ -160,7 +159,7 @@ impl Walls {
             );
         }
         let is_readable = |path: &&&str| std::fs::File::open(path).is_ok();
-        paths.extend(OF_THE_MACHINE.iter().filter(is_readable).map(PathBuf::from));
+        paths.extend(SYSTEM_SECRETS.iter().filter(is_readable).map(PathBuf::from));
 
         for path in paths {
             let path: PathBuf = path.components().collect();
@@ -180,9 +179,9 @@ impl Walls {
             }
             match path.file_name().and_then(|name| name.to_str()) {
                 // The policy hides it whole.
-                _ if insisted.iter().any(|hidden| target.starts_with(hidden)) => {}
+                _ if hidden_by_policy.iter().any(|hidden| target.starts_with(hidden)) => {}
                 Some(".npmrc") => {
-                    self.replace(&target, without_secrets(&read_text(&target).unwrap_or_default()).into())
+                    self.replace(&target, npmrc_without_secrets(&read_text(&target).unwrap_or_default()).into())
                 }
                 Some(".ssh") => {
                     self.hide(&path, true);
@@ -227,7 +226,7 @@ impl Walls {
 }
 
 /// npm keeps its tokens in the same file as its registry, which the run needs.
-fn without_secrets(npmrc: &str) -> String {
+fn npmrc_without_secrets(npmrc: &str) -> String {
     let harmless = |line: &&str| {
         line.split_once('=').is_some_and(|(key, value)| {
             let key = key.trim().to_lowercase();

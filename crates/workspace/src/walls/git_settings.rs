@@ -1,21 +1,21 @@
-//! Makes everyday git need no write to its configuration, and no read of a hidden file.
+//! A run's git settings, with which git need not write its configuration or read a hidden file.
 
 use std::path::Path;
 
-use sandbox::{Access, Rung};
-
-use super::Walls;
-use super::git::{common_folder, config_home, config_of, git_folder};
-use super::git_config::{GitConfig, path_from};
-use crate::Environment;
 use config::files::read_text;
 use config::paths::resolve;
+use sandbox::{Access, Rung};
+
+use super::git::{common_folder, config_home, config_of, git_folder};
+use super::git_config::{GitConfig, path_from};
+use super::state::Walls;
+use crate::Environment;
 
 /// Does what husky's own hooks do, from the time that it is installed.
 const HUSKY_HOOK: &str = include_str!("husky-hook.sh");
 
 impl Walls {
-    pub(super) fn ease_git(&mut self, environment: &mut Environment) {
+    pub(super) fn configure_git(&mut self, environment: &mut Environment) {
         let folder =
             git_folder(&self.run_scope.places.project).map(|folder| resolve(&folder).target).unwrap_or_default();
         let config = config_of(&folder, &self.run_scope.places);
@@ -33,7 +33,7 @@ impl Walls {
             environment.set_for_git("push.default", "current");
         }
 
-        let settings = self.ease_submodules(&folder, &config) + &self.ease_husky(&config, environment);
+        let settings = self.configure_submodules(&folder, &config) + &self.configure_husky(&config, environment);
         if !settings.is_empty() {
             // For this repository alone, and not for others that the run makes.
             self.files.push(("git-settings".into(), settings.into()));
@@ -62,7 +62,7 @@ impl Walls {
     }
 
     /// Returns the settings that `git submodule init` would write.
-    fn ease_submodules(&mut self, folder: &Path, config: &GitConfig) -> String {
+    fn configure_submodules(&mut self, folder: &Path, config: &GitConfig) -> String {
         // Every `git submodule update` writes `core.worktree` anew, with the value that it has.
         let modules = [folder, common_folder(folder)].map(|folder| folder.join("modules"));
         for mount in self.mounts.iter_mut().filter(|mount| mount.access == Access::ReadOnly) {
@@ -92,7 +92,7 @@ impl Walls {
 
     /// husky's install would change the hooks and the configuration. It is told to skip that, and the
     /// run gets hooks of its own that do the same. Returns the settings that name them.
-    fn ease_husky(&mut self, config: &GitConfig, environment: &mut Environment) -> String {
+    fn configure_husky(&mut self, config: &GitConfig, environment: &mut Environment) -> String {
         let hooks_path = config.values("core.hookspath").last();
         let Ok(entries) = std::fs::read_dir(self.run_scope.places.project.join(".husky")) else { return String::new() };
         if environment.get("HUSKY").is_some() || hooks_path.is_some_and(|path| !path.starts_with(".husky")) {

@@ -5,33 +5,33 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use policy::{Name, UserError};
-use sandbox::{Rung, STUB, User};
-
-use super::Walls;
-use crate::Environment;
 use config::files::{entries_of, is_present, read_text};
 use config::paths::resolve;
 use config::variable;
+use policy::{Name, UserError};
+use sandbox::{Rung, STUB, User};
+
+use super::state::Walls;
+use crate::Environment;
 
 impl Walls {
     /// Adds what makes ordinary programs work unchanged.
     pub fn add_system_files(&mut self, environment: &mut Environment, user: &User) -> Result<(), UserError> {
-        self.carry_over_claudes_state(environment);
-        self.ease_git(environment);
+        self.copy_claude_state(environment);
+        self.configure_git(environment);
         if self.layout.rung != Rung::Netns {
-            self.lead_to_own_files(environment);
+            self.set_path_variables(environment);
             return Ok(());
         }
-        self.lead_lookups_to_the_stub(user)?;
-        self.introduce(user);
+        self.use_stub_resolver(user)?;
+        self.add_user_files(user);
         if environment.get("TMPDIR").is_some_and(|folder| !self.run_scope.holds(&resolve(Path::new(folder)).target)) {
             environment.set("TMPDIR", "/tmp");
         }
         Ok(())
     }
 
-    fn lead_lookups_to_the_stub(&mut self, user: &User) -> Result<(), UserError> {
+    fn use_stub_resolver(&mut self, user: &User) -> Result<(), UserError> {
         // The mount goes over the link, if it is one: what it points at is replaced all the time.
         let etc = resolve(Path::new("/etc")).target;
         if !is_present(&etc.join("resolv.conf")) {
@@ -56,8 +56,8 @@ impl Walls {
     }
 
     /// Its bundle has Claude Code keep `.claude.json` within its folder. Without a first copy of the
-    /// user's own, it would greet them as a stranger.
-    fn carry_over_claudes_state(&mut self, environment: &Environment) {
+    /// user's own, it would start its first-run setup again.
+    fn copy_claude_state(&mut self, environment: &Environment) {
         let Some(home) = self.run_scope.places.home.clone().filter(|_| variable("CLAUDE_CONFIG_DIR").is_none()) else {
             return;
         };
@@ -72,7 +72,7 @@ impl Walls {
         }
     }
 
-    fn introduce(&mut self, user: &User) {
+    fn add_user_files(&mut self, user: &User) {
         // A directory service knows the user only through a socket, which the run cannot reach.
         let passwd = resolve(Path::new("/etc/passwd")).target;
         let listed = read_text(&passwd).unwrap_or_default();

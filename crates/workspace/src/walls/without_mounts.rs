@@ -4,14 +4,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use config::files::{entries_of, is_present};
 use sandbox::{Access, Mount, RunLayout, Rung};
 
-use super::Walls;
+use super::state::Walls;
 use crate::Environment;
-use config::files::{entries_of, is_present};
 
 /// Settings that are shown without their passwords, and the variable that leads a program to the copy.
-const LED_BY: &[(&str, &str)] = &[
+const CONFIG_VARIABLES: &[(&str, &str)] = &[
     (".npmrc", "npm_config_userconfig"),
     (".gitconfig", "GIT_CONFIG_GLOBAL"),
     ("git/config", "GIT_CONFIG_GLOBAL"),
@@ -47,9 +47,9 @@ impl Walls {
         let project =
             Some(&places.project).filter(|project| places.home.as_ref().is_none_or(|home| !home.starts_with(project)));
         let in_project = |path: &Path| project.is_some_and(|project| path.starts_with(project));
-        let holds_sealed =
-            |folder: &&PathBuf| self.sealed.iter().any(|path| path.starts_with(folder) && !in_project(path));
-        let split = Vec::from_iter(self.run_scope.writable.iter().filter(holds_sealed).cloned());
+        let holds_always_hidden =
+            |folder: &&PathBuf| self.always_hidden.iter().any(|path| path.starts_with(folder) && !in_project(path));
+        let split = Vec::from_iter(self.run_scope.writable.iter().filter(holds_always_hidden).cloned());
         let is_split_for = |mount: &Mount| {
             !matches!(mount.access, Access::ReadOnly | Access::Scratch)
                 && !in_project(&mount.path)
@@ -82,7 +82,9 @@ impl Walls {
         for mount in &lost {
             let hides = !matches!(mount.access, Access::ReadOnly | Access::Scratch);
             let loss = format!("{} stays {}", places.shown(&mount.path), if hides { "readable" } else { "writable" });
-            if self.insisted.contains(&(hides, mount.path.clone())) || (hides && self.sealed.contains(&mount.path)) {
+            if self.protected_by_policy.contains(&(hides, mount.path.clone()))
+                || (hides && self.always_hidden.contains(&mount.path))
+            {
                 unmet.push(loss);
             } else if hides && is_present(&mount.path) {
                 self.notes.push(format!("{loss}: the seccomp rung cannot hide it in a writable folder"));
@@ -94,7 +96,7 @@ impl Walls {
 
     fn watch(&mut self, mount: &Mount) {
         if self.run_scope.holds(&mount.path)
-            && !self.sealed.iter().any(|sealed| sealed.is_dir() && *sealed == mount.path)
+            && !self.always_hidden.iter().any(|always_hidden| always_hidden.is_dir() && *always_hidden == mount.path)
         {
             let (sum, is_whole) = fingerprint(&mount.path);
             self.watched.insert(mount.path.clone(), sum);
@@ -112,9 +114,9 @@ impl Walls {
     }
 
     /// Without mounts, a variable must lead to whatever the run has of its own.
-    pub(super) fn lead_to_own_files(&self, environment: &mut Environment) {
+    pub(super) fn set_path_variables(&self, environment: &mut Environment) {
         for mount in &self.mounts {
-            let variable = LED_BY.iter().find(|(ending, _)| mount.path.ends_with(ending));
+            let variable = CONFIG_VARIABLES.iter().find(|(ending, _)| mount.path.ends_with(ending));
             if let (Access::Replaced(name), Some((_, variable))) = (&mount.access, variable) {
                 environment.set(variable, self.layout.folder.join(name));
             }

@@ -5,11 +5,10 @@ use std::io::{self, Cursor, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use sha1::{Digest, Sha1};
-
 use config::files::read_bounded;
 use config::paths::find_program;
 use config::variable;
+use sha1::{Digest, Sha1};
 
 const JKS_MAGIC: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
 const DIGEST_LENGTH: u64 = 20;
