@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::headers;
 use crate::message::Message;
-use crate::server::remote::events::Events;
+use crate::server::events::Events;
 
 /// The text that would go on and the value that would be judged, after `edit` is set at its path.
 pub fn message(bytes: &[u8], edit: Option<(&[&str], Value)>) -> Option<(String, Value)> {
@@ -16,7 +16,7 @@ pub fn message(bytes: &[u8], edit: Option<(&[&str], Value)>) -> Option<(String, 
 /// The first of the headers written for a message that does not agree with it.
 pub fn header_at_odds(bytes: &[u8]) -> Option<String> {
     let (message, mut written) = (Message::parse(bytes.into()).ok()?, http::HeaderMap::new());
-    headers::repeat(&mut written, &message, None);
+    headers::mirror_body(&mut written, &message, None);
     headers::mismatch(&written, &message, None)
 }
 

@@ -1,4 +1,4 @@
-//! The HTTP headers in which the stateless generation repeats a request's body.
+//! The HTTP headers in which the stateless revision of MCP repeats a request's body.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -11,7 +11,7 @@ pub(crate) const PROTOCOL: &str = "mcp-protocol-version";
 const PARAMETER: &str = "mcp-param-";
 
 /// Each header that repeats a part of `message`, with that part. `tool` is what it calls.
-fn repeated<'m>(message: &'m Message, tool: Option<&Value>) -> Vec<(String, &'m Value)> {
+fn mirrored<'m>(message: &'m Message, tool: Option<&Value>) -> Vec<(String, &'m Value)> {
     fn declared<'m>(schema: &Value, value: &'m Value, found: &mut Vec<(String, &'m Value)>) {
         found
             .extend(schema["x-mcp-header"].as_str().map(|name| (format!("{PARAMETER}{}", name.to_lowercase()), value)));
@@ -45,7 +45,7 @@ fn in_base64(text: &str) -> Option<&str> {
     text.strip_prefix("=?base64?")?.strip_suffix("?=")
 }
 
-fn says(header: &HeaderValue, value: &Value) -> bool {
+fn agrees_with(header: &HeaderValue, value: &Value) -> bool {
     let Ok(text) = header.to_str().map(str::trim) else { return false };
     let decoded =
         in_base64(text).map_or(Some(text.to_owned()), |it| String::from_utf8(BASE64_STANDARD.decode(it).ok()?).ok());
@@ -56,7 +56,7 @@ fn says(header: &HeaderValue, value: &Value) -> bool {
 }
 
 /// Makes `headers` repeat `message`, which the guard wrote or changed, or which came with none.
-pub(crate) fn repeat(headers: &mut HeaderMap, message: &Message, tool: Option<&Value>) {
+pub(crate) fn mirror_body(headers: &mut HeaderMap, message: &Message, tool: Option<&Value>) {
     let is_stale =
         |name: &&HeaderName| name.as_str().starts_with(PARAMETER) || *name == "mcp-name" || *name == "mcp-method";
     for name in Vec::from_iter(headers.keys().filter(is_stale).cloned()) {
@@ -66,7 +66,7 @@ pub(crate) fn repeat(headers: &mut HeaderMap, message: &Message, tool: Option<&V
         return;
     }
     let version = (!headers.contains_key(PROTOCOL)).then(|| (PROTOCOL.to_owned(), &message.params()["_meta"][VERSION]));
-    for (name, value) in repeated(message, tool).into_iter().chain(version) {
+    for (name, value) in mirrored(message, tool).into_iter().chain(version) {
         let Some(text) = as_text(value) else { continue };
         let is_plain = !text.is_empty()
             && text == text.trim()
@@ -85,10 +85,10 @@ pub(crate) fn mismatch(headers: &HeaderMap, message: &Message, tool: Option<&Val
     let must_be_there = message.is_stateless() && message.is_request();
     let version = must_be_there.then(|| (PROTOCOL.to_owned(), &message.params()["_meta"][VERSION]));
     let differs = |(name, value): &(String, &Value)| match headers.contains_key(name) {
-        true => !headers.get_all(name).iter().all(|header| says(header, value)),
+        true => !headers.get_all(name).iter().all(|header| agrees_with(header, value)),
         false => must_be_there && as_text(value).is_some(),
     };
-    repeated(message, tool).into_iter().chain(version).find(differs).map(|(name, _)| name)
+    mirrored(message, tool).into_iter().chain(version).find(differs).map(|(name, _)| name)
 }
 
 /// Takes out what is about one connection, or about a body that is framed anew.
@@ -116,7 +116,7 @@ mod tests {
         for to in [json!("eu"), json!(" Zoë\n"), json!(7), json!(true)] {
             let mut headers = HeaderMap::new();
             assert_eq!(mismatch(&headers, &call(to.clone()), Some(&tool)).unwrap(), "mcp-method");
-            repeat(&mut headers, &call(to.clone()), Some(&tool));
+            mirror_body(&mut headers, &call(to.clone()), Some(&tool));
             assert_eq!(mismatch(&headers, &call(to), Some(&tool)), None);
             assert_eq!(mismatch(&headers, &call(json!("us")), Some(&tool)).unwrap(), "mcp-param-to");
         }

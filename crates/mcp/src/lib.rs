@@ -1,8 +1,11 @@
-//! The MCP guard. A `front` hears the client, a `server` speaks to the server, and every message
-//! between them goes through the `guard`. Messages stay the text that they came as.
+//! The MCP guard. `front` serves the client, `server` connects to the server, and every message between them goes
+//! through `guard`. A call is sent only with a `pass`. Messages are forwarded as the text that they came as.
 
 #![forbid(unsafe_code)]
 
+mod call;
+mod call_line;
+mod caller;
 mod front;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
@@ -12,8 +15,11 @@ mod journey;
 mod lines;
 mod message;
 mod outline;
+mod pass;
 mod pins;
+mod redact;
 mod server;
+mod text;
 mod wrap;
 
 pub use front::{Admission, listen, serve_streams};
@@ -22,12 +28,3 @@ pub use journey::{Journey, JourneyRunner};
 pub use pins::{LOCK_NAME, Pins, Withheld};
 pub use server::{Address, Server};
 pub use wrap::{Rewritten, unwrap, wrap};
-
-fn sha256(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes)))
-}
-
-/// At most so many bytes of it.
-fn start_of(text: &str, most: usize) -> &str {
-    &text[..text.floor_char_boundary(most)]
-}

@@ -1,4 +1,4 @@
-//! One JSON-RPC message: its text, which is what goes on, and the one way in which it can be read.
+//! One JSON-RPC message: its text, which is forwarded, and its value. Ambiguous text is refused.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -11,9 +11,6 @@ use serde_json::{Map, Value, json};
 use crate::outline::Outline;
 
 pub(crate) const MAX_MESSAGE: usize = 64 << 20;
-pub(crate) const TOO_LARGE: &str = "a message may have at most 64 MiB";
-const TOO_DEEP: &str = "a message may have at most 127 levels";
-const TOO_MANY: &str = "a message may have at most 1,000,000 values and 100,000 objects";
 
 const NOT_JSON: i64 = -32700;
 pub(crate) const INVALID: i64 = -32600;
@@ -22,12 +19,12 @@ pub(crate) const BAD_PARAMETERS: i64 = -32602;
 pub(crate) const FAILED: i64 = -32603;
 pub(crate) const HEADER_MISMATCH: i64 = -32020;
 
-/// The `_meta` key by which a request of the stateless generation names its revision.
+/// The `_meta` key by which a request of the stateless revision names its revision.
 pub(crate) const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 pub(crate) const FIRST_STATELESS: &str = "2026-07-28";
 
 /// The keys by which the guard decides.
-const DECISIVE: &[&str] = &[
+const JUDGED_KEYS: &[&str] = &[
     "id",
     "method",
     "params",
@@ -49,29 +46,63 @@ pub(crate) struct Message {
     pub value: Value,
 }
 
-/// What is no message, with the id under which that can be said.
-#[derive(Debug)]
-pub(crate) struct Bad {
-    pub id: Value,
-    pub code: i64,
-    pub why: String,
+/// Why some bytes are not a valid message. It quotes none of them.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum MessageError {
+    #[error("a message may have at most 64 MiB")]
+    TooLarge,
+    #[error("a message may have at most 127 levels")]
+    TooDeep,
+    #[error("a message may have at most 1,000,000 values and 100,000 objects")]
+    TooManyValues,
+    #[error("a message must be UTF-8")]
+    NotUtf8,
+    #[error("that is not JSON: {0}")]
+    NotJson(serde_json::Error),
+    #[error("{0}")]
+    RepeatedKey(serde_json::Error),
+    #[error("batches are not part of MCP; send each message alone")]
+    Batch,
+    #[error("a message must be an object")]
+    NotAnObject,
+    #[error("that is neither a request, a notification nor a response")]
+    UnknownKind,
+    #[error("a key differs from one of the protocol's only in letter case")]
+    CaseVariant,
 }
 
-/// What is no message, as it came.
-pub(crate) struct Unsound {
+/// Bytes that are not a valid message, and why.
+pub(crate) struct Malformed {
     pub bytes: Vec<u8>,
-    pub code: i64,
-    /// It quotes nothing of the text.
+    pub error: MessageError,
+}
+
+/// A message that is refused before any rule sees it, with the id under which to answer.
+#[derive(Debug)]
+pub(crate) struct Rejection {
+    id: Value,
+    code: i64,
+    pub reason: Reason,
     pub why: String,
 }
 
-impl Bad {
-    pub(crate) fn too_large() -> Self {
-        Self { id: Value::Null, code: INVALID, why: TOO_LARGE.into() }
+impl Rejection {
+    pub(crate) fn new(id: &Value, code: i64, why: impl fmt::Display) -> Self {
+        Self { id: id.clone(), code, reason: Reason::Denied, why: why.to_string() }
     }
 
-    pub(crate) fn reason(&self) -> Reason {
-        if [TOO_LARGE, TOO_DEEP, TOO_MANY].contains(&self.why.as_str()) { Reason::LimitReached } else { Reason::Denied }
+    pub(crate) fn malformed(id: &Value, error: &MessageError) -> Self {
+        match error {
+            MessageError::NotUtf8 | MessageError::NotJson(_) => Self::new(id, NOT_JSON, error),
+            MessageError::TooLarge | MessageError::TooDeep | MessageError::TooManyValues => {
+                Self { reason: Reason::LimitReached, ..Self::new(id, INVALID, error) }
+            }
+            _ => Self::new(id, INVALID, error),
+        }
+    }
+
+    pub(crate) fn too_large() -> Self {
+        Self::malformed(&Value::Null, &MessageError::TooLarge)
     }
 
     pub(crate) fn answer(&self) -> Message {
@@ -85,35 +116,32 @@ pub(crate) fn is_same_id(id: &Value, other: &Value) -> bool {
 }
 
 /// Go's decoder takes `Name` for `name`, and `ſ` for `s`.
-pub(crate) fn is_twin(key: &str, of: &str) -> bool {
+pub(crate) fn is_case_variant(key: &str, of: &str) -> bool {
     let folded = |text: &str| text.to_uppercase().to_lowercase();
     key != of && if key.is_ascii() && of.is_ascii() { key.eq_ignore_ascii_case(of) } else { folded(key) == folded(of) }
 }
 
 impl Message {
-    pub(crate) fn parse(bytes: Vec<u8>) -> Result<Self, Bad> {
-        Self::read(bytes).map_err(|Unsound { bytes, code, why }| Bad { id: Outline::of(&bytes).id, code, why })
+    pub(crate) fn parse(bytes: Vec<u8>) -> Result<Self, Rejection> {
+        Self::read(bytes).map_err(|Malformed { bytes, error }| Rejection::malformed(&Outline::of(&bytes).id, &error))
     }
 
-    pub(crate) fn read(bytes: Vec<u8>) -> Result<Self, Unsound> {
-        let text = String::from_utf8(bytes).map_err(|error| Unsound {
-            bytes: error.into_bytes(),
-            code: NOT_JSON,
-            why: "a message must be UTF-8".into(),
-        })?;
-        let bad = |code, why: &str| Unsound { bytes: text.as_bytes().into(), code, why: why.to_owned() };
+    pub(crate) fn read(bytes: Vec<u8>) -> Result<Self, Malformed> {
+        let text = String::from_utf8(bytes)
+            .map_err(|error| Malformed { bytes: error.into_bytes(), error: MessageError::NotUtf8 })?;
+        let malformed = |error| Malformed { bytes: text.as_bytes().into(), error };
         // Every value takes a byte at least, so a short message needs no count.
         if text.len() > 100_000 && Complexity::of_json(text.as_bytes()).within(Complexity::MESSAGE).is_err() {
-            return Err(bad(INVALID, TOO_MANY));
+            return Err(malformed(MessageError::TooManyValues));
         }
-        let read = serde_json::from_str(&text).or_else(|_| serde_json::from_str(&with_whole_characters(&text)));
+        let read = serde_json::from_str(&text).or_else(|_| serde_json::from_str(&replace_lone_surrogates(&text)));
         let Strict(value) = read.map_err(|error| match error.is_data() {
-            true => bad(INVALID, &error.to_string()),
+            true => malformed(MessageError::RepeatedKey(error)),
             // The parser tells this apart in no other way.
-            false if error.to_string().starts_with("recursion limit") => bad(INVALID, TOO_DEEP),
-            false => bad(NOT_JSON, &format!("that is not JSON: {error}")),
+            false if error.to_string().starts_with("recursion limit") => malformed(MessageError::TooDeep),
+            false => malformed(MessageError::NotJson(error)),
         })?;
-        check(&value).map_err(|why| bad(INVALID, why))?;
+        check_shape(&value).map_err(malformed)?;
         // Between tokens these mean nothing, but a reader of lines would find a second message there.
         let has_breaks = memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some();
         Ok(Self { text: if has_breaks { text.trim().replace(['\n', '\r'], " ") } else { text }, value })
@@ -164,7 +192,7 @@ impl Message {
     /// The text of the value at `path`.
     pub(crate) fn raw(&self, path: &[&str]) -> Option<&str> {
         // Half a character in one key must not hide the others. The copy has the same offsets.
-        let whole = with_whole_characters(&self.text);
+        let whole = replace_lone_surrogates(&self.text);
         let found = path.iter().try_fold(whole.as_str(), |text, key| {
             Some(serde_json::from_str::<HashMap<String, &RawValue>>(text).ok()?.get(*key)?.get())
         })?;
@@ -179,12 +207,12 @@ impl Message {
 
     pub(crate) fn set_text(&mut self, path: &[&str], text: &str, value: Value) {
         let Some((key, parents)) = path.split_last() else { return };
-        let start_of = |part: &str| part.as_ptr().addr() - self.text.as_ptr().addr();
+        let offset_of = |part: &str| part.as_ptr().addr() - self.text.as_ptr().addr();
         let edit = match (self.raw(path), self.raw(parents).map(str::trim_start)) {
-            (Some(old), _) => Some((start_of(old)..start_of(old) + old.len(), text.to_owned())),
+            (Some(old), _) => Some((offset_of(old)..offset_of(old) + old.len(), text.to_owned())),
             (None, Some(parent)) => parent.strip_prefix('{').map(|rest| {
                 let comma = if rest.trim_start().starts_with('}') { "" } else { "," };
-                (start_of(rest)..start_of(rest), format!("{}:{text}{comma}", json!(key)))
+                (offset_of(rest)..offset_of(rest), format!("{}:{text}{comma}", json!(key)))
             }),
             (None, None) => None,
         };
@@ -198,34 +226,30 @@ impl Message {
     }
 }
 
-fn check(value: &Value) -> Result<(), &'static str> {
+fn check_shape(value: &Value) -> Result<(), MessageError> {
     let Value::Object(fields) = value else {
-        return Err(if value.is_array() {
-            "batches are not part of MCP; send each message alone"
-        } else {
-            "a message must be an object"
-        });
+        return Err(if value.is_array() { MessageError::Batch } else { MessageError::NotAnObject });
     };
     let (id, outcomes) =
         (fields.get("id"), ["result", "error"].iter().filter(|key| fields.contains_key(**key)).count());
     let is_id = id.is_some_and(|id| id.is_string() || id.is_number());
-    let is_sound = match fields.get("method") {
+    let is_valid = match fields.get("method") {
         Some(method) => method.is_string() && outcomes == 0 && (is_id || id.is_none()),
         None => outcomes > 0 && (is_id || fields.contains_key("error")),
     };
-    if !is_sound {
-        return Err("that is neither a request, a notification nor a response");
+    if !is_valid {
+        return Err(MessageError::UnknownKind);
     }
     let params = &value["params"];
     let tables = [value, params, &params["ref"], &params["notifications"]].into_iter().filter_map(Value::as_object);
-    match tables.flat_map(Map::keys).any(|key| DECISIVE.iter().any(|known| is_twin(key, known))) {
-        true => Err("a key differs from one of the protocol's only in letter case"),
+    match tables.flat_map(Map::keys).any(|key| JUDGED_KEYS.iter().any(|known| is_case_variant(key, known))) {
+        true => Err(MessageError::CaseVariant),
         false => Ok(()),
     }
 }
 
 /// JavaScript writes half of a surrogate pair when it cuts a text short. Each reads as U+FFFD.
-fn with_whole_characters(text: &str) -> String {
+fn replace_lone_surrogates(text: &str) -> String {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let (mut whole, mut at) = (text.to_owned(), 0);
     while let Some(offset) = text.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
@@ -287,7 +311,7 @@ impl<'de> Visitor<'de> for Strict {
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> Result<Message, Bad> {
+    fn parse(text: &str) -> Result<Message, Rejection> {
         Message::parse(text.into())
     }
 
@@ -303,8 +327,8 @@ mod tests {
             ("[1]", Value::Null, "batches"),
             (r#"{"id":1,"method":"m"} {}"#, json!(1), "not JSON"),
         ] {
-            let bad = parse(text).unwrap_err();
-            assert!(bad.id == id && bad.why.contains(why), "{text}: {bad:?}");
+            let rejection = parse(text).unwrap_err();
+            assert!(rejection.id == id && rejection.why.contains(why), "{text}: {rejection:?}");
         }
         assert_eq!(parse("{\"method\":\r\"m\"}\r").unwrap().text, r#"{"method": "m"}"#);
     }

@@ -1,4 +1,4 @@
-//! What can still be told of a text that is no sound message, so that nobody waits for it in vain.
+//! Finds the id and the role of a malformed message, so that whoever waits for it gets an error.
 
 use serde_json::Value;
 

@@ -1,9 +1,10 @@
-//! What a server said of itself at first sight, kept between runs.
+//! A server's definitions as they were first seen (trust on first use), kept between runs.
 //!
 //! The pins are in the state folder, which no run can write. A project's lock file is not, so it
 //! can only take away: a definition must agree with both.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -63,18 +64,18 @@ impl Kind {
 }
 
 pub(crate) type Definitions = BTreeMap<String, Value>;
-type Sheet = BTreeMap<Kind, Definitions>;
+type DefinitionsByKind = BTreeMap<Kind, Definitions>;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Stored {
-    pinned: Sheet,
+    pinned: DefinitionsByKind,
     /// What the server says now, where that differs.
-    withheld: Sheet,
+    withheld: DefinitionsByKind,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Lock {
-    servers: BTreeMap<String, Sheet>,
+    servers: BTreeMap<String, DefinitionsByKind>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -105,19 +106,22 @@ pub struct Withheld {
 }
 
 fn read<T: DeserializeOwned + Default>(file: &Path, hint: &str) -> Result<T, UserError> {
-    let text =
-        || policy::decode(&read_bounded(file).map_err(|error| error.to_string())?).map_err(|problem| problem.what);
-    let parse = || match file.metadata() {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(T::default()),
+    let unreadable =
+        |why: &dyn Display| UserError::new(format!("cannot read the pins in {}: {why}", file.display()), hint);
+    match file.metadata() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(T::default()),
         // A run can leave a pipe there, which would block.
-        Ok(found) if !found.is_file() => Err("it is not a file".to_owned()),
-        _ => match serde_json::from_str(&text()?) {
-            Ok(Versioned { version: FORMAT, content }) => Ok(content),
-            Ok(Versioned { version, .. }) => Err(format!("it has version {version}, and this doorward reads {FORMAT}")),
-            Err(error) => Err(error.to_string()),
-        },
-    };
-    parse().map_err(|why| UserError::new(format!("cannot read the pins in {}: {why}", file.display()), hint))
+        Ok(found) if !found.is_file() => return Err(unreadable(&"it is not a file")),
+        _ => {}
+    }
+    let bytes = read_bounded(file).map_err(|error| unreadable(&error))?;
+    let text = policy::decode(&bytes).map_err(|error| unreadable(&error.what))?;
+    match serde_json::from_str(&text).map_err(|error| unreadable(&error))? {
+        Versioned { version: FORMAT, content } => Ok(content),
+        Versioned { version, .. } => {
+            Err(unreadable(&format!("it has version {version}, and this doorward reads {FORMAT}")))
+        }
+    }
 }
 
 fn write(file: &Path, content: &impl Serialize) -> Result<(), UserError> {
@@ -159,12 +163,12 @@ impl Pins {
         Ok(())
     }
 
-    fn locked(&self) -> Option<&Sheet> {
+    fn locked(&self) -> Option<&DefinitionsByKind> {
         self.lock.servers.get(&self.server)
     }
 
     fn lock_allows(&self, kind: Kind, name: &str, definition: &Value) -> bool {
-        self.locked().and_then(|sheet| sheet.get(&kind)).is_none_or(|locked| locked.get(name) == Some(definition))
+        self.locked().and_then(|by_kind| by_kind.get(&kind)).is_none_or(|locked| locked.get(name) == Some(definition))
     }
 
     pub(crate) fn holds(&self, kind: Kind, name: &str, definition: &Value) -> bool {
@@ -175,8 +179,8 @@ impl Pins {
     /// Changes the stored pins, with no other process doing so in between.
     fn change<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T, UserError>) -> Result<T, UserError> {
         let folder = self.file.parent().unwrap_or(Path::new("."));
-        let turn = std::fs::create_dir_all(folder).and_then(|()| File::open(folder));
-        let _turn = turn.and_then(|turn| turn.lock().map(|()| turn)).map_err(|error| {
+        let handle = std::fs::create_dir_all(folder).and_then(|()| File::open(folder));
+        let _locked = handle.and_then(|handle| handle.lock().map(|()| handle)).map_err(|error| {
             UserError::new(format!("cannot lock {}: {error}", folder.display()), "check doorward's state folder")
         })?;
         self.refresh()?;
@@ -191,10 +195,10 @@ impl Pins {
     }
 
     /// Takes note of what the server says. If that is all of a kind, and the first time, it is pinned.
-    pub(crate) fn see(&mut self, kind: Kind, seen: &Definitions, is_all: bool) -> Result<(), UserError> {
+    pub(crate) fn store_definitions(&mut self, kind: Kind, seen: &Definitions, is_all: bool) -> Result<(), UserError> {
         self.change(|pins| {
             if is_all && !pins.stored.pinned.contains_key(&kind) {
-                let locked = pins.locked().and_then(|sheet| sheet.get(&kind));
+                let locked = pins.locked().and_then(|by_kind| by_kind.get(&kind));
                 let first = locked.unwrap_or(seen).clone();
                 pins.stored.pinned.insert(kind, first);
             }
@@ -226,9 +230,9 @@ impl Pins {
             let mut accepted = Vec::new();
             for (kind, definitions) in std::mem::take(&mut pins.stored.withheld) {
                 for (name, now) in definitions {
-                    let locked = pins.locked().and_then(|sheet| sheet.get(&kind)?.get(&name)).cloned();
-                    let sheet = pins.lock.servers.get_mut(&pins.server).and_then(|sheet| sheet.get_mut(&kind));
-                    sheet.filter(|_| in_lock_file).map(|sheet| sheet.insert(name.clone(), now.clone()));
+                    let locked = pins.locked().and_then(|by_kind| by_kind.get(&kind)?.get(&name)).cloned();
+                    let by_kind = pins.lock.servers.get_mut(&pins.server).and_then(|by_kind| by_kind.get_mut(&kind));
+                    by_kind.filter(|_| in_lock_file).map(|by_kind| by_kind.insert(name.clone(), now.clone()));
                     let own = pins.stored.pinned.entry(kind).or_default().insert(name.clone(), now.clone());
                     let pinned = if own.as_ref() == Some(&now) { locked } else { own };
                     accepted.push(Withheld { what: kind.describe(&name), pinned, now });
@@ -236,8 +240,11 @@ impl Pins {
             }
             if in_lock_file {
                 // What the lock has already may be a teammate's, and newer than this machine's.
-                let sheet = pins.lock.servers.entry(pins.server.clone()).or_default();
-                pins.stored.pinned.iter().for_each(|(kind, own)| _ = sheet.entry(*kind).or_insert_with(|| own.clone()));
+                let by_kind = pins.lock.servers.entry(pins.server.clone()).or_default();
+                pins.stored
+                    .pinned
+                    .iter()
+                    .for_each(|(kind, own)| _ = by_kind.entry(*kind).or_insert_with(|| own.clone()));
                 if pins.lock_file.is_symlink() {
                     let what = format!("{} is a link, which a run could have left", pins.lock_file.display());
                     return Err(UserError::new(what, "put a file in its place"));

@@ -66,7 +66,7 @@ pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Resu
             // It goes on without a reader, so that its run is sealed.
             let tell = |line: String| _ = writeln!(&client.output, "{}", inert(&line)).map_err(|error| lost.set(error));
             let outcome = tokio::select! {
-                outcome = journey.travel(&mut runners, &record, tell) => outcome.inspect_err(|error| say(error)).ok(),
+                outcome = journey.run(&mut runners, &record, tell) => outcome.inspect_err(|error| say(error)).ok(),
                 () = run_context.ended() => None,
             };
             for (runner, server) in runners.into_iter().zip(servers) {

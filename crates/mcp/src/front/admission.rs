@@ -1,4 +1,4 @@
-//! Who may speak to a listening guard.
+//! Authenticates the clients of a guard that listens on a port.
 
 use std::ffi::OsStr;
 use std::net::IpAddr;
@@ -6,10 +6,23 @@ use std::net::IpAddr;
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 use policy::{Host, UserError};
-use secrets::API_TOKEN;
-use secrets::bearer_token;
-use secrets::check_length;
-use secrets::is_same_secret;
+use secrets::{API_TOKEN, bearer_token, check_length, is_same_secret};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum AdmissionError {
+    #[error("the request's Origin is not this machine")]
+    ForeignOrigin,
+    #[error("the request's Host is not this machine")]
+    ForeignHost,
+    #[error("send `Authorization: Bearer` and the guard's token")]
+    WrongToken,
+}
+
+impl AdmissionError {
+    pub(super) fn status(&self) -> StatusCode {
+        if *self == Self::WrongToken { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN }
+    }
+}
 
 pub struct Admission {
     token: Option<String>,
@@ -32,26 +45,22 @@ impl Admission {
         self.token.is_some()
     }
 
-    pub(super) fn check(&self, headers: &HeaderMap) -> Result<(), (StatusCode, &'static str)> {
+    pub(super) fn check(&self, headers: &HeaderMap) -> Result<(), AdmissionError> {
         let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
         let is_local = |place: &str| Host::with_optional_port(place).is_ok_and(|(host, _)| host.is_loopback());
-        // A page whose name was made to lead here sends that name in both.
+        // After DNS rebinding, both headers hold the web page's own name.
         if text(header::ORIGIN)
             .is_some_and(|origin| !origin.split_once("://").is_some_and(|(_, place)| is_local(place)))
         {
-            return Err((StatusCode::FORBIDDEN, "the request's Origin is not this machine"));
+            return Err(AdmissionError::ForeignOrigin);
         }
         let Some(token) = &self.token else {
-            let is_meant = text(header::HOST).is_some_and(is_local);
-            return if is_meant {
-                Ok(())
-            } else {
-                Err((StatusCode::FORBIDDEN, "the request's Host is not this machine"))
-            };
+            let is_for_this_machine = text(header::HOST).is_some_and(is_local);
+            return if is_for_this_machine { Ok(()) } else { Err(AdmissionError::ForeignHost) };
         };
         match headers.get(header::AUTHORIZATION).and_then(|value| bearer_token(value.as_bytes())) {
             Some(given) if is_same_secret(given, token) => Ok(()),
-            _ => Err((StatusCode::UNAUTHORIZED, "send `Authorization: Bearer` and the guard's token")),
+            _ => Err(AdmissionError::WrongToken),
         }
     }
 }
@@ -67,6 +76,6 @@ mod tests {
         let headers = HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("127.0.0.1:7070"))]);
         let check = |token| Admission::new([127, 0, 0, 1].into(), token).unwrap().check(&headers);
         assert_eq!(check(None), Ok(()));
-        assert_eq!(check(Some(OsStr::from_bytes(b"dummy-\xff"))).unwrap_err().0, StatusCode::UNAUTHORIZED);
+        assert_eq!(check(Some(OsStr::from_bytes(b"dummy-\xff"))), Err(AdmissionError::WrongToken));
     }
 }

@@ -15,23 +15,26 @@ use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Body, Frame, Incoming};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use policy::Reason;
+use sandbox::lock;
 use serde_json::Value;
 use tokio::sync::mpsc::Receiver;
 use tokio::sync::{Semaphore, oneshot};
 
-use super::Admission;
-use crate::Guard;
+use super::admission::Admission;
+use crate::caller::{Caller, Item};
+use crate::guard::Guard;
 use crate::headers::{self, PROTOCOL, SESSION};
-use crate::message::{BAD_PARAMETERS, Bad, FIRST_STATELESS, INVALID, MAX_MESSAGE, Message, NO_SUCH_METHOD, VERSION};
-use crate::server::{Caller, Item, Way, is_event_stream};
-use sandbox::lock;
+use crate::message::{
+    BAD_PARAMETERS, FIRST_STATELESS, INVALID, MAX_MESSAGE, Message, NO_SUCH_METHOD, Rejection, VERSION,
+};
+use crate::server::{Transport, is_event_stream};
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_SESSIONS: usize = 1024;
 
-type Answer = Response<Either<Full<Bytes>, Stream>>;
+type Answer = Response<Either<Full<Bytes>, EventStream>>;
 
-struct Front {
+struct HttpFront {
     guard: Arc<Guard>,
     admission: Admission,
     /// The latest used last. Each has the end of its stream, if it has one open.
@@ -40,10 +43,10 @@ struct Front {
 
 /// Serves until the server has gone.
 pub async fn listen(guard: &Arc<Guard>, listener: tokio::net::TcpListener, admission: Admission) {
-    let front = Arc::new(Front { guard: guard.clone(), admission, sessions: Mutex::default() });
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let front = Arc::new(HttpFront { guard: guard.clone(), admission, sessions: Mutex::default() });
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let accepting = async {
-        while let Ok(turn) = room.clone().acquire_owned().await {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
             let Ok((client, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(20)).await;
                 continue;
@@ -56,14 +59,14 @@ pub async fn listen(guard: &Arc<Guard>, listener: tokio::net::TcpListener, admis
                 let mut server = hyper::server::conn::http1::Builder::new();
                 // A connection that fails concerns only its client.
                 let _ = server.timer(TokioTimer::new()).serve_connection(TokioIo::new(client), service).await;
-                drop(turn);
+                drop(slot);
             });
         }
     };
-    tokio::select! { () = accepting => {}, () = guard.server.gone() => {}, never = guard.keep_watch(None) => match never {} }
+    tokio::select! { () = accepting => {}, () = guard.server.gone() => {}, never = guard.watch_lists(None) => match never {} }
 }
 
-fn whole(status: StatusCode, mut headers: HeaderMap, body: impl Into<Bytes>) -> Answer {
+fn response(status: StatusCode, mut headers: HeaderMap, body: impl Into<Bytes>) -> Answer {
     let body = body.into();
     if !body.is_empty() {
         headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
@@ -73,14 +76,14 @@ fn whole(status: StatusCode, mut headers: HeaderMap, body: impl Into<Bytes>) -> 
     response
 }
 
-fn turn_away(status: StatusCode, why: &str) -> Answer {
+fn error_response(status: StatusCode, why: &str) -> Answer {
     let mut headers = HeaderMap::new();
     match status {
         StatusCode::UNAUTHORIZED => headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
         StatusCode::METHOD_NOT_ALLOWED => headers.insert(header::ALLOW, HeaderValue::from_static("POST")),
         _ => None,
     };
-    whole(status, headers, Message::error(&Value::Null, INVALID, &format!("doorward: {why}")).text)
+    response(status, headers, Message::error(&Value::Null, INVALID, &format!("doorward: {why}")).text)
 }
 
 /// The status that goes with an answer which came without one.
@@ -92,15 +95,15 @@ fn status_of(answer: &Message, is_stateless: bool) -> StatusCode {
     }
 }
 
-impl Front {
+impl HttpFront {
     async fn answer(&self, request: Request<Incoming>) -> Answer {
         let (mut head, body) = request.into_parts();
-        if let Err((status, why)) = self.admission.check(&head.headers) {
-            self.guard.refuse_client(Reason::Unauthenticated, why);
-            return turn_away(status, &format!("{why} ({})", Reason::Unauthenticated));
+        if let Err(error) = self.admission.check(&head.headers) {
+            self.guard.refuse_client(Reason::Unauthenticated, &error.to_string());
+            return error_response(error.status(), &format!("{error} ({})", Reason::Unauthenticated));
         }
         if !matches!(head.uri.path(), "/" | "/mcp" | "/mcp/") {
-            return turn_away(StatusCode::NOT_FOUND, "the guard's path is /mcp");
+            return error_response(StatusCode::NOT_FOUND, "the guard's path is /mcp");
         }
         headers::drop_hop_by_hop(&mut head.headers);
         let own_token = self.admission.has_token().then_some(header::AUTHORIZATION);
@@ -109,28 +112,28 @@ impl Front {
             head.headers.remove(name);
         }
         let (caller, items) = Caller::new(Some(head.headers));
-        match (head.method, &self.guard.server.way) {
+        match (head.method, &self.guard.server.transport) {
             (Method::POST, _) => self.post(body, caller, items).await,
-            (method @ (Method::GET | Method::DELETE), Way::Remote(remote)) => {
+            (method @ (Method::GET | Method::DELETE), Transport::Remote(remote)) => {
                 let remote = remote.clone();
                 tokio::spawn(async move {
-                    tokio::select! { () = remote.pass(method, &caller) => {}, () = caller.sink.closed() => {} }
+                    tokio::select! { () = remote.forward_without_body(method, &caller) => {}, () = caller.sink.closed() => {} }
                 });
                 self.respond(items, None).await
             }
-            (method @ (Method::GET | Method::DELETE), Way::Local(_)) if !caller.session().is_empty() => {
+            (method @ (Method::GET | Method::DELETE), Transport::Local(_)) if !caller.session().is_empty() => {
                 let (open, closed) = oneshot::channel();
                 if !self.renew(&caller.session(), Some(open)) {
-                    return turn_away(StatusCode::NOT_FOUND, "there is no such session");
+                    return error_response(StatusCode::NOT_FOUND, "there is no such session");
                 }
                 if method == Method::DELETE {
                     lock(&self.sessions).retain(|(id, _)| *id != caller.session());
-                    return whole(StatusCode::OK, HeaderMap::new(), "");
+                    return response(StatusCode::OK, HeaderMap::new(), "");
                 }
-                self.guard.server.attend(&caller);
+                self.guard.server.subscribe(&caller);
                 self.stream(StatusCode::OK, HeaderMap::new(), Some(Item::Raw(": open\n\n".into())), items, Some(closed))
             }
-            _ => turn_away(StatusCode::METHOD_NOT_ALLOWED, "without a session, only POST is served"),
+            _ => error_response(StatusCode::METHOD_NOT_ALLOWED, "without a session, only POST is served"),
         }
     }
 
@@ -145,25 +148,25 @@ impl Front {
         let body = Limited::new(body, MAX_MESSAGE)
             .collect()
             .await
-            .map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, Bad::too_large()));
-        let parse = |body: Bytes| Message::parse(body.into()).map_err(|bad| (StatusCode::BAD_REQUEST, bad));
+            .map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, Rejection::too_large()));
+        let parse = |body: Bytes| Message::parse(body.into()).map_err(|rejection| (StatusCode::BAD_REQUEST, rejection));
         let message = match body.and_then(|body| parse(body.to_bytes())) {
             Ok(message) => message,
-            Err((status, bad)) => return whole(status, HeaderMap::new(), self.guard.refuse_line(&bad).text),
+            Err((status, rejection)) => return response(status, HeaderMap::new(), self.guard.reject(&rejection).text),
         };
-        let mut begun = None;
-        if matches!(self.guard.server.way, Way::Local(_)) && !message.is_stateless() {
+        let mut new_session = None;
+        if matches!(self.guard.server.transport, Transport::Local(_)) && !message.is_stateless() {
             let refuse = |status, code, why: &str| {
-                whole(status, HeaderMap::new(), Bad { id: message.id().clone(), code, why: why.into() }.answer().text)
+                response(status, HeaderMap::new(), Rejection::new(message.id(), code, why).answer().text)
             };
             let revision = caller.headers.as_ref().and_then(|headers| headers.get(PROTOCOL));
             if message.method() == Some("initialize") {
                 let id = record::new_id().and_then(|first| Ok(first + &record::new_id()?));
-                begun = id.ok().and_then(|id| HeaderValue::try_from(id).ok());
+                new_session = id.ok().and_then(|id| HeaderValue::try_from(id).ok());
                 caller
                     .headers
                     .iter_mut()
-                    .zip(&begun)
+                    .zip(&new_session)
                     .for_each(|(headers, id)| drop(headers.insert(SESSION, id.clone())));
                 let mut sessions = lock(&self.sessions);
                 sessions.push_back((caller.session(), None));
@@ -180,9 +183,9 @@ impl Front {
             }
         }
         let request = message.is_request().then(|| (message.id().clone(), message.is_stateless()));
-        tokio::spawn(self.guard.clone().take(message, caller));
+        tokio::spawn(self.guard.clone().handle(message, caller));
         let mut answer = self.respond(items, request).await;
-        answer.headers_mut().extend(begun.map(|id| (http::HeaderName::from_static(SESSION), id)));
+        answer.headers_mut().extend(new_session.map(|id| (http::HeaderName::from_static(SESSION), id)));
         answer
     }
 
@@ -198,24 +201,24 @@ impl Front {
                     head = Some((status, headers));
                     continue;
                 }
-                Some(Item::Said(said)) if head.is_some() || said.message.is_response() => {
-                    self.guard.show(said.message, said.asked.as_deref())
+                Some(Item::FromServer(received)) if head.is_some() || received.message.is_response() => {
+                    self.guard.filter(received.message, received.info.as_deref())
                 }
-                Some(Item::Own(message)) => message,
-                Some(first @ Item::Said(_)) => {
+                Some(Item::FromGuard(message)) => message,
+                Some(first @ Item::FromServer(_)) => {
                     return self.stream(StatusCode::OK, HeaderMap::new(), Some(first), items, None);
                 }
                 Some(Item::Raw(body)) => {
                     let (status, headers) = head.unwrap_or_default();
-                    return whole(status, headers, self.guard.show_page(body));
+                    return response(status, headers, self.guard.filter_error_page(body));
                 }
                 None => match &request {
                     Some((id, _)) => Message::failure(id, "the request ended without an answer"),
-                    None => return whole(StatusCode::ACCEPTED, HeaderMap::new(), ""),
+                    None => return response(StatusCode::ACCEPTED, HeaderMap::new(), ""),
                 },
             };
             let (status, headers) = head.unwrap_or_else(|| (status_of(&message, is_stateless), HeaderMap::new()));
-            return whole(status, headers, message.text);
+            return response(status, headers, message.text);
         }
     }
 
@@ -229,19 +232,20 @@ impl Front {
     ) -> Answer {
         headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("text/event-stream"));
         headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache"));
-        whole(status, headers, "").map(|_| Either::Right(Stream { guard: self.guard.clone(), first, items, closed }))
+        response(status, headers, "")
+            .map(|_| Either::Right(EventStream { guard: self.guard.clone(), first, items, closed }))
     }
 }
 
 /// Server-sent events, for as long as anything may still be said to this client.
-struct Stream {
+struct EventStream {
     guard: Arc<Guard>,
     first: Option<Item>,
     items: Receiver<Item>,
     closed: Option<oneshot::Receiver<()>>,
 }
 
-impl Body for Stream {
+impl Body for EventStream {
     type Data = Bytes;
     type Error = Infallible;
 
@@ -252,8 +256,10 @@ impl Body for Stream {
         loop {
             let item = if self.first.is_some() { self.first.take() } else { ready!(self.items.poll_recv(cx)) };
             let (event, message) = match item {
-                Some(Item::Said(said)) => (said.event, self.guard.show(said.message, said.asked.as_deref())),
-                Some(Item::Own(message)) => (String::new(), message),
+                Some(Item::FromServer(received)) => {
+                    (received.event, self.guard.filter(received.message, received.info.as_deref()))
+                }
+                Some(Item::FromGuard(message)) => (String::new(), message),
                 Some(Item::Raw(bytes)) => return Poll::Ready(Some(Ok(Frame::data(bytes)))),
                 Some(Item::Head(..)) => continue,
                 None => return Poll::Ready(None),

@@ -4,13 +4,13 @@ use enforce::Generation;
 use policy::{Origin, Policy, Rate, Reason, ToolDecision, Verdict};
 use serde_json::Value;
 
-use super::arguments;
-use super::call::Call;
+use super::arguments::check_argument;
 use super::refusal::Refused;
-use super::secrets::{Findings, refusing, scan};
-use super::{Guard, GuardMode};
+use super::state::{Guard, GuardMode};
+use crate::call::Call;
+use crate::redact::{Findings, refusing, scan};
 
-/// How the rule of a call begins that this run only witnessed.
+/// The start of the `rule` of a call that another run judged.
 pub(super) const JUDGED_BY: &str = "judged by run";
 
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(super) enum Stage<'a> {
 }
 
 /// A call that nothing refuses.
-pub(super) struct Passed {
+pub(super) struct Judgement {
     pub rule: Option<String>,
     /// Why a person must be asked, if so.
     pub questions: Vec<String>,
@@ -41,56 +41,56 @@ pub(super) struct Passed {
 
 impl Guard {
     pub(super) fn rates<'p>(&self, policy: &'p Policy, call: &Call) -> Vec<&'p Rate> {
-        let readings = call.readings();
-        let counts = |rate: &&Rate| readings.iter().any(|name| rate.tool.matches(&call.use_as(&self.name, name)));
-        let all = policy.tool_rules().flat_map(|rules| &rules.rate).filter(|_| !call.is_sequel());
+        let spellings = call.spellings();
+        let counts = |rate: &&Rate| spellings.iter().any(|name| rate.tool.matches(&call.use_as(&self.name, name)));
+        let all = policy.tool_rules().flat_map(|rules| &rules.rate).filter(|_| !call.is_follow_up());
         Vec::from_iter(std::collections::BTreeSet::from_iter(all.filter(counts)))
     }
 
     /// Decides, and neither records nor counts anything.
-    pub(super) fn judge(&self, generation: &Generation, call: &Call, stage: Stage<'_>) -> Result<Passed, Refused> {
+    pub(super) fn judge(&self, generation: &Generation, call: &Call, stage: Stage<'_>) -> Result<Judgement, Refused> {
         let (policy, refuse) = (&*generation.policy, |reason, detail: String| self.refused(call, reason, detail));
         if let Some(reason) = self.enforcer.refusal_of_all(generation).and_then(|closed| closed.reason) {
             return Err(refuse(reason, String::new()));
         }
-        let mut passed =
-            Passed { rule: None, questions: Vec::new(), touches: Vec::new(), findings: Vec::new(), redacted: None };
-        if let GuardMode::WitnessFor(run) = &self.guard_mode {
-            return Ok(Passed { rule: Some(format!("{JUDGED_BY} {run}")), ..passed });
+        let mut judgement =
+            Judgement { rule: None, questions: Vec::new(), touches: Vec::new(), findings: Vec::new(), redacted: None };
+        if let GuardMode::WitnessFor(run) = &self.mode {
+            return Ok(Judgement { rule: Some(format!("{JUDGED_BY} {run}")), ..judgement });
         }
         if let Some(why) = &call.unpinned {
             return Err(refuse(Reason::ToolChanged, why.clone()));
         }
         // Redacting comes first, so that what is judged is what is sent.
-        passed.redacted =
-            scan(&generation.scanner(), self.secret_actions(generation), &call.params, &mut passed.findings);
-        if !call.is_sequel() {
-            self.judge_by_the_rules(policy, call, stage, &mut passed)?;
+        judgement.redacted =
+            scan(&generation.scanner(), self.secret_actions(generation), &call.params, &mut judgement.findings);
+        if !call.is_follow_up() {
+            self.judge_by_rules(policy, call, stage, &mut judgement)?;
         }
-        if let Some(detector) = refusing(&passed.findings) {
+        if let Some(detector) = refusing(&judgement.findings) {
             return Err(refuse(Reason::SecretFound, format!("{detector} in the arguments")));
         }
-        Ok(passed)
+        Ok(judgement)
     }
 
-    fn judge_by_the_rules(
+    fn judge_by_rules(
         &self,
         policy: &Policy,
         call: &Call,
         stage: Stage<'_>,
-        passed: &mut Passed,
+        judgement: &mut Judgement,
     ) -> Result<(), Refused> {
         let refuse = |reason, detail: String| self.refused(call, reason, detail);
-        let ToolDecision { verdict, reason, rule } = call.by_the_lists(&self.name, policy);
+        let ToolDecision { verdict, reason, rule } = call.judge_by_lists(&self.name, policy);
         if let Some(reason) = reason {
             return Err(refuse(reason, rule.unwrap_or_else(|| "`tools.allow` does not name it".into())));
         }
-        passed.questions.extend(rule.clone().filter(|_| verdict == Verdict::Ask));
-        passed.rule = rule;
+        judgement.questions.extend(rule.clone().filter(|_| verdict == Verdict::Ask));
+        judgement.rule = rule;
 
-        let readings = call.readings();
-        let uses = Vec::from_iter(readings.iter().map(|name| call.use_as(&self.name, name)));
-        let arguments = passed.redacted.as_ref().map_or(call.arguments(), |params| &params["arguments"]);
+        let spellings = call.spellings();
+        let uses = Vec::from_iter(spellings.iter().map(|name| call.use_as(&self.name, name)));
+        let arguments = judgement.redacted.as_ref().map_or(call.arguments(), |params| &params["arguments"]);
         if let Some(rule) = call.plan_rule(&self.name, policy).filter(|_| matches!(stage, Stage::Alone)) {
             let how = "make it a step of `doorward_plan`, then call `doorward_apply`";
             return Err(refuse(Reason::PlanRequired, format!("{rule}: {how}")));
@@ -104,11 +104,11 @@ impl Guard {
             let is_completion = call.method == "completion/complete";
             let binds = |pattern: &policy::ToolPattern| !is_completion && uses.iter().any(|it| pattern.constrains(it));
             for constraint in rules.constraint.iter().filter(|it| binds(&it.tool)) {
-                let checked = arguments::check(constraint, arguments, policy, &self.view).map_err(|why| {
+                let checked = check_argument(constraint, arguments, policy, &self.view).map_err(|why| {
                     refuse(Reason::ArgumentRefused, format!("the argument `{}` {why}", constraint.argument))
                 })?;
-                passed.touches.extend(checked.touches);
-                passed.questions.extend(checked.questions);
+                judgement.touches.extend(checked.touches);
+                judgement.questions.extend(checked.questions);
             }
         }
 
@@ -119,7 +119,7 @@ impl Guard {
         match policy.after_untrusted() {
             _ if !is_tainted || call.traits().read_only => {}
             Verdict::Allow => {}
-            Verdict::Ask => passed.questions.push(why.into()),
+            Verdict::Ask => judgement.questions.push(why.into()),
             Verdict::Deny => return Err(refuse(Reason::UntrustedOrigin, why.into())),
         }
         self.enforcer.within_rates(&self.rates(policy, call), false).map_err(|rate| refuse(Reason::LimitReached, rate))

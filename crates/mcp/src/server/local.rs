@@ -1,9 +1,10 @@
-//! A server on its standard streams. Several clients may share it, so each answer is led back to
+//! A server on its standard streams. Several clients may share it, so each answer is routed to
 //! whoever asked, and an answer that nobody asked for goes nowhere.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use sandbox::lock;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
@@ -11,17 +12,17 @@ use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::{Asked, Caller, Item, News, Remedy};
+use super::monitor::{Monitor, Recovery};
+use crate::caller::{Caller, Item, RequestInfo};
 use crate::lines::{self, Line, Lines};
-use crate::message::{Message, TOO_LARGE, is_same_id};
-use sandbox::lock;
+use crate::message::{Message, MessageError, is_same_id};
 
 const MAX_WAITING: usize = 4096;
 /// How long a server may take to end once its input has, and how long if it still owes answers.
-const TO_END: Duration = Duration::from_secs(2);
-const TO_ANSWER: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long one client over HTTP may hold up the others by not reading.
-const TO_READ: Duration = Duration::from_secs(30);
+const CLIENT_READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 const TOKEN: [&str; 3] = ["params", "_meta", "progressToken"];
 const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
@@ -29,7 +30,7 @@ const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 pub(crate) struct Local {
     /// `None` ends the server's input.
     input: mpsc::Sender<Option<String>>,
-    news: Arc<News>,
+    monitor: Arc<Monitor>,
     routes: Mutex<Routes>,
 }
 
@@ -37,13 +38,13 @@ pub(crate) struct Local {
 struct Routes {
     /// The latest last.
     waiting: Vec<Waiting>,
-    standing: Vec<Caller>,
+    subscribers: Vec<Caller>,
     renamed: u64,
 }
 
 struct Waiting {
     caller: Caller,
-    asked: Arc<Asked>,
+    info: Arc<RequestInfo>,
     id: Alias,
     token: Alias,
     /// Dropped with the rest, which ends the watch on its client.
@@ -70,12 +71,12 @@ impl Routes {
         Alias { clients, servers }
     }
 
-    fn take(&mut self, is_it: impl Fn(&Waiting) -> bool) -> Option<Waiting> {
-        self.waiting.iter().position(is_it).map(|place| self.waiting.remove(place))
+    fn take(&mut self, matches: impl Fn(&Waiting) -> bool) -> Option<Waiting> {
+        self.waiting.iter().position(matches).map(|place| self.waiting.remove(place))
     }
 
-    /// Who gets `message`, which is made to say their own ids again.
-    fn lead(&mut self, message: &mut Message) -> Vec<(Caller, Option<Arc<Asked>>)> {
+    /// Who gets `message`, in which their own ids are restored.
+    fn route(&mut self, message: &mut Message) -> Vec<(Caller, Option<Arc<RequestInfo>>)> {
         let restore = |message: &mut Message, path: &[&str], alias: &Alias| {
             if alias.clients != alias.servers {
                 message.set(path, alias.clients.clone());
@@ -86,9 +87,9 @@ impl Routes {
                 return Vec::new();
             };
             restore(message, &["id"], &waiting.id);
-            return vec![(waiting.caller, Some(waiting.asked))];
+            return vec![(waiting.caller, Some(waiting.info))];
         };
-        let to = |waiting: &Waiting| vec![(waiting.caller.clone(), Some(waiting.asked.clone()))];
+        let to = |waiting: &Waiting| vec![(waiting.caller.clone(), Some(waiting.info.clone()))];
         let (token, subscription) = (&message.params()["progressToken"], &message.params()["_meta"][SUBSCRIPTION]);
         if let Some(waiting) = self.waiting.iter().find(|it| !token.is_null() && it.token.servers == *token) {
             restore(message, &["params", "progressToken"], &waiting.token);
@@ -98,21 +99,21 @@ impl Routes {
             restore(message, &["params", "_meta", SUBSCRIPTION], &waiting.id);
             return to(waiting);
         }
-        self.standing.retain(|caller| !caller.sink.is_closed());
-        let standing = self.standing.iter().map(|caller| (caller.clone(), None));
+        self.subscribers.retain(|caller| !caller.sink.is_closed());
+        let subscribers = self.subscribers.iter().map(|caller| (caller.clone(), None));
         if method.ends_with("/list_changed") || method == "notifications/resources/updated" {
-            return standing.collect();
+            return subscribers.collect();
         }
         // The streams do not say which request this belongs to. The latest is the best guess.
-        let could_be_about = |it: &&Waiting| it.caller.headers.is_some() && it.asked.method != "subscriptions/listen";
-        self.waiting.iter().rfind(could_be_about).map_or_else(|| standing.rev().take(1).collect(), to)
+        let could_be_about = |it: &&Waiting| it.caller.headers.is_some() && it.info.method != "subscriptions/listen";
+        self.waiting.iter().rfind(could_be_about).map_or_else(|| subscribers.rev().take(1).collect(), to)
     }
 }
 
 impl Local {
-    pub(super) fn start(socket: UnixStream, news: Arc<News>) -> Arc<Self> {
+    pub(super) fn start(socket: UnixStream, monitor: Arc<Monitor>) -> Arc<Self> {
         let ((output, mut writer), (input, mut queue)) = (socket.into_split(), mpsc::channel(32));
-        let local = Arc::new(Self { input, news, routes: Mutex::default() });
+        let local = Arc::new(Self { input, monitor, routes: Mutex::default() });
         tokio::spawn(async move {
             while let Some(Some(text)) = queue.recv().await
                 && lines::write(&mut writer, text).await.is_ok()
@@ -129,42 +130,43 @@ impl Local {
         while let Some(line) = lines.next().await {
             let Line::Whole(line) = line else {
                 // Its id went with it.
-                self.fail(|_| true, &format!("an answer of the server's was dropped: {TOO_LARGE}")).await;
+                self.fail(|_| true, &format!("an answer of the server's was dropped: {}", MessageError::TooLarge))
+                    .await;
                 continue;
             };
-            match Message::read(line).map_err(|unsound| self.news.remedy(unsound)) {
+            match Message::read(line).map_err(|malformed| self.monitor.recover(malformed)) {
                 Ok(message) => self.deliver(message).await,
-                Err(Remedy::Fail(id, why)) => {
+                Err(Recovery::Fail(id, why)) => {
                     self.fail(|it| id.is_null() || is_same_id(&it.id.servers, &id), &why).await
                 }
                 // To wait for room could block a server that waits to be read.
-                Err(Remedy::Reply(reply)) => drop(self.input.try_send(Some(reply.text))),
-                Err(Remedy::None) => {}
+                Err(Recovery::Reply(reply)) => drop(self.input.try_send(Some(reply.text))),
+                Err(Recovery::None) => {}
             }
         }
         self.fail(|_| true, "the server ended before it answered").await;
-        self.news.gone.send_replace(true);
+        self.monitor.gone.send_replace(true);
     }
 
     async fn deliver(&self, mut message: Message) {
-        self.news.hear(&message);
-        let callers = lock(&self.routes).lead(&mut message);
-        for ((caller, asked), message) in std::iter::zip(&callers, std::iter::repeat_n(message, callers.len())) {
-            let told = caller.tell(Item::said(message, asked.clone()));
-            if caller.headers.is_some() { drop(timeout(TO_READ, told).await) } else { told.await }
+        self.monitor.note_list_change(&message);
+        let callers = lock(&self.routes).route(&mut message);
+        for ((caller, info), message) in std::iter::zip(&callers, std::iter::repeat_n(message, callers.len())) {
+            let sending = caller.send(Item::from_server(message, info.clone()));
+            if caller.headers.is_some() { drop(timeout(CLIENT_READ_TIMEOUT, sending).await) } else { sending.await }
         }
     }
 
-    async fn fail(&self, is_meant: impl Fn(&Waiting) -> bool, why: &str) {
-        let failed = Vec::from_iter(lock(&self.routes).waiting.extract_if(.., |waiting| is_meant(waiting)));
+    async fn fail(&self, matches: impl Fn(&Waiting) -> bool, why: &str) {
+        let failed = Vec::from_iter(lock(&self.routes).waiting.extract_if(.., |waiting| matches(waiting)));
         for Waiting { caller, id, .. } in failed {
-            caller.tell(Item::Own(Message::failure(&id.clients, why))).await;
+            caller.send(Item::FromGuard(Message::failure(&id.clients, why))).await;
         }
     }
 
-    pub(super) async fn send(self: &Arc<Self>, mut message: Message, caller: &Caller, asked: Arc<Asked>) {
-        let room = self.input.reserve().await.ok().filter(|_| !*self.news.gone.borrow());
-        let trouble = match &room {
+    pub(super) async fn send(self: &Arc<Self>, mut message: Message, caller: &Caller, info: Arc<RequestInfo>) {
+        let permit = self.input.reserve().await.ok().filter(|_| !*self.monitor.gone.borrow());
+        let failure = match &permit {
             None => Some("the server has ended"),
             Some(_) if lock(&self.routes).waiting.len() >= MAX_WAITING => {
                 Some("too many requests wait for the server (limit-reached)")
@@ -172,34 +174,34 @@ impl Local {
             Some(_) => None,
         };
         if message.is_request() {
-            if let Some(why) = trouble {
-                return caller.tell(Item::Own(Message::failure(message.id(), why))).await;
+            if let Some(why) = failure {
+                return caller.send(Item::FromGuard(Message::failure(message.id(), why))).await;
             }
-            self.expect_answer(&mut message, caller, asked);
+            self.expect_answer(&mut message, caller, info);
         } else if message.method() == Some("notifications/cancelled") {
             let (id, session) = (&message.params()["requestId"], caller.session());
             let mut routes = lock(&self.routes);
-            let is_meant = |it: &Waiting| {
+            let matches = |it: &Waiting| {
                 it.id.clients == *id
                     && it.caller.session() == session
-                    && !it.caller.cancels_by_closing(it.asked.is_stateless)
+                    && !it.caller.cancels_by_closing(it.info.is_stateless)
             };
-            match routes.take(is_meant) {
+            match routes.take(matches) {
                 Some(waiting) => message.set(&["params", "requestId"], waiting.id.servers),
                 // That id is another client's.
                 None if routes.waiting.iter().any(|waiting| waiting.id.servers == *id) => return,
                 None => {}
             }
         }
-        if let Some(room) = room {
-            room.send(Some(message.text));
+        if let Some(permit) = permit {
+            permit.send(Some(message.text));
         }
     }
 
-    fn expect_answer(self: &Arc<Self>, request: &mut Message, caller: &Caller, asked: Arc<Asked>) {
+    fn expect_answer(self: &Arc<Self>, request: &mut Message, caller: &Caller, info: Arc<RequestInfo>) {
         let mut routes = lock(&self.routes);
         let (id, token) = (routes.alias(request, &["id"], |it| &it.id), routes.alias(request, &TOKEN, |it| &it.token));
-        let _answered = caller.cancels_by_closing(asked.is_stateless).then(|| {
+        let _answered = caller.cancels_by_closing(info.is_stateless).then(|| {
             let ((answered, answer), local, sink) = (oneshot::channel(), self.clone(), caller.sink.clone());
             tokio::spawn(async move {
                 tokio::select! { biased; _ = answer => return, () = sink.closed() => {} }
@@ -208,20 +210,20 @@ impl Local {
             });
             answered
         });
-        routes.waiting.push(Waiting { caller: caller.clone(), asked, id, token, _answered });
+        routes.waiting.push(Waiting { caller: caller.clone(), info, id, token, _answered });
     }
 
-    pub(super) fn attend(&self, caller: &Caller) {
-        let standing = &mut lock(&self.routes).standing;
-        standing.retain(|earlier| !earlier.sink.is_closed());
-        standing.push(caller.clone());
+    pub(super) fn subscribe(&self, caller: &Caller) {
+        let subscribers = &mut lock(&self.routes).subscribers;
+        subscribers.retain(|earlier| !earlier.sink.is_closed());
+        subscribers.push(caller.clone());
     }
 
     pub(super) async fn close(&self) {
-        let time_limit = if lock(&self.routes).waiting.is_empty() { TO_END } else { TO_ANSWER };
+        let time_limit = if lock(&self.routes).waiting.is_empty() { EXIT_TIMEOUT } else { ANSWER_TIMEOUT };
         let ended = async {
             drop(self.input.send(None).await);
-            drop(self.news.gone.subscribe().wait_for(|gone| *gone).await);
+            drop(self.monitor.gone.subscribe().wait_for(|gone| *gone).await);
         };
         // Whoever started the server ends one that stays.
         let _ = timeout(time_limit, ended).await;

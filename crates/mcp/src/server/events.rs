@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use http::HeaderValue;
+
 use crate::message::MAX_MESSAGE;
 
 #[derive(Debug, Default, PartialEq)]
@@ -16,7 +18,7 @@ pub(crate) struct Events {
     line: Vec<u8>,
     event: Event,
     after_return: bool,
-    /// Where and when a broken stream may be taken up again.
+    /// Where and when a broken stream may be resumed.
     pub last_id: Option<String>,
     pub retry: Option<Duration>,
 }
@@ -60,9 +62,13 @@ impl Events {
     }
 
     /// Forgets an event that a broken stream left unfinished.
-    pub(super) fn begin_anew(&mut self) {
+    pub(super) fn reset(&mut self) {
         (self.line, self.event, self.after_return) = Default::default();
     }
+}
+
+pub(crate) fn is_event_stream(kind: &HeaderValue) -> bool {
+    kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream")
 }
 
 #[cfg(test)]

@@ -1,18 +1,16 @@
 //! Looks for secrets in a message's texts, as their reader will have them: with no JSON escapes.
 
-use enforce::Generation;
 use policy::{OnFound, SecretActions};
 use secrets::Scanner;
 use serde_json::Value;
 
-use super::Guard;
 use crate::message::Message;
 
 /// Each detector, with what is done about its secret.
-pub(super) type Findings = Vec<(String, OnFound)>;
+pub(crate) type Findings = Vec<(String, OnFound)>;
 
 /// A copy of `value` with what must be redacted overwritten, if there is any.
-pub(super) fn scan(scanner: &Scanner, actions: SecretActions, value: &Value, found: &mut Findings) -> Option<Value> {
+pub(crate) fn scan(scanner: &Scanner, actions: SecretActions, value: &Value, found: &mut Findings) -> Option<Value> {
     match value {
         Value::String(text) => clean(scanner, actions, text, found).map(Value::String),
         Value::Array(items) => {
@@ -40,12 +38,12 @@ pub(super) fn scan(scanner: &Scanner, actions: SecretActions, value: &Value, fou
     }
 }
 
-pub(super) fn without_secrets(scanner: &Scanner, value: &Value) -> Value {
+pub(crate) fn without_secrets(scanner: &Scanner, value: &Value) -> Value {
     scan(scanner, SecretActions::always(OnFound::Redact), value, &mut Vec::new()).unwrap_or_else(|| value.clone())
 }
 
 /// Finds a message's secrets, and overwrites those that must be redacted.
-pub(super) fn scan_message(scanner: &Scanner, actions: SecretActions, message: &mut Message) -> Findings {
+pub(crate) fn scan_message(scanner: &Scanner, actions: SecretActions, message: &mut Message) -> Findings {
     let mut findings = Vec::new();
     for part in ["result", "error", "params"] {
         if let Some(cleaned) = scan(scanner, actions, &message.value[part], &mut findings) {
@@ -56,7 +54,7 @@ pub(super) fn scan_message(scanner: &Scanner, actions: SecretActions, message: &
 }
 
 /// The detector of the first secret that refuses its message.
-pub(super) fn refusing(findings: &Findings) -> Option<&str> {
+pub(crate) fn refusing(findings: &Findings) -> Option<&str> {
     findings.iter().find(|(_, action)| *action == OnFound::Deny).map(|(detector, _)| detector.as_str())
 }
 
@@ -69,30 +67,4 @@ fn clean(scanner: &Scanner, actions: SecretActions, text: &str, found: &mut Find
         }
     });
     cleaned.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-}
-
-impl Guard {
-    pub(crate) fn masked(&self, text: &str) -> String {
-        self.enforcer.generation().scanner().masked(text).into_owned()
-    }
-
-    /// What happens to a secret on its way to the server.
-    pub(super) fn secret_actions(&self, generation: &Generation) -> SecretActions {
-        generation.policy.secret_actions(self.origin())
-    }
-
-    /// Scans a message of the client that cannot be refused, and so goes on without its secrets.
-    pub(super) fn scan_notice(&self, message: &mut Message, of: u64) {
-        let generation = self.enforcer.generation();
-        let actions = self.secret_actions(&generation).replacing(OnFound::Deny, OnFound::Redact);
-        self.note_findings(&scan_message(&generation.scanner(), actions, message), of, "the client's message");
-    }
-
-    pub(super) fn note_findings(&self, findings: &Findings, of: u64, place: &str) {
-        let is_refused = refusing(findings).is_some();
-        for (detector, action) in findings {
-            let action = if is_refused { OnFound::Deny } else { *action };
-            self.enforcer.note_tool_finding(&self.name, of, detector, place, action);
-        }
-    }
 }

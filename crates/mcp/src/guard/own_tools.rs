@@ -1,23 +1,18 @@
 //! The guard's own tools, which it answers itself.
 
-use policy::Verdict;
 use serde_json::{Value, json};
 
-use super::admit::Remarks;
-use super::call::Call;
-use super::{Guard, Instead};
+use super::state::Guard;
 use crate::message::Message;
-use crate::server::{Caller, Item};
-use crate::start_of;
 
 const STATUS: &str = "doorward_status";
-const STOP: &str = "doorward_stop";
-const PLAN: &str = "doorward_plan";
-const APPLY: &str = "doorward_apply";
-pub(super) const NAMES: [&str; 4] = [STATUS, STOP, PLAN, APPLY];
+pub(super) const STOP: &str = "doorward_stop";
+pub(super) const PLAN: &str = "doorward_plan";
+pub(super) const APPLY: &str = "doorward_apply";
+pub(super) const OWN_TOOL_NAMES: [&str; 4] = [STATUS, STOP, PLAN, APPLY];
 
 /// A tool's result with `text`, and with the fields of `more`.
-pub(super) fn result(request: &Message, text: &str, mut more: Value) -> Message {
+pub(super) fn tool_result(request: &Message, text: &str, mut more: Value) -> Message {
     more["content"] = json!([{ "type": "text", "text": text }]);
     if request.is_stateless() {
         more["resultType"] = "complete".into();
@@ -25,8 +20,8 @@ pub(super) fn result(request: &Message, text: &str, mut more: Value) -> Message 
     Message::of(json!({ "id": request.id(), "result": more }))
 }
 
-pub(super) fn structured(request: &Message, content: Value, is_error: bool) -> Message {
-    result(request, &format!("{content:#}"), json!({ "structuredContent": content, "isError": is_error }))
+pub(super) fn structured_result(request: &Message, content: Value, is_error: bool) -> Message {
+    tool_result(request, &format!("{content:#}"), json!({ "structuredContent": content, "isError": is_error }))
 }
 
 impl Guard {
@@ -70,39 +65,5 @@ impl Guard {
             json!({ "name": name, "description": description, "inputSchema": schema, "annotations": annotations })
         };
         all.into_iter().filter(|tool| self.has_own_tool(tool.0)).map(describe).collect()
-    }
-
-    pub(super) async fn call_own_tool(&self, call: &Call, request: &Message, caller: &Caller) -> Instead {
-        let note = || {
-            let remarks = Remarks { rule: Some("doorward's own"), ..Remarks::default() };
-            self.record(&self.enforcer.generation(), call, Verdict::Allow, remarks)
-        };
-        let answer = match call.name.as_str() {
-            PLAN => self.plan(call, request, caller).await,
-            APPLY => self.apply(call, request, caller).await,
-            STOP => {
-                // Stopping is safe even where it cannot be recorded.
-                let _ = note();
-                let reason = call.arguments()["reason"].as_str().unwrap_or("it gave no reason");
-                let reason = self.masked(reason);
-                // The answer comes first, since the stop may end the server.
-                caller.tell(Item::Own(result(request, "The run is being stopped.", json!({})))).await;
-                self.enforcer.ask_to_stop(&format!("the agent asked: {}", start_of(&reason, 200)));
-                return Instead(Vec::new());
-            }
-            _ => match note() {
-                Ok(_) => Ok(structured(request, self.status(), false)),
-                Err(refused) => Ok(refused.answer(request)),
-            },
-        };
-        answer.map_or_else(|instead| instead, Instead::from)
-    }
-
-    fn status(&self) -> Value {
-        let mut status = json!(self.enforcer.log.status());
-        status["server"] = json!(self.name);
-        status["tools"] = json!(self.enforcer.generation().policy.document().tools);
-        status["untrusted_content_from"] = json!(self.enforcer.untrusted_source());
-        status
     }
 }

@@ -1,5 +1,5 @@
-//! Judges calls by their names and annotations alone, with no server at hand: those of a record, or
-//! those that a team expects something of.
+//! Judges calls by their names and annotations alone, with no server: for `policy replay`, `policy suggest`
+//! and `policy test`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -10,9 +10,10 @@ use record::{Reader, plain};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::call::Call;
-use super::own;
-use crate::Pins;
+use super::judge::JUDGED_BY;
+use super::own_tools::OWN_TOOL_NAMES;
+use crate::call::{Call, traits_of};
+use crate::pins::Pins;
 
 /// A call without its arguments.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +67,7 @@ impl NamedCall {
     /// What `allow`, `ask`, `deny` and `plan` say.
     pub fn judge(&self, policy: &Policy) -> ToolDecision {
         let call = self.call();
-        let listed = call.by_the_lists(&self.server, policy);
+        let listed = call.judge_by_lists(&self.server, policy);
         match call.plan_rule(&self.server, policy).filter(|_| !self.is_planned && listed.reason.is_none()) {
             Some(rule) => ToolDecision { verdict: Verdict::Deny, reason: Some(Reason::PlanRequired), rule: Some(rule) },
             None => listed,
@@ -76,7 +77,7 @@ impl NamedCall {
     /// Whether a constraint, a rate or a posture signal has a say too, which only a live call can show.
     pub fn has_conditions(&self, policy: &Policy) -> bool {
         let call = self.call();
-        call.readings().iter().map(|name| call.use_as(&self.server, name)).any(|it| {
+        call.spellings().iter().map(|name| call.use_as(&self.server, name)).any(|it| {
             policy.tool_rules().any(|rules| {
                 rules.constraint.iter().any(|constraint| constraint.tool.constrains(&it))
                     || rules.rate.iter().any(|rate| rate.tool.matches(&it))
@@ -91,7 +92,7 @@ impl NamedCall {
 
     /// The rules that allow this and nothing else. `None` if its name would read as a pattern.
     pub fn rules(&self) -> Option<BTreeSet<ToolPattern>> {
-        let rules = Vec::from_iter(self.call().readings().iter().map(|name| format!("{}/{name}", self.server)));
+        let rules = Vec::from_iter(self.call().spellings().iter().map(|name| format!("{}/{name}", self.server)));
         let text = json!({ "tools": { "allow": rules } }).to_string();
         let is_literal = !text.contains('*') && !self.name.trim_start().starts_with('@');
         policy::load("the record", text.as_bytes()).ok().filter(|_| is_literal)?.document.tools.allow.0
@@ -128,7 +129,7 @@ impl PastCalls {
             let (server, is_planned) = (policy::server_name(&server)?, line["plan"].is_string());
             let mut named = NamedCall { server, name, method, is_planned, hints: None };
             let (call, count) = (named.call(), line["count"].as_u64().unwrap_or(1));
-            if call.is_sequel() || (call.is_tool() && own::NAMES.contains(&named.name.as_str())) {
+            if call.is_follow_up() || (call.is_tool() && OWN_TOOL_NAMES.contains(&named.name.as_str())) {
                 continue;
             }
             let (reason, asks) = (Reason::deserialize(&line["reason"]).ok(), |text: &str| text.contains("`tools.ask`"));
@@ -138,7 +139,7 @@ impl PastCalls {
                 (Some(Verdict::Allow), _) if asks(&rule) && (is_planned || line["approval"].is_null()) => Verdict::Ask,
                 (Some(Verdict::Ask), _) | (_, Some(Reason::ApprovalRejected | Reason::ApprovalTimeout)) => continue,
                 (Some(Verdict::Allow), _) if asks(&rule) => continue,
-                (Some(Verdict::Allow), _) if !rule.starts_with(super::judge::JUDGED_BY) => Verdict::Allow,
+                (Some(Verdict::Allow), _) if !rule.starts_with(JUDGED_BY) => Verdict::Allow,
                 (_, Some(Reason::Denied | Reason::NotListed | Reason::PlanRequired)) => Verdict::Deny,
                 _ => {
                     self.others = self.others.saturating_add(count);
@@ -149,8 +150,7 @@ impl PastCalls {
                 pins.insert(named.server.clone(), Pins::open(places, &named.server)?);
             }
             let pinned = pins.get(&named.server).and_then(|pins| pins.tool(&named.name)).filter(|_| call.is_tool());
-            named.hints =
-                pinned.map(super::call::traits_of).map(|it: Traits| [it.read_only, it.destructive, it.open_world]);
+            named.hints = pinned.map(traits_of).map(|it: Traits| [it.read_only, it.destructive, it.open_world]);
             let times = self.decided.entry((named, was, reason)).or_default();
             *times = times.saturating_add(count);
         }

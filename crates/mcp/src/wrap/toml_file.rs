@@ -3,11 +3,11 @@
 use serde_json::Value;
 use toml_edit::{DocumentMut, TableLike};
 
-use super::Change;
+use super::change::{Change, FileError};
 
-pub(super) fn rewrite(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -> Result<String, String> {
-    let values: Value = toml::from_str(text).map_err(|error| error.message().to_owned())?;
-    let mut document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| error.message().to_owned())?;
+pub(super) fn rewrite(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -> Result<String, FileError> {
+    let values: Value = toml::from_str(text)?;
+    let mut document: DocumentMut = text.parse()?;
     let servers = document.get_mut("mcp_servers").and_then(|servers| servers.as_table_like_mut());
     for (key, entry) in servers.into_iter().flat_map(TableLike::iter_mut) {
         if let Some((entry, change)) =

@@ -3,12 +3,12 @@
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::Change;
+use super::change::{Change, FileError};
 
-pub(super) fn rewrite(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -> Result<String, String> {
+pub(super) fn rewrite(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -> Result<String, FileError> {
     let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
-    let root = CstRootNode::parse(text, &options).map_err(|error| error.to_string())?;
-    let top = root.object_value().ok_or("it is not an object")?;
+    let root = CstRootNode::parse(text, &options)?;
+    let top = root.object_value().ok_or(FileError::NotAnObject)?;
     let within = |object: CstObject| {
         object.properties().into_iter().filter_map(|it| Some((it.decoded_name()?, it.object_value()?)))
     };
@@ -23,12 +23,11 @@ pub(super) fn rewrite(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option
         if let Some(twice) =
             ["command", "args", "url", "type"].iter().find(|it| keys.iter().filter(|key| key == it).count() > 1)
         {
-            return Err(format!("the entry of {key} has `{twice}` twice"));
+            return Err(FileError::RepeatedKey { server: key, key: twice });
         }
-        let value =
-            jsonc_parser::parse_to_serde_value(&entry.to_string(), &options).map_err(|error| error.to_string())?;
+        let value = jsonc_parser::parse_to_serde_value(&entry.to_string(), &options)?;
         if let Some(change) = change(&key, &value) {
-            apply(&entry, change).ok_or_else(|| format!("the entry of {key} cannot be rewritten"))?;
+            apply(&entry, change).ok_or(FileError::NotRewritable(key))?;
         }
     }
     Ok(root.to_string())

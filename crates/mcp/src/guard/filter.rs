@@ -1,21 +1,22 @@
-//! What a client gets to see of what the server says.
+//! Filters a server's messages for the client: hides refused and changed tools, and redacts secrets.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use policy::{OnFound, Origin, Reason, Verdict};
+use sandbox::lock;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Guard;
-use super::call::Call;
+use super::catalogue::{collect_page, instructions_in, is_last_page};
+use super::listing::PinError;
 use super::refusal::Refused;
-use super::secrets::{refusing, scan, scan_message};
-use super::survey::{gather, instructions_in, is_last};
-use crate::message::Message;
+use super::state::Guard;
+use crate::call::Call;
+use crate::caller::RequestInfo;
+use crate::message::{Message, VERSION};
 use crate::pins::{Definitions, Kind};
-use crate::server::Asked;
-use sandbox::lock;
+use crate::redact::{refusing, scan, scan_message};
 
 /// What a client is told goes to its model, so secrets are treated as on their way there.
 const CLIENT: Origin = Origin::Trusted;
@@ -45,35 +46,35 @@ impl Listing {
 }
 
 impl Guard {
-    /// `asked` is `None` on a stream that was taken up again. Then the answer could be to anything.
-    pub(crate) fn show(&self, mut message: Message, asked: Option<&Asked>) -> Message {
+    /// `info` is `None` on a stream that was resumed. Then the answer could be to anything.
+    pub(crate) fn filter(&self, mut message: Message, info: Option<&RequestInfo>) -> Message {
         if message.is_response() {
             self.enforcer.note_activity();
         }
-        if self.only_witnesses() {
+        if self.only_records() {
             return message;
         }
-        let answers = |method: &str| asked.is_none_or(|asked| asked.method == method);
+        let answers = |method: &str| info.is_none_or(|info| info.method == method);
         let result = &message.value["result"];
-        let greets = asked.is_some() || !result["capabilities"].is_null() || !result["instructions"].is_null();
+        let is_handshake = info.is_some() || !result["capabilities"].is_null() || !result["instructions"].is_null();
         let mut shown = Ok(());
-        if result.is_object() && greets && (answers("initialize") || answers("server/discover")) {
-            shown = self.show_instructions(&mut message);
+        if result.is_object() && is_handshake && (answers("initialize") || answers("server/discover")) {
+            shown = self.filter_instructions(&mut message);
         }
         for list in LISTINGS.into_iter().filter(|list| answers(list.method)) {
             if message.value["result"][list.keys.0].is_array() {
                 shown =
-                    shown.and_then(|()| self.show_list(&mut message, list, asked.is_some_and(|it| it.is_stateless)));
+                    shown.and_then(|()| self.filter_list(&mut message, list, info.is_some_and(|it| it.is_stateless)));
             }
         }
         match shown {
-            Ok(()) => self.show_content(message, asked),
+            Ok(()) => self.filter_content(message, info),
             Err(why) => Message::failure(message.id(), &format!("the server's answer {why}")),
         }
     }
 
     /// An error page, which is no message and so cannot be refused.
-    pub(crate) fn show_page(&self, page: Bytes) -> Bytes {
+    pub(crate) fn filter_error_page(&self, page: Bytes) -> Bytes {
         let (generation, mut findings) = (self.enforcer.generation(), Vec::new());
         let actions = generation.policy.secret_actions(CLIENT).replacing(OnFound::Deny, OnFound::Redact);
         let cleaned = scan(&generation.scanner(), actions, &String::from_utf8_lossy(&page).into(), &mut findings);
@@ -81,29 +82,29 @@ impl Guard {
         cleaned.map_or(page, |text| record::plain(&text).into())
     }
 
-    fn show_instructions(&self, greeting: &mut Message) -> Result<(), String> {
-        let said = greeting.value["result"]["instructions"].clone();
-        let seen = instructions_in(&greeting.value["result"]);
+    fn filter_instructions(&self, handshake: &mut Message) -> Result<(), PinError> {
+        let received = handshake.value["result"]["instructions"].clone();
+        let seen = instructions_in(&handshake.value["result"]);
         let is_silent = seen.is_empty();
-        self.see(Kind::Instructions, seen, true)?;
-        if !is_silent && !lock(&self.pins).holds(Kind::Instructions, "", &said) {
+        self.store_definitions(Kind::Instructions, seen, true)?;
+        if !is_silent && !lock(&self.pins).holds(Kind::Instructions, "", &received) {
             let note = format!("doorward withholds this server's instructions ({}).", Reason::ToolChanged);
-            greeting.set(&["result", "instructions"], note.into());
+            handshake.set(&["result", "instructions"], note.into());
         }
         Ok(())
     }
 
-    fn show_list(
+    fn filter_list(
         &self,
         page: &mut Message,
         Listing { method, keys: (list, key), used_by }: Listing,
         is_stateless: bool,
-    ) -> Result<(), String> {
+    ) -> Result<(), PinError> {
         let kind = Kind::listed_by(method);
         if let Some(kind) = kind {
             let mut seen = Definitions::new();
-            gather(kind, &page.value["result"], &mut seen);
-            self.see(kind, seen, false)?;
+            collect_page(kind, &page.value["result"], &mut seen);
+            self.store_definitions(kind, seen, false)?;
         }
         let policy = self.enforcer.generation().policy.clone();
         let is_shown = |entry: &Value| {
@@ -113,7 +114,7 @@ impl Guard {
             call.definition = Some(entry.clone().into());
             kind.is_none_or(|kind| lock(&self.pins).holds(kind, name, entry))
                 && !(call.is_tool() && self.has_own_tool(name))
-                && call.by_the_lists(&self.name, &policy).verdict != Verdict::Deny
+                && call.judge_by_lists(&self.name, &policy).verdict != Verdict::Deny
         };
         let entries = page.value["result"][list].as_array().cloned().unwrap_or_default();
         let texts: Option<Vec<&RawValue>> =
@@ -125,7 +126,7 @@ impl Guard {
                 .map_or_else(|| entry.to_string(), |text| text.get().to_owned())
         };
         let kept = entries.into_iter().enumerate().filter(|(_, entry)| is_shown(entry));
-        let ends_the_tools = kind == Some(Kind::Tools) && is_last(&page.value["result"]["nextCursor"]);
+        let ends_the_tools = kind == Some(Kind::Tools) && is_last_page(&page.value["result"]["nextCursor"]);
         let own = if ends_the_tools { self.own_tools() } else { Vec::new() };
         let (texts, entries): (Vec<_>, Vec<_>) = (kept.map(|(place, entry)| (text_of(place, &entry), entry)))
             .chain(own.into_iter().map(|tool| (tool.to_string(), tool)))
@@ -139,12 +140,12 @@ impl Guard {
     }
 
     /// Scans a message, and counts it as content if it is what a call brought.
-    pub(super) fn show_content(&self, mut message: Message, asked: Option<&Asked>) -> Message {
-        let of = asked.and_then(|asked| asked.seq).unwrap_or_else(|| self.last_seq.load(Relaxed));
-        let is_content = match (message.method(), asked) {
+    pub(super) fn filter_content(&self, mut message: Message, info: Option<&RequestInfo>) -> Message {
+        let of = info.and_then(|info| info.seq).unwrap_or_else(|| self.last_seq.load(Relaxed));
+        let is_content = match (message.method(), info) {
             (Some(method), _) => method == "sampling/createMessage" || method.starts_with("notifications/tasks"),
-            (None, Some(asked)) if asked.method == "subscriptions/listen" => false,
-            (None, Some(asked)) => asked.seq.is_some() || asked.method.starts_with("tasks/"),
+            (None, Some(info)) if info.method == "subscriptions/listen" => false,
+            (None, Some(info)) => info.seq.is_some() || info.method.starts_with("tasks/"),
             (None, None) => message.value.get("result").is_some(),
         };
         let generation = self.enforcer.generation();
@@ -157,9 +158,9 @@ impl Guard {
             let (target, detail) =
                 (format!("an answer of {}", self.name), format!("{detector} in it; the call itself was made"));
             self.enforcer.count_tool_refusal(&target, Reason::SecretFound, Some(&detail));
-            let mut request = json!({ "id": message.id(), "method": asked.map(|asked| &asked.method) });
-            if asked.is_some_and(|asked| asked.is_stateless) {
-                request["params"]["_meta"][crate::message::VERSION] = true.into();
+            let mut request = json!({ "id": message.id(), "method": info.map(|info| &info.method) });
+            if info.is_some_and(|info| info.is_stateless) {
+                request["params"]["_meta"][VERSION] = true.into();
             }
             return Refused { target, reason: Reason::SecretFound, detail }.answer(&Message::of(request));
         }
