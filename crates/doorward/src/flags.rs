@@ -1,4 +1,4 @@
-//! The flags that make up a policy, which several commands share.
+//! The flags and the parsers of values that several commands share.
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use config::{Effective, LoadError, Places, RegistryLookup, Sources, Trust};
 use policy::{Document, List, Mode, Rule, UserError, Verdict};
-use sandbox::User;
+use sandbox::{Rung, User};
 use supervisor::{Binding, ChildRequest, Options};
 
 use crate::output::say;
-use crate::policy_commands::describe_untrusted;
+use crate::policy_file::{self, describe_untrusted};
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Policy")]
@@ -53,10 +53,10 @@ pub(crate) struct PolicyFlags {
     ask: bool,
 }
 
-pub(crate) fn parse_label(text: &str) -> Result<(String, String), String> {
+pub(crate) fn parse_label(text: &str) -> anyhow::Result<(String, String)> {
     match text.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
         Some((key, value)) if !key.is_empty() => Ok((key.to_owned(), value.to_owned())),
-        _ => Err("write KEY=VALUE, such as team=web".into()),
+        _ => bail!("write KEY=VALUE, such as team=web"),
     }
 }
 
@@ -68,17 +68,27 @@ pub(crate) fn labels_of(given: &[(String, String)]) -> Result<BTreeMap<String, S
     }
 }
 
-/// Unlike a policy's `Period`, it may be nothing.
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+/// Unlike a policy's `Period`, it may be zero.
+pub(crate) fn parse_duration(text: &str) -> anyhow::Result<Duration> {
     let duration = humantime::parse_duration(&text.trim().to_lowercase());
-    duration.map_err(|_| "write a number and a unit, such as `90s`, `5m` or `7d`")
+    duration.context("write a number and a unit, such as `90s`, `5m` or `7d`")
 }
 
 /// A port alone is on the loopback.
-pub(crate) fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+pub(crate) fn parse_address(text: &str) -> anyhow::Result<SocketAddr> {
     match text.trim().to_lowercase().parse() {
         Ok(daemon::Address::Tcp(address)) => Ok(address),
-        _ => Err("write a port, or an address and a port such as 127.0.0.1:7070"),
+        _ => bail!("write a port, or an address and a port such as 127.0.0.1:7070"),
+    }
+}
+
+pub(crate) fn parse_rung(name: &str) -> anyhow::Result<Rung> {
+    match Rung::LADDER.into_iter().find(|rung| rung.name() == name) {
+        Some(rung) => Ok(rung),
+        None if matches!(name, "cgroup" | "uid") => {
+            bail!("the {name} rung is not built; use netns, seccomp or seatbelt")
+        }
+        None => bail!("the rungs are netns, seccomp and seatbelt"),
     }
 }
 
@@ -95,7 +105,7 @@ impl PolicyFlags {
             for text in rules {
                 match Rule::parse(text, list, &mut warnings) {
                     Ok(rule) => drop(flags.grants.network.list_mut(list).insert(rule)),
-                    Err(problem) => errors.push(format!("--{flag} '{text}': {problem}")),
+                    Err(error) => errors.push(format!("--{flag} '{text}': {error}")),
                 }
             }
         }
@@ -157,7 +167,7 @@ impl PolicyFlags {
     pub(crate) fn binding(&self) -> anyhow::Result<(Binding, BTreeMap<String, String>)> {
         let places = Places::find()?;
         let sources = self.sources(&places, &User::current(), None)?;
-        Ok((Binding::of(&sources, &places, crate::policy_commands::read)?, sources.labels))
+        Ok((Binding::of(&sources, &places, policy_file::read)?, sources.labels))
     }
 
     pub(crate) fn child_request(&self, options: &Options) -> anyhow::Result<ChildRequest> {
@@ -180,8 +190,8 @@ impl PolicyFlags {
 }
 
 /// Loads the policy. About a found file that is not trusted, a terminal is asked.
-pub(crate) fn load(sources: &Sources, places: &Places, learning: RegistryLookup) -> anyhow::Result<Effective> {
-    let untrusted = match sources.load(places, learning) {
+fn load(sources: &Sources, places: &Places, lookup: RegistryLookup) -> anyhow::Result<Effective> {
+    let untrusted = match sources.load(places, lookup) {
         Err(LoadError::Untrusted(untrusted)) => untrusted,
         loaded => return Ok(loaded?),
     };
@@ -198,5 +208,5 @@ pub(crate) fn load(sources: &Sources, places: &Places, learning: RegistryLookup)
         );
     }
     Trust::new(places).accept(&untrusted.file, &untrusted.document)?;
-    Ok(sources.load(places, learning)?)
+    Ok(sources.load(places, lookup)?)
 }

@@ -6,8 +6,12 @@ use std::path::Path;
 
 use anstyle::AnsiColor;
 use policy::{UserError, Verdict};
+
 pub(crate) use record::inert;
 pub(crate) use supervisor::{say, times};
+
+/// The exit status for an error in the command line or in a file that it names.
+pub(crate) const WRONG_INPUT: u8 = 2;
 
 /// A result, with a newline. A reader that has had enough ends the program quietly.
 pub(crate) fn print(result: impl Display) -> anyhow::Result<()> {

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
@@ -12,6 +12,7 @@ use config::Catalogue;
 use policy::{Reason, UserError};
 use sandbox::Rung;
 
+use super::text::examples;
 use crate::output::{inert, print};
 
 const PLACES: [(&str, &str); 4] = [
@@ -21,10 +22,10 @@ const PLACES: [(&str, &str); 4] = [
     ("$XDG_STATE_HOME/doorward", "The records, the signing key, halts and pins. $DOORWARD_HOME replaces it too."),
 ];
 
-pub(crate) fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
+pub(crate) fn completions(root: Command, shell: Shell) -> anyhow::Result<ExitCode> {
     // The library panics if it cannot write, so it gets no stream.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut with_usual_values(crate::Cli::command()), "doorward", &mut script);
+    clap_complete::generate(shell, &mut with_usual_values(root), "doorward", &mut script);
     print(String::from_utf8_lossy(&script).trim_end()).map(|()| ExitCode::SUCCESS)
 }
 
@@ -39,8 +40,8 @@ fn with_usual_values(command: Command) -> Command {
     command.mut_subcommands(with_usual_values)
 }
 
-pub(crate) fn man(folder: &Path) -> anyhow::Result<ExitCode> {
-    let mut root = crate::Cli::command().disable_help_subcommand(true);
+pub(crate) fn man(root: Command, folder: &Path) -> anyhow::Result<ExitCode> {
+    let mut root = root.disable_help_subcommand(true);
     root.build();
     let count =
         std::fs::create_dir_all(folder).and_then(|()| write_pages(&root, "doorward", folder)).map_err(|error| {
@@ -70,7 +71,7 @@ fn write_pages(command: &Command, path: &str, folder: &Path) -> io::Result<usize
         man.render_subcommands_section(&mut page)?;
     }
     end.control("SH", ["EXAMPLES"]).control("nf", []);
-    super::examples(command, path).into_iter().for_each(|line| _ = end.text([roman(line)]));
+    examples(command, path).into_iter().for_each(|line| _ = end.text([roman(line)]));
     end.control("fi", []);
     if path == "doorward" {
         end.control("SH", ["FILES"]);

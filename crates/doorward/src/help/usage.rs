@@ -1,5 +1,4 @@
-//! A command line that is not run: it asked for help, or has a mistake. That is said like any other
-//! mistake, with its mend.
+//! A command line that asks for help, or has an error. The error is reported like any other, with a hint.
 
 use std::error::Error as _;
 use std::process::ExitCode;
@@ -8,9 +7,10 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, Command, Error};
 use policy::UserError;
 
-use crate::output::print;
+use super::text::{examples, shown_flags};
+use crate::output::{WRONG_INPUT, print};
 
-pub(crate) fn answer(error: &Error) -> anyhow::Result<ExitCode> {
+pub(crate) fn answer(error: &Error, root: &Command) -> anyhow::Result<ExitCode> {
     match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => {
             print(error.render().ansi().to_string().trim_end()).map(|()| ExitCode::SUCCESS)
@@ -18,14 +18,14 @@ pub(crate) fn answer(error: &Error) -> anyhow::Result<ExitCode> {
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             // There is nowhere left to say that it could not be printed.
             let _ = error.print();
-            Ok(crate::WRONG_INPUT.into())
+            Ok(WRONG_INPUT.into())
         }
-        _ => Err(problem(error).into()),
+        _ => Err(explain(error, root).into()),
     }
 }
 
 /// The command that the first words name, and those words.
-fn meant(root: &Command) -> (&Command, String) {
+fn named_command(root: &Command) -> (&Command, String) {
     let (mut command, mut path) = (root, root.get_name().to_owned());
     for word in std::env::args_os().skip(1).filter(|word| word != "help") {
         let Some(below) = command.find_subcommand(word) else { break };
@@ -34,15 +34,14 @@ fn meant(root: &Command) -> (&Command, String) {
     (command, path)
 }
 
-fn problem(error: &Error) -> UserError {
-    let root = super::tree();
-    let (command, path) = meant(&root);
+fn explain(error: &Error, root: &Command) -> UserError {
+    let (command, path) = named_command(root);
     let text = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
     // clap gives a flag with its value's name.
     let flag = |kind| text(kind).split(" <").next().unwrap_or_default().to_owned();
     let (given, value) = (flag(ContextKind::InvalidArg), text(ContextKind::InvalidValue));
     let see_help = format!("see `{path} --help`");
-    let like_this = super::examples(command, &path).first().map_or(see_help.clone(), |example| {
+    let like_this = examples(command, &path).first().map_or(see_help.clone(), |example| {
         format!("for example, `{}`; {see_help}", example.split('#').next().unwrap_or_default().trim_end())
     });
     let nearest = |kind: &str, word: &str, known: &[&str]| {
@@ -57,7 +56,7 @@ fn problem(error: &Error) -> UserError {
             nearest("command", &text(ContextKind::InvalidSubcommand), &known)
         }
         ErrorKind::UnknownArgument if given.starts_with('-') => {
-            let known = Vec::from_iter(super::shown_flags(command));
+            let known = Vec::from_iter(shown_flags(command));
             nearest("flag", &given, &Vec::from_iter(known.iter().map(String::as_str).chain(["--help"])))
         }
         ErrorKind::UnknownArgument | ErrorKind::TooManyValues => {
@@ -85,7 +84,7 @@ fn problem(error: &Error) -> UserError {
             UserError::new(format!("{given} '{value}' is not valid"), format!("choose from `{known}`"))
         }
         ErrorKind::ValueValidation => {
-            // A parser gives a whole mistake, or only what to write.
+            // A parser gives a whole error with its hint, or only what to write.
             let why = error.source().map_or(see_help, ToString::to_string);
             match UserError::parts_of(&why) {
                 Some((what, hint)) => UserError::new(format!("{given} '{value}': {what}"), hint),

@@ -1,0 +1,133 @@
+//! The list of commands, with their help.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{
+    approvals, bundles, change, check, console, doctor, drift, evidence, mcp, policy, prove, run, serve, status,
+};
+use crate::{log, verify};
+
+/// Gives an AI agent one door to the world: closed by default, judged and recorded.
+#[derive(Parser)]
+#[command(version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a command that can reach only what the policy allows
+    #[command(after_help = "Exit status: the command's own, or 124 doorward stopped it, 125 doorward refused or \
+        failed, 126 not executable, 127 not found.")]
+    Run(run::Arguments),
+    /// Say what the policy decides about a URL or host, without reaching it
+    Check(check::Arguments),
+    /// Write a first doorward.toml for this project
+    Init,
+    /// Allow a host in this project's policy, or in one live run
+    Allow {
+        #[command(flatten)]
+        rule: change::RuleArguments,
+        /// The host may have a private address
+        #[arg(long)]
+        private: bool,
+    },
+    /// Refuse a host in this project's policy, or in one live run
+    Deny(change::RuleArguments),
+    /// Close the door of some runs, now and for those that start later
+    Halt(change::Selector),
+    /// Lift a halt
+    Resume(change::Selector),
+    /// Take a bundle's hosts and credential from every run
+    Revoke {
+        /// As `doorward bundles` or a policy names it
+        bundle: String,
+    },
+    /// Give a revoked bundle back
+    Restore {
+        /// As it was revoked
+        bundle: String,
+    },
+    /// Show what waits for a person; on a terminal, follow it and answer by keys
+    Approvals {
+        /// Print the open questions as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say yes to a question
+    Approve(approvals::Approve),
+    /// Say no to a question
+    Reject {
+        /// As `doorward approvals` shows it, or its start
+        id: String,
+    },
+    /// End a run at once: close its door, kill its processes and seal its evidence
+    Kill {
+        /// An id, the start of one, a name, or `last`
+        run: String,
+    },
+    /// Ask a run to end, and kill it three seconds later; inside a run, that run
+    Stop {
+        /// An id, the start of one, a name, or `last`
+        run: Option<String>,
+    },
+    /// Tell a run that its outside monitor is alive
+    Heartbeat {
+        /// An id, the start of one, a name, or `last`
+        run: String,
+    },
+    /// List the live runs
+    Ps {
+        /// Print their statuses as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a live run's policy and latest refusals
+    Status(status::Arguments),
+    /// Watch, answer and stop runs in a browser
+    Console(console::Arguments),
+    /// Validate, compare, learn and import policies
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// List the bundles, or show one
+    Bundles(bundles::Arguments),
+    /// Print a run's record, or search all records
+    Log(log::Arguments),
+    /// Say whether records or an evidence archive are as they were signed
+    Verify(verify::Arguments),
+    /// Seal a run into an archive, export one, or print the public key
+    #[command(subcommand)]
+    Evidence(evidence::Command),
+    /// Stand between an MCP client and a server: judge, pin and record every call
+    Mcp(Box<mcp::Arguments>),
+    /// Be the door of containers, machines and fleets, with a policy for each client
+    Serve(Box<serve::Arguments>),
+    /// Say what this machine can enforce
+    Doctor(doctor::Arguments),
+    /// Try each protection in a sealed lab on this machine, and print what was observed
+    Prove(prove::Arguments),
+    /// Say what differs from the newest snapshot of the protections and the policy
+    Drift(drift::Arguments),
+    /// Print the script that completes doorward's commands in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder
+    Man {
+        /// It is made if it is missing
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+}
+
+/// What starts without the other commands' flags being built: `run`, since every agent waits for it, and
+/// `lab`, which only `prove` calls and no help names.
+#[derive(Parser)]
+pub(crate) enum Direct {
+    Run(Box<run::Arguments>),
+    Lab(prove::LabArguments),
+}
