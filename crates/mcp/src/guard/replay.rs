@@ -6,8 +6,7 @@ use std::path::Path;
 
 use config::Places;
 use policy::{Policy, Reason, ToolDecision, ToolPattern, Traits, UserError, Verdict};
-use record::{Reader, plain};
-use serde::Deserialize;
+use record::{Event, ParsedLine, Reader};
 use serde_json::{Value, json};
 
 use super::judge::JUDGED_BY;
@@ -120,26 +119,30 @@ impl PastCalls {
         let unreadable = |error| UserError::new(format!("cannot read {}: {error}", record.display()), "verify the run");
         let (mut reader, mut pins) = (Reader::open(record).map_err(unreadable)?, BTreeMap::new());
         while let Some(line) = reader.next_line().map_err(unreadable)? {
-            let line = Value::Object(line.fields());
-            if line["kind"] != "tool" {
+            let Some(ParsedLine { event, count, .. }) = line.parse().filter(|line| line.kind == "tool") else {
                 continue;
-            }
-            let [server, name, method, rule, detail] =
-                ["server", "tool", "call", "rule", "detail"].map(|key| plain(&line[key]));
-            let (server, is_planned) = (policy::server_name(&server)?, line["plan"].is_string());
+            };
+            let Event::Tool { server, tool: name, call: method, verdict, reason, detail, rule, plan, approval, .. } =
+                event
+            else {
+                // A later version wrote it.
+                self.others = self.others.saturating_add(count);
+                continue;
+            };
+            let (server, is_planned) = (policy::server_name(&server)?, plan.is_some());
             let mut named = NamedCall { server, name, method, is_planned, hints: None };
-            let (call, count) = (named.call(), line["count"].as_u64().unwrap_or(1));
+            let (call, rule, detail) = (named.call(), rule.unwrap_or_default(), detail.unwrap_or_default());
             if call.is_follow_up() || (call.is_tool() && OWN_TOOL_NAMES.contains(&named.name.as_str())) {
                 continue;
             }
-            let (reason, asks) = (Reason::deserialize(&line["reason"]).ok(), |text: &str| text.contains("`tools.ask`"));
+            let asks = |text: &str| text.contains("`tools.ask`");
             // A call that a person was asked about has two lines, but a step of a plan only one.
-            let was = match (Verdict::deserialize(&line["verdict"]).ok(), reason) {
-                (Some(Verdict::Ask), _) if asks(&detail) && !is_planned => Verdict::Ask,
-                (Some(Verdict::Allow), _) if asks(&rule) && (is_planned || line["approval"].is_null()) => Verdict::Ask,
-                (Some(Verdict::Ask), _) | (_, Some(Reason::ApprovalRejected | Reason::ApprovalTimeout)) => continue,
-                (Some(Verdict::Allow), _) if asks(&rule) => continue,
-                (Some(Verdict::Allow), _) if !rule.starts_with(JUDGED_BY) => Verdict::Allow,
+            let was = match (verdict, reason) {
+                (Verdict::Ask, _) if asks(&detail) && !is_planned => Verdict::Ask,
+                (Verdict::Allow, _) if asks(&rule) && (is_planned || approval.is_none()) => Verdict::Ask,
+                (Verdict::Ask, _) | (_, Some(Reason::ApprovalRejected | Reason::ApprovalTimeout)) => continue,
+                (Verdict::Allow, _) if asks(&rule) => continue,
+                (Verdict::Allow, _) if !rule.starts_with(JUDGED_BY) => Verdict::Allow,
                 (_, Some(Reason::Denied | Reason::NotListed | Reason::PlanRequired)) => Verdict::Deny,
                 _ => {
                     self.others = self.others.saturating_add(count);

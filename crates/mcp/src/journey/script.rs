@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use policy::{Document, Evidence, Reason, UserError, Verdict};
-use record::{Event, Reader};
+use record::{Event, LineKeys, Reader};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -149,9 +149,7 @@ impl Journey {
         let (mut lines, mut all_hold, mut last_plan) = (Reader::open(record)?, true, Value::Null);
         let mut new_kinds = move || {
             let kinds = std::iter::from_fn(|| lines.next_line().transpose());
-            kinds
-                .map(|line| Ok(record::plain(&line?.fields().remove("kind").unwrap_or_default())))
-                .collect::<std::io::Result<_>>()
+            kinds.map(|line| Ok(LineKeys::of(&line?.bytes).kind.into_owned())).collect::<std::io::Result<_>>()
         };
         for (step, number) in self.steps.iter().zip(1..) {
             let (server, name) = step.target().unwrap_or_default();
