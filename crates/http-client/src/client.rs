@@ -14,7 +14,7 @@ use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use ureq::{Agent, AsSendBody};
 
-use crate::authorities;
+use crate::{CallError, TrustError, UrlError, authorities};
 
 /// A URL that may be a secret. Messages and records name only its `host`.
 #[derive(Clone)]
@@ -40,8 +40,7 @@ pub struct Answer {
 }
 
 impl Endpoint {
-    /// The error says what `url` is not, and never quotes it.
-    pub fn parse(url: &str) -> Result<Self, &'static str> {
+    pub fn parse(url: &str) -> Result<Self, UrlError> {
         let url = url.trim();
         let parse = || {
             let uri: Uri = url.parse().ok()?;
@@ -50,13 +49,13 @@ impl Endpoint {
             let is_loopback = Host::with_optional_port(host).ok()?.0.is_loopback();
             Some(Self { url: url.into(), host: host.into(), is_loopback, has_tls })
         };
-        parse().ok_or("is not an HTTP or HTTPS URL")
+        parse().ok_or(UrlError::NotHttp)
     }
 
     /// The same for a URL to which nothing may travel in the clear.
-    pub fn parse_protected(url: &str) -> Result<Self, &'static str> {
+    pub fn parse_protected(url: &str) -> Result<Self, UrlError> {
         let endpoint = Self::parse(url)?;
-        if endpoint.has_tls || endpoint.is_loopback { Ok(endpoint) } else { Err("must begin with `https://`") }
+        if endpoint.has_tls || endpoint.is_loopback { Ok(endpoint) } else { Err(UrlError::NeedsTls) }
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
@@ -87,18 +86,18 @@ pub fn agent(config: ConfigBuilder<AgentScope>) -> Agent {
 }
 
 /// The certificates in a PEM file.
-pub fn authorities_in(file: &std::path::Path) -> Result<Vec<CertificateDer<'static>>, String> {
+pub fn authorities_in(file: &std::path::Path) -> Result<Vec<CertificateDer<'static>>, TrustError> {
     let found = file.is_file().then(|| rustls_native_certs::load_certs_from_paths(Some(file), None).certs);
-    found.filter(|found| !found.is_empty()).ok_or_else(|| format!("{} holds no certificate in PEM", file.display()))
+    found.filter(|found| !found.is_empty()).ok_or_else(|| TrustError::NoCertificate(file.into()))
 }
 
 /// For a database. It trusts only the authorities in `file`, or without one this machine's.
-pub fn tls_trusting(file: Option<&std::path::Path>) -> Result<rustls::ClientConfig, String> {
+pub fn tls_trusting(file: Option<&std::path::Path>) -> Result<rustls::ClientConfig, TrustError> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(file.map_or_else(|| Ok(authorities::trusted()), authorities_in)?);
     let builder =
         rustls::ClientConfig::builder_with_provider(authorities::cryptography()).with_safe_default_protocol_versions();
-    Ok(builder.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth())
+    Ok(builder?.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// Drops the addresses that no policy can open, since they are forbidden to doorward too.
@@ -130,36 +129,24 @@ impl Client {
         Self { endpoint, agent: agent(config) }
     }
 
-    pub fn get(&self) -> Result<Answer, String> {
+    pub fn get(&self) -> Result<Answer, CallError> {
         self.send(Method::GET, &HeaderMap::new(), ())
     }
 
-    pub fn post(&self, headers: &HeaderMap, body: &[u8]) -> Result<Answer, String> {
+    pub fn post(&self, headers: &HeaderMap, body: &[u8]) -> Result<Answer, CallError> {
         self.send(Method::POST, headers, body)
     }
 
     /// Sends the file from where it stands.
-    pub fn put(&self, headers: &HeaderMap, body: &std::fs::File) -> Result<Answer, String> {
+    pub fn put(&self, headers: &HeaderMap, body: &std::fs::File) -> Result<Answer, CallError> {
         self.send(Method::PUT, headers, body)
     }
 
-    fn send(&self, method: Method, headers: &HeaderMap, body: impl AsSendBody) -> Result<Answer, String> {
+    fn send(&self, method: Method, headers: &HeaderMap, body: impl AsSendBody) -> Result<Answer, CallError> {
         let request = Request::builder().method(method).uri(self.endpoint.url.expose_secret()).body(body);
-        let mut request = request.map_err(|_| "the URL cannot be used")?;
+        let mut request = request.map_err(|_| CallError::Url)?;
         *request.headers_mut() = headers.clone();
-        // Some of the library's errors quote the URL, so only those are passed on that do not.
-        let response = self.agent.run(request).map_err(|error| match error {
-            ureq::Error::Io(error) => error.to_string(),
-            ureq::Error::Rustls(error) => error.to_string(),
-            ureq::Error::Timeout(_) => "it did not answer in time".into(),
-            ureq::Error::HostNotFound => "its name was not found".into(),
-            ureq::Error::Protocol(_) => "it does not speak HTTP/1.1".into(),
-            ureq::Error::ConnectProxyFailed(_) | ureq::Error::InvalidProxyUrl => {
-                "the proxy did not connect to it".into()
-            }
-            _ => "the call failed".to_owned(),
-        })?;
-        let ((head, body), mut start) = (response.into_parts(), Vec::new());
+        let ((head, body), mut start) = (self.agent.run(request)?.into_parts(), Vec::new());
         // The status has said what matters.
         let _ = body.into_reader().take(64 << 10).read_to_end(&mut start);
         Ok(Answer { status: head.status.as_u16(), headers: head.headers, body: start })

@@ -49,24 +49,39 @@ pub struct Constraint {
 #[schemars(with = "String")]
 pub(crate) struct FullMatch(String, regex_automata::meta::Regex);
 
+/// How a value breaks a constraint. Each message follows "the argument ...".
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConstraintError {
+    #[error("must be a number")]
+    NotNumber,
+    #[error("must be a text")]
+    NotText,
+    #[error("must be at least {min}{unit}")]
+    Below { min: i64, unit: &'static str },
+    #[error("must be at most {max}{unit}")]
+    Above { max: i64, unit: &'static str },
+    #[error("must match '{0}' as a whole")]
+    NoMatch(String),
+}
+
 impl Constraint {
-    /// All of it that needs neither files nor network rules. The error ends "the argument ...".
-    pub fn check_shape(&self, value: &Value) -> Result<(), String> {
-        let within = |number: f64, (min, max): (Option<i64>, Option<i64>), unit: &str| {
-            let under = min.filter(|min| number < *min as f64).map(|min| format!("must be at least {min}{unit}"));
-            let over = max.filter(|max| number > *max as f64).map(|max| format!("must be at most {max}{unit}"));
-            under.or(over).map_or(Ok(()), Err)
+    /// Checks all of it that needs neither files nor network rules.
+    pub fn check_shape(&self, value: &Value) -> Result<(), ConstraintError> {
+        let within = |number: f64, (min, max): (Option<i64>, Option<i64>), unit| match (min, max) {
+            (Some(min), _) if number < min as f64 => Err(ConstraintError::Below { min, unit }),
+            (_, Some(max)) if number > max as f64 => Err(ConstraintError::Above { max, unit }),
+            _ => Ok(()),
         };
         if self.min.or(self.max).is_some() {
-            within(value.as_f64().ok_or("must be a number")?, (self.min, self.max), "")?;
+            within(value.as_f64().ok_or(ConstraintError::NotNumber)?, (self.min, self.max), "")?;
         }
-        let text = || value.as_str().ok_or("must be a text");
+        let text = || value.as_str().ok_or(ConstraintError::NotText);
         if self.min_length.or(self.max_length).is_some() {
             within(text()?.chars().count() as f64, (self.min_length, self.max_length), " characters long")?;
         }
         match &self.pattern {
             Some(FullMatch(written, regex)) if !regex.is_match(text()?) => {
-                Err(format!("must match '{written}' as a whole"))
+                Err(ConstraintError::NoMatch(written.clone()))
             }
             _ => Ok(()),
         }

@@ -44,7 +44,7 @@ mod write;
 pub use checked::{Checked, explanation};
 pub use compare::{Change, Difference, compare, compare_documents, compare_network, lifted};
 pub use complexity::{Complexity, TooLarge};
-pub use constraint::Constraint;
+pub use constraint::{Constraint, ConstraintError};
 pub use credential::{Credential, Form, Lent, SecretSource};
 pub use destination::{Destination, OWN_SECRETS};
 pub use digest::Digest;
