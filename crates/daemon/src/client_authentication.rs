@@ -8,11 +8,12 @@ use ipnet::IpNet;
 use policy::Reason;
 use proxy::{Admission, Door};
 
-use crate::node::{Node, Slot};
+use crate::entry::RunEntry;
+use crate::node::Node;
 use crate::tables::hash;
 
 /// How long a login that is not known waits for news of a push to another node.
-const NEWS_TIMEOUT: Duration = Duration::from_secs(1);
+const CHANGES_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Authenticator {
     pub node: &'static Node,
@@ -33,7 +34,7 @@ impl proxy::Authenticator for Authenticator {
     }
 
     fn knows(&self, user: &[u8]) -> bool {
-        str::from_utf8(user).is_ok_and(|name| self.node.slot_named(name).is_some())
+        str::from_utf8(user).is_ok_and(|name| self.node.entry_named(name).is_some())
     }
 
     fn admit<'a>(&'a self, source: Option<IpAddr>, login: Option<&'a [u8]>) -> Admission<'a> {
@@ -43,12 +44,12 @@ impl proxy::Authenticator for Authenticator {
                 (Reason::Unauthenticated, format!("a client from {from} {what}"))
             };
             let Some(login) = login else { return self.admit_anonymous(source).map_err(unknown) };
-            let slot = match self.slot_for(login) {
-                None if self.node.store.is_shared() => self.await_news().await.and_then(|()| self.slot_for(login)),
+            let entry = match self.entry_for(login) {
+                None if self.node.store.is_shared() => self.await_changes().await.and_then(|()| self.entry_for(login)),
                 known => known,
             };
             // Neither is quoted: a client that mixes the two up would put its token in the record.
-            self.door_of(slot.ok_or_else(|| unknown("gave a name and a token that are no live run's"))?).await
+            self.door_of(entry.ok_or_else(|| unknown("gave a name and a token that are no live run's"))?).await
         })
     }
 }
@@ -62,33 +63,33 @@ impl Authenticator {
         }
     }
 
-    fn slot_for(&self, login: &[u8]) -> Option<Arc<Slot>> {
+    fn entry_for(&self, login: &[u8]) -> Option<Arc<RunEntry>> {
         let (name, token) = str::from_utf8(login).ok()?.split_once(':')?;
         // Hashes, so that the time of the comparison tells nothing.
         let given = hash(token.as_bytes());
-        self.node.slot_named(name).filter(|slot| slot.row().token == given)
+        self.node.entry_named(name).filter(|entry| entry.row().token == given)
     }
 
-    async fn await_news(&self) -> Option<()> {
+    async fn await_changes(&self) -> Option<()> {
         let (asked, mut heard) = (Instant::now(), self.node.heard.subscribe());
-        tokio::time::timeout(NEWS_TIMEOUT, heard.wait_for(|began| *began >= asked)).await.ok()?.ok().map(drop)
+        tokio::time::timeout(CHANGES_TIMEOUT, heard.wait_for(|began| *began >= asked)).await.ok()?.ok().map(drop)
     }
 
-    async fn door_of(&self, slot: Arc<Slot>) -> Admitted {
-        let (node, row) = (self.node, slot.row());
-        if let Some(reason) = row.life.refusal() {
-            return Err((reason, format!("the run {} has ended: {}", row.name, row.terms.cause)));
+    async fn door_of(&self, entry: Arc<RunEntry>) -> Admitted {
+        let (node, row) = (self.node, entry.row());
+        if let Some(reason) = row.phase.refusal() {
+            return Err((reason, format!("the run {} has ended: {}", row.name, row.spec.cause)));
         }
-        if let Some(chain) = slot.chain.get() {
+        if let Some(chain) = entry.chain.get() {
             return Ok(chain.door.clone());
         }
         let unavailable =
             |why: String| (Reason::RecordUnavailable, format!("the run {} has no record here: {why}", row.name));
         node.unready().map_or(Ok(()), Err).map_err(unavailable)?;
         // Its other clients wait here, and not each on a thread.
-        let _turn = slot.opening.lock().await;
-        let opened = slot.clone();
+        let _turn = entry.opening.lock().await;
+        let opened = entry.clone();
         let door = tokio::task::spawn_blocking(move || node.open(&opened, false).map(|chain| chain.door.clone()));
-        door.await.unwrap_or_else(|error| Err(error.to_string())).map_err(unavailable)
+        door.await.map_err(|error| unavailable(error.to_string()))?.map_err(|failure| unavailable(failure.text))
     }
 }

@@ -9,56 +9,45 @@ use config::HaltChange;
 use control::{ControlError, ControlSocket, LiveStatus, StateStore};
 use enforce::Reply;
 use policy::{List, Rule};
+use sandbox::lock;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::task::AbortHandle;
 
-use crate::Failure;
-use crate::node::{Node, Slot};
-use crate::tables::Given;
-use sandbox::lock;
+use crate::chain::Socket;
+use crate::entry::RunEntry;
+use crate::failure::Failure;
+use crate::node::Node;
+use crate::tables::Decision;
 
-/// Dropping it takes the chain off the list of live runs.
-pub(crate) struct Socket {
-    _listed: ControlSocket,
-    answering: AbortHandle,
-}
-
-impl Socket {
-    pub(crate) fn open(node: &'static Node, slot: &Arc<Slot>, chain: &str) -> io::Result<Self> {
-        let ((listed, listener), _entered) =
-            (ControlSocket::bind_for_daemon(&node.places.state, chain)?, node.runtime.enter());
+impl Node {
+    pub(crate) fn open_control_socket(&'static self, entry: &Arc<RunEntry>, chain: &str) -> io::Result<Socket> {
+        let (listed, listener) = ControlSocket::bind_for_daemon(&self.places.state, chain)?;
         listener.set_nonblocking(true)?;
-        let answering = node.runtime.spawn(serve(node, Arc::downgrade(slot), UnixListener::from_std(listener)?));
-        Ok(Self { _listed: listed, answering: answering.abort_handle() })
+        let _entered = self.runtime.enter();
+        let answering = self.runtime.spawn(serve(self, Arc::downgrade(entry), UnixListener::from_std(listener)?));
+        Ok(Socket { _listed: listed, answering: answering.abort_handle() })
     }
 }
 
-impl Drop for Socket {
-    fn drop(&mut self) {
-        self.answering.abort();
-    }
-}
-
-async fn serve(node: &'static Node, slot: Weak<Slot>, listener: UnixListener) {
+async fn serve(node: &'static Node, entry: Weak<RunEntry>, listener: UnixListener) {
     loop {
-        match listener.accept().await.ok().zip(slot.upgrade()) {
-            Some(((client, _), slot)) => drop(tokio::spawn(answer(node, slot, client))),
+        match listener.accept().await.ok().zip(entry.upgrade()) {
+            Some(((client, _), entry)) => drop(tokio::spawn(answer(node, entry, client))),
             None => tokio::time::sleep(Duration::from_millis(20)).await,
         }
     }
 }
 
 /// A client takes a thread only once it has asked, since the routes need the same threads.
-async fn answer(node: &'static Node, slot: Arc<Slot>, mut client: UnixStream) -> io::Result<()> {
+async fn answer(node: &'static Node, entry: Arc<RunEntry>, mut client: UnixStream) -> io::Result<()> {
     let (mut line, mut reader) = (String::new(), BufReader::new((&mut client).take(ControlSocket::MAX_REQUEST)));
     tokio::time::timeout(ControlSocket::CLIENT_TIMEOUT, reader.read_line(&mut line)).await??;
     let client = client.into_std()?;
     client.set_nonblocking(false)?;
     let work = move || {
         ControlSocket::reply(&client, &line, |request| {
-            let chain = slot.chain.get().ok_or_else(|| Failure::unavailable("it is just starting"))?;
-            control::answer(&chain.controller, &StoredRun { node, slot: &slot }, request)
+            let chain = entry.chain.get().ok_or_else(|| Failure::unavailable("it is just starting"))?;
+            control::answer(&chain.controller, &StoredRun { node, entry: &entry }, request)
         })
     };
     tokio::task::spawn_blocking(work).await?
@@ -78,7 +67,7 @@ fn confirmed(lagging: &[String]) -> Result<(), Failure> {
 /// A run's state, in the database that the nodes share.
 struct StoredRun<'a> {
     node: &'static Node,
-    slot: &'a Arc<Slot>,
+    entry: &'a Arc<RunEntry>,
 }
 
 impl StateStore for StoredRun<'_> {
@@ -88,35 +77,35 @@ impl StateStore for StoredRun<'_> {
     }
 
     fn refresh(&self) -> Result<(), ControlError> {
-        Ok(self.node.refresh(self.slot)?)
+        Ok(self.node.refresh(self.entry)?)
     }
 
     fn grant(&self, list: List, rule: &Rule, lasts: Option<Duration>) -> Result<(), ControlError> {
-        let (Self { node, slot }, now) = (self, SystemTime::now());
+        let (Self { node, entry }, now) = (self, SystemTime::now());
         let (this, until) =
-            (std::slice::from_ref(*slot), lasts.map(|lasts| now + lasts.min(Duration::from_secs(1 << 32))));
+            (std::slice::from_ref(*entry), lasts.map(|lasts| now + lasts.min(Duration::from_secs(1 << 32))));
         let store = || {
             node.alter(this, |row| {
-                row.terms.grants.expire(now);
-                row.terms.grants.add(list, rule, until);
+                row.spec.grants.expire(now);
+                row.spec.grants.add(list, rule, until);
             })?;
             node.reconcile(this, true);
-            node.await_nodes(if slot.is_own { 0 } else { slot.row().revision })
+            node.await_nodes(if entry.is_own { 0 } else { entry.row().revision })
         };
         Ok(store().map(drop).map_err(Failure::from)?)
     }
 
     fn answer(&self, id: &str, reply: Reply, by: &str, via: &str) -> Result<Option<PathBuf>, ControlError> {
-        self.node.answer(id, &Given { reply, by: by.into(), via: via.into() })?;
+        self.node.answer(id, &Decision { reply, by: by.into(), via: via.into() })?;
         Ok(None)
     }
 
     fn store_end(&self, cause: &str) -> Result<(), ControlError> {
         const OWN: &str = "it is the daemon's own run\n    hint: `doorward halt --run anonymous` closes it, and SIGTERM ends the daemon";
-        if self.slot.is_own {
+        if self.entry.is_own {
             return Err(Failure::conflict(OWN).into());
         }
-        Ok(confirmed(&self.node.kill(std::slice::from_ref(self.slot), cause)?)?)
+        Ok(confirmed(&self.node.kill(std::slice::from_ref(self.entry), cause)?)?)
     }
 
     fn hear_heartbeat(&self) -> Result<(), ControlError> {
@@ -124,9 +113,10 @@ impl StateStore for StoredRun<'_> {
     }
 
     fn complete(&self, status: &mut LiveStatus) {
-        status.approvals = self.slot.chain.get().map(|chain| chain.questions()).unwrap_or_default();
-        if self.slot.is_own {
-            status.own.policy_file = self.node.rules().named(&self.node.places).map(|file| file.display().to_string());
+        status.approvals = self.entry.chain.get().map(|chain| chain.questions()).unwrap_or_default();
+        if self.entry.is_own {
+            status.own.policy_file =
+                self.node.settings().named(&self.node.places).map(|file| file.display().to_string());
             status.approvals.extend(lock(&self.node.elsewhere).iter().map(|asked| asked.pending.clone()));
         }
     }
@@ -134,17 +124,17 @@ impl StateStore for StoredRun<'_> {
 
 impl Node {
     /// Every chain is asked at once, so the node's own does for all what needs doing only once.
-    fn refresh(&self, slot: &Arc<Slot>) -> Result<(), Failure> {
+    fn refresh(&self, entry: &Arc<RunEntry>) -> Result<(), Failure> {
         self.read_halts();
-        let is_due = !lock(&self.blocks).is_mirrored() || slot.is_own && self.store.is_shared();
+        let is_due = !lock(&self.blocks).is_mirrored() || entry.is_own && self.store.is_shared();
         let shared = (is_due && self.unready().is_none()).then(|| self.share_halts(|_| ())).transpose();
-        if slot.is_own {
+        if entry.is_own {
             // Even if the database has failed.
             self.read_settings();
-            self.reconcile(&self.slots(), true);
+            self.reconcile(&self.entries(), true);
         }
         match shared? {
-            Some(revision) if slot.is_own => confirmed(&self.await_nodes(revision)?),
+            Some(revision) if entry.is_own => confirmed(&self.await_nodes(revision)?),
             _ => Ok(()),
         }
     }

@@ -7,15 +7,16 @@ use proxy::{Protocol, ProxyListener, Worker};
 use tokio::task::JoinHandle;
 
 use crate::client_authentication::Authenticator;
+use crate::entry::with_chains;
 use crate::listen::Socket;
-use crate::node::{Node, with_chains};
-use crate::upkeep::{self, TICK};
+use crate::node::Node;
+use crate::timing::{TICK, every};
 
 const MAX_THREADS: usize = 16;
 const MAX_BLOCKING_THREADS: usize = 512;
 
 pub(crate) struct Doors {
-    pub entrance: Arc<ProxyListener>,
+    pub listener: Arc<ProxyListener>,
     accepting: Vec<JoinHandle<()>>,
     workers: Vec<Worker>,
 }
@@ -33,19 +34,18 @@ fn most_handshakes() -> usize {
 impl Node {
     /// A client takes two descriptors, and so does a chain. Some are kept for the routes and the database.
     pub(crate) fn seats(&self) -> usize {
-        let chains = with_chains(&self.slots()).count();
+        let chains = with_chains(&self.entries()).count();
         descriptors().saturating_sub(most_handshakes() + (descriptors() / 4).min(512) + 2 * chains) / 2
     }
 }
 
 impl Doors {
     /// Returns once every thread accepts.
-    pub(crate) fn open(client_authentication: Authenticator, sockets: &[(Protocol, Socket)]) -> io::Result<Self> {
-        let (node, entrance) =
-            (client_authentication.node, ProxyListener::new(Arc::new(client_authentication), most_handshakes()));
-        let measured = entrance.clone();
+    pub(crate) fn open(authenticator: Authenticator, sockets: &[(Protocol, Socket)]) -> io::Result<Self> {
+        let (node, listener) = (authenticator.node, ProxyListener::new(Arc::new(authenticator), most_handshakes()));
+        let measured = listener.clone();
         measured.set_seats(node.seats());
-        upkeep::every("seats", TICK, move || measured.set_seats(node.seats()))?;
+        every("seats", TICK, move || measured.set_seats(node.seats()))?;
         let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let workers: Vec<_> =
             (0..count).map(|_| Worker::with_blocking_threads(MAX_BLOCKING_THREADS)).collect::<io::Result<_>>()?;
@@ -53,10 +53,10 @@ impl Doors {
         for worker in &workers {
             let _entered = worker.runtime.enter();
             for (protocol, socket) in sockets {
-                accepting.push(tokio::spawn(entrance.clone().serve(*protocol, socket.listener()?)));
+                accepting.push(tokio::spawn(listener.clone().serve(*protocol, socket.listener()?)));
             }
         }
-        Ok(Self { entrance, accepting, workers })
+        Ok(Self { listener, accepting, workers })
     }
 
     /// Stops listening, and leaves the open connections be.

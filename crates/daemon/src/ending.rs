@@ -10,30 +10,31 @@ use std::time::{Duration, Instant};
 
 use policy::Reason;
 use record::{ChainHead, Run, RunEnd, Verifier};
+use sandbox::lock;
 use serde_json::json;
 use store::DatabaseError;
 
 use crate::chain::Chain;
+use crate::entry::{RunEntry, with_chains};
 use crate::log;
-use crate::node::{Node, Slot, with_chains};
-use crate::tables::{Life, Row, Stored};
-use sandbox::lock;
+use crate::node::Node;
+use crate::tables::{Phase, Row, Stored};
 
 /// How long the connections of a closed door get to record their end.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Node {
     /// Closes these runs' doors for good, on every node. Returns the nodes that have not done so yet.
-    pub(crate) fn end(&self, slots: &[Arc<Slot>], life: Life, cause: &str) -> Stored<Vec<String>> {
-        let ended = self.alter(slots, |row| row.end(life, cause, &self.name))?;
-        self.await_nodes(ended.iter().map(|slot| slot.row().revision).max().unwrap_or(0))
+    pub(crate) fn end(&self, entries: &[Arc<RunEntry>], phase: Phase, cause: &str) -> Stored<Vec<String>> {
+        let ended = self.alter(entries, |row| row.end(phase, cause, &self.name))?;
+        self.await_nodes(ended.iter().map(|entry| entry.row().revision).max().unwrap_or(0))
     }
 
     /// An armed trigger has closed a run's door here, and so kills it everywhere.
-    pub(crate) fn finish_triggered(&self, slots: &[Arc<Slot>]) -> Stored<()> {
-        for slot in slots.iter().filter(|slot| !slot.is_own && slot.row().life == Life::Live) {
-            if let Some((_, cause)) = slot.chain.get().and_then(|chain| chain.controller.enforcer.blocked_for_good()) {
-                self.alter(std::slice::from_ref(slot), |row| row.end(Life::Killed, &cause, &self.name))?;
+    pub(crate) fn finish_triggered(&self, entries: &[Arc<RunEntry>]) -> Stored<()> {
+        for entry in entries.iter().filter(|entry| !entry.is_own && entry.row().phase == Phase::Live) {
+            if let Some((_, cause)) = entry.chain.get().and_then(|chain| chain.controller.enforcer.blocked_for_good()) {
+                self.alter(std::slice::from_ref(entry), |row| row.end(Phase::Killed, &cause, &self.name))?;
             }
         }
         Ok(())
@@ -51,9 +52,9 @@ impl Node {
             Err(error) => log::warn("chain.unrecovered", json!({ "error": error.to_string() })),
         }
         // A node on its own has all runs, so `doorward ps` and the console should show them.
-        for slot in self.slots().iter().filter(|slot| !self.store.is_shared() && slot.row().life == Life::Live) {
+        for entry in self.entries().iter().filter(|entry| !self.store.is_shared() && entry.row().phase == Phase::Live) {
             // One that fails is tried again when its client comes.
-            let _ = (!self.has_stopped.load(Relaxed)).then(|| self.open(slot, false));
+            let _ = (!self.has_stopped.load(Relaxed)).then(|| self.open(entry, false));
         }
         recovered
     }
@@ -80,14 +81,15 @@ impl Node {
 
     /// Takes each run that has ended as far towards its seal as it can go now.
     pub(crate) fn seal_ended(&'static self) -> Stored<()> {
-        let is_pending = |slot: &Arc<Slot>| {
-            let row = slot.row();
-            row.life != Life::Live && (row.seal.is_empty() || row.life == Life::Deleted || slot.chain.get().is_some())
+        let is_pending = |entry: &Arc<RunEntry>| {
+            let row = entry.row();
+            row.phase != Phase::Live
+                && (row.seal.is_empty() || row.phase == Phase::Deleted || entry.chain.get().is_some())
         };
-        let pending = Vec::from_iter(self.slots().into_iter().filter(is_pending));
+        let pending = Vec::from_iter(self.entries().into_iter().filter(is_pending));
         let others = if pending.is_empty() { BTreeMap::new() } else { self.store.nodes_beside(&self.name)? };
-        let step = |slot: &Arc<Slot>| {
-            if self.has_stopped.load(Relaxed) { Ok(()) } else { self.take_towards_seal(slot, &others) }
+        let step = |entry: &Arc<RunEntry>| {
+            if self.has_stopped.load(Relaxed) { Ok(()) } else { self.take_towards_seal(entry, &others) }
         };
         // One run that cannot be sealed holds up no other.
         pending.iter().map(step).fold(Ok(()), Result::and).and(self.note_sealed_elsewhere())
@@ -96,7 +98,7 @@ impl Node {
     /// `log prune` has only the state folder, and spares the chains of a run until that shows its end.
     fn note_sealed_elsewhere(&self) -> Stored<()> {
         let mut unfinished = lock(&self.unfinished);
-        let is_due = |id: &&String| self.slot_of(id).is_none_or(|slot| !slot.row().seal.is_empty());
+        let is_due = |id: &&String| self.entry_of(id).is_none_or(|entry| !entry.row().seal.is_empty());
         for id in Vec::from_iter(unfinished.keys().filter(is_due).cloned()) {
             match self.store.ever_named(&id)?.filter(|row| row.id == id) {
                 Some(row) if row.seal.is_empty() => continue,
@@ -113,33 +115,33 @@ impl Node {
         Ok(())
     }
 
-    fn take_towards_seal(&'static self, slot: &Arc<Slot>, others: &BTreeMap<String, u64>) -> Stored<()> {
-        let (row, this) = (slot.row(), std::slice::from_ref(slot));
+    fn take_towards_seal(&'static self, entry: &Arc<RunEntry>, others: &BTreeMap<String, u64>) -> Stored<()> {
+        let (row, this) = (entry.row(), std::slice::from_ref(entry));
         if row.seal.is_empty() && row.sealer != self.name && !others.contains_key(&row.sealer) {
             let claim =
                 |stored: &mut Row| _ = (stored.sealer == row.sealer).then(|| stored.sealer.clone_from(&self.name));
             return self.alter(this, claim).map(drop);
         }
         // A chain that is being begun just now is waited for.
-        drop(lock(&slot.applied));
+        drop(lock(&entry.applied));
         if row.seal.is_empty() && row.sealer == self.name {
-            return self.seal(slot, others);
+            return self.seal(entry, others);
         }
-        if let Some(chain) = slot.chain.get() {
+        if let Some(chain) = entry.chain.get() {
             self.end_chain(chain, &row, None);
             self.close_chains(&mut vec![chain.id.clone()])?;
             lock(&self.unfinished).entry(row.id.clone()).or_default().push(self.runs.run(chain.id.clone()));
         }
-        if !row.seal.is_empty() || slot.chain.get().is_some() {
-            self.retire(slot);
+        if !row.seal.is_empty() || entry.chain.get().is_some() {
+            self.retire(entry);
         }
         Ok(())
     }
 
-    fn seal(&'static self, slot: &Arc<Slot>, others: &BTreeMap<String, u64>) -> Stored<()> {
-        let row = slot.row();
+    fn seal(&'static self, entry: &Arc<RunEntry>, others: &BTreeMap<String, u64>) -> Stored<()> {
+        let row = entry.row();
         let mut listed = self.store.chains(&row.id)?;
-        listed.retain(|listed| slot.chain.get().is_none_or(|own| own.id != listed.id));
+        listed.retain(|listed| entry.chain.get().is_none_or(|own| own.id != listed.id));
         for open in listed.iter().filter(|listed| !listed.is_closed) {
             // A node that shares this state folder is known to be dead by its lock.
             let here = self.runs.elsewhere(&open.id).filter(|chain| chain.record().exists());
@@ -149,7 +151,7 @@ impl Node {
                 _ => {}
             }
         }
-        let chain = self.open(slot, false).map_err(DatabaseError::Other)?;
+        let chain = self.open(entry, false).map_err(|failure| DatabaseError::Other(failure.text))?;
         let found =
             self.gather(&Vec::from_iter(listed.iter().map(|listed| &*listed.id)), &self.runs.run(chain.id.clone()))?;
         let heads = Vec::from_iter(listed.into_iter().zip(found).map(|(listed, found)| {
@@ -159,9 +161,9 @@ impl Node {
         }));
         self.end_chain(chain, &row, Some(&heads));
         self.close_chains(&mut vec![chain.id.clone()])?;
-        self.alter(std::slice::from_ref(slot), |row| row.seal.clone_from(&chain.id))?;
-        log::info("run.sealed", json!({ "run": row.id, "name": row.name, "cause": row.terms.cause, "seal": chain.id }));
-        self.retire(slot);
+        self.alter(std::slice::from_ref(entry), |row| row.seal.clone_from(&chain.id))?;
+        log::info("run.sealed", json!({ "run": row.id, "name": row.name, "cause": row.spec.cause, "seal": chain.id }));
+        self.retire(entry);
         Ok(())
     }
 
@@ -189,11 +191,11 @@ impl Node {
     /// Call it once the doors are gone. The runs go on, with other nodes or the next start. Returns the chains.
     pub(crate) fn seal_all_chains(&self) -> Vec<String> {
         self.has_stopped.store(true, Relaxed);
-        let seal = |(slot, chain): (&Slot, &Chain)| {
-            self.end_chain(chain, &slot.row(), slot.is_own.then_some(&[]));
+        let seal = |(entry, chain): (&RunEntry, &Chain)| {
+            self.end_chain(chain, &entry.row(), entry.is_own.then_some(&[]));
             chain.id.clone()
         };
-        with_chains(&self.slots()).map(seal).collect()
+        with_chains(&self.entries()).map(seal).collect()
     }
 
     /// Returns the chain that sealed the run, or `None` if that takes longer than `timeout`.

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::node::{Node, Slot, with_chains};
-use crate::tables::{Deadlines, Idling, Stored};
-use crate::upkeep::TICK;
 use sandbox::lock;
+
+use crate::entry::{RunEntry, with_chains};
+use crate::node::Node;
+use crate::tables::{Deadlines, IdleChange, Stored};
+use crate::timing::TICK;
 
 impl Node {
     /// Tells the database which runs were active here, and ends those whose time is up.
-    pub(crate) fn keep_time(&self, slots: &[Arc<Slot>]) -> Stored<()> {
+    pub(crate) fn enforce_deadlines(&self, entries: &[Arc<RunEntry>]) -> Stored<()> {
         let (mut moved, mut told) = (Vec::new(), Vec::new());
-        for (slot, chain) in with_chains(slots).filter(|(slot, _)| !slot.is_own) {
+        for (entry, chain) in with_chains(entries).filter(|(entry, _)| !entry.is_own) {
             let (row, generation, active) =
-                (slot.row(), chain.controller.enforcer.generation(), chain.controller.enforcer.active_at());
+                (entry.row(), chain.controller.enforcer.generation(), chain.controller.enforcer.active_at());
             let limits = &generation.policy.document().limits;
             let idle_for = active.map_or(Duration::ZERO, |active| active.elapsed());
             let deadlines = Deadlines::new(limits, row.started, SystemTime::now() - idle_for);
@@ -22,9 +24,9 @@ impl Node {
             let how = match ((was.expires, idle) != (deadlines.expires, limits.idle), active) {
                 _ if generation.broken.is_some() => continue,
                 // To begin a chain is no activity, or restarts would keep an abandoned run alive.
-                (true, None) if limits.idle.is_some() => Idling::Sooner,
-                (true, _) => Idling::Anew,
-                (false, Some(_)) if deadlines.idles > was.idles.map(|idles| idles + TICK) => Idling::Later,
+                (true, None) if limits.idle.is_some() => IdleChange::Sooner,
+                (true, _) => IdleChange::Anew,
+                (false, Some(_)) if deadlines.idles > was.idles.map(|idles| idles + TICK) => IdleChange::Later,
                 (false, _) => continue,
             };
             moved.push((row.id.clone(), deadlines, how));

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use store::DatabaseError;
 
 /// `text` is as the command line would print it, with any hint.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
 pub(crate) struct Failure {
     pub status: StatusCode,
@@ -33,6 +33,20 @@ impl Failure {
     pub(crate) fn unavailable(text: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, text)
     }
+}
+
+/// Why a run has no policy.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PolicyError {
+    /// What was wrong when it was pushed, or when the daemon's files were read.
+    #[error("{0}")]
+    Earlier(String),
+    #[error(transparent)]
+    Load(#[from] config::LoadError),
+    #[error("{0}")]
+    Pushed(policy::Problems),
+    #[error(transparent)]
+    User(#[from] policy::UserError),
 }
 
 impl From<DatabaseError> for Failure {

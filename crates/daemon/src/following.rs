@@ -4,14 +4,15 @@ use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use sandbox::lock;
 use serde_json::json;
 
 use crate::blocks::Blocks;
+use crate::entry::with_chains;
 use crate::log;
-use crate::node::{Node, with_chains};
-use crate::tables::{Life, News, Row, Stored};
-use crate::upkeep::{BEAT_EVERY, TICK};
-use sandbox::lock;
+use crate::node::Node;
+use crate::tables::{Changes, Phase, Row, Stored};
+use crate::timing::{BEAT_EVERY, TICK};
 
 /// How far a node has followed its database.
 #[derive(Default)]
@@ -27,23 +28,24 @@ impl Node {
     /// One round with the database.
     pub(crate) fn catch_up(&self, progress: &mut Progress) -> Stored<()> {
         let began = Instant::now();
-        let news = self.store.news(progress.revision)?;
-        let has_new_halts =
-            |blocks: &Blocks| !blocks.is_mirrored() || news.as_ref().is_some_and(|news| news.halts != blocks.shared);
+        let changes = self.store.changes(progress.revision)?;
+        let has_new_halts = |blocks: &Blocks| {
+            !blocks.is_mirrored() || changes.as_ref().is_some_and(|changes| changes.halts != blocks.shared)
+        };
         if has_new_halts(&lock(&self.blocks)) {
             self.share_halts(|_| ())?;
         }
-        if let Some(news) = news {
-            let revision = news.revision;
-            self.take_news(news);
-            progress.is_restored.then(|| self.tell_all_again()).transpose()?;
+        if let Some(changes) = changes {
+            let revision = changes.revision;
+            self.take_changes(changes);
+            progress.is_restored.then(|| self.resend_all()).transpose()?;
             (progress.revision, progress.is_restored) = (Some(revision), false);
             self.revision.store(revision, Relaxed);
         }
-        let (slots, taken_up) = (self.slots(), progress.revision.unwrap_or_default());
+        let (entries, adopted) = (self.entries(), progress.revision.unwrap_or_default());
         // The beat says that its revision is in force. Waiting for a run that is busy would risk the lease.
-        let told = progress.beat.map_or(0, |(_, told)| told.min(taken_up));
-        let revision = if self.reconcile(&slots, false) { taken_up } else { told };
+        let told = progress.beat.map_or(0, |(_, told)| told.min(adopted));
+        let revision = if self.reconcile(&entries, false) { adopted } else { told };
         let is_due = progress.beat.is_none_or(|(at, told)| at.elapsed() >= BEAT_EVERY || told != revision);
         if self.store.is_shared() && is_due && !self.has_stopped.load(Relaxed) {
             let [before, now] = self.store.beat(&self.name, revision)?;
@@ -53,41 +55,42 @@ impl Node {
             }
         }
         self.heard.send_replace(began);
-        self.trade_questions(&slots)?;
-        self.keep_time(&slots)?;
-        self.finish_triggered(&slots)
+        self.exchange_questions(&entries)?;
+        self.enforce_deadlines(&entries)?;
+        self.finish_triggered(&entries)
     }
 
-    fn take_news(&self, News { rows, is_all, .. }: News) {
+    fn take_changes(&self, Changes { rows, is_all, .. }: Changes) {
         if !is_all {
-            return rows.into_iter().for_each(|row| drop(self.take_up(row)));
+            return rows.into_iter().for_each(|row| drop(self.adopt(row)));
         }
         // A database that was restored from a backup has the last word, and may have lost runs.
         self.revision.store(0, Relaxed);
         let present = HashSet::<&str>::from_iter(rows.iter().map(|row| &*row.id));
-        let lost = self.slots().into_iter().filter(|slot| !slot.is_own).map(|slot| slot.row());
+        let lost = self.entries().into_iter().filter(|entry| !entry.is_own).map(|entry| entry.row());
         let lost = Vec::from_iter(lost.filter(|row| !present.contains(&*row.id)).map(|row| {
             let mut row = Row { seal: row.id.clone(), ..Row::clone(&row) };
-            row.end(Life::Deleted, "the database no longer has it", "");
+            row.end(Phase::Deleted, "the database no longer has it", "");
             row
         }));
-        lost.into_iter().chain(rows).for_each(|row| drop(self.take_up_if(row, |_, _| true)));
+        lost.into_iter().chain(rows).for_each(|row| drop(self.adopt_if(row, |_, _| true)));
     }
 
     /// For a database that was restored from a backup.
-    fn tell_all_again(&self) -> Stored<()> {
+    fn resend_all(&self) -> Stored<()> {
         log::warn("database.restored", json!({ "hint": "halt and kill again what was since its backup" }));
         *lock(&self.shipping) = Default::default();
-        for (slot, chain) in with_chains(&self.slots()).filter(|(slot, _)| !slot.is_own) {
-            self.store.list_chain([&chain.id, &slot.row().id, &self.name], false)?;
+        for (entry, chain) in with_chains(&self.entries()).filter(|(entry, _)| !entry.is_own) {
+            self.store.list_chain([&chain.id, &entry.row().id, &self.name], false)?;
         }
         Ok(())
     }
 
     /// Takes up now what the next round would. A node on its own is never behind.
-    pub(crate) fn take_up_stored(&self) -> Stored<()> {
-        let news = if self.store.is_shared() { self.store.news(Some(self.revision.load(Relaxed)))? } else { None };
-        news.into_iter().flat_map(|news| news.rows).for_each(|row| drop(self.take_up(row)));
+    pub(crate) fn adopt_stored(&self) -> Stored<()> {
+        let changes =
+            if self.store.is_shared() { self.store.changes(Some(self.revision.load(Relaxed)))? } else { None };
+        changes.into_iter().flat_map(|changes| changes.rows).for_each(|row| drop(self.adopt(row)));
         Ok(())
     }
 

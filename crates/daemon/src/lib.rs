@@ -1,8 +1,10 @@
 //! `doorward serve`: the doors for clients that something else confines, each with a policy of its own.
 //!
-//! A client comes in at `doors`, `client_authentication` finds its run, and `chain` has that run's warden and record.
-//! From there on it goes the way of any run's connection. `api` changes the `store`, and `following` puts in
-//! force what any node has changed there.
+//! A client comes in at `doors`, `client_authentication` finds its run, and that run's `chain` has its controller and
+//! its record. From there on it goes the way of any run's connection. `api` changes the database's `tables`, and
+//! `following` and `reconcile` put in force what any node has changed there.
+
+#![forbid(unsafe_code)]
 
 mod api;
 mod blocks;
@@ -11,183 +13,28 @@ mod client_authentication;
 mod control_socket;
 mod doors;
 mod ending;
+mod entry;
+mod environment;
 mod expiry;
 mod failure;
 mod following;
+mod halting;
 mod listen;
 mod log;
 mod metrics;
 mod node;
 mod push;
 mod questions;
-mod rules;
+mod reconcile;
+mod serve;
 mod service;
+mod settings;
 mod shipping;
 mod signing_key;
 mod status;
 mod tables;
+mod timing;
 mod upkeep;
 
-use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
-
-use client_authentication::Authenticator;
-use config::{Places, Sources};
-use doors::Doors;
-use failure::Failure;
-use ipnet::IpNet;
 pub use listen::Address;
-use node::Node;
-use policy::UserError;
-use proxy::Protocol;
-use rules::{For, Rules};
-use serde_json::json;
-use service::{Signals, tell_systemd};
-use store::Server;
-use tables::Store;
-
-/// The name of a node's own run, which has the clients that bring no credentials.
-const ANONYMOUS: &str = "anonymous";
-/// How long a node goes on after it last heard from a shared database.
-const LEASE: Duration = Duration::from_secs(5);
-/// After this long without a beat, a node has surely closed its doors.
-const SILENCE: Duration = LEASE.saturating_add(upkeep::BEAT_EVERY).saturating_add(Duration::from_secs(1));
-
-pub struct Options {
-    pub places: Places,
-    pub sources: Sources,
-    pub socks: Option<Address>,
-    pub http: Option<Address>,
-    pub api: Option<Address>,
-    /// The files of the routes' certificate and key.
-    pub tls: Option<[PathBuf; 2]>,
-    /// From where clients without credentials may come, beside this machine. `None` if from nowhere.
-    pub anonymous_from: Option<Vec<IpNet>>,
-    pub database: Option<(Server, rustls::ClientConfig)>,
-    /// How long open connections may go on after SIGTERM.
-    pub drain: Duration,
-}
-
-/// A variable that is empty counts as not set.
-fn secret_in(variable: &str) -> Result<Option<String>, UserError> {
-    config::text_variable(variable).map(|value| secrets::check_length(variable, &value).map(|()| value)).transpose()
-}
-
-fn cannot_start(error: impl std::fmt::Display) -> UserError {
-    UserError::new(format!("cannot start the daemon: {error}"), "check its database, its state folder and `ulimit`")
-}
-
-/// Returns once it was told to stop, and has drained.
-pub fn serve_doors(options: Options) -> Result<(), UserError> {
-    let Options { places, sources, socks, http, api, tls, anonymous_from, database, drain } = options;
-    sandbox::raise_descriptor_limit();
-    let api = api.map(|address| api::Api::prepare(address, tls)).transpose()?;
-    record::make_private_folder(&places.state).map_err(cannot_start)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(64)
-        .build()
-        .map_err(cannot_start)?;
-
-    let entered = runtime.enter();
-    let mut signals = Signals::hold().map_err(cannot_start)?;
-    let (mut sockets, mut claims, mut listening) = (Vec::new(), Vec::new(), json!({}));
-    for (name, protocol, address) in [("socks", Protocol::Socks5, socks), ("http", Protocol::Http, http)] {
-        if let Some(bound) = address.map(|address| address.bind(&format!("--{name}"), &places)).transpose()? {
-            listening[name] = bound.address.to_string().into();
-            sockets.push((protocol, bound.socket));
-            claims.push(bound.claim);
-        }
-    }
-    let api = api.map(|api| api.address.bind("--api", &places).map(|bound| (api, bound))).transpose()?;
-    drop(entered);
-
-    let (rules, store) = (Rules::read(sources, &places), Store::open(&places, database)?);
-    let node = Node::new(places, rules, store, runtime.handle().clone())?;
-    let own_door = node.start(anonymous_from.is_some())?;
-    let doors = Doors::open(Authenticator { node, own_door, anonymous_from }, &sockets).map_err(cannot_start)?;
-    drop(sockets);
-    if let Some((api, bound)) = api {
-        listening["api"] = bound.address.to_string().into();
-        api.serve(node, &bound).map_err(cannot_start)?;
-        claims.push(bound.claim);
-    }
-    (listening["node"], listening["key"]) = (json!(node.name), json!(node.key.public()));
-    log::info("listening", listening);
-    tell_systemd("READY=1");
-
-    runtime.block_on(async {
-        signals.stop().await;
-        node.is_draining.store(true, Relaxed);
-        doors.drain();
-        tell_systemd("STOPPING=1");
-        log::info("draining", json!({ "clients": doors.entrance.taken(), "seconds": drain.as_secs_f64() }));
-        let emptied = async {
-            // A client that was accepted just now gets to say who it is.
-            tokio::time::sleep(upkeep::TICK).await;
-            while doors.entrance.taken() > 0 {
-                tokio::time::sleep(upkeep::TICK / 5).await;
-            }
-        };
-        tokio::select! {
-            _ = tokio::time::timeout(drain, emptied) => {}
-            () = signals.stop() => {}
-        }
-    });
-    let cut = doors.entrance.taken();
-    doors.cut();
-    node.stop();
-    log::info("stopped", json!({ "cut": cut }));
-    runtime.shutdown_background();
-    Ok(())
-}
-
-impl Node {
-    /// Reads what is stored, and opens the node's own door.
-    fn start(&'static self, has_anonymous: bool) -> Result<std::sync::Arc<proxy::Door>, UserError> {
-        let mut progress = following::Progress::default();
-        self.read_halts();
-        self.catch_up(&mut progress).map_err(cannot_start)?;
-        let invalid = |why: String| UserError::new(why, "mend the daemon's policy, and start it again");
-        let (own, notes) = self.generation(For::Anonymous, &self.own.row().terms, None).map_err(invalid)?;
-        let idle = rules::idle_sections(own.policy.document()).into_iter();
-        let idle =
-            idle.map(|key| format!("`[{key}]` does nothing for a client of the daemon, which something else confines"));
-        let found = self.places.found_policy().filter(|found| self.rules().named(&self.places).as_ref() != Some(found));
-        let found = found
-            .map(|file| format!("the daemon belongs to no project, and reads {} only as `--policy`", file.display()));
-        let limits = &own.policy.document().limits;
-        let timeless = limits.duration.or(limits.idle).filter(|_| has_anonymous);
-        let timeless = timeless.map(|_| {
-            "`limits.duration` and `limits.idle` end pushed runs, and never the clients without credentials".into()
-        });
-        let denies = self
-            .rules()
-            .denies_by_flag()
-            .then(|| "`--deny` binds only clients without credentials; `--ceiling` binds all".into());
-        for note in
-            self.rules().notes.iter().cloned().chain(notes).chain(idle).chain(found).chain(timeless).chain(denies)
-        {
-            log::warn("settings.note", json!({ "note": note }));
-        }
-        let door = self.open(&self.own, true).map_err(cannot_start)?.door.clone();
-        self.start_upkeep(progress).map_err(cannot_start)?;
-        Ok(door)
-    }
-
-    /// The chains are sealed whatever the database does. What it misses goes in at the next start.
-    fn stop(&'static self) {
-        let (mut sealed, (done, wait)) = (self.seal_all_chains(), std::sync::mpsc::channel());
-        let mut leave = move || self.close_chains(&mut sealed).and_then(|()| self.store.leave(&self.name));
-        let left = std::thread::Builder::new().spawn(move || done.send(leave().map_err(|error| error.to_string())));
-        if let Err(why) =
-            left.ok().and_then(|_| wait.recv_timeout(LEASE).ok()).unwrap_or(Err("it did not answer".into()))
-        {
-            log::warn(
-                "database.behind",
-                json!({ "error": why, "hint": "keep the state folder: the next start sends the rest" }),
-            );
-        }
-    }
-}
+pub use serve::{Options, serve_doors};

@@ -4,9 +4,8 @@
 use std::io::Write;
 use std::sync::Mutex;
 
-use serde_json::{Value, json};
-
 use sandbox::lock;
+use serde_json::{Value, json};
 
 fn line(level: &str, event: &str, fields: &Value) {
     let fields = fields.as_object().into_iter().flatten().map(|(key, value)| format!(",{}:{value}", json!(key)));
@@ -25,17 +24,17 @@ pub(crate) fn warn(event: &str, fields: Value) {
 }
 
 /// Work that is done again and again. It is logged when it begins to fail, and when it works again.
-pub(crate) struct Chore {
+pub(crate) struct RecurringTask {
     name: &'static str,
     is_failing: Mutex<bool>,
 }
 
-impl Chore {
+impl RecurringTask {
     pub(crate) const fn new(name: &'static str) -> Self {
         Self { name, is_failing: Mutex::new(false) }
     }
 
-    pub(crate) fn went<T>(&self, outcome: Result<T, impl std::fmt::Display>) -> Option<T> {
+    pub(crate) fn report<T>(&self, outcome: Result<T, impl std::fmt::Display>) -> Option<T> {
         match (std::mem::replace(&mut *lock(&self.is_failing), outcome.is_err()), &outcome) {
             (false, Err(error)) => warn("failing", json!({ "what": self.name, "error": error.to_string() })),
             (true, Ok(_)) => info("working", json!({ "what": self.name })),

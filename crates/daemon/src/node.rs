@@ -2,24 +2,24 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use config::Places;
-use enforce::{Generation, Proxies};
+use enforce::Proxies;
 use policy::UserError;
 use proxy::Authority;
 use record::{Key, Run, Runs};
+use sandbox::lock;
+use store::index::{Index, Shipped};
 use tokio::sync::watch;
 
 use crate::blocks::Blocks;
-use crate::chain::{Applied, Chain};
+use crate::entry::{ANONYMOUS, RunEntry};
 use crate::metrics::Metrics;
-use crate::rules::{For, Rules};
-use crate::shipping::Shipping;
-use crate::tables::{Asked, Life, Row, Store, Stored, Terms};
-use crate::{ANONYMOUS, signing_key};
-use sandbox::lock;
+use crate::settings::Settings;
+use crate::signing_key;
+use crate::tables::{Phase, Row, RunSpec, SharedQuestion, Store, Stored};
 
 /// It lasts as long as the process.
 pub(crate) struct Node {
@@ -32,7 +32,7 @@ pub(crate) struct Node {
     pub authority: Arc<Authority>,
     pub proxies: Proxies,
     pub metrics: Metrics,
-    pub rules: Mutex<Arc<Rules>>,
+    pub settings: Mutex<Arc<Settings>>,
     /// It grows whenever something that every policy depends on has changed.
     pub epoch: AtomicU64,
     /// The last revision of the database that it has taken up whole.
@@ -42,7 +42,7 @@ pub(crate) struct Node {
     pub heard: watch::Sender<Instant>,
     pub shipping: Mutex<Shipping>,
     /// The questions that wait on other nodes.
-    pub elsewhere: Mutex<Vec<Asked>>,
+    pub elsewhere: Mutex<Vec<SharedQuestion>>,
     /// The runs whose seal another node may make, each with its chains that have ended here.
     pub unfinished: Mutex<BTreeMap<String, Vec<Run>>>,
     pub is_draining: AtomicBool,
@@ -50,56 +50,28 @@ pub(crate) struct Node {
     /// Answers the control sockets.
     pub runtime: tokio::runtime::Handle,
     /// The run of the clients that bring no credentials. It is not stored.
-    pub own: Arc<Slot>,
-    roster: Mutex<Roster>,
+    pub own: Arc<RunEntry>,
+    table: Mutex<RunTable>,
+}
+
+/// How far this node's records have been copied into the shared database.
+#[derive(Default)]
+pub(crate) struct Shipping {
+    pub index: Option<Index>,
+    pub so_far: Option<Shipped>,
 }
 
 #[derive(Default)]
-struct Roster {
-    by_id: HashMap<String, Arc<Slot>>,
+struct RunTable {
+    by_id: HashMap<String, Arc<RunEntry>>,
     /// Without those that are deleted and wait for their seal.
-    by_name: HashMap<String, Arc<Slot>>,
-}
-
-/// A run on this node. It gets a chain when it is first needed here.
-pub(crate) struct Slot {
-    row: Mutex<Arc<Row>>,
-    pub is_own: bool,
-    pub chain: OnceLock<Chain>,
-    /// Held while its chain is begun, or its policy changed.
-    pub applied: Mutex<Applied>,
-    pub opening: tokio::sync::Mutex<()>,
-}
-
-impl Slot {
-    fn new(row: Arc<Row>, is_own: bool) -> Arc<Self> {
-        let (chain, applied, opening) = Default::default();
-        Arc::new(Self { row: row.into(), is_own, chain, applied, opening })
-    }
-
-    pub(crate) fn row(&self) -> Arc<Row> {
-        lock(&self.row).clone()
-    }
-
-    pub(crate) fn whom(&self) -> For {
-        if self.is_own { For::Anonymous } else { For::Pushed }
-    }
-
-    /// The one in force here, if the run has a chain.
-    pub(crate) fn generation(&self) -> Option<Arc<Generation>> {
-        self.chain.get().map(|chain| chain.controller.enforcer.generation())
-    }
-}
-
-/// Those that have a chain on this node, each with it.
-pub(crate) fn with_chains(slots: &[Arc<Slot>]) -> impl Iterator<Item = (&Slot, &Chain)> {
-    slots.iter().filter_map(|slot| Some((&**slot, slot.chain.get()?)))
+    by_name: HashMap<String, Arc<RunEntry>>,
 }
 
 impl Node {
     pub(crate) fn new(
         places: Places,
-        rules: Rules,
+        settings: Settings,
         store: Store,
         runtime: tokio::runtime::Handle,
     ) -> Result<&'static Self, UserError> {
@@ -112,7 +84,7 @@ impl Node {
         // For those who run the doors without the routes.
         config::replace_file(&places.state.join("ca.pem"), authority[0].as_bytes())?;
         let id = record::new_id().map_err(|error| failed(&error))?;
-        let (epoch, revision, blocks, shipping, elsewhere, is_draining, has_stopped, roster) = Default::default();
+        let (epoch, revision, blocks, shipping, elsewhere, is_draining, has_stopped, table) = Default::default();
         Ok(Box::leak(Box::new(Self {
             name: format!("{}/{id}", sandbox::User::current().machine),
             runs: Runs::new(&places.state),
@@ -120,9 +92,9 @@ impl Node {
             authority: Authority::lasting(&authority).map_err(|error| failed(&error))?.into(),
             proxies: Proxies::from_environment(|name| std::env::var(name).ok())?,
             metrics: Metrics::default(),
-            rules: Arc::new(rules).into(),
+            settings: Arc::new(settings).into(),
             heard: watch::Sender::new(Instant::now()),
-            own: Slot::new(Row::new(id, ANONYMOUS, String::new(), Terms::default()).into(), true),
+            own: RunEntry::new(Row::new(id, ANONYMOUS, String::new(), RunSpec::default()).into(), true),
             places,
             store,
             epoch,
@@ -134,86 +106,86 @@ impl Node {
             is_draining,
             has_stopped,
             runtime,
-            roster,
+            table,
         })))
     }
 
-    pub(crate) fn rules(&self) -> Arc<Rules> {
-        lock(&self.rules).clone()
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        lock(&self.settings).clone()
     }
 
     /// Every run, with the node's own.
-    pub(crate) fn slots(&self) -> Vec<Arc<Slot>> {
-        lock(&self.roster).by_id.values().chain([&self.own]).cloned().collect()
+    pub(crate) fn entries(&self) -> Vec<Arc<RunEntry>> {
+        lock(&self.table).by_id.values().chain([&self.own]).cloned().collect()
     }
 
-    pub(crate) fn slot_of(&self, id: &str) -> Option<Arc<Slot>> {
-        lock(&self.roster).by_id.get(id).cloned()
+    pub(crate) fn entry_of(&self, id: &str) -> Option<Arc<RunEntry>> {
+        lock(&self.table).by_id.get(id).cloned()
     }
 
-    pub(crate) fn slot_named(&self, name: &str) -> Option<Arc<Slot>> {
-        lock(&self.roster).by_name.get(name).cloned()
+    pub(crate) fn entry_named(&self, name: &str) -> Option<Arc<RunEntry>> {
+        lock(&self.table).by_name.get(name).cloned()
     }
 
     /// Goes by a row from now on, unless a later one is known. An end closes the door before this returns.
-    pub(crate) fn take_up(&self, row: Row) -> Arc<Slot> {
-        self.take_up_if(row, |known, row| known.revision < row.revision)
+    pub(crate) fn adopt(&self, row: Row) -> Arc<RunEntry> {
+        self.adopt_if(row, |known, row| known.revision < row.revision)
     }
 
-    pub(crate) fn take_up_if(&self, row: Row, replaces: impl Fn(&Row, &Row) -> bool) -> Arc<Slot> {
-        let (row, mut roster) = (Arc::new(row), lock(&self.roster));
+    pub(crate) fn adopt_if(&self, row: Row, replaces: impl Fn(&Row, &Row) -> bool) -> Arc<RunEntry> {
+        let (row, mut table) = (Arc::new(row), lock(&self.table));
         // It was read just before its run was sealed and let go of.
-        if !roster.by_id.contains_key(&row.id) && row.revision <= self.revision.load(Relaxed) {
-            return Slot::new(row, false);
+        if !table.by_id.contains_key(&row.id) && row.revision <= self.revision.load(Relaxed) {
+            return RunEntry::new(row, false);
         }
-        let slot = roster.by_id.entry(row.id.clone()).or_insert_with(|| Slot::new(row.clone(), false)).clone();
-        let mut known = lock(&slot.row);
+        let entry = table.by_id.entry(row.id.clone()).or_insert_with(|| RunEntry::new(row.clone(), false)).clone();
+        let mut known = lock(&entry.row);
         if replaces(&known, &row) {
             *known = row;
         }
-        let holder = roster.by_name.get(&known.name).cloned();
-        match (known.life, holder) {
-            (Life::Deleted, Some(holder)) if Arc::ptr_eq(&holder, &slot) => drop(roster.by_name.remove(&known.name)),
-            (Life::Deleted, _) => {}
-            (_, Some(holder)) if Arc::ptr_eq(&holder, &slot) || holder.row().revision > known.revision => {}
-            _ => drop(roster.by_name.insert(known.name.clone(), slot.clone())),
+        let holder = table.by_name.get(&known.name).cloned();
+        match (known.phase, holder) {
+            (Phase::Deleted, Some(holder)) if Arc::ptr_eq(&holder, &entry) => drop(table.by_name.remove(&known.name)),
+            (Phase::Deleted, _) => {}
+            (_, Some(holder)) if Arc::ptr_eq(&holder, &entry) || holder.row().revision > known.revision => {}
+            _ => drop(table.by_name.insert(known.name.clone(), entry.clone())),
         }
-        drop((known, roster));
-        self.bar(&slot);
-        slot
+        drop((known, table));
+        self.update_door(&entry);
+        entry
     }
 
     /// Changes runs in the database, and takes them up.
-    pub(crate) fn alter(&self, slots: &[Arc<Slot>], change: impl Fn(&mut Row)) -> Stored<Vec<Arc<Slot>>> {
-        let (own, stored): (Vec<_>, Vec<_>) = slots.iter().partition(|slot| slot.is_own);
+    pub(crate) fn alter(&self, entries: &[Arc<RunEntry>], change: impl Fn(&mut Row)) -> Stored<Vec<Arc<RunEntry>>> {
+        let (own, stored): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.is_own);
         for mut known in own.iter().map(|own| lock(&own.row)) {
             let row = Arc::make_mut(&mut known);
             change(row);
             row.revision += 1;
         }
-        let ids = Vec::from_iter(stored.iter().map(|slot| slot.row().id.clone()));
+        let ids = Vec::from_iter(stored.iter().map(|entry| entry.row().id.clone()));
         let altered = if ids.is_empty() { Vec::new() } else { self.alter_stored(&ids, change)? };
         Ok(altered.into_iter().chain(own.into_iter().cloned()).collect())
     }
 
     /// The same by their ids, which this node need not know yet.
-    pub(crate) fn alter_stored(&self, ids: &[String], change: impl Fn(&mut Row)) -> Stored<Vec<Arc<Slot>>> {
-        Ok(self.store.alter(ids, change)?.into_iter().map(|row| self.take_up(row)).collect())
+    pub(crate) fn alter_stored(&self, ids: &[String], change: impl Fn(&mut Row)) -> Stored<Vec<Arc<RunEntry>>> {
+        Ok(self.store.alter(ids, change)?.into_iter().map(|row| self.adopt(row)).collect())
     }
 
     /// Lets go of a run's sealed chain, and of the run itself once that is sealed and deleted.
-    pub(crate) fn retire(&self, slot: &Slot) {
-        let mut roster = lock(&self.roster);
-        let row = slot.row();
-        if row.life == Life::Deleted && !row.seal.is_empty() {
-            return drop(roster.by_id.remove(&row.id));
+    pub(crate) fn retire(&self, entry: &RunEntry) {
+        let mut table = lock(&self.table);
+        let row = entry.row();
+        if row.phase == Phase::Deleted && !row.seal.is_empty() {
+            return drop(table.by_id.remove(&row.id));
         }
-        let bare = Slot::new(row.clone(), false);
-        roster
+        let bare = RunEntry::new(row.clone(), false);
+        table
             .by_name
             .entry(row.name.clone())
-            .and_modify(|holder| *holder = if std::ptr::eq(&**holder, slot) { bare.clone() } else { holder.clone() });
-        roster.by_id.insert(row.id.clone(), bare);
+            .and_modify(|holder| *holder = if std::ptr::eq(&**holder, entry) { bare.clone() } else { holder.clone() });
+        table.by_id.insert(row.id.clone(), bare);
     }
 
     /// Why clients should go to another node.

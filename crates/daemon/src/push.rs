@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::node::{Node, Slot};
-use crate::rules::For;
-use crate::tables::{Deadlines, Life, Row, Terms, hash};
-use crate::{ANONYMOUS, Failure, log};
+use crate::entry::{ANONYMOUS, RunEntry};
+use crate::failure::Failure;
+use crate::log;
+use crate::node::Node;
+use crate::settings::PolicyFor;
+use crate::tables::{Deadlines, Phase, Row, RunSpec, hash};
 
 const MAX_NAME: usize = 128;
 const MAX_LABELS: usize = 64;
@@ -30,7 +32,8 @@ struct Body<'a> {
     /// Left out, they stay as they were. So do the secrets.
     labels: Option<BTreeMap<String, String>>,
     /// Any value, since an error about its type would quote it.
-    secrets: Option<serde_json::Value>,
+    #[serde(borrow)]
+    secrets: Option<&'a RawValue>,
 }
 
 struct Push {
@@ -71,42 +74,41 @@ fn check_name(name: &str) -> Result<(), Failure> {
 }
 
 impl Push {
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
-        const SHAPE: &str = r#"send {"policy": {...}, "labels": {"KEY": "VALUE"}, "secrets": {"NAME": "VALUE"}}"#;
-        let text = policy::decode(bytes).map_err(|problem| problem.to_string())?;
-        let Body { policy, labels, secrets } = serde_json::from_str(&text)
-            .map_err(|error| UserError::new(format!("the body does not read: {error}"), SHAPE).to_string())?;
-        let secrets = secrets.map(serde_json::from_value).transpose();
-        let secrets = secrets.map_err(|_| UserError::new("`secrets` is not a map of texts", SHAPE).to_string())?;
+    fn parse(bytes: &[u8]) -> Result<Self, Failure> {
+        const SHAPE: &str =
+            r#"send {"policy": {...}, "labels": {"KEY": "VALUE"}, "secrets": {"NAME": "VALUE"}}, in UTF-8"#;
+        let bad = |what: &str, hint: &str| Failure::bad(UserError::new(what, hint));
+        let Body { policy, labels, secrets } =
+            serde_json::from_slice(bytes).map_err(|error| bad(&format!("the body does not read: {error}"), SHAPE))?;
+        let secrets = secrets.map(|secrets| serde_json::from_str(secrets.get())).transpose();
+        let secrets = secrets.map_err(|_| bad("`secrets` is not a map of texts", SHAPE))?;
         let is_odd = |text: &String| text.len() > MAX_LABEL || text.contains(char::is_control);
         let has_odd = |labels: &BTreeMap<String, String>| {
             labels.iter().any(|(key, value)| key.is_empty() || key.contains('=') || is_odd(key) || is_odd(value))
         };
         if labels.as_ref().is_some_and(|labels| labels.len() > MAX_LABELS || has_odd(labels)) {
-            return Err(UserError::new(
-                "the labels do not fit",
-                "give up to 64, of up to 256 bytes on one line, with no `=` in a key",
-            )
-            .to_string());
+            let hint = "give up to 64, of up to 256 bytes on one line, with no `=` in a key";
+            return Err(bad("the labels do not fit", hint));
         }
         if !policy.get().starts_with(['{', '"']) {
-            return Err(UserError::new("`policy` is neither an object nor a text", SHAPE).to_string());
+            return Err(bad("`policy` is neither an object nor a text", SHAPE));
         }
         // A text is a policy's file, in TOML.
         let written = serde_json::from_str::<String>(policy.get()).unwrap_or_else(|_| policy.get().into());
         let listed = |problems: &policy::Problems| {
             Vec::from_iter(problems.by_line().iter().map(|(_, problem)| problem.to_string()))
         };
-        let loaded = policy::load(PUSHED, written.as_bytes()).map_err(|problems| listed(&problems).join("\n"))?;
+        let loaded =
+            policy::load(PUSHED, written.as_bytes()).map_err(|problems| Failure::bad(listed(&problems).join("\n")))?;
         match &loaded.document.unpushable()[..] {
             [] => Ok(Self { notes: listed(&loaded.warnings), document: loaded.document, labels, secrets }),
-            beyond => Err(Vec::from_iter(beyond.iter().map(UserError::to_string)).join("\n")),
+            beyond => Err(Failure::bad(Vec::from_iter(beyond.iter().map(UserError::to_string)).join("\n"))),
         }
     }
 
     /// `before`, as this push would leave them.
-    fn terms(&self, before: &Terms) -> Terms {
-        Terms {
+    fn spec(&self, before: &RunSpec) -> RunSpec {
+        RunSpec {
             document: json!(self.document.normal()).to_string(),
             labels: self.labels.clone().unwrap_or_else(|| before.labels.clone()),
             secrets: self.secrets.clone().unwrap_or_else(|| before.secrets.clone()),
@@ -117,15 +119,18 @@ impl Push {
 }
 
 /// What was pushed and will have no effect.
-fn remarks(push: &Push, policy: &Policy, unused: Vec<String>) -> Vec<String> {
-    let pushed = policy.rules().iter().filter(|entry| &*entry.source.layer == PUSHED && entry.list != List::Deny);
-    let in_vain = pushed.filter_map(|entry| match (entry.opens_private_space(), policy.leaves_room_for(entry)) {
-        (_, false) => Some(format!("a ceiling of the daemon refuses `{}`", entry.rule)),
-        (true, _) if policy.ceilings().is_empty() => {
-            Some(format!("`{}` reaches a private address only where the daemon's own settings open it", entry.rule))
-        }
-        _ => None,
-    });
+fn unused_notes(push: &Push, policy: &Policy, unused: Vec<String>) -> Vec<String> {
+    let pushed =
+        policy.rules().iter().filter(|rule_entry| &*rule_entry.source.layer == PUSHED && rule_entry.list != List::Deny);
+    let in_vain =
+        pushed.filter_map(|rule_entry| match (rule_entry.opens_private_space(), policy.leaves_room_for(rule_entry)) {
+            (_, false) => Some(format!("a ceiling of the daemon refuses `{}`", rule_entry.rule)),
+            (true, _) if policy.ceilings().is_empty() => Some(format!(
+                "`{}` reaches a private address only where the daemon's own settings open it",
+                rule_entry.rule
+            )),
+            _ => None,
+        });
     let unused = unused.into_iter().map(|name| format!("no credential uses the secret `{name}`"));
     let range = push
         .document
@@ -138,58 +143,58 @@ fn remarks(push: &Push, policy: &Policy, unused: Vec<String>) -> Vec<String> {
 
 impl Node {
     /// `body` is an error if it could not be received. Returns once the push is in force.
-    pub(crate) fn push(&'static self, name: &str, body: Result<&[u8], String>) -> Result<Pushed, Failure> {
+    pub(crate) fn push(&'static self, name: &str, body: Result<&[u8], Failure>) -> Result<Pushed, Failure> {
         check_name(name)?;
         let push = body.and_then(Push::parse);
         loop {
             let before = self.store.named(name)?;
-            let known = before.clone().map(|row| self.take_up(row));
-            if let Some(row) = before.as_ref().filter(|row| row.life != Life::Live) {
-                let what = format!("the run {name} has ended: {}", row.terms.cause);
+            let known = before.clone().map(|row| self.adopt(row));
+            if let Some(row) = before.as_ref().filter(|row| row.phase != Phase::Live) {
+                let what = format!("the run {name} has ended: {}", row.spec.cause);
                 return Err(Failure::conflict(UserError::new(
                     what,
                     "`DELETE` it, and the next push starts a new run of that name",
                 )));
             }
-            if let Some(why) = self.rules().failure(For::Pushed, &self.places).filter(|_| push.is_ok()) {
+            if let Some(why) = self.settings().failure(PolicyFor::Pushed, &self.places).filter(|_| push.is_ok()) {
                 return Err(Failure::unavailable(format!("the daemon's own settings do not load: {why}")));
             }
-            let last = known.as_ref().and_then(|slot| slot.generation());
+            let last = known.as_ref().and_then(|entry| entry.generation());
             let judged = push
                 .as_ref()
-                .map_err(String::clone)
+                .map_err(Failure::clone)
                 .and_then(|push| self.judge(push, before.as_ref(), last.as_deref()));
-            let (terms, limits, notes) = match (judged, known) {
+            let (spec, limits, notes) = match (judged, known) {
                 (Ok(Some(judged)), _) => judged,
-                (Ok(None), Some(slot)) => return self.pushed(&slot, "unchanged", Vec::new(), false),
+                (Ok(None), Some(entry)) => return self.pushed(&entry, "unchanged", Vec::new(), false),
                 (Ok(None), None) => continue,
-                (Err(why), slot) => return Err(self.refuse_push(name, slot, &push, &why)?),
+                (Err(why), entry) => return Err(self.refuse_push(name, entry, &push, &why.text)?),
             };
             let reason = match &before {
                 None => "first-apply",
-                Some(row) if row.terms.failure.is_some() => "retry-after-failure",
-                Some(row) if row.terms.generation == terms.generation => "unchanged",
+                Some(row) if row.spec.failure.is_some() => "retry-after-failure",
+                Some(row) if row.spec.generation == spec.generation => "unchanged",
                 Some(_) => "policy-changed",
             };
             let mut row = match before.clone() {
-                Some(row) => Row { terms, ..row },
+                Some(row) => Row { spec, ..row },
                 None => {
                     let id = record::new_id()?;
-                    Row::new(id.clone(), name, hash(self.store.token_of(&id).as_bytes()), terms)
+                    Row::new(id.clone(), name, hash(self.store.token_of(&id).as_bytes()), spec)
                 }
             };
             let deadlines = Deadlines::new(&limits, row.started, SystemTime::now());
-            let (rules, here) = (self.rules(), sandbox::lock(&self.blocks).halts());
-            let keep_halts = |terms: &mut Terms, stored: Halts| {
-                let Some(was) = before.as_ref().map(|row| &row.terms) else { return };
-                let (old, new) = (rules.labels(&was.labels), rules.labels(&terms.labels));
-                terms.halted_as = stored.with(&here).labels;
-                terms.halted_as.retain(|halt| {
+            let (settings, here) = (self.settings(), sandbox::lock(&self.blocks).halts());
+            let keep_halts = |spec: &mut RunSpec, stored: Halts| {
+                let Some(was) = before.as_ref().map(|row| &row.spec) else { return };
+                let (old, new) = (settings.labels(&was.labels), settings.labels(&spec.labels));
+                spec.halted_as = stored.with(&here).labels;
+                spec.halted_as.retain(|halt| {
                     (was.halted_as.contains(halt) || Halts::selects(halt, &old)) && !Halts::selects(halt, &new)
                 });
             };
             if before.as_ref() == Some(&row) || self.store.put(&mut row, deadlines, keep_halts)? {
-                return self.pushed(&self.take_up(row), reason, notes, true);
+                return self.pushed(&self.adopt(row), reason, notes, true);
             }
         }
     }
@@ -200,21 +205,20 @@ impl Node {
         push: &Push,
         before: Option<&Row>,
         last: Option<&enforce::Generation>,
-    ) -> Result<Option<(Terms, policy::Limits, Vec<String>)>, String> {
-        let was = before.map(|row| row.terms.clone()).unwrap_or_default();
-        let mut terms = push.terms(&was);
-        if before.is_some() && terms == was {
+    ) -> Result<Option<(RunSpec, policy::Limits, Vec<String>)>, Failure> {
+        let was = before.map(|row| row.spec.clone()).unwrap_or_default();
+        let mut spec = push.spec(&was);
+        if before.is_some() && spec == was {
             return Ok(None);
         }
-        let rules = self.rules();
+        let settings = self.settings();
         if let Some((key, own)) =
-            rules.fixed_labels().find(|(key, own)| terms.labels.get(*key).is_some_and(|given| given != *own))
+            settings.fixed_labels().find(|(key, own)| spec.labels.get(*key).is_some_and(|given| given != *own))
         {
-            return Err(
-                UserError::new(format!("the daemon gives every run the label {key}={own}"), "leave it out").to_string()
-            );
+            let what = format!("the daemon gives every run the label {key}={own}");
+            return Err(Failure::bad(UserError::new(what, "leave it out")));
         }
-        let (generation, notes) = self.generation(For::Pushed, &terms, last)?;
+        let (generation, notes) = self.generation(PolicyFor::Pushed, &spec, last).map_err(Failure::bad)?;
         let policy = &generation.policy;
         let is_used = |name: &String| {
             policy
@@ -222,26 +226,25 @@ impl Node {
                 .iter()
                 .any(|lent| matches!(&lent.credential.from, SecretSource::Pushed(wanted) if wanted == name))
         };
-        let unused = terms.secrets.keys().filter(|name| !is_used(name)).cloned().collect();
-        (terms.digest, terms.variables) =
-            (generation.digest().to_string(), generation.stand_ins().into_iter().collect());
-        terms.is_dry_run = policy.mode() == policy::Mode::DryRun;
+        let unused = spec.secrets.keys().filter(|name| !is_used(name)).cloned().collect();
+        (spec.digest, spec.variables) = (generation.digest().to_string(), generation.stand_ins().into_iter().collect());
+        spec.is_dry_run = policy.mode() == policy::Mode::DryRun;
         let in_force = last.map_or(was.digest, |last| last.digest().to_string());
         if was.failure.is_some()
-            || (&in_force, &was.labels, &was.secrets) != (&terms.digest, &terms.labels, &terms.secrets)
+            || (&in_force, &was.labels, &was.secrets) != (&spec.digest, &spec.labels, &spec.secrets)
         {
-            terms.generation = generation.number.max(was.generation + 1);
+            spec.generation = generation.number.max(was.generation + 1);
         }
-        let notes = [push.notes.clone(), notes, remarks(push, policy, unused)].concat();
-        Ok(Some((terms, policy.document().limits.clone(), notes)))
+        let notes = [push.notes.clone(), notes, unused_notes(push, policy, unused)].concat();
+        Ok(Some((spec, policy.document().limits.clone(), notes)))
     }
 
     /// Closes the run, since its orchestrator no longer wants the policy that it has.
     fn refuse_push(
         &self,
         name: &str,
-        slot: Option<Arc<Slot>>,
-        push: &Result<Push, String>,
+        entry: Option<Arc<RunEntry>>,
+        push: &Result<Push, Failure>,
         why: &str,
     ) -> Result<Failure, Failure> {
         let given = push.iter().flat_map(|push| push.secrets.iter().flatten());
@@ -250,39 +253,39 @@ impl Node {
             .into_owned();
         let why = &why[..why.floor_char_boundary(MAX_FAILURE)];
         log::warn("push.refused", json!({ "name": name, "error": why }));
-        let closed = self.alter(slot.as_slice(), |row| row.terms.failure = Some(why.into()))?;
+        let closed = self.alter(entry.as_slice(), |row| row.spec.failure = Some(why.into()))?;
         self.reconcile(&closed, true);
-        self.await_nodes(closed.first().map_or(0, |slot| slot.row().revision))?;
+        self.await_nodes(closed.first().map_or(0, |entry| entry.row().revision))?;
         Ok(Failure::bad(why))
     }
 
     fn pushed(
         &'static self,
-        slot: &Arc<Slot>,
+        entry: &Arc<RunEntry>,
         reason: &'static str,
         mut notes: Vec<String>,
         was_stored: bool,
     ) -> Result<Pushed, Failure> {
-        let (is_first, row) = (reason == "first-apply", slot.row());
+        let (is_first, row) = (reason == "first-apply", entry.row());
         if is_first {
-            self.open(slot, true).map_err(Failure::unavailable)?;
+            self.open(entry, true)?;
         }
-        self.reconcile(std::slice::from_ref(slot), true);
-        let broken = slot.generation().and_then(|generation| generation.broken.clone());
-        if let Some(why) = broken.filter(|_| row.terms.failure.is_none()) {
+        self.reconcile(std::slice::from_ref(entry), true);
+        let broken = entry.generation().and_then(|generation| generation.broken.clone());
+        if let Some(why) = broken.filter(|_| row.spec.failure.is_none()) {
             return Err(Failure::unavailable(format!(
-                "it is stored, but the run is closed until this is mended: {why}"
+                "it is stored, but the run is closed until this is fixed: {why}"
             )));
         }
-        let halt = self.halt_of(&sandbox::lock(&self.blocks), slot, slot.chain.get());
+        let halt = self.halt_of(&sandbox::lock(&self.blocks), entry, entry.chain.get());
         notes.extend(halt.map(|cause| format!("the run is halted, as by `{cause}`")));
-        let (policy, generation) = self.policy_of(slot);
+        let (policy, generation) = self.policy_of(entry);
         if reason != "unchanged" {
             log::info("push", json!({ "run": row.id, "name": row.name, "reason": reason, "policy": policy }));
         }
         // A node that does not know a run yet asks the database when its client comes.
         let lagging = if was_stored && !is_first { self.await_nodes(row.revision)? } else { Vec::new() };
-        let (token, variables) = (self.store.token_of(&row.id), row.terms.variables.clone());
+        let (token, variables) = (self.store.token_of(&row.id), row.spec.variables.clone());
         Ok(Pushed {
             run: row.id.clone(),
             name: row.name.clone(),

@@ -4,23 +4,17 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use record::Run;
-use store::index::{Index, Shipped};
-
-use crate::node::{Node, with_chains};
-use crate::tables::Stored;
 use sandbox::lock;
 
-#[derive(Default)]
-pub(crate) struct Shipping {
-    index: Option<Index>,
-    so_far: Option<Shipped>,
-}
+use crate::entry::with_chains;
+use crate::node::Node;
+use crate::tables::Stored;
 
 impl Node {
     /// Returns once the database has every chain that is sealed, and all that is signed of the others.
     pub(crate) fn ship(&self) -> Stored<()> {
-        let (mut shipping, slots) = (lock(&self.shipping), self.slots());
-        let chains = with_chains(&slots).map(|(_, chain)| (chain, chain.signed.load(Relaxed)));
+        let (mut shipping, entries) = (lock(&self.shipping), self.entries());
+        let chains = with_chains(&entries).map(|(_, chain)| (chain, chain.signed.load(Relaxed)));
         let grown = Vec::from_iter(chains.filter(|(chain, signed)| *signed > chain.shipped.load(Relaxed)));
         let kept = shipping.index.take();
         let Some(mut index) = kept.map_or_else(|| self.store.index(), |index| Ok(Some(index)))? else { return Ok(()) };
@@ -32,8 +26,8 @@ impl Node {
     }
 
     pub(crate) fn unshipped(&self) -> u64 {
-        let slots = if self.store.is_shared() { self.slots() } else { Vec::new() };
-        with_chains(&slots)
+        let entries = if self.store.is_shared() { self.entries() } else { Vec::new() };
+        with_chains(&entries)
             .map(|(_, chain)| chain.signed.load(Relaxed).saturating_sub(chain.shipped.load(Relaxed)))
             .sum()
     }

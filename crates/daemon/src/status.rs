@@ -9,9 +9,10 @@ use sandbox::lock;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::node::{Node, Slot};
-use crate::rules::For;
-use crate::tables::{Life, Stored};
+use crate::entry::RunEntry;
+use crate::node::Node;
+use crate::settings::PolicyFor;
+use crate::tables::{Phase, Stored};
 
 pub(crate) const STATES: [RunState; 7] = [Enforced, DryRun, Halted, PolicyInvalid, Killed, Expired, Deleted];
 
@@ -51,59 +52,60 @@ struct ChainSummary {
 
 impl Node {
     /// One of `STATES`.
-    pub(crate) fn state_of(&self, slot: &Slot) -> RunState {
-        let (row, chain) = (slot.row(), slot.chain.get());
-        match (row.life, slot.generation()) {
-            (Life::Killed, _) => Killed,
-            (Life::Expired, _) => Expired,
-            (Life::Deleted, _) => Deleted,
+    pub(crate) fn state_of(&self, entry: &RunEntry) -> RunState {
+        let (row, chain) = (entry.row(), entry.chain.get());
+        match (row.phase, entry.generation()) {
+            (Phase::Killed, _) => Killed,
+            (Phase::Expired, _) => Expired,
+            (Phase::Deleted, _) => Deleted,
             _ if chain.is_some_and(|chain| chain.controller.enforcer.blocked_for_good().is_some()) => Killed,
-            _ if self.halt_of(&lock(&self.blocks), slot, chain).is_some() => Halted,
+            _ if self.halt_of(&lock(&self.blocks), entry, chain).is_some() => Halted,
             (_, Some(generation)) if generation.broken.is_some() => PolicyInvalid,
             (_, Some(generation)) if generation.policy.mode() == Mode::DryRun => DryRun,
-            (_, None) if row.terms.failure.is_some() => PolicyInvalid,
-            (_, None) if row.terms.is_dry_run => DryRun,
+            (_, None) if row.spec.failure.is_some() => PolicyInvalid,
+            (_, None) if row.spec.is_dry_run => DryRun,
             _ => Enforced,
         }
     }
 
     /// The digest and the number of its generation: as in force here, or else as when it was pushed.
-    pub(crate) fn policy_of(&self, slot: &Slot) -> (String, u64) {
-        let (in_force, terms) = (slot.generation(), &slot.row().terms);
-        in_force.map_or((terms.digest.clone(), terms.generation), |it| (it.digest().to_string(), it.number))
+    pub(crate) fn policy_of(&self, entry: &RunEntry) -> (String, u64) {
+        let (in_force, spec) = (entry.generation(), &entry.row().spec);
+        in_force.map_or((spec.digest.clone(), spec.generation), |it| (it.digest().to_string(), it.number))
     }
 
-    fn summary_of(&self, slot: &Slot) -> RunSummary {
-        let (row, (policy, generation)) = (slot.row(), self.policy_of(slot));
+    fn summary_of(&self, entry: &RunEntry) -> RunSummary {
+        let (row, (policy, generation)) = (entry.row(), self.policy_of(entry));
         RunSummary {
             run: row.id.clone(),
             name: row.name.clone(),
-            state: self.state_of(slot),
+            state: self.state_of(entry),
             policy,
             generation,
-            labels: row.terms.labels.clone(),
+            labels: row.spec.labels.clone(),
             started: humantime::format_rfc3339_seconds(row.started).to_string(),
-            connections: slot.chain.get().map_or(0, |chain| chain.controller.enforcer.open_connections()),
+            connections: entry.chain.get().map_or(0, |chain| chain.controller.enforcer.open_connections()),
         }
     }
 
-    pub(crate) fn status_of(&self, slot: &Slot) -> Stored<RunDetails> {
-        let (row, chain, summary) = (slot.row(), slot.chain.get(), self.summary_of(slot));
+    pub(crate) fn status_of(&self, entry: &RunEntry) -> Stored<RunDetails> {
+        let (row, chain, summary) = (entry.row(), entry.chain.get(), self.summary_of(entry));
         let here = chain.map(|chain| chain.controller.enforcer.log.status()).unwrap_or_default();
         let revoked = lock(&self.blocks).revoked();
-        let is_open = row.life == Life::Live && row.terms.failure.is_none();
-        let effective =
-            is_open.then(|| self.rules().compile(slot.whom(), &row.terms, revoked, &self.places).ok()).flatten();
+        let is_open = row.phase == Phase::Live && row.spec.failure.is_none();
+        let effective = is_open
+            .then(|| self.settings().compile(entry.policy_for(), &row.spec, revoked, &self.places).ok())
+            .flatten();
         let closed_by = || Some(chain?.controller.enforcer.blocked_for_good()?.1);
-        let halted_by = self.halt_of(&lock(&self.blocks), slot, chain);
+        let halted_by = self.halt_of(&lock(&self.blocks), entry, chain);
         let chains = self.store.chains(&row.id)?.into_iter();
         Ok(RunDetails {
             summary,
             rules: effective.map(|effective| Rules::of(&effective.policy)).unwrap_or_default(),
             refusals: here.refusals,
             halted_by,
-            problem: row.terms.failure.clone().or(here.problem),
-            ended_by: (row.life != Life::Live).then(|| row.terms.cause.clone()).or_else(closed_by),
+            problem: row.spec.failure.clone().or(here.problem),
+            ended_by: (row.phase != Phase::Live).then(|| row.spec.cause.clone()).or_else(closed_by),
             chains: chains
                 .map(|chain| ChainSummary { id: chain.id, node: chain.node, sealed: chain.is_closed })
                 .collect(),
@@ -112,10 +114,10 @@ impl Node {
 
     /// By name.
     pub(crate) fn summaries(&self) -> Vec<RunSummary> {
-        let mut slots = self.slots();
-        slots.retain(|slot| !slot.is_own && slot.row().life != Life::Deleted);
-        slots.sort_by_cached_key(|slot| slot.row().name.clone());
-        slots.iter().map(|slot| self.summary_of(slot)).collect()
+        let mut entries = self.entries();
+        entries.retain(|entry| !entry.is_own && entry.row().phase != Phase::Deleted);
+        entries.sort_by_cached_key(|entry| entry.row().name.clone());
+        entries.iter().map(|entry| self.summary_of(entry)).collect()
     }
 
     /// It answers without the database too.
@@ -127,7 +129,7 @@ impl Node {
             "version": env!("CARGO_PKG_VERSION"),
             "node": self.name,
             "ready": unready.is_none(),
-            "problem": unready.or_else(|| self.rules().failure(For::Anonymous, &self.places)),
+            "problem": unready.or_else(|| self.settings().failure(PolicyFor::Anonymous, &self.places)),
             "database": if self.store.is_shared() { "postgresql" } else { "sqlite" },
             "other_nodes": Vec::from_iter(others.into_keys()),
             "key": self.key.public(),

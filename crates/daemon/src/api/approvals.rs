@@ -6,9 +6,10 @@ use enforce::Reply;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, On, no_such_run, ok, parse, with_store};
-use crate::tables::{Asked, Given};
-use crate::{ANONYMOUS, Failure};
+use super::handler::{Answer, NodeState, no_such_run, ok, parse, with_store};
+use crate::entry::ANONYMOUS;
+use crate::failure::Failure;
+use crate::tables::{Decision, SharedQuestion};
 
 const SHAPE: &str =
     r#"{"answer": "approve"} or {"answer": "reject"}, with any "by", and for an approval any "for": "10m""#;
@@ -16,24 +17,24 @@ const SHAPE: &str =
 /// As an approval webhook answers.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Said {
+struct AnswerBody {
     answer: String,
     #[serde(rename = "for")]
     lasts: Option<String>,
     by: Option<String>,
 }
 
-fn shown(Asked { part_of, name, pending }: Asked) -> Value {
+fn shown(SharedQuestion { part_of, name, pending }: SharedQuestion) -> Value {
     let mut shown = json!(pending);
     (shown["chain"], shown["run"], shown["name"]) = (pending.run.into(), part_of.into(), name.into());
     shown
 }
 
-pub(super) async fn all(State(node): On) -> Answer {
+pub(super) async fn all(State(node): NodeState) -> Answer {
     Ok(ok(Vec::from_iter(node.questions().into_iter().map(shown))))
 }
 
-pub(super) async fn of_run(State(node): On, Path(name): Path<String>) -> Answer {
+pub(super) async fn of_run(State(node): NodeState, Path(name): Path<String>) -> Answer {
     with_store(node, false, move || {
         if name != ANONYMOUS && node.store.named(&name)?.is_none() {
             return Err(no_such_run(&name));
@@ -43,11 +44,11 @@ pub(super) async fn of_run(State(node): On, Path(name): Path<String>) -> Answer 
     .await
 }
 
-pub(super) async fn answer(State(node): On, Path(id): Path<String>, body: Body) -> Answer {
-    let Said { answer, lasts, by } = parse(body, SHAPE).await?;
+pub(super) async fn answer(State(node): NodeState, Path(id): Path<String>, body: Body) -> Answer {
+    let AnswerBody { answer, lasts, by } = parse(body, SHAPE).await?;
     let reply = Reply::parse(&answer, lasts.as_deref())
         .map_err(|why| Failure::bad(format!("that is no answer: {why}\n    hint: send {SHAPE}")))?;
-    let given = Given {
+    let given = Decision {
         reply,
         by: by.map_or("the token's holder".into(), |by| by.chars().take(200).collect()),
         via: "routes".into(),

@@ -17,7 +17,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Notify;
 
-use crate::log::Chore;
+use crate::log::RecurringTask;
 
 /// For a handshake, and for a request's head.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,9 +49,9 @@ impl Tls {
 
     /// A renewed certificate is used as soon as both files fit together.
     fn server(&mut self) -> Arc<TlsServer> {
-        static RENEWING: Chore = Chore::new("reading the routes' certificate again");
+        static RENEWING: RecurringTask = RecurringTask::new("reading the routes' certificate again");
         if self.files.each_ref().map(|file| Stamp::of(file)) != self.stamps
-            && let Some(renewed) = RENEWING.went(Self::read(self.files.clone()))
+            && let Some(renewed) = RENEWING.report(Self::read(self.files.clone()))
         {
             *self = renewed;
         }

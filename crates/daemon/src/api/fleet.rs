@@ -10,10 +10,12 @@ use config::{Catalogue, HaltChange, Halts, RegistryLookup};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answer, On, no_such_run, ok, parse, with_store};
-use crate::node::{Node, Slot};
-use crate::tables::Life;
-use crate::{ANONYMOUS, Failure, log};
+use super::handler::{Answer, NodeState, no_such_run, ok, parse, with_store};
+use crate::entry::{ANONYMOUS, RunEntry};
+use crate::failure::Failure;
+use crate::log;
+use crate::node::Node;
+use crate::tables::Phase;
 
 const SELECTORS: &str = r#"{"all": true}, {"run": "NAME"} or {"labels": {"KEY": "VALUE"}}"#;
 /// The doors are closed before that. Only the seals may come later.
@@ -39,33 +41,33 @@ impl Selector {
     }
 
     /// As the database has them now, which may be ahead of this node.
-    fn chosen(&self, node: &Node) -> Result<Vec<Arc<Slot>>, Failure> {
-        node.take_up_stored()?;
+    fn chosen(&self, node: &Node) -> Result<Vec<Arc<RunEntry>>, Failure> {
+        node.adopt_stored()?;
         // A name goes before an id.
-        let is_a_name = matches!(self, Self::Run(wanted) if node.slot_named(wanted).is_some());
-        let is_chosen = |slot: &Arc<Slot>| {
-            let row = slot.row();
-            row.life != Life::Deleted
+        let is_a_name = matches!(self, Self::Run(wanted) if node.entry_named(wanted).is_some());
+        let is_chosen = |entry: &Arc<RunEntry>| {
+            let row = entry.row();
+            row.phase != Phase::Deleted
                 && match self {
                     Self::All(_) => true,
                     Self::Run(wanted) => row.name == *wanted || !is_a_name && row.id == *wanted,
-                    Self::Labels(wanted) => Halts::selects(wanted, &node.rules().labels(&row.terms.labels)),
+                    Self::Labels(wanted) => Halts::selects(wanted, &node.settings().labels(&row.spec.labels)),
                 }
         };
-        Ok(node.slots().into_iter().filter(is_chosen).collect())
+        Ok(node.entries().into_iter().filter(is_chosen).collect())
     }
 }
 
-fn done(slots: &[Arc<Slot>], notes: Vec<String>, lagging: Vec<String>) -> Answer {
-    let names = std::collections::BTreeSet::from_iter(slots.iter().map(|slot| slot.row().name.clone()));
+fn done(entries: &[Arc<RunEntry>], notes: Vec<String>, lagging: Vec<String>) -> Answer {
+    let names = std::collections::BTreeSet::from_iter(entries.iter().map(|entry| entry.row().name.clone()));
     Ok(ok(json!({ "runs": names, "notes": notes, "lagging": lagging })))
 }
 
-pub(super) async fn health(State(node): On) -> Answer {
+pub(super) async fn health(State(node): NodeState) -> Answer {
     node.unready().map_or_else(|| Ok(ok(json!({ "ready": true }))), |why| Err(Failure::unavailable(why)))
 }
 
-pub(super) async fn halt(State(node): On, body: Body) -> Answer {
+pub(super) async fn halt(State(node): NodeState, body: Body) -> Answer {
     let selector = Selector::read(body).await?;
     with_store(node, true, move || {
         let mut halts = Halts::default();
@@ -83,7 +85,7 @@ pub(super) async fn halt(State(node): On, body: Body) -> Answer {
     .await
 }
 
-pub(super) async fn resume(State(node): On, body: Body) -> Answer {
+pub(super) async fn resume(State(node): NodeState, body: Body) -> Answer {
     let selector = Selector::read(body).await?;
     with_store(node, true, move || {
         let chosen = selector.chosen(node)?;
@@ -91,14 +93,14 @@ pub(super) async fn resume(State(node): On, body: Body) -> Answer {
             Selector::All(_) => HaltChange::Clear.apply(halts),
             Selector::Run(wanted) => {
                 let is_its = |name: &String| {
-                    chosen.iter().map(|slot| slot.row()).any(|row| [&row.name, &row.id].contains(&name))
+                    chosen.iter().map(|entry| entry.row()).any(|row| [&row.name, &row.id].contains(&name))
                 };
                 halts.runs.retain(|name| name != wanted && !is_its(name));
             }
             Selector::Labels(labels) => drop(halts.labels.remove(labels)),
         })?;
         log::info("resume", json!(selector));
-        let states = chosen.iter().map(|slot| (slot.row().name.clone(), node.state_of(slot).word()));
+        let states = chosen.iter().map(|entry| (entry.row().name.clone(), node.state_of(entry).word()));
         let closed = states.filter(|(_, state)| ["halted", "killed", "expired"].contains(state));
         done(
             &chosen,
@@ -109,14 +111,14 @@ pub(super) async fn resume(State(node): On, body: Body) -> Answer {
     .await
 }
 
-pub(super) async fn kill(State(node): On, body: Body) -> Answer {
+pub(super) async fn kill(State(node): NodeState, body: Body) -> Answer {
     let selector = Selector::read(body).await?;
     with_store(node, true, move || {
         let chosen = selector.chosen(node)?;
         if let (Selector::Run(name), []) = (&selector, &chosen[..]) {
             return Err(no_such_run(name));
         }
-        let (own, stored): (Vec<_>, Vec<_>) = chosen.iter().cloned().partition(|slot| slot.is_own);
+        let (own, stored): (Vec<_>, Vec<_>) = chosen.iter().cloned().partition(|entry| entry.is_own);
         // Clients without credentials have no run that could be deleted, so a kill halts them.
         let halted = own.first().map(|_| node.add_halts(Halts { runs: [ANONYMOUS.into()].into(), ..Halts::default() }));
         let mut lagging = node.kill(&stored, "`POST /v1/kill`")?;
@@ -126,8 +128,8 @@ pub(super) async fn kill(State(node): On, body: Body) -> Answer {
         }
         log::warn("kill", json!(selector));
         let deadline = Instant::now() + SEAL_TIMEOUT;
-        for slot in stored.iter().take_while(|_| Instant::now() < deadline) {
-            node.await_seal(&slot.row().id, deadline.saturating_duration_since(Instant::now()))?;
+        for entry in stored.iter().take_while(|_| Instant::now() < deadline) {
+            node.await_seal(&entry.row().id, deadline.saturating_duration_since(Instant::now()))?;
         }
         let note = halted
             .map(|_| r#"clients without credentials are halted, until `/v1/resume` gets {"run": "anonymous"}"#.into());
@@ -142,11 +144,11 @@ struct Named {
     bundle: String,
 }
 
-pub(super) async fn revoke(State(node): On, body: Body) -> Answer {
+pub(super) async fn revoke(State(node): NodeState, body: Body) -> Answer {
     set_revoked(node, body, true).await
 }
 
-pub(super) async fn restore(State(node): On, body: Body) -> Answer {
+pub(super) async fn restore(State(node): NodeState, body: Body) -> Answer {
     set_revoked(node, body, false).await
 }
 
@@ -157,9 +159,9 @@ async fn set_revoked(node: &'static Node, body: Body, revoked: bool) -> Answer {
             true => node.add_halts(Halts { revoked: [bundle.clone()].into(), ..Halts::default() })?,
             false => node.share_halts(|halts| _ = halts.revoked.remove(&bundle))?,
         };
-        node.reconcile(&node.slots(), true);
+        node.reconcile(&node.entries(), true);
         log::info(if revoked { "revoke" } else { "restore" }, json!({ "bundle": bundle }));
-        let is_known = node.rules().defines(&bundle)
+        let is_known = node.settings().defines(&bundle)
             || Catalogue::new(&node.places, RegistryLookup::None).names().contains(&bundle);
         let notes = Vec::from_iter((!is_known).then_some("this node knows no bundle of that name; check its spelling"));
         Ok(ok(json!({ "bundle": bundle, "notes": notes, "lagging": node.await_nodes(revision)? })))

@@ -4,14 +4,15 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 
 use axum::extract::{Path, State};
+use console::download;
 use record::archive::{self, SealError};
 use record::{Audit, Reader, Run, Verified, Verifier};
 use tempfile::TempDir;
 
-use super::{Answer, On, apart, no_such_run};
-use crate::node::{Node, with_chains};
-use crate::{ANONYMOUS, Failure};
-use console::download;
+use super::handler::{Answer, NodeState, blocking, no_such_run};
+use crate::entry::{ANONYMOUS, with_chains};
+use crate::failure::Failure;
+use crate::node::Node;
 
 /// Each may read and write a whole record.
 static TURNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
@@ -35,7 +36,7 @@ impl Node {
                 (id.clone(), self.store.chains(&id)?.into_iter().map(|chain| chain.id).collect())
             }
         };
-        for (_, chain) in with_chains(&self.slots()).filter(|(slot, _)| slot.row().id == id) {
+        for (_, chain) in with_chains(&self.entries()).filter(|(entry, _)| entry.row().id == id) {
             chain.controller.recorder.sign();
         }
         let scratch = TempDir::with_prefix_in(".evidence", &self.places.state)?;
@@ -53,9 +54,9 @@ impl Node {
     }
 }
 
-pub(super) async fn record(State(node): On, Path(name): Path<String>) -> Answer {
+pub(super) async fn record(State(node): NodeState, Path(name): Path<String>) -> Answer {
     let turn = TURNS.acquire().await;
-    apart(move || {
+    blocking(move || {
         let (_turn, gathered) = (turn, node.gather_run(&name)?);
         let mut joined = io::BufWriter::new(tempfile::tempfile_in(gathered.scratch.path())?);
         for chain in &gathered.chains {
@@ -75,9 +76,9 @@ pub(super) async fn record(State(node): On, Path(name): Path<String>) -> Answer 
     .await
 }
 
-pub(super) async fn evidence(State(node): On, Path(name): Path<String>) -> Answer {
+pub(super) async fn evidence(State(node): NodeState, Path(name): Path<String>) -> Answer {
     let turn = TURNS.acquire().await;
-    apart(move || {
+    blocking(move || {
         let (_turn, Gathered { id, chains, missing, scratch }) = (turn, node.gather_run(&name)?);
         let verifier = Verifier::default();
         let held =

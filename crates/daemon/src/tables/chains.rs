@@ -2,8 +2,9 @@
 
 use std::time::SystemTime;
 
-use super::runs::cell;
-use super::{Store, Stored};
+use super::connection::Store;
+use super::fleet::Stored;
+use super::row::cell;
 
 pub(crate) struct Listed {
     pub id: String,

@@ -11,13 +11,13 @@ use record::random;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::digest::{SHA256, digest};
 use ring::{hmac, pbkdf2};
+use secrets::API_TOKEN;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use store::{Database, DatabaseError};
 
-use super::{Stored, set_value, value};
-use crate::secret_in;
-use secrets::API_TOKEN;
+use super::fleet::{Stored, set_value, value};
+use crate::environment::secret_in;
 
 const STORE_KEY: &str = "DOORWARD_STORE_KEY";
 const OLD_STORE_KEY: &str = "DOORWARD_OLD_STORE_KEY";
@@ -50,7 +50,7 @@ impl Passphrases {
             Err(error) if error.kind() == io::ErrorKind::NotFound && !is_needed => Self::or(None),
             Err(error) => Err(UserError::new(
                 format!("cannot use {}: {error}", file.display()),
-                format!("mend that, or set {STORE_KEY}"),
+                format!("fix that, or set {STORE_KEY}"),
             )),
         }
     }

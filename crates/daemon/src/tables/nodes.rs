@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use enforce::{Pending, Reply};
 use serde::{Deserialize, Serialize};
 
-use super::{Store, Stored};
-use crate::SILENCE;
+use super::connection::Store;
+use super::fleet::Stored;
+use crate::timing::SILENCE;
 
 const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
 /// A question, whose `run` is the chain that has it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Asked {
+pub(crate) struct SharedQuestion {
     /// The run's id.
     pub part_of: String,
     pub name: String,
@@ -20,7 +21,7 @@ pub(crate) struct Asked {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Given {
+pub(crate) struct Decision {
     pub reply: Reply,
     pub by: String,
     pub via: String,
@@ -67,7 +68,11 @@ impl Store {
     }
 
     /// Makes `own` this node's open questions. Returns the answers to them, and the other nodes' questions.
-    pub(crate) fn trade_questions(&self, node: &str, own: &[Asked]) -> Stored<(BTreeMap<String, Given>, Vec<Asked>)> {
+    pub(crate) fn exchange_questions(
+        &self,
+        node: &str,
+        own: &[SharedQuestion],
+    ) -> Stored<(BTreeMap<String, Decision>, Vec<SharedQuestion>)> {
         self.with(|database| {
             let all = format!(
                 "SELECT id, node, question, answer FROM doorward_questions JOIN doorward_nodes USING (node) WHERE {}",
@@ -97,7 +102,7 @@ impl Store {
     }
 
     /// Returns false if the question is gone, or has an answer already.
-    pub(crate) fn leave_answer(&self, id: &str, given: &Given) -> Stored<bool> {
+    pub(crate) fn leave_answer(&self, id: &str, given: &Decision) -> Stored<bool> {
         let (statement, sealed) = (
             "UPDATE doorward_questions SET answer = $2 WHERE id = $1 AND answer = '' RETURNING id",
             self.cipher.seal(id, given)?,

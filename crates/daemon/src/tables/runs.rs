@@ -1,149 +1,53 @@
 //! The runs that were pushed.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use config::Halts;
-use control::Grants;
-use enforce::{Approved, TimeLimit};
-use policy::{Limits, Period, Reason};
-use serde::{Deserialize, Serialize};
+use enforce::TimeLimit;
 use store::{Cell, Database};
 
-use super::{Store, Stored, halts, next_revision};
+use super::connection::Store;
+use super::fleet::{Stored, halts, next_revision, revision};
+use super::row::{Deadlines, IdleChange, Phase, Row, RunSpec, cell, time_of};
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Row {
-    pub id: String,
-    pub name: String,
-    pub life: Life,
+/// What has changed since some revision.
+pub(crate) struct Changes {
     pub revision: u64,
-    /// Its hash.
-    pub token: String,
-    pub started: SystemTime,
-    /// Once it has ended: the node that is to seal it, and then the chain that has.
-    pub sealer: String,
-    pub seal: String,
-    pub terms: Terms,
-}
-
-/// A run that was killed or has expired keeps its name until it is deleted, so that the next turn's push
-/// does not bring it back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Life {
-    Live,
-    Killed,
-    Expired,
-    Deleted,
-}
-
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Terms {
-    /// The last good one, in its normal form.
-    pub document: String,
-    pub labels: BTreeMap<String, String>,
-    /// The halts by label that held it when a push changed its labels. They hold it until they are lifted.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub halted_as: BTreeSet<BTreeMap<String, String>>,
-    pub secrets: BTreeMap<String, String>,
-    /// What was wrong with the last push.
-    pub failure: Option<String>,
-    /// Of the effective policy, when it was pushed.
-    pub digest: String,
-    pub generation: u64,
-    pub is_dry_run: bool,
-    /// The variables that the client should have, with their stand-ins.
-    pub variables: BTreeMap<String, String>,
-    pub grants: Grants<SystemTime>,
-    pub approved: Vec<Approved>,
-    /// Why it has ended.
-    pub cause: String,
-    /// The limit that ended it, if one did.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expired: Option<TimeLimit>,
-}
-
-/// When a run's `limits.duration` is up, and when its `limits.idle` is unless it does something.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Deadlines {
-    pub expires: Option<SystemTime>,
-    pub idles: Option<SystemTime>,
-}
-
-/// Which way the time at which a run idles may move. Another node may know of later activity.
-#[derive(Clone, Copy)]
-pub(crate) enum Idling {
-    Anew,
-    Later,
-    Sooner,
-}
-
-impl Deadlines {
-    pub(crate) fn new(limits: &Limits, started: SystemTime, active: SystemTime) -> Self {
-        let after = |time: SystemTime, limit: Option<Period>| limit.map(|limit| time + limit.0);
-        Self { expires: after(started, limits.duration), idles: after(active, limits.idle) }
-    }
-}
-
-impl Life {
-    const ALL: [Self; 4] = [Self::Live, Self::Killed, Self::Expired, Self::Deleted];
-
-    pub(crate) fn word(self) -> &'static str {
-        ["live", "killed", "expired", "deleted"][self as usize]
-    }
-
-    /// Why its clients are refused.
-    pub(crate) fn refusal(self) -> Option<Reason> {
-        [None, Some(Reason::Halted), Some(Reason::Expired), Some(Reason::Unauthenticated)][self as usize]
-    }
-}
-
-impl Row {
-    pub(crate) fn new(id: String, name: &str, token: String, terms: Terms) -> Self {
-        let (started, (sealer, seal)) = (time_of(&cell(Some(SystemTime::now()))), Default::default());
-        Self { id, name: name.into(), life: Life::Live, revision: 0, token, started, sealer, seal, terms }
-    }
-
-    pub(crate) fn expire(&mut self, limit: TimeLimit, sealer: &str) {
-        if self.life == Life::Live {
-            self.terms.expired = Some(limit);
-            self.end(Life::Expired, &format!("its time is up (limits.{})", limit.key()), sealer);
-        }
-    }
-
-    /// Its secrets go at once. `sealer` is the node that ends it.
-    pub(crate) fn end(&mut self, life: Life, cause: &str, sealer: &str) {
-        if self.life == Life::Live {
-            (self.life, self.terms.cause, self.sealer) = (life, cause.into(), sealer.into());
-            (self.terms.secrets, self.terms.approved) = Default::default();
-        } else if life == Life::Deleted {
-            self.life = life;
-        }
-    }
-}
-
-/// `None` is never.
-pub(super) fn cell(time: Option<SystemTime>) -> Cell {
-    let since = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-    time.map_or(u64::MAX, since).into()
-}
-
-fn time_of(cell: &Cell) -> SystemTime {
-    SystemTime::UNIX_EPOCH + std::time::Duration::from_millis(cell.number().min(1 << 47))
+    pub halts: Halts,
+    pub rows: Vec<Row>,
+    /// `rows` are all that are not over, as at the start or after the database was restored from a backup.
+    pub is_all: bool,
 }
 
 impl Store {
+    /// `None` if nothing has changed.
+    pub(crate) fn changes(&self, since: Option<u64>) -> Stored<Option<Changes>> {
+        self.with(|database| {
+            if Some(revision(database)?) == since {
+                return Ok(None);
+            }
+            database.transaction(None, |database| {
+                let (revision, halts) = (revision(database)?, halts(database)?);
+                let since = since.filter(|since| *since <= revision);
+                let rows = match since {
+                    Some(since) => self.select(database, "revision > $1 ORDER BY revision", &[since.into()]),
+                    None => self.select(database, "life <> 'deleted' OR seal = '' ORDER BY revision", &[]),
+                }?;
+                Ok(Some(Changes { revision, halts, rows, is_all: since.is_none() }))
+            })
+        })
+    }
+
     pub(super) fn select(&self, database: &mut Database, condition: &str, values: &[Cell]) -> Stored<Vec<Row>> {
         let columns = "run, name, life, revision, token, started, sealer, seal, terms";
         let rows = database.rows(&format!("SELECT {columns} FROM doorward_served WHERE {condition}"), values)?;
-        let row = |[id, name, life, revision, token, started, sealer, seal, terms]: [Cell; 9]| Row {
+        let row = |[id, name, phase, revision, token, started, sealer, seal, spec]: [Cell; 9]| Row {
             // One damaged row closes one run.
-            terms: (self.cipher.open(id.text(), terms.text()))
-                .unwrap_or_else(|error| Terms { failure: Some(error.to_string()), ..Terms::default() }),
+            spec: (self.cipher.open(id.text(), spec.text()))
+                .unwrap_or_else(|error| RunSpec { failure: Some(error.to_string()), ..RunSpec::default() }),
             id: id.text().into(),
             name: name.text().into(),
-            life: Life::ALL.into_iter().find(|known| known.word() == life.text()).unwrap_or(Life::Killed),
+            phase: Phase::ALL.into_iter().find(|known| known.word() == phase.text()).unwrap_or(Phase::Killed),
             revision: revision.number(),
             token: token.text().into(),
             started: time_of(&started),
@@ -155,8 +59,8 @@ impl Store {
 
     fn write(&self, database: &mut Database, row: &mut Row) -> Stored<()> {
         row.revision = next_revision(database)?;
-        let terms = self.cipher.seal(&row.id, &row.terms)?;
-        let texts = [&*row.id, &row.name, row.life.word(), &row.token, &row.sealer, &row.seal, &terms].map(Cell::from);
+        let spec = self.cipher.seal(&row.id, &row.spec)?;
+        let texts = [&*row.id, &row.name, row.phase.word(), &row.token, &row.sealer, &row.seal, &spec].map(Cell::from);
         database.execute(
             "INSERT INTO doorward_served (run, name, life, token, sealer, seal, terms, revision, started, expires, idles) \
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $10) \
@@ -186,15 +90,15 @@ impl Store {
         &self,
         row: &mut Row,
         deadlines: Deadlines,
-        finish: impl FnOnce(&mut Terms, Halts),
+        finish: impl FnOnce(&mut RunSpec, Halts),
     ) -> Stored<bool> {
         self.change(|database| {
             if self.holder_of(database, &row.name)?.map_or(0, |stored| stored.revision) != row.revision {
                 return Ok(false);
             }
-            finish(&mut row.terms, halts(database)?);
+            finish(&mut row.spec, halts(database)?);
             self.write(database, row)?;
-            set_deadlines(database, &row.id, deadlines, Idling::Anew).map(|()| true)
+            set_deadlines(database, &row.id, deadlines, IdleChange::Anew).map(|()| true)
         })
     }
 
@@ -216,7 +120,7 @@ impl Store {
         })
     }
 
-    pub(crate) fn move_deadlines(&self, moved: &[(String, Deadlines, Idling)]) -> Stored<()> {
+    pub(crate) fn move_deadlines(&self, moved: &[(String, Deadlines, IdleChange)]) -> Stored<()> {
         self.change(|database| moved.iter().try_for_each(|(id, to, how)| set_deadlines(database, id, *to, *how)))
     }
 
@@ -230,7 +134,7 @@ impl Store {
     }
 }
 
-fn set_deadlines(database: &mut Database, id: &str, to: Deadlines, how: Idling) -> Stored<()> {
+fn set_deadlines(database: &mut Database, id: &str, to: Deadlines, how: IdleChange) -> Stored<()> {
     let moves = ["TRUE", "idles < $3", "idles > $3"][how as usize];
     let statement = format!(
         "UPDATE doorward_served SET expires = $2, idles = CASE WHEN {moves} THEN $3 ELSE idles END WHERE run = $1"

@@ -8,10 +8,11 @@ use std::time::SystemTime;
 use config::{Additions, Effective, Places, PolicyFile, RegistryLookup, Role, Sources, Stamp};
 use policy::{Document, UserError};
 
-use crate::tables::Terms;
+use crate::failure::PolicyError;
+use crate::tables::RunSpec;
 
 /// The files as they were read at one moment.
-pub(crate) struct Rules {
+pub(crate) struct Settings {
     sources: Sources,
     /// Each with why it does not load, if it does not.
     files: Vec<(PolicyFile, Option<String>)>,
@@ -21,14 +22,14 @@ pub(crate) struct Rules {
 
 /// Whose policy is wanted.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum For {
+pub(crate) enum PolicyFor {
     Anonymous,
     Pushed,
     /// A pushed run, with nothing of its push but the labels.
     Baseline,
 }
 
-impl Rules {
+impl Settings {
     pub(crate) fn read(sources: Sources, places: &Places) -> Self {
         // A daemon belongs to no project.
         let is_its_own = |file: &PolicyFile| file.role != Role::Found && file.path != places.kept_policy();
@@ -60,17 +61,21 @@ impl Rules {
         Some(self.refreshed(places))
     }
 
-    fn files_for(&self, whom: For, places: &Places) -> impl Iterator<Item = &(PolicyFile, Option<String>)> {
-        let named =
-            self.sources.named.as_ref().filter(|_| whom != For::Anonymous).map(|file| places.working.join(file));
+    fn files_for(&self, policy_for: PolicyFor, places: &Places) -> impl Iterator<Item = &(PolicyFile, Option<String>)> {
+        let named = self
+            .sources
+            .named
+            .as_ref()
+            .filter(|_| policy_for != PolicyFor::Anonymous)
+            .map(|file| places.working.join(file));
         self.files
             .iter()
             .filter(move |(file, _)| file.optional || file.role == Role::Ceiling || Some(&file.path) != named.as_ref())
     }
 
     /// Why no policy can be made for them.
-    pub(crate) fn failure(&self, whom: For, places: &Places) -> Option<String> {
-        self.files_for(whom, places).find_map(|(_, failure)| failure.clone())
+    pub(crate) fn failure(&self, policy_for: PolicyFor, places: &Places) -> Option<String> {
+        self.files_for(policy_for, places).find_map(|(_, failure)| failure.clone())
     }
 
     pub(crate) fn denies_by_flag(&self) -> bool {
@@ -103,30 +108,31 @@ impl Rules {
 
     pub(crate) fn compile(
         &self,
-        whom: For,
-        terms: &Terms,
+        policy_for: PolicyFor,
+        spec: &RunSpec,
         revoked: BTreeSet<String>,
         places: &Places,
-    ) -> Result<Effective, String> {
-        self.failure(whom, places).map_or(Ok(()), Err)?;
-        let mut sources = Sources { labels: self.labels(&terms.labels), ..self.sources.clone() };
+    ) -> Result<Effective, PolicyError> {
+        if let Some(why) = self.failure(policy_for, places) {
+            return Err(PolicyError::Earlier(why));
+        }
+        let mut sources = Sources { labels: self.labels(&spec.labels), ..self.sources.clone() };
         let mut additions = Additions { revoked, is_served: true, ..Additions::default() };
-        if whom == For::Anonymous {
-            additions.grants = terms.grants.at(SystemTime::now()).document();
+        if policy_for == PolicyFor::Anonymous {
+            additions.grants = spec.grants.at(SystemTime::now()).document();
         } else {
             sources.flags = Document::default();
         }
-        if whom == For::Pushed {
+        if policy_for == PolicyFor::Pushed {
             let mut pushed =
-                policy::load(policy::PUSHED, terms.document.as_bytes()).map_err(|why| why.to_string())?.document;
+                policy::load(policy::PUSHED, spec.document.as_bytes()).map_err(PolicyError::Pushed)?.document;
             // Whoever may push may use the console too, so its grants reach no further.
-            pushed.add(&terms.grants.at(SystemTime::now()).document());
+            pushed.add(&spec.grants.at(SystemTime::now()).document());
             additions.pushed = Some(pushed);
         }
-        let files = self.files_for(whom, places).map(|(file, _)| file.clone()).collect();
-        let effective =
-            sources.compile(places, files, &additions, RegistryLookup::Network).map_err(|why| why.to_string())?;
-        unenforceable(effective.policy.document()).map_or(Ok(effective), |error| Err(error.to_string()))
+        let files = self.files_for(policy_for, places).map(|(file, _)| file.clone()).collect();
+        let effective = sources.compile(places, files, &additions, RegistryLookup::Network)?;
+        unenforceable(effective.policy.document()).map_or(Ok(effective), |error| Err(error.into()))
     }
 }
 
@@ -147,7 +153,7 @@ fn unenforceable(document: &Document) -> Option<UserError> {
 }
 
 /// What a policy says about things that never come to this door.
-pub(crate) fn idle_sections(document: &Document) -> Vec<&'static str> {
+pub(crate) fn unused_sections(document: &Document) -> Vec<&'static str> {
     let said = serde_json::json!(document);
     ["files", "env", "tools", "servers"].into_iter().filter(|key| !said[*key].is_null()).collect()
 }

@@ -1,0 +1,131 @@
+//! A run, as the database has it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use control::Grants;
+use enforce::{Approved, TimeLimit};
+use policy::{Limits, Period, Reason};
+use serde::{Deserialize, Serialize};
+use store::Cell;
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Row {
+    pub id: String,
+    pub name: String,
+    pub phase: Phase,
+    pub revision: u64,
+    /// Its hash.
+    pub token: String,
+    pub started: SystemTime,
+    /// Once it has ended: the node that is to seal it, and then the chain that has.
+    pub sealer: String,
+    pub seal: String,
+    pub spec: RunSpec,
+}
+
+/// A run that was killed or has expired keeps its name until it is deleted, so that the next turn's push
+/// does not bring it back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Live,
+    Killed,
+    Expired,
+    Deleted,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RunSpec {
+    /// The last good one, in its normal form.
+    pub document: String,
+    pub labels: BTreeMap<String, String>,
+    /// The halts by label that held it when a push changed its labels. They hold it until they are lifted.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub halted_as: BTreeSet<BTreeMap<String, String>>,
+    pub secrets: BTreeMap<String, String>,
+    /// What was wrong with the last push.
+    pub failure: Option<String>,
+    /// Of the effective policy, when it was pushed.
+    pub digest: String,
+    pub generation: u64,
+    pub is_dry_run: bool,
+    /// The variables that the client should have, with their stand-ins.
+    pub variables: BTreeMap<String, String>,
+    pub grants: Grants<SystemTime>,
+    pub approved: Vec<Approved>,
+    /// Why it has ended.
+    pub cause: String,
+    /// The limit that ended it, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expired: Option<TimeLimit>,
+}
+
+/// When a run's `limits.duration` is up, and when its `limits.idle` is unless it does something.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Deadlines {
+    pub expires: Option<SystemTime>,
+    pub idles: Option<SystemTime>,
+}
+
+/// Which way the time at which a run idles may move. Another node may know of later activity.
+#[derive(Clone, Copy)]
+pub(crate) enum IdleChange {
+    Anew,
+    Later,
+    Sooner,
+}
+
+impl Deadlines {
+    pub(crate) fn new(limits: &Limits, started: SystemTime, active: SystemTime) -> Self {
+        let after = |time: SystemTime, limit: Option<Period>| limit.map(|limit| time + limit.0);
+        Self { expires: after(started, limits.duration), idles: after(active, limits.idle) }
+    }
+}
+
+impl Phase {
+    pub(super) const ALL: [Self; 4] = [Self::Live, Self::Killed, Self::Expired, Self::Deleted];
+
+    pub(crate) fn word(self) -> &'static str {
+        ["live", "killed", "expired", "deleted"][self as usize]
+    }
+
+    /// Why its clients are refused.
+    pub(crate) fn refusal(self) -> Option<Reason> {
+        [None, Some(Reason::Halted), Some(Reason::Expired), Some(Reason::Unauthenticated)][self as usize]
+    }
+}
+
+impl Row {
+    pub(crate) fn new(id: String, name: &str, token: String, spec: RunSpec) -> Self {
+        let (started, (sealer, seal)) = (time_of(&cell(Some(SystemTime::now()))), Default::default());
+        Self { id, name: name.into(), phase: Phase::Live, revision: 0, token, started, sealer, seal, spec }
+    }
+
+    pub(crate) fn expire(&mut self, limit: TimeLimit, sealer: &str) {
+        if self.phase == Phase::Live {
+            self.spec.expired = Some(limit);
+            self.end(Phase::Expired, &format!("its time is up (limits.{})", limit.key()), sealer);
+        }
+    }
+
+    /// Its secrets go at once. `sealer` is the node that ends it.
+    pub(crate) fn end(&mut self, phase: Phase, cause: &str, sealer: &str) {
+        if self.phase == Phase::Live {
+            (self.phase, self.spec.cause, self.sealer) = (phase, cause.into(), sealer.into());
+            (self.spec.secrets, self.spec.approved) = Default::default();
+        } else if phase == Phase::Deleted {
+            self.phase = phase;
+        }
+    }
+}
+
+/// `None` is never.
+pub(super) fn cell(time: Option<SystemTime>) -> Cell {
+    let since = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    time.map_or(u64::MAX, since).into()
+}
+
+pub(super) fn time_of(cell: &Cell) -> SystemTime {
+    SystemTime::UNIX_EPOCH + std::time::Duration::from_millis(cell.number().min(1 << 47))
+}
