@@ -39,6 +39,7 @@ impl RunSocket {
         let signals = Job::forwarded_signals().reader()?;
         self.send(request, true)?;
         job::release_streams(false)?;
+        sys::release_program_pages();
         while !first_is_ready(&self.0, &signals)? {
             let Some(received) = signals.next() else { continue };
             let stops = job::STOPS.contains(&received.signal);

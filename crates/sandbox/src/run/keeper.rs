@@ -145,7 +145,7 @@ impl Keeper {
         }
         // Nor has a stop that came before the `exec`.
         self.discard_pending(Signals::of(job::STOPS));
-        self.control.send(&KeeperEvent::Started, &[])
+        self.control.send(&KeeperEvent::Started, &[]).inspect(|()| sys::release_program_pages())
     }
 
     /// Drops these from the pending signals, lest `signal` think that a command in this group has had them already.

@@ -214,3 +214,26 @@ pub(crate) fn start_in_user_namespace(
     // SAFETY: the closure only makes system calls. It takes no lock, and such short paths need no allocation.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, enter) };
 }
+
+/// Unmaps this program's code and constants. What is used again comes back from the page cache, so a process that
+/// has finished starting keeps resident only what it still needs.
+pub(crate) fn release_program_pages() {
+    unsafe extern "C" fn release(object: *mut libc::dl_phdr_info, _: usize, _: *mut libc::c_void) -> c_int {
+        // SAFETY: the C library passes a valid description, which has that many headers.
+        let (base, headers) = unsafe {
+            ((*object).dlpi_addr as usize, std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into()))
+        };
+        // SAFETY: it has no preconditions.
+        let page = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
+        for header in headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0) {
+            let start = base + header.p_vaddr as usize;
+            let (start, end) = (start.next_multiple_of(page), (start + header.p_filesz as usize) / page * page);
+            // SAFETY: these whole pages were never writable, so they read the same when they are mapped again.
+            unsafe { libc::madvise(start as *mut _, end.saturating_sub(start), libc::MADV_DONTNEED) };
+        }
+        // The first object is the program. Libraries are shared with the rest of the machine.
+        1
+    }
+    // SAFETY: the callback reads only what it is passed.
+    unsafe { libc::dl_iterate_phdr(Some(release), std::ptr::null_mut()) };
+}

@@ -126,3 +126,6 @@ impl SignalReader {
         })
     }
 }
+
+/// Only Linux counts a program's clean pages against its processes.
+pub(crate) fn release_program_pages() {}
