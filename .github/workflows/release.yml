@@ -19,14 +19,14 @@ jobs:
         run: |
           rustup toolchain install 1.95 --profile minimal
           rustup default 1.95
-          cargo build --locked --release --package doorward
+          cargo build --locked --profile dist --package doorward
       - name: The tag is the version
-        run: test "$(target/release/doorward --version)" = "doorward ${GITHUB_REF_NAME#v}"
+        run: test "$(target/dist/doorward --version)" = "doorward ${GITHUB_REF_NAME#v}"
       - name: Pack, and try the packages
         run: |
-          scripts/package target/release/doorward target/dist
-          scripts/check-package target/dist
-          sudo apt-get install --yes ./target/dist/*.deb
+          scripts/package target/dist/doorward target/packages
+          scripts/check-package target/packages
+          sudo apt-get install --yes ./target/packages/*.deb
       - name: Try the action
         id: wrapped
         uses: ./
@@ -40,7 +40,7 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
-          path: target/dist
+          path: target/packages
           if-no-files-found: error
   draft:
     needs: pack

@@ -87,6 +87,7 @@ impl Controller {
     pub fn put_in_force(&self, next: Generation, reason: &str) -> Result<(), UserError> {
         let (last, policy) = (self.enforcer.generation(), next.policy.clone());
         let applied = self.backend.prepare(&policy).and_then(|()| self.enforcer.put_in_force(next, reason));
+        tracing::info!(run = self.names[0], accepted = applied.is_ok(), "the policy has changed");
         if applied.is_ok() && self.backend.runs_client() {
             let log = &self.enforcer.log;
             if !policy.has_the_walls_of(&last.policy) {
@@ -104,6 +105,7 @@ impl Controller {
 
     /// Closes the door until another policy is put in force.
     pub fn reject_policy(&self, why: &str) {
+        tracing::warn!(run = self.names[0], "the policy is invalid, so the door is closed");
         self.enforcer.close(&self.enforcer.generation().scanner().masked(why));
         self.settle();
     }
@@ -128,6 +130,7 @@ impl Controller {
     /// `None` lifts the halt.
     pub fn set_halt(&self, cause: Option<String>) {
         if self.enforcer.set_halt(cause) {
+            tracing::info!(run = self.names[0], halted = self.enforcer.is_halted(), "the halt has changed");
             self.settle();
             let mut grants = lock(&self.grants);
             // A child run has no such line, and a run's first comes with its live rules.
@@ -146,8 +149,10 @@ impl Controller {
 
     /// Blocks the door while the run's state cannot be read, since a halt would go unheard.
     pub fn set_outage(&self, cause: Option<String>) {
-        let text = cause.clone().unwrap_or_else(|| "this node has its database again".into());
+        let (is_out, text) =
+            (cause.is_some(), cause.clone().unwrap_or_else(|| "this node has its database again".into()));
         if self.enforcer.set_outage(cause) {
+            tracing::warn!(run = self.names[0], reachable = !is_out, "the database's state has changed");
             self.enforcer.log.note(&Event::Notice { text });
         }
     }
@@ -170,6 +175,7 @@ impl Controller {
         if std::mem::replace(&mut lock(&self.progress).has_expired, true) {
             return;
         }
+        tracing::info!(run = self.names[0], limit = limit.key(), "the time is up");
         let value = limit.value_in(&self.enforcer.generation().policy.document().limits).map(|value| value.to_string());
         let stated = value.as_ref().map(|value| format!(" = {value}")).unwrap_or_default();
         let cause = format!("its time is up (limits.{}{stated})", limit.key());
@@ -220,6 +226,7 @@ impl Controller {
     }
 
     fn take(&self, step: Step, order: &KillOrder) -> Result<Taken, StepError> {
+        tracing::info!(run = self.names[0], %step, "taking a step of the kill switch");
         match step {
             Step::Close => self.close_door(order.reason, &order.cause),
             Step::Freeze => return self.stop_client(StopMethod::Freeze),

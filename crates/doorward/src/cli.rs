@@ -9,7 +9,7 @@ use crate::commands::{
 };
 use crate::{log, verify};
 
-/// Gives an AI agent one door to the world: closed by default, judged and recorded.
+/// A sandbox for AI agents, with one door to the world: closed by default, judged and recorded.
 #[derive(Parser)]
 #[command(version)]
 pub(crate) struct Cli {

@@ -25,6 +25,7 @@ use crate::commands::{
 use crate::output::WRONG_INPUT;
 
 fn main() -> ExitCode {
+    supervisor::start_diagnostics();
     let failure =
         if std::env::args_os().nth(1).is_some_and(|word| word == "run") { record::FAILED } else { WRONG_INPUT };
     let outcome = match Direct::try_parse() {

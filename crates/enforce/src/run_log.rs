@@ -100,7 +100,9 @@ impl RunLog {
             Destination::Parents(parent, own) => parent.append_for(child.or(Some(own)), event),
             Destination::Own(writer) => writer
                 .with(|writer| writer.append(child, event))
-                .ok_or_else(|| io::Error::other("the run has ended"))?,
+                .ok_or_else(|| io::Error::other("the run has ended"))?
+                .inspect(|line| tracing::trace!(run = self.run, seq = line.seq(), kind = %json!(event)["kind"]))
+                .inspect_err(|error| tracing::error!(run = self.run, error = %error.kind(), "cannot write the record")),
         };
         if let (Audience::Lines(watcher), Ok(_)) = (&self.audience, &appended) {
             watcher(event);

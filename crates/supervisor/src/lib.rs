@@ -8,6 +8,7 @@ mod binding;
 mod child;
 mod companion;
 mod control_socket;
+mod diagnostics;
 mod doors;
 mod exit;
 pub mod guard;
@@ -26,6 +27,7 @@ mod watchdog;
 
 pub use binding::{Binding, ChildRequest};
 pub use companion::{Companion, RunContext, Work};
+pub use diagnostics::start_diagnostics;
 pub use exit::Ended;
 pub use messages::{say, times};
 pub use options::{IDLE, Options};

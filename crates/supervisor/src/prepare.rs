@@ -47,6 +47,8 @@ pub(crate) fn prepare(
     sandbox::raise_descriptor_limit();
     let selected_rung = SelectedRung::take(kernel, &sandbox, &mut walls, &effective.policy, options)?;
 
+    tracing::debug!(rung = selected_rung.rung.name(), files = effective.files.len(), "the policy is read");
+
     let (generation, mut environment, proxies) = sort_secrets(effective.policy, &walls)?;
     walls.add_system_files(&mut environment, &user)?;
     let (listeners, inside) = sandbox.take_listeners()?;

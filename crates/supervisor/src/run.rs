@@ -59,6 +59,7 @@ pub fn supervise(
             control::ControlSocket::bind(&places.state, &log.run).context("cannot open the run's control socket")?;
         let (state, answering) =
             (LocalState::new(sources, walls.run_scope.clone(), policy_files, &run)?, Answering::default());
+        tracing::debug!(run = log.run, "the doors and the control socket are open");
         // A signal can be slow to read, and the run can be killed meanwhile.
         control_socket::serve(listener, state.clone(), answering.clone())?;
         state.watchdog.check_posture()?;
@@ -75,6 +76,7 @@ pub fn supervise(
             answering.finish();
             return Ok(exit::stopped(format!("stopped the run before its command started: {cause}")));
         }
+        tracing::info!(run = log.run, "the command has started");
         let spawner = ChildSpawner {
             state: state.clone(),
             authority,
@@ -90,6 +92,7 @@ pub fn supervise(
         let _serving = run_socket::serve(listener, spawner)?;
         let exit = sandbox.wait(|notice| recording::note(log, notice));
         let stopped_by = controller.finish();
+        tracing::info!(run = log.run, stopped = stopped_by.is_some(), "the command has ended");
         let exit = companion.and_then(RunningCompanion::finish).map_or(exit, Ok);
         answering.finish();
         if let Some(cause) = stopped_by {
@@ -120,6 +123,7 @@ pub fn supervise(
     let signal = if let Exit::Signal(signal) = exit { Some(signal) } else { None };
     // Whoever relies on the evidence must hear that it is not there, so `-q` does not silence these.
     recorder.end(RunEnd { status: exit.status(), signal, ..RunEnd::default() }).iter().for_each(say);
+    tracing::debug!(run = log.run, status = exit.status(), "the record has ended");
     summary::tell(&log.summary(), &log.run, options.quiet, named_policy.as_deref());
     summary::tell_of_files(&made, &changed, &places);
     Ok(exit)

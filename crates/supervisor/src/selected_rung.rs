@@ -6,8 +6,7 @@ use record::RunState;
 use sandbox::{Control, Kernel, Rung, RungSelector, Sandbox};
 use workspace::Walls;
 
-use crate::Options;
-use crate::say;
+use crate::{Options, say};
 
 pub(crate) fn start_selector(kernel: Kernel, options: &Options) -> RungSelector {
     let rungs = match options.rung {

@@ -13,6 +13,7 @@ mod children;
 mod commands;
 mod console;
 mod credentials;
+mod diagnostics;
 mod door;
 mod drift;
 mod faults;

@@ -7,6 +7,7 @@ mod nodes;
 mod operating;
 mod pushes;
 mod routes;
+mod same_life;
 mod secrets;
 
 use prove::{LabUser, Live, PROBE, eventually};

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use anyhow::Context;
 use config::OwnListener;
 use mcp::{Address, Admission, Guard, GuardMode, Server};
+use record::inert;
 use sandbox::Exit;
 use workspace::View;
 
 use super::declared::Declared;
 use super::streams::Client;
 use crate::{RunContext, Work};
-use record::inert;
 
 pub enum Target {
     /// The run's own.

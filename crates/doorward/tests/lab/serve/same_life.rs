@@ -1,0 +1,52 @@
+//! A run's life is recorded alike by its supervisor and by the daemon.
+
+use prove::{LabUser, eventually};
+use serde_json::{Value, json};
+
+use super::Daemon;
+use crate::lab;
+
+const URL: &str = "http://allowed.test/";
+
+/// Changes the policy of the run `job`, grants it a host, halts it, fires a trigger, and lets its time run out.
+fn live(user: &LabUser, set_policy: &dyn Fn(&str), probe: &mut dyn FnMut(&str) -> String) {
+    set_policy("network.allow = ['allowed.test']");
+    eventually(|| user.ok("status job").contains("allowed.test"));
+    assert_eq!(probe(URL), "200");
+    user.ok("allow neighbour.test --run job");
+    assert_eq!(probe("http://neighbour.test/"), "200");
+    user.ok("halt --run job");
+    assert_eq!(probe(URL), "403 halted");
+    user.ok("resume --run job");
+    assert_eq!(probe("http://denied.test/"), "403 not-listed");
+    set_policy("limits.duration = '1ms'");
+    eventually(|| user.doorward("verify job").status == 0);
+}
+
+/// Without the lines of traffic, and each kind once where it repeats.
+fn kinds(user: &LabUser) -> String {
+    let lines = user.ok("log job --json");
+    let kind = |line| serde_json::from_str::<Value>(line).unwrap()["kind"].as_str().unwrap().to_owned();
+    let mut kinds = Vec::from_iter(lines.lines().map(kind));
+    kinds.retain(|kind| !["connect", "request", "close", "checkpoint"].contains(&kind.as_str()));
+    kinds.dedup();
+    kinds.join(" ")
+}
+
+#[test]
+fn the_same_life_gives_the_same_kinds_of_line_under_run_and_under_serve() {
+    const KINDS: &str =
+        "run.start policy grants policy grants halt grants halt grants trigger policy limit kill run.end";
+    lab(|_, user| {
+        user.write("~/doorward/policy.toml", "kill = { burst = 2, burst_within = '1h' }");
+
+        let mut shell = user.shell(&format!("--name job {}", user.policy("")));
+        live(user, &|text| drop(user.policy(text)), &mut |url| shell.probe(url));
+        assert_eq!((shell.finish(), kinds(user).as_str()), (124, KINDS));
+
+        let daemon = Daemon::start(user, "");
+        let login = daemon.login("job", &json!({ "policy": "" }));
+        live(user, &|text| drop(daemon.push("job", &json!({ "policy": text }))), &mut |url| daemon.probe(&login, url));
+        assert_eq!(kinds(user), KINDS);
+    });
+}
