@@ -87,7 +87,7 @@ pub fn is_present(path: &Path) -> bool {
 
 /// Sorts `names` into the paths below `folder` that may be there, and those that surely are not. One
 /// listing is much cheaper than a look at each.
-pub fn sift_by_listing(folder: &Path, names: &[&str]) -> (Vec<PathBuf>, Vec<PathBuf>) {
+pub fn partition_by_listing(folder: &Path, names: &[&str]) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let listed: Option<Vec<_>> =
         fs::read_dir(folder).ok().map(|entries| entries.flatten().map(|entry| entry.file_name()).collect());
     let may_be_there = |name: &&&str| {

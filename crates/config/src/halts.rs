@@ -59,7 +59,7 @@ impl Halts {
         let read = read_bounded(&file).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
         read.map_err(|error| {
             let what = format!("{} cannot be read ({error}), which halts every run", file.display());
-            UserError::new(what, "mend the file, or start it anew with `doorward resume --all`")
+            UserError::new(what, "fix the file, or start it anew with `doorward resume --all`")
         })
     }
 

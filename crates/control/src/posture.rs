@@ -41,17 +41,29 @@ impl fmt::Display for Reading {
 pub fn read_all<'a>(required: impl IntoIterator<Item = &'a Requirement>, run_scope: &RunScope) -> Vec<Reading> {
     let read = |of: &Requirement| {
         let (passed, detail) =
-            read(of, run_scope).map_or_else(|why| (None, why), |(passed, found)| (Some(passed), found));
+            read(of, run_scope).map_or_else(|why| (None, why.to_string()), |(passed, found)| (Some(passed), found));
         Reading { of: of.clone(), passed, detail }
     };
     required.into_iter().map(read).collect()
 }
 
-/// Whether it passes and what was found, or why that is unknown.
-fn read(required: &Requirement, run_scope: &RunScope) -> Result<(bool, String), String> {
-    const SILENT: &str = "this machine does not say";
+/// Why a signal could not be read.
+#[derive(Debug, thiserror::Error)]
+enum Unknown {
+    #[error("this machine does not say")]
+    NotReported,
+    #[error("{0}")]
+    Command(String),
+    #[error(transparent)]
+    Url(#[from] http_client::UrlError),
+    #[error(transparent)]
+    Call(#[from] http_client::CallError),
+}
+
+/// Whether it passes, and what was found.
+fn read(required: &Requirement, run_scope: &RunScope) -> Result<(bool, String), Unknown> {
     let told = |state: Option<bool>, yes: &str, no: &str| {
-        state.map(|state| (state, if state { yes } else { no }.to_owned())).ok_or(SILENT.to_owned())
+        state.map(|state| (state, if state { yes } else { no }.to_owned())).ok_or(Unknown::NotReported)
     };
     let one_of = |found: String| (required.is.is_empty() || required.is.contains(&found), format!("it is {found}"));
     match required.signal {
@@ -68,9 +80,9 @@ fn read(required: &Requirement, run_scope: &RunScope) -> Result<(bool, String), 
         }
         Signal::Clock => told(machine::clock_is_synchronised(), "it is synchronised", "it is not synchronised"),
         Signal::User => Ok(one_of(User::current().name)),
-        Signal::MachineId => machine::id().map(one_of).ok_or(SILENT.into()),
+        Signal::MachineId => machine::id().map(one_of).ok_or(Unknown::NotReported),
         Signal::Hours => {
-            let (day, minute) = machine::local_time().ok_or(SILENT)?;
+            let (day, minute) = machine::local_time().ok_or(Unknown::NotReported)?;
             let fits = |hours: &String| Hours::parse(hours).is_ok_and(|hours| hours.contain(day, minute));
             Ok((
                 required.is.is_empty() || required.is.iter().any(fits),
@@ -80,8 +92,9 @@ fn read(required: &Requirement, run_scope: &RunScope) -> Result<(bool, String), 
         Signal::Command => {
             let command = run_scope
                 .credential_source(&SecretSource::Command(required.command.clone()))
-                .map_err(|problem| problem.what)?;
-            told(Some(command.succeeds(&[]).map_err(|error| error.to_string())?), "it succeeded", "it did not succeed")
+                .map_err(|problem| Unknown::Command(problem.what))?;
+            let succeeds = command.succeeds(&[]).map_err(|error| Unknown::Command(error.to_string()))?;
+            told(Some(succeeds), "it succeeded", "it did not succeed")
         }
         Signal::Url => {
             let endpoint =

@@ -27,7 +27,7 @@ fn descriptors() -> usize {
 }
 
 /// How many clients may be between connecting and saying who they are.
-fn most_handshakes() -> usize {
+fn max_handshakes() -> usize {
     (descriptors() / 16).clamp(32, 16_384)
 }
 
@@ -35,14 +35,14 @@ impl Node {
     /// A client takes two descriptors, and so does a chain. Some are kept for the routes and the database.
     pub(crate) fn seats(&self) -> usize {
         let chains = with_chains(&self.entries()).count();
-        descriptors().saturating_sub(most_handshakes() + (descriptors() / 4).min(512) + 2 * chains) / 2
+        descriptors().saturating_sub(max_handshakes() + (descriptors() / 4).min(512) + 2 * chains) / 2
     }
 }
 
 impl Doors {
     /// Returns once every thread accepts.
     pub(crate) fn open(authenticator: Authenticator, sockets: &[(Protocol, Socket)]) -> io::Result<Self> {
-        let (node, listener) = (authenticator.node, ProxyListener::new(Arc::new(authenticator), most_handshakes()));
+        let (node, listener) = (authenticator.node, ProxyListener::new(Arc::new(authenticator), max_handshakes()));
         let measured = listener.clone();
         measured.set_seats(node.seats());
         every("seats", TICK, move || measured.set_seats(node.seats()))?;

@@ -32,7 +32,7 @@ impl Enforcer {
             let _ = self.log.record_policy(&next, "policy-changed");
             self.generation.send_replace(Arc::new(next));
         }
-        self.log.set_problem(Some(format!("the door is closed until this is mended: {why}")));
+        self.log.set_problem(Some(format!("the door is closed until this is fixed: {why}")));
     }
 
     /// The refusal that everything gets while the door is closed or the policy is broken.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use config::RunScope;
-use policy::{Digest, Lent, Policy, UserError};
+use policy::{Digest, NamedCredential, Policy, UserError};
 use secrecy::SecretString;
 use secrets::{Scanner, Vault};
 
@@ -76,7 +76,7 @@ impl Generation {
         self.vault.scanners().incoming.finds(text)
     }
 
-    pub(crate) fn is_set(&self) -> impl Fn(&Lent) -> bool {
+    pub(crate) fn is_set(&self) -> impl Fn(&NamedCredential) -> bool {
         |lent| self.vault.holds(lent)
     }
 }

@@ -43,7 +43,7 @@ impl Refusal {
             Reason::Halted => {
                 "`doorward resume` lifts a halt, with the flag that set it; nothing lifts the kill switch".into()
             }
-            Reason::PolicyInvalid => "mend the policy; `doorward status` says what is wrong".into(),
+            Reason::PolicyInvalid => "fix the policy; `doorward status` says what is wrong".into(),
             Reason::SecretFound => {
                 "take the secret out of the request, or let secrets pass with `secrets.on_found = \"report\"`".into()
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use export::{DeliveryStatus, Observer};
 use policy::{Document, Mode, OnFound, UserError, WriteHost};
-use record::{Event, Recorded, RunState, SharedWriter, Totals};
+use record::{Event, Recorded, RunState, SharedWriter};
 use sandbox::lock;
 use serde_json::json;
 
@@ -54,7 +54,6 @@ struct Reported {
 
 #[derive(Clone, Default)]
 pub struct Summary {
-    totals: Totals,
     /// The latest last.
     pub refusals: Vec<CountedRefusal>,
     /// How often each detector found a secret on its way to each host, and let it go on.
@@ -107,20 +106,8 @@ impl RunLog {
         if let (Audience::Lines(watcher), Ok(_)) = (&self.audience, &appended) {
             watcher(event);
         }
-        let summary = &mut lock(&self.reported).summary;
-        match (event, &appended) {
-            (_, Err(error)) => summary.record_failure = Some(error.to_string()),
-            (Event::Connect { decided, .. }, _) if decided.reason.is_none() || !decided.enforced => {
-                summary.totals.connections += 1
-            }
-            (Event::Request { decided, .. }, _) if decided.reason.is_none() || !decided.enforced => {
-                summary.totals.requests += 1
-            }
-            (Event::Close { sent, received, .. }, _) => {
-                summary.totals.sent += sent;
-                summary.totals.received += received;
-            }
-            _ => {}
+        if let Err(error) = &appended {
+            lock(&self.reported).summary.record_failure = Some(error.to_string());
         }
         appended
     }
@@ -232,8 +219,7 @@ impl RunLog {
             parent.count_refusal(refusal, enforced);
         }
         let mut reported = lock(&self.reported);
-        let Summary { totals, refusals, .. } = &mut reported.summary;
-        totals.refusals += u64::from(enforced);
+        let refusals = &mut reported.summary.refusals;
         let earlier = refusals.iter().rposition(|counted| counted.refusal == *refusal && counted.enforced == enforced);
         let count = 1 + earlier.map_or(0, |place| refusals.remove(place).count);
         if refusals.len() == MAX_KEPT {
@@ -272,10 +258,6 @@ impl RunLog {
 }
 
 impl Observer for RunLog {
-    fn totals(&self) -> Totals {
-        lock(&self.reported).summary.totals
-    }
-
     fn notify(&self, text: &str) {
         Self::notify(self, text);
     }

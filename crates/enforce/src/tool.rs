@@ -12,14 +12,14 @@ use crate::refusal::Refusal;
 use crate::run_log::action_of;
 
 impl Enforcer {
-    /// Whether there is room for one call for each of `rates`. If not, the error names the rate.
-    pub fn within_rates(&self, rates: &[&Rate], and_count: bool) -> Result<(), String> {
+    /// Whether there is room for one call for each of `rates`. If not, the error is the rate that is used up.
+    pub fn within_rates(&self, rates: &[&Rate], and_count: bool) -> Result<(), Rate> {
         let (mut calls, now) = (lock(&self.shared.tool_calls), Instant::now());
         for &rate in rates {
             let made = calls.entry(rate.clone()).or_default();
             while made.pop_front_if(|at| now.duration_since(*at) >= rate.per.0).is_some() {}
             if made.len() + rates.iter().filter(|other| **other == rate).count() > rate.max as usize {
-                return Err(rate.to_string());
+                return Err(rate.clone());
             }
         }
         for &rate in rates.iter().filter(|_| and_count) {

@@ -58,7 +58,7 @@ impl Usage {
             self.has_recorded_limit.store(false, Relaxed);
         }
         let mut connections = lock(&self.connections);
-        (connections.max, connections.max_per_host) = (limits.most_connections(), limits.most_connections_per_host());
+        (connections.max, connections.max_per_host) = (limits.max_connections(), limits.max_connections_per_host());
     }
 
     fn with_ancestors(&self) -> impl Iterator<Item = &Self> {

@@ -3,13 +3,12 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use record::{Delivery, Event, Key, Run, Runs, SharedWriter, Totals, Writer};
+use record::{Delivery, Event, Key, Run, Runs, SharedWriter, Writer};
 use sandbox::lock;
 use serde::{Deserialize, Serialize};
 
 /// The run whose record it is.
 pub trait Observer: Send + Sync {
-    fn totals(&self) -> Totals;
     /// Records something that the person should be told.
     fn notify(&self, text: &str);
     fn show_deliveries(&self, deliveries: Vec<DeliveryStatus>);

@@ -76,7 +76,7 @@ pub fn export(mut archive: &File, endpoint: &Endpoint) -> Result<Receipt, Delive
             Ok(answer) if matches!(answer.status, 409 | 412) => {
                 return Err(DeliveryError::AlreadyThere { status: answer.status, is_retry: attempts > 1 });
             }
-            Ok(answer) if answer.is_passing_trouble() => {
+            Ok(answer) if answer.is_retryable() => {
                 pause = pause.max(retry_after(&answer).unwrap_or_default()).min(MAX_PAUSE);
                 DeliveryError::Refused(answer.refusal())
             }

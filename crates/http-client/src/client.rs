@@ -159,7 +159,7 @@ impl Answer {
     }
 
     /// Whether the same call may work later.
-    pub fn is_passing_trouble(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         matches!(self.status, 408 | 429 | 500 | 502..=504)
     }
 

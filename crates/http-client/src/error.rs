@@ -54,16 +54,3 @@ impl From<ureq::Error> for CallError {
         }
     }
 }
-
-// These two serve the posture check, whose errors are text.
-impl From<UrlError> for String {
-    fn from(error: UrlError) -> Self {
-        error.to_string()
-    }
-}
-
-impl From<CallError> for String {
-    fn from(error: CallError) -> Self {
-        error.to_string()
-    }
-}

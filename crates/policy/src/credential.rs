@@ -60,14 +60,14 @@ pub enum Form {
 
 /// A credential in an effective policy, with its full name.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Lent {
+pub struct NamedCredential {
     /// `NAME`, or `BUNDLE/NAME`.
     pub name: String,
     pub bundle: Option<Arc<str>>,
     pub credential: Credential,
 }
 
-impl Lent {
+impl NamedCredential {
     /// The narrowest of its rules that matches every reading of the request.
     pub(crate) fn rule_for(&self, host: &Host, port: u16, request: &Request<'_>) -> Option<&Rule> {
         let readings = request.readings.as_ref()?;
@@ -91,13 +91,13 @@ impl Lent {
 }
 
 /// The pairs of credentials that would both claim one request.
-pub(crate) fn conflicts(lent: &[Lent]) -> Vec<UserError> {
+pub(crate) fn conflicts(lent: &[NamedCredential]) -> Vec<UserError> {
     let pairs = lent.iter().enumerate().flat_map(|(n, first)| lent[n + 1..].iter().map(move |second| (first, second)));
     // Two bundles that offer the same alternatives do not compete.
-    let has_twin = |one: &Lent, bundle: &Arc<str>| {
+    let has_twin = |one: &NamedCredential, bundle: &Arc<str>| {
         lent.iter().any(|other| other.bundle.as_ref() == Some(bundle) && other.has_same_secret_and_header(one))
     };
-    let conflict = |(first, second): (&Lent, &Lent)| {
+    let conflict = |(first, second): (&NamedCredential, &NamedCredential)| {
         let both_bundled = match (&first.bundle, &second.bundle) {
             (None, None) => false,
             (Some(one), Some(other)) if one != other && !(has_twin(first, other) && has_twin(second, one)) => true,

@@ -207,12 +207,12 @@ impl Document {
 }
 
 impl Limits {
-    pub fn most_connections(&self) -> u32 {
+    pub fn max_connections(&self) -> u32 {
         self.connections.unwrap_or(4096)
     }
 
-    pub fn most_connections_per_host(&self) -> u32 {
-        self.connections_per_host.unwrap_or(u32::MAX).min(self.most_connections())
+    pub fn max_connections_per_host(&self) -> u32 {
+        self.connections_per_host.unwrap_or(u32::MAX).min(self.max_connections())
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use config::{CredentialSource, RunScope};
-use policy::{Lent, Policy, SecretSource, UserError};
+use policy::{NamedCredential, Policy, SecretSource, UserError};
 use sandbox::lock;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -131,7 +131,7 @@ impl Vault {
             let regex = regex::bytes::RegexBuilder::new(pattern).unicode(false).build();
             Ok((
                 format!("pattern {name}").into(),
-                regex.map_err(|error| UserError::new(error.to_string(), "mend `secrets.patterns`"))?,
+                regex.map_err(|error| UserError::new(error.to_string(), "fix `secrets.patterns`"))?,
             ))
         };
         let patterns: Vec<_> =
@@ -159,7 +159,7 @@ impl Vault {
         }
     }
 
-    pub fn holds(&self, lent: &Lent) -> bool {
+    pub fn holds(&self, lent: &NamedCredential) -> bool {
         self.held.contains_key(&lent.name)
     }
 

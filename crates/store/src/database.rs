@@ -147,7 +147,7 @@ impl Server {
     }
 
     /// For a daemon: a server that has fallen silent must count as gone soon.
-    pub fn make_impatient(&mut self, timeout: Duration) {
+    pub fn set_timeouts(&mut self, timeout: Duration) {
         self.config.connect_timeout(timeout).tcp_user_timeout(timeout);
         self.config.keepalives_idle(timeout).keepalives_interval(Duration::from_secs(1)).keepalives_retries(3);
     }

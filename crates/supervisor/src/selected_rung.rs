@@ -47,7 +47,7 @@ impl SelectedRung {
         if rung == Rung::None {
             if !policy.may_be_unenforced() {
                 bail!(
-                    "no rung works here, and the policy or a ceiling forbids an unenforced run (`[guard]`)\n    hint: `doorward doctor` names the mends"
+                    "no rung works here, and the policy or a ceiling forbids an unenforced run (`[guard]`)\n    hint: `doorward doctor` says how to fix that"
                 );
             }
             say(

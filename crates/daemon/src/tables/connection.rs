@@ -58,7 +58,7 @@ impl Store {
     pub(crate) fn open(places: &Places, server: Option<(Server, rustls::ClientConfig)>) -> Result<Self, UserError> {
         let backend = match server {
             Some((mut server, tls)) => {
-                server.make_impatient(LEASE);
+                server.set_timeouts(LEASE);
                 Backend::Shared(Box::new((server, tls)))
             }
             None => Backend::Embedded { file: places.state.join("daemon.sqlite"), _lock: lock_state_folder(places)? },

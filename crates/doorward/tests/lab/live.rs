@@ -29,7 +29,7 @@ fn a_live_grant_is_one_generation_for_one_run_and_expires() {
     lab(|_, user| {
         let (mut other, mut live) = (user.shell(""), user.shell("--name job"));
         assert_eq!(live.probe(URL), UNLISTED);
-        // The command that the refusal names is the one that mends it.
+        // The command that the refusal names is the one that fixes it.
         user.outside(status(user)["refusals"][0]["hint"].as_str().unwrap());
         assert_eq!([live.probe(URL), other.probe(URL)], ["200", UNLISTED]);
         let inside: Value = serde_json::from_str(&live.ask("cat $DOORWARD_STATUS")).unwrap();
@@ -264,7 +264,7 @@ fn an_expired_grant_gives_back_what_stood_before_and_a_change_in_vain_is_said() 
         eventually(|| live.probe(URL) == "403 denied");
         user.policy("[");
         eventually(|| live.probe(URL) == "403 policy-invalid");
-        user.doorward("allow neighbour.test --run last").fails(2, &["closed until this is mended"]);
+        user.doorward("allow neighbour.test --run last").fails(2, &["closed until this is fixed"]);
     });
 }
 

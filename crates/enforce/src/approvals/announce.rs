@@ -55,7 +55,7 @@ impl Announcer {
         let url = guard.approval_webhook.as_ref().map(ToString::to_string).or_else(|| text_variable(URL_VARIABLE));
         let webhook = url.map(|url| {
             let endpoint = Endpoint::parse_protected(&url)
-                .map_err(|why| UserError::new(format!("{URL_VARIABLE} {why}"), "mend it, or unset it"))?;
+                .map_err(|why| UserError::new(format!("{URL_VARIABLE} {why}"), "fix it, or unset it"))?;
             let secret = text_variable(SECRET_VARIABLE).ok_or_else(|| {
                 UserError::new(
                     "the approval webhook has no secret to be signed with",

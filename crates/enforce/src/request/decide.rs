@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use http::header;
 use http::request::Parts;
-use policy::{Decision, Lent, OnFound, Origin, Question, Reason, Request, Trigger, Verdict};
+use policy::{Decision, NamedCredential, OnFound, Origin, Question, Reason, Request, Trigger, Verdict};
 use record::Event;
 use sandbox::lock;
 
@@ -199,7 +199,7 @@ impl Enforcer {
         subject: Subject<'_>,
         (method, path, overrides): (&http::Method, &str, &[String]),
         envelope: Envelope,
-    ) -> Result<(Decision<'g>, Option<&'g Lent>, bool), Refusal> {
+    ) -> Result<(Decision<'g>, Option<&'g NamedCredential>, bool), Refusal> {
         let (policy, floor) = (&generation.policy, self.floor(subject)?);
         let judge = |method: &str| {
             let mut request = Request::new(method, path, envelope.secure);

@@ -29,7 +29,7 @@ impl Guard {
             if judgement.questions.iter().all(|question| answered.contains(question)) {
                 let rates = if self.only_records() { Vec::new() } else { self.rates(&generation.policy, &call) };
                 let counted = self.enforcer.within_rates(&rates, true);
-                counted.map_err(|rate| deny(self.refused(&call, Reason::LimitReached, rate)))?;
+                counted.map_err(|rate| deny(self.refused(&call, Reason::LimitReached, rate.to_string())))?;
                 let details = LineDetails { rule: judgement.rule.as_deref(), ..details };
                 let line = CallLine { server: &self.name, generation: &generation, call: &call, details };
                 let pass = Pass::record(&self.enforcer.log, &line, judgement.redacted)

@@ -122,6 +122,8 @@ impl Guard {
             Verdict::Ask => judgement.questions.push(why.into()),
             Verdict::Deny => return Err(refuse(Reason::UntrustedOrigin, why.into())),
         }
-        self.enforcer.within_rates(&self.rates(policy, call), false).map_err(|rate| refuse(Reason::LimitReached, rate))
+        self.enforcer
+            .within_rates(&self.rates(policy, call), false)
+            .map_err(|rate| refuse(Reason::LimitReached, rate.to_string()))
     }
 }

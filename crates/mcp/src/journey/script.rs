@@ -106,7 +106,7 @@ impl Journey {
             UserError::new(format!("the journey {} does not load: {}", file.display(), why.trim_end()), hint)
         };
         let bytes = config::read_bounded(file).map_err(|error| invalid(error.to_string()))?;
-        let text = policy::decode(&bytes).map_err(|error| invalid(error.what))?;
+        let text = policy::decode_values(&bytes).map_err(|error| invalid(error.what))?;
         let mut journey: Self = match text.trim_start().starts_with('{') {
             true => serde_json::from_str(&text).map_err(|error| invalid(error.to_string()))?,
             false => toml::from_str(&text).map_err(|error| invalid(error.to_string()))?,

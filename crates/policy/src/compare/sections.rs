@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Difference;
 use super::values::Values;
-use crate::{Context, Document, Grants, Inspect, Lent, OnFound, Origin, Policy, Rule, SecretActions};
+use crate::{Context, Document, Grants, Inspect, NamedCredential, OnFound, Origin, Policy, Rule, SecretActions};
 
 pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference: &mut Difference) {
     let mut values = Values { sides: [old, new], difference };
@@ -16,10 +16,10 @@ pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference:
     values.higher_is_stricter("guard.after_untrusted", Policy::after_untrusted);
     values.lower_is_stricter("guard.allow_degraded", Policy::may_be_degraded);
     values.lower_is_stricter("guard.allow_unenforced", Policy::may_be_unenforced);
-    values.lower_is_stricter("limits.connections", |policy| policy.document().limits.most_connections());
+    values.lower_is_stricter("limits.connections", |policy| policy.document().limits.max_connections());
     if [old, new].iter().any(|policy| policy.document().limits.connections_per_host.is_some()) {
         values.lower_is_stricter("limits.connections_per_host", |policy| {
-            policy.document().limits.most_connections_per_host()
+            policy.document().limits.max_connections_per_host()
         });
     }
     values.lower_is_stricter("files.nested_sandboxes", Policy::nested_sandboxes);
@@ -131,7 +131,7 @@ fn has_effect_of(grants: &Grants, key: &str, path: &str, context: &Context) -> b
     own == Some(usize::MAX) || (own.is_some() && own > depth_of(rivals, false))
 }
 
-fn covers_credential(wide: &Lent, narrow: &Lent, to: &Rule) -> bool {
+fn covers_credential(wide: &NamedCredential, narrow: &NamedCredential, to: &Rule) -> bool {
     wide.has_same_secret_and_header(narrow)
         // A bundle's goes only where that bundle allows.
         && (wide.bundle.is_none() || wide.bundle == narrow.bundle)

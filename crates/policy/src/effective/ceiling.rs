@@ -146,9 +146,9 @@ impl Ceiling {
             limit.guard.after_untrusted.filter(|verdict| Some(*verdict) > joined.guard.after_untrusted);
         last.guard.allow_degraded = limit.guard.allow_degraded.filter(|allowed| !allowed);
         last.guard.allow_unenforced = limit.guard.allow_unenforced.filter(|allowed| !allowed);
-        last.limits.connections = limit.limits.connections.filter(|max| *max < joined.limits.most_connections());
+        last.limits.connections = limit.limits.connections.filter(|max| *max < joined.limits.max_connections());
         last.limits.connections_per_host =
-            limit.limits.connections_per_host.filter(|max| *max < joined.limits.most_connections_per_host());
+            limit.limits.connections_per_host.filter(|max| *max < joined.limits.max_connections_per_host());
         let on = |flag: Option<bool>| flag.filter(|on| *on);
         let Record { sync, seal, export, .. } = limit.record;
         last.record = Record { sync: on(sync), seal: on(seal), export: on(export), ..limit.record.clone() };

@@ -7,7 +7,9 @@ use super::policy::bundle_grants;
 use super::{Ceiling, Context, MACHINE_LABELS, Policy};
 use crate::judge::{Entry, Index};
 use crate::section::Join;
-use crate::{Bundle, Document, Grants, Layer, Lent, Mode, Origin, PUSHED, Source, UserError, credential, pushed};
+use crate::{
+    Bundle, Document, Grants, Layer, Mode, NamedCredential, Origin, PUSHED, Source, UserError, credential, pushed,
+};
 
 impl Policy {
     /// `catalogue` gives the bundles that no layer defines.
@@ -183,17 +185,17 @@ fn entries<'a>(grants: impl Iterator<Item = (Source, &'a Grants)>, bundles: &BTr
     entries.collect()
 }
 
-fn lent(document: &Document) -> Vec<Lent> {
-    let own = (document.grants.credentials.iter()).map(|(name, credential)| Lent {
+fn lent(document: &Document) -> Vec<NamedCredential> {
+    let own = (document.grants.credentials.iter()).map(|(name, credential)| NamedCredential {
         name: name.clone(),
         bundle: None,
         credential: credential.clone(),
     });
-    let mut all: Vec<Lent> = own.collect();
+    let mut all: Vec<NamedCredential> = own.collect();
     for (bundle, Bundle { grants, .. }) in &document.bundles {
         let mut alternatives: Vec<_> = grants.credentials.iter().collect();
         alternatives.sort_by_key(|(_, credential)| credential.rank);
-        all.extend(alternatives.into_iter().map(|(name, credential)| Lent {
+        all.extend(alternatives.into_iter().map(|(name, credential)| NamedCredential {
             name: format!("{bundle}/{name}"),
             bundle: Some(bundle.as_str().into()),
             credential: credential.clone(),

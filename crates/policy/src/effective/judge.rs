@@ -4,7 +4,7 @@
 use super::Policy;
 use crate::judge::{Candidates, Decision, Entry, Index};
 use crate::rule::GRAPHQL_QUERY;
-use crate::{Case, Floor, Host, Inspect, Lent, List, Mode, Question, Reason, Verdict};
+use crate::{Case, Floor, Host, Inspect, List, Mode, NamedCredential, Question, Reason, Verdict};
 
 impl Policy {
     pub fn judge(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
@@ -92,7 +92,12 @@ impl Policy {
 
     /// The credential that an allowed request carries. `is_set` says whether the source of a
     /// bundle's credential holds a value.
-    pub fn credential(&self, question: &Question<'_>, floor: &Floor, is_set: impl Fn(&Lent) -> bool) -> Option<&Lent> {
+    pub fn credential(
+        &self,
+        question: &Question<'_>,
+        floor: &Floor,
+        is_set: impl Fn(&NamedCredential) -> bool,
+    ) -> Option<&NamedCredential> {
         let request = question.request?;
         let mut claims = self
             .credentials()
@@ -100,11 +105,11 @@ impl Policy {
             .filter_map(|lent| Some((lent, lent.rule_for(question.host, question.port, request)?)))
             .peekable();
         // The user's own come first, and replace any bundle's.
-        if let (lent @ Lent { bundle: None, .. }, _) = claims.peek()? {
+        if let (lent @ NamedCredential { bundle: None, .. }, _) = claims.peek()? {
             return Some(lent);
         }
         let candidates = Candidates::new(&self.index, question, floor);
-        let bundle_allows = |lent: &Lent| {
+        let bundle_allows = |lent: &NamedCredential| {
             request.readings.iter().flatten().all(|path| {
                 let matching = candidates.matching(&candidates.of_host, Some((request, path)));
                 matching.iter().any(|entry| entry.list < List::Ask && entry.source.bundle == lent.bundle)
@@ -118,8 +123,8 @@ impl Policy {
     }
 
     /// Whether a credential may go to this host, so that its requests must be seen.
-    pub fn lends_to(&self, host: &Host, port: u16, is_set: impl Fn(&Lent) -> bool) -> bool {
-        let reaches = |lent: &Lent| lent.credential.to.iter().any(|rule| rule.reaches(host, port));
+    pub fn lends_to(&self, host: &Host, port: u16, is_set: impl Fn(&NamedCredential) -> bool) -> bool {
+        let reaches = |lent: &NamedCredential| lent.credential.to.iter().any(|rule| rule.reaches(host, port));
         self.credentials().iter().any(|lent| reaches(lent) && (lent.bundle.is_none() || is_set(lent)))
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::judge::{Entry, Index};
 use crate::section::Join;
-use crate::{Bundle, Digest, Document, Grants, Layer, Lent, List, Mode, Rule, Source, Verdict};
+use crate::{Bundle, Digest, Document, Grants, Layer, List, Mode, NamedCredential, Rule, Source, Verdict};
 
 /// An effective policy: one generation of a run.
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub struct Policy {
     /// The layer that first asked for each bundle in use.
     pub(super) used_by: BTreeMap<String, Arc<str>>,
     pub(super) layers: Vec<Layer>,
-    pub(super) credentials: Vec<Lent>,
+    pub(super) credentials: Vec<NamedCredential>,
     pub(crate) index: Index,
     /// The rules of the bundles that were revoked.
     pub(crate) revoked: Index,
@@ -118,7 +118,7 @@ impl Policy {
     }
 
     /// The user's own, then each bundle's alternatives in their order.
-    pub fn credentials(&self) -> &[Lent] {
+    pub fn credentials(&self) -> &[NamedCredential] {
         &self.credentials
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use crate::{Entry, Lent, List, Mode, Verdict};
+use crate::{Entry, List, Mode, NamedCredential, Verdict};
 
 /// A host that can take a write, and the credential that the write would carry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub struct WriteHost {
 
 impl Policy {
     /// Where data can be written. `is_set` says whether a bundle's credential has a value.
-    pub fn write_hosts(&self, is_set: impl Fn(&Lent) -> bool) -> BTreeSet<WriteHost> {
+    pub fn write_hosts(&self, is_set: impl Fn(&NamedCredential) -> bool) -> BTreeSet<WriteHost> {
         let usable = || self.credentials.iter().filter(|lent| lent.bundle.is_none() || is_set(lent));
         let mut hosts = BTreeSet::new();
         let denied = |entry: &Entry| {

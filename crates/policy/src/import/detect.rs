@@ -52,7 +52,7 @@ fn read_yaml(text: &str) -> Result<Value, UserError> {
         }
         let why = error.to_string();
         let why = why.lines().next().unwrap_or_default().trim_start_matches("error: ");
-        UserError::new(format!("the YAML is broken: {why}"), "mend it; YAML is indented with spaces, not tabs")
+        UserError::new(format!("the YAML is broken: {why}"), "fix it; YAML is indented with spaces, not tabs")
     })
 }
 

@@ -12,7 +12,7 @@ pub(super) fn read(text: &str) -> Result<serde_json::Value, UserError> {
     let line_at = |place: usize| 1 + text.bytes().take(place).filter(|&byte| byte == b'\n').count();
     let json = crate::load::parse_json(text).map_err(|(span, UserError { what, .. })| {
         let what = format!("the JSON is broken in line {}: {what}", line_at(span.start));
-        UserError::new(what, "mend it, or save the file again")
+        UserError::new(what, "fix it, or save the file again")
     })?;
     if let Some(key) = repeated_key(&json) {
         let what = format!("`{}` is given twice, the second time in line {}", key.as_str(), line_at(key.start()));

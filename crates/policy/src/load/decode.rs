@@ -18,6 +18,13 @@ pub fn decode(bytes: &[u8]) -> Result<String, UserError> {
     Ok(text)
 }
 
+/// The same for a file whose values are used as they stand: only a line that is a comment may hold U+FFFD.
+pub fn decode_values(bytes: &[u8]) -> Result<String, UserError> {
+    let text = decode(bytes)?;
+    let lost = text.lines().position(|line| line.contains('\u{fffd}') && !line.trim_start().starts_with('#'));
+    lost.map_or(Ok(text), |index| Err(undecodable(&format!("line {}", index + 1))))
+}
+
 pub(crate) fn undecodable(place: &str) -> UserError {
     UserError::new(format!("{place} is neither UTF-8 nor UTF-16 text"), "save the file as UTF-8")
 }

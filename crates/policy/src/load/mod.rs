@@ -9,7 +9,7 @@ mod texts;
 mod tools;
 mod tree;
 
-pub use decode::decode;
+pub use decode::{decode, decode_values};
 pub(crate) use decode::{file_error, undecodable};
 pub use problems::Problems;
 pub(crate) use texts::header_name;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use config::files::{entries_of, is_present, sift_by_listing};
+use config::files::{entries_of, is_present, partition_by_listing};
 use config::variable;
 
 use super::git;
@@ -125,10 +125,10 @@ impl Walls {
         let places = &self.run_scope.places;
         let mut paths = Vec::new();
         if let Some(home) = &places.home {
-            paths.extend(sift_by_listing(home, IN_HOME).0);
+            paths.extend(partition_by_listing(home, IN_HOME).0);
             for (moved_by, usual, names) in IN_AGENT_FOLDERS {
                 let folder = variable(moved_by).map_or_else(|| home.join(usual), |folder| places.working.join(folder));
-                paths.extend(folder.exists().then(|| sift_by_listing(&folder, names).0).into_iter().flatten());
+                paths.extend(folder.exists().then(|| partition_by_listing(&folder, names).0).into_iter().flatten());
             }
         }
         // What git tracks is found at any depth. The search below is for the rest.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use config::files::{entries_of, is_present, read_text, sift_by_listing};
+use config::files::{entries_of, is_present, partition_by_listing, read_text};
 use config::paths::resolve;
 use config::{looks_secret, variable};
 use policy::UserError;
@@ -143,7 +143,7 @@ impl Walls {
     pub(super) fn hide_well_known(&mut self, shown: &[PathBuf], hidden_by_policy: &[PathBuf]) -> Result<(), UserError> {
         let places = self.run_scope.places.clone();
         let (mut paths, mut absent) =
-            places.home.as_ref().map(|home| sift_by_listing(home, IN_HOME)).unwrap_or_default();
+            places.home.as_ref().map(|home| partition_by_listing(home, IN_HOME)).unwrap_or_default();
         for (xdg, usual) in [("XDG_CONFIG_HOME", ".config/"), ("XDG_DATA_HOME", ".local/share/")] {
             paths.extend(variable(xdg).iter().flat_map(|folder| {
                 IN_HOME.iter().filter_map(move |name| Some(Path::new(folder).join(name.strip_prefix(usual)?)))
@@ -193,7 +193,7 @@ impl Walls {
         let settings = places
             .home
             .iter()
-            .flat_map(|home| sift_by_listing(home, MAY_HOLD_PASSWORDS).0)
+            .flat_map(|home| partition_by_listing(home, MAY_HOLD_PASSWORDS).0)
             .filter(|file| file.is_file());
         for file in
             settings.map(|file| resolve(&file).target).filter(|file| !shown.iter().any(|shown| file.starts_with(shown)))

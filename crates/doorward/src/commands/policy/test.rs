@@ -41,7 +41,7 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
     let hint =
         "the file holds `policy = \"doorward.toml\"` and, under `[expect]`, lists such as `allow = [\"example.com\"]`";
     let bytes = config::read_bounded(file).map_err(unreadable(file))?;
-    let written: Expectations = toml::from_str(&policy::decode(&bytes)?)
+    let written: Expectations = toml::from_str(&policy::decode_values(&bytes)?)
         .map_err(|error| UserError::new(format!("{}: {}", file.display(), error.to_string().trim_end()), hint))?;
     let named = written.policy.map(|policy| file.parent().unwrap_or(file).join(policy));
     let places = Places::find()?;

@@ -110,7 +110,9 @@ fn a_long_record_is_read_a_part_at_a_time_and_unknown_kinds_show() {
         let mut record = std::io::BufWriter::new(std::fs::File::options().append(true).open(record).unwrap());
         let start = format!(r#""time":"2030-01-01T00:00:00Z","prev":"{}""#, "0".repeat(4000));
         for seq in 10..5010 {
-            let rest = format!(r#""kind":"connect","host":"h{seq}.test","port":443,"verdict":"deny","count":2"#);
+            let rest = format!(
+                r#""kind":"connect","host":"h{seq}.test","port":443,"verdict":"deny","count":2,"enforced":true,"policy":"","generation":1"#
+            );
             writeln!(record, r#"{{"seq":{seq},{start},{rest}}}"#).unwrap();
         }
         writeln!(record, "no JSON\n{{\"seq\":5010,{start},\"kind\":\"omen\",\"host\":[1],\"bird\":\"raven\"}}")

@@ -51,7 +51,7 @@ pub(super) fn the_manual_says(mut manifest: Manifest) {
         |page: &str| Vec::from_iter(page.lines().filter(|line| !line.starts_with("Measured with ")).map(str::to_owned));
     let (written, measured) = (lines(&manual), lines(&manifest.markdown()));
     let difference = written.iter().zip(&measured).find(|(written, measured)| written != measured);
-    assert!(written == measured, "docs/protection.md is stale; `scripts/drift --renew` mends it\n{difference:#?}");
+    assert!(written == measured, "docs/protection.md is stale; `scripts/drift --renew` fixes it\n{difference:#?}");
 }
 
 fn absolutes_in(text: &str) -> Vec<&'static str> {
