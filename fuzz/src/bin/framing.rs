@@ -5,7 +5,7 @@
 use std::sync::{Arc, LazyLock};
 
 use proxy::fuzzing::{masked_frames, plain_heads};
-use enforce::Scanner;
+use secrets::Scanner;
 
 static SCANNER: LazyLock<Arc<Scanner>> =
     LazyLock::new(|| Arc::new(Scanner::knowing([("known".into(), "a-dummy-secret-of-the-fuzzer".into())])));
