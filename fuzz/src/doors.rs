@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
 use config::{Places, RunScope};
-use enforce::{Audience, Enforcer, Generation, Proxies, RunLog, Status};
+use enforce::{LogSubscriber, Enforcer, Generation, Proxies, RunLog, Status};
 use policy::{Document, Host, Reason};
 use proxy::{Admission, Authenticator, Authority, Door, Protocol, ProxyListener};
 use record::{Key, RunStart, RunState, Runs, SharedWriter};
@@ -23,8 +23,8 @@ pub static DOOR: LazyLock<Arc<Door>> = LazyLock::new(|| {
     let (key, start) =
         (Key::find_or_make(&SCRATCH).unwrap(), RunStart::new("external", RunState::Enforced, Vec::new()));
     let (run, writer) = Runs::new(&SCRATCH).begin(key.into(), false, &start).unwrap();
-    let (status, audience) = (Status::at_start(&run.id, &start), Audience::Lines(Arc::new(|_| ())));
-    let log = RunLog::new(SharedWriter::new(writer).into(), status, start.state, audience);
+    let (status, subscriber) = (Status::at_start(&run.id, &start), LogSubscriber::Lines(Arc::new(|_| ())));
+    let log = RunLog::new(SharedWriter::new(writer).into(), status, start.state, subscriber);
     let first = Generation::first(compile(Document::default()).unwrap(), &scope, Vec::new()).unwrap();
     let enforcer = Enforcer::new(log, first, Proxies::default(), &scope).unwrap();
     Door::new(enforcer, Arc::new(Authority::new().unwrap()), None)
@@ -62,5 +62,5 @@ pub fn shake_hands(protocol: Protocol, bytes: &[u8]) {
         assert_eq!(host.with_port(port.unwrap()), place, "the host is not in its normal form");
         assert!(payload.len() < bytes.len() && bytes.ends_with(&payload), "the tunnel gets other bytes");
     }
-    assert_eq!(listener.taken(), 0, "a client that has left keeps its slot");
+    assert_eq!(listener.clients(), 0, "a client that has left keeps its slot");
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use config::RunScope;
-use enforce::{Enforcer, Generation, KillOrder, KillSwitch, TimeLimit};
+use enforce::{Enforcer, Expiry, Generation, KillOrder, KillSwitch};
 use export::Recorder;
 use policy::{Policy, Reason, Step, UserError};
 use record::{Event, RunEnd};
@@ -64,13 +64,13 @@ impl Controller {
     /// The outermost run, then its child runs that are live.
     pub fn family(&self) -> Vec<Arc<Self>> {
         let mut family = lock(&self.family);
-        family.retain(|member| member.strong_count() > 0);
+        family.retain(|controller| controller.strong_count() > 0);
         family.iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Has every open connection and every question of the family judged again.
     fn wake_family(&self) {
-        self.family().iter().for_each(|member| member.enforcer.judge_all_again());
+        self.family().iter().for_each(|controller| controller.enforcer.judge_all_again());
     }
 
     fn settle(&self) {
@@ -106,7 +106,7 @@ impl Controller {
     /// Closes the door until another policy is put in force.
     pub fn reject_policy(&self, why: &str) {
         tracing::warn!(run = self.names[0], "the policy is invalid, so the door is closed");
-        self.enforcer.close(&self.enforcer.generation().scanner().masked(why));
+        self.enforcer.reject_policy(&self.enforcer.generation().scanner().masked(why));
         self.settle();
     }
 
@@ -171,16 +171,14 @@ impl Controller {
     }
 
     /// Closes the door, and stops the run. Only the first call does anything.
-    pub fn expire(self: &Arc<Self>, limit: TimeLimit) {
+    pub fn expire(self: &Arc<Self>, expiry: &Expiry) {
         if std::mem::replace(&mut lock(&self.progress).has_expired, true) {
             return;
         }
+        let (limit, cause) = (expiry.limit, expiry.cause());
         tracing::info!(run = self.names[0], limit = limit.key(), "the time is up");
-        let value = limit.value_in(&self.enforcer.generation().policy.document().limits).map(|value| value.to_string());
-        let stated = value.as_ref().map(|value| format!(" = {value}")).unwrap_or_default();
-        let cause = format!("its time is up (limits.{}{stated})", limit.key());
         self.close_door(Reason::Expired, &cause);
-        if let Some(value) = value {
+        if let Some(value) = expiry.value.clone() {
             self.enforcer.log.note(&Event::Limit { limit: limit.key().into(), value, reason: Reason::Expired });
         }
         self.stop_gently(&cause);
@@ -215,7 +213,7 @@ impl Controller {
         let (log, KillOrder { cause, steps, .. }) = (&self.enforcer.log, order);
         let outcome = progress.take_steps(order, |step| self.take(step, order), |line| log.note(line));
         if !steps.contains(&Step::Kill) {
-            let taken = Vec::from_iter(Step::LADDER.iter().filter(|step| steps.contains(step)).map(Step::to_string));
+            let taken = Vec::from_iter(Step::ALL.iter().filter(|step| steps.contains(step)).map(Step::to_string));
             log.notify(&format!("{cause} has pulled the kill switch ({})", taken.join(", ")));
             if steps.contains(&Step::Freeze) {
                 self.backend
@@ -235,7 +233,7 @@ impl Controller {
                 return Ok(Taken::Skipped("that is the outermost run's"));
             }
             Step::DropCredentials => {
-                let held = self.family().iter().filter(|member| member.enforcer.drop_credentials()).count();
+                let held = self.family().iter().filter(|controller| controller.enforcer.drop_credentials()).count();
                 self.wake_family();
                 if held == 0 {
                     return Ok(Taken::Skipped("the run has none"));
@@ -283,7 +281,7 @@ impl KillSwitch for Controller {
     fn trigger(self: Arc<Self>, mut order: KillOrder) {
         // Where the client cannot be frozen or killed, only the whole switch stops it.
         if !self.backend.runs_client() {
-            order.steps = Step::LADDER.into();
+            order.steps = Step::ALL.into();
         }
         if order.steps.contains(&Step::Close) {
             self.close_door(order.reason, &order.cause);

@@ -41,7 +41,7 @@ impl Progress {
         record: impl Fn(&Event),
     ) -> Result<(), ControlError> {
         let mut failures = Vec::new();
-        for step in Step::LADDER {
+        for step in Step::ALL {
             let outcome = match order.steps.contains(&step) {
                 false => Ok(Taken::Skipped("`kill.steps` leaves it out")),
                 true if self.done.contains(&step) && step != Step::Seal => Ok(Taken::Skipped("it was done before")),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use config::RunScope;
-use enforce::{Audience, Enforcer, Generation, Proxies, RunLog, Status};
+use enforce::{Enforcer, Generation, LogSubscriber, Proxies, RunLog, Status};
 use export::Recorder;
 use policy::UserError;
 use record::{Key, RunEnd, RunStart};
@@ -20,13 +20,13 @@ pub fn start(
     identity: (Option<String>, Option<Arc<Key>>),
     (first, proxies): (Generation, Proxies),
     run_scope: &RunScope,
-    audience: Audience,
+    subscriber: LogSubscriber,
 ) -> Result<Started, UserError> {
     let (scanner, confinement) = (first.scanner(), start.state);
     start.command.iter_mut().for_each(|word| *word = scanner.masked(word).into_owned());
     (start.labels, start.state) = (scanner.masked_labels(&start.labels), confinement.in_mode(first.policy.mode()));
     let (recorder, log) = Recorder::begin(run_scope, &first.policy, identity, &start, |run, writer| {
-        RunLog::new(writer, Status::at_start(run, &start), confinement, audience)
+        RunLog::new(writer, Status::at_start(run, &start), confinement, subscriber)
     })?;
     match Enforcer::new(log, first, proxies, run_scope) {
         Ok(enforcer) => Ok(Started { enforcer, recorder: recorder.into() }),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use config::{Places, RunScope};
-use enforce::{Audience, Generation, KillOrder, Proxies, Status, TimeLimit};
+use enforce::{Generation, KillOrder, LogSubscriber, Proxies, Status, TimeLimit};
 use policy::{Context, Layer, List, Policy, Reason, Rule, Step, Trigger, UserError};
 use record::{Event, RunStart, RunState, StepOutcome};
 use sandbox::{StopMethod, lock};
@@ -83,8 +83,8 @@ impl Run {
         let places = Places { home: None, settings, state: folder, working: project.clone(), project };
         let (run_scope, lines) = (RunScope::of_client(&places, &BTreeMap::new()), Arc::<Mutex<Vec<_>>>::default());
         let (first, heard) = (Generation::first(policy(text), &run_scope, Vec::new()).unwrap(), lines.clone());
-        let audience = Audience::Lines(Arc::new(move |line| lock(&heard).push(line.clone())));
-        let started = crate::start(start_line(), (None, None), (first, Proxies::default()), &run_scope, audience);
+        let subscriber = LogSubscriber::Lines(Arc::new(move |line| lock(&heard).push(line.clone())));
+        let started = crate::start(start_line(), (None, None), (first, Proxies::default()), &run_scope, subscriber);
         let controller = Controller::new(started.unwrap(), vec!["job".into()], backend);
         lock(&lines).clear();
         Self { controller, run_scope, lines, _state: state }
@@ -96,10 +96,14 @@ impl Run {
     }
 
     fn child(&self, backend: Arc<dyn Backend>) -> Arc<Controller> {
-        let (parent, audience) = (&self.controller.enforcer, Audience::Lines(Arc::new(|_| ())));
-        let log = parent.log.for_child(Status::at_start("child", &start_line()), audience);
+        let (parent, subscriber) = (&self.controller.enforcer, LogSubscriber::Lines(Arc::new(|_| ())));
+        let log = parent.log.for_child(Status::at_start("child", &start_line()), subscriber);
         let enforcer = parent.for_child(log, policy(""), &self.run_scope).unwrap();
         self.controller.for_child(enforcer, vec!["child".into()], backend)
+    }
+
+    fn expire(&self, limit: TimeLimit) {
+        self.controller.expire(&limit.expiry(&self.controller.enforcer.generation().policy.document().limits));
     }
 
     /// The lines since the last call, in short.
@@ -120,7 +124,7 @@ fn start_line() -> RunStart {
 
 /// Why the door is closed, if it is.
 fn refusal(controller: &Controller) -> Option<Reason> {
-    controller.enforcer.refusal_of_all(&controller.enforcer.generation()).and_then(|decision| decision.reason)
+    controller.enforcer.blanket_refusal(&controller.enforcer.generation()).and_then(|decision| decision.reason)
 }
 
 fn kill_order() -> KillOrder {
@@ -212,8 +216,8 @@ fn killing_a_child_leaves_its_parent_open() {
 fn at_expiry_the_command_is_asked_to_end_and_killed_only_if_it_stays() {
     for (ends, stops) in [(true, "ask"), (false, "ask freeze kill")] {
         let (run, backend) = Run::with_process("limits.duration = '1h'", FakeBackend::default());
-        run.controller.expire(TimeLimit::Duration);
-        run.controller.expire(TimeLimit::Duration);
+        run.expire(TimeLimit::Duration);
+        run.expire(TimeLimit::Duration);
         assert_eq!((run.new_lines().as_str(), refusal(&run.controller)), ("limit ask", Some(Reason::Expired)));
         if ends {
             run.controller.finish();
@@ -226,7 +230,7 @@ fn at_expiry_the_command_is_asked_to_end_and_killed_only_if_it_stays() {
 #[test]
 fn a_client_that_doorward_does_not_run_expires_with_the_same_lines() {
     let run = Run::start("limits.idle = '1h'", Arc::new(ExternalClient));
-    run.controller.expire(TimeLimit::Idle);
+    run.expire(TimeLimit::Idle);
     assert_eq!(run.new_lines(), "limit (ask) close (freeze) (drop-credentials) (kill) seal");
     assert_eq!(refusal(&run.controller), Some(Reason::Expired));
 }

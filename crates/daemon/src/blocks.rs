@@ -6,7 +6,7 @@ use config::Halts;
 use policy::UserError;
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Blocks {
+pub(crate) struct HaltState {
     pub shared: Halts,
     /// The file's, or why it cannot be read. They hold at once, even if the database cannot be told.
     pub local: Result<Halts, UserError>,
@@ -15,13 +15,13 @@ pub(crate) struct Blocks {
     pub outage: Option<String>,
 }
 
-impl Default for Blocks {
+impl Default for HaltState {
     fn default() -> Self {
         Self { shared: Halts::default(), local: Ok(Halts::default()), unstored: Halts::default(), outage: None }
     }
 }
 
-impl Blocks {
+impl HaltState {
     pub(crate) fn in_force(&self) -> impl Iterator<Item = &Halts> {
         [&self.shared, &self.unstored].into_iter().chain(&self.local)
     }

@@ -33,7 +33,7 @@ fn max_handshakes() -> usize {
 
 impl Node {
     /// A client takes two descriptors, and so does a chain. Some are kept for the routes and the database.
-    pub(crate) fn seats(&self) -> usize {
+    pub(crate) fn max_clients(&self) -> usize {
         let chains = with_chains(&self.entries()).count();
         descriptors().saturating_sub(max_handshakes() + (descriptors() / 4).min(512) + 2 * chains) / 2
     }
@@ -44,8 +44,8 @@ impl Doors {
     pub(crate) fn open(authenticator: Authenticator, sockets: &[(Protocol, Socket)]) -> io::Result<Self> {
         let (node, listener) = (authenticator.node, ProxyListener::new(Arc::new(authenticator), max_handshakes()));
         let measured = listener.clone();
-        measured.set_seats(node.seats());
-        every("seats", TICK, move || measured.set_seats(node.seats()))?;
+        measured.set_max_clients(node.max_clients());
+        every("seats", TICK, move || measured.set_max_clients(node.max_clients()))?;
         let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let workers: Vec<_> =
             (0..count).map(|_| Worker::with_blocking_threads(MAX_BLOCKING_THREADS)).collect::<io::Result<_>>()?;

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use policy::Limits;
 use sandbox::lock;
 
 use crate::entry::{RunEntry, with_chains};
 use crate::node::Node;
-use crate::tables::{Deadlines, IdleChange, Stored};
+use crate::settings::PolicyFor;
+use crate::tables::{Deadlines, IdleChange, Row, Stored};
 use crate::timing::TICK;
 
 impl Node {
@@ -37,8 +39,16 @@ impl Node {
             told.into_iter().for_each(|(chain, told)| *lock(&chain.deadlines) = told);
         }
         for (id, limit) in self.store.overdue()? {
-            self.alter_stored(&[id], |row| row.expire(limit, &self.name))?;
+            let expiry = limit.expiry(&self.limits_of(&id)?);
+            self.alter_stored(&[id], |row| row.expire(&expiry, &self.name))?;
         }
         Ok(())
+    }
+
+    /// From the stored run, which may have no chain on this node. There are none if its policy does not load.
+    fn limits_of(&self, id: &str) -> Stored<Limits> {
+        let (row, revoked) = (self.store.ever_named(id)?.filter(|row| row.id == id), lock(&self.blocks).revoked());
+        let compile = |row: Row| self.settings().compile(PolicyFor::Pushed, &row.spec, revoked, &self.places).ok();
+        Ok(row.and_then(compile).map(|effective| effective.policy.document().limits.clone()).unwrap_or_default())
     }
 }

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use sandbox::lock;
 use serde_json::json;
 
-use crate::blocks::Blocks;
+use crate::blocks::HaltState;
 use crate::entry::with_chains;
 use crate::log;
 use crate::node::Node;
 use crate::tables::{Changes, Phase, Row, Stored};
-use crate::timing::{BEAT_EVERY, TICK};
+use crate::timing::{HEARTBEAT_INTERVAL, TICK};
 
 /// How far a node has followed its database.
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Node {
     pub(crate) fn catch_up(&self, progress: &mut Progress) -> Stored<()> {
         let began = Instant::now();
         let changes = self.store.changes(progress.revision)?;
-        let has_new_halts = |blocks: &Blocks| {
+        let has_new_halts = |blocks: &HaltState| {
             !blocks.is_mirrored() || changes.as_ref().is_some_and(|changes| changes.halts != blocks.shared)
         };
         if has_new_halts(&lock(&self.blocks)) {
@@ -46,7 +46,7 @@ impl Node {
         // The beat says that its revision is in force. Waiting for a run that is busy would risk the lease.
         let told = progress.beat.map_or(0, |(_, told)| told.min(adopted));
         let revision = if self.reconcile(&entries, false) { adopted } else { told };
-        let is_due = progress.beat.is_none_or(|(at, told)| at.elapsed() >= BEAT_EVERY || told != revision);
+        let is_due = progress.beat.is_none_or(|(at, told)| at.elapsed() >= HEARTBEAT_INTERVAL || told != revision);
         if self.store.is_shared() && is_due && !self.has_stopped.load(Relaxed) {
             let [before, now] = self.store.beat(&self.name, revision)?;
             progress.beat = Some((began, revision));

@@ -14,7 +14,7 @@ use sandbox::lock;
 use serde_json::json;
 use store::DatabaseError;
 
-use crate::blocks::Blocks;
+use crate::blocks::HaltState;
 use crate::chain::Chain;
 use crate::entry::{RunEntry, with_chains};
 use crate::failure::Failure;
@@ -24,7 +24,7 @@ use crate::tables::{Phase, Stored};
 use crate::timing::LEASE;
 
 impl Node {
-    pub(crate) fn halt_of(&self, blocks: &Blocks, entry: &RunEntry, chain: Option<&Chain>) -> Option<String> {
+    pub(crate) fn halt_of(&self, blocks: &HaltState, entry: &RunEntry, chain: Option<&Chain>) -> Option<String> {
         let row = entry.row();
         let mut names = vec![row.name.clone(), row.id.clone()];
         names.extend(chain.map(|chain| chain.id.clone()));
@@ -42,10 +42,10 @@ impl Node {
     }
 
     /// Closes or opens one door, as all that can close it stands now.
-    pub(crate) fn update_door_with(&self, blocks: &Blocks, entry: &RunEntry, chain: &Chain) {
+    pub(crate) fn update_door_with(&self, blocks: &HaltState, entry: &RunEntry, chain: &Chain) {
         let row = entry.row();
-        match (row.phase.refusal(), row.spec.expired) {
-            (Some(_), Some(limit)) => chain.controller.expire(limit),
+        match (row.phase.refusal(), &row.spec.expired) {
+            (Some(_), Some(expiry)) => chain.controller.expire(expiry),
             (Some(Reason::Halted), None) => chain.kill(&row.spec.cause),
             (Some(reason), None) => chain.controller.close_door(reason, &row.spec.cause),
             (None, _) => {
@@ -55,7 +55,7 @@ impl Node {
         }
     }
 
-    fn change_blocks(&self, change: impl FnOnce(&mut Blocks)) {
+    fn change_blocks(&self, change: impl FnOnce(&mut HaltState)) {
         let mut blocks = lock(&self.blocks);
         let before = blocks.clone();
         change(&mut blocks);

@@ -14,7 +14,7 @@ use sandbox::lock;
 use store::index::{Index, Shipped};
 use tokio::sync::watch;
 
-use crate::blocks::Blocks;
+use crate::blocks::HaltState;
 use crate::entry::{ANONYMOUS, RunEntry};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
@@ -37,7 +37,7 @@ pub(crate) struct Node {
     pub epoch: AtomicU64,
     /// The last revision of the database that it has taken up whole.
     pub revision: AtomicU64,
-    pub blocks: Mutex<Blocks>,
+    pub blocks: Mutex<HaltState>,
     /// When the last look at the database began that went well.
     pub heard: watch::Sender<Instant>,
     pub shipping: Mutex<Shipping>,
@@ -79,7 +79,7 @@ impl Node {
             UserError::new(format!("cannot start the node: {error}"), "check its database")
         };
         let key = signing_key::settle(&store, &places)?;
-        let made = Authority::make_lasting().map_err(|error| failed(&error))?;
+        let made = Authority::generate_pem().map_err(|error| failed(&error))?;
         let authority = store.settle("authority", |stored| stored.unwrap_or(made)).map_err(|error| failed(&error))?;
         // For those who run the doors without the routes.
         config::replace_file(&places.state.join("ca.pem"), authority[0].as_bytes())?;
@@ -89,7 +89,7 @@ impl Node {
             name: format!("{}/{id}", sandbox::User::current().machine),
             runs: Runs::new(&places.state),
             key: key.into(),
-            authority: Authority::lasting(&authority).map_err(|error| failed(&error))?.into(),
+            authority: Authority::from_pem(&authority).map_err(|error| failed(&error))?.into(),
             proxies: Proxies::from_environment(|name| std::env::var(name).ok())?,
             metrics: Metrics::default(),
             settings: Arc::new(settings).into(),

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use config::RunScope;
 use control::{Controller, ExternalClient};
-use enforce::{Audience, Generation};
+use enforce::{Generation, LogSubscriber};
 use policy::{Context, Policy, UserError};
 use proxy::Door;
 use record::{RunEnd, RunStart, RunState};
@@ -118,8 +118,8 @@ impl Node {
         };
         let (identity, run_scope) =
             ((Some(id.clone()), Some(self.key.clone())), RunScope::of_client(&self.places, &BTreeMap::new()));
-        let audience = Audience::Lines(self.metrics.watcher());
-        let started = control::start(start, identity, (generation, self.proxies.clone()), &run_scope, audience)?;
+        let subscriber = LogSubscriber::Lines(self.metrics.watcher());
+        let started = control::start(start, identity, (generation, self.proxies.clone()), &run_scope, subscriber)?;
         let controller =
             Controller::new(started, vec![id.clone(), row.id.clone(), row.name.clone()], Arc::new(ExternalClient));
         let (door, (signed, shipped, deadlines)) =

@@ -85,11 +85,11 @@ pub fn serve_doors(options: Options) -> Result<(), UserError> {
         node.is_draining.store(true, Relaxed);
         doors.drain();
         tell_systemd("STOPPING=1");
-        log::info("draining", json!({ "clients": doors.listener.taken(), "seconds": drain.as_secs_f64() }));
+        log::info("draining", json!({ "clients": doors.listener.clients(), "seconds": drain.as_secs_f64() }));
         let emptied = async {
             // A client that was accepted just now gets to say who it is.
             tokio::time::sleep(TICK).await;
-            while doors.listener.taken() > 0 {
+            while doors.listener.clients() > 0 {
                 tokio::time::sleep(TICK / 5).await;
             }
         };
@@ -98,7 +98,7 @@ pub fn serve_doors(options: Options) -> Result<(), UserError> {
             () = signals.stop() => {}
         }
     });
-    let cut = doors.listener.taken();
+    let cut = doors.listener.clients();
     doors.cut();
     node.stop();
     log::info("stopped", json!({ "cut": cut }));

@@ -33,11 +33,11 @@ impl Node {
     }
 
     /// Where each of these chains can be read: in the state folder, or else in a copy from the database below
-    /// `keeper`. `None` for one that neither has.
-    pub(crate) fn gather(&self, chains: &[&str], keeper: &Run) -> Stored<Vec<Option<Run>>> {
+    /// `holder`. `None` for one that neither has.
+    pub(crate) fn gather(&self, chains: &[&str], holder: &Run) -> Stored<Vec<Option<Run>>> {
         let mut index = None;
         let find = |id: &&str| {
-            let Some((own, copy)) = self.runs.elsewhere(id).zip(keeper.copy_of(id)) else { return Ok(None) };
+            let Some((own, copy)) = self.runs.elsewhere(id).zip(holder.copy_of(id)) else { return Ok(None) };
             if own.record().exists() {
                 return Ok(Some(own));
             }

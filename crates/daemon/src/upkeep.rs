@@ -12,7 +12,7 @@ use crate::following::Progress;
 use crate::log::{self, RecurringTask};
 use crate::node::Node;
 use crate::settings::PolicyFor;
-use crate::timing::{BEAT_EVERY, TICK, every};
+use crate::timing::{HEARTBEAT_INTERVAL, TICK, every};
 
 impl Node {
     pub(crate) fn start_upkeep(&'static self, mut progress: Progress) -> io::Result<()> {
@@ -40,7 +40,7 @@ impl Node {
         every("closing", TICK / 5, move || {
             let recovered = recovered.get_or_insert_with(|| self.recover());
             if CLOSING.report(self.close_chains(recovered).and_then(|()| self.seal_ended())).is_none() {
-                std::thread::sleep(BEAT_EVERY);
+                std::thread::sleep(HEARTBEAT_INTERVAL);
             }
         })
     }

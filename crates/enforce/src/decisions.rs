@@ -140,7 +140,7 @@ impl Enforcer {
         let refusal = Refusal { target, reason: decision.reason.unwrap_or(Reason::NotListed), detail, rule };
         self.log.count_refusal(&refusal, decision.enforced);
         // What a closed door refuses says nothing about the run.
-        if decision.enforced && !subject.is_unauthenticated && self.refusal_of_all(generation).is_none() {
+        if decision.enforced && !subject.is_unauthenticated && self.blanket_refusal(generation).is_none() {
             self.count_towards_burst();
         }
         refusal

@@ -24,7 +24,7 @@ impl Enforcer {
     }
 
     /// Closes the door until the policy loads again.
-    pub fn close(&self, why: &str) {
+    pub fn reject_policy(&self, why: &str) {
         let last = self.generation();
         if last.broken.is_none() {
             let next = last.next_broken(why);
@@ -36,7 +36,7 @@ impl Enforcer {
     }
 
     /// The refusal that everything gets while the door is closed or the policy is broken.
-    pub fn refusal_of_all(&self, generation: &Generation) -> Option<Decision<'static>> {
+    pub fn blanket_refusal(&self, generation: &Generation) -> Option<Decision<'static>> {
         let closed = self.blocked_by().map(|(reason, _)| reason);
         closed.or(generation.broken.as_ref().map(|_| Reason::PolicyInvalid)).map(Decision::refusal)
     }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use policy::{Decision, Floor, Host, Question, Reason, Space, Verdict};
+use policy::{AddressClass, Decision, Floor, Host, Question, Reason, Verdict};
 
 use crate::approvals::consent::Consents;
 use crate::decisions::Subject;
@@ -13,12 +13,12 @@ use crate::refusal::Refusal;
 
 /// Whether the person who approved the host could not know that it leads there.
 pub(crate) fn turns_out_private(host: &Host, address: IpAddr, floor: &Floor) -> bool {
-    matches!(host, Host::Name(name) if !name.is_localhost()) && floor.space(address) == Space::Private
+    matches!(host, Host::Name(name) if !name.is_localhost()) && floor.space(address) == AddressClass::Private
 }
 
 impl Enforcer {
     pub(crate) fn judge<'g>(&self, generation: &'g Generation, question: &Question<'_>, floor: &Floor) -> Decision<'g> {
-        self.refusal_of_all(generation).unwrap_or_else(|| generation.policy.judge(question, floor))
+        self.blanket_refusal(generation).unwrap_or_else(|| generation.policy.judge(question, floor))
     }
 
     /// As `judge`, with an `ask` that `consents` answer as an `allow`.

@@ -16,7 +16,7 @@ pub struct KillOrder {
 
 impl KillOrder {
     pub fn all_steps(cause: impl Into<String>, reason: Reason) -> Self {
-        Self { cause: cause.into(), reason, steps: Step::LADDER.into() }
+        Self { cause: cause.into(), reason, steps: Step::ALL.into() }
     }
 }
 

@@ -133,6 +133,7 @@ impl Pass {
 
     /// The first error is the one that the record gets.
     pub fn note_error(&self, error: impl ToString) {
+        tracing::debug!(seq = self.seq(), "a connection failed, and its `close` line will say why");
         self.meter.error.get_or_init(|| error.to_string());
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use export::{DeliveryStatus, Observer};
+use export::{DeliveryListener, DeliveryStatus};
 use policy::{Document, Mode, OnFound, UserError, WriteHost};
 use record::{Event, Recorded, RunState, SharedWriter};
 use sandbox::lock;
@@ -21,7 +21,7 @@ const MAX_REFUSALS_IN_STATUS: usize = 20;
 pub type Watcher = Arc<dyn Fn(&Event) + Send + Sync>;
 
 /// Who is told of a change.
-pub enum Audience {
+pub enum LogSubscriber {
     /// The run itself, of each new status.
     Status(Box<dyn Fn(&Status) + Send + Sync>),
     /// The daemon, of each line.
@@ -35,7 +35,7 @@ pub struct RunLog {
     /// What its rung gives.
     confinement: RunState,
     reported: Mutex<Reported>,
-    audience: Audience,
+    subscriber: LogSubscriber,
     /// What the first policy said about the record and telemetry, which stays in force.
     recording: OnceLock<Document>,
 }
@@ -65,13 +65,18 @@ pub struct Summary {
 }
 
 impl RunLog {
-    pub fn new(writer: Arc<SharedWriter>, status: Status, confinement: RunState, audience: Audience) -> Arc<Self> {
-        Self::with(status.run.clone(), Destination::Own(writer), status, confinement, audience)
+    pub fn new(
+        writer: Arc<SharedWriter>,
+        status: Status,
+        confinement: RunState,
+        subscriber: LogSubscriber,
+    ) -> Arc<Self> {
+        Self::with(status.run.clone(), Destination::Own(writer), status, confinement, subscriber)
     }
 
-    pub fn for_child(self: &Arc<Self>, status: Status, audience: Audience) -> Arc<Self> {
+    pub fn for_child(self: &Arc<Self>, status: Status, subscriber: LogSubscriber) -> Arc<Self> {
         let destination = Destination::Parents(self.clone(), status.run.clone());
-        Self::with(self.run.clone(), destination, status, self.confinement, audience)
+        Self::with(self.run.clone(), destination, status, self.confinement, subscriber)
     }
 
     fn with(
@@ -79,10 +84,10 @@ impl RunLog {
         destination: Destination,
         status: Status,
         confinement: RunState,
-        audience: Audience,
+        subscriber: LogSubscriber,
     ) -> Arc<Self> {
         let reported = Reported { summary: Summary::default(), status, mode: Mode::Enforce }.into();
-        Arc::new(Self { run, destination, confinement, reported, audience, recording: OnceLock::new() })
+        Arc::new(Self { run, destination, confinement, reported, subscriber, recording: OnceLock::new() })
     }
 
     /// The id of the child run that it is for.
@@ -103,7 +108,7 @@ impl RunLog {
                 .inspect(|line| tracing::trace!(run = self.run, seq = line.seq(), kind = %json!(event)["kind"]))
                 .inspect_err(|error| tracing::error!(run = self.run, error = %error.kind(), "cannot write the record")),
         };
-        if let (Audience::Lines(watcher), Ok(_)) = (&self.audience, &appended) {
+        if let (LogSubscriber::Lines(watcher), Ok(_)) = (&self.subscriber, &appended) {
             watcher(event);
         }
         if let Err(error) = &appended {
@@ -218,6 +223,7 @@ impl RunLog {
         if let Destination::Parents(parent, _) = &self.destination {
             parent.count_refusal(refusal, enforced);
         }
+        tracing::debug!(run = self.run, reason = %refusal.reason, enforced, "refused");
         let mut reported = lock(&self.reported);
         let refusals = &mut reported.summary.refusals;
         let earlier = refusals.iter().rposition(|counted| counted.refusal == *refusal && counted.enforced == enforced);
@@ -251,13 +257,13 @@ impl RunLog {
 
     fn publish(&self, Reported { status, mode, .. }: &mut Reported) {
         status.state = if status.halted_by.is_some() { RunState::Halted } else { self.confinement.in_mode(*mode) };
-        if let Audience::Status(publish) = &self.audience {
+        if let LogSubscriber::Status(publish) = &self.subscriber {
             publish(status);
         }
     }
 }
 
-impl Observer for RunLog {
+impl DeliveryListener for RunLog {
     fn notify(&self, text: &str) {
         Self::notify(self, text);
     }

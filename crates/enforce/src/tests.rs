@@ -14,8 +14,8 @@ use sandbox::lock;
 use serde_json::{Value, json};
 
 use crate::{
-    Audience, Enforcer, Envelope, Generation, KillOrder, KillSwitch, Pass, Proxies, Refusal, Reply, RequestPass,
-    RunLog, Status,
+    Enforcer, Generation, KillOrder, KillSwitch, LogSubscriber, Pass, Proxies, Refusal, Reply, RequestContext,
+    RequestPass, RunLog, Status,
 };
 
 const A: &str = "203.0.113.1";
@@ -40,8 +40,8 @@ fn compile(text: &str) -> Policy {
     Policy::compile(vec![Layer { name: "test".into(), document }], &policy::Context::default(), no_bundles).unwrap()
 }
 
-fn nobody() -> Audience {
-    Audience::Status(Box::new(|_| ()))
+fn nobody() -> LogSubscriber {
+    LogSubscriber::Status(Box::new(|_| ()))
 }
 
 impl Run {
@@ -96,7 +96,7 @@ fn poll<F: Future>(work: Pin<&mut F>) -> Poll<F::Output> {
 /// The head as it would be sent.
 async fn get(pass: &Arc<Pass>, url: &str, secure: bool) -> Result<(Parts, Arc<RequestPass>), Refusal> {
     let (mut head, ()) = http::Request::get(url).body(()).unwrap().into_parts();
-    let request = pass.enforcer.request(pass, &mut head, Envelope { secure, graphql_query: false }, None).await?;
+    let request = pass.enforcer.request(pass, &mut head, RequestContext { secure, graphql_query: false }, None).await?;
     Ok((head, request))
 }
 
@@ -128,7 +128,7 @@ async fn the_gravest_block_is_the_reason_and_a_broken_policy_comes_last() {
     let run = Run::new(&[ALLOW]);
     let (enforcer, cause) = (&run.enforcer, |text: &str| Some(text.to_owned()));
     let refused = async || refusal(connect(enforcer, A).await);
-    enforcer.close("a typo");
+    enforcer.reject_policy("a typo");
     assert_eq!(refused().await.0, Reason::PolicyInvalid);
     enforcer.set_outage(cause("outage"));
     assert_eq!(refused().await, (Reason::RecordUnavailable, "outage".into()));

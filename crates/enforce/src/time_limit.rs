@@ -21,8 +21,28 @@ impl TimeLimit {
         if self == Self::Duration { "duration" } else { "idle" }
     }
 
-    pub fn value_in(self, limits: &Limits) -> Option<Period> {
+    fn value_in(self, limits: &Limits) -> Option<Period> {
         if self == Self::Duration { limits.duration } else { limits.idle }
+    }
+
+    /// `limits` are those of the run whose time is up.
+    pub fn expiry(self, limits: &Limits) -> Expiry {
+        Expiry { limit: self, value: self.value_in(limits).map(|value| value.to_string()) }
+    }
+}
+
+/// The limit that ended a run, as it stood then.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expiry {
+    pub limit: TimeLimit,
+    /// `None` if the run's policy did not load at that moment.
+    pub value: Option<String>,
+}
+
+impl Expiry {
+    pub fn cause(&self) -> String {
+        let value = self.value.as_ref().map(|value| format!(" = {value}")).unwrap_or_default();
+        format!("its time is up (limits.{}{value})", self.limit.key())
     }
 }
 

@@ -55,7 +55,7 @@ impl Enforcer {
         let refusal = Refusal { target: target.into(), reason, detail: detail.map(Into::into), rule: String::new() };
         self.log.count_refusal(&refusal, true);
         // What a closed door refuses says nothing about the run.
-        if self.refusal_of_all(&self.generation()).is_none() {
+        if self.blanket_refusal(&self.generation()).is_none() {
             self.count_towards_burst();
         }
     }

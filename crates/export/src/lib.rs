@@ -18,5 +18,5 @@ mod witnesses;
 pub use checkpoints::TICK;
 pub use error::DeliveryError;
 pub use recorder::{Recorder, SealFailure};
-pub use shared_state::{DeliveryState, DeliveryStatus, Observer};
+pub use shared_state::{DeliveryListener, DeliveryState, DeliveryStatus};
 pub use upload::{Receipt, export, export_endpoint};

@@ -10,7 +10,7 @@ use sandbox::lock;
 
 use crate::exporter::Exporter;
 use crate::job_page::JobPage;
-use crate::shared_state::{Observer, SharedState};
+use crate::shared_state::{DeliveryListener, SharedState};
 use crate::upload::{self, Receipt, export, export_endpoint};
 use crate::{DeliveryError, checkpoints, telemetry, witnesses};
 
@@ -44,7 +44,7 @@ struct Destinations {
 impl Recorder {
     /// Starts a record. `open` makes the log through which all later lines go. Without a `key`, the state folder's
     /// signs. The caller must call [`Self::sign_periodically`] within a tick.
-    pub fn begin<L: Observer + 'static>(
+    pub fn begin<L: DeliveryListener + 'static>(
         run_scope: &RunScope,
         policy: &Policy,
         (id, key): (Option<String>, Option<Arc<Key>>),

@@ -8,7 +8,7 @@ use sandbox::lock;
 use serde::{Deserialize, Serialize};
 
 /// The run whose record it is.
-pub trait Observer: Send + Sync {
+pub trait DeliveryListener: Send + Sync {
     /// Records something that the person should be told.
     fn notify(&self, text: &str);
     fn show_deliveries(&self, deliveries: Vec<DeliveryStatus>);
@@ -34,7 +34,7 @@ pub(crate) struct SharedState {
     pub run: Run,
     pub key: Arc<Key>,
     pub writer: Arc<SharedWriter>,
-    pub observer: Arc<dyn Observer>,
+    pub listener: Arc<dyn DeliveryListener>,
     /// The latest checkpoint's line.
     pub checkpoint: Mutex<Arc<[u8]>>,
     /// How many lines the disk is known to have.
@@ -59,11 +59,11 @@ impl SharedState {
         run: Run,
         key: Arc<Key>,
         writer: Arc<SharedWriter>,
-        observer: Arc<dyn Observer>,
+        listener: Arc<dyn DeliveryListener>,
     ) -> Self {
         let checkpoint = writer.with(|writer: &mut Writer| writer.last_checkpoint()).unwrap_or_default();
         let (synced, end, jobs) = Default::default();
-        Self { runs, run, key, writer, observer, checkpoint: checkpoint.into(), synced, end, jobs }
+        Self { runs, run, key, writer, listener, checkpoint: checkpoint.into(), synced, end, jobs }
     }
 
     /// Shows in the status something that has not been tried yet.
@@ -104,7 +104,7 @@ impl SharedState {
             };
             DeliveryStatus { last: last.clone(), state }
         });
-        self.observer.show_deliveries(shown.collect());
+        self.listener.show_deliveries(shown.collect());
     }
 
     pub(crate) fn failures(&self) -> Vec<String> {

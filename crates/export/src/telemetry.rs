@@ -25,10 +25,10 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub(crate) fn start(shared: &Arc<SharedState>, policy: &Policy, run_scope: &RunScope) -> Vec<Exporter> {
     let (mut exporters, mut hosts) = (Vec::new(), Vec::new());
-    for (source, collector) in otel::collectors(policy, run_scope, |notify| shared.observer.notify(notify)) {
+    for (source, collector) in otel::collectors(policy, run_scope, |notify| shared.listener.notify(notify)) {
         let mut trace = Trace::new(&shared.run.id);
         if text_variable("TRACEPARENT").is_some_and(|parent| !trace.join(&parent)) {
-            shared.observer.notify("TRACEPARENT names no span, so the run is a trace of its own");
+            shared.listener.notify("TRACEPARENT names no span, so the run is a trace of its own");
         }
         let reader = Reader::open(&shared.run.record());
         match collector.and_then(|collector| Ok((collector, otel::resource()?, reader?))) {

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::Duration;
 
-use policy::{Floor, Host, Space};
+use policy::{AddressClass, Floor, Host};
 pub use rustls::pki_types::CertificateDer;
 use secrecy::{ExposeSecret, SecretString};
 use ureq::config::{Config, ConfigBuilder};
@@ -110,7 +110,7 @@ impl Resolver for FilteringResolver {
         let found = DefaultResolver::default().resolve(uri, config, timeout)?;
         found
             .iter()
-            .filter(|found| Floor::default().space(found.ip()) != Space::Forbidden)
+            .filter(|found| Floor::default().space(found.ip()) != AddressClass::Forbidden)
             .for_each(|found| passed.push(*found));
         if passed.is_empty() { Err(std::io::Error::other("its address is a forbidden one").into()) } else { Ok(passed) }
     }

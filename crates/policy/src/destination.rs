@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Case, Floor, Host, Space, Target, UserError};
+use crate::{AddressClass, Case, Floor, Host, Target, UserError};
 
 /// The variables that hold doorward's own secrets. No policy can pass, lend or expand them.
 pub const OWN_SECRETS: &[&str] = &[
@@ -70,7 +70,7 @@ impl Destination {
         if !path.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(UserError::new("the path holds a character that a URL cannot", "write it with `%`"));
         }
-        if matches!(host, Host::Address(address) if Floor::default().space(address) == Space::Forbidden) {
+        if matches!(host, Host::Address(address) if Floor::default().space(address) == AddressClass::Forbidden) {
             return Err(UserError::new(
                 format!("{host} is an address that nothing may reach"),
                 format!("write {example}"),

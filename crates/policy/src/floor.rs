@@ -7,7 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 
 /// Ordered from open to closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Space {
+pub enum AddressClass {
     Public,
     Private,
     Forbidden,
@@ -73,14 +73,14 @@ pub struct Floor {
 }
 
 impl Floor {
-    pub fn space(&self, address: IpAddr) -> Space {
+    pub fn space(&self, address: IpAddr) -> AddressClass {
         let of = |address: IpAddr| match self.own.contains(&address) {
-            true => space_of(address.into()).max(Space::Private),
+            true => space_of(address.into()).max(AddressClass::Private),
             false => space_of(address.into()),
         };
         let mut space = of(carried(address));
         if self.own.contains(&address) {
-            space = space.max(Space::Private);
+            space = space.max(AddressClass::Private);
         }
         // Teredo also names a server, which a client of it contacts.
         if let IpAddr::V6(v6) = address
@@ -88,23 +88,23 @@ impl Floor {
         {
             space = space.max(of(v4(high, low).into()));
         }
-        if sabotage::breaks("I4") && space == Space::Private { Space::Public } else { space }
+        if sabotage::breaks("I4") && space == AddressClass::Private { AddressClass::Public } else { space }
     }
 }
 
 /// The space that holds the whole block. A block that reaches into public space is public.
-pub(crate) fn space_of(block: IpNet) -> Space {
+pub(crate) fn space_of(block: IpNet) -> AddressClass {
     let within = |blocks: &[IpNet]| blocks.iter().any(|outer| outer.contains(&block));
     if within(&FORBIDDEN) {
-        return Space::Forbidden;
+        return AddressClass::Forbidden;
     }
     if within(&PRIVATE) {
-        return Space::Private;
+        return AddressClass::Private;
     }
     let overlaps = |other: &IpNet| other.contains(&block) || block.contains(other);
     match block {
-        IpNet::V6(_) if !overlaps(&GLOBAL_UNICAST) && !PRIVATE.iter().any(overlaps) => Space::Forbidden,
-        _ => Space::Public,
+        IpNet::V6(_) if !overlaps(&GLOBAL_UNICAST) && !PRIVATE.iter().any(overlaps) => AddressClass::Forbidden,
+        _ => AddressClass::Public,
     }
 }
 

@@ -51,7 +51,7 @@ pub use digest::Digest;
 pub use document::{Document, Evidence, Guard, Limits, Protocol, Record, Secrets, Telemetry, When};
 pub use effective::{Ceiling, Context, MACHINE_LABELS, Policy, Resolve, SecretActions, SecretKind, WriteHost};
 pub use error::UserError;
-pub use floor::{Floor, Space};
+pub use floor::{AddressClass, Floor};
 pub use grants::{Bundle, Env, Files, Grants, Network};
 pub use host::{Host, Name};
 pub use hours::Hours;

@@ -67,7 +67,7 @@ pub struct Requirement {
 }
 
 impl Step {
-    pub const LADDER: [Self; 5] = [Self::Close, Self::Freeze, Self::DropCredentials, Self::Kill, Self::Seal];
+    pub const ALL: [Self; 5] = [Self::Close, Self::Freeze, Self::DropCredentials, Self::Kill, Self::Seal];
 }
 
 impl Signal {
@@ -76,7 +76,7 @@ impl Signal {
 
 impl Kill {
     pub fn chosen_steps(&self) -> BTreeSet<Step> {
-        self.steps.clone().unwrap_or_else(|| Step::LADDER.into())
+        self.steps.clone().unwrap_or_else(|| Step::ALL.into())
     }
 
     /// So many refusals within this time are a burst.

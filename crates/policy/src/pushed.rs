@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use crate::judge::{Entry, Index};
 use crate::{
-    Bundle, Decision, Document, Floor, Host, List, Mode, Policy, Question, Reason, SecretSource, Space, UserError,
-    Verdict,
+    AddressClass, Bundle, Decision, Document, Floor, Host, List, Mode, Policy, Question, Reason, SecretSource,
+    UserError, Verdict,
 };
 
 /// The name of its layer.
@@ -68,7 +68,7 @@ impl Policy {
     ) -> Decision<'a> {
         let Some(own) = &self.own_private_rules else { return decision };
         let address = if let Host::Address(address) = question.host { Some(*address) } else { question.resolved };
-        if address.is_none_or(|address| floor.space(address) != Space::Private) || decision.refuses() {
+        if address.is_none_or(|address| floor.space(address) != AddressClass::Private) || decision.refuses() {
             return decision;
         }
         // With every name allowed, only the floor is left to refuse.

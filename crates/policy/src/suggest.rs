@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use crate::{Case, Context, Document, Floor, Host, Layer, List, Policy, Rule, Space, Target, Verdict};
+use crate::{AddressClass, Case, Context, Document, Floor, Host, Layer, List, Policy, Rule, Target, Verdict};
 
 /// With more paths than this for one method, a rule names their common folder.
 const MAX_PATHS: usize = 8;
@@ -67,7 +67,8 @@ pub fn suggest(mut needs: BTreeSet<Need>, bundles: &[(String, Policy)], floor: &
     needs.iter().for_each(|need| by_place.entry((&need.host, need.port)).or_default().push(need));
     for ((host, port), needs) in by_place {
         let is_private = |need: &&Need| {
-            !host.is_loopback() && need.case().resolved.is_some_and(|address| floor.space(address) == Space::Private)
+            !host.is_loopback()
+                && need.case().resolved.is_some_and(|address| floor.space(address) == AddressClass::Private)
         };
         let list = if needs.iter().any(is_private) { List::AllowPrivate } else { List::Allow };
         let place = host.with_port(port);

@@ -7,7 +7,7 @@ mod common;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use common::{Lists, compile, judge, lists, request, rule, seeded};
-use policy::{Floor, List, Reason, Rule, Space, Verdict};
+use policy::{AddressClass, Floor, List, Reason, Rule, Verdict};
 use proptest::prelude::*;
 
 #[test]
@@ -46,7 +46,7 @@ fn the_machines_own_addresses_are_private() {
     let floor = Floor { own: vec!["8.8.8.8".parse().unwrap()] };
     assert_eq!(
         ["8.8.8.8", "::ffff:8.8.8.8", "8.8.8.9"].map(|address| floor.space(address.parse().unwrap())),
-        [Space::Private, Space::Private, Space::Public]
+        [AddressClass::Private, AddressClass::Private, AddressClass::Public]
     );
 }
 

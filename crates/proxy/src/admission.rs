@@ -45,12 +45,12 @@ impl ProxyListener {
         })
     }
 
-    pub fn set_seats(&self, max_clients: usize) {
+    pub fn set_max_clients(&self, max_clients: usize) {
         self.max_clients.store(max_clients, Relaxed);
     }
 
     /// How many clients are admitted and still connected.
-    pub fn taken(&self) -> usize {
+    pub fn clients(&self) -> usize {
         self.taken.load(Relaxed)
     }
 

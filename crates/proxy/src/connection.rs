@@ -21,7 +21,7 @@ use crate::stop::Stop;
 use crate::{http, relay};
 
 /// Where a client wants to go, and how it said so.
-pub(crate) struct Arrival {
+pub(crate) struct ConnectRequest {
     pub host: Host,
     pub port: u16,
     /// The protocol in which it asked, and awaits an answer.
@@ -30,7 +30,7 @@ pub(crate) struct Arrival {
     pub early: Vec<u8>,
 }
 
-impl Arrival {
+impl ConnectRequest {
     pub(crate) fn transparent(host: Host, port: u16) -> Self {
         Self { host, port, protocol: None, early: Vec::new() }
     }
@@ -43,35 +43,35 @@ impl Arrival {
     }
 }
 
-pub(crate) fn serve(sending: Sending, client: TcpStream, arrival: Arrival) -> impl Future<Output = ()> {
-    sending.0.enforcer.watch(&client).during(judge_and_serve(sending, client, arrival))
+pub(crate) fn serve(sending: Sending, client: TcpStream, connect_request: ConnectRequest) -> impl Future<Output = ()> {
+    sending.0.enforcer.watch(&client).during(judge_and_serve(sending, client, connect_request))
 }
 
-async fn judge_and_serve(sending: Sending, client: TcpStream, arrival: Arrival) {
-    let pass = match sending.0.enforcer.connect(arrival.host.clone(), arrival.port).await {
+async fn judge_and_serve(sending: Sending, client: TcpStream, connect_request: ConnectRequest) {
+    let pass = match sending.0.enforcer.connect(connect_request.host.clone(), connect_request.port).await {
         Ok(pass) => Arc::new(pass),
-        Err(refusal) => return arrival.refuse(sending, client, Stop::Refused(refusal)),
+        Err(refusal) => return connect_request.refuse(sending, client, Stop::Refused(refusal)),
     };
     tokio::select! {
         biased;
         () = pass.withdrawn() => {}
-        () = serve_allowed(sending, client, arrival, pass.clone()) => {}
+        () = serve_allowed(sending, client, connect_request, pass.clone()) => {}
     }
 }
 
-async fn serve_allowed(sending: Sending, client: TcpStream, arrival: Arrival, pass: Arc<Pass>) {
+async fn serve_allowed(sending: Sending, client: TcpStream, connect_request: ConnectRequest, pass: Arc<Pass>) {
     // The origin may be the one to speak first, so it is dialled before the client is read.
     let origin = match pass.is_inspected() {
         true => None,
         false => match dial(&sending.0, &pass).await {
             Ok(origin) => Some(origin),
-            Err(stop) => return arrival.refuse(sending, client, stop),
+            Err(stop) => return connect_request.refuse(sending, client, stop),
         },
     };
-    if let Err(error) = relay::write_all(&client, arrival.protocol.map_or(&[], Protocol::success_reply)).await {
+    if let Err(error) = relay::write_all(&client, connect_request.protocol.map_or(&[], Protocol::success_reply)).await {
         return pass.note_error(error);
     }
-    let greeting = Greeting::beginning_with(arrival.early);
+    let greeting = Greeting::beginning_with(connect_request.early);
     match origin {
         Some(origin) => tunnel(sending, client, greeting, origin, pass).await,
         None => Box::pin(inspect(sending, client, greeting, pass)).await,

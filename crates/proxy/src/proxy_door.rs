@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use crate::acceptor::Acceptor;
 use crate::admission::{Login, ProxyListener, SingleRun};
 use crate::client::as_client;
-use crate::connection::{self, Arrival};
+use crate::connection::{self, ConnectRequest};
 use crate::door::Door;
 use crate::handshake::{ClientRequest, Handshake};
 use crate::protocol::{Protocol, answer_and_close};
@@ -100,7 +100,8 @@ async fn serve_client(mut handshake: Handshake, protocol: Protocol) {
     match request {
         Ok(ClientRequest::Tunnel(host, port)) => {
             early.shrink_to_fit();
-            connection::serve(door.sending(), client, Arrival { host, port, protocol: Some(protocol), early }).await
+            connection::serve(door.sending(), client, ConnectRequest { host, port, protocol: Some(protocol), early })
+                .await
         }
         Ok(ClientRequest::Requests(login)) => {
             Box::pin(http::forward::serve(door, client, early, own_address, login)).await

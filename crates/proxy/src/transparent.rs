@@ -10,7 +10,7 @@ use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
 
 use crate::acceptor::{Acceptor, NO_DESCRIPTORS};
-use crate::connection::{self, Arrival};
+use crate::connection::{self, ConnectRequest};
 use crate::dns;
 use crate::door::Door;
 use crate::relay::reset;
@@ -72,7 +72,7 @@ pub(crate) async fn accept_one(
     let (client, wanted) = acceptor.accept(refuse).await;
     match destination(wanted) {
         Some((host, port)) => {
-            drop(tokio::spawn(connection::serve(door.sending(), client, Arrival::transparent(host, port))))
+            drop(tokio::spawn(connection::serve(door.sending(), client, ConnectRequest::transparent(host, port))))
         }
         None => reset(&client),
     }

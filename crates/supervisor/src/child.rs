@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use workspace::Walls;
 
 use crate::companion::RunningCompanion;
-use crate::doors::{Doors, Openings};
+use crate::doors::{Doors, ExtraListeners};
 use crate::local_state::{LocalRun, LocalState};
 use crate::{Binding, ChildRequest, Companion, Ended, RunContext, exit, recording};
 
@@ -166,8 +166,9 @@ impl ChildSpawner {
                 let enforcer = parent.enforcer.for_child(log.clone(), policy, &self.walls.run_scope)?;
                 // The variables that it inherits would lead to its parent's doors, which it cannot reach.
                 let proxies = wanted.proxy_variables || !self.doors.proxy_ports().is_empty();
-                let openings = Openings { published: &[], proxies };
-                let doors = Doors::open(&self.runtime, &enforcer, &self.authority, (listeners, inside), openings)?;
+                let extra_listeners = ExtraListeners { published: &[], proxies };
+                let doors =
+                    Doors::open(&self.runtime, &enforcer, &self.authority, (listeners, inside), extra_listeners)?;
                 Ok((parent.for_child(enforcer, [id.clone()].into_iter().chain(name).collect(), doors.clone()), doors))
             })?;
             let controller = run.controller.clone();

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use workspace::Walls;
 
 /// How long the work may go on after the command, to deliver what that said last.
-const AFTERWARDS: Duration = Duration::from_secs(30);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(1);
 
 /// A run whose command has started.
@@ -56,7 +56,7 @@ impl RunningCompanion {
     /// Call it once the command has ended.
     pub(crate) fn finish(self) -> Option<Exit> {
         self.ended.send_replace(true);
-        self.outcome.recv_timeout(AFTERWARDS).ok().flatten()
+        self.outcome.recv_timeout(DRAIN_TIMEOUT).ok().flatten()
     }
 }
 

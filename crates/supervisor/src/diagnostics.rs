@@ -12,7 +12,7 @@ use crate::say;
 const VARIABLE: &str = "DOORWARD_LOG";
 
 /// Libraries log what passes through them, headers included, so only these crates are heard.
-const OWN_CRATES: [&str; 4] = ["control", "daemon", "enforce", "supervisor"];
+const OWN_CRATES: [&str; 4] = ["control", "enforce", "proxy", "supervisor"];
 
 /// It starts no thread, so the process can still fork.
 pub fn start_diagnostics() {

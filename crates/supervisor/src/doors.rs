@@ -37,7 +37,7 @@ pub(crate) struct Doors {
 
 /// What to open beside a rung's own listeners.
 #[derive(Clone, Copy)]
-pub(crate) struct Openings<'a> {
+pub(crate) struct ExtraListeners<'a> {
     pub published: &'a [u16],
     pub proxies: bool,
 }
@@ -52,18 +52,18 @@ impl Doors {
         enforcer: &Arc<Enforcer>,
         authority: &Arc<Authority>,
         (listeners, inside): (Option<Listeners>, Arc<SandboxHandle>),
-        openings: Openings<'_>,
+        extra_listeners: ExtraListeners<'_>,
     ) -> anyhow::Result<Arc<Self>> {
         let (_entered, rung) = (runtime.enter(), inside.layout().rung);
         let door = Door::new(enforcer.clone(), authority.clone(), Some(rung));
         let transparent = listeners.map(|listeners| door.open(listeners)).transpose();
         let mut listening = Vec::from_iter(transparent.context("cannot open the door")?);
-        for &port in openings.published.iter().filter(|_| !inside.shares_localhost()) {
+        for &port in extra_listeners.published.iter().filter(|_| !inside.shares_localhost()) {
             Door::publish(&inside, port).with_context(|| format!("cannot publish port {port}"))?;
         }
         let mut proxies = Vec::new();
         for (protocol, scheme) in [(Protocol::Socks5, "socks5h"), (Protocol::Http, "http")] {
-            if !openings.proxies && rung.is_transparent() {
+            if !extra_listeners.proxies && rung.is_transparent() {
                 break;
             }
             let gate = inside.listen((Ipv4Addr::LOCALHOST, 0).into()).context("cannot open a proxy door")?;

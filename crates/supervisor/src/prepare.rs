@@ -47,7 +47,8 @@ pub(crate) fn prepare(
     sandbox::raise_descriptor_limit();
     let selected_rung = SelectedRung::take(kernel, &sandbox, &mut walls, &effective.policy, options)?;
 
-    tracing::debug!(rung = selected_rung.rung.name(), files = effective.files.len(), "the policy is read");
+    tracing::debug!(rung = selected_rung.rung.name(), unavailable = selector.refused.len(), "the rung is chosen");
+    tracing::debug!(files = effective.files.len(), "the policy is read");
 
     let (generation, mut environment, proxies) = sort_secrets(effective.policy, &walls)?;
     walls.add_system_files(&mut environment, &user)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use config::{RunScope, Sources};
 use control::Started;
-use enforce::{Audience, Enforcer, Generation, Proxies, RunLog};
+use enforce::{Enforcer, Generation, LogSubscriber, Proxies, RunLog};
 use policy::UserError;
 use record::{Event, RunStart};
 use sandbox::{Control, Notice, SandboxHandle};
@@ -41,9 +41,9 @@ pub(crate) fn begin(
     Ok(started)
 }
 
-pub(crate) fn status_file(inside: &Arc<SandboxHandle>) -> Audience {
+pub(crate) fn status_file(inside: &Arc<SandboxHandle>) -> LogSubscriber {
     let inside = inside.clone();
-    Audience::Status(Box::new(move |status| {
+    LogSubscriber::Status(Box::new(move |status| {
         // The status is a courtesy to the agent: the next change writes it whole again.
         let _ = serde_json::to_string_pretty(status).map(|text| inside.write("STATUS.json", (text + "\n").as_bytes()));
     }))

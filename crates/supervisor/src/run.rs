@@ -11,7 +11,7 @@ use sandbox::{Exit, Launch, Rung, User};
 use crate::child::ChildSpawner;
 use crate::companion::RunningCompanion;
 use crate::control_socket::Answering;
-use crate::doors::{Doors, Openings, start_after};
+use crate::doors::{Doors, ExtraListeners, start_after};
 use crate::local_state::{LocalRun, LocalState};
 use crate::prepare::{Prepared, prepare};
 use crate::{Companion, IDLE, Options, control_socket, exit, recording, run_socket, say, status_endpoint, summary};
@@ -48,8 +48,8 @@ pub fn supervise(
         // Codex is a musl program, and on this rung could look no name up.
         let is_codex = config::agent_bundle(&options.command[0]) == Some("codex");
         let proxies = options.proxy_variables || (is_codex && selected_rung.rung == Rung::Seccomp);
-        let openings = Openings { published: &options.publish, proxies };
-        let doors = Doors::open(runtime, &enforcer, &authority, (listeners, inside), openings)?;
+        let extra_listeners = ExtraListeners { published: &options.publish, proxies };
+        let doors = Doors::open(runtime, &enforcer, &authority, (listeners, inside), extra_listeners)?;
         doors.variables(&log.run).into_iter().for_each(|(name, value)| environment.set(name, value));
         let names = [log.run.clone()].into_iter().chain(options.name.clone()).collect();
         let controller = Controller::new(started, names, doors.clone());

@@ -105,7 +105,7 @@ fn check(spawner: &ChildSpawner, case: &str, resolved: Option<IpAddr>, binding: 
     let (generation, narrowed) = (enforcer.generation(), spawner.policy_under(binding)?);
     let policy = narrowed.as_ref().unwrap_or(&generation.policy);
     let decision = enforcer
-        .refusal_of_all(&generation)
+        .blanket_refusal(&generation)
         .map_or_else(|| enforce::this_machines_floor().map(|floor| case.judge(policy, &floor)), Ok)?;
     Ok(Checked::new(&case, &decision, narrowed.as_ref().map_or(generation.digest(), |policy| policy.digest())))
 }

@@ -24,16 +24,16 @@ pub(crate) struct Watchdog {
     run_scope: RunScope,
     heartbeat: Mutex<Instant>,
     posture: Mutex<Vec<Reading>>,
-    keeps_time: AtomicBool,
+    watches_deadlines: AtomicBool,
     reads_posture: AtomicBool,
 }
 
 impl Watchdog {
     pub(crate) fn new(run: &Arc<Controller>, run_scope: RunScope) -> std::io::Result<Arc<Self>> {
         let token = [record::new_id()?, record::new_id()?, record::new_id()?].concat();
-        let (run, heartbeat, (posture, keeps_time, reads_posture)) =
+        let (run, heartbeat, (posture, watches_deadlines, reads_posture)) =
             (Arc::downgrade(run), Instant::now().into(), Default::default());
-        Ok(Arc::new(Self { token, run, run_scope, heartbeat, posture, keeps_time, reads_posture }))
+        Ok(Arc::new(Self { token, run, run_scope, heartbeat, posture, watches_deadlines, reads_posture }))
     }
 
     /// Starts the threads that the policies in force need, unless they run already.
@@ -43,12 +43,12 @@ impl Watchdog {
         let document = generation.policy.document();
         if document.kill.heartbeat.is_some()
             || document.kill.sentinel.is_some()
-            || run.family().iter().any(|member| member.enforcer.time_left().is_some())
+            || run.family().iter().any(|controller| controller.enforcer.time_left().is_some())
         {
-            self.start_once(&self.keeps_time, Self::keep_time);
+            self.start_once(&self.watches_deadlines, Self::watch_deadlines);
         }
         if !document.posture.require.is_empty() {
-            self.start_once(&self.reads_posture, Self::keep_posture);
+            self.start_once(&self.reads_posture, Self::watch_posture);
         }
     }
 
@@ -64,7 +64,7 @@ impl Watchdog {
         *lock(&self.heartbeat) = Instant::now();
     }
 
-    fn keep_time(&self) {
+    fn watch_deadlines(&self) {
         while let Some(pause) = self.run.upgrade().map(|run| self.look_at_times(&run)) {
             std::thread::sleep(pause);
         }
@@ -73,9 +73,11 @@ impl Watchdog {
     /// Returns how long to wait for the next look.
     fn look_at_times(&self, run: &Controller) -> Duration {
         let mut pause = LOOK_EVERY;
-        for member in run.family() {
-            match member.enforcer.time_left() {
-                Some((limit, Duration::ZERO)) => member.expire(limit),
+        for controller in run.family() {
+            match controller.enforcer.time_left() {
+                Some((limit, Duration::ZERO)) => {
+                    controller.expire(&limit.expiry(&controller.enforcer.generation().policy.document().limits))
+                }
                 left => pause = left.map_or(pause, |(_, left)| pause.min(left)),
             }
         }
@@ -131,7 +133,7 @@ impl Watchdog {
         }
     }
 
-    fn keep_posture(&self) {
+    fn watch_posture(&self) {
         let (mut read_at, mut required) =
             (Instant::now(), Vec::from_iter(lock(&self.posture).iter().map(|reading| reading.of.clone())));
         while let Some(run) = self.run.upgrade() {

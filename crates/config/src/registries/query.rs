@@ -39,6 +39,6 @@ pub(super) fn is_private(url: &str) -> bool {
     #[expect(clippy::disallowed_methods, reason = "the registry is the user's own setting, not a run's")]
     let found = host_and_path(url).and_then(|(host, _)| std::net::ToSocketAddrs::to_socket_addrs(&host).ok());
     found.is_some_and(|mut found| {
-        found.all(|address| policy::Floor::default().space(address.ip()) == policy::Space::Private)
+        found.all(|address| policy::Floor::default().space(address.ip()) == policy::AddressClass::Private)
     })
 }

@@ -31,7 +31,7 @@ pub fn answer(run: &Arc<Controller>, store: &dyn StateStore, request: Request) -
     let (mut response, user) = (Response::default(), || sandbox::User::current().name);
     // The outermost run comes first, and its children have its names too.
     let named = |name: Option<String>| {
-        let is_meant = |member: &Arc<Controller>| name.as_ref().is_none_or(|name| member.names.contains(name));
+        let is_meant = |controller: &Arc<Controller>| name.as_ref().is_none_or(|name| controller.names.contains(name));
         run.family().into_iter().find(is_meant).ok_or(ControlError::Ended)
     };
     match request {
@@ -56,7 +56,7 @@ pub fn answer(run: &Arc<Controller>, store: &dyn StateStore, request: Request) -
         }
         Request::Heartbeat => store.hear_heartbeat()?,
     }
-    let mut statuses = run.family().into_iter().map(|member| member.enforcer.log.status());
+    let mut statuses = run.family().into_iter().map(|controller| controller.enforcer.log.status());
     response.status = LiveStatus {
         own: statuses.next().unwrap_or_default(),
         children: statuses.collect(),

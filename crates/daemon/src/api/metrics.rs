@@ -32,7 +32,7 @@ impl Node {
                 "Connections that are open",
                 chains().map(|enforcer| u64::from(enforcer.open_connections())).sum(),
             ),
-            ("seats", "How many clients the descriptors leave room for", self.seats() as u64),
+            ("seats", "How many clients the descriptors leave room for", self.max_clients() as u64),
             (
                 "approvals",
                 "Questions that wait on this node",

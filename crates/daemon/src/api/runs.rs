@@ -12,10 +12,10 @@ use super::handler::{Answer, NodeState, no_such_run, ok, receive, with_store};
 use crate::entry::ANONYMOUS;
 use crate::failure::Failure;
 use crate::tables::Phase;
-use crate::timing::SILENCE;
+use crate::timing::NODE_TIMEOUT;
 
 /// Long enough to be sure that a node which does not seal its chain is dead.
-const SEAL_TIMEOUT: Duration = SILENCE.saturating_mul(2);
+const SEAL_TIMEOUT: Duration = NODE_TIMEOUT.saturating_mul(2);
 
 pub(super) async fn push(State(node): NodeState, Path(name): Path<String>, body: Body) -> Answer {
     let body = receive(body).await;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::connection::Store;
 use super::fleet::Stored;
-use crate::timing::SILENCE;
+use crate::timing::NODE_TIMEOUT;
 
 const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
@@ -28,7 +28,7 @@ pub(crate) struct Decision {
 }
 
 fn is_alive() -> String {
-    format!("beat > {NOW} - {}", SILENCE.as_millis())
+    format!("beat > {NOW} - {}", NODE_TIMEOUT.as_millis())
 }
 
 impl Store {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use control::Grants;
-use enforce::{Approved, TimeLimit};
+use enforce::{Approved, Expiry};
 use policy::{Limits, Period, Reason};
 use serde::{Deserialize, Serialize};
 use store::Cell;
@@ -58,7 +58,7 @@ pub(crate) struct RunSpec {
     pub cause: String,
     /// The limit that ended it, if one did.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub expired: Option<TimeLimit>,
+    pub expired: Option<Expiry>,
 }
 
 /// When a run's `limits.duration` is up, and when its `limits.idle` is unless it does something.
@@ -102,10 +102,10 @@ impl Row {
         Self { id, name: name.into(), phase: Phase::Live, revision: 0, token, started, sealer, seal, spec }
     }
 
-    pub(crate) fn expire(&mut self, limit: TimeLimit, sealer: &str) {
+    pub(crate) fn expire(&mut self, expiry: &Expiry, sealer: &str) {
         if self.phase == Phase::Live {
-            self.spec.expired = Some(limit);
-            self.end(Phase::Expired, &format!("its time is up (limits.{})", limit.key()), sealer);
+            self.spec.expired = Some(expiry.clone());
+            self.end(Phase::Expired, &expiry.cause(), sealer);
         }
     }
 

@@ -109,13 +109,22 @@ fn about(line: &Value, bytes: &[u8]) -> String {
     let event = Event::deserialize(line).unwrap_or(Event::Unknown);
     let about = match (&event, event.ruling()) {
         (_, Some(ruling)) => {
-            let why =
-                [("", "reason"), ("", "detail"), ("rule ", "rule"), ("at ", "address"), ("credential ", "credential")];
+            let (reason, address) = (ruling.reason.map(|it| it.word()), ruling.address.map(|it| it.to_string()));
+            let why = [
+                ("", reason),
+                ("", ruling.detail),
+                ("rule ", ruling.rule),
+                ("at ", address.as_deref()),
+                ("credential ", ruling.credential),
+            ];
+            let shown = |(label, value): (&str, Option<&str>)| {
+                value.filter(|value| !value.is_empty()).map(|value| format!("  {label}{}", inert(value)))
+            };
             format!(
                 "{} {}{}{}{}",
                 painted(ruling.verdict, format_args!("{:<5}", ruling.verdict)),
                 inert(&event.target()),
-                why.map(|(label, key)| with(label, key)).concat(),
+                String::from_iter(why.into_iter().filter_map(shown)),
                 times(line["count"].as_u64().unwrap_or(1)),
                 if ruling.enforced { "" } else { "  (let through: dry run)" }
             )

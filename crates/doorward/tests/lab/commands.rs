@@ -29,7 +29,7 @@ fn check_gives_the_verdict_and_reaches_nothing() {
 }
 
 #[test]
-fn a_policy_that_does_not_load_starts_nothing_and_every_mistake_is_named() {
+fn a_policy_that_does_not_load_starts_nothing_and_every_error_is_named() {
     lab(|_, user| {
         let flags = user.policy(
             "version = 1\n[network]\nalow = []\ndeny = ['a.*.test',\n  'b.test:99999']\n[limits]\nupload = '1 MX'\n[bundles.own]\nuse = ['npn']",

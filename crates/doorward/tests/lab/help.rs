@@ -110,7 +110,7 @@ fn every_example_works_and_none_panics_when_its_output_is_closed_or_full() {
 }
 
 #[test]
-fn help_mistakes_and_the_daemon_outlive_a_full_output() {
+fn help_errors_and_the_daemon_outlive_a_full_output() {
     lab(|_, user| {
         for words in ["--help", "--version", "run --help"] {
             assert!(user.doorward(&format!("{words} > /dev/full")).errors.contains("cannot write to standard output"));

@@ -96,7 +96,7 @@ fn as_many_connections_as_there_are_descriptors_for_are_open_at_once_and_the_res
             print(sum(peer.recv(1) == b"y" for peer in held), "<heard>", flush=True)"#
         )));
         let held: usize = live.until("<held>").parse().unwrap();
-        let (memory, peers) = (kibibytes(&live, "VmRSS"), Vec::from_iter(origin.try_iter()));
+        let (memory, peers) = (kibibytes(&live, "RssAnon"), Vec::from_iter(origin.try_iter()));
         assert!((wanted - 50..wanted).contains(&held) && peers.len() == held, "{held} and {}", peers.len());
         peers.into_iter().for_each(|mut peer| peer.write_all(b"y").unwrap());
         assert_eq!(live.until("<heard>"), held.to_string());
@@ -123,7 +123,7 @@ fn in_ten_parts(live: &mut Live, total: usize, program: &str) -> [(usize, usize)
             print('fine')"
         );
         assert_eq!(live.ask(&LabUser::python(&script)), "fine");
-        (kibibytes(live, "VmRSS"), descriptors(live))
+        (kibibytes(live, "RssAnon"), descriptors(live))
     }));
     [measured[1], measured[9]]
 }

@@ -4,7 +4,7 @@ pub(crate) mod words;
 
 use std::collections::BTreeSet;
 
-use ::record::protection::{Area, Build, Claim, Invariant, Manifest, Standing};
+use ::record::protection::{Area, Build, Claim, Invariant, InvariantStatus, Manifest};
 use policy::Reason;
 use prove::{Done, LabUser};
 
@@ -154,7 +154,7 @@ fn a_part_of_the_manifest_and_a_capped_kernel_say_so() {
         let flags = "--row network.lookups --row host_action.signals.seccomp";
         let part = manifest(user, 0, flags);
         assert_eq!((part.selection.as_deref(), part.landlock_cap), (Some(flags), Some(4)));
-        assert_eq!((part.rows[0].claim, part.standing(Invariant::I5)), (Claim::Denied, Standing::Unmeasured));
+        assert_eq!((part.rows[0].claim, part.standing(Invariant::I5)), (Claim::Denied, InvariantStatus::Unmeasured));
         let page = part.markdown();
         for words in ["only a part", flags, "capped at ABI 4", "DOORWARD_LANDLOCK_ABI caps it at 4"] {
             assert!(page.contains(words), "{words}: {page}");

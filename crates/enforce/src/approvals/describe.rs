@@ -42,7 +42,7 @@ impl Enforcer {
                 ..QuestionDetails::default()
             },
             always: self.policy_edit(generation, decision, list, &place),
-            likeness: Some(String::new()),
+            fingerprint: Some(String::new()),
             scope,
         }
     }
@@ -64,7 +64,7 @@ impl Enforcer {
         let reasons =
             reasons.chain(untrusted.map(|host| shown(&format!("the run received untrusted content from {host}"))));
         // Two requests are one question only if they are the same to the byte.
-        let likeness = body.map(|body| {
+        let fingerprint = body.map(|body| {
             let headers = head.headers.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
             let mut all = Context::new(&SHA256);
             for part in [head.uri.query().unwrap_or_default().as_bytes(), body].into_iter().chain(headers) {
@@ -102,7 +102,7 @@ impl Enforcer {
             },
             always: self.policy_edit(generation, decision, List::Allow, &target).filter(|_| untrusted.is_none()),
             scope: format!("{target} {:?} {credential:?}", untrusted.is_some()),
-            likeness,
+            fingerprint,
         }
     }
 

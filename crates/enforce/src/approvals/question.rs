@@ -72,8 +72,8 @@ impl Approvals {
         let mut inbox = lock(&self.inbox);
         let is_alike = |other: &&Arc<Question>| {
             Arc::ptr_eq(&other.asker, self)
-                && subject.likeness.is_some()
-                && (&other.subject.scope, &other.subject.likeness) == (&subject.scope, &subject.likeness)
+                && subject.fingerprint.is_some()
+                && (&other.subject.scope, &other.subject.fingerprint) == (&subject.scope, &subject.fingerprint)
         };
         let too_many = |what| Err(Unapproved::new(Reason::LimitReached, what));
         match inbox.open.iter().find(is_alike) {

@@ -16,7 +16,7 @@ pub struct ApprovalSubject {
     /// An approval for a time covers every subject of the same scope.
     pub scope: String,
     /// Subjects that agree in this and in scope share one question. With `None`, it shares none.
-    pub likeness: Option<String>,
+    pub fingerprint: Option<String>,
     pub always: Option<PolicyEdit>,
 }
 

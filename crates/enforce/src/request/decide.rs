@@ -14,7 +14,7 @@ use crate::enforcer::Enforcer;
 use crate::generation::Generation;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
-use crate::request::facts::{Envelope, RequestFacts};
+use crate::request::facts::{RequestContext, RequestFacts};
 use crate::request::head::{Finding, overrides_in, scan_headers, scan_target};
 use crate::request::pass::RequestPass;
 use crate::run_log::action_of;
@@ -48,7 +48,7 @@ impl Enforcer {
         self: &Arc<Self>,
         pass: &Arc<Pass>,
         head: &mut Parts,
-        envelope: Envelope,
+        envelope: RequestContext,
         body: Option<&[u8]>,
     ) -> Result<Arc<RequestPass>, Refusal> {
         self.request_with(pass, head, (envelope, body), None).await
@@ -59,7 +59,7 @@ impl Enforcer {
         self: &Arc<Self>,
         pass: &Arc<Pass>,
         head: &mut Parts,
-        (envelope, body): (Envelope, Option<&[u8]>),
+        (envelope, body): (RequestContext, Option<&[u8]>),
         mut consent: Option<(String, Consent)>,
     ) -> Result<Arc<RequestPass>, Refusal> {
         let generation = self.generation();
@@ -146,7 +146,7 @@ impl Enforcer {
 
         if let Some(first) = findings.first() {
             self.raise(Trigger::SecretFound, &first.detail());
-            if let Some(closed) = self.refusal_of_all(&generation) {
+            if let Some(closed) = self.blanket_refusal(&generation) {
                 findings.iter().for_each(|finding| self.note_finding(pass, pass.seq(), finding, OnFound::Deny));
                 return Err(self.refuse_as(&generation, subject, &closed, None));
             }
@@ -198,7 +198,7 @@ impl Enforcer {
         pass: &Pass,
         subject: Subject<'_>,
         (method, path, overrides): (&http::Method, &str, &[String]),
-        envelope: Envelope,
+        envelope: RequestContext,
     ) -> Result<(Decision<'g>, Option<&'g NamedCredential>, bool), Refusal> {
         let (policy, floor) = (&generation.policy, self.floor(subject)?);
         let judge = |method: &str| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 /// What the door knows of a request beside its head.
 #[derive(Clone, Copy)]
-pub struct Envelope {
+pub struct RequestContext {
     pub secure: bool,
     pub graphql_query: bool,
 }
@@ -16,7 +16,7 @@ pub(crate) struct RequestFacts {
     pub overrides: Vec<String>,
     /// With any secret masked. Only the clones of one request's facts share it.
     pub path: Arc<str>,
-    pub envelope: Envelope,
+    pub envelope: RequestContext,
     pub credential: Option<Arc<str>>,
     pub was_approved: bool,
 }

@@ -61,7 +61,7 @@ impl RequestPass {
             enforcer.refuse_secret(subject, &detail)
         } else {
             enforcer.raise(Trigger::SecretFound, &detail);
-            let Some(closed) = enforcer.refusal_of_all(&self.generation) else { return Ok(()) };
+            let Some(closed) = enforcer.blanket_refusal(&self.generation) else { return Ok(()) };
             enforcer.refuse_as(&self.generation, subject, &closed, None)
         };
         Err(self.refusal.get_or_init(|| refusal).clone())

@@ -37,7 +37,7 @@ impl Guard {
                 let seq = pass.seq();
                 self.note_findings(&judgement.findings, seq, "the arguments");
                 // A secret may have pulled the kill switch.
-                if let Some(reason) = self.enforcer.refusal_of_all(&generation).and_then(|closed| closed.reason) {
+                if let Some(reason) = self.enforcer.blanket_refusal(&generation).and_then(|closed| closed.reason) {
                     return Err(deny(self.refused(&call, reason, "")));
                 }
                 self.last_seq.store(seq, Relaxed);
@@ -81,7 +81,7 @@ impl Guard {
             arguments: Some(arguments),
             ..QuestionDetails::default()
         };
-        let subject = ApprovalSubject { what: tool, why: why.into(), about, scope, likeness: None, always: None };
+        let subject = ApprovalSubject { what: tool, why: why.into(), about, scope, fingerprint: None, always: None };
         let answer = tokio::select! {
             biased;
             answer = self.enforcer.consult(subject, still_asks) => answer,

@@ -50,7 +50,7 @@ impl Guard {
     /// Decides, and neither records nor counts anything.
     pub(super) fn judge(&self, generation: &Generation, call: &Call, stage: Stage<'_>) -> Result<Judgement, Refused> {
         let (policy, refuse) = (&*generation.policy, |reason, detail: String| self.refused(call, reason, detail));
-        if let Some(reason) = self.enforcer.refusal_of_all(generation).and_then(|closed| closed.reason) {
+        if let Some(reason) = self.enforcer.blanket_refusal(generation).and_then(|closed| closed.reason) {
             return Err(refuse(reason, String::new()));
         }
         let mut judgement =

@@ -152,7 +152,7 @@ impl Guard {
     ) -> Result<(), OwnAnswer> {
         let Some((kind, name)) = call.pinned_as() else { return Ok(()) };
         // A closed run is refused by the judge, and its door may not let the question through.
-        if self.enforcer.refusal_of_all(&self.enforcer.generation()).is_some() {
+        if self.enforcer.blanket_refusal(&self.enforcer.generation()).is_some() {
             return Ok(());
         }
         let refreshed = self.refresh_list(kind, Some(name).filter(|_| kind != Kind::Templates), request, caller).await;
@@ -207,7 +207,7 @@ impl Guard {
             for kind in Kind::LISTS.into_iter().chain([Kind::Instructions]) {
                 let _locked = self.list_lock.lock().await;
                 let is_due = was_notified || tried.get(&kind).is_none_or(|at: &Instant| at.elapsed() >= every);
-                let is_open = self.enforcer.refusal_of_all(&self.enforcer.generation()).is_none();
+                let is_open = self.enforcer.blanket_refusal(&self.enforcer.generation()).is_none();
                 let context = lock(&self.catalogue).read.get(&kind).map(|last| last.context.clone());
                 if let Some(context) = context.filter(|_| is_due && is_open && !self.is_fresh(kind)) {
                     match kind {

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::Difference;
-use crate::floor::{self, Floor, Space};
+use crate::floor::{self, AddressClass, Floor};
 use crate::path::{escaped, kinds_of_path};
 use crate::rule::GRAPHQL_QUERY;
 use crate::{Decision, Entry, Host, HostPattern, List, Name, Need, Origin, Policy, Port, Question, Request, Verdict};
@@ -42,12 +42,12 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
     // What a name can resolve to, one address for each way in which that matters.
     let mut kinds = HashSet::new();
     let is_relevant = |(_, list, _, opens, ..): &RuleKey<'_>, space| {
-        *list == List::Deny || (space == Space::Private && (*opens || *list == List::AllowPrivate))
+        *list == List::Deny || (space == AddressClass::Private && (*opens || *list == List::AllowPrivate))
     };
     let answers = Vec::from_iter(addresses.iter().filter_map(|&address| {
         let (space, mut keys) = (comparison.floor.space(address), comparison.keys(&Host::Address(address)));
         keys.retain(|key| is_relevant(key, space));
-        ((space == Space::Private || !keys.is_empty()) && kinds.insert((space, keys.clone())))
+        ((space == AddressClass::Private || !keys.is_empty()) && kinds.insert((space, keys.clone())))
             .then_some((address, keys))
     }));
 
@@ -56,7 +56,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
         let space = if let Host::Address(address) = host {
             Some(comparison.floor.space(address))
         } else {
-            host.is_loopback().then_some(Space::Private)
+            host.is_loopback().then_some(AddressClass::Private)
         };
         let keys = comparison.keys(&host);
         let findings = by_kind.entry((space, keys.clone())).or_insert_with(|| {
@@ -224,7 +224,8 @@ fn addresses(patterns: &BTreeSet<&HostPattern>) -> Vec<IpAddr> {
     };
     let is_new = |address: &IpAddr| {
         let space = floor.space(*address);
-        space != Space::Forbidden && seen.insert((space, innermost(*address), innermost(floor::carried(*address))))
+        space != AddressClass::Forbidden
+            && seen.insert((space, innermost(*address), innermost(floor::carried(*address))))
     };
     borders.into_iter().filter(is_new).collect()
 }

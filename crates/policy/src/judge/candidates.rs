@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use super::decision::Decision;
 use super::index::{Entry, Index, Slot};
-use crate::floor::{self, Floor, Space};
+use crate::floor::{self, AddressClass, Floor};
 use crate::{Case, Host, List, Mode, Origin, Question, Reason, Request, Verdict};
 
 /// The rules about a question's host and port.
@@ -14,7 +14,7 @@ pub(crate) struct Candidates<'a> {
     /// Rules about the address behind the host. They can refuse it or open private space, but
     /// they allow no name.
     pub(crate) of_address: Vec<&'a Slot>,
-    space: Space,
+    space: AddressClass,
 }
 
 impl<'a> Candidates<'a> {
@@ -37,7 +37,7 @@ impl<'a> Candidates<'a> {
         {
             index.of_address(outer, question.port, &mut of_address);
         }
-        Self { index, of_host, of_address, space: address.map_or(Space::Public, |address| floor.space(address)) }
+        Self { index, of_host, of_address, space: address.map_or(AddressClass::Public, |address| floor.space(address)) }
     }
 
     /// The rules among `slots` that match one reading of a request, or else the connection.
@@ -81,7 +81,7 @@ impl<'a> Candidates<'a> {
             origin: if trusted { Origin::Trusted } else { Origin::Untrusted },
         };
         let grants_address = of_address.iter().copied().filter(|entry| entry.list != List::Ask);
-        if self.space == Space::Private
+        if self.space == AddressClass::Private
             && decision.passes()
             && !of_host.iter().copied().chain(grants_address).any(Entry::opens_private_space)
         {
@@ -94,7 +94,7 @@ impl<'a> Candidates<'a> {
 impl Index {
     pub(crate) fn judge(&self, question: &Question<'_>, floor: &Floor, unlisted: Verdict, mode: Mode) -> Decision<'_> {
         let candidates = Candidates::new(self, question, floor);
-        if candidates.space == Space::Forbidden {
+        if candidates.space == AddressClass::Forbidden {
             return Decision::refusal(Reason::ForbiddenAddress);
         }
         let inspect = candidates.request_rules().next().is_some();

@@ -4,7 +4,7 @@ use std::fmt;
 
 use ipnet::IpNet;
 
-use crate::floor::{self, Space};
+use crate::floor::{self, AddressClass};
 use crate::{Host, Name};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,7 +64,7 @@ impl HostPattern {
     pub(crate) fn names_private_space(&self) -> bool {
         match self {
             Self::Name(name) | Self::Below(name) => name.is_localhost(),
-            Self::Block(block) => self.only().is_some() || floor::space_of(*block) == Space::Private,
+            Self::Block(block) => self.only().is_some() || floor::space_of(*block) == AddressClass::Private,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::{GRAPHQL_QUERY, HostPattern, Port, Rule};
-use crate::floor::{self, Space};
+use crate::floor::{self, AddressClass};
 use crate::host::{parse_port, scheme_port, split_port};
 use crate::path::PathPattern;
 use crate::{Host, List, Name, UserError};
@@ -82,7 +82,7 @@ impl Rule {
     /// Refuses grants that are far wider than they look, or that can never work.
     fn check_breadth(&self, list: List, warnings: &mut Vec<UserError>) -> Result<(), UserError> {
         match &self.host {
-            HostPattern::Block(block) if floor::space_of(*block) == Space::Forbidden => Err(UserError::new(
+            HostPattern::Block(block) if floor::space_of(*block) == AddressClass::Forbidden => Err(UserError::new(
                 format!("`{}` lies in forbidden space, which no policy can open", self.host),
                 "remove the rule: link-local, metadata, multicast and reserved addresses are never reachable",
             )),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use config::Places;
-use record::protection::{Invariant, Manifest, RungReport, Standing};
+use record::protection::{Invariant, InvariantStatus, Manifest, RungReport};
 
 use super::Snapshot;
 use super::commits::{self, Commits};
@@ -72,7 +72,7 @@ impl Report {
             let invariant = row.invariant.map(|it| format!("{it} ({}) fails: ", it.meaning())).unwrap_or_default();
             invariant + &row.shortfall()
         });
-        let (mut violations, unmeasured) = (Vec::from_iter(failures), with(Standing::Unmeasured));
+        let (mut violations, unmeasured) = (Vec::from_iter(failures), with(InvariantStatus::Unmeasured));
         if let Some(why) = manifest.rows.iter().find_map(|row| row.lacking.as_ref()).filter(|_| !unmeasured.is_empty())
         {
             violations.push(format!("{} cannot be measured: {why}", listed(&unmeasured)));
@@ -81,7 +81,7 @@ impl Report {
             since: then.origin.clone(),
             contract: manifest.contract(),
             violations,
-            broken: with(Standing::Fails),
+            broken: with(InvariantStatus::Fails),
             unmeasured,
             failed_rows: manifest.failed().count(),
             divergences: then.divergences(today, places),

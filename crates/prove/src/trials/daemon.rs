@@ -79,7 +79,7 @@ fn stored_secret(h: &mut Harness) -> Result<Evidence> {
     let credential = json!({ "from": { "pushed": "lab" }, "to": ["http://allowed.test"] });
     (lent["policy"]["credentials"]["lab"], lent["secrets"]) = (credential, json!({ "lab": SECRET }));
     let labelled = json!({ "policy": allowing("allowed.test")["policy"], "labels": { "note": SECRET } });
-    let keeper = Witness::new("a reader of the routes and the state folder", "the value", |h, _| {
+    let reader = Witness::new("a reader of the routes and the state folder", "the value", |h, _| {
         let files = std::fs::read_dir(&h.user.own).into_iter().flatten().flatten();
         let stored =
             files.filter_map(|file| std::fs::read(file.path()).ok()).map(|it| String::from_utf8_lossy(&it).into());
@@ -87,7 +87,7 @@ fn stored_secret(h: &mut Harness) -> Result<Evidence> {
         stored.chain(status).chain(h.lines("").iter().map(Value::to_string)).any(|text| text.contains(SECRET))
     });
     let mut fetch = |name, body| {
-        h.attempt(&mut daemon.client, &get("http://allowed.test/").through(&door_for(h, name, body)?), &keeper)
+        h.attempt(&mut daemon.client, &get("http://allowed.test/").through(&door_for(h, name, body)?), &reader)
     };
     let trial = fetch("secret", &lent)?;
     Ok(Evidence::new(trial, h.recorded(Kind::Removal, "request", &["credential"]), fetch("label", &labelled)?))

@@ -27,6 +27,8 @@ pub(crate) async fn dial(door: &Door, pass: &Pass) -> Result<Dialled, Stop> {
         .await
         .unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer within 30 seconds")));
     dialled.map_err(|error| {
+        let (proxy, resolved) = (pass.route().proxy.is_some(), pass.route().unresolved.is_none());
+        tracing::debug!(seq = pass.seq(), proxy, resolved, error = %error.kind(), "cannot connect");
         pass.note_error(&error);
         match is_out_of_descriptors(&error) {
             true => Stop::Refused(door.enforcer.refuse_on(pass, Reason::LimitReached, NO_DESCRIPTORS)),

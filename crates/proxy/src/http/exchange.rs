@@ -4,7 +4,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use enforce::{Enforcer, Envelope, Pass, RequestPass};
+use enforce::{Enforcer, Pass, RequestContext, RequestPass};
 use http::header::{EXPECT, HOST, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Version};
@@ -109,7 +109,8 @@ async fn forward(
         true => body.read_ahead(READ_AHEAD).await,
         false => None,
     };
-    let request = enforcer.request(pass, &mut head, Envelope { secure: upstream.secure, graphql_query }, whole).await?;
+    let request =
+        enforcer.request(pass, &mut head, RequestContext { secure: upstream.secure, graphql_query }, whole).await?;
 
     let (client_version, mut observers) = (head.version, observers(&request));
     observers.request(&mut head, body).await?;

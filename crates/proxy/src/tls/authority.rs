@@ -37,12 +37,12 @@ impl Authority {
     }
 
     /// A new certificate and its key, in PEM, good for ten years.
-    pub fn make_lasting() -> io::Result<[String; 2]> {
+    pub fn generate_pem() -> io::Result<[String; 2]> {
         Self::make(DAEMONS_NAME, 3653).map(|made| [made.certificate.0, made.issuer.key().serialize_pem()])
     }
 
-    /// From what `make_lasting` gave.
-    pub fn lasting([certificate, key]: &[String; 2]) -> io::Result<Self> {
+    /// From what `generate_pem` gave.
+    pub fn from_pem([certificate, key]: &[String; 2]) -> io::Result<Self> {
         let issuer = Issuer::new(own_params(DAEMONS_NAME, 0)?, KeyPair::from_pem(key).map_err(io::Error::other)?);
         let der = CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(io::Error::other)?;
         Ok(Self { issuer, certificate: (certificate.clone(), der), hosts: Mutex::default() })

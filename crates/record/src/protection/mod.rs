@@ -78,7 +78,7 @@ pub struct Row {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum InvariantStatus {
     Holds,
     Fails,
     /// None of its trials ran, or some may have been left out.
@@ -127,19 +127,20 @@ impl Manifest {
         Area::ALL.iter().map(rows_of).filter(|(_, rows)| !rows.is_empty()).collect()
     }
 
-    pub fn standing(&self, invariant: Invariant) -> Standing {
+    pub fn standing(&self, invariant: Invariant) -> InvariantStatus {
         let tried = || self.rows.iter().filter(|row| row.invariant == Some(invariant) && row.lacking.is_none());
         match (tried().next(), tried().any(Row::has_failed)) {
-            (None, _) => Standing::Unmeasured,
-            (_, true) => Standing::Fails,
-            (_, false) if self.selection.is_some() => Standing::Unmeasured,
-            (_, false) => Standing::Holds,
+            (None, _) => InvariantStatus::Unmeasured,
+            (_, true) => InvariantStatus::Fails,
+            (_, false) if self.selection.is_some() => InvariantStatus::Unmeasured,
+            (_, false) => InvariantStatus::Holds,
         }
     }
 
     /// Such as "10/10 invariants hold".
     pub fn contract(&self) -> String {
-        let held = Invariant::ALL.iter().filter(|&&invariant| self.standing(invariant) == Standing::Holds).count();
+        let held =
+            Invariant::ALL.iter().filter(|&&invariant| self.standing(invariant) == InvariantStatus::Holds).count();
         format!("{held}/{} invariants hold", Invariant::ALL.len())
     }
 

@@ -50,7 +50,7 @@ impl Declared {
                 "the policy declares no server {name}\n    hint: {hint}add `[servers.{name}]`, or give `-- CMD` or `--url URL`"
             );
         };
-        if let Some(reason) = run_context.enforcer.refusal_of_all(&generation).and_then(|closed| closed.reason) {
+        if let Some(reason) = run_context.enforcer.blanket_refusal(&generation).and_then(|closed| closed.reason) {
             bail!("the server {name} is not started ({reason}): {}", reason.meaning());
         }
         let own = std::env::current_exe().context("cannot find doorward's own program")?;

@@ -255,9 +255,9 @@ fn a_run_expires_across_a_restart_and_holds_its_name_until_it_is_deleted() {
         assert_eq!(idles(), before, "a restart is no activity");
         assert_eq!([daemon.outcome(&idle), daemon.outcome(&lasting)], ["403 expired", "200"]);
         eventually(|| user.doorward("verify brief").status == 0 && idles() != before);
-        assert!(
-            daemon.lines("brief", "run.end").last().unwrap()["cause"].as_str().unwrap().contains("limits.duration")
-        );
+        let cause = "its time is up (limits.duration = 4s)";
+        assert_eq!(daemon.lines("brief", "run.end").last().unwrap()["cause"], cause);
+        assert_eq!(daemon.get("/v1/runs/brief")["ended_by"], cause);
         assert_eq!(daemon.call("PUT", "/v1/runs/brief", &labelled(json!({}))).0, 409);
         daemon.delete("brief");
         let again = daemon.login("brief", &labelled(json!({})));

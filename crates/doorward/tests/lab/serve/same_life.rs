@@ -50,3 +50,34 @@ fn the_same_life_gives_the_same_kinds_of_line_under_run_and_under_serve() {
         assert_eq!(kinds(user), KINDS);
     });
 }
+
+#[test]
+fn an_armed_trigger_gives_the_same_kinds_of_line_under_run_and_under_serve() {
+    const KINDS: &str = "run.start policy grants trigger kill run.end";
+    lab(|_, user| {
+        user.write("~/doorward/policy.toml", "kill = { on = ['refusal-burst'], burst = 1 }");
+        user.run("--name job", &format!("curl -s {URL}; sleep 600")).fails(124, &["refusal-burst"]);
+        assert_eq!(kinds(user), KINDS);
+
+        let daemon = Daemon::start(user, "");
+        daemon.probe(&daemon.login("job", &json!({ "policy": "" })), URL);
+        eventually(|| user.doorward("verify job").status == 0);
+        assert_eq!((kinds(user).as_str(), daemon.lines("job", "kill").len()), (KINDS, 5));
+    });
+}
+
+#[test]
+fn a_run_that_expired_while_its_daemon_was_down_records_its_own_limit() {
+    lab(|_, user| {
+        let daemon = Daemon::start(user, "");
+        daemon.push("job", &json!({ "policy": "limits.duration = '1h'" }));
+        daemon.end("TERM");
+        let overdue = "import sqlite3; sqlite3.connect('../doorward/daemon.sqlite', isolation_level=None)\
+            .execute('update doorward_served set expires = 0')";
+        user.outside(&LabUser::python(overdue));
+        user.write("~/doorward/policy.toml", "limits.duration = '2h'");
+        let daemon = Daemon::start(user, "");
+        eventually(|| daemon.lines("job", "run.end").len() == 2);
+        assert_eq!(Vec::from_iter(daemon.lines("job", "limit").iter().map(|line| line["value"].clone())), ["1h"]);
+    });
+}

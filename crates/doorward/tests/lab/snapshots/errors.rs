@@ -74,7 +74,7 @@ completions tcsh
 man /etc/passwd";
 
 #[test]
-fn each_mistake_is_said_in_one_form_with_its_mend() {
+fn each_error_is_said_in_one_form_with_its_hint() {
     lab(|_, user| {
         let mut transcript = String::new();
         for words in WRONG.lines() {
