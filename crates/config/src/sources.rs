@@ -60,6 +60,8 @@ pub struct Effective {
     pub files: Vec<PolicyFile>,
     /// The files of the bundles in use, whether or not they exist.
     pub bundle_files: Vec<PathBuf>,
+    /// The variables from which a replaced file would have read credentials. They stay out of a run.
+    pub secret_variables: BTreeSet<String>,
     /// What the user should be told.
     pub notes: Vec<String>,
 }
@@ -190,15 +192,16 @@ impl Sources {
             ..places.context()
         };
 
-        let mut catalogue = Catalogue::new(places, lookup);
+        let (mut catalogue, mut secret_variables) = (Catalogue::new(places, lookup), BTreeSet::new());
         for (place, file) in layer_files().enumerate().filter(|(_, file)| file.is_replaced) {
             let Some(whole) = layer(file) else { continue };
             let defined = |name: &str| layer_files().rev().find_map(|file| file.document()?.bundles.get(name).cloned());
             let find = |name: &str| defined(name).map_or_else(|| catalogue.as_written(name), Ok);
-            let restrictions = whole.restrictions(&layers, &self.labels, find)?;
+            let (restrictions, variables) = whole.restrictions(&layers, &self.labels, find)?;
+            secret_variables.extend(variables);
             if restrictions.document != Document::default() {
                 let file = places.shown(&file.path);
-                catalogue.notes.push(format!("the restrictions of {file} still apply; what it grants does not"));
+                catalogue.notes.push(format!("the restrictions of {file} still apply, unless a later policy sets the same value; what it grants does not"));
             }
             layers.insert(place, restrictions);
         }
@@ -215,7 +218,7 @@ impl Sources {
             context.ceilings.push(Arc::new(Ceiling::compile(binding.clone(), &context, find)?));
         }
         let policy = Policy::compile(layers, &context, |name| catalogue.bundle(name))?;
-        Ok(Effective { policy, files, bundle_files: catalogue.files, notes: catalogue.notes })
+        Ok(Effective { policy, files, bundle_files: catalogue.files, secret_variables, notes: catalogue.notes })
     }
 }
 

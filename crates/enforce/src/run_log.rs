@@ -210,7 +210,14 @@ impl RunLog {
     }
 
     pub fn set_problem(&self, problem: Option<String>) {
-        if self.problem() != problem {
+        let before = self.problem();
+        if before != problem {
+            if let (Some(before), None) = (&before, &problem) {
+                let notices = &mut lock(&self.reported).summary.notices;
+                let past = format!("for a while, and no longer: {}", before.lines().next().unwrap_or_default());
+                notices.retain(|notice| *notice != past);
+                notices.iter_mut().filter(|notice| *notice == before).for_each(|notice| notice.clone_from(&past));
+            }
             if let Some(text) = &problem {
                 self.note(&Event::Notice { text: text.clone() });
                 self.remember(text);

@@ -147,6 +147,16 @@ async fn the_gravest_block_is_the_reason_and_a_broken_policy_comes_last() {
     assert_eq!(refused().await, (Reason::LimitReached, "time".into()));
 }
 
+#[test]
+fn a_problem_that_is_over_is_told_as_past() {
+    let run = Run::new(&[""]);
+    let log = &run.enforcer.log;
+    log.set_problem(Some("the file is gone\n    hint: make one".into()));
+    assert_eq!(log.summary().notices, ["the file is gone\n    hint: make one"]);
+    log.set_problem(None);
+    assert_eq!(log.summary().notices, ["for a while, and no longer: the file is gone"]);
+}
+
 #[tokio::test]
 async fn a_halt_withdraws_open_passes_and_blocks_child_runs() {
     let run = Run::new(&[ALLOW]);

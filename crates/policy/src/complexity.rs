@@ -32,20 +32,28 @@ impl Complexity {
     /// Of JSON, TOML, or lines of plain text.
     pub fn of(text: &str) -> Self {
         match text.trim_start().starts_with(['{', '/']) {
-            true => Self::of_json(text.as_bytes()),
+            true => Self::measure_json(text.as_bytes(), extra_values),
             false => Self::of_toml(text),
         }
     }
 
     /// It may have comments, and need not be valid.
-    pub fn of_json(mut rest: &[u8]) -> Self {
+    pub fn of_json(bytes: &[u8]) -> Self {
+        Self::measure_json(bytes, |_| 0)
+    }
+
+    fn measure_json(mut rest: &[u8], extra_values: fn(&[u8]) -> usize) -> Self {
         let mut found = Self::default();
         while let [byte, tail @ ..] = rest {
             found.values += usize::from(matches!(byte, b',' | b'[' | b'{'));
             found.tables += usize::from(*byte == b'{');
             found.tokens += usize::from(matches!(byte, b',' | b'\n' | b'\r' | b'/'));
             rest = match (byte, tail) {
-                (b'"' | b'\'', _) => after_string(tail, *byte),
+                (b'"' | b'\'', _) => {
+                    let after = after_string(tail, *byte);
+                    found.values += extra_values(&tail[..tail.len() - after.len()]);
+                    after
+                }
                 (b'/', [b'/', ..]) => after(tail, b"\n"),
                 (b'/', [b'*', comment @ ..]) => after(comment, b"*/"),
                 _ => tail,
@@ -67,6 +75,13 @@ impl Complexity {
                 }
                 TokenKind::RightSquareBracket | TokenKind::LeftCurlyBracket => {
                     found.tables += 1 + std::mem::take(&mut dots);
+                }
+                TokenKind::LiteralString
+                | TokenKind::BasicString
+                | TokenKind::MlLiteralString
+                | TokenKind::MlBasicString => {
+                    found.values +=
+                        text.as_bytes().get(token.span().start()..token.span().end()).map_or(0, extra_values)
                 }
                 TokenKind::Comma => found.values += 1,
                 TokenKind::Newline => found.values += usize::from(std::mem::take(&mut dots) > 0),
@@ -92,6 +107,11 @@ impl std::ops::AddAssign for Complexity {
         self.tables += more.tables;
         self.tokens += more.tokens;
     }
+}
+
+/// A rule with a method or a path takes about three times the memory of a host's name.
+fn extra_values(text: &[u8]) -> usize {
+    if memchr::memchr2(b'/', b' ', text).is_some() { 2 } else { 0 }
 }
 
 fn after<'a>(bytes: &'a [u8], end: &[u8]) -> &'a [u8] {

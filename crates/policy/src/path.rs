@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
 use crate::UserError;
 
@@ -135,9 +136,10 @@ enum Step {
 /// A path with `*` and `**`, as a small automaton: matching never backtracks.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PathPattern {
-    text: String,
+    /// Both are shared, since a policy's layers and its index each have a copy of every rule.
+    text: Arc<str>,
     /// One run of steps for each reading of the pattern, each ended by `Matched`.
-    steps: Vec<Step>,
+    steps: Arc<[Step]>,
 }
 
 /// The steps that a path read so far can be at, in order.
@@ -161,7 +163,10 @@ impl PathPattern {
         if readings[0].windows(3).any(|escape| escape == b"%2A") {
             return Err(error("write `*` in place of `%2A`"));
         }
-        Ok(Self { text: escaped(&readings[0]), steps: readings.iter().flat_map(|reading| compile(reading)).collect() })
+        Ok(Self {
+            text: escaped(&readings[0]).into(),
+            steps: readings.iter().flat_map(|reading| compile(reading)).collect(),
+        })
     }
 
     /// A label's pattern, in which `*` is any text, as one for the label's value after `/-`.
@@ -170,7 +175,7 @@ impl PathPattern {
             .iter()
             .chain(pattern.as_bytes())
             .map(|&byte| if byte == b'*' { Step::Anything } else { Step::Byte(byte) });
-        Self { text: pattern.to_owned(), steps: steps.chain([Step::Matched]).collect() }
+        Self { text: pattern.into(), steps: steps.chain([Step::Matched]).collect() }
     }
 
     pub(crate) fn matches(&self, reading: &[u8]) -> bool {

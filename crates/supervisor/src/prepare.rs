@@ -1,5 +1,6 @@
 //! All that is decided before a run has a record: its policy, its rung, its walls and its environment.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -50,7 +51,7 @@ pub(crate) fn prepare(
     tracing::debug!(rung = selected_rung.rung.name(), unavailable = selector.refused.len(), "the rung is chosen");
     tracing::debug!(files = effective.files.len(), "the policy is read");
 
-    let (generation, mut environment, proxies) = sort_secrets(effective.policy, &walls)?;
+    let (generation, mut environment, proxies) = sort_secrets(effective.policy, &effective.secret_variables, &walls)?;
     walls.add_system_files(&mut environment, &user)?;
     let (listeners, inside) = sandbox.take_listeners()?;
     let stores = walls.trust(&mut environment, &inside, inspects(&generation.policy)).context(NO_OWN_FILES)?;
@@ -92,9 +93,14 @@ fn inspects(policy: &Policy) -> bool {
 }
 
 /// Reads the credentials, and makes an environment that holds their stand-ins and no secret.
-fn sort_secrets(policy: Policy, walls: &Walls) -> anyhow::Result<(Generation, Environment, Proxies)> {
+fn sort_secrets(
+    policy: Policy,
+    secret_variables: &BTreeSet<String>,
+    walls: &Walls,
+) -> anyhow::Result<(Generation, Environment, Proxies)> {
     let shapes = Scanner::of_shapes();
-    let mut environment = Environment::sort(&policy, &walls.run_scope.places, |value| shapes.finds(value))?;
+    let mut environment =
+        Environment::sort(&policy, &walls.run_scope.places, secret_variables, |value| shapes.finds(value))?;
     let proxies = Proxies::from_environment(|name| std::env::var(name).ok())?;
     // A declared server's credential is that server's alone, whatever its variable is called.
     for source in policy.document().sources_of_servers() {
@@ -118,7 +124,7 @@ fn sort_secrets(policy: Policy, walls: &Walls) -> anyhow::Result<(Generation, En
 }
 
 fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
-    let revoked = std::collections::BTreeSet::from_iter(policy.revoked_bundles());
+    let revoked = BTreeSet::from_iter(policy.revoked_bundles());
     (agent
         .map(|agent| format!("using the bundle `{agent}` for this command; `doorward bundles {agent}` shows it"))
         .into_iter())

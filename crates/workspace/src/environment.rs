@@ -1,11 +1,13 @@
 //! The variables that a run gets, and those that stay outside.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 
 use config::{Places, looks_secret};
 use policy::{OWN_SECRETS, Policy, SecretSource, UserError};
 use secrecy::{ExposeSecret, SecretString};
+
+use crate::embedded_secrets::secrets_within;
 
 pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
@@ -24,7 +26,12 @@ fn is_proxy_setting(name: &str) -> bool {
 
 impl Environment {
     /// Sorts this process's variables. `has_key` says whether a value holds a well-known kind of key.
-    pub fn sort(policy: &Policy, places: &Places, has_key: impl Fn(&[u8]) -> bool) -> Result<Self, UserError> {
+    pub fn sort(
+        policy: &Policy,
+        places: &Places,
+        secret_names: &BTreeSet<String>,
+        has_key: impl Fn(&[u8]) -> bool,
+    ) -> Result<Self, UserError> {
         let mut environment = Self { variables: BTreeMap::new(), withheld: Vec::new(), notes: Vec::new() };
         let is_credential = |name: &str| {
             policy
@@ -46,8 +53,12 @@ impl Environment {
                     "`env.pass` names {name}, but a credential or doorward's own secret never enters a run"
                 ));
             }
-            if never || (!wanted && (looks_secret(&name, &value) || has_key(value.as_encoded_bytes()))) {
-                environment.withheld.push((name.to_string(), value.to_string_lossy().into_owned().into()));
+            let is_secret =
+                || secret_names.contains(&*name) || looks_secret(&name, &value) || has_key(value.as_encoded_bytes());
+            if never || (!wanted && is_secret()) {
+                let value = value.to_string_lossy().into_owned();
+                let secrets = secrets_within(&value).into_iter().chain([value]);
+                environment.withheld.extend(secrets.map(|secret| (name.to_string(), secret.into())));
                 // git refuses to start if one of a numbered pair is missing.
                 if name.starts_with("GIT_CONFIG_VALUE_") {
                     environment.set(&*name, "");

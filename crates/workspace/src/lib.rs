@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod embedded_secrets;
 mod environment;
 mod view;
 mod walls;

@@ -180,7 +180,7 @@ fn a_bundle_allows_its_own_work_and_not_the_rest_of_the_account() {
                 "openai",
                 "api.openai.com",
                 "GET /v1/responses, POST /v1/chat/completions",
-                "GET /v1/chat/completions, POST /v1/files, POST /v1/realtime/client_secrets",
+                "GET /v1/chat/completions, GET /v1/responses/resp_1, POST /v1/files, POST /v1/realtime/client_secrets",
             ),
             (
                 "codex",
@@ -192,7 +192,8 @@ fn a_bundle_allows_its_own_work_and_not_the_rest_of_the_account() {
                 "google-ai",
                 "generativelanguage.googleapis.com",
                 "POST /v1beta/models/a:streamGenerateContent",
-                "POST /upload/v1beta/files, POST /v1alpha/auth_tokens",
+                "POST /upload/v1beta/files, POST /v1alpha/auth_tokens, POST /v1beta/models/a:batchGenerateContent, \
+                 POST /v1beta/interactions",
             ),
             (
                 "gemini",

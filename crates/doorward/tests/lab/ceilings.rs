@@ -157,15 +157,17 @@ fn a_named_policy_replaces_what_the_project_grants_and_not_what_it_restricts() {
             "use = ['own']\nnetwork = { allow = ['v6.test'], deny = ['denied.test'], unlisted = 'allow' }\n\
              files.hide = ['.env']\ntools.deny = ['*/delete']\nlimits.upload = '1 MiB'\nsecrets.on_found = 'redact'\n\
              credentials.key = { from.file = '~/token', to = ['allowed.test'] }\n\
+             credentials.tracker = { from.env = 'TRACKER', to = ['v6.test'] }\n\
              bundles.own.network.deny = ['api.allowed.test']\n\
              [[when]]\nlabels.team = 'a'\nnetwork.deny = ['allowed.test']",
         );
         let flags = user.policy("network.allow = ['allowed.test', '*.allowed.test', 'denied.test', 'neighbour.test']");
         let (hosts, no) = (["allowed", "api.allowed", "denied", "v6"], "403 denied");
-        let read = "cat .env ~/token 2> /dev/null; true";
+        let read = "cat .env ~/token 2> /dev/null; printf %s $TRACKER";
+        user.set("TRACKER", "-tracker");
         user.run(&flags, "true").fails(0, &["doorward.toml is not trusted, so its restrictions do not apply"]);
         assert_eq!(probes(user, &flags, hosts), ["200", "200", "200", "403 not-listed"]);
-        assert_eq!(user.inside(&flags, read), format!("private{SECRET}"));
+        assert_eq!(user.inside(&flags, read), format!("private{SECRET}-tracker"));
 
         user.ok("policy trust");
         assert_eq!(probes(user, &flags, hosts), ["200", no, no, "403 not-listed"]);

@@ -31,7 +31,9 @@ fn the_largest_policy_starts_a_run_and_a_larger_one_is_refused() {
         let allowing = |count, rule| format!("network.allow = [\n{}'allowed.test']", repeated(count, rule));
         let long_rule = format!("'GET h#.test/{}/**',\n", "a".repeat(1000));
         for (policy, refusal) in [
-            (allowing(149_000, "'GET,POST host-#.example.test/a/b/**',\n"), None),
+            (allowing(149_000, "'host-#.example.test',\n"), None),
+            (allowing(49_000, "'GET,POST host-#.example.test/a/b/**',\n"), None),
+            (allowing(50_001, "'GET h#.test',"), Some("over 150000 values")),
             (allowing(8000, &long_rule), None),
             (allowing(8500, &long_rule), Some("larger than 8 MiB")),
             (allowing(2_000_000, "'host-#.example.test',\n"), Some("larger than 8 MiB")),

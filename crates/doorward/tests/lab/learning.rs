@@ -304,6 +304,7 @@ fn import_keeps_each_restriction_or_says_that_it_is_wider() {
             (r#"{"allow": {"*": [], "a.test": [{"response": {"statusCode": 403}}]}}"#, "a wildcard"),
             ("version: v1\ndefault: {action: open}\nservices: [{name: 7, action: enforce}]\n", "plain name"),
             ("a.test\nb.test\n[blocked]\nc.test\n", "[blocked]"),
+            ("# Allowed\na.test\n# Blocked hosts\nc.test\n", "# Blocked hosts"),
         ] {
             let done = import(content);
             let says = |line: &str| line.starts_with("doorward: wider: ") && line.contains(about);

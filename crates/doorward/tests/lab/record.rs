@@ -192,9 +192,10 @@ fn lines_reach_the_disk_soon_or_with_sync_before_their_action() {
         eventually(|| after_decision().split_once("run.end").is_some_and(|(_, rest)| rest.lines().any(is_sync)));
 
         let _live = traced(&user.policy("record.sync = true"));
-        eventually(|| after_decision().contains(ALLOWED));
+        let dialled = format!("inet_addr(\"{ALLOWED}\")");
+        eventually(|| after_decision().contains(&dialled));
         let calls = after_decision();
-        assert!(calls.split(ALLOWED).next().unwrap().lines().any(is_sync), "{calls}");
+        assert!(calls.split(&dialled).next().unwrap().lines().any(is_sync), "{calls}");
     });
 }
 

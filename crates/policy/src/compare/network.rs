@@ -95,7 +95,7 @@ impl<'a> Comparison<'a> {
                 entry.origin,
                 entry.rule.host.names_private_space(),
                 entry.rule.port,
-                &entry.rule.methods,
+                &*entry.rule.methods,
                 entry.rule.path.as_ref(),
             )
         };

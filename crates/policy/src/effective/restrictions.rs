@@ -7,13 +7,13 @@ use crate::{Bundle, Document, Grants, Layer, OnFound, SecretSource, Tools, UserE
 
 impl Layer {
     /// This layer without anything that it grants: its refusals, and each value that is stricter than
-    /// what the `others` come to.
+    /// what the `others` come to. With it come the variables that hold its credentials.
     pub fn restrictions(
         self,
         others: &[Self],
         labels: &BTreeMap<String, String>,
         catalogue: impl FnMut(&str) -> Result<Bundle, UserError>,
-    ) -> Result<Self, Vec<UserError>> {
+    ) -> Result<(Self, Vec<String>), Vec<UserError>> {
         let mut joined = Document::default();
         for other in others {
             let selected = other.clone().selected(labels).map_err(|error| vec![error])?;
@@ -34,13 +34,18 @@ impl Layer {
         }
         let unlisted = joined.grants.network.unlisted.unwrap_or(Verdict::Deny);
         network.unlisted = own.grants.network.unlisted.filter(|own| *own > unlisted);
-        files.hide.extend(ceiling.policy.credentials().iter().filter_map(|lent| match &lent.credential.from {
-            SecretSource::File(path) => Some(path.clone()),
-            _ => None,
-        }));
+        let mut variables = Vec::new();
+        let sources = ceiling.policy.credentials().iter().map(|named| &named.credential.from);
+        for source in sources.chain(own.sources_of_servers()) {
+            match source {
+                SecretSource::File(path) => drop(files.hide.insert(path.clone())),
+                SecretSource::Env(name) => variables.push(name.clone()),
+                _ => {}
+            }
+        }
         // A list of tools restricts only while it is the only one.
         let allow = if joined.tools.allow.0.is_none() { own.tools.allow.clone() } else { Default::default() };
         document.tools = Tools { allow, record: None, recheck: None, ..own.tools.clone() };
-        Ok(Self { name: ceiling.name.clone(), document })
+        Ok((Self { name: ceiling.name.clone(), document }, variables))
     }
 }

@@ -13,7 +13,8 @@ pub(super) fn read<'a>(text: &'a str, imported: &mut Imported) -> Result<(), &'a
     let cells = cells.map(|line| line.trim_end_matches([',', ';']).trim_matches('"').trim());
     let mut lines = Vec::from_iter(cells.filter(|line| !line.is_empty()));
     let is_heading = |line: &&&str| !line.contains('.') && mentions_denial(line);
-    notes.extend(lines.iter().filter(is_heading).map(|heading| {
+    let comments = Vec::from_iter(text.lines().map(str::trim).filter(|line| line.starts_with('#')));
+    notes.extend(lines.iter().chain(&comments).filter(is_heading).map(|heading| {
         format!("wider: the hosts below `{heading}` are allowed like the rest; move any that it refused to `deny`")
     }));
     if let [first, _, ..] = lines[..]

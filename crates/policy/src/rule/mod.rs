@@ -5,6 +5,7 @@ mod parse;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
@@ -41,7 +42,7 @@ pub struct Rule {
     pub host: HostPattern,
     pub(crate) port: Port,
     /// Empty for every method.
-    pub(crate) methods: BTreeSet<&'static str>,
+    pub(crate) methods: Arc<BTreeSet<&'static str>>,
     pub(crate) path: Option<PathPattern>,
     /// It says `http://`, which lets a credential travel without TLS.
     pub(crate) plain: bool,

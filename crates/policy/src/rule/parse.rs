@@ -76,7 +76,7 @@ impl Rule {
         };
         let whole_host = path.is_empty() || (path == "/" && (scheme.is_some() || methods.is_empty()));
         let path = if whole_host { None } else { Some(PathPattern::parse(path)?) };
-        Ok(Self { host, port, methods, path, plain: scheme == Some(80) })
+        Ok(Self { host, port, methods: methods.into(), path, plain: scheme == Some(80) })
     }
 
     /// Refuses grants that are far wider than they look, or that can never work.

@@ -32,6 +32,18 @@ fn conversation(secret: &str) -> String {
 }
 
 #[test]
+fn the_password_within_a_withheld_url_is_known_unless_the_run_was_given_it() {
+    lab(|_, user| {
+        user.set("DATABASE_URL", format!("postgres://app:{SECRET}@db/app"));
+        user.set("DB_PASSWORD", SECRET);
+        let send = format!("-d pw={SECRET} {OTHER}");
+        assert_eq!(user.probe(&user.policy(&format!("{HOSTS}\nenv.pass = ['DB_PASSWORD']")), &send), "200");
+        user.env.remove("DB_PASSWORD");
+        assert_eq!(user.probe(&user.policy(HOSTS), &send), "403 secret-found");
+    });
+}
+
+#[test]
 fn each_kind_of_secret_in_each_place_meets_its_action() {
     lab(|lab, user| {
         user.write("badge", "corp_12345678");
