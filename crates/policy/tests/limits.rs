@@ -57,7 +57,7 @@ fn yaml_may_share_a_list_among_many_but_not_grow_without_end() {
     assert_eq!(IMPORT(&shared), Ok(()));
     let doubling = String::from_iter((0..40).map(|n| format!("a{}: &a{0} [*a{n}, *a{n}]\n", n + 1)));
     refuses(IMPORT, &format!("version: v1\na0: &a0 [x]\n{doubling}"), "over 250,000 values");
-    refuses(IMPORT, &format!("version: v1\nglobal_allow_list: [{}]", "a,".repeat(150_000)), "over 150000 values");
+    refuses(IMPORT, &format!("version: v1\nglobal_allow_list: [{}]", "a,".repeat(150_001)), "over 150000 values");
 }
 
 #[test]

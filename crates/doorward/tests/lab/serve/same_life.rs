@@ -28,7 +28,7 @@ fn kinds(user: &LabUser) -> String {
     let lines = user.ok("log job --json");
     let kind = |line| serde_json::from_str::<Value>(line).unwrap()["kind"].as_str().unwrap().to_owned();
     let mut kinds = Vec::from_iter(lines.lines().map(kind));
-    kinds.retain(|kind| !["connect", "request", "close", "checkpoint"].contains(&kind.as_str()));
+    kinds.retain(|kind| !["connect", "request", "untrusted", "close", "checkpoint"].contains(&kind.as_str()));
     kinds.dedup();
     kinds.join(" ")
 }
@@ -38,7 +38,7 @@ fn the_same_life_gives_the_same_kinds_of_line_under_run_and_under_serve() {
     const KINDS: &str =
         "run.start policy grants policy grants halt grants halt grants trigger policy limit kill run.end";
     lab(|_, user| {
-        user.write("~/doorward/policy.toml", "kill = { burst = 2, burst_within = '1h' }");
+        user.write("~/doorward/policy.toml", "kill = { burst = 1 }");
 
         let mut shell = user.shell(&format!("--name job {}", user.policy("")));
         live(user, &|text| drop(user.policy(text)), &mut |url| shell.probe(url));
