@@ -1,6 +1,6 @@
 //! What holds for every policy, wherever it came from.
 
-use policy::{Context, Document, Layer, UserError, Policy};
+use policy::{Context, Document, Layer, Policy, UserError};
 
 pub fn compile(document: Document) -> Option<Policy> {
     let layers = vec![Layer { name: "fuzz".into(), document }];

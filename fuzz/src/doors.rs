@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
 use config::{Places, RunScope};
-use enforce::{LogSubscriber, Enforcer, Generation, Proxies, RunLog, Status};
+use enforce::{Enforcer, Generation, LogSubscriber, Proxies, RunLog, Status};
 use policy::{Document, Host, Reason};
 use proxy::{Admission, Authenticator, Authority, Door, Protocol, ProxyListener};
 use record::{Key, RunStart, RunState, Runs, SharedWriter};

@@ -2,11 +2,11 @@
 
 #![no_main]
 
-use proxy::fuzzing::{host_at, lookup};
 use fuzz::doors::DOOR;
 use hickory_proto::op::Message;
 use hickory_proto::rr::RData;
 use policy::Host;
+use proxy::fuzzing::{host_at, lookup};
 
 libfuzzer_sys::fuzz_target!(|query: &[u8]| {
     let Some(answer) = lookup(&DOOR, query) else { return };

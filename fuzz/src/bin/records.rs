@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use fuzz::SCRATCH;
 use fuzz::evidence::{MEMBERS, edited, forgers_key, forgers_signature, sha256};
-use record::{Audit, RecordSummary, Key, Reader, Runs, State, Verifier};
+use record::{Audit, Key, Reader, RecordSummary, Runs, State, Verifier};
 
 const RUN: &str = "2345678abcde";
 
