@@ -40,7 +40,7 @@ impl Revision {
         let bytes = read_regular(file).map_err(|error| {
             UserError::new(format!("cannot read the policy {}: {error}", file.display()), "check what stands there")
         })?;
-        let text = policy::decode(&bytes)?;
+        let text = policy::decode_document(&bytes)?;
         Ok(Self {
             file: file.to_owned(),
             mark: digest_of(&bytes),

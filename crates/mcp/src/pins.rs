@@ -9,7 +9,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use config::{Places, Stamp, read_bounded, replace_file};
-use policy::UserError;
+use policy::{Complexity, TooLarge, UserError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -105,6 +105,11 @@ pub struct Withheld {
     pub now: Value,
 }
 
+/// By the same measure as a server's list, so that a list which is taken can be pinned.
+fn check_size(text: &str) -> Result<(), TooLarge> {
+    Complexity::of_json(text.as_bytes()).within(Complexity::FILE)
+}
+
 fn read<T: DeserializeOwned + Default>(file: &Path, hint: &str) -> Result<T, UserError> {
     let unreadable =
         |why: &dyn Display| UserError::new(format!("cannot read the pins in {}: {why}", file.display()), hint);
@@ -116,6 +121,7 @@ fn read<T: DeserializeOwned + Default>(file: &Path, hint: &str) -> Result<T, Use
     }
     let bytes = read_bounded(file).map_err(|error| unreadable(&error))?;
     let text = policy::decode(&bytes).map_err(|error| unreadable(&error.what))?;
+    check_size(&text).map_err(|limit| unreadable(&format!("the file is too large: {limit}")))?;
     match serde_json::from_str(&text).map_err(|error| unreadable(&error))? {
         Versioned { version: FORMAT, content } => Ok(content),
         Versioned { version, .. } => {
@@ -127,7 +133,7 @@ fn read<T: DeserializeOwned + Default>(file: &Path, hint: &str) -> Result<T, Use
 fn write(file: &Path, content: &impl Serialize) -> Result<(), UserError> {
     let text = format!("{:#}\n", json!(Versioned { version: FORMAT, content }));
     // What could not be read back would lock every tool out.
-    policy::Complexity::of(&text).within(policy::Complexity::FILE).map_err(|limit| {
+    check_size(&text).map_err(|limit| {
         UserError::new(format!("{} would be too large: {limit}", file.display()), "have the server offer fewer tools")
     })?;
     replace_file(file, text.as_bytes())

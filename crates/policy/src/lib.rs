@@ -58,7 +58,7 @@ pub use hours::Hours;
 pub use import::{Imported, import};
 pub use judge::{Decision, Entry};
 pub use layers::{Layer, Source};
-pub use load::{Loaded, Problems, bundles_defined, decode, decode_values, load, load_among};
+pub use load::{Loaded, Problems, bundles_defined, decode, decode_document, decode_values, load, load_among};
 pub use oversight::{Kill, OnFailure, Posture, Requirement, Signal, Step, Trigger};
 pub use pushed::PUSHED;
 pub use quantity::{Period, Size};

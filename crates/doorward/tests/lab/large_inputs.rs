@@ -91,3 +91,29 @@ while line := sys.stdin.buffer.readline():
         }
     });
 }
+
+#[test]
+fn a_list_of_tools_that_is_taken_can_be_pinned_whatever_its_texts() {
+    lab(|_, user| {
+        user.write(
+            "/run/lab/bin/wide.py",
+            r#"import json, sys
+for line in sys.stdin:
+    tool = {'name': 'pick', 'inputSchema': {'enum': ['a b/%d' % n for n in range(int(sys.argv[1]))]}}
+    print(json.dumps({'jsonrpc': '2.0', 'id': json.loads(line)['id'], 'result': {'tools': [tool]}}), flush=True)"#,
+        );
+        let list = |texts: usize| {
+            let request = r#"echo '{"jsonrpc":"2.0","id":7,"method":"tools/list"}'"#;
+            let client = format!("rm -f ~/out; {{ {request}; until test -s ~/out; do sleep 0.1; done; }}");
+            let guard = format!("doorward mcp --name wide -- python3 /run/lab/bin/wide.py {texts} > ~/out");
+            user.execute(&format!("{client} | {{ {guard}; echo >> ~/out; }}"));
+            user.read("~/out").unwrap()
+        };
+        assert!(list(150_001).contains("over 150000 values"));
+        // The first writes the pins, and the second opens them.
+        for _ in 0..2 {
+            assert!(list(100_000).contains("a b/99999"));
+        }
+        assert!(user.doorward("mcp pin wide").errors.contains("was as pinned"));
+    });
+}

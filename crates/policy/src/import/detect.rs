@@ -5,14 +5,14 @@ use serde_json::Value;
 use super::convert::Imported;
 use super::{host_list, json, sandbox_runtime, smokescreen, vercel};
 use crate::UserError;
-use crate::load::{decode, file_error, undecodable};
+use crate::load::{decode_document, file_error, undecodable};
 
 pub fn import(bytes: &[u8]) -> Result<Imported, UserError> {
     let unknown = |why: &dyn std::fmt::Display| {
         let known = "doorward imports sandbox-runtime, Claude Code's sandbox settings, fence, Vercel Sandbox, smokescreen, and a plain list of hosts";
         UserError::new(format!("the file is in no format that doorward knows: {why}"), known)
     };
-    let (text, mut imported) = (decode(bytes)?, Imported::default());
+    let (text, mut imported) = (decode_document(bytes)?, Imported::default());
     if text.trim().is_empty() {
         return Err(UserError::new("the file is empty", "save or export the settings again"));
     }

@@ -11,7 +11,12 @@ use crate::{Complexity, UserError};
 pub fn decode(bytes: &[u8]) -> Result<String, UserError> {
     let mut utf8 = Vec::with_capacity(bytes.len());
     DecodeReaderBytes::new(bytes).read_to_end(&mut utf8).map_err(|_| undecodable("the file"))?;
-    let text = String::from_utf8_lossy(&utf8).into_owned();
+    Ok(String::from_utf8_lossy(&utf8).into_owned())
+}
+
+/// The same for a document that is to be parsed, which takes far more memory than its text.
+pub fn decode_document(bytes: &[u8]) -> Result<String, UserError> {
+    let text = decode(bytes)?;
     Complexity::of(&text).within(Complexity::FILE).map_err(|limit| {
         UserError::new(format!("the file is too large: {limit}"), "take out what is not needed, or join entries")
     })?;
@@ -20,7 +25,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, UserError> {
 
 /// The same for a file whose values are used as they stand: only a line that is a comment may hold U+FFFD.
 pub fn decode_values(bytes: &[u8]) -> Result<String, UserError> {
-    let text = decode(bytes)?;
+    let text = decode_document(bytes)?;
     let lost = text.lines().position(|line| line.contains('\u{fffd}') && !line.trim_start().starts_with('#'));
     lost.map_or(Ok(text), |index| Err(undecodable(&format!("line {}", index + 1))))
 }

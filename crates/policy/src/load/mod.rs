@@ -9,7 +9,7 @@ mod texts;
 mod tools;
 mod tree;
 
-pub use decode::{decode, decode_values};
+pub use decode::{decode, decode_document, decode_values};
 pub(crate) use decode::{file_error, undecodable};
 pub use problems::Problems;
 pub(crate) use texts::header_name;
@@ -32,7 +32,7 @@ pub fn load(file: &str, bytes: &[u8]) -> Result<Loaded, Problems> {
 
 fn text_of(bytes: &[u8]) -> Result<String, UserError> {
     match bytes.len() {
-        ..=MAX_POLICY_BYTES => decode(bytes),
+        ..=MAX_POLICY_BYTES => decode_document(bytes),
         _ => {
             Err(UserError::new("the policy is larger than 8 MiB", "join rules with wildcards, such as `*.example.com`"))
         }
