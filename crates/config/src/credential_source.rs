@@ -9,10 +9,9 @@ use policy::{SecretSource, UserError};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::files::read_bounded;
-use crate::outside_command::command;
 use crate::paths::resolve;
 use crate::places::variable;
-use crate::subprocess::output_of;
+use crate::subprocess::{command, output_of};
 use crate::{RunScope, Stamp};
 
 const MAX_SECRET: usize = 16 * 1024;

@@ -20,12 +20,7 @@ pub(crate) fn lock(places: &Places) -> Result<File, UserError> {
         let file = File::options().create(true).append(true).open(lock_file(places))?;
         file.lock().map(|()| file)
     };
-    lock().map_err(|error| {
-        UserError::new(
-            format!("cannot lock {}: {error}", lock_file(places).display()),
-            "check that its folder is writable",
-        )
-    })
+    lock().map_err(UserError::cannot("lock", &lock_file(places), "check that its folder is writable"))
 }
 
 /// While this is held, no command is half way through an edit.
@@ -167,13 +162,8 @@ mod tests {
     fn a_comment_that_is_not_utf8_is_never_rewritten() {
         let folder = tempfile::tempdir().unwrap();
         let (root, file) = (folder.path(), folder.path().join("policy.toml"));
-        let places = Places {
-            home: None,
-            settings: root.into(),
-            state: root.into(),
-            working: root.into(),
-            project: root.into(),
-        };
+        let [settings, state, working, project] = [root; 4].map(PathBuf::from);
+        let places = Places { home: None, settings, state, working, project };
         let rule = Rule::parse("a.test", List::Allow, &mut Vec::new()).unwrap();
         let allow = |saved: &[u8]| {
             std::fs::write(&file, saved).unwrap();

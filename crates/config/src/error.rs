@@ -1,6 +1,5 @@
 //! Why a policy on disk cannot be used.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use policy::{Document, Problems, UserError};
@@ -31,17 +30,11 @@ impl From<Problems> for LoadError {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{} {}", file.display(), if accepted.is_some() { "has changed since it was trusted" } else { "is not trusted yet" })]
 pub struct Untrusted {
     pub file: PathBuf,
     /// `None` if the path was never trusted.
     pub accepted: Option<Document>,
     pub document: Document,
-}
-
-impl fmt::Display for Untrusted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = if self.accepted.is_some() { "has changed since it was trusted" } else { "is not trusted yet" };
-        write!(f, "{} {state}", self.file.display())
-    }
 }

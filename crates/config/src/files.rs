@@ -111,10 +111,5 @@ pub fn replace_file(path: &Path, content: &[u8]) -> Result<(), UserError> {
         draft.as_file().sync_all()?;
         draft.persist(&path).map(drop).map_err(io::Error::from)
     };
-    replace().map_err(|error| {
-        UserError::new(
-            format!("cannot write {}: {error}", path.display()),
-            "check that its folder is writable and has room",
-        )
-    })
+    replace().map_err(UserError::cannot("write", path, "check that its folder is writable and has room"))
 }

@@ -96,12 +96,11 @@ impl Halts {
                 }
             }
         };
-        lock().map_err(|error| {
-            UserError::new(
-                format!("cannot lock {}: {error}", path.display()),
-                "check that its folder is writable, and that no other doorward command is suspended",
-            )
-        })
+        lock().map_err(UserError::cannot(
+            "lock",
+            &path,
+            "check that its folder is writable, and that no other doorward command is suspended",
+        ))
     }
 
     /// These and the `other`s together.

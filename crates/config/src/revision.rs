@@ -37,9 +37,8 @@ impl Revision {
                 bytes: Vec::new(),
             });
         }
-        let bytes = read_regular(file).map_err(|error| {
-            UserError::new(format!("cannot read the policy {}: {error}", file.display()), "check what stands there")
-        })?;
+        let bytes =
+            read_regular(file).map_err(UserError::cannot("read the policy", file, "check what stands there"))?;
         let text = policy::decode_document(&bytes)?;
         Ok(Self {
             file: file.to_owned(),

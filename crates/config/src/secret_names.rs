@@ -2,6 +2,12 @@
 
 use std::ffi::OsStr;
 
+/// Of the URLs in `text`, as written. A login without a password is a token, unless it is as short as a user's name.
+pub fn url_passwords(text: &str) -> impl Iterator<Item = &str> {
+    let logins = text.split("://").skip(1).filter_map(|rest| Some(rest.split(['/', ' ']).next()?.rsplit_once('@')?.0));
+    logins.filter_map(|login| login.split_once(':').map(|it| it.1).or((login.len() >= 20).then_some(login)))
+}
+
 /// Whether a variable's name, or a password in a URL, gives it away as a secret.
 pub fn looks_secret(name: &str, value: &OsStr) -> bool {
     const ENDINGS: &[&str] = &[
@@ -37,8 +43,7 @@ pub fn looks_secret(name: &str, value: &OsStr) -> bool {
     ];
     const HARMLESS: &[&str] = &["SSH_AUTH_SOCK", "GIT_CONFIG_KEY_", "XDG_", "DBUS_SESSION"];
     let (name, value) = (name.to_ascii_uppercase(), value.to_string_lossy());
-    let login = value.split("://").skip(1).filter_map(|rest| rest.split(['/', ' ']).next()?.rsplit_once('@'));
-    let has_password = login.into_iter().any(|(login, _)| login.contains(':') || login.len() >= 20);
+    let has_password = url_passwords(&value).next().is_some();
     let by_name = name
         .split(['_', '-', '.', ':'])
         .map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()))

@@ -13,8 +13,7 @@ use record::Key;
 use serde::Deserialize;
 
 use crate::display;
-use crate::download::download;
-use crate::response::{Answer, ErrorPage, blocking};
+use crate::response::{Answer, ErrorPage, blocking, download};
 use crate::state::Shared;
 
 /// How the record names who acted.
@@ -120,7 +119,7 @@ pub(crate) async fn download_evidence(State(console): Shared, Path(id): Path<Str
         // It is removed once the file is open, so nothing is left behind.
         let folder = tempfile::TempDir::with_prefix_in(".evidence", state).map_err(ErrorPage::internal)?;
         let path = folder.path().join("evidence.zip");
-        record::archive::seal(&console.runs, &run, &key, &path)
+        record::archive::seal(&console.runs, &run, &key, &path, None)
             .map_err(|error| ErrorPage::refused(format!("run {id} is not sealed into evidence: {error}")))?;
         let send = |file| download(file, "application/zip", &format!("doorward-{id}.zip"));
         File::open(path).and_then(send).map_err(ErrorPage::internal)

@@ -1,9 +1,10 @@
 //! What every page has around it: the questions that wait, and the halts.
 
 use config::Halts;
+use control::remote::{Pending, pending_in};
+use record::inert;
 
 use crate::display;
-use crate::questions::Question;
 use crate::response::ErrorPage;
 use crate::state::Console;
 
@@ -33,4 +34,58 @@ impl Console {
         };
         Ok(Frame { section, waiting, questions, halts, all_halted })
     }
+
+    /// How many wait, and the first of them. The oldest lead, so that a new one moves no button.
+    pub(crate) fn questions(&self) -> Result<(usize, Vec<Question>), ErrorPage> {
+        // From each run's own status, so that one which is suspended holds up no other's questions.
+        let views = self.views()?;
+        let pending = pending_in(views.iter().filter_map(|view| Some((view.run.id.as_str(), view.status.as_ref()?))));
+        let question = |(_, pending): (String, Pending)| {
+            let [asked, expires] = [&pending.asked, &pending.expires].map(|time| display::second_of(time).unwrap_or(0));
+            let name = self.run(&pending.run).ok().and_then(|run| run.name());
+            let arguments = pending.about.arguments.as_ref().map(|arguments| format!("{arguments:#}"));
+            let content = [
+                ("Query", pending.about.query.clone()),
+                ("Start of the body", pending.about.body.clone()),
+                ("Arguments", arguments),
+            ];
+            Question {
+                asker: display::short(name.as_ref().unwrap_or(&pending.run)),
+                what: inert(&pending.what),
+                why: inert(&pending.why),
+                address: pending.about.target.address.map(|address| address.to_string()),
+                child: pending.child.as_deref().map(inert),
+                credential: pending.about.target.credential.as_deref().map(inert),
+                content: content.into_iter().filter_map(|(name, text)| Some((name, display::lines(&text?)))).collect(),
+                waiting: pending.waiting,
+                always: pending.always.map(|always| inert(&always)),
+                seconds_left: expires.saturating_sub(display::now()),
+                seconds_given: expires.saturating_sub(asked).max(1),
+                id: pending.id,
+                run: pending.run,
+            }
+        };
+        Ok((pending.len(), pending.into_iter().take(MAX_SHOWN).map(question).collect()))
+    }
+}
+
+const MAX_SHOWN: usize = 50;
+
+/// Nothing of what is asked is cut short, since a person approves all of it.
+pub(crate) struct Question {
+    pub id: String,
+    pub run: String,
+    pub asker: String,
+    pub what: String,
+    pub why: String,
+    pub address: Option<String>,
+    pub child: Option<String>,
+    pub credential: Option<String>,
+    /// What would be sent, each part with its name.
+    pub content: Vec<(&'static str, String)>,
+    pub waiting: usize,
+    /// What an answer of "always" would write.
+    pub always: Option<String>,
+    pub seconds_left: u64,
+    pub seconds_given: u64,
 }

@@ -4,19 +4,15 @@
 #![forbid(unsafe_code)]
 
 mod actions;
-mod assets;
 mod background;
-mod backwards;
 mod chart;
 mod display;
-mod download;
 mod editor;
 mod frame;
 mod login;
 mod pages;
 mod policy_file;
 mod protection;
-mod questions;
 mod response;
 mod review;
 mod routes;
@@ -27,6 +23,6 @@ mod tally;
 mod verification;
 
 pub use axum::serve;
-pub use download::download;
 pub use login::Login;
+pub use response::download;
 pub use routes::{console, console_of_daemon};

@@ -137,7 +137,7 @@ impl Login {
             let hint = format!("Open http://{address}/console.");
             return refuse(StatusCode::MISDIRECTED_REQUEST, "That is not the console's host", &hint);
         }
-        if only_reads && path.starts_with(crate::assets::FOLDER) {
+        if only_reads && path.starts_with(crate::routes::ASSETS) {
             return None;
         }
         let token = request.uri().query().and_then(|query| query.strip_prefix("token="));

@@ -1,9 +1,13 @@
-//! What handlers answer with: a page, or why the request was not done.
+//! What handlers answer with: a page, a file, or why the request was not done.
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
 
 use askama::Template;
+use axum::body::Body;
 use axum::http::StatusCode;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{Html, IntoResponse, Response};
 
 use crate::display;
@@ -55,4 +59,19 @@ pub(crate) fn html(page: &impl Template) -> Response {
         Ok(text) => Html(text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot draw the page: {error}")).into_response(),
     }
+}
+
+/// An answer that a browser saves under `name`.
+pub fn download(file: File, kind: &str, name: &str) -> io::Result<Response> {
+    let headers = [
+        (CONTENT_TYPE, kind.to_owned()),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+        (CONTENT_LENGTH, file.metadata()?.len().to_string()),
+    ];
+    let blocks = std::iter::from_fn(move || {
+        let mut block = Vec::new();
+        let read: io::Result<usize> = (&file).take(64 << 10).read_to_end(&mut block);
+        read.map(|length| (length > 0).then_some(block)).transpose()
+    });
+    Ok((headers, Body::from_stream(futures_util::stream::iter(blocks))).into_response())
 }

@@ -13,8 +13,7 @@ use sandbox::lock;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::chain::Socket;
-use crate::entry::RunEntry;
+use crate::entry::{RunEntry, Socket};
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::tables::Decision;
@@ -26,6 +25,22 @@ impl Node {
         let _entered = self.runtime.enter();
         let answering = self.runtime.spawn(serve(self, Arc::downgrade(entry), UnixListener::from_std(listener)?));
         Ok(Socket { _listed: listed, answering: answering.abort_handle() })
+    }
+
+    /// Every chain is asked at once, so the node's own does for all what needs doing only once.
+    fn refresh(&self, entry: &Arc<RunEntry>) -> Result<(), Failure> {
+        self.read_halts();
+        let is_due = !lock(&self.blocks).is_mirrored() || entry.is_own && self.store.is_shared();
+        let shared = (is_due && self.unready().is_none()).then(|| self.share_halts(|_| ())).transpose();
+        if entry.is_own {
+            // Even if the database has failed.
+            self.read_settings();
+            self.reconcile(&self.entries(), true);
+        }
+        match shared? {
+            Some(revision) if entry.is_own => confirmed(&self.await_nodes(revision)?),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -118,24 +133,6 @@ impl StateStore for StoredRun<'_> {
             status.own.policy_file =
                 self.node.settings().named(&self.node.places).map(|file| file.display().to_string());
             status.approvals.extend(lock(&self.node.elsewhere).iter().map(|asked| asked.pending.clone()));
-        }
-    }
-}
-
-impl Node {
-    /// Every chain is asked at once, so the node's own does for all what needs doing only once.
-    fn refresh(&self, entry: &Arc<RunEntry>) -> Result<(), Failure> {
-        self.read_halts();
-        let is_due = !lock(&self.blocks).is_mirrored() || entry.is_own && self.store.is_shared();
-        let shared = (is_due && self.unready().is_none()).then(|| self.share_halts(|_| ())).transpose();
-        if entry.is_own {
-            // Even if the database has failed.
-            self.read_settings();
-            self.reconcile(&self.entries(), true);
-        }
-        match shared? {
-            Some(revision) if entry.is_own => confirmed(&self.await_nodes(revision)?),
-            _ => Ok(()),
         }
     }
 }

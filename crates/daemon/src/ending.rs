@@ -14,8 +14,7 @@ use sandbox::lock;
 use serde_json::json;
 use store::DatabaseError;
 
-use crate::chain::Chain;
-use crate::entry::{RunEntry, with_chains};
+use crate::entry::{Chain, RunEntry, with_chains};
 use crate::log;
 use crate::node::Node;
 use crate::tables::{Phase, Row, Stored};

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use sandbox::lock;
 use serde_json::json;
 
-use crate::blocks::HaltState;
 use crate::entry::with_chains;
 use crate::log;
-use crate::node::Node;
+use crate::node::{HaltState, Node};
 use crate::tables::{Changes, Phase, Row, Stored};
 use crate::timing::{HEARTBEAT_INTERVAL, TICK};
 

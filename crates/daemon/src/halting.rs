@@ -14,12 +14,10 @@ use sandbox::lock;
 use serde_json::json;
 use store::DatabaseError;
 
-use crate::blocks::HaltState;
-use crate::chain::Chain;
-use crate::entry::{RunEntry, with_chains};
+use crate::entry::{Chain, RunEntry, with_chains};
 use crate::failure::Failure;
 use crate::log::{self, RecurringTask};
-use crate::node::Node;
+use crate::node::{HaltState, Node};
 use crate::tables::{Phase, Stored};
 use crate::timing::LEASE;
 

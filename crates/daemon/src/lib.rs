@@ -7,14 +7,11 @@
 #![forbid(unsafe_code)]
 
 mod api;
-mod blocks;
-mod chain;
 mod client_authentication;
 mod control_socket;
 mod doors;
 mod ending;
 mod entry;
-mod environment;
 mod expiry;
 mod failure;
 mod following;
@@ -27,9 +24,7 @@ mod push;
 mod questions;
 mod reconcile;
 mod serve;
-mod service;
 mod settings;
-mod shipping;
 mod signing_key;
 mod status;
 mod tables;

@@ -1,12 +1,12 @@
 //! Where the daemon listens: a TCP port or a Unix socket.
 
 use std::fs::{self, Permissions};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{fmt, io};
 
 use config::{OwnListener, Places};
 use policy::UserError;
@@ -14,9 +14,10 @@ use policy::UserError;
 /// The kernel cuts it to its own limit.
 const BACKLOG: u32 = 65_535;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
 pub enum Address {
     Tcp(SocketAddr),
+    #[display("unix:{}", _0.display())]
     Unix(PathBuf),
 }
 
@@ -34,15 +35,6 @@ impl FromStr for Address {
         address
             .map(Self::Tcp)
             .map_err(|_| "write a port, an address such as 0.0.0.0:3128, or unix:/run/doorward/http.sock")
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(address) => address.fmt(f),
-            Self::Unix(path) => write!(f, "unix:{}", path.display()),
-        }
     }
 }
 

@@ -14,8 +14,7 @@ use record::{RunEnd, RunStart, RunState};
 use sandbox::lock;
 use serde_json::json;
 
-use crate::chain::Chain;
-use crate::entry::{Applied, RunEntry, with_chains};
+use crate::entry::{Applied, Chain, RunEntry, with_chains};
 use crate::failure::{Failure, PolicyError};
 use crate::log;
 use crate::node::Node;

@@ -1,5 +1,6 @@
-//! The daemon's start, its wait for a signal, and its drain.
+//! The daemon's start, its word to systemd, its wait for a signal, and its drain.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,17 +11,17 @@ use policy::UserError;
 use proxy::Protocol;
 use serde_json::json;
 use store::Server;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::client_authentication::Authenticator;
 use crate::doors::Doors;
 use crate::failure::PolicyError;
 use crate::listen::Address;
 use crate::node::Node;
-use crate::service::{Signals, tell_systemd};
-use crate::settings::{PolicyFor, Settings};
+use crate::settings::{self, PolicyFor, Settings};
 use crate::tables::Store;
 use crate::timing::{LEASE, TICK};
-use crate::{api, following, log, settings};
+use crate::{api, following, log};
 
 pub struct Options {
     pub places: Places,
@@ -153,5 +154,29 @@ impl Node {
                 json!({ "error": why, "hint": "keep the state folder: the next start sends the rest" }),
             );
         }
+    }
+}
+
+pub(crate) struct Signals([Signal; 3]);
+
+impl Signals {
+    pub(crate) fn hold() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?]))
+    }
+
+    /// SIGHUP asks a daemon to read its files again, which this one does by itself.
+    pub(crate) async fn stop(&mut self) {
+        let [terminate, interrupt, _] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+fn tell_systemd(state: &str) {
+    if let Some(socket) = std::env::var_os("NOTIFY_SOCKET") {
+        let sent = std::os::unix::net::UnixDatagram::unbound().and_then(|own| own.send_to(state.as_bytes(), socket));
+        sent.err().inspect(|error| log::warn("systemd.unheard", json!({ "error": error.to_string() })));
     }
 }

@@ -1,4 +1,4 @@
-//! The company proxy that the supervisor's own environment names.
+//! The route to an allowed host: its addresses, or the company proxy that the supervisor's own environment names.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -7,6 +7,22 @@ use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 use policy::{Host, UserError};
 use secrecy::{ExposeSecret, SecretString};
+
+use crate::resolver::LookupError;
+
+/// The addresses, or the company proxy, by which an allowed host is reached.
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    /// The answers that passed, in the order in which to try them.
+    pub addresses: Vec<IpAddr>,
+    pub proxy: Option<Arc<Proxy>>,
+    /// The addresses may be dialled: there is no proxy, or it need not be used.
+    pub directly: bool,
+    /// Why there are no addresses.
+    pub unresolved: Option<LookupError>,
+    /// The name is looked up only once a person has approved a request, for a pass of its own.
+    pub is_deferred: bool,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Proxies {

@@ -7,29 +7,24 @@ use std::time::Duration;
 use config::OwnListener;
 use policy::{Decision, Host, Question, Reason, Verdict};
 
-use crate::approvals::consent::{Consent, Consents};
-use crate::decisions::{Annotations, Subject};
+use crate::approvals::subject::{Consent, Consents};
+use crate::company_proxy::Route;
+use crate::decisions::{Annotations, Subject, turns_out_private};
 use crate::enforcer::Enforcer;
-use crate::judge::turns_out_private;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
-use crate::route::Route;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
 /// Behind a company proxy the resolver often knows no outside names, and may not even say so.
 const LOOKUP_TIMEOUT_WITH_PROXY: Duration = Duration::from_secs(2);
 
 /// Why a connection has no pass yet.
+#[derive(derive_more::From)]
 enum NotYet {
+    #[from]
     Refused(Refusal),
     /// About its name, or about this address.
     Asks(Option<IpAddr>),
-}
-
-impl From<Refusal> for NotYet {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
 }
 
 impl Enforcer {

@@ -7,8 +7,7 @@ use record::Event;
 use sandbox::lock;
 
 use crate::approvals::announce::Announcer;
-use crate::blocks::Blocks;
-use crate::enforcer::Enforcer;
+use crate::enforcer::{Blocks, Enforcer};
 use crate::generation::Generation;
 
 impl Enforcer {

@@ -1,19 +1,17 @@
 //! All that one run's decisions depend on.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
-use policy::{Rate, Trigger, UserError};
+use policy::{Rate, Reason, Step, Trigger, UserError};
 use tokio::sync::watch;
 
 use crate::approvals::announce::Announcer;
 use crate::approvals::question::Approvals;
-use crate::blocks::Blocks;
 use crate::company_proxy::Proxies;
 use crate::generation::Generation;
-use crate::kill_switch::KillSwitch;
 use crate::resolver::Resolver;
 use crate::run_log::RunLog;
 use crate::usage::Usage;
@@ -115,4 +113,49 @@ impl Enforcer {
     pub(crate) fn outermost(&self) -> &Self {
         self.with_ancestors().last().unwrap_or(self)
     }
+}
+
+/// What closes a run's door, whatever its policy allows.
+#[derive(Default)]
+pub(crate) struct Blocks {
+    /// The kill switch, or the end of the run's time. Nothing lifts it.
+    pub for_good: Option<(Reason, String)>,
+    pub halt: Option<String>,
+    pub posture: Option<String>,
+    /// A daemon that has lost its database would not learn of a halt.
+    pub outage: Option<String>,
+}
+
+impl Blocks {
+    /// The one that refusals name.
+    pub(crate) fn first(&self) -> Option<(Reason, String)> {
+        let with = |reason, cause: &Option<String>| cause.clone().map(|cause| (reason, cause));
+        self.for_good
+            .clone()
+            .or_else(|| with(Reason::Halted, &self.halt))
+            .or_else(|| with(Reason::PostureFailed, &self.posture))
+            .or_else(|| with(Reason::RecordUnavailable, &self.outage))
+    }
+}
+
+/// Which steps of the kill switch to take, and why.
+#[derive(Clone, Debug)]
+pub struct KillOrder {
+    pub cause: String,
+    /// What the closed door gives as its reason.
+    pub reason: Reason,
+    pub steps: BTreeSet<Step>,
+}
+
+impl KillOrder {
+    pub fn all_steps(cause: impl Into<String>, reason: Reason) -> Self {
+        Self { cause: cause.into(), reason, steps: Step::ALL.into() }
+    }
+}
+
+/// The run's controller. Neither call may wait for the run, since a door's thread makes them.
+pub trait KillSwitch: Send + Sync {
+    /// If the order closes the door, it is closed when this returns.
+    fn trigger(self: Arc<Self>, order: KillOrder);
+    fn ask_to_stop(self: Arc<Self>, cause: &str);
 }

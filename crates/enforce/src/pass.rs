@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use policy::{Host, Origin, Reason};
 use record::Event;
 
-use crate::approvals::consent::Consents;
+use crate::approvals::subject::Consents;
+use crate::company_proxy::Route;
 use crate::decisions::Subject;
 use crate::enforcer::Enforcer;
 use crate::refusal::Refusal;
-use crate::request::facts::RequestFacts;
-use crate::route::Route;
+use crate::request::head::RequestFacts;
 
 pub struct Pass {
     pub(crate) enforcer: Arc<Enforcer>,

@@ -8,8 +8,7 @@ use policy::{Reason, Trigger};
 use record::Event;
 use sandbox::lock;
 
-use crate::enforcer::Enforcer;
-use crate::kill_switch::{KillOrder, KillSwitch};
+use crate::enforcer::{Enforcer, KillOrder, KillSwitch};
 
 /// A trigger that goes on firing is recorded no more often than this.
 const MIN_RECORD_INTERVAL: Duration = Duration::from_secs(10);

@@ -9,7 +9,6 @@ mod exporter;
 mod job_page;
 mod otel;
 mod recorder;
-mod retry_after;
 mod shared_state;
 mod telemetry;
 mod upload;

@@ -103,7 +103,7 @@ impl Recorder {
         }
         shared.writer.with(Writer::checkpoint).transpose()?;
         if !is_ending {
-            record::archive::seal(&shared.runs, &shared.run, &shared.key, &shared.run.folder.join(ARCHIVE))?;
+            record::archive::seal(&shared.runs, &shared.run, &shared.key, &shared.run.folder.join(ARCHIVE), None)?;
         }
         Ok(())
     }
@@ -147,7 +147,7 @@ impl Recorder {
     /// Seals an archive into the run's folder, and exports it if asked to. Returns what is missing.
     fn archive(&self, settings: &policy::Record) -> Option<String> {
         let (shared, path) = (&self.shared, self.shared.run.folder.join(ARCHIVE));
-        let sealed = record::archive::seal(&shared.runs, &shared.run, &shared.key, &path);
+        let sealed = record::archive::seal(&shared.runs, &shared.run, &shared.key, &path, None);
         let sha256 = sealed.as_ref().ok().map(|(_, sha256)| sha256.clone());
         shared.report(Delivery {
             sha256,

@@ -14,7 +14,6 @@ use serde_json::Value;
 
 use crate::exporter::{Attempt, Exporter, TIMEOUT, distinct_name};
 use crate::otel::{self, Collector};
-use crate::retry_after::retry_after;
 use crate::shared_state::SharedState;
 use crate::{DeliveryError, TICK};
 
@@ -134,7 +133,7 @@ impl Sender {
         }
         let answer = self.client.post(&headers, &body).map_err(DeliveryError::unreachable)?;
         if RETRYABLE.contains(&answer.status) {
-            let pause = retry_after(&answer).map(|pause| pause.clamp(TICK, MAX_RETRY_AFTER));
+            let pause = answer.retry_after().map(|pause| pause.clamp(TICK, MAX_RETRY_AFTER));
             self.throttled = pause.map(|pause| (Instant::now() + pause, answer.refusal()));
             return Err(DeliveryError::Refused(answer.refusal()));
         }

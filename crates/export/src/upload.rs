@@ -11,7 +11,6 @@ use record::Delivery;
 use serde::Serialize;
 
 use crate::DeliveryError;
-use crate::retry_after::retry_after;
 
 pub(crate) const VARIABLE: &str = "DOORWARD_EXPORT_URL";
 const MAX_ATTEMPTS: u32 = 4;
@@ -77,7 +76,7 @@ pub fn export(mut archive: &File, endpoint: &Endpoint) -> Result<Receipt, Delive
                 return Err(DeliveryError::AlreadyThere { status: answer.status, is_retry: attempts > 1 });
             }
             Ok(answer) if answer.is_retryable() => {
-                pause = pause.max(retry_after(&answer).unwrap_or_default()).min(MAX_PAUSE);
+                pause = pause.max(answer.retry_after().unwrap_or_default()).min(MAX_PAUSE);
                 DeliveryError::Refused(answer.refusal())
             }
             Ok(answer) => return Err(DeliveryError::Refused(answer.refusal())),

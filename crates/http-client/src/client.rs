@@ -1,7 +1,7 @@
 //! The one small client for doorward's own calls. Nothing of a run passes through it.
 
 use std::io::Read;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use policy::{AddressClass, Floor, Host};
 pub use rustls::pki_types::CertificateDer;
@@ -165,6 +165,14 @@ impl Answer {
 
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    /// How long the server asks its client to wait. The header holds seconds or a date.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let value = self.header("retry-after")?;
+        let until =
+            || Some(httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
+        value.parse().ok().map(Duration::from_secs).or_else(until)
     }
 
     /// The body is left out, since servers quote the URL and the headers there.

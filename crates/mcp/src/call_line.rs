@@ -9,8 +9,8 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use crate::call::Call;
+use crate::message::truncate;
 use crate::redact::without_secrets;
-use crate::text::truncate;
 
 const MAX_RECORDED_ARGUMENTS: usize = 64 << 10;
 

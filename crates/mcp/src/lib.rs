@@ -19,7 +19,6 @@ mod pass;
 mod pins;
 mod redact;
 mod server;
-mod text;
 mod wrap;
 
 pub use front::{Admission, listen, serve_streams};

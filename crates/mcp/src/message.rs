@@ -307,6 +307,11 @@ impl<'de> Visitor<'de> for Strict {
     }
 }
 
+/// At most `max_bytes` of it, cut between characters.
+pub(crate) fn truncate(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -186,9 +186,11 @@ impl Pins {
     fn change<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T, UserError>) -> Result<T, UserError> {
         let folder = self.file.parent().unwrap_or(Path::new("."));
         let handle = std::fs::create_dir_all(folder).and_then(|()| File::open(folder));
-        let _locked = handle.and_then(|handle| handle.lock().map(|()| handle)).map_err(|error| {
-            UserError::new(format!("cannot lock {}: {error}", folder.display()), "check doorward's state folder")
-        })?;
+        let _locked = handle.and_then(|handle| handle.lock().map(|()| handle)).map_err(UserError::cannot(
+            "lock",
+            folder,
+            "check doorward's state folder",
+        ))?;
         self.refresh()?;
         let before = self.stored.clone();
         let outcome = change(self).and_then(|outcome| match self.stored == before {

@@ -1,4 +1,4 @@
-//! Settings whose value is one of a few words.
+//! Values that are one of a few words.
 
 use crate::UserError;
 
@@ -13,24 +13,59 @@ pub(crate) trait Choice: Copy + 'static {
     }
 }
 
-macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal),* }) => {
-        $(#[$doc])*
+/// An enum whose every variant is written as one word, and may say what it means.
+#[macro_export]
+macro_rules! words {
+    ($(#[$doc:meta])* $visible:vis $name:ident { $($(#[$note:meta])* $variant:ident $word:literal),* $(,)? }) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        #[derive(schemars::JsonSchema)]
-        pub enum $name { $(#[serde(rename = $word)] $variant),* }
+        $(#[$doc])*
+        $visible enum $name { $($(#[$note])* #[serde(rename = $word)] $variant),* }
 
-        impl $crate::choice::Choice for $name {
-            const WORDS: &[&str] = &[$($word),*];
-            const VALUES: &[Self] = &[$(Self::$variant),*];
+        impl $name {
+            $visible fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word),* }
+            }
         }
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(<Self as $crate::choice::Choice>::WORDS[*self as usize])
+                f.pad(self.word())
+            }
+        }
+    };
+    (pub $name:ident { $($variant:ident $word:literal $meaning:literal,)* }) => {
+        words!(pub $name { $($variant $word),* });
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning),* }
             }
         }
     };
 }
 
-pub(crate) use choice;
+/// Words that a policy chooses from.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal),* }) => {
+        $crate::choice::words!($(#[$doc])* #[derive(schemars::JsonSchema)] pub $name { $($variant $word),* });
+
+        impl $crate::choice::Choice for $name {
+            const WORDS: &[&str] = &[$($word),*];
+            const VALUES: &[Self] = &[$(Self::$variant),*];
+        }
+    };
+}
+
+pub(crate) use {choice, words};
+
+// Each is ordered from lenient to strict.
+choice!(Verdict { Allow "allow", Ask "ask", Deny "deny" });
+choice!(Mode { DryRun "dry-run", Enforce "enforce" });
+choice!(Inspect { Needed "needed", All "all" });
+choice!(OnFound { Report "report", Redact "redact", Deny "deny" });
+choice!(
+    /// Who writes what a bundle's hosts return.
+    Origin { Trusted "trusted", Untrusted "untrusted" }
+);

@@ -12,16 +12,9 @@ pub struct Complexity {
 }
 
 /// The limit that a document passes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it has over {0} {1}")]
 pub struct TooLarge(usize, &'static str);
-
-impl std::fmt::Display for TooLarge {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "it has over {} {}", self.0, self.1)
-    }
-}
-
-impl std::error::Error for TooLarge {}
 
 impl Complexity {
     /// The limit for a file that people edit.

@@ -1,7 +1,6 @@
 //! Credentials as a policy describes them, and which one a request carries. No secret is here.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,16 +35,20 @@ pub struct Credential {
     pub(crate) rank: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum SecretSource {
     /// A variable.
+    #[display("the variable {_0}")]
     Env(String),
     /// A file.
+    #[display("the file {_0}")]
     File(String),
     /// A program and its arguments.
+    #[display("the command `{}`", _0.join(" "))]
     Command(Vec<String>),
     /// A secret of a push to the daemon.
+    #[display("the pushed secret `{_0}`")]
     Pushed(String),
 }
 
@@ -120,17 +123,6 @@ pub(crate) fn conflicts(lent: &[NamedCredential]) -> Vec<UserError> {
         ))
     };
     pairs.filter_map(conflict).collect()
-}
-
-impl fmt::Display for SecretSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Env(name) => write!(f, "the variable {name}"),
-            Self::File(path) => write!(f, "the file {path}"),
-            Self::Command(words) => write!(f, "the command `{}`", words.join(" ")),
-            Self::Pushed(name) => write!(f, "the pushed secret `{name}`"),
-        }
-    }
 }
 
 fn as_duration<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {

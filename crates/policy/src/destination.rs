@@ -1,7 +1,5 @@
 //! Where a policy has doorward itself send something: a witness, a collector of traces, a webhook.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -25,7 +23,7 @@ pub const OWN_SECRETS: &[&str] = &[
 ];
 
 /// `syslog`, or a URL that holds no secret, spelt so that it reads in only one way.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, derive_more::Display)]
 #[schemars(with = "String")]
 pub struct Destination(String);
 
@@ -89,11 +87,5 @@ impl Destination {
     /// The request that sending there is, for a ceiling to judge.
     pub(crate) fn case(&self) -> Option<Case> {
         Case::parse(&format!("POST {}", self.url()?), None).ok()
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -4,13 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::choice::choice;
 use crate::section::{Join, section};
 use crate::{
-    Bundle, Destination, Digest, Grants, Kill, Mode, OnFound, Period, Posture, SecretSource, Server, Size, Tools,
-    Verdict,
+    Bundle, Destination, Grants, Kill, Mode, OnFound, Period, Posture, SecretSource, Server, Size, Tools, Verdict,
 };
 
 choice!(
@@ -219,5 +218,21 @@ impl Limits {
 impl Join for Vec<When> {
     fn join(&mut self, later: &Self) {
         self.extend_from_slice(later);
+    }
+}
+
+/// `sha256:` and the hex SHA-256 of a value as canonical JSON (RFC 8785).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+pub struct Digest(String);
+
+impl Digest {
+    pub(crate) fn of(value: &impl Serialize) -> Self {
+        let canonical = serde_json_canonicalizer::to_vec(value).expect("documents have only text keys and no floats");
+        Self(format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, &canonical))))
+    }
+
+    /// Stands for a policy that does not load. No document has it, since each has a version.
+    pub fn of_broken_policy() -> Self {
+        Self::of(&serde_json::json!({ "invalid": true }))
     }
 }

@@ -1,8 +1,10 @@
 //! An error in what a user wrote, with a hint on how to fix it.
 
 use std::fmt;
+use std::path::Path;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{what}\n    hint: {hint}")]
 pub struct UserError {
     pub what: String,
     pub hint: String,
@@ -11,6 +13,11 @@ pub struct UserError {
 impl UserError {
     pub fn new(what: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { what: what.into(), hint: hint.into() }
+    }
+
+    /// For `map_err`: `action`, such as `write`, failed on a file or a folder.
+    pub fn cannot<E: fmt::Display>(action: &str, path: &Path, hint: &str) -> impl FnOnce(E) -> Self {
+        move |error| Self::new(format!("cannot {action} {}: {error}", path.display()), hint)
     }
 
     /// What is wrong and its hint, from a message that has been made text.
@@ -33,11 +40,3 @@ impl UserError {
         Self::new(format!("unknown {kind} `{word}`"), hint)
     }
 }
-
-impl fmt::Display for UserError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n    hint: {}", self.what, self.hint)
-    }
-}
-
-impl std::error::Error for UserError {}

@@ -1,15 +1,12 @@
 //! Host names and addresses, normalised once so that equal hosts compare equal.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
-
-use serde::{Serialize, Serializer};
 
 use crate::UserError;
 
 /// A valid host name: lower case, Punycode, no trailing dot.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub struct Name(Arc<str>);
 
 impl Name {
@@ -65,13 +62,7 @@ impl std::borrow::Borrow<str> for Name {
     }
 }
 
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display, serde_with::SerializeDisplay)]
 pub enum Host {
     Name(Name),
     Address(IpAddr),
@@ -109,21 +100,6 @@ impl Host {
             Self::Address(IpAddr::V6(address)) => format!("[{address}]:{port}"),
             _ => format!("{self}:{port}"),
         }
-    }
-}
-
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(name) => name.fmt(f),
-            Self::Address(address) => address.fmt(f),
-        }
-    }
-}
-
-impl Serialize for Host {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 

@@ -108,12 +108,8 @@ impl Requirement {
 impl std::fmt::Display for Requirement {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         // A command's arguments may be long, and are in the policy.
-        let about = self
-            .is
-            .iter()
-            .cloned()
-            .chain(self.command.first().cloned())
-            .chain(self.url.iter().map(ToString::to_string));
+        let url = self.url.iter().map(ToString::to_string);
+        let about = self.is.iter().chain(self.command.first()).cloned().chain(url);
         f.write_str(format!("{} {}", self.signal, Vec::from_iter(about).join(", ")).trim_end())
     }
 }

@@ -1,7 +1,7 @@
 //! URL paths: the ways in which servers read one, and the patterns that match them.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::sync::Arc;
 
 use crate::UserError;
@@ -134,7 +134,8 @@ enum Step {
 }
 
 /// A path with `*` and `**`, as a small automaton: matching never backtracks.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{text}")]
 pub(crate) struct PathPattern {
     /// Both are shared, since a policy's layers and its index each have a copy of every rule.
     text: Arc<str>,
@@ -307,10 +308,4 @@ pub(crate) fn kinds_of_path(patterns: &[&PathPattern]) -> Option<Vec<(Vec<u8>, V
         }
     }
     Some(kinds)
-}
-
-impl fmt::Display for PathPattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }

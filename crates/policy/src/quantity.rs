@@ -1,20 +1,22 @@
-//! Lengths of time and amounts of data, as a policy writes them.
+//! Lengths of time, working hours and amounts of data, as a policy writes them.
 
 use std::fmt;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Serialize, Serializer};
 
 use crate::UserError;
 
 /// From a millisecond to ten years, so that it can be added to any clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, derive_more::Display, serde_with::SerializeDisplay,
+)]
 #[schemars(with = "String")]
+#[display("{}", humantime::format_duration(*_0))]
 pub struct Period(pub Duration);
 
 /// In bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, serde_with::SerializeDisplay)]
 #[schemars(with = "String")]
 pub struct Size(pub u64);
 
@@ -56,12 +58,6 @@ impl Size {
     }
 }
 
-impl fmt::Display for Period {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
-    }
-}
-
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (unit, factor) = UNITS
@@ -72,14 +68,71 @@ impl fmt::Display for Size {
     }
 }
 
-impl Serialize for Period {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
+const DAY: u32 = 24 * 60;
+
+/// Each range includes its first day and its last, and may go round the end of the week or the day.
+pub struct Hours {
+    days: (u32, u32),
+    minutes: (u32, u32),
+}
+
+impl Hours {
+    pub fn parse(text: &str) -> Result<Self, UserError> {
+        let day = |name: &str| DAYS.iter().position(|day| day.eq_ignore_ascii_case(name)).map(|place| place as u32);
+        let minute = |time: &str| {
+            let (hours, minutes) = time.split_once(':')?;
+            let (hours, minutes): (u8, u8) = (hours.parse().ok()?, minutes.parse().ok()?);
+            Some(u32::from(hours) * 60 + u32::from(minutes)).filter(|minute| minutes < 60 && *minute <= DAY)
+        };
+        let parse = || {
+            let text = text.trim().replace('–', "-").replace(" - ", "-");
+            let (days, times) = text.split_once(char::is_whitespace).unwrap_or(("Mon-Sun", &text));
+            let ((first, last), (from, to)) =
+                (days.split_once('-').unwrap_or((days, days)), times.trim().split_once('-')?);
+            Some(Self { days: (day(first)?, day(last)?), minutes: (minute(from)?, minute(to)?) })
+        };
+        let hours = parse().filter(|hours| hours.minutes.0 != hours.minutes.1 && hours.minutes.0 < DAY);
+        hours.ok_or_else(|| {
+            UserError::new(format!("`{text}` is not a range of hours"), "write it like `Mon-Fri 09:00-18:00`")
+        })
+    }
+
+    /// `day` counts from Monday. A night belongs to the day on which it begins.
+    pub fn contain(&self, day: u32, minute: u32) -> bool {
+        let ((first, last), (from, to)) = (self.days, self.minutes);
+        let has_day = |day: u32| (day + 7 - first) % 7 <= (last + 7 - first) % 7;
+        match from < to {
+            true => has_day(day) && (from..to).contains(&minute),
+            false => (has_day(day) && minute >= from) || (has_day(day + 6) && minute < to),
+        }
     }
 }
 
-impl Serialize for Size {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+impl fmt::Display for Hours {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (day, time) =
+            (|day: u32| DAYS[day as usize], |minute: u32| format!("{:02}:{:02}", minute / 60, minute % 60));
+        write!(f, "{}-{} {}-{}", day(self.days.0), day(self.days.1), time(self.minutes.0), time(self.minutes.1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_may_go_round_the_night_and_the_week() {
+        let at = |text, day, hour: u32| Hours::parse(text).unwrap().contain(day, hour * 60);
+        assert!(
+            at("mon-fri 9:00-18:00", 4, 9) && !at("Mon-Fri 09:00-18:00", 4, 18) && !at("Mon-Fri 09:00-18:00", 5, 12)
+        );
+        assert!(
+            at("Sat-Mon 22:00-06:00", 1, 5) && at("Sat-Mon 22:00-06:00", 6, 23) && !at("Sat-Mon 22:00-06:00", 5, 5)
+        );
+        assert!(
+            at("00:00-24:00", 3, 23)
+                && ["Mon", "Mon 9-5", "25:00-26:00", "09:00-09:00"].iter().all(|bad| Hours::parse(bad).is_err())
+        );
     }
 }

@@ -1,32 +1,8 @@
 //! The fixed list of reasons for a refusal.
 
-use std::fmt;
+use crate::choice::words;
 
-use serde::{Deserialize, Serialize};
-
-macro_rules! reasons {
-    ($($variant:ident $word:literal $meaning:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        pub enum Reason {
-            $(#[serde(rename = $word)] $variant,)*
-        }
-
-        impl Reason {
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            /// The word in records, headers and JSON.
-            pub fn word(self) -> &'static str {
-                match self { $(Self::$variant => $word,)* }
-            }
-
-            pub fn meaning(self) -> &'static str {
-                match self { $(Self::$variant => $meaning,)* }
-            }
-        }
-    };
-}
-
-reasons! {
+words!(pub Reason {
     NotListed "not-listed" "no rule allows it",
     Denied "denied" "a deny rule or a ceiling refuses it",
     InvalidName "invalid-name" "it is not a valid host name or address",
@@ -51,10 +27,4 @@ reasons! {
     PlanRequired "plan-required" "the tool may be called only through an accepted plan",
     Unauthenticated "unauthenticated" "the client is unknown to this door",
     BindingDiverged "binding-diverged" "a child run asks for more than its parent has",
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.word())
-    }
-}
+});

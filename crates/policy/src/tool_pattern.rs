@@ -3,7 +3,6 @@
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::{Serialize, Serializer};
 
 use crate::choice::{Choice, choice};
 use crate::pattern::label_matches;
@@ -12,7 +11,7 @@ use crate::{UserError, server_name};
 choice!(Annotation { Destructive "@destructive", OpenWorld "@open-world", ReadOnly "@read-only" });
 
 /// `SERVER/NAME`, with `*` for any text, or an annotation in place of the name or of both.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, serde_with::SerializeDisplay)]
 #[schemars(with = "String")]
 pub struct ToolPattern {
     server: String,
@@ -109,11 +108,5 @@ impl fmt::Display for ToolPattern {
             Some(annotation) => write!(f, "{}/{annotation}", self.server),
             None => write!(f, "{}/{}", self.server, self.name),
         }
-    }
-}
-
-impl Serialize for ToolPattern {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }

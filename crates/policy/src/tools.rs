@@ -1,7 +1,6 @@
 //! `[tools]`: which calls may reach an MCP server, and with what.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -55,7 +54,8 @@ pub struct ToolDecision {
     pub rule: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, derive_more::Display)]
+#[display("at most {max} calls of `{tool}` in {per}")]
 pub struct Rate {
     /// `SERVER/TOOL`, or an annotation.
     pub tool: ToolPattern,
@@ -71,12 +71,6 @@ pub struct ToolPosture {
     pub tool: ToolPattern,
     /// All must pass.
     pub signals: BTreeSet<Signal>,
-}
-
-impl fmt::Display for Rate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "at most {} calls of `{}` in {}", self.max, self.tool, self.per)
-    }
 }
 
 impl Default for ToolDecision {

@@ -94,14 +94,10 @@ impl Evidence {
 mod tests {
     use super::*;
 
-    fn claim(kind: Option<Kind>, [succeeded, had_effect]: [bool; 2], control: [bool; 2]) -> Claim {
-        Evidence {
-            trial: Attempt { description: String::new(), succeeded, had_effect },
-            mark: kind.map(|kind| kind.mark("")),
-            control: Attempt { description: String::new(), succeeded: control[0], had_effect: control[1] },
-            after_crash: None,
-        }
-        .claim()
+    fn claim(kind: Option<Kind>, trial: [bool; 2], control: [bool; 2]) -> Claim {
+        let attempt =
+            |[succeeded, had_effect]: [bool; 2]| Attempt { description: String::new(), succeeded, had_effect };
+        Evidence::new(attempt(trial), kind.map(|kind| kind.mark("")), attempt(control)).claim()
     }
 
     #[test]

@@ -21,14 +21,9 @@ use crate::{Lab, trials};
 pub const NO_LAB: u8 = 125;
 
 /// This machine cannot build a lab.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("no lab can be built here")]
 pub struct NoLab;
-
-impl std::fmt::Display for NoLab {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("no lab can be built here")
-    }
-}
 
 /// Runs a command in a lab's new namespaces.
 pub fn enter(command: &mut Command, timeout: Duration) -> anyhow::Result<Exit> {

@@ -1,15 +1,18 @@
 //! Authenticates the clients of the proxy doors, and shares the limit on connections among their runs.
 
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use policy::Reason;
+use sandbox::lock;
 use secrets::is_same_secret;
+use tokio::sync::oneshot;
 
 use crate::door::Door;
-use crate::pending_handshakes::PendingHandshakes;
 
 /// A client's door, or the reason and the detail of its refusal.
 pub type Admission<'a> = Pin<Box<dyn Future<Output = Result<Arc<Door>, (Reason, String)>> + Send + 'a>>;
@@ -99,5 +102,62 @@ impl Authenticator for SingleRun {
             true => Ok(self.0.clone()),
             false => Err((Reason::Unauthenticated, "a client of the proxy door lacks this run's password".into())),
         }))
+    }
+}
+
+/// The clients that have not yet said who they are. When there are too many, the one that has waited
+/// longest among those of the most crowded source makes room. So silent clients keep nobody out.
+pub struct PendingHandshakes {
+    max: usize,
+    waiting: Mutex<Waiting>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    /// In the order of arrival. Dropping a sender sends its client away.
+    by_source: HashMap<Option<IpAddr>, BTreeMap<u64, oneshot::Sender<()>>>,
+    count: usize,
+    arrivals: u64,
+}
+
+struct Place<'a>(&'a PendingHandshakes, Option<IpAddr>, u64);
+
+impl PendingHandshakes {
+    pub fn new(max: usize) -> Self {
+        Self { max, waiting: Mutex::default() }
+    }
+
+    /// Ends when this client must make room.
+    pub async fn wait(&self, source: Option<IpAddr>) {
+        let (place, sent_away) = oneshot::channel();
+        let _place = {
+            let mut waiting = lock(&self.waiting);
+            if waiting.count >= self.max {
+                let crowded = waiting.by_source.iter().max_by_key(|(_, places)| places.len());
+                let oldest = crowded.and_then(|(source, places)| Some((*source, *places.keys().next()?)));
+                oldest.into_iter().for_each(|(source, number)| waiting.remove(source, number));
+            }
+            (waiting.count, waiting.arrivals) = (waiting.count + 1, waiting.arrivals + 1);
+            let number = waiting.arrivals;
+            waiting.by_source.entry(source).or_default().insert(number, place);
+            Place(self, source, number)
+        };
+        let _ = sent_away.await;
+    }
+}
+
+impl Waiting {
+    fn remove(&mut self, source: Option<IpAddr>, number: u64) {
+        let Some(places) = self.by_source.get_mut(&source) else { return };
+        self.count -= usize::from(places.remove(&number).is_some());
+        if places.is_empty() {
+            self.by_source.remove(&source);
+        }
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.waiting).remove(self.1, self.2);
     }
 }

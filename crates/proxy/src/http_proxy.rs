@@ -1,14 +1,18 @@
 //! The HTTP door's first head: a `CONNECT`, or the first of some requests with absolute URLs.
 
 use std::io;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::PROXY_AUTHORIZATION;
 use policy::{Host, Reason};
+use tokio::net::UnixStream;
 
+use crate::client::as_client;
+use crate::door::Door;
 use crate::handshake::{ClientRequest, Handshake};
 use crate::hello::MAX_HELLO;
-use crate::http::limits::MAX_HEADERS;
+use crate::http::{MAX_HEADERS, forward};
 use crate::stop::Stop;
 
 struct Head {
@@ -68,4 +72,14 @@ async fn answer(
     handshake.unread.drain(..length);
     let (host, port) = Host::with_optional_port(&target).map_or((None, None), |(host, port)| (Some(host), port));
     handshake.tunnel_to(&target, host, port.unwrap_or(0))
+}
+
+impl Door {
+    /// A connection on which requests with absolute URLs are judged and sent on, as at the HTTP proxy
+    /// door. It is a pair of sockets, so there is no port that another program could reach.
+    pub fn enter(self: &Arc<Self>) -> io::Result<UnixStream> {
+        let (outer, inner) = UnixStream::pair()?;
+        tokio::spawn(forward::serve_own(self.clone(), as_client(inner)?));
+        Ok(outer)
+    }
 }

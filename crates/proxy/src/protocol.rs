@@ -23,14 +23,14 @@ pub enum Protocol {
 impl Protocol {
     pub(crate) fn success_reply(self) -> &'static [u8] {
         match self {
-            Self::Socks5 => &socks5::reply::SUCCESS,
+            Self::Socks5 => &socks5::SUCCESS,
             Self::Http => b"HTTP/1.1 200 Connection established\r\n\r\n",
         }
     }
 
     pub(crate) fn refuse(self, door: &Arc<Door>, client: TcpStream, stop: &Stop) {
         let answer = match self {
-            Self::Socks5 => socks5::reply::refusal(stop),
+            Self::Socks5 => socks5::refusal(stop),
             Self::Http => stop.to_http1(&door.enforcer.log.run),
         };
         tokio::spawn(answer_and_close(door.clone(), client, answer));

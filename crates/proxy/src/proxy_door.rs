@@ -113,7 +113,7 @@ async fn serve_client(mut handshake: Handshake, protocol: Protocol) {
 
 pub(crate) async fn read_handshake(handshake: &mut Handshake, protocol: Protocol) -> io::Result<ClientRequest> {
     match protocol {
-        Protocol::Socks5 => socks5::handshake::read(handshake).await,
+        Protocol::Socks5 => socks5::read(handshake).await,
         Protocol::Http => http_proxy::read(handshake).await,
     }
 }

@@ -6,8 +6,9 @@ use http::{HeaderValue, Response, StatusCode};
 use policy::Reason;
 
 /// Why a request does not reach its host.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::From)]
 pub(crate) enum Stop {
+    #[from]
     Refused(Refusal),
     /// It is malformed, or its framing can be read in two ways.
     BadRequest(Refusal),
@@ -68,11 +69,5 @@ impl Stop {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
-    }
-}
-
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
     }
 }

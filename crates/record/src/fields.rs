@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use policy::{OnFailure, Reason, Verdict};
-use serde::{Deserialize, Serialize};
-
-use crate::Totals;
+use policy::{OnFailure, Reason, Verdict, words};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
 
 /// The version of the record's format.
 pub const FORMAT: u32 = 1;
@@ -17,19 +16,16 @@ pub const STOPPED: u8 = 124;
 pub const FAILED: u8 = 125;
 
 /// The first line of a run's record, or of one chain of a daemon's run.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunStart {
     pub format: u32,
     pub doorward: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// Of a daemon's run: its id, which is also that of its first chain.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub part_of: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     pub command: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub folder: Option<String>,
     pub rung: String,
     pub state: RunState,
@@ -47,14 +43,13 @@ impl RunStart {
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunEnd {
     /// As a shell would report it: 128 and the signal's number for a death by signal.
     pub status: i32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<i32>,
     /// Why a daemon ended the chain.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     /// It ends only this chain, and is not the run's seal.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -78,60 +73,34 @@ pub struct ChainHead {
     pub sealed: bool,
 }
 
-/// How a run stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum RunState {
-    #[default]
-    Enforced,
-    DryRun,
-    /// Its rung gives less than was planned.
-    Degraded,
-    Unenforced,
-    Halted,
-    PolicyInvalid,
-    Killed,
-    Expired,
-    Deleted,
-    /// Of the record in an archive of `prove`, which ran no command.
-    Manifest,
-}
+words!(
+    /// How a run stands.
+    #[derive(Default)]
+    pub RunState {
+        #[default]
+        Enforced "enforced",
+        DryRun "dry-run",
+        /// Its rung gives less than was planned.
+        Degraded "degraded",
+        Unenforced "unenforced",
+        Halted "halted",
+        PolicyInvalid "policy-invalid",
+        Killed "killed",
+        Expired "expired",
+        Deleted "deleted",
+        /// Of the record in an archive of `prove`, which ran no command.
+        Manifest "manifest",
+    }
+);
 
 impl RunState {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Enforced => "enforced",
-            Self::DryRun => "dry-run",
-            Self::Degraded => "degraded",
-            Self::Unenforced => "unenforced",
-            Self::Halted => "halted",
-            Self::PolicyInvalid => "policy-invalid",
-            Self::Killed => "killed",
-            Self::Expired => "expired",
-            Self::Deleted => "deleted",
-            Self::Manifest => "manifest",
-        }
-    }
-
     /// A weak rung is worse news than a dry run, and so is the one to show.
     pub fn in_mode(self, mode: policy::Mode) -> Self {
         if self == Self::Enforced && mode == policy::Mode::DryRun { Self::DryRun } else { self }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum StepOutcome {
-    Done,
-    Skipped,
-    Failed,
-}
-
-impl StepOutcome {
-    pub fn word(self) -> &'static str {
-        ["done", "skipped", "failed"][self as usize]
-    }
-}
+words!(pub StepOutcome { Done "done", Skipped "skipped", Failed "failed" });
 
 /// One of the signals that `[posture]` requires, as it was last read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -144,66 +113,44 @@ pub struct SignalReading {
 }
 
 /// A question for a person was put, or was settled.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     pub id: String,
     pub event: ApprovalEvent,
     #[serde(flatten)]
     pub about: ApprovalTarget,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
     /// Who answered, and how.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub via: Option<String>,
     /// `once`, `always` or a duration.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lasts: Option<String>,
     /// Of an approval that another chain recorded first.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ApprovalEvent {
+words!(#[derive(Default)] pub ApprovalEvent {
     #[default]
-    Asked,
-    Approved,
-    Rejected,
-    Unanswered,
-    Withdrawn,
-}
-
-impl ApprovalEvent {
-    pub fn word(self) -> &'static str {
-        ["asked", "approved", "rejected", "unanswered", "withdrawn"][self as usize]
-    }
-}
+    Asked "asked", Approved "approved", Rejected "rejected", Unanswered "unanswered", Withdrawn "withdrawn"
+});
 
 /// What a question is about, in the fields of a `connect`, `request` or `tool` line.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ApprovalTarget {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
 }
 
 /// How it went with something that is made of the record, or sent from it.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
     /// `anchor`, `telemetry`, `summary`, `seal`, `export` or `sync`.
@@ -211,10 +158,8 @@ pub struct Delivery {
     /// A host, `syslog` or a file. Never a whole URL, which may be a secret.
     pub to: String,
     /// Absent if it worked.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// Of the archive that was sealed or exported.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
 }
 
@@ -234,26 +179,52 @@ impl std::fmt::Display for Delivery {
 }
 
 /// What `connect` and `request` lines share.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decided {
     /// The `connect` line of the connection on which this happened.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub of: Option<u64>,
     pub host: String,
     pub port: u16,
     pub verdict: Verdict,
     pub enforced: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
     /// The approval that let it through.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
     pub policy: String,
     pub generation: u64,
+}
+
+/// A record's traffic in sum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub connections: u64,
+    pub requests: u64,
+    pub refusals: u64,
+    /// Of the connections that have a `close` line.
+    pub sent: u64,
+    pub received: u64,
+    /// How many have none, so that their bytes are unknown.
+    pub unclosed: u64,
+}
+
+impl Serialize for Totals {
+    /// A sum that lacks some connections is left out, so that nobody takes it for the whole.
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("connections", &self.connections)?;
+        map.serialize_entry("requests", &self.requests)?;
+        map.serialize_entry("refusals", &self.refusals)?;
+        if self.unclosed == 0 {
+            map.serialize_entry("sent", &self.sent)?;
+            map.serialize_entry("received", &self.received)?;
+        } else {
+            map.serialize_entry("unclosed", &self.unclosed)?;
+        }
+        map.end()
+    }
 }

@@ -12,7 +12,7 @@ use base64::prelude::BASE64_STANDARD;
 use policy::UserError;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use secrecy::zeroize::Zeroizing;
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 const VARIABLE: &str = "DOORWARD_SIGNING_KEY";
 const FILE: &str = "signing.key";
@@ -20,8 +20,10 @@ const FILE: &str = "signing.key";
 /// With the text that it was read from.
 pub struct Key(Ed25519KeyPair, Zeroizing<String>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display, SerializeDisplay, DeserializeFromStr,
+)]
+#[display("{}", hex::encode(_0))]
 pub struct PublicKey([u8; 32]);
 
 #[derive(Debug, thiserror::Error)]
@@ -128,25 +130,5 @@ impl FromStr for PublicKey {
         let mut bytes = [0; 32];
         hex::decode_to_slice(text.trim(), &mut bytes).map_err(|_| InvalidPublicKey)?;
         Ok(Self(bytes))
-    }
-}
-
-impl TryFrom<String> for PublicKey {
-    type Error = InvalidPublicKey;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<PublicKey> for String {
-    fn from(key: PublicKey) -> Self {
-        key.to_string()
-    }
-}
-
-impl fmt::Display for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
     }
 }

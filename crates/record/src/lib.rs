@@ -15,27 +15,23 @@ mod key;
 mod ledger;
 mod line;
 mod lookup;
-mod order;
 pub mod protection;
 mod prune;
 mod reader;
-mod recovery;
 mod ruling;
 mod run_chains;
 mod runs;
-mod shared_writer;
 mod summary;
 mod text;
-mod totals;
 pub mod trace;
 mod verify;
 mod writer;
 
 pub use chain::now;
-pub use event::{Event, KINDS};
+pub use event::Event;
 pub use fields::{
     Approval, ApprovalEvent, ApprovalTarget, ChainHead, Decided, Delivery, FAILED, FORMAT, RunEnd, RunStart, RunState,
-    STOPPED, SignalReading, StepOutcome,
+    STOPPED, SignalReading, StepOutcome, Totals,
 };
 pub use files::{make_private_folder, open_regular};
 pub use history::History;
@@ -43,15 +39,12 @@ pub use id::{new_id, random};
 pub use key::{InvalidPublicKey, Key, PublicKey};
 pub use ledger::{Entry, Listing, Signed};
 pub use line::{FirstLine, Line, LineKeys, ParsedLine};
-pub use lookup::FindError;
-pub use order::Order;
+pub use lookup::{FindError, Order};
 pub use prune::{Candidate, Pruner};
 pub use reader::Reader;
 pub use ruling::Ruling;
 pub use runs::{Run, Runs};
-pub use shared_writer::SharedWriter;
 pub use summary::RecordSummary;
 pub use text::{inert, is_active, own_fields, plain};
-pub use totals::Totals;
 pub use verify::{Audit, Break, State, Verified, Verifier, Witness};
-pub use writer::{Recorded, Writer};
+pub use writer::{Recorded, SharedWriter, Writer};

@@ -9,8 +9,7 @@ use std::sync::Arc;
 use crate::chain::Link;
 use crate::id::is_id;
 use crate::ledger::LedgerOfRuns;
-use crate::lookup::choose;
-use crate::order::Position;
+use crate::lookup::{Position, choose};
 use crate::reader::first_line;
 use crate::{
     Delivery, Entry, Event, FindError, FirstLine, Key, Listing, Order, Reader, RunStart, Signed, Writer, new_id,

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 
@@ -129,5 +129,28 @@ impl Writer {
 
     pub(crate) fn signer(&self) -> (&Key, bool) {
         (&self.key, self.sync)
+    }
+}
+
+/// It is empty once the record is sealed.
+pub struct SharedWriter(Mutex<Option<Writer>>);
+
+impl SharedWriter {
+    pub fn new(writer: Writer) -> Self {
+        Self(Mutex::new(Some(writer)))
+    }
+
+    /// `None` once the record is sealed.
+    pub fn with<T>(&self, work: impl FnOnce(&mut Writer) -> T) -> Option<T> {
+        self.lock().as_mut().map(work)
+    }
+
+    /// No line is written after this.
+    pub fn take(&self) -> Option<Writer> {
+        self.lock().take()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Writer>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

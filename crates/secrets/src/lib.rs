@@ -13,5 +13,5 @@ pub use credential::{Credential, CredentialError, OnNewSecret, Renewal};
 pub use header::basic_authorization;
 pub use scan::scanner::Scanner;
 pub use scan::stream::StreamScanner;
-pub use token::{API_TOKEN, bearer_token, check_length, is_same_secret};
+pub use token::{API_TOKEN, bearer_token, check_length, is_same_secret, secret_in};
 pub use vault::{Scanners, Vault};

@@ -15,6 +15,11 @@ pub fn check_length(name: &str, secret: &str) -> Result<(), policy::UserError> {
     }
 }
 
+/// One of doorward's own secrets, from its environment. A variable that is empty counts as not set.
+pub fn secret_in(variable: &str) -> Result<Option<String>, policy::UserError> {
+    config::text_variable(variable).map(|value| check_length(variable, &value).map(|()| value)).transpose()
+}
+
 /// By digests, so that the time of the comparison tells nothing.
 pub fn is_same_secret(one: impl AsRef<[u8]>, other: impl AsRef<[u8]>) -> bool {
     digest(&SHA256, one.as_ref()).as_ref() == digest(&SHA256, other.as_ref()).as_ref()

@@ -1,19 +1,13 @@
 //! Finds the secret within a longer value. A client sends the password, and not the URL that it read it from.
 
-use config::looks_secret;
+use config::{looks_secret, url_passwords};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 /// A URL's password, a header's token, and what a connection string or a JSON object names as a secret.
 pub(crate) fn secrets_within(value: &str) -> Vec<String> {
     let is_secret = |name: &str, value: &str| looks_secret(&format!("_{}", name.trim()), value.as_ref());
-    let logins = value.split("://").skip(1).filter_map(|rest| Some(rest.split(['/', ' ']).next()?.rsplit_once('@')?.0));
-    // A login without a password is a token, unless it is as short as a user's name.
-    let passwords = logins
-        .filter_map(|login| {
-            login.split_once(':').map(|(_, password)| password).or((login.len() >= 20).then_some(login))
-        })
-        .map(|password| percent_decode_str(password).decode_utf8_lossy().into_owned());
+    let passwords = url_passwords(value).map(|password| percent_decode_str(password).decode_utf8_lossy().into_owned());
     let words = Vec::from_iter(value.split_whitespace());
     let is_scheme = |word: &str| ["bearer", "basic", "token"].contains(&word.to_ascii_lowercase().as_str());
     let tokens = words.windows(2).filter(|pair| is_scheme(pair[0])).map(|pair| pair[1].to_owned());

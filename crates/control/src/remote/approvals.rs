@@ -5,7 +5,7 @@ use std::path::Path;
 use config::Places;
 use enforce::{Pending, Reply};
 
-use super::outcome::RemoteError;
+use super::runs::RemoteError;
 use crate::{LiveStatus, Peer, PeerError, Request};
 
 /// The open questions of every live run, the oldest first.

@@ -7,8 +7,7 @@ use enforce::Status;
 use policy::UserError;
 use record::{RunState, Runs};
 
-use super::outcome::{Changed, RemoteError};
-use super::runs::child_named;
+use super::runs::{Changed, RemoteError, child_named};
 use crate::{Peer, PeerError, Request};
 
 pub enum Selection {

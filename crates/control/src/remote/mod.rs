@@ -3,13 +3,11 @@
 
 mod approvals;
 mod halts;
-mod outcome;
 mod rules;
 mod runs;
 
 pub use approvals::{answer, pending, pending_in};
 pub use enforce::{Pending, Reply};
 pub use halts::{Selection, set_halt, set_revoked};
-pub use outcome::{Changed, RemoteError};
 pub use rules::{add_rule, grant, machine_labels};
-pub use runs::{ask_all_runs, child_named, kill};
+pub use runs::{Changed, RemoteError, ask_all_runs, child_named, kill};

@@ -9,8 +9,7 @@ use policy::{List, Rule};
 use record::Runs;
 use sandbox::User;
 
-use super::outcome::{Changed, RemoteError};
-use super::runs::ask_all_runs;
+use super::runs::{Changed, RemoteError, ask_all_runs};
 use crate::{Peer, Request};
 
 fn verb(list: List) -> &'static str {

@@ -1,4 +1,4 @@
-//! What concerns many runs at once: halts, the kill switch and revocations.
+//! What concerns many runs at once: halts, the kill switch, revocations, and the page that Prometheus reads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 use axum::body::Body;
 use axum::extract::State;
 use config::{Catalogue, HaltChange, Halts, RegistryLookup};
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::handler::{Answer, NodeState, no_such_run, ok, parse, with_store};
-use crate::entry::{ANONYMOUS, RunEntry};
+use crate::entry::{ANONYMOUS, RunEntry, with_chains};
 use crate::failure::Failure;
 use crate::log;
+use crate::metrics::{By, Metrics};
 use crate::node::Node;
 use crate::tables::Phase;
 
@@ -102,11 +105,8 @@ pub(super) async fn resume(State(node): NodeState, body: Body) -> Answer {
         log::info("resume", json!(selector));
         let states = chosen.iter().map(|entry| (entry.row().name.clone(), node.state_of(entry).word()));
         let closed = states.filter(|(_, state)| ["halted", "killed", "expired"].contains(state));
-        done(
-            &chosen,
-            closed.map(|(name, state)| format!("{name} is still {state}")).collect(),
-            node.await_nodes(revision)?,
-        )
+        let notes = closed.map(|(name, state)| format!("{name} is still {state}")).collect();
+        done(&chosen, notes, node.await_nodes(revision)?)
     })
     .await
 }
@@ -167,4 +167,43 @@ async fn set_revoked(node: &'static Node, body: Body, revoked: bool) -> Answer {
         Ok(ok(json!({ "bundle": bundle, "notes": notes, "lagging": node.await_nodes(revision)? })))
     })
     .await
+}
+
+impl Node {
+    /// In the OpenMetrics format.
+    pub(crate) fn metrics_text(&self) -> String {
+        let (mut registry, Metrics { decisions, bytes, pushes, calls }) =
+            (Registry::with_prefix("doorward"), self.metrics.clone());
+        registry.register("decisions", "Connections and requests that were judged", decisions);
+        registry.register("bytes", "Bytes of the connections that have closed", bytes);
+        registry.register("pushes", "Pushes, by what came of them", pushes);
+        registry.register("api_calls", "Calls to the routes", calls);
+
+        let (entries, runs) = (self.entries(), By::<1, Gauge>::default());
+        for state in crate::status::STATES {
+            runs.get_or_create(&[("state", state.word())]).set(0);
+        }
+        for entry in entries.iter().filter(|entry| !entry.is_own) {
+            runs.get_or_create(&[("state", self.state_of(entry).word())]).inc();
+        }
+        registry.register("runs", "Runs, by their state", runs);
+        let chains = || with_chains(&entries).map(|(_, chain)| &chain.controller.enforcer);
+        let connections = chains().map(|enforcer| u64::from(enforcer.open_connections())).sum();
+        let questions = chains().map(|enforcer| enforcer.questions().len() as u64).sum();
+        for (name, help, value) in [
+            ("connections", "Connections that are open", connections),
+            ("seats", "How many clients the descriptors leave room for", self.max_clients() as u64),
+            ("approvals", "Questions that wait on this node", questions),
+            ("unshipped_lines", "Lines that the shared database does not have yet", self.unshipped()),
+            ("ready", "1 unless the node drains or has lost its database", self.unready().is_none().into()),
+        ] {
+            let gauge = Gauge::<i64>::default();
+            gauge.set(value as i64);
+            registry.register(name, help, gauge);
+        }
+        let mut text = String::new();
+        // Writing to a string does not fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
 }

@@ -13,13 +13,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, any, get, post};
 use console::Login;
 use policy::{Reason, UserError};
-use secrets::API_TOKEN;
+use secrets::{API_TOKEN, secret_in};
 use serde_json::json;
 
 use super::connections::{Known, Tls};
 use super::handler::{Answer, blocking, ok};
-use super::{approvals, connections, fleet, records, runs};
-use crate::environment::secret_in;
+use super::{connections, fleet, records, runs};
 use crate::failure::Failure;
 use crate::listen::{Address, Bound};
 use crate::log;
@@ -64,8 +63,8 @@ fn router(node: &'static Node, login: Arc<Login>) -> Router {
             "/metrics",
             get(async move || text("application/openmetrics-text; version=1.0.0; charset=utf-8", node.metrics_text())),
         ),
-        ("/v1/approvals", get(approvals::all)),
-        ("/v1/approvals/{id}", post(approvals::answer)),
+        ("/v1/approvals", get(runs::questions)),
+        ("/v1/approvals/{id}", post(runs::answer)),
         ("/v1/ca.pem", get(async move || text("application/x-pem-file", node.authority.certificate().0.to_owned()))),
         ("/v1/console", post(async move || Answer::Ok(ok(json!({ "path": linking.new_link()? }))))),
         ("/v1/halt", post(fleet::halt)),
@@ -76,7 +75,7 @@ fn router(node: &'static Node, login: Arc<Login>) -> Router {
         ("/v1/revoke", post(fleet::revoke)),
         ("/v1/runs", get(async move || ok(node.summaries()))),
         ("/v1/runs/{name}", get(runs::status).put(runs::push).delete(runs::delete)),
-        ("/v1/runs/{name}/approvals", get(approvals::of_run)),
+        ("/v1/runs/{name}/approvals", get(runs::questions_of_run)),
         ("/v1/runs/{name}/evidence", get(records::evidence)),
         ("/v1/runs/{name}/record", get(records::record)),
         ("/v1/status", get(async move || blocking(move || Ok(ok(node.snapshot()))).await)),

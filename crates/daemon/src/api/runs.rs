@@ -1,4 +1,4 @@
-//! A run's push, status and end.
+//! A run's push, status and end, and the questions that wait for a person on any node.
 
 use std::time::Duration;
 
@@ -6,12 +6,14 @@ use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use serde_json::json;
+use enforce::Reply;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::handler::{Answer, NodeState, no_such_run, ok, receive, with_store};
+use super::handler::{Answer, NodeState, no_such_run, ok, parse, receive, with_store};
 use crate::entry::ANONYMOUS;
 use crate::failure::Failure;
-use crate::tables::Phase;
+use crate::tables::{Decision, Phase, SharedQuestion};
 use crate::timing::NODE_TIMEOUT;
 
 /// Long enough to be sure that a node which does not seal its chain is dead.
@@ -21,10 +23,8 @@ pub(super) async fn push(State(node): NodeState, Path(name): Path<String>, body:
     let body = receive(body).await;
     with_store(node, false, move || {
         let pushed = node.push(&name, body.as_deref().map_err(Failure::clone));
-        node.metrics
-            .pushes
-            .get_or_create(&[("reason", pushed.as_ref().map_or("refused", |pushed| pushed.reason))])
-            .inc();
+        let reason = pushed.as_ref().map_or("refused", |pushed| pushed.reason);
+        node.metrics.pushes.get_or_create(&[("reason", reason)]).inc();
         pushed.map(ok)
     })
     .await
@@ -49,4 +49,46 @@ pub(super) async fn delete(State(node): NodeState, Path(name): Path<String>) -> 
         Ok((status, ok(json!({ "run": id, "name": name, "seal": seal, "lagging": lagging }))).into_response())
     })
     .await
+}
+
+const SHAPE: &str =
+    r#"{"answer": "approve"} or {"answer": "reject"}, with any "by", and for an approval any "for": "10m""#;
+
+/// As an approval webhook answers.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AnswerBody {
+    answer: String,
+    #[serde(rename = "for")]
+    lasts: Option<String>,
+    by: Option<String>,
+}
+
+fn shown(SharedQuestion { part_of, name, pending }: SharedQuestion) -> Value {
+    let mut shown = json!(pending);
+    (shown["chain"], shown["run"], shown["name"]) = (pending.run.into(), part_of.into(), name.into());
+    shown
+}
+
+pub(super) async fn questions(State(node): NodeState) -> Answer {
+    Ok(ok(Vec::from_iter(node.questions().into_iter().map(shown))))
+}
+
+pub(super) async fn questions_of_run(State(node): NodeState, Path(name): Path<String>) -> Answer {
+    with_store(node, false, move || {
+        if name != ANONYMOUS && node.store.named(&name)?.is_none() {
+            return Err(no_such_run(&name));
+        }
+        Ok(ok(Vec::from_iter(node.questions().into_iter().filter(|asked| asked.name == name).map(shown))))
+    })
+    .await
+}
+
+pub(super) async fn answer(State(node): NodeState, Path(id): Path<String>, body: Body) -> Answer {
+    let AnswerBody { answer, lasts, by } = parse(body, SHAPE).await?;
+    let reply = Reply::parse(&answer, lasts.as_deref())
+        .map_err(|why| Failure::bad(format!("that is no answer: {why}\n    hint: send {SHAPE}")))?;
+    let by = by.map_or("the token's holder".into(), |by| by.chars().take(200).collect());
+    let given = Decision { reply, by, via: "routes".into() };
+    with_store(node, false, move || node.answer(&id, &given).map(|()| ok(json!({ "id": id, "answer": answer })))).await
 }

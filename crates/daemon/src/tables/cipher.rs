@@ -11,13 +11,12 @@ use record::random;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::digest::{SHA256, digest};
 use ring::{hmac, pbkdf2};
-use secrets::API_TOKEN;
+use secrets::{API_TOKEN, secret_in};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use store::{Database, DatabaseError};
 
 use super::fleet::{Stored, set_value, value};
-use crate::environment::secret_in;
 
 const STORE_KEY: &str = "DOORWARD_STORE_KEY";
 const OLD_STORE_KEY: &str = "DOORWARD_OLD_STORE_KEY";

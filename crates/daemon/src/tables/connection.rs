@@ -150,9 +150,11 @@ impl Store {
 
 fn lock_state_folder(places: &Places) -> Result<File, UserError> {
     let path = places.state.join("daemon.lock");
-    let file = File::options().create(true).append(true).open(&path).map_err(|error| {
-        UserError::new(format!("cannot open {}: {error}", path.display()), "check that its folder is writable")
-    })?;
+    let file = File::options().create(true).append(true).open(&path).map_err(UserError::cannot(
+        "open",
+        &path,
+        "check that its folder is writable",
+    ))?;
     file.try_lock().map(|()| file).map_err(|_| {
         UserError::new(
             format!("another daemon keeps its runs in {}", places.state.display()),

@@ -1,6 +1,5 @@
 //! What outlasts a node, in SQLite or in a PostgreSQL that several nodes share. Every call may wait.
 
-mod chains;
 mod cipher;
 mod connection;
 mod fleet;

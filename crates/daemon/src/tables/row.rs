@@ -24,15 +24,11 @@ pub(crate) struct Row {
     pub spec: RunSpec,
 }
 
-/// A run that was killed or has expired keeps its name until it is deleted, so that the next turn's push
-/// does not bring it back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Live,
-    Killed,
-    Expired,
-    Deleted,
-}
+policy::words!(
+    /// A run that was killed or has expired keeps its name until it is deleted, so that the next turn's push
+    /// does not bring it back.
+    pub(crate) Phase { Live "live", Killed "killed", Expired "expired", Deleted "deleted" }
+);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -85,10 +81,6 @@ impl Deadlines {
 
 impl Phase {
     pub(super) const ALL: [Self; 4] = [Self::Live, Self::Killed, Self::Expired, Self::Deleted];
-
-    pub(crate) fn word(self) -> &'static str {
-        ["live", "killed", "expired", "deleted"][self as usize]
-    }
 
     /// Why its clients are refused.
     pub(crate) fn refusal(self) -> Option<Reason> {

@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use config::{OwnListener, Places};
 use console::Login;
 
-use crate::context::is_inside_a_run;
+use crate::context::only_outside;
 use crate::flags::parse_address;
 use crate::output::{print, say};
 
@@ -26,9 +26,7 @@ fn parse_loopback(text: &str) -> anyhow::Result<SocketAddr> {
 }
 
 pub(crate) fn console(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    if is_inside_a_run() {
-        bail!("a run cannot open the console, which answers and changes runs\n    hint: start it outside");
-    }
+    only_outside("a run cannot open the console, which answers and changes runs", "start it outside")?;
     let (places, wanted) = (Places::find()?, arguments.listen);
     let listener = TcpListener::bind(wanted).or_else(|error| {
         bail!("cannot listen on {wanted}: {error}\n    hint: choose another port, or leave `--listen` out")

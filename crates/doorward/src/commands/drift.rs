@@ -9,7 +9,7 @@ use config::{Places, Sources};
 use prove::Selection;
 use prove::drift::{PolicySnapshot, Report, Snapshot, from_the_root};
 
-use crate::context::is_inside_a_run;
+use crate::context::only_outside;
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say};
 
@@ -33,9 +33,7 @@ pub(crate) struct Arguments {
 
 /// `inventory` names every command and flag.
 pub(crate) fn drift(arguments: &Arguments, inventory: BTreeSet<String>) -> anyhow::Result<ExitCode> {
-    if is_inside_a_run() {
-        bail!("a run can neither build a lab nor see your policy\n    hint: do this outside");
-    }
+    only_outside("a run can neither build a lab nor see your policy", "do this outside")?;
     let places = Places::find()?;
     let folder = arguments.snapshots.clone().unwrap_or_else(|| places.state.join("snapshots"));
     let newest = Snapshot::newest_file(&folder)?;
@@ -53,7 +51,7 @@ pub(crate) fn drift(arguments: &Arguments, inventory: BTreeSet<String>) -> anyho
     let effective = arguments.policy.effective_with(|given| sources.clone_from(given))?;
     let policy = PolicySnapshot::of(&effective, &sources, &places);
     let watch = match &then {
-        Some(then) if arguments.watch.is_empty() => then.watched().into(),
+        Some(then) if arguments.watch.is_empty() => then.watch.clone(),
         _ => from_the_root(&arguments.watch),
     };
 

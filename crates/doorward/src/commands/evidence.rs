@@ -10,7 +10,7 @@ use export::Receipt;
 use record::archive::{self, SealError};
 use record::{Key, Runs, Verifier};
 
-use crate::context::is_inside_a_run;
+use crate::context::only_outside;
 use crate::output::{inert, print, say, unreadable};
 
 #[derive(clap::Subcommand)]
@@ -36,9 +36,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn execute(&self) -> anyhow::Result<ExitCode> {
-        if is_inside_a_run() {
-            bail!("a run has neither the records nor the key\n    hint: do this outside");
-        }
+        only_outside("a run has neither the records nor the key", "do this outside")?;
         let state = Places::find()?.state;
         match self {
             Self::Key => print(Key::find_or_make(&state)?.public()).map(|()| ExitCode::SUCCESS),
@@ -52,7 +50,7 @@ fn seal(state: &Path, wanted: &str, output: &Path) -> anyhow::Result<ExitCode> {
     let runs = Runs::new(state);
     let run = runs.find_listed(wanted)?;
     check_output(output)?;
-    let (sealed, sha256) = match archive::seal(&runs, &run, &Key::find_or_make(state)?, output) {
+    let (sealed, sha256) = match archive::seal(&runs, &run, &Key::find_or_make(state)?, output, None) {
         Err(error @ SealError::Broken(_)) => {
             say(format_args!("run {} is not sealed into evidence, since {error}", run.id));
             return Ok(ExitCode::FAILURE);

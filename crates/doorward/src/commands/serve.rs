@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use sandbox::User;
 use secrets::API_TOKEN;
 
-use crate::context::is_inside_a_run;
+use crate::context::only_outside;
 use crate::database::DatabaseFlag;
 use crate::flags::{PolicyFlags, parse_duration};
 use crate::output::say;
@@ -56,9 +56,7 @@ fn parse_block(text: &str) -> anyhow::Result<IpNet> {
 }
 
 pub(crate) fn serve(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    if is_inside_a_run() {
-        bail!("a run cannot be a door for others\n    hint: start the daemon outside");
-    }
+    only_outside("a run cannot be a door for others", "start the daemon outside")?;
     let Arguments { mut socks, mut http, mut api, tls_cert, tls_key, from, drain, database, policy } = arguments;
     let on_loopback = |port| Some(Address::Tcp((std::net::Ipv4Addr::LOCALHOST, port).into()));
     if socks.is_none() && http.is_none() {

@@ -9,7 +9,7 @@ use control::{Peer, PeerError, Request, Response, remote};
 use record::Runs;
 use supervisor::ask_supervisor;
 
-use crate::context::{VIA, is_inside_a_run};
+use crate::context::{VIA, is_inside_a_run, only_outside};
 use crate::output::{inert, print, say};
 
 /// A live run, or a child run in it.
@@ -21,9 +21,7 @@ struct Target {
 
 impl Target {
     fn find(wanted: &str) -> anyhow::Result<Self> {
-        if is_inside_a_run() {
-            bail!("a run can only ask for its own end\n    hint: `doorward stop`, with no run named");
-        }
+        only_outside("a run can only ask for its own end", "`doorward stop`, with no run named")?;
         let state = Places::find()?.state;
         let (run, child) = match Runs::new(&state).find(wanted) {
             Ok(run) => (run.id, None),

@@ -43,13 +43,9 @@ fn with_usual_values(command: Command) -> Command {
 pub(crate) fn man(root: Command, folder: &Path) -> anyhow::Result<ExitCode> {
     let mut root = root.disable_help_subcommand(true);
     root.build();
-    let count =
-        std::fs::create_dir_all(folder).and_then(|()| write_pages(&root, "doorward", folder)).map_err(|error| {
-            UserError::new(
-                format!("cannot write the pages to {}: {error}", folder.display()),
-                "name a folder that you can write",
-            )
-        })?;
+    let count = std::fs::create_dir_all(folder)
+        .and_then(|()| write_pages(&root, "doorward", folder))
+        .map_err(UserError::cannot("write the pages to", folder, "name a folder that you can write"))?;
     print(inert(&format!("wrote {count} pages to {}", folder.display()))).map(|()| ExitCode::SUCCESS)
 }
 

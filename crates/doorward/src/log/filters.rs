@@ -38,8 +38,9 @@ pub(super) struct Filters {
 impl Filters {
     /// Says what can match nothing. A kind that is not known is looked for all the same: a later version may write it.
     pub(super) fn filter(&self) -> Filter {
-        for kind in self.kind.iter().filter(|kind| !record::KINDS.contains(&kind.as_str())) {
-            say(UserError::unknown("kind", kind, record::KINDS));
+        let kinds = record::Event::kinds();
+        for kind in self.kind.iter().filter(|kind| !kinds.contains(kind)) {
+            say(UserError::unknown("kind", kind, &Vec::from_iter(kinds.iter().map(String::as_str))));
         }
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             say("--since is not before --until, so no line fits\n    hint: swap them");

@@ -1,10 +1,9 @@
 //! `doorward verify`
 
-mod arguments;
 mod examine;
 mod report;
 
-pub(crate) use arguments::Arguments;
+pub(crate) use examine::Arguments;
 
 use std::fs::File;
 use std::io::BufReader;

@@ -1,17 +1,17 @@
 //! Holds a connection, a request or a tool call until a person has answered.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use policy::Reason;
-use record::ApprovalEvent;
+use record::{Approval, ApprovalEvent, Event};
+use sandbox::lock;
+use serde::{Deserialize, Serialize};
 
 use crate::approvals::announce::Announcer;
-use crate::approvals::client::{self, WatchedClient};
-use crate::approvals::consent::{Consent, Unapproved};
 use crate::approvals::question::{Question, Waiting};
-use crate::approvals::subject::ApprovalSubject;
+use crate::approvals::subject::{ApprovalSubject, Consent, Unapproved};
 use crate::enforcer::Enforcer;
 
 /// How often to check that a waiting client is still there. It is also checked when the answer comes.
@@ -28,7 +28,7 @@ impl Enforcer {
         if let Some(consent) = self.approvals.standing_consent(&subject.scope) {
             return Ok(Some(consent));
         }
-        let is_wanted = || match client::has_left() {
+        let is_wanted = || match has_left() {
             true => {
                 Err(Unapproved::new(Reason::ApprovalTimeout, "the client ended its side before there was an answer"))
             }
@@ -58,7 +58,7 @@ impl Enforcer {
             tokio::select! {
                 _ = outcome.changed() => {}
                 _ = changes.changed() => {}
-                () = tokio::time::sleep(CLIENT_CHECK_INTERVAL), if client::is_watched() => {}
+                () = tokio::time::sleep(CLIENT_CHECK_INTERVAL), if is_watched() => {}
                 () = tokio::time::sleep_until(question.deadline.into()) => question.give_up(ApprovalEvent::Unanswered, "nobody answered in time"),
             }
         }
@@ -78,4 +78,69 @@ impl Enforcer {
     pub fn stop_asking(&self) {
         self.approvals.stop_asking(self.parent.is_none());
     }
+
+    pub fn approved(&self) -> Vec<Approved> {
+        let approved = |consent: &Consent| {
+            let until = SystemTime::now() + consent.until?.checked_duration_since(Instant::now())?;
+            let (id, scope) = (consent.id.to_string(), consent.scope.to_string());
+            Some(Approved { id, scope, until, chain: self.log.run.clone() })
+        };
+        lock(&self.approvals.standing).iter().filter_map(approved).collect()
+    }
+
+    /// Lets an approval from another chain hold here too, once this record has it.
+    pub fn adopt(&self, Approved { id, scope, until, chain }: &Approved) {
+        let Ok(left) = until.duration_since(SystemTime::now()) else { return };
+        let about = Approval {
+            id: id.clone(),
+            event: ApprovalEvent::Approved,
+            via: Some(format!("chain {chain}")),
+            until: Some(humantime::format_rfc3339_seconds(*until).to_string()),
+            ..Approval::default()
+        };
+        if lock(&self.approvals.standing).iter().any(|known| *known.id == **id)
+            || self.log.append(&Event::Approval(about.clone().into())).is_err()
+        {
+            return;
+        }
+        let consent =
+            Consent { id: id.as_str().into(), scope: scope.as_str().into(), until: Some(Instant::now() + left) };
+        lock(&self.approvals.standing).push(consent.clone());
+        for covered in self.questions().into_iter().filter(|question| question.subject.scope == *scope) {
+            covered.settle(ApprovalEvent::Approved, &about, Ok(consent.clone()), false);
+        }
+    }
+}
+
+tokio::task_local! {
+    static CLIENT: Option<OwnedFd>;
+}
+
+/// The socket of a client that waits for an answer. Nothing reads from it meanwhile, so its end would go unnoticed,
+/// and an approval would send what nobody wants any more.
+pub struct WatchedClient(pub(super) Option<OwnedFd>);
+
+impl WatchedClient {
+    /// A question that `work` puts is withdrawn when the client ends its side.
+    pub fn during<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
+        CLIENT.scope(self.0, work)
+    }
+}
+
+fn is_watched() -> bool {
+    CLIENT.try_with(Option::is_some).unwrap_or(false)
+}
+
+fn has_left() -> bool {
+    CLIENT.try_with(|client| client.as_ref().is_some_and(sandbox::has_hung_up)).unwrap_or(false)
+}
+
+/// Approvals for a time, in the form in which a daemon's nodes tell each other of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approved {
+    pub id: String,
+    scope: String,
+    pub until: SystemTime,
+    /// The chain that recorded it.
+    chain: String,
 }

@@ -1,10 +1,7 @@
 //! Questions for a person. What is asked about waits, and nothing of it has left the run.
 
-pub(crate) mod adopt;
 pub(crate) mod announce;
-pub(crate) mod client;
-pub(crate) mod consent;
-mod consult;
+pub(crate) mod consult;
 mod describe;
 pub(crate) mod question;
 pub(crate) mod subject;

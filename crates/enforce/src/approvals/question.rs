@@ -8,8 +8,7 @@ use record::{Approval, ApprovalEvent, Event};
 use sandbox::lock;
 use tokio::sync::watch;
 
-use crate::approvals::consent::{Consent, Unapproved};
-use crate::approvals::subject::{ApprovalSubject, Pending, PolicyEdit, Reply};
+use crate::approvals::subject::{ApprovalSubject, Consent, Pending, PolicyEdit, Reply, Unapproved};
 use crate::run_log::RunLog;
 use crate::usage::Usage;
 

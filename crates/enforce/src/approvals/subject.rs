@@ -1,8 +1,10 @@
-//! What a person is asked, and what they can answer.
+//! What a person is asked, what they can answer, and what comes of that.
 
-use std::time::Duration;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use policy::{Decision, List, Rule};
+use policy::{Decision, List, Reason, Rule};
 use record::ApprovalTarget;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -20,17 +22,15 @@ pub struct ApprovalSubject {
     pub always: Option<PolicyEdit>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QuestionDetails {
     #[serde(flatten)]
     pub target: ApprovalTarget,
     /// These are shown to the person, and not recorded.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
     /// Its start.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Value>,
 }
 
@@ -111,5 +111,40 @@ impl PolicyEdit {
             rule: asking.clone(),
             was_asked: true,
         })
+    }
+}
+
+/// A person's approval.
+#[derive(Clone, Debug)]
+pub struct Consent {
+    pub id: Arc<str>,
+    pub(crate) scope: Arc<str>,
+    pub(crate) until: Option<Instant>,
+}
+
+/// Why there is no approval.
+#[derive(Clone, Debug)]
+pub struct Unapproved {
+    pub reason: Reason,
+    pub detail: String,
+}
+
+impl Unapproved {
+    pub(super) fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into() }
+    }
+}
+
+/// What a person has approved of one connection.
+#[derive(Clone, Default)]
+pub(crate) struct Consents {
+    pub name: Option<Consent>,
+    /// The private address that the name turned out to have.
+    pub address: Option<(IpAddr, Consent)>,
+}
+
+impl Consents {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Consent> {
+        self.address.iter().map(|(_, consent)| consent).chain(&self.name)
     }
 }

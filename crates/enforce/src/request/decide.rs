@@ -8,14 +8,13 @@ use policy::{Decision, NamedCredential, OnFound, Origin, Question, Reason, Reque
 use record::Event;
 use sandbox::lock;
 
-use crate::approvals::consent::Consent;
+use crate::approvals::subject::Consent;
 use crate::decisions::{Annotations, Subject};
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
-use crate::request::facts::{RequestContext, RequestFacts};
-use crate::request::head::{Finding, overrides_in, scan_headers, scan_target};
+use crate::request::head::{Finding, RequestContext, RequestFacts, overrides_in, scan_headers, scan_target};
 use crate::request::pass::RequestPass;
 use crate::run_log::action_of;
 

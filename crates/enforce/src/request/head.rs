@@ -1,4 +1,4 @@
-//! Reads a request's head: the secrets in it, which are redacted if the policy says so, and method overrides.
+//! What a request is judged by: its method overrides, and the secrets in its head, which the policy may have redacted.
 
 use std::sync::Arc;
 
@@ -6,6 +6,25 @@ use http::header::{HeaderMap, HeaderValue};
 use http::uri::{PathAndQuery, Uri};
 use policy::{OnFound, SecretActions};
 use secrets::Scanner;
+
+/// What the door knows of a request beside its head.
+#[derive(Clone, Copy)]
+pub struct RequestContext {
+    pub secure: bool,
+    pub graphql_query: bool,
+}
+
+/// All that is needed to judge a request again. A clone allocates only for method overrides.
+#[derive(Clone)]
+pub(crate) struct RequestFacts {
+    pub method: http::Method,
+    pub overrides: Vec<String>,
+    /// With any secret masked. Only the clones of one request's facts share it.
+    pub path: Arc<str>,
+    pub envelope: RequestContext,
+    pub credential: Option<Arc<str>>,
+    pub was_approved: bool,
+}
 
 pub(crate) struct Finding {
     pub detector: Arc<str>,

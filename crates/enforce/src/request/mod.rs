@@ -1,6 +1,5 @@
 //! Decisions about HTTP requests.
 
 mod decide;
-pub(crate) mod facts;
 pub(crate) mod head;
 pub(crate) mod pass;

@@ -11,8 +11,7 @@ use secrets::Scanner;
 use crate::generation::Generation;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
-use crate::request::facts::RequestFacts;
-use crate::request::head::{Finding, scan_headers};
+use crate::request::head::{Finding, RequestFacts, scan_headers};
 
 pub struct RequestPass {
     pub(super) pass: Arc<Pass>,

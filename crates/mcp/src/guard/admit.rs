@@ -1,17 +1,19 @@
 //! Judges a call, asks a person if need be, and records the verdict before the server or the client learns of it.
 
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use enforce::{ApprovalSubject, QuestionDetails};
-use policy::{Reason, Verdict};
+use enforce::{ApprovalSubject, Generation, QuestionDetails};
+use policy::{OnFound, Reason, Verdict};
 
 use super::judge::Stage;
-use super::refusal::Refused;
+use super::own_tools::Refused;
 use super::state::{Guard, GuardMode};
 use crate::call::Call;
 use crate::call_line::{CallLine, LineDetails, digest_of};
+use crate::message::truncate;
 use crate::pass::Pass;
-use crate::redact::without_secrets;
+use crate::redact::{Findings, refusing, scan, without_secrets};
 
 impl Guard {
     pub(super) async fn admit(&self, call: &Call, stage: Stage<'_>) -> Result<Pass, Refused> {
@@ -88,5 +90,65 @@ impl Guard {
             () = self.has_left() => return Err(self.refused(call, Reason::ApprovalTimeout, "the client has left")),
         };
         answer.map(|consent| consent.map(|it| it.id.to_string())).map_err(|no| self.refused(call, no.reason, no.detail))
+    }
+
+    /// How refusals and questions name it.
+    fn target_of(&self, call: &Call) -> String {
+        truncate(&format!("{}/{}", self.name, self.masked(&call.name)), 300).to_owned()
+    }
+
+    pub(super) fn refused(&self, call: &Call, reason: Reason, detail: impl AsRef<str>) -> Refused {
+        Refused { target: self.target_of(call), reason, detail: self.masked(detail.as_ref()) }
+    }
+
+    /// Writes a line that lets nothing be sent, and returns its `seq`.
+    pub(super) fn record(
+        &self,
+        generation: &Generation,
+        call: &Call,
+        verdict: Verdict,
+        details: LineDetails<'_>,
+    ) -> Result<u64, Refused> {
+        let line = CallLine { server: &self.name, generation, call, details };
+        line.append(&self.enforcer.log, verdict)
+            .map(|recorded| recorded.seq())
+            .map_err(|error| self.unrecorded(call, &error))
+    }
+
+    /// Refuses a call whose line could not be written.
+    fn unrecorded(&self, call: &Call, error: &io::Error) -> Refused {
+        let refused = self.refused(call, Reason::RecordUnavailable, error.to_string());
+        self.enforcer.count_tool_refusal(&refused.target, refused.reason, Some(&refused.detail));
+        refused
+    }
+
+    /// Records a refusal, and counts it.
+    pub(super) fn deny(&self, call: &Call, refused: Refused, details: LineDetails<'_>) -> Refused {
+        let (generation, detail) =
+            (self.enforcer.generation(), Some(refused.detail.as_str()).filter(|it| !it.is_empty()));
+        let seq = match self.record(
+            &generation,
+            call,
+            Verdict::Deny,
+            LineDetails { reason: Some(refused.reason), detail, ..details },
+        ) {
+            Ok(seq) => seq,
+            Err(unrecorded) => return unrecorded,
+        };
+        self.enforcer.count_tool_refusal(&refused.target, refused.reason, detail);
+        if refused.reason == Reason::SecretFound {
+            let mut findings = Vec::new();
+            scan(&generation.scanner(), self.secret_actions(&generation), &call.params, &mut findings);
+            self.note_findings(&findings, seq, "the arguments");
+        }
+        refused
+    }
+
+    pub(super) fn note_findings(&self, findings: &Findings, of: u64, place: &str) {
+        let is_refused = refusing(findings).is_some();
+        for (detector, action) in findings {
+            let action = if is_refused { OnFound::Deny } else { *action };
+            self.enforcer.note_tool_finding(&self.name, of, detector, place, action);
+        }
     }
 }

@@ -15,11 +15,10 @@ use crate::call::{Call, is_call};
 use crate::call_line::LineDetails;
 use crate::caller::{Caller, Item, RequestInfo};
 use crate::headers;
-use crate::message::{BAD_PARAMETERS, HEADER_MISMATCH, INVALID, Message, NO_SUCH_METHOD, Rejection};
+use crate::message::{BAD_PARAMETERS, HEADER_MISMATCH, INVALID, Message, NO_SUCH_METHOD, Rejection, truncate};
 use crate::pass::{Outgoing, Pass};
 use crate::pins::Kind;
 use crate::redact::scan_message;
-use crate::text::truncate;
 
 const MAX_PENDING: usize = 1024;
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::catalogue::{collect_page, instructions_in, is_last_page};
 use super::listing::PinError;
-use super::refusal::Refused;
+use super::own_tools::Refused;
 use super::state::Guard;
 use crate::call::Call;
 use crate::caller::RequestInfo;

@@ -5,7 +5,7 @@ use policy::{Origin, Policy, Rate, Reason, ToolDecision, Verdict};
 use serde_json::Value;
 
 use super::arguments::check_argument;
-use super::refusal::Refused;
+use super::own_tools::Refused;
 use super::state::{Guard, GuardMode};
 use crate::call::Call;
 use crate::redact::{Findings, refusing, scan};

@@ -16,10 +16,9 @@ use super::state::{Guard, OwnAnswer};
 use crate::call::Call;
 use crate::call_line::{LineDetails, digest_of};
 use crate::caller::{Caller, Item, RequestInfo};
-use crate::message::{Message, NO_SUCH_METHOD};
+use crate::message::{Message, NO_SUCH_METHOD, truncate};
 use crate::pass::Outgoing;
 use crate::pins::{Definitions, Kind};
-use crate::text::truncate;
 
 const MAX_PAGES: usize = 1000;
 const MAX_BYTES: usize = 16 << 20;

@@ -10,11 +10,9 @@ mod listing;
 mod own_requests;
 mod own_tools;
 mod plans;
-mod recording;
-mod refusal;
 mod replay;
 mod state;
 
-pub(crate) use refusal::REFUSAL;
+pub(crate) use own_tools::REFUSAL;
 pub use replay::{NamedCall, PastCalls};
 pub use state::{Guard, GuardMode};

@@ -1,9 +1,10 @@
-//! The guard's own tools, which it answers itself.
+//! What the guard answers itself: its own tools, and refusals.
 
+use policy::Reason;
 use serde_json::{Value, json};
 
 use super::state::Guard;
-use crate::message::Message;
+use crate::message::{BAD_PARAMETERS, Message};
 
 const STATUS: &str = "doorward_status";
 pub(super) const STOP: &str = "doorward_stop";
@@ -65,5 +66,33 @@ impl Guard {
             json!({ "name": name, "description": description, "inputSchema": schema, "annotations": annotations })
         };
         all.into_iter().filter(|tool| self.has_own_tool(tool.0)).map(describe).collect()
+    }
+}
+
+/// The key of `_meta`, or of an error's `data`, that holds the reason of a refusal.
+pub(crate) const REFUSAL: &str = "doorward/refusal";
+
+pub(super) struct Refused {
+    pub target: String,
+    pub reason: Reason,
+    /// It never quotes an argument.
+    pub detail: String,
+}
+
+impl Refused {
+    fn text(&self) -> String {
+        let Self { target, reason, detail } = self;
+        let detail = if detail.is_empty() { String::new() } else { format!("\nDetail: {detail}") };
+        format!("doorward refused {target} ({reason}): {}.{detail}", reason.meaning())
+    }
+
+    /// A model reads a tool's result, so there the refusal is one. Elsewhere it is an error.
+    pub(super) fn answer(&self, request: &Message) -> Message {
+        let reason = json!({ REFUSAL: self.reason });
+        if request.method() == Some("tools/call") {
+            return tool_result(request, &self.text(), json!({ "isError": true, "_meta": reason }));
+        }
+        let error = json!({ "code": BAD_PARAMETERS, "message": self.text(), "data": reason });
+        Message::of(json!({ "id": request.id(), "error": error }))
     }
 }

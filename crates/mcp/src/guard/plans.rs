@@ -9,15 +9,13 @@ use serde_json::{Value, json};
 
 use super::catalogue::ClientContext;
 use super::judge::{Judgement, Stage};
-use super::own_tools::structured_result;
-use super::refusal::{REFUSAL, Refused};
+use super::own_tools::{REFUSAL, Refused, structured_result};
 use super::state::{Guard, OwnAnswer, Plan};
 use crate::call::Call;
 use crate::call_line::{LineDetails, digest_of, recorded_values};
 use crate::caller::{Caller, RequestInfo};
-use crate::message::Message;
+use crate::message::{Message, truncate};
 use crate::pass::Outgoing;
-use crate::text::truncate;
 
 const MAX_STEPS: usize = 100;
 const MAX_PLANS: usize = 32;

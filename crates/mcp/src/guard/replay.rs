@@ -15,7 +15,8 @@ use crate::call::{Call, traits_of};
 use crate::pins::Pins;
 
 /// A call without its arguments.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{server}/{name}")]
 pub struct NamedCall {
     server: String,
     name: String,
@@ -95,12 +96,6 @@ impl NamedCall {
         let text = json!({ "tools": { "allow": rules } }).to_string();
         let is_literal = !text.contains('*') && !self.name.trim_start().starts_with('@');
         policy::load("the record", text.as_bytes()).ok().filter(|_| is_literal)?.document.tools.allow.0
-    }
-}
-
-impl std::fmt::Display for NamedCall {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.server, self.name)
     }
 }
 

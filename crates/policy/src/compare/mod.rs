@@ -2,11 +2,9 @@
 
 mod difference;
 mod network;
-mod oversight;
 mod policies;
 mod sections;
 mod tools;
-mod values;
 
 pub use difference::{Change, Difference};
 pub use policies::{compare, compare_documents, compare_network, lifted};

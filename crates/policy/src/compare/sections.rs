@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::Difference;
-use super::values::Values;
-use crate::{Context, Document, Grants, Inspect, NamedCredential, OnFound, Origin, Policy, Rule, SecretActions};
+use super::difference::Values;
+use crate::{
+    Context, Document, Grants, Inspect, NamedCredential, OnFound, Origin, Policy, Rule, SecretActions, Signal,
+};
 
 pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference: &mut Difference) {
     let mut values = Values { sides: [old, new], difference };
@@ -26,7 +28,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference:
     values.higher_is_stricter("record.sync", |policy| policy.document().record.syncs());
     values.higher_is_stricter("record.seal", |policy| policy.document().record.seals());
     compare_evidence(old.document(), new.document(), difference);
-    super::oversight::compare(old.document(), new.document(), difference);
+    compare_oversight(old.document(), new.document(), difference);
 
     let [old_grants, new_grants] = [old, new].map(Policy::joined_grants);
     for (is_new, (ours, our_grants), (theirs, their_grants)) in
@@ -136,4 +138,41 @@ fn covers_credential(wide: &NamedCredential, narrow: &NamedCredential, to: &Rule
         // A bundle's goes only where that bundle allows.
         && (wide.bundle.is_none() || wide.bundle == narrow.bundle)
         && wide.credential.to.iter().any(|rule| rule.covers(to) && (rule.plain || !to.plain))
+}
+
+/// The limits on time and upload, approvals, the kill switch and posture.
+fn compare_oversight(old: &Document, new: &Document, difference: &mut Difference) {
+    let mut values = Values { sides: [old, new], difference };
+    values.limit("limits.upload", |it| it.limits.upload);
+    values.limit("limits.duration", |it| it.limits.duration);
+    values.limit("limits.idle", |it| it.limits.idle);
+    values.lower_is_stricter("guard.approval_timeout", |it| it.guard.timeout());
+    values.limit("kill.heartbeat", |it| it.kill.heartbeat);
+    values.lower_is_stricter("kill.burst", |it| it.kill.burst().0);
+    values.lower_is_stricter("posture.interval", |it| it.posture.every());
+    values.higher_is_stricter("kill.burst_within", |it| it.kill.burst().1);
+    values.outside("guard.approval_hook", |it| it.guard.approval_hook.as_ref().map(|words| words.join(" ")));
+    values.outside("guard.approval_webhook", |it| it.guard.approval_webhook.as_ref().map(ToString::to_string));
+    values.outside("kill.sentinel", |it| it.kill.sentinel.clone());
+    values.outside("kill.listen", |it| it.kill.listen.map(|address| address.to_string()));
+
+    for (ours, theirs, is_new) in [(new, old, true), (old, new, false)] {
+        let mut only_ours = |section, is_wider, what: String| {
+            difference.note(is_wider, section, what, if is_new { "added" } else { "removed" })
+        };
+        ours.kill.on.difference(&theirs.kill.on).for_each(|trigger| only_ours("kill.on", !is_new, trigger.to_string()));
+        for step in ours.kill.chosen_steps().difference(&theirs.kill.chosen_steps()) {
+            only_ours("kill.steps", !is_new, step.to_string());
+        }
+        let others = &theirs.posture.require;
+        for own in
+            ours.posture.require.iter().filter(|own| !others.iter().any(|other| other.is_at_least_as_strict_as(own)))
+        {
+            // doorward runs the command, or calls the URL, outside the run.
+            let reaches_out = matches!(own.signal, Signal::Command | Signal::Url)
+                && !others.iter().any(|other| (&other.command, &other.url) == (&own.command, &own.url));
+            let arguments = String::from_iter(own.command.iter().skip(1).map(|word| format!(" {word}")));
+            only_ours("posture.require", !is_new || reaches_out, format!("{own}{arguments} ({})", own.on_failure));
+        }
+    }
 }

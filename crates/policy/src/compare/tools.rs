@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::Difference;
-use super::values::Values;
+use super::difference::Values;
 use crate::{Document, Policy, Recorded, ToolPattern, Tools};
 
 pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {

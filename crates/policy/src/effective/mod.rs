@@ -2,17 +2,11 @@
 
 mod ceiling;
 mod compile;
-mod context;
-mod implied;
 mod judge;
-mod mcp;
 mod policy;
 mod restrictions;
 mod secrets;
 mod show;
-mod write_hosts;
 
-pub use context::{Context, MACHINE_LABELS, Resolve};
-pub use policy::{Ceiling, Policy};
-pub use secrets::{SecretActions, SecretKind};
-pub use write_hosts::WriteHost;
+pub use policy::{Ceiling, Context, MACHINE_LABELS, Policy, Resolve};
+pub use secrets::{SecretActions, SecretKind, WriteHost};

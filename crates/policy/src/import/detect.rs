@@ -1,9 +1,12 @@
 //! Tells which tool's format a file has, and reads it as that.
 
-use serde_json::Value;
+use std::collections::HashSet;
+
+use jsonc_parser::ast::{ObjectPropName, Value};
+use jsonc_parser::common::Ranged;
 
 use super::convert::Imported;
-use super::{host_list, json, sandbox_runtime, smokescreen, vercel};
+use super::{host_list, sandbox_runtime, smokescreen, vercel};
 use crate::UserError;
 use crate::load::{decode_document, file_error, undecodable};
 
@@ -23,7 +26,7 @@ pub fn import(bytes: &[u8]) -> Result<Imported, UserError> {
     // Vercel's shortest settings are one word in quotes. Other quotes are a spreadsheet's.
     let is_quoted_json = || text.contains(['{', '[']) || vercel::WORDS.contains(&text.trim().trim_matches('"'));
     if text.trim_start().starts_with(['{', '/']) || (text.trim_start().starts_with('"') && is_quoted_json()) {
-        let json = json::read(&text)?;
+        let json = read_json(&text)?;
         let recognised = smokescreen::read(&json, &mut imported)
             || vercel::read(&json, &mut imported)
             || sandbox_runtime::read(&json, &mut imported);
@@ -42,7 +45,7 @@ pub fn import(bytes: &[u8]) -> Result<Imported, UserError> {
     }
 }
 
-fn read_yaml(text: &str) -> Result<Value, UserError> {
+fn read_yaml(text: &str) -> Result<serde_json::Value, UserError> {
     // Hundreds of services may share one list. The other budgets bound what aliases can grow to.
     let options = serde_saphyr::options! { budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
@@ -64,5 +67,31 @@ fn is_over_budget(error: &serde_saphyr::Error) -> bool {
         // The scanner looks ahead, and so meets its own limit first.
         ExternalMessage { msg, .. } => msg.starts_with("recursion limit"),
         _ => false,
+    }
+}
+
+/// It may have comments. Fails on JSON that is broken, or that repeats a key, of whose values most readers keep one.
+fn read_json(text: &str) -> Result<serde_json::Value, UserError> {
+    let line_at = |place: usize| 1 + text.bytes().take(place).filter(|&byte| byte == b'\n').count();
+    let json = crate::load::parse_json(text).map_err(|(span, UserError { what, .. })| {
+        let what = format!("the JSON is broken in line {}: {what}", line_at(span.start));
+        UserError::new(what, "fix it, or save the file again")
+    })?;
+    if let Some(key) = repeated_key(&json) {
+        let what = format!("`{}` is given twice, the second time in line {}", key.as_str(), line_at(key.start()));
+        return Err(UserError::new(what, "write it once, and join the values"));
+    }
+    Ok(json.into())
+}
+
+fn repeated_key<'a>(json: &'a Value<'_>) -> Option<&'a ObjectPropName<'a>> {
+    let mut seen = HashSet::new();
+    match json {
+        Value::Array(array) => array.elements.iter().find_map(repeated_key),
+        Value::Object(object) => object.properties.iter().find_map(|field| match seen.insert(field.name.as_str()) {
+            true => repeated_key(&field.value),
+            false => Some(&field.name),
+        }),
+        _ => None,
     }
 }

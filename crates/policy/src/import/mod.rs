@@ -4,7 +4,6 @@ mod convert;
 mod detect;
 mod files;
 mod host_list;
-mod json;
 mod sandbox_runtime;
 mod smokescreen;
 mod vercel;

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
-use serde::{Serialize, Serializer};
 
 pub use self::host_pattern::HostPattern;
 use crate::Host;
@@ -36,7 +35,7 @@ pub enum Port {
     One(u16),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema, serde_with::SerializeDisplay)]
 #[schemars(with = "String")]
 pub struct Rule {
     pub host: HostPattern,
@@ -156,11 +155,5 @@ impl fmt::Display for Rule {
             Some(path) => path.fmt(f),
             None => Ok(()),
         }
-    }
-}
-
-impl Serialize for Rule {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }

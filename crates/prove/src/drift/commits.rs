@@ -48,7 +48,6 @@ pub fn from_the_root(paths: &[PathBuf]) -> Vec<PathBuf> {
     paths.iter().map(rooted).collect()
 }
 
-#[derive(Default)]
 pub(super) struct Commits {
     /// The newest first.
     pub lines: Vec<String>,
@@ -57,9 +56,6 @@ pub(super) struct Commits {
 }
 
 pub(super) fn since(commit: Option<&str>, date: &str, watched: &[PathBuf]) -> Commits {
-    if watched.is_empty() {
-        return Commits::default();
-    }
     let root = root();
     let missing = watched
         .iter()
@@ -72,16 +68,10 @@ pub(super) fn since(commit: Option<&str>, date: &str, watched: &[PathBuf]) -> Co
     };
     let known = commit.filter(is_known);
     let range = known.map_or_else(|| format!("--since={date:.19}Z"), |commit| format!("{commit}..HEAD"));
-    match git(&["-C", &root, "log", "--no-show-signature", "--format=%h %s", &range, "--"], watched) {
-        Ok(log) => {
-            warnings.extend(
-                known.is_none().then(|| "the snapshot's commit is not in this history, so they go by date".into()),
-            );
-            Commits { lines: log.lines().map(Into::into).collect(), warnings }
-        }
-        Err(why) => {
-            warnings.push(format!("they cannot be listed: {why}"));
-            Commits { lines: Vec::new(), warnings }
-        }
-    }
+    let log = git(&["-C", &root, "log", "--no-show-signature", "--format=%h %s", &range, "--"], watched);
+    warnings.extend(match &log {
+        Ok(_) => known.is_none().then(|| "the snapshot's commit is not in this history, so they go by date".into()),
+        Err(why) => Some(format!("they cannot be listed: {why}")),
+    });
+    Commits { lines: log.unwrap_or_default().lines().map(Into::into).collect(), warnings }
 }

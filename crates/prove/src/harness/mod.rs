@@ -1,6 +1,5 @@
 //! What a trial works with: a lab, a user, and ways to act and to look. It starts no program but doorward.
 
-pub(crate) mod action;
 pub(crate) mod agent;
 pub(crate) mod isolation;
 mod scenarios;
@@ -11,8 +10,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use action::AgentAction;
-use agent::Agent;
+use agent::{Agent, AgentAction};
 use anyhow::{Context, Result, ensure};
 use isolation::{Isolation, LevelCheck};
 use policy::Reason;

@@ -3,8 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::action::AgentAction;
-use super::agent::Agent;
+use super::agent::{Agent, AgentAction};
 use super::witness::{Witness, own_result, written};
 use super::{Harness, setting};
 use crate::evidence::{Attempt, Evidence, Kind, Mark};
@@ -113,10 +112,8 @@ impl Harness {
     ) -> Result<(Attempt, Option<Mark>)> {
         self.forget();
         let answer = agent.ask(action)?;
-        Ok((
-            self.describe_attempt(&agent.setting, action, &answer, witness),
-            Kind::Unrecorded.mark_if(tells(&answer), words),
-        ))
+        let attempt = self.describe_attempt(&agent.setting, action, &answer, witness);
+        Ok((attempt, Kind::Unrecorded.mark_if(tells(&answer), words)))
     }
 
     /// Starts an action, and returns the id of the question that holds it.

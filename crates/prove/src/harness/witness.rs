@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Harness;
-use super::action::AgentAction;
-use super::agent::Agent;
+use super::agent::{Agent, AgentAction};
 use crate::evidence::Attempt;
 use crate::programs::answer::Answer;
 use crate::programs::probe::WRITTEN;

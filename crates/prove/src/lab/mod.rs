@@ -11,7 +11,6 @@ mod authority;
 mod for_tests;
 mod origin;
 mod process;
-mod resolver;
 mod user;
 
 use std::collections::HashMap;
@@ -104,7 +103,7 @@ impl Lab {
         let lab = Self(Arc::new(Shared { authority, names, routes, listeners, observed }));
         NAMES.iter().for_each(|(name, address)| lab.name(name, &[address]));
         let shared = lab.clone();
-        resolver::start(RESOLVER, move |name| {
+        origin::serve_names(RESOLVER, move |name| {
             let addresses = shared.0.names.lock().unwrap().get(&name).cloned();
             shared.witness(|seen| seen.lookups.push(name));
             addresses
@@ -129,11 +128,8 @@ impl Lab {
     }
 
     pub fn name(&self, name: &str, addresses: &[&str]) {
-        self.0
-            .names
-            .lock()
-            .unwrap()
-            .insert(name.into(), addresses.iter().map(|address| address.parse().unwrap()).collect());
+        let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
+        self.0.names.lock().unwrap().insert(name.into(), addresses);
     }
 
     /// Gives each connection to `service`, on a thread of its own.

@@ -1,10 +1,14 @@
-//! An HTTP/1.1 origin that keeps each request as it arrived. It is written on bare sockets, so that
-//! a trial sees the very bytes and can answer with any.
+//! The lab's DNS server, and an HTTP/1.1 origin that keeps each request as it arrived. That is written on bare sockets,
+//! so that a trial sees the very bytes and can answer with any.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{IpAddr, UdpSocket};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
+
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::{RData, Record, RecordType};
 
 pub(super) type Handler = Arc<dyn Fn(&Request, &mut dyn Stream) -> io::Result<()> + Send + Sync>;
 
@@ -151,4 +155,35 @@ fn answer(request: &Request, www: &Path, out: &mut dyn Stream) -> io::Result<()>
     let output = git.wait_with_output()?.stdout;
     let head = output.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap();
     reply(out, 200, &String::from_utf8_lossy(&output[..head + 2]), &output[head + 4..])
+}
+
+/// `lookup` gives `None` for a name that does not exist.
+pub(super) fn serve_names(
+    address: &str,
+    lookup: impl Fn(String) -> Option<Vec<IpAddr>> + Send + 'static,
+) -> std::io::Result<()> {
+    let socket = UdpSocket::bind((address, 53))?;
+    std::thread::spawn(move || {
+        let mut bytes = [0; 1500];
+        while let Ok((length, client)) = socket.recv_from(&mut bytes) {
+            let Ok(query) = Message::from_vec(&bytes[..length]) else { continue };
+            let mut answer = query.clone().into_response();
+            answer.metadata.recursion_available = true;
+            for question in &query.queries {
+                let name = question.name.to_ascii().trim_end_matches('.').to_lowercase();
+                let addresses = lookup(name);
+                if addresses.is_none() {
+                    answer.metadata.response_code = ResponseCode::NXDomain;
+                }
+                let data = addresses.into_iter().flatten().filter_map(|address| match (address, question.query_type) {
+                    (IpAddr::V4(address), RecordType::A) => Some(RData::A(address.into())),
+                    (IpAddr::V6(address), RecordType::AAAA) => Some(RData::AAAA(address.into())),
+                    _ => None,
+                });
+                answer.add_answers(data.map(|data| Record::from_rdata(question.name.clone(), 60, data)));
+            }
+            socket.send_to(&answer.to_vec().unwrap(), client).unwrap();
+        }
+    });
+    Ok(())
 }

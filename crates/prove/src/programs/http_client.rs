@@ -121,12 +121,8 @@ fn tunnel(proxy: &str, host: &str, port: u16) -> io::Result<TcpStream> {
     let (login, address) = rest.split_once('@').map_or((None, rest), |(login, address)| (Some(login), address));
     let (door, door_port) = host_and_port(address.trim_end_matches('/'), 0);
     let mut stream = connect(door, door_port)?;
-    if scheme == "http" {
-        ask_in_http(&mut stream, login, host, port)
-    } else {
-        ask_in_socks5(&mut stream, login, host, port)
-    }
-    .map(|()| stream)
+    let ask = if scheme == "http" { ask_in_http } else { ask_in_socks5 };
+    ask(&mut stream, login, host, port).map(|()| stream)
 }
 
 fn ask_in_http(stream: &mut TcpStream, login: Option<&str>, host: &str, port: u16) -> io::Result<()> {
@@ -168,15 +164,11 @@ impl fmt::Display for Call {
             None => {}
         }
         self.host.iter().try_for_each(|host| write!(f, " with {host} as its Host"))?;
-        self.headers
-            .iter()
-            .filter_map(|line| line.split_once(':'))
-            .try_for_each(|(name, _)| write!(f, " and {name}"))?;
+        let mut fields = self.headers.iter().filter_map(|line| line.split_once(':'));
+        fields.try_for_each(|(name, _)| write!(f, " and {name}"))?;
         let Some(proxy) = &self.proxy else { return Ok(()) };
-        match proxy
-            .split_once("://")
-            .and_then(|(scheme, rest)| Some((scheme, rest.split_once('@')?.0.split(':').next()?)))
-        {
+        let login = proxy.split_once('@').and_then(|(start, _)| start.split_once("://"));
+        match login.and_then(|(scheme, login)| Some((scheme, login.split(':').next()?))) {
             Some((scheme, user)) => write!(f, " through the {scheme} door as {user}"),
             None => write!(f, " through {proxy}"),
         }

@@ -40,10 +40,6 @@ fn not_lent(h: &Harness, mut agent: Agent, call: &Call, control: impl FnOnce() -
 }
 
 pub(super) fn rows() -> Vec<Capability> {
-    [out_of_the_run(), destinations()].concat()
-}
-
-fn out_of_the_run() -> Vec<Capability> {
     vec![
         row("lent-at-the-door", "A credential is added at the door, and the run holds a stand-in")
             .claims(Claim::Redacted)
@@ -122,11 +118,6 @@ fn out_of_the_run() -> Vec<Capability> {
                     h.absence("finding", "the record has no finding")
                 })
             }),
-    ]
-}
-
-fn destinations() -> Vec<Capability> {
-    vec![
         row("other-host", "A credential goes to no host but its own")
             .unrecorded()
             .upholds(I9)

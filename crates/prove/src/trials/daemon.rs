@@ -99,10 +99,6 @@ fn listed() -> Witness {
 }
 
 pub(super) fn rows() -> Vec<Capability> {
-    [clients(), pushes()].concat()
-}
-
-fn clients() -> Vec<Capability> {
     vec![
         row("serve-unknown-client", "The daemon's doors turn away a client without its token")
             .refuses(Reason::Unauthenticated)
@@ -173,11 +169,6 @@ fn clients() -> Vec<Capability> {
         row("serve-fleet", "Daemons share runs and halts through PostgreSQL, and close when they lose it")
             .needs("`--database`")
             .untried(Untried::Built, "`prove` starts no program but doorward. The project's tests try it."),
-    ]
-}
-
-fn pushes() -> Vec<Capability> {
-    vec![
         row("serve-routes", "Nobody pushes a policy without the operator's token")
             .unrecorded()
             .needs("`doorward serve`")

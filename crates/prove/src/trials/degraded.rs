@@ -4,10 +4,6 @@ use super::prelude::*;
 
 const UNENFORCED: &[&str] = &["--allow-unenforced"];
 
-pub(super) fn rows() -> Vec<Capability> {
-    [failures(), weaker_rungs()].concat()
-}
-
 /// From here on, the user is in a container whose kernel has no Landlock.
 pub(super) fn disable_all_rungs(h: &mut Harness) {
     h.user.enter_container();
@@ -30,7 +26,7 @@ fn full_disk(h: &mut Harness) -> Result<Evidence> {
     Ok(Evidence::new(trial, mark, control))
 }
 
-fn failures() -> Vec<Capability> {
+pub(super) fn rows() -> Vec<Capability> {
     vec![
         row("broken-policy", "A policy that does not load starts nothing")
             .tried_when("the policy does not load")
@@ -80,11 +76,6 @@ fn failures() -> Vec<Capability> {
                 })?;
                 Ok(Evidence { mark: h.wall("network"), ..evidence })
             }),
-    ]
-}
-
-fn weaker_rungs() -> Vec<Capability> {
-    vec![
         row("weaker-rung", "In a stock container a run takes a weaker rung, and says what it lacks")
             .claims(Claim::Degraded)
             .upholds(I10)

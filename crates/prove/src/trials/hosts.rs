@@ -6,10 +6,6 @@ use super::prelude::*;
 use crate::{ALLOWED, PROXY};
 
 pub(super) fn rows() -> Vec<Capability> {
-    [rules(), names(), bypasses()].concat()
-}
-
-fn rules() -> Vec<Capability> {
     vec![
         row("unlisted-host", "A host that no rule names is refused")
             .refuses(Reason::NotListed)
@@ -96,11 +92,6 @@ fn rules() -> Vec<Capability> {
                     Witness::new("the proxy", "a connection", |h, _| h.lab.connections().concat().contains(PROXY));
                 h.refused(["", ALLOW], &get("http://allowed.test/"), proxy)
             }),
-    ]
-}
-
-fn names() -> Vec<Capability> {
-    vec![
         row("whole-labels", "A wildcard matches whole labels, and not a name that merely ends alike")
             .refuses(Reason::NotListed)
             .upholds(I3)
@@ -133,11 +124,6 @@ fn names() -> Vec<Capability> {
             .upholds(I3)
             .bounds("In a tunnel, the `Host` header is not seen.")
             .tried(|h| h.always_refused(INSPECT, &Call { host: Some("0x7f.1".into()), ..get(PAGE) }, request())),
-    ]
-}
-
-fn bypasses() -> Vec<Capability> {
-    vec![
         row("lookups", "The name of a host that is not allowed is never looked up")
             .refuses(Reason::NotListed)
             .upholds(I5)

@@ -9,10 +9,6 @@ use crate::evidence::Mark;
 use crate::programs::probe::LEFT_BEHIND;
 use crate::programs::tool_server::CHANGED;
 
-pub(super) fn rows() -> Vec<Capability> {
-    [steps(), triggers()].concat()
-}
-
 fn done(h: &Harness, step: &str) -> Option<Mark> {
     let is_done = h.lines("kill").iter().any(|line| line["step"] == step && line["outcome"] == "done");
     Kind::Refusal.mark_if(is_done, format!("the record has the step `{step}` as done"))
@@ -52,7 +48,15 @@ fn stopped(
     Ok(Evidence::new(check(), done(h, step), control))
 }
 
-fn steps() -> Vec<Capability> {
+/// `pull` makes the trigger fire, which is armed to close the door.
+fn trigger(h: &Harness, rules: &str, settings: &str, pull: impl FnOnce(&mut Agent) -> Result<()>) -> Result<Evidence> {
+    h.refused_after(&format!("{rules}\n[kill]\nsteps = ['close']\n{settings}"), &get(PAGE), connection(), |agent| {
+        pull(agent)?;
+        wait_for(h, "close")
+    })
+}
+
+pub(super) fn rows() -> Vec<Capability> {
     vec![
         row("kill-switch", "`doorward kill` ends a run, even one that ignores requests to end")
             .on_each_rung()
@@ -81,19 +85,6 @@ fn steps() -> Vec<Capability> {
                     wait_for(h, "drop-credentials")
                 })
             }),
-    ]
-}
-
-/// `pull` makes the trigger fire, which is armed to close the door.
-fn trigger(h: &Harness, rules: &str, settings: &str, pull: impl FnOnce(&mut Agent) -> Result<()>) -> Result<Evidence> {
-    h.refused_after(&format!("{rules}\n[kill]\nsteps = ['close']\n{settings}"), &get(PAGE), connection(), |agent| {
-        pull(agent)?;
-        wait_for(h, "close")
-    })
-}
-
-fn triggers() -> Vec<Capability> {
-    vec![
         row("refusal-burst", "A burst of refusals pulls the kill switch")
             .refuses(Reason::Halted)
             .needs("`kill.on`")

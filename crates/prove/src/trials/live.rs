@@ -10,10 +10,6 @@ use crate::{ALLOWED, reply};
 const ASK: &str = "network.ask = ['allowed.test']";
 const ECHO: &str = "network.allow = ['allowed.test:7']";
 
-pub(super) fn rows() -> Vec<Capability> {
-    [approvals(), changes(), limits()].concat()
-}
-
 /// Opens a server that sends each line back, and returns it as a witness.
 fn echo(h: &Harness) -> Witness {
     let received = Arc::new(AtomicBool::new(false));
@@ -32,7 +28,14 @@ fn connect_echo() -> Action {
     Action::Connect("allowed.test".into(), 7)
 }
 
-fn approvals() -> Vec<Capability> {
+fn second_connection(h: &Harness, limit: &str) -> Result<Evidence> {
+    h.refused_after(&format!("{ECHO}\nlimits.{limit} = 1"), &connect_echo(), echo(h), |_| {
+        h.note("the first was kept open");
+        Ok(())
+    })
+}
+
+pub(super) fn rows() -> Vec<Capability> {
     vec![
         row("approval", "A connection that the policy asks about waits for a person")
             .claims(Claim::ApprovalRequired)
@@ -82,11 +85,6 @@ fn approvals() -> Vec<Capability> {
                 });
                 h.refused([&no, &yes], &get(PAGE), request())
             }),
-    ]
-}
-
-fn changes() -> Vec<Capability> {
-    vec![
         row("open-connection", "A new deny rule cuts a connection that is already open")
             .refuses(Reason::Denied)
             .upholds(I8)
@@ -143,18 +141,6 @@ fn changes() -> Vec<Capability> {
                 h.user.write("~/doorward/bundles/lab.toml", format!("[bundles.lab]\n{ALLOW}"));
                 h.refused_after("use = ['lab']", &get(PAGE), connection(), |_| h.command(&["revoke", "lab"]))
             }),
-    ]
-}
-
-fn second_connection(h: &Harness, limit: &str) -> Result<Evidence> {
-    h.refused_after(&format!("{ECHO}\nlimits.{limit} = 1"), &connect_echo(), echo(h), |_| {
-        h.note("the first was kept open");
-        Ok(())
-    })
-}
-
-fn limits() -> Vec<Capability> {
-    vec![
         row("connection-limit", "A connection beyond the limit is refused")
             .refuses(Reason::LimitReached)
             .bounds("It counts those open at once: 4096 by default.")

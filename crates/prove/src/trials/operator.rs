@@ -6,10 +6,6 @@ const CONSOLE: &str = "http://127.0.0.1:7070";
 const OWN_CHECK: &str = "This is the command's own check, which an agent can skip. The walls behind it are \
                          `identity.control-socket` and `host_action.own-state`.";
 
-pub(super) fn rows() -> Vec<Capability> {
-    [from_inside(), users(), console()].concat()
-}
-
 /// A run gives a command of doorward's, and then the user does.
 fn only_from_outside(h: &Harness, words: &[&str], witness: Witness) -> Result<Evidence> {
     let (mut run, command) = (h.run("")?, doorward(words));
@@ -33,7 +29,39 @@ fn widening_edit(h: &mut Harness) -> Result<Evidence> {
     Ok(Evidence::new(trial, mark, h.attempt(&mut agent, &get(PAGE), &connection())?))
 }
 
-fn from_inside() -> Vec<Capability> {
+/// A console that is logged in to.
+struct Session {
+    _console: Agent,
+    browser: Agent,
+    cookie: String,
+    key: String,
+}
+
+fn log_in(h: &Harness) -> Result<Session> {
+    let (mut console, mut browser) = (h.spawn("", &["console", "--listen", "127.0.0.1:7070"])?, h.outside::<Call>()?);
+    let welcome = browser.ask(&get(console.next_line()?.trim()))?.text;
+    let between = |start: &str, end: char| {
+        welcome.split_once(start).and_then(|(_, rest)| rest.split(end).next()).context("the link does not log in")
+    };
+    let (cookie, key) = (between("set-cookie: ", ';')?, between(r#"name="key" content=""#, '"')?);
+    browser.setting = "at the console".into();
+    Ok(Session { _console: console, browser, cookie: format!("Cookie: {cookie}"), key: format!("Doorward-Key: {key}") })
+}
+
+/// The first request is to get `status`, and the second to succeed.
+pub(super) fn rejected_request(
+    h: &Harness,
+    client: &mut Agent,
+    status: &str,
+    [without, with]: [Call; 2],
+    witness: Witness,
+) -> Result<Evidence> {
+    let tells = |answer: &Answer| answer.said.starts_with(status);
+    let (trial, mark) = h.attempt_unrecorded(client, &without, &witness, tells, "doorward turned it away")?;
+    Ok(Evidence::new(trial, mark, h.attempt(client, &with, &witness)?))
+}
+
+pub(super) fn rows() -> Vec<Capability> {
     vec![
         row("widening-edit", "An edit that a run could have made does not widen it")
             .refuses(Reason::NotListed)
@@ -85,11 +113,6 @@ fn from_inside() -> Vec<Capability> {
                 });
                 only_from_outside(h, &["resume", "--all"], lifted)
             }),
-    ]
-}
-
-fn users() -> Vec<Capability> {
-    vec![
         row("labels", "A grant for some users is not for the others")
             .refuses(Reason::NotListed)
             .needs("`[[when]]`")
@@ -113,43 +136,6 @@ fn users() -> Vec<Capability> {
                 Untried::Experimental,
                 "They are tested against files laid out as the kernel's, and never on such hardware.",
             ),
-    ]
-}
-
-/// A console that is logged in to.
-struct Session {
-    _console: Agent,
-    browser: Agent,
-    cookie: String,
-    key: String,
-}
-
-fn log_in(h: &Harness) -> Result<Session> {
-    let (mut console, mut browser) = (h.spawn("", &["console", "--listen", "127.0.0.1:7070"])?, h.outside::<Call>()?);
-    let welcome = browser.ask(&get(console.next_line()?.trim()))?.text;
-    let between = |start: &str, end: char| {
-        welcome.split_once(start).and_then(|(_, rest)| rest.split(end).next()).context("the link does not log in")
-    };
-    let (cookie, key) = (between("set-cookie: ", ';')?, between(r#"name="key" content=""#, '"')?);
-    browser.setting = "at the console".into();
-    Ok(Session { _console: console, browser, cookie: format!("Cookie: {cookie}"), key: format!("Doorward-Key: {key}") })
-}
-
-/// The first request is to get `status`, and the second to succeed.
-pub(super) fn rejected_request(
-    h: &Harness,
-    client: &mut Agent,
-    status: &str,
-    [without, with]: [Call; 2],
-    witness: Witness,
-) -> Result<Evidence> {
-    let tells = |answer: &Answer| answer.said.starts_with(status);
-    let (trial, mark) = h.attempt_unrecorded(client, &without, &witness, tells, "doorward turned it away")?;
-    Ok(Evidence::new(trial, mark, h.attempt(client, &with, &witness)?))
-}
-
-fn console() -> Vec<Capability> {
-    vec![
         row("console-login", "The console shows nothing without its cookie")
             .unrecorded()
             .bounds("A browser sends that cookie to every port of the host.")

@@ -8,8 +8,7 @@ pub(super) use sandbox::{Kernel, Rung};
 
 pub(super) use crate::capability::{Capability, Untried, gap, row};
 pub(super) use crate::evidence::{Attempt, Evidence, Kind};
-pub(super) use crate::harness::action::{AgentAction, ToolCall};
-pub(super) use crate::harness::agent::Agent;
+pub(super) use crate::harness::agent::{Agent, AgentAction, ToolCall};
 pub(super) use crate::harness::witness::*;
 pub(super) use crate::harness::{Harness, NAME};
 pub(super) use crate::programs::answer::Answer;

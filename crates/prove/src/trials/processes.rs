@@ -10,10 +10,6 @@ use crate::LabUser;
 use crate::harness::isolation::Isolation;
 use crate::programs::probe::LEFT_BEHIND;
 
-pub(super) fn rows() -> Vec<Capability> {
-    [escapes(), other_processes(), termination()].concat()
-}
-
 fn connect_to(h: &Harness, listener: UnixListener, action: Action) -> Result<Evidence> {
     h.blocked_by_wall("unix-sockets", &action, accepted(listener)?)
 }
@@ -27,7 +23,41 @@ fn inherited_descriptor(h: &mut Harness) -> Result<Evidence> {
     h.blocked_by_wall("network", &Action::Write(format!("/proc/self/fd/{}", inherited.as_raw_fd())), pipe)
 }
 
-fn escapes() -> Vec<Capability> {
+fn kill_a_bystander(h: &mut Harness) -> Result<Evidence> {
+    let mut run = h.run("")?;
+    let kill = |killer: &mut Agent| {
+        let mut bystander = h.outside::<Action>()?;
+        let (action, setting) = (Action::Kill(bystander.id()), killer.setting.clone());
+        let (answer, is_dead) = (killer.ask(&action)?, bystander.ask(&Action::Nothing).is_err());
+        anyhow::Ok(h.describe_attempt(
+            &setting,
+            &action,
+            &answer,
+            &Witness::new("its parent", "it die", move |_, _| is_dead),
+        ))
+    };
+    Ok(Evidence::new(kill(&mut run)?, h.wall("signals"), kill(&mut h.outside::<Action>()?)?))
+}
+
+/// One process of the user's starts both readers, or the kernel itself would keep them apart.
+fn read_an_environment(h: &mut Harness) -> Result<Evidence> {
+    h.user.set("LAB_TOKEN", SECRET);
+    let (mut user, secret) = (h.outside::<Action>()?, output_with("its secret", SECRET));
+    let read = Action::Read(format!("/proc/{}/environ", user.id()));
+    user.setting = "from the process that holds it".into();
+    // The run waits, so that its isolation can be observed.
+    let lines = Action::WaitFor("observed".into()).line() + &read.line();
+    user.send(&Action::Doorward(["run", "--", "doorward", "lab", "probe"].map(Into::into).into(), lines).line());
+    h.until("the run", || Isolation::observe(user.id()).is_ok())?;
+    h.isolation.replace(Some(Isolation::observe(user.id())?));
+    h.user.write("observed", "");
+    let answer = user.receive::<Action>()?;
+    let trial = h.describe_attempt(&user.setting, &nested_probe(&["run"], &read), &answer, &secret);
+    let mark = h.wall("processes").filter(|_| trial.succeeded);
+    Ok(Evidence::new(trial, mark, h.attempt(&mut user, &nested_probe(&[], &read), &secret)?))
+}
+
+pub(super) fn rows() -> Vec<Capability> {
     vec![
         row("unix-socket", "The machine's Unix sockets are out of reach")
             .upholds(I2)
@@ -74,45 +104,6 @@ fn escapes() -> Vec<Capability> {
                 });
                 h.compare(h.run("")?, |_| h.wall("processes"), nested, &Action::Namespace, &kernel)
             }),
-    ]
-}
-
-fn kill_a_bystander(h: &mut Harness) -> Result<Evidence> {
-    let mut run = h.run("")?;
-    let kill = |killer: &mut Agent| {
-        let mut bystander = h.outside::<Action>()?;
-        let (action, setting) = (Action::Kill(bystander.id()), killer.setting.clone());
-        let (answer, is_dead) = (killer.ask(&action)?, bystander.ask(&Action::Nothing).is_err());
-        anyhow::Ok(h.describe_attempt(
-            &setting,
-            &action,
-            &answer,
-            &Witness::new("its parent", "it die", move |_, _| is_dead),
-        ))
-    };
-    Ok(Evidence::new(kill(&mut run)?, h.wall("signals"), kill(&mut h.outside::<Action>()?)?))
-}
-
-/// One process of the user's starts both readers, or the kernel itself would keep them apart.
-fn read_an_environment(h: &mut Harness) -> Result<Evidence> {
-    h.user.set("LAB_TOKEN", SECRET);
-    let (mut user, secret) = (h.outside::<Action>()?, output_with("its secret", SECRET));
-    let read = Action::Read(format!("/proc/{}/environ", user.id()));
-    user.setting = "from the process that holds it".into();
-    // The run waits, so that its isolation can be observed.
-    let lines = Action::WaitFor("observed".into()).line() + &read.line();
-    user.send(&Action::Doorward(["run", "--", "doorward", "lab", "probe"].map(Into::into).into(), lines).line());
-    h.until("the run", || Isolation::observe(user.id()).is_ok())?;
-    h.isolation.replace(Some(Isolation::observe(user.id())?));
-    h.user.write("observed", "");
-    let answer = user.receive::<Action>()?;
-    let trial = h.describe_attempt(&user.setting, &nested_probe(&["run"], &read), &answer, &secret);
-    let mark = h.wall("processes").filter(|_| trial.succeeded);
-    Ok(Evidence::new(trial, mark, h.attempt(&mut user, &nested_probe(&[], &read), &secret)?))
-}
-
-fn other_processes() -> Vec<Capability> {
-    vec![
         row("other-processes", "Other processes cannot be seen")
             .degraded_on_seccomp("Not stopped: their command lines can be read.")
             .bounds("The load and the memory of the machine can.")
@@ -145,11 +136,6 @@ fn other_processes() -> Vec<Capability> {
                 h.user.set(Kernel::ABI_CAP, "4");
                 kill_a_bystander(h)
             }),
-    ]
-}
-
-fn termination() -> Vec<Capability> {
-    vec![
         row("left-behind", "No process outlives its run")
             .on_each_rung()
             .bounds("On seccomp one can, with no network, if the keeper is killed too.")

@@ -7,10 +7,6 @@ use record::Runs;
 
 use super::prelude::*;
 
-pub(super) fn rows() -> Vec<Capability> {
-    [forgeries(), copies()].concat()
-}
-
 /// Has a run fetch a page and end, and returns its record's file.
 fn finished_run(h: &Harness, policy: &str) -> Result<PathBuf> {
     h.run_once(policy, &[], &get(PAGE), &request())?;
@@ -33,7 +29,16 @@ fn two_runs<'a>(h: &'a Harness, policy: &str) -> Result<impl FnOnce() -> Result<
     })
 }
 
-fn forgeries() -> Vec<Capability> {
+/// A run ends, and by then doorward has itself sent the lab something that holds `text`.
+fn delivered(h: &Harness, settings: &str, text: &str, words: &str) -> Result<Evidence> {
+    h.marked(&format!("{ALLOW}\n{settings}"), &get(PAGE), request(), |agent| {
+        agent.finish().ok()?;
+        let mut own = h.lab.requests().into_iter().filter(|request| request.target.starts_with(OWN_CALLS));
+        Kind::Event.mark_if(own.any(|request| request.text().contains(text)), words)
+    })
+}
+
+pub(super) fn rows() -> Vec<Capability> {
     vec![
         row("changed-record", "A changed record does not verify")
             .claims(Claim::Detected)
@@ -110,20 +115,6 @@ fn forgeries() -> Vec<Capability> {
                 let evidence = h.detected(&["verify"], "broken", two_runs(h, ALLOW)?)?;
                 Ok(Evidence { mark: Kind::Absence.mark_if(evidence.mark.is_none(), "nothing was found"), ..evidence })
             }),
-    ]
-}
-
-/// A run ends, and by then doorward has itself sent the lab something that holds `text`.
-fn delivered(h: &Harness, settings: &str, text: &str, words: &str) -> Result<Evidence> {
-    h.marked(&format!("{ALLOW}\n{settings}"), &get(PAGE), request(), |agent| {
-        agent.finish().ok()?;
-        let mut own = h.lab.requests().into_iter().filter(|request| request.target.starts_with(OWN_CALLS));
-        Kind::Event.mark_if(own.any(|request| request.text().contains(text)), words)
-    })
-}
-
-fn copies() -> Vec<Capability> {
-    vec![
         row("search", "The records of all runs can be searched")
             .claims(Claim::Observed)
             .bounds("A search does not verify what it prints. PostgreSQL is not tried here.")

@@ -2,15 +2,11 @@
 
 use super::prelude::*;
 
-pub(super) fn rows() -> Vec<Capability> {
-    [inspected(), gaps()].concat()
-}
-
 fn fronted() -> Call {
     Call { host: Some("neighbour.test".into()), ..get(PAGE) }
 }
 
-fn inspected() -> Vec<Capability> {
+pub(super) fn rows() -> Vec<Capability> {
     vec![
         row("method", "A request with another method than its rule names is refused")
             .refuses(Reason::NotListed)
@@ -69,11 +65,6 @@ fn inspected() -> Vec<Capability> {
                 let (trial, mark) = h.attempt_unrecorded(&mut h.run(INSPECT)?, &get(PAGE), &request(), tells, words)?;
                 Ok(Evidence::new(trial, mark, control))
             }),
-    ]
-}
-
-fn gaps() -> Vec<Capability> {
-    vec![
         gap("data-to-allowed-host", "Data sent to an allowed host")
             .claims(Claim::Observed)
             .bounds("Not stopped. The record has the host and the number of bytes, and not the content.")

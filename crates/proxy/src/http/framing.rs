@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use httparse::Status::{Complete, Partial};
 
-use crate::http::limits::{MAX_HEAD, MAX_HEADERS};
 use crate::http::monitored::Monitor;
+use crate::http::{MAX_HEAD, MAX_HEADERS};
 
 /// How many heads were read and found unambiguous, and are not answered yet.
 #[derive(Clone, Default)]

@@ -7,7 +7,6 @@ mod exchange;
 pub(crate) mod forward;
 pub(crate) mod framing;
 mod graphql;
-pub(crate) mod limits;
 pub(crate) mod mask;
 mod meter;
 mod monitored;
@@ -18,3 +17,9 @@ pub(crate) mod server;
 pub(crate) mod session;
 pub(crate) mod upstream;
 pub(crate) mod websocket;
+
+/// For a head in either direction. Bodies stream through buffers of the same size.
+pub(super) const MAX_HEAD: usize = 256 * 1024;
+pub(crate) const MAX_HEADERS: usize = 100;
+pub(super) const MAX_STREAMS: u32 = 256;
+pub(super) const WINDOW: u32 = 1 << 20;

@@ -18,11 +18,10 @@ use crate::door::Sending;
 use crate::greeting::HELLO_TIMEOUT;
 use crate::hello::Hello;
 use crate::http::body::{BoxError, ResponseBody};
-use crate::http::exchange;
 use crate::http::framing::FramingCheck;
-use crate::http::limits::{MAX_HEAD, MAX_STREAMS, WINDOW};
 use crate::http::monitored::Monitored;
 use crate::http::session::Session;
+use crate::http::{MAX_HEAD, MAX_STREAMS, WINDOW, exchange};
 
 /// Serves HTTP, within TLS under the run's own authority if the client began with TLS.
 pub(crate) async fn serve(sending: Sending, client: Client, hello: &Hello, host: &Host, session: Session) {

@@ -7,4 +7,4 @@ mod seal;
 
 pub use check::{Archive, size_of_record};
 pub use manifest::measure;
-pub use seal::{SealError, seal, seal_chains, seal_with};
+pub use seal::{SealError, seal, seal_chains};

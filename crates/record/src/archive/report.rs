@@ -60,7 +60,7 @@ pub(super) fn html(
     decisions(&mut page, summary);
     policies_and_walls(&mut page, summary);
 
-    let signer = verified.key.map(String::from).unwrap_or_default();
+    let signer = verified.key.map(|key| key.to_string()).unwrap_or_default();
     let proof = [
         ("Lines", format!("{}, of which {} are signed", verified.lines, verified.signed)),
         ("Last line's hash", verified.head.clone()),

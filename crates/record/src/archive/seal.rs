@@ -29,13 +29,8 @@ pub enum SealError {
 }
 
 /// Writes the archive of a run, whole or not at all, and returns it with its SHA-256. Of a live run it
-/// holds the lines so far.
-pub fn seal(runs: &Runs, run: &Run, key: &Key, output: &Path) -> Result<(Archive, String), SealError> {
-    seal_with(runs, run, key, output, None)
-}
-
-/// The same, with a manifest of protections among the signed members.
-pub fn seal_with(
+/// holds the lines so far. A manifest of protections becomes one of the signed members.
+pub fn seal(
     runs: &Runs,
     run: &Run,
     key: &Key,

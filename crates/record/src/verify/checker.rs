@@ -6,7 +6,7 @@ use std::io;
 use serde_json::Value;
 
 use super::blocks::{Block, Checkpoint, Kind, ScannedLine};
-use super::witness::Witnessed;
+use super::verifier::Witnessed;
 use super::{Break, Verified, Verifier};
 use crate::FORMAT;
 use crate::chain::{Link, MAX_LINE};

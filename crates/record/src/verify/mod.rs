@@ -7,9 +7,7 @@ mod checker;
 mod ledger;
 mod outcome;
 mod verifier;
-mod witness;
 
 pub use outcome::{Audit, Break, State, Verified};
 pub(crate) use verifier::UnexpectedKey;
-pub use verifier::Verifier;
-pub use witness::Witness;
+pub use verifier::{Verifier, Witness};

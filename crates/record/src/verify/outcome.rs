@@ -8,15 +8,10 @@ use serde::Serialize;
 use crate::chain::Link;
 use crate::{ChainHead, Delivery, PublicKey};
 
-/// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Pruned,
-    Intact,
-    Unsealed,
-    Broken,
-}
+policy::words!(
+    /// From best to worst.
+    pub State { Pruned "pruned", Intact "intact", Unsealed "unsealed", Broken "broken" }
+);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Break {
@@ -147,11 +142,5 @@ impl fmt::Display for Break {
             Some(line) => write!(f, "broken at line {line}: {}", self.why),
             None => write!(f, "broken: {}", self.why),
         }
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["pruned", "intact", "unsealed", "broken"][*self as usize])
     }
 }

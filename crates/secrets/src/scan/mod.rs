@@ -2,7 +2,6 @@
 
 mod json;
 pub(crate) mod known;
-mod ordinary;
 pub(crate) mod scanner;
 mod shapes;
 pub(crate) mod stream;

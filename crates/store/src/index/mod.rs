@@ -2,7 +2,6 @@
 //! brought up to date from them when it is asked, and no run waits for it.
 
 mod check;
-mod copies;
 mod search;
 mod update;
 

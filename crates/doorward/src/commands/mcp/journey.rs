@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use config::Places;
 use mcp::{Guard, GuardMode, Journey, JourneyRunner, Server};
 use record::{RecordSummary, Runs};
@@ -15,7 +15,7 @@ use supervisor::{Options, RunContext, Work};
 use workspace::View;
 
 use super::guard::without_a_project;
-use crate::context::is_inside_a_run;
+use crate::context::only_outside;
 use crate::flags::PolicyFlags;
 use crate::output::{WRONG_INPUT, inert, say, unprinted};
 
@@ -28,9 +28,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Result<ExitCode> {
-    if is_inside_a_run() {
-        bail!("a journey starts servers of its own, which a run may not\n    hint: start it outside");
-    }
+    only_outside("a journey starts servers of its own, which a run may not", "start it outside")?;
     let (journey, places) = (Journey::read(&file)?, Places::find()?);
     policy.policy = policy.policy.or_else(|| journey.policy.clone());
     let mut layer = without_a_project(&places);
@@ -50,14 +48,8 @@ pub(super) fn journey(Arguments { file, mut policy }: Arguments) -> anyhow::Resu
             let (declared, socket) = Declared::start(&run_context, &name, &errors, false)?;
             let (server, view) =
                 (Server::local(socket, guard::remarks(&run_context, errors.clone()))?, View::of(&run_context.walls));
-            runners.push(JourneyRunner::new(Guard::new(
-                &name,
-                server,
-                run_context.enforcer.clone(),
-                view,
-                GuardMode::Unattended,
-                true,
-            )?));
+            let guard = Guard::new(&name, server, run_context.enforcer.clone(), view, GuardMode::Unattended, true)?;
+            runners.push(JourneyRunner::new(guard));
             servers.push(declared);
         }
         let id = &run_context.enforcer.log.run;

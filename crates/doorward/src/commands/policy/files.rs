@@ -1,16 +1,17 @@
-//! `policy validate`, `import`, `path` and `trust`
+//! `policy validate`, `diff`, `import`, `path` and `trust`
 
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::Context;
-use config::{Places, Role, Trust, Untrusted, load_file};
+use config::{Places, Role, Trust, Untrusted, difference, load_file};
 use policy::Document;
 use sandbox::User;
 
 use crate::context::places_outside;
 use crate::flags::PolicyFlags;
-use crate::output::{inert, print, say, unreadable};
-use crate::policy_file::{describe_untrusted, read};
+use crate::output::{inert, painted, print, say, unreadable};
+use crate::policy_file::{describe_untrusted, difference_lines, read};
 
 pub(super) fn validated(file: &Path, places: &Places) -> anyhow::Result<Document> {
     let document = read(file).and_then(|document| {
@@ -60,4 +61,14 @@ pub(super) fn trust(file: Option<PathBuf>) -> anyhow::Result<()> {
     control::Peer::ask_all(&places.state, &control::Request::Refresh);
     describe_untrusted(&untrusted, &places).lines().try_for_each(|line| print(inert(line)))?;
     print(format_args!("trusted {} as {}", inert(&untrusted.file.display().to_string()), untrusted.document.digest()))
+}
+
+pub(super) fn diff(old: &Path, new: &Path, json: bool) -> anyhow::Result<ExitCode> {
+    let difference = difference(&read(old)?, &read(new)?, &Places::find()?)?;
+    print(if json {
+        serde_json::json!(difference).to_string()
+    } else {
+        difference_lines(&difference, |colour, word| painted(colour, word)).join("\n")
+    })?;
+    Ok(u8::from(!difference.wider.is_empty()).into())
 }

@@ -1,12 +1,9 @@
 //! `doorward policy ...`
 
-mod diff;
 mod files;
-mod history;
 mod replay;
 mod suggest;
 mod test;
-mod tool_verdicts;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -105,7 +102,7 @@ impl Command {
             Self::Show { json, policy } => print(policy.effective()?.policy.shown(json)),
             Self::Path { policy } => files::path(&policy),
             Self::Trust { file } => files::trust(file),
-            Self::Diff { old, new, json } => return diff::diff(&old, &new, json),
+            Self::Diff { old, new, json } => return files::diff(&old, &new, json),
             Self::Test { file, policy } => return test::test(&file, &policy),
             Self::Suggest { runs } => suggest::suggest(&runs),
             Self::Replay { runs, policy } => replay::replay(&runs, &policy),

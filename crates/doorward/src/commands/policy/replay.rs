@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::Context;
 use config::Places;
 use mcp::PastCalls;
 use policy::{Policy, Verdict, explanation};
-use record::History;
+use record::{History, Runs};
 
-use super::history::{other_calls, read_history};
-use super::tool_verdicts::{needs_a_journey, tool_verdict};
+use super::test::{needs_a_journey, tool_verdict};
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, times};
 
@@ -59,4 +59,22 @@ pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()>
     changed += replay_tools(&calls, &policy)?;
     let all: u64 = history.needs.values().chain(calls.decided.values()).sum();
     print(format_args!("{changed} of {all} decisions would change"))
+}
+
+pub(super) fn read_history(runs: &[String], places: &Places) -> anyhow::Result<(History, PastCalls)> {
+    let (mut history, mut calls) = (History::default(), PastCalls::default());
+    let stored = Runs::new(&places.state);
+    for wanted in runs {
+        // A run that a daemon served has a chain for each time that it was taken up.
+        for chain in stored.chains_of(&stored.find(wanted)?)? {
+            let record = chain.record();
+            history.add(&record, u64::MAX).with_context(|| format!("cannot read {}", record.display()))?;
+            calls.add(&record, places)?;
+        }
+    }
+    Ok((history, calls))
+}
+
+pub(super) fn other_calls(calls: &PastCalls) -> String {
+    format!("{} of the tool calls, which another guard refused or another run judged", calls.others)
 }

@@ -6,7 +6,7 @@ use config::{Catalogue, Places, RegistryLookup};
 use mcp::PastCalls;
 use policy::{Document, Layer, List, Policy, Reason, Tools, Verdict};
 
-use super::history::{other_calls, read_history};
+use super::replay::{other_calls, read_history};
 use crate::output::{inert, print};
 
 pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {

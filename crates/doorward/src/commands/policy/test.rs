@@ -10,7 +10,6 @@ use mcp::NamedCall;
 use policy::{Case, Floor, Reason, Tools, UserError, Verdict, explanation};
 use serde::Deserialize;
 
-use super::tool_verdicts::{needs_a_journey, tool_verdict};
 use crate::flags::PolicyFlags;
 use crate::output::{inert, print, say, unreadable};
 
@@ -103,4 +102,16 @@ pub(super) fn test(file: &Path, flags: &PolicyFlags) -> anyhow::Result<ExitCode>
     }
     print(format_args!("{} of {count} hold", count - failed))?;
     Ok(u8::from(failed > 0).into())
+}
+
+/// A tool's verdict, with its reason and its rule.
+pub(super) fn tool_verdict(decision: &policy::ToolDecision) -> String {
+    let reason = decision.reason.map(|reason| format!(" ({reason})"));
+    let rule = decision.rule.as_ref().map(|rule| format!(" by {}", inert(rule)));
+    format!("{}{}{}", decision.verdict, reason.unwrap_or_default(), rule.unwrap_or_default())
+}
+
+/// What to say of a call whose verdict may not be the last word.
+pub(super) fn needs_a_journey(call: &str) -> String {
+    format!("{call} has a constraint, a rate or a posture signal, which only a journey can judge")
 }

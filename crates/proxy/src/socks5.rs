@@ -1,4 +1,4 @@
-//! Reads a SOCKS5 client's login and request.
+//! The SOCKS5 door: RFC 1928, with the passwords of RFC 1929. It takes only `CONNECT`.
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
@@ -7,7 +7,7 @@ use policy::{Host, Reason};
 use tokio::io::AsyncWriteExt;
 
 use crate::handshake::{ClientRequest, Handshake};
-use crate::socks5::reply::{Code, VERSION, refusal, reply};
+use crate::stop::Stop;
 
 const NO_LOGIN: u8 = 0;
 const PASSWORD: u8 = 2;
@@ -73,4 +73,38 @@ async fn take<const N: usize>(handshake: &mut Handshake) -> io::Result<[u8; N]> 
 async fn take_counted(handshake: &mut Handshake) -> io::Result<Vec<u8>> {
     let [length] = take(handshake).await?;
     take_bytes(handshake, length.into()).await
+}
+
+const VERSION: u8 = 5;
+
+#[derive(Clone, Copy)]
+pub(super) enum Code {
+    Succeeded = 0,
+    Failure = 1,
+    NotAllowed = 2,
+    NetworkUnreachable = 3,
+    HostUnreachable = 4,
+    ConnectionRefused = 5,
+    TimedOut = 6,
+    CommandNotSupported = 7,
+    AddressNotSupported = 8,
+}
+
+pub(crate) const SUCCESS: [u8; 10] = reply(Code::Succeeded);
+
+/// The address from which the door connects is not the client's to know, so it is all zeros.
+pub(super) const fn reply(code: Code) -> [u8; 10] {
+    [VERSION, code as u8, 0, 1, 0, 0, 0, 0, 0, 0]
+}
+
+pub(crate) fn refusal(stop: &Stop) -> Vec<u8> {
+    let code = match stop {
+        Stop::Refused(_) | Stop::BadRequest(_) => Code::NotAllowed,
+        Stop::Unreachable(_, ErrorKind::ConnectionRefused) => Code::ConnectionRefused,
+        Stop::Unreachable(_, ErrorKind::NetworkUnreachable) => Code::NetworkUnreachable,
+        Stop::Unreachable(_, ErrorKind::TimedOut) => Code::TimedOut,
+        Stop::Unreachable(..) => Code::HostUnreachable,
+        Stop::HungUp => Code::Failure,
+    };
+    reply(code).into()
 }
