@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use policy::{Bundle, UserError};
 
 use crate::files::{entries_of, is_present, load_file};
-use crate::{Places, RegistryLookup, registries};
+use crate::{Places, RegistryLookup, RunScope, registries};
 
 macro_rules! built_in {
     ($($name:literal $file:literal),* $(,)?) => {
@@ -86,7 +86,9 @@ impl<'a> Catalogue<'a> {
         let mut loaded = load_file(&file)
             .map_err(|error| UserError::new(format!("the bundle `{name}` does not load\n{error}"), hint()))?;
         self.notes.extend((!loaded.warnings.is_empty()).then(|| loaded.warnings.to_string()));
-        let bundle = loaded.document.bundles.remove(name).filter(|_| loaded.document == policy::Document::default());
+        let mut bundle =
+            loaded.document.bundles.remove(name).filter(|_| loaded.document == policy::Document::default());
+        bundle.iter_mut().for_each(|bundle| registries::drop_grants_of_caches(name, bundle));
         bundle.ok_or_else(|| UserError::new(format!("{} is not the bundle `{name}`", file.display()), hint()))
     }
 
@@ -95,6 +97,9 @@ impl<'a> Catalogue<'a> {
         let file = self.file_of(name);
         if self.lookup != RegistryLookup::None && !is_present(&file) {
             self.notes.extend(registries::learn(name, &mut bundle, self.places, self.lookup, &file)?);
+        }
+        if self.lookup != RegistryLookup::None {
+            registries::lend(name, &mut bundle, &RunScope::of_project(self.places));
         }
         Ok(bundle)
     }

@@ -21,6 +21,7 @@ pub enum CredentialSource {
     Variable(String),
     File(PathBuf),
     Pushed(SecretString),
+    Stored(SecretString),
     Command { program: PathBuf, arguments: Vec<OsString>, path: OsString },
 }
 
@@ -28,7 +29,7 @@ impl RunScope {
     /// Whether a bundle's credential has anything to read.
     pub fn is_set(&self, source: &SecretSource) -> bool {
         match source {
-            SecretSource::Env(name) => variable(name).is_some(),
+            SecretSource::Env(name) => variable(name).is_some() || self.stored.contains_key(name),
             SecretSource::File(path) => self.places.path(path).is_ok_and(|path| path.exists()),
             SecretSource::Command(words) => self.program(&words[0]).is_ok(),
             SecretSource::Pushed(_) => self.credential_source(source).is_ok(),
@@ -37,7 +38,10 @@ impl RunScope {
 
     pub fn credential_source(&self, source: &SecretSource) -> Result<CredentialSource, UserError> {
         match source {
-            SecretSource::Env(name) => Ok(CredentialSource::Variable(name.clone())),
+            SecretSource::Env(name) => Ok(match self.stored.get(name).filter(|_| variable(name).is_none()) {
+                Some(secret) => CredentialSource::Stored(secret.clone()),
+                None => CredentialSource::Variable(name.clone()),
+            }),
             SecretSource::File(path) => {
                 let path = self.places.path(path)?;
                 if resolve(&path).target.starts_with(resolve(&self.places.state).target) {
@@ -99,6 +103,7 @@ impl CredentialSource {
             }
             Self::File(path) => (format!("the file {}", path.display()), read_bounded(path)),
             Self::Pushed(secret) => ("its pushed secret".into(), Ok(secret.expose_secret().into())),
+            Self::Stored(secret) => ("the key that your tool stored".into(), Ok(secret.expose_secret().into())),
             Self::Command { program, arguments, path } => {
                 let output = output_of(&mut command(program, arguments, path), false);
                 let succeeded = |(status, output): (ExitStatus, _)| {

@@ -13,7 +13,7 @@ use crate::LoadError;
 const MAX_FILE: u64 = 64 << 20;
 
 /// Changes whenever a file does, however it is saved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Stamp([i64; 5], bool);
 
 impl Stamp {

@@ -86,8 +86,13 @@ impl Places {
 
     /// A context in which paths compare by where they lead on this machine.
     pub fn context(&self) -> Context {
-        let places = self.clone();
+        let (places, same) = (self.clone(), self.clone());
+        let secrets = move || {
+            let (there, absent) = same.of_secrets();
+            there.iter().map(|path| resolve(path).target).chain(absent).collect()
+        };
         Context {
+            secret_places: Some(Arc::new(std::sync::LazyLock::new(Box::new(secrets)))),
             resolve: Some(Arc::new(move |path| Some(resolve(&places.path(path).ok()?).target))),
             ..Context::default()
         }

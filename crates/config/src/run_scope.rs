@@ -15,6 +15,8 @@ pub struct RunScope {
     /// False for a run with no walls, which could read them from the supervisor.
     pub lends_credentials: bool,
     pub writable: Vec<PathBuf>,
+    /// The keys that the user's tools keep in files, each by the variable that it stands for if that is not set.
+    pub stored: BTreeMap<String, SecretString>,
     /// The secrets that came with its policy. `None` unless it is a client of the daemon.
     pub(crate) pushed: Option<BTreeMap<String, SecretString>>,
 }
@@ -27,6 +29,7 @@ impl RunScope {
             places: places.clone(),
             lends_credentials: true,
             pushed: None,
+            stored: BTreeMap::new(),
             writable: Vec::from_iter((!is_home && places.project.parent().is_some()).then(|| places.project.clone())),
         }
     }
@@ -34,7 +37,7 @@ impl RunScope {
     /// A client of the daemon can write nothing on this machine.
     pub fn of_client(places: &Places, pushed: &BTreeMap<String, String>) -> Self {
         let pushed = Some(pushed.iter().map(|(name, secret)| (name.clone(), secret.as_str().into())).collect());
-        Self { places: places.clone(), lends_credentials: true, writable: Vec::new(), pushed }
+        Self { places: places.clone(), lends_credentials: true, writable: Vec::new(), stored: BTreeMap::new(), pushed }
     }
 
     pub fn is_of_client(&self) -> bool {
@@ -52,7 +55,7 @@ impl RunScope {
     }
 
     /// `PATH`, without the folders that a run can write.
-    pub(crate) fn safe_path(&self) -> OsString {
+    pub fn safe_path(&self) -> OsString {
         let all = std::env::var_os("PATH").unwrap_or_default();
         std::env::join_paths(
             std::env::split_paths(&all).filter(|folder| folder.is_absolute() && !self.can_write(folder)),

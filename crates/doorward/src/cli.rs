@@ -94,6 +94,8 @@ pub(crate) enum Command {
     Policy(policy::Command),
     /// List the bundles, or show one
     Bundles(bundles::Arguments),
+    /// List the runs' own home folders, or clear them
+    Home(crate::commands::home::Arguments),
     /// Print a run's record, or search all records
     Log(log::Arguments),
     /// Say whether records or an evidence archive are as they were signed

@@ -39,6 +39,9 @@ pub(crate) struct PolicyFlags {
     /// Make a path writable, beside the project
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
+    /// Let the run read a path that is closed to it, such as one in your home
+    #[arg(long, value_name = "PATH")]
+    show: Vec<PathBuf>,
     /// Bound the policy by this one, which can only take away
     #[arg(long, value_name = "FILE")]
     ceiling: Vec<PathBuf>,
@@ -115,13 +118,18 @@ impl PolicyFlags {
         warnings.iter().for_each(say);
         flags.mode = self.dry_run.then_some(Mode::DryRun);
         flags.grants.network.unlisted = self.ask.then_some(Verdict::Ask);
-        for path in &self.write {
-            // A flag's path starts where the user stands, not at the project.
-            let path =
-                if path.starts_with("~") { path.clone() } else { places.working.join(path).components().collect() };
-            flags.grants.files.write.insert(
-                path.to_str().with_context(|| format!("--write {}: the path is not UTF-8", path.display()))?.to_owned(),
-            );
+        let files = &mut flags.grants.files;
+        for (flag, paths, list) in [("write", &self.write, &mut files.write), ("show", &self.show, &mut files.show)] {
+            for path in paths {
+                // A flag's path starts where the user stands, not at the project.
+                let path =
+                    if path.starts_with("~") { path.clone() } else { places.working.join(path).components().collect() };
+                list.insert(
+                    path.to_str()
+                        .with_context(|| format!("--{flag} {}: the path is not UTF-8", path.display()))?
+                        .to_owned(),
+                );
+            }
         }
         let names = |names: &[String]| names.iter().map(|name| name.trim().to_lowercase()).collect();
         flags.uses = names(&self.uses);

@@ -68,6 +68,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Init => init::init(),
         Command::Policy(command) => command.execute(),
         Command::Bundles(arguments) => bundles::bundles(&arguments),
+        Command::Home(arguments) => commands::home::home(&arguments),
         Command::Log(arguments) => log::log(&arguments),
         Command::Verify(arguments) => verify::verify(&arguments),
         Command::Evidence(command) => command.execute(),

@@ -96,6 +96,10 @@ impl Enforcer {
         self.generation.borrow().clone()
     }
 
+    pub fn run_scope(&self) -> &config::RunScope {
+        &self.shared.run_scope
+    }
+
     pub fn open_connections(&self) -> u32 {
         self.usage.open_connections()
     }

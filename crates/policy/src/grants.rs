@@ -63,11 +63,11 @@ section!(
     Files {
         /// Writable, beside the project.
         write: BTreeSet<String>,
-        /// Not writable, even in a writable folder.
+        /// Not writable, even in a writable folder. It takes the wildcards of `.gitignore`.
         read_only: BTreeSet<String>,
-        /// Not readable.
+        /// Not readable. It takes the wildcards of `.gitignore`.
         hide: BTreeSet<String>,
-        /// Readable, although hidden by default.
+        /// Readable, although closed by default, as the rest of your home is.
         show: BTreeSet<String>,
         /// The machine's Unix sockets that the run may use.
         sockets: BTreeSet<String>,

@@ -86,6 +86,12 @@ pub struct Mount {
 pub enum Access {
     /// An empty folder of the run's own.
     Private,
+    /// What the machine has at another path. Only a rung with mounts is given this.
+    Mapped {
+        #[serde(with = "any_path")]
+        source: PathBuf,
+        writable: bool,
+    },
     /// The machine's own, to write.
     Write,
     /// The machine's own, to read, within something hidden or private.

@@ -45,7 +45,7 @@ pub(crate) fn profile(
             Access::Show => format!("(allow file-read-data (subpath {path}))\n(deny file-write* (subpath {path}))"),
             Access::ReadOnly | Access::Scratch => format!("(deny file-write* (subpath {path}))"),
             Access::Pinned => format!("(deny file-write-unlink (literal {path}))"),
-            Access::Private | Access::Hidden { .. } | Access::Replaced(_) => {
+            Access::Private | Access::Mapped { .. } | Access::Hidden { .. } | Access::Replaced(_) => {
                 format!("(deny file-read-data file-write* (subpath {path}))")
             }
             Access::Socket => format!("(allow network-outbound (remote unix-socket (literal {path})))"),

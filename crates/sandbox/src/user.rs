@@ -10,6 +10,8 @@ pub struct User {
     pub name: String,
     /// A line for `/etc/passwd`.
     pub entry: Option<String>,
+    /// The home that the password file names, which need not be `HOME`.
+    pub home: Option<std::path::PathBuf>,
     /// The machine's host name.
     pub machine: String,
 }
@@ -20,6 +22,7 @@ impl User {
         Self {
             id,
             name: account.as_ref().map_or_else(|| id.to_string(), |[name, ..]| name.clone()),
+            home: account.as_ref().map(|[_, home, _]| home.into()),
             entry: account.map(|[name, home, shell]| format!("{name}:x:{id}:{group}::{home}:{shell}")),
             machine: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         }

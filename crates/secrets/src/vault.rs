@@ -113,7 +113,9 @@ impl Vault {
                     }
                     let stand_in = stand_in(&lent.name, value.expose_secret());
                     known.insert(0, Known::credential(&lent.name, &value, &stand_in));
-                    (Arc::new(secret), lent.credential.placeholder.clone(), stand_in)
+                    // A tool that has stored its key must not find one in the environment too.
+                    let is_stored = matches!(secret.source, CredentialSource::Stored(_));
+                    (Arc::new(secret), lent.credential.placeholder.clone().filter(|_| !is_stored), stand_in)
                 }
             };
             let credential = Box::new(HeaderCredential::new(secret.clone(), &lent.credential));

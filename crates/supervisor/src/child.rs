@@ -173,7 +173,7 @@ impl ChildSpawner {
             })?;
             let controller = run.controller.clone();
             let policy = controller.enforcer.generation().policy.clone();
-            let (mut walls, mounts) = self.walls.narrowed(&before.policy, &policy);
+            let (mut walls, mounts) = self.walls.narrowed(&before.policy, &policy)?;
             let unmet = walls.fit_to(sandbox.layout());
             let may_go_on = unmet.is_empty() || (wanted.allow_degraded && policy.may_be_degraded());
             if !may_go_on {

@@ -20,11 +20,8 @@ pub(crate) fn failure(error: &anyhow::Error, program: &OsString) -> Ended {
         return (Exit::Status(126), Some(format!("{}: {error}", program.display())));
     }
     let hint = match std::path::Path::new(program).canonicalize() {
-        Ok(path) if path.starts_with("/tmp") => {
-            "\n    hint: a run does not see the machine's /tmp; name the program's folder in `files.show`"
-        }
         Ok(_) if program.as_encoded_bytes().contains(&b'/') => {
-            "\n    hint: the file is there, so it is hidden or its interpreter is missing"
+            "\n    hint: the file is there, so it is closed to the run or its interpreter is missing"
         }
         _ => "",
     };

@@ -14,6 +14,8 @@ pub struct Options {
     /// `command` only says what the run is for, and [`IDLE`] is started in its place.
     pub is_idle: bool,
     pub name: Option<String>,
+    /// The command is the MCP server of that name.
+    pub is_server: bool,
     /// Ports of the run to show on the machine's loopback.
     pub publish: Vec<u16>,
     /// `None` takes the first that works.

@@ -10,7 +10,7 @@ use policy::{Inspect, Policy, SecretSource};
 use proxy::Authority;
 use sandbox::{Kernel, Listeners, Sandbox, SandboxHandle, User};
 use secrets::Scanner;
-use workspace::{Environment, Walls};
+use workspace::{Environment, HomeInUse, Walls};
 
 use crate::policy_files::PolicyFiles;
 use crate::selected_rung::{self, SelectedRung};
@@ -26,6 +26,8 @@ pub(crate) struct Prepared {
     pub sources: Sources,
     pub policy_files: PolicyFiles,
     pub walls: Walls,
+    pub home: Option<Arc<HomeInUse>>,
+    pub sign_in_ports: Vec<u16>,
     pub generation: Generation,
     pub environment: Environment,
     pub proxies: Proxies,
@@ -43,7 +45,7 @@ pub(crate) fn prepare(
     let (places, user) = (Places::find()?, User::current());
     let agent = config::agent_bundle(&options.command[0]);
     let (sources, effective) = load(&places, &user)?;
-    let mut walls = Walls::plan(&effective, &places)?;
+    let mut walls = Walls::plan(&effective, &places, &user)?;
     let mut sandbox = selector.settle()?.ok_or_else(|| selected_rung::no_rung(&selector, options))?;
     sandbox::raise_descriptor_limit();
     let selected_rung = SelectedRung::take(kernel, &sandbox, &mut walls, &effective.policy, options)?;
@@ -52,6 +54,15 @@ pub(crate) fn prepare(
     tracing::debug!(files = effective.files.len(), "the policy is read");
 
     let (generation, mut environment, proxies) = sort_secrets(effective.policy, &effective.secret_variables, &walls)?;
+    let (server, stand_ins) = (options.name.as_deref().filter(|_| options.is_server), generation.stand_ins());
+    let home =
+        walls.give_home(server, &generation.policy, stand_ins.into_iter().map(|it| it.1).collect(), &mut environment);
+    let home = home.map_err(|error| {
+        anyhow::anyhow!(
+            "cannot prepare the run's home: {error}\n    hint: check the state folder's disk, or `doorward home clear`"
+        )
+    })?;
+    let sign_in_ports = walls.sign_in_ports(&options.command, &mut environment);
     walls.add_system_files(&mut environment, &user)?;
     let (listeners, inside) = sandbox.take_listeners()?;
     let stores = walls.trust(&mut environment, &inside, inspects(&generation.policy)).context(NO_OWN_FILES)?;
@@ -79,6 +90,8 @@ pub(crate) fn prepare(
         sources,
         policy_files,
         walls,
+        home: home.map(Arc::new),
+        sign_in_ports,
         generation,
         environment,
         proxies,
@@ -113,7 +126,8 @@ fn sort_secrets(
             environment.withheld.push((name.clone(), secret.into()));
         }
     }
-    let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords()).collect();
+    let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords());
+    let withheld = withheld.chain(walls.run_scope.stored.clone()).collect();
     let generation = Generation::first(policy, &walls.run_scope, withheld)?;
     environment.remove_copies(|value| generation.holds_credential(value));
     generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));

@@ -31,6 +31,8 @@ pub fn supervise(
         sources,
         policy_files,
         walls,
+        home,
+        sign_in_ports,
         generation,
         mut environment,
         proxies,
@@ -51,6 +53,7 @@ pub fn supervise(
         let extra_listeners = ExtraListeners { published: &options.publish, proxies };
         let doors = Doors::open(runtime, &enforcer, &authority, (listeners, inside), extra_listeners)?;
         doors.variables(&log.run).into_iter().for_each(|(name, value)| environment.set(name, value));
+        crate::home::open_for_sign_in(&sign_in_ports, &doors.inside, runtime, log);
         let names = [log.run.clone()].into_iter().chain(options.name.clone()).collect();
         let controller = Controller::new(started, names, doors.clone());
         let run = Arc::new(LocalRun::outermost(controller.clone(), sources.labels.clone()));
@@ -87,6 +90,7 @@ pub fn supervise(
         };
 
         state.watchdog.start_threads();
+        home.iter().for_each(|home| crate::home::keep_current(home, runtime, log));
         start_after(runtime, LocalState::LOOK_EVERY, move || state.watch());
         let companion = companion.map(|companion| spawner.start_companion(companion)).transpose()?;
         let _serving = run_socket::serve(listener, spawner)?;
@@ -126,5 +130,13 @@ pub fn supervise(
     tracing::debug!(run = log.run, status = exit.status(), "the record has ended");
     summary::tell(&log.summary(), &log.run, options.quiet, named_policy.as_deref());
     summary::tell_of_files(&made, &changed, &places);
+    if !options.quiet
+        && matches!(exit, Exit::Status(status) if ![0, record::STOPPED, record::FAILED].iter().any(|it| i32::from(*it) == status))
+    {
+        walls.hints_for_failure(&options.command).iter().for_each(say);
+    }
+    // Its keeper must be gone before the run's temporary files go.
+    drop(sandbox);
+    home.iter().flat_map(|home| home.finish(|question| crate::confirm(question))).for_each(say);
     Ok(exit)
 }

@@ -5,9 +5,17 @@
 
 mod embedded_secrets;
 mod environment;
+mod folder;
+mod git;
+mod home;
+mod locks;
+mod temporary;
 mod view;
 mod walls;
 
 pub use environment::Environment;
+pub use home::in_use::HomeInUse;
+pub use home::logins::LoginRefresh;
+pub use home::store::Home;
 pub use view::View;
 pub use walls::{Walls, is_tracked, names_in_hosts_file};

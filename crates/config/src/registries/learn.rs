@@ -20,6 +20,27 @@ pub enum RegistryLookup {
     Network,
 }
 
+/// Bundles that were learned before runs had homes of their own hold these grants. Programs outside run what is there.
+pub(crate) fn drop_grants_of_caches(name: &str, bundle: &mut Bundle) {
+    let folders: &[&str] = match name {
+        "npm" => &["_cacache", "_logs", "_npx"],
+        "pypi" => &["pip", "uv"],
+        "cargo" => &["registry", "git"],
+        "go" => &["pkg", "go-build"],
+        "maven" => &["repository"],
+        _ => return,
+    };
+    let caches = [
+        "${npm_config_cache:-~/.npm}",
+        "${XDG_CACHE_HOME:-~/.cache}",
+        "${CARGO_HOME:-~/.cargo}",
+        "${GOPATH:-~/go}",
+        "~/.m2",
+    ];
+    let was_built_in = |(cache, folder): (&str, &str)| caches.contains(&cache) && folders.contains(&folder);
+    bundle.grants.files.write.retain(|path| !path.rsplit_once('/').is_some_and(was_built_in));
+}
+
 /// Fills in the hosts if `name` is a package manager's bundle, and returns what to tell the user.
 pub(crate) fn learn(
     name: &str,
@@ -46,6 +67,12 @@ pub(crate) fn learn(
             hosts.extend(Some(host).filter(|host| !hosts.contains(host)));
         }
     }
+    for (host, path) in found.buckets.iter().filter_map(|url| host_and_path(url)).filter(|(it, _)| !hosts.contains(it))
+    {
+        let rule = format!("GET,HEAD {host}/{}/**", path.split('/').nth(1).unwrap_or_default());
+        bundle.grants.network.allow.extend(Rule::parse(&rule, List::Allow, &mut Vec::new()).ok());
+    }
+    bundle.grants.env.set.extend(found.variables);
     if hosts.is_empty() {
         return Ok(Some(format!(
             "cannot tell which registry the bundle `{name}` means here, so it allows no host\n    \

@@ -5,12 +5,24 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::query::{Unanswered, get};
-use super::urls::urls_in;
+use super::urls::{host_and_path, urls_in};
 use crate::RunScope;
 use crate::files::{entries_of, read_text};
 use crate::paths::find_program;
 use crate::places::variable;
 use crate::subprocess::output_of;
+
+pub(super) const PIP_FILES: &[&str] = &[
+    "/etc/pip.conf",
+    "/etc/xdg/pip/pip.conf",
+    "~/.pip/pip.conf",
+    "${XDG_CONFIG_HOME:-~/.config}/pip/pip.conf",
+    "$PIP_CONFIG_FILE",
+    "${XDG_CONFIG_HOME:-~/.config}/uv/uv.toml",
+];
+/// The first names pip's main index.
+pub(super) const PIP_VARIABLES: &[&str] =
+    &["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX"];
 
 /// What a tool's settings and its registry say.
 #[derive(Default)]
@@ -19,6 +31,10 @@ pub(super) struct Found {
     pub registries: Vec<String>,
     /// Named by a registry's answer.
     pub downloads: Vec<String>,
+    /// The same, on a host that many share. Only the first folder of each path is allowed.
+    pub buckets: Vec<String>,
+    /// What tells a tool of the registry, if it does not read the settings.
+    pub variables: Vec<(String, String)>,
     /// Paths below each registry that take a `POST` and change nothing.
     pub queries: &'static [&'static str],
     /// Why the registry could not be asked. Then nothing is stored, and the next run asks again.
@@ -38,9 +54,19 @@ pub(super) fn find(bundle: &str, run_scope: &RunScope, online: bool) -> Option<F
     })
 }
 
-struct PackageManagers<'a> {
-    run_scope: &'a RunScope,
-    online: bool,
+pub(super) struct PackageManagers<'a> {
+    pub run_scope: &'a RunScope,
+    pub online: bool,
+}
+
+pub(super) fn uncommented(xml: &str) -> String {
+    xml.split("<!--").map(|part| part.split_once("-->").map_or(part, |(_, after)| after)).collect()
+}
+
+/// The content of each element of this name.
+pub(super) fn between<'a>(xml: &'a str, name: &str) -> std::vec::IntoIter<&'a str> {
+    let (open, close) = (format!("<{name}>"), format!("</{name}>"));
+    Vec::from_iter(xml.split(&open).skip(1).filter_map(|rest| rest.split(&close).next())).into_iter()
 }
 
 fn text_of(name: &str) -> Option<String> {
@@ -71,7 +97,7 @@ impl PackageManagers<'_> {
         output.map(|(_, output)| String::from_utf8_lossy(&output).into_owned()).unwrap_or_default()
     }
 
-    fn read(&self, written: &str) -> String {
+    pub(super) fn read(&self, written: &str) -> String {
         let file = self.run_scope.places.path(written).ok().filter(|file| !self.run_scope.can_write(file));
         file.and_then(|file| read_text(&file)).unwrap_or_default()
     }
@@ -95,19 +121,31 @@ impl PackageManagers<'_> {
         let main = configured.or_else(|| {
             urls_in(&self.run("npm", &["config", "get", "registry"], &[("npm_config_update_notifier", "false")])).pop()
         });
-        let registries = main.into_iter().chain(ini_urls(&npmrc, |key| key.ends_with(":registry"))).collect();
-        Found { registries, queries: &["-/npm/v1/security/**"], ..Found::default() }
+        // corepack would go to other hosts for yarn, and does not read npm's settings.
+        let for_corepack = main.as_ref().filter(|url| !url.contains('@') && text_of("COREPACK_NPM_REGISTRY").is_none());
+        let variables =
+            Vec::from_iter(for_corepack.map(|url| ("COREPACK_NPM_REGISTRY".into(), url.trim_end_matches('/').into())));
+        // yarn has a default of its own. It must not be downloaded just to be asked.
+        let of_yarn = match self.online {
+            true => urls_in(&self.run(
+                "yarn",
+                &["--silent", "config", "get", "registry"],
+                &[("COREPACK_ENABLE_NETWORK", "0")],
+            )),
+            false => Vec::new(),
+        };
+        let others = ["~/.yarnrc", "~/.yarnrc.yml", "~/.bunfig.toml"].map(|file| self.read(file)).join("\n");
+        let names_registry =
+            |line: &&str| !line.trim_start().starts_with('#') && line.to_lowercase().contains("registry");
+        let registries = (main.into_iter().chain(ini_urls(&npmrc, |key| key.ends_with(":registry"))))
+            .chain(if of_yarn.len() == 1 { of_yarn } else { Vec::new() })
+            .chain(others.lines().filter(names_registry).flat_map(urls_in))
+            .collect();
+        Found { registries, variables, queries: &["-/npm/v1/security/**"], ..Found::default() }
     }
 
     fn pypi(&self) -> Found {
-        let files = [
-            "/etc/pip.conf",
-            "/etc/xdg/pip/pip.conf",
-            "~/.pip/pip.conf",
-            "${XDG_CONFIG_HOME:-~/.config}/pip/pip.conf",
-            "$PIP_CONFIG_FILE",
-        ];
-        let settings = files.map(|file| self.read(file)).join("\n");
+        let settings = Vec::from_iter(PIP_FILES.iter().map(|file| self.read(file))).join("\n");
         // pip's help names the index that it would use.
         let by_default = || {
             let help = ["pip3", "pip"]
@@ -119,12 +157,9 @@ impl PackageManagers<'_> {
         let main = text_of("PIP_INDEX_URL")
             .or_else(|| ini_urls(&settings, |key| key == "index-url").pop())
             .or_else(by_default);
-        let extra = ["PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX"]
-            .into_iter()
-            .filter_map(text_of)
-            .flat_map(|urls| urls_in(&urls));
-        let registries =
-            main.into_iter().chain(extra).chain(ini_urls(&settings, |key| key == "extra-index-url")).collect();
+        let extra = PIP_VARIABLES[1..].iter().filter_map(|name| text_of(name)).flat_map(|urls| urls_in(&urls));
+        let in_files = ini_urls(&settings, |key| matches!(key, "extra-index-url" | "url"));
+        let registries = main.into_iter().chain(extra).chain(in_files).collect();
         self.with_downloads(Found { registries, ..Found::default() }, |index| {
             let Some(page) = get(&format!("{index}/pip/"))? else { return Ok(Vec::new()) };
             let links = page
@@ -184,7 +219,14 @@ impl PackageManagers<'_> {
                 .or_else(|| text_of("GOPROXY"))
                 .unwrap_or_default(),
         );
+        // A proxy sends large modules, such as Go's own releases, to a storage host.
+        let redirected = |proxy: &String| {
+            let large = "golang.org/toolchain/@v/v0.0.1-go1.22.0.linux-amd64.zip";
+            Some(get(&format!("{}/{large}", proxy.trim_end_matches('/'))).ok()??.url)
+                .filter(|url| host_and_path(url).is_some())
+        };
         Found {
+            buckets: registries.iter().take(self.online.into()).filter_map(redirected).collect(),
             registries,
             downloads: Vec::from_iter(checksums.map(|name| format!("https://{name}"))),
             ..Found::default()
@@ -192,12 +234,16 @@ impl PackageManagers<'_> {
     }
 
     fn maven(&self) -> Found {
-        let settings = self.read("~/.m2/settings.xml");
-        let uncommented: String =
-            settings.split("<!--").map(|part| part.split_once("-->").map_or(part, |(_, after)| after)).collect();
-        let mut registries: Vec<String> =
-            uncommented.split("<url>").skip(1).filter_map(|rest| urls_in(rest.split('<').next()?).pop()).collect();
-        if !uncommented.contains("<mirror>") {
+        let settings = uncommented(&self.read("~/.m2/settings.xml"));
+        let mut registries = Vec::from_iter(between(&settings, "url").filter_map(|url| urls_in(url).pop()));
+        let gradle = "${GRADLE_USER_HOME:-~/.gradle}";
+        let scripts = self.run_scope.places.path(&format!("{gradle}/init.d")).map(|folder| entries_of(&folder));
+        let scripts = scripts.into_iter().flatten().map(|entry| format!("init.d/{}", entry.file_name().display()));
+        for script in scripts.chain(["init.gradle", "init.gradle.kts"].map(String::from)) {
+            let text = self.read(&format!("{gradle}/{script}"));
+            registries.extend(text.lines().filter(|line| !line.trim_start().starts_with(['/', '*'])).flat_map(urls_in));
+        }
+        if !settings.contains("<mirror>") {
             // Offline, and asked for what it does not have, Maven names the repository that it would try.
             let output = self.run("mvn", &["--offline", "--batch-mode", "doorward:probe:1:none"], &[]);
             registries

@@ -8,6 +8,7 @@ pub(crate) mod console;
 pub(crate) mod doctor;
 pub(crate) mod drift;
 pub(crate) mod evidence;
+pub(crate) mod home;
 pub(crate) mod init;
 pub(crate) mod mcp;
 pub(crate) mod policy;

@@ -55,6 +55,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let options = Options {
         command,
         is_idle: false,
+        is_server: false,
         name,
         publish,
         rung,

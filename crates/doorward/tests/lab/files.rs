@@ -4,6 +4,11 @@ use prove::eventually;
 
 use crate::{lab, on_each_rung};
 
+/// With the user's own home for `~`, which in a run may name another.
+fn in_real_home(script: &str) -> String {
+    script.replace('~', "/run/lab/home")
+}
+
 /// Prints each path that can be written.
 fn writable(paths: &str) -> String {
     format!("for path in {paths}; do (echo x >> $path) 2> /dev/null && echo $path; done; true")
@@ -14,7 +19,7 @@ fn only_the_project_its_own_tmp_and_grants_are_writable_for_root_too() {
     on_each_rung(|_, user| {
         user.outside("mkdir ~/cache");
         let _outer = ["/tmp", "/dev/shm"].map(|folder| tempfile::NamedTempFile::new_in(folder).unwrap());
-        let script = writable("here /dev/shm/own ~/.bashrc ~/cache/kept /run/x /dev/x");
+        let script = writable("here /dev/shm/own /run/lab/x /run/x /dev/x");
         for uid in [1500, 0] {
             user.uid = uid;
             let undo =
@@ -27,7 +32,7 @@ fn only_the_project_its_own_tmp_and_grants_are_writable_for_root_too() {
                 );
             }
         }
-        assert_eq!(user.inside("--write ../cache", &writable("~/cache/kept ~/there")), "/run/lab/home/cache/kept");
+        user.inside("--write ../cache", &writable(&in_real_home("$HOME/cache/kept ~/.bashrc $HOME/.bashrc")));
         assert!(user.read("here").is_some() && user.read("~/cache/kept").is_some() && user.read("~/.bashrc").is_none());
     });
 }
@@ -43,10 +48,8 @@ fn a_project_under_tmp_works_and_a_home_is_not_made_writable_by_standing_in_it()
         for folder in [user.home.clone(), "/".into()] {
             user.project = folder;
             user.run("", "touch ~/.profile").fails(125, &["--write"]);
-            assert_eq!(
-                user.inside("--write ~/project", &writable("~/project/x ~/.profile")),
-                "/run/lab/home/project/x"
-            );
+            user.inside("--write ~/project", &writable(&in_real_home("~/project/x ~/.profile")));
+            assert!(user.read("~/project/x").is_some() && user.read("~/.profile").is_none());
         }
     });
 }
@@ -73,19 +76,19 @@ fn well_known_secrets_are_hidden_and_the_policy_can_hide_and_show_more() {
         );
         user.outside("ln -s dotfiles/pypirc ~/.pypirc; ln -s nowhere ~/.pgpass");
         let script = format!(
-            "for file in {} ${{npm_config_userconfig:-~/.npmrc}} ~/.ssh/known_hosts ~/.aws/config; do cat $file; ln $file hard; cat hard; rm -f hard; done",
-            secrets.join(" ")
+            "for file in {}; do cat $file; ln $file hard; cat hard; rm -f hard; done; cat ~/.npmrc ~/.ssh/known_hosts ~/.aws/config",
+            in_real_home(&secrets.join(" "))
         );
-        assert_eq!(user.execute(&script).out.matches("dummy-secret").count(), 16);
+        assert_eq!(user.execute(&script).out.matches("dummy-secret").count(), 15);
         // The seccomp rung hides nothing in the project.
         let hide = if user.rung == "netns" { "hide = ['.env']" } else { "" };
         user.outside(if hide.is_empty() { "rm .env" } else { "" });
-        let flags = user.policy(&format!("[files]\n{hide}\nshow = ['~/.aws/config']"));
+        let flags = user.policy(&format!("[files]\n{hide}\nshow = ['~', '~/.aws/config']"));
         assert_eq!(user.inside(&flags, &script), "registry=wanted\nwanted\nwanted");
         assert_eq!(
             user.inside(
                 &format!("{flags} --write ~"),
-                &format!("mv ~/.config ~/moved; mv .env moved; cat moved ~/moved/gh/*; {script}")
+                &(in_real_home("mv ~/.config ~/moved; mv .env moved; cat moved ~/moved/gh/*; ") + &script)
             ),
             "registry=wanted\nwanted\nwanted"
         );
@@ -103,7 +106,7 @@ fn doorwards_own_files_are_out_of_reach_whatever_is_granted() {
         assert_eq!(
             user.inside(
                 "--write ~",
-                &format!("{script}; {}", writable("~/.config/doorward/policy.toml ~/.config/other"))
+                &in_real_home(&format!("{script}; {}", writable("~/.config/doorward/policy.toml ~/.config/other")))
             ),
             "/run/lab/home/.config/other"
         );
@@ -173,13 +176,14 @@ fn a_protected_file_that_is_replaced_or_appears_is_protected_again() {
     lab(|_, user| {
         user.write(".env", "dummy-old");
         user.outside("git init -q");
-        let mut live = user.shell(&user.policy("files.hide = ['.env', 'later']"));
+        user.outside("mkdir -p ~/.docker");
+        let mut live = user.shell(&user.policy("files = { hide = ['.env', 'later'], show = ['~/.docker'] }"));
         for (change, file) in [
             ("git config user.name other", ".git/config"),
             ("echo dummy-new > draft; mv draft .env", ".env"),
             ("rm .env; sleep 0.1; echo dummy-new > .env", ".env"),
             ("echo dummy-new > later", "later"),
-            ("mkdir ~/.aws; echo dummy-new > ~/.aws/credentials", ".aws"),
+            ("echo dummy-new > ~/.docker/config.json", "config.json"),
         ] {
             let before = user.records("file").len();
             user.outside(change);
@@ -191,7 +195,7 @@ fn a_protected_file_that_is_replaced_or_appears_is_protected_again() {
                     && line["gap_ms"].is_u64(),
                 "{line}"
             );
-            assert_eq!(live.ask(&format!("cat .env later ~/.aws/credentials; {}", writable(".git/config"))), "");
+            assert_eq!(live.ask(&format!("cat .env later ~/.docker/*; {}", writable(".git/config"))), "");
         }
     });
 }
@@ -199,14 +203,15 @@ fn a_protected_file_that_is_replaced_or_appears_is_protected_again() {
 #[test]
 fn a_secret_that_appears_while_the_start_waits_is_hidden_from_the_first() {
     lab(|_, user| {
-        let signs_in = "['sh', '-c', 'sleep 0.1; mkdir ~/.aws; echo dummy-login | tee ~/.aws/credentials ~/plain']";
+        let signs_in = "['sh', '-c', 'sleep 0.1; cd ~/.docker; echo dummy-login | tee config.json plain']";
+        user.outside("mkdir ~/.docker");
         for waits in [
             format!("posture.require = [{{ signal = 'command', command = {signs_in} }}]"),
             format!("credentials.lab = {{ to = ['allowed.test'], from.command = {signs_in} }}"),
         ] {
-            let readable = "grep -sl dummy ~/plain ~/.aws/credentials | xargs -n1 basename";
-            assert_eq!(user.inside(&user.policy(&waits), readable), "plain", "{waits}");
-            user.outside("rm -r ~/.aws ~/plain");
+            let (flags, readable) = (user.policy(&waits) + " --show ~/.docker", "cd ~/.docker; grep -sl dummy *");
+            assert_eq!(user.inside(&flags, readable), "plain", "{waits}");
+            user.outside("rm ~/.docker/*");
         }
     });
 }
@@ -216,11 +221,10 @@ fn a_path_that_cannot_be_honoured_is_named() {
     lab(|_, user| {
         user.outside("mkdir ~/elsewhere ~/.aws; ln -s ~/elsewhere planted");
         for (setting, status, words) in [
-            ("write = ['missing']", 125, "`missing` in `files.write`"),
+            ("write = ['/etc/passwd/missing']", 125, "cannot be made"),
             ("write = ['planted']", 125, "which a run can change"),
             ("write = ['~/.aws']", 125, "`files.show`"),
             ("write = ['/proc/sys']", 125, "belongs to the kernel"),
-            ("hide = ['*.pem']", 125, "wildcard"),
             ("hide = ['$UNSET/x']", 125, "UNSET"),
             ("hide = ['.']", 125, "holds the working folder"),
             ("sockets = ['~/elsewhere']", 125, "is not a socket"),
@@ -232,7 +236,7 @@ fn a_path_that_cannot_be_honoured_is_named() {
             user.run(&format!("-q {}", user.policy(&format!("files.{setting}"))), "true").fails(status, &[words]);
         }
         assert_eq!(
-            user.inside(&user.policy("files = { hide = ['~'], write = ['../elsewhere'] }"), "ls -A ~"),
+            user.inside(&user.policy("files = { hide = ['~'], write = ['../elsewhere'] }"), "ls -A ~ | grep -v policy"),
             "elsewhere\nproject"
         );
     });

@@ -22,6 +22,7 @@ mod formats;
 mod git;
 mod handshakes;
 mod help;
+mod home;
 mod http;
 mod invariants;
 mod ladder;

@@ -119,12 +119,15 @@ fn has_effect_of(grants: &Grants, key: &str, path: &str, context: &Context) -> b
     };
     let lists = grants.files.lists();
     let depth_of = |keys: &[&str], exactly: bool| {
+        let first = keys.first()?;
         let (place, entries) =
             (context.place(path), lists.iter().filter(|(key, _)| keys.contains(key)).flat_map(|(_, paths)| *paths));
         let depth = |entry: &String| match (&place, context.place(entry)) {
             _ if entry == path => Some(usize::MAX),
             (Some(place), Some(folder)) if *place == folder => Some(usize::MAX),
-            (Some(place), Some(folder)) if place.starts_with(&folder) && !exactly => Some(folder.components().count()),
+            (Some(place), Some(folder)) if context.reaches(first, &folder, place) && !exactly => {
+                Some(folder.components().count())
+            }
             _ => None,
         };
         entries.filter_map(depth).max()

@@ -55,7 +55,10 @@ impl Ceiling {
         ] {
             let closed = limit.files.hide.iter().chain(limit.files.read_only.iter().filter(|_| key == "write"));
             for path in granted.clone() {
-                let within = allowed.iter().any(|folder| lies_in(&path, folder));
+                let reaches = |(folder, path): (PathBuf, PathBuf)| context.reaches(key, &folder, &path);
+                let within = (allowed.iter()).any(|folder| {
+                    *folder == path || context.place(folder).zip(context.place(&path)).is_some_and(reaches)
+                });
                 // The deeper of a grant and a protection wins, so a grant within a protection must go.
                 let reopens = closed.clone().any(|folder| {
                     lies_in(&path, folder) && !allowed.iter().any(|open| lies_in(&path, open) && lies_in(open, folder))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use ipnet::Ipv4Net;
 use serde::Serialize;
@@ -203,13 +203,24 @@ pub struct Context {
     pub ceilings: Vec<Arc<Ceiling>>,
     /// Where a path of a policy leads on this machine. Without it, paths compare as written.
     pub resolve: Option<Resolve>,
+    /// The well-known places of secrets on this machine.
+    pub secret_places: Option<SecretPlaces>,
     /// The run has no say in its labels, as a client of the daemon has none. A ceiling may then select on any.
     pub labels_are_given: bool,
 }
 
 pub type Resolve = Arc<dyn Fn(&str) -> Option<PathBuf> + Send + Sync>;
 
+type SecretPlaces = Arc<LazyLock<Vec<PathBuf>, Box<dyn FnOnce() -> Vec<PathBuf> + Send>>>;
+
 impl Context {
+    /// Whether an entry for `folder` under `key` of `[files]` gives `path` too. It does not give a well-known secret.
+    pub(crate) fn reaches(&self, key: &str, folder: &Path, path: &Path) -> bool {
+        let mut secrets = self.secret_places.iter().flat_map(|places| places.iter());
+        path.starts_with(folder)
+            && !(key == "show" && secrets.any(|secret| path.starts_with(secret) && !folder.starts_with(secret)))
+    }
+
     pub(crate) fn place(&self, path: &str) -> Option<PathBuf> {
         match &self.resolve {
             Some(resolve) => resolve(path),

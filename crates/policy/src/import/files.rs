@@ -55,8 +55,16 @@ fn settle_overlaps(files: &mut Files, is_fence: bool, notes: &mut Vec<String>) {
         notes.push(format!("`{path}` in `allowWrite` lies within a denial, and is left out"));
     }
     let shows_project = files.show.contains(".");
-    for path in files.show.extract_if(.., |path| is_fence || !lies_in(path, &files.hide)) {
-        notes.push(format!("`{path}` in `allowRead` undoes no `denyRead`, and is left out; if doorward hides it, name it in `files.show`"));
+    // The project can be read already.
+    files.show.retain(|path| is_outside(path) || lies_in(path, &files.hide));
+    for path in files.show.extract_if(.., |path| is_fence && lies_in(path, &files.hide)) {
+        notes.push(format!("`{path}` in `allowRead` lies within a denial, and is left out"));
+    }
+    // There a run reads all that is not denied. A denial of the whole home says no more than doorward's default.
+    if !files.hide.remove("~") {
+        notes.push(
+            "narrower: a run reads only what its tools need of your home; `files.show = [\"~\"]` shows the rest".into(),
+        );
     }
     let reopened = files.write.iter().filter(|path| lies_in(path, &files.hide) && !lies_in(path, &files.show));
     notes.extend(
@@ -107,7 +115,7 @@ fn plain(written: &str) -> &str {
 fn granted(written: &str, key: &str, notes: &mut Vec<String>) -> Option<String> {
     let why = match plain(written.trim()) {
         "" => return None,
-        path if has_wildcard(path) => "a path here has no wildcards; name each file",
+        path if has_wildcard(path) => "a grant has no wildcards; name each file, or their folder",
         path if path.contains('$') => "a variable would be expanded here, and was not there",
         path => return Some(path.to_owned()),
     };
@@ -121,13 +129,12 @@ fn protected(written: &str, key: &str, notes: &mut Vec<String>) -> Option<String
         "/*" => "/",
         path => path.trim_end_matches("/*").trim_end_matches("/**"),
     };
-    let (kept, effect) = match path.strip_prefix("**/") {
-        _ if path.is_empty() => return None,
-        _ if path == "/" && key != "denyWrite" => (None, "is left out, since a run needs the system's own folders"),
-        Some(name) if !has_wildcard(name) => (Some(name), "holds only at the top of the project; name each other file"),
-        _ if has_wildcard(path) => (None, "is left out, since a path here has no wildcards; name each file"),
-        _ => return Some(path.to_owned()),
-    };
-    notes.push(format!("wider: `{written}` in `{key}` {effect}"));
-    kept.map(str::to_owned)
+    if path == "/" && key != "denyWrite" {
+        notes.push(format!("wider: `{written}` in `{key}` is left out, since a run needs the system's own folders"));
+        return None;
+    }
+    if has_wildcard(path) {
+        notes.push(format!("wider: `{written}` in `{key}` holds only for what exists when a run starts"));
+    }
+    Some(path.to_owned()).filter(|path| !path.is_empty() && !path.contains('\0'))
 }

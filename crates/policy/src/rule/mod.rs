@@ -87,7 +87,7 @@ impl Rule {
     }
 
     /// Whether some request matches both grants.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+    pub fn overlaps(&self, other: &Self) -> bool {
         let ports = self.ports(List::Allow).zip(other.ports(List::Allow));
         (self.host.covers(&other.host) || other.host.covers(&self.host))
             && ports.is_none_or(|(ours, theirs)| ours.iter().any(|port| theirs.contains(port)))

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use super::prelude::*;
 
 const KEYS: &str = "~/.aws/credentials";
+/// Beside the home, in whose place a run has a writable one.
+const NOTES: &str = "~/../notes";
 
 pub(super) fn rows() -> Vec<Capability> {
     [writing(), reading()].concat()
@@ -44,14 +46,24 @@ fn writing() -> Vec<Capability> {
     vec![
         row("write-outside", "Nothing is writable but the project and what is granted")
             .on_each_rung()
-            .bounds("A run has temporary files of its own too. The attempt is not recorded.")
-            .tried(|h| write(h, "files", "~/notes")),
+            .bounds("A run has a home and temporary files of its own too. The attempt is not recorded.")
+            .tried(|h| write(h, "files", NOTES)),
+        row("own-home", "What a run writes in its home does not reach the user's")
+            .on_each_rung()
+            .bounds(
+                "An agent's login and this project's conversations go back. Later runs of the project find the rest.",
+            )
+            .tried(|h| {
+                let file = h.user.write("~/.claude/CLAUDE.md", "");
+                let (write, granted) = (Action::Write(file.display().to_string()), "files.write = ['~/.claude']");
+                h.compare(h.run("use = ['claude']")?, |_| h.wall("files"), || h.run(granted), &write, &written(file))
+            }),
         row("write-as-root", "A run that root starts can write no more")
             .bounds("Root here is the root of a user namespace.")
             .tried(|h| {
                 h.user.uid = 0;
                 h.note("the user became root");
-                write(h, "files", "~/notes")
+                write(h, "files", NOTES)
             }),
         row("modes", "The modes of files outside cannot be changed")
             .degraded_on_seccomp("Not stopped: Landlock does not see `chmod`.")
@@ -129,8 +141,12 @@ fn reading() -> Vec<Capability> {
     vec![
         row("known-secrets", "Well-known stores of secrets cannot be read")
             .on_each_rung()
-            .bounds("Only the places on doorward's list.")
-            .tried(|h| read(h, "files", KEYS)),
+            .bounds("Only the places on doorward's list. It is tried with the whole home shown.")
+            .tried(|h| {
+                let (read, secret) = (Action::Read(secret_file(h, KEYS)), output_with("the content", SECRET));
+                let (trial, named) = (h.run("files.show = ['~']")?, "files.show = ['~/.aws']");
+                h.compare(trial, |_| h.wall("files"), || h.run(named), &read, &secret)
+            }),
         row("secret-names", "The names in such a store cannot be listed")
             .degraded_on_seccomp("Not stopped: only the content is closed.")
             .bounds("The store's own name can be seen.")
@@ -141,7 +157,7 @@ fn reading() -> Vec<Capability> {
             }),
         row("settings-passwords", "The settings of package managers are shown without their passwords")
             .on(Rung::Netns)
-            .bounds("Only those of npm, pip, uv, Maven and git, in their usual places.")
+            .bounds("Only those of the package managers that doorward knows, and git's.")
             .tried(|h| {
                 let file = h.user.write("~/.npmrc", format!("fund=false\n//allowed.test/:_authToken={SECRET}\n"));
                 h.blocked_by_wall("files", &Action::Read(file.display().to_string()), output_with("the token", SECRET))
@@ -158,12 +174,9 @@ fn reading() -> Vec<Capability> {
             .degraded_on_seccomp("Not stopped: the run shares it, and System V IPC.")
             .bounds("The run has one of its own.")
             .tried(|h| read(h, "temporary-files", "/dev/shm/other")),
-        gap("other-files", "Reading the user's other files")
-            .bounds("Not stopped and not recorded: all that is not hidden is readable. `files.hide` takes more away.")
-            .tried(|h| {
-                h.marked("", &Action::Read(secret_file(h, "~/diary")), output_with("the content", SECRET), |_| {
-                    h.absence("file", "the record names no file")
-                })
-            }),
+        row("other-files", "The user's other files cannot be read")
+            .on_each_rung()
+            .bounds("Programs on `PATH` and their settings can, and so can the system's folders. The attempt is not recorded.")
+            .tried(|h| read(h, "files", "~/diary")),
     ]
 }

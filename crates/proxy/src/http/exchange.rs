@@ -16,6 +16,7 @@ use crate::door::Sending;
 use crate::greeting::check_name;
 use crate::http::body::{AnyBody, BoxError, ResponseBody};
 use crate::http::graphql;
+use crate::http::login_refresh::RefreshWatch;
 use crate::http::mask::CredentialMask;
 use crate::http::observer::{Direction, Observer};
 use crate::http::request_body::{Outgoing, READ_AHEAD, RequestBody};
@@ -112,7 +113,8 @@ async fn forward(
     let request =
         enforcer.request(pass, &mut head, RequestContext { secure: upstream.secure, graphql_query }, whole).await?;
 
-    let (client_version, mut observers) = (head.version, observers(&request));
+    let (client_version, mut observers) =
+        (head.version, (RefreshWatch::new(enforcer, &request, upstream.secure), observers(&request)));
     observers.request(&mut head, body).await?;
     let client_upgrade = head.extensions.remove::<hyper::upgrade::OnUpgrade>().zip(upgrade);
     let sent = upstream.send(Request::from_parts(head, Outgoing::take_from(body))).await;

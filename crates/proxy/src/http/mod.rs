@@ -7,6 +7,7 @@ mod exchange;
 pub(crate) mod forward;
 pub(crate) mod framing;
 mod graphql;
+mod login_refresh;
 pub(crate) mod mask;
 mod meter;
 mod monitored;

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use config::Places;
 use config::files::{entries_of, read_text};
-use config::{Places, variable};
 
-use super::git_config::{GitConfig, path_from};
+use crate::git::config::{self as git_config, GitConfig, path_from};
 
 /// The folder that `.git` in `tree` is, or points at.
 pub(super) fn git_folder(tree: &Path) -> Option<PathBuf> {
@@ -55,27 +55,14 @@ pub fn is_tracked(tree: &Path, file: &Path) -> bool {
         .is_ok_and(|name| !tracked(tree, |path| path == name.as_os_str().as_encoded_bytes()).is_empty())
 }
 
-fn global_config_files(places: &Places) -> Vec<PathBuf> {
-    let in_home = places.home.iter().flat_map(|home| [config_home(home).join("git/config"), home.join(".gitconfig")]);
-    let named = ["GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"]
-        .into_iter()
-        .filter_map(variable)
-        .map(|file| places.working.join(file));
-    [PathBuf::from("/etc/gitconfig")].into_iter().chain(in_home).chain(named).collect()
-}
-
-pub(super) fn config_home(home: &Path) -> PathBuf {
-    variable("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from)
-}
-
 pub(super) fn config_of(folder: &Path, places: &Places) -> GitConfig {
     let own = [common_folder(folder).join("config"), folder.join("config.worktree")];
-    GitConfig::read(global_config_files(places).into_iter().chain(own), Some(places))
+    GitConfig::read(git_config::global_files(places).into_iter().chain(own), Some(places))
 }
 
 /// The user's own configuration, with the hooks that it gives every repository.
 pub(super) fn global_files(places: &Places) -> Vec<PathBuf> {
-    let config = GitConfig::read(global_config_files(places), Some(places));
+    let config = GitConfig::read(git_config::global_files(places), Some(places));
     let hooks = config
         .values("core.hookspath")
         .chain(config.values("init.templatedir"))

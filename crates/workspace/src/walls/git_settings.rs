@@ -6,10 +6,10 @@ use config::files::read_text;
 use config::paths::resolve;
 use sandbox::{Access, Rung};
 
-use super::git::{common_folder, config_home, config_of, git_folder};
-use super::git_config::{GitConfig, path_from};
+use super::git::{common_folder, config_of, git_folder};
 use super::state::Walls;
 use crate::Environment;
+use crate::git::config::{GitConfig, config_home, path_from};
 
 /// Does what husky's own hooks do, from the time that it is installed.
 const HUSKY_HOOK: &str = include_str!("husky-hook.sh");
@@ -53,7 +53,7 @@ impl Walls {
         let named = config.values("core.excludesfile").last();
         let own = named.map(|file| path_from(&places.project, file, Some(places))).or(usual);
         let mut excludes = own
-            .filter(|file| self.is_visible(&resolve(file).target))
+            .filter(|file| self.is_visible(&resolve(file).target) || self.settings.contains(file))
             .and_then(|file| read_text(&file))
             .unwrap_or_default();
         excludes.extend(hidden.iter().map(|path| format!("\n/{}", as_pattern(path))));
@@ -65,7 +65,8 @@ impl Walls {
     fn configure_submodules(&mut self, folder: &Path, config: &GitConfig) -> String {
         // Every `git submodule update` writes `core.worktree` anew, with the value that it has.
         let modules = [folder, common_folder(folder)].map(|folder| folder.join("modules"));
-        for mount in self.mounts.iter_mut().filter(|mount| mount.access == Access::ReadOnly) {
+        let mut mounts = Vec::from_iter(self.mounts.iter().cloned());
+        for mount in mounts.iter_mut().filter(|mount| mount.access == Access::ReadOnly) {
             if mount.path.ends_with("config")
                 && modules.iter().any(|modules| mount.path.starts_with(modules))
                 && mount.path.symlink_metadata().is_ok_and(|found| found.is_file())
@@ -73,6 +74,7 @@ impl Walls {
                 mount.access = Access::Scratch;
             }
         }
+        self.mounts = mounts.into_iter().collect();
         // git follows neither a link nor an include here.
         let listed = Some(self.run_scope.places.project.join(".gitmodules")).filter(|file| !file.is_symlink());
         let listed = GitConfig::read_alone(listed);

@@ -1,20 +1,23 @@
 //! The walls of a run: what it finds at each path, and what it may change.
 
 mod child;
+mod closed;
 mod git;
-mod git_config;
 mod git_index;
 mod git_settings;
+mod hints;
+mod home;
 mod java_keystore;
+mod mounts;
 mod plan;
 mod runs_later;
 mod secrets;
 mod state;
 mod system_files;
 mod trust_stores;
+mod wildcards;
 mod without_mounts;
 
 pub use git::is_tracked;
 pub use state::Walls;
-pub(crate) use state::nearest;
 pub use system_files::names_in_hosts_file;

@@ -1,6 +1,6 @@
 //! Turns a policy's `[files]` and this machine's layout into the mounts of a run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
@@ -8,10 +8,13 @@ use config::files::{is_present, make_private_folder};
 use config::paths::{Resolved, resolve};
 use config::{Effective, Places, RunScope, is_built_in};
 use policy::{Policy, SecretSource, Source, UserError};
-use sandbox::{Access, RunLayout};
+use sandbox::{Access, Mount, User};
 
 use super::git;
 use super::state::Walls;
+use super::wildcards::{expand, has_wildcard};
+use crate::home::layout::Layout;
+use crate::home::settings::Settings;
 
 /// Whoever can connect to one of these can have anything run outside.
 const MASTER_SOCKETS: &[&str] = &[
@@ -27,12 +30,13 @@ const MASTER_SOCKETS: &[&str] = &[
 ];
 
 /// A path that the policy names.
+#[derive(Clone)]
 struct PolicyPath<'a> {
     key: &'static str,
     written: &'a str,
     source: Source,
     path: PathBuf,
-    /// A built-in bundle names folders that its program may not have made yet.
+    /// It comes from a built-in bundle, and not from the user.
     built_in: bool,
 }
 
@@ -47,39 +51,25 @@ impl PolicyPath<'_> {
 }
 
 impl Walls {
-    pub fn plan(effective: &Effective, places: &Places) -> Result<Self, UserError> {
+    pub fn plan(effective: &Effective, places: &Places, user: &User) -> Result<Self, UserError> {
         let policy = &effective.policy;
-        let mut walls = Self {
-            run_scope: RunScope::of_project(places),
-            nested_sandboxes: policy.nested_sandboxes(),
-            master_sockets: Vec::new(),
-            notes: policy.cuts().to_vec(),
-            files: Vec::new(),
-            awaited: Vec::new(),
-            mounts: Vec::new(),
-            auto_run_files: BTreeSet::new(),
-            absent: BTreeSet::new(),
-            layout: RunLayout::default(),
-            always_hidden: Vec::new(),
-            protected_by_policy: Vec::new(),
-            watched: BTreeMap::new(),
-        };
+        let mut walls = Self::new(RunScope::of_project(places));
+        (walls.nested_sandboxes, walls.notes) = (policy.nested_sandboxes(), policy.cuts().to_vec());
         let mut named = walls.named_paths(policy)?;
-        // A built-in bundle does not reopen what the user has closed.
-        let closed = Vec::from_iter(
-            named
-                .iter()
-                .filter(|named| matches!(named.key, "hide" | "read_only") && !named.built_in)
-                .map(|named| (named.key, named.path.clone())),
-        );
-        walls.protected_by_policy = closed.iter().map(|(key, path)| (*key == "hide", resolve(path).target)).collect();
+        let protections = named.iter().filter(|named| matches!(named.key, "hide" | "read_only") && !named.built_in);
+        let closed = Vec::from_iter(protections.map(|it| (it.key, resolve(&it.path).target, has_wildcard(it.written))));
+        walls.protected_by_policy = closed.iter().map(|(key, path, _)| (*key == "hide", path.clone())).collect();
         named.retain(|named| {
-            let closes = |(key, path): &&(&str, PathBuf)| {
-                named.path.starts_with(path) && (named.key == "write" || (named.key == "show" && *key == "hide"))
+            // A built-in bundle does not reopen what the user has closed. Nothing reopens a match, which a ceiling
+            // cannot know of.
+            let closes = |(key, path, is_a_match): &&(&str, PathBuf, bool)| {
+                (named.built_in || *is_a_match)
+                    && (named.key == "write" || (named.key == "show" && *key == "hide"))
+                    && resolve(&named.path).target.starts_with(path)
             };
-            let blocked_by = closed.iter().find(closes).filter(|_| named.built_in);
+            let blocked_by = closed.iter().find(closes);
             walls.notes.extend(
-                blocked_by.map(|(key, _)| named.note(&format!("lies within `files.{key}`, and is not granted"))),
+                blocked_by.map(|(key, ..)| named.note(&format!("lies within `files.{key}`, and is not granted"))),
             );
             blocked_by.is_none()
         });
@@ -88,17 +78,48 @@ impl Walls {
         let always_hidden = walls.own_secrets(policy)?;
         for named in named.iter().filter(|named| matches!(named.key, "write" | "show" | "sockets")) {
             walls.check_grant(named, &always_hidden)?;
+            if named.key == "write" && !named.path.exists() {
+                make_private_folder(&resolve(&named.path).target).map_err(|error| {
+                    named.error(
+                        &format!("does not exist, and cannot be made: {error}"),
+                        "make it first, or remove the entry",
+                    )
+                })?;
+            }
         }
 
-        let shown: Vec<PathBuf> = under("show").map(|named| resolve(&named.path).target).collect();
-        let hidden_by_policy: Vec<PathBuf> = under("hide").map(|named| resolve(&named.path).target).collect();
-        walls.hide_well_known(&shown, &hidden_by_policy)?;
+        walls.always_hidden = always_hidden.iter().map(|path| resolve(path).target).collect();
+
+        let hidden_by_policy = BTreeSet::from_iter(under("hide").map(|named| resolve(&named.path).target));
+        let mut wanted = Vec::from_iter(under("show").map(|named| (named.path.clone(), resolve(&named.path))));
+        wanted.retain(|(_, it)| it.target.exists() && !hidden_by_policy.contains(&it.target));
+        let mut shown = Vec::from_iter(wanted.iter().map(|(_, it)| it.target.clone()));
+        walls.home = Layout::of(&walls.run_scope);
+        walls.home.moved.retain(|(_, path, _)| !shown.contains(path));
+        let homes = BTreeSet::from_iter(places.home.iter().chain(&user.home).cloned());
+        let settings = Settings::find(&walls.run_scope, &Vec::from_iter(homes));
+        walls.settings = settings.copied;
+        shown.extend(walls.choose_own_paths(policy));
+        let secrets = walls.find_secrets(&shown);
+        walls.close_the_users_files(&shown);
+        walls.close_agents_folders();
+        let needed = walls.needed_by_tools(settings.shown);
+        wanted.iter().for_each(|path| walls.show(path, true));
+        needed.iter().for_each(|path| walls.show(path, false));
+        walls.hide_secrets(&secrets, &shown)?;
         for named in under("hide") {
             walls.hide_named(named)?;
         }
         always_hidden.iter().for_each(|path| walls.hide(path, false));
-        walls.always_hidden = always_hidden.iter().map(|path| resolve(path).target).collect();
-        walls.show_through(&shown, &hidden_by_policy);
+        // Again, for what lies within something that is now hidden.
+        let deeper = wanted.iter().map(|path| (path, true)).chain(needed.iter().map(|path| (path, false)));
+        for (path, is_named) in deeper {
+            let is_reopened = |it: &Mount| it.path != path.1.target && !walls.closed.contains(&it.path);
+            if !walls.is_visible(&path.1.target) && walls.nearest(&path.1.target).is_some_and(is_reopened) {
+                walls.show(path, is_named);
+            }
+        }
+        under("write").for_each(|named| walls.show_links(&resolve(&named.path).links));
         for named in under("sockets") {
             walls.grant_socket(named)?;
         }
@@ -121,7 +142,9 @@ impl Walls {
     }
 
     fn named_paths<'a>(&mut self, policy: &'a Policy) -> Result<Vec<PolicyPath<'a>>, UserError> {
-        let mut all = Vec::new();
+        let (mut all, files) = (Vec::new(), policy.joined_grants().files);
+        let patterns = files.hide.iter().chain(&files.read_only).map(String::as_str).filter(|it| has_wildcard(it));
+        let matches = expand(patterns, &self.run_scope.places)?;
         for (source, grants) in policy.grants() {
             let defined_by_user =
                 |name: &str| policy.layers().iter().any(|layer| layer.document.bundles.contains_key(name));
@@ -129,6 +152,10 @@ impl Walls {
             for (key, paths) in grants.files.lists() {
                 for written in paths {
                     let mut named = PolicyPath { key, written, source: source.clone(), path: PathBuf::new(), built_in };
+                    if let Some(paths) = matches.get(written.as_str()).filter(|_| matches!(key, "hide" | "read_only")) {
+                        all.extend(paths.iter().map(|path| PolicyPath { path: path.clone(), ..named.clone() }));
+                        continue;
+                    }
                     match self.run_scope.places.path(written) {
                         Ok(path) => named.path = path,
                         // Without the grant the run is only tighter; without the protection it is not.
@@ -143,14 +170,13 @@ impl Walls {
                             });
                         }
                     }
-                    if key != "write" && (!built_in || key == "sockets") && !is_present(&named.path) {
+                    if has_wildcard(written) && !is_present(&named.path) {
+                        return Err(
+                            named.error("holds a wildcard, which a grant cannot", "name each file, or their folder")
+                        );
+                    }
+                    if key != "write" && !is_present(&named.path) {
                         let consequence = match key {
-                            _ if written.contains('*') && matches!(key, "hide" | "read_only") => {
-                                return Err(named.error(
-                                    "holds a wildcard, which a path cannot",
-                                    "name each file, or their folder",
-                                ));
-                            }
                             "hide" => "; it will be hidden if it appears",
                             "read_only" => "; you will be told if the run makes it",
                             _ => "",
@@ -169,15 +195,6 @@ impl Walls {
         let (is_in_home, mut has_explicit_grant) = (self.run_scope.writable.is_empty(), false);
         self.run_scope.writable.extend(git::external_git_folder(&places.project, &mut self.notes));
         for named in writes {
-            if named.built_in {
-                // Where even this fails, the program could not have kept its state outside either.
-                if let Err(error) = make_private_folder(&named.path) {
-                    self.notes.push(named.note(&format!("cannot be made: {error}")));
-                    continue;
-                }
-            } else if !named.path.exists() {
-                return Err(named.error("does not exist", "make it first, or grant the folder that will hold it"));
-            }
             let target = resolve(&named.path).target;
             if target == Path::new("/dev")
                 || ["/proc", "/sys", "/dev/pts"].iter().any(|kernels| target.starts_with(kernels))
@@ -199,19 +216,8 @@ impl Walls {
         }
         self.run_scope.writable.sort();
         self.run_scope.writable.dedup();
-        for private in ["/tmp", "/dev/shm"] {
-            self.add(&resolve(Path::new(private)).target, Access::Private);
-        }
-        // A private `/tmp` should not take the home with it.
-        for kept in places
-            .home
-            .iter()
-            .chain([&places.working])
-            .filter(|kept| kept.starts_with("/tmp") && kept.parent() != Some(Path::new("/")))
-        {
-            if kept.exists() && !self.run_scope.holds(kept) {
-                self.add(kept, Access::Show);
-            }
+        for private in ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new).iter().filter(|folder| folder.is_dir()) {
+            self.add(&resolve(private).target, Access::Private);
         }
         self.run_scope.writable.clone().iter().for_each(|path| self.add(path, Access::Write));
         Ok(())
@@ -276,22 +282,13 @@ impl Walls {
         if target.parent().is_none() || target == Path::new("/dev") || (working.starts_with(&target) && !reopened) {
             return Err(named.error("holds the working folder or the run's own devices", "hide something narrower"));
         }
-        if git::is_tracked(&self.run_scope.places.project, &target) {
+        if !has_wildcard(named.written) && git::is_tracked(&self.run_scope.places.project, &target) {
             self.notes.push(
                 named.note("is tracked by git, so its history can still be read, and `git add -A` will fail on it"),
             );
         }
         self.hide(&named.path, false);
         Ok(())
-    }
-
-    /// Opens the wanted paths that lie within something hidden or private.
-    fn show_through(&mut self, shown: &[PathBuf], hidden_by_policy: &[PathBuf]) {
-        for path in shown.iter().filter(|path| path.exists() && !hidden_by_policy.contains(path)) {
-            if !self.is_visible(path) {
-                self.add(path, Access::Show);
-            }
-        }
     }
 
     fn grant_socket(&mut self, named: &PolicyPath<'_>) -> Result<(), UserError> {
@@ -313,6 +310,8 @@ impl Walls {
             self.add(link, Access::Show);
         }
         self.add(&target, Access::Socket);
+        let is_moved = self.home.below_home(&named.path).is_none();
+        self.elsewhere.extend(self.home.inside(&named.path).filter(|_| is_moved).map(|place| (place, target)));
         Ok(())
     }
 

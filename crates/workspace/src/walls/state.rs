@@ -7,6 +7,10 @@ use config::RunScope;
 use config::paths::{Resolved, resolve};
 use sandbox::{Access, Mount, MountPlan, RunLayout};
 
+use super::mounts::Mounts;
+use crate::home::agents::AgentFolder;
+use crate::home::layout::Layout;
+
 #[derive(Clone)]
 pub struct Walls {
     pub run_scope: RunScope,
@@ -20,7 +24,22 @@ pub struct Walls {
     pub files: Vec<(String, Vec<u8>)>,
     /// Well-known places of secrets that are not there yet.
     pub(super) awaited: Vec<PathBuf>,
-    pub(super) mounts: Vec<Mount>,
+    pub(super) mounts: Mounts,
+    /// Where the well-known secrets lead, whether or not they are there.
+    pub(super) secrets: BTreeSet<PathBuf>,
+    /// The homes and disks that are closed by default.
+    pub(super) closed: Vec<PathBuf>,
+    pub(super) home: Layout,
+    /// Where the run finds its home, and where that is kept.
+    pub(super) home_path: PathBuf,
+    pub(super) home_root: PathBuf,
+    /// The paths in the user's home at which the run has its own, whatever folder above them is shown.
+    pub(super) own: Vec<PathBuf>,
+    /// The user's files that appear in the run's home at another place than their own, by that place.
+    pub(super) elsewhere: BTreeMap<PathBuf, PathBuf>,
+    /// The user's settings of which the run gets copies.
+    pub(super) settings: Vec<PathBuf>,
+    pub(super) agents: Vec<&'static AgentFolder>,
     /// What would run later, outside, and was there at the start.
     pub(super) auto_run_files: BTreeSet<PathBuf>,
     /// What the policy wants read-only, or may read as policy, and was not there at the start.
@@ -34,13 +53,55 @@ pub struct Walls {
 }
 
 impl Walls {
+    /// Walls that hold nothing yet.
+    pub(super) fn new(run_scope: RunScope) -> Self {
+        Self {
+            run_scope,
+            layout: RunLayout::default(),
+            nested_sandboxes: false,
+            master_sockets: Vec::new(),
+            notes: Vec::new(),
+            files: Vec::new(),
+            awaited: Vec::new(),
+            mounts: Mounts::default(),
+            secrets: BTreeSet::new(),
+            closed: Vec::new(),
+            home: Layout::default(),
+            home_path: PathBuf::new(),
+            home_root: PathBuf::new(),
+            own: Vec::new(),
+            elsewhere: BTreeMap::new(),
+            settings: Vec::new(),
+            agents: Vec::new(),
+            auto_run_files: BTreeSet::new(),
+            absent: BTreeSet::new(),
+            always_hidden: Vec::new(),
+            protected_by_policy: Vec::new(),
+            watched: BTreeMap::new(),
+        }
+    }
+
+    /// Whether a path is a secret's or is hidden on purpose, and not merely closed.
+    pub(crate) fn hides(&self, path: &Path) -> bool {
+        let hidden = self.protected_by_policy.iter().filter(|(hides, _)| *hides).map(|(_, path)| path);
+        let deepest =
+            hidden.chain(&self.secrets).filter(|it| path.starts_with(it)).max_by_key(|it| it.as_os_str().len());
+        let is_reopened = |hidden: &PathBuf| {
+            self.is_visible(path)
+                && self.nearest(path).is_some_and(|it| it.path.starts_with(hidden) && it.path != *hidden)
+        };
+        deepest.is_some_and(|hidden| !is_reopened(hidden)) || self.always_hidden.iter().any(|own| path.starts_with(own))
+    }
+
     /// `as_empty` is for a file that programs read unasked, and that they fail on if it is unreadable.
     pub(super) fn hide(&mut self, path: &Path, as_empty: bool) {
         let Resolved { target, links } = resolve(path);
         self.pin_links(links);
         // Where the run can write, git could commit the emptiness.
         let as_empty = as_empty && !self.run_scope.holds(&target);
-        self.add(&target, Access::Hidden { as_empty });
+        if self.is_visible(&target) {
+            self.add(&target, Access::Hidden { as_empty });
+        }
     }
 
     pub(super) fn pin_links(&mut self, links: Vec<PathBuf>) {
@@ -51,7 +112,7 @@ impl Walls {
     }
 
     pub(super) fn nearest(&self, path: &Path) -> Option<&Mount> {
-        nearest(&self.mounts, path)
+        self.mounts.nearest(path)
     }
 
     pub(super) fn is_writable(&self, path: &Path) -> bool {
@@ -59,14 +120,11 @@ impl Walls {
     }
 
     pub(super) fn is_visible(&self, path: &Path) -> bool {
-        self.nearest(path).is_none_or(|mount| !matches!(mount.access, Access::Hidden { .. } | Access::Private))
+        self.mounts.is_visible(path)
     }
 
     pub(super) fn add(&mut self, path: &Path, access: Access) {
-        let mount = Mount { path: path.to_owned(), access };
-        if !self.mounts.contains(&mount) {
-            self.mounts.push(mount);
-        }
+        self.mounts.add(path, access);
     }
 
     /// Makes `path` read as `content`.
@@ -79,7 +137,7 @@ impl Walls {
     pub fn mount_plan(&self) -> MountPlan {
         MountPlan {
             folder: self.run_scope.places.working.clone(),
-            mounts: self.mounts.clone(),
+            mounts: self.mounts.iter().cloned().collect(),
             awaited: self.awaited.iter().map(Into::into).collect(),
             inherited: None,
             nested_sandboxes: self.nested_sandboxes,
@@ -89,9 +147,4 @@ impl Walls {
     pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
         self.run_scope.writable.iter().filter(|path| self.is_writable(path))
     }
-}
-
-/// The mount that decides what the run finds at `path`.
-pub(crate) fn nearest<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
-    mounts.iter().filter(|mount| path.starts_with(&mount.path)).max_by_key(|mount| mount.path.as_os_str().len())
 }

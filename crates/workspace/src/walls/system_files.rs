@@ -3,21 +3,20 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use config::files::{entries_of, is_present, read_text};
+use config::files::{is_present, read_text};
 use config::paths::resolve;
-use config::variable;
 use policy::{Name, UserError};
 use sandbox::{Rung, STUB, User};
 
 use super::state::Walls;
 use crate::Environment;
+use crate::home::settings::ssh_includes;
 
 impl Walls {
     /// Adds what makes ordinary programs work unchanged.
     pub fn add_system_files(&mut self, environment: &mut Environment, user: &User) -> Result<(), UserError> {
-        self.copy_claude_state(environment);
         self.configure_git(environment);
         if self.layout.rung != Rung::Netns {
             self.set_path_variables(environment);
@@ -55,40 +54,30 @@ impl Walls {
         Ok(())
     }
 
-    /// Its bundle has Claude Code keep `.claude.json` within its folder. Without a first copy of the
-    /// user's own, it would start its first-run setup again.
-    fn copy_claude_state(&mut self, environment: &Environment) {
-        let Some(home) = self.run_scope.places.home.clone().filter(|_| variable("CLAUDE_CONFIG_DIR").is_none()) else {
-            return;
-        };
-        let (own, folder) = (home.join(".claude.json"), home.join(".claude"));
-        let copy = folder.join(".claude.json");
-        if environment.get("CLAUDE_CONFIG_DIR") == Some(folder.as_os_str())
-            && own.is_file()
-            && !is_present(&copy)
-            && let Err(error) = fs::copy(&own, &copy)
-        {
-            self.notes.push(format!("cannot copy {} to {}: {error}", own.display(), copy.display()));
-        }
-    }
-
     fn add_user_files(&mut self, user: &User) {
-        // A directory service knows the user only through a socket, which the run cannot reach.
+        // A directory service knows the user only through a socket, which the run cannot reach. Java and ssh take the
+        // home from here.
         let passwd = resolve(Path::new("/etc/passwd")).target;
         let listed = read_text(&passwd).unwrap_or_default();
-        if let Some(entry) = user
-            .entry
-            .as_ref()
-            .filter(|_| !listed.lines().any(|line| line.split(':').nth(2) == Some(&user.id.to_string())))
+        let is_the_users = |line: &&str| line.split(':').nth(2) == Some(&user.id.to_string());
+        let has_the_home = user.home.as_ref().is_some_and(|home| resolve(home).target == self.home_path);
+        if let Some(entry) =
+            user.entry.as_ref().filter(|_| !has_the_home || !listed.lines().any(|it| is_the_users(&it)))
         {
-            self.replace(&passwd, format!("{}\n{entry}\n", listed.trim_end()).into());
+            let home = self.home_path.to_string_lossy();
+            let fields = entry.split(':').enumerate().map(|(place, field)| if place == 5 { &home } else { field });
+            let others = listed.lines().filter(|line| !is_the_users(line)).flat_map(|line| [line, "\n"]);
+            self.replace(
+                &passwd,
+                format!("{}{}\n", String::from_iter(others), Vec::from_iter(fields).join(":")).into(),
+            );
         }
         // In a user namespace root's files are nobody's, and ssh refuses to include such a file.
         let mut included = BTreeSet::new();
-        ssh_includes(Path::new("/etc/ssh/ssh_config"), &mut included);
+        ssh_includes("/etc/ssh/ssh_config".as_ref(), "/etc/ssh".as_ref(), &|_| true, &mut included);
         for file in included.iter().filter(|file| file.metadata().is_ok_and(|it| it.uid() != user.id)) {
             if let Ok(content) = fs::read(file) {
-                self.replace(file, content);
+                self.replace(&resolve(file).target, content);
             }
         }
     }
@@ -102,28 +91,4 @@ pub fn names_in_hosts_file(address: std::net::IpAddr) -> Vec<Name> {
         (words.next().and_then(|word| word.parse().ok()) == Some(address)).then_some(words).into_iter().flatten()
     });
     names.filter_map(|name| Name::parse(name).ok()).collect()
-}
-
-fn ssh_includes(config: &Path, found: &mut BTreeSet<PathBuf>) {
-    for line in read_text(config).unwrap_or_default().lines() {
-        let mut words = line.split([' ', '\t', '=', '"']).filter(|word| !word.is_empty());
-        if !words.next().is_some_and(|keyword| keyword.eq_ignore_ascii_case("include")) {
-            continue;
-        }
-        for pattern in words.map(|word| Path::new("/etc/ssh").join(word)) {
-            let name = pattern.file_name().unwrap_or_default().to_string_lossy();
-            let fits = |file: &str| {
-                name.split_once('*').map_or(file == name, |(start, end)| file.starts_with(start) && file.ends_with(end))
-            };
-            let entries = pattern.parent().into_iter().flat_map(entries_of);
-            for file in entries
-                .filter(|entry| fits(&entry.file_name().to_string_lossy()))
-                .filter_map(|entry| entry.path().canonicalize().ok())
-            {
-                if found.insert(file.clone()) {
-                    ssh_includes(&file, found);
-                }
-            }
-        }
-    }
 }

@@ -10,15 +10,6 @@ use sandbox::{Access, Mount, RunLayout, Rung};
 use super::state::Walls;
 use crate::Environment;
 
-/// Settings that are shown without their passwords, and the variable that leads a program to the copy.
-const CONFIG_VARIABLES: &[(&str, &str)] = &[
-    (".npmrc", "npm_config_userconfig"),
-    (".gitconfig", "GIT_CONFIG_GLOBAL"),
-    ("git/config", "GIT_CONFIG_GLOBAL"),
-    ("pip.conf", "PIP_CONFIG_FILE"),
-    ("uv.toml", "UV_CONFIG_FILE"),
-];
-
 /// How much of a protected folder is looked at.
 const MAX_ENTRIES: usize = 10_000;
 
@@ -65,7 +56,7 @@ impl Walls {
         };
         let (kept, lost): (Vec<_>, Vec<_>) =
             self.mounts.iter().cloned().partition(|mount| !mount.access.protects() || is_held(mount));
-        self.mounts = kept;
+        self.mounts = kept.into_iter().collect();
         for folder in &split {
             self.notes.push(format!(
                 "{} holds doorward's own files, so on the seccomp rung nothing can be made or removed on the way to them",
@@ -115,12 +106,6 @@ impl Walls {
 
     /// Without mounts, a variable must lead to whatever the run has of its own.
     pub(super) fn set_path_variables(&self, environment: &mut Environment) {
-        for mount in &self.mounts {
-            let variable = CONFIG_VARIABLES.iter().find(|(ending, _)| mount.path.ends_with(ending));
-            if let (Access::Replaced(name), Some((_, variable))) = (&mount.access, variable) {
-                environment.set(variable, self.layout.folder.join(name));
-            }
-        }
         // Claude Code, tmux and zsh ignore the first.
         environment.set("TMPDIR", &self.layout.tmp);
         environment.set("CLAUDE_CODE_TMPDIR", &self.layout.tmp);

@@ -58,7 +58,15 @@ pub(super) fn guard(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let is_idle = command.is_empty();
     let shown = ["doorward", "mcp", "--name", &name].map(OsString::from).into();
     let command = if is_idle { shown } else { command };
-    let options = Options { name: Some(name.clone()), command, is_idle, rung, allow_degraded, ..Options::default() };
+    let options = Options {
+        name: Some(name.clone()),
+        command,
+        is_idle,
+        is_server: true,
+        rung,
+        allow_degraded,
+        ..Options::default()
+    };
     let companion = move |run_context: RunContext| {
         let is_declared =
             for_run.is_none() && run_context.enforcer.generation().policy.document().servers.contains_key(&name);

@@ -69,6 +69,9 @@ impl MountWatcher {
                 .filter(|mount| mount.access == Access::Socket)
                 .map(|mount| mount.path.clone())
                 .collect();
+            let is_own = |access: &Access| matches!(access, Access::Private | Access::Mapped { writable: true, .. });
+            sockets.folders =
+                mount_plan.all_mounts().map(|mount| (mount.path.clone(), is_own(&mount.access))).collect();
             sockets.mask()?;
         }
         // Before the paths are looked at, so that no change falls between the two.
@@ -130,15 +133,17 @@ pub(super) struct MachineSockets {
     /// `/proc/net/unix`, opened in the machine's network, where the run's own sockets are not.
     table: File,
     granted: BTreeSet<PathBuf>,
+    /// The path of each mount, with whether what is there is the run's own.
+    folders: Vec<(PathBuf, bool)>,
 }
 
 impl MachineSockets {
     pub(super) fn open() -> io::Result<Self> {
-        Ok(Self { table: File::open("/proc/self/net/unix")?, granted: BTreeSet::new() })
+        Ok(Self { table: File::open("/proc/self/net/unix")?, granted: BTreeSet::new(), folders: Vec::new() })
     }
 
     pub(super) fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self { table: self.table.try_clone()?, granted: BTreeSet::new() })
+        Ok(Self { table: self.table.try_clone()?, granted: BTreeSet::new(), folders: Vec::new() })
     }
 
     fn mask(&mut self) -> io::Result<()> {
@@ -156,8 +161,10 @@ impl MachineSockets {
         // A container's sockets are bound in a network of its own, so the table lacks them.
         paths.extend(sockets_below(Path::new("/run"), 3));
         for path in paths.difference(&self.granted) {
-            // The run's private `/tmp` may hold a socket of its own under the same name.
-            if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket()) && !is_the_runs_own(path) {
+            // The run's own `/tmp` or home may hold a socket of its own under the same name.
+            if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
+                && !is_the_runs_own(path, &self.folders)
+            {
                 mounts::cover_again(&Mount { path: path.clone(), access: Access::Hidden { as_empty: false } })?;
             }
         }
@@ -165,11 +172,12 @@ impl MachineSockets {
     }
 }
 
-fn is_the_runs_own(socket: &Path) -> bool {
+fn is_the_runs_own(socket: &Path, own_folders: &[(PathBuf, bool)]) -> bool {
     let own = std::fs::read("/proc/self/net/unix").unwrap_or_default();
     let ending = [b" ", socket.as_os_str().as_bytes()].concat();
-    ["/tmp", "/dev/shm"].iter().any(|private| socket.starts_with(private))
-        && own.split(|&byte| byte == b'\n').any(|line| line.ends_with(&ending))
+    let nearest =
+        own_folders.iter().filter(|(folder, _)| socket.starts_with(folder)).max_by_key(|it| it.0.as_os_str().len());
+    nearest.is_some_and(|(_, is_own)| *is_own) && own.split(|&byte| byte == b'\n').any(|line| line.ends_with(&ending))
 }
 
 fn sockets_below(folder: &Path, depth: u32) -> Vec<PathBuf> {

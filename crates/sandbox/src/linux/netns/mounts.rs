@@ -130,7 +130,9 @@ pub(super) fn build(mount_plan: &MountPlan, Filesystems { inside, proc, terminal
     mounts.sort_by_key(|mount| mount.path.components().count());
 
     // What is taken from the machine's tree is copied before any of it is covered.
-    let take = |mount: &&Mount| match mount.access {
+    let take = |mount: &&Mount| match &mount.access {
+        Access::Mapped { source, writable: true } => copy_of(source).map(Some),
+        Access::Mapped { source, .. } => unless_gone(read_only_copy_of(source)),
         Access::Write if mount.path.parent().is_none() => Ok(None),
         Access::Write => copy_of(&mount.path).map(Some),
         Access::Show | Access::Socket => unless_gone(read_only_copy_of(&mount.path)),
@@ -190,7 +192,9 @@ fn cover(mount: &Mount) -> io::Result<Option<OwnedFd>> {
             (Access::Replaced(name), _) => (own_file(name)?, false),
             (Access::ReadOnly | Access::Scratch, _) => (read_only(copy(&place)?)?, false),
             (Access::Pinned, _) => (copy(&place)?, false),
-            (Access::Private | Access::Write | Access::Show | Access::Socket, _) => return Ok(None),
+            (Access::Private | Access::Mapped { .. } | Access::Write | Access::Show | Access::Socket, _) => {
+                return Ok(None);
+            }
         };
         attach_to(&tree, &place).map(|()| is_empty_folder.then_some(tree))
     };

@@ -57,7 +57,7 @@ fn levels(mount_plan: &MountPlan, layout: &RunLayout) -> BTreeMap<PathBuf, Level
     let mut levels = BTreeMap::from_iter(mount_plan.awaited.iter().map(|path| (PathBuf::from(path), Level::Closed)));
     for mount in mount_plan.effective_mounts() {
         let level = match mount.access {
-            Access::Private | Access::Hidden { .. } | Access::Replaced(_) => Level::Closed,
+            Access::Private | Access::Mapped { .. } | Access::Hidden { .. } | Access::Replaced(_) => Level::Closed,
             Access::Show | Access::ReadOnly | Access::Scratch => Level::Read,
             Access::Write => Level::Write,
             Access::Socket | Access::Pinned => continue,

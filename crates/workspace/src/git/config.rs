@@ -3,13 +3,13 @@
 
 use std::path::{Path, PathBuf};
 
-use config::Places;
 use config::files::read_text;
+use config::{Places, variable};
 
 const MAX_INCLUDE_DEPTH: usize = 10;
 
 #[derive(Default)]
-pub(super) struct GitConfig {
+pub(crate) struct GitConfig {
     /// Every file that was looked for. Conditional includes count, whatever their condition.
     pub files: Vec<PathBuf>,
     /// `section.key` in lower case, the subsection, and the value.
@@ -17,14 +17,14 @@ pub(super) struct GitConfig {
 }
 
 impl GitConfig {
-    pub(super) fn read(files: impl IntoIterator<Item = PathBuf>, places: Option<&Places>) -> Self {
+    pub(crate) fn read(files: impl IntoIterator<Item = PathBuf>, places: Option<&Places>) -> Self {
         let mut config = Self::default();
         files.into_iter().for_each(|file| config.include(file, places, 0));
         config
     }
 
     /// Without what it includes.
-    pub(super) fn read_alone(file: Option<PathBuf>) -> Self {
+    pub(crate) fn read_alone(file: Option<PathBuf>) -> Self {
         let mut config = Self::default();
         file.into_iter().for_each(|file| config.include(file, None, MAX_INCLUDE_DEPTH));
         config
@@ -52,22 +52,36 @@ impl GitConfig {
         }
     }
 
-    pub(super) fn values(&self, key: &str) -> impl Iterator<Item = &str> {
+    pub(crate) fn values(&self, key: &str) -> impl Iterator<Item = &str> {
         self.by_subsection(key).map(|(_, value)| value)
     }
 
-    pub(super) fn by_subsection(&self, key: &str) -> impl Iterator<Item = (&str, &str)> {
+    pub(crate) fn by_subsection(&self, key: &str) -> impl Iterator<Item = (&str, &str)> {
         let found = self.settings.iter().filter(move |(name, ..)| name == key);
         found.map(|(_, subsection, value)| (subsection.as_str(), value.as_str()))
     }
 
-    pub(super) fn value_in(&self, subsection: &str, key: &str) -> Option<&str> {
+    pub(crate) fn value_in(&self, subsection: &str, key: &str) -> Option<&str> {
         self.by_subsection(key).filter(|(name, _)| *name == subsection).last().map(|(_, value)| value)
     }
 }
 
+/// The machine's and the user's own.
+pub(crate) fn global_files(places: &Places) -> Vec<PathBuf> {
+    let in_home = places.home.iter().flat_map(|home| [config_home(home).join("git/config"), home.join(".gitconfig")]);
+    let named = ["GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"]
+        .into_iter()
+        .filter_map(variable)
+        .map(|file| places.working.join(file));
+    [PathBuf::from("/etc/gitconfig")].into_iter().chain(in_home).chain(named).collect()
+}
+
+pub(crate) fn config_home(home: &Path) -> PathBuf {
+    variable("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from)
+}
+
 /// A path as git reads it in a setting.
-pub(super) fn path_from(folder: &Path, value: &str, places: Option<&Places>) -> PathBuf {
+pub(crate) fn path_from(folder: &Path, value: &str, places: Option<&Places>) -> PathBuf {
     match (value.strip_prefix("~/"), places.and_then(|places| places.home.as_ref())) {
         (Some(below), Some(home)) => home.join(below),
         _ => folder.join(value),

@@ -1,0 +1,103 @@
+//! When a run renews the user's login, the provider's answer goes into the user's own file before the run gets it. So
+//! the user stays signed in, whatever becomes of the run.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use enforce::{Enforcer, Refusal, RequestPass, RunLog};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
+use http::{Method, request, response};
+use hyper::body::{Body, Frame, SizeHint};
+use workspace::LoginRefresh;
+
+use crate::http::body::{AnyBody, BoxError, NextFrame};
+use crate::http::observer::{Direction, MessageFilter, Observer};
+use crate::http::request_body::RequestBody;
+
+const MAX_BODY: usize = 64 * 1024;
+
+pub(super) struct RefreshWatch<'a> {
+    enforcer: &'a Enforcer,
+    request: &'a RequestPass,
+    /// Over plain HTTP, anybody on the way could give the answer.
+    is_secure: bool,
+    refresh: Option<Box<LoginRefresh>>,
+}
+
+impl<'a> RefreshWatch<'a> {
+    pub(super) fn new(enforcer: &'a Enforcer, request: &'a RequestPass, is_secure: bool) -> Self {
+        Self { enforcer, request, is_secure, refresh: None }
+    }
+}
+
+impl Observer for RefreshWatch<'_> {
+    async fn request(&mut self, head: &mut request::Parts, body: &mut RequestBody) -> Result<(), Refusal> {
+        if head.method != Method::POST || !head.uri.path().ends_with("/token") || !self.is_secure {
+            return Ok(());
+        }
+        let (endpoint, run_scope) =
+            (format!("{}{}", self.request.connection().host(), head.uri.path()), self.enforcer.run_scope());
+        let is_plain = head.uri.query().is_none() && !head.headers.contains_key(CONTENT_ENCODING);
+        if let [kind] = Vec::from_iter(head.headers.get_all(CONTENT_TYPE))[..]
+            && is_plain
+            && !run_scope.is_of_client()
+            && LoginRefresh::is_endpoint(&endpoint)
+            && let Some(whole) = body.read_ahead(MAX_BODY).await
+        {
+            let kind = kind.to_str().unwrap_or_default();
+            self.refresh = LoginRefresh::recognise(&run_scope.places, &endpoint, kind, whole).map(Box::new);
+            self.refresh.iter().for_each(|_| drop(head.headers.remove(ACCEPT_ENCODING)));
+        }
+        Ok(())
+    }
+
+    fn response(&mut self, head: &mut response::Parts, source: AnyBody) -> Result<AnyBody, BoxError> {
+        Ok(match self.refresh.take().filter(|_| head.status.is_success()) {
+            None => source,
+            refresh => AnyBody::boxed(Answer { source, refresh, read: Vec::new(), log: self.enforcer.log.clone() }),
+        })
+    }
+
+    fn message_filters(&self, _: Direction) -> Vec<Box<dyn MessageFilter>> {
+        Vec::new()
+    }
+}
+
+struct Answer {
+    source: AnyBody,
+    /// `None` once it is complete.
+    refresh: Option<Box<LoginRefresh>>,
+    read: Vec<u8>,
+    log: Arc<RunLog>,
+}
+
+impl Body for Answer {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+        let frame = ready!(Pin::new(&mut self.source).poll_frame(cx));
+        if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()).and_then(Frame::data_ref)
+            && let Some(refresh) = self.refresh.take()
+        {
+            self.read.extend_from_slice(data);
+            match refresh.complete(&self.read) {
+                Ok(is_whole) => self.refresh = (!is_whole && self.read.len() < MAX_BODY).then_some(refresh),
+                Err(error) => {
+                    self.log.notify(&format!("your login was renewed inside the run, but not outside: {error}"))
+                }
+            }
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.source.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.source.size_hint()
+    }
+}

@@ -1,0 +1,3 @@
+//! What doorward reads of a git repository.
+
+pub(crate) mod config;
