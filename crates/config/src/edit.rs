@@ -1,13 +1,69 @@
-//! Adds a rule to a policy file, keeping its comments and its trust.
+//! Adds a rule or a bundle to a policy file, or removes one, keeping the file's comments and its trust.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use policy::{List, Rule, UserError};
+use policy::{Document, List, Rule, UserError};
 use toml_edit::{Array, DocumentMut, Item};
 
-use crate::files::{is_present, make_private_folder, read_bounded};
+use crate::files::{is_present, load_file, make_private_folder, read_bounded};
 use crate::{LoadError, Places, Trust, replace_file};
+
+/// An item of one of a policy's lists.
+#[derive(Clone, Copy)]
+pub enum PolicyEntry<'a> {
+    Rule(List, &'a Rule),
+    Bundle(&'a str),
+}
+
+impl PolicyEntry<'_> {
+    pub fn is_in(self, document: &Document) -> bool {
+        match self {
+            Self::Rule(list, rule) => document.grants.network.list(list).contains(rule),
+            Self::Bundle(name) => document.uses.contains(name),
+        }
+    }
+
+    fn is_written_as(self, text: &str) -> bool {
+        match self {
+            Self::Rule(list, rule) => Rule::parse(text, list, &mut Vec::new()).is_ok_and(|it| it == *rule),
+            Self::Bundle(name) => text.trim().eq_ignore_ascii_case(name),
+        }
+    }
+
+    /// Its text, and the key of its list.
+    fn described(self) -> (String, String) {
+        match self {
+            Self::Rule(list, rule) => (rule.to_string(), format!("network.{list}")),
+            Self::Bundle(name) => (name.into(), "use".into()),
+        }
+    }
+
+    /// Its list, which is made if it is missing.
+    fn list_in(self, document: &mut DocumentMut) -> Option<&mut Array> {
+        let (table, key): (&mut dyn toml_edit::TableLike, _) = match self {
+            Self::Rule(list, _) => {
+                (document.entry("network").or_insert(toml_edit::table()).as_table_like_mut()?, list.to_string())
+            }
+            Self::Bundle(_) => (document.as_table_mut(), "use".into()),
+        };
+        table.entry(&key).or_insert(Item::Value(Array::new().into())).as_array_mut()
+    }
+
+    fn missing_from(self, file: &str) -> UserError {
+        let (text, key) = self.described();
+        match self {
+            Self::Rule(List::Ask, _) => UserError::new(
+                format!("the rule that asks about `{text}` is not in the `[network]` of {file}"),
+                "approve it with `--for`, or edit the file that `doorward policy show` names",
+            ),
+            _ => UserError::new(
+                format!("`{text}` is not in the `{key}` of {file}"),
+                "`doorward policy show` says where each line comes from; `--policy FILE` edits another file",
+            ),
+        }
+    }
+}
 
 fn lock_file(places: &Places) -> PathBuf {
     places.settings.join("edit.lock")
@@ -39,9 +95,20 @@ pub(crate) fn refuse_lossy(file: &Path, saved: &[u8], text: &str) -> Result<(), 
     }
 }
 
-/// Edits `named`, or else the project's policy. Returns the file, and whether the rule is new to it.
-pub fn add_rule(places: &Places, named: Option<&Path>, list: List, rule: &Rule) -> Result<(PathBuf, bool), LoadError> {
-    edit(places, named, list, rule, false)
+/// Edits `named`, or else the project's policy. Returns the file, and whether the entry is new to it.
+pub fn add_entry(places: &Places, named: Option<&Path>, entry: PolicyEntry<'_>) -> Result<(PathBuf, bool), LoadError> {
+    edit(places, named, Some(entry), &[])
+}
+
+/// Fails if the file has none of them. Without `named`, the project's rules in the settings folder count too.
+pub fn remove_entries(
+    places: &Places,
+    named: Option<&Path>,
+    entries: &[PolicyEntry<'_>],
+) -> Result<PathBuf, LoadError> {
+    let kept = Some(places.kept_policy())
+        .filter(|kept| load_file(kept).is_ok_and(|it| entries.iter().any(|entry| entry.is_in(&it.document))));
+    Ok(edit(places, named.or(kept.as_deref()), None, entries)?.0)
 }
 
 /// The same, to answer a question for good. With `was_asked`, the rule is moved there from `ask`.
@@ -52,15 +119,15 @@ pub fn approve_rule(
     rule: &Rule,
     was_asked: bool,
 ) -> Result<PathBuf, LoadError> {
-    Ok(edit(places, named, list, rule, was_asked)?.0)
+    let asking = was_asked.then_some(PolicyEntry::Rule(List::Ask, rule));
+    Ok(edit(places, named, Some(PolicyEntry::Rule(list, rule)), asking.as_slice())?.0)
 }
 
 fn edit(
     places: &Places,
     named: Option<&Path>,
-    list: List,
-    rule: &Rule,
-    was_asked: bool,
+    add: Option<PolicyEntry<'_>>,
+    remove: &[PolicyEntry<'_>],
 ) -> Result<(PathBuf, bool), LoadError> {
     let _lock = lock(places)?;
     let found = places.found_policy().filter(|_| named.is_none());
@@ -77,28 +144,27 @@ fn edit(
     if found.is_some() {
         trusted?;
     }
-    if was_asked && !before.grants.network.ask.contains(rule) {
-        let what = format!("the rule that asks about `{rule}` is not in the `[network]` of {name}");
-        return Err(UserError::new(
-            what,
-            "approve it with `--for`, or edit the file that `doorward policy show` names",
-        )
-        .into());
+    let (add, present) =
+        (add.filter(|it| !it.is_in(&before)), Vec::from_iter(remove.iter().filter(|it| it.is_in(&before))));
+    if let (Some(first), []) = (remove.first(), &present[..]) {
+        return Err(first.missing_from(&name).into());
     }
-    let is_there = before.grants.network.list(list).contains(rule);
-    if is_there && !was_asked {
-        return Ok((file, false));
-    }
+    let Some(first) = add.or(present.first().map(|it| **it)) else { return Ok((file, false)) };
     let text = policy::decode(&bytes)?;
     refuse_lossy(&file, &bytes, &text)?;
-    let edited = if is_there { Some(text.clone()) } else { with_rule(&text, list, rule) };
-    let edited =
-        edited.and_then(|text| if was_asked { without_ask(&text, rule) } else { Some(text) }).ok_or_else(|| {
-            UserError::new(
-                format!("{name} is not TOML, so it cannot be edited"),
-                format!("add \"{rule}\" to `network.{list}` by hand"),
-            )
-        })?;
+    let edited = text.parse().ok().and_then(|mut document: DocumentMut| {
+        add.iter().try_for_each(|entry| push(entry.list_in(&mut document)?, entry.described().0))?;
+        present.iter().try_for_each(|entry| entry.list_in(&mut document).map(|list| take_out(list, **entry)))?;
+        Some(document.to_string())
+    });
+    let edited = edited.ok_or_else(|| {
+        let ((text, key), (verb, to)) =
+            (first.described(), if add.is_some() { ("add", "to") } else { ("remove", "from") });
+        UserError::new(
+            format!("{name} is not TOML, so it cannot be edited"),
+            format!("{verb} \"{text}\" {to} `{key}` by hand"),
+        )
+    })?;
     let edited = if text.contains("\r\n") { edited.replace("\r\n", "\n").replace('\n', "\r\n") } else { edited };
     let after = policy::load(&name, edited.as_bytes())?.document;
     replace_file(&file, edited.as_bytes())?;
@@ -108,12 +174,8 @@ fn edit(
     Ok((file, true))
 }
 
-fn without_ask(text: &str, rule: &Rule) -> Option<String> {
-    let mut document: DocumentMut = text.parse().ok()?;
-    let rules = document.get_mut("network")?.get_mut("ask")?.as_array_mut()?;
-    let is_it = |value: &toml_edit::Value| {
-        value.as_str().is_some_and(|text| Rule::parse(text, List::Ask, &mut Vec::new()).is_ok_and(|it| it == *rule))
-    };
+fn take_out(rules: &mut Array, entry: PolicyEntry<'_>) {
+    let is_it = |value: &toml_edit::Value| value.as_str().is_some_and(|text| entry.is_written_as(text));
     while let Some(place) = Vec::from_iter(rules.iter()).into_iter().position(is_it) {
         // The comments around it stay.
         let gone = rules.remove(place);
@@ -126,17 +188,13 @@ fn without_ask(text: &str, rule: &Rule) -> Option<String> {
             None => rules.set_trailing(join(rules.trailing().as_str())),
         }
     }
-    Some(document.to_string())
 }
 
-fn with_rule(text: &str, list: List, rule: &Rule) -> Option<String> {
-    let mut document: DocumentMut = text.parse().ok()?;
-    let network = document.entry("network").or_insert(toml_edit::table()).as_table_like_mut()?;
-    let rules = network.entry(&list.to_string()).or_insert(Item::Value(Array::new().into())).as_array_mut()?;
+fn push(rules: &mut Array, text: String) -> Option<()> {
     // In a list of one rule a line, what follows the last rule is its comment and stays with it.
     let is_multiline = rules.to_string().trim().trim_start_matches('[').split(']').next()?.contains('\n')
         || rules.trailing().as_str()?.contains('\n');
-    let mut value = toml_edit::Value::from(rule.to_string());
+    let mut value = toml_edit::Value::from(text);
     if is_multiline {
         let mut after_last = String::new();
         if let Some(last) = rules.iter_mut().last() {
@@ -151,7 +209,7 @@ fn with_rule(text: &str, list: List, rule: &Rule) -> Option<String> {
         value.decor_mut().set_prefix(" ");
     }
     rules.push_formatted(value);
-    Some(document.to_string())
+    Some(())
 }
 
 #[cfg(test)]
@@ -167,7 +225,7 @@ mod tests {
         let rule = Rule::parse("a.test", List::Allow, &mut Vec::new()).unwrap();
         let allow = |saved: &[u8]| {
             std::fs::write(&file, saved).unwrap();
-            (add_rule(&places, Some(&file), List::Allow, &rule), std::fs::read(&file).unwrap())
+            (add_entry(&places, Some(&file), PolicyEntry::Rule(List::Allow, &rule)), std::fs::read(&file).unwrap())
         };
         let latin1 = b"\n# caf\xe9\nversion = 1\n";
         let (refused, after) = allow(latin1);

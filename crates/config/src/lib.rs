@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod agent_command;
 mod catalogue;
 mod credential_source;
 mod edit;
@@ -9,6 +10,7 @@ mod error;
 pub mod files;
 mod halts;
 mod listeners;
+mod offered_bundles;
 pub mod paths;
 mod places;
 mod registries;
@@ -21,13 +23,15 @@ mod sources;
 mod subprocess;
 mod trust;
 
+pub use agent_command::AgentCommand;
 pub use catalogue::{Catalogue, agent_bundle, is_built_in};
 pub use credential_source::CredentialSource;
-pub use edit::{add_rule, approve_rule, wait_for_edits};
+pub use edit::{PolicyEntry, add_entry, approve_rule, remove_entries, wait_for_edits};
 pub use error::{LoadError, Untrusted};
 pub use files::{Stamp, load_file, read_bounded, replace_file};
 pub use halts::{HaltChange, Halts};
 pub use listeners::OwnListener;
+pub use offered_bundles::{PACKAGE_MANAGERS, PackageManager, built_in_offers, offers};
 pub use places::{FOUND_NAME, Places, text_variable, variable};
 pub use registries::{RegistryLookup, registry_logins};
 pub use review::{bundles_beside, difference, difference_among_layers, shared_bundles, validate};

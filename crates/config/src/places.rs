@@ -62,6 +62,11 @@ impl Places {
         Self { working: working.to_owned(), project, ..self.clone() }
     }
 
+    /// The stored runs, among which `last` means this project's newest.
+    pub fn runs(&self) -> record::Runs {
+        record::Runs::new(&self.state).seen_from(&self.project)
+    }
+
     pub fn machine_policy() -> PathBuf {
         Path::new(Self::MACHINE).join("policy.toml")
     }

@@ -76,6 +76,11 @@ impl RunScope {
         }
     }
 
+    /// Fails if the run can write it.
+    pub fn trusted_program(&self, name: &str) -> Result<PathBuf, UserError> {
+        self.vet_command(&[name.into()]).map(|(program, _)| program)
+    }
+
     pub(crate) fn program(&self, word: &str) -> Result<PathBuf, UserError> {
         let found = match word.contains('/') {
             true => Some(self.places.path(word)?).filter(|file| file.exists()),

@@ -14,6 +14,12 @@ pub enum ControlError {
         "no edit of the policy would allow just that: a wider rule, a ceiling or a guard asks\n    hint: approve it with `--for 8h`"
     )]
     NoLastingRule,
+    #[error(
+        "neither a flag nor `--run` gave it `{0}`\n    hint: without `--run`, this changes the project's policy; `doorward status` lists its rules"
+    )]
+    NoSuchGrant(String),
+    #[error("it is a daemon's client, whose processes doorward does not start\n    hint: use what confines it")]
+    NoProcesses,
     #[error("that is too long")]
     TooLong,
     #[error("its door is closed until this is fixed: {0}")]

@@ -31,6 +31,13 @@ impl<T: Copy + Ord> Grants<T> {
         self.0.push(Grant { list, rule, until });
     }
 
+    /// Returns whether there was one. To take an allowing rule back takes the private one too.
+    pub fn remove(&mut self, list: List, rule: &Rule) -> bool {
+        let (before, rule) = (self.0.len(), rule.to_string());
+        self.0.retain(|grant| grant.rule != rule || (grant.list == List::Deny) != (list == List::Deny));
+        self.0.len() < before
+    }
+
     /// Returns whether any has run out.
     pub fn expire(&mut self, now: T) -> bool {
         let before = self.0.len();

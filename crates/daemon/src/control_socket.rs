@@ -110,6 +110,19 @@ impl StateStore for StoredRun<'_> {
         Ok(store().map(drop).map_err(Failure::from)?)
     }
 
+    fn withdraw(&self, list: List, rule: &Rule) -> Result<(), ControlError> {
+        let (Self { node, entry }, this) = (self, std::slice::from_ref(self.entry));
+        if !entry.row().spec.grants.at(SystemTime::now()).remove(list, rule) {
+            return Err(ControlError::NoSuchGrant(rule.to_string()));
+        }
+        let store = || {
+            node.alter(this, |row| _ = row.spec.grants.remove(list, rule))?;
+            node.reconcile(this, true);
+            node.await_nodes(if entry.is_own { 0 } else { entry.row().revision })
+        };
+        Ok(confirmed(&store().map_err(Failure::from)?)?)
+    }
+
     fn answer(&self, id: &str, reply: Reply, by: &str, via: &str) -> Result<Option<PathBuf>, ControlError> {
         self.node.answer(id, &Decision { reply, by: by.into(), via: via.into() })?;
         Ok(None)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    approvals, bundles, change, check, console, doctor, drift, evidence, mcp, policy, prove, run, serve, status,
+    approvals, bundles, change, check, console, doctor, drift, evidence, exec, mcp, policy, prove, run, serve, status,
 };
 use crate::{log, verify};
 
@@ -23,6 +23,9 @@ pub(crate) enum Command {
     #[command(after_help = "Exit status: the command's own, or 124 doorward stopped it, 125 doorward refused or \
         failed, 126 not executable, 127 not found.")]
     Run(run::Arguments),
+    /// Run one more command inside a live run, such as a shell
+    #[command(after_help = "Exit status: as for `run`, and 124 if the run ended first.")]
+    Exec(exec::Arguments),
     /// Say what the policy decides about a URL or host, without reaching it
     Check(check::Arguments),
     /// Write a first doorward.toml for this project
@@ -37,6 +40,8 @@ pub(crate) enum Command {
     },
     /// Refuse a host in this project's policy, or in one live run
     Deny(change::RuleArguments),
+    /// Add a bundle to this project's policy
+    Use(change::BundleArguments),
     /// Close the door of some runs, now and for those that start later
     Halt(change::Selector),
     /// Lift a halt
@@ -81,11 +86,14 @@ pub(crate) enum Command {
     },
     /// List the live runs
     Ps {
+        /// Also those that have ended, with their projects and exit statuses
+        #[arg(long, short)]
+        all: bool,
         /// Print their statuses as JSON
         #[arg(long)]
         json: bool,
     },
-    /// Show a live run's policy and latest refusals
+    /// Show a run's state, policy and latest refusals
     Status(status::Arguments),
     /// Watch, answer and stop runs in a browser
     Console(console::Arguments),

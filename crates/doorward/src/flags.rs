@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use config::{Effective, LoadError, Places, RegistryLookup, Sources, Trust};
+use config::{AgentCommand, Catalogue, Effective, LoadError, Places, RegistryLookup, Sources, Trust};
 use policy::{Document, List, Mode, Rule, UserError, Verdict};
 use sandbox::{Rung, User};
 use supervisor::{Binding, ChildRequest, Options};
@@ -42,6 +42,9 @@ pub(crate) struct PolicyFlags {
     /// Let the run read a path that is closed to it, such as one in your home
     #[arg(long, value_name = "PATH")]
     show: Vec<PathBuf>,
+    /// Make a path unreadable
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<PathBuf>,
     /// Bound the policy by this one, which can only take away
     #[arg(long, value_name = "FILE")]
     ceiling: Vec<PathBuf>,
@@ -95,6 +98,25 @@ pub(crate) fn parse_rung(name: &str) -> anyhow::Result<Rung> {
     }
 }
 
+/// A bundle's name would pass for a host that does not exist. `instead` is given the name, and says what to type.
+pub(crate) fn refuse_bundle_name(
+    text: &str,
+    places: &Places,
+    instead: impl Fn(&str) -> String,
+) -> Result<(), UserError> {
+    let name = text.trim().to_lowercase();
+    let is_bundle = || {
+        Catalogue::new(places, RegistryLookup::None).names().contains(&name)
+            || config::shared_bundles(places).contains_key(&name)
+    };
+    if name.contains('.') || name.starts_with("localhost") || !is_bundle() {
+        return Ok(());
+    }
+    let as_host =
+        if name.contains(':') { String::new() } else { format!("; for a host of that name, write `{name}:443`") };
+    Err(UserError::new(format!("`{name}` is a bundle, and not a host"), instead(&name) + &as_host))
+}
+
 impl PolicyFlags {
     /// `agent` is the bundle that the command's name calls for.
     pub(crate) fn sources(&self, places: &Places, user: &User, agent: Option<&str>) -> anyhow::Result<Sources> {
@@ -106,7 +128,9 @@ impl PolicyFlags {
             ("allow-private", List::AllowPrivate, &self.allow_private),
         ] {
             for text in rules {
-                match Rule::parse(text, list, &mut warnings) {
+                let instead = if list == List::Deny { "--without" } else { "--use" };
+                let is_host = refuse_bundle_name(text, places, |name| format!("write `{instead} {name}`"));
+                match is_host.and_then(|()| Rule::parse(text, list, &mut warnings)) {
                     Ok(rule) => drop(flags.grants.network.list_mut(list).insert(rule)),
                     Err(error) => errors.push(format!("--{flag} '{text}': {error}")),
                 }
@@ -119,7 +143,11 @@ impl PolicyFlags {
         flags.mode = self.dry_run.then_some(Mode::DryRun);
         flags.grants.network.unlisted = self.ask.then_some(Verdict::Ask);
         let files = &mut flags.grants.files;
-        for (flag, paths, list) in [("write", &self.write, &mut files.write), ("show", &self.show, &mut files.show)] {
+        for (flag, paths, list) in [
+            ("write", &self.write, &mut files.write),
+            ("show", &self.show, &mut files.show),
+            ("hide", &self.hide, &mut files.hide),
+        ] {
             for path in paths {
                 // A flag's path starts where the user stands, not at the project.
                 let path =
@@ -166,20 +194,25 @@ impl PolicyFlags {
         places: &Places,
         user: &User,
     ) -> anyhow::Result<(Sources, Effective)> {
-        let mut sources = self.sources(places, user, config::agent_bundle(&options.command[0]))?;
+        let mut sources = self.sources(places, user, AgentCommand::find(&options.command).map(|agent| agent.bundle))?;
         sources.flags.add(layer);
         load(&sources, places, RegistryLookup::Network).map(|effective| (sources, effective))
     }
 
     /// Inside a run: what the flags take away from its policy, and their labels.
     pub(crate) fn binding(&self) -> anyhow::Result<(Binding, BTreeMap<String, String>)> {
+        self.binding_with(&Document::default())
+    }
+
+    fn binding_with(&self, layer: &Document) -> anyhow::Result<(Binding, BTreeMap<String, String>)> {
         let places = Places::find()?;
-        let sources = self.sources(&places, &User::current(), None)?;
+        let mut sources = self.sources(&places, &User::current(), None)?;
+        sources.flags.add(layer);
         Ok((Binding::of(&sources, &places, policy_file::read)?, sources.labels))
     }
 
-    pub(crate) fn child_request(&self, options: &Options) -> anyhow::Result<ChildRequest> {
-        self.binding().and_then(|(binding, labels)| ChildRequest::of(options, binding, labels))
+    pub(crate) fn child_request(&self, options: &Options, layer: &Document) -> anyhow::Result<ChildRequest> {
+        self.binding_with(layer).and_then(|(binding, labels)| ChildRequest::of(options, binding, labels))
     }
 
     /// The policy for a command that only looks at it.

@@ -20,14 +20,14 @@ use policy::List;
 
 use crate::cli::{Cli, Command, Direct};
 use crate::commands::{
-    approvals, bundles, change, check, console, doctor, drift, init, mcp, prove, run, serve, status, stop,
+    approvals, bundles, change, check, console, doctor, drift, exec, init, mcp, prove, run, serve, status, stop,
 };
 use crate::output::WRONG_INPUT;
 
 fn main() -> ExitCode {
     supervisor::start_diagnostics();
-    let failure =
-        if std::env::args_os().nth(1).is_some_and(|word| word == "run") { record::FAILED } else { WRONG_INPUT };
+    let has_a_command = std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "exec");
+    let failure = if has_a_command { record::FAILED } else { WRONG_INPUT };
     let outcome = match Direct::try_parse() {
         Ok(Direct::Run(arguments)) => run::run(*arguments),
         Ok(Direct::Lab(arguments)) => prove::lab(&arguments),
@@ -47,10 +47,12 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(arguments) => run::run(arguments),
+        Command::Exec(arguments) => exec::exec(arguments),
         Command::Allow { rule, private } => {
-            change::add_rule(if private { List::AllowPrivate } else { List::Allow }, &rule)
+            change::change_rule(if private { List::AllowPrivate } else { List::Allow }, &rule)
         }
-        Command::Deny(rule) => change::add_rule(List::Deny, &rule),
+        Command::Deny(rule) => change::change_rule(List::Deny, &rule),
+        Command::Use(arguments) => change::change_bundle(&arguments),
         Command::Halt(selector) => change::set_halt(true, &selector),
         Command::Resume(selector) => change::set_halt(false, &selector),
         Command::Revoke { bundle } => change::set_revoked(true, &bundle),
@@ -61,7 +63,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Kill { run } => stop::kill(&run),
         Command::Stop { run } => stop::stop(run.as_deref()),
         Command::Heartbeat { run } => stop::heartbeat(&run),
-        Command::Ps { json } => status::ps(json),
+        Command::Ps { all, json } => status::ps(all, json),
         Command::Status(arguments) => status::status(&arguments),
         Command::Console(arguments) => console::console(&arguments),
         Command::Check(arguments) => check::check(&arguments),

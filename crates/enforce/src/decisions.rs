@@ -4,14 +4,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use policy::{AddressClass, Decision, Floor, Host, Question, Reason, Verdict};
+use policy::{AddressClass, Decision, Floor, Host, Need, Question, Reason, Verdict};
 use record::{Decided, Event, Recorded};
 
 use crate::approvals::subject::{Consent, Consents};
 use crate::company_proxy::Route;
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
-use crate::refusal::Refusal;
+use crate::refusal::{Destination, Refusal};
 
 /// What is being decided about, as the record and messages name it.
 #[derive(Clone, Copy)]
@@ -69,11 +69,12 @@ impl Enforcer {
             Decision { verdict: Verdict::Deny, reason: decision.reason.or(Some(Reason::ApprovalTimeout)), ..*decision };
         let detail = detail.map(|detail| generation.scanner().masked(detail).into_owned());
         let annotations = Annotations { detail: detail.as_deref(), ..Annotations::default() };
-        if let Err(unrecorded) = self.record(generation, subject, &decision, annotations) {
-            return unrecorded;
-        }
+        let line = match self.record(generation, subject, &decision, annotations) {
+            Ok(recorded) => recorded.seq(),
+            Err(unrecorded) => return unrecorded,
+        };
         let by_rule = || decision.grounds().or_else(|| self.blocked_by().map(|(_, cause)| cause));
-        self.count(generation, subject, &decision, detail.or_else(by_rule))
+        self.count(generation, subject, &decision, detail.or_else(by_rule), line)
     }
 
     /// Writes the decision's line.
@@ -107,13 +108,13 @@ impl Enforcer {
             None => Event::Connect { decided, fallbacks, via },
         };
         let unavailable = |error: std::io::Error| {
-            self.count(generation, subject, &Decision::refusal(Reason::RecordUnavailable), Some(error.to_string()))
+            self.count(generation, subject, &Decision::refusal(Reason::RecordUnavailable), Some(error.to_string()), 0)
         };
         let recorded = self.log.append(&event).map_err(unavailable)?;
         self.note_activity();
         // Where the whole host is unlisted, its connection was counted already.
         if !decision.enforced && (subject.request.is_none() || decision.inspect) {
-            self.count(generation, subject, decision, None);
+            self.count(generation, subject, decision, None, recorded.seq());
         }
         Ok(recorded)
     }
@@ -124,14 +125,13 @@ impl Enforcer {
         subject: Subject<'_>,
         decision: &Decision<'_>,
         detail: Option<String>,
+        line: u64,
     ) -> Refusal {
         let scanner = generation.scanner();
         let place = scanner.masked(&subject.host.with_port(subject.port)).into_owned();
-        let host_rule = if matches!(subject.port, 80 | 443) {
-            scanner.masked(&subject.host.to_string()).into_owned()
-        } else {
-            place.clone()
-        };
+        let name = subject.host.to_string();
+        let host = scanner.masked(&name).into_owned();
+        let host_rule = if matches!(subject.port, 80 | 443) { host.clone() } else { place.clone() };
         let (target, rule) = match subject.request {
             Some((method, path)) => {
                 let path = &path[..path.floor_char_boundary(200)];
@@ -139,7 +139,16 @@ impl Enforcer {
             }
             None => (place, host_rule),
         };
-        let refusal = Refusal { target, reason: decision.reason.unwrap_or(Reason::NotListed), detail, rule };
+        let request =
+            subject.request.map(|(method, path)| (method.into(), path[..path.floor_char_boundary(200)].into()));
+        let need = Need { host: subject.host.clone(), port: subject.port, request, address: None };
+        let drew_secret = host != name || self.log.drew_secret(&host);
+        let destination = Some(Destination { need, host, line, rule, bundle: None, drew_secret }.into());
+        let mut refusal = Refusal { target, reason: decision.reason.unwrap_or(Reason::NotListed), detail, destination };
+        // A daemon's client has no project whose policy `doorward use` could change.
+        if refusal.lacks_bundle() && !self.shared.run_scope.is_of_client() {
+            refusal.offer(config::built_in_offers());
+        }
         self.log.count_refusal(&refusal, decision.enforced);
         // What a closed door refuses says nothing about the run.
         if decision.enforced && !subject.is_unauthenticated && self.blanket_refusal(generation).is_none() {

@@ -57,6 +57,11 @@ impl Generation {
         }
     }
 
+    /// The secrets of the project's `.env` files, by variable. Later generations know them too.
+    pub fn learn_project_secrets(&self, secrets: Vec<(String, SecretString)>) {
+        self.vault.learn_project(secrets);
+    }
+
     pub fn digest(&self) -> &Digest {
         &self.digest
     }

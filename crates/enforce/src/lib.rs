@@ -21,6 +21,7 @@ mod tests;
 mod time_limit;
 mod tool;
 mod triggers;
+mod unsent;
 mod usage;
 mod withdrawal;
 
@@ -33,7 +34,7 @@ pub use company_proxy::{Proxies, Proxy, ProxyKind, Route};
 pub use enforcer::{Enforcer, KillOrder, KillSwitch};
 pub use generation::Generation;
 pub use pass::Pass;
-pub use refusal::Refusal;
+pub use refusal::{HintScope, Refusal};
 pub use request::head::RequestContext;
 pub use request::pass::RequestPass;
 pub use resolver::{LookupError, this_machines_floor};

@@ -1,11 +1,12 @@
 //! A refusal, and what it tells the client and the person.
 
 use std::fmt::Write;
+use std::path::Path;
 
-use policy::Reason;
+use policy::{Need, Origin, Policy, Reason};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refusal {
     /// `HOST:PORT`, with a method and a path if just one request was refused.
     pub target: String,
@@ -13,35 +14,113 @@ pub struct Refusal {
     /// The rule, address, limit or detector at the root of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    /// The narrowest rule that names the target. Empty for a call to a tool.
+    /// `None` for a call to a tool.
     #[serde(skip)]
-    pub(crate) rule: String,
+    pub(crate) destination: Option<Box<Destination>>,
+}
+
+/// What a hint needs to know of where a refused connection or request was going.
+#[derive(Clone, Debug)]
+pub(crate) struct Destination {
+    pub need: Need,
+    /// As the record names it.
+    pub host: String,
+    /// The `seq` of the decision's line.
+    pub line: u64,
+    /// The narrowest rule that names it.
+    pub rule: String,
+    /// A bundle that would allow it, and whether that trusts its hosts.
+    pub bundle: Option<(String, bool)>,
+    /// A secret was on its way to that host.
+    pub drew_secret: bool,
+}
+
+/// What the command in a hint should change.
+#[derive(Clone, Copy)]
+pub enum HintScope<'a> {
+    Project,
+    File(&'a Path),
+    Run(&'a str),
 }
 
 impl Refusal {
-    /// What a person can do about it. `flags` say what a command should change.
-    pub fn hint(&self, flags: &str) -> Option<String> {
-        let command = |flag: &str| {
-            let plain = self.rule.chars().all(|c| c.is_ascii_alphanumeric() || ".:-_/".contains(c))
-                && !self.rule.starts_with('-');
-            let rule = if plain { self.rule.clone() } else { format!("'{}'", self.rule.replace('\'', "%27")) };
-            format!("doorward allow {flag}{rule}{flags}")
+    pub fn new(target: String, reason: Reason, detail: Option<String>) -> Self {
+        Self { target, reason, detail, destination: None }
+    }
+
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.target, self.reason, &self.detail) == (&other.target, other.reason, &other.detail)
+    }
+
+    fn unlisted(&self) -> Option<&Destination> {
+        self.destination.as_deref().filter(|_| matches!(self.reason, Reason::NotListed | Reason::PrivateAddress))
+    }
+
+    pub fn is_telemetry(&self) -> bool {
+        self.unlisted().is_some_and(|to| to.need.is_telemetry())
+    }
+
+    /// Whether its hint would be better for a bundle.
+    pub fn lacks_bundle(&self) -> bool {
+        self.unlisted().is_some_and(|to| to.bundle.is_none() && !to.need.is_telemetry())
+    }
+
+    /// Has its hint name the one of `bundles` that fits, if any does.
+    pub fn offer(&mut self, bundles: &[(String, Policy)]) {
+        let is_wanted = self.lacks_bundle();
+        if let Some(to) = self.destination.as_mut().filter(|_| is_wanted) {
+            to.bundle = policy::fitting_bundle(&to.need, bundles).map(|(name, alone)| {
+                let origin = alone.document().bundles.get(name).and_then(|bundle| bundle.origin);
+                (name.clone(), origin == Some(Origin::Trusted))
+            });
+        }
+    }
+
+    fn how_to_allow(&self, to: &Destination, scope: HintScope<'_>) -> String {
+        let quoted = |word: &str| {
+            let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || ".:-_/".contains(c));
+            if is_plain && !word.starts_with('-') { word.to_owned() } else { format!("'{word}'") }
         };
+        let (file, run) = match scope {
+            HintScope::Project => Default::default(),
+            HintScope::File(file) => {
+                (format!(" --policy {}", quoted(&file.display().to_string().replace('\'', r"'\''"))), String::new())
+            }
+            HintScope::Run(run) => (String::new(), format!(" --run {run}")),
+        };
+        let private = if self.reason == Reason::PrivateAddress { "--private " } else { "" };
+        let allow = format!("doorward allow {private}{}{file}{run}", quoted(&to.rule.replace('\'', "%27")));
+        match &to.bundle {
+            _ if to.need.is_telemetry() => "nothing: it is an agent's telemetry, which the agent does without".into(),
+            // A client shows its own key to its model's host, which that bundle is for.
+            Some((bundle, true)) if to.drew_secret => format!("doorward use {}{file}", quoted(bundle)),
+            _ if to.drew_secret => {
+                "a secret was on its way there, so find out why first: `doorward log --kind finding`".into()
+            }
+            Some((bundle, _)) => format!("doorward use {}{file}    # or just this: {allow}", quoted(bundle)),
+            None => allow,
+        }
+    }
+
+    /// What a person can do about it.
+    pub fn hint(&self, scope: HintScope<'_>) -> Option<String> {
+        if let Some(to) = self.unlisted() {
+            return Some(self.how_to_allow(to, scope));
+        }
+        let is_of_tool = self.destination.is_none();
         Some(match self.reason {
-            Reason::NotListed if self.rule.is_empty() => "name it in `tools.allow`".into(),
-            Reason::Denied if self.rule.is_empty() => return None,
-            Reason::UntrustedOrigin if self.rule.is_empty() => {
+            Reason::NotListed => "name it in `tools.allow`".into(),
+            Reason::Denied if is_of_tool => return None,
+            Reason::UntrustedOrigin if is_of_tool => {
                 "make the call in a run of its own, or declare the server with `origin = \"trusted\"`".into()
             }
-            Reason::NotListed => command(""),
-            Reason::PrivateAddress => command("--private "),
             Reason::Denied => "remove the rule or ceiling that refuses it, or `doorward restore` its bundle".into(),
             Reason::ApprovalTimeout => {
                 "answer with `doorward approvals` in another terminal, or in `doorward console`".into()
             }
             Reason::PostureFailed => "`doorward doctor` reads every signal".into(),
             Reason::Halted => {
-                "`doorward resume` lifts a halt, with the flag that set it; nothing lifts the kill switch".into()
+                "`doorward resume` lifts a halt, with the words that set it; nothing lifts the kill switch".into()
             }
             Reason::PolicyInvalid => "fix the policy; `doorward status` says what is wrong".into(),
             Reason::SecretFound => {
@@ -61,7 +140,7 @@ impl Refusal {
         if let Some(detail) = &self.detail {
             let _ = writeln!(text, "Detail: {detail}");
         }
-        if let Some(hint) = self.hint(&format!(" --run {run}")) {
+        if let Some(hint) = self.hint(HintScope::Run(run)) {
             let _ = writeln!(text, "What a person can do, outside this run: {hint}");
         }
         text

@@ -1,6 +1,6 @@
 //! What a run reports: the lines of its record, its status, and the summary for the person at its end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -11,7 +11,7 @@ use sandbox::lock;
 use serde_json::json;
 
 use crate::generation::Generation;
-use crate::refusal::Refusal;
+use crate::refusal::{HintScope, Refusal};
 use crate::status::{CountedRefusal, Rules, Status};
 
 /// Distinct refusals, findings or notices kept for the summary. The record has them all.
@@ -50,6 +50,8 @@ struct Reported {
     summary: Summary,
     status: Status,
     mode: Mode,
+    /// The hosts to which a secret was on its way. No hint offers them.
+    drew_secrets: BTreeSet<String>,
 }
 
 #[derive(Clone, Default)]
@@ -86,7 +88,8 @@ impl RunLog {
         confinement: RunState,
         subscriber: LogSubscriber,
     ) -> Arc<Self> {
-        let reported = Reported { summary: Summary::default(), status, mode: Mode::Enforce }.into();
+        let (summary, drew_secrets) = Default::default();
+        let reported = Reported { summary, status, mode: Mode::Enforce, drew_secrets }.into();
         Arc::new(Self { run, destination, confinement, reported, subscriber, recording: OnceLock::new() })
     }
 
@@ -233,16 +236,50 @@ impl RunLog {
         tracing::debug!(run = self.run, reason = %refusal.reason, enforced, "refused");
         let mut reported = lock(&self.reported);
         let refusals = &mut reported.summary.refusals;
-        let earlier = refusals.iter().rposition(|counted| counted.refusal == *refusal && counted.enforced == enforced);
+        let earlier =
+            refusals.iter().rposition(|counted| counted.refusal.is_like(refusal) && counted.enforced == enforced);
         let count = 1 + earlier.map_or(0, |place| refusals.remove(place).count);
         if refusals.len() == MAX_KEPT {
             refusals.remove(0);
         }
-        let (why, hint) = (refusal.reason.meaning().into(), refusal.hint(&format!(" --run {}", self.run)));
+        let (why, hint) = (refusal.reason.meaning().into(), refusal.hint(HintScope::Run(&self.run)));
         refusals.push(CountedRefusal { refusal: refusal.clone(), enforced, count, why, hint });
-        let latest = refusals[refusals.len().saturating_sub(MAX_REFUSALS_IN_STATUS)..].to_vec();
-        reported.status.refusals = latest;
-        self.publish(&mut reported);
+        self.publish_refusals(&mut reported);
+    }
+
+    fn publish_refusals(&self, reported: &mut Reported) {
+        let refusals = &reported.summary.refusals;
+        reported.status.refusals = refusals[refusals.len().saturating_sub(MAX_REFUSALS_IN_STATUS)..].to_vec();
+        self.publish(reported);
+    }
+
+    /// Once too many have, every host counts as one: a run could otherwise crowd the one that matters out.
+    pub(crate) fn drew_secret(&self, host: &str) -> bool {
+        if let Destination::Parents(parent, _) = &self.destination {
+            return parent.drew_secret(host);
+        }
+        let hosts = &lock(&self.reported).drew_secrets;
+        hosts.len() >= MAX_KEPT || hosts.contains(host)
+    }
+
+    /// Takes back the hints that offer `host`.
+    pub(crate) fn note_secret_to(&self, host: &str) {
+        if let Destination::Parents(parent, _) = &self.destination {
+            parent.note_secret_to(host);
+        }
+        let mut reported = lock(&self.reported);
+        if reported.drew_secrets.contains(host) {
+            return;
+        }
+        let has_room = reported.drew_secrets.len() < MAX_KEPT;
+        reported.drew_secrets.extend(has_room.then(|| host.to_owned()));
+        for counted in &mut reported.summary.refusals {
+            if let Some(to) = counted.refusal.destination.as_mut().filter(|to| to.host == host) {
+                to.drew_secret = true;
+                counted.hint = counted.refusal.hint(HintScope::Run(&self.run));
+            }
+        }
+        self.publish_refusals(&mut reported);
     }
 
     pub(crate) fn count_finding(&self, detector: &str, host: String, action: &'static str) {

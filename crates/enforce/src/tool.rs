@@ -52,7 +52,7 @@ impl Enforcer {
     }
 
     pub fn count_tool_refusal(&self, target: &str, reason: Reason, detail: Option<&str>) {
-        let refusal = Refusal { target: target.into(), reason, detail: detail.map(Into::into), rule: String::new() };
+        let refusal = Refusal::new(target.into(), reason, detail.map(Into::into));
         self.log.count_refusal(&refusal, true);
         // What a closed door refuses says nothing about the run.
         if self.blanket_refusal(&self.generation()).is_none() {
@@ -74,7 +74,13 @@ impl Enforcer {
 
     pub fn note_tool_finding(&self, server: &str, of: u64, detector: &str, place: &str, on_found: OnFound) {
         let action = action_of(on_found);
-        self.log.note(&Event::Finding { of, detector: detector.into(), place: place.into(), action: action.into() });
+        self.log.note(&Event::Finding {
+            of,
+            detector: detector.into(),
+            place: place.into(),
+            action: action.into(),
+            to: None,
+        });
         if on_found != OnFound::Deny {
             self.log.count_finding(detector, format!("or from the server {server}"), action);
         }

@@ -28,12 +28,16 @@ impl UserError {
     /// A word that is none of the `known` ones. The hint is the nearest, or else the whole list.
     pub fn unknown(kind: &str, word: &str, known: &[&str]) -> Self {
         let lower = word.trim().to_lowercase();
-        let nearest = known
-            .iter()
-            .map(|candidate| (strsim::damerau_levenshtein(&lower, &candidate.to_lowercase()), candidate))
-            .min()
-            .filter(|(distance, candidate)| *distance <= candidate.len().div_ceil(3));
-        let hint = match nearest {
+        // The dashes that all flags share are no likeness.
+        let word_alone = lower.trim_start_matches('-');
+        let slips = |candidate: &str| {
+            let candidate = candidate.trim_start_matches('-').to_lowercase();
+            let length = candidate.len().max(word_alone.len());
+            let distance = strsim::damerau_levenshtein(word_alone, &candidate);
+            let is_its_start = word_alone.len() >= 3 && candidate.starts_with(word_alone);
+            (is_its_start || distance <= (length / 4).max(usize::from(length >= 3))).then_some(distance)
+        };
+        let hint = match known.iter().filter_map(|candidate| Some((slips(candidate)?, candidate))).min() {
             Some((_, candidate)) => format!("did you mean `{candidate}`?"),
             None => format!("choose from `{}`", known.join("`, `")),
         };

@@ -62,7 +62,7 @@ pub use request::{Question, Request};
 pub use rule::{HostPattern, List, Port, Rule};
 pub use schema::schema;
 pub use servers::{Server, server_name, server_url, unreserved};
-pub use suggest::{Need, suggest};
+pub use suggest::{Need, bundle_alone, fitting_bundle, suggest};
 pub use target::{Case, Target};
 pub use tool_pattern::{ToolPattern, ToolUse, Traits};
 pub use tools::{Rate, Recorded, ToolDecision, Tools};

@@ -3,7 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use crate::{AddressClass, Case, Context, Document, Floor, Host, Layer, List, Policy, Rule, Target, Verdict};
+use crate::{
+    AddressClass, Bundle, Case, Context, Document, Floor, Host, Layer, List, Policy, Rule, Target, UserError, Verdict,
+};
+
+/// Where the known agents report on their own use: a host with all below it, and how the path begins.
+const TELEMETRY: &[(&str, &str)] = &[
+    ("api.anthropic.com", "/api/event_logging/"),
+    ("api.anthropic.com", "/api/eval/"),
+    ("statsig.anthropic.com", ""),
+    ("http-intake.logs.us5.datadoghq.com", ""),
+    ("ab.chatgpt.com", ""),
+    ("chatgpt.com", "/backend-api/codex/analytics"),
+    ("play.googleapis.com", ""),
+    ("copilot-telemetry.githubusercontent.com", ""),
+    ("githubcopilot.com", "/telemetry"),
+];
 
 /// With more paths than this for one method, a rule names their common folder.
 const MAX_PATHS: usize = 8;
@@ -33,6 +48,13 @@ impl Need {
         rule.reaches(&self.host, self.port) && self.request.as_ref().map_or(!rule.is_request_rule(), fits)
     }
 
+    /// An agent works without that, so it is never offered.
+    pub fn is_telemetry(&self) -> bool {
+        let (host, path) = (format!(".{}", self.host), self.request.as_ref().map_or("", |(_, path)| path));
+        let is_below = |domain: &str| host.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
+        TELEMETRY.iter().any(|(domain, start)| is_below(domain) && path.starts_with(start))
+    }
+
     /// Only a tunnel is sure to pass whatever was said in a tunnel.
     fn is_met_by(&self, policy: &Policy, floor: &Floor) -> bool {
         let decision = self.case().judge(policy, floor);
@@ -48,6 +70,22 @@ impl std::fmt::Display for Need {
             None => f.write_str(&place),
         }
     }
+}
+
+/// The policy that uses just this bundle, with its name.
+pub fn bundle_alone(name: &str, find: impl FnMut(&str) -> Result<Bundle, UserError>) -> Option<(String, Policy)> {
+    let layer = Layer { name: "".into(), document: Document { uses: [name.into()].into(), ..Document::default() } };
+    Some((name.into(), Policy::compile(vec![layer], &Context::default(), find).ok()?))
+}
+
+/// The narrowest of `bundles` that meets `need`. Of a refused connection, only its host is known.
+pub fn fitting_bundle<'b>(need: &Need, bundles: &'b [(String, Policy)]) -> Option<&'b (String, Policy)> {
+    let fits = |(_, bundle): &&(String, Policy)| {
+        let mut allowing = bundle.rules().iter().filter(|entry| entry.list < List::Ask);
+        allowing.any(|entry| entry.rule.reaches(&need.host, need.port))
+            && (need.request.is_none() || need.is_met_by(bundle, &Floor::default()))
+    };
+    bundles.iter().filter(fits).min_by_key(|(_, bundle)| (bundle.write_hosts(|_| false).len(), bundle.rules().len()))
 }
 
 /// `bundles` are the candidates, each compiled alone. The one that meets the most needs goes first,

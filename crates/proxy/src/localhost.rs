@@ -58,10 +58,10 @@ impl Door {
         Ok(tasks)
     }
 
-    /// Shows the run's `port` on the machine's loopback.
-    pub fn publish(inside: &Arc<SandboxHandle>, port: u16) -> io::Result<()> {
+    /// Shows the run's `port` at `machine_port` of the machine's loopback.
+    pub fn publish(inside: &Arc<SandboxHandle>, machine_port: u16, port: u16) -> io::Result<()> {
         for address in LOOPBACK {
-            let listener = match std::net::TcpListener::bind((address, port)) {
+            let listener = match std::net::TcpListener::bind((address, machine_port)) {
                 Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => continue,
                 listener => listener?,
             };

@@ -62,6 +62,8 @@ pub enum Event {
         detector: String,
         place: String,
         action: String,
+        /// The host that it was on its way to.
+        to: Option<String>,
     },
     /// A part of a request that the scanner could not read.
     Unscanned {
@@ -191,6 +193,17 @@ pub enum Event {
     },
     #[serde(rename = "child.end")]
     ChildEnd {
+        status: i32,
+    },
+    /// A person started one more command, with `doorward exec`.
+    #[serde(rename = "exec.start")]
+    ExecStart {
+        command: Vec<String>,
+        by: String,
+    },
+    #[serde(rename = "exec.end")]
+    ExecEnd {
+        of: u64,
         status: i32,
     },
     /// So many lines could not be written here. An action that waited for one of them was refused.

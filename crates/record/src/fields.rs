@@ -27,6 +27,7 @@ pub struct RunStart {
     pub node: Option<String>,
     pub command: Vec<String>,
     pub folder: Option<String>,
+    pub project: Option<String>,
     pub rung: String,
     pub state: RunState,
     /// From each control to its level.
@@ -37,9 +38,23 @@ pub struct RunStart {
 
 impl RunStart {
     pub fn new(rung: &str, state: RunState, command: Vec<String>) -> Self {
-        let (name, part_of, node, folder, planned, achieved, labels) = Default::default();
+        let (name, part_of, node, folder, project, planned, achieved, labels) = Default::default();
         let (doorward, rung) = (env!("CARGO_PKG_VERSION").into(), rung.into());
-        Self { format: FORMAT, doorward, name, part_of, node, command, folder, rung, state, planned, achieved, labels }
+        Self {
+            format: FORMAT,
+            doorward,
+            name,
+            part_of,
+            node,
+            command,
+            folder,
+            project,
+            rung,
+            state,
+            planned,
+            achieved,
+            labels,
+        }
     }
 }
 

@@ -16,6 +16,8 @@ pub struct History {
     /// The effective policies, in order.
     pub documents: Vec<Document>,
     pub labels: BTreeMap<String, String>,
+    /// The hosts to which a secret was on its way.
+    pub sent_secrets: BTreeSet<String>,
     /// A record went on beyond what was read.
     pub is_partial: bool,
 }
@@ -37,6 +39,7 @@ impl History {
             match event {
                 Event::Policy { document, .. } if child.is_none() => self.documents.extend(load_document(document)),
                 Event::RunStart(start) => self.labels = start.labels,
+                Event::Finding { to, .. } => self.sent_secrets.extend(to),
                 Event::Connect { decided, .. } if decided.of.is_none() => {
                     connections.extend(with_verdict(need, &decided).map(|need| (seq, (need, count))))
                 }

@@ -12,12 +12,14 @@ use crate::ledger::LedgerOfRuns;
 use crate::lookup::{Position, choose};
 use crate::reader::first_line;
 use crate::{
-    Delivery, Entry, Event, FindError, FirstLine, Key, Listing, Order, Reader, RunStart, Signed, Writer, new_id,
+    Delivery, Entry, Event, FindError, FirstLine, Key, Listing, Order, Reader, RunEnd, RunStart, Signed, Writer, new_id,
 };
 
 pub struct Runs {
     pub(crate) folder: PathBuf,
     pub(crate) ledger: LedgerOfRuns,
+    /// Where the user stands.
+    project: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +34,32 @@ impl Runs {
     }
 
     pub fn new(state_folder: &Path) -> Self {
-        Self { folder: state_folder.join("runs"), ledger: LedgerOfRuns::of(state_folder) }
+        Self { folder: state_folder.join("runs"), ledger: LedgerOfRuns::of(state_folder), project: None }
+    }
+
+    /// Makes `last` the newest run of `project`, or else of the nearest project around it that has one.
+    pub fn seen_from(self, project: &Path) -> Self {
+        Self { project: Some(project.to_owned()), ..self }
+    }
+
+    /// The one among `runs` that a name or `last` means.
+    fn newest(&self, wanted: &str, runs: Vec<Run>) -> Option<String> {
+        let (runs, mut nearest) = (self.oldest_first(runs), None);
+        let Some(here) = self.project.as_ref().filter(|_| wanted == "last") else {
+            return runs.last().map(|run| run.id.clone());
+        };
+        for run in runs.iter().rev() {
+            let project = run.first_line().and_then(|first| first.start.project.or(first.start.folder));
+            let distance = project.and_then(|project| Some(here.strip_prefix(project).ok()?.iter().count()));
+            let distance = distance.unwrap_or(usize::MAX);
+            if nearest.is_none_or(|(least, _)| distance < least) {
+                nearest = Some((distance, run));
+            }
+            if distance == 0 {
+                break;
+            }
+        }
+        nearest.map(|(_, run)| run.id.clone())
     }
 
     /// What tells this state folder from others that share a database.
@@ -160,8 +187,8 @@ impl Runs {
             return Ok(run.clone());
         }
         let named = all.iter().filter(|run| wanted == "last" || run.name().as_deref() == Some(wanted));
-        let newest = self.oldest_first(named.cloned().collect()).pop();
-        Ok(self.run(choose(wanted, all.iter().map(|run| &*run.id), newest.map(|run| run.id))?))
+        let newest = self.newest(wanted, named.cloned().collect());
+        Ok(self.run(choose(wanted, all.iter().map(|run| &*run.id), newest)?))
     }
 
     /// The same by the ledger, which still knows a run whose record was emptied, deleted or pruned.
@@ -180,7 +207,7 @@ impl Runs {
             _ => None,
         });
         let named = listed.chain(unlisted().filter(|run| is_meant(run.name().as_deref())).cloned());
-        Ok(self.run(choose(wanted, ids, self.oldest_first(named.collect()).pop().map(|run| run.id))?))
+        Ok(self.run(choose(wanted, ids, self.newest(wanted, named.collect()))?))
     }
 }
 
@@ -201,6 +228,18 @@ impl Run {
     /// `None` if it cannot be read.
     pub fn first_line(&self) -> Option<FirstLine> {
         FirstLine::of(&first_line(&self.record())?.bytes)
+    }
+
+    /// Its `run.end` line, with the time. Only the end of the record is read.
+    pub fn end(&self) -> Option<(String, RunEnd)> {
+        const TAIL: u64 = 16 << 10;
+        let size = self.record().metadata().ok()?.len();
+        let mut reader = Reader::open_at(&self.record(), size.saturating_sub(TAIL)).ok()?;
+        let lines = Vec::from_iter(std::iter::from_fn(|| reader.next_line().ok()?));
+        lines.iter().rev().take(4).filter_map(|line| line.parse()).find_map(|line| match line.event {
+            Event::RunEnd(end) => Some((line.time, end)),
+            _ => None,
+        })
     }
 
     pub(crate) fn position_in(&self, order: &Order) -> Position {

@@ -40,6 +40,11 @@ pub(crate) trait Backend {
         Ok(Vec::new())
     }
 
+    /// The ports that refused a connection, in a network that only the keeper is in.
+    fn refused_ports(&self) -> Vec<u16> {
+        Vec::new()
+    }
+
     /// A socket in a network that only the keeper is in.
     fn socket(&self, _request: &KeeperRequest) -> io::Result<OwnedFd> {
         Err(io::ErrorKind::Unsupported.into())

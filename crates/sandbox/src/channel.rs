@@ -1,5 +1,6 @@
 //! Messages, with descriptors, between the supervisor and the run's keeper.
 
+use std::collections::BTreeSet;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
@@ -47,6 +48,8 @@ pub(crate) enum KeeperEvent {
     Stopped(i32),
     IsStopped(bool),
     Notice(Notice),
+    /// It comes before `Exited`, unless it would be empty.
+    Report(ExitReport),
     /// The command has ended, and so has every other process of the run.
     Exited(Exit),
 }
@@ -69,6 +72,8 @@ pub(crate) enum KeeperRequest {
     Connect(SocketAddr),
     /// With the child's ends of its two channels, and its three standard streams.
     Child,
+    /// The same, for one more command within this run's own walls.
+    Exec,
     Stop(StopMethod),
 }
 
@@ -78,6 +83,15 @@ pub enum StopMethod {
     Ask,
     Freeze,
     Kill,
+}
+
+/// What the person may want to know about a run whose command has ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ExitReport {
+    /// The command lines of the processes that were still running, and so were killed.
+    pub killed: Vec<String>,
+    /// The ports of the run's localhost to which it tried to connect while nothing listened there.
+    pub refused_ports: BTreeSet<u16>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,6 +12,8 @@ pub enum Error {
         "standard {stream} is {kind}, which would lead round the walls\n    hint: put `cat` between it and doorward"
     )]
     Stream { stream: &'static str, kind: &'static str },
+    #[error("the run is frozen")]
+    Frozen,
     #[error("cannot confine the command: {0}")]
     Failed(String),
     /// The walls stand, but the command itself did not start.

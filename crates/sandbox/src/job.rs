@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::sys::{self, Signals};
+use crate::terminal::SavedModes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
@@ -50,18 +51,17 @@ pub(crate) struct Job {
     pub own_group: bool,
     /// The supervisor was in the foreground when the job was made.
     pub began_in_foreground: bool,
+    /// The command leads a session, on the pseudo-terminal among its streams if there is one.
+    own_session: bool,
+    saved_modes: Option<SavedModes>,
     callers_mask: Signals,
     caller_ignores_children: bool,
 }
 
 impl Job {
     pub(crate) fn new() -> Result<Self, Error> {
-        for (stream, fd) in [("input", stdio::stdin()), ("output", stdio::stdout()), ("error", stdio::stderr())] {
-            if let Some(kind) = escape_kind(fd) {
-                return Err(Error::Stream { stream, kind });
-            }
-        }
-        let terminal = File::open("/dev/tty").ok();
+        standard_streams()?;
+        let terminal = File::options().read(true).write(true).open("/dev/tty").ok();
         let is_pipe = |fd| {
             fstat(fd)
                 .is_ok_and(|stat| matches!(FileType::from_raw_mode(stat.st_mode), FileType::Fifo | FileType::Socket))
@@ -72,10 +72,16 @@ impl Job {
             own_group: terminal.is_none() || alone,
             terminal,
             began_in_foreground: false,
+            own_session: false,
+            saved_modes: None,
             callers_mask: Signals::of([]).apply(libc::SIG_BLOCK),
             caller_ignores_children: sys::set_ignored(libc::SIGCHLD, false),
         };
         job.began_in_foreground = job.is_foreground();
+        // In a pipeline, or behind a script's `&`, the terminal's modes may be another program's.
+        if job.began_in_foreground && (alone || [stdio::stdin(), stdio::stdout()].into_iter().all(termios::isatty)) {
+            job.saved_modes = job.terminal.as_ref().and_then(SavedModes::of);
+        }
         Ok(job)
     }
 
@@ -85,9 +91,16 @@ impl Job {
             terminal: None,
             own_group: true,
             began_in_foreground: false,
+            own_session: false,
+            saved_modes: None,
             callers_mask: Signals::of([]),
             caller_ignores_children: false,
         }
+    }
+
+    /// For one more command in a live run.
+    pub(crate) fn in_own_session() -> Self {
+        Self { own_session: true, ..Self::detached() }
     }
 
     /// Every signal that can be caught and that is not about this process's own faults.
@@ -103,6 +116,12 @@ impl Job {
 
     /// In the command's process.
     pub(crate) fn enter_group(&self) -> io::Result<()> {
+        if self.own_session {
+            process::setsid()?;
+            let terminal =
+                [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().find(|it| termios::isatty(it));
+            return Ok(terminal.map_or(Ok(()), process::ioctl_tiocsctty)?);
+        }
         if self.own_group { Ok(process::setpgid(None, None)?) } else { Ok(()) }
     }
 
@@ -125,6 +144,13 @@ impl Job {
             || holder.is_some_and(|group| process::test_kill_process_group(group) == Err(rustix::io::Errno::SRCH))
         {
             sys::own_group().into_iter().for_each(|group| self.give_terminal(group));
+        }
+    }
+
+    /// Call it once the terminal is reclaimed.
+    pub(crate) fn restore_terminal(&self, exit: Exit) {
+        if let (Some(terminal), Some(saved), true) = (&self.terminal, &self.saved_modes, self.is_foreground()) {
+            saved.restore(terminal, exit.status());
         }
     }
 
@@ -152,6 +178,17 @@ impl Job {
 }
 
 pub(crate) const STOPS: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+
+/// Fails on one that must not enter a run.
+pub(crate) fn standard_streams() -> Result<[BorrowedFd<'static>; 3], Error> {
+    let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+    for (stream, fd) in ["input", "output", "error"].into_iter().zip(streams) {
+        if let Some(kind) = escape_kind(fd) {
+            return Err(Error::Stream { stream, kind });
+        }
+    }
+    Ok(streams)
+}
 
 /// What a standard stream is, if the command could use it to reach the machine's network or files.
 fn escape_kind(stream: BorrowedFd<'_>) -> Option<&'static str> {

@@ -29,9 +29,10 @@ mod selector;
 mod sockets;
 #[allow(unsafe_code)]
 mod sys;
+mod terminal;
 mod user;
 
-pub use channel::{Notice, StopMethod};
+pub use channel::{ExitReport, Notice, StopMethod};
 pub use controls::{Control, Kernel};
 pub use error::Error;
 pub use job::Exit;
@@ -48,7 +49,7 @@ pub use run::{RunSocket, Sandbox, SandboxHandle};
 pub use rung::Rung;
 pub use selector::{Refused, RungSelector};
 pub use sockets::{by_short_path, delay_acknowledgements, has_hung_up, raise_descriptor_limit, send_last, signal_peer};
-pub use system::is_confined_peer;
+pub use system::{is_confined_peer, local_servers};
 pub use user::User;
 
 /// A flag for opening a file that may turn out to be a pipe.

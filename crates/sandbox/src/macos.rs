@@ -24,6 +24,22 @@ pub(crate) enum Network {
     Shared,
 }
 
+impl Network {
+    pub(crate) fn refused_ports(&self) -> Vec<u16> {
+        Vec::new()
+    }
+}
+
+/// Nothing here hands orphans to the keeper, so it knows of none.
+pub(crate) fn running_descendants() -> Vec<String> {
+    Vec::new()
+}
+
+/// They are not listed here.
+pub fn local_servers() -> Vec<u16> {
+    Vec::new()
+}
+
 struct SeatbeltBackend {
     /// With [`Rung::None`] it applies no profile.
     rung: Rung,

@@ -148,6 +148,16 @@ impl Vault {
         })
     }
 
+    /// Teaches the scanner the secrets of the project's `.env` files, by variable.
+    pub fn learn_project(&self, secrets: Vec<(String, SecretString)>) {
+        let mut known = lock(&self.known);
+        let before = known.at_start.len();
+        known.at_start.extend(secrets.into_iter().filter_map(|(name, value)| Known::of_project(&name, value)));
+        if known.at_start.len() > before {
+            known.scanners = Scanners::new(&[&known.rotated[..], &known.at_start].concat(), &self.patterns);
+        }
+    }
+
     pub fn has_withdrawn_some(&self) -> bool {
         self.has_withdrawn_some
     }

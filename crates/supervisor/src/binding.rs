@@ -100,9 +100,10 @@ impl ChildRequest {
                 rung.name()
             );
         }
+        let given = options.variables.iter().map(|(name, value)| (name.into(), value.into()));
         let launch = Launch {
             command: options.command.clone(),
-            environment: std::env::vars_os().collect(),
+            environment: std::env::vars_os().chain(given).collect(),
             door_ports: Vec::new(),
         };
         Ok(Self {

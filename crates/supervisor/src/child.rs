@@ -19,6 +19,7 @@ use workspace::Walls;
 use crate::companion::RunningCompanion;
 use crate::doors::{Doors, ExtraListeners};
 use crate::local_state::{LocalRun, LocalState};
+use crate::obstacles::killed_processes;
 use crate::{Binding, ChildRequest, Companion, Ended, RunContext, exit, recording};
 
 /// Answers a run's own socket until the returned task is dropped.
@@ -152,7 +153,7 @@ impl ChildSpawner {
             labels: shown_labels.clone(),
             ..Status::default()
         };
-        let log = parent.enforcer.log.for_child(status, recording::status_file(&inside));
+        let log = parent.enforcer.log.for_child(status, recording::status_file(&inside, &self.walls.run_scope));
         log.require(&Event::ChildStart {
             parent: parent.names[0].clone(),
             name: name.clone(),
@@ -212,7 +213,9 @@ impl ChildSpawner {
             doors.drain();
             anyhow::Ok(match stopped_by {
                 Some(cause) => exit::stopped(format!("stopped the run: {cause}")),
-                None => (exit?, None),
+                None => {
+                    (exit?, killed_processes(&sandbox.exit_report(), &controller.enforcer).inspect(|it| log.notify(it)))
+                }
             })
         };
         let program = wanted.launch.command.first().cloned().unwrap_or_default();

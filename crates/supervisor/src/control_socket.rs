@@ -2,12 +2,13 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use control::{ControlSocket, ThreadPerClient};
+use control::{ControlSocket, Request, ThreadPerClient};
 
+use crate::exec::ExecServer;
 use crate::local_state::LocalState;
 
 const MAX_CLIENTS: usize = 256;
@@ -38,14 +39,26 @@ impl Drop for Answer {
     }
 }
 
-pub(crate) fn serve(listener: UnixListener, state: Arc<LocalState>, answering: Answering) -> io::Result<()> {
+/// `doorward exec` waits until the returned cell is filled, which is for when the command has started.
+pub(crate) fn serve(
+    listener: UnixListener,
+    state: Arc<LocalState>,
+    answering: Answering,
+) -> io::Result<Arc<OnceLock<ExecServer>>> {
+    let exec_server = Arc::<OnceLock<ExecServer>>::default();
+    let to_fill = exec_server.clone();
     let answer = move |client: &UnixStream| {
         client.set_read_timeout(Some(ControlSocket::CLIENT_TIMEOUT))?;
         let mut line = String::new();
         BufReader::new(client.take(ControlSocket::MAX_REQUEST)).read_line(&mut line)?;
-        let _answer = answering.begin();
-        ControlSocket::reply(client, &line, |request| state.obey(request))
+        let (answer, mut takes_command) = (answering.begin(), false);
+        ControlSocket::reply(client, &line, |request| {
+            takes_command = matches!(request, Request::Exec);
+            state.obey(if takes_command { Request::Status } else { request })
+        })?;
+        drop(answer);
+        if takes_command { exec_server.wait().serve(&client.try_clone()?.into()) } else { Ok(()) }
     };
     let threads = ThreadPerClient::new(MAX_CLIENTS, move |client: Arc<UnixStream>| drop(answer(&client)));
-    std::thread::Builder::new().spawn(move || threads.take_all(listener.incoming())).map(drop)
+    std::thread::Builder::new().spawn(move || threads.take_all(listener.incoming())).map(|_| to_fill)
 }

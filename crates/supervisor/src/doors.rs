@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use control::Backend;
 use enforce::Enforcer;
 use policy::{Host, Policy, UserError};
@@ -13,6 +13,8 @@ use proxy::{Authority, Door, Login, Protocol, run_and_wait};
 use sandbox::{Listeners, Rung, SandboxHandle, lock};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
+
+use crate::PublishedPort;
 
 /// Gives `work` a thread after `delay`. A run that is over by then is spared its cost.
 pub(crate) fn start_after(runtime: &Handle, delay: Duration, work: impl FnOnce() + Clone + Send + 'static) {
@@ -38,7 +40,7 @@ pub(crate) struct Doors {
 /// What to open beside a rung's own listeners.
 #[derive(Clone, Copy)]
 pub(crate) struct ExtraListeners<'a> {
-    pub published: &'a [u16],
+    pub published: &'a [PublishedPort],
     pub proxies: bool,
 }
 
@@ -58,8 +60,15 @@ impl Doors {
         let door = Door::new(enforcer.clone(), authority.clone(), Some(rung));
         let transparent = listeners.map(|listeners| door.open(listeners)).transpose();
         let mut listening = Vec::from_iter(transparent.context("cannot open the door")?);
-        for &port in extra_listeners.published.iter().filter(|_| !inside.shares_localhost()) {
-            Door::publish(&inside, port).with_context(|| format!("cannot publish port {port}"))?;
+        for &PublishedPort { machine, run } in extra_listeners.published {
+            if inside.shares_localhost() {
+                ensure!(machine == run, "this run shares the machine's localhost\n    hint: use its port {run} itself");
+                continue;
+            }
+            Door::publish(&inside, machine, run).map_err(|error| {
+                let hint = format!("name a free port of the machine before it, as in `--publish PORT:{run}`");
+                UserError::new(format!("cannot publish port {machine}: {error}"), hint)
+            })?;
         }
         let mut proxies = Vec::new();
         for (protocol, scheme) in [(Protocol::Socks5, "socks5h"), (Protocol::Http, "http")] {

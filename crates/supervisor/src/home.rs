@@ -30,7 +30,7 @@ pub(crate) fn keep_current(home: &Arc<HomeInUse>, runtime: &Handle, log: &Arc<Ru
 pub(crate) fn open_for_sign_in(ports: &[u16], inside: &Arc<SandboxHandle>, runtime: &Handle, log: &RunLog) {
     let _entered = runtime.enter();
     for &port in ports.iter().filter(|_| !inside.shares_localhost()) {
-        if let Err(error) = Door::publish(inside, port) {
+        if let Err(error) = Door::publish(inside, port, port) {
             log.notify(&format!("a sign-in cannot come back on port {port}: {error}"));
         }
     }

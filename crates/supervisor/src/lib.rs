@@ -4,17 +4,21 @@
 #![forbid(unsafe_code)]
 
 mod agent_readme;
+mod bell;
 mod binding;
 mod child;
 mod companion;
 mod control_socket;
 mod diagnostics;
 mod doors;
+mod exec;
 mod exit;
 pub mod guard;
 mod home;
 mod local_state;
+mod mentions;
 mod messages;
+mod obstacles;
 mod options;
 mod policy_files;
 mod prepare;
@@ -29,8 +33,9 @@ mod watchdog;
 pub use binding::{Binding, ChildRequest};
 pub use companion::{Companion, RunContext, Work};
 pub use diagnostics::start_diagnostics;
+pub use exec::exec_in_run;
 pub use exit::Ended;
 pub use messages::{confirm, say, times};
-pub use options::{IDLE, Options};
+pub use options::{IDLE, Options, PublishedPort};
 pub use run::supervise;
 pub use run_socket::{Request, ServerRequest, ask_supervisor};

@@ -44,6 +44,8 @@ pub(crate) struct Narrowing {
 
 /// What the policy in force is made of.
 struct Inputs {
+    /// The run's own, less the rules of its flags that were withdrawn.
+    sources: Sources,
     files: PolicyFiles,
     grants: Grants<Instant>,
     revoked: BTreeSet<String>,
@@ -89,12 +91,12 @@ impl LocalState {
     ) -> std::io::Result<Arc<Self>> {
         let revoked = run.controller.enforcer.generation().policy.revoked_bundles().map(str::to_owned).collect();
         let state = Arc::new(Self {
-            sources,
+            sources: sources.clone(),
             watchdog: Watchdog::new(&run.controller, run_scope.clone())?,
             run_scope,
             runs: vec![Arc::downgrade(run)].into(),
             unstored: Mutex::default(),
-            inputs: Inputs { files, grants: Grants::default(), revoked, retry_at: None }.into(),
+            inputs: Inputs { sources, files, grants: Grants::default(), revoked, retry_at: None }.into(),
         });
         state.apply_halts();
         run.controller.record_grants(&lock(&state.inputs).grants);
@@ -144,7 +146,8 @@ impl LocalState {
         let runs = self.runs();
         let Some((run, children)) = runs.split_first() else { return Ok(()) };
         let (controller, additions) = (&run.controller, inputs.additions(&run.narrowing));
-        let compile = |files| self.sources.compile(&self.run_scope.places, files, &additions, RegistryLookup::Network);
+        let compile =
+            |files| inputs.sources.compile(&self.run_scope.places, files, &additions, RegistryLookup::Network);
         let (wanted, mut problems) =
             match inputs.files.read(&self.run_scope, &controller.enforcer.generation().policy, &compile) {
                 Ok(read) => read,
@@ -180,7 +183,25 @@ impl LocalState {
 
     fn compile_for(&self, inputs: &Inputs, narrowing: &Narrowing) -> Result<Policy, LoadError> {
         let (files, additions) = (inputs.files.in_force.clone(), inputs.additions(narrowing));
-        Ok(self.sources.compile(&self.run_scope.places, files, &additions, RegistryLookup::Local)?.policy)
+        Ok(inputs.sources.compile(&self.run_scope.places, files, &additions, RegistryLookup::Local)?.policy)
+    }
+
+    /// Puts a `change` of the live rules or the flags in force, or else leaves both as they were.
+    fn change_rules(&self, change: impl FnOnce(&mut Inputs) -> Result<(), ControlError>) -> Result<(), ControlError> {
+        let (mut inputs, run) = (lock(&self.inputs), self.outermost().ok_or(ControlError::Ended)?);
+        if let Some(why) = run.enforcer.generation().broken.clone() {
+            return Err(ControlError::PolicyInvalid(why));
+        }
+        let before = (inputs.grants.clone(), inputs.sources.clone());
+        change(&mut inputs)?;
+        if let Err(error) = self.update(&mut inputs) {
+            (inputs.grants, inputs.sources) = before;
+            // That is how things stood.
+            let _ = self.update(&mut inputs);
+            return Err(error.into());
+        }
+        run.record_grants(&inputs.grants);
+        Ok(())
     }
 
     /// Fails on a name in `without` that is no bundle.
@@ -245,21 +266,22 @@ impl StateStore for LocalState {
     }
 
     fn grant(&self, list: List, rule: &Rule, lasts: Option<Duration>) -> Result<(), ControlError> {
-        let (mut inputs, run) = (lock(&self.inputs), self.outermost().ok_or(ControlError::Ended)?);
-        let until = lasts.map(|lasts| Instant::now().checked_add(lasts).ok_or(ControlError::TooLong)).transpose()?;
-        if let Some(why) = run.enforcer.generation().broken.clone() {
-            return Err(ControlError::PolicyInvalid(why));
-        }
-        let before = inputs.grants.clone();
-        inputs.grants.add(list, rule, until);
-        if let Err(error) = self.update(&mut inputs) {
-            inputs.grants = before;
-            // That is how things stood.
-            let _ = self.update(&mut inputs);
-            return Err(error.into());
-        }
-        run.record_grants(&inputs.grants);
-        Ok(())
+        self.change_rules(|inputs| {
+            let until =
+                lasts.map(|lasts| Instant::now().checked_add(lasts).ok_or(ControlError::TooLong)).transpose()?;
+            inputs.grants.add(list, rule, until);
+            Ok(())
+        })
+    }
+
+    fn withdraw(&self, list: List, rule: &Rule) -> Result<(), ControlError> {
+        self.change_rules(|inputs| {
+            let lists = if list == List::Deny { &[List::Deny][..] } else { &[List::Allow, List::AllowPrivate] };
+            let flags = &mut inputs.sources.flags.grants.network;
+            let were_flags = lists.iter().filter(|list| flags.list_mut(**list).remove(rule)).count();
+            let was_there = inputs.grants.remove(list, rule) || were_flags > 0;
+            was_there.then_some(()).ok_or_else(|| ControlError::NoSuchGrant(rule.to_string()))
+        })
     }
 
     fn answer(&self, id: &str, reply: Reply, by: &str, via: &str) -> Result<Option<PathBuf>, ControlError> {

@@ -7,6 +7,13 @@ use sandbox::Rung;
 /// A command that does nothing until its input ends.
 pub const IDLE: &str = "/bin/cat";
 
+/// A port of the run, and the port of the machine's loopback that shows it.
+#[derive(Clone, Copy)]
+pub struct PublishedPort {
+    pub machine: u16,
+    pub run: u16,
+}
+
 #[derive(Clone, Default)]
 pub struct Options {
     /// Never empty, but for a child run of the tool guard.
@@ -16,8 +23,9 @@ pub struct Options {
     pub name: Option<String>,
     /// The command is the MCP server of that name.
     pub is_server: bool,
-    /// Ports of the run to show on the machine's loopback.
-    pub publish: Vec<u16>,
+    /// From `-e NAME=VALUE`. They are no part of the policy, which the record holds.
+    pub variables: Vec<(String, String)>,
+    pub publish: Vec<PublishedPort>,
     /// `None` takes the first that works.
     pub rung: Option<Rung>,
     pub proxy_variables: bool,

@@ -16,6 +16,7 @@ use crate::policy_files::PolicyFiles;
 use crate::selected_rung::{self, SelectedRung};
 use crate::{Options, agent_readme, say};
 
+const DRY_RUN: &str = "a dry run really runs the command, which can change the project; hosts that no rule names are reached, and recorded";
 const NO_OWN_FILES: &str = "cannot write the run's own files";
 
 pub(crate) struct Prepared {
@@ -43,7 +44,7 @@ pub(crate) fn prepare(
     let mut selector = selected_rung::start_selector(kernel, options);
 
     let (places, user) = (Places::find()?, User::current());
-    let agent = config::agent_bundle(&options.command[0]);
+    let agent = config::AgentCommand::find(&options.command).map(|agent| agent.bundle);
     let (sources, effective) = load(&places, &user)?;
     let mut walls = Walls::plan(&effective, &places, &user)?;
     let mut sandbox = selector.settle()?.ok_or_else(|| selected_rung::no_rung(&selector, options))?;
@@ -53,7 +54,8 @@ pub(crate) fn prepare(
     tracing::debug!(rung = selected_rung.rung.name(), unavailable = selector.refused.len(), "the rung is chosen");
     tracing::debug!(files = effective.files.len(), "the policy is read");
 
-    let (generation, mut environment, proxies) = sort_secrets(effective.policy, &effective.secret_variables, &walls)?;
+    let (generation, mut environment, proxies) =
+        sort_secrets(effective.policy, &effective.secret_variables, &walls, options)?;
     let (server, stand_ins) = (options.name.as_deref().filter(|_| options.is_server), generation.stand_ins());
     let home =
         walls.give_home(server, &generation.policy, stand_ins.into_iter().map(|it| it.1).collect(), &mut environment);
@@ -76,6 +78,7 @@ pub(crate) fn prepare(
         let agent = agent.filter(|agent| sources.flags.uses.contains(*agent));
         effective.notes.iter().chain(&remarks(&generation.policy, agent)).for_each(say);
     }
+    environment.check_given(&options.variables);
     // These name what the policy asked for and does not get, so nothing silences them.
     walls.notes.iter().chain(&environment.notes).for_each(say);
     if let Some(word) = options.command.iter().find(|word| word.as_encoded_bytes().starts_with(b"/dev/fd/")) {
@@ -110,10 +113,12 @@ fn sort_secrets(
     policy: Policy,
     secret_variables: &BTreeSet<String>,
     walls: &Walls,
+    options: &Options,
 ) -> anyhow::Result<(Generation, Environment, Proxies)> {
     let shapes = Scanner::of_shapes();
     let mut environment =
         Environment::sort(&policy, &walls.run_scope.places, secret_variables, |value| shapes.finds(value))?;
+    environment.add_given(&options.variables, &policy);
     let proxies = Proxies::from_environment(|name| std::env::var(name).ok())?;
     // A declared server's credential is that server's alone, whatever its variable is called.
     for source in policy.document().sources_of_servers() {
@@ -129,6 +134,7 @@ fn sort_secrets(
     let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords());
     let withheld = withheld.chain(walls.run_scope.stored.clone()).collect();
     let generation = Generation::first(policy, &walls.run_scope, withheld)?;
+    generation.learn_project_secrets(workspace::dotenv_secrets(&walls.run_scope.places, |value| shapes.finds(value)));
     environment.remove_copies(|value| generation.holds_credential(value));
     generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
     if sabotage::breaks("I9") {
@@ -150,5 +156,6 @@ fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
             .ever_asks()
             .then(|| "what the policy asks about waits for `doorward approvals` or `doorward console`".into()),
     )
+    .chain((policy.mode() == policy::Mode::DryRun).then(|| DRY_RUN.into()))
     .collect()
 }

@@ -11,6 +11,7 @@ use record::{Event, RunStart};
 use sandbox::{Control, Notice, SandboxHandle};
 
 use crate::Options;
+use crate::bell::Bell;
 use crate::selected_rung::SelectedRung;
 
 /// Call it once signals are held for the command, since it may start threads.
@@ -28,12 +29,13 @@ pub(crate) fn begin(
     let start = RunStart {
         name: options.name.clone(),
         folder: Some(places.working.to_string_lossy().into()),
+        project: Some(places.project.to_string_lossy().into()),
         planned: levels(|control| control.planned),
         achieved: levels(|control| control.achieved),
         labels: sources.labels.clone(),
         ..RunStart::new(rung.name(), *state, command)
     };
-    let started = control::start(start, (None, None), first, run_scope, status_file(inside))?;
+    let started = control::start(start, (None, None), first, run_scope, status_file(inside, run_scope))?;
     started.enforcer.log.change_status(|status| {
         status.project = Some(places.project.to_string_lossy().into());
         status.policy_file = sources.named.as_ref().map(|file| places.working.join(file).display().to_string());
@@ -41,9 +43,10 @@ pub(crate) fn begin(
     Ok(started)
 }
 
-pub(crate) fn status_file(inside: &Arc<SandboxHandle>) -> LogSubscriber {
-    let inside = inside.clone();
+pub(crate) fn status_file(inside: &Arc<SandboxHandle>, run_scope: &RunScope) -> LogSubscriber {
+    let (inside, bell) = (inside.clone(), Bell::new(run_scope));
     LogSubscriber::Status(Box::new(move |status| {
+        bell.follow(status);
         // The status is a courtesy to the agent: the next change writes it whole again.
         let _ = serde_json::to_string_pretty(status).map(|text| inside.write("STATUS.json", (text + "\n").as_bytes()));
     }))

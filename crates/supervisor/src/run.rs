@@ -12,7 +12,9 @@ use crate::child::ChildSpawner;
 use crate::companion::RunningCompanion;
 use crate::control_socket::Answering;
 use crate::doors::{Doors, ExtraListeners, start_after};
+use crate::exec::ExecServer;
 use crate::local_state::{LocalRun, LocalState};
+use crate::obstacles::Obstacles;
 use crate::prepare::{Prepared, prepare};
 use crate::{Companion, IDLE, Options, control_socket, exit, recording, run_socket, say, status_endpoint, summary};
 
@@ -48,7 +50,7 @@ pub fn supervise(
         let (runtime, signing) = (&network.insert(proxy::Worker::start()?).runtime, recorder.clone());
         start_after(runtime, export::TICK, move || signing.sign_periodically());
         // Codex is a musl program, and on this rung could look no name up.
-        let is_codex = config::agent_bundle(&options.command[0]) == Some("codex");
+        let is_codex = config::AgentCommand::find(&options.command).is_some_and(|agent| agent.bundle == "codex");
         let proxies = options.proxy_variables || (is_codex && selected_rung.rung == Rung::Seccomp);
         let extra_listeners = ExtraListeners { published: &options.publish, proxies };
         let doors = Doors::open(runtime, &enforcer, &authority, (listeners, inside), extra_listeners)?;
@@ -64,22 +66,24 @@ pub fn supervise(
             (LocalState::new(sources, walls.run_scope.clone(), policy_files, &run)?, Answering::default());
         tracing::debug!(run = log.run, "the doors and the control socket are open");
         // A signal can be slow to read, and the run can be killed meanwhile.
-        control_socket::serve(listener, state.clone(), answering.clone())?;
+        let exec_server = control_socket::serve(listener, state.clone(), answering.clone())?;
         state.watchdog.check_posture()?;
         let _endpoint = status_endpoint::open(&state, &places, &answering)?;
         let listener = doors.inside.listen_for_the_run().context("cannot open the run's own socket")?;
 
+        let withheld = environment.kept_out();
         let launch = Launch {
             command: if options.is_idle { vec![IDLE.into()] } else { options.command.clone() },
             environment: environment.into_variables(),
             door_ports: doors.proxy_ports(),
         };
-        if controller.unless_stopped(|| sandbox.start(launch)).transpose()?.is_none() {
+        if controller.unless_stopped(|| sandbox.start(launch.clone())).transpose()?.is_none() {
             let cause = controller.finish().unwrap_or_default();
             answering.finish();
             return Ok(exit::stopped(format!("stopped the run before its command started: {cause}")));
         }
         tracing::info!(run = log.run, "the command has started");
+        exec_server.get_or_init(|| ExecServer::new(&controller, &doors.inside, &walls, launch));
         let spawner = ChildSpawner {
             state: state.clone(),
             authority,
@@ -113,6 +117,8 @@ pub fn supervise(
                  hint: a Go or musl program cannot look names up here; give it `--proxy-variables`",
             );
         }
+        Obstacles { options, walls: &walls, enforcer: &enforcer, rung: selected_rung.rung, withheld: &withheld }
+            .note(exit, &sandbox.exit_report());
         anyhow::Ok((exit, None))
     };
     let (exit, message) = supervise().unwrap_or_else(|error| exit::failure(&error, &options.command[0]));
@@ -128,7 +134,7 @@ pub fn supervise(
     // Whoever relies on the evidence must hear that it is not there, so `-q` does not silence these.
     recorder.end(RunEnd { status: exit.status(), signal, ..RunEnd::default() }).iter().for_each(say);
     tracing::debug!(run = log.run, status = exit.status(), "the record has ended");
-    summary::tell(&log.summary(), &log.run, options.quiet, named_policy.as_deref());
+    summary::tell(log.summary(), &log.run, options, &places, named_policy.as_deref());
     summary::tell_of_files(&made, &changed, &places);
     if !options.quiet
         && matches!(exit, Exit::Status(status) if ![0, record::STOPPED, record::FAILED].iter().any(|it| i32::from(*it) == status))

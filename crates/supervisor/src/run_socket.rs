@@ -51,7 +51,7 @@ pub fn ask_supervisor<T: DeserializeOwned>(request: &Request) -> anyhow::Result<
         RunSocket::to_supervisor().context("this is not inside a run")?.context("cannot reach the run's supervisor")?;
     let reply: io::Result<Result<T, String>> = match request {
         Request::Child(_) | Request::Server(_) => line.follow(request),
-        _ => line.send(request, false).and_then(|()| Ok(line.receive()?.0)),
+        _ => line.send(request).and_then(|()| Ok(line.receive()?.0)),
     };
     reply.context("the run's supervisor did not answer")?.map_err(anyhow::Error::msg)
 }
@@ -92,7 +92,7 @@ fn answer(spawner: &ChildSpawner, line: &RunSocket) {
 
 fn reply<T: Serialize>(line: &RunSocket, answer: anyhow::Result<T>) {
     // If the caller has gone, there is nobody to tell.
-    let _ = line.send(&answer.map_err(|error| format!("{error:#}")), false);
+    let _ = line.send(&answer.map_err(|error| format!("{error:#}")));
 }
 
 fn show(spawner: &ChildSpawner, json: bool, binding: &Binding) -> anyhow::Result<String> {

@@ -3,18 +3,19 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use config::Places;
-use enforce::Summary;
+use config::{PackageManager, Places};
+use enforce::{CountedRefusal, HintScope, Summary};
 
-use crate::{say, times};
+use crate::mentions::Mentions;
+use crate::{Options, say, times};
 
 const MAX_LINES: usize = 10;
 
-pub(crate) fn tell(summary: &Summary, run: &str, is_quiet: bool, named_policy: Option<&Path>) {
-    if !is_quiet {
+pub(crate) fn tell(mut summary: Summary, run: &str, options: &Options, places: &Places, named_policy: Option<&Path>) {
+    if !options.quiet {
+        offer_own_bundles(&mut summary.refusals, options, places);
         // The hints must change the file that this run used.
-        let flags = named_policy.map(|file| format!(" --policy {}", file.display())).unwrap_or_default();
-        tell_refusals(summary, run, &flags);
+        tell_refusals(&summary.refusals, run, named_policy.map_or(HintScope::Project, HintScope::File));
         summary.notices.iter().take(MAX_LINES).for_each(say);
         for ((detector, host, action), count) in summary.findings.iter().take(MAX_LINES) {
             say(format_args!("a secret ({detector}) on its way to {host} was {action}{}", times(*count)));
@@ -42,14 +43,34 @@ pub(crate) fn tell_of_files(made: &[PathBuf], changed: &[PathBuf], places: &Plac
     }
 }
 
-fn tell_refusals(summary: &Summary, run: &str, flags: &str) {
-    let mut refusals = Vec::from_iter(&summary.refusals);
+/// The door knows only the built-in hosts. Those of the user's bundles and registries take files and tools to find.
+fn offer_own_bundles(refusals: &mut [CountedRefusal], options: &Options, places: &Places) {
+    if !refusals.iter().any(|counted| counted.refusal.lacks_bundle()) {
+        return;
+    }
+    let mentions = Mentions::of(&options.command, &places.working);
+    let names = mentions.names();
+    let is_likely = |manager: &PackageManager| {
+        names.iter().any(|name| manager.has_program(name))
+            || [&places.project, &places.working].into_iter().any(|folder| manager.file_in(folder).is_some())
+    };
+    let bundles = config::offers(places, is_likely);
+    refusals.iter_mut().for_each(|counted| counted.refusal.offer(&bundles));
+}
+
+fn tell_refusals(refusals: &[CountedRefusal], run: &str, scope: HintScope<'_>) {
+    let (telemetry, mut refusals): (Vec<_>, Vec<_>) = refusals.iter().partition(|it| it.refusal.is_telemetry());
+    if let Some(first) = telemetry.first() {
+        let verb = if first.enforced { "refused" } else { "would have refused" };
+        let count = times(telemetry.iter().map(|counted| counted.count).sum());
+        say(format_args!("{verb} telemetry such as {}{count}; an agent works without it", first.refusal.target));
+    }
     refusals.sort_by_key(|counted| Reverse(counted.count));
     for counted in refusals.iter().take(MAX_LINES) {
         let refusal = &counted.refusal;
         let verb = if counted.enforced { "refused" } else { "would have refused" };
         let detail = refusal.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-        let hint = refusal.hint(flags).map(|hint| format!("\n    hint: {hint}")).unwrap_or_default();
+        let hint = refusal.hint(scope).map(|hint| format!("\n    hint: {hint}")).unwrap_or_default();
         say(format_args!("{verb} {} ({}){}{detail}{hint}", refusal.target, refusal.reason, times(counted.count)));
     }
     if refusals.len() > MAX_LINES {

@@ -13,6 +13,8 @@ pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
     /// The secrets that stay outside, by variable.
     pub withheld: Vec<(String, SecretString)>,
+    /// The variables that stay outside only for looking secret, and that `env.pass` would let in.
+    looking_secret: BTreeSet<String>,
     /// What the user should be told.
     pub notes: Vec<String>,
 }
@@ -32,7 +34,8 @@ impl Environment {
         secret_names: &BTreeSet<String>,
         has_key: impl Fn(&[u8]) -> bool,
     ) -> Result<Self, UserError> {
-        let mut environment = Self { variables: BTreeMap::new(), withheld: Vec::new(), notes: Vec::new() };
+        let (variables, withheld, looking_secret, notes) = Default::default();
+        let mut environment = Self { variables, withheld, looking_secret, notes };
         let is_credential = |name: &str| {
             policy
                 .credentials()
@@ -56,6 +59,7 @@ impl Environment {
             let is_secret =
                 || secret_names.contains(&*name) || looks_secret(&name, &value) || has_key(value.as_encoded_bytes());
             if never || (!wanted && is_secret()) {
+                environment.looking_secret.extend((!never).then(|| name.to_string()));
                 let value = value.to_string_lossy().into_owned();
                 let secrets = secrets_within(&value).into_iter().chain([value]);
                 environment.withheld.extend(secrets.map(|secret| (name.to_string(), secret.into())));
@@ -92,6 +96,41 @@ impl Environment {
             });
         }
         Ok(environment)
+    }
+
+    /// Sets the variables of `-e NAME=VALUE`, as they are written. The policy must pass one that looks secret.
+    pub fn add_given(&mut self, given: &[(String, String)], policy: &Policy) {
+        let passed = policy.joined_grants().env.pass;
+        for (name, value) in given {
+            if OWN_SECRETS.contains(&name.as_str()) || (looks_secret(name, value.as_ref()) && !passed.contains(name)) {
+                self.notes.push(format!("`-e` names {name}, which a ceiling or doorward itself keeps out of a run"));
+                continue;
+            }
+            if policy.on_found().is_none() {
+                let is_lent = |from: &str| {
+                    let source = SecretSource::Env(from.into());
+                    policy.credentials().iter().any(|entry| entry.credential.from == source)
+                };
+                self.withheld.retain(|(from, secret)| is_lent(from) || secret.expose_secret() != value);
+            }
+            self.set(name, value);
+        }
+    }
+
+    /// Says which of the `given` variables do not have their values after all.
+    pub fn check_given(&mut self, given: &[(String, String)]) {
+        for (name, value) in BTreeMap::from_iter(given.iter().cloned()) {
+            let is_said = self.notes.iter().any(|note| note.starts_with(&format!("`-e` names {name},")));
+            if self.get(&name) != Some(value.as_ref()) && !is_said {
+                self.notes
+                    .push(format!("`-e` names {name}, but doorward sets that itself, or holds it as a credential"));
+            }
+        }
+    }
+
+    /// The names of the variables that the command lacks because they look secret.
+    pub fn kept_out(&self) -> BTreeSet<String> {
+        self.looking_secret.iter().filter(|name| self.get(name).is_none()).cloned().collect()
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&OsStr> {

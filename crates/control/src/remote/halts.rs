@@ -145,7 +145,7 @@ pub fn set_revoked(places: &Places, revoked: bool, bundle: &str) -> Result<Chang
 /// A name is stored as a name, so that it binds the next run of that name too.
 fn stored_names(places: &Places, halted: bool, wanted: &str) -> Result<Vec<String>, RemoteError> {
     let is_stored = || Halts::read(places).map(|halts| halts.runs.contains(wanted));
-    match Runs::new(&places.state).find(wanted) {
+    match places.runs().find(wanted) {
         Ok(run) if halted => Ok(vec![run.name().filter(|name| name == wanted).or(run.part_of()).unwrap_or(run.id)]),
         Ok(run) => Ok(run.name().into_iter().chain(run.part_of()).chain([run.id]).collect()),
         Err(_) if child_named(wanted, places).is_some() || !halted && is_stored()? => Ok(vec![wanted.to_owned()]),

@@ -9,5 +9,5 @@ mod runs;
 pub use approvals::{answer, pending, pending_in};
 pub use enforce::{Pending, Reply};
 pub use halts::{Selection, set_halt, set_revoked};
-pub use rules::{add_rule, grant, machine_labels};
+pub use rules::{add_bundle, add_rule, grant, machine_labels, remove_bundle, remove_rule, withdraw};
 pub use runs::{Changed, RemoteError, ask_all_runs, child_named, kill};

@@ -83,8 +83,8 @@ impl Peer {
 
     /// A supervisor that is suspended is continued to end its run, and otherwise left alone.
     pub fn ask(&self, ask: &Request) -> Result<Response, PeerError> {
-        let timeout =
-            if matches!(ask, Request::Grant { .. } | Request::Answer { .. }) { LOAD_TIMEOUT } else { ANSWER_TIMEOUT };
+        let loads = matches!(ask, Request::Grant { .. } | Request::Withdraw { .. } | Request::Answer { .. });
+        let timeout = if loads { LOAD_TIMEOUT } else { ANSWER_TIMEOUT };
         let (mut call, was_suspended) = (Call::to(self), self.supervisor().and_then(|it| it.is_suspended()));
         let status = retry(timeout, || call.poll(ask)).unwrap_or(Err(PeerError::Silent))?;
         // Left alone, it might be suspended again before its grace is over.
@@ -92,6 +92,14 @@ impl Peer {
             self.await_exit();
         }
         Ok(status)
+    }
+
+    /// A connection on which its supervisor waits for one more command. It blocks.
+    pub fn open_exec(&self) -> Result<UnixStream, PeerError> {
+        let mut call = Call::to(self);
+        retry(ANSWER_TIMEOUT, || call.poll(&Request::Exec)).unwrap_or(Err(PeerError::Silent))?;
+        let stream = call.stream.ok_or(PeerError::Ended)?;
+        stream.set_nonblocking(false).map(|()| stream).map_err(PeerError::Unreachable)
     }
 
     /// Succeeds only if the run says that it is killed, or its supervisor is gone. A supervisor that will not

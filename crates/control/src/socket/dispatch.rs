@@ -18,6 +18,8 @@ pub trait StateStore {
     fn read_halts(&self, unstored: Option<&HaltChange>) -> Result<bool, ControlError>;
     fn refresh(&self) -> Result<(), ControlError>;
     fn grant(&self, list: List, rule: &Rule, lasts: Option<Duration>) -> Result<(), ControlError>;
+    /// Fails if the run was not given that rule.
+    fn withdraw(&self, list: List, rule: &Rule) -> Result<(), ControlError>;
     /// Returns the policy file that was edited, if one was.
     fn answer(&self, id: &str, reply: Reply, by: &str, via: &str) -> Result<Option<PathBuf>, ControlError>;
     /// Makes it last that the run is ended, where it could otherwise go on elsewhere or later.
@@ -41,6 +43,8 @@ pub fn answer(run: &Arc<Controller>, store: &dyn StateStore, request: Request) -
         Request::Grant { list, rule, lasts } => {
             store.grant(list, &Rule::parse(&rule, list, &mut Vec::new())?, lasts)?
         }
+        Request::Withdraw { list, rule } => store.withdraw(list, &Rule::parse(&rule, list, &mut Vec::new())?)?,
+        Request::Exec => return Err(ControlError::NoProcesses),
         Request::Answer { id, reply, via } => {
             response.edited = store.answer(&id, reply, &user(), &via)?.map(|file| file.display().to_string())
         }

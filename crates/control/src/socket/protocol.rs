@@ -23,6 +23,12 @@ pub enum Request {
         rule: String,
         lasts: Option<Duration>,
     },
+    Withdraw {
+        list: List,
+        rule: String,
+    },
+    /// Only a supervisor agrees, and then takes the command and its streams on the same connection.
+    Exec,
     Answer {
         id: String,
         reply: Reply,

@@ -1,20 +1,23 @@
-//! The commands that change live runs: `allow`, `deny`, `halt`, `resume`, `revoke` and `restore`.
+//! The commands that change live runs: `allow`, `deny`, `use`, `halt`, `resume`, `revoke` and `restore`.
 //! Each returns once the change is in force.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use control::remote::{self, Changed, RemoteError, Selection};
-use policy::{List, Period, Rule};
+use policy::{List, Period, Rule, UserError};
 
 use crate::context::places_outside;
-use crate::flags::{labels_of, parse_label};
+use crate::flags::{labels_of, parse_label, refuse_bundle_name};
 use crate::output::{inert, print, say};
 
 #[derive(clap::Args)]
 pub(crate) struct RuleArguments {
     /// Such as example.com, *.example.com:22 or 'GET example.com/v1/**'
     rule: String,
+    /// Take the rule out again
+    #[arg(long, conflicts_with = "lasts")]
+    remove: bool,
     /// Change this live run alone, and no file
     #[arg(long)]
     run: Option<String>,
@@ -27,12 +30,27 @@ pub(crate) struct RuleArguments {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct BundleArguments {
+    /// As `doorward bundles` lists it
+    bundle: String,
+    /// Take it out again
+    #[arg(long)]
+    remove: bool,
+    /// Edit this file, and not the project's policy
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub(crate) struct Selector {
+    /// One run: an id, the start of one, a name, or `last`
+    #[arg(value_name = "RUN")]
+    named: Option<String>,
     /// Every run
     #[arg(long)]
     all: bool,
-    /// One run: an id, the start of one, a name, or `last`
+    /// The same as RUN
     #[arg(long)]
     run: Option<String>,
     /// The runs that have this label; given several times, all of them
@@ -47,18 +65,41 @@ fn report(changed: Result<Changed, RemoteError>) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) fn add_rule(list: List, arguments: &RuleArguments) -> anyhow::Result<ExitCode> {
-    let (places, mut warnings) = (places_outside()?, Vec::new());
-    let rule = Rule::parse(&arguments.rule, list, &mut warnings)?;
-    warnings.iter().for_each(say);
-    report(match &arguments.run {
-        Some(run) => remote::grant(&places, run, list, &rule, arguments.lasts.map(|lasts| lasts.0)),
-        None => remote::add_rule(&places, arguments.policy.as_deref(), list, &rule),
-    })
+pub(crate) fn change_rule(list: List, arguments: &RuleArguments) -> anyhow::Result<ExitCode> {
+    let (places, mut warnings, named) = (places_outside()?, Vec::new(), arguments.policy.as_deref());
+    let takes_away = (list == List::Deny) != arguments.remove;
+    let instead = |name: &str| format!("doorward use {name}{}", if takes_away { " --remove" } else { "" });
+    let change = || {
+        let rule = Rule::parse(&arguments.rule, list, &mut warnings)?;
+        warnings.iter().filter(|_| !arguments.remove).for_each(say);
+        match (&arguments.run, arguments.remove) {
+            (Some(run), false) => remote::grant(&places, run, list, &rule, arguments.lasts.map(|lasts| lasts.0)),
+            (Some(run), true) => remote::withdraw(&places, run, list, &rule),
+            (None, false) => remote::add_rule(&places, named, list, &rule),
+            (None, true) => remote::remove_rule(&places, named, list, &rule),
+        }
+    };
+    match refuse_bundle_name(&arguments.rule, &places, instead) {
+        // A file may have such a rule, which can then be removed.
+        Err(is_bundle) if arguments.remove => report({ change }().map_err(|_| is_bundle.into())),
+        Err(is_bundle) => Err(is_bundle.into()),
+        Ok(()) => report({ change }()),
+    }
+}
+
+pub(crate) fn change_bundle(BundleArguments { bundle, remove, policy }: &BundleArguments) -> anyhow::Result<ExitCode> {
+    let (places, name) = (places_outside()?, bundle.trim().to_lowercase());
+    let change = if *remove { remote::remove_bundle } else { remote::add_bundle };
+    match change(&places, policy.as_deref(), &name) {
+        Err(RemoteError::User(unknown)) if name.contains('.') => {
+            Err(UserError::new(unknown.what, format!("for a host, `doorward allow {name}`")).into())
+        }
+        changed => report(changed),
+    }
 }
 
 pub(crate) fn set_halt(halted: bool, selector: &Selector) -> anyhow::Result<ExitCode> {
-    let selection = match (&selector.run, &selector.label[..]) {
+    let selection = match (selector.named.as_ref().or(selector.run.as_ref()), &selector.label[..]) {
         (Some(run), _) => Selection::Run(run.clone()),
         (_, []) => Selection::All,
         (_, given) => Selection::Labels(labels_of(given)?),

@@ -37,17 +37,18 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn execute(&self) -> anyhow::Result<ExitCode> {
         only_outside("a run has neither the records nor the key", "do this outside")?;
-        let state = Places::find()?.state;
+        let places = Places::find()?;
+        let state = &places.state;
         match self {
-            Self::Key => print(Key::find_or_make(&state)?.public()).map(|()| ExitCode::SUCCESS),
-            Self::Seal { run, output } => seal(&state, run, output),
-            Self::Export { file } => export(&state, file),
+            Self::Key => print(Key::find_or_make(state)?.public()).map(|()| ExitCode::SUCCESS),
+            Self::Seal { run, output } => seal(&places, run, output),
+            Self::Export { file } => export(state, file),
         }
     }
 }
 
-fn seal(state: &Path, wanted: &str, output: &Path) -> anyhow::Result<ExitCode> {
-    let runs = Runs::new(state);
+fn seal(places: &Places, wanted: &str, output: &Path) -> anyhow::Result<ExitCode> {
+    let (state, runs) = (&places.state, places.runs());
     let run = runs.find_listed(wanted)?;
     check_output(output)?;
     let (sealed, sha256) = match archive::seal(&runs, &run, &Key::find_or_make(state)?, output, None) {

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::ensure;
-use policy::Document;
+use anyhow::{Context, ensure};
+use policy::{Document, Period};
 use sandbox::Rung;
-use supervisor::{Ended, Options, Request, ask_supervisor, supervise};
+use supervisor::{Ended, Options, PublishedPort, Request, ask_supervisor, supervise};
 
+use super::resume_line::resume_line;
 use crate::context::is_inside_a_run;
 use crate::flags::{PolicyFlags, parse_rung};
 use crate::output::say;
@@ -17,9 +18,15 @@ pub(crate) struct Arguments {
     /// A name by which other commands can find the run
     #[arg(long, value_parser = parse_name)]
     name: Option<String>,
+    /// Stop the run after this long, such as 90s or 8h
+    #[arg(long, value_name = "DURATION", value_parser = Period::parse)]
+    timeout: Option<Period>,
+    /// Set a variable, or without a value let in one that looks secret
+    #[arg(long, short, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
     /// Show this port of the run on the machine's loopback
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    publish: Vec<u16>,
+    #[arg(long, value_name = "[MACHINE_PORT:]PORT", value_parser = parse_published)]
+    publish: Vec<PublishedPort>,
     /// Confine this way and no other: netns, seccomp or seatbelt
     #[arg(long, value_parser = parse_rung)]
     rung: Option<Rung>,
@@ -49,14 +56,57 @@ fn parse_name(name: &str) -> anyhow::Result<String> {
     Ok(name.to_owned())
 }
 
+fn parse_published(text: &str) -> anyhow::Result<PublishedPort> {
+    let (machine, run) = text.split_once(':').unwrap_or((text, text));
+    let port = |text: &str| text.trim().parse().ok().filter(|port| *port != 0);
+    let (machine, run) = port(machine).zip(port(run)).context("write a port such as 3000, or two such as 8000:3000")?;
+    Ok(PublishedPort { machine, run })
+}
+
+/// Returns the values that `-e` gives, and has `layer` pass what would otherwise be kept out.
+fn variables_of(given: &[String], layer: &mut Document) -> anyhow::Result<Vec<(String, String)>> {
+    let (mut variables, is_child) = (Vec::new(), is_inside_a_run());
+    for word in given {
+        let (name, value) = word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value)));
+        let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        ensure!(is_name, "-e: `{name}` is no variable's name\n    hint: write NAME or NAME=VALUE");
+        let is_set = std::env::var_os(name).is_some();
+        // A child run has every variable of its caller, and may be given more.
+        let needs_pass = match value {
+            Some(value) => !is_child && config::looks_secret(name, value.as_ref()),
+            None => is_set && !is_child,
+        };
+        if value.is_none() && !is_set {
+            say(format_args!("`-e` names {name}, which is not set\n    hint: export it, or write `-e {name}=VALUE`"));
+        }
+        layer.grants.env.pass.extend(needs_pass.then(|| name.to_owned()));
+        variables.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+    }
+    Ok(variables)
+}
+
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { name, publish, rung, proxy_variables, allow_degraded, allow_unenforced, quiet, command, policy } =
-        arguments;
+    let mut layer = Document::default();
+    layer.limits.duration = arguments.timeout;
+    let variables = variables_of(&arguments.env, &mut layer)?;
+    let Arguments {
+        name,
+        publish,
+        rung,
+        proxy_variables,
+        allow_degraded,
+        allow_unenforced,
+        quiet,
+        command,
+        policy,
+        ..
+    } = arguments;
     let options = Options {
         command,
         is_idle: false,
         is_server: false,
         name,
+        variables,
         publish,
         rung,
         proxy_variables,
@@ -65,9 +115,14 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         quiet,
     };
     if is_inside_a_run() {
-        let (exit, message): Ended = ask_supervisor(&Request::Child(policy.child_request(&options)?))?;
+        let (exit, message): Ended = ask_supervisor(&Request::Child(policy.child_request(&options, &layer)?))?;
         message.iter().for_each(say);
         exit.pass_on();
     }
-    supervise(&options, |places, user| policy.for_run(&options, &Document::default(), places, user), None)?.pass_on()
+    let exit = supervise(&options, |places, user| policy.for_run(&options, &layer, places, user), None)?;
+    let has_started = !(125..=127).contains(&exit.status());
+    if has_started && !quiet {
+        resume_line(&options, &Vec::from_iter(std::env::args_os().skip(1))).iter().for_each(say);
+    }
+    exit.pass_on()
 }

@@ -1,16 +1,17 @@
 //! `doorward ps` and `doorward status`
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use config::Places;
 use control::remote::child_named;
 use control::{LiveStatus, Peer, PeerError, Request};
 use enforce::Status;
 use export::DeliveryState;
-use record::Runs;
 use serde_json::json;
 
+use super::ended::EndedRun;
 use crate::output::{inert, plain, print, say, times};
 
 #[derive(clap::Args)]
@@ -23,9 +24,9 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
-pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
-    let (state, mut live, mut silent) = (Places::find()?.state, Vec::new(), Vec::new());
-    for (run, answer) in Peer::ask_all(&state, &Request::Status) {
+pub(crate) fn ps(all: bool, json: bool) -> anyhow::Result<ExitCode> {
+    let (places, mut live, mut silent) = (Places::find()?, Vec::new(), Vec::new());
+    for (run, answer) in Peer::ask_all(&places.state, &Request::Status) {
         match answer {
             Ok(response) => live.push(response.status),
             Err(error) => {
@@ -35,33 +36,55 @@ pub(crate) fn ps(json: bool) -> anyhow::Result<ExitCode> {
         }
     }
     live.sort_by(|one, other| one.own.started.cmp(&other.own.started));
+    let mut ended = if all { EndedRun::all(&places.runs())? } else { Vec::new() };
+    // One may have ended since it answered.
+    ended.retain(|run| live.iter().all(|status| status.own.run != run.own.run));
     if json {
         // Programs count on a whole status, so the silent runs are left out.
-        print(json!(live))?;
+        print(json!(Vec::from_iter(ended.iter().map(EndedRun::to_json).chain(live.iter().map(|it| json!(it))))))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let row = |cells: [&str; 6]| {
-        let [run, name, state, generation, started, command] = cells.map(inert);
-        print(format_args!("{run:<12}  {name:<12}  {state:<9}  {generation:>3}  {started:<19.19}  {command:.60}"))
+    let project = |status: &Status| {
+        let path = Path::new(status.project.as_deref().unwrap_or_default());
+        let in_home = places.home.as_ref().and_then(|home| path.strip_prefix(home).ok());
+        in_home.map_or_else(|| path.display().to_string(), |below| format!("~/{}", below.display()))
     };
-    row(["RUN", "NAME", "STATE", "GEN", "STARTED (UTC)", "COMMAND"])?;
+    let projects = ended.iter().map(|run| &run.own).chain(live.iter().map(|status| &status.own)).map(project);
+    let width = projects.map(|project| project.chars().count()).max().unwrap_or(0).clamp("PROJECT".len(), 40);
+    let row = |cells: [&str; 7]| {
+        let [run, name, state, generation, started, project, command] = cells.map(inert);
+        let project = if all { format!("{project:<width$}  ") } else { String::new() };
+        print(format_args!(
+            "{run:<12}  {name:<12}  {state:<9}  {generation:>3}  {started:<19.19}  {project}{command:.60}"
+        ))
+    };
+    let run_row = |status: &Status, state: &str, generation: &str| {
+        let (name, command) = (status.name.as_deref().unwrap_or_default(), plain(&json!(status.command)));
+        row([&status.run, name, state, generation, &status.started, &project(status), &command])
+    };
+    row(["RUN", "NAME", "STATE", "GEN", "STARTED (UTC)", "PROJECT", "COMMAND"])?;
+    for EndedRun { own, end } in &ended {
+        run_row(own, &end.as_ref().map_or("unsealed".into(), |(_, status)| format!("exit {status}")), "")?;
+    }
     for (run, word) in silent {
-        row([&run, &Runs::new(&state).run(run.clone()).name().unwrap_or_default(), word, "", "", ""])?;
+        row([&run, &places.runs().run(run.clone()).name().unwrap_or_default(), word, "", "", "", ""])?;
     }
     for status in live.iter().flat_map(LiveStatus::family) {
-        let (name, command) = (status.name.as_deref().unwrap_or_default(), plain(&json!(status.command)));
-        row([&status.run, name, status.state.word(), &status.generation.to_string(), &status.started, &command])?;
+        run_row(status, status.state.word(), &status.generation.to_string())?;
+        if let Some((first, more)) = status.waiting_for_approval.split_first() {
+            let more = if more.is_empty() { String::new() } else { format!(", and {} more", more.len()) };
+            print(format_args!("    waiting for an answer in `doorward approvals`: {}{more}", inert(first)))?;
+        }
         status.problem.iter().for_each(|problem| say(format_args!("run {}: {problem}", status.run)));
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// A child run, and a run that asks about itself, have only the run's own part.
-#[derive(serde::Serialize)]
-#[serde(untagged)]
 enum Found {
     Whole(LiveStatus),
     Own(Status),
+    Ended(EndedRun),
 }
 
 fn status_of(wanted: &str) -> anyhow::Result<Found> {
@@ -73,16 +96,18 @@ fn status_of(wanted: &str) -> anyhow::Result<Found> {
         return Ok(Found::Own(own));
     }
     let places = Places::find()?;
-    let run = match Runs::new(&places.state).find(wanted) {
-        Ok(run) => run.id,
+    let run = match places.runs().find(wanted) {
+        Ok(run) => run,
         Err(error) => return Ok(Found::Own(child_named(wanted, &places).ok_or(error)?)),
     };
-    let peer = Peer::of(&places.state, &run).with_context(|| {
-        format!(
-            "run {run} has ended\n    hint: `doorward log {run}` shows what it did, and `doorward ps` the live runs"
-        )
-    })?;
-    Ok(Found::Whole(peer.ask(&Request::Status).map_err(|why| anyhow!("run {run}: {why}"))?.status))
+    match Peer::of(&places.state, &run.id).ok_or(PeerError::Ended).and_then(|peer| peer.ask(&Request::Status)) {
+        Ok(response) => Ok(Found::Whole(response.status)),
+        Err(PeerError::Ended) if run.is_live() => {
+            bail!("run {} is just starting or ending\n    hint: ask again", run.id)
+        }
+        Err(PeerError::Ended) => EndedRun::read(&run).map(Found::Ended),
+        Err(why) => Err(anyhow!("run {}: {why}", run.id)),
+    }
 }
 
 fn joined<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
@@ -92,17 +117,28 @@ fn joined<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
 pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let found = status_of(&arguments.run)?;
     if arguments.json {
-        print(json!(found))?;
+        print(match &found {
+            Found::Whole(status) => json!(status),
+            Found::Own(status) => json!(status),
+            Found::Ended(run) => run.to_json(),
+        })?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (Found::Whole(LiveStatus { own: status, .. }) | Found::Own(status)) = found;
+    let (state, status) = match found {
+        Found::Whole(LiveStatus { own, .. }) | Found::Own(own) => (own.state.word().into(), own),
+        Found::Ended(EndedRun { own, end: Some((time, status)) }) => {
+            (format!("ended with status {status}, at {time}"), own)
+        }
+        Found::Ended(EndedRun { own, end: None }) => ("ended unsealed, since its supervisor died".into(), own),
+    };
     for (key, value) in [
         ("run", status.run),
         ("parent", joined(&status.parent)),
         ("name", joined(&status.name)),
         ("command", plain(&json!(status.command))),
         ("rung", status.rung),
-        ("state", status.state.word().into()),
+        ("project", joined(&status.project)),
+        ("state", state),
         ("halted_by", joined(&status.halted_by)),
         ("policy", status.policy),
         ("generation", status.generation.to_string()),

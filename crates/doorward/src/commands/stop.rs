@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow, bail};
 use config::Places;
 use control::{Peer, PeerError, Request, Response, remote};
-use record::Runs;
 use supervisor::ask_supervisor;
 
 use crate::context::{VIA, is_inside_a_run, only_outside};
@@ -22,8 +21,9 @@ struct Target {
 impl Target {
     fn find(wanted: &str) -> anyhow::Result<Self> {
         only_outside("a run can only ask for its own end", "`doorward stop`, with no run named")?;
-        let state = Places::find()?.state;
-        let (run, child) = match Runs::new(&state).find(wanted) {
+        let places = Places::find()?;
+        let state = places.state.clone();
+        let (run, child) = match places.runs().find(wanted) {
             Ok(run) => (run.id, None),
             Err(error) => (parent_of(wanted, &state).ok_or(error)?, Some(wanted.to_owned())),
         };

@@ -7,8 +7,8 @@ use clap::Command;
 use clap::builder::StyledStr;
 
 const GROUPS: &[(&str, &[&str])] = &[
-    ("Put it behind the door", &["run", "mcp", "serve"]),
-    ("Say what it may do", &["init", "allow", "deny", "check", "policy", "bundles", "home"]),
+    ("Put it behind the door", &["run", "exec", "mcp", "serve"]),
+    ("Say what it may do", &["init", "allow", "deny", "use", "check", "policy", "bundles", "home"]),
     ("Watch it", &["ps", "status", "console", "heartbeat"]),
     ("Answer it", &["approvals", "approve", "reject"]),
     ("Stop it", &["halt", "resume", "revoke", "restore", "stop", "kill"]),

@@ -70,9 +70,10 @@ fn explain(error: &Error, root: &Command) -> UserError {
         ErrorKind::MissingRequiredArgument if command.get_arguments().any(is_needed_by_another) => {
             UserError::new(format!("`{path}` needs {} here", text(ContextKind::InvalidArg)), see_help)
         }
-        ErrorKind::MissingRequiredArgument if text(ContextKind::InvalidArg).starts_with("<--") => {
+        ErrorKind::MissingRequiredArgument if text(ContextKind::InvalidArg).contains("|--") => {
             let group = text(ContextKind::InvalidArg);
-            let flags = Vec::from_iter(group.split(['<', '|', ' ', '>']).filter(|word| word.starts_with("--")));
+            let choices = group.trim_start_matches('<').split('|');
+            let flags = Vec::from_iter(choices.filter_map(|choice| choice.split([' ', '>']).next()));
             UserError::new(format!("`{path}` needs one of {}", flags.join(", ")), like_this)
         }
         ErrorKind::MissingRequiredArgument => {

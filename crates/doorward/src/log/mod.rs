@@ -4,7 +4,6 @@ mod filters;
 mod printer;
 mod prune;
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -34,6 +33,9 @@ pub(crate) struct Arguments {
     /// Print a table for a spreadsheet
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    /// Print only the last N lines, or with --follow begin with them
+    #[arg(long, short = 'n', value_name = "N")]
+    lines: Option<usize>,
     /// Go on until the run ends; across runs, until interrupted
     #[arg(long, short)]
     follow: bool,
@@ -58,28 +60,32 @@ enum Command {
 }
 
 pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let state = Places::find()?.state;
-    let (runs, filter) = (Runs::new(&state), arguments.filters.filter());
+    let places = Places::find()?;
+    let (state, runs, filter) = (&places.state, places.runs(), arguments.filters.filter());
     let format = match (arguments.json, arguments.csv) {
         (true, _) => Format::Json,
         (_, true) => Format::Csv,
         _ => Format::Table,
     };
     match &arguments.command {
-        Some(Command::Prune(arguments)) => return prune::prune(arguments, &state),
+        Some(Command::Prune(arguments)) => return prune::prune(arguments, &places),
         Some(Command::Index { rebuild, database }) => {
-            let lines = database.update(&state, *rebuild)?;
+            let lines = database.update(state, *rebuild)?;
             print(format_args!("the index is up to date; {lines} lines were read"))?;
         }
         None if filter == Filter::default() && !arguments.all && !arguments.database.is_given() => {
             let run = runs.find(arguments.run.as_deref().unwrap_or("last"))?;
-            let mut printer = Printer::new(format, false)?;
+            let mut printer = Printer::new(format, false, arguments.lines)?;
             for chain in runs.chains_of(&run)? {
                 show(&chain, arguments.follow, &mut printer)?;
                 report_late_failures(&runs, &chain);
             }
+            printer.catch_up()?;
         }
-        None => search(&arguments.database, arguments.run.as_deref(), arguments.follow, &state, filter, format)?,
+        None => {
+            let Arguments { database, run, follow, lines, .. } = arguments;
+            search(database, run.as_deref(), *follow, &places, filter, (format, *lines))?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -94,10 +100,10 @@ fn show(run: &Run, follow: bool, printer: &mut Printer) -> anyhow::Result<()> {
         while let Some(line) = reader.next_line().with_context(unreadable)? {
             printer.line(&line.bytes)?;
         }
-        printer.flush()?;
         if !more_may_come {
-            return Ok(());
+            return Ok(printer.flush()?);
         }
+        printer.catch_up()?;
         std::thread::sleep(Duration::from_millis(50));
     }
 }
@@ -117,11 +123,11 @@ fn search(
     database: &DatabaseFlag,
     wanted: Option<&str>,
     follow: bool,
-    state: &Path,
+    places: &Places,
     filter: Filter,
-    format: Format,
+    (format, last_lines): (Format, Option<usize>),
 ) -> anyhow::Result<()> {
-    let runs = Runs::new(state);
+    let (state, runs) = (&places.state, places.runs());
     // With only the variable set, a run that is wholly here is read from its file, as it is without a filter.
     let local = wanted.filter(|_| database.is_server() && !database.is_given()).and_then(|it| runs.find(it).ok());
     let local = local.filter(|run| run.part_of().is_none());
@@ -141,11 +147,11 @@ fn search(
     }
     // Made before the first search, so that no line falls between the two.
     let mut continuation = (follow && !is_server).then(|| index.continuation()).transpose()?;
-    let (mut printer, mut progress) = (Printer::new(format, filter.runs.is_empty())?, Progress::default());
+    let (mut printer, mut progress) = (Printer::new(format, filter.runs.is_empty(), last_lines)?, Progress::default());
     let mut may_be_more = follow;
     loop {
         index.search(&filter, &mut progress, |line| printer.line(line)).context("cannot search the index")?;
-        printer.flush()?;
+        printer.catch_up()?;
         if !may_be_more {
             return Ok(());
         }

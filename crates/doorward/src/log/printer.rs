@@ -1,5 +1,6 @@
 //! Lines of records as a table, JSON Lines or CSV. Text from a run stays text in each.
 
+use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
 
 use record::{Event, own_fields};
@@ -26,11 +27,14 @@ pub(super) struct Printer {
     is_mixed: bool,
     is_terminal: bool,
     unprinted: Vec<u8>,
+    /// With `-n`, until it has caught up: how many lines to keep, and the last ones so far.
+    tail: Option<(usize, VecDeque<Vec<u8>>)>,
 }
 
 impl Printer {
-    pub(super) fn new(format: Format, is_mixed: bool) -> io::Result<Self> {
-        let mut printer = Self { format, is_mixed, is_terminal: io::stdout().is_terminal(), unprinted: Vec::new() };
+    pub(super) fn new(format: Format, is_mixed: bool, last_lines: Option<usize>) -> io::Result<Self> {
+        let (is_terminal, tail) = (io::stdout().is_terminal(), last_lines.map(|most| (most, VecDeque::new())));
+        let mut printer = Self { format, is_mixed, is_terminal, unprinted: Vec::new(), tail };
         match format {
             Format::Table => printer.row(["TIME (UTC)", "RUN", "SEQ", "KIND", "WHAT"]),
             Format::Csv => printer.cells(COLUMNS.into_iter().chain(["other"]).map(str::to_owned))?,
@@ -39,7 +43,18 @@ impl Printer {
         Ok(printer)
     }
 
+    /// Call it when all the lines that there are now have been given.
+    pub(super) fn catch_up(&mut self) -> io::Result<()> {
+        self.tail.take().into_iter().flat_map(|(_, lines)| lines).try_for_each(|line| self.line(&line))?;
+        self.flush()
+    }
+
     pub(super) fn line(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if let Some((most, lines)) = &mut self.tail {
+            lines.push_back(bytes.to_vec());
+            lines.drain(..lines.len().saturating_sub(*most));
+            return Ok(());
+        }
         let line = || serde_json::from_slice(bytes).ok().filter(Value::is_object).unwrap_or_default();
         match self.format {
             // JSON lets some characters stand as they are that a terminal obeys.

@@ -1,11 +1,10 @@
 //! `doorward log prune`
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
-use record::{Candidate, Key, Pruner, Runs, State, Verifier};
+use record::{Candidate, Key, Pruner, State, Verifier};
 use store::index::Index;
 
 use crate::database::update_embedded;
@@ -33,8 +32,8 @@ pub(super) struct Arguments {
     dry_run: bool,
 }
 
-pub(super) fn prune(arguments: &Arguments, state: &Path) -> anyhow::Result<ExitCode> {
-    let runs = Runs::new(state);
+pub(super) fn prune(arguments: &Arguments, places: &config::Places) -> anyhow::Result<ExitCode> {
+    let (state, runs) = (&places.state, places.runs());
     let (pruner, is_by_name) = (Pruner::new(&runs)?, !arguments.runs.is_empty());
     let all = &pruner.candidates;
     let age = arguments.older_than.unwrap_or(if arguments.keep.is_some() { Duration::ZERO } else { DEFAULT_AGE });

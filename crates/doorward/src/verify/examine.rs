@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use record::archive::Archive;
-use record::{Audit, FindError, PublicKey, Runs, Verifier};
+use record::{Audit, FindError, PublicKey, Verifier};
 
 use crate::database::DatabaseFlag;
 use crate::output::unreadable;
@@ -64,14 +64,14 @@ impl From<Archive> for Examined {
 
 pub(super) fn examine(
     arguments: &Arguments,
-    state: Result<&Path, policy::UserError>,
+    places: Result<&config::Places, policy::UserError>,
     verifier: &Verifier,
     bar: &ProgressBar,
 ) -> anyhow::Result<Examined> {
     let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
-    let (runs, target) = (state.clone().map(Runs::new), arguments.target.as_deref());
+    let (runs, target) = (places.clone().map(config::Places::runs), arguments.target.as_deref());
     if arguments.is_about_the_index() {
-        let (runs, mut index) = (runs?, arguments.database.open(state?)?);
+        let (runs, mut index) = (runs?, arguments.database.open(&places?.state)?);
         let chains = target.map(|wanted| arguments.database.find(&runs, &mut index, wanted)).transpose()?;
         show_progress(bar, None);
         return Ok(index.verify(verifier, chains.as_deref())?.into());

@@ -20,15 +20,16 @@ use crate::output::{print, say, unreadable};
 
 pub(crate) fn verify(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let bar = ProgressBar::no_length();
-    let (state, moved) = (Places::find().map(|places| places.state), bar.clone());
-    let own = state.iter().filter(|_| arguments.key.is_empty()).find_map(|state| Key::find(state).map_err(say).ok()?);
+    let (places, moved) = (Places::find(), bar.clone());
+    let own =
+        places.iter().filter(|_| arguments.key.is_empty()).find_map(|it| Key::find(&it.state).map_err(say).ok()?);
     let verifier = Verifier {
         given: arguments.key.clone(),
         own: own.map(|key| key.public()),
         witness: read_witnesses(&arguments.witness)?,
         progress: Box::new(move |bytes| moved.inc(bytes)),
     };
-    let examined = examine(arguments, state.as_deref().map_err(Clone::clone), &verifier, &bar);
+    let examined = examine(arguments, places.as_ref().map_err(Clone::clone), &verifier, &bar);
     bar.finish_and_clear();
     let found = examined?;
     if found.audit.state() != State::Broken {

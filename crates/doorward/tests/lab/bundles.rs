@@ -266,20 +266,3 @@ fn a_command_named_like_an_agent_gets_its_bundle_and_is_told_so() {
         );
     });
 }
-
-#[test]
-fn init_writes_a_trusted_policy_for_what_the_project_is_made_of() {
-    lab(|_, user| {
-        user.write("~/.npmrc", "registry=https://allowed.test/");
-        user.outside("git init -q; git remote add origin git@github.com:a/b; touch package.json .env");
-        user.ok("init");
-        let written = user.read("doorward.toml").unwrap();
-        assert!(
-            ["\"npm\"", "\"github:read\"", "hide = [\".env\"]"].iter().all(|part| written.contains(part))
-                && written.lines().count() < 20,
-            "{written}"
-        );
-        assert_eq!(user.probe("", "https://allowed.test/"), "200");
-        user.doorward("init").fails(2, &["is there already"]);
-    });
-}

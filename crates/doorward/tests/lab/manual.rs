@@ -1,6 +1,7 @@
 //! The manual's examples, and its links.
 
 mod page;
+mod readme;
 mod scene;
 
 use std::path::Path;

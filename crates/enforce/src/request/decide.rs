@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 use http::header;
 use http::request::Parts;
 use policy::{Decision, NamedCredential, OnFound, Origin, Question, Reason, Request, Trigger, Verdict};
-use record::Event;
 use sandbox::lock;
 
 use crate::approvals::subject::Consent;
@@ -77,7 +76,9 @@ impl Enforcer {
         let (decision, lent, writes) =
             self.judge_request(&generation, pass, subject, (&head.method, uri.path(), &overrides), envelope)?;
         if !decision.passes() && decision.verdict != Verdict::Ask {
-            return Err(self.refuse_as(&generation, subject, &decision, None));
+            let mut refusal = self.refuse_as(&generation, subject, &decision, None);
+            self.scan_unsent_head(&mut refusal, head);
+            return Err(refusal);
         }
         self.usage
             .check_upload()
@@ -278,18 +279,10 @@ impl Enforcer {
         on_found: OnFound,
     ) {
         let action = action_of(on_found);
-        self.log.note(&Event::Finding {
-            of,
-            detector: detector.to_string(),
-            place: place.to_string(),
-            action: action.into(),
-        });
+        let host = self.generation().scanner().masked(&pass.host.to_string()).into_owned();
+        self.record_finding(of, detector, place, action, &host);
         if on_found != OnFound::Deny {
-            self.log.count_finding(
-                detector,
-                self.generation().scanner().masked(&pass.host.to_string()).into_owned(),
-                action,
-            );
+            self.log.count_finding(detector, host, action);
         }
     }
 }

@@ -17,15 +17,17 @@ pub enum SecretKind {
     Key,
     /// Such a key where logins and signed links carry one.
     Login,
+    /// A value in the project's `.env`. The run's programs may use it as any key, but a model is not shown it.
+    Project,
 }
 
 /// An action for each kind of secret. A kind without one is not looked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SecretActions([Option<OnFound>; 4]);
+pub struct SecretActions([Option<OnFound>; 5]);
 
 impl SecretActions {
     pub const fn always(action: OnFound) -> Self {
-        Self([Some(action); 4])
+        Self([Some(action); 5])
     }
 
     /// What a value of `secrets.on_found`, or its absence, means towards a host or a server.
@@ -34,8 +36,8 @@ impl SecretActions {
         match (on_found, to) {
             (Some(action), _) => Self::always(action),
             // A conversation is sent whole on every turn, so one refusal would end it.
-            (None, Origin::Trusted) => Self([Some(Redact), None, Some(Report), Some(Report)]),
-            (None, Origin::Untrusted) => Self([Some(Deny), None, Some(Deny), Some(Report)]),
+            (None, Origin::Trusted) => Self([Some(Redact), None, Some(Report), Some(Report), Some(Redact)]),
+            (None, Origin::Untrusted) => Self([Some(Deny), None, Some(Deny), Some(Report), Some(Deny)]),
         }
     }
 
@@ -50,6 +52,12 @@ impl SecretActions {
     /// For a place where a key is expected: a header, a URL or a login.
     pub fn expecting_keys(mut self) -> Self {
         self.0[SecretKind::Key as usize] = self.on(SecretKind::Login);
+        self.0[SecretKind::Project as usize] = self.on(SecretKind::Login);
+        self
+    }
+
+    pub fn ignoring(mut self, kind: SecretKind) -> Self {
+        self.0[kind as usize] = None;
         self
     }
 

@@ -45,7 +45,7 @@ pub(super) async fn answer(
     let expects_continue = head.headers.contains_key(EXPECT);
     let mut body = RequestBody::new(AnyBody::Received(body));
     let mut sending = Some(sending);
-    let stop = match &session.upstream {
+    let mut stop = match &session.upstream {
         Ok(upstream) => {
             // Pinned here, or the future would be held and copied twice.
             let forwarded = pin!(forward(&session.door.enforcer, upstream, head, &mut body, framed_well));
@@ -55,6 +55,11 @@ pub(super) async fn answer(
                 Err(stop) => stop,
             }
         }
+        Err(Stop::Refused(refusal)) => {
+            let mut refusal = refusal.clone();
+            session.door.enforcer.scan_unsent_head(&mut refusal, &head);
+            Stop::Refused(refusal)
+        }
         Err(stop) => stop.clone(),
     };
     drop(sending);
@@ -63,7 +68,16 @@ pub(super) async fn answer(
         // An HTTP/2 body of no stated length may be a conversation that waits for this answer.
         let timeout =
             if is_http1 || body.size_hint().exact().is_some() { DISCARD_TIMEOUT } else { DISCARD_TIMEOUT / 20 };
-        let _ = tokio::time::timeout(timeout, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+        let mut start = Vec::new();
+        let discard = async {
+            while let Some(Ok(frame)) = body.frame().await {
+                start.extend(frame.data_ref().into_iter().flatten().take(READ_AHEAD - start.len()));
+            }
+        };
+        let _ = tokio::time::timeout(timeout, discard).await;
+        if let Stop::Refused(refusal) = &mut stop {
+            session.door.enforcer.scan_unsent(refusal, &start, "the body");
+        }
     }
     let closing = session.upstream.is_err() || !matches!(stop, Stop::Refused(_));
     Ok(stop.response(&session.door.enforcer.log.run, is_http1 && closing).map(ResponseBody::text))

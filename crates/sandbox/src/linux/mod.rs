@@ -16,7 +16,9 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(crate) use self::processes::running_descendants;
 use self::seccomp::AddressMap;
+pub use self::tcp::local_servers;
 use crate::backend::Backend;
 use crate::{Error, Kernel, Listeners, Rung, sys};
 
@@ -28,6 +30,16 @@ pub(crate) enum Network {
     Brokered(Arc<AddressMap>),
     /// The machine's.
     Shared,
+}
+
+impl Network {
+    /// Those that the supervisor refused. In a namespace the kernel does, and the keeper reports them.
+    pub(crate) fn refused_ports(&self) -> Vec<u16> {
+        match self {
+            Self::Brokered(address_map) => crate::lock(&address_map.refused_ports).iter().copied().collect(),
+            Self::Own | Self::Shared => Vec::new(),
+        }
+    }
 }
 
 pub(crate) fn backend(rung: Rung, kernel: Kernel) -> Result<Box<dyn Backend>, Error> {

@@ -33,16 +33,19 @@ impl Attributes {
 }
 
 /// The value of one attribute in a run of them.
-pub(crate) fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
-    loop {
+pub(crate) fn attribute(attributes: &[u8], wanted: u16) -> Option<&[u8]> {
+    each_attribute(attributes).find(|(kind, _)| *kind == wanted).map(|(_, value)| value)
+}
+
+/// The kind and the value of each.
+pub(crate) fn each_attribute(mut attributes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
         let &[a, b, c, d] = attributes.first_chunk()?;
         let length = usize::from(u16::from_ne_bytes([a, b]));
         let value = attributes.get(4..length)?;
-        if u16::from_ne_bytes([c, d]) == wanted {
-            return Some(value);
-        }
-        attributes = attributes.get(length.next_multiple_of(4)..)?;
-    }
+        attributes = attributes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((u16::from_ne_bytes([c, d]) & !(libc::NLA_F_NESTED as u16), value))
+    })
 }
 
 /// Messages that are sent together.

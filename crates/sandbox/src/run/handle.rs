@@ -20,7 +20,7 @@ pub struct SandboxHandle {
     files: OwnedFd,
     pub(super) layout: RunLayout,
     requests: Mutex<Channel>,
-    network: Network,
+    pub(super) network: Network,
 }
 
 impl SandboxHandle {

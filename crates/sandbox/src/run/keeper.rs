@@ -17,7 +17,7 @@ use crate::channel::{Channel, ControlMessage, KeeperEvent, KeeperRequest};
 use crate::error::Context;
 use crate::job::{self, Job};
 use crate::sys::{self, SignalReader, Signals};
-use crate::{Error, Exit, Launch, MountPlan, StopMethod};
+use crate::{Error, Exit, ExitReport, Launch, MountPlan, StopMethod, system};
 
 /// If the start takes longer, as with a credential's or a posture's command, the mounts are checked again first.
 const RECHECK_AFTER: Duration = Duration::from_millis(25);
@@ -34,6 +34,8 @@ pub(super) struct Keeper {
     command_is_stopped: bool,
     /// Then no shell is told of the stop, and none can lift it.
     is_frozen: bool,
+    /// It is a copy of the run's keeper that only looks after one more command. The walls are not its to touch.
+    is_for_exec: bool,
 }
 
 impl Keeper {
@@ -48,6 +50,7 @@ impl Keeper {
             command: None,
             command_is_stopped: false,
             is_frozen: false,
+            is_for_exec: false,
         }
     }
 
@@ -57,22 +60,45 @@ impl Keeper {
     }
 
     fn end(&mut self, event: &KeeperEvent) -> ! {
-        self.backend.close(self.command);
+        match (self.is_for_exec, event) {
+            (false, _) => self.backend.close(self.command),
+            // What it leaves behind is the run's.
+            (true, KeeperEvent::Exited(_)) => {}
+            (true, _) => _ = self.command.map(|command| sys::kill(-command.as_raw_pid(), libc::SIGKILL)),
+        }
         // If this fails, the supervisor is gone and there is nobody to tell.
         let _ = self.control.send(event, &[]);
         sys::exit_now(0)
     }
 
+    fn end_with_command(&mut self, exit: Exit) -> ! {
+        if !self.is_for_exec {
+            // After a signal, the others are usually on their way out too.
+            let killed = if matches!(exit, Exit::Status(_)) { system::running_descendants() } else { Vec::new() };
+            let report = ExitReport { killed, refused_ports: self.backend.refused_ports().into_iter().collect() };
+            if report != ExitReport::default() {
+                // If this fails, so does the next.
+                let _ = self.control.send(&KeeperEvent::Report(report), &[]);
+            }
+        }
+        self.end(&KeeperEvent::Exited(exit))
+    }
+
+    fn mount_watcher(&self) -> Option<(&std::fs::File, Duration)> {
+        self.backend.mount_watcher().filter(|_| !self.is_for_exec)
+    }
+
     fn serve(&mut self) -> Result<Infallible, Error> {
-        let (layout, descriptors) = self.backend.open()?;
-        self.control.send(&KeeperEvent::Opened(layout), &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)))?;
-        drop(descriptors);
+        if !self.is_for_exec {
+            let (layout, descriptors) = self.backend.open()?;
+            self.control.send(&KeeperEvent::Opened(layout), &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)))?;
+        }
         let children = Signals::of([libc::SIGCHLD]);
         children.apply(libc::SIG_BLOCK);
         let children = children.reader()?;
         loop {
             let [has_control, has_request, has_child_status, urgent] = self.wait(&children)?;
-            if urgent || self.backend.mount_watcher().is_some_and(|(_, timeout)| timeout.is_zero()) {
+            if urgent || self.mount_watcher().is_some_and(|(_, timeout)| timeout.is_zero()) {
                 let notices = self.backend.protect_again(urgent).context("protecting a path again")?;
                 // Before the start, no command could have used the gap.
                 for notice in notices.into_iter().filter(|_| self.command.is_some()) {
@@ -97,7 +123,7 @@ impl Keeper {
             [self.control.as_fd(), self.requests.as_fd(), children.as_fd()]
                 .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
         );
-        let mount_watcher = self.backend.mount_watcher();
+        let mount_watcher = self.mount_watcher();
         waiting.extend(mount_watcher.map(|(file, _)| PollFd::new(file, PollFlags::PRI)));
         let timeout = mount_watcher.and_then(|(_, timeout)| Timespec::try_from(timeout).ok());
         rustix::io::retry_on_intr(|| poll(&mut waiting, timeout.as_ref()))?;
@@ -124,7 +150,9 @@ impl Keeper {
     }
 
     fn build(&mut self, mount_plan: &MountPlan) -> io::Result<Launcher> {
-        self.backend.build(mount_plan)?;
+        if !self.is_for_exec {
+            self.backend.build(mount_plan)?;
+        }
         std::env::set_current_dir(&mount_plan.folder)
             .context(format_args!("entering {}", mount_plan.folder.display()))?;
         Launcher::fork(&*self.backend, &self.job, mount_plan, &self.control)
@@ -132,7 +160,7 @@ impl Keeper {
 
     fn start(&mut self, launch: &Launch) -> io::Result<()> {
         let launcher = self.built.take().ok_or_else(|| io::Error::other("no walls were built"))??;
-        if self.created_at.elapsed() > RECHECK_AFTER {
+        if self.created_at.elapsed() > RECHECK_AFTER && !self.is_for_exec {
             self.backend.protect_again(false).context("protecting a path again")?;
         }
         // What was sent to the group before the launcher's fork has not reached it.
@@ -203,8 +231,8 @@ impl Keeper {
             match (status.stopping_signal(), status.terminating_signal(), status.exit_status()) {
                 (Some(_), ..) if self.is_frozen => {}
                 (Some(signal), ..) => self.control.send(&KeeperEvent::Stopped(signal), &[])?,
-                (_, Some(signal), _) => self.end(&KeeperEvent::Exited(Exit::Signal(signal))),
-                (.., Some(status)) => self.end(&KeeperEvent::Exited(Exit::Status(status))),
+                (_, Some(signal), _) => self.end_with_command(Exit::Signal(signal)),
+                (.., Some(status)) => self.end_with_command(Exit::Status(status)),
                 _ => {}
             }
         }
@@ -213,7 +241,9 @@ impl Keeper {
 
     fn handle_request(&mut self) -> io::Result<()> {
         let outcome = match self.requests.receive()? {
-            (KeeperRequest::Child, descriptors) => self.fork_child(descriptors).map(|()| None),
+            (KeeperRequest::Child, descriptors) => self.fork_keeper(descriptors, false).map(|()| None),
+            (KeeperRequest::Exec, _) if self.is_frozen => Err(io::Error::from_raw_os_error(libc::EBUSY)),
+            (KeeperRequest::Exec, descriptors) => self.fork_keeper(descriptors, true).map(|()| None),
             (KeeperRequest::Stop(how), _) => self.stop(how).map(|()| None),
             (request, _) => self.backend.socket(&request).map(Some),
         };
@@ -243,12 +273,13 @@ impl Keeper {
         }
     }
 
-    /// Forks the keeper of a child run, whose walls stand within this run's.
-    fn fork_child(&mut self, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+    /// Forks the keeper of a child run, whose walls stand within this run's, or that of one more command.
+    fn fork_keeper(&mut self, descriptors: Vec<OwnedFd>, is_for_exec: bool) -> io::Result<()> {
         let Ok([control, requests, input, output, error]) = <[OwnedFd; 5]>::try_from(descriptors) else {
             return Err(io::Error::from_raw_os_error(libc::EMFILE));
         };
-        if self.backend.fork().map_err(|_| io::Error::from_raw_os_error(libc::EAGAIN))?.is_some() {
+        let forked = if is_for_exec { sys::fork().ok() } else { self.backend.fork().ok() };
+        if forked.ok_or(io::Error::from_raw_os_error(libc::EAGAIN))?.is_some() {
             return Ok(());
         }
         let streams = stdio::dup2_stdin(&input).and(stdio::dup2_stdout(&output)).and(stdio::dup2_stderr(&error));
@@ -257,7 +288,8 @@ impl Keeper {
         }
         drop((input, output, error));
         (self.control, self.requests) = (UnixStream::from(control).into(), UnixStream::from(requests).into());
-        (self.job, self.command, self.command_is_stopped) = (Job::detached(), None, false);
+        self.job = if is_for_exec { Job::in_own_session() } else { Job::detached() };
+        (self.command, self.command_is_stopped, self.is_for_exec) = (None, false, is_for_exec);
         self.run()
     }
 }

@@ -5,6 +5,7 @@ mod child;
 mod handle;
 mod keeper;
 mod launcher;
+mod relay;
 mod sandbox;
 
 pub use child::RunSocket;

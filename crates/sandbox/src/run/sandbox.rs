@@ -1,5 +1,6 @@
 //! A run as the supervisor sees it, on any rung.
 
+use std::cell::OnceCell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use super::keeper::Keeper;
 use crate::channel::{Channel, ControlMessage, KeeperEvent};
 use crate::job::{self, Job};
 use crate::system::{self, Network};
-use crate::{Access, Error, Exit, Kernel, Launch, Listeners, MountPlan, Notice, RunLayout, Rung, sys};
+use crate::{Access, Error, Exit, ExitReport, Kernel, Launch, Listeners, MountPlan, Notice, RunLayout, Rung, sys};
 
 /// Dropping it ends every process of the run.
 pub struct Sandbox {
@@ -20,10 +21,11 @@ pub struct Sandbox {
     keeper: Option<Pid>,
     pub(super) control: Channel,
     job: Job,
-    layout: RunLayout,
+    pub(super) layout: RunLayout,
     /// What the keeper has handed over, until it is taken.
     opened: Option<(Channel, Vec<OwnedFd>)>,
-    network: Network,
+    pub(super) network: Network,
+    pub(super) report: OnceCell<ExitReport>,
     /// The Unix sockets that the run may connect to.
     granted: Vec<PathBuf>,
 }
@@ -42,7 +44,8 @@ impl Sandbox {
 
     pub(super) fn new(keeper: Option<Pid>, control: Channel, requests: Channel, job: Job, rung: Rung) -> Self {
         let (layout, opened) = (RunLayout { rung, ..RunLayout::default() }, Some((requests, Vec::new())));
-        Self { keeper, control, job, layout, opened, network: Network::Shared, granted: Vec::new() }
+        let report = OnceCell::new();
+        Self { keeper, control, job, layout, opened, network: Network::Shared, report, granted: Vec::new() }
     }
 
     /// Waits until the keeper has found that its rung works here.
@@ -123,6 +126,7 @@ impl Sandbox {
             }
             match self.next_event().map(|(next_event, _)| next_event) {
                 Ok(KeeperEvent::Exited(exit)) => break Ok(exit),
+                Ok(KeeperEvent::Report(report)) => _ = self.report.set(report),
                 Ok(KeeperEvent::Notice(notice)) => on_notice(notice),
                 Ok(KeeperEvent::Stopped(signal)) if stopping.is_none() && self.job.shows_stop(signal) => {
                     if sys::take_pending(libc::SIGCONT) || self.job.lacks_only_the_terminal(signal) {
@@ -151,7 +155,15 @@ impl Sandbox {
             }
         };
         self.job.reclaim_terminal(lent_terminal);
+        self.job.restore_terminal(*exit.as_ref().unwrap_or(&Exit::Signal(libc::SIGKILL)));
         exit
+    }
+
+    /// Call it once the command has ended.
+    pub fn exit_report(&self) -> ExitReport {
+        let mut report = self.report.get().cloned().unwrap_or_default();
+        report.refused_ports.extend(self.network.refused_ports());
+        report
     }
 
     /// Has the keeper end the run's processes and clear up. It has done so already if the command has ended.

@@ -74,6 +74,17 @@ pub(crate) fn own_group() -> Option<rustix::process::Pid> {
     rustix::process::Pid::from_raw(unsafe { libc::getpgrp() })
 }
 
+/// Its master and its slave.
+pub(crate) fn open_pseudo_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    use std::os::fd::FromRawFd;
+    use std::ptr::null_mut;
+    let (mut master, mut slave) = (0, 0);
+    // SAFETY: both numbers are live, and the other arguments may be null.
+    checked(unsafe { libc::openpty(&raw mut master, &raw mut slave, null_mut(), null_mut(), null_mut()) })?;
+    // SAFETY: the descriptors are new, so nothing else owns them.
+    Ok(unsafe { (OwnedFd::from_raw_fd(master), OwnedFd::from_raw_fd(slave)) })
+}
+
 /// `kill(2)`, for any signal and any kind of target.
 pub(crate) fn kill(target: i32, signal: c_int) -> io::Result<()> {
     // SAFETY: sending a signal touches no memory.

@@ -31,6 +31,12 @@ impl Known {
         }
     }
 
+    /// `None` for a value that could be ordinary text.
+    pub(crate) fn of_project(variable: &str, secret: SecretString) -> Option<Self> {
+        let known = Self::withheld(variable, secret).filter(|known| known.kind == SecretKind::Known)?;
+        Some(Self { detector: format!(".env {variable}").into(), kind: SecretKind::Project, ..known })
+    }
+
     /// `None` for a value that only says where a secret is, or that is a plain word such as `postgres`.
     pub(crate) fn withheld(variable: &str, secret: SecretString) -> Option<Self> {
         let value = secret.expose_secret();

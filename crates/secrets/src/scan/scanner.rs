@@ -129,9 +129,9 @@ impl Scanner {
         !self.secrets_in(text, REDACT_ALL).is_empty()
     }
 
-    /// Whether `text` holds a secret that is known by its value, and not just by its shape.
+    /// Whether `text` holds a secret that the run was not given, and that is known by more than its shape.
     pub fn finds_known(&self, text: &[u8]) -> bool {
-        self.secrets_in(text, REDACT_ALL)
+        self.secrets_in(text, REDACT_ALL.ignoring(SecretKind::Project))
             .iter()
             .any(|found| !SHAPES.iter().any(|shape| shape.name == &**found.detector))
     }
@@ -178,7 +178,8 @@ impl Scanner {
     fn with_needles(mut needles: Vec<Needle>) -> Self {
         let length = |needle: &Needle| if matches!(needle.kind, Kind::Whole { .. }) { needle.bytes.len() } else { 0 };
         needles.sort_by_key(|needle| {
-            (needle.bytes[0], std::cmp::Reverse(length(needle)), needle.secret_kind == SecretKind::Ordinary)
+            let laxness = [SecretKind::Ordinary, SecretKind::Project].map(|kind| needle.secret_kind == kind);
+            (needle.bytes[0], std::cmp::Reverse(length(needle)), laxness)
         });
         needles.dedup_by(|later, first| later.bytes == first.bytes);
         let mut beginnings = Box::new([0; TABLE_WORDS]);

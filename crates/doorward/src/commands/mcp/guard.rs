@@ -108,8 +108,10 @@ pub(super) fn pipe(arguments: Arguments) -> anyhow::Result<ExitCode> {
         bail!("inside a run the guard speaks only on the standard streams\n    hint: leave `--listen` out");
     }
     let Arguments { name, command, rung, allow_degraded, url, policy, .. } = arguments;
-    let child =
-        policy.child_request(&Options { name: name.clone(), command, rung, allow_degraded, ..Options::default() })?;
+    let child = policy.child_request(
+        &Options { name: name.clone(), command, rung, allow_degraded, ..Options::default() },
+        &Default::default(),
+    )?;
     let request = Request::Server(ServerRequest { name: name.unwrap_or_default(), url, child });
     let (client, socket) = streams::take()?;
     streams::feed(client.input, socket.try_clone()?)?;

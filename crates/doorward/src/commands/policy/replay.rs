@@ -6,7 +6,7 @@ use anyhow::Context;
 use config::Places;
 use mcp::PastCalls;
 use policy::{Policy, Verdict, explanation};
-use record::{History, Runs};
+use record::History;
 
 use super::test::{needs_a_journey, tool_verdict};
 use crate::flags::PolicyFlags;
@@ -63,7 +63,7 @@ pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()>
 
 pub(super) fn read_history(runs: &[String], places: &Places) -> anyhow::Result<(History, PastCalls)> {
     let (mut history, mut calls) = (History::default(), PastCalls::default());
-    let stored = Runs::new(&places.state);
+    let stored = places.runs();
     for wanted in runs {
         // A run that a daemon served has a chain for each time that it was taken up.
         for chain in stored.chains_of(&stored.find(wanted)?)? {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use config::{Catalogue, Places, RegistryLookup};
 use mcp::PastCalls;
-use policy::{Document, Layer, List, Policy, Reason, Tools, Verdict};
+use policy::{List, Need, Reason, Tools, Verdict};
 
 use super::replay::{other_calls, read_history};
 use crate::output::{inert, print};
@@ -24,18 +24,19 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
         config::shared_bundles(&places).into_keys().chain(Catalogue::new(&places, RegistryLookup::None).names());
     let names: BTreeSet<String> =
         shared.filter(|name| config::agent_bundle(name.as_ref()).is_none()).chain(in_use.keys().cloned()).collect();
-    let alone = |name: String| {
-        let layer =
-            Layer { name: "".into(), document: Document { uses: [name.clone()].into(), ..Document::default() } };
-        Some((
-            name,
-            Policy::compile(vec![layer], &Default::default(), |name| {
-                in_use.get(name).cloned().map_or_else(|| beside(name), Ok)
-            })
-            .ok()?,
-        ))
+    let mut find = |name: &str| in_use.get(name).cloned().map_or_else(|| beside(name), Ok);
+    let bundles = Vec::from_iter(names.iter().filter_map(|name| policy::bundle_alone(name, &mut find)));
+    // What a bundle in use allows is no new offer.
+    let is_in_use = |need: &Need| {
+        let mut own = bundles.iter().filter(|(name, _)| in_use.contains_key(name));
+        own.any(|(_, bundle)| bundle.rules().iter().any(|entry| need.is_named_by(&entry.rule)))
     };
-    let bundles = Vec::from_iter(names.into_iter().filter_map(alone));
+    let why_not = |need: &Need| match () {
+        () if is_in_use(need) => None,
+        () if need.is_telemetry() => Some("it is an agent's telemetry"),
+        () => history.sent_secrets.contains(&need.host.to_string()).then_some("a secret was on its way to that host"),
+    };
+    let (withheld, needs): (Vec<_>, Vec<_>) = needs.into_iter().partition(|(need, ..)| why_not(need).is_some());
     let found = policy::suggest(needs.iter().map(|(need, ..)| need.clone()).collect(), &bundles, &floor);
 
     // All but the hosts and the tools stays as the last run had it.
@@ -61,7 +62,8 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
         .flat_map(|document| document.grants.network.rules())
         .filter(|(list, _)| *list < List::Ask)
         .collect();
-    let unused = rules.into_iter().filter(|(_, rule)| !needs.iter().any(|(need, ..)| need.is_named_by(rule)));
+    let unused =
+        rules.into_iter().filter(|(_, rule)| !needs.iter().chain(&withheld).any(|(need, ..)| need.is_named_by(rule)));
     lines.extend(unused.map(|(list, rule)| format!("# never used: {list} {rule}")));
     let is_unused = |name: &&String| {
         !bundles.iter().any(|(own, bundle)| {
@@ -73,6 +75,11 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
     lines.extend(denied.iter().map(|(need, ..)| {
         format!("# left out, since an ask, a deny or a ceiling refused it: {}", inert(&need.to_string()))
     }));
+    lines.extend(BTreeSet::from_iter(
+        withheld.iter().filter_map(|(need, ..)| {
+            Some(format!("# left out, since {}: {}", why_not(need)?, inert(&need.to_string())))
+        }),
+    ));
     lines.extend(left_out);
     print(lines.join("\n").trim_end())
 }

@@ -18,6 +18,19 @@ run --use npn -- true
 run --label team -- true
 run --rung docker -- true
 run --publish 0 -- true
+run --publish 80:web -- true
+run --timeout 5 -- true
+run -e 'A B=1' -- true
+run --allow npm -- true
+run --envy A -- true
+exec nightly
+exec nightly -- true
+use npn
+use example.com
+use npm --remove
+allow npm
+deny github:write
+allow --remove example.com
 run --name last -- true
 run --name '' -- true
 run --name a --name b -- true
@@ -81,7 +94,7 @@ fn each_error_is_said_in_one_form_with_its_hint() {
             let done = user.doorward(words);
             assert_eq!(
                 (done.status, done.out.as_str()),
-                (if words.starts_with("run") { 125 } else { 2 }, ""),
+                (if words.starts_with("run") || words.starts_with("exec") { 125 } else { 2 }, ""),
                 "{words}"
             );
             transcript += &format!("$ doorward {words}\n{}\n\n", done.errors);

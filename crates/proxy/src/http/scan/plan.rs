@@ -7,7 +7,7 @@ use enforce::RequestPass;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderValue, Version};
-use policy::{OnFound, SecretActions};
+use policy::{OnFound, SecretActions, SecretKind};
 use secrets::StreamScanner;
 
 use crate::http::codec::{Decoder, UnknownCoding};
@@ -49,7 +49,8 @@ pub(super) async fn plan(body: &mut RequestBody, head: &mut Parts, request: &Req
         actions = actions.expecting_keys();
     }
     let expects = head.headers.contains_key(EXPECT);
-    let may_be_login = actions != actions.expecting_keys() && login::may_be_login(&head.headers);
+    let may_be_login =
+        actions.on(SecretKind::Key) != actions.on(SecretKind::Login) && login::may_be_login(&head.headers);
     let awaits_login = may_be_login && expects && body.length().is_some_and(|length| length <= MAX_LOGIN as u64);
     if may_be_login
         && !expects

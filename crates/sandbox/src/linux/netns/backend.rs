@@ -34,7 +34,7 @@ pub(crate) struct NetnsBackend {
 
 struct Opened {
     filesystems: Filesystems,
-    _rules: Netlink,
+    rules: Netlink,
 }
 
 impl NetnsBackend {
@@ -98,7 +98,7 @@ impl Backend for NetnsBackend {
         let mut descriptors = listeners.map_err(Stage::Namespaces.explain())?;
         descriptors.insert(0, filesystems.inside.try_clone()?);
         let rules = network::redirect_tcp_to_door(&families).map_err(Stage::Firewall.explain())?;
-        self.opened = Some(Opened { filesystems, _rules: rules });
+        self.opened = Some(Opened { filesystems, rules });
         Ok((RunLayout::default(), descriptors))
     }
 
@@ -149,11 +149,17 @@ impl Backend for NetnsBackend {
             .map_or(Ok(Vec::new()), |mount_watcher| mount_watcher.protect_again(urgently.then(Instant::now)))
     }
 
+    fn refused_ports(&self) -> Vec<u16> {
+        self.opened.as_ref().map(|opened| network::refused_ports(&opened.rules)).unwrap_or_default()
+    }
+
     fn socket(&self, request: &KeeperRequest) -> io::Result<OwnedFd> {
         match *request {
             KeeperRequest::Listen(address) => tcp::listen(address, false),
             KeeperRequest::Connect(address) => tcp::connect(address),
-            KeeperRequest::Child | KeeperRequest::Stop(_) => Err(io::ErrorKind::InvalidInput.into()),
+            KeeperRequest::Child | KeeperRequest::Exec | KeeperRequest::Stop(_) => {
+                Err(io::ErrorKind::InvalidInput.into())
+            }
         }
     }
 }

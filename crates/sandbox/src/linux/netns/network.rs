@@ -8,6 +8,8 @@
 //!     chain other { type filter hook output priority 0; meta l4proto != tcp ip daddr != 127.0.0.0/8 drop }
 //! }
 //! ```
+//!
+//! `other` also keeps the source port of each reset that answers a SYN in the set `refused`, for a hint at the end.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -17,12 +19,16 @@ use rustix::net;
 
 use crate::STUB;
 use crate::error::Context;
-use crate::linux::netlink::{Attributes, Batch, Netlink};
+use crate::linux::netlink::{Attributes, Batch, Netlink, attribute, each_attribute};
 use crate::linux::tcp::listen;
 
 /// No server of the run will want this port.
 const DOOR_PORT: u16 = 1;
 const LO: u32 = 1;
+const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
+const TABLE: &str = "doorward";
+const REFUSED: &str = "refused";
+const MAX_REFUSED: i32 = 256;
 
 /// What differs between IPv4 and IPv6.
 pub(super) struct Family {
@@ -97,7 +103,6 @@ pub(super) fn route_everything_to_lo() -> io::Result<Vec<Family>> {
 
 /// Loads the rules. Closing the returned socket waits for the kernel, so process 1 keeps it.
 pub(super) fn redirect_tcp_to_door(families: &[Family]) -> io::Result<Netlink> {
-    const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
     let none = Attributes::default;
     let bounds = [0, 0, 0, SUBSYSTEM as u8];
     let mut batch = Batch::default();
@@ -111,7 +116,7 @@ pub(super) fn redirect_tcp_to_door(families: &[Family]) -> io::Result<Netlink> {
                 &attributes,
             );
         };
-        let table = none().text(1, "doorward");
+        let table = none().text(1, TABLE);
         add(libc::NFT_MSG_NEWTABLE, table.clone());
         let to_the_door = [immediate(1, &octets(family.door)), immediate(2, &DOOR_PORT.to_be_bytes()), tproxy(family)];
         // A drop in `output` fails the send at once, so QUIC clients fall back without waiting.
@@ -138,6 +143,9 @@ pub(super) fn redirect_tcp_to_door(families: &[Family]) -> io::Result<Netlink> {
             let steps = tests.iter().chain(action).fold(none(), |list, step| list.nested(1, step));
             add(libc::NFT_MSG_NEWRULE, table.clone().text(2, chain).nested(4, &steps));
         }
+        let set = table.clone().text(2, REFUSED).number(3, libc::NFT_SET_EVAL).number(5, 2);
+        add(libc::NFT_MSG_NEWSET, set.nested(9, &none().number(1, MAX_REFUSED)).number(10, family.number.into()));
+        add(libc::NFT_MSG_NEWRULE, table.text(2, "other").nested(4, &note_refused_port()));
     }
     batch.push(libc::NFNL_MSG_BATCH_END as u16, 0, &bounds, &none());
     let netlink = Netlink::open(Some(net::netlink::NETFILTER))?;
@@ -146,6 +154,43 @@ pub(super) fn redirect_tcp_to_door(families: &[Family]) -> io::Result<Netlink> {
 }
 
 // The attribute numbers below are those of `linux/netfilter/nf_tables.h`.
+
+fn note_refused_port() -> Attributes {
+    const RESET_AND_ACK: u8 = 0x14;
+    let none = Attributes::default;
+    let tcp_header = |offset, length| {
+        let place = none().number(1, 1).number(2, libc::NFT_PAYLOAD_TRANSPORT_HEADER);
+        expression("payload", place.number(3, offset).number(4, length))
+    };
+    let steps = [
+        expression("meta", none().number(1, 1).number(2, libc::NFT_META_L4PROTO)),
+        compare(libc::NFT_CMP_EQ, &[libc::IPPROTO_TCP as u8]),
+        tcp_header(13, 1),
+        compare(libc::NFT_CMP_EQ, &[RESET_AND_ACK]),
+        // A reset within a connection has a sequence number.
+        tcp_header(4, 4),
+        compare(libc::NFT_CMP_EQ, &[0; 4]),
+        tcp_header(0, 2),
+        expression("dynset", none().text(1, REFUSED).number(3, libc::NFT_DYNSET_OP_ADD).number(4, 1)),
+    ];
+    steps.iter().fold(none(), |list, step| list.nested(1, step))
+}
+
+/// The ports of the run's localhost that have refused a connection. `netlink` is the one that loaded the rules.
+pub(super) fn refused_ports(netlink: &Netlink) -> Vec<u16> {
+    let mut ports = Vec::new();
+    for family in [IPV4, IPV6] {
+        let (mut batch, set) = (Batch::default(), Attributes::default().text(1, TABLE).text(2, REFUSED));
+        batch.push(SUBSYSTEM << 8 | libc::NFT_MSG_GETSETELEM as u16, libc::NLM_F_DUMP, &[family.number, 0, 0, 0], &set);
+        // A family that the kernel lacks has no set.
+        for answer in netlink.ask(&batch, true).unwrap_or_default() {
+            let elements = answer.get(4..).and_then(|attributes| attribute(attributes, 3)).unwrap_or_default();
+            let keys = each_attribute(elements).filter_map(|(_, element)| attribute(attribute(element, 1)?, 1));
+            ports.extend(keys.filter_map(|key| key.first_chunk().copied().map(u16::from_be_bytes)));
+        }
+    }
+    ports
+}
 
 fn expression(name: &str, data: Attributes) -> Attributes {
     Attributes::default().text(1, name).nested(2, &data)

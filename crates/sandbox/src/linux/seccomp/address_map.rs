@@ -1,7 +1,7 @@
 //! Where a run's TCP addresses really lead. Its localhost is three addresses of its own in the
 //! machine's 127/8: one for each family of its servers, and one for the supervisor's listeners.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
@@ -25,6 +25,8 @@ pub(crate) struct AddressMap {
     /// The inodes of the run's own listeners, with their addresses.
     servers: Mutex<HashMap<u64, SocketAddrV4>>,
     pub wanted_datagrams: AtomicBool,
+    /// The ports of its localhost at which the run found nobody.
+    pub refused_ports: Mutex<BTreeSet<u16>>,
 }
 
 pub(super) struct Target {
@@ -38,8 +40,9 @@ impl AddressMap {
 
     pub(crate) fn open() -> io::Result<(Arc<Self>, Listeners)> {
         let [x, y, ..] = RandomState::new().hash_one(0).to_ne_bytes();
-        let (supervisor_listeners, servers, wanted_datagrams) = Default::default();
-        let address_map = Self { block: [127, x.max(2), y], supervisor_listeners, servers, wanted_datagrams };
+        let (supervisor_listeners, servers, wanted_datagrams, refused_ports) = Default::default();
+        let address_map =
+            Self { block: [127, x.max(2), y], supervisor_listeners, servers, wanted_datagrams, refused_ports };
         let (stub_streams, door) =
             (address_map.open_listener(|_| (STUB, DNS).into())?, address_map.open_listener(|_| Self::DOOR)?);
         Ok((Arc::new(address_map), Listeners { stub_datagrams: None, stub_streams, doors: vec![door] }))
@@ -97,7 +100,9 @@ impl AddressMap {
         if !wanted.ip().is_loopback() && !wanted.ip().is_unspecified() {
             return Ok(self.listener_at(Self::DOOR));
         }
-        Ok(self.own_server(wanted)?.map(|address| Target { address, destinations: None }))
+        let server = self.own_server(wanted)?;
+        lock(&self.refused_ports).extend(server.is_none().then_some(wanted.port()));
+        Ok(server.map(|address| Target { address, destinations: None }))
     }
 
     fn own_server(&self, wanted: SocketAddr) -> io::Result<Option<SocketAddrV4>> {

@@ -122,5 +122,7 @@ impl Backend for SeccompBackend {
 
     fn close(&mut self, command: Option<Pid>) {
         self.processes.close(command);
+        // Or it would be taken for a server of the machine's that the command was refused.
+        self.outside_server = None;
     }
 }

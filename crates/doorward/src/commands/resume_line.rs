@@ -1,0 +1,28 @@
+//! As it ends, an agent prints how to resume its session, and that line would start it outside the sandbox.
+
+use std::ffi::OsString;
+
+use config::{AgentCommand, looks_secret};
+use supervisor::Options;
+
+/// With one of these an agent does one thing, and offers no session to resume.
+const NOT_INTERACTIVE: &str =
+    "-p --print --prompt --message -h --help -v -V --version exec run mcp login logout doctor";
+
+/// The same for a run with this one's flags. `given` is doorward's own command line, from `run` on.
+pub(super) fn resume_line(options: &Options, given: &[OsString]) -> Option<String> {
+    let agent = AgentCommand::find(&options.command)?;
+    let (start, arguments) = options.command.split_at(agent.arguments_at);
+    if arguments.iter().any(|word| NOT_INTERACTIVE.split(' ').any(|known| word == known)) {
+        return None;
+    }
+    let flags = given.get(..given.len().checked_sub(options.command.len())?)?;
+    let mut words = Vec::new();
+    for word in flags.iter().filter(|word| *word != "--").chain([&"--".into()]).chain(start) {
+        // A secret must not be printed. Without its value, `-e` takes it from the environment.
+        let secrets = options.variables.iter().filter(|(name, value)| looks_secret(name, value.as_ref()));
+        let word = secrets.fold(word.to_str()?.to_owned(), |word, (_, value)| word.replace(&format!("={value}"), ""));
+        words.push(shlex::try_quote(&word).ok()?.into_owned());
+    }
+    Some(format!("to resume it in the sandbox: doorward {} {}", words.join(" "), agent.resumes_with))
+}

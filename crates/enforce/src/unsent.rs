@@ -1,0 +1,36 @@
+//! Looks for secrets in a request that no rule allowed, so that no hint offers the host that they were meant for.
+
+use http::request::Parts;
+use policy::{OnFound, Origin, Reason};
+use record::Event;
+
+use crate::enforcer::Enforcer;
+use crate::refusal::Refusal;
+use crate::run_log::action_of;
+
+impl Enforcer {
+    pub fn scan_unsent_head(&self, refusal: &mut Refusal, head: &Parts) {
+        let target = head.uri.path_and_query().map_or("", |target| target.as_str());
+        self.scan_unsent(refusal, target.as_bytes(), "the URL");
+        head.headers.values().for_each(|value| self.scan_unsent(refusal, value.as_bytes(), "a header"));
+    }
+
+    /// It records the first secret that it finds for a host, and looks no further.
+    pub fn scan_unsent(&self, refusal: &mut Refusal, text: &[u8], place: &str) {
+        let is_unlisted = matches!(refusal.reason, Reason::NotListed | Reason::PrivateAddress);
+        let Some(to) = refusal.destination.as_mut().filter(|to| is_unlisted && !to.drew_secret) else { return };
+        let (generation, mut first) = (self.generation(), None);
+        let actions = generation.policy.secret_actions(Origin::Untrusted);
+        generation.scanner().redact(text, actions, |detector, _| _ = first.get_or_insert_with(|| detector.clone()));
+        if let Some(detector) = first {
+            to.drew_secret = true;
+            self.record_finding(to.line, &detector, place, action_of(OnFound::Deny), &to.host);
+        }
+    }
+
+    pub(crate) fn record_finding(&self, of: u64, detector: &str, place: &str, action: &str, host: &str) {
+        let (detector, place, action, to) = (detector.into(), place.into(), action.into(), Some(host.into()));
+        self.log.note(&Event::Finding { of, detector, place, action, to });
+        self.log.note_secret_to(host);
+    }
+}
