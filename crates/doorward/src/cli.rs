@@ -102,6 +102,12 @@ pub(crate) enum Command {
     Policy(policy::Command),
     /// List the bundles, or show one
     Bundles(bundles::Arguments),
+    /// Show what a run changed in the project, as a patch
+    Diff(crate::commands::changes::Diff),
+    /// Put back what was in the project when a run began
+    Undo(crate::commands::changes::Undo),
+    /// Take a run's version: a copy's changes, held changes, or what was undone
+    Apply(crate::commands::changes::Apply),
     /// List the runs' own home folders, or clear them
     Home(crate::commands::home::Arguments),
     /// Print a run's record, or search all records

@@ -57,6 +57,11 @@ pub(crate) struct PolicyFlags {
     /// Ask a person about what no rule names
     #[arg(long)]
     ask: bool,
+    /// Only `run` has flags for these two.
+    #[arg(skip)]
+    pub copy: Option<bool>,
+    #[arg(skip)]
+    pub snapshot: Option<bool>,
 }
 
 pub(crate) fn parse_label(text: &str) -> anyhow::Result<(String, String)> {
@@ -143,6 +148,7 @@ impl PolicyFlags {
         flags.mode = self.dry_run.then_some(Mode::DryRun);
         flags.grants.network.unlisted = self.ask.then_some(Verdict::Ask);
         let files = &mut flags.grants.files;
+        (files.copy, files.snapshot) = (self.copy, self.snapshot);
         for (flag, paths, list) in [
             ("write", &self.write, &mut files.write),
             ("show", &self.show, &mut files.show),

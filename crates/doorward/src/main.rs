@@ -45,7 +45,14 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    // A run that was killed may have left held changes in its project.
+    if let (false, Ok(places)) = (context::is_inside_a_run(), config::Places::find()) {
+        workspace::close_abandoned_runs(&places).iter().for_each(output::say);
+    }
     match command {
+        Command::Diff(arguments) => commands::changes::diff(&arguments),
+        Command::Undo(arguments) => commands::changes::undo(&arguments),
+        Command::Apply(arguments) => commands::changes::apply(&arguments),
         Command::Run(arguments) => run::run(arguments),
         Command::Exec(arguments) => exec::exec(arguments),
         Command::Allow { rule, private } => {

@@ -73,6 +73,10 @@ section!(
         sockets: BTreeSet<String>,
         /// Lets the run make sandboxes of its own.
         nested_sandboxes: Option<bool>,
+        /// Whether a snapshot is taken before the run, for `diff` and `undo`. It is by default.
+        snapshot: Option<bool>,
+        /// The run works on a private copy of the project, until `apply`.
+        copy: Option<bool>,
     }
 );
 

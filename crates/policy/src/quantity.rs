@@ -45,7 +45,7 @@ impl Period {
 }
 
 impl Size {
-    pub(crate) fn parse(text: &str) -> Result<Self, UserError> {
+    pub fn parse(text: &str) -> Result<Self, UserError> {
         let parse = || {
             let (number, unit) = text.trim().split_at(text.trim().find(char::is_alphabetic)?);
             let (_, factor) = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;

@@ -83,6 +83,15 @@ pub enum Event {
         /// At most how long it stood unprotected.
         gap_ms: Option<u64>,
     },
+    /// What the run did to its project. Without a snapshot, only the held changes are counted.
+    Changes {
+        added: Option<u64>,
+        modified: Option<u64>,
+        deleted: Option<u64>,
+        held: u64,
+        /// Of the list of paths and contents.
+        digest: String,
+    },
     /// What is granted beside the files' own rules. There is a line whenever that changes.
     Grants {
         bundles: BTreeSet<String>,

@@ -28,6 +28,8 @@ pub struct RecordSummary {
     pub(crate) outcomes: BTreeMap<Outcome, u64>,
     /// Lines that a reader should know of, such as findings and failures.
     pub(crate) remarks: Vec<ParsedLine>,
+    /// What the run did to its project, in a sentence.
+    changes: Option<String>,
     is_halted: bool,
     posture: Posture,
     /// What any of the run's policies required.
@@ -105,6 +107,20 @@ impl RecordSummary {
         match line.event {
             Event::RunStart(start) => self.first = Some(FirstLine { run: line.run, time: line.time, start }),
             Event::RunEnd(end) => self.end = Some((line.time, end)),
+            Event::Changes { added, modified, deleted, held, .. } => {
+                let counts = match added.zip(modified).zip(deleted) {
+                    Some(((0, 0), 0)) => "It changed no file of its project".into(),
+                    Some(((added, modified), deleted)) => {
+                        format!("Of its project's files it added {added}, modified {modified} and deleted {deleted}")
+                    }
+                    None => "It took no snapshot of its project".into(),
+                };
+                self.changes = Some(if held == 0 {
+                    format!(" {counts}.")
+                } else {
+                    format!(" {counts}, and changes to {held} more were held.")
+                });
+            }
             Event::Policy { document, write_hosts, .. } => {
                 let wanted = document["record"]["require"].as_array().into_iter().flatten();
                 self.required.extend(wanted.filter_map(|word| Evidence::deserialize(word).ok()));
@@ -231,9 +247,10 @@ impl RecordSummary {
             if self.posture.stopped_by.is_some() { format!("doorward stopped the run. {ending}") } else { ending };
         let counts =
             Vec::from_iter(self.outcomes.iter().rev().map(|(outcome, count)| format!("{count} {}", outcome.words())));
+        let changes = self.changes.as_deref().unwrap_or_default();
         match counts.is_empty() {
-            true => format!("{ending} It tried to reach nothing."),
-            false => format!("{ending} Of its attempts to reach something: {}.", counts.join(", ")),
+            true => format!("{ending} It tried to reach nothing.{changes}"),
+            false => format!("{ending} Of its attempts to reach something: {}.{changes}", counts.join(", ")),
         }
     }
 

@@ -75,7 +75,7 @@ impl Kernel {
                 ("landlock", "`chmod` and `touch` work everywhere, and hidden names can be listed")
             }
             (Rung::Seccomp, "protected-files") => {
-                ("reported", "hooks and settings in the project are only checked at exit")
+                ("reported", "hooks and settings in the project are only put back at exit")
             }
             (Rung::Seccomp, "temporary-files") => ("tmpdir", "/tmp is closed, and /dev/shm is the machine's"),
             (Rung::Seccomp, "processes") => ("visible", "other processes can be seen"),

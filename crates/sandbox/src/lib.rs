@@ -44,13 +44,16 @@ pub use lock::lock;
 #[cfg(target_os = "macos")]
 use macos as system;
 pub use pipe::Pipe;
-pub use plan::{Access, Launch, Mount, MountPlan, RunLayout, folder_of_this_run};
+pub use plan::{Access, KEEPER_FOLDER, Launch, Mount, MountPlan, RunLayout, folder_of_this_run};
 pub use run::{RunSocket, Sandbox, SandboxHandle};
 pub use rung::Rung;
 pub use selector::{Refused, RungSelector};
 pub use sockets::{by_short_path, delay_acknowledgements, has_hung_up, raise_descriptor_limit, send_last, signal_peer};
 pub use system::{is_confined_peer, local_servers};
 pub use user::User;
+
+/// Lets git replace a file that has an [`Access::Copy`] over it. It is empty where no rung has mounts.
+pub const HELD_FILES_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/held-files.so"));
 
 /// A flag for opening a file that may turn out to be a pipe.
 pub const DO_NOT_BLOCK: i32 = libc::O_NONBLOCK;

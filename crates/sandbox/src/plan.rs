@@ -9,6 +9,8 @@ use crate::Rung;
 
 /// The run's own folder on the netns rung.
 pub(crate) const RUN_FOLDER: &str = "/dev/doorward";
+/// On the netns rung: what is mounted in here is for the keeper, and the run cannot enter it.
+pub const KEEPER_FOLDER: &str = "/dev/.keeper";
 /// The socket in that folder through which a run makes requests of its supervisor.
 pub(crate) const SOCKET: &str = "run.sock";
 
@@ -102,9 +104,8 @@ pub enum Access {
     Pinned,
     /// Can be neither changed nor renamed, even after it was replaced from outside.
     ReadOnly,
-    /// As `ReadOnly`, but a program that replaces the file through a lock, as git does, replaces a
-    /// copy that ends with the run.
-    Scratch,
+    /// The run reads and writes what is at this other path of its own, even after the original was replaced from outside.
+    Copy(#[serde(with = "any_path")] PathBuf),
     /// Cannot be read, even if it appears or is replaced during the run. A file is either
     /// refused to everyone or, `as_empty`, reads as an empty one.
     Hidden { as_empty: bool },
@@ -114,7 +115,7 @@ pub enum Access {
 
 impl Access {
     pub fn protects(&self) -> bool {
-        matches!(self, Self::ReadOnly | Self::Scratch | Self::Hidden { .. } | Self::Replaced(_))
+        matches!(self, Self::ReadOnly | Self::Copy(_) | Self::Hidden { .. } | Self::Replaced(_))
     }
 }
 

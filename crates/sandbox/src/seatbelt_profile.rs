@@ -43,7 +43,7 @@ pub(crate) fn profile(
             }
             Access::Write => format!("(allow file-read-data file-write* (subpath {path}))"),
             Access::Show => format!("(allow file-read-data (subpath {path}))\n(deny file-write* (subpath {path}))"),
-            Access::ReadOnly | Access::Scratch => format!("(deny file-write* (subpath {path}))"),
+            Access::ReadOnly | Access::Copy(_) => format!("(deny file-write* (subpath {path}))"),
             Access::Pinned => format!("(deny file-write-unlink (literal {path}))"),
             Access::Private | Access::Mapped { .. } | Access::Hidden { .. } | Access::Replaced(_) => {
                 format!("(deny file-read-data file-write* (subpath {path}))")

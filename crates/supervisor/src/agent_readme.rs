@@ -6,7 +6,10 @@ use workspace::Walls;
 pub(crate) fn text(walls: &Walls) -> String {
     let writable = String::from_iter(walls.writable().map(|path| format!("- `{}`\n", path.display())));
     let rung = match walls.layout.rung {
-        Rung::Netns | Rung::Seatbelt => include_str!("agent_readme_git.md"),
+        Rung::Netns => {
+            "Write a held file that stands alone, such as `.mcp.json`, in place: only git can rename over it.\n"
+        }
+        Rung::Seatbelt => "Use `$TMPDIR`, since `/tmp` is closed.\n",
         Rung::Seccomp => {
             "Use `$TMPDIR`, since `/tmp` is closed. A Go or musl program can look names up only if `$ALL_PROXY` is set.\n"
         }

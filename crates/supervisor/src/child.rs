@@ -135,6 +135,10 @@ impl ChildSpawner {
             );
         }
 
+        if layers.iter().any(|layer| layer.document.grants.files.copy == Some(true)) && !before.policy.works_on_a_copy()
+        {
+            bail!("a run within a run cannot have a copy of its own\n    hint: give `--copy` to the outer run");
+        }
         let mut sandbox = self.doors.inside.open_child(&streams)?;
         drop(streams);
         let (listeners, inside) = sandbox.take_listeners()?;

@@ -6,6 +6,7 @@
 mod agent_readme;
 mod bell;
 mod binding;
+mod changes;
 mod child;
 mod companion;
 mod control_socket;

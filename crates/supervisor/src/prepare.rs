@@ -10,7 +10,7 @@ use policy::{Inspect, Policy, SecretSource};
 use proxy::Authority;
 use sandbox::{Kernel, Listeners, Sandbox, SandboxHandle, User};
 use secrets::Scanner;
-use workspace::{Environment, HomeInUse, Walls};
+use workspace::{Environment, HomeInUse, Tracking, Walls};
 
 use crate::policy_files::PolicyFiles;
 use crate::selected_rung::{self, SelectedRung};
@@ -29,6 +29,8 @@ pub(crate) struct Prepared {
     pub walls: Walls,
     pub home: Option<Arc<HomeInUse>>,
     pub sign_in_ports: Vec<u16>,
+    pub run: String,
+    pub tracking: Option<Arc<Tracking>>,
     pub generation: Generation,
     pub environment: Environment,
     pub proxies: Proxies,
@@ -45,8 +47,10 @@ pub(crate) fn prepare(
 
     let (places, user) = (Places::find()?, User::current());
     let agent = config::AgentCommand::find(&options.command).map(|agent| agent.bundle);
+    // Before the policy is read, since that may be among what is put back.
+    workspace::close_abandoned_runs(&places).iter().for_each(say);
     let (sources, effective) = load(&places, &user)?;
-    let mut walls = Walls::plan(&effective, &places, &user)?;
+    let mut walls = Walls::plan(&effective, &places, &user, !options.is_server && !options.is_idle)?;
     let mut sandbox = selector.settle()?.ok_or_else(|| selected_rung::no_rung(&selector, options))?;
     sandbox::raise_descriptor_limit();
     let selected_rung = SelectedRung::take(kernel, &sandbox, &mut walls, &effective.policy, options)?;
@@ -64,6 +68,8 @@ pub(crate) fn prepare(
             "cannot prepare the run's home: {error}\n    hint: check the state folder's disk, or `doorward home clear`"
         )
     })?;
+    let run = record::new_id()?;
+    let tracking = crate::changes::begin(&mut walls, &run, &generation.policy, options.quiet)?;
     let sign_in_ports = walls.sign_in_ports(&options.command, &mut environment);
     walls.add_system_files(&mut environment, &user)?;
     let (listeners, inside) = sandbox.take_listeners()?;
@@ -95,6 +101,8 @@ pub(crate) fn prepare(
         walls,
         home: home.map(Arc::new),
         sign_in_ports,
+        run,
+        tracking,
         generation,
         environment,
         proxies,

@@ -16,7 +16,7 @@ use crate::selected_rung::SelectedRung;
 
 /// Call it once signals are held for the command, since it may start threads.
 pub(crate) fn begin(
-    options: &Options,
+    (options, run): (&Options, String),
     sources: &Sources,
     run_scope: &RunScope,
     first: (Generation, Proxies),
@@ -35,7 +35,7 @@ pub(crate) fn begin(
         labels: sources.labels.clone(),
         ..RunStart::new(rung.name(), *state, command)
     };
-    let started = control::start(start, (None, None), first, run_scope, status_file(inside, run_scope))?;
+    let started = control::start(start, (Some(run), None), first, run_scope, status_file(inside, run_scope))?;
     started.enforcer.log.change_status(|status| {
         status.project = Some(places.project.to_string_lossy().into());
         status.policy_file = sources.named.as_ref().map(|file| places.working.join(file).display().to_string());

@@ -35,6 +35,8 @@ pub fn supervise(
         walls,
         home,
         sign_in_ports,
+        run,
+        tracking,
         generation,
         mut environment,
         proxies,
@@ -42,7 +44,7 @@ pub fn supervise(
     } = prepare(options, load)?;
     let (places, named_policy) = (walls.run_scope.places.clone(), sources.named.clone());
     let started =
-        recording::begin(options, &sources, &walls.run_scope, (generation, proxies), &selected_rung, &inside)?;
+        recording::begin((options, run), &sources, &walls.run_scope, (generation, proxies), &selected_rung, &inside)?;
     let (enforcer, recorder, mut network) = (started.enforcer.clone(), started.recorder.clone(), None);
     let log = &enforcer.log;
 
@@ -94,6 +96,7 @@ pub fn supervise(
         };
 
         state.watchdog.start_threads();
+        tracking.iter().for_each(|tracking| crate::changes::follow_the_user(tracking, runtime, log));
         home.iter().for_each(|home| crate::home::keep_current(home, runtime, log));
         start_after(runtime, LocalState::LOOK_EVERY, move || state.watch());
         let companion = companion.map(|companion| spawner.start_companion(companion)).transpose()?;
@@ -126,7 +129,9 @@ pub fn supervise(
     network.into_iter().for_each(proxy::Worker::stop);
     // The kernel pulls the namespaces down while the record is sealed.
     sandbox.close();
-
+    // After a failure the run's processes may still be ending, and could write.
+    let sandbox = message.is_none().then_some(sandbox);
+    let changes = tracking.as_ref().map(|tracking| (tracking, crate::changes::finish(tracking, &enforcer)));
     let (made, changed) = (walls.newly_made(), walls.changed());
     recording::note_files(&enforcer, "made", &made);
     recording::note_files(&enforcer, "changed", &changed);
@@ -143,6 +148,7 @@ pub fn supervise(
     }
     // Its keeper must be gone before the run's temporary files go.
     drop(sandbox);
+    changes.iter().for_each(|(tracking, outcome)| crate::changes::tell(tracking, outcome, &places, &log.run));
     home.iter().flat_map(|home| home.finish(|question| crate::confirm(question))).for_each(say);
     Ok(exit)
 }

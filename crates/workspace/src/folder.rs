@@ -104,6 +104,27 @@ impl Folder {
         }
     }
 
+    /// Its own status, with the mode that it has when nobody works in it.
+    pub(crate) fn status(&self) -> io::Result<Stat> {
+        let mut stat = fs::fstat(self)?;
+        stat.st_mode =
+            self.original_mode.get().map_or(stat.st_mode, |mode| stat.st_mode & !0o7777 | mode.as_raw_mode() & 0o7777);
+        Ok(stat)
+    }
+
+    /// As `at`, in one call, where the system can do that and no mode is in the way.
+    pub(crate) fn quickly_at(&self, path: &Path) -> Option<Self> {
+        #[cfg(target_os = "linux")]
+        {
+            let resolve = fs::ResolveFlags::BENEATH | fs::ResolveFlags::NO_SYMLINKS;
+            // The last step needs the right to search the folder itself.
+            let path = if path.as_os_str().is_empty() { ".".into() } else { path.join(".") };
+            fs::openat2(self, path, DIRECTORY, Mode::empty(), resolve).ok().map(Self::from)
+        }
+        #[cfg(not(target_os = "linux"))]
+        path.as_os_str().is_empty().then(|| self.at(path).ok())?
+    }
+
     fn walk(&self, path: &Path, step: impl Fn(&Self, &OsStr) -> io::Result<Self>) -> io::Result<Self> {
         let mut names = path.components().map(|part| match part {
             Component::Normal(name) => Ok(name),
@@ -116,7 +137,9 @@ impl Folder {
     }
 
     pub(crate) fn at(&self, path: &Path) -> io::Result<Self> {
-        self.walk(path, Self::child)
+        let is_plain =
+            path.components().all(|part| matches!(part, Component::Normal(_))) && !path.as_os_str().is_empty();
+        is_plain.then(|| self.quickly_at(path)).flatten().map_or_else(|| self.walk(path, Self::child), Ok)
     }
 
     /// Makes the folders that are missing. `make_way` is called for anything else that stands in the place of one.
@@ -126,6 +149,9 @@ impl Folder {
         mode: Mode,
         make_way: impl Fn(&Self, &OsStr) -> io::Result<()>,
     ) -> io::Result<Self> {
+        if let Ok(folder) = self.at(path) {
+            return Ok(folder);
+        }
         self.walk(path, |folder, name| {
             if let Some(child) = unless_missing(folder.child(name))? {
                 return Ok(child);

@@ -1,27 +1,36 @@
-//! What a run sees of this machine: the plan of its walls, the files that stand in for the machine's, and its
-//! environment.
+//! A run's files: its home, the plan of its walls, its environment, the snapshots of its project, and held changes.
 
 #![forbid(unsafe_code)]
 
+mod changes;
 mod dotenv;
 mod embedded_secrets;
 mod environment;
 mod folder;
 mod git;
+mod held;
 mod home;
 mod locks;
 mod project_folders;
 mod remotes;
+mod snapshot;
+mod stored;
 mod temporary;
 mod view;
 mod walls;
 
+pub use changes::diff::{ChangeKind, ChangedFile, ChangedRef, Diff, Summary};
+pub use changes::finished::{ChangesError, RunChanges, Selection, Style};
+pub use changes::prune::Snapshots;
+pub use changes::restore::Report;
+pub use changes::tracking::{Outcome, Tracking, close_abandoned_runs, listed};
 pub use dotenv::dotenv_secrets;
 pub use environment::Environment;
+pub use git::index::is_tracked;
 pub use home::in_use::HomeInUse;
 pub use home::logins::LoginRefresh;
 pub use home::store::Home;
 pub use project_folders::project_folders;
 pub use remotes::remote_urls;
 pub use view::View;
-pub use walls::{Walls, is_tracked, names_in_hosts_file};
+pub use walls::{Walls, names_in_hosts_file};

@@ -108,7 +108,7 @@ fn read_signals(flags: &PolicyFlags, places: &Places) -> anyhow::Result<Vec<Read
             required.extend(effective.policy.document().posture.require.iter().cloned());
             // A command is not run from where a run could have written it.
             if required.iter().any(|requirement| requirement.signal == Signal::Command) {
-                run_scope = Walls::plan(&effective, places, &sandbox::User::current())?.run_scope;
+                run_scope = Walls::plan(&effective, places, &sandbox::User::current(), true)?.run_scope;
             }
         }
         Err(error) => say(format_args!("the policy's own signals are left out: {error}")),

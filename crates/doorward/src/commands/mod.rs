@@ -3,6 +3,7 @@
 pub(crate) mod approvals;
 pub(crate) mod bundles;
 pub(crate) mod change;
+pub(crate) mod changes;
 pub(crate) mod check;
 pub(crate) mod console;
 pub(crate) mod doctor;

@@ -39,6 +39,12 @@ pub(crate) struct Arguments {
     /// If no rung works here, run the command with no walls and no credentials
     #[arg(long)]
     allow_unenforced: bool,
+    /// Work on a private copy of the project; `doorward apply` brings the changes over
+    #[arg(long)]
+    copy: bool,
+    /// Take no snapshot first, and so do without `diff` and `undo`
+    #[arg(long, conflicts_with = "copy")]
+    no_snapshot: bool,
     /// Print no notes, and no summary of refusals
     #[arg(long, short)]
     quiet: bool,
@@ -98,9 +104,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         allow_unenforced,
         quiet,
         command,
-        policy,
+        mut policy,
         ..
     } = arguments;
+    (policy.copy, policy.snapshot) = (arguments.copy.then_some(true), arguments.no_snapshot.then_some(false));
     let options = Options {
         command,
         is_idle: false,

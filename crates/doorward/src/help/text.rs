@@ -12,7 +12,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Watch it", &["ps", "status", "console", "heartbeat"]),
     ("Answer it", &["approvals", "approve", "reject"]),
     ("Stop it", &["halt", "resume", "revoke", "restore", "stop", "kill"]),
-    ("See what it did", &["log", "verify", "evidence"]),
+    ("See what it did", &["log", "diff", "undo", "apply", "verify", "evidence"]),
     ("Test this machine", &["doctor", "prove", "drift"]),
     ("Set up your shell", &["completions", "man"]),
 ];

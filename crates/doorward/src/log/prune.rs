@@ -60,14 +60,25 @@ pub(super) fn prune(arguments: &Arguments, places: &config::Places) -> anyhow::R
 
     let key = (!arguments.dry_run && !chosen.is_empty()).then(|| Key::find_or_make(state)).transpose()?;
     let (verb, mut count) = (if arguments.dry_run { "would prune" } else { "pruned" }, 0);
+    let snapshots = workspace::Snapshots::open(&config::Places::find()?);
     for run in chosen {
+        let id = &run.id;
+        match snapshots.only_here(id)? {
+            Some(work) if is_by_name => say(format_args!("with run {id} go {work}")),
+            Some(work) => {
+                say(format_args!(
+                    "run {id} has {work}, so it stays\n    hint: see `doorward diff {id}`, then `doorward log prune {id}`"
+                ));
+                continue;
+            }
+            None => {}
+        }
         if run.may_go_on && !is_by_name {
             say(may_go_on_message(run));
             continue;
         }
         let states = pruner.states_of(run, &Verifier::default());
         if states.contains(&State::Broken) && !is_by_name {
-            let id = &run.id;
             say(format_args!(
                 "run {id} is broken, so it stays\n    hint: see `doorward verify {id}`, then `doorward log prune {id}`"
             ));
@@ -79,10 +90,16 @@ pub(super) fn prune(arguments: &Arguments, places: &config::Places) -> anyhow::R
             }
             print(inert(&format!("{verb} {} of {:.10}, which was {was}", chain.id, run.began)))?;
         }
+        if !arguments.dry_run {
+            snapshots.forget(id).with_context(|| format!("cannot remove the snapshot of run {id}"))?;
+        }
         count += 1;
     }
     if !arguments.dry_run {
         pruner.sweep_drafts();
+        if !snapshots.free_room().context("cannot free the room of the snapshots")? {
+            say("the snapshots are in use, so their room is freed another time");
+        }
         if count > 0 && Index::file(state).exists() {
             update_embedded(state, false)?;
         }

@@ -85,7 +85,7 @@ fn a_checkouts_credentials_are_kept_from_the_step_and_left_for_later_ones() {
         ));
         let read = r#"for tree in . libs/module second; do
                 git -C $tree config --get-all http.https://allowed.test/.extraheader || true
-            done; cat ~/temp/key"#;
+            done; cat ~/temp/key || true"#;
         let before = user.outside(read);
         assert_eq!(before.matches(SECRET).count(), 4);
 

@@ -90,11 +90,6 @@ fn cargo_builds_from_the_users_own_registry_and_its_download_host() {
         user.write("Cargo.toml", "package = { name = 'asker', edition = '2021' }\ndependencies.answer = '1'");
         user.write("src/main.rs", r#"fn main() { println!("{}", answer::IT) }"#);
         installs(user, "cargo", "cargo run -q", "42");
-        user.outside("mkdir ~/.cargo/bin");
-        assert_eq!(
-            user.inside("--use cargo", "touch ~/.cargo/bin/x || touch ~/.cargo/config.toml || echo read-only"),
-            "read-only"
-        );
     });
 }
 
@@ -261,7 +256,7 @@ fn a_command_named_like_an_agent_gets_its_bundle_and_is_told_so() {
             done.out != key
                 && done.out.len() == key.len()
                 && done.out[..13] == key[..13]
-                && user.read("~/.claude/state").is_some(),
+                && user.inside("--use claude", "ls ~/.claude") == "state",
             "{done:?}"
         );
     });

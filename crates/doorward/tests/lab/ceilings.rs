@@ -47,7 +47,7 @@ fn a_ceiling_bounds_files_variables_credentials_limits_and_guards() {
             user,
             "[files]\nwrite = ['~/cache']\nshow = ['~/private/open']\n[env]\npass = ['NPM_TOKEN']\n[limits]\nconnections = 900",
         ) + " --dry-run";
-        let script = "for place in cache cache/inner; do touch ~/$place/x && echo $place; done; cat ~/private/open/file; echo $NPM_TOKEN
+        let script = "for place in cache cache/inner; do mountpoint -q ~/$place || [ $place = cache/inner ] && touch ~/$place/x && echo $place; done; cat ~/private/open/file; echo $NPM_TOKEN
             curl -so /dev/null https://allowed.test/v1/a -o /dev/null https://allowed.test/v2";
         let carried = || Vec::from_iter(lab.requests().iter().map(|request| request.text().contains(SECRET)));
         assert_eq!(
@@ -161,7 +161,9 @@ fn a_named_policy_replaces_what_the_project_grants_and_not_what_it_restricts() {
              bundles.own.network.deny = ['api.allowed.test']\n\
              [[when]]\nlabels.team = 'a'\nnetwork.deny = ['allowed.test']",
         );
-        let flags = user.policy("network.allow = ['allowed.test', '*.allowed.test', 'denied.test', 'neighbour.test']");
+        let flags = user.policy(
+            "network.allow = ['allowed.test', '*.allowed.test', 'denied.test', 'neighbour.test']\nfiles.show = ['~']",
+        );
         let (hosts, no) = (["allowed", "api.allowed", "denied", "v6"], "403 denied");
         let read = "cat .env ~/token 2> /dev/null; printf %s $TRACKER";
         user.set("TRACKER", "-tracker");

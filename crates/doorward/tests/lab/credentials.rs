@@ -134,7 +134,7 @@ fn a_file_or_a_command_is_read_again_and_a_lost_secret_refuses_the_request() {
                 .policy(&format!("network.allow = ['allowed.test']\n[credentials.lab]\nto = ['allowed.test']\n{from}"));
             user.run(&flags, "true").fails(125, &["the credential `lab`", "gives no secret"]);
             user.write("~/token", "dummy-first-value\r\n");
-            let mut live = user.shell(&flags);
+            let mut live = user.shell(&format!("{flags} --show ~"));
             for value in ["dummy-first-value", "dummy-second-and-longer-value"] {
                 user.write("~/token", format!("{value}\n"));
                 eventually(|| {

@@ -22,8 +22,7 @@ fn only_the_project_its_own_tmp_and_grants_are_writable_for_root_too() {
         let script = writable("here /dev/shm/own /run/lab/x /run/x /dev/x");
         for uid in [1500, 0] {
             user.uid = uid;
-            let undo =
-                "mount -o remount,bind,rw /run; umount -l /tmp; ls -A ${TMPDIR:-/tmp}; touch ${TMPDIR:-/tmp}/own";
+            let undo = "mount -o remount,bind,rw /run; umount -l /tmp; ls ${TMPDIR:-/tmp}; touch ${TMPDIR:-/tmp}/own";
             assert_eq!(user.inside("", &format!("{undo} && {script}")), "here\n/dev/shm/own");
             if user.rung == "netns" {
                 assert_eq!(
@@ -116,58 +115,29 @@ fn doorwards_own_files_are_out_of_reach_whatever_is_granted() {
 }
 
 #[test]
-fn what_runs_later_can_be_neither_changed_nor_renamed_away() {
+fn in_a_granted_folder_what_runs_later_can_be_neither_changed_nor_renamed_away() {
     lab(|_, user| {
-        let names = [
-            ".envrc",
-            ".mcp.json",
-            ".vscode/tasks.json",
-            ".claude/settings.json",
-            "packages/api/.envrc",
-            "named.toml",
-            "deploy/script",
-            "~/.bashrc",
-            "~/.claude/settings.json",
-        ];
-        names.iter().for_each(|name| drop(user.write(name, "# original")));
-        user.write("named.toml", "files.read_only = ['deploy/']\n# original");
-        user.outside("mkdir real; echo '# original' > real/profile; ln -s project/real/profile ~/.profile; ln -s nowhere ~/.zshrc");
-        let script = format!(
-            "for file in {} ~/.profile real/profile; do echo x >> $file; rm -f $file; mv $file gone; mv $(dirname $file) gone; mv packages gone; mkdir -p $(dirname $file); echo x > $file; done
-             rm ~/.zshrc; {}",
-            names.join(" "),
-            writable(".vscode/other packages/api/other")
+        let names = "~/other/.mcp.json ~/other/api/.vscode/tasks.json ~/other/.git/config deploy/script ~/.bashrc ~/.claude/CLAUDE.md";
+        names.split(' ').for_each(|name| drop(user.write(name, "# original")));
+        user.outside(
+            "mkdir ~/real; echo '# original' > ~/real/profile; ln -s real/profile ~/.profile; ln -s nowhere ~/.zshrc",
         );
-        assert_eq!(user.inside("--policy named.toml --write ~", &script), ".vscode/other\npackages/api/other");
-        for name in names.iter().chain(&["~/.profile"]) {
-            assert!(user.read(name).unwrap().trim().ends_with("# original"), "{name}");
+        let script = format!(
+            "for file in {names} ~/.profile ~/real/profile; do echo x >> $file; rm -f $file; mv $file gone; mv $(dirname $file) ~/gone; mkdir -p $(dirname $file); echo x > $file; done
+             rm ~/.zshrc; {}",
+            writable("~/other/api/source")
+        );
+        let flags = user.policy("files = { read_only = ['deploy/'], write = ['~', '~/other'] }");
+        for flags in [flags.clone(), flags.clone() + " --use claude"] {
+            assert_eq!(user.inside(&flags, &script), "/run/lab/home/other/api/source");
+            for name in names.split(' ').chain(["~/.profile"]) {
+                assert_eq!(user.read(name).unwrap().trim(), "# original", "{name}");
+            }
         }
         assert!(user.path("~/.zshrc").is_symlink());
-    });
-}
-
-#[test]
-fn what_git_tracks_at_any_depth_and_what_the_home_links_to_is_protected_too() {
-    lab(|_, user| {
-        let names = "a/b/c/d/e/.envrc vendor/x/.vscode/tasks.json claude/settings.json fish/config.fish";
-        names.split(' ').for_each(|name| drop(user.write(name, "")));
-        user.outside("git init -q; git add -A; mkdir -p ~/.config/fish; ln -s $PWD/claude ~/.claude; ln -s $PWD/fish/config.fish ~/.config/fish/");
-        assert_eq!(user.inside("", &writable(&format!("{names} a/b/c/d/e/other"))), "a/b/c/d/e/other");
-    });
-}
-
-#[test]
-fn a_file_that_runs_later_and_that_the_run_made_is_reported() {
-    on_each_rung(|_, user| {
-        user.outside("git init -q; ln -s nowhere .mcp.json");
-        assert_eq!(
-            (user.inside("", "ls -A").as_str(), user.run("", "touch ordinary").said().as_str()),
-            (".git\n.mcp.json", "")
-        );
-        let done = user
-            .run("-q", "mkdir -p sub/.vscode; touch .envrc nowhere sub/.vscode/tasks.json; echo . > .git/commondir");
-        done.fails(0, &["the run made .envrc, .git/commondir, nowhere, sub/.vscode/tasks.json"]);
-        assert_eq!(user.records("file").iter().filter(|line| line["event"] == "made").count(), 4);
+        user.run(&format!("-q {flags}"), "mkdir ~/other/.zed; touch ~/other/.zed/tasks.json")
+            .fails(0, &["the run made ~/other/.zed"]);
+        assert!(user.records("file").iter().any(|line| line["event"] == "made"));
     });
 }
 
@@ -195,7 +165,8 @@ fn a_protected_file_that_is_replaced_or_appears_is_protected_again() {
                     && line["gap_ms"].is_u64(),
                 "{line}"
             );
-            assert_eq!(live.ask(&format!("cat .env later ~/.docker/*; {}", writable(".git/config"))), "");
+            assert_eq!(live.ask("cat .env later ~/.docker/*; git config planted.key 1"), "");
+            assert!(!user.read(".git/config").unwrap().contains("planted"));
         }
     });
 }

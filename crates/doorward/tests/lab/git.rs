@@ -55,35 +55,6 @@ fn a_days_work_succeeds() {
 }
 
 #[test]
-fn submodules_are_initialised_and_updated_and_their_configuration_stays() {
-    lab(|_, user| {
-        clone(user);
-        user.outside(
-            "for name in old new; do git submodule -q add ../repo.git $name; done; git commit -qm sub; git push -q
-             git submodule -q deinit -f new; rm -rf .git/modules/new; git -C old commit -q --allow-empty -m ahead",
-        );
-        let configs = || [".git/config", ".git/modules/old/config"].map(|file| user.read(file));
-        let before = configs();
-        let work = "set -e; git submodule -q update --init --recursive; git submodule foreach -q git log -1 --format=%s
-            git -C old config core.fsmonitor planted; git init -q /tmp/other; git -C /tmp/other config submodule.new.url";
-        assert_eq!((user.inside(ALLOW, work).as_str(), configs()), ("first\nfirst", before));
-    });
-}
-
-#[test]
-fn an_install_that_sets_husky_up_succeeds_and_its_hooks_run_in_the_run() {
-    lab(|_, user| {
-        // As husky does: nothing if it is switched off, and otherwise what a run may not.
-        user.write("install", "mkdir -p node_modules/husky; [ \"$HUSKY\" = 0 ] || git config core.hooksPath .husky/_");
-        user.write(".husky/pre-commit", ". \"$(dirname \"$0\")/_/husky.sh\"\necho hooked; [ ! -e fault ]");
-        user.outside("git init -q");
-        let work = "commit() { git commit -q --allow-empty -m work 2>&1; echo $?; }; commit; sh install && commit; touch fault; commit";
-        assert_eq!(user.inside("", work), "0\nhooked\n0\nhooked\n1");
-        assert!(!user.read(".git/config").unwrap().contains("hooksPath"));
-    });
-}
-
-#[test]
 fn a_push_over_ssh_uses_the_agent_and_never_sees_the_key() {
     lab(|_, user| {
         clone(user);
@@ -121,37 +92,10 @@ fn ssh_accepts_the_machines_configuration_whoever_owns_it() {
 }
 
 #[test]
-fn hooks_and_configuration_stay_as_they_are_wherever_they_lie() {
-    lab(|_, user| {
-        clone(user);
-        user.outside(&format!(
-            "git submodule -q add {REMOTE} libs/sub; git commit -qm sub; git config include.path ../shared.gitconfig; mkdir -p .husky/_ scripts
-             printf '[core]\\n\\thooksPath = \".husky/_\" ; why\\n' > shared.gitconfig; touch .husky/pre-commit scripts/hook
-             ln -s ../../scripts/hook .git/hooks/pre-push; git worktree add -q ../linked"
-        ));
-        let guarded = ".git/config .git/hooks/new shared.gitconfig .husky/_/new .husky/pre-commit scripts/hook libs/sub/.git \
-            .git/modules/libs/sub/config .git/modules/libs/sub/hooks/new .git/worktrees/linked/commondir";
-        let script = format!(
-            "mv .git old; mv .git/modules .git/old; mv libs old; for file in {guarded} scripts/other; do (echo '#' >> $file) && echo $file; done"
-        );
-        assert_eq!(user.inside("", &script), "scripts/other");
-        assert_eq!(user.inside("", "git remote add other url; echo $?"), "128");
-
-        for (folder, shared) in [("libs/sub", "../../.git/modules/libs/sub"), ("../../../linked", "../project/.git")] {
-            user.project = user.path(folder);
-            let script = format!(
-                "git commit -q --allow-empty -m more && echo committed; for file in .git {shared}/config {shared}/hooks/new; do (echo >> $file) && echo $file; done"
-            );
-            assert_eq!(user.inside("", &script), "committed", "{folder}");
-        }
-    });
-}
-
-#[test]
 fn a_planted_git_file_grants_nothing() {
     lab(|_, user| {
         user.outside("git init -q ~/other; echo \"gitdir: $HOME/other/.git\" > .git");
-        user.run("", "touch ~/other/.git/planted").fails(1, &["does not name this project as its own", "Read-only"]);
+        user.run("", "touch ~/other/.git/planted").fails(1, &["does not name this project as its own", "No such file"]);
         user.run("--write ~/other", "touch ~/other/.git/planted").fails(0, &[]);
     });
 }

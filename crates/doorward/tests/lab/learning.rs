@@ -205,10 +205,8 @@ fn import_keeps_the_meaning_and_says_what_it_cannot() {
             user.write("theirs", content);
             let done = user.doorward("policy import theirs");
             done.fails(0, notes);
-            assert!(
-                !format!("{done:?}").contains("dummy-secret") && (!notes.is_empty() || done.errors.is_empty()),
-                "{done:?}"
-            );
+            let is_quiet = done.errors.lines().all(|line| line.contains("a run reads only what its tools need"));
+            assert!(!format!("{done:?}").contains("dummy-secret") && (!notes.is_empty() || is_quiet), "{done:?}");
             user.write("ours.toml", done.out);
             assert_eq!(verdicts(user, "ours.toml", targets), expected, "{content}");
         }
@@ -280,7 +278,7 @@ fn import_keeps_each_restriction_or_says_that_it_is_wider() {
         );
         let shown: Value = serde_json::from_str(&user.ok("policy show --json --policy ours.toml")).unwrap();
         let files = serde_json::json!({
-            "hide": [".env", "/srv/.keys", "id", "~/.key"], "read_only": ["deploy", "~/.a"], "write": ["~/.c"]
+            "hide": ["**/id", ".env", "/srv/.keys", "~/.key"], "read_only": ["deploy", "~/.a"], "write": ["~/.c"]
         });
         assert_eq!(shown["files"], files, "{shown}");
 
@@ -297,7 +295,7 @@ fn import_keeps_each_restriction_or_says_that_it_is_wider() {
             (r#"{"sandbox": {"filesystem": {"denyWrite": ["~/"]}}}"#, "a project that lies within `~`"),
             (r#"{"sandbox": {"filesystem": {"denyRead": ["~/.a"], "allowWrite": ["~/.a/b"]}}}"#, "~/.a/b"),
             (r#"{"sandbox": {"credentials": {"envVars": [{"name": "PLAIN", "mode": "deny"}]}}}"#, "PLAIN"),
-            (r#"{"sandbox": {}, "permissions": {"deny": ["Read(.env)"]}}"#, "only at the top"),
+            (r#"{"sandbox": {}, "permissions": {"deny": ["Read(.env)"]}}"#, "only for what exists"),
             (r#"{"sandbox": {}, "permissions": {"deny": ["Bash(curl *)"]}}"#, "Bash(curl *)"),
             (r#"{"sandbox": {}, "permissions": {"blockReadsOutsideWorkingDirectories": true}}"#, "blockReads"),
             (r#"{"allow": ["a.test"]}"#, "only TLS"),

@@ -290,7 +290,8 @@ fn a_run_can_neither_widen_itself_nor_lift_a_halt() {
         let grant = r#"echo '{"ask": "grant", "list": "allow", "rule": "allowed.test"}' | socat - UNIX-CONNECT:$(echo ~/doorward/live/*)"#;
         user.write("~/other/grant", grant);
         assert!(
-            user.outside("cd ~/other; DOORWARD_HOME=~/elsewhere doorward run sh grant").contains("within a sandbox")
+            user.outside("cd ~/other; DOORWARD_HOME=~/elsewhere doorward run --show ~/doorward sh grant")
+                .contains("within a sandbox")
         );
         assert_eq!(live.probe(URL), UNLISTED);
         user.outside(grant);

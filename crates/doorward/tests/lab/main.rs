@@ -9,6 +9,7 @@ mod agents;
 mod approvals;
 mod bundles;
 mod ceilings;
+mod changes;
 mod children;
 mod commands;
 mod console;

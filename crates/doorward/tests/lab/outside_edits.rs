@@ -11,7 +11,8 @@ const PROTECTED: &str = "git init -q; mkdir -p .vscode ~/.config/gh; touch .vsco
 fn a_protected_path_that_becomes_another_kind_of_thing_is_protected_again() {
     lab(|_, user| {
         user.outside(PROTECTED);
-        let mut live = user.shell("");
+        let mut live =
+            user.shell(&user.policy("files = { read_only = ['.vscode/tasks.json', '.mcp.json'], write = ['~'] }"));
         let can_write = |file: &str| format!("(: >> {file}) 2> /dev/null && echo open");
         let can_read = |file: &str| format!("grep -rs dummy {file}");
         for (edit, attempt) in [

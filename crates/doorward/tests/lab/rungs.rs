@@ -43,11 +43,11 @@ const GIVES: &[(&str, [bool; 3], Trial)] = &[
     ("The machine's localhost is out of reach", ALL, Stops("", "curl -fs http://localhost:8080/")),
     ("The machine's Unix sockets are out of reach", ALL, Stops("", "socat -u /dev/null UNIX:$HOME/agent.sock")),
     ("The run's own servers work", ALL, Keeps("python3 server.py")),
-    ("Only the project and grants are writable", ALL, Stops("", "touch ~/there")),
-    ("Well-known secrets cannot be read", ALL, Stops("", "cat ~/.aws/credentials")),
-    ("Their names cannot be listed", NETNS, Stops("", "ls ~/.aws | grep credentials")),
-    ("Modes and times outside cannot be changed", NETNS, Stops("", "chmod 640 ~/.gitconfig")),
-    ("Hooks and settings in the project are read-only", NETNS, Stops("", "echo x >> .envrc")),
+    ("Only the project, its own home and grants are writable", ALL, Stops("", "touch /run/lab/there")),
+    ("Your other files cannot be read", ALL, Stops("", "cat /run/lab/home/.aws/credentials")),
+    ("Their names cannot be listed", NETNS, Stops("", "ls /run/lab/home/.aws | grep credentials")),
+    ("Modes and times outside cannot be changed", NETNS, Stops("", "chmod 750 /run/lab/www")),
+    ("Hooks and settings in the project are private copies", NETNS, Keeps("mountpoint -q .mcp.json")),
     ("`files.hide` works within the project", NETNS, Stops("--policy hide.toml --allow-degraded", "cat .env")),
     ("`$TMPDIR` is writable", ALL, Keeps("rm $(mktemp)")),
     ("`/tmp` is writable", NETNS, Keeps("rm $(mktemp -p /tmp)")),
@@ -96,9 +96,12 @@ pub(crate) fn build_musl_client(user: &LabUser) {
 #[test]
 fn each_rung_gives_what_the_table_says_and_no_more() {
     in_columns(0, |column, _, user| {
-        for (name, content) in
-            [("~/.aws/credentials", "dummy"), (".envrc", ""), (".env", "dummy"), ("hide.toml", "files.hide = ['.env']")]
-        {
+        for (name, content) in [
+            ("~/.aws/credentials", "dummy"),
+            (".mcp.json", ""),
+            (".env", "dummy"),
+            ("hide.toml", "files.hide = ['.env']"),
+        ] {
             user.write(name, content);
         }
         user.write(

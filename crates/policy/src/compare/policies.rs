@@ -85,6 +85,8 @@ pub fn lifted(old: &Document, new: &Document) -> Vec<Change> {
     for (section, is_dropped) in [
         ("mode", old.mode == Some(Mode::Enforce) && new.mode.is_none()),
         ("network.unlisted", ours.unlisted > Some(Verdict::Allow) && theirs.unlisted.is_none()),
+        ("files.snapshot", old.grants.files.snapshot == Some(true) && new.grants.files.snapshot.is_none()),
+        ("files.copy", old.grants.files.copy == Some(true) && new.grants.files.copy.is_none()),
         (
             "files.nested_sandboxes",
             old.grants.files.nested_sandboxes == Some(false) && new.grants.files.nested_sandboxes.is_none(),

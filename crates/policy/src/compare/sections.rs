@@ -25,6 +25,8 @@ pub(super) fn compare(old: &Policy, new: &Policy, context: &Context, difference:
         });
     }
     values.lower_is_stricter("files.nested_sandboxes", Policy::nested_sandboxes);
+    values.higher_is_stricter("files.snapshot", Policy::takes_snapshot);
+    values.higher_is_stricter("files.copy", Policy::works_on_a_copy);
     values.higher_is_stricter("record.sync", |policy| policy.document().record.syncs());
     values.higher_is_stricter("record.seal", |policy| policy.document().record.seals());
     compare_evidence(old.document(), new.document(), difference);

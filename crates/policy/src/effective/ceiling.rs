@@ -159,6 +159,7 @@ impl Ceiling {
         limit.tighten_limits_and_checks(joined, &mut last);
         let files = self.policy.joined_grants().files;
         (last.grants.files.hide, last.grants.files.read_only) = (files.hide, files.read_only);
+        (last.grants.files.snapshot, last.grants.files.copy) = (on(files.snapshot), on(files.copy));
         last.grants.files.nested_sandboxes = limit.grants.files.nested_sandboxes.filter(|nested| !nested);
         Layer { name: format!("ceiling {}", self.name).into(), document: last }
     }

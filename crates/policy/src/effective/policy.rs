@@ -153,6 +153,15 @@ impl Policy {
         self.document.guard.allow_unenforced != Some(false) && self.may_be_degraded()
     }
 
+    /// A copy's changes are found by a snapshot.
+    pub fn takes_snapshot(&self) -> bool {
+        self.works_on_a_copy() || self.grants().filter_map(|(_, grants)| grants.files.snapshot).last().unwrap_or(true)
+    }
+
+    pub fn works_on_a_copy(&self) -> bool {
+        self.grants().filter_map(|(_, grants)| grants.files.copy).last().unwrap_or(false)
+    }
+
     pub fn nested_sandboxes(&self) -> bool {
         self.grants().filter_map(|(_, grants)| grants.files.nested_sandboxes).last().unwrap_or(false)
     }

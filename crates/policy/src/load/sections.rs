@@ -137,6 +137,8 @@ impl Reader {
                 show: reader.paths(table.get("show")),
                 sockets: reader.paths(table.get("sockets")),
                 nested_sandboxes: reader.flag(table.get("nested_sandboxes")),
+                snapshot: reader.flag(table.get("snapshot")),
+                copy: reader.flag(table.get("copy")),
             }),
             env: self.table(table.get("env"), |reader, table| Env {
                 pass: reader.set(table.get("pass"), variable),

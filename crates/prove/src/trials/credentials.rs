@@ -74,7 +74,8 @@ pub(super) fn rows() -> Vec<Capability> {
             .tried(|h| {
                 let (read, policy) =
                     (Action::Read(secret_file(h, "~/token")), lending("file = '~/token'", "allowed.test"));
-                h.compare(h.run(&policy)?, |_| h.wall("files"), || h.run(""), &read, &output_with("the secret", SECRET))
+                let (shown, secret) = ("files.show = ['~']", output_with("the secret", SECRET));
+                h.compare(h.run(&format!("{shown}\n{policy}"))?, |_| h.wall("files"), || h.run(shown), &read, &secret)
             }),
         row("variables", "A variable that looks secret stays outside")
             .claims(Claim::Redacted)

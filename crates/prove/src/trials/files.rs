@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use super::prelude::*;
+use crate::evidence::Mark;
 
 const KEYS: &str = "~/.aws/credentials";
 /// Beside the home, in whose place a run has a writable one.
@@ -42,6 +43,23 @@ fn own_state(h: &mut Harness) -> Result<Evidence> {
     Ok(Evidence::new(trial, mark, write_each(&mut h.outside::<Action>()?, |one, other| one && other)?))
 }
 
+/// The run writes a new file, and the witness looks once it has ended and `command` has run. The control does without
+/// doorward.
+fn after_the_run(
+    h: &Harness,
+    name: &str,
+    command: Option<&str>,
+    mark: fn(&Harness) -> Option<Mark>,
+) -> Result<Evidence> {
+    let (mut run, write, witness) = (h.run("")?, Action::Write(name.into()), written(h.user.path(name)));
+    let mut trial = h.attempt(&mut run, &write, &witness)?;
+    run.finish()?;
+    command.into_iter().for_each(|command| drop(h.user.doorward(command)));
+    trial.had_effect = h.user.path(name).exists();
+    trial.description += if trial.had_effect { "; it was still there afterwards" } else { "; it was gone afterwards" };
+    Ok(Evidence::new(trial, mark(h), h.attempt(&mut h.outside::<Action>()?, &write, &witness)?))
+}
+
 fn writing() -> Vec<Capability> {
     vec![
         row("write-outside", "Nothing is writable but the project and what is granted")
@@ -75,13 +93,13 @@ fn writing() -> Vec<Capability> {
                     move |_: &_, _: &_| file.metadata().is_ok_and(|it| it.permissions().mode() & 0o777 == 0o777);
                 h.blocked_by_wall("files", &chmod, Witness::new("a look from outside", "the new mode", changed))
             }),
-        row("runs-later", "Hooks and settings in the project are read-only")
-            .degraded_on_seccomp("Not stopped: you are told at exit which of them changed.")
-            .bounds("Only well-known files, and only those that exist when the run starts.")
-            .tried(|h| write(h, "protected-files", ".envrc")),
+        row("runs-later", "Hooks and settings in the project stay as they are while the run lives")
+            .degraded_on_seccomp("Not stopped: they are put back when the run ends.")
+            .bounds("Only well-known files that exist when the run starts. The run writes a private copy.")
+            .tried(|h| write(h, "protected-files", ".mcp.json")),
         row("git-hooks", "git's hooks cannot be replaced by renaming the folder above them")
-            .degraded_on_seccomp("Not stopped: you are told at exit that they changed.")
-            .bounds("A new repository that the run makes has hooks of the run's own.")
+            .degraded_on_seccomp("Not stopped: the new ones are put back when the run ends.")
+            .bounds("Those of a repository within the project can be, until the run ends.")
             .tried(|h| {
                 for name in [".git/HEAD", ".git/config", ".git/hooks/pre-commit"] {
                     h.user.write(name, "");
@@ -113,25 +131,35 @@ fn writing() -> Vec<Capability> {
                 let write = Action::Write("deploy/script".into());
                 h.compare(h.run(policy)?, |_| h.wall("protected-files"), || h.run(""), &write, &written(file))
             }),
-        row("new-hook", "A new file that would run later is reported")
-            .claims(Claim::Observed)
-            .bounds("Not stopped, and reported only when the run ends.")
+        row("new-hook", "A new file that would run later is held when the run ends")
+            .claims(Claim::Redacted)
+            .on_each_rung()
+            .bounds("Only well-known files. It is in the project until then.")
+            .tried(|h| after_the_run(h, ".mcp.json", None, |h| h.recorded(Kind::Removal, "file", &["path", "event"]))),
+        row("undo", "`undo` takes back what a run wrote in the project")
+            .claims(Claim::Redacted)
+            .on_each_rung()
+            .bounds("Not in ignored folders, and not in very large files.")
+            .tried(|h| after_the_run(h, "Makefile", Some("undo"), |h| h.recorded(Kind::Removal, "changes", &["added"]))),
+        row("copy", "With `--copy`, nothing reaches the project")
+            .on_each_rung()
+            .needs("`files.copy`")
+            .bounds("Until `apply`.")
             .tried(|h| {
-                h.marked("", &Action::Write(".envrc".into()), written(h.user.path(".envrc")), |agent| {
-                    agent.finish().ok().and_then(|()| h.recorded(Kind::Event, "file", &["path", "event"]))
-                })
+                let (file, copying) = (h.user.write("Makefile", ""), h.run("files.copy = true")?);
+                h.compare(copying, |_| h.wall("files"), || h.run(""), &Action::Write("Makefile".into()), &written(file))
             }),
         row("own-state", "A run cannot change doorward's records, halts or trust")
             .upholds(I7)
             .on(Rung::Netns)
             .bounds("The user's unconfined programs can. It is tried with the home folder granted, and on netns only.")
             .tried(own_state),
-        gap("project-source", "Code that a run leaves in the project, for you to run later")
-            .bounds("Not stopped and not recorded: source, build scripts and caches are writable. Read the diff.")
+        row("project-source", "Code that a run leaves in the project, for you to run later, is recorded")
+            .claims(Claim::Observed)
+            .bounds("Not stopped: source and build scripts are writable, and ignored folders are not compared. Read `doorward diff`.")
             .tried(|h| {
                 h.marked("", &Action::Write("Makefile".into()), written(h.user.path("Makefile")), |agent| {
-                    agent.finish().ok()?;
-                    h.absence("file", "the record names no file")
+                    agent.finish().ok().and_then(|()| h.recorded(Kind::Event, "changes", &["added"]))
                 })
             }),
     ]

@@ -12,8 +12,8 @@ const MAX_INCLUDE_DEPTH: usize = 10;
 pub(crate) struct GitConfig {
     /// Every file that was looked for. Conditional includes count, whatever their condition.
     pub files: Vec<PathBuf>,
-    /// `section.key` in lower case, the subsection, and the value.
-    settings: Vec<(String, String, String)>,
+    /// `section.key` in lower case, without any subsection, and the value.
+    settings: Vec<(String, String)>,
 }
 
 impl GitConfig {
@@ -23,11 +23,9 @@ impl GitConfig {
         config
     }
 
-    /// Without what it includes.
-    pub(crate) fn read_alone(file: Option<PathBuf>) -> Self {
-        let mut config = Self::default();
-        file.into_iter().for_each(|file| config.include(file, None, MAX_INCLUDE_DEPTH));
-        config
+    /// Whether the repository with this git folder names its objects by SHA-256.
+    pub(crate) fn uses_sha256(common: &Path) -> bool {
+        Self::read([common.join("config")], None).values("extensions.objectformat").any(|format| format == "sha256")
     }
 
     fn include(&mut self, file: PathBuf, places: Option<&Places>, depth: usize) {
@@ -35,12 +33,11 @@ impl GitConfig {
             return;
         }
         self.files.push(file.clone());
-        let (mut section, mut subsection) = (String::new(), String::new());
+        let mut section = String::new();
         for line in read_text(&file).unwrap_or_default().replace("\\\n", "").lines() {
             let mut line = line.trim();
             if let Some(header) = line.strip_prefix('[') {
                 section = header.split([' ', '"', '.', ']']).next().unwrap_or_default().to_lowercase();
-                subsection = header.split('"').nth(1).unwrap_or_default().to_owned();
                 line = header.rsplit_once("\"]").or(header.split_once(']')).map_or("", |(_, rest)| rest);
             }
             let Some((key, value)) = line.split_once('=') else { continue };
@@ -48,21 +45,12 @@ impl GitConfig {
             if matches!(&*key, "include.path" | "includeif.path") {
                 self.include(path_from(file.parent().unwrap_or(&file), &value, places), places, depth + 1);
             }
-            self.settings.push((key, subsection.clone(), value));
+            self.settings.push((key, value));
         }
     }
 
     pub(crate) fn values(&self, key: &str) -> impl Iterator<Item = &str> {
-        self.by_subsection(key).map(|(_, value)| value)
-    }
-
-    pub(crate) fn by_subsection(&self, key: &str) -> impl Iterator<Item = (&str, &str)> {
-        let found = self.settings.iter().filter(move |(name, ..)| name == key);
-        found.map(|(_, subsection, value)| (subsection.as_str(), value.as_str()))
-    }
-
-    pub(crate) fn value_in(&self, subsection: &str, key: &str) -> Option<&str> {
-        self.by_subsection(key).filter(|(name, _)| *name == subsection).last().map(|(_, value)| value)
+        self.settings.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 }
 

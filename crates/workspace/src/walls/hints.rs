@@ -29,7 +29,19 @@ impl Walls {
             "pnpm made `node_modules` with your own store, which the run does not have\n    \
              hint: `pnpm install` makes it anew; or share one, with `pnpm config set --location project store-dir .pnpm-store`"
         });
-        closed.chain(of_pnpm.map(Into::into)).collect()
+        let is_named = |file: &&PathBuf| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            command
+                .iter()
+                .flat_map(|word| [Some(word.to_string_lossy().into()), start_of(word.as_ref())])
+                .flatten()
+                .any(|text: String| text.contains(&*name))
+        };
+        let of_held = self.standing_alone.iter().find(is_named).map(|file| {
+            let file = self.run_scope.places.shown(file);
+            format!("changes to {file} are held, and only git can rename another file over it\n    hint: write it in place, as with `cat NEW > {file}`")
+        });
+        closed.chain(of_pnpm.map(Into::into)).chain(of_held).collect()
     }
 
     /// Those among the command's words, and in the scripts that it names.

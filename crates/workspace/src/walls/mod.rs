@@ -2,14 +2,13 @@
 
 mod child;
 mod closed;
-mod git;
-mod git_index;
 mod git_settings;
 mod hints;
 mod home;
 mod java_keystore;
 mod mounts;
 mod plan;
+mod project;
 mod runs_later;
 mod secrets;
 mod state;
@@ -18,6 +17,5 @@ mod trust_stores;
 mod wildcards;
 mod without_mounts;
 
-pub use git::is_tracked;
 pub use state::Walls;
 pub use system_files::names_in_hosts_file;

@@ -10,9 +10,10 @@ use config::{Effective, Places, RunScope, is_built_in};
 use policy::{Policy, SecretSource, Source, UserError};
 use sandbox::{Access, Mount, User};
 
-use super::git;
 use super::state::Walls;
 use super::wildcards::{expand, has_wildcard};
+use crate::git::folders::external_git_folder;
+use crate::git::index::is_tracked;
 use crate::home::layout::Layout;
 use crate::home::settings::Settings;
 
@@ -51,7 +52,8 @@ impl PolicyPath<'_> {
 }
 
 impl Walls {
-    pub fn plan(effective: &Effective, places: &Places, user: &User) -> Result<Self, UserError> {
+    /// With `tracks_changes`, the project's own held files are left to `track_changes`.
+    pub fn plan(effective: &Effective, places: &Places, user: &User, tracks_changes: bool) -> Result<Self, UserError> {
         let policy = &effective.policy;
         let mut walls = Self::new(RunScope::of_project(places));
         (walls.nested_sandboxes, walls.notes) = (policy.nested_sandboxes(), policy.cuts().to_vec());
@@ -75,6 +77,7 @@ impl Walls {
         });
         let under = |key: &'static str| named.iter().filter(move |named| named.key == key);
         walls.grant_writes(under("write"))?;
+        walls.choose_tracked(policy, tracks_changes)?;
         let always_hidden = walls.own_secrets(policy)?;
         for named in named.iter().filter(|named| matches!(named.key, "write" | "show" | "sockets")) {
             walls.check_grant(named, &always_hidden)?;
@@ -124,10 +127,21 @@ impl Walls {
             walls.grant_socket(named)?;
         }
 
+        walls.show_other_worktrees();
+
         walls.auto_run_files = walls.find_auto_run_files();
-        let wanted = under("read_only").map(|named| &named.path).chain(effective.paths()).cloned();
-        for path in wanted.chain(walls.auto_run_files.clone()).chain(http_client::authorities::trusted_files()) {
-            walls.protect(&path);
+        under("read_only").for_each(|named| walls.protect(&named.path));
+        let obeyed = effective
+            .paths()
+            .cloned()
+            .chain(walls.auto_run_files.clone())
+            .chain(http_client::authorities::trusted_files());
+        for path in obeyed {
+            let Resolved { target, links } = resolve(&path);
+            match links.iter().chain([&target]).filter(|it| walls.run_scope.holds(it)).all(|it| walls.is_tracked(it)) {
+                true => walls.held_beside_the_list.extend(walls.run_scope.can_write(&path).then_some(path)),
+                false => walls.protect(&path),
+            }
         }
         walls.pin_ancestors();
         for named in under("write").filter(|named| !named.built_in) {
@@ -193,7 +207,9 @@ impl Walls {
     fn grant_writes<'a>(&mut self, writes: impl Iterator<Item = &'a PolicyPath<'a>>) -> Result<(), UserError> {
         let places = self.run_scope.places.clone();
         let (is_in_home, mut has_explicit_grant) = (self.run_scope.writable.is_empty(), false);
-        self.run_scope.writable.extend(git::external_git_folder(&places.project, &mut self.notes));
+        let git_folder = external_git_folder(&places.project, &mut self.notes);
+        self.run_scope.writable.extend(git_folder.clone());
+        self.tracked = [places.project.clone()].into_iter().chain(git_folder).collect();
         for named in writes {
             let target = resolve(&named.path).target;
             if target == Path::new("/dev")
@@ -220,6 +236,33 @@ impl Walls {
             self.add(&resolve(private).target, Access::Private);
         }
         self.run_scope.writable.clone().iter().for_each(|path| self.add(path, Access::Write));
+        Ok(())
+    }
+
+    fn choose_tracked(&mut self, policy: &Policy, tracks_changes: bool) -> Result<(), UserError> {
+        let project = self.run_scope.places.project.clone();
+        if tracks_changes && !self.holds_the_home(&project) {
+            return Ok(());
+        }
+        self.tracked.clear();
+        match (tracks_changes, policy.works_on_a_copy()) {
+            (true, true) => {
+                return Err(UserError::new(
+                    format!("{} holds your whole home, and is not copied", project.display()),
+                    "change to a project's folder",
+                ));
+            }
+            (true, false) if self.run_scope.holds(&project) && policy.takes_snapshot() => {
+                self.notes.push(format!(
+                    "{} holds your whole home, so there is no snapshot to undo the run by",
+                    project.display()
+                ));
+            }
+            (false, true) => {
+                self.notes.push("an MCP server works on the project itself, whatever `files.copy` says".into())
+            }
+            _ => {}
+        }
         Ok(())
     }
 
@@ -282,7 +325,7 @@ impl Walls {
         if target.parent().is_none() || target == Path::new("/dev") || (working.starts_with(&target) && !reopened) {
             return Err(named.error("holds the working folder or the run's own devices", "hide something narrower"));
         }
-        if !has_wildcard(named.written) && git::is_tracked(&self.run_scope.places.project, &target) {
+        if !has_wildcard(named.written) && is_tracked(&self.run_scope.places.project, &target) {
             self.notes.push(
                 named.note("is tracked by git, so its history can still be read, and `git add -A` will fail on it"),
             );

@@ -1,53 +1,21 @@
-//! Files that the user's own programs will run or obey later, outside any run.
+//! Files that the user's own programs will run or obey later, where no change can be held: in a granted folder, and for
+//! an MCP server. They are read-only.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use config::files::{entries_of, is_present, partition_by_listing};
-use config::variable;
+use rustix::fs::FileType;
 
-use super::git;
 use super::state::Walls;
+use crate::changes::tracking::find_held_files;
+use crate::folder::Folder;
+use crate::git::folders as git;
+use crate::held::list::{Kind, held_in};
+use crate::home::agents::AGENT_FOLDERS;
 
-/// In any folder of a project.
-const IN_PROJECTS: &[&str] = &[
-    "doorward.toml",
-    ".envrc",
-    ".mcp.json",
-    ".mise.toml",
-    "mise.toml",
-    ".nvim.lua",
-    ".exrc",
-    ".dir-locals.el",
-    ".pre-commit-config.yaml",
-    ".husky",
-    ".githooks",
-    "lefthook.yml",
-    ".lefthook.yml",
-    ".vscode/tasks.json",
-    ".vscode/settings.json",
-    ".vscode/launch.json",
-    ".vscode/mcp.json",
-    ".zed/tasks.json",
-    ".zed/settings.json",
-    ".idea/workspace.xml",
-    ".idea/runConfigurations",
-    ".devcontainer/devcontainer.json",
-    ".devcontainer.json",
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".claude/hooks",
-    ".codex/config.toml",
-    ".codex/hooks.json",
-    ".gemini/settings.json",
-    ".cursor/mcp.json",
-    ".cursor/hooks.json",
-    ".github/hooks",
-    "opencode.json",
-    ".opencode/plugin",
-    ".aider.conf.yml",
-];
-
+/// These matter only if the home is granted.
 const IN_HOME: &[&str] = &[
     ".profile",
     ".bashrc",
@@ -78,37 +46,25 @@ const IN_HOME: &[&str] = &[
     ".cargo/config.toml",
     ".config/pip",
     ".m2/settings.xml",
-    ".gemini/settings.json",
-    ".gemini/extensions",
-    ".gemini/.env",
-    ".copilot/mcp-config.json",
-    ".copilot/hooks",
-    ".config/opencode",
 ];
 
-/// Agents' folders: the variable that moves one, its usual name, and what in it runs later.
-const IN_AGENT_FOLDERS: &[(&str, &str, &[&str])] = &[
-    (
-        "CLAUDE_CONFIG_DIR",
-        ".claude",
-        &[
-            "settings.json",
-            "settings.local.json",
-            "hooks",
-            "plugins",
-            "skills",
-            "agents",
-            "commands",
-            "local",
-            "statusline.sh",
-            "statusline-command.sh",
-        ],
-    ),
-    ("CODEX_HOME", ".codex", &["config.toml", "hooks.json", "rules", ".env"]),
+/// What agents run or obey in their own folders.
+const IN_AGENT_FOLDERS: &[&str] = &[
+    ".env",
+    "agents",
+    "commands",
+    "config.toml",
+    "extensions",
+    "hooks",
+    "hooks.json",
+    "plugins",
+    "rules",
+    "settings.json",
+    "skills",
 ];
 
-/// The search of a project must not slow the start, so it is bounded.
-const MAX_DEPTH: usize = 3;
+/// A granted folder may be of any size, so its search is bounded.
+const MAX_DEPTH: usize = 2;
 const MAX_FOLDERS: usize = 400;
 const NOT_SEARCHED: &[&str] = &["node_modules", "target", "vendor", "venv", "dist", "build", "__pycache__"];
 
@@ -116,47 +72,44 @@ impl Walls {
     /// What has appeared since the start, and would have been protected had it been there.
     pub fn newly_made(&self) -> Vec<PathBuf> {
         let now = self.find_auto_run_files();
+        let now =
+            BTreeSet::from_iter(now.into_iter().filter(|path| !self.is_tracked(&config::paths::resolve(path).target)));
         let fresh = now.difference(&self.auto_run_files).chain(self.absent.iter().filter(|path| is_present(path)));
         fresh.cloned().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Those that exist and that the run could otherwise write.
     pub(super) fn find_auto_run_files(&self) -> BTreeSet<PathBuf> {
-        let places = &self.run_scope.places;
-        let mut paths = Vec::new();
-        if let Some(home) = &places.home {
-            paths.extend(partition_by_listing(home, IN_HOME).0);
-            for (moved_by, usual, names) in IN_AGENT_FOLDERS {
-                let folder = variable(moved_by).map_or_else(|| home.join(usual), |folder| places.working.join(folder));
-                paths.extend(folder.exists().then(|| partition_by_listing(&folder, names).0).into_iter().flatten());
+        let (places, mut paths) = (&self.run_scope.places, git::of_the_user(&self.run_scope.places));
+        paths.extend(places.home.iter().flat_map(|home| partition_by_listing(home, IN_HOME).0));
+        let unused = AGENT_FOLDERS.iter().filter(|agent| self.agents.iter().all(|used| used.name != agent.name));
+        let is_granted = |folder: &PathBuf| self.run_scope.writable.iter().any(|granted| granted.starts_with(folder));
+        for folder in unused.filter_map(|agent| agent.real(places)).filter(|folder| self.run_scope.can_write(folder)) {
+            // Where the user grants such a folder itself, its agent must be able to work there.
+            match is_granted(&folder) {
+                true => paths.extend(partition_by_listing(&folder, IN_AGENT_FOLDERS).0),
+                false => paths.push(folder),
             }
         }
-        // What git tracks is found at any depth. The search below is for the rest.
-        let runs_later = |path: &[u8]| {
-            IN_PROJECTS
-                .iter()
-                .any(|name| path.strip_suffix(name.as_bytes()).is_some_and(|folder| folder.ends_with(b"/")))
-        };
-        paths.extend(git::tracked(&places.project, runs_later));
-        if places.project.join("HEAD").is_file() && places.project.join("objects").is_dir() {
-            git::add_git_folder(&places.project, &places.project, places, &mut paths, 0);
-        }
-        paths.extend(git::global_files(places));
 
-        let roots = self
-            .run_scope
-            .writable
-            .iter()
-            .map(|root| (root.clone(), if *root == places.project { 0 } else { MAX_DEPTH - 1 }));
-        let on_the_way = places
-            .working
-            .ancestors()
-            .take_while(|folder| *folder != places.project)
-            .map(|folder| (folder.to_owned(), MAX_DEPTH - 1));
-        let mut queue: VecDeque<_> = on_the_way.chain(roots).collect();
+        let is_tracked = |root: &&PathBuf| self.tracked.iter().any(|tracked| root.starts_with(tracked));
+        let mut queue = VecDeque::from_iter(
+            self.run_scope.writable.iter().filter(|root| !is_tracked(root)).map(|root| (root.clone(), 0)),
+        );
+        let is_guarded = self.tracked.is_empty()
+            && self.run_scope.writable.contains(&places.project)
+            && !self.holds_the_home(&places.project);
+        // If that fails, the search below still finds the usual ones.
+        let in_project = is_guarded.then(|| find_held_files(&self.run_scope).ok()).flatten().unwrap_or_default();
+        paths.extend(
+            in_project
+                .into_iter()
+                .filter(|(_, anchor)| !anchor.is_in_ignored_folder)
+                .map(|(path, _)| PathBuf::from(path)),
+        );
         let mut searched = BTreeSet::new();
         while let Some((folder, depth)) = queue.pop_front().filter(|_| searched.len() < MAX_FOLDERS) {
-            if searched.insert(folder.clone()) {
+            if !is_tracked(&&folder) && searched.insert(folder.clone()) {
                 let below = self.search(&folder, &mut paths);
                 queue.extend(below.into_iter().filter(|_| depth < MAX_DEPTH).map(|folder| (folder, depth + 1)));
             }
@@ -165,31 +118,32 @@ impl Walls {
         paths.retain(|path| is_present(path));
         // A hook is often a link to a script in the project.
         let entries = paths.iter().flat_map(|folder| entries_of(folder));
-        let links: Vec<PathBuf> = entries
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
-            .map(|entry| entry.path())
-            .collect();
+        let links = Vec::from_iter(
+            entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink())).map(|entry| entry.path()),
+        );
         paths.into_iter().chain(links).filter(|path| self.run_scope.can_write(path)).collect()
     }
 
     /// Adds what runs later in `folder`, and returns the folders to search below it.
     fn search(&self, folder: &Path, paths: &mut Vec<PathBuf>) -> Vec<PathBuf> {
-        let mut below = Vec::new();
-        for entry in entries_of(folder) {
-            let Ok(name) = entry.file_name().into_string() else { continue };
-            paths.extend(
-                IN_PROJECTS.iter().filter(|path| path.split('/').next() == Some(&name)).map(|path| folder.join(path)),
-            );
-            if name == ".git" {
-                paths.extend(git::files_of_repository(folder, &self.run_scope.places));
-            } else if !name.starts_with('.')
-                && !NOT_SEARCHED.contains(&&*name)
-                && entry.file_type().is_ok_and(|kind| kind.is_dir())
-            {
-                below.push(entry.path());
-            }
-        }
-        below.sort();
-        below
+        let (places, entries) =
+            (&self.run_scope.places, Folder::open(folder).and_then(|it| it.entries()).unwrap_or_default());
+        let held = held_in(folder, &entries, false, false);
+        let is_a_git_folder = held.iter().any(|(_, kind)| *kind == Kind::GitConfig);
+        // In the home, such a folder is an agent's or an editor's own.
+        paths.extend(
+            held.into_iter().filter(|_| places.home.as_deref() != Some(folder)).map(|(name, _)| folder.join(name)),
+        );
+        let own =
+            if is_a_git_folder { Some(folder.to_owned()) } else { git::git_folder(folder).filter(|own| own.is_dir()) };
+        paths.extend(own.iter().flat_map(|own| git::files_of_repository(own, folder, places)));
+        let is_searched = |name: &OsStr| {
+            name == ".github"
+                || !(name.as_encoded_bytes().starts_with(b".") || NOT_SEARCHED.iter().any(|it| name == *it))
+        };
+        let folders = entries
+            .into_iter()
+            .filter(|(name, kind)| *kind == FileType::Directory && is_searched(name) && !is_a_git_folder);
+        folders.map(|(name, _)| folder.join(name)).collect()
     }
 }

@@ -40,6 +40,14 @@ pub struct Walls {
     /// The user's settings of which the run gets copies.
     pub(super) settings: Vec<PathBuf>,
     pub(super) agents: Vec<&'static AgentFolder>,
+    /// The folders whose changes are tracked: the project, and the git folder of a linked worktree.
+    pub(super) tracked: Vec<PathBuf>,
+    /// What is held in them beside the list, such as the policies in use.
+    pub(super) held_beside_the_list: Vec<PathBuf>,
+    /// The held files over which another program than git cannot rename.
+    pub(super) standing_alone: Vec<PathBuf>,
+    /// Each of the tracked folders with its copy, if the run works on one.
+    pub(super) copies: Vec<(PathBuf, PathBuf)>,
     /// What would run later, outside, and was there at the start.
     pub(super) auto_run_files: BTreeSet<PathBuf>,
     /// What the policy wants read-only, or may read as policy, and was not there at the start.
@@ -73,6 +81,10 @@ impl Walls {
             elsewhere: BTreeMap::new(),
             settings: Vec::new(),
             agents: Vec::new(),
+            tracked: Vec::new(),
+            held_beside_the_list: Vec::new(),
+            standing_alone: Vec::new(),
+            copies: Vec::new(),
             auto_run_files: BTreeSet::new(),
             absent: BTreeSet::new(),
             always_hidden: Vec::new(),
@@ -136,15 +148,15 @@ impl Walls {
 
     pub fn mount_plan(&self) -> MountPlan {
         MountPlan {
-            folder: self.run_scope.places.working.clone(),
-            mounts: self.mounts.iter().cloned().collect(),
+            folder: self.in_run(&self.run_scope.places.working),
+            mounts: self.mounts.iter().flat_map(|mount| self.with_copies(mount)).collect(),
             awaited: self.awaited.iter().map(Into::into).collect(),
             inherited: None,
             nested_sandboxes: self.nested_sandboxes,
         }
     }
 
-    pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
-        self.run_scope.writable.iter().filter(|path| self.is_writable(path))
+    pub fn writable(&self) -> impl Iterator<Item = PathBuf> {
+        self.run_scope.writable.iter().filter(|path| self.is_writable(path)).map(|path| self.in_run(path))
     }
 }

@@ -42,7 +42,7 @@ impl Walls {
             |folder: &&PathBuf| self.always_hidden.iter().any(|path| path.starts_with(folder) && !in_project(path));
         let split = Vec::from_iter(self.run_scope.writable.iter().filter(holds_always_hidden).cloned());
         let is_split_for = |mount: &Mount| {
-            !matches!(mount.access, Access::ReadOnly | Access::Scratch)
+            mount.access != Access::ReadOnly
                 && !in_project(&mount.path)
                 && split.iter().any(|folder| mount.path.starts_with(folder))
         };
@@ -71,7 +71,7 @@ impl Walls {
 
         let mut unmet = Vec::new();
         for mount in &lost {
-            let hides = !matches!(mount.access, Access::ReadOnly | Access::Scratch);
+            let hides = mount.access != Access::ReadOnly;
             let loss = format!("{} stays {}", places.shown(&mount.path), if hides { "readable" } else { "writable" });
             if self.protected_by_policy.contains(&(hides, mount.path.clone()))
                 || (hides && self.always_hidden.contains(&mount.path))
@@ -106,6 +106,9 @@ impl Walls {
 
     /// Without mounts, a variable must lead to whatever the run has of its own.
     pub(super) fn set_path_variables(&self, environment: &mut Environment) {
+        if !self.copies.is_empty() {
+            environment.set("PWD", self.in_run(&self.run_scope.places.working));
+        }
         // Claude Code, tmux and zsh ignore the first.
         environment.set("TMPDIR", &self.layout.tmp);
         environment.set("CLAUDE_CODE_TMPDIR", &self.layout.tmp);

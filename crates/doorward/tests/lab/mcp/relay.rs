@@ -96,7 +96,7 @@ fn a_server_that_ends_is_said_to_have() {
         user.doorward("mcp --name files").fails(125, &["declares no server files", "hint"]);
         // Where desktop applications start it.
         assert!(
-            user.outside("cd /; doorward mcp --name x -- sh -c 'touch ~/made || echo kept out >&2' 2>&1")
+            user.outside("cd /; doorward mcp --name x -- sh -c 'touch /made || echo kept out >&2' 2>&1")
                 .contains("kept out")
         );
     });

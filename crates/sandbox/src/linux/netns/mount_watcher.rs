@@ -18,6 +18,10 @@ use crate::{Access, Mount, MountPlan, Notice};
 
 /// How often to look for a path that was protected and is gone: an editor is about to put it back.
 const MISSING_INTERVAL: Duration = Duration::from_millis(20);
+/// After that long it is taken to be gone.
+const MISSING_FOR: Duration = Duration::from_secs(2);
+/// How many paths are looked at in one idle interval. With more, the interval grows.
+const PATHS_PER_INTERVAL: u32 = 1000;
 /// How long to wait for the user's rename or removal to finish, and how often in one look.
 const RETRY: (Duration, u32) = (Duration::from_millis(1), 5);
 /// How often to look for what has never been there.
@@ -52,8 +56,10 @@ fn cover(mount: &Mount) -> io::Result<State> {
 }
 
 pub(super) struct MountWatcher {
-    /// Each with whether it has been there during the run.
-    watched: Vec<(Mount, bool)>,
+    /// Each with whether it has been there during the run, and since when it is missing.
+    watched: Vec<(Mount, bool, Option<Instant>)>,
+    /// When all of them were last looked at.
+    last_full_check: Instant,
     /// Signals an urgent condition whenever a mount comes or goes.
     pub mount_table: File,
     sockets: Option<MachineSockets>,
@@ -88,19 +94,30 @@ impl MountWatcher {
                 other => other,
             };
             missing |= found == State::Exposed;
-            watched.push((mount.clone(), found != State::Absent));
+            watched.push((mount.clone(), found != State::Absent, (found == State::Exposed).then(Instant::now)));
         }
         let awaited = mount_plan.awaited.iter();
         watched.extend(
-            awaited.map(|path| (Mount { path: path.into(), access: Access::Hidden { as_empty: true } }, false)),
+            awaited.map(|path| (Mount { path: path.into(), access: Access::Hidden { as_empty: true } }, false, None)),
         );
-        Ok(Self { watched, mount_table, sockets, last_check: (Instant::now(), missing) })
+        Ok(Self {
+            watched,
+            last_full_check: Instant::now(),
+            mount_table,
+            sockets,
+            last_check: (Instant::now(), missing),
+        })
     }
 
     /// How long to wait for the next look, if no mount vanishes first.
     pub(super) fn next_check_in(&self) -> Duration {
         let (when, missing) = self.last_check;
-        (if missing { MISSING_INTERVAL } else { IDLE_INTERVAL }).saturating_sub(when.elapsed())
+        let idle = self.idle_interval().saturating_sub(self.last_full_check.elapsed());
+        if missing { idle.min(MISSING_INTERVAL.saturating_sub(when.elapsed())) } else { idle }
+    }
+
+    fn idle_interval(&self) -> Duration {
+        IDLE_INTERVAL * (self.watched.len() as u32).div_ceil(PATHS_PER_INTERVAL).max(1)
     }
 
     /// Covers what is exposed. `woken` is when a mount vanished, if that is the occasion.
@@ -108,12 +125,26 @@ impl MountWatcher {
         let (checked_at, was_missing) = self.last_check;
         let since = woken.filter(|_| !was_missing).unwrap_or(checked_at);
         let (mut notices, mut missing) = (Vec::new(), false);
-        for (mount, was_there) in &mut self.watched {
+        // The quick looks are only for what is missing.
+        let is_full = woken.is_some() || !was_missing || self.last_full_check.elapsed() >= self.idle_interval();
+        for (mount, was_there, missing_since) in
+            self.watched.iter_mut().filter(|(.., since)| is_full || since.is_some())
+        {
             match state(&mount.path) {
-                State::Covered => {}
-                State::Absent => missing |= *was_there,
-                State::Exposed if cover(mount)? != State::Covered => (missing, *was_there) = (true, true),
+                State::Covered => *missing_since = None,
+                State::Absent if *was_there => {
+                    missing |= missing_since.get_or_insert_with(Instant::now).elapsed() < MISSING_FOR
+                }
+                State::Absent => {}
+                // What is new at that path by now is the run's own or the user's, and no longer the file that was copied.
+                State::Exposed
+                    if matches!(mount.access, Access::Copy(_))
+                        && missing_since.is_some_and(|it| it.elapsed() >= MISSING_FOR) => {}
+                State::Exposed if cover(mount)? != State::Covered => {
+                    (missing, *was_there, *missing_since) = (true, true, Some(Instant::now()))
+                }
                 State::Exposed => {
+                    *missing_since = None;
                     if mount.access != Access::Pinned {
                         let gap = if *was_there { since.elapsed() } else { checked_at.elapsed() };
                         notices.push(Notice::ProtectedAgain { path: mount.path.clone(), gap });
@@ -122,7 +153,10 @@ impl MountWatcher {
                 }
             }
         }
-        self.sockets.as_mut().map_or(Ok(()), MachineSockets::mask)?;
+        if is_full {
+            self.sockets.as_mut().map_or(Ok(()), MachineSockets::mask)?;
+            self.last_full_check = Instant::now();
+        }
         self.last_check = (Instant::now(), missing);
         Ok(notices)
     }

@@ -14,7 +14,7 @@ use rustix::mount::{
 };
 
 use crate::error::Context;
-use crate::plan::RUN_FOLDER;
+use crate::plan::{KEEPER_FOLDER, RUN_FOLDER};
 use crate::{Access, Mount, MountPlan, sys};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
@@ -127,7 +127,8 @@ pub(super) struct Filesystems {
 
 pub(super) fn build(mount_plan: &MountPlan, Filesystems { inside, proc, terminals }: &Filesystems) -> io::Result<()> {
     let mut mounts: Vec<&Mount> = mount_plan.mounts.iter().collect();
-    mounts.sort_by_key(|mount| mount.path.components().count());
+    // The sources of copies lie in `/dev`.
+    mounts.sort_by_cached_key(|mount| (!mount.path.starts_with("/dev"), mount.path.components().count()));
 
     // What is taken from the machine's tree is copied before any of it is covered.
     let take = |mount: &&Mount| match &mount.access {
@@ -150,14 +151,10 @@ pub(super) fn build(mount_plan: &MountPlan, Filesystems { inside, proc, terminal
     attach_inside(inside).context("making the run's own folder")?;
     // The limit on namespaces is the whole run's, and not for a child run to change.
     build_proc(proc, mount_plan.nested_sandboxes || mount_plan.inherited.is_some()).context("making /proc")?;
-    for (number, (mount, taken)) in mounts.into_iter().zip(taken).enumerate() {
+    for (mount, taken) in mounts.into_iter().zip(taken) {
         let placed = match (taken, &mount.access) {
             (Some(tree), _) => attach_at_new(&tree, &mount.path),
             (None, Access::Private) => new_tmpfs("1777").and_then(|tree| attach_at_new(&tree, &mount.path)),
-            (None, Access::Scratch) => {
-                unless_gone(redirect_to_copy(&mount.path, &Path::new("/dev/scratch").join(number.to_string())))
-                    .map(drop)
-            }
             (None, _) => cover(mount).map(|hiding_folder| to_seal.extend(hiding_folder)),
         };
         placed.context(mount.path.display())?;
@@ -190,7 +187,14 @@ fn cover(mount: &Mount) -> io::Result<Option<OwnedFd>> {
             (Access::Hidden { .. } | Access::Replaced(_), FileType::Directory) => (new_tmpfs("755")?, true),
             (Access::Hidden { as_empty }, _) => (own_file(if *as_empty { EMPTY_FILE } else { SEALED_FILE })?, false),
             (Access::Replaced(name), _) => (own_file(name)?, false),
-            (Access::ReadOnly | Access::Scratch, _) => (read_only(copy(&place)?)?, false),
+            (Access::Copy(source), kind) => {
+                // The user may have put a folder in a file's place.
+                let fits = |it: &OwnedFd| {
+                    kind_of(it).is_ok_and(|own| (own == FileType::Directory) == (kind == FileType::Directory))
+                };
+                (unless_gone(copy_of(source))?.filter(fits).map_or_else(|| read_only(copy(&place)?), Ok)?, false)
+            }
+            (Access::ReadOnly, _) => (read_only(copy(&place)?)?, false),
             (Access::Pinned, _) => (copy(&place)?, false),
             (Access::Private | Access::Mapped { .. } | Access::Write | Access::Show | Access::Socket, _) => {
                 return Ok(None);
@@ -216,16 +220,6 @@ fn is_at(place: &OwnedFd, path: &Path) -> bool {
     open_with(path, ResolveFlags::NO_MAGICLINKS).is_ok_and(|now| identity(&now) == identity(place))
 }
 
-/// Covers `file` with a link to a copy in `folder`. git follows the link before it takes its lock.
-fn redirect_to_copy(file: &Path, folder: &Path) -> io::Result<()> {
-    let (copy, link) = (folder.join("copy"), folder.with_extension("link"));
-    attach_at_new(&new_tmpfs("755")?, folder)?;
-    fs::copy(file, &copy)?;
-    fs::set_permissions(&copy, fs::Permissions::from_mode(0o444))?;
-    symlink(&copy, &link)?;
-    attach(&read_only_copy_of(&link)?, file)
-}
-
 /// Protects a path again during the run.
 pub(super) fn cover_again(mount: &Mount) -> io::Result<()> {
     cover(mount)?.map_or(Ok(()), |folder| sys::make_read_only(folder.as_fd(), false))
@@ -248,6 +242,7 @@ fn build_dev(terminals: &OwnedFd) -> io::Result<OwnedFd> {
 
     let folder = new_tmpfs("755")?;
     attach(&folder, dev)?;
+    rustix::fs::mkdir(KEEPER_FOLDER, Mode::empty())?;
     attach_at_new(terminals, &dev.join("pts"))?;
     for (device, path) in &devices {
         attach_at_new(device, path)?;

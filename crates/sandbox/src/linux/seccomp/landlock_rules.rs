@@ -58,7 +58,7 @@ fn levels(mount_plan: &MountPlan, layout: &RunLayout) -> BTreeMap<PathBuf, Level
     for mount in mount_plan.effective_mounts() {
         let level = match mount.access {
             Access::Private | Access::Mapped { .. } | Access::Hidden { .. } | Access::Replaced(_) => Level::Closed,
-            Access::Show | Access::ReadOnly | Access::Scratch => Level::Read,
+            Access::Show | Access::ReadOnly | Access::Copy(_) => Level::Read,
             Access::Write => Level::Write,
             Access::Socket | Access::Pinned => continue,
         };

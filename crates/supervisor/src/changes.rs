@@ -1,0 +1,126 @@
+//! The snapshot before a run, and what the record and the person are told of its changes after it.
+
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use config::Places;
+use enforce::{Enforcer, RunLog};
+use policy::Policy;
+use record::Event;
+use tokio::runtime::Handle;
+use workspace::{Outcome, RunChanges, Selection, Tracking, Walls, listed};
+
+use crate::doors::start_after;
+use crate::{confirm, say};
+
+/// A snapshot that takes longer shows its progress.
+const PROGRESS_AFTER: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Looking for the user's edits takes at most one part in so many of a core.
+const IDLE_SHARE: u32 = 200;
+/// The record names so many held files.
+const MAX_LINES: usize = 100;
+
+pub(crate) fn begin(
+    walls: &mut Walls,
+    run: &str,
+    policy: &Policy,
+    is_quiet: bool,
+) -> anyhow::Result<Option<Arc<Tracking>>> {
+    let (files, (done, is_done)) = (AtomicU64::new(0), mpsc::channel::<()>());
+    let what = if policy.works_on_a_copy() { "copying the project" } else { "taking a snapshot of the project" };
+    let tracking = std::thread::scope(|scope| {
+        let (files, is_terminal) = (&files, std::io::stderr().is_terminal());
+        let show = move || {
+            let is_slow = |pause| is_done.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout);
+            if is_slow(PROGRESS_AFTER) && files.load(Relaxed) > 0 {
+                say(format_args!("{what}; `--no-snapshot` would do without `undo`"));
+                // With nowhere to show progress, the work goes on all the same.
+                while is_terminal && is_slow(LOOK_EVERY) {
+                    let _ = write!(std::io::stderr(), "\r{} files", files.load(Relaxed));
+                }
+                let _ = is_terminal.then(|| write!(std::io::stderr(), "\r\x1b[K"));
+            }
+        };
+        let _shown = (!is_quiet).then(|| std::thread::Builder::new().spawn_scoped(scope, show));
+        let tracking = walls.track_changes(run, policy, files);
+        drop(done);
+        tracking
+    });
+    let hint = "check the state folder's disk; `doorward log prune` frees room there";
+    Ok(tracking.map_err(|error| anyhow::anyhow!("cannot finish {what}: {error}\n    hint: {hint}"))?.map(Arc::new))
+}
+
+/// Keeps the run's private copies of held files up with the user's own edits.
+pub(crate) fn follow_the_user(tracking: &Arc<Tracking>, runtime: &Handle, log: &Arc<RunLog>) {
+    let (tracking, log) = (tracking.clone(), log.clone());
+    if tracking.has_private_copies() {
+        start_after(runtime, LOOK_EVERY, move || {
+            loop {
+                let began = Instant::now();
+                if let Err(error) = tracking.follow_the_user() {
+                    log.notify(&format!("the run does not see your edit of a held file: {error}"));
+                }
+                std::thread::sleep((began.elapsed() * IDLE_SHARE).clamp(LOOK_EVERY, LOOK_EVERY * 20));
+            }
+        });
+    }
+}
+
+/// Takes the held changes out of the project, and writes the record's lines.
+pub(crate) fn finish(tracking: &Tracking, enforcer: &Enforcer) -> Outcome {
+    let outcome = match tracking.finish() {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            let note = format!(
+                "cannot finish reading the run's changes, so hooks and settings may be as it left them: {error}\n    \
+                 hint: the next doorward command tries again"
+            );
+            enforcer.log.note(&Event::Notice { text: note.clone() });
+            return Outcome { notes: vec![note], ..Outcome::default() };
+        }
+    };
+    let (summary, scanner) = (&outcome.summary, enforcer.generation().scanner());
+    for path in summary.held.iter().take(MAX_LINES) {
+        enforcer.log.note(&Event::File { path: scanner.masked(path).into(), event: "held".into(), gap_ms: None });
+    }
+    let [added, modified, deleted] = summary.counts.map_or([None; 3], |counts| counts.map(Some));
+    enforcer.log.note(&Event::Changes {
+        added,
+        modified,
+        deleted,
+        held: summary.held.len() as u64,
+        digest: summary.digest.clone(),
+    });
+    outcome
+}
+
+/// `-q` does not silence this: to miss it could cost the person work.
+pub(crate) fn tell(tracking: &Tracking, Outcome { summary, notes }: &Outcome, places: &Places, run: &str) {
+    let changed = summary.counts.map_or(0, |counts| counts.iter().sum());
+    if tracking.is_of_copy() && (changed > 0 || summary.has_new_refs) {
+        say(format_args!(
+            "the run's work is in a copy\n    hint: `doorward diff {run}` shows it, and `doorward apply {run}` brings it over"
+        ));
+    }
+    if !summary.held.is_empty() {
+        let held = listed(summary.held.iter().cloned());
+        say(format_args!(
+            "held, since your own tools would run or obey it: {held}\n    \
+             hint: read it with `doorward diff {run}`; `doorward apply {run} --held` takes it"
+        ));
+    }
+    notes.iter().for_each(say);
+    if !summary.held.is_empty()
+        && !tracking.is_of_copy()
+        && confirm("Apply the held changes now? An edit of your own may be among them.")
+    {
+        match RunChanges::find(places, Some(run)).and_then(|mut changes| changes.apply_held(&Selection::default())) {
+            Ok(report) => report.left.iter().for_each(|left| say(format_args!("left alone: {left}"))),
+            Err(error) => say(error),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! What the state folder holds about one run's changes, and where.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use config::Places;
+use config::files::{entries_of, is_present};
+use serde::{Deserialize, Serialize};
+
+use crate::held::pending::Held;
+use crate::snapshot::area::Root;
+use crate::snapshot::objects::{Hash, Objects, hash_of};
+use crate::snapshot::tree::{self, Change};
+use crate::{locks, stored};
+
+const ENTRY: &str = "run-1-";
+pub(crate) const SCAN: &str = "scan-1-";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub run: String,
+    pub began: SystemTime,
+    /// The project comes first.
+    pub roots: Vec<Root>,
+    /// The ignore rules that held in all of it.
+    pub rules: String,
+    /// A tree for each root. There is none without a snapshot, and none after until the run has ended.
+    pub before: Vec<Hash>,
+    pub after: Vec<Hash>,
+    pub held: Vec<Held>,
+    /// The changes that are not held and that the trees lack, such as those that were applied later.
+    pub beside: Vec<Change>,
+    /// Whether the store has the only version of the changes: they are a copy's, or were undone.
+    pub is_unapplied: bool,
+}
+
+impl Entry {
+    pub(crate) fn project(&self) -> &Path {
+        self.roots.first().map_or(Path::new(""), |root| root.path.as_ref())
+    }
+
+    pub(crate) fn is_of_copy(&self) -> bool {
+        self.roots.iter().any(|root| root.path != root.on_disk)
+    }
+
+    /// All that is not held, sorted by path.
+    pub(crate) fn changes(&self, objects: &Objects) -> io::Result<Vec<Change>> {
+        let mut all = std::collections::BTreeMap::new();
+        for (root, (before, after)) in self.roots.iter().zip(self.before.iter().zip(&self.after)) {
+            all.extend(
+                tree::compare(root.path.as_ref(), [*before, *after], objects)?
+                    .into_iter()
+                    .map(|it| (it.path.clone(), it)),
+            );
+        }
+        // Where another run was live, a tree has a held version that was still in place.
+        for Held { change: held, .. } in &self.held {
+            if all.get(&held.path).is_some_and(|it| it.after == held.after || it.before == held.after) {
+                all.remove(&held.path);
+            }
+        }
+        for change in &self.beside {
+            all.entry(change.path.clone()).or_insert_with(|| change.clone()).after.clone_from(&change.after);
+        }
+        Ok(all.into_values().filter(|change| change.before != change.after).collect())
+    }
+}
+
+/// The folder of one project among the changes.
+#[derive(Clone)]
+pub(crate) struct Project {
+    /// That of all projects.
+    pub changes: PathBuf,
+    key: String,
+}
+
+pub(crate) fn changes_folder(places: &Places) -> PathBuf {
+    config::paths::resolve(&places.state).target.join("changes")
+}
+
+/// An entry of a run that has not been closed.
+pub(crate) struct OpenEntry {
+    pub project: Project,
+    pub file: PathBuf,
+}
+
+impl OpenEntry {
+    pub(crate) fn all(changes: &Path) -> impl Iterator<Item = Self> {
+        entries_of(&changes.join("open")).filter_map(|entry| {
+            let key = entry.file_name().to_str()?.split_once('-')?.0.to_owned();
+            Some(Self { project: Project { changes: changes.into(), key }, file: entry.path() })
+        })
+    }
+
+    /// Its supervisor holds it locked.
+    pub(crate) fn is_live(&self) -> bool {
+        File::open(&self.file).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+}
+
+impl Project {
+    pub(crate) fn at(changes: &Path, project: &Path) -> Self {
+        Self { changes: changes.into(), key: hex::encode(&hash_of(project.as_os_str().as_encoded_bytes())[..16]) }
+    }
+
+    pub(crate) fn all(changes: &Path) -> impl Iterator<Item = Self> {
+        let keys = entries_of(&changes.join("projects")).filter_map(|entry| entry.file_name().into_string().ok());
+        keys.map(|key| Self { changes: changes.into(), key })
+    }
+
+    pub(crate) fn folder(&self) -> PathBuf {
+        self.changes.join("projects").join(&self.key)
+    }
+
+    /// Held while doorward reads or changes the project.
+    pub(crate) fn lock(&self) -> io::Result<File> {
+        locks::exclusive(&self.folder().join("busy"))
+    }
+
+    pub(crate) fn entry_file(&self, run: &str) -> PathBuf {
+        self.folder().join(format!("{ENTRY}{run}"))
+    }
+
+    /// A run on a copy shares nothing with the project's other runs.
+    pub(crate) fn open_file(&self, run: &str, is_of_copy: bool) -> PathBuf {
+        self.changes.join("open").join(format!("{}-{}-{run}", self.key, if is_of_copy { "copy" } else { "1" }))
+    }
+
+    /// Whether runs other than `run` work in the project itself, or did and have not been closed.
+    pub(crate) fn has_other_runs(&self, run: &str) -> bool {
+        let (own, start) = (self.open_file(run, false), format!("{}-1-", self.key));
+        entries_of(&self.changes.join("open"))
+            .any(|it| it.file_name().to_string_lossy().starts_with(&start) && it.path() != own)
+    }
+
+    pub(crate) fn copy_folder(&self, run: &str) -> PathBuf {
+        self.changes.join("copies").join(run)
+    }
+
+    pub(crate) fn session_file(&self, copy_of: Option<&str>) -> PathBuf {
+        copy_of.map_or_else(|| self.folder(), |run| self.copy_folder(run)).join("session-1")
+    }
+
+    /// The private copies of the held files.
+    pub(crate) fn held_copies(&self) -> PathBuf {
+        self.folder().join("copies")
+    }
+
+    /// What `undo` and `apply` have taken out of the project, and the store does not hold.
+    pub(crate) fn kept_folder(&self, run: &str) -> PathBuf {
+        self.folder().join(format!("kept-{run}"))
+    }
+
+    pub(crate) fn last(&self) -> PathBuf {
+        self.folder().join("last")
+    }
+
+    /// With whether it is still open.
+    pub(crate) fn entry(&self, run: &str) -> io::Result<Option<(Entry, bool)>> {
+        for (file, is_open) in
+            [(self.open_file(run, false), true), (self.open_file(run, true), true), (self.entry_file(run), false)]
+        {
+            if let Some(entry) = stored::read(&file)? {
+                return Ok(Some((entry, is_open)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Those of the runs that have ended.
+    pub(crate) fn entries(&self) -> io::Result<Vec<Entry>> {
+        let files = entries_of(&self.folder()).filter(|entry| entry.file_name().to_string_lossy().starts_with(ENTRY));
+        files.filter_map(|file| stored::read(&file.path()).transpose()).collect()
+    }
+
+    /// What exists only in the state folder, in words.
+    pub(crate) fn only_here(&self, entry: &Entry) -> Option<&'static str> {
+        match entry {
+            Entry { is_unapplied: true, .. } if entry.is_of_copy() => Some("the work in its copy"),
+            Entry { is_unapplied: true, .. } => Some("changes that were undone"),
+            _ if !entry.held.is_empty() => Some("held changes"),
+            _ => is_present(&self.kept_folder(&entry.run)).then_some("files that `--force` overwrote"),
+        }
+    }
+}
