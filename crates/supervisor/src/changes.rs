@@ -1,15 +1,18 @@
 //! The snapshot before a run, and what the record and the person are told of its changes after it.
 
-use std::io::{IsTerminal, Write};
-use std::sync::Arc;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use config::Places;
+use config::{Places, RunScope};
 use enforce::{Enforcer, RunLog};
 use policy::Policy;
 use record::Event;
+use sandbox::lock;
 use tokio::runtime::Handle;
 use workspace::{Outcome, RunChanges, Selection, Tracking, Walls, listed};
 
@@ -37,7 +40,8 @@ pub(crate) fn begin(
         let show = move || {
             let is_slow = |pause| is_done.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout);
             if is_slow(PROGRESS_AFTER) && files.load(Relaxed) > 0 {
-                say(format_args!("{what}; `--no-snapshot` would do without `undo`"));
+                let or_else = if policy.works_on_a_copy() { "" } else { "; `--no-snapshot` would do without `undo`" };
+                say(format_args!("{what}{or_else}"));
                 // With nowhere to show progress, the work goes on all the same.
                 while is_terminal && is_slow(LOOK_EVERY) {
                     let _ = write!(std::io::stderr(), "\r{} files", files.load(Relaxed));
@@ -52,6 +56,55 @@ pub(crate) fn begin(
     });
     let hint = "check the state folder's disk; `doorward log prune` frees room there";
     Ok(tracking.map_err(|error| anyhow::anyhow!("cannot finish {what}: {error}\n    hint: {hint}"))?.map(Arc::new))
+}
+
+/// Lets the run's changes be closed rightly if the supervisor is killed. A run that is over at once pays nothing for it.
+pub(crate) fn prepare_for_a_kill(tracking: &Arc<Tracking>, runtime: &Handle, run_scope: RunScope) -> KillGuard {
+    let (tracking, closer) = (Arc::downgrade(tracking), Arc::new(Mutex::new(Some(None))));
+    let guard = KillGuard(closer.clone());
+    runtime.spawn(async move {
+        tokio::time::sleep(LOOK_EVERY).await;
+        // Without it, the next command closes them.
+        let start = || start_closer(&run_scope).ok().map(Closer);
+        lock(&closer).iter_mut().for_each(|closer| *closer = start());
+        while tracking.upgrade().is_some_and(|tracking| tracking.note_alive()) {
+            tokio::time::sleep(Tracking::ALIVE_EVERY).await;
+        }
+    });
+    guard
+}
+
+/// Ends the closer when it is dropped. Once its place is `None`, none is started.
+pub(crate) struct KillGuard(Arc<Mutex<Option<Option<Closer>>>>);
+
+impl Drop for KillGuard {
+    fn drop(&mut self) {
+        lock(&self.0).take();
+    }
+}
+
+/// A shell that waits for its input to end, and then runs a command, since any closes the runs that were cut off.
+struct Closer(Child);
+
+fn start_closer(run_scope: &RunScope) -> io::Result<Child> {
+    let program = std::env::current_exe()?;
+    if run_scope.can_write(&program) {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    let folders = ["HOME", "DOORWARD_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"]
+        .into_iter()
+        .filter_map(|name| Some((name, run_scope.places.working.join(config::variable(name)?))));
+    let mut shell = Command::new("/bin/sh");
+    // The pause lets the run's processes end.
+    shell.args(["-c", r#"read -r _ || { sleep 0.5; exec "$0" ps; }"#]).arg(program);
+    shell.env_clear().envs(folders).env("PATH", run_scope.safe_path()).current_dir("/").process_group(0);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 /// Keeps the run's private copies of held files up with the user's own edits.

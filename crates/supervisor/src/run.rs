@@ -46,7 +46,7 @@ pub fn supervise(
     let started =
         recording::begin((options, run), &sources, &walls.run_scope, (generation, proxies), &selected_rung, &inside)?;
     let (enforcer, recorder, mut network) = (started.enforcer.clone(), started.recorder.clone(), None);
-    let log = &enforcer.log;
+    let (log, mut kill_guard) = (&enforcer.log, None);
 
     let supervise = || {
         let (runtime, signing) = (&network.insert(proxy::Worker::start()?).runtime, recorder.clone());
@@ -97,6 +97,8 @@ pub fn supervise(
 
         state.watchdog.start_threads();
         tracking.iter().for_each(|tracking| crate::changes::follow_the_user(tracking, runtime, log));
+        kill_guard =
+            tracking.as_ref().map(|it| crate::changes::prepare_for_a_kill(it, runtime, walls.run_scope.clone()));
         home.iter().for_each(|home| crate::home::keep_current(home, runtime, log));
         start_after(runtime, LocalState::LOOK_EVERY, move || state.watch());
         let companion = companion.map(|companion| spawner.start_companion(companion)).transpose()?;
@@ -132,6 +134,7 @@ pub fn supervise(
     // After a failure the run's processes may still be ending, and could write.
     let sandbox = message.is_none().then_some(sandbox);
     let changes = tracking.as_ref().map(|tracking| (tracking, crate::changes::finish(tracking, &enforcer)));
+    drop(kill_guard);
     let (made, changed) = (walls.newly_made(), walls.changed());
     recording::note_files(&enforcer, "made", &made);
     recording::note_files(&enforcer, "changed", &changed);

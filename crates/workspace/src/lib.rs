@@ -20,10 +20,11 @@ mod view;
 mod walls;
 
 pub use changes::diff::{ChangeKind, ChangedFile, ChangedRef, Diff, Summary};
+pub use changes::entry::listed;
 pub use changes::finished::{ChangesError, RunChanges, Selection, Style};
 pub use changes::prune::Snapshots;
 pub use changes::restore::Report;
-pub use changes::tracking::{Outcome, Tracking, close_abandoned_runs, listed};
+pub use changes::tracking::{Outcome, Tracking, close_abandoned_runs};
 pub use dotenv::dotenv_secrets;
 pub use environment::Environment;
 pub use git::index::is_tracked;

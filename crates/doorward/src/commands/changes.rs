@@ -150,6 +150,9 @@ pub(crate) fn apply(Apply { held, undo: Undo { force, which } }: &Apply) -> anyh
             say(format_args!("still held: {waiting}\n    hint: name its path, or give `--held`"));
         }
     }
+    if !earlier.is_empty() && report.files + report.refs + report.left.len() + report.notes.len() == 0 {
+        return Ok(status);
+    }
     Ok(if tell(&report, "applied", changes.run()) == ExitCode::SUCCESS { status } else { ExitCode::FAILURE })
 }
 

@@ -64,7 +64,7 @@ pub(super) fn prune(arguments: &Arguments, places: &config::Places) -> anyhow::R
     for run in chosen {
         let id = &run.id;
         match snapshots.only_here(id)? {
-            Some(work) if is_by_name => say(format_args!("with run {id} go {work}")),
+            Some(work) if is_by_name => say(format_args!("run {id} has {work}, which only it holds")),
             Some(work) => {
                 say(format_args!(
                     "run {id} has {work}, so it stays\n    hint: see `doorward diff {id}`, then `doorward log prune {id}`"

@@ -6,6 +6,7 @@ mod held;
 use std::collections::BTreeMap;
 
 use prove::LabUser;
+use prove::eventually;
 use serde_json::Value;
 
 use crate::{lab, on_each_rung};
@@ -133,15 +134,73 @@ fn a_live_run_can_be_compared_and_a_killed_one_undone() {
             "deleted .env, held modified .mcp.json, held added .zed/tasks.json, deleted build, deleted build/tracked";
         assert_eq!(listed(user), all);
         user.doorward("undo job").fails(2, &["is live"]);
+        eventually(|| LabUser::is_running(CLOSER));
         user.outside(&format!("kill -9 {}", live.id()));
         live.finish();
-        user.doorward("ps").fails(0, &["was cut off", ".zed/tasks.json"]);
+        // With no further command of the user's.
+        eventually(|| !user.path(".zed").exists());
         assert_eq!(
             (user.read(".mcp.json").unwrap().as_str(), user.path(".zed").exists(), listed(user).as_str()),
             ("{}\n", false, all)
         );
         user.ok("undo");
         assert_eq!(user.outside(STATE), before);
+    });
+}
+
+const CLOSER: &str = r#"read -r _ || { sleep 0.5; exec "$0" ps; }"#;
+
+#[test]
+fn work_after_a_power_cut_is_not_undone_unasked() {
+    lab(|_, user| {
+        repository(user);
+        let mut live = user.shell("");
+        live.ask("echo run > notes; echo planted > opencode.json");
+        eventually(|| LabUser::is_running(CLOSER));
+        let closer = "$(grep -l 'sleep 0[.]5; exec' /proc/[0-9]*/cmdline | cut -d/ -f3)";
+        user.outside(&format!("kill -9 {closer} {}", live.id()));
+        live.finish();
+        user.outside("touch -d '1 hour ago' $DOORWARD_HOME/changes/open/*; echo mine > later");
+        user.doorward("undo").fails(2, &["was cut off, with held changes", "name the paths to undo"]);
+        user.ok("undo -- notes");
+        assert_eq!(user.outside("cat later; ! grep run notes && ! test -e opencode.json"), "mine");
+    });
+}
+
+#[test]
+fn what_the_snapshot_lacks_survives_the_undoing_of_its_move_and_comes_from_a_copy() {
+    lab(|_, user| {
+        repository(user);
+        user.outside("truncate -s 300M large");
+        user.inside("", "mv large moved; mv build made");
+        user.doorward("undo").fails(1, &["made/out: the run may have moved it here"]);
+        assert_eq!(user.outside("cat made/out; stat -c %s large; rm large; ! ls moved"), "built\n314572800");
+
+        user.inside("--copy", "truncate -s 257M new");
+        user.ok("apply");
+        assert_eq!(user.outside("stat -c %s new; rm new"), "269484032");
+        user.inside("--copy --name builder", "echo result > build/result");
+        user.doorward("log prune --keep 0").fails(0, &["ignored or very large files in its copy, so it stays"]);
+        assert_eq!(user.outside("cat $DOORWARD_HOME/changes/copies/*/0/*/build/result"), "result");
+    });
+}
+
+#[test]
+fn a_copys_commits_never_move_a_branch_without_its_index() {
+    lab(|_, user| {
+        repository(user);
+        user.outside("git add -A; git commit -qm clean");
+        let commit = |file: &str| format!("echo run > {file}; git add {file}; git commit -qm {file}");
+        user.inside("--copy --name same", &commit("one"));
+        user.inside("--copy --name own", &format!("git switch -qc two; {}", commit("two")));
+        user.inside("--copy --name another", &format!("git switch -qc three; {}", commit("three")));
+        user.outside("echo mine > staged; git add staged");
+        user.doorward("apply same").fails(1, &["files come unstaged", "are on the branch doorward/"]);
+        assert_eq!(user.outside("git status -s; git log -1 --format=%s"), "A  staged\n?? one\nclean");
+        user.outside("git rm -qf staged; rm one");
+        user.ok("apply own");
+        user.doorward("apply another").fails(1, &["only the run's branches come"]);
+        assert_eq!(user.outside("git status -sb; git log -1 --format=%s three"), "## two\nthree");
     });
 }
 
@@ -176,7 +235,7 @@ fn what_is_not_kept_is_named_and_the_store_stays_within_its_limit() {
     lab(|_, user| {
         user.outside("truncate -s 300M large; echo small > file");
         user.run("", "rm large; echo x > file").fails(0, &["the snapshot lacks large"]);
-        user.doorward("undo").fails(1, &["large: it was too large"]);
+        user.doorward("undo").fails(1, &["large: the snapshot lacks it"]);
         assert_eq!(user.read("file").unwrap(), "small\n");
 
         user.set("DOORWARD_SNAPSHOT_LIMIT", "4 MiB");

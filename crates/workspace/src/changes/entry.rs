@@ -1,5 +1,6 @@
 //! What the state folder holds about one run's changes, and where.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,10 +11,19 @@ use config::files::{entries_of, is_present};
 use serde::{Deserialize, Serialize};
 
 use crate::held::pending::Held;
-use crate::snapshot::area::Root;
+use crate::snapshot::area::{Area, Root};
 use crate::snapshot::objects::{Hash, Objects, hash_of};
-use crate::snapshot::tree::{self, Change};
+use crate::snapshot::tree::{self, Change, Version};
 use crate::{locks, stored};
+
+/// How many paths a message names.
+const MAX_NAMED: usize = 10;
+
+/// The first few, for a message.
+pub fn listed(paths: impl ExactSizeIterator<Item = String>) -> String {
+    let more = paths.len().saturating_sub(MAX_NAMED);
+    Vec::from_iter(paths.take(MAX_NAMED).chain((more > 0).then(|| format!("and {more} more")))).join(", ")
+}
 
 const ENTRY: &str = "run-1-";
 pub(crate) const SCAN: &str = "scan-1-";
@@ -34,9 +44,47 @@ pub(crate) struct Entry {
     pub beside: Vec<Change>,
     /// Whether the store has the only version of the changes: they are a copy's, or were undone.
     pub is_unapplied: bool,
+    /// For each listed file that another live run had changed when this began, the version that was in force.
+    pub in_force: Vec<(OsString, Option<Version>)>,
+    /// The held changes that git's `HEAD` has.
+    pub committed: Vec<OsString>,
+    /// Whether it was cut off, and somebody changed the project before that was found.
+    pub has_later_work: bool,
 }
 
 impl Entry {
+    pub(crate) fn new(run: &str, roots: Vec<Root>) -> Self {
+        let (rules, before, after, held, beside, is_unapplied, in_force, committed, has_later_work) =
+            Default::default();
+        let (run, began) = (run.into(), SystemTime::now());
+        Self {
+            run,
+            began,
+            roots,
+            rules,
+            before,
+            after,
+            held,
+            beside,
+            is_unapplied,
+            in_force,
+            committed,
+            has_later_work,
+        }
+    }
+
+    pub(crate) fn warning(&self, objects: &Objects) -> Option<String> {
+        let area = Area { roots: self.roots.clone(), objects };
+        let waiting = self.held.iter().filter(|held| self.committed.contains(&held.change.path));
+        let paths = listed(Vec::from_iter(waiting.map(|held| area.shown(held.change.path()))).into_iter());
+        (!paths.is_empty()).then(|| {
+            format!(
+                "git's HEAD has the held version of {paths}, so `git commit -a` would now undo that\n    \
+                 hint: apply it, or revert the commit, before you commit"
+            )
+        })
+    }
+
     pub(crate) fn project(&self) -> &Path {
         self.roots.first().map_or(Path::new(""), |root| root.path.as_ref())
     }
@@ -54,6 +102,9 @@ impl Entry {
                     .into_iter()
                     .map(|it| (it.path.clone(), it)),
             );
+        }
+        for (path, version) in &self.in_force {
+            all.get_mut(path).into_iter().for_each(|change| change.before.clone_from(version));
         }
         // Where another run was live, a tree has a held version that was still in place.
         for Held { change: held, .. } in &self.held {
@@ -181,6 +232,7 @@ impl Project {
             Entry { is_unapplied: true, .. } if entry.is_of_copy() => Some("the work in its copy"),
             Entry { is_unapplied: true, .. } => Some("changes that were undone"),
             _ if !entry.held.is_empty() => Some("held changes"),
+            _ if is_present(&self.copy_folder(&entry.run)) => Some("ignored or very large files in its copy"),
             _ => is_present(&self.kept_folder(&entry.run)).then_some("files that `--force` overwrote"),
         }
     }

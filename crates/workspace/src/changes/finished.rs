@@ -35,6 +35,11 @@ pub enum ChangesError {
     Live(String),
     #[error("the run did not change {}\n    hint: `doorward diff --stat` lists what it changed", .0.display())]
     Unchanged(PathBuf),
+    #[error(
+        "run {0} was cut off, and what was done in the project after that counts among its changes\n    \
+         hint: read `doorward diff {0}`, then name the paths to undo, or give `--force`"
+    )]
+    LaterWork(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -201,7 +206,9 @@ impl RunChanges {
         let trees =
             pairs.map(|(before, after)| if is_forward { [*before, *after] } else { [*after, *before] }).collect();
         let (kept, git) = (project.kept_folder(&entry.run), self.reader.git());
-        let mut restore = Restore { area: &area, force, kept, git, report: Report::default(), done: Vec::new() };
+        let copy = (is_forward && entry.is_of_copy()).then(|| Area { roots: entry.roots.clone(), ..area });
+        let (report, done) = Default::default();
+        let mut restore = Restore { area: &area, copy, began: entry.began, force, kept, git, report, done };
         let restored = restore.everything(changes, &trees, is_forward.then_some(&entry.run));
         self.tell_live_runs(&area, &restore.done).and(restored).map(|()| (restore.report, restore.done))
     }
@@ -227,7 +234,7 @@ impl RunChanges {
                 || crate::held::list::is_on_the_list(below)
                 || is_gits_own
             {
-                set(&mut session.baseline, path, area.version(path.as_ref())?);
+                set(&mut session.baseline, path, area.version(path.as_ref())?.filter(|it| it.tree().is_none()));
             }
         }
         stored::write(&project.session_file(None), &session)
@@ -247,10 +254,11 @@ impl RunChanges {
         let mut entry = self.reader.entry.clone();
         let changes = entry.changes(&self.objects)?;
         self.check(selection, &changes)?;
+        if entry.has_later_work && selection.paths.is_empty() && !selection.force {
+            return Err(ChangesError::LaterWork(entry.run));
+        }
         let is_undone = |held: &Held| selection.paths.is_empty() || selection.names(held.change.path());
-        Pending::change(&self.reader.project.changes, |pending| {
-            pending.held.retain(|_, (run, held)| *run != entry.run || !is_undone(held))
-        })?;
+        Pending::change(&self.reader.project.changes, |pending| pending.withdraw(&entry.run, is_undone))?;
         if !self.has_snapshot() && changes.is_empty() {
             return Err(ChangesError::NoSnapshot(entry.run));
         }
@@ -262,7 +270,11 @@ impl RunChanges {
             entry.is_unapplied = true;
             self.save(&entry)?;
         }
-        Ok(self.restore(changes, false, selection.force)?.0)
+        let mut report = self.restore(changes, false, selection.force)?.0;
+        if entry.held.iter().any(is_undone) {
+            report.notes.push("its held changes were never in force, and later runs no longer see them".into());
+        }
+        Ok(report)
     }
 
     /// Takes the run's version. A held change is taken if `takes_held`, or if its path is named.
@@ -282,6 +294,7 @@ impl RunChanges {
         let is_meant = |held: &Held| selection.paths.is_empty() || selection.names(held.change.path());
         report
             .add(self.take_held(|held| selection.names_held(held) || (takes_held && is_meant(held)), selection.force)?);
+        report.notes.extend(self.reader.entry.warning(&self.objects).filter(|_| report.refs > 0));
         Ok(report)
     }
 
@@ -308,7 +321,18 @@ impl RunChanges {
         if applied.is_empty() {
             return Ok(report);
         }
-        Pending::change(&self.reader.project.changes, |pending| pending.held.retain(|_, (_, held)| !is_done(held)))?;
+        let (project, mut replaced) = (&self.reader.project, Vec::new());
+        Pending::change(&project.changes, |pending| {
+            let taken = Vec::from_iter(pending.held.extract_if(.., |_, (_, held)| is_done(held)).map(|it| it.0));
+            replaced.extend(pending.replaced.extract_if(.., |(_, held)| taken.contains(&held.change.path)));
+        })?;
+        // The user has chosen a later version than theirs.
+        for (run, held) in replaced {
+            if let Some(mut earlier) = stored::read::<Entry>(&project.entry_file(&run))? {
+                earlier.held.retain(|own| *own != held);
+                stored::write(&project.entry_file(&run), &earlier)?;
+            }
+        }
         entry.beside.extend(applied);
         self.save(&self.reader.entry).map(|()| report)
     }

@@ -25,7 +25,7 @@ fn forget(project: &Project, run: &str) -> io::Result<()> {
     [project.copy_folder(run), project.kept_folder(run), project.entry_file(run)]
         .iter()
         .try_for_each(|path| remove(path))?;
-    Pending::change(&project.changes, |pending| pending.held.retain(|_, (own, _)| own != run))
+    Pending::change(&project.changes, |pending| pending.withdraw(run, |_| true))
 }
 
 /// The contents that are still needed, and the room that they take.
@@ -60,6 +60,7 @@ impl Marks<'_> {
             is_ignored: false,
         });
         let changes = entry.held.iter().map(|held| &held.change).chain(&entry.beside);
+        self.add(entry.in_force.iter().filter_map(|(_, version)| version.clone()))?;
         self.add(trees.chain(changes.flat_map(|change| change.versions().cloned())))?;
         let session: Option<Session> = stored::read(&project.session_file(entry.is_of_copy().then_some(&entry.run)))?;
         let Some(Session { baseline, seeded, held, .. }) = session else { return Ok(()) };

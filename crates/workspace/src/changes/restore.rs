@@ -3,7 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::Mode;
 
@@ -12,7 +15,7 @@ use crate::git::command::Git;
 use crate::git::keys::Editor;
 use crate::held::copies::merge_config;
 use crate::snapshot::area::{Area, not_kept, put, to_mode};
-use crate::snapshot::objects::hash_of;
+use crate::snapshot::objects::{hash_of, spare_room};
 use crate::snapshot::tree::{Change, Version};
 
 /// What `undo` or `apply` has done.
@@ -44,6 +47,9 @@ pub(super) struct Step {
 
 pub(super) struct Restore<'a> {
     pub area: &'a Area<'a>,
+    /// The run's copy of the project, which has the files that were too large for the store.
+    pub copy: Option<Area<'a>>,
+    pub began: SystemTime,
     pub force: bool,
     /// Where to put what the store cannot hold, and what `force` overwrites.
     pub kept: PathBuf,
@@ -54,6 +60,12 @@ pub(super) struct Restore<'a> {
 
 /// A path that has its wanted version now, with that version.
 pub(super) type Done = (OsString, Option<Version>);
+
+/// Where a version is that the store does not hold.
+enum Source {
+    Aside(PathBuf),
+    Copy(std::fs::File),
+}
 
 fn is_folder(version: Option<&Version>) -> bool {
     matches!(version, Some(Version::Folder { .. }))
@@ -77,8 +89,13 @@ impl Restore<'_> {
         let gives_way = |Change { before, after, .. }: &Change| {
             before.is_some() && (after.is_none() || is_folder(before.as_ref()) != is_folder(after.as_ref()))
         };
+        let came_from_outside = self.came_from_outside(steps);
         for step in steps.iter().rev().filter(|step| gives_way(&step.change)) {
-            let removed = self.remove(&step.change);
+            let removed = match came_from_outside.contains(&step.change.path) {
+                true => Err(io::Error::other("the run may have moved it here from a folder that the snapshot lacks")),
+                false => self.remove(&step.change),
+            };
+            self.report.has_conflicts |= came_from_outside.contains(&step.change.path);
             failed.extend((!self.tell(step, removed, step.change.after.is_none())).then_some(&step.change.path));
         }
         for step in steps.iter().filter(|step| step.change.after.is_some() && !failed.contains(&step.change.path)) {
@@ -96,6 +113,55 @@ impl Restore<'_> {
             };
             let outcome = unless_missing(set()).map(|_| Some(false));
             self.tell(step, outcome, false);
+        }
+        for step in steps.iter().filter(|step| step.change.after.is_none()) {
+            let aside = step.change.before.as_ref().and_then(|version| self.aside(step.change.path(), version));
+            aside.iter().filter(|it| it.exists()).for_each(|aside| self.note_kept(step.change.path(), aside));
+        }
+    }
+
+    /// The files to remove that are older than the run, and of which nothing would come back in another place.
+    fn came_from_outside(&self, steps: &[Step]) -> HashSet<OsString> {
+        let changes = || steps.iter().filter(|step| !step.is_minor).map(|step| &step.change);
+        let hash_of = |version: &Version| if let Version::File { hash, .. } = version { Some(*hash) } else { None };
+        let restored = HashSet::<_>::from_iter(changes().filter_map(|change| hash_of(change.after.as_ref()?)));
+        let is_lost =
+            |it: &Change| it.before.is_none() && matches!(it.after, Some(Version::Folder { is_ignored: true, .. }));
+        // Otherwise it is more likely one of those, moved and then edited.
+        if self.force || self.copy.is_some() || !(restored.is_empty() || changes().any(is_lost)) {
+            return HashSet::new();
+        }
+        let is_older = |change: &&Change| {
+            let found = self.area.open(change.path()).and_then(|(root, below)| root.file_at(below)?.metadata());
+            // Files take their times from a coarser clock.
+            found.is_ok_and(|it| {
+                it.nlink() == 1 && it.created().is_ok_and(|made| made + Duration::from_millis(10) < self.began)
+            })
+        };
+        let is_unique = |it: &&Change| it.before.as_ref().and_then(hash_of).is_some_and(|it| !restored.contains(&it));
+        changes().filter(|it| it.after.is_none()).filter(is_unique).filter(is_older).map(|it| it.path.clone()).collect()
+    }
+
+    /// Where a file waits that the store does not hold. Those of one size and time share a folder, so that one which
+    /// was moved is found.
+    fn aside(&self, path: &Path, version: &Version) -> Option<PathBuf> {
+        let Version::NotKept { size, modified, .. } = version else { return None };
+        let name = hex::encode(&hash_of(path.as_os_str().as_encoded_bytes())[..16]);
+        Some(self.kept.join(".aside").join(format!("{size}-{modified}")).join(name))
+    }
+
+    fn source_of(&self, path: &Path, wanted: &Version) -> io::Result<Option<Source>> {
+        let Some(own) = self.aside(path, wanted) else { return Ok(None) };
+        let alike = Vec::from_iter(own.parent().into_iter().flat_map(config::files::entries_of).map(|it| it.path()));
+        let in_copy = self.copy.as_ref().map(|copy| copy.open(path).and_then(|(root, below)| root.file_at(below)));
+        match (&alike[..], in_copy) {
+            _ if alike.contains(&own) => Ok(Some(Source::Aside(own))),
+            ([moved], _) => Ok(Some(Source::Aside(moved.clone()))),
+            (_, Some(Ok(file))) if file.metadata()?.len() > spare_room(self.area.project()) => {
+                Err(io::Error::other("the disk has no room for it"))
+            }
+            (_, Some(Ok(file))) => Ok(Some(Source::Copy(file))),
+            _ => Err(io::Error::other("the snapshot lacks it, for its size or for want of room")),
         }
     }
 
@@ -190,9 +256,10 @@ impl Restore<'_> {
         match &change.after {
             wanted if is_alike(now.as_ref(), wanted.as_ref()) => Ok(Some(false)),
             Some(Version::Folder { is_ignored: true, tree: crate::snapshot::tree::EMPTY, .. } | Version::Special) => {
-                self.report
-                    .notes
-                    .push(format!("{} was left out of the snapshot, so it is not made", self.area.shown(path)));
+                self.report.notes.push(format!(
+                    "{} is not made: a snapshot holds no ignored folder, pipe or socket",
+                    self.area.shown(path)
+                ));
                 Ok(Some(false))
             }
             // A folder that is unchanged itself may have gone since, with what is to come back into it.
@@ -220,12 +287,10 @@ impl Restore<'_> {
         if !is_expected && !self.force {
             return Ok(None);
         }
-        let aside = self.kept.join(".aside").join(hex::encode(hash_of(path.as_os_str().as_encoded_bytes())));
-        if matches!(wanted, Some(Version::NotKept { .. })) && aside.symlink_metadata().is_err() {
-            return Err(io::Error::other("it was too large for the snapshot"));
-        }
+        let source = wanted.as_ref().map(|wanted| self.source_of(path, wanted)).transpose()?.flatten();
+        let aside = now.and_then(|now| self.aside(path, now)).unwrap_or_default();
         match now {
-            Some(Version::NotKept { .. }) if is_expected && !matches!(wanted, Some(Version::NotKept { .. })) => {
+            Some(Version::NotKept { .. }) if is_expected && source.is_none() => {
                 self.rename(path, &aside)
                     .or_else(|error| if wanted.is_some() { self.move_away(path, true) } else { Err(error) })?;
             }
@@ -237,19 +302,25 @@ impl Restore<'_> {
             }
             _ => {}
         }
-        match &wanted {
-            Some(Version::Folder { .. }) => {
+        match (&wanted, source) {
+            (Some(Version::Folder { .. }), _) => {
                 let (root, below) = self.area.open(path)?;
                 self.area.put(path, None)?;
                 root.make_at(below, to_mode(0o777), |_, _| Err(ErrorKind::NotADirectory.into()))?;
             }
-            Some(Version::NotKept { .. }) => {
+            (_, Some(Source::Aside(aside))) => {
                 let (folder, name) = self.area.parent_of(path)?;
                 folder.change(|| rustix::fs::renameat(rustix::fs::CWD, &aside, &folder, name))?;
                 // Then nothing is kept there that the project lacks.
-                let _ = aside.ancestors().skip(1).take(2).try_for_each(std::fs::remove_dir);
+                let _ = aside.ancestors().skip(1).take(3).try_for_each(std::fs::remove_dir);
             }
-            wanted => self.area.put(path, wanted.as_ref())?,
+            (_, Some(Source::Copy(mut original))) => {
+                let ((folder, name), found) = (self.area.parent_of(path)?, original.metadata()?);
+                folder.replace(name, to_mode(found.mode() & 0o777), |file| {
+                    io::copy(&mut original, file).and_then(|_| file.set_modified(found.modified()?))
+                })?;
+            }
+            (wanted, None) => self.area.put(path, wanted.as_ref())?,
         }
         Ok(Some(true))
     }

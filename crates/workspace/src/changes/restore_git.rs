@@ -54,7 +54,8 @@ struct Other {
 
 impl Restore<'_> {
     /// `run` names the branches that are made for commits which cannot go where they were. With `None` none is made.
-    pub(super) fn everything(&mut self, changes: Vec<Change>, trees: &Trees, run: Option<&str>) -> io::Result<()> {
+    pub(super) fn everything(&mut self, mut changes: Vec<Change>, trees: &Trees, run: Option<&str>) -> io::Result<()> {
+        let fixed = if run.is_some() && !self.force { self.spare_checkout(&mut changes, trees)? } else { None };
         let (mut steps, mut by_repository, mut known) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), HashMap::new());
         for change in changes {
             match self.repository_of(change.path(), trees, &mut known)? {
@@ -65,7 +66,7 @@ impl Restore<'_> {
         let mut all_wanted = Vec::new();
         for (common, changes) in by_repository {
             match self.find(trees, &common.join("objects"))? {
-                [_, Some(_)] => all_wanted.push(self.plan(common, changes, trees, run, &mut steps)?),
+                [_, Some(_)] => all_wanted.push(self.plan(common, changes, trees, (run, &fixed), &mut steps)?),
                 [_, None] => self.plan_removal(&common, changes, &mut steps)?,
             }
         }
@@ -78,6 +79,49 @@ impl Restore<'_> {
                 .extend(failed.map(|error| format!("the refs in {}: {error}", self.area.shown(&wanted.common))));
         }
         Ok(())
+    }
+
+    /// `HEAD`, its branch and the index change together, or the next commit would undo the run's. If the user has
+    /// changed one, this takes the others out of `changes`, and returns the git folder and the branch that must stay.
+    fn spare_checkout(&mut self, changes: &mut Vec<Change>, trees: &Trees) -> io::Result<Option<(PathBuf, OsString)>> {
+        let Some(Repository { own, common, .. }) = Repository::at(self.area, self.area.project()) else {
+            return Ok(None);
+        };
+        let (head, index, objects) = (own.join("HEAD"), own.join("index"), self.area.objects);
+        if trees.is_empty() || !changes.iter().any(|it| it.path() == head || holds_refs(it.path(), &common)) {
+            return Ok(None);
+        }
+        let state = |version: Option<Version>, refs: Refs| {
+            let text = version.map(|it| it.content(objects)).transpose()?.flatten().unwrap_or_default();
+            let text = String::from_utf8_lossy(&text).trim().to_owned();
+            Ok::<_, io::Error>((refs::resolve(&text, &refs), text))
+        };
+        let (([from, to], below), [head_from, head_to]) = (self.trees_of(trees, &common)?, self.find(trees, &head)?);
+        let from = state(head_from, refs::in_snapshot(from, below, objects)?)?;
+        let to = state(head_to, refs::in_snapshot(to, below, objects)?)?;
+        let folder = self.area.open(&common).and_then(|(root, below)| root.at(below))?;
+        let now = state(self.area.version(&head)?, refs::read(&folder)?)?;
+        let has_staged = changes.iter().find(|it| it.path() == index).map(|it| self.is_untouched(it)).transpose()?;
+        let is_known =
+            |part: fn(&(Option<String>, String)) -> Option<&String>| [&from, &to].map(part).contains(&part(&now));
+        let is_on_its_branch = is_known(|it| Some(&it.1)) && (now.1 == from.1 || now.0 == to.0 || now.0.is_none());
+        if from == to
+            || from.1.is_empty()
+            || (is_on_its_branch && is_known(|it| it.0.as_ref()) && has_staged != Some(false))
+        {
+            return Ok(None);
+        }
+        let project = self.area.project();
+        let is_of_checkout = |path: &Path| [&head, &index, &own.join("logs/HEAD")].iter().any(|it| path == *it);
+        changes.retain(|it| !is_of_checkout(it.path()) && (is_on_its_branch || is_gits(it.path(), project)));
+        self.report.left.push(match is_on_its_branch {
+            true => "HEAD and the index: you have committed or staged since, so the run's files come unstaged".into(),
+            false => {
+                "the files: you are on another branch now, so only the run's branches come; name a path to take it"
+                    .into()
+            }
+        });
+        Ok(now.1.strip_prefix("ref: ").map(|branch| (common, branch.into())))
     }
 
     fn trees_of<'p>(&self, trees: &Trees, path: &'p Path) -> io::Result<([Hash; 2], &'p Path)> {
@@ -162,7 +206,7 @@ impl Restore<'_> {
         common: PathBuf,
         changes: Vec<Change>,
         trees: &Trees,
-        run: Option<&str>,
+        (run, fixed): (Option<&str>, &Option<(PathBuf, OsString)>),
         steps: &mut Vec<Step>,
     ) -> io::Result<Wanted> {
         let (others, ([from, to], below)) = (self.others(&common), self.trees_of(trees, &common)?);
@@ -171,9 +215,10 @@ impl Restore<'_> {
         let folder = unless_missing(self.area.open(&common).and_then(|(root, below)| root.at(below)))?;
         let (mut wanted, mut left) =
             (folder.as_ref().map(refs::read).transpose()?.unwrap_or_default(), BTreeSet::new());
-        let names = BTreeSet::from_iter(
-            from_refs.keys().chain(to_refs.keys()).filter(|name| from_refs.get(*name) != to_refs.get(*name)),
-        );
+        // Not if only other files were chosen, such as a hook.
+        let takes_refs = changes.iter().any(|change| holds_refs(change.path(), &common));
+        let differs = |name: &&OsString| takes_refs && from_refs.get(*name) != to_refs.get(*name);
+        let names = BTreeSet::from_iter(from_refs.keys().chain(to_refs.keys()).filter(differs));
         for name in names.iter().copied() {
             let (now, value, shown) =
                 (wanted.get(name).cloned(), to_refs.get(name), record::inert(&name.to_string_lossy()));
@@ -183,6 +228,8 @@ impl Restore<'_> {
                 continue;
             } else if is_checked_out {
                 self.report.notes.push(format!("{shown} stays: another worktree has it checked out"));
+            } else if fixed.as_ref().is_some_and(|(folder, branch)| *folder == common && branch == name) {
+                self.report.left.push(format!("{shown}: somebody has changed it or its index since"));
             } else if now.as_ref() == from_refs.get(name) || self.force {
                 let overwritten = now.filter(|now| Some(now) != from_refs.get(name));
                 let spare = format!("refs/doorward/overwritten/{}", overwritten.as_deref().unwrap_or_default());
@@ -296,6 +343,10 @@ impl Restore<'_> {
         };
         if next == now { Ok(()) } else { self.area.put(&packed_path, next.as_ref()) }
     }
+}
+
+fn holds_refs(path: &Path, common: &Path) -> bool {
+    path.strip_prefix(common).is_ok_and(|name| name.starts_with("refs") || name == Path::new(PACKED))
 }
 
 fn is_major(path: &Path) -> bool {

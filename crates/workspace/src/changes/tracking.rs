@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use config::files::{make_private_folder, read_text};
 use config::{Places, RunScope, Stamp};
@@ -14,24 +14,21 @@ use sandbox::lock;
 
 use super::copy;
 use super::diff::{Diff, Summary};
-use super::entry::{Entry, OpenEntry, Project, SCAN, changes_folder};
+use super::entry::{Entry, OpenEntry, Project, SCAN, changes_folder, listed};
 use super::prune::{self, remove};
 use crate::folder::{Folder, unless_missing};
 use crate::git::command::Git;
 use crate::git::folders::excludes_of;
 use crate::held::copies::{Copies, is_in_removed_folder};
-use crate::held::files::{Anchors, add_anchors};
+use crate::held::files::{Anchors, add_anchors, collect_real};
 use crate::held::pending::Pending;
 use crate::held::session::Session;
-use crate::held::settle::{Found, Settlement, Verdicts};
+use crate::held::settle::{Found, Settlement};
 use crate::snapshot::area::{Area, MAX_FILE, Root};
 use crate::snapshot::objects::{LIMIT, Objects};
 use crate::snapshot::scan::{Scan, Scanner};
 use crate::snapshot::tree::{Change, Version};
 use crate::stored;
-
-/// How many paths a message names.
-const MAX_NAMED: usize = 10;
 
 pub(crate) struct Request<'a> {
     pub run: &'a str,
@@ -73,12 +70,8 @@ pub(super) struct Reader {
     pub run_scope: RunScope,
     /// Whether its copy holds work that no snapshot does.
     needs_its_copy: bool,
-}
-
-/// The first few, for a message.
-pub fn listed(paths: impl ExactSizeIterator<Item = String>) -> String {
-    let more = paths.len().saturating_sub(MAX_NAMED);
-    Vec::from_iter(paths.take(MAX_NAMED).chain((more > 0).then(|| format!("and {more} more")))).join(", ")
+    /// When a run that was cut off was last seen alive.
+    last_alive: Option<SystemTime>,
 }
 
 fn own_folders(places: &Places) -> [PathBuf; 2] {
@@ -87,7 +80,7 @@ fn own_folders(places: &Places) -> [PathBuf; 2] {
 
 impl Reader {
     pub(super) fn new(project: Project, entry: Entry, run_scope: RunScope) -> Self {
-        Self { project, entry, run_scope, needs_its_copy: false }
+        Self { project, entry, run_scope, needs_its_copy: false, last_alive: None }
     }
 
     pub(super) fn git(&self) -> Option<Git> {
@@ -189,7 +182,7 @@ impl Reader {
             }
             let is_changed = settlement.carry_out(&session, &mut verdicts, &mut notes);
             settlement.remember(&verdicts, (!self.entry.is_of_copy()).then_some(&self.entry.run), &pending)?;
-            notes.extend(self.warning(&area, &verdicts));
+            self.entry.committed = verdicts.committed.iter().map(Into::into).collect();
             if is_changed && keeps_files {
                 scans = self.scan(objects, (&scans, first), keeps_files, &progress)?;
                 scans.iter_mut().for_each(|scan| scan.is_new = true);
@@ -215,14 +208,18 @@ impl Reader {
         Ok(notes)
     }
 
-    fn warning(&self, area: &Area<'_>, verdicts: &Verdicts) -> Option<String> {
-        let paths = listed(verdicts.committed.iter().map(|path| area.shown(path)));
-        (!paths.is_empty() && !self.entry.is_of_copy()).then(|| {
-            format!(
-                "git's HEAD has the held version of {paths}, so `git commit -a` would now undo that\n    \
-                 hint: apply it, or revert the commit, before you commit"
-            )
-        })
+    /// Whether one of its changes was made when the run cannot have been alive any more.
+    fn has_later_work(&self, objects: &Objects) -> io::Result<bool> {
+        let Some(last_alive) = self.last_alive.filter(|_| !self.entry.is_of_copy()) else { return Ok(false) };
+        let end = (last_alive + Tracking::ALIVE_EVERY * 2).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let area = Area { roots: self.entry.roots.clone(), objects };
+        let is_later = |change: &Change| {
+            // For what is gone, the folder that held it. Any `git status` may write the index anew.
+            let stat = change.path().ancestors().take(2).find_map(|path| area.stat(path).ok().flatten());
+            let is_file = change.versions().any(|version| version.tree().is_none());
+            is_file && !change.path().ends_with("index") && stat.is_some_and(|it| it.st_ctime > end.as_secs() as _)
+        };
+        Ok(self.entry.changes(objects)?.iter().any(is_later))
     }
 
     /// Call it with the project locked.
@@ -230,6 +227,8 @@ impl Reader {
         let (objects, run) = (Objects::open(&self.project.changes)?, self.entry.run.clone());
         let is_last = self.entry.is_of_copy() || !self.project.has_other_runs(&run);
         let mut notes = self.read_now(&objects, first, is_last)?;
+        notes.extend(self.entry.warning(&objects).filter(|_| !self.entry.is_of_copy()));
+        self.entry.has_later_work = self.has_later_work(&objects)?;
         let mut diff = Diff::of(&self.entry, &objects)?;
         if self.entry.is_of_copy() {
             diff.add_refs(&self.entry, &objects)?;
@@ -260,7 +259,9 @@ pub fn close_abandoned_runs(places: &Places) -> Vec<String> {
         let (run, project) = (entry.run.clone(), entry.project().to_owned());
         let run_scope =
             RunScope::of_project(&Places { project: project.clone(), working: project.clone(), ..places.clone() });
-        let Outcome { summary, mut notes } = Reader::new(open.project, entry, run_scope).close(None)?;
+        let last_alive = Some(open.file.metadata()?.modified()?);
+        let Outcome { summary, mut notes } =
+            Reader { last_alive, ..Reader::new(open.project, entry, run_scope) }.close(None)?;
         if !summary.held.is_empty() {
             let held = listed(summary.held.into_iter());
             notes.insert(
@@ -280,6 +281,15 @@ pub fn close_abandoned_runs(places: &Places) -> Vec<String> {
 }
 
 impl Tracking {
+    /// How often `note_alive` is to be called.
+    pub const ALIVE_EVERY: Duration = Duration::from_secs(10);
+
+    /// Returns false once the run has ended.
+    pub fn note_alive(&self) -> bool {
+        // At worst `undo` asks for `--force`.
+        lock(&self.open).as_ref().map(|file| drop(file.set_modified(SystemTime::now()))).is_some()
+    }
+
     pub(crate) fn begin(request: Request<'_>, notes: &mut Vec<String>) -> io::Result<Self> {
         let (places, run) = (&request.run_scope.places, request.run);
         let project = Project::at(&changes_folder(places), &places.project);
@@ -303,18 +313,7 @@ impl Tracking {
         let rules =
             Vec::from_iter(excludes_of(places).iter().filter(|_| keeps_files).filter_map(|file| read_text(file)))
                 .join("\n");
-        let (before, after, held, beside) = Default::default();
-        let entry = Entry {
-            run: run.into(),
-            began: SystemTime::now(),
-            roots,
-            rules,
-            before,
-            after,
-            held,
-            beside,
-            is_unapplied: false,
-        };
+        let entry = Entry { rules, ..Entry::new(run, roots) };
         let mut reader = Reader::new(project, entry, request.run_scope.clone());
         let scans = reader.scan(&objects, (&reader.cached(keeps_files), &[]), keeps_files, request.progress)?;
         reader.cache(&scans, keeps_files);
@@ -330,6 +329,14 @@ impl Tracking {
             let Found { anchors, trees, .. } = reader.found(&scans, keeps_files);
             Session::begin(&area, anchors, (&trees, request.named), places, &git)?
         };
+        let mut in_force = Vec::new();
+        if joins && keeps_files {
+            let mut anchors = reader.found(&scans, keeps_files).anchors;
+            anchors.extend(session.anchors.clone());
+            let real = session.without_placeholders(collect_real(&area, anchors.keys())?);
+            let differing = real.keys().filter(|path| real.get(*path) != session.baseline.get(*path));
+            in_force = differing.map(|path| (path.clone(), session.baseline.get(path).cloned())).collect();
+        }
         let has_mounts = request.has_mounts && !request.copies;
         let is_seeded = !session.mounted.is_empty();
         let pending = Pending::read(&reader.project.changes)?;
@@ -350,6 +357,7 @@ impl Tracking {
             session.mounted.clear();
         }
 
+        reader.entry.in_force = in_force;
         let file = reader.project.open_file(run, request.copies);
         let draft = stored::draft(&file, &reader.entry)?;
         draft.as_file().lock()?;
@@ -384,12 +392,14 @@ impl Tracking {
         let changed = Vec::from_iter(
             self.session.mounted.keys().enumerate().filter(|(place, _)| seen.get(*place) != now.get(*place)),
         );
-        let open = lock(&self.open);
-        if changed.is_empty() || open.is_none() {
+        if changed.is_empty() || lock(&self.open).is_none() {
             return Ok(());
         }
         let Reader { project, entry, .. } = &self.reader;
         let (_busy, objects) = (project.lock()?, Objects::open(&project.changes)?);
+        if !project.open_file(&entry.run, false).exists() {
+            return Ok(());
+        }
         let Some(before) = stored::read::<Session>(&self.reader.session_file())? else { return Ok(()) };
         let (area, mut session) = (Area { roots: entry.roots.clone(), objects: &objects }, before.clone());
         let copies = Copies::open(&area, &project.held_copies())?;
@@ -438,9 +448,7 @@ pub(crate) fn find_held_files(run_scope: &RunScope) -> io::Result<Anchors> {
     let project = Project::at(&changes_folder(&run_scope.places), &run_scope.places.project);
     make_private_folder(&project.folder())?;
     let (objects, roots) = (Objects::open(&project.changes)?, vec![Root::at(&run_scope.places.project)]);
-    let (run, rules, before, after, held, beside) = Default::default();
-    let entry = Entry { run, began: SystemTime::now(), roots, rules, before, after, held, beside, is_unapplied: false };
-    let reader = Reader::new(project, entry, run_scope.clone());
+    let reader = Reader::new(project, Entry::new("", roots), run_scope.clone());
     let scans = reader.scan(&objects, (&reader.cached(false), &[]), false, &AtomicU64::new(0))?;
     reader.cache(&scans, false);
     Ok(reader.found(&scans, false).anchors)

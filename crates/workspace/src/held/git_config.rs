@@ -36,19 +36,25 @@ pub(super) struct ConfigChange<'a> {
     pub base: &'a [u8],
     /// What the project has, which differs from `before` if the user has edited it or the run saw held keys.
     pub real: &'a [u8],
+    /// Whether git has wrongly found that modes do not work.
+    pub is_probed: bool,
 }
 
 impl ConfigChange<'_> {
     /// The text for the project, and that with the held keys too. `None` if git cannot read it, and all is held.
     pub(super) fn split(&self, editor: &Editor<'_>) -> Option<(Vec<u8>, Vec<u8>)> {
-        let (before, after, real) =
-            (editor.keys(self.before.unwrap_or_default())?, editor.keys(self.after)?, editor.keys(self.real)?);
+        let before = editor.keys(self.before.unwrap_or_default())?;
+        let text = match self.is_probed {
+            true => editor.copy(self.after, &[&"core.filemode".into()], &before)?,
+            false => self.after.into(),
+        };
+        let (after, real) = (editor.keys(&text)?, editor.keys(self.real)?);
         let changed =
             Vec::from_iter(differing(&before, &after).into_iter().filter(|key| after.get(*key) != real.get(*key)));
         let passes = |key: &&String| real.get(*key) == before.get(*key) && self.passes(key, &real, &after);
         let passing = Vec::from_iter(changed.iter().copied().filter(passes));
         if passing.len() == differing(&real, &after).len() {
-            return Some((self.after.into(), self.after.into()));
+            return Some((text.clone(), text));
         }
         let for_the_project = editor.copy(self.real, &passing, &after)?;
         // With them go the keys that were held already, but not the undoing of what the user has set since.

@@ -23,6 +23,9 @@ use crate::snapshot::tree::Version;
 /// A larger file is no configuration and no script.
 const MAX_READ: u64 = 16 << 20;
 
+/// `git init` tries whether modes work on its configuration. Behind a link it finds that they do not, and leaves this.
+const PROBED_MODE: u32 = 0o677;
+
 /// What became of one file.
 pub(super) struct Edit<'a> {
     pub path: &'a Path,
@@ -67,7 +70,9 @@ impl<'a> Judge<'a> {
                 base: &base,
                 after: &after,
                 real: &real,
+                is_probed: mode == PROBED_MODE,
             };
+            let mode = if let Some(Version::File { mode, .. }) = edit.real { *mode } else { mode & 0o755 };
             if let Some((passing, whole)) = self.git.and_then(Editor::new).and_then(|editor| change.split(&editor)) {
                 let keep = |text: Vec<u8>| match edit.real {
                     _ if text == real && (text != after || edit.real.is_some()) => {

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use config::Places;
 
-use super::copies::{Copies, is_in_removed_folder, is_marked_removed, set};
+use super::copies::{Copies, is_in_removed_folder, is_marked_removed, merge_config, set};
 use super::files::{Anchors, anchor_of, below, collect_real};
 use super::judge::{Edit, Judge, forget_accepted};
+use super::list::Kind;
 use super::pending::{Held, Pending};
 use super::session::{Repository, Session};
 use crate::git::command::Git;
+use crate::git::keys::Editor;
 use crate::snapshot::area::{Area, remove_empty_folders};
 use crate::snapshot::tree::{Change, Files, Version};
 
@@ -140,9 +142,17 @@ impl Settlement<'_> {
                 true => (base, real.get(path), base),
                 false => (seeded.get(path), copied.get(path), settled.get(path)),
             };
-            let [wanted, whole] =
+            let [wanted, mut whole] =
                 judge.judge(&Edit { path: path.as_ref(), anchor, kind, before, base, after, real: without })?;
-            verdicts.pending.held.remove(path);
+            // A run without a private copy has not seen the keys that are held already, and they stay held.
+            match pending.held.get(path).filter(|_| is_in_place && kind == Kind::GitConfig) {
+                Some(_) if wanted == whole => {}
+                Some((_, Held { change, .. })) => {
+                    let versions = [change.before.as_ref(), change.after.as_ref(), whole.as_ref()];
+                    whole = merge_config(self.area, git.as_ref().and_then(Editor::new), versions)?.or(whole);
+                }
+                None => drop(verdicts.pending.held.remove(path)),
+            }
             if wanted != whole {
                 verdicts
                     .committed
@@ -247,10 +257,11 @@ impl Settlement<'_> {
                 brought.extend(is);
             }
             if let Some(run) = run {
-                pending.held.retain(|path, _| now.held.contains_key(path) || !before.held.contains_key(path));
-                pending
-                    .held
-                    .extend(verdicts.held.iter().map(|held| (held.change.path.clone(), (run.into(), held.clone()))));
+                let is_held_anew = BTreeSet::from_iter(verdicts.held.iter().map(|held| &held.change.path));
+                pending.held.retain(|path, _| {
+                    now.held.contains_key(path) || !before.held.contains_key(path) || is_held_anew.contains(path)
+                });
+                verdicts.held.iter().for_each(|held| pending.add(run, held));
             }
         })
     }

@@ -41,6 +41,59 @@ fn what_runs_later_is_held_whatever_is_ignored_and_without_a_snapshot_too() {
 }
 
 #[test]
+fn held_changes_of_several_runs_add_up_and_bring_no_refs_along() {
+    on_each_rung(|_, user| {
+        repository(user);
+        user.inside("--name first", "git config a.one 1");
+        user.inside("", "git config a.wrong 1");
+        user.ok("undo");
+        user.inside("", "git config a.two 2; git init -q; git commit -q --allow-empty -m unwanted");
+        let head = user.outside("git reset -q --soft HEAD~; git rev-parse HEAD");
+        user.ok("apply --held");
+        let state = "git config --get-regexp '^a[.]|filemode'; stat -c %a .git/config; git rev-parse HEAD";
+        assert_eq!(
+            user.outside(&format!("({state}) | sort")),
+            user.outside(&format!("printf '%s\\n' 'a.one 1' 'a.two 2' 'core.filemode true' 644 {head} | sort"))
+        );
+        assert!(!user.ok("diff first --json").contains(r#""held":true"#));
+    });
+}
+
+#[test]
+fn undo_never_puts_another_runs_held_version_in_force() {
+    on_each_rung(|_, user| {
+        repository(user);
+        let mut writer = user.shell("");
+        writer.ask("echo first > opencode.json");
+        let mut other = user.shell("--name other");
+        writer.ask("echo second > opencode.json");
+        other.ask("echo work > work");
+        writer.finish();
+        other.finish();
+        user.ok("undo other");
+        assert_eq!((user.read("opencode.json"), user.read("work")), (None, None));
+    });
+}
+
+#[test]
+fn git_moves_a_folder_of_settings_and_takes_a_submodule_out_and_in() {
+    on_each_rung(|_, user| {
+        repository(user);
+        user.outside(
+            "git init -q ~/library; cd ~/library; echo kept > file; git add file; git commit -qm one; cd - > /dev/null
+            git -c protocol.file.allow=always submodule -q add ~/library sub; git commit -qm sub",
+        );
+        let work = "set -e; git submodule deinit -q -f sub; ls -A sub; git -c protocol.file.allow=always submodule -q update --init
+            git mv .vscode old; ls old";
+        assert_eq!(user.inside("--show ~/library", work), "tasks.json");
+        assert_eq!(
+            user.outside("cat sub/file; git -C sub status -s; ls old; find . -name '*removed*'"),
+            "kept\ntasks.json"
+        );
+    });
+}
+
+#[test]
 fn a_removal_is_held_unless_the_whole_folder_goes_and_a_move_passes() {
     on_each_rung(|_, user| {
         repository(user);

@@ -131,14 +131,34 @@ static int open_or_revive(const char *path, int flags, ...) {
     return file;
 }
 
+static int rename_or_copy(const char *from, const char *to);
+static struct dirent *next_present(DIR *listing);
+
+static int move_entries(const char *from, const char *to, mode_t mode) {
+    DIR *listing = mkdir(to, mode) ? NULL : opendir(from);
+    if (!listing) return -1;
+    int outcome = 0;
+    for (struct dirent *entry; !outcome && (entry = next_present(listing));) {
+        char source[4096], target[4096];
+        if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..")) continue;
+        bool fits = snprintf(source, sizeof source, "%s/%s", from, entry->d_name) < (int)sizeof source &&
+                    snprintf(target, sizeof target, "%s/%s", to, entry->d_name) < (int)sizeof target;
+        outcome = fits ? rename_or_copy(source, target) : fail(ENAMETOOLONG);
+    }
+    closedir(listing);
+    return outcome ? outcome : unlink_folder(from);
+}
+
 // Between two mounts, or onto one, a file can only be copied.
 static int rename_or_copy(const char *from, const char *to) {
     if (!renameat(AT_FDCWD, from, AT_FDCWD, to)) return 0;
     struct stat found;
     char piece[16384];
     int error = errno;
-    if ((error != EBUSY && error != EXDEV) || fstatat(AT_FDCWD, from, &found, AT_SYMLINK_NOFOLLOW) || !S_ISREG(found.st_mode))
-        return fail(error);
+    if ((error != EBUSY && error != EXDEV) || fstatat(AT_FDCWD, from, &found, AT_SYMLINK_NOFOLLOW)) return fail(error);
+    // A git folder stays where it is: its configuration would not come along.
+    if (S_ISDIR(found.st_mode) && strncmp(name_of(from), ".git", 5)) return move_entries(from, to, found.st_mode);
+    if (!S_ISREG(found.st_mode)) return fail(error);
     int source = open_file(AT_FDCWD, from, O_RDONLY | O_CLOEXEC, 0);
     if (source < 0) return fail(error);
     int target = unlink_file(to) && errno != ENOENT ? -1 : open_or_revive(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, found.st_mode);
@@ -180,10 +200,11 @@ EXPORT(next_present, readdir);
 EXPORT(next_present, readdir64);
 
 // git's own helpers need this library too. Its hooks do not, and a sanitiser refuses to start after another library.
-__attribute__((constructor)) static void leave_other_programs_alone(void) {
+__attribute__((constructor)) static void leave_other_programs_alone(int count, char **words) {
     char *preload = getenv("LD_PRELOAD");
     program_invocation_name = program_invocation_short_name;
-    if (!preload || !strncmp(program_invocation_short_name, "git", 3)) return;
+    bool is_script_of_git = count > 1 && !strncmp(name_of(words[1]), "git-", 4);
+    if (!preload || !strncmp(program_invocation_short_name, "git", 3) || is_script_of_git) return;
     const char *others = strchr(preload, ':');
     others = others ? others + 1 : "";
     memmove(preload, others, strlen(others) + 1);
