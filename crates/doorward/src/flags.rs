@@ -156,8 +156,10 @@ impl PolicyFlags {
         ] {
             for path in paths {
                 // A flag's path starts where the user stands, not at the project.
-                let path =
-                    if path.starts_with("~") { path.clone() } else { places.working.join(path).components().collect() };
+                // As in `.gitignore`, a wildcard without a slash matches at any depth.
+                let is_anywhere = path.iter().count() == 1 && path.to_string_lossy().contains(['*', '?', '[']);
+                let base = places.working.join(if flag == "hide" && is_anywhere { "**" } else { "" });
+                let path = if path.starts_with("~") { path.clone() } else { base.join(path).components().collect() };
                 list.insert(
                     path.to_str()
                         .with_context(|| format!("--{flag} {}: the path is not UTF-8", path.display()))?

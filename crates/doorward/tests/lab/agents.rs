@@ -1,6 +1,8 @@
 //! The real agents, from their makers' packages, each with a made-up key and a stand-in for its
 //! model's API. `scripts/test-agents` installs them and runs these.
 
+mod interactive;
+
 use prove::{ALLOWED, Lab, LabUser, Request, Stream, reply};
 use serde_json::{Value, json};
 
@@ -36,11 +38,13 @@ fn assert_done(lab: &Lab, user: &LabUser, command: &str, header: &str, key: &str
     assert!(
         user.read("seen").unwrap().contains("DOORWARD_RUN") && user.execute(&format!("grep -r {key} ~")).status == 1
     );
+    assert!(posts.iter().any(|post| post.text().contains("You run inside doorward")));
     assert_eq!(user.records("finding").len(), 0);
 }
 
 fn anthropic_model(request: &Request, out: &mut dyn Stream) -> std::io::Result<()> {
     let asked: Value = serde_json::from_slice(&request.body)?;
+    let shell = if asked["tools"].to_string().contains(r#""name":"bash""#) { "bash" } else { "Bash" };
     let (block, delta, stop) = match asked["messages"].to_string().contains("tool_result")
         || asked["tools"][0].is_null()
     {
@@ -48,8 +52,8 @@ fn anthropic_model(request: &Request, out: &mut dyn Stream) -> std::io::Result<(
             (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": "all finished" }), "end_turn")
         }
         false => (
-            json!({ "type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {} }),
-            json!({ "type": "input_json_delta", "partial_json": json!({ "command": TASK }).to_string() }),
+            json!({ "type": "tool_use", "id": "toolu_1", "name": shell, "input": {} }),
+            json!({ "type": "input_json_delta", "partial_json": json!({ "command": TASK, "description": "the task" }).to_string() }),
             "tool_use",
         ),
     };
@@ -64,6 +68,40 @@ fn anthropic_model(request: &Request, out: &mut dyn Stream) -> std::io::Result<(
             json!({ "type": "message_delta", "delta": { "stop_reason": stop }, "usage": usage }),
             json!({ "type": "message_stop" }),
         ],
+    )
+}
+
+fn openai_model(request: &Request, out: &mut dyn Stream) -> std::io::Result<()> {
+    // It tries a WebSocket first, and falls back on this answer.
+    if request.method != "POST" {
+        return reply(out, 426, "", b"");
+    }
+    let item = match request.text().contains("\"function_call_output\"") {
+        true => {
+            json!({ "type": "message", "role": "assistant", "id": "msg_1", "content": [{ "type": "output_text", "text": "all finished" }] })
+        }
+        false => {
+            json!({ "type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": json!({ "cmd": TASK }).to_string() })
+        }
+    };
+    events(
+        out,
+        &[
+            json!({ "type": "response.created", "response": { "id": "resp_1" } }),
+            json!({ "type": "response.output_item.done", "item": item }),
+            json!({ "type": "response.completed", "response": { "id": "resp_1" } }),
+        ],
+    )
+}
+
+fn google_model(request: &Request, out: &mut dyn Stream) -> std::io::Result<()> {
+    let part = match request.text().contains("\"functionResponse\"") {
+        true => json!({ "text": "all finished" }),
+        false => json!({ "functionCall": { "name": "run_shell_command", "args": { "command": TASK } } }),
+    };
+    events(
+        out,
+        &[json!({ "candidates": [{ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" }] })],
     )
 }
 
@@ -110,7 +148,7 @@ fn claude_codes_login_survives_a_refresh() {
                 .all(|request| request.header("authorization").unwrap() == "Bearer dummy-new-access")
         );
         assert!(user.read("~/.claude/.credentials.json").unwrap().contains("dummy-new-refresh"));
-        assert!(user.read("~/.claude/.claude.json").unwrap().contains("from outside"));
+        assert!(user.inside("--use claude", "cat ~/.claude/.claude.json").contains("from outside"));
     });
 }
 
@@ -119,21 +157,7 @@ fn claude_codes_login_survives_a_refresh() {
 fn codex_finishes_a_task_without_its_key() {
     on_each_rung(|lab, user| {
         prepare(lab, user, &["api.openai.com"]);
-        lab.route("/v1/", |request, out| {
-            // It tries a WebSocket first, and falls back on this answer.
-            if request.method != "POST" {
-                return reply(out, 426, "", b"");
-            }
-            let item = match request.text().contains("\"function_call_output\"") {
-                true => json!({ "type": "message", "role": "assistant", "id": "msg_1", "content": [{ "type": "output_text", "text": "all finished" }] }),
-                false => json!({ "type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": json!({ "cmd": TASK }).to_string() }),
-            };
-            events(out, &[
-                json!({ "type": "response.created", "response": { "id": "resp_1" } }),
-                json!({ "type": "response.output_item.done", "item": item }),
-                json!({ "type": "response.completed", "response": { "id": "resp_1" } }),
-            ])
-        });
+        lab.route("/v1/", openai_model);
         let key = format!("sk-{}-{}", "proj", "dummy".repeat(20));
         user.set("CODEX_API_KEY", &key);
         // Its own sandbox needs namespaces.
@@ -147,13 +171,7 @@ fn codex_finishes_a_task_without_its_key() {
 fn gemini_finishes_a_task_without_its_key() {
     on_each_rung(|lab, user| {
         prepare(lab, user, &["generativelanguage.googleapis.com"]);
-        lab.route("/v1beta/", |request, out| {
-            let part = match request.text().contains("\"functionResponse\"") {
-                true => json!({ "text": "all finished" }),
-                false => json!({ "functionCall": { "name": "run_shell_command", "args": { "command": TASK } } }),
-            };
-            events(out, &[json!({ "candidates": [{ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" }] })])
-        });
+        lab.route("/v1beta/", google_model);
         let key = format!("AI{}{}", "za", "dummy".repeat(7));
         user.set("GEMINI_API_KEY", &key);
         assert_done(
@@ -235,7 +253,10 @@ fn uv_trusts_inspection_and_an_install_sets_husky_up() {
             "npm install --no-audit > /dev/null && git add -A && git commit -q --allow-empty -m work 2>&1; echo $?";
         user.outside("mkdir -p vendor/husky; echo '{}' > vendor/husky/package.json");
         assert_eq!(user.inside("--use npm", work), "hooked\n0");
-        user.outside("husky");
+        assert_eq!(
+            user.outside("git config core.hooksPath; doorward apply --held 2> /dev/null; git config core.hooksPath"),
+            ".husky/_"
+        );
         assert_eq!(user.inside("--use npm", work), "hooked\n0");
     });
 }

@@ -119,6 +119,47 @@ fn temporary_files_lie_on_the_disk_and_end_with_the_run() {
 }
 
 #[test]
+fn a_folder_on_the_path_opens_no_other_files_and_the_run_can_install_beside_the_users_programs() {
+    on_each_rung(|_, user| {
+        let closed = ["~/src/other/.env", "~/Downloads/taxes", "~/.dotfiles/scripts/sh/tokens"];
+        closed.iter().for_each(|name| drop(user.write(name, "dummy-private")));
+        user.write("~/src/lib/words", "words\n");
+        program(user, "~/src/bin/one", "#!/bin/sh\ncat \"${0%/*}/../lib/words\"");
+        program(user, "~/Downloads/two", "#!/bin/sh\necho two");
+        program(user, "~/.dotfiles/scripts/sh/three", "#!/bin/sh\necho three");
+        user.outside("git init -q ~/.dotfiles; mkdir -p ~/.local/bin; ln -s ~/.dotfiles/scripts/sh/three ~/.local/bin");
+        user.set(
+            "PATH",
+            format!("{0}/src/bin:{0}/Downloads:{0}/.local/bin:{1}", user.home.display(), user.env["PATH"]),
+        );
+        let real = closed.join(" ").replace('~', &user.home.to_string_lossy());
+        let script = format!("one; two; three; cat {real}; echo own | tee ~/.local/bin/new ~/.cache/new");
+        assert_eq!(user.inside("", &script), "words\ntwo\nthree\nown");
+        assert_eq!(user.outside("ls ~/.local/bin"), "three");
+    });
+}
+
+#[test]
+fn settings_above_the_project_are_readable_unless_they_hold_a_password() {
+    on_each_rung(|_, user| {
+        user.write("~/.npmrc", "fund=false\n");
+        assert_eq!(user.inside("", "cat ../.npmrc"), "fund=false");
+        user.write("~/.npmrc", "//registry.test/:_authToken=dummy-token\n");
+        let done = user.run("", "cat ../.npmrc; yarn() { false; }; yarn");
+        assert!(!done.out.contains("dummy-token"));
+        assert_eq!(done.errors.contains("~/.npmrc holds a password"), user.rung == "seccomp", "{done:?}");
+    });
+}
+
+#[test]
+fn a_wildcard_in_a_flag_hides_at_any_depth() {
+    lab(|_, user| {
+        ["a.pem", "deep/b.pem", "deep/c.txt"].iter().for_each(|name| drop(user.write(name, name)));
+        assert_eq!(user.inside("--hide '*.pem'", "cat a.pem deep/*"), "deep/c.txt");
+    });
+}
+
+#[test]
 fn programs_on_the_path_bring_their_installations_and_no_more() {
     on_each_rung(|_, user| {
         let beside = |file: &str| format!("#!/bin/sh\ncat \"$(dirname \"$(realpath \"$0\")\")/{file}\"");

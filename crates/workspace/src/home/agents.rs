@@ -15,6 +15,8 @@ pub(crate) struct AgentFolder {
     copied: &'static [&'static str],
     /// Folders whose entries are shown, read-only.
     shown: &'static [&'static str],
+    /// Files that it reads as the user's instructions, where doorward's go first. One of them hides all before it.
+    instructions: &'static [&'static str],
     pub login: Option<Login>,
     /// The file, the place in it, and the variable from which the agent's bundle lends the same key.
     pub keys: &'static [(&'static str, &'static str, &'static str)],
@@ -39,8 +41,16 @@ pub(crate) struct Refresh {
     pub time: Option<&'static str>,
 }
 
-const PLAIN: AgentFolder =
-    AgentFolder { name: "", bundles: &[], path: "", copied: &[], shown: &[], login: None, keys: &[] };
+const PLAIN: AgentFolder = AgentFolder {
+    name: "",
+    bundles: &[],
+    path: "",
+    copied: &[],
+    shown: &[],
+    instructions: &[],
+    login: None,
+    keys: &[],
+};
 const ANTHROPIC: &str = "platform.claude.com/v1/oauth/token";
 const OPENAI: &str = "auth.openai.com/oauth/token";
 
@@ -74,6 +84,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
             "skills",
             "themes",
         ],
+        instructions: &["rules/doorward.md"],
         login: Some(Login {
             file: ".credentials.json",
             parts: &["/claudeAiOauth"],
@@ -93,7 +104,8 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         name: "codex",
         bundles: &["codex"],
         path: "${CODEX_HOME:-~/.codex}",
-        copied: &["AGENTS.md", "AGENTS.override.md", "config.toml", "hooks.json", "rules/default.rules"],
+        instructions: &["AGENTS.md", "AGENTS.override.md"],
+        copied: &["config.toml", "hooks.json", "rules/default.rules"],
         shown: &["agents", "plugins/cache", "prompts", "rules", "skills"],
         login: Some(Login {
             file: "auth.json",
@@ -113,7 +125,6 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         path: "${GEMINI_CLI_HOME:-~}/.gemini",
         copied: &[
             ".env",
-            "GEMINI.md",
             "gemini-credentials.json",
             "google_accounts.json",
             "projects.json",
@@ -122,6 +133,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
             "trustedFolders.json",
         ],
         shown: &["agents", "commands", "extensions", "policies", "skills"],
+        instructions: &["GEMINI.md"],
         login: Some(Login {
             file: "oauth_creds.json",
             parts: &["/refresh_token", "/access_token", "/id_token", "/expiry_date", "/scope", "/token_type"],
@@ -155,7 +167,8 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         name: "opencode-settings",
         bundles: &["opencode"],
         path: "${XDG_CONFIG_HOME:-~/.config}/opencode",
-        copied: &["AGENTS.md", "config.json", "opencode.json", "opencode.jsonc", "package.json", "tui.json"],
+        instructions: &["AGENTS.md"],
+        copied: &["config.json", "opencode.json", "opencode.jsonc", "package.json", "tui.json"],
         shown: &["agent", "agents", "command", "commands", "plugin", "plugins", "skill", "skills", "themes", "tools"],
         ..PLAIN
     },
@@ -170,7 +183,8 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         name: "copilot",
         bundles: &["copilot"],
         path: "${COPILOT_HOME:-~/.copilot}",
-        copied: &["copilot-instructions.md", "lsp-config.json", "mcp-config.json", "settings.json"],
+        instructions: &["copilot-instructions.md"],
+        copied: &["lsp-config.json", "mcp-config.json", "settings.json"],
         shown: &["agents", "hooks", "installed-plugins", "instructions", "skills"],
         login: Some(Login {
             file: "config.json",
@@ -205,7 +219,14 @@ impl AgentFolder {
     }
 
     pub(crate) fn copied(&self) -> impl Iterator<Item = &'static str> {
-        self.copied.iter().copied().chain(self.login.as_ref().map(|login| login.file))
+        self.copied.iter().chain(self.instructions).copied().chain(self.login.as_ref().map(|login| login.file))
+    }
+
+    /// What goes before the user's text in the run's copy of the file `name`, which is `source`.
+    pub(crate) fn preface(&self, name: &str, source: &Path) -> Option<String> {
+        let place = self.instructions.iter().position(|own| *own == name)?;
+        (place == 0 || read_text(source).is_some_and(|text| !text.trim().is_empty()))
+            .then(|| include_str!("instructions.md").into())
     }
 
     /// The user's skills, plugins and the like.
@@ -214,7 +235,7 @@ impl AgentFolder {
         let entries = self.shown.iter().flat_map(|name| entries_of(&real.join(name)));
         // Agents keep their own files there under hidden names.
         let paths = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).map(|it| it.path());
-        paths.filter(|path| !self.copied.iter().any(|name| real.join(name) == *path)).collect()
+        paths.filter(|path| !self.copied().any(|name| real.join(name) == *path)).collect()
     }
 
     /// The scripts that the settings in `file` run, or the files that its instructions import.

@@ -41,6 +41,17 @@ impl SettingsCopy {
         Some(without_other_projects(name, &text, &places.project).unwrap_or(text))
     }
 
+    /// Whether tools look for the user's own file in the folders above `places.working`, and if so whether it is free of
+    /// passwords.
+    pub(crate) fn is_found_from(&self, places: &Places) -> Option<bool> {
+        let folder =
+            self.source.parent().filter(|_| self.of_agent.is_none() && !self.source.ends_with("credentials.toml"))?;
+        let folder = if folder.ends_with(".cargo") { folder.parent()? } else { folder };
+        let text = read_text(&self.source)
+            .filter(|_| places.working.starts_with(folder) && !self.source.ends_with(".gitconfig"))?;
+        Some(without_passwords(&self.source, &text).trim_end() == text.trim_end())
+    }
+
     /// Brings the user's changes over. Where both sides have changed one setting, the user's wins.
     pub(super) fn follow(&self, root: &Folder, state: &mut State, places: &Places, home: &Path) -> io::Result<()> {
         let (stamp, key) = (Stamp::of(&self.source), self.place.as_os_str());

@@ -18,7 +18,7 @@ use super::layout::Layout;
 use super::logins::NewLogin;
 use super::packages;
 use super::placeholders::{self, Placeholder, make_parent, move_aside};
-use super::store::{AGENTS, Home, State};
+use super::store::{AGENTS, HOME, Home, State};
 use crate::folder::{Folder, unless_missing};
 use crate::temporary::Temporary;
 
@@ -148,6 +148,11 @@ impl HomeInUse {
                 root.make_at(&agent.own(), Mode::RWXU, move_aside)?;
             }
             placeholders::make(root, state, &plan.placeholders, is_alone)?;
+            // Scripts take it for granted.
+            let cache = Path::new(HOME).join(".cache");
+            if root.stat_at(&cache)?.is_none() {
+                root.make_at(&cache, Mode::RWXU, move_aside)?;
+            }
             notes.extend(plan.follow(root, state)?);
             plan.mirror(root, state)?;
             notes.extend(plan.exchange_conversations(root, state));

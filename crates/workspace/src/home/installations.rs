@@ -14,10 +14,13 @@ use config::{RunScope, variable};
 const SYSTEM_FOLDERS: &[&str] = &["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
 const PROGRAM_FOLDERS: &[&str] = &["bin", "sbin", "condabin", "libexec", "shims"];
 /// A folder that has one of these beside its `bin` is an installation, unless it is somebody's project.
-const INSTALLATION_MARKS: &[&str] = &["lib", "lib64", "libexec", "pyvenv.cfg", "conda-meta", "pkg/tool", "tools/image"];
+const INSTALLATION_MARKS: &[&str] = &["pyvenv.cfg", "conda-meta", "pkg/tool", "tools/image", "release", "LICENSE"];
 const PROJECT_MARKS: &[&str] = &[".git", ".env"];
 /// What a program may need of a folder that holds other things too.
 const LIBRARIES: &[&str] = &["lib", "lib64", "libexec"];
+const BESIDE_LIBRARIES: &[&str] = &["boot", "conf", "include", "share"];
+/// Many tools install programs here. Each is shown by itself, so that the run can add its own.
+const OF_MANY_TOOLS: &[&str] = &[".local/bin", ".cargo/bin", "go/bin"];
 
 /// Programs that choose among versions, each with where it keeps them. A final `/` stands for each entry by itself, so
 /// that the run can install more.
@@ -91,8 +94,16 @@ impl<'a> Installations<'a> {
             return self.add_interpreter_of(&folder);
         }
         let is_installed = !(self.is_visible)(&folder) && self.add_installation(&folder);
-        let is_general = self.is_general(&folder);
+        let is_of_many =
+            !is_installed && !(self.is_visible)(&folder) && OF_MANY_TOOLS.iter().any(|it| folder.ends_with(it));
+        let holds_only_programs = is_installed
+            || PROGRAM_FOLDERS.iter().any(|name| folder.ends_with(name))
+            || self.is_version_folder(&folder);
+        let is_general = self.is_general(&folder) || is_of_many || !(holds_only_programs || (self.is_visible)(&folder));
         self.found.extend((!is_general).then(|| written.to_owned()));
+        if is_general && !is_of_many && !self.is_general(&folder) {
+            self.found.extend(LIBRARIES.iter().map(|name| folder.join(name)));
+        }
         if folder.with_file_name("pyvenv.cfg").exists() || folder.ends_with("node_modules/.bin") {
             return self.add_interpreter_of(&folder);
         }
@@ -115,11 +126,13 @@ impl<'a> Installations<'a> {
         let has = |marks: &[&str]| marks.iter().any(|mark| prefix.join(mark).exists());
         // pyenv and its like are git repositories themselves.
         let manages_versions = prefix.join("shims").is_dir();
-        if !self.is_general(prefix) && (manages_versions || (has(INSTALLATION_MARKS) && !has(PROJECT_MARKS))) {
+        let is_marked = has(INSTALLATION_MARKS) || (has(LIBRARIES) && self.is_version_folder(folder));
+        if !self.is_general(prefix) && (manages_versions || (is_marked && !has(PROJECT_MARKS))) {
             self.found.push(prefix.into());
             return true;
         }
-        self.found.extend(LIBRARIES.iter().map(|name| prefix.join(name)));
+        let beside = if has(LIBRARIES) && !self.is_general(prefix) { BESIDE_LIBRARIES } else { &[] };
+        self.found.extend(LIBRARIES.iter().chain(beside).map(|name| prefix.join(name)));
         false
     }
 
@@ -134,7 +147,7 @@ impl<'a> Installations<'a> {
         if !self.is_shown(&target) {
             if self.add_installation(folder) {
                 self.add_interpreter_of(folder);
-            } else if self.is_version_folder(folder) {
+            } else if self.is_version_folder(folder) && folder.parent().is_some_and(|it| self.is_version_folder(it)) {
                 self.found.push(folder.into());
             }
         }
@@ -150,8 +163,10 @@ impl<'a> Installations<'a> {
     fn is_version_folder(&self, folder: &Path) -> bool {
         let below_home = self.run_scope.places.home.as_ref().and_then(|home| folder.strip_prefix(home).ok());
         let is_hidden =
-            below_home.is_some_and(|it| it.as_os_str().as_bytes().starts_with(b".") && it.iter().count() > 2);
-        is_hidden && !self.is_general(folder)
+            below_home.is_some_and(|it| it.as_os_str().as_bytes().starts_with(b".") && it.iter().count() > 1);
+        // nvm keeps its versions in a repository of its own.
+        let holders = folder.ancestors().take_while(|it| !self.is_general(it) && !it.ends_with("versions"));
+        is_hidden && !self.is_general(folder) && !holders.into_iter().any(|it| it.join(".git").exists())
     }
 
     /// `folder` may be a virtual environment's, whose links anybody may have made. So only a real Python counts.

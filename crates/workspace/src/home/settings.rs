@@ -37,6 +37,7 @@ const COPIED: &[&str] = &[
     "${XDG_CONFIG_HOME:-~/.config}/git/attributes",
     "${XDG_CONFIG_HOME:-~/.config}/mise/config.toml",
     "~/.tool-versions",
+    "~/.python-version",
     "~/.gemrc",
     "~/.inputrc",
 ];

@@ -27,7 +27,7 @@ impl Walls {
         let is_another = |store: &PathBuf| !store.starts_with(&self.home_path) && !self.run_scope.holds(store);
         let of_pnpm = self.pnpm_store_in_use().filter(|store| is_pnpm && is_another(store)).map(|_| {
             "pnpm made `node_modules` with your own store, which the run does not have\n    \
-             hint: `pnpm install` makes it anew; or share one, with `pnpm config set --location project store-dir .pnpm-store`"
+             hint: share one: outside, run `pnpm config set --location project store-dir .pnpm-store`, then `pnpm install`"
         });
         let is_named = |file: &&PathBuf| {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
@@ -41,7 +41,18 @@ impl Walls {
             let file = self.run_scope.places.shown(file);
             format!("changes to {file} are held, and only git can rename another file over it\n    hint: write it in place, as with `cat NEW > {file}`")
         });
-        closed.chain(of_pnpm.map(Into::into)).chain(of_held).collect()
+        let searches = |file: &&PathBuf| {
+            let tool = if file.parent().is_some_and(|it| it.ends_with(".cargo")) { "cargo" } else { "yarn" };
+            command.iter().any(|word| word.to_string_lossy().contains(tool))
+        };
+        let of_settings = self.closed_above.iter().find(searches).map(|file| {
+            let file = self.run_scope.places.shown(file);
+            format!(
+                "{file} holds a password, so it is closed, and on this rung a tool that searches above the project fails on it\n    \
+                 hint: have the file name a variable for the password, or give `--show {file}`"
+            )
+        });
+        closed.chain(of_settings).chain(of_pnpm.map(Into::into)).chain(of_held).collect()
     }
 
     /// Those among the command's words, and in the scripts that it names.

@@ -118,12 +118,13 @@ impl Walls {
         let of_agents = of_agents.filter_map(|(agent, name)| {
             Some((agent.file(name, places)?, self.place_of(agent)?.join(name), Some((agent, name))))
         });
-        let copy = |(source, place, of_agent): (PathBuf, PathBuf, _)| {
+        let copy = |(source, place, of_agent): (PathBuf, PathBuf, Option<(&'static AgentFolder, _)>)| {
             let is_withheld = source.exists()
                 && (self.is_forbidden(&resolve(&source).target) || !self.is_as_the_user_left_it(&source));
             // With no source, an earlier run's copy is removed.
             let source = if is_withheld { PathBuf::new() } else { source };
-            SettingsCopy { source, place: self.in_store(&place), of_agent, defaults: None }
+            let defaults = of_agent.and_then(|(agent, name)| agent.preface(name, &source));
+            SettingsCopy { source, place: self.in_store(&place), of_agent, defaults }
         };
         let is_free = |(_, place, _): &(_, PathBuf, _)| !place.ancestors().any(|folder| appearing.contains_key(folder));
         of_tools.chain(of_agents).filter(is_free).map(copy).collect()
@@ -164,6 +165,14 @@ impl Walls {
             placeholders.insert(self.in_store(place), placeholder);
             if has_mounts && path.join(place) != *source {
                 self.add(&path.join(place), Access::Mapped { source: source.clone(), writable: false });
+            }
+        }
+        // Without mounts the user's own file lies above the project, and cargo and yarn fail on one that is closed.
+        for copy in copies.iter().filter(|_| !has_mounts) {
+            match copy.is_found_from(&self.run_scope.places) {
+                Some(true) => self.add(&resolve(&copy.source).target, Access::Show),
+                Some(false) => self.closed_above.push(copy.source.clone()),
+                None => {}
             }
         }
         let is_granted = self.run_scope.holds(&path);

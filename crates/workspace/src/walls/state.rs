@@ -46,6 +46,8 @@ pub struct Walls {
     pub(super) held_beside_the_list: Vec<PathBuf>,
     /// The held files over which another program than git cannot rename.
     pub(super) standing_alone: Vec<PathBuf>,
+    /// The settings above the project that stay closed for the sake of a password.
+    pub(super) closed_above: Vec<PathBuf>,
     /// Each of the tracked folders with its copy, if the run works on one.
     pub(super) copies: Vec<(PathBuf, PathBuf)>,
     /// What would run later, outside, and was there at the start.
@@ -84,6 +86,7 @@ impl Walls {
             tracked: Vec::new(),
             held_beside_the_list: Vec::new(),
             standing_alone: Vec::new(),
+            closed_above: Vec::new(),
             copies: Vec::new(),
             auto_run_files: BTreeSet::new(),
             absent: BTreeSet::new(),

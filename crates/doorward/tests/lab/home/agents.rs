@@ -55,6 +55,29 @@ fn an_agent_follows_the_users_settings_and_saves_its_own_for_the_project() {
 }
 
 #[test]
+fn each_agent_is_pointed_to_its_readme_and_keeps_the_users_instructions() {
+    on_each_rung(|_, user| {
+        user.write("~/.codex/AGENTS.md", "Be brief.\n");
+        for (bundle, file) in [
+            ("claude", ".claude/rules/doorward.md"),
+            ("codex", ".codex/AGENTS.md"),
+            ("gemini", ".gemini/GEMINI.md"),
+            ("opencode", ".config/opencode/AGENTS.md"),
+            ("copilot", ".copilot/copilot-instructions.md"),
+        ] {
+            let told = user.inside(&format!("--use {bundle}"), &format!("cat ~/{file}"));
+            assert!(told.contains("`README.md`") && told.ends_with("Be brief.") == (bundle == "codex"), "{told}");
+        }
+        assert_eq!(user.outside("cd; ! grep -rl 'run inside' --exclude-dir doorward; cat .codex/*"), "Be brief.");
+        // Codex reads only this one, if it exists.
+        let first_line = "head -qn1 ~/.codex/AGENTS.override.md \"${DOORWARD_STATUS%/*}/README.md\"";
+        assert_eq!(user.inside("--use codex", first_line), "# You are running inside doorward");
+        user.write("~/.codex/AGENTS.override.md", "Be long.\n");
+        assert!(user.inside("--use codex", first_line).starts_with("# You run inside doorward\n"));
+    });
+}
+
+#[test]
 fn a_refresh_of_the_users_login_reaches_the_user_and_other_runs_at_once() {
     on_each_rung(|lab, user| {
         serve_tokens(lab);
