@@ -31,7 +31,7 @@ pub use error::{LoadError, Untrusted};
 pub use files::{Stamp, load_file, read_bounded, replace_file};
 pub use halts::{HaltChange, Halts};
 pub use listeners::OwnListener;
-pub use offered_bundles::{PACKAGE_MANAGERS, PackageManager, built_in_offers, offers};
+pub use offered_bundles::{PACKAGE_MANAGERS, PackageManager, built_in_description, built_in_offers, offers};
 pub use places::{FOUND_NAME, Places, text_variable, variable};
 pub use registries::{RegistryLookup, registry_logins};
 pub use review::{bundles_beside, difference, difference_among_layers, shared_bundles, validate};

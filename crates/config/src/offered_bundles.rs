@@ -1,5 +1,6 @@
 //! The bundles that `init` and the hints offer.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -55,7 +56,17 @@ pub fn built_in_offers() -> &'static [(String, Policy)] {
     &OFFERS
 }
 
-/// The same with the user's own. To learn a registry may start its tool, so that is done only for the `likely` ones.
+/// A compiled policy does not keep it.
+pub fn built_in_description(name: &str) -> Option<&'static str> {
+    static DESCRIPTIONS: LazyLock<BTreeMap<&str, String>> = LazyLock::new(|| {
+        Catalogue::built_in_names()
+            .filter_map(|name| Some((name, Catalogue::built_in(name).ok()?.description?)))
+            .collect()
+    });
+    DESCRIPTIONS.get(name).map(String::as_str)
+}
+
+/// The offers with the user's own bundles. To learn a registry may start its tool, so that is done only for the `likely` ones.
 pub fn offers(places: &Places, likely: impl Fn(&PackageManager) -> bool) -> Vec<(String, Policy)> {
     let names = shared_bundles(places).into_keys().chain(Catalogue::new(places, RegistryLookup::None).names());
     let alone = |name: String| {

@@ -155,6 +155,10 @@ impl PolicyFlags {
             ("hide", &self.hide, &mut files.hide),
         ] {
             for path in paths {
+                // As in `files.hide`, a wildcard with no slash fits at any depth.
+                let is_bare_pattern = path.to_str().is_some_and(|it| it.contains(['*', '?']) && !it.contains('/'));
+                let path =
+                    &if flag == "hide" && is_bare_pattern { PathBuf::from("**").join(path) } else { path.clone() };
                 // A flag's path starts where the user stands, not at the project.
                 // As in `.gitignore`, a wildcard without a slash matches at any depth.
                 let is_anywhere = path.iter().count() == 1 && path.to_string_lossy().contains(['*', '?', '[']);

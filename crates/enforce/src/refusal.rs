@@ -29,10 +29,16 @@ pub(crate) struct Destination {
     pub line: u64,
     /// The narrowest rule that names it.
     pub rule: String,
-    /// A bundle that would allow it, and whether that trusts its hosts.
-    pub bundle: Option<(String, bool)>,
+    pub bundle: Option<Offer>,
     /// A secret was on its way to that host.
     pub drew_secret: bool,
+}
+
+/// A bundle that would allow what was refused.
+#[derive(Clone, Debug)]
+pub(crate) struct Offer {
+    name: String,
+    is_trusted: bool,
 }
 
 /// What the command in a hint should change.
@@ -70,8 +76,9 @@ impl Refusal {
         let is_wanted = self.lacks_bundle();
         if let Some(to) = self.destination.as_mut().filter(|_| is_wanted) {
             to.bundle = policy::fitting_bundle(&to.need, bundles).map(|(name, alone)| {
-                let origin = alone.document().bundles.get(name).and_then(|bundle| bundle.origin);
-                (name.clone(), origin == Some(Origin::Trusted))
+                let bundle = alone.document().bundles.get(name);
+                let is_trusted = bundle.is_some_and(|bundle| bundle.origin == Some(Origin::Trusted));
+                Offer { name: name.clone(), is_trusted }
             });
         }
     }
@@ -93,11 +100,16 @@ impl Refusal {
         match &to.bundle {
             _ if to.need.is_telemetry() => "nothing: it is an agent's telemetry, which the agent does without".into(),
             // A client shows its own key to its model's host, which that bundle is for.
-            Some((bundle, true)) if to.drew_secret => format!("doorward use {}{file}", quoted(bundle)),
+            Some(offer) if to.drew_secret && offer.is_trusted => format!("doorward use {}{file}", quoted(&offer.name)),
             _ if to.drew_secret => {
                 "a secret was on its way there, so find out why first: `doorward log --kind finding`".into()
             }
-            Some((bundle, _)) => format!("doorward use {}{file}    # or just this: {allow}", quoted(bundle)),
+            Some(offer) => {
+                // A bundle gives more than was refused, and may lend a login.
+                let gives =
+                    config::built_in_description(&offer.name).map(|text| format!("{text}. ")).unwrap_or_default();
+                format!("doorward use {}{file}    # {gives}Or just this: {allow}", quoted(&offer.name))
+            }
             None => allow,
         }
     }

@@ -40,6 +40,8 @@ pub(crate) fn killed_processes(report: &ExitReport, enforcer: &Enforcer) -> Opti
     let scanner = enforcer.generation().scanner();
     let shown = |line: &String| {
         let line = record::inert(&scanner.masked(line));
+        // The program's folder would crowd out its arguments.
+        let line = &line[line.split(' ').next().and_then(|program| program.rfind('/')).map_or(0, |slash| slash + 1)..];
         let kept = &line[..line.floor_char_boundary(MAX_COMMAND)];
         format!("`{kept}{}`", if kept.len() < line.len() { "…" } else { "" })
     };

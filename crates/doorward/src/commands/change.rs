@@ -68,7 +68,7 @@ fn report(changed: Result<Changed, RemoteError>) -> anyhow::Result<ExitCode> {
 pub(crate) fn change_rule(list: List, arguments: &RuleArguments) -> anyhow::Result<ExitCode> {
     let (places, mut warnings, named) = (places_outside()?, Vec::new(), arguments.policy.as_deref());
     let takes_away = (list == List::Deny) != arguments.remove;
-    let instead = |name: &str| format!("doorward use {name}{}", if takes_away { " --remove" } else { "" });
+    let instead = |name: &str| format!("run `doorward use {name}{}`", if takes_away { " --remove" } else { "" });
     let change = || {
         let rule = Rule::parse(&arguments.rule, list, &mut warnings)?;
         warnings.iter().filter(|_| !arguments.remove).for_each(say);

@@ -7,7 +7,7 @@ use supervisor::Options;
 
 /// With one of these an agent does one thing, and offers no session to resume.
 const NOT_INTERACTIVE: &str =
-    "-p --print --prompt --message -h --help -v -V --version exec run mcp login logout doctor";
+    "-p --print --prompt --message --bg -h --help -v -V --version exec run mcp login logout doctor";
 
 /// The same for a run with this one's flags. `given` is doorward's own command line, from `run` on.
 pub(super) fn resume_line(options: &Options, given: &[OsString]) -> Option<String> {

@@ -16,6 +16,10 @@ fn it_has_the_runs_files_servers_and_door_and_no_more() {
             user.doorward("exec job -- bash script")
         };
         eventually(|| exec("curl -s http://localhost:8123/mark").out == "inside");
+        if user.rung == "seccomp" {
+            live.ask("socat UNIX-LISTEN:own.sock,fork EXEC:'echo heard' &> /dev/null &");
+            eventually(|| exec("socat -u UNIX:own.sock -").out == "heard");
+        }
         assert_eq!(exec("echo $MODE $DOORWARD_RUN").out, live.ask("echo test $DOORWARD_RUN"));
         let probes = format!("{PROBE} https://allowed.test/; {PROBE} https://denied.test/");
         assert_eq!(exec(&probes).out, "200 403 not-listed");

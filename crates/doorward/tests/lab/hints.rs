@@ -13,7 +13,11 @@ fn a_hint_names_the_narrowest_bundle_that_fits() {
         for (flags, script, hint) in [
             ("", "curl -s https://api.anthropic.com/", "doorward use anthropic "),
             ("", "curl -s https://github.com/", "doorward use github:read "),
-            ("--use github:read", "curl -sd x https://github.com/a/b/git-receive-pack", "doorward use github:write "),
+            (
+                "--use github:read",
+                "curl -sd x https://github.com/a/b/git-receive-pack",
+                "doorward use github:write    # GitHub with every method",
+            ),
             ("", "curl -s https://neighbour.test/", "doorward use own "),
             ("", "npm view left-pad --logs-max 0; true", "doorward use npm "),
             ("", "curl -s https://chatgpt.com/", "doorward allow chatgpt.com"),
@@ -21,6 +25,9 @@ fn a_hint_names_the_narrowest_bundle_that_fits() {
             user.run(flags, script).fails(0, &[&format!("hint: {hint}")]);
         }
         assert!(user.inside("", "curl -s https://api.openai.com/").contains("doorward use openai"));
+        let with_key =
+            format!("curl -s -H 'x-api-key: sk-{}-api03-{}' https://api.anthropic.com/", "ant", "dummy".repeat(19));
+        assert!(user.run("", &with_key).errors.ends_with("hint: doorward use anthropic"));
         let said = user.run("", "curl -s https://neighbour.test/").errors;
         user.outside(said.split("hint: ").nth(1).unwrap());
         assert_eq!(user.probe("", "https://neighbour.test/"), "200");

@@ -37,6 +37,8 @@ fn a_path_is_hidden_and_a_run_is_stopped_by_a_flag() {
         user.outside("git init -q; mkdir below; echo private > below/notes");
         user.project.push("below");
         assert_eq!([user.inside("", "cat notes"), user.inside("--hide notes", "cat notes")], ["private", ""]);
+        user.outside("mkdir deep; echo key | tee a.pem > deep/b.pem");
+        assert_eq!(user.inside("--hide '*.pem'", "cat a.pem deep/b.pem notes"), "private");
         user.run("--timeout 1s", "sleep 600").fails(124, &["its time is up"]);
         assert_eq!(user.inside("--timeout 1h", "doorward run --timeout 1s -- sleep 600; echo $?"), "124");
     });

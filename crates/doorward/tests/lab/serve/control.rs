@@ -221,6 +221,11 @@ fn revocations_and_live_rules_reach_pushed_runs_and_are_stored() {
         let outcomes = ["allowed", "neighbour", "intranet", "denied"]
             .map(|host| daemon.probe(&login, &format!("http://{host}.test/")));
         assert_eq!(outcomes, ["403 denied", "200", "403 private-address", "403 not-listed"]);
+        user.ok("deny --remove allowed.test --run job");
+        assert_eq!(daemon.outcome(&login), "200");
+        user.doorward("deny --remove allowed.test --run job").fails(2, &["neither a flag nor `--run`"]);
+        user.doorward("exec job -- true").fails(125, &["a daemon's client"]);
+        assert_eq!(user.ok("ps --all").matches(" job ").count(), 1, "its ended chain is no run of its own");
     });
 }
 

@@ -1,7 +1,7 @@
 //! Where a run's TCP addresses really lead. Its localhost is three addresses of its own in the
 //! machine's 127/8: one for each family of its servers, and one for the supervisor's listeners.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
@@ -27,6 +27,8 @@ pub(crate) struct AddressMap {
     pub wanted_datagrams: AtomicBool,
     /// The ports of its localhost at which the run found nobody.
     pub refused_ports: Mutex<BTreeSet<u16>>,
+    /// The inodes of its Unix listeners.
+    pub(super) unix_servers: Arc<Mutex<HashSet<u64>>>,
 }
 
 pub(super) struct Target {
@@ -40,9 +42,15 @@ impl AddressMap {
 
     pub(crate) fn open() -> io::Result<(Arc<Self>, Listeners)> {
         let [x, y, ..] = RandomState::new().hash_one(0).to_ne_bytes();
-        let (supervisor_listeners, servers, wanted_datagrams, refused_ports) = Default::default();
-        let address_map =
-            Self { block: [127, x.max(2), y], supervisor_listeners, servers, wanted_datagrams, refused_ports };
+        let (supervisor_listeners, servers, wanted_datagrams, refused_ports, unix_servers) = Default::default();
+        let address_map = Self {
+            block: [127, x.max(2), y],
+            supervisor_listeners,
+            servers,
+            wanted_datagrams,
+            refused_ports,
+            unix_servers,
+        };
         let (stub_streams, door) =
             (address_map.open_listener(|_| (STUB, DNS).into())?, address_map.open_listener(|_| Self::DOOR)?);
         Ok((Arc::new(address_map), Listeners { stub_datagrams: None, stub_streams, doors: vec![door] }))

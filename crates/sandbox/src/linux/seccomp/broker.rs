@@ -36,7 +36,7 @@ pub(crate) fn start_broker(
     address_map: Arc<AddressMap>,
     granted_sockets: &[PathBuf],
 ) -> io::Result<()> {
-    let unix = UnixSockets::new(granted_sockets);
+    let unix = UnixSockets::new(granted_sockets, address_map.unix_servers.clone());
     let (mut broker, seccomp_listener) = (
         Broker { address_map, copies: SocketCopies::default(), unix, waiters: Arc::default() },
         Arc::new(seccomp_listener),
@@ -129,13 +129,13 @@ impl Broker {
         let inode = call.socket()?;
         let Some(socket) = self.copies.get(inode) else {
             // To listen again only changes the length of the queue.
-            return (self.address_map.has_server(inode) || self.unix.servers.contains(&inode))
+            return (self.address_map.has_server(inode) || crate::lock(&self.unix.servers).contains(&inode))
                 .then_some(())
                 .ok_or(Errno::INVAL);
         };
         if socket.family == AddressFamily::UNIX {
             net::listen(&*socket.fd, call.argument(1))?;
-            self.unix.servers.insert(inode);
+            crate::lock(&self.unix.servers).insert(inode);
         } else {
             tcp::listen(&self.address_map, &socket, call.argument(1))?;
         }

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, open, statx};
 use rustix::io::Errno;
@@ -13,12 +14,13 @@ use rustix::net::{self, SocketAddrUnix};
 use super::call::{Call, Result, errno};
 use super::sock_diag;
 use super::socket::{Connecting, Socket};
+use crate::lock;
 
 pub(super) struct UnixSockets {
     /// Opened at the start, so that no link can be put in one's place.
     granted: Vec<OwnedFd>,
-    /// The inodes of the run's own listeners.
-    pub servers: HashSet<u64>,
+    /// The inodes of the run's own listeners. A command from `exec` has a broker of its own, which shares them.
+    pub servers: Arc<Mutex<HashSet<u64>>>,
 }
 
 fn open_place(path: &Path, more: OFlags) -> Result<OwnedFd> {
@@ -38,9 +40,9 @@ fn device_of_mount(id: u64) -> Option<(u32, u32)> {
 }
 
 impl UnixSockets {
-    pub(super) fn new(granted: &[PathBuf]) -> Self {
+    pub(super) fn new(granted: &[PathBuf], servers: Arc<Mutex<HashSet<u64>>>) -> Self {
         let granted = granted.iter().filter_map(|path| open_place(path, OFlags::NOFOLLOW).ok()).collect();
-        Self { granted, servers: HashSet::new() }
+        Self { granted, servers }
     }
 
     pub(super) fn connect(&mut self, call: &Call, socket: &Socket, address: &[u8]) -> Result<Connecting> {
@@ -68,12 +70,13 @@ impl UnixSockets {
     }
 
     fn own_listeners(&mut self) -> Result<Vec<sock_diag::UnixListener>> {
-        if self.servers.is_empty() {
+        let mut servers = lock(&self.servers);
+        if servers.is_empty() {
             return Ok(Vec::new());
         }
         let mut listeners = sock_diag::unix().map_err(errno)?;
-        listeners.retain(|listener| self.servers.contains(&listener.inode));
-        self.servers = listeners.iter().map(|listener| listener.inode).collect();
+        listeners.retain(|listener| servers.contains(&listener.inode));
+        *servers = listeners.iter().map(|listener| listener.inode).collect();
         Ok(listeners)
     }
 
