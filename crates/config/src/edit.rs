@@ -133,7 +133,7 @@ fn edit(
     let found = places.found_policy().filter(|_| named.is_none());
     let file = named.map(|named| places.working.join(named)).or(found.clone()).unwrap_or_else(|| places.kept_policy());
     let (name, trust) = (file.display().to_string(), Trust::new(places));
-    let bytes = match named.is_some() || is_present(&file) {
+    let bytes = match (named.is_some() && file != places.kept_policy()) || is_present(&file) {
         true => read_bounded(&file)
             .map_err(|error| UserError::new(format!("cannot read the policy {name}: {error}"), "check the path"))?,
         false => format!("# For the project {:?}\nversion = 1\n", places.project).into(),

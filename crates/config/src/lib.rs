@@ -22,6 +22,7 @@ mod secret_places;
 mod sources;
 mod subprocess;
 mod trust;
+mod worktrees;
 
 pub use agent_command::AgentCommand;
 pub use catalogue::{Catalogue, agent_bundle, is_built_in};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use policy::{Ceiling, Context, Document, Layer, Policy, UserError};
+use policy::{Ceiling, Context, Document, Layer, Loaded, Policy, UserError};
 
 use crate::files::{is_present, load_file, read_regular};
 use crate::paths::resolve;
@@ -102,6 +102,16 @@ impl PolicyFile {
     }
 }
 
+/// `None` if the file is another version than the last that was accepted, and counts all the same.
+fn trusted_copy_of(file: &Path, places: &Places) -> Option<PathBuf> {
+    let (trust, written) = (Trust::new(places), read_regular(file).ok().and_then(|text| policy::load("", &text).ok()));
+    let counts = written.is_some_and(|Loaded { document, .. }| {
+        trust.accepted(file).is_some_and(|it| it.digest() != document.digest())
+            && trust.require(file, &document).is_ok()
+    });
+    (!counts).then(|| trust.latest(file))
+}
+
 impl Sources {
     /// The layers in their order, then the ceilings. None is read yet.
     pub fn files(&self, places: &Places) -> Vec<PolicyFile> {
@@ -127,7 +137,7 @@ impl Sources {
             let others = Vec::from_iter(found.filter(|other| resolve(other).target != resolve(&own.path).target));
             files.extend(others.into_iter().rev().map(|path| PolicyFile {
                 is_replaced: true,
-                trusted_copy: Some(Trust::new(places).entry(&path)),
+                trusted_copy: trusted_copy_of(&path, places),
                 ..file(path, Role::Found, true)
             }));
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use config::{Catalogue, Effective, LoadError, PolicyFile, RegistryLookup, Role, RunScope, Stamp, Trust};
+use config::{Catalogue, Effective, LoadError, Places, PolicyFile, RegistryLookup, Role, RunScope, Stamp, Trust};
 use policy::{Policy, compare, compare_documents};
 
 pub(crate) struct PolicyFiles {
@@ -10,11 +10,25 @@ pub(crate) struct PolicyFiles {
     bundle_files: Vec<PathBuf>,
     /// `None` before the first look.
     stamps: Option<Vec<Option<Stamp>>>,
+    /// The files as the run began, and the stamps of what had been accepted for them by then.
+    at_start: (Vec<PolicyFile>, Vec<Option<Stamp>>),
 }
 
 impl PolicyFiles {
-    pub(crate) fn new(in_force: Vec<PolicyFile>, bundle_files: Vec<PathBuf>) -> Self {
-        Self { in_force, bundle_files, stamps: None }
+    pub(crate) fn new(in_force: Vec<PolicyFile>, bundle_files: Vec<PathBuf>, places: &Places) -> Self {
+        let found = in_force.iter().filter(|file| file.role == Role::Found && file.read.is_some());
+        let accepted =
+            found.flat_map(|file| Trust::new(places).copies(&file.path)).map(|copy| Stamp::of(&copy)).collect();
+        Self { at_start: (in_force.clone(), accepted), in_force, bundle_files, stamps: None }
+    }
+
+    /// A run that began under a narrower file than the accepted one cannot put that one back.
+    fn is_trusted(&self, file: &PolicyFile, places: &Places) -> bool {
+        let (Some(document), (first, accepted), trust) = (file.document(), &self.at_start, Trust::new(places)) else {
+            return false;
+        };
+        let is_as_it_began = first.iter().any(|it| it.path == file.path && it.document() == Some(document));
+        trust.copies_of(&file.path, document).any(|copy| is_as_it_began || !accepted.contains(&Stamp::of(&copy)))
     }
 
     pub(crate) fn put_in_force(&mut self, files: Vec<PolicyFile>, bundle_files: Vec<PathBuf>) {
@@ -58,9 +72,8 @@ impl PolicyFiles {
                 refreshed => refreshed?,
             }
             let is_guarded = file.role == Role::Found || run_scope.can_write(&file.path);
-            let is_trusted =
-                fresh.document().is_some_and(|document| Trust::new(places).require(&file.path, document).is_ok());
-            match fresh.document() == file.document() || !is_guarded || is_trusted || sabotage::breaks("I7") {
+            let is_trusted = || self.is_trusted(&fresh, places);
+            match fresh.document() == file.document() || !is_guarded || is_trusted() || sabotage::breaks("I7") {
                 true => *file = fresh,
                 false if file.role == Role::Found && file.read.is_none() => {
                     held_back.push(format!(

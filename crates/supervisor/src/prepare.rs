@@ -90,7 +90,7 @@ pub(crate) fn prepare(
     if let Some(word) = options.command.iter().find(|word| word.as_encoded_bytes().starts_with(b"/dev/fd/")) {
         say(format_args!("{} will not be open: only the three standard streams enter a run", word.display()));
     }
-    let policy_files = PolicyFiles::new(effective.files, effective.bundle_files);
+    let policy_files = PolicyFiles::new(effective.files, effective.bundle_files, &places);
     Ok(Prepared {
         sandbox,
         listeners,

@@ -50,11 +50,10 @@ pub fn answer(places: &Places, id: &str, reply: Reply, via: &str) -> Result<Stri
         Reply::For(lasts) => format!("approved {what} for {}", humantime::format_duration(lasts)),
         Reply::Always => {
             Peer::ask_all(&places.state, &Request::Refresh);
-            format!(
-                "approved {what}, and allowed {} in {}",
-                always.as_deref().unwrap_or_default(),
-                response.edited.unwrap_or_default()
-            )
+            let (rule, file) = (always.as_deref().unwrap_or_default(), response.edited.unwrap_or_default());
+            let tracked = super::tracked::note_on_tracked(places, file.as_ref())
+                .map(|_| "; git tracks it, so the agent will see that");
+            format!("approved {what}, and allowed {rule} in {file}{}", tracked.unwrap_or_default())
         }
         Reply::No => format!("rejected {what}"),
     })

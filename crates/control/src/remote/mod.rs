@@ -5,6 +5,7 @@ mod approvals;
 mod halts;
 mod rules;
 mod runs;
+mod tracked;
 
 pub use approvals::{answer, pending, pending_in};
 pub use enforce::{Pending, Reply};

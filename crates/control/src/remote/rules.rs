@@ -10,6 +10,7 @@ use policy::{List, Rule};
 use sandbox::User;
 
 use super::runs::{Changed, RemoteError, ask_all_runs};
+use super::tracked::note_on_tracked;
 use crate::{Peer, Request};
 
 const STILL_THERE: &str = "but the policy has it from elsewhere too\n    hint: `doorward policy show` says from where";
@@ -96,6 +97,7 @@ pub fn add_rule(places: &Places, named: Option<&Path>, list: List, rule: &Rule) 
         let stricter = entries.filter(|entry| entry.list >= List::Ask).map(|entry| (entry.list, entry.rule.clone()));
         notes.extend(why_in_vain(list, rule, stricter, has_room));
     }
+    notes.extend(is_new.then(|| note_on_tracked(places, &file)).flatten());
     let already = if is_new { "" } else { "already " };
     Ok(Changed { result: format!("{already}{} {rule} in {}", verb(list), file.display()), notes })
 }
@@ -123,6 +125,7 @@ pub fn add_bundle(places: &Places, named: Option<&Path>, name: &str) -> Result<C
         Err(error) => return Err(error.into()),
     };
     notes.extend(refresh_runs(places, &file, false));
+    notes.extend(is_new.then(|| note_on_tracked(places, &file)).flatten());
     let already = if is_new { "" } else { "already " };
     Ok(Changed { result: format!("{already}using {name} in {}", file.display()), notes })
 }
@@ -139,6 +142,7 @@ fn remove(
 ) -> Result<Changed, RemoteError> {
     let file = config::remove_entries(places, named, entries).map_err(not_edited)?;
     let mut notes = refresh_runs(places, &file, false);
+    notes.extend(note_on_tracked(places, &file));
     let is_left = |now: Effective| entries.iter().any(|entry| entry.is_in(now.policy.document()));
     notes.extend(effective(places, named, RegistryLookup::None).is_ok_and(is_left).then(|| STILL_THERE.into()));
     Ok(Changed { result: format!("removed {what} from {}", file.display()), notes })

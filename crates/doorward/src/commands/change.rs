@@ -27,6 +27,9 @@ pub(crate) struct RuleArguments {
     /// Edit this file, and not the project's policy
     #[arg(long, value_name = "FILE", conflicts_with = "run")]
     policy: Option<PathBuf>,
+    /// Edit your own rules for this project, which lie outside it
+    #[arg(long, conflicts_with_all = ["run", "policy"])]
+    personal: bool,
 }
 
 #[derive(clap::Args)]
@@ -66,7 +69,9 @@ fn report(changed: Result<Changed, RemoteError>) -> anyhow::Result<ExitCode> {
 }
 
 pub(crate) fn change_rule(list: List, arguments: &RuleArguments) -> anyhow::Result<ExitCode> {
-    let (places, mut warnings, named) = (places_outside()?, Vec::new(), arguments.policy.as_deref());
+    let (places, mut warnings) = (places_outside()?, Vec::new());
+    let personal = arguments.personal.then(|| places.kept_policy());
+    let named = personal.as_deref().or(arguments.policy.as_deref());
     let takes_away = (list == List::Deny) != arguments.remove;
     let instead = |name: &str| format!("run `doorward use {name}{}`", if takes_away { " --remove" } else { "" });
     let change = || {

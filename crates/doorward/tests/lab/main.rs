@@ -52,6 +52,7 @@ mod secrets;
 mod serve;
 mod snapshots;
 mod switch;
+mod trust;
 
 use std::io::{Read, Write};
 
