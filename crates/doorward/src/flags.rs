@@ -184,6 +184,12 @@ impl PolicyFlags {
         })
     }
 
+    /// What is left can only take away.
+    pub(crate) fn without_grants(self) -> Self {
+        let (allow, allow_private, uses, write, show) = Default::default();
+        Self { allow, allow_private, uses, write, show, ..self }
+    }
+
     /// The labels that were given, and the two that come from the machine.
     fn labels(&self, user: &User) -> Result<BTreeMap<String, String>, UserError> {
         let mut labels = labels_of(&self.label)?;

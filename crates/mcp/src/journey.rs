@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 
 use crate::caller::{Caller, Item};
-use crate::guard::{Guard, REFUSAL};
-use crate::message::{FIRST_STATELESS, Message, NO_SUCH_METHOD, VERSION, truncate};
+use crate::guard::Guard;
+use crate::message::{FIRST_STATELESS, Message, NO_SUCH_METHOD, REFUSAL, VERSION, truncate};
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(120);
 

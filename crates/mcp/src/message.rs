@@ -20,6 +20,12 @@ pub(crate) const FAILED: i64 = -32603;
 pub(crate) const HEADER_MISMATCH: i64 = -32020;
 
 /// The `_meta` key by which a request of the stateless revision names its revision.
+/// The key of `_meta`, or of an error's `data`, that holds the reason of a refusal.
+pub(crate) const REFUSAL: &str = "doorward/refusal";
+/// The key of an error's `data` that holds the reason for which the door refused a server's URL.
+pub const URL_REFUSAL: &str = "doorward/url-refusal";
+/// The key of an error's `data` that holds the status with which a server's URL answered.
+pub const HTTP_STATUS: &str = "doorward/status";
 pub(crate) const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 pub(crate) const FIRST_STATELESS: &str = "2026-07-28";
 

@@ -8,9 +8,8 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::Context;
+use crate::plan::OWN_FOLDER;
 use crate::{RunLayout, Rung};
-
-const OWN_FOLDER: &str = "doorward-run-";
 
 #[derive(Default)]
 pub(crate) struct Folders {

@@ -14,12 +14,20 @@ pub const KEEPER_FOLDER: &str = "/dev/.keeper";
 /// The socket in that folder through which a run makes requests of its supervisor.
 pub(crate) const SOCKET: &str = "run.sock";
 
-/// `None` outside a run. Without namespaces only a variable tells.
+/// How the name of that folder begins on the other rungs.
+pub(crate) const OWN_FOLDER: &str = "doorward-run-";
+
+/// `None` outside a run. Without namespaces only a variable tells. MCP clients give their servers few, but always `PATH`.
 pub fn folder_of_this_run() -> Option<PathBuf> {
-    let named = || Some(PathBuf::from(std::env::var_os("DOORWARD_STATUS")?).parent()?.to_owned());
+    let named = std::env::var_os("DOORWARD_STATUS").and_then(|status| Some(PathBuf::from(status).parent()?.to_owned()));
+    let on_path = || {
+        let is_a_runs =
+            |folder: &PathBuf| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(OWN_FOLDER));
+        std::env::split_paths(&std::env::var_os("PATH")?).filter(is_a_runs).last()
+    };
     Some(PathBuf::from(RUN_FOLDER))
         .filter(|folder| folder.exists())
-        .or_else(|| named().filter(|it| it.join(SOCKET).exists()))
+        .or_else(|| named.or_else(on_path).filter(|it| it.join(SOCKET).exists()))
 }
 
 /// A run's rung and its own folders.
@@ -47,6 +55,17 @@ pub struct Launch {
     pub environment: Vec<(OsString, OsString)>,
     /// The ports of the machine's loopback at which the run's doors listen, where it shares that.
     pub door_ports: Vec<u16>,
+}
+
+impl Launch {
+    /// For [`folder_of_this_run`]. The folder holds no program, and the run cannot write there.
+    pub(crate) fn naming(mut self, layout: &RunLayout) -> Self {
+        let path = self.environment.iter_mut().rfind(|(name, value)| name == "PATH" && !value.is_empty());
+        if let Some((_, path)) = path.filter(|_| layout.rung != Rung::Netns) {
+            path.extend([":".as_ref(), layout.folder.as_os_str()]);
+        }
+        self
+    }
 }
 
 /// The walls. They are known before the door and the record are, and are built meanwhile.

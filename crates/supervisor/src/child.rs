@@ -2,6 +2,7 @@
 //! parent's policy, so it follows every change there and can only have less.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -33,6 +34,8 @@ pub(crate) struct ChildSpawner {
     pub run: Arc<LocalRun>,
     pub(crate) doors: Arc<Doors>,
     pub walls: Walls,
+    /// Those that programs need to work in the run.
+    pub own_variables: Arc<[(OsString, OsString)]>,
 }
 
 impl ChildSpawner {
@@ -207,6 +210,7 @@ impl ChildSpawner {
                 run,
                 doors: doors.clone(),
                 walls,
+                own_variables: self.own_variables.clone(),
             };
             let companion = companion.map(|companion| spawner.start_companion(companion)).transpose()?;
             let serving = serve(narrow_socket, spawner)?;

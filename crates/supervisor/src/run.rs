@@ -74,6 +74,7 @@ pub fn supervise(
         let listener = doors.inside.listen_for_the_run().context("cannot open the run's own socket")?;
 
         let withheld = environment.kept_out();
+        let own_variables = environment.set_for_the_run(&enforcer.generation().policy).into();
         let launch = Launch {
             command: if options.is_idle { vec![IDLE.into()] } else { options.command.clone() },
             environment: environment.into_variables(),
@@ -93,6 +94,7 @@ pub fn supervise(
             run,
             doors: doors.clone(),
             walls: walls.clone(),
+            own_variables,
         };
 
         state.watchdog.start_threads();

@@ -43,6 +43,7 @@ pub enum Request {
 pub struct ServerRequest {
     pub name: String,
     pub url: Option<String>,
+    pub headers: Vec<(String, String)>,
     pub child: ChildRequest,
 }
 
@@ -118,7 +119,7 @@ fn serve_guard(
     streams: Vec<OwnedFd>,
     caller: &RunSocket,
 ) -> anyhow::Result<Ended> {
-    let (ServerRequest { name, url, mut child }, Ok([input, output, errors])) =
+    let (ServerRequest { name, url, headers, mut child }, Ok([input, output, errors])) =
         (request, <[OwnedFd; 3]>::try_from(streams))
     else {
         bail!("a server needs three standard streams");
@@ -132,13 +133,17 @@ fn serve_guard(
         (&*errors).write_all(note.as_bytes())?;
     }
     let target = match url.filter(|_| !is_declared) {
-        Some(url) => Target::Url(Address::parse(&url)?),
+        Some(url) => Target::Url(Address::parse(&url)?.with_headers(&headers)?),
         None if is_declared || !has_a_command => Target::Declared,
         None => Target::Command,
     };
     if !matches!(target, Target::Command) {
         child.launch.command = vec![IDLE.into()];
     }
+    // Many clients hand on only a few variables.
+    let given = &mut child.launch.environment;
+    let missing = spawner.own_variables.iter().filter(|(name, _)| !given.iter().any(|(other, _)| other == name));
+    given.extend(Vec::from_iter(missing.cloned()));
     let (socket, theirs) = UnixStream::pair()?;
     let streams = vec![theirs.try_clone()?.into(), theirs.into(), errors.try_clone()?.into()];
     let companion = |run_context| {

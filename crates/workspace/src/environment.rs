@@ -158,6 +158,18 @@ impl Environment {
         self.set("GIT_CONFIG_COUNT", count.saturating_add(1).to_string());
     }
 
+    /// What doorward has set so that programs work in the run, such as the authorities to trust, and no secret or
+    /// stand-in. git's numbered settings are of no use in part.
+    pub fn set_for_the_run(&self, policy: &Policy) -> Vec<(OsString, OsString)> {
+        let passed = policy.joined_grants().env.pass;
+        let is_ours = |(variable, value): &(&OsString, &OsString)| {
+            let name = variable.to_string_lossy();
+            std::env::var_os(variable).as_ref() != Some(value)
+                && !(passed.contains(&*name) || looks_secret(&name, value) || name.starts_with("GIT_CONFIG_"))
+        };
+        self.variables.iter().filter(is_ours).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
     pub fn into_variables(self) -> Vec<(OsString, OsString)> {
         self.variables.into_iter().collect()
     }

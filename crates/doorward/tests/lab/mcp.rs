@@ -10,6 +10,7 @@ mod relay;
 mod remote;
 mod rules;
 mod wrap;
+mod wrapped;
 
 use prove::{LabUser, Live, eventually};
 use serde_json::{Value, json};

@@ -13,6 +13,5 @@ mod plans;
 mod replay;
 mod state;
 
-pub(crate) use own_tools::REFUSAL;
 pub use replay::{NamedCall, PastCalls};
 pub use state::{Guard, GuardMode};

@@ -4,7 +4,7 @@ use policy::Reason;
 use serde_json::{Value, json};
 
 use super::state::Guard;
-use crate::message::{BAD_PARAMETERS, Message};
+use crate::message::{BAD_PARAMETERS, Message, REFUSAL};
 
 const STATUS: &str = "doorward_status";
 pub(super) const STOP: &str = "doorward_stop";
@@ -68,9 +68,6 @@ impl Guard {
         all.into_iter().filter(|tool| self.has_own_tool(tool.0)).map(describe).collect()
     }
 }
-
-/// The key of `_meta`, or of an error's `data`, that holds the reason of a refusal.
-pub(crate) const REFUSAL: &str = "doorward/refusal";
 
 pub(super) struct Refused {
     pub target: String,

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::catalogue::ClientContext;
 use super::judge::{Judgement, Stage};
-use super::own_tools::{REFUSAL, Refused, structured_result};
+use super::own_tools::{Refused, structured_result};
 use super::state::{Guard, OwnAnswer, Plan};
 use crate::call::Call;
 use crate::call_line::{LineDetails, digest_of, recorded_values};
 use crate::caller::{Caller, RequestInfo};
-use crate::message::{Message, truncate};
+use crate::message::{Message, REFUSAL, truncate};
 use crate::pass::Outgoing;
 
 const MAX_STEPS: usize = 100;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, HOST};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
@@ -24,25 +24,42 @@ pub(super) const JSON: HeaderValue = HeaderValue::from_static("application/json"
 /// For what the guard sends by itself.
 pub(super) const OWN_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The URL of a server.
-#[derive(Clone, Debug)]
-pub struct Address(Uri);
+/// The URL of a server, and the headers that every request to it has.
+#[derive(Clone)]
+pub struct Address(Uri, HeaderMap);
 
 impl Address {
     pub fn parse(url: &str) -> Result<Self, UserError> {
         let uri = policy::server_url(url)?.parse();
-        uri.map(Self)
+        uri.map(|uri| Self(uri, HeaderMap::new()))
             .map_err(|error| UserError::new(format!("the server's URL cannot be used: {error}"), "percent-encode it"))
+    }
+
+    pub fn with_headers(mut self, headers: &[(String, String)]) -> Result<Self, UserError> {
+        for (name, value) in headers {
+            let wrong =
+                || UserError::new(format!("the header `{name}` cannot be sent"), "give it one line of plain text");
+            let (name, value) =
+                HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok()).ok_or_else(wrong)?;
+            self.1.try_insert(name, value).map_err(|_| wrong())?;
+        }
+        headers::drop_hop_by_hop(&mut self.1);
+        Ok(self)
+    }
+
+    fn place(&self) -> String {
+        let port = self.0.port_u16().unwrap_or(if self.0.scheme_str() == Some("http") { 80 } else { 443 });
+        format!("{}:{port}{}", self.0.host().unwrap_or_default(), self.0.path())
     }
 
     /// The rule that allows this URL, and no other path of its host.
     pub fn rule(&self) -> Result<Rule, UserError> {
-        let port = self.0.port_u16().unwrap_or(if self.0.scheme_str() == Some("http") { 80 } else { 443 });
-        Rule::parse(
-            &format!("{}:{port}{}", self.0.host().unwrap_or_default(), self.0.path()),
-            List::Allow,
-            &mut Vec::new(),
-        )
+        Rule::parse(&self.place(), List::Allow, &mut Vec::new())
+    }
+
+    /// As a credential's `to` names it.
+    pub(crate) fn destination(&self) -> String {
+        format!("{}://{}", self.0.scheme_str().unwrap_or_default(), self.place())
     }
 }
 
@@ -87,6 +104,9 @@ impl Endpoint {
         body: Bytes,
     ) -> io::Result<(Response<Incoming>, Connection)> {
         let mut request = Request::new(Full::new(body));
+        // What the protocol sets wins.
+        let (own, mut headers) = (headers, self.address.1.clone());
+        headers.extend(own);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, self.address.0.clone(), headers);
         let host = self.address.0.authority().map(|it| it.as_str()).unwrap_or_default();
         request.headers_mut().insert(HOST, HeaderValue::from_str(host).map_err(io::Error::other)?);

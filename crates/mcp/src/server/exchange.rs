@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, LOCATION};
+use http::header::{CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use sandbox::lock;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::endpoint::Endpoint;
@@ -17,7 +17,7 @@ use super::events::{Event, Events, is_event_stream};
 use super::monitor::Recovery;
 use crate::caller::{Caller, Item, RequestInfo, ServerMessage};
 use crate::headers::{self, PROTOCOL, SESSION};
-use crate::message::{MAX_MESSAGE, Message, MessageError, is_same_id};
+use crate::message::{HTTP_STATUS, MAX_MESSAGE, Message, MessageError, URL_REFUSAL, is_same_id};
 
 /// A stream that breaks so often in a row, with no new event, is given up.
 const MAX_RESUMPTIONS: u32 = 3;
@@ -45,6 +45,8 @@ pub(super) enum ExchangeError {
     Unreadable(Box<dyn std::error::Error + Send + Sync>),
     #[error("the server's answer is refused: {0}")]
     Malformed(MessageError),
+    #[error("the server asks for a sign-in, which the guard cannot do; check its key, or run `doorward mcp unwrap`")]
+    SignIn,
     #[error("the server answered {0}")]
     Status(StatusCode),
     #[error("the server's URL answered {0}: {1}")]
@@ -65,11 +67,13 @@ pub(super) struct Exchange<'a> {
     pub answered: bool,
     /// Of the latest response.
     pub status: Option<StatusCode>,
+    /// Why the door answered in the server's place.
+    refusal: Option<String>,
 }
 
 impl<'a> Exchange<'a> {
     pub(super) fn new(endpoint: &'a Endpoint, caller: &'a Caller, request: Option<(Value, Arc<RequestInfo>)>) -> Self {
-        Self { endpoint, caller, request, events: Events::default(), answered: false, status: None }
+        Self { endpoint, caller, request, events: Events::default(), answered: false, status: None, refusal: None }
     }
 
     pub(super) async fn run(&mut self, method: Method, headers: HeaderMap, body: Bytes) -> Result<(), ExchangeError> {
@@ -77,6 +81,14 @@ impl<'a> Exchange<'a> {
             self.endpoint.call(method, headers, body).await.map_err(ExchangeError::Unreachable)?;
         let (mut head, mut body) = response.into_parts();
         self.status = Some(head.status);
+        self.refusal = head.headers.get("doorward-refusal").and_then(|reason| Some(reason.to_str().ok()?.into()));
+        // A client on streams would never see the challenge.
+        if head.status == StatusCode::UNAUTHORIZED
+            && head.headers.contains_key(WWW_AUTHENTICATE)
+            && self.caller.headers.is_none()
+        {
+            return Err(ExchangeError::SignIn);
+        }
         // A client that followed it would go round the guard.
         if head.status.is_redirection() {
             let place = head.headers.get(LOCATION).and_then(|place| place.to_str().ok()?.split('?').next());
@@ -234,6 +246,12 @@ impl<'a> Exchange<'a> {
         self.send_if_http(Item::Head(StatusCode::BAD_GATEWAY, HeaderMap::new())).await;
         let id = self.request.as_ref().map_or(&Value::Null, |(id, _)| id);
         // It may quote the server.
-        self.caller.send(Item::from_server(Message::failure(id, &why.to_string()), None)).await;
+        let mut failure = Message::failure(id, &why.to_string());
+        match (&self.refusal, self.status.filter(|status| !status.is_success())) {
+            (Some(reason), _) => failure.set(&["error", "data"], json!({ URL_REFUSAL: reason })),
+            (None, Some(status)) => failure.set(&["error", "data"], json!({ HTTP_STATUS: status.as_u16() })),
+            (None, None) => {}
+        }
+        self.caller.send(Item::from_server(failure, None)).await;
     }
 }

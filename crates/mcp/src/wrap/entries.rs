@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use config::Places;
 use policy::UserError;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::change::Change;
+use super::change::{Change, EntryError, GuardFlags};
+use super::local::Local;
+use super::remote::{self, Probe, Probed};
+use super::values::is_given;
 use super::{json_file, toml_file};
 
 #[derive(Debug, Default)]
@@ -18,27 +22,16 @@ pub struct Rewritten {
     pub notes: Vec<String>,
 }
 
-/// Why one entry is left as it is.
-#[derive(Debug, thiserror::Error)]
-enum EntryError {
-    #[error("its `command` is not a text")]
-    CommandNotAText,
-    #[error("its `args` is not a list")]
-    ArgsNotAList,
-    #[error("its `command` holds arguments; move them to `args`")]
-    ArgumentsInCommand,
-    #[error("it has neither `command` nor `url`")]
-    NoServer,
-    #[error("it has `args`, and no `command`")]
-    ArgsWithoutCommand,
-    #[error("its server is declared in the policy, so there is no command to put back")]
-    Declared,
-    #[error("its `type` is {0}, and only \"http\" can be wrapped")]
-    NotHttp(Value),
-    #[error("it logs in with `{0}`; make that a `[credentials]` entry of the policy, and remove it here")]
-    HasLogin(&'static str),
-    #[error("{}", .0.what)]
-    Url(UserError),
+/// What `wrap` must know beside the file's text.
+pub struct Wrapping<'a> {
+    /// What the agent must start to get doorward.
+    pub program: &'a str,
+    /// The policy's `[servers]`.
+    pub declared: BTreeSet<String>,
+    pub places: &'a Places,
+    /// The file lies in the project, so its servers start there.
+    pub is_of_project: bool,
+    pub probe: Probe<'a>,
 }
 
 type Decide<'a> = &'a mut dyn FnMut(&str, &Value, &mut Rewritten) -> Result<Option<Change>, EntryError>;
@@ -68,8 +61,7 @@ impl Names {
     }
 }
 
-/// `program` is what the agent must start to get doorward. `declared` are the policy's `[servers]`.
-pub fn wrap(text: &str, program: &str, declared: &BTreeSet<String>) -> Result<Rewritten, UserError> {
+pub fn wrap(text: &str, wrapping: &mut Wrapping<'_>) -> Result<Rewritten, UserError> {
     let mut names = Names::default();
     rewrite(text, &mut |key, entry, _| {
         guard_arguments(entry).inspect(|words| names.reserve(key, words));
@@ -80,9 +72,9 @@ pub fn wrap(text: &str, program: &str, declared: &BTreeSet<String>) -> Result<Re
             return Ok(None);
         }
         let name = names.assign(key);
-        let (change, mut notes) = wrap_entry(key, entry, program, &name)?;
+        let (change, mut notes) = wrap_entry((key, entry, is_toml(text)), &name, wrapping)?;
         notes.extend((name != key.to_lowercase()).then(|| format!("rules, pins and the record call {key} `{name}`")));
-        notes.extend(declared.contains(&name).then(|| {
+        notes.extend(wrapping.declared.contains(&name).then(|| {
             format!(
                 "the policy declares a server `{name}` too. Within a run that one is started in place of {key}, and \
                  elsewhere neither is\n    hint: end its `args` after the name, or give it another `--name`"
@@ -94,62 +86,55 @@ pub fn wrap(text: &str, program: &str, declared: &BTreeSet<String>) -> Result<Re
 }
 
 /// The change that wraps an entry, with notes for its owner.
-fn wrap_entry(key: &str, entry: &Value, program: &str, name: &str) -> Result<(Change, Vec<String>), EntryError> {
-    let start = |last: [&str; 2]| Vec::from_iter(["mcp", "--name", name].into_iter().chain(last).map(String::from));
-    let command = program.to_owned();
-    if is_given(&entry["command"]) {
-        let own = entry["command"].as_str().ok_or(EntryError::CommandNotAText)?;
-        if !(entry["args"].is_null() || entry["args"].is_array()) {
-            return Err(EntryError::ArgsNotAList);
-        }
-        if own.contains(' ') && !own.starts_with(['/', '$']) {
-            return Err(EntryError::ArgumentsInCommand);
-        }
-        let variables = Vec::from_iter(entry["env"].as_object().into_iter().flat_map(|env| env.keys().cloned()));
-        let notes = Vec::from_iter((!variables.is_empty()).then(|| {
-            format!(
-                "of {key}'s variables ({}), a secret one needs a `[credentials]` entry or `env.pass`",
-                variables.join(", ")
-            )
-        }));
-        return Ok((Change::Prefix { command, words: start(["--", own]) }, notes));
+fn wrap_entry(
+    (key, entry, is_toml): (&str, &Value, bool),
+    name: &str,
+    wrapping: &mut Wrapping<'_>,
+) -> Result<(Change, Vec<String>), EntryError> {
+    let (program, mut notes) = (wrapping.program, Vec::new());
+    let mut start = |flags: GuardFlags, last: [&str; 2]| {
+        // Inside a run, a grant would take all else away, or be refused.
+        let grants =
+            flags.words.iter().any(|word| ["--use", "--allow", "--allow-private", "--show"].contains(&&**word));
+        let first = ["mcp", "--name", name].into_iter().chain(grants.then_some("--inherit")).map(String::from);
+        notes = flags.notes;
+        (program.to_owned(), Vec::from_iter(first.chain(flags.words).chain(last.map(String::from))))
+    };
+    if !is_given(&entry["command"]) {
+        let change = remote::wrap((key, entry, is_toml), wrapping.probe, |flags, url| start(flags, ["--url", url]))?;
+        return Ok((change, notes));
     }
-    let url = entry["url"].as_str().ok_or(EntryError::NoServer)?;
-    if is_given(&entry["args"]) {
-        return Err(EntryError::ArgsWithoutCommand);
+    let own = entry["command"].as_str().ok_or(EntryError::Shape("command", "a text"))?;
+    if !(entry["args"].is_null() || entry["args"].is_array()) {
+        return Err(EntryError::Shape("args", "a list"));
     }
-    if !entry["type"].is_null() && entry["type"] != "http" {
-        return Err(EntryError::NotHttp(entry["type"].clone()));
+    if own.contains(' ') && !own.starts_with(['/', '$']) {
+        return Err(EntryError::ArgumentsInCommand);
     }
-    let logins =
-        ["headers", "http_headers", "env_http_headers", "bearer_token_env_var", "bearer_token", "oauth", "auth"];
-    if let Some(login) = logins.iter().find(|key| is_given(&entry[**key])) {
-        return Err(EntryError::HasLogin(login));
+    let local = Local { key, entry, places: wrapping.places, is_of_project: wrapping.is_of_project };
+    // This bridge to a URL signs in with a browser, unless it is given a key.
+    let words = local.words();
+    let is_bridge = words.iter().any(|word| word.starts_with("mcp-remote")) && !words.contains(&"--header");
+    let mut urls = words.iter().filter(|word| is_bridge && policy::server_url(word).is_ok());
+    if urls.next().is_some_and(|url| matches!((wrapping.probe)(url, &[]), Probed::Answered(Some(401)))) {
+        return Err(EntryError::AsksForSignIn);
     }
-    if !url.contains("${") {
-        policy::server_url(url).map_err(EntryError::Url)?;
-    }
-    Ok((Change::FromUrl { command, words: start(["--url", url]) }, Vec::new()))
-}
-
-/// Editors of settings write null or something empty for what is not set.
-fn is_given(value: &Value) -> bool {
-    ![json!(null), json!(""), json!([]), json!({})].contains(value)
+    let (command, words) = start(local.flags()?, ["--", own]);
+    Ok((Change::Prefix { command, words }, notes))
 }
 
 pub fn unwrap(text: &str) -> Result<Rewritten, UserError> {
     rewrite(text, &mut |_, entry, _| {
         let Some(words) = guard_arguments(entry) else { return Ok(None) };
-        let after = |mark: &str| {
-            let place = words.iter().position(|word| word == mark)? + 1;
-            Some((place, words.get(place)?.as_str()?.to_owned()))
-        };
-        match (after("--"), after("--url")) {
-            (Some((place, command)), _) => Ok(Some(Change::Strip { command, count: place + 1 })),
-            (None, Some((_, url))) => Ok(Some(Change::ToUrl(url))),
-            (None, None) => Err(EntryError::Declared),
-        }
+        let command = words.iter().position(|word| word == "--").and_then(|mark| {
+            Some(Change::Strip { command: words.get(mark + 1)?.as_str()?.to_owned(), count: mark + 2 })
+        });
+        command.or_else(|| remote::unwrap(entry, is_toml(text))).map(Some).ok_or(EntryError::Declared)
     })
+}
+
+fn is_toml(text: &str) -> bool {
+    !text.trim_start_matches('\u{feff}').trim_start().starts_with(['{', '/'])
 }
 
 /// The arguments of an entry that starts the guard.
@@ -159,7 +144,8 @@ fn guard_arguments(entry: &Value) -> Option<&Vec<Value>> {
 }
 
 fn rewrite(text: &str, decide: Decide<'_>) -> Result<Rewritten, UserError> {
-    let hint = "name the MCP settings of Claude Code, Claude Desktop, Cursor, VS Code or Codex, such as .mcp.json";
+    let hint =
+        "name the MCP settings of Claude Code, Claude Desktop, Cursor, VS Code, Codex or Gemini CLI, such as .mcp.json";
     let (mut rewritten, mut servers) = (Rewritten::default(), 0);
     let mut change = |key: &str, entry: &Value| {
         servers += 1;
@@ -172,8 +158,8 @@ fn rewrite(text: &str, decide: Decide<'_>) -> Result<Rewritten, UserError> {
         }
     };
     let body = text.trim_start_matches('\u{feff}');
-    let is_json = body.trim_start().starts_with(['{', '/']);
-    let written = if is_json { json_file::rewrite(body, &mut change) } else { toml_file::rewrite(body, &mut change) };
+    let written =
+        if is_toml(text) { toml_file::rewrite(body, &mut change) } else { json_file::rewrite(body, &mut change) };
     let written = written.map_err(|why| UserError::new(format!("it does not parse: {why}"), hint))?;
     if servers == 0 {
         return Err(UserError::new("it names no MCP server", hint));

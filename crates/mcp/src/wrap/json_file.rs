@@ -1,9 +1,9 @@
 //! Settings in JSON, which may have comments.
 
-use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode, ObjectPropName};
 use serde_json::Value;
 
-use super::change::{Change, FileError};
+use super::change::{Change, Edit, FileError};
 
 pub(super) fn rewrite(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -> Result<String, FileError> {
     let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
@@ -20,8 +20,9 @@ pub(super) fn rewrite(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option
     let holders = Vec::from_iter([top.clone()].into_iter().chain(under(&top, &["mcp"])).chain(projects));
     for (key, entry) in holders.iter().flat_map(|holder| under(holder, &["mcpServers", "servers"])).flat_map(within) {
         let keys = Vec::from_iter(entry.properties().into_iter().filter_map(|field| field.decoded_name()));
-        if let Some(twice) =
-            ["command", "args", "url", "type"].iter().find(|it| keys.iter().filter(|key| key == it).count() > 1)
+        if let Some(twice) = ["command", "args", "url", "type", "headers", "env"]
+            .iter()
+            .find(|it| keys.iter().filter(|key| key == it).count() > 1)
         {
             return Err(FileError::RepeatedKey { server: key, key: twice });
         }
@@ -56,19 +57,36 @@ fn apply(entry: &CstObject, change: Change) -> Option<()> {
                 false => words.into_iter().take(count).for_each(remove_word),
             }
         }
-        Change::FromUrl { command, words } => {
+        Change::FromUrl { key, command, words, edits } => {
             ["command", "args"].into_iter().filter_map(|key| entry.get(key)).for_each(|empty| empty.remove());
-            entry.insert(place_of("url")?, "args", list(words));
-            entry.get("url")?.replace_with("command", CstInputValue::String(command));
+            entry.insert(place_of(key)?, "args", list(words));
+            entry.get(key)?.replace_with("command", CstInputValue::String(command));
             set("type", "stdio");
+            edits.into_iter().try_for_each(|edit| rename(entry, edit))?;
         }
-        Change::ToUrl(url) => {
-            ["args", "url"].into_iter().filter_map(|key| entry.get(key)).for_each(|field| field.remove());
-            entry.get("command")?.replace_with("url", CstInputValue::String(url));
-            set("type", "http");
+        Change::ToUrl { key, url, kind, edits } => {
+            ["args", &key].into_iter().filter_map(|key| entry.get(key)).for_each(|field| field.remove());
+            entry.get("command")?.replace_with(&key, CstInputValue::String(url));
+            set("type", &kind);
+            edits.into_iter().try_for_each(|edit| rename(entry, edit))?;
         }
     }
     Some(())
+}
+
+fn rename(entry: &CstObject, edit: Edit) -> Option<()> {
+    let Edit::Rename { from, to, names } = edit else { return None };
+    let set_key = |object: &CstObject, from: &str, to: &str| {
+        match object.get(from)?.name()? {
+            ObjectPropName::String(name) => name.set_raw_value(Value::from(to).to_string()),
+            ObjectPropName::Word(name) => name.set_raw_value(Value::from(to).to_string()),
+        }
+        Some(())
+    };
+    entry.get(to).into_iter().for_each(|empty| empty.remove());
+    let table = entry.object_value(from)?;
+    names.iter().try_for_each(|(old, new)| set_key(&table, old, new))?;
+    set_key(entry, from, to)
 }
 
 /// On one line, the library would leave the space after its comma behind.

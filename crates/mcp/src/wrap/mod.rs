@@ -4,6 +4,10 @@
 mod change;
 mod entries;
 mod json_file;
+mod local;
+mod remote;
 mod toml_file;
+mod values;
 
-pub use entries::{Rewritten, unwrap, wrap};
+pub use entries::{Rewritten, Wrapping, unwrap, wrap};
+pub use remote::Probed;

@@ -1,9 +1,10 @@
 //! Settings in TOML, as Codex has them.
 
 use serde_json::Value;
-use toml_edit::{DocumentMut, TableLike};
+use toml_edit::{DocumentMut, Item, TableLike};
 
-use super::change::{Change, FileError};
+use super::change::{Change, Edit, FileError};
+use super::values::{pairs, texts};
 
 pub(super) fn rewrite(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option<Change>) -> Result<String, FileError> {
     let values: Value = toml::from_str(text)?;
@@ -24,34 +25,67 @@ pub(super) fn rewrite(text: &str, change: &mut dyn FnMut(&str, &Value) -> Option
     Ok(if text.contains("\r\n") { written.replace("\r\n", "\n").replace('\n', "\r\n") } else { written })
 }
 
-fn apply(entry: &mut dyn TableLike, change: Change) {
-    /// Gives the setting `from` the key `to` and a new text. It keeps its place and its comments.
-    fn replace(entry: &mut dyn TableLike, from: &str, to: &str, text: &str) {
-        let keys = Vec::from_iter(entry.iter().map(|(key, _)| key.to_owned()));
-        for name in keys.iter().skip_while(|key| *key != from) {
-            let Some((mut key, mut item)) = entry.key(name).cloned().zip(entry.remove(name)) else { continue };
-            if let Some(old) = item.as_value_mut().filter(|_| name == from) {
-                key = toml_edit::Key::new(to).with_leaf_decor(key.leaf_decor().clone());
-                let decor = old.decor().clone();
-                *old = text.into();
-                *old.decor_mut() = decor;
-            }
+/// Puts what `make` makes of the setting `from` in its place. The first of those keeps its comments.
+fn replace_with(entry: &mut dyn TableLike, from: &str, make: impl Fn(Item) -> Vec<(String, Item)>) {
+    let keys = Vec::from_iter(entry.iter().map(|(key, _)| key.to_owned()));
+    for name in keys.iter().skip_while(|key| *key != from) {
+        let Some((key, item)) = entry.key(name).cloned().zip(entry.remove(name)) else { continue };
+        if name != from {
             entry.entry_format(&key).or_insert(item);
+            continue;
+        }
+        let mut comments = item.as_value().map(|old| (key.leaf_decor().clone(), old.decor().clone()));
+        for (to, mut item) in make(item) {
+            let (before, after) = comments.take().unwrap_or_default();
+            item.as_value_mut().into_iter().for_each(|value| *value.decor_mut() = after.clone());
+            entry.entry_format(&toml_edit::Key::new(to).with_leaf_decor(before)).or_insert(item);
         }
     }
+}
+
+fn replace(entry: &mut dyn TableLike, from: &str, to: &str, text: &str) {
+    replace_with(entry, from, |_| vec![(to.into(), toml_edit::value(text))]);
+}
+
+fn edit(entry: &mut dyn TableLike, edit: Edit) {
+    match edit {
+        Edit::Rename { from, to, names } => {
+            entry.remove(to);
+            if let Some(table) = entry.get_mut(from).and_then(Item::as_table_like_mut) {
+                names.iter().for_each(|(old, new)| replace_with(table, old, |item| vec![(new.clone(), item)]));
+            }
+            replace_with(entry, from, |item| vec![(to.into(), item)]);
+        }
+        Edit::Replace { from, to } => {
+            let item = |value: &Value| match value {
+                Value::Array(_) => toml_edit::value(toml_edit::Array::from_iter(texts(value))),
+                Value::Object(_) => toml_edit::value(toml_edit::InlineTable::from_iter(pairs(value))),
+                _ => toml_edit::value(value.as_str().unwrap_or_default()),
+            };
+            to.iter().for_each(|(empty, _)| drop(entry.remove(empty)));
+            let first = from.iter().find(|key| entry.contains_key(key)).copied().unwrap_or_default();
+            replace_with(entry, first, |_| to.iter().map(|(key, value)| ((*key).into(), item(value))).collect());
+            from.iter().for_each(|key| drop(entry.remove(key)));
+        }
+    }
+}
+
+fn apply(entry: &mut dyn TableLike, change: Change) {
     let (command, words, count) = match change {
         Change::Prefix { command, words } => (command, words, 0),
         Change::Strip { command, count } => (command, Vec::new(), count),
-        Change::FromUrl { command, words } => {
+        Change::FromUrl { key, command, words, edits } => {
+            edits.into_iter().for_each(|it| edit(entry, it));
             entry.remove("command");
             entry.remove("args");
-            replace(entry, "url", "command", &command);
+            replace(entry, key, "command", &command);
             (command, words, 0)
         }
-        Change::ToUrl(url) => {
+        Change::ToUrl { key, url, edits, .. } => {
+            edits.into_iter().for_each(|it| edit(entry, it));
             entry.remove("args");
-            entry.remove("url");
-            return replace(entry, "command", "url", &url);
+            entry.remove(&key);
+            return replace(entry, "command", &key, &url);
         }
     };
     replace(entry, "command", "command", &command);

@@ -84,7 +84,7 @@ impl Sandbox {
 
     /// Starts the command once the walls have passed their self-test.
     pub fn start(&self, launch: Launch) -> Result<(), Error> {
-        self.send_control(&ControlMessage::Start(launch));
+        self.send_control(&ControlMessage::Start(launch.naming(self.layout())));
         let outcome = loop {
             match self.next_event() {
                 Ok((KeeperEvent::SeccompInstalled, seccomp_listener)) => {

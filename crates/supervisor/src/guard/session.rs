@@ -1,14 +1,19 @@
 //! One guard, from the start of its server to the end of its run.
 
+use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::fs::File;
 use std::io::Write;
 use std::net::{Shutdown, TcpListener};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use config::OwnListener;
+use enforce::{Enforcer, HintScope};
 use mcp::{Address, Admission, Guard, GuardMode, Server};
+use policy::Reason;
 use record::inert;
 use sandbox::Exit;
 use workspace::View;
@@ -16,6 +21,9 @@ use workspace::View;
 use super::declared::Declared;
 use super::streams::Client;
 use crate::{RunContext, Work};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const MAX_TOLD: usize = 10;
 
 pub enum Target {
     /// The run's own.
@@ -39,6 +47,24 @@ pub fn remarks(run_context: &RunContext, errors: Arc<File>) -> impl Fn(&str) + S
     }
 }
 
+/// A client shows its server's errors while it runs, and is gone before the summary at the end.
+async fn tell_refusals(enforcer: Arc<Enforcer>, name: String, errors: Arc<File>) -> Infallible {
+    let mut told = BTreeSet::new();
+    while told.len() < MAX_TOLD {
+        tokio::time::sleep(LOOK_EVERY).await;
+        for refusal in enforcer.log.summary().refusals.into_iter().filter(|it| it.enforced).map(|it| it.refusal) {
+            let is_of_host = matches!(refusal.reason, Reason::NotListed | Reason::PrivateAddress);
+            let hint = refusal.hint(HintScope::Project).filter(|hint| is_of_host && hint.starts_with("doorward "));
+            if let Some(hint) = hint.filter(|hint| told.len() < MAX_TOLD && told.insert(hint.clone())) {
+                let what = inert(&format!("the server {name} was refused {} ({})", refusal.target, refusal.reason));
+                // There is nowhere left to say that it could not be printed.
+                let _ = (&*errors).write_all(format!("doorward: {what}\n    hint: {}\n", inert(&hint)).as_bytes());
+            }
+        }
+    }
+    std::future::pending().await
+}
+
 /// `socket` leads to the standard streams of the run's command.
 pub fn start(
     run_context: RunContext,
@@ -49,6 +75,7 @@ pub fn start(
     errors: Arc<File>,
 ) -> anyhow::Result<Work> {
     let (mut declared, is_elsewhere) = (None, !matches!(target, Target::Command));
+    let refusals = tell_refusals(run_context.enforcer.clone(), name.to_owned(), errors.clone());
     let server = match target {
         Target::Command => Server::local(socket.try_clone()?, remarks(&run_context, errors))?,
         Target::Url(address) => {
@@ -87,8 +114,12 @@ pub fn start(
         }
     };
     Ok(Box::pin(async move {
-        let client_left =
-            tokio::select! { biased; left = serving => left, () = run_context.ended(), if is_elsewhere => false };
+        let client_left = tokio::select! {
+            biased;
+            left = serving => left,
+            () = run_context.ended(), if is_elsewhere => false,
+            never = refusals, if !is_elsewhere => match never {},
+        };
         guard.close().await;
         if let Some(writer) = writer {
             drop(tokio::task::spawn_blocking(move || writer.join()).await);

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use config::{OwnListener, Places, RunScope};
-use mcp::{Address, Admission, GuardMode};
+use mcp::{Address, Admission, GuardMode, HeaderVariable};
 use policy::Document;
 use sandbox::Rung;
 use supervisor::guard::{self, Front, Target, streams};
@@ -29,6 +29,21 @@ pub(super) struct Arguments {
     /// The server's URL, for Streamable HTTP
     #[arg(long, conflicts_with = "command")]
     url: Option<String>,
+    /// Send this variable's value to the URL as this header
+    #[arg(long, value_name = "VARIABLE=HEADER", requires = "url", value_parser = HeaderVariable::parse)]
+    header: Vec<HeaderVariable>,
+    /// Add this variable's secret to requests to the URL, or to the service that it is known for, and keep it outside
+    #[arg(long, value_name = "VARIABLE[=HEADER]", value_parser = HeaderVariable::parse)]
+    lend: Vec<HeaderVariable>,
+    /// Let in a variable that looks secret
+    #[arg(long, short, value_name = "NAME")]
+    env: Vec<String>,
+    /// Inside a run, take that run's hosts, bundles and files in place of those that these flags grant
+    #[arg(long)]
+    inherit: bool,
+    /// A setting of the wrapped entry, for `unwrap`
+    #[arg(long, hide = true)]
+    was: Vec<String>,
     /// Confine the server this way and no other: netns, seccomp or seatbelt
     #[arg(long, value_parser = parse_rung)]
     rung: Option<Rung>,
@@ -46,9 +61,17 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn guard(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { name, listen, url, rung, allow_degraded, for_run, command, policy } = arguments;
+    let Arguments { name, listen, url, header, lend, env, rung, allow_degraded, for_run, command, policy, .. } =
+        arguments;
+    let headers = Vec::from_iter(header.iter().filter_map(HeaderVariable::read));
     let (name, places) = (name.unwrap_or_default(), Places::find()?);
-    let (address, mut layer) = (url.as_deref().map(Address::parse).transpose()?, without_a_project(&places));
+    let address = url.map(|url| Address::parse(&url)?.with_headers(&headers)).transpose()?;
+    let mut layer = without_a_project(&places);
+    for secret in &lend {
+        layer.add(&secret.lent(address.as_ref())?);
+    }
+    // A header that is sent on purpose is no leak.
+    layer.grants.env.pass.extend(env.into_iter().chain(header.into_iter().map(|header| header.variable)));
     // To name the URL is to allow it. Deny rules, ceilings and the floor hold as ever.
     layer.grants.network.allow.extend(address.as_ref().map(Address::rule).transpose()?);
     let token = std::env::var_os(secrets::API_TOKEN);
@@ -107,12 +130,13 @@ pub(super) fn pipe(arguments: Arguments) -> anyhow::Result<ExitCode> {
     if arguments.listen.is_some() || arguments.for_run.is_some() {
         bail!("inside a run the guard speaks only on the standard streams\n    hint: leave `--listen` out");
     }
-    let Arguments { name, command, rung, allow_degraded, url, policy, .. } = arguments;
-    let child = policy.child_request(
-        &Options { name: name.clone(), command, rung, allow_degraded, ..Options::default() },
-        &Default::default(),
-    )?;
-    let request = Request::Server(ServerRequest { name: name.unwrap_or_default(), url, child });
+    let Arguments { name, command, rung, allow_degraded, url, header, lend, inherit, policy, .. } = arguments;
+    // The server gets every variable that the run has, so there is nothing to lend or to let in.
+    let headers = header.iter().chain(&lend).filter(|_| url.is_some()).filter_map(HeaderVariable::read).collect();
+    let policy = if inherit { policy.without_grants() } else { policy };
+    let options = Options { name: name.clone(), command, rung, allow_degraded, ..Options::default() };
+    let child = policy.child_request(&options, &Document::default())?;
+    let request = Request::Server(ServerRequest { name: name.unwrap_or_default(), url, headers, child });
     let (client, socket) = streams::take()?;
     streams::feed(client.input, socket.try_clone()?)?;
     let writer = streams::drain(socket, client.output)?;

@@ -3,6 +3,7 @@
 mod guard;
 mod journey;
 mod pin;
+mod probe;
 mod wrap;
 
 use std::path::PathBuf;
@@ -33,7 +34,7 @@ enum Subcommand {
     /// Make the servers in an agent's MCP settings go through the guard
     #[command(after_help = "Exit status: 0 done, 1 a server was left as it is.")]
     Wrap {
-        /// The MCP settings of Claude Code, Claude Desktop, Cursor, VS Code or Codex
+        /// The MCP settings of Claude Code, Claude Desktop, Cursor, VS Code, Codex or Gemini CLI
         file: PathBuf,
     },
     /// Undo `wrap`

@@ -1,5 +1,34 @@
 use super::*;
 
+const WITH_HEADERS: &str = r#"{"mcpServers": {
+  "one": {
+    "type": "streamable-http",
+    "url": "https://allowed.test/mcp",
+    "headers": { "X-Team": "web", /* why */ "Authorization": "Bearer ${input:key}" }
+  },
+  "two": {
+    "httpUrl": "https://allowed.test/mcp",
+    "timeout": 5
+  }
+}}"#;
+
+const CODEX_WITH_HEADERS: &str = r#"[mcp_servers.one]
+url = "https://allowed.test/mcp"
+bearer_token_env_var = "ONE_TOKEN" # mine
+env_http_headers = { X-Team = "TEAM" }
+enabled = true
+
+[mcp_servers.two]
+url = "https://allowed.test/mcp"
+http_headers = { X-Api-Key = "dummy", X-Team = "web" }
+
+[mcp_servers.three]
+url = "https://allowed.test/mcp"
+
+[mcp_servers.three.http_headers]
+X-Team = "web" # mine
+"#;
+
 #[test]
 fn settings_are_wrapped_work_and_are_restored_to_the_byte() {
     lab(|_, user| {
@@ -22,6 +51,8 @@ fn settings_are_wrapped_work_and_are_restored_to_the_byte() {
                 1,
                 format!("\u{feff}// mine\r\n{{ \"servers\": {{ \"files\": {{ {command}, /* why */ }}, }} }}\r\n"),
             ),
+            ("headers.json", 2, WITH_HEADERS.into()),
+            ("headers.toml", 3, CODEX_WITH_HEADERS.into()),
             ("windows.toml", 3, codex.trim_end().replace('\n', "\r\n")),
             (".codex/config.toml", 3, codex),
         ] {
@@ -42,7 +73,23 @@ fn settings_are_wrapped_work_and_are_restored_to_the_byte() {
             assert_eq!(user.read(file).unwrap(), text);
         }
         for (text, status, words) in [
-            (r#"{"mcpServers": {"far": {"url": "https://allowed.test/", "headers": {"A": "b"}}}}"#, 1, "[credentials]"),
+            (
+                r#"{"mcpServers": {"far": {"url": "https://allowed.test/", "oauth": {"clientId": "b"}}}}"#,
+                1,
+                "logs in with `oauth`",
+            ),
+            (r#"{"servers": {"far": {"url": "https://allowed.test/sse"}}}"#, 1, "old SSE transport"),
+            (
+                r#"{"servers": {"far": {"url": "https://allowed.test/", "headers": {"A-Key": "b", "B-Key": "c"}}}}"#,
+                1,
+                "both `A-Key` and `B-Key`",
+            ),
+            (
+                r#"{"servers": {"box": {"command": "docker", "args": ["run", "-i", "server"]}}}"#,
+                1,
+                "starts a container",
+            ),
+            (r#"{"servers": {"web": {"command": "npx", "args": ["@playwright/mcp"]}}}"#, 1, "drives your browser"),
             (r#"{"mcpServers": {"#, 2, "does not parse"),
             (r#"{"mcpServers": {"a": {"command": "x", "command": "y"}}}"#, 2, "`command` twice"),
             ("{}", 2, "names no MCP server"),
