@@ -408,7 +408,7 @@ components:
 
     Status:
       allOf: [{ $ref: "#/components/schemas/Summary" }]
-      required: [allow, ask, deny, refusals, halted_by, problem, ended_by, chains]
+      required: [allow, ask, deny, refusals, spent, halted_by, problem, ended_by, chains]
       properties:
         allow: { $ref: "#/components/schemas/Words" }
         ask: { $ref: "#/components/schemas/Words" }
@@ -426,6 +426,13 @@ components:
               count: { type: integer }
               why: { type: string }
               hint: { type: [string, "null"] }
+        spent:
+          type: object
+          description: On calls to models, on all nodes.
+          required: [cost_usd, tokens]
+          properties:
+            cost_usd: { type: number }
+            tokens: { type: integer }
         halted_by: { type: [string, "null"] }
         problem: { type: [string, "null"] }
         ended_by: { type: [string, "null"] }

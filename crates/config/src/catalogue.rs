@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use policy::{Bundle, UserError};
 
 use crate::files::{entries_of, is_present, load_file};
-use crate::{Places, RegistryLookup, RunScope, registries};
+use crate::{Places, RegistryLookup, RunScope, gateways, registries};
 
 macro_rules! built_in {
     ($($name:literal $file:literal),* $(,)?) => {
@@ -35,6 +35,8 @@ pub fn is_built_in(name: &str) -> bool {
 pub struct Catalogue<'a> {
     places: &'a Places,
     lookup: RegistryLookup,
+    /// Whether this process's variables say where a provider's bundle leads.
+    pub(crate) follows_gateways: bool,
     /// What the user should be told.
     pub notes: Vec<String>,
     /// The files that were read, or would have been.
@@ -43,7 +45,7 @@ pub struct Catalogue<'a> {
 
 impl<'a> Catalogue<'a> {
     pub fn new(places: &'a Places, lookup: RegistryLookup) -> Self {
-        Self { places, lookup, notes: Vec::new(), files: Vec::new() }
+        Self { places, lookup, follows_gateways: lookup != RegistryLookup::None, notes: Vec::new(), files: Vec::new() }
     }
 
     fn folder(&self) -> PathBuf {
@@ -78,9 +80,12 @@ impl<'a> Catalogue<'a> {
         let file = self.file_of(name);
         self.files.push(file.clone());
         if name.contains('/') || !is_present(&file) {
-            return Self::built_in(name).map_err(|_| {
+            let mut bundle = Self::built_in(name).map_err(|_| {
                 UserError::unknown("bundle", name, &Vec::from_iter(self.names().iter().map(String::as_str)))
-            });
+            })?;
+            let note = if self.follows_gateways { gateways::follow(name, &mut bundle)? } else { None };
+            self.notes.extend(note.filter(|note| !self.notes.contains(note)));
+            return Ok(bundle);
         }
         let hint = || format!("the file must hold the table `[bundles.\"{name}\"]`, and nothing else");
         let mut loaded = load_file(&file)

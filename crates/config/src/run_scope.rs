@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::Places;
 use crate::paths::{Resolved, resolve};
@@ -17,8 +18,26 @@ pub struct RunScope {
     pub writable: Vec<PathBuf>,
     /// The keys that the user's tools keep in files, each by the variable that it stands for if that is not set.
     pub stored: BTreeMap<String, SecretString>,
+    pub issued: IssuedTokens,
     /// The secrets that came with its policy. `None` unless it is a client of the daemon.
     pub(crate) pushed: Option<BTreeMap<String, SecretString>>,
+}
+
+/// The tokens that a provider was seen to issue when the user signed in from inside the run. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub struct IssuedTokens(Arc<Mutex<Vec<SecretString>>>);
+
+impl IssuedTokens {
+    pub fn add(&self, token: &str) {
+        let mut tokens = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let surplus = tokens.len().saturating_sub(63);
+        tokens.drain(..surplus);
+        tokens.push(token.into());
+    }
+
+    pub fn holds(&self, token: &str) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|issued| issued.expose_secret() == token)
+    }
 }
 
 impl RunScope {
@@ -30,6 +49,7 @@ impl RunScope {
             lends_credentials: true,
             pushed: None,
             stored: BTreeMap::new(),
+            issued: IssuedTokens::default(),
             writable: Vec::from_iter((!is_home && places.project.parent().is_some()).then(|| places.project.clone())),
         }
     }
@@ -37,7 +57,8 @@ impl RunScope {
     /// A client of the daemon can write nothing on this machine.
     pub fn of_client(places: &Places, pushed: &BTreeMap<String, String>) -> Self {
         let pushed = Some(pushed.iter().map(|(name, secret)| (name.clone(), secret.as_str().into())).collect());
-        Self { places: places.clone(), lends_credentials: true, writable: Vec::new(), stored: BTreeMap::new(), pushed }
+        let (writable, stored, issued) = Default::default();
+        Self { places: places.clone(), lends_credentials: true, writable, stored, issued, pushed }
     }
 
     pub fn is_of_client(&self) -> bool {

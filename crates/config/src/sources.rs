@@ -203,6 +203,8 @@ impl Sources {
         };
 
         let (mut catalogue, mut secret_variables) = (Catalogue::new(places, lookup), BTreeSet::new());
+        // The daemon's variables are not its clients'.
+        catalogue.follows_gateways &= !additions.is_served;
         for (place, file) in layer_files().enumerate().filter(|(_, file)| file.is_replaced) {
             let Some(whole) = layer(file) else { continue };
             let defined = |name: &str| layer_files().rev().find_map(|file| file.document()?.bundles.get(name).cloned());
@@ -225,7 +227,10 @@ impl Sources {
         for binding in &additions.bindings {
             let defined = |name: &str| layers.iter().rev().find_map(|layer| layer.document.bundles.get(name).cloned());
             let find = |name: &str| defined(name).map_or_else(|| catalogue.as_written(name), Ok);
-            context.ceilings.push(Arc::new(Ceiling::compile(binding.clone(), &context, find)?));
+            // A child's limit on cost goes by its parent's prices.
+            let mut binding = binding.clone();
+            binding.document.models.prices.extend(layers.iter().flat_map(|layer| layer.document.models.prices.clone()));
+            context.ceilings.push(Arc::new(Ceiling::compile(binding, &context, find)?));
         }
         let policy = Policy::compile(layers, &context, |name| catalogue.bundle(name))?;
         Ok(Effective { policy, files, bundle_files: catalogue.files, secret_variables, notes: catalogue.notes })

@@ -123,6 +123,16 @@ impl StateStore for StoredRun<'_> {
         Ok(confirmed(&store().map_err(Failure::from)?)?)
     }
 
+    fn set_budget(&self, limit: policy::SpendLimit) -> Result<(), ControlError> {
+        let (Self { node, entry }, this) = (self, std::slice::from_ref(self.entry));
+        let store = || {
+            node.alter(this, |row| row.spec.budget = limit.or(row.spec.budget))?;
+            node.reconcile(this, true);
+            node.await_nodes(if entry.is_own { 0 } else { entry.row().revision })
+        };
+        Ok(confirmed(&store().map_err(Failure::from)?)?)
+    }
+
     fn answer(&self, id: &str, reply: Reply, by: &str, via: &str) -> Result<Option<PathBuf>, ControlError> {
         self.node.answer(id, &Decision { reply, by: by.into(), via: via.into() })?;
         Ok(None)

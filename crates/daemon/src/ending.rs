@@ -182,6 +182,7 @@ impl Node {
             None => (0, "its node stopped".into()),
         };
         let (goes_on, chains) = (others.is_none(), others.unwrap_or_default().into());
+        chain.controller.enforcer.await_spending();
         for note in chain.controller.seal(RunEnd { status, cause: Some(cause), goes_on, chains, ..RunEnd::default() }) {
             log::warn("record.note", json!({ "chain": chain.id, "name": row.name, "note": note }));
         }

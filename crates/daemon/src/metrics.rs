@@ -14,11 +14,14 @@ pub(crate) struct Metrics {
     pub bytes: By<1>,
     pub pushes: By<1>,
     pub calls: By<2>,
+    pub model_calls: By<1>,
+    pub model_tokens: By<1>,
+    pub model_cost: Counter<f64>,
 }
 
 impl Metrics {
     pub(crate) fn watcher(&self) -> enforce::Watcher {
-        let Self { decisions, bytes, .. } = self.clone();
+        let Self { decisions, bytes, model_calls, model_tokens, model_cost, .. } = self.clone();
         let [sent, received] = ["sent", "received"].map(|way| bytes.get_or_create_owned(&[("direction", way)]));
         Arc::new(move |event| {
             let (kind, decided) = match event {
@@ -27,6 +30,19 @@ impl Metrics {
                 Event::Close { sent: out, received: back, .. } => {
                     sent.inc_by(*out);
                     received.inc_by(*back);
+                    return;
+                }
+                Event::Model(call) => {
+                    let outcome = match call.error_status {
+                        Some(_) => "failed",
+                        None if call.cost_usd.is_none() => "unpriced",
+                        None if call.estimated => "estimated",
+                        None => "counted",
+                    };
+                    model_calls.get_or_create(&[("outcome", outcome)]).inc();
+                    model_tokens.get_or_create(&[("direction", "input")]).inc_by(call.input_tokens);
+                    model_tokens.get_or_create(&[("direction", "output")]).inc_by(call.output_tokens);
+                    model_cost.inc_by(call.cost_usd.unwrap_or_default());
                     return;
                 }
                 _ => return,

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use config::{Halts, Places};
-use enforce::Proxies;
+use enforce::{BudgetStore, Proxies};
 use policy::UserError;
 use proxy::Authority;
 use record::{Key, Run, Runs};
@@ -28,6 +28,7 @@ pub(crate) struct Node {
     pub places: Places,
     pub runs: Runs,
     pub store: Store,
+    budgets: OnceLock<Arc<dyn BudgetStore>>,
     pub key: Arc<Key>,
     pub authority: Arc<Authority>,
     pub proxies: Proxies,
@@ -97,6 +98,7 @@ impl Node {
             own: RunEntry::new(Row::new(id, ANONYMOUS, String::new(), RunSpec::default()).into(), true),
             places,
             store,
+            budgets: OnceLock::new(),
             epoch,
             revision,
             blocks,
@@ -112,6 +114,10 @@ impl Node {
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
         lock(&self.settings).clone()
+    }
+
+    pub(crate) fn budgets(&'static self) -> &'static Arc<dyn BudgetStore> {
+        self.budgets.get_or_init(|| self.store.budgets(&self.name, &self.places))
     }
 
     /// Every run, with the node's own.

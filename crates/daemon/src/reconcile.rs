@@ -119,6 +119,7 @@ impl Node {
             ((Some(id.clone()), Some(self.key.clone())), RunScope::of_client(&self.places, &BTreeMap::new()));
         let subscriber = LogSubscriber::Lines(self.metrics.watcher());
         let started = control::start(start, identity, (generation, self.proxies.clone()), &run_scope, subscriber)?;
+        started.enforcer.keep_spending_in(self.budgets().clone(), &row.id);
         let controller =
             Controller::new(started, vec![id.clone(), row.id.clone(), row.name.clone()], Arc::new(ExternalClient));
         let (door, (signed, shipped, deadlines)) =

@@ -120,6 +120,7 @@ impl Settings {
         let mut additions = Additions { revoked, is_served: true, ..Additions::default() };
         if policy_for == PolicyFor::Anonymous {
             additions.grants = spec.grants.at(SystemTime::now()).document();
+            additions.grants.limits.set_spending(spec.budget);
         } else {
             sources.flags = Document::default();
         }
@@ -128,6 +129,7 @@ impl Settings {
                 policy::load(policy::PUSHED, spec.document.as_bytes()).map_err(PolicyError::Pushed)?.document;
             // Whoever may push may use the console too, so its grants reach no further.
             pushed.add(&spec.grants.at(SystemTime::now()).document());
+            pushed.limits.set_spending(spec.budget);
             additions.pushed = Some(pushed);
         }
         let files = self.files_for(policy_for, places).map(|(file, _)| file.clone()).collect();

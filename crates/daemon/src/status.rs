@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use enforce::{CountedRefusal, Rules};
-use policy::Mode;
+use policy::{Dollars, Mode};
 use record::RunState::{self, Deleted, DryRun, Enforced, Expired, Halted, Killed, PolicyInvalid};
 use sandbox::lock;
 use serde::Serialize;
 use serde_json::{Value, json};
+use store::budgets::Amount;
 
 use crate::entry::RunEntry;
 use crate::node::Node;
@@ -37,6 +38,8 @@ pub(crate) struct RunDetails {
     rules: Rules,
     /// On this node.
     refusals: Vec<CountedRefusal>,
+    /// On models, on all nodes.
+    spent: Value,
     halted_by: Option<String>,
     problem: Option<String>,
     ended_by: Option<String>,
@@ -88,7 +91,7 @@ impl Node {
         }
     }
 
-    pub(crate) fn status_of(&self, entry: &RunEntry) -> Stored<RunDetails> {
+    pub(crate) fn status_of(&'static self, entry: &RunEntry) -> Stored<RunDetails> {
         let (row, chain, summary) = (entry.row(), entry.chain.get(), self.summary_of(entry));
         let here = chain.map(|chain| chain.controller.enforcer.log.status()).unwrap_or_default();
         let revoked = lock(&self.blocks).revoked();
@@ -99,7 +102,10 @@ impl Node {
         let closed_by = || Some(chain?.controller.enforcer.blocked_for_good()?.1);
         let halted_by = self.halt_of(&lock(&self.blocks), entry, chain);
         let chains = self.store.chains(&row.id)?.into_iter();
+        let mut spent = Amount::default();
+        self.budgets().with(&mut |database| database.spent(&enforce::key_of_run(&row.id)).map(|it| spent = it))?;
         Ok(RunDetails {
+            spent: json!({ "cost_usd": Dollars(spent.cost).as_number(), "tokens": spent.tokens }),
             summary,
             rules: effective.map(|effective| Rules::of(&effective.policy)).unwrap_or_default(),
             refusals: here.refusals,

@@ -112,6 +112,12 @@ pub(crate) enum Command {
     Home(crate::commands::home::Arguments),
     /// Print a run's record, or search all records
     Log(log::Arguments),
+    /// Say what runs have spent on models
+    Usage(crate::commands::usage::Arguments),
+    /// Raise or lower what a live run may spend on models
+    Budget(crate::commands::usage::BudgetArguments),
+    /// Print what a run said to models, and what they answered
+    Transcript(crate::commands::transcript::Arguments),
     /// Say whether records or an evidence archive are as they were signed
     Verify(verify::Arguments),
     /// Seal a run into an archive, export one, or print the public key

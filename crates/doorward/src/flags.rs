@@ -51,6 +51,9 @@ pub(crate) struct PolicyFlags {
     /// Label the run
     #[arg(long, value_name = "K=V", value_parser = parse_label)]
     pub label: Vec<(String, String)>,
+    /// The most that calls to models may cost, in US dollars
+    #[arg(long, value_name = "DOLLARS", value_parser = policy::Dollars::parse)]
+    budget: Option<policy::Dollars>,
     /// Let through what no rule names, and record it
     #[arg(long)]
     dry_run: bool,
@@ -145,6 +148,7 @@ impl PolicyFlags {
             bail!(errors.join("\n"));
         }
         warnings.iter().for_each(say);
+        flags.limits.cost = self.budget;
         flags.mode = self.dry_run.then_some(Mode::DryRun);
         flags.grants.network.unlisted = self.ask.then_some(Verdict::Ask);
         let files = &mut flags.grants.files;

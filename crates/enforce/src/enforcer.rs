@@ -6,12 +6,15 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use policy::{Rate, Reason, Step, Trigger, UserError};
+use record::Runs;
+use record::transcript::TranscriptWriter;
 use tokio::sync::watch;
 
 use crate::approvals::announce::Announcer;
 use crate::approvals::question::Approvals;
 use crate::company_proxy::Proxies;
 use crate::generation::Generation;
+use crate::models::state::ModelState;
 use crate::resolver::Resolver;
 use crate::run_log::RunLog;
 use crate::usage::Usage;
@@ -25,12 +28,15 @@ pub struct Enforcer {
     pub(crate) parent: Option<Arc<Enforcer>>,
     pub(crate) shared: Arc<Shared>,
     pub(crate) kill_switch: OnceLock<Weak<dyn KillSwitch>>,
+    /// Held by the call to a model that is next to be admitted.
+    pub(crate) calls_in_turn: tokio::sync::Mutex<()>,
 }
 
 /// What a run shares with its child runs.
 pub(crate) struct Shared {
     pub(crate) resolver: Resolver,
     pub(crate) proxies: Proxies,
+    pub(crate) models: ModelState,
     /// The host or server from which any of them first received untrusted content.
     pub(crate) untrusted_from: OnceLock<String>,
     /// When each rate's latest calls were made.
@@ -53,7 +59,9 @@ impl Enforcer {
         run_scope: &config::RunScope,
     ) -> Result<Arc<Self>, UserError> {
         Announcer::of(&first.policy.document().guard, run_scope)?;
+        let transcript = || TranscriptWriter::new(&Runs::new(&run_scope.places.state).run(log.run.clone()).folder);
         let shared = Shared {
+            models: ModelState::new(first.policy.document().record.keeps_transcript().then(transcript)),
             proxies,
             run_scope: run_scope.clone(),
             resolver: Resolver::default(),
@@ -88,8 +96,9 @@ impl Enforcer {
         let parents_usage = parent.as_ref().map(|parent| parent.usage.clone());
         let usage = Arc::new(Usage::new(log.clone(), &first.policy.document().limits, parents_usage));
         let approvals = Approvals::new(log.clone(), usage.clone(), parent.as_ref().map(|parent| &*parent.approvals));
-        let (generation, (blocks, kill_switch)) = (watch::Sender::new(Arc::new(first)), Default::default());
-        Ok(Arc::new(Self { log, generation, blocks, approvals, usage, parent, shared, kill_switch }))
+        let (generation, (blocks, kill_switch, calls_in_turn)) =
+            (watch::Sender::new(Arc::new(first)), Default::default());
+        Ok(Arc::new(Self { log, generation, blocks, approvals, usage, parent, shared, kill_switch, calls_in_turn }))
     }
 
     pub fn generation(&self) -> Arc<Generation> {

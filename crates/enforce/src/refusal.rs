@@ -141,9 +141,39 @@ impl Refusal {
             Reason::UntrustedOrigin => {
                 "do the write in a run of its own, or put that host in a bundle with `origin = \"trusted\"`".into()
             }
+            Reason::ForeignCredential => {
+                "if it is yours, start the run with it in the bundle's variable or `env.pass`, or sign in outside"
+                    .into()
+            }
+            Reason::ModelRefused => {
+                "`[models]` in the policy says which models and providers' tools are allowed".into()
+            }
+            Reason::BudgetSpent if self.detail.as_ref().is_some_and(|it| it.starts_with("the run has")) => {
+                match scope {
+                    HintScope::Run(run) => {
+                        format!("`doorward budget {run} DOLLARS` raises the limit, and `--tokens` that on tokens")
+                    }
+                    _ => "raise `--budget`, or `cost` or `tokens` under `[limits]`".into(),
+                }
+            }
+            Reason::BudgetSpent => {
+                match self.detail.as_ref().and_then(|it| it.strip_prefix("the price of `")?.rsplit_once('`')) {
+                    Some((model, _)) => format!(
+                        "give its dollars a million tokens in the policy: models.prices.{model:?} = {{ input = IN, output = OUT }}"
+                    ),
+                    None => "change `[budgets]` or `[limits]` in the policy".into(),
+                }
+            }
             Reason::RecordUnavailable => "make room in doorward's state folder".into(),
             _ => return None,
         })
+    }
+
+    /// The same for an API's error, of which a client may show only the start.
+    pub fn in_one_line(&self, run: &str) -> String {
+        let why = self.detail.as_deref().unwrap_or(self.reason.meaning());
+        let hint = self.hint(HintScope::Run(run)).map(|hint| format!(" A person can act, outside this run: {hint}"));
+        format!("doorward refused {} ({}): {why}.{}", self.target, self.reason, hint.unwrap_or_default())
     }
 
     /// The text of the 403.

@@ -62,6 +62,7 @@ pub struct Summary {
     pub findings: BTreeMap<(String, String, &'static str), u64>,
     /// What else the person should know, such as an edit that was held back.
     pub notices: Vec<String>,
+    pub spent: record::Spent,
     /// Why a line could not be recorded, if that ever happened.
     pub record_failure: Option<String>,
 }
@@ -133,11 +134,16 @@ impl RunLog {
     }
 
     pub fn summary(&self) -> Summary {
-        lock(&self.reported).summary.clone()
+        let reported = lock(&self.reported);
+        Summary { spent: reported.status.spent, ..reported.summary.clone() }
     }
 
     pub fn status(&self) -> Status {
         lock(&self.reported).status.clone()
+    }
+
+    pub(crate) fn labels(&self) -> BTreeMap<String, String> {
+        lock(&self.reported).status.labels.clone()
     }
 
     /// Records a generation, and shows it in the status.
@@ -164,6 +170,7 @@ impl RunLog {
         self.change_status(|status| {
             (status.policy, status.generation) = (generation.digest().to_string(), generation.number);
             (status.rules, status.unlisted) = (rules, Some(policy.unlisted()));
+            status.budget = policy.spend_limit();
             status.bundles.clone_from(&policy.document().uses);
             status.revoked = policy.revoked_bundles().map(str::to_owned).collect();
             status.ceilings = policy.ceilings().iter().map(|ceiling| ceiling.name.to_string()).collect();

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use export::DeliveryStatus;
-use policy::{List, Policy, Verdict};
-use record::{RunStart, RunState, SignalReading};
+use policy::{List, Policy, SpendLimit, Verdict};
+use record::{RunStart, RunState, SignalReading, Spent};
 use serde::{Deserialize, Serialize};
 
 use crate::refusal::Refusal;
@@ -44,6 +44,12 @@ pub struct Status {
     /// The latest thing that the person should know.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
+    /// On models, with its child runs.
+    #[serde(skip_serializing_if = "Spent::is_nothing")]
+    pub spent: Spent,
+    /// `limits.cost` and `limits.tokens`.
+    #[serde(skip_serializing_if = "SpendLimit::is_none")]
+    pub budget: SpendLimit,
     /// The latest last.
     pub refusals: Vec<CountedRefusal>,
     pub waiting_for_approval: Vec<String>,

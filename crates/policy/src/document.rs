@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::choice::choice;
 use crate::section::{Join, section};
 use crate::{
-    Bundle, Destination, Grants, Kill, Mode, OnFound, Period, Posture, SecretSource, Server, Size, Tools, Verdict,
+    Budget, Bundle, Destination, Dollars, Grants, Kill, Mode, Models, OnFound, Period, Posture, SecretSource, Server,
+    Size, SpendLimit, Tools, Verdict,
 };
 
 choice!(
@@ -31,6 +32,10 @@ section!(Document {
     grants: Grants,
     /// Limits.
     limits: Limits,
+    /// Calls to models.
+    models: Models,
+    /// What runs may spend on models together, by name.
+    budgets: BTreeMap<String, Budget>,
     /// Scanning of inspected requests.
     secrets: Secrets,
     /// Guards.
@@ -79,6 +84,10 @@ section!(Limits {
     duration: Option<Period>,
     /// It is stopped after this long in which nothing passed its door.
     idle: Option<Period>,
+    /// The most that its calls to models may cost, such as `$5`.
+    cost: Option<Dollars>,
+    /// The most tokens that they may take, in and out.
+    tokens: Option<u64>,
 });
 
 section!(Secrets {
@@ -115,6 +124,8 @@ section!(Record {
     require: BTreeSet<Evidence>,
     /// Who gets the checkpoints: `syslog`, or an HTTPS URL.
     witness: BTreeSet<Destination>,
+    /// Keeps what was said to models, and what they answered.
+    transcript: Option<bool>,
 });
 
 section!(Telemetry {
@@ -134,6 +145,10 @@ impl Guard {
 impl Record {
     pub fn syncs(&self) -> bool {
         self.sync == Some(true)
+    }
+
+    pub fn keeps_transcript(&self) -> bool {
+        self.transcript == Some(true)
     }
 
     pub fn exports(&self) -> bool {
@@ -206,6 +221,11 @@ impl Document {
 }
 
 impl Limits {
+    /// Takes each bound that `limit` gives.
+    pub fn set_spending(&mut self, limit: SpendLimit) {
+        (self.cost, self.tokens) = (limit.cost.or(self.cost), limit.tokens.or(self.tokens));
+    }
+
     pub fn max_connections(&self) -> u32 {
         self.connections.unwrap_or(4096)
     }

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use crate::choice::Choice;
 use crate::section::section;
-use crate::{Credential, Inspect, List, Origin, Rule, Verdict};
+use crate::{BundleModels, Credential, Inspect, List, Origin, Rule, Verdict};
 
 section!(
     /// A named, reusable piece of policy.
@@ -20,6 +20,8 @@ section!(
         /// Bundles.
         #[serde(rename = "use")]
         uses: BTreeSet<String>,
+        /// Calls to models.
+        models: BundleModels,
         #[serde(flatten)]
         grants: Grants,
     }

@@ -20,6 +20,8 @@ mod import;
 mod judge;
 mod layers;
 mod load;
+mod models;
+mod money;
 mod oversight;
 mod path;
 mod pattern;
@@ -45,7 +47,9 @@ pub use constraint::{Constraint, ConstraintError};
 pub use credential::{Credential, Form, NamedCredential, SecretSource};
 pub use destination::{Destination, OWN_SECRETS};
 pub use document::{Digest, Document, Evidence, Guard, Limits, Protocol, Record, Secrets, Telemetry, When};
-pub use effective::{Ceiling, Context, MACHINE_LABELS, Policy, Resolve, SecretActions, SecretKind, WriteHost};
+pub use effective::{
+    Ceiling, Context, MACHINE_LABELS, ModelTarget, Policy, Resolve, SecretActions, SecretKind, WriteHost,
+};
 pub use error::UserError;
 pub use floor::{AddressClass, Floor};
 pub use grants::{Bundle, Env, Files, Grants, Network};
@@ -54,6 +58,8 @@ pub use import::{Imported, import};
 pub use judge::{Decision, Entry};
 pub use layers::{Layer, Source};
 pub use load::{Loaded, Problems, bundles_defined, decode, decode_document, decode_values, load, load_among};
+pub use models::{Api, Budget, BundleModels, Endpoint, Models, NameAllowlist, Per, PerMillion, Price, SpendLimit};
+pub use money::Dollars;
 pub use oversight::{Kill, OnFailure, Posture, Requirement, Signal, Step, Trigger};
 pub use pushed::PUSHED;
 pub use quantity::{Hours, Period, Size};

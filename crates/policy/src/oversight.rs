@@ -14,8 +14,8 @@ use crate::{Destination, Period};
 // These sets sort as their words do, for the digest.
 choice!(Step { Close "close", DropCredentials "drop-credentials", Freeze "freeze", Kill "kill", Seal "seal" });
 choice!(Trigger {
-    HeartbeatMissed "heartbeat-missed", PostureFailed "posture-failed", RefusalBurst "refusal-burst",
-    SecretFound "secret-found", Sentinel "sentinel", ToolChanged "tool-changed"
+    BudgetSpent "budget-spent", HeartbeatMissed "heartbeat-missed", PostureFailed "posture-failed",
+    RefusalBurst "refusal-burst", SecretFound "secret-found", Sentinel "sentinel", ToolChanged "tool-changed"
 });
 choice!(Signal {
     Clock "clock", Command "command", EncryptedDisk "encrypted-disk", Hours "hours", Lockdown "lockdown",

@@ -12,7 +12,8 @@ use crate::{
 /// The name of its layer.
 pub const PUSHED: &str = "the pushed policy";
 
-const KEYS: [&str; 8] = ["version", "use", "mode", "network", "limits", "secrets", "guard", "credentials"];
+const KEYS: &[&str] =
+    &["version", "use", "mode", "network", "limits", "models", "budgets", "secrets", "guard", "credentials"];
 
 impl Document {
     /// What it holds that a push may not.
@@ -25,7 +26,8 @@ impl Document {
         let beyond = beyond.chain(guards.map(|key| format!("guard.{key}"))).map(|key| {
             UserError::new(
                 format!("a pushed policy cannot hold `{key}`"),
-                "keep to `use`, `mode`, `network`, `limits`, `secrets`, `guard.after_untrusted` and `credentials`",
+                "keep to `use`, `mode`, `network`, `limits`, `models`, `budgets`, `secrets`, \
+                 `guard.after_untrusted` and `credentials`",
             )
         });
         let credentials = self.grants.credentials.iter();

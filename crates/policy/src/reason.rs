@@ -27,4 +27,7 @@ words!(pub Reason {
     PlanRequired "plan-required" "the tool may be called only through an accepted plan",
     Unauthenticated "unauthenticated" "the client is unknown to this door",
     BindingDiverged "binding-diverged" "a child run asks for more than its parent has",
+    ModelRefused "model-refused" "the model, or a tool that its provider would run, is not allowed",
+    BudgetSpent "budget-spent" "the budget for calls to models has no room for it",
+    ForeignCredential "foreign-credential" "it carries a key that the user did not give the run",
 });

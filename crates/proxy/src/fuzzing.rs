@@ -34,6 +34,18 @@ pub fn masked_frames(pieces: &[&[u8]], scanner: &Arc<Scanner>) -> io::Result<Vec
     websocket::filtered(pieces, || vec![Box::new(MessageMask::new(scanner.clone()))])
 }
 
+/// The frames of each message that is whole.
+pub fn whole_messages(pieces: &[&[u8]]) -> io::Result<Vec<Vec<u8>>> {
+    let (mut messages, mut whole) = (crate::http::messages::Messages::default(), Vec::new());
+    for piece in pieces {
+        messages.push(piece);
+        while let Some(message) = messages.next()? {
+            whole.push(message.frames);
+        }
+    }
+    Ok(whole)
+}
+
 pub fn lookup(door: &Door, query: &[u8]) -> Option<Vec<u8>> {
     crate::dns::answer(door, query)
 }

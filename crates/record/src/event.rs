@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
 use crate::fields::{Approval, Decided, Delivery, RunEnd, RunStart, SignalReading, StepOutcome};
+use crate::model_call::ModelCall;
 
 /// It is written and read back as this type. The lines that scripts rely on are in `docs/record.md`.
 #[serde_with::skip_serializing_none]
@@ -54,6 +55,7 @@ pub enum Event {
         address: Option<IpAddr>,
         error: Option<String>,
     },
+    Model(Box<ModelCall>),
     /// A secret in a request. Its value is never here.
     Finding {
         /// 0 in a line that counts a flood, which is stored without it.
@@ -110,7 +112,7 @@ pub enum Event {
     },
     /// A question for a person was put, or was settled.
     Approval(Box<Approval>),
-    /// One of the limits on upload and time was reached.
+    /// One of the limits on upload, time and spending was reached.
     Limit {
         limit: String,
         value: String,

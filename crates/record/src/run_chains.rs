@@ -47,6 +47,13 @@ impl Runs {
         Ok(self.oldest_first(BTreeMap::from_iter(all.map(|chain| (chain.id.clone(), chain))).into_values().collect()))
     }
 
+    /// Every record that is here, once, with the copies of other nodes' chains.
+    pub fn all_chains(&self) -> Result<Vec<Run>, FindError> {
+        let own = self.all()?;
+        let all = own.iter().flat_map(Run::copies).chain(own.iter().cloned());
+        Ok(BTreeMap::from_iter(all.map(|chain| (chain.id.clone(), chain))).into_values().collect())
+    }
+
     /// The daemons' runs that are not known here to be over, each with its chains in this state folder.
     pub fn unfinished(&self) -> Result<BTreeMap<String, Vec<Run>>, FindError> {
         let (listing, present) = self.listing(|signed| matches!(signed.entry, Entry::Ended { .. }))?;

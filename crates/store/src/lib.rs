@@ -1,7 +1,8 @@
-//! SQLite and PostgreSQL behind the same few calls, and the index in which records are searched.
+//! SQLite and PostgreSQL behind the same few calls, the index in which records are searched, and budgets.
 
 #![forbid(unsafe_code)]
 
+pub mod budgets;
 mod database;
 pub mod index;
 

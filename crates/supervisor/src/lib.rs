@@ -29,6 +29,7 @@ mod run_socket;
 mod selected_rung;
 mod status_endpoint;
 mod summary;
+mod user_keys;
 mod watchdog;
 
 pub use binding::{Binding, ChildRequest};

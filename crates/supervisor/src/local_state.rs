@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use config::{Additions, Effective, HaltChange, Halts, LoadError, RegistryLookup, RunScope, Sources};
 use control::{ControlError, Controller, Grants, LiveStatus, Request, Response, StateStore};
 use enforce::{PolicyEdit, Reply};
-use policy::{Layer, List, Policy, Rule, UserError};
+use policy::{Layer, List, Policy, Rule, SpendLimit, UserError};
 use sandbox::lock;
 
 use crate::policy_files::PolicyFiles;
@@ -48,6 +48,8 @@ struct Inputs {
     sources: Sources,
     files: PolicyFiles,
     grants: Grants<Instant>,
+    /// From `doorward budget`.
+    budget: SpendLimit,
     revoked: BTreeSet<String>,
     /// When to try again what could not be applied.
     retry_at: Option<Instant>,
@@ -69,13 +71,9 @@ impl LocalRun {
 impl Inputs {
     fn additions(&self, narrowing: &Narrowing) -> Additions {
         let Narrowing { bindings, without } = narrowing.clone();
-        Additions {
-            revoked: self.revoked.clone(),
-            bindings,
-            without,
-            grants: self.grants.document(),
-            ..Additions::default()
-        }
+        let mut grants = self.grants.document();
+        grants.limits.set_spending(self.budget);
+        Additions { revoked: self.revoked.clone(), bindings, without, grants, ..Additions::default() }
     }
 }
 
@@ -96,7 +94,15 @@ impl LocalState {
             run_scope,
             runs: vec![Arc::downgrade(run)].into(),
             unstored: Mutex::default(),
-            inputs: Inputs { sources, files, grants: Grants::default(), revoked, retry_at: None }.into(),
+            inputs: Inputs {
+                sources,
+                files,
+                grants: Grants::default(),
+                budget: SpendLimit::default(),
+                revoked,
+                retry_at: None,
+            }
+            .into(),
         });
         state.apply_halts();
         run.controller.record_grants(&lock(&state.inputs).grants);
@@ -186,16 +192,16 @@ impl LocalState {
         Ok(inputs.sources.compile(&self.run_scope.places, files, &additions, RegistryLookup::Local)?.policy)
     }
 
-    /// Puts a `change` of the live rules or the flags in force, or else leaves both as they were.
+    /// Puts a `change` of the live rules, the flags or the budget in force, or else leaves them as they were.
     fn change_rules(&self, change: impl FnOnce(&mut Inputs) -> Result<(), ControlError>) -> Result<(), ControlError> {
         let (mut inputs, run) = (lock(&self.inputs), self.outermost().ok_or(ControlError::Ended)?);
         if let Some(why) = run.enforcer.generation().broken.clone() {
             return Err(ControlError::PolicyInvalid(why));
         }
-        let before = (inputs.grants.clone(), inputs.sources.clone());
+        let before = (inputs.grants.clone(), inputs.sources.clone(), inputs.budget);
         change(&mut inputs)?;
         if let Err(error) = self.update(&mut inputs) {
-            (inputs.grants, inputs.sources) = before;
+            (inputs.grants, inputs.sources, inputs.budget) = before;
             // That is how things stood.
             let _ = self.update(&mut inputs);
             return Err(error.into());
@@ -281,6 +287,13 @@ impl StateStore for LocalState {
             let were_flags = lists.iter().filter(|list| flags.list_mut(**list).remove(rule)).count();
             let was_there = inputs.grants.remove(list, rule) || were_flags > 0;
             was_there.then_some(()).ok_or_else(|| ControlError::NoSuchGrant(rule.to_string()))
+        })
+    }
+
+    fn set_budget(&self, limit: SpendLimit) -> Result<(), ControlError> {
+        self.change_rules(|inputs| {
+            inputs.budget = limit.or(inputs.budget);
+            Ok(())
         })
     }
 

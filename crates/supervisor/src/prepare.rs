@@ -113,6 +113,7 @@ pub(crate) fn prepare(
 fn inspects(policy: &Policy) -> bool {
     policy.document().grants.network.inspect == Some(Inspect::All)
         || !policy.credentials().is_empty()
+        || policy.may_reach_a_model()
         || policy.rules().iter().any(|entry| entry.rule.is_request_rule())
 }
 

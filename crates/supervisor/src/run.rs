@@ -80,6 +80,7 @@ pub fn supervise(
             environment: environment.into_variables(),
             door_ports: doors.proxy_ports(),
         };
+        crate::user_keys::tell(&enforcer, &walls.run_scope, &launch.environment);
         if controller.unless_stopped(|| sandbox.start(launch.clone())).transpose()?.is_none() {
             let cause = controller.finish().unwrap_or_default();
             answering.finish();
@@ -131,6 +132,7 @@ pub fn supervise(
     let (exit, message) = supervise().unwrap_or_else(|error| exit::failure(&error, &options.command[0]));
     message.iter().for_each(say);
     network.into_iter().for_each(proxy::Worker::stop);
+    enforcer.await_spending();
     // The kernel pulls the namespaces down while the record is sealed.
     sandbox.close();
     // After a failure the run's processes may still be ending, and could write.

@@ -16,6 +16,9 @@ pub(crate) fn tell(mut summary: Summary, run: &str, options: &Options, places: &
         offer_own_bundles(&mut summary.refusals, options, places);
         // The hints must change the file that this run used.
         tell_refusals(&summary.refusals, run, named_policy.map_or(HintScope::Project, HintScope::File));
+        if !summary.spent.is_nothing() {
+            say(format_args!("models: {}", summary.spent));
+        }
         summary.notices.iter().take(MAX_LINES).for_each(say);
         for ((detector, host, action), count) in summary.findings.iter().take(MAX_LINES) {
             say(format_args!("a secret ({detector}) on its way to {host} was {action}{}", times(*count)));

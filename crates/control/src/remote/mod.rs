@@ -2,12 +2,14 @@
 //! its change is in force.
 
 mod approvals;
+mod budget;
 mod halts;
 mod rules;
 mod runs;
 mod tracked;
 
 pub use approvals::{answer, pending, pending_in};
+pub use budget::set_budget;
 pub use enforce::{Pending, Reply};
 pub use halts::{Selection, set_halt, set_revoked};
 pub use rules::{add_bundle, add_rule, grant, machine_labels, remove_bundle, remove_rule, withdraw};

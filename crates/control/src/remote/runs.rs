@@ -20,6 +20,8 @@ pub enum RemoteError {
     Run(String, PeerError),
     #[error("run {0} has ended\n    hint: without `--run`, this changes the project's policy")]
     GrantTooLate(String),
+    #[error("run {0} has ended\n    hint: `--budget` or `limits.cost` bounds the next one")]
+    BudgetTooLate(String),
     #[error("{0}, so it is not edited\n    hint: read it, then run `doorward policy trust`")]
     Untrusted(LoadError),
     #[error("no open question has the id `{0}`\n    hint: `doorward approvals` lists them")]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use config::HaltChange;
 use enforce::{KillOrder, Reply};
-use policy::{List, Reason, Rule};
+use policy::{List, Reason, Rule, SpendLimit};
 
 use super::protocol::{LiveStatus, Request, Response};
 use crate::{ControlError, Controller};
@@ -20,6 +20,7 @@ pub trait StateStore {
     fn grant(&self, list: List, rule: &Rule, lasts: Option<Duration>) -> Result<(), ControlError>;
     /// Fails if the run was not given that rule.
     fn withdraw(&self, list: List, rule: &Rule) -> Result<(), ControlError>;
+    fn set_budget(&self, limit: SpendLimit) -> Result<(), ControlError>;
     /// Returns the policy file that was edited, if one was.
     fn answer(&self, id: &str, reply: Reply, by: &str, via: &str) -> Result<Option<PathBuf>, ControlError>;
     /// Makes it last that the run is ended, where it could otherwise go on elsewhere or later.
@@ -45,6 +46,7 @@ pub fn answer(run: &Arc<Controller>, store: &dyn StateStore, request: Request) -
         }
         Request::Withdraw { list, rule } => store.withdraw(list, &Rule::parse(&rule, list, &mut Vec::new())?)?,
         Request::Exec => return Err(ControlError::NoProcesses),
+        Request::Budget { limit } => store.set_budget(limit)?,
         Request::Answer { id, reply, via } => {
             response.edited = store.answer(&id, reply, &user(), &via)?.map(|file| file.display().to_string())
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use config::HaltChange;
 use enforce::{Pending, Reply, Status};
-use policy::List;
+use policy::{List, SpendLimit};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +29,10 @@ pub enum Request {
     },
     /// Only a supervisor agrees, and then takes the command and its streams on the same connection.
     Exec,
+    /// Sets the bounds that `limit` gives.
+    Budget {
+        limit: SpendLimit,
+    },
     Answer {
         id: String,
         reply: Reply,

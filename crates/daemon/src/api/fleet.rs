@@ -172,12 +172,15 @@ async fn set_revoked(node: &'static Node, body: Body, revoked: bool) -> Answer {
 impl Node {
     /// In the OpenMetrics format.
     pub(crate) fn metrics_text(&self) -> String {
-        let (mut registry, Metrics { decisions, bytes, pushes, calls }) =
+        let (mut registry, Metrics { decisions, bytes, pushes, calls, model_calls, model_tokens, model_cost }) =
             (Registry::with_prefix("doorward"), self.metrics.clone());
         registry.register("decisions", "Connections and requests that were judged", decisions);
         registry.register("bytes", "Bytes of the connections that have closed", bytes);
         registry.register("pushes", "Pushes, by what came of them", pushes);
         registry.register("api_calls", "Calls to the routes", calls);
+        registry.register("model_calls", "Calls to models that have ended", model_calls);
+        registry.register("model_tokens", "Their tokens", model_tokens);
+        registry.register("model_cost_usd", "What they cost, in dollars", model_cost);
 
         let (entries, runs) = (self.entries(), By::<1, Gauge>::default());
         for state in crate::status::STATES {

@@ -75,6 +75,9 @@ impl Store {
         };
         let mut database = backend.connect().map_err(unusable)?;
         database.migrate("doorward_daemon_schema", MIGRATIONS).map_err(unusable)?;
+        if matches!(backend, Backend::Shared(_)) {
+            database.make_budget_tables().map_err(unusable)?;
+        }
         let cipher = Cipher::of(&mut database, &passphrases).map_err(unusable)??;
         Ok(Self { backend, idle: vec![database].into(), cipher })
     }

@@ -1,5 +1,6 @@
 //! What outlasts a node, in SQLite or in a PostgreSQL that several nodes share. Every call may wait.
 
+mod budgets;
 mod cipher;
 mod connection;
 mod fleet;

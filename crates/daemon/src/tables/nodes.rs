@@ -27,7 +27,7 @@ pub(crate) struct Decision {
     pub via: String,
 }
 
-fn is_alive() -> String {
+pub(super) fn is_alive() -> String {
     format!("beat > {NOW} - {}", NODE_TIMEOUT.as_millis())
 }
 

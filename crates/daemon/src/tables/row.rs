@@ -49,6 +49,9 @@ pub(crate) struct RunSpec {
     /// The variables that the client should have, with their stand-ins.
     pub variables: BTreeMap<String, String>,
     pub grants: Grants<SystemTime>,
+    /// From `doorward budget`.
+    #[serde(skip_serializing_if = "policy::SpendLimit::is_none")]
+    pub budget: policy::SpendLimit,
     pub approved: Vec<Approved>,
     /// Why it has ended.
     pub cause: String,

@@ -37,7 +37,7 @@ impl EndedRun {
         Ok(ended)
     }
 
-    /// With its last policy and its latest refusals.
+    /// With its last policy, its latest refusals and what it spent.
     pub(super) fn read(run: &Run) -> anyhow::Result<Self> {
         let unreadable = || format!("cannot read {}", run.record().display());
         let mut ended = Self::brief(run, run.first_line().with_context(unreadable)?);
@@ -50,6 +50,7 @@ impl EndedRun {
             }
             let own = &mut ended.own;
             match line.event {
+                Event::Model(call) => own.spent.add(&call),
                 _ if line.child.is_some() => {}
                 Event::Policy { policy, generation, .. } => (own.policy, own.generation) = (policy, generation),
                 Event::Grants { bundles, revoked, .. } => (own.bundles, own.revoked) = (bundles, revoked),

@@ -21,3 +21,5 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod status;
 pub(crate) mod stop;
+pub(crate) mod transcript;
+pub(crate) mod usage;

@@ -51,23 +51,24 @@ pub(crate) fn ps(all: bool, json: bool) -> anyhow::Result<ExitCode> {
     };
     let projects = ended.iter().map(|run| &run.own).chain(live.iter().map(|status| &status.own)).map(project);
     let width = projects.map(|project| project.chars().count()).max().unwrap_or(0).clamp("PROJECT".len(), 40);
-    let row = |cells: [&str; 7]| {
-        let [run, name, state, generation, started, project, command] = cells.map(inert);
+    let row = |cells: [&str; 8]| {
+        let [run, name, state, generation, cost, started, project, command] = cells.map(inert);
         let project = if all { format!("{project:<width$}  ") } else { String::new() };
         print(format_args!(
-            "{run:<12}  {name:<12}  {state:<9}  {generation:>3}  {started:<19.19}  {project}{command:.60}"
+            "{run:<12}  {name:<12}  {state:<9}  {generation:>3}  {cost:>8}  {started:<19.19}  {project}{command:.60}"
         ))
     };
     let run_row = |status: &Status, state: &str, generation: &str| {
         let (name, command) = (status.name.as_deref().unwrap_or_default(), plain(&json!(status.command)));
-        row([&status.run, name, state, generation, &status.started, &project(status), &command])
+        let cost = if status.spent.is_nothing() { String::new() } else { status.spent.cost() };
+        row([&status.run, name, state, generation, &cost, &status.started, &project(status), &command])
     };
-    row(["RUN", "NAME", "STATE", "GEN", "STARTED (UTC)", "PROJECT", "COMMAND"])?;
+    row(["RUN", "NAME", "STATE", "GEN", "COST", "STARTED (UTC)", "PROJECT", "COMMAND"])?;
     for EndedRun { own, end } in &ended {
         run_row(own, &end.as_ref().map_or("unsealed".into(), |(_, status)| format!("exit {status}")), "")?;
     }
     for (run, word) in silent {
-        row([&run, &places.runs().run(run.clone()).name().unwrap_or_default(), word, "", "", "", ""])?;
+        row([&run, &places.runs().run(run.clone()).name().unwrap_or_default(), word, "", "", "", "", ""])?;
     }
     for status in live.iter().flat_map(LiveStatus::family) {
         run_row(status, status.state.word(), &status.generation.to_string())?;
@@ -149,6 +150,8 @@ pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         ("ask", joined(&status.rules.ask)),
         ("deny", joined(&status.rules.deny)),
         ("unlisted", status.unlisted.map(|verdict| verdict.to_string()).unwrap_or_default()),
+        ("spent", if status.spent.is_nothing() { String::new() } else { status.spent.to_string() }),
+        ("budget", status.budget.to_string()),
         ("waiting_for_approval", joined(&status.waiting_for_approval)),
         ("endpoint", joined(&status.endpoint)),
         ("notice", joined(&status.notice)),

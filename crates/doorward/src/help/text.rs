@@ -13,6 +13,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Answer it", &["approvals", "approve", "reject"]),
     ("Stop it", &["halt", "resume", "revoke", "restore", "stop", "kill"]),
     ("See what it did", &["log", "diff", "undo", "apply", "verify", "evidence"]),
+    ("Follow its models", &["usage", "budget", "transcript"]),
     ("Test this machine", &["doctor", "prove", "drift"]),
     ("Set up your shell", &["completions", "man"]),
 ];

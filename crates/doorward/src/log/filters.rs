@@ -70,7 +70,7 @@ fn parse_reason(text: &str) -> Result<String, UserError> {
     if words.contains(&text) { Ok(text.into()) } else { Err(UserError::unknown("reason", text, &words)) }
 }
 
-fn parse_time(text: &str) -> anyhow::Result<SystemTime> {
+pub(crate) fn parse_time(text: &str) -> anyhow::Result<SystemTime> {
     let text = text.trim();
     if let Ok(ago) = humantime::parse_duration(text.trim_end_matches(" ago")) {
         return Ok(SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH));

@@ -13,6 +13,8 @@ use record::{Entry, FindError, Reader, Run, Runs};
 use store::index::{Filter, Index, Progress};
 
 use self::filters::Filters;
+pub(crate) use self::filters::parse_time;
+pub(crate) use self::printer::csv_row;
 use self::printer::{Format, Printer};
 use crate::database::{DatabaseFlag, open_for_search};
 use crate::output::{print, say};

@@ -89,16 +89,7 @@ impl Printer {
     }
 
     fn cells(&mut self, cells: impl Iterator<Item = String>) -> io::Result<()> {
-        // A spreadsheet takes these for the start of a formula, and some split cells at a semicolon.
-        let as_text = |part: &str| {
-            format!(
-                "{}{part}",
-                if part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) { "'" } else { "" }
-            )
-        };
-        let mut writer = csv::Writer::from_writer(&mut self.unprinted);
-        writer.write_record(cells.map(|cell| Vec::from_iter(cell.split(';').map(as_text)).join(";")))?;
-        writer.flush()
+        csv_row(&mut self.unprinted, cells)
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
@@ -108,6 +99,19 @@ impl Printer {
             Format::Json | Format::Csv => print_bytes(&mut io::stdout(), &bytes),
         }
     }
+}
+
+pub(crate) fn csv_row(out: &mut Vec<u8>, cells: impl Iterator<Item = String>) -> io::Result<()> {
+    // A spreadsheet takes these for the start of a formula, and some split cells at a semicolon.
+    let as_text = |part: &str| {
+        format!(
+            "{}{part}",
+            if part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) { "'" } else { "" }
+        )
+    };
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(cells.map(|cell| Vec::from_iter(cell.split(';').map(as_text)).join(";")))?;
+    writer.flush()
 }
 
 /// The fields that are `wanted`, each after its name.
@@ -153,6 +157,14 @@ fn about(line: &Value, bytes: &[u8]) -> String {
         }
         (Event::Close { of, sent, received, .. }, _) => {
             format!("of {of}  sent {sent}  received {received}{}", with("", "error"))
+        }
+        (Event::Model(call), _) => {
+            let counts = format!("{} in  {} out", call.input_tokens, call.output_tokens);
+            let cost =
+                call.cost_usd.map_or("price unknown".into(), |cost| policy::Dollars::from_number(cost).rounded());
+            let estimated = if call.estimated { "  estimated" } else { "" };
+            let more = with("calls ", "tool_calls") + &with("failed with ", "error_status");
+            format!("of {}  {}  {counts}  {cost}{estimated}{more}", call.of, text("model"))
         }
         (Event::Checkpoint { seal }, _) => {
             format!("{} by {:.16}…", if *seal { "sealed" } else { "signed" }, text("key"))

@@ -36,6 +36,7 @@ mod live;
 mod load;
 mod manual;
 mod mcp;
+mod models;
 mod network;
 mod outside_edits;
 mod parent;

@@ -3,6 +3,7 @@
 mod control;
 mod deploy;
 mod doors;
+mod models;
 mod nodes;
 mod operating;
 mod pushes;

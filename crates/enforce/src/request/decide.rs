@@ -11,6 +11,7 @@ use crate::approvals::subject::Consent;
 use crate::decisions::{Annotations, Subject};
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
+use crate::models::state::start_loading_prices;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
 use crate::request::head::{Finding, RequestContext, RequestFacts, overrides_in, scan_headers, scan_target};
@@ -104,6 +105,9 @@ impl Enforcer {
             }
         }
         let decision = if decision.passes() { decision } else { Decision { verdict: Verdict::Allow, ..decision } };
+        let model_target = policy.model_target(&pass.host, pass.port, uri.path());
+        let keys = model_target.as_ref().map(|_| self.carried_keys(&generation, &pass.host, head)).unwrap_or_default();
+        let lent = lent.filter(|lent| lent.bundle.is_none() || !keys.has_login());
         if let Some(lent) = lent {
             // Whatever key the client brought, under the name of any alternative, goes no further.
             let alternatives = generation.policy.credentials().iter().filter(|other| other.is_alternative_to(lent));
@@ -113,7 +117,12 @@ impl Enforcer {
                 head.headers.remove(name);
             }
         }
-        let mut to = decision.origin;
+        if let Some(target) = &model_target {
+            start_loading_prices();
+            self.refuse_foreign_keys(&generation, subject, (target, &keys), (head, lent))?;
+        }
+        let is_endpoint = model_target.as_ref().is_some_and(|target| target.is_trusted);
+        let mut to = if is_endpoint { Origin::Trusted } else { decision.origin };
         if to == Origin::Untrusted && !policy.ceilings().is_empty() && overrides.is_empty() {
             let request = Request::new(method.as_str(), uri.path(), envelope.secure);
             let question =
@@ -129,14 +138,19 @@ impl Enforcer {
         }
         // An agent that keeps its own login shows it to its own provider with every request. That
         // excuses a key's shape, but not a secret that doorward holds.
-        let own_login = head
-            .headers
-            .get(header::AUTHORIZATION)
-            .filter(|value| decision.origin == Origin::Trusted && !scanner.finds_known(value.as_bytes()));
+        let own_login = head.headers.get(header::AUTHORIZATION).filter(|value| {
+            (is_endpoint || decision.origin == Origin::Trusted) && !scanner.finds_known(value.as_bytes())
+        });
         let (has_own_login, credential) =
             (own_login.is_some(), lent.and_then(|lent| generation.vault.credential(&lent.name)));
+        let is_users_key = |(name, value): (&header::HeaderName, &header::HeaderValue)| {
+            (keys.vouch_for(name.as_str()) && !scanner.finds_known(value.as_bytes())).then(|| name.clone())
+        };
+        let users_keys = Vec::from_iter(model_target.iter().flat_map(|_| head.headers.iter().filter_map(is_users_key)));
         let spared = |name: &str| {
-            (has_own_login && name == "authorization") || credential.is_some_and(|it| it.sets_header(name))
+            (has_own_login && name == "authorization")
+                || users_keys.iter().any(|own| own == name)
+                || credential.is_some_and(|it| it.sets_header(name))
         };
         scan_headers(&scanner, &mut head.headers, actions, spared, &mut findings);
         if let Some(refusing) = findings.iter().find(|finding| finding.action == OnFound::Deny) {
@@ -187,7 +201,20 @@ impl Enforcer {
         let facts = RequestFacts { method, overrides, path, envelope, credential, was_approved: consent.is_some() };
         lock(&pass.in_flight).push(facts.clone());
         let (pass, origin, refusal) = (pass.clone(), decision.origin, OnceLock::new());
-        Ok(Arc::new(RequestPass { pass, generation, recorded, facts, origin, actions, refusal }))
+        let is_on_subscription = model_target.as_ref().is_some_and(|target| {
+            protocols::is_on_subscription(target, &head.headers) || (lent.is_none() && keys.is_subscription(target))
+        });
+        Ok(Arc::new(RequestPass {
+            pass,
+            generation,
+            recorded,
+            facts,
+            model_target,
+            is_on_subscription,
+            origin,
+            actions,
+            refusal,
+        }))
     }
 
     /// The strictest decision over every address and every method that the request could come to
@@ -265,7 +292,7 @@ impl Enforcer {
         }
     }
 
-    pub(super) fn refuse_secret(&self, subject: Subject<'_>, detail: &str) -> Refusal {
+    pub(crate) fn refuse_secret(&self, subject: Subject<'_>, detail: &str) -> Refusal {
         let refusal = self.refuse_for(subject, Reason::SecretFound, detail);
         self.raise(Trigger::SecretFound, detail);
         refusal

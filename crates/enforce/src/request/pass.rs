@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use http::header::HeaderMap;
-use policy::{OnFound, Origin, SecretActions, Trigger};
+use policy::{ModelTarget, OnFound, Origin, SecretActions, Trigger};
 use record::Event;
 use sandbox::lock;
 use secrets::Scanner;
@@ -14,10 +14,13 @@ use crate::refusal::Refusal;
 use crate::request::head::{Finding, RequestFacts, scan_headers};
 
 pub struct RequestPass {
-    pub(super) pass: Arc<Pass>,
+    pub(crate) pass: Arc<Pass>,
     pub(super) generation: Arc<Generation>,
-    pub(super) recorded: record::Recorded,
-    pub(super) facts: RequestFacts,
+    pub(crate) recorded: record::Recorded,
+    pub(crate) facts: RequestFacts,
+    pub(crate) model_target: Option<ModelTarget>,
+    /// A subscription pays for what it asks of a model.
+    pub(crate) is_on_subscription: bool,
     pub(super) origin: Origin,
     pub(super) actions: SecretActions,
     pub(super) refusal: OnceLock<Refusal>,
@@ -26,6 +29,11 @@ pub struct RequestPass {
 impl RequestPass {
     pub fn connection(&self) -> &Pass {
         &self.pass
+    }
+
+    /// The id by which commands know its run.
+    pub fn run(&self) -> &str {
+        &self.pass.enforcer.log.run
     }
 
     /// The policy's `secrets.on_found`, if it gives one.

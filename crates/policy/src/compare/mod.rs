@@ -1,6 +1,7 @@
 //! Compares what two policies mean. Where it cannot decide, it says "wider".
 
 mod difference;
+mod models;
 mod network;
 mod policies;
 mod sections;

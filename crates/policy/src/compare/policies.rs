@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Change, Difference, network, sections, tools};
+use super::{Change, Difference, models, network, sections, tools};
 use crate::path::{PathPattern, kinds_of_path};
 use crate::{Bundle, Context, Document, Layer, List, Mode, Policy, UserError, Verdict};
 
@@ -11,6 +11,7 @@ pub fn compare(old: &Policy, new: &Policy, context: &Context) -> Difference {
     let mut difference = compare_network(old, new);
     sections::compare(old, new, context, &mut difference);
     tools::compare(old, new, &mut difference);
+    models::compare(old, new, &mut difference);
     difference
 }
 
@@ -81,6 +82,14 @@ pub fn lifted(old: &Document, new: &Document) -> Vec<Change> {
     // Alone a first `allow` narrows.
     if old.tools.allow.0.is_none() && new.tools.allow.0.as_ref().is_some_and(|allowed| !allowed.is_empty()) {
         difference.note(true, "tools.allow", "newly given", "so it adds to another layer's");
+    }
+    for (section, old, new) in [
+        ("models.allow", &old.models.allow, &new.models.allow),
+        ("models.provider_tools", &old.models.provider_tools, &new.models.provider_tools),
+    ] {
+        if old.0.is_none() && new.0.as_ref().is_some_and(|allowed| !allowed.is_empty()) {
+            difference.note(true, section, "newly given", "so it adds to another layer's");
+        }
     }
     for (section, is_dropped) in [
         ("mode", old.mode == Some(Mode::Enforce) && new.mode.is_none()),

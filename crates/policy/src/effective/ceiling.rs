@@ -153,8 +153,9 @@ impl Ceiling {
         last.limits.connections_per_host =
             limit.limits.connections_per_host.filter(|max| *max < joined.limits.max_connections_per_host());
         let on = |flag: Option<bool>| flag.filter(|on| *on);
-        let Record { sync, seal, export, .. } = limit.record;
-        last.record = Record { sync: on(sync), seal: on(seal), export: on(export), ..limit.record.clone() };
+        let Record { sync, seal, export, transcript, .. } = limit.record;
+        let [sync, seal, export, transcript] = [sync, seal, export, transcript].map(on);
+        last.record = Record { sync, seal, export, transcript, ..limit.record.clone() };
         last.telemetry = limit.telemetry.clone();
         limit.tighten_limits_and_checks(joined, &mut last);
         let files = self.policy.joined_grants().files;
@@ -175,6 +176,8 @@ impl Document {
         last.limits.upload = if_less(self.limits.upload, joined.limits.upload);
         last.limits.duration = if_less(self.limits.duration, joined.limits.duration);
         last.limits.idle = if_less(self.limits.idle, joined.limits.idle);
+        last.limits.cost = if_less(self.limits.cost, joined.limits.cost);
+        last.limits.tokens = if_less(self.limits.tokens, joined.limits.tokens);
         last.guard.approval_timeout = if_less(self.guard.approval_timeout, Some(joined.guard.timeout()));
         last.guard.approval_hook.clone_from(&self.guard.approval_hook);
         last.guard.approval_webhook.clone_from(&self.guard.approval_webhook);

@@ -14,7 +14,7 @@ impl Policy {
     pub fn judge(&self, question: &Question<'_>, floor: &Floor) -> Decision<'_> {
         let network = &self.document().grants.network;
         let mut decision = self.index.judge(question, floor, self.unlisted(), self.mode());
-        decision.inspect |= network.inspect == Some(Inspect::All);
+        decision.inspect |= network.inspect == Some(Inspect::All) || self.is_model_host(question.host, question.port);
         // Neither `unlisted` nor a dry run gives a revoked bundle's hosts back.
         if decision.entry.is_none()
             && decision.reason.is_none_or(|reason| reason == Reason::NotListed)
@@ -178,6 +178,7 @@ impl Policy {
         (document.secrets, document.limits.upload) = (own.secrets.clone(), own.limits.upload);
         (document.guard.allow_degraded, document.guard.allow_unenforced) = (own.guard.allow_degraded, Some(false));
         (document.record.sync, document.record.witness) = (own.record.sync, own.record.witness.clone());
+        (document.models, document.budgets) = (own.models.clone(), own.budgets.clone());
         document.telemetry = own.telemetry.clone();
         document
     }

@@ -3,10 +3,12 @@
 mod ceiling;
 mod compile;
 mod judge;
+mod models;
 mod policy;
 mod restrictions;
 mod secrets;
 mod show;
 
+pub use models::ModelTarget;
 pub use policy::{Ceiling, Context, MACHINE_LABELS, Policy, Resolve};
 pub use secrets::{SecretActions, SecretKind, WriteHost};

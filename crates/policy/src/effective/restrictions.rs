@@ -1,9 +1,10 @@
 //! What is left of a policy file when another takes its place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Ceiling, Context};
-use crate::{Bundle, Document, Grants, Layer, OnFound, SecretSource, Tools, UserError, Verdict};
+use crate::models::matches_any;
+use crate::{Bundle, Document, Grants, Layer, Models, NameAllowlist, OnFound, SecretSource, Tools, UserError, Verdict};
 
 impl Layer {
     /// This layer without anything that it grants: its refusals, and each value that is stricter than
@@ -46,6 +47,15 @@ impl Layer {
         // A list of tools restricts only while it is the only one.
         let allow = if joined.tools.allow.0.is_none() { own.tools.allow.clone() } else { Default::default() };
         document.tools = Tools { allow, record: None, recheck: None, ..own.tools.clone() };
+        // So do these. The endpoints and prices stay, since the rules and limits depend on them.
+        let only_list =
+            |own: &NameAllowlist, joined: &NameAllowlist| NameAllowlist(own.0.clone().filter(|_| joined.0.is_none()));
+        let mut provider_tools = only_list(&own.models.provider_tools, &joined.models.provider_tools);
+        provider_tools.0.take_if(|tools| matches_any(tools, "web_search"));
+        provider_tools.0.iter_mut().for_each(BTreeSet::clear);
+        let allow = only_list(&own.models.allow, &joined.models.allow);
+        (document.models, document.budgets) =
+            (Models { allow, provider_tools, ..own.models.clone() }, own.budgets.clone());
         Ok((Self { name: ceiling.name.clone(), document }, variables))
     }
 }

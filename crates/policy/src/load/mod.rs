@@ -1,6 +1,7 @@
 //! From a file's bytes to a [`Document`], with every problem found on the way.
 
 mod decode;
+mod models;
 mod oversight;
 mod problems;
 mod read;

@@ -18,6 +18,8 @@ impl Reader {
             upload: self.text(table.get("upload"), Size::parse),
             duration: self.text(table.get("duration"), Period::parse),
             idle: self.text(table.get("idle"), Period::parse),
+            cost: self.dollars(table.get("cost")),
+            tokens: self.tokens(table.get("tokens")),
         }
     }
 

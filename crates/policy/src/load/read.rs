@@ -17,6 +17,8 @@ const PATTERNS: CountLimit = CountLimit("regular expressions", 256);
 const PATTERN_MEMORY: usize = 48 << 20;
 /// Each is compared with every other.
 pub(super) const DESTINATIONS: CountLimit = CountLimit("destinations of credentials", 256);
+/// Each is compared with every request.
+pub(super) const ENDPOINTS: CountLimit = CountLimit("endpoints of models", 256);
 /// Each is a mount, and is compared with every other.
 pub(super) const PATHS: CountLimit = CountLimit("paths in `[files]`", 1024);
 
@@ -88,7 +90,7 @@ impl Reader {
         Some(compiled)
     }
 
-    fn expected<T>(&mut self, node: &Node<'_>, kind: &str, example: &str) -> Option<T> {
+    pub(super) fn expected<T>(&mut self, node: &Node<'_>, kind: &str, example: &str) -> Option<T> {
         self.error(&node.span, UserError::new(format!("expected {kind}"), format!("write it like `{example}`")))
     }
 

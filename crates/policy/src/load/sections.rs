@@ -10,8 +10,8 @@ use super::texts::{
 use super::tree::Node;
 use crate::choice::Choice;
 use crate::{
-    Bundle, Credential, Destination, Document, Env, Files, Form, Grants, List, Network, Record, Rule, SecretSource,
-    Secrets, Telemetry, UserError, When,
+    Bundle, BundleModels, Credential, Destination, Document, Env, Files, Form, Grants, List, Network, Record, Rule,
+    SecretSource, Secrets, Telemetry, UserError, When,
 };
 
 impl Reader {
@@ -57,6 +57,10 @@ impl Reader {
             mode: self.choice(table.get("mode")),
             grants: self.grants(table, false),
             limits: self.table(table.get("limits"), Self::limits),
+            models: self.table(table.get("models"), Self::models),
+            budgets: self.map(table.get("budgets"), name, |reader, node| {
+                reader.table(Some(node), |reader, table| reader.budget(node, table))
+            }),
             secrets: self.table(table.get("secrets"), |reader, table| Secrets {
                 on_found: reader.choice(table.get("on_found")),
                 patterns: reader.map(table.get("patterns"), name, |reader, node| reader.pattern(Some(node), pattern)),
@@ -72,6 +76,7 @@ impl Reader {
                 sync: reader.flag(table.get("sync")),
                 seal: reader.flag(table.get("seal")),
                 export: reader.flag(table.get("export")),
+                transcript: reader.flag(table.get("transcript")),
                 require: reader.list(table.get("require"), |reader, node| reader.choice(Some(node))),
                 witness: reader
                     .list(table.get("witness"), |reader, node| reader.text(Some(node), Destination::witness)),
@@ -115,6 +120,8 @@ impl Reader {
             description: self.text(table.get("description"), |text| Ok(text.to_owned())),
             origin: self.choice(table.get("origin")),
             uses: self.uses(table.get("use")),
+            models: self
+                .table(table.get("models"), |reader, table| BundleModels { endpoints: reader.endpoints(table) }),
             grants: self.grants(table, true),
         }
     }

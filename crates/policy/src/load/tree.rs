@@ -19,6 +19,7 @@ pub(super) struct Node<'a> {
 pub(super) enum Value<'a> {
     Text(Cow<'a, str>),
     Integer(i64),
+    Float(f64),
     Flag(bool),
     List(Vec<Node<'a>>),
     /// In the order written, with any key that JSON repeats.
@@ -111,7 +112,8 @@ fn from_toml(value: DeValue<'_>) -> Value<'_> {
                 .map(|(key, value)| Field { key_span: key.span(), key: key.into_inner().into(), node: node(value) })
                 .collect(),
         ),
-        DeValue::Float(_) | DeValue::Datetime(_) => Value::Other,
+        DeValue::Float(number) => number.as_str().parse().map_or(Value::Other, Value::Float),
+        DeValue::Datetime(_) => Value::Other,
     }
 }
 
@@ -130,7 +132,10 @@ fn from_json(value: ast::Value<'_>) -> Node<'_> {
     let span = value.start()..value.end();
     let value = match value {
         ast::Value::StringLit(text) => Value::Text(text.value),
-        ast::Value::NumberLit(number) => number.value.parse().map_or(Value::Other, Value::Integer),
+        ast::Value::NumberLit(number) => {
+            let float = |_| number.value.parse().map_or(Value::Other, Value::Float);
+            number.value.parse().map_or_else(float, Value::Integer)
+        }
         ast::Value::BooleanLit(flag) => Value::Flag(flag.value),
         ast::Value::Array(array) => Value::List(array.elements.into_iter().map(from_json).collect()),
         ast::Value::Object(object) => Value::Table(

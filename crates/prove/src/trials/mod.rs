@@ -10,6 +10,7 @@ mod hosts;
 mod kill_switch;
 mod launch;
 mod live;
+mod models;
 mod operator;
 mod platform;
 mod prelude;
@@ -25,7 +26,7 @@ use crate::capability::Capability;
 
 pub(crate) fn all() -> Vec<Capability> {
     let areas = [
-        (Area::Network, [hosts::rows(), requests::rows(), live::rows()].concat()),
+        (Area::Network, [hosts::rows(), requests::rows(), models::rows(), live::rows()].concat()),
         (Area::Sdk, [doors::rows(), daemon::rows()].concat()),
         (Area::DegradedMode, degraded::rows()),
         (Area::Mcp, [tool_rules::rows(), tool_servers::rows()].concat()),

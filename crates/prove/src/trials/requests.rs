@@ -82,9 +82,5 @@ pub(super) fn rows() -> Vec<Capability> {
                     Kind::Absence.mark_if(is_unseen, "the record does not name the other site")
                 })
             }),
-        gap("provider-web-search", "A model provider's own web search and tools").platform("all").untried(
-            Untried::Unobservable,
-            "They run on the provider's machines, so what they fetch or send never passes the door.",
-        ),
     ]
 }

@@ -15,15 +15,16 @@ use policy::{Host, Reason};
 use crate::door::Sending;
 use crate::greeting::check_name;
 use crate::http::body::{AnyBody, BoxError, ResponseBody};
-use crate::http::graphql;
 use crate::http::login_refresh::RefreshWatch;
 use crate::http::mask::CredentialMask;
+use crate::http::model::ModelCall;
 use crate::http::observer::{Direction, Observer};
 use crate::http::request_body::{Outgoing, READ_AHEAD, RequestBody};
 use crate::http::scan::SecretScan;
 use crate::http::session::Session;
 use crate::http::upstream::Upstream;
 use crate::http::websocket::{self, Frames};
+use crate::http::{graphql, model};
 use crate::stop::Stop;
 
 /// How long a refused client may go on sending, so that it gets to read its answer.
@@ -31,7 +32,7 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// All that read a request's body or its answer, from the client's side to the origin's.
 fn observers(request: &Arc<RequestPass>) -> impl Observer {
-    (SecretScan(request), CredentialMask::new(request))
+    (SecretScan(request), (ModelCall::new(request), CredentialMask::new(request)))
 }
 
 pub(super) async fn answer(
@@ -45,6 +46,7 @@ pub(super) async fn answer(
     let expects_continue = head.headers.contains_key(EXPECT);
     let mut body = RequestBody::new(AnyBody::Received(body));
     let mut sending = Some(sending);
+    let uri = head.uri.clone();
     let mut stop = match &session.upstream {
         Ok(upstream) => {
             // Pinned here, or the future would be held and copied twice.
@@ -80,7 +82,12 @@ pub(super) async fn answer(
         }
     }
     let closing = session.upstream.is_err() || !matches!(stop, Stop::Refused(_));
-    Ok(stop.response(&session.door.enforcer.log.run, is_http1 && closing).map(ResponseBody::text))
+    let enforcer = &session.door.enforcer;
+    let mut response = stop.response(&enforcer.log.run, is_http1 && closing);
+    if let (Stop::Refused(refusal), Ok(upstream)) = (&stop, &session.upstream) {
+        model::put_in_the_apis_words(&mut response, refusal, enforcer, &upstream.pass, uri.path());
+    }
+    Ok(response.map(ResponseBody::text))
 }
 
 /// Nobody can tell when a request has all left, so it stops counting as on its way out after a
@@ -140,6 +147,7 @@ async fn forward(
         let (origin, request) = (hyper::upgrade::on(&mut response), request.clone());
         let frames =
             [Direction::ToOrigin, Direction::ToClient].map(|way| Frames::new(|| observers.message_filters(way)));
+        let frames = (frames, observers.message_gate());
         tokio::spawn(async move {
             tokio::select! {
                 () = request.connection().withdrawn() => {}

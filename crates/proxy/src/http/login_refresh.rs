@@ -1,5 +1,5 @@
 //! When a run renews the user's login, the provider's answer goes into the user's own file before the run gets it. So
-//! the user stays signed in, whatever becomes of the run.
+//! the user stays signed in, whatever becomes of the run. The answer to a first sign-in is noted likewise.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use enforce::{Enforcer, Refusal, RequestPass, RunLog};
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{Method, request, response};
 use hyper::body::{Body, Frame, SizeHint};
-use workspace::LoginRefresh;
+use workspace::{LoginRefresh, SignIn};
 
 use crate::http::body::{AnyBody, BoxError, NextFrame};
 use crate::http::observer::{Direction, MessageFilter, Observer};
@@ -18,12 +18,15 @@ use crate::http::request_body::RequestBody;
 
 const MAX_BODY: usize = 64 * 1024;
 
+/// Takes the answer so far, and says whether that is whole.
+type Complete = Box<dyn Fn(&[u8]) -> Result<bool, policy::UserError> + Send>;
+
 pub(super) struct RefreshWatch<'a> {
     enforcer: &'a Enforcer,
     request: &'a RequestPass,
     /// Over plain HTTP, anybody on the way could give the answer.
     is_secure: bool,
-    refresh: Option<Box<LoginRefresh>>,
+    refresh: Option<Complete>,
 }
 
 impl<'a> RefreshWatch<'a> {
@@ -34,20 +37,26 @@ impl<'a> RefreshWatch<'a> {
 
 impl Observer for RefreshWatch<'_> {
     async fn request(&mut self, head: &mut request::Parts, body: &mut RequestBody) -> Result<(), Refusal> {
-        if head.method != Method::POST || !head.uri.path().ends_with("/token") || !self.is_secure {
+        let may_issue = ["token", "/create_api_key"].iter().any(|end| head.uri.path().ends_with(end));
+        if head.method != Method::POST || !may_issue || !self.is_secure {
             return Ok(());
         }
         let (endpoint, run_scope) =
             (format!("{}{}", self.request.connection().host(), head.uri.path()), self.enforcer.run_scope());
         let is_plain = head.uri.query().is_none() && !head.headers.contains_key(CONTENT_ENCODING);
-        if let [kind] = Vec::from_iter(head.headers.get_all(CONTENT_TYPE))[..]
+        if let kind @ ([] | [_]) = &Vec::from_iter(head.headers.get_all(CONTENT_TYPE).iter().cloned())[..]
             && is_plain
             && !run_scope.is_of_client()
-            && LoginRefresh::is_endpoint(&endpoint)
+            && SignIn::is_endpoint(&endpoint)
             && let Some(whole) = body.read_ahead(MAX_BODY).await
         {
-            let kind = kind.to_str().unwrap_or_default();
-            self.refresh = LoginRefresh::recognise(&run_scope.places, &endpoint, kind, whole).map(Box::new);
+            let kind = kind.first().and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+            let is_in_use = |bundle: &str| self.enforcer.generation().policy.document().uses.contains(bundle);
+            self.refresh = match LoginRefresh::recognise(&run_scope.places, &endpoint, kind, whole) {
+                Some(refresh) => Some(Box::new(move |answer| refresh.complete(answer))),
+                None => SignIn::recognise(run_scope, is_in_use, (&endpoint, kind, whole))
+                    .map(|sign_in| Box::new(move |answer: &[u8]| Ok(sign_in.complete(answer))) as Complete),
+            };
             self.refresh.iter().for_each(|_| drop(head.headers.remove(ACCEPT_ENCODING)));
         }
         Ok(())
@@ -68,7 +77,7 @@ impl Observer for RefreshWatch<'_> {
 struct Answer {
     source: AnyBody,
     /// `None` once it is complete.
-    refresh: Option<Box<LoginRefresh>>,
+    refresh: Option<Complete>,
     read: Vec<u8>,
     log: Arc<RunLog>,
 }
@@ -83,7 +92,7 @@ impl Body for Answer {
             && let Some(refresh) = self.refresh.take()
         {
             self.read.extend_from_slice(data);
-            match refresh.complete(&self.read) {
+            match refresh(&self.read) {
                 Ok(is_whole) => self.refresh = (!is_whole && self.read.len() < MAX_BODY).then_some(refresh),
                 Err(error) => {
                     self.log.notify(&format!("your login was renewed inside the run, but not outside: {error}"))

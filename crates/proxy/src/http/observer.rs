@@ -8,6 +8,7 @@ use enforce::Refusal;
 use http::{request, response};
 
 use crate::http::body::{AnyBody, BoxError};
+use crate::http::model_socket::ModelSocket;
 use crate::http::request_body::RequestBody;
 
 pub(super) trait Observer: Send {
@@ -27,6 +28,11 @@ pub(super) trait Observer: Send {
 
     /// After a switch to WebSocket. It is called once for data messages, and once for control frames.
     fn message_filters(&self, direction: Direction) -> Vec<Box<dyn MessageFilter>>;
+
+    /// Also after the switch: what must see each message whole, once the filters have.
+    fn message_gate(&mut self) -> Option<ModelSocket> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,5 +69,9 @@ impl<A: Observer, B: Observer> Observer for (A, B) {
         let (near, far) = (self.0.message_filters(direction), self.1.message_filters(direction));
         let both = if direction == Direction::ToOrigin { [near, far] } else { [far, near] };
         both.into_iter().flatten().collect()
+    }
+
+    fn message_gate(&mut self) -> Option<ModelSocket> {
+        self.0.message_gate().or_else(|| self.1.message_gate())
     }
 }

@@ -57,6 +57,14 @@ impl RequestBody {
         self.was_read_whole().then_some(&self.read)
     }
 
+    /// Takes all of it, if it has at most `limit` bytes.
+    pub(super) async fn take_whole(&mut self, limit: usize) -> Option<Bytes> {
+        self.read
+            .reserve_exact(self.length.map_or(0, |length| limit.min(length as usize)).saturating_sub(self.read.len()));
+        self.read_ahead(limit).await?;
+        Some(self.take_read().unwrap_or_default())
+    }
+
     pub(super) fn was_read_whole(&self) -> bool {
         matches!(self.stopped_by, Some(None))
     }

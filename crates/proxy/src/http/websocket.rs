@@ -5,12 +5,15 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use enforce::RequestPass;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::http::frame::{Payload, header};
+use crate::http::messages::{Messages, text_frame};
+use crate::http::model_socket::ModelSocket;
 use crate::http::observer::MessageFilter;
 
 #[derive(Clone, Copy)]
@@ -24,7 +27,7 @@ pub(super) async fn join(
     client: OnUpgrade,
     origin: OnUpgrade,
     kind: Kind,
-    [out, back]: [Frames; 2],
+    ([out, back], gate): ([Frames; 2], Option<ModelSocket>),
     request: &RequestPass,
 ) -> io::Result<()> {
     let (client, origin) = tokio::try_join!(client, origin).map_err(io::Error::other)?;
@@ -35,33 +38,86 @@ pub(super) async fn join(
     }
     let ((mut from_client, mut to_client), (mut from_origin, mut to_origin)) =
         (tokio::io::split(client), tokio::io::split(origin));
-    tokio::try_join!(pump(&mut from_client, &mut to_origin, out), pump(&mut from_origin, &mut to_client, back))
-        .map(drop)
+    let Some(gate) = gate else {
+        let (out, back) = (pump(&mut from_client, &mut to_origin, out), pump(&mut from_origin, &mut to_client, back));
+        return tokio::try_join!(out, back).map(drop);
+    };
+    // Whole messages go to the client, so a refusal can go between any two.
+    let to_client = tokio::sync::Mutex::new(to_client);
+    let ask = async {
+        let (mut reader, mut messages) = (FilteredReader::new(&mut from_client, out), Messages::default());
+        while let Some(bytes) = reader.next().await? {
+            messages.push(&bytes);
+            while let Some(message) = messages.next()? {
+                match if let Some(data) = message.data { gate.admit(&data).await } else { Ok(()) } {
+                    Ok(()) => send(&mut to_origin, &message.frames).await?,
+                    Err(refusal) => send(&mut *to_client.lock().await, &text_frame(&refusal)).await?,
+                }
+            }
+        }
+        to_origin.shutdown().await
+    };
+    let answer = async {
+        let (mut reader, mut messages) = (FilteredReader::new(&mut from_origin, back), Messages::default());
+        while let Some(bytes) = reader.next().await? {
+            messages.push(&bytes);
+            while let Some(message) = messages.next()? {
+                message.data.iter().for_each(|data| gate.observe(data));
+                send(&mut *to_client.lock().await, &message.frames).await?;
+            }
+        }
+        gate.end_calls();
+        to_client.lock().await.shutdown().await
+    };
+    tokio::try_join!(ask, answer).map(drop)
+}
+
+async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    to.write_all(bytes).await?;
+    to.flush().await
 }
 
 async fn pump(
     from: &mut (impl AsyncRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
-    mut frames: Frames,
+    frames: Frames,
 ) -> io::Result<()> {
     if frames.messages.0.is_empty() {
         tokio::io::copy(from, to).await?;
         return to.shutdown().await;
     }
-    let mut input = BytesMut::new();
-    loop {
+    let mut reader = FilteredReader::new(from, frames);
+    while let Some(bytes) = reader.next().await? {
+        send(to, &bytes).await?;
+    }
+    to.shutdown().await
+}
+
+struct FilteredReader<R> {
+    from: R,
+    frames: Frames,
+    input: BytesMut,
+}
+
+impl<R: AsyncRead + Unpin> FilteredReader<R> {
+    fn new(from: R, frames: Frames) -> Self {
+        Self { from, frames, input: BytesMut::new() }
+    }
+
+    /// What the filters let go on, which may be nothing. `None` at the end.
+    async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let Self { from, frames, input } = self;
         input.reserve(16 * 1024);
         let read = match frames.messages.timeout() {
-            Some(timeout) => tokio::time::timeout(timeout, from.read_buf(&mut input)).await.ok(),
-            None => Some(from.read_buf(&mut input).await),
+            Some(timeout) => tokio::time::timeout(timeout, from.read_buf(input)).await.ok(),
+            None => Some(from.read_buf(input).await),
         };
         match read.transpose()? {
-            Some(0) => return to.shutdown().await,
-            Some(_) => frames.read(&mut input)?,
+            Some(0) => return Ok(None),
+            Some(_) => frames.read(input)?,
             None => frames.cleared.extend_from_slice(&frames.messages.flush(false)?),
         }
-        to.write_all(&frames.write()).await?;
-        to.flush().await?;
+        Ok(Some(frames.write()))
     }
 }
 
@@ -84,24 +140,6 @@ impl Filters {
 
     fn timeout(&self) -> Option<Duration> {
         self.0.iter().filter_map(|filter| filter.timeout()).min()
-    }
-}
-
-/// What remains of a frame's payload, and the key that its next byte is masked with.
-#[derive(Clone, Copy)]
-struct Payload {
-    left: u64,
-    key: [u8; 4],
-}
-
-impl Payload {
-    /// Takes as much of the payload as `bytes` has, and masks or unmasks it.
-    fn take(&mut self, bytes: &mut BytesMut) -> BytesMut {
-        let mut part = bytes.split_to(usize::try_from(self.left).unwrap_or(usize::MAX).min(bytes.len()));
-        part.iter_mut().zip(self.key.iter().cycle()).for_each(|(byte, key)| *byte ^= key);
-        self.key.rotate_left(part.len() % 4);
-        self.left -= part.len() as u64;
-        part
     }
 }
 
@@ -174,19 +212,6 @@ impl Frames {
         }
         out
     }
-}
-
-/// The length of a frame's header and its payload, once the header is whole.
-fn header(whole: &[u8]) -> Option<(usize, Payload)> {
-    let mut bytes = whole;
-    let [_, second] = bytes.try_get_u16().ok()?.to_be_bytes();
-    let left = match second & 0x7f {
-        126 => bytes.try_get_u16().ok()?.into(),
-        127 => bytes.try_get_u64().ok()?,
-        short => short.into(),
-    };
-    let key = if second & 0x80 == 0 { [0; 4] } else { bytes.try_get_u32().ok()?.to_be_bytes() };
-    Some((whole.len() - bytes.len(), Payload { left, key }))
 }
 
 /// What goes on of a stream of frames.

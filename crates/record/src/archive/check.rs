@@ -8,7 +8,7 @@ use serde::Serialize;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use super::manifest::{CHAINS, MANIFEST, ManifestError, Measured, RECORD, Statement, Subject};
+use super::manifest::{CHAINS, MANIFEST, ManifestError, Measured, RECORD, Statement, Subject, transcript_member};
 use crate::verify::UnexpectedKey;
 use crate::{Audit, Break, PublicKey, Verified, Verifier};
 
@@ -106,6 +106,12 @@ impl Verifier {
                     audit.runs.push(verified);
                 }
                 None => check_member(&mut zip, member, io::sink())?,
+            }
+        }
+        for (chain, head) in audit.runs.iter().filter_map(|chain| Some((chain, chain.transcript.as_ref()?))) {
+            let name = transcript_member(&chain.run, &predicate.run);
+            if subject.iter().any(|member| member.name == name && member.digest.sha256 != head.sha256) {
+                return Err(ArchiveError::Changed(name));
             }
         }
         audit.hold_against_seals();

@@ -15,6 +15,11 @@ pub(super) const RECORD: &str = "record.jsonl";
 /// The folder of the further chains of a daemon's client.
 pub(super) const CHAINS: &str = "chains/";
 
+/// The name of a chain's transcript, in the archive whose record is the chain `main`.
+pub(super) fn transcript_member(chain: &str, main: &str) -> String {
+    if chain == main { crate::transcript::FILE.into() } else { format!("transcripts/{chain}.jsonl") }
+}
+
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const STATEMENT: &str = "https://in-toto.io/Statement/v1";
 const PREDICATE: &str = "urn:doorward:evidence:1";

@@ -8,12 +8,14 @@ use serde_json::{Value, json};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipWriter};
 
-use super::manifest::{CHAINS, MANIFEST, Measured, Predicate, RECORD, Statement, Subject, measure};
+use super::manifest::{CHAINS, MANIFEST, Measured, Predicate, RECORD, Statement, Subject, measure, transcript_member};
 use super::{Archive, report};
 use crate::protection::Manifest;
 use crate::reader::{each_line, first_line};
 use crate::summary::is_plan;
-use crate::{Audit, Break, FindError, FirstLine, Key, LineKeys, RecordSummary, Run, Runs, Verified, Verifier};
+use crate::{
+    Audit, Break, FindError, FirstLine, Key, LineKeys, RecordSummary, Run, Runs, Verified, Verifier, transcript,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SealError {
@@ -123,7 +125,7 @@ fn write(
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Deflated)
         .last_modified_time(zip_time(&time).unwrap_or_default())
-        .large_file(bytes > 1 << 31);
+        .large_file(bytes > 1 << 31 || chains.iter().any(|(_, it)| it.transcript.iter().any(|it| it.bytes > 1 << 31)));
     let mut packer = Packer { zip: ZipWriter::new(BufWriter::new(file)), options, subjects: Vec::new() };
     let lines_with = |out: &mut dyn Write, wanted: fn(&LineKeys<'_>) -> bool| {
         each_line(record, bytes, |line| match wanted(&LineKeys::of(&line.bytes)) {
@@ -138,6 +140,13 @@ fn write(
     packer.add(RECORD, |out| copy(last, out))?;
     for chain @ (_, Verified { run, .. }) in others {
         packer.add(&format!("{CHAINS}{run}.jsonl"), |out| copy(chain, out))?;
+    }
+    for (record, chain) in chains {
+        let file = record.with_file_name(transcript::FILE);
+        if let Some(head) = chain.transcript.as_ref().filter(|_| file.exists()) {
+            let name = transcript_member(&chain.run, &verified.run);
+            packer.add(&name, |mut out| io::copy(&mut File::open(file)?.take(head.bytes), &mut out).map(drop))?;
+        }
     }
     packer.add("verdicts.jsonl", |out| lines_with(out, |keys| keys.verdict.is_string()))?;
     let (mut generations, mut has_plans) = (0, false);

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::text::shortened;
-use crate::{Event, Line, ParsedLine};
+use crate::{Event, Line, ModelCall, ParsedLine};
 
 /// The record's fields under the names that OpenTelemetry's conventions give them.
 const CONVENTIONS: &[(&str, &str)] = &[
@@ -23,6 +23,11 @@ const CONVENTIONS: &[(&str, &str)] = &[
     ("path", "url.path"),
     ("command", "process.command_line"),
     ("status", "process.exit.code"),
+    ("model", "gen_ai.response.model"),
+    ("input_tokens", "gen_ai.usage.input_tokens"),
+    ("cache_read_tokens", "gen_ai.usage.cache_read.input_tokens"),
+    ("cache_write_tokens", "gen_ai.usage.cache_creation.input_tokens"),
+    ("output_tokens", "gen_ai.usage.output_tokens"),
 ];
 
 pub struct Span {
@@ -82,6 +87,7 @@ impl Trace {
             Event::Close { of, error, .. } => {
                 return Some(self.open.remove(of)?.ended(time, &line.fields(), error.clone()));
             }
+            Event::Model(call) => return Some(self.span_of_call(seq, time, call, line)),
             Event::RunStart(_) => ("doorward run".into(), None),
             // A path would give every request a name of its own.
             Event::Connect { decided, .. } | Event::Request { decided, .. } => {
@@ -112,6 +118,40 @@ impl Trace {
             return None;
         }
         Some(span)
+    }
+
+    /// By OpenTelemetry's conventions for generative AI.
+    fn span_of_call(&self, seq: u64, end: u64, call: &ModelCall, line: &Line) -> Span {
+        let (operation, provider) = match call.api.as_str() {
+            "messages" => ("chat", "anthropic"),
+            "gemini" => ("generate_content", "gcp.gemini"),
+            "converse" => ("chat", "aws.bedrock"),
+            "embeddings" if call.host.ends_with(".googleapis.com") => ("embeddings", "gcp.gemini"),
+            "embeddings" => ("embeddings", "openai"),
+            _ => ("chat", "openai"),
+        };
+        let (requested, error) =
+            (call.requested.as_ref().unwrap_or(&call.model), call.error_status.map(|it| it.to_string()));
+        let mut fields = line.fields();
+        fields.retain(|key, _| !["requested", "duration_ms", "error_status", "transcript"].contains(&key.as_str()));
+        let usual = [
+            ("gen_ai.operation.name", Some(operation)),
+            ("gen_ai.provider.name", Some(provider)),
+            ("gen_ai.request.model", Some(requested.as_str())),
+            ("error.type", error.as_deref()),
+        ];
+        let usual = usual.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into())));
+        Span {
+            trace: self.id,
+            id: derived(&format!("{} {seq}", self.run)),
+            parent: Some(derived(&format!("{} {}", self.run, call.of))),
+            name: format!("{operation} {requested}"),
+            is_client: true,
+            start: end.saturating_sub(call.duration_ms.saturating_mul(1_000_000)),
+            end,
+            attributes: usual.chain(attributes(&fields)).collect(),
+            error,
+        }
     }
 
     /// The spans that are still open, with the run's own. `end` is what its `run.end` line will say.

@@ -43,6 +43,7 @@ fn as_json(resource: &[(String, Value)], spans: &[Span]) -> Value {
         let typed = |value: &Value| match value {
             Value::Bool(flag) => json!({ "boolValue": flag }),
             _ if value.is_i64() => json!({ "intValue": value.to_string() }),
+            _ if value.is_f64() => json!({ "doubleValue": value }),
             _ => json!({ "stringValue": plain(value) }),
         };
         Vec::from_iter(all.iter().map(|(key, value)| json!({ "key": key, "value": typed(value) })))
@@ -103,6 +104,7 @@ impl Message {
             let typed = match (value.as_bool(), value.as_i64()) {
                 (Some(flag), _) => Self::default().number(2, flag.into()),
                 (_, Some(number)) => Self::default().number(3, number.cast_unsigned()),
+                _ if value.is_f64() => Self::default().fixed(4, value.as_f64().unwrap_or_default().to_bits()),
                 _ => Self::default().bytes(1, plain(value)),
             };
             message.bytes(field, Self::default().bytes(1, key).bytes(2, typed.0).0)

@@ -8,8 +8,9 @@ use std::thread::JoinHandle;
 
 use serde::Deserialize;
 
-use crate::PublicKey;
 use crate::chain::{Link, is_signed};
+use crate::transcript::TranscriptHead;
+use crate::{ModelCall, PublicKey};
 
 pub(super) struct ScannedLine {
     /// Its place in the block, without the newline.
@@ -26,6 +27,8 @@ pub(super) enum Kind {
     Checkpoint(Checkpoint),
     ForgedCheckpoint,
     End(End),
+    /// A `model` line that names the transcript so far.
+    Transcribed(TranscriptHead),
     Other,
 }
 
@@ -90,6 +93,10 @@ fn scan(block: &[u8]) -> Vec<ScannedLine> {
             Some(Ok(checkpoint)) if is_signed(line, &checkpoint.key) => Kind::Checkpoint(checkpoint),
             Some(_) => Kind::ForgedCheckpoint,
             None if head.kind == "run.end" => serde_json::from_slice(line).map_or(Kind::Other, Kind::End),
+            None if head.kind == "model" => {
+                let call = serde_json::from_slice::<ModelCall>(line).ok();
+                call.and_then(|call| call.transcript).map_or(Kind::Other, Kind::Transcribed)
+            }
             None => Kind::Other,
         };
         Some(ScannedLine {

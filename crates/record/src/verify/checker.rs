@@ -101,10 +101,13 @@ impl<'a> Checker<'a> {
                 let first = found.signed + 1;
                 return here(&format!("its signature does not hold, so something from line {first} on was rewritten"));
             }
-            Kind::Other | Kind::End(_) if seq == 1 => {
+            Kind::Other | Kind::End(_) | Kind::Transcribed(_) if seq == 1 => {
                 return here("it is not a checkpoint, so the record is not signed");
             }
             Kind::Other => {}
+            // Calls that end at once may be recorded in either order.
+            Kind::Transcribed(head) if found.transcript.as_ref().is_some_and(|known| known.bytes > head.bytes) => {}
+            Kind::Transcribed(head) => found.transcript = Some(head.clone()),
             Kind::End(end) => (found.goes_on, found.chains) = (end.goes_on, end.chains.clone()),
             Kind::Checkpoint(Checkpoint { key, .. }) => {
                 if *found.key.get_or_insert(*key) != *key {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufReader};
 
 use super::{Audit, Break, Verified, Verifier};
-use crate::{Entry, FindError, Listing, Run, Runs, Signed, open_regular};
+use crate::{Entry, FindError, Listing, Run, Runs, Signed, open_regular, transcript};
 
 impl Verifier {
     /// One run, held against the ledger.
@@ -27,7 +27,15 @@ impl Verifier {
             self.streamed(&run.id, |out| io::copy(&mut BufReader::with_capacity(256 << 10, file), out).map(drop))
         };
         match open_regular(&run.record()).map(check).and_then(|(verified, read)| read.map(|()| verified)) {
-            Ok(verified) => Some(verified),
+            Ok(mut verified) => {
+                // A transcript stays on the node that wrote it, though its chain may be copied.
+                let is_elsewhere = || verified.part_of.is_some() && !run.folder.join(transcript::FILE).exists();
+                let head = verified.transcript.as_ref().filter(|_| !is_elsewhere());
+                if let Some(Err(error)) = head.map(|head| head.read(&run.folder, |_| ())) {
+                    verified.fail(Break::whole(error.to_string()));
+                }
+                Some(verified)
+            }
             Err(_) if run.folder.symlink_metadata().is_err() => None,
             Err(error) => Some(Verified::broken(&run.id, format!("its record cannot be read: {error}"))),
         }

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::chain::Link;
+use crate::transcript::TranscriptHead;
 use crate::{ChainHead, Delivery, PublicKey};
 
 policy::words!(
@@ -49,6 +50,9 @@ pub struct Verified {
     pub(crate) chains: Vec<ChainHead>,
     #[serde(skip)]
     pub(crate) bytes: u64,
+    /// The most of its transcript that a line vouches for.
+    #[serde(skip)]
+    pub transcript: Option<TranscriptHead>,
     #[serde(skip)]
     pub(crate) first_checkpoint: Option<Link>,
 }

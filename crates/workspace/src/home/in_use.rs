@@ -38,6 +38,7 @@ pub(crate) struct HomePlan {
     pub lent: Vec<String>,
     /// What the run reads in place of its credentials.
     pub stand_ins: Vec<String>,
+    pub issued: config::IssuedTokens,
 }
 
 pub struct HomeInUse {
@@ -83,7 +84,7 @@ impl HomePlan {
         }
         let first_logins =
             self.agents.iter().filter_map(|agent| self.new_login(root, agent)).filter(|it| !it.replaces_one);
-        Ok(first_logins.map(|login| self.adopt(&login)).collect())
+        Ok(first_logins.filter(|login| login.is_among(&self.issued)).map(|login| self.adopt(&login)).collect())
     }
 
     fn adopt(&self, login: &NewLogin) -> String {
@@ -204,7 +205,7 @@ impl HomeInUse {
             notes.push(
                 match confirm(&format!("the run has another login than yours in {file}. Use it outside too?")) {
                     true => plan.adopt(&login),
-                    false => format!("the run has another login than yours in {file}; only this project's runs use it"),
+                    false => format!("the run has another login than yours in {file}; it stays in the run's home, and no model's host is sent it"),
                 },
             );
         }

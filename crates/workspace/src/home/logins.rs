@@ -62,6 +62,12 @@ impl AgentFolder {
         .collect()
     }
 
+    /// Those of the user's own login.
+    pub(super) fn users_tokens(&self, places: &Places) -> Vec<String> {
+        let tokens = |login: &Login| Some(login.tokens(&read_json(&self.file(login.file, places)?)?));
+        self.login.as_ref().and_then(tokens).unwrap_or_default()
+    }
+
     pub(crate) fn is_signed_in(&self, places: &Places) -> bool {
         let real = |login: &Login| Some(login.parts_of(&read_json(&self.file(login.file, places)?)?));
         self.login.as_ref().and_then(real).is_some_and(|parts| !parts.is_empty())
@@ -73,6 +79,27 @@ impl Login {
         let parts = self.parts.iter().filter_map(|part| Some((*part, document.pointer(part)?.clone())));
         let is_empty = |value: &Value| value.is_null() || *value == json!({}) || *value == json!([]);
         parts.filter(|(_, value)| !is_empty(value)).collect()
+    }
+
+    /// Every token and key in it.
+    fn tokens(&self, document: &Value) -> Vec<String> {
+        fn add(name: &str, value: &Value, tokens: &mut Vec<String>) {
+            let name = name.to_ascii_lowercase();
+            match value {
+                Value::String(token) if ["token", "key", "access", "refresh"].iter().any(|it| name.ends_with(it)) => {
+                    tokens.extend((name != "/last_refresh").then(|| token.clone()));
+                }
+                // Copilot keeps them by account.
+                Value::Object(fields) if name == "/copilottokens" => {
+                    fields.values().for_each(|it| add("token", it, tokens))
+                }
+                Value::Object(fields) => fields.iter().for_each(|(name, value)| add(name, value, tokens)),
+                _ => {}
+            }
+        }
+        let mut tokens = Vec::new();
+        self.parts_of(document).iter().for_each(|(part, value)| add(part, value, &mut tokens));
+        tokens
     }
 
     /// What says whose login it is. The rest changes with every refresh.
@@ -89,6 +116,7 @@ impl Login {
 pub(super) struct NewLogin {
     pub file: PathBuf,
     pub replaces_one: bool,
+    tokens: Vec<String>,
     document: Value,
 }
 
@@ -108,7 +136,12 @@ impl NewLogin {
         }
         let parts = login.parts_of(&own).into_iter().filter(|(_, value)| is_real(value));
         parts.for_each(|(part, value)| set(&mut document, part, value));
-        Some(Self { file, replaces_one: !theirs.is_empty(), document })
+        Some(Self { file, replaces_one: !theirs.is_empty(), tokens: login.tokens(&document), document })
+    }
+
+    /// Whether the provider was seen to issue it, so that the run has not made it up.
+    pub(super) fn is_among(&self, issued: &config::IssuedTokens) -> bool {
+        !self.tokens.is_empty() && self.tokens.iter().all(|token| issued.holds(token))
     }
 
     pub(super) fn holds(&self, text: &str) -> bool {
@@ -141,18 +174,9 @@ fn refreshes_at(endpoint: &str) -> impl Iterator<Item = (&'static AgentFolder, &
 }
 
 impl LoginRefresh {
-    /// `endpoint` is a host and a path.
-    pub fn is_endpoint(endpoint: &str) -> bool {
-        refreshes_at(endpoint).next().is_some()
-    }
-
     /// `None` unless `body` can be read in one way only, and carries the user's current token.
     pub fn recognise(places: &Places, endpoint: &str, content_type: &str, body: &[u8]) -> Option<Self> {
-        let as_json = match content_type.split(';').next()?.trim() {
-            "application/json" => str::from_utf8(body).ok()?.to_owned(),
-            "application/x-www-form-urlencoded" => form_as_json(str::from_utf8(body).ok()?)?,
-            _ => return None,
-        };
+        let as_json = fields_as_json(content_type, body)?;
         let (grant, fields): (Grant, Map<_, _>) =
             (serde_json::from_str(&as_json).ok()?, serde_json::from_str(&as_json).ok()?);
         // Some servers ignore case, or cut a name short.
@@ -191,6 +215,14 @@ impl LoginRefresh {
                 .for_each(|pointer| set(&mut document, pointer, value.clone()));
         }
         replace_file(&self.file, format!("{document:#}\n").as_bytes()).map(|()| true)
+    }
+}
+
+pub(super) fn fields_as_json(content_type: &str, body: &[u8]) -> Option<String> {
+    match content_type.split(';').next()?.trim() {
+        "application/json" => Some(str::from_utf8(body).ok()?.to_owned()),
+        "application/x-www-form-urlencoded" => form_as_json(str::from_utf8(body).ok()?),
+        _ => None,
     }
 }
 

@@ -11,4 +11,6 @@ pub(crate) mod packages;
 pub(crate) mod passwords;
 pub(crate) mod placeholders;
 pub(crate) mod settings;
+pub(crate) mod sign_in;
 pub(crate) mod store;
+pub(crate) mod user_keys;

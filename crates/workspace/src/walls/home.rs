@@ -199,7 +199,9 @@ impl Walls {
         let (places, layout) = (self.run_scope.places.clone(), self.home.clone());
         let (agents, bundles, lent) =
             (self.agents.clone(), bundles_of(policy), self.run_scope.stored.keys().cloned().collect());
-        let plan = HomePlan { places, layout, path, agents, bundles, placeholders, copies, mirrored, lent, stand_ins };
+        let issued = self.run_scope.issued.clone();
+        let plan =
+            HomePlan { places, layout, path, agents, bundles, placeholders, copies, mirrored, lent, stand_ins, issued };
         let in_use = HomeInUse::enter(home, plan, &mut self.notes)?;
         *lock(&in_use.temporary) = self.give_temporary_folders(environment)?;
         Ok(Some(in_use))

@@ -103,12 +103,14 @@ fn a_refresh_of_the_users_login_reaches_the_user_and_other_runs_at_once() {
 
 #[test]
 fn a_first_sign_in_is_adopted_and_another_login_only_on_a_yes() {
-    lab(|_, user| {
-        let sign_in = |name: &str| format!("cat {name} > {LOGIN}");
-        ["first", "other", "third"].iter().for_each(|name| drop(user.write(name, login(name))));
-        assert!(user.run("--use claude", &sign_in("first")).errors.contains("is saved in"));
-        assert!(user.run("--use claude", &sign_in("other")).errors.contains("only this project's runs use it"));
-        assert_eq!(json_in(user, LOGIN)["claudeAiOauth"]["accessToken"], "first-access");
+    lab(|lab, user| {
+        serve_tokens(lab);
+        let code = refresh(r#""grant_type": "authorization_code", "code": "typed""#);
+        let sign_in = |name: &str| format!("{code}; cat {name} > {LOGIN}");
+        ["new", "other", "third"].iter().for_each(|name| drop(user.write(name, login(name))));
+        assert!(user.run("--use claude", &sign_in("new")).errors.contains("is saved in"));
+        assert!(user.run("--use claude", &sign_in("other")).errors.contains("it stays in the run's home"));
+        assert_eq!(json_in(user, LOGIN)["claudeAiOauth"]["accessToken"], "new-access");
 
         let mut terminal = user.terminal();
         terminal.send("doorward run --use claude -- sh -c 'cat third > $CLAUDE_CONFIG_DIR/.credentials.json'");

@@ -49,6 +49,30 @@ fn text(value: &str) -> Value {
 }
 
 #[test]
+fn a_call_to_a_model_is_a_span_by_the_conventions_for_generative_ai() {
+    lab(|lab, user| {
+        crate::models::serve_models(lab);
+        user.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{COLLECTOR}/base"));
+        user.set("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+        for protocol in ["http/protobuf", "http/json"] {
+            user.set("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+            lab.forget();
+            user.probe(&user.policy(crate::models::POLICY), &crate::models::call());
+            let spans = spans(user, &exports(lab));
+            let [call, request] = ["chat lab-model", "request allowed.test"]
+                .map(|name| spans.iter().find(|span| span.name == name).unwrap());
+            assert_eq!(call.parent_span_id, request.span_id);
+            let keys =
+                ["gen_ai.provider.name", "gen_ai.request.model", "gen_ai.usage.input_tokens", "doorward.cost_usd"];
+            assert_eq!(
+                keys.map(|key| attribute(&call.attributes, key)),
+                [text("anthropic"), text("lab-model"), Value::IntValue(1000), Value::DoubleValue(0.02)]
+            );
+        }
+    });
+}
+
+#[test]
 fn a_run_is_a_trace_with_its_decisions_in_either_encoding() {
     lab(|lab, user| {
         user.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{COLLECTOR}/base/"));

@@ -129,7 +129,7 @@ fn printed(user: &LabUser, name: &str, words: &str) -> Vec<String> {
 
 #[test]
 fn json_fields() {
-    lab(|_, user| {
+    lab(|lab, user| {
         let flags = keyed(user, "[[when]]\nlabels.user = '*'\nnetwork.ask = ['GET denied.test/**']");
         let mut live = user.shell(&format!("--name job {flags}"));
         assert_eq!([live.probe("https://allowed.test/"), live.probe("https://v6.test/")], ["200", "403 not-listed"]);
@@ -173,6 +173,13 @@ fn json_fields() {
         today.extend(user.ok("log --csv").lines().next().map(|head| format!("log --csv: {head}")));
         user.outside("doorward log job --json | sed 3d > cut.jsonl; doorward log prune --keep 1");
         today.extend([printed(user, "verify", "--json cut.jsonl"), printed(user, "verify", "--json")].concat());
+        crate::models::serve_models(lab);
+        let policy = format!("{}record.transcript = true\nlimits = {{ cost = 1, tokens = 9 }}", crate::models::POLICY);
+        let mut live = user.shell(&user.policy(&policy));
+        live.probe(&crate::models::call());
+        today.extend(["status", "usage", "transcript"].into_iter().flat_map(|name| printed(user, name, "--json")));
+        today.extend(fields("log, model: $", &user.records("model")[0]));
+        today.extend(user.ok("usage --csv").lines().next().map(|head| format!("usage --csv: {head}")));
         // Which of these are null depends on the machine.
         let by_machine = [printed(user, "doctor", "--json"), printed(user, "prove", "--json --row network.lookups")];
         today.extend(by_machine.concat().iter().map(|field| field.rsplit_once(' ').unwrap().0.to_owned()));

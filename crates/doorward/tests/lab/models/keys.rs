@@ -1,0 +1,135 @@
+//! Only a key that the user gave the run reaches a model's host.
+
+use prove::{ALLOWED, Lab, eventually, reply};
+use serde_json::json;
+
+use super::{call, models_lab, usage};
+use crate::SECRET;
+
+const FOREIGN: &str = "403 foreign-credential";
+const LOGIN: &str = "~/.claude/.credentials.json";
+
+fn with_header(header: &str) -> String {
+    format!("-H \"{header}\" {}", call().replace("allowed.test", "api.anthropic.com"))
+}
+
+fn bearer(name: &str) -> String {
+    with_header(&format!("Authorization: Bearer dummy-{name}-access"))
+}
+
+fn login(name: &str) -> String {
+    let tokens =
+        json!({ "accessToken": format!("dummy-{name}-access"), "refreshToken": format!("dummy-{name}-refresh") });
+    json!({ "claudeAiOauth": tokens }).to_string()
+}
+
+/// Gives a stranger's tokens to a request that names one, and else the user's new ones.
+fn serve_tokens(lab: &Lab) {
+    lab.name("platform.claude.com", &[ALLOWED]);
+    lab.route("/v1/oauth/token", |request, out| {
+        let name = if request.text().contains("stranger") { "stranger" } else { "new" };
+        let tokens =
+            json!({ "access_token": format!("dummy-{name}-access"), "refresh_token": format!("dummy-{name}-refresh") });
+        reply(out, 200, "", tokens.to_string().as_bytes())
+    });
+}
+
+fn grant(kind: &str, field: &str, value: &str) -> String {
+    format!("--json '{}' https://platform.claude.com/v1/oauth/token", json!({ "grant_type": kind, field: value }))
+}
+
+#[test]
+fn a_key_passes_if_it_was_passed_or_in_the_projects_env_file_at_the_start() {
+    models_lab("", |lab, user, own_endpoint| {
+        assert_eq!(user.probe(own_endpoint, &format!("-H 'x-api-key: dummy-any' {}", call())), "200");
+        let passed = format!("sk-{}-api03-{}", "ant", "dummy".repeat(19));
+        user.set("MY_API_KEY", &passed);
+        user.write(".env", "export OTHER=\"dummy-from-the-file\" # ours\n");
+        let mut live = user.shell(&user.policy("network.allow = ['api.anthropic.com']\nenv.pass = ['MY_API_KEY']"));
+        live.ask("echo LATE=dummy-late >> .env");
+        lab.forget();
+        for header in ["x-api-key: dummy-late", "Authorization: Bearer dummy-late", "Cookie: sessionKey=dummy-late"] {
+            assert_eq!(live.probe(&format!("-H \"x-api-key: $MY_API_KEY\" {}", with_header(header))), FOREIGN);
+        }
+        assert_eq!(live.probe("https://api.anthropic.com/v1/files?key=dummy-late"), FOREIGN);
+        assert_eq!(lab.requests().len(), 0);
+        for key in ["$MY_API_KEY", "dummy-from-the-file"] {
+            assert_eq!(live.probe(&with_header(&format!("x-api-key: {key}"))), "200");
+        }
+        assert_eq!(user.records("finding").len(), 0);
+    });
+}
+
+#[test]
+fn a_lent_key_replaces_a_strangers_and_none_rides_beside_it() {
+    let lent = "credentials.key = { from = { env = 'LAB_TOKEN' }, to = ['allowed.test'], header = 'x-api-key' }";
+    models_lab(lent, |lab, user, flags| {
+        user.set("LAB_TOKEN", SECRET);
+        let outcomes = ["x-api-key:", "Authorization: Bearer"]
+            .map(|at| user.probe(flags, &format!("-H '{at} dummy-stranger' {}", call())));
+        assert_eq!(outcomes, ["200", FOREIGN]);
+        assert!(
+            lab.requests().iter().all(|request| request.head.contains(SECRET) && !request.head.contains("stranger"))
+        );
+    });
+}
+
+#[test]
+fn a_login_is_followed_through_its_refresh_and_never_swapped_for_a_key() {
+    models_lab("", |lab, user, _| {
+        serve_tokens(lab);
+        user.write(LOGIN, login("own"));
+        let mut live = user.shell("--use claude");
+        for stranger in
+            [grant("refresh_token", "refresh_token", "stranger"), grant("authorization_code", "code", "stranger")]
+        {
+            assert_eq!(live.probe(&stranger), "200");
+        }
+        assert_eq!(["own", "stranger", "new"].map(|name| live.probe(&bearer(name))), ["200", FOREIGN, FOREIGN]);
+        live.probe(&grant("refresh_token", "refresh_token", "dummy-own-refresh"));
+        assert_eq!(["new", "own"].map(|name| live.probe(&bearer(name))), ["200", "200"]);
+        live.finish();
+
+        user.set("ANTHROPIC_API_KEY", SECRET);
+        for (call, has_key) in [(with_header("x-api-key: $ANTHROPIC_API_KEY"), true), (bearer("new"), false)] {
+            assert_eq!(user.probe("--use claude", &call), "200");
+            assert_eq!(lab.requests().pop().unwrap().head.contains(SECRET), has_key);
+            assert_eq!(usage(user, "last")["subscription_calls"], u64::from(!has_key));
+        }
+    });
+}
+
+#[test]
+fn a_first_sign_in_counts_only_if_the_provider_was_seen_to_issue_it() {
+    models_lab("", |lab, user, _| {
+        serve_tokens(lab);
+        let made_up = format!(
+            "curl -s {}; echo '{}' > {LOGIN}",
+            grant("refresh_token", "refresh_token", "stranger"),
+            login("stranger")
+        );
+        user.inside("--use claude", &made_up);
+        let mut live = user.shell("--use claude");
+        assert_eq!((live.probe(&bearer("stranger")), user.read(LOGIN)), (FOREIGN.into(), None));
+
+        live.probe(&grant("authorization_code", "code", "typed"));
+        assert_eq!(live.probe(&bearer("new")), "200");
+        live.ask(&format!("echo '{}' > {LOGIN}", login("new")));
+        eventually(|| user.read(LOGIN).is_some_and(|text| text.contains("dummy-new-refresh")));
+    });
+}
+
+#[test]
+fn a_key_in_geminis_encrypted_file_is_taken_to_be_the_first_that_the_run_shows() {
+    models_lab("", |lab, user, _| {
+        lab.name("generativelanguage.googleapis.com", &[ALLOWED]);
+        let list = |key| format!("-H 'x-goog-api-key: {key}' https://generativelanguage.googleapis.com/v1/models");
+        assert_eq!(user.probe("--use gemini", &list("dummy-first")), FOREIGN);
+        user.write("~/.gemini/gemini-credentials.json", "00:00:00");
+        let mut live = user.shell("--use gemini");
+        assert_eq!(
+            ["dummy-first", "dummy-other", "dummy-first"].map(|key| live.probe(&list(key))),
+            ["200", FOREIGN, "200"]
+        );
+    });
+}
