@@ -77,6 +77,13 @@ impl Resolver {
         };
         cell.get_or_init(|| look_up(name, timeout, self.permits.clone())).await.0.clone()
     }
+
+    /// The whole answer about one type of record, or nothing if there is no such record.
+    pub(crate) async fn query(&self, name: &Name, record_type: u16) -> std::io::Result<Vec<u8>> {
+        let (permit, name) = (self.permits.clone().acquire_owned().await, name.clone());
+        #[expect(clippy::disallowed_methods, reason = "the name was judged")]
+        tokio::task::spawn_blocking(move || (sandbox::query_resolver(name.as_str(), record_type), permit).0).await?
+    }
 }
 
 async fn look_up(name: &Name, timeout: Duration, permits: Arc<Semaphore>) -> (Answer, Instant) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group;
 use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 /// Where distributions keep all their authorities in one file.
 const SYSTEM_BUNDLES: &[&str] = &[
@@ -34,7 +35,7 @@ pub const BUNDLE_VARIABLES: &[&str] = &[
 /// Names authorities that Node trusts beside its built-in ones.
 pub const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 
-/// A run gets these only where the user has set them.
+/// A run gets these only where the user has set them, or npm's settings name authorities.
 pub const NPM_VARIABLES: &[&str] = &["npm_config_cafile", "NPM_CONFIG_CAFILE"];
 
 fn variable(name: &str) -> Option<std::ffi::OsString> {
@@ -72,7 +73,9 @@ pub fn trusted() -> Vec<CertificateDer<'static>> {
     let in_folders = std::env::split_paths(&folders)
         .filter(|folder| folder.is_absolute())
         .flat_map(|folder| load(None, Some(&folder)));
-    trusted_files().iter().flat_map(|file| load(Some(file), None)).chain(in_folders).collect()
+    let for_npm = crate::npmrc::own_authorities().unwrap_or_default();
+    let for_npm = CertificateDer::pem_slice_iter(for_npm.as_bytes()).flatten();
+    trusted_files().iter().flat_map(|file| load(Some(file), None)).chain(in_folders).chain(for_npm).collect()
 }
 
 /// The cryptography of all of doorward's TLS.

@@ -6,6 +6,7 @@
 pub mod authorities;
 mod client;
 mod error;
+pub mod npmrc;
 
 pub use client::{Answer, CertificateDer, Client, Endpoint, agent, authorities_in, config, tls_trusting};
 pub use error::{CallError, TrustError, UrlError};

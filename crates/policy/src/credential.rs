@@ -25,6 +25,9 @@ pub struct Credential {
     /// The variable that holds a stand-in inside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placeholder: Option<String>,
+    /// Whether the stand-in is replaced in a request's path and query too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_url: bool,
     /// How long a command's value is good for.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_duration")]
     #[schemars(with = "String")]

@@ -65,7 +65,7 @@ pub use pushed::PUSHED;
 pub use quantity::{Hours, Period, Size};
 pub use reason::Reason;
 pub use request::{Question, Request};
-pub use rule::{HostPattern, List, Port, Rule};
+pub use rule::{HostPattern, List, Port, Rule, Wildcard};
 pub use schema::schema;
 pub use servers::{Server, server_name, server_url, unreserved};
 pub use suggest::{Need, bundle_alone, fitting_bundle, suggest};

@@ -18,6 +18,8 @@ fn decisions_by_example() {
         allow = ['example.com'] | https://example.com@other.org/ not-listed | https://other.org\@example.com/ not-listed | a..com invalid-name
         allow = ['https://example.com/'] | https://example.com/deep allow | example.com:80 not-listed
         allow = ['*.example.com:*'] | a.b.example.com:5432 allow | example.com not-listed | notexample.com not-listed | 0x7f.1 invalid-name
+        allow = ['API.*.a.test', '*-eu.a.test'] | api.x.a.test allow | api.a.test not-listed | api.x.y.a.test not-listed | w.api.x.a.test not-listed | db-eu.a.test allow | x.db-eu.a.test not-listed | db-eu.xa.test not-listed
+        allow = ['*.s3.*.a.test'], deny = ['*.s3.us-*.a.test'] | x.y.s3.eu.a.test allow | s3.eu.a.test not-listed | x.s3.us-1.a.test denied
         allow = ['bücher.example'] | xn--bcher-kva.example allow | BÜCHER.example allow | bucher.example not-listed
         allow = ['*.a.test:22'], deny = ['x.a.test'], ask = ['y.a.test:22'] | x.a.test:22 denied | y.a.test:22 ask | z.a.test:22 allow
         allow = ['8.8.8.0/24:22', '[2001:4::]/32:22'] | 8.8.8.8:22 allow | [::ffff:8.8.8.8]:22 allow | [2001:4::1]:22 allow | a.test:22 = 8.8.8.8 not-listed
@@ -70,10 +72,11 @@ fn model_matches(rule: &str, is_deny: bool, request: &str) -> bool {
     let (methods, rule) = rule.split_once(' ').unwrap_or((method, rule));
     let (rule, pattern) = rule.split_at(rule.find("/v").into_iter().chain(rule.find("/*")).min().unwrap_or(rule.len()));
     let (hosts, ports) = rule.split_once(':').unwrap_or((rule, if is_deny { "*" } else { "80,443" }));
-    let host_fits = match (hosts.parse::<ipnet::IpNet>(), hosts.strip_prefix('*')) {
+    let name_fits = |pattern: &str, name: &str| glob(&pattern.replace('.', "/"), &name.replace('.', "/"));
+    let host_fits = match (hosts.parse::<ipnet::IpNet>(), hosts.strip_prefix("*.")) {
         (Ok(block), _) => host.parse::<IpAddr>().is_ok_and(|address| block.contains(&address)),
-        (_, Some(ending)) => host.ends_with(ending),
-        _ => hosts == host,
+        (_, Some(parent)) => host.match_indices('.').any(|(dot, _)| name_fits(parent, &host[dot + 1..])),
+        _ => name_fits(hosts, host),
     };
     host_fits
         && (ports == "*" || ports.split(',').any(|one| one == port))

@@ -84,7 +84,7 @@ async fn tunnel(sending: Sending, client: TcpStream, mut greeting: Greeting, ori
     let mut first_bytes = None;
     let opening = async {
         match greeting.read_with_origin(&client, &origin.stream, &pass).await {
-            Ok(hello @ (Hello::Tls { .. } | Hello::Other)) if check_hello(&hello, pass.host()).is_ok() => {
+            Ok(hello @ (Hello::Tls { .. } | Hello::Other)) if check_hello(&hello, &pass, &door.enforcer).is_ok() => {
                 greeting.forward(&origin.stream, &pass).await?;
                 greeting = Greeting::default();
             }
@@ -142,7 +142,7 @@ async fn serve_http_or_refuse(
     let (door, host, port) = (sending.0.clone(), pass.host().clone(), pass.port());
     let (reason, detail) = match first_bytes {
         Ok(Hello::Other) => (Reason::NotHttp, "the client began with neither TLS nor HTTP".into()),
-        Ok(hello) => match check_hello(&hello, &host) {
+        Ok(hello) => match check_hello(&hello, &pass, &door.enforcer) {
             Ok(()) => {
                 let session = Session::new(door, pass, matches!(hello, Hello::Tls { .. }), dialled);
                 return Box::pin(http::server::serve(

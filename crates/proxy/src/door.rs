@@ -66,8 +66,8 @@ impl Door {
         if !self.reads_hosts_file || !matches!(host, Host::Address(_)) || host.is_loopback() {
             return host;
         }
-        let mut meanings =
-            Vec::from_iter(workspace::names_in_hosts_file(address).into_iter().map(Host::Name).chain([host]));
+        let names = workspace::names_in_hosts_file(|listed| listed == address);
+        let mut meanings = Vec::from_iter(names.into_iter().map(|(_, name)| Host::Name(name)).chain([host]));
         meanings.swap_remove(meanings.iter().position(|host| self.enforcer.has_a_rule_for(host, port)).unwrap_or(0))
     }
 

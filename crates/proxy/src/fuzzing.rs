@@ -47,7 +47,7 @@ pub fn whole_messages(pieces: &[&[u8]]) -> io::Result<Vec<Vec<u8>>> {
 }
 
 pub fn lookup(door: &Door, query: &[u8]) -> Option<Vec<u8>> {
-    crate::dns::answer(door, query)
+    crate::dns::Answer::to(door, query, None)?.datagram()
 }
 
 pub fn host_at(door: &Door, address: Ipv4Addr) -> policy::Host {

@@ -3,12 +3,12 @@
 use std::io;
 use std::time::Duration;
 
-use enforce::Pass;
+use enforce::{Enforcer, Pass};
 use policy::{Host, Reason};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
-use crate::hello::{self, Hello, MAX_HELLO, Unfinished};
+use crate::hello::{self, Hello, MAX_HELLO, Unfinished, is_web_port};
 use crate::relay;
 
 /// From the first byte of a TLS hello to its last.
@@ -107,9 +107,12 @@ fn cut_short(unfinished: &Unfinished) -> Hello {
     }
 }
 
-pub(crate) fn check_hello(hello: &Hello, host: &Host) -> Result<(), (Reason, String)> {
+pub(crate) fn check_hello(hello: &Hello, pass: &Pass, enforcer: &Enforcer) -> Result<(), (Reason, String)> {
+    let (host, port) = (pass.host(), pass.port());
     match hello {
         Hello::Tls { name: Some(name) } => check_name(name, Host::parse(name).ok(), host),
+        // Clients of databases and queues send none, and on such a port any other protocol passes unnamed too.
+        Hello::Tls { name: None } if !is_web_port(port) && enforcer.has_a_rule_for(host, port) => Ok(()),
         Hello::Tls { name: None } if matches!(host, Host::Name(name) if !name.is_localhost()) => {
             Err((Reason::NameMissing, "the TLS hello has no server name".into()))
         }
@@ -122,10 +125,15 @@ pub(crate) fn check_hello(hello: &Hello, host: &Host) -> Result<(), (Reason, Str
 pub(crate) fn check_name(text: &str, named: Option<Host>, host: &Host) -> Result<(), (Reason, String)> {
     match named {
         _ if sabotage::breaks("I3") => Ok(()),
-        Some(named) if named == *host || (named.is_loopback() && host.is_loopback()) => Ok(()),
+        Some(named) if named == *host || (is_local(host) && is_local(&named)) => Ok(()),
         Some(named) => Err((Reason::NameMismatch, format!("the client named {named}"))),
         None => Err((Reason::InvalidName, self::named(text))),
     }
+}
+
+fn is_local(host: &Host) -> bool {
+    let listed = || workspace::names_in_hosts_file(|address| address.is_loopback());
+    host.is_loopback() || matches!(host, Host::Name(name) if listed().iter().any(|(_, listed)| listed == name))
 }
 
 /// A refusal's detail about a name that is not valid.

@@ -24,6 +24,7 @@ mod localhost;
 mod protocol;
 mod proxy_door;
 mod relay;
+mod search_domains;
 mod socks5;
 mod stop;
 mod tls;

@@ -6,7 +6,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use policy::{Host, List, Policy, UserError};
+use policy::{Host, HostPattern, List, Policy, UserError};
 use sandbox::{RunListener, SandboxHandle};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -35,6 +35,17 @@ pub fn joined_ports(policy: &Policy) -> Result<BTreeMap<SocketAddr, Host>, UserE
         };
         for (&address, &port) in addresses.iter().flat_map(|address| ports.iter().map(move |port| (address, port))) {
             joined.entry(SocketAddr::new(address, port)).or_insert_with(|| host.clone());
+        }
+    }
+    // A name that the hosts file maps to loopback is the run's own, but for the ports that `allow_private` gives it.
+    let private = Vec::from_iter(policy.rules().iter().filter(|entry| entry.list == List::AllowPrivate));
+    let local_names =
+        if private.is_empty() { Vec::new() } else { workspace::names_in_hosts_file(|it| it.is_loopback()) };
+    for (address, name) in local_names {
+        let names_it = |host: &HostPattern| matches!(host, HostPattern::Name(named) if *named == name);
+        let entries = private.iter().filter(|entry| names_it(&entry.rule.host) && policy.leaves_room_for(entry));
+        for port in entries.filter_map(|entry| entry.rule.ports(entry.list)).flatten() {
+            joined.entry(SocketAddr::new(address, port)).or_insert_with(|| Host::Name(name.clone()));
         }
     }
     Ok(joined)

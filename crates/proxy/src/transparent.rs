@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use policy::{Host, Reason};
 use sandbox::Listeners;
-use tokio::net::UdpSocket;
+use tokio::net::{UdpSocket, UnixListener};
 use tokio::task::JoinSet;
 
 use crate::acceptor::{Acceptor, NO_DESCRIPTORS};
@@ -25,6 +25,9 @@ impl Door {
         let mut tasks = JoinSet::new();
         if let Some(socket) = listeners.stub_datagrams {
             tasks.spawn(dns::serve_datagrams(self.clone(), UdpSocket::from_std(socket)?));
+        }
+        if let Some(listener) = listeners.stub_packets {
+            tasks.spawn(dns::serve_packets(self.clone(), UnixListener::from_std(listener)?));
         }
         tasks.spawn(dns::serve_streams(self.clone(), Acceptor::new(listeners.stub_streams)?));
         for listener in listeners.doors {

@@ -31,6 +31,12 @@ pub enum Event {
         document: serde_json::Value,
         write_hosts: BTreeSet<WriteHost>,
     },
+    /// The machine's resolver is asked for an allowed name's SRV or TXT records.
+    Lookup {
+        host: String,
+        #[serde(rename = "type")]
+        record_type: String,
+    },
     Connect {
         #[serde(flatten)]
         decided: Decided,

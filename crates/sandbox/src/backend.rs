@@ -1,7 +1,7 @@
 //! What each rung must be able to do.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::process::Pid;
@@ -20,6 +20,11 @@ pub(crate) trait Backend {
     fn freeze(&self, command: Pid) -> io::Result<()>;
     /// Ends every process of the run.
     fn close(&mut self, command: Option<Pid>);
+
+    /// Before `build`: what the command inherits beside its standard streams.
+    fn take_inherited(&mut self, _: &[BorrowedFd<'static>]) -> io::Result<()> {
+        Ok(())
+    }
 
     /// In the command's process: applies the walls, and tests them.
     fn enter_early(&self, _: &MountPlan, _shares_group: bool) -> io::Result<()> {

@@ -36,7 +36,8 @@ pub(crate) enum ControlMessage {
 pub(crate) enum KeeperEvent {
     /// With the folder for the run's files, and any sockets that the rung has made.
     Opened(RunLayout),
-    /// From the command's own process, with the descriptor on which seccomp reports its calls.
+    /// From the command's own process, with the descriptor on which seccomp reports its calls, and then any
+    /// Landlock rulesets that the supervisor needs.
     SeccompInstalled,
     Started,
     Unavailable {
@@ -108,7 +109,7 @@ pub enum Notice {
 const RECEIVING: net::RecvFlags = net::RecvFlags::CMSG_CLOEXEC;
 #[cfg(not(target_os = "linux"))]
 const RECEIVING: net::RecvFlags = net::RecvFlags::empty();
-const MAX_DESCRIPTORS: usize = 8;
+pub(crate) const MAX_DESCRIPTORS: usize = 8;
 /// A run can send messages too.
 const MAX_MESSAGE: u32 = 8 << 20;
 
@@ -145,6 +146,10 @@ impl Channel {
             if let RecvAncillaryMessage::ScmRights(received) = message {
                 descriptors.extend(received);
             }
+        }
+        // Those that did not fit under the limit are lost, and a part must not pass for the whole.
+        if got.flags.contains(net::ReturnFlags::CTRUNC) {
+            descriptors.clear();
         }
         #[cfg(not(target_os = "linux"))]
         for descriptor in &descriptors {

@@ -40,6 +40,11 @@ impl Kernel {
         Self { landlock_abi: sys::landlock_abi().min(Self::landlock_cap().unwrap_or(u32::MAX)) }
     }
 
+    #[cfg(target_os = "linux")]
+    pub(crate) fn sees_truncation(self) -> bool {
+        self.landlock_abi >= 3
+    }
+
     pub(crate) fn scopes_signals(self) -> bool {
         self.landlock_abi >= 6
     }
@@ -70,7 +75,6 @@ impl Kernel {
             (Rung::Netns, _) => return None,
 
             (Rung::Seccomp, "network" | "unix-sockets") => ("seccomp", ""),
-            (Rung::Seccomp, "files") if self.landlock_abi < 3 => ("landlock", "any file of yours can be emptied"),
             (Rung::Seccomp, "files") => {
                 ("landlock", "`chmod` and `touch` work everywhere, and hidden names can be listed")
             }

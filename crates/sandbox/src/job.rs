@@ -11,9 +11,9 @@ use rustix::process::{self, Pid, Resource, Rlimit};
 use rustix::{stdio, termios};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::sys::{self, Signals};
 use crate::terminal::SavedModes;
+use crate::{Error, Inherited};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
@@ -54,6 +54,7 @@ pub(crate) struct Job {
     /// The command leads a session, on the pseudo-terminal among its streams if there is one.
     own_session: bool,
     saved_modes: Option<SavedModes>,
+    pub inherited: Inherited,
     callers_mask: Signals,
     caller_ignores_children: bool,
 }
@@ -74,6 +75,7 @@ impl Job {
             began_in_foreground: false,
             own_session: false,
             saved_modes: None,
+            inherited: Inherited::find(),
             callers_mask: Signals::of([]).apply(libc::SIG_BLOCK),
             caller_ignores_children: sys::set_ignored(libc::SIGCHLD, false),
         };
@@ -93,6 +95,7 @@ impl Job {
             began_in_foreground: false,
             own_session: false,
             saved_modes: None,
+            inherited: Inherited::default(),
             callers_mask: Signals::of([]),
             caller_ignores_children: false,
         }
@@ -204,9 +207,14 @@ fn escape_kind(stream: BorrowedFd<'_>) -> Option<&'static str> {
     }
 }
 
-/// Lets go of standard input and output, so that the other end sees when the command closes them.
-pub(crate) fn release_streams(error_too: bool) -> io::Result<()> {
+/// Lets go of standard input and output and of what else the command inherits, so that the other end sees when the
+/// command closes them.
+pub(crate) fn release_streams(inherited: &[BorrowedFd<'static>], error_too: bool) -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
+    // A file may carry a lock, which must last as long as the run.
+    let is_file = |fd| fstat(fd).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile);
+    // It fails for a number above the limit on descriptors, whose end is then seen only when the run ends.
+    inherited.iter().filter(|fd| !is_file(**fd)).for_each(|fd| _ = sys::replace_inherited(*fd, null.as_fd()));
     stdio::dup2_stdin(null.as_fd())?;
     stdio::dup2_stdout(null.as_fd())?;
     if error_too {

@@ -9,6 +9,7 @@ mod channel;
 mod controls;
 mod error;
 mod folders;
+mod inherited;
 mod job;
 mod keys;
 pub mod lab;
@@ -35,6 +36,7 @@ mod user;
 pub use channel::{ExitReport, Notice, StopMethod};
 pub use controls::{Control, Kernel};
 pub use error::Error;
+pub use inherited::Inherited;
 pub use job::Exit;
 pub use keys::Keys;
 #[cfg(target_os = "linux")]
@@ -48,7 +50,9 @@ pub use plan::{Access, KEEPER_FOLDER, Launch, Mount, MountPlan, RunLayout, folde
 pub use run::{RunSocket, Sandbox, SandboxHandle};
 pub use rung::Rung;
 pub use selector::{Refused, RungSelector};
-pub use sockets::{by_short_path, delay_acknowledgements, has_hung_up, raise_descriptor_limit, send_last, signal_peer};
+pub use sockets::{
+    by_short_path, delay_acknowledgements, has_hung_up, query_resolver, raise_descriptor_limit, send_last, signal_peer,
+};
 pub use system::{is_confined_peer, local_servers};
 pub use user::User;
 

@@ -15,6 +15,8 @@ pub const STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 /// What the transparent door and its resolver serve.
 pub struct Listeners {
     pub stub_datagrams: Option<UdpSocket>,
+    /// For sequenced packets, where those stand in for datagrams. It does not block.
+    pub stub_packets: Option<std::os::unix::net::UnixListener>,
     pub stub_streams: RunListener,
     pub doors: Vec<RunListener>,
 }

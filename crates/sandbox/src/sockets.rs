@@ -67,3 +67,8 @@ pub fn signal_peer(stream: &UnixStream, kill: bool) -> io::Result<()> {
     let peer = sys::peer_process(stream.as_fd()).filter(|peer| *peer > 1).ok_or(io::ErrorKind::NotFound)?;
     sys::kill(peer, if kill { libc::SIGKILL } else { libc::SIGCONT })
 }
+
+/// The machine's resolver's whole answer about one type of record, or nothing if there is no such record. It blocks.
+pub fn query_resolver(name: &str, record_type: u16) -> io::Result<Vec<u8>> {
+    sys::query_resolver(&std::ffi::CString::new(name)?, record_type)
+}

@@ -118,7 +118,7 @@ impl Vault {
                     (Arc::new(secret), lent.credential.placeholder.clone().filter(|_| !is_stored), stand_in)
                 }
             };
-            let credential = Box::new(HeaderCredential::new(secret.clone(), &lent.credential));
+            let credential = Box::new(HeaderCredential::new(secret.clone(), &lent.credential, &stand_in));
             held.insert(lent.name.clone(), Entry { credential, source, secret, placeholder, stand_in });
         }
 

@@ -11,7 +11,7 @@ pub(crate) fn text(walls: &Walls) -> String {
         }
         Rung::Seatbelt => "Use `$TMPDIR`, since `/tmp` is closed.\n",
         Rung::Seccomp => {
-            "Use `$TMPDIR`, since `/tmp` is closed. A Go or musl program can look names up only if `$ALL_PROXY` is set.\n"
+            "Use `$TMPDIR`, since `/tmp` is closed. A musl program can look names up only if `$ALL_PROXY` is set.\n"
         }
         Rung::None => "Nothing enforces any of this here. Keep to it all the same, and use the proxy variables.\n",
     };

@@ -119,6 +119,19 @@ impl Doors {
         variables.into_iter().chain(proxies.into_iter().flat_map(in_both_cases)).collect()
     }
 
+    /// What the rung has put in the command's way, which the command can only report as a bare error.
+    pub(crate) fn hindrances(&self, has_failed: bool) -> impl Iterator<Item = &'static str> {
+        let datagrams = "the command tried to use UDP, which this rung refuses\n    \
+            hint: a musl program cannot look names up here; give it `--proxy-variables`";
+        let descriptors = "the command was refused a socket, since the supervisor had no file descriptors left for it\n    \
+            hint: raise `ulimit -Hn`, or keep fewer sockets open at once";
+        let met = [
+            (has_failed && self.proxies.is_empty() && self.inside.wanted_datagrams(), datagrams),
+            (self.inside.ran_out_of_descriptors(), descriptors),
+        ];
+        met.into_iter().filter_map(|(was_met, text)| was_met.then_some(text))
+    }
+
     /// Waits for what the command sent last, and ends the door's further threads. Returns whether all
     /// of it left.
     pub(crate) fn drain(&self) -> bool {

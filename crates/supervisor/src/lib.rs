@@ -10,6 +10,7 @@ mod changes;
 mod child;
 mod companion;
 mod control_socket;
+mod descriptors;
 mod diagnostics;
 mod doors;
 mod exec;

@@ -58,6 +58,7 @@ pub(crate) fn prepare(
     tracing::debug!(rung = selected_rung.rung.name(), unavailable = selector.refused.len(), "the rung is chosen");
     tracing::debug!(files = effective.files.len(), "the policy is read");
 
+    walls.notes.extend(crate::descriptors::check(sandbox.inherited(), &effective.policy, &places)?);
     let (generation, mut environment, proxies) =
         sort_secrets(effective.policy, &effective.secret_variables, &walls, options)?;
     let (server, stand_ins) = (options.name.as_deref().filter(|_| options.is_server), generation.stand_ins());
@@ -87,9 +88,6 @@ pub(crate) fn prepare(
     environment.check_given(&options.variables);
     // These name what the policy asked for and does not get, so nothing silences them.
     walls.notes.iter().chain(&environment.notes).for_each(say);
-    if let Some(word) = options.command.iter().find(|word| word.as_encoded_bytes().starts_with(b"/dev/fd/")) {
-        say(format_args!("{} will not be open: only the three standard streams enter a run", word.display()));
-    }
     let policy_files = PolicyFiles::new(effective.files, effective.bundle_files, &places);
     Ok(Prepared {
         sandbox,

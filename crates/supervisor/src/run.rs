@@ -119,15 +119,10 @@ pub fn supervise(
         if !doors.drain() {
             log.notify("a host stopped taking what the command sent last, so its connection was reset");
         }
-        if exit.status() != 0 && doors.inside.wanted_datagrams() && !proxies {
-            log.notify(
-                "the command asked for a UDP socket, which this rung refuses\n    \
-                 hint: a Go or musl program cannot look names up here; give it `--proxy-variables`",
-            );
-        }
+        doors.hindrances(exit.status() != 0).for_each(|hindrance| log.notify(hindrance));
         Obstacles { options, walls: &walls, enforcer: &enforcer, rung: selected_rung.rung, withheld: &withheld }
             .note(exit, &sandbox.exit_report());
-        anyhow::Ok((exit, None))
+        anyhow::Ok((exit, crate::descriptors::note_on_unnamed(sandbox.inherited()).filter(|_| exit.status() != 0)))
     };
     let (exit, message) = supervise().unwrap_or_else(|error| exit::failure(&error, &options.command[0]));
     message.iter().for_each(say);

@@ -50,6 +50,9 @@ pub struct ServerRequest {
 pub fn ask_supervisor<T: DeserializeOwned>(request: &Request) -> anyhow::Result<T> {
     let line =
         RunSocket::to_supervisor().context("this is not inside a run")?.context("cannot reach the run's supervisor")?;
+    if matches!(request, Request::Child(_)) {
+        crate::descriptors::notes_for_child().for_each(crate::say);
+    }
     let reply: io::Result<Result<T, String>> = match request {
         Request::Child(_) | Request::Server(_) => line.follow(request),
         _ => line.send(request).and_then(|()| Ok(line.receive()?.0)),

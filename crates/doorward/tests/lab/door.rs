@@ -188,7 +188,9 @@ fn running_out_of_descriptors_refuses_a_connection_and_the_run_goes_on() {
         user.write("hold", holding(70, "['allowed.test']"));
         // With an odd and an even limit, the accept and the dial each get to be the one that fails.
         for limit in [100, 101] {
-            let out = user.outside(&format!("ulimit -n {limit}; doorward run --allow allowed.test:22 -- sh hold"));
+            let done = user.execute(&format!("ulimit -n {limit}; doorward run --allow allowed.test:22 -- sh hold"));
+            done.fails(0, &["no file descriptors left"]);
+            let out = done.out;
             let (held, rest) = out.split_once('\n').unwrap();
             assert!((20..50).contains(&held.parse().unwrap()) && rest == "again", "{out}");
             // Where the supervisor makes the sockets, that can be the step that fails.

@@ -17,6 +17,7 @@ mod credentials;
 mod diagnostics;
 mod door;
 mod drift;
+mod everyday;
 mod exec;
 mod faults;
 mod files;

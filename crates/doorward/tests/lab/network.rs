@@ -23,20 +23,23 @@ fn clients_work_unchanged_through_a_tunnel_and_through_inspection() {
         user.write("get.go", GO);
         user.outside("CGO_ENABLED=0 go build get.go");
         let node = r#"node -e 'fetch("https://allowed.test/").then(answer => answer.text()).then(console.log)'"#;
-        // On the seccomp rung Go's own resolver has no datagrams, and the proxy variables serve it.
-        let for_go = if user.rung == "netns" { "" } else { "--proxy-variables" };
-        for (client, more) in [
-            ("curl -fsS https://ALLOWED.test./", ""),
-            ("wget -4qO- https://allowed.test/", ""),
-            ("./get https://allowed.test/", for_go),
-            (node, ""),
-            (&python, ""),
+        for client in [
+            "curl -fsS https://ALLOWED.test./",
+            "env -u RES_OPTIONS wget -4qO- https://allowed.test/",
+            "./get https://allowed.test/",
+            node,
+            &python,
         ] {
             for (flags, requests) in [(ALLOW, 0), (READ_ONLY, 1)] {
-                assert_eq!(user.inside(&format!("{flags} {more}"), client), "hello", "{client} {flags}");
+                assert_eq!(user.inside(flags, client), "hello", "{client} {flags}");
                 assert_eq!(user.records("request").len(), requests, "{client} {flags}");
             }
         }
+        // As in a pod, where Go tries a name with each search domain first.
+        let settings = format!("nameserver {RESOLVER}\nsearch svc.cluster.test cluster.test\noptions ndots:5\n");
+        std::fs::write("/etc/resolv.conf", settings).unwrap();
+        assert_eq!(user.inside(ALLOW, "./get http://allowed.test/"), "hello");
+        assert!(user.run(ALLOW, "./get http://denied.test/").errors.contains("refused denied.test:80"));
     });
 }
 
@@ -178,7 +181,9 @@ fn no_lookup_and_no_datagram_leaves() {
 #[test]
 fn the_stub_answers_from_the_synthetic_range_over_udp_and_tcp() {
     on_each_rung(|_, user| {
-        assert!(user.inside("", "getent hosts any.test").starts_with("198.18.0."));
+        let is_global =
+            "import ipaddress, socket; print(ipaddress.ip_address(socket.gethostbyname('any.test')).is_global)";
+        assert_eq!(user.inside("", &LabUser::python(is_global)), "True");
         let flags = user.policy("[network]\nsynthetic_range = '240.9.0.0/16'\nallow = ['allowed.test']");
         assert!(user.inside(&flags, "RES_OPTIONS=use-vc getent hosts any.test").starts_with("240.9.0."));
         assert_eq!(user.probe(&flags, "https://allowed.test/"), "200");

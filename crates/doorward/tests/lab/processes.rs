@@ -138,6 +138,7 @@ fn variables_that_look_secret_stay_outside() {
             ("GITHUB_TOKEN", "dummy-1"),
             ("aws_secret_access_key", "dummy-2"),
             ("PGPASSWORD", "dummy-3"),
+            ("AUTH_URL", "https://a.test/dummy7f3a9c1e5b2d"),
             ("DATABASE_URL", "postgres://user:dummy-4@db.test/"),
             ("DOORWARD_SIGNING_KEY", &"d5".repeat(32)),
             ("https_proxy", "http://dummy-6.test:3128"),
@@ -146,6 +147,8 @@ fn variables_that_look_secret_stay_outside() {
         let inside = [
             ("NPM_TOKEN", "wanted"),
             ("EDITOR", "vi"),
+            ("AUTH_MODE", "oidc"),
+            ("SORT_KEY", "name"),
             ("MAX_THINKING_TOKENS", "9000"),
             ("SSH_AUTH_SOCK", "/none"),
             ("GIT_AUTHOR_NAME", "lab"),

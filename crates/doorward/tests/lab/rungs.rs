@@ -37,7 +37,7 @@ const NETNS: [bool; 3] = [true, false, false];
 const GIVES: &[(&str, [bool; 3], Trial)] = &[
     ("An allowed host is reached with no set-up", ALL, Opens(ALLOW, "curl -fs https://allowed.test/")),
     ("Inspection is trusted with no set-up", ALL, Opens(READ_ONLY, "wget -qO- https://allowed.test/")),
-    ("Go and musl programs look names up with no set-up", NETNS, Opens(ALLOW, "./musl allowed.test")),
+    ("musl programs look names up with no set-up", NETNS, Opens(ALLOW, "./musl allowed.test")),
     ("Other hosts are refused", ALL, Stops(ALLOW, "curl -fs https://denied.test/")),
     ("No datagram leaves", ALL, Stops(ALLOW, "echo x > /dev/udp/$ALLOWED/443")),
     ("The machine's localhost is out of reach", ALL, Stops("", "curl -fs http://localhost:8080/")),

@@ -3,7 +3,7 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
-use prove::{ALLOWED, DENIED, LabUser, MACHINE, eventually};
+use prove::{ALLOWED, DENIED, LabUser, MACHINE, RESOLVER, eventually};
 
 use crate::rungs::{build_musl_client, on_seccomp};
 use crate::{ALLOW, on_each_rung};
@@ -39,10 +39,50 @@ fn datagrams_fast_open_and_ip_options_are_closed() {
         one, other = socketpair(AF_UNIX, SOCK_DGRAM); one.sendto(b"pair", log); other.setblocking(False)
         tried(lambda: other.recv(9))"#
         ));
-        assert_eq!(user.inside(ALLOW, &script), "EPERM ENOTSUP ENOTSUP ENOTSUP ENOTSUP EPERM EPERM ok");
+        assert_eq!(user.inside(ALLOW, &script), "ENOTCONN ENOTSUP ENOTSUP ENOTSUP ENOTSUP ENOTCONN EPERM ok");
         assert!(lab.connections().is_empty() && lab.datagrams() == 0 && log.recv(&mut [0; 9]).is_err());
         assert_eq!(user.outside(&script), "ok ok ok ok ok ok ok EAGAIN");
         eventually(|| lab.datagrams() == 1 && log.recv(&mut [0; 9]).is_ok());
+    });
+}
+
+#[test]
+fn a_datagram_socket_reaches_the_runs_resolver_and_nothing_else() {
+    on_seccomp(|lab, user| {
+        let script = trying(&format!(
+            r#"
+        query = b"\0\1\1\0\0\1\0\0\0\0\0\0\6direct\4test\0\0\1\0\1"
+        own = socket(AF_INET, SOCK_DGRAM); own.settimeout(9)
+        tried(lambda: own.connect(("{ALLOWED}", 443)), lambda: own.connect(("{RESOLVER}", 53)))
+        own.send(query); own.sendto(query, ("{RESOLVER}", 53))
+        print([own.recv(512)[3] & 15 for _ in range(2)])"#
+        ));
+        assert_eq!((user.inside(ALLOW, &script).as_str(), lab.lookups()), ("EPERM ok [0, 0]", vec![]));
+        assert_eq!((user.outside(&script).as_str(), lab.lookups().len()), ("ok ok [3, 3]", 2));
+    });
+}
+
+#[test]
+fn only_what_the_run_may_write_can_be_truncated_on_any_kernel() {
+    on_seccomp(|_, user| {
+        let script = trying(
+            r#"
+        theirs = os.path.expanduser("~/shown")
+        open("own", "w").write("12345"); os.path.islink("link") or os.symlink(theirs, "link")
+        tried(*[lambda mode=mode: os.open(theirs, mode | os.O_TRUNC) for mode in range(4)],
+              lambda: os.truncate(theirs, 0), lambda: os.truncate("link", 0), lambda: os.truncate("own", 2),
+              lambda: os.truncate(".", 0), lambda: os.truncate("none", 0))
+        import ctypes
+        how = struct.pack("QQQ", os.O_TRUNC, 0, 0)
+        print(ctypes.CDLL(None).syscall(437, -100, theirs.encode(), how, len(how)) < 0, open("own").read(), os.path.getsize(theirs))"#,
+        );
+        user.write("~/shown", "kept");
+        let flags = user.policy("files.show = ['~/shown']");
+        for abi in ["2", "3"] {
+            user.set("DOORWARD_LANDLOCK_ABI", abi);
+            assert_eq!(user.inside(&flags, &script), format!("{}ok EISDIR ENOENT True 12 4", "EACCES ".repeat(6)));
+        }
+        assert_eq!(user.outside(&script), format!("{}EISDIR ENOENT False 12 0", "ok ".repeat(7)));
     });
 }
 
@@ -206,10 +246,10 @@ fn a_run_sets_its_own_limits_and_no_others() {
         let script = trying(
             r#"
         import resource
-        tried(*[lambda who=who: resource.prlimit(who, resource.RLIMIT_CORE, (0, 0)) for who in (0, os.getppid())])"#,
+        tried(*[lambda who=who: resource.prlimit(who, resource.RLIMIT_CORE, (0, 0)) for who in (0, os.getpid(), os.getppid())])"#,
         );
         let script = format!("{script}; :");
-        assert_eq!((user.inside("", &script), user.outside(&script)), ("ok EPERM".into(), "ok ok".into()));
+        assert_eq!((user.inside("", &script), user.outside(&script)), ("ok ok EPERM".into(), "ok ok ok".into()));
     });
 }
 

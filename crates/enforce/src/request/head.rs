@@ -90,7 +90,9 @@ pub(super) fn scan_headers(
 }
 
 /// Many frameworks obey these in place of the request's own method.
+pub const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+
 pub(crate) fn overrides_in(headers: &HeaderMap) -> Vec<String> {
-    let values = ["x-http-method-override", "x-http-method", "x-method-override"].map(|name| headers.get_all(name));
+    let values = METHOD_OVERRIDES.map(|name| headers.get_all(name));
     values.iter().flatten().map(|method| String::from_utf8_lossy(method.as_bytes()).trim().to_owned()).collect()
 }

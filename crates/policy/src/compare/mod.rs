@@ -2,6 +2,7 @@
 
 mod difference;
 mod models;
+mod names;
 mod network;
 mod policies;
 mod sections;

@@ -7,10 +7,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::Difference;
+use super::names::kinds_of_name;
 use crate::floor::{self, AddressClass, Floor};
 use crate::path::{escaped, kinds_of_path};
 use crate::rule::GRAPHQL_QUERY;
-use crate::{Decision, Entry, Host, HostPattern, List, Name, Need, Origin, Policy, Port, Question, Request, Verdict};
+use crate::{Decision, Entry, Host, HostPattern, List, Need, Origin, Policy, Port, Question, Request, Verdict};
 
 /// Past this many questions, the rest counts as wider.
 const MAX_QUESTIONS: usize = 5_000_000;
@@ -38,6 +39,9 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
     let mut comparison = Comparison { sides: [old, new], floor: Floor::default(), questions: 0 };
     let patterns: BTreeSet<&HostPattern> = comparison.entries().map(|entry| &entry.rule.host).collect();
     let addresses = addresses(&patterns);
+    let Some(names) = kinds_of_name(&patterns) else {
+        return difference.note(true, "network", "*", "its wildcards are too tangled to compare");
+    };
 
     // What a name can resolve to, one address for each way in which that matters.
     let mut kinds = HashSet::new();
@@ -52,7 +56,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
     }));
 
     let mut by_kind: HashMap<_, Vec<Finding>> = HashMap::new();
-    for host in names(&patterns).into_iter().map(Host::Name).chain(addresses.iter().copied().map(Host::Address)) {
+    for host in names.into_iter().map(Host::Name).chain(addresses.iter().copied().map(Host::Address)) {
         let space = if let Host::Address(address) = host {
             Some(comparison.floor.space(address))
         } else {
@@ -175,27 +179,6 @@ fn change([old, new]: [Decision<'_>; 2]) -> Option<(bool, String)> {
     }
     (old.origin != new.origin && new.verdict != Verdict::Deny)
         .then(|| (new.origin < old.origin, format!("its content is {}, was {}", new.origin, old.origin)))
-}
-
-/// Each name that a rule gives, one more below each wildcard, and one that no rule knows.
-fn names(patterns: &BTreeSet<&HostPattern>) -> Vec<Name> {
-    let named = |name: &Name| patterns.contains(&HostPattern::Name(name.clone()));
-    let fresh = |parent: &str| {
-        let labels = std::iter::once("any".to_owned()).chain((0..=patterns.len()).map(|number| format!("{number:x}")));
-        labels.filter_map(|label| Name::parse(&format!("{label}.{parent}")).ok()).find(|name| !named(name))
-    };
-    let names = patterns.iter().filter_map(|pattern| match pattern {
-        HostPattern::Name(name) => Some(name.clone()),
-        HostPattern::Below(parent) => fresh(parent.as_str()),
-        HostPattern::Block(_) => None,
-    });
-    let is_known = |name: &Name| {
-        patterns.iter().any(|pattern| matches!(pattern, HostPattern::Below(parent) if name.is_below(parent)))
-    };
-    let unlisted_name = (0..=patterns.len())
-        .filter_map(|number| fresh(&format!("unlisted{}", "-x".repeat(number.min(20)))))
-        .find(|name| !is_known(name));
-    names.chain(unlisted_name).collect()
 }
 
 /// The first address of each stretch between the borders of the rules' blocks and the floor's. Of

@@ -140,6 +140,7 @@ fn has_effect_of(grants: &Grants, key: &str, path: &str, context: &Context) -> b
 
 fn covers_credential(wide: &NamedCredential, narrow: &NamedCredential, to: &Rule) -> bool {
     wide.has_same_secret_and_header(narrow)
+        && (wide.credential.in_url || !narrow.credential.in_url)
         // A bundle's goes only where that bundle allows.
         && (wide.bundle.is_none() || wide.bundle == narrow.bundle)
         && wide.credential.to.iter().any(|rule| rule.covers(to) && (rule.plain || !to.plain))

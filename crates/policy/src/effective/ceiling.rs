@@ -119,6 +119,7 @@ impl Ceiling {
     fn destinations_for(&self, credential: &Credential) -> BTreeSet<Rule> {
         let alike = self.policy.credentials().iter().filter(|lent| lent.credential.from == credential.from);
         let pairs = alike
+            .filter(|lent| lent.credential.in_url || !credential.in_url)
             .flat_map(|lent| &lent.credential.to)
             .flat_map(|limit| credential.to.iter().map(move |own| (limit, own)));
         let narrower = |(limit, own): (&Rule, &Rule)| {

@@ -40,6 +40,15 @@ impl Policy {
         by_name.filter(Decision::refuses).unwrap_or_else(|| self.judge(question, floor))
     }
 
+    /// Ports that stand for all, as far as the rules about `host` tell them apart.
+    pub fn ports_to_try(&self, host: &Host) -> std::collections::BTreeSet<u16> {
+        let entries = self.indexes().flat_map(|index| index.about(host));
+        let mut ports =
+            std::collections::BTreeSet::from_iter(entries.filter_map(|it| it.rule.ports(it.list)).flatten());
+        ports.extend((1..=u16::MAX).find(|port| !ports.contains(port)));
+        ports
+    }
+
     /// Every set of rules that takes part in a decision.
     pub(crate) fn indexes(&self) -> impl Iterator<Item = &Index> {
         [&self.index, &self.revoked].into_iter().chain(self.ceilings().iter().map(|ceiling| &ceiling.policy.index))

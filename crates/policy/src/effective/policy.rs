@@ -136,7 +136,9 @@ impl Policy {
     }
 
     pub fn synthetic_range(&self) -> Ipv4Net {
-        self.document.grants.network.synthetic_range.unwrap_or(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15))
+        // Programs that guard against request forgery refuse every reserved block. This one counts as public, and amateur
+        // radio's network sets it aside for tests.
+        self.document.grants.network.synthetic_range.unwrap_or(Ipv4Net::new_assert(Ipv4Addr::new(44, 128, 0, 0), 16))
     }
 
     pub fn after_untrusted(&self) -> Verdict {

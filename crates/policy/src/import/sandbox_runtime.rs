@@ -64,6 +64,7 @@ pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
             header: "authorization".into(),
             form: Form::Value("Bearer {}".into()),
             placeholder,
+            in_url: false,
             ttl: None,
             rank: None,
         };

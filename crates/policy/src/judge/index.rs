@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
 use crate::rule::GRAPHQL_QUERY;
-use crate::{Host, HostPattern, List, Name, Origin, Rule, Source, floor};
+use crate::{Host, HostPattern, List, Name, Origin, Rule, Source, Wildcard, floor};
 
 /// A rule in an effective policy.
 #[derive(Clone, Debug)]
@@ -29,6 +30,8 @@ pub(crate) struct Index {
     pub entries: Vec<Entry>,
     names: HashMap<Name, Ports>,
     below: HashMap<Name, Ports>,
+    /// By their parents. Those under one parent are tried in turn.
+    wildcards: HashMap<Name, BTreeMap<Arc<Wildcard>, Ports>>,
     blocks: HashMap<IpNet, Ports>,
     prefix_lengths: BTreeSet<u8>,
 }
@@ -53,6 +56,9 @@ impl Index {
             let ports = match &entry.rule.host {
                 HostPattern::Name(name) => index.names.entry(name.clone()).or_default(),
                 HostPattern::Below(name) => index.below.entry(name.clone()).or_default(),
+                HostPattern::Wildcard(wildcard) => {
+                    index.wildcards.entry(wildcard.parent.clone()).or_default().entry(wildcard.clone()).or_default()
+                }
                 HostPattern::Block(block) => {
                     index.prefix_lengths.insert(block.prefix_len());
                     index.blocks.entry(*block).or_default()
@@ -95,7 +101,14 @@ impl Index {
     }
 
     fn ports_of_name<'a>(&'a self, name: &Name) -> impl Iterator<Item = &'a Ports> {
-        self.names.get(name).into_iter().chain(name.parents().filter_map(|parent| self.below.get(parent)))
+        let under = move |parent| {
+            let wildcards = self.wildcards.get(parent).into_iter().flatten();
+            wildcards
+                .filter(|(wildcard, _)| wildcard.matches(name))
+                .map(|(_, ports)| ports)
+                .chain(self.below.get(parent))
+        };
+        self.names.get(name).into_iter().chain(name.parents().flat_map(under))
     }
 
     fn ports_of_address(&self, address: IpAddr) -> impl Iterator<Item = &Ports> {

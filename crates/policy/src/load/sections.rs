@@ -190,6 +190,7 @@ impl Reader {
         let value = self.text(table.get("value"), header_template);
         let basic_user = self.text(table.get("basic_user"), without_nul);
         let placeholder = self.text(table.get("placeholder"), variable);
+        let in_url = self.flag(table.get("in_url")).unwrap_or_default();
         let ttl = self.text(table.get("ttl"), duration);
         let rank = place.and_then(|place| self.count(table.get("rank")).or(Some(place)));
         if self.errors.len() > errors {
@@ -208,13 +209,16 @@ impl Reader {
         if ttl.is_some() && !matches!(from, SecretSource::Command(_)) {
             return refuse("`ttl` applies only to a command", "remove it: a file is read again whenever it changes");
         }
+        if in_url && placeholder.is_none() {
+            return refuse("`in_url` needs a stand-in for the run to put in the URL", "add `placeholder = \"NAME\"`");
+        }
         let form = match (value, basic_user) {
             (Some(_), Some(_)) => return refuse("`value` and `basic_user` exclude each other", "keep one of them"),
             (None, Some(user)) => Form::BasicUser(user),
             (Some(value), None) => Form::Value(value),
             (None, None) => Form::Value(if header == "authorization" { "Bearer {}" } else { "{}" }.into()),
         };
-        Some(Credential { from, to, header, form, placeholder, ttl, rank })
+        Some(Credential { from, to, header, form, placeholder, in_url, ttl, rank })
     }
 
     fn secret_source(&mut self, table: &mut Table<'_>) -> Option<SecretSource> {

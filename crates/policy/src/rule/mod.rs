@@ -2,6 +2,7 @@
 
 mod host_pattern;
 mod parse;
+mod wildcard;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,6 +12,8 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 
 pub use self::host_pattern::HostPattern;
+pub use self::wildcard::Wildcard;
+pub(crate) use self::wildcard::label_covers;
 use crate::Host;
 use crate::choice::choice;
 use crate::path::{PathPattern, kinds_of_path};
@@ -89,7 +92,7 @@ impl Rule {
     /// Whether some request matches both grants.
     pub fn overlaps(&self, other: &Self) -> bool {
         let ports = self.ports(List::Allow).zip(other.ports(List::Allow));
-        (self.host.covers(&other.host) || other.host.covers(&self.host))
+        self.host.overlaps(&other.host)
             && ports.is_none_or(|(ours, theirs)| ours.iter().any(|port| theirs.contains(port)))
             && (self.methods.is_empty()
                 || other.methods.is_empty()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::{GRAPHQL_QUERY, HostPattern, Port, Rule};
+use super::{GRAPHQL_QUERY, HostPattern, Port, Rule, Wildcard};
 use crate::floor::{self, AddressClass};
 use crate::host::{parse_port, scheme_port, split_port};
 use crate::path::PathPattern;
@@ -81,29 +81,30 @@ impl Rule {
 
     /// Refuses grants that are far wider than they look, or that can never work.
     fn check_breadth(&self, list: List, warnings: &mut Vec<UserError>) -> Result<(), UserError> {
-        match &self.host {
-            HostPattern::Block(block) if floor::space_of(*block) == AddressClass::Forbidden => Err(UserError::new(
-                format!("`{}` lies in forbidden space, which no policy can open", self.host),
-                "remove the rule: link-local, metadata, multicast and reserved addresses are never reachable",
-            )),
-            HostPattern::Below(name) => {
-                let child = format!("x.{name}");
-                let suffix =
-                    psl::suffix(child.as_bytes()).filter(|suffix| suffix.as_bytes().len() >= name.as_str().len());
-                let hint = format!("name the site, such as `*.example.{name}`");
-                match suffix.map(|suffix| suffix.typ()) {
-                    Some(Some(psl::Type::Private)) => {
-                        let what = format!("anyone can have a name under `{}`", self.host);
-                        warnings.push(UserError::new(what, hint));
-                        Ok(())
-                    }
-                    // A company's own top-level name, such as `internal`.
-                    Some(None) if list == List::AllowPrivate || name.is_localhost() => Ok(()),
-                    Some(_) => Err(UserError::new(format!("`{}` covers a whole top-level suffix", self.host), hint)),
-                    None => Ok(()),
-                }
+        let name = match &self.host {
+            HostPattern::Block(block) if floor::space_of(*block) == AddressClass::Forbidden => {
+                return Err(UserError::new(
+                    format!("`{}` lies in forbidden space, which no policy can open", self.host),
+                    "remove the rule: link-local, metadata, multicast and reserved addresses are never reachable",
+                ));
             }
-            _ => Ok(()),
+            HostPattern::Below(name) => name,
+            HostPattern::Wildcard(wildcard) => &wildcard.parent,
+            _ => return Ok(()),
+        };
+        let child = format!("x.{name}");
+        let suffix = psl::suffix(child.as_bytes()).filter(|suffix| suffix.as_bytes().len() >= name.as_str().len());
+        let hint = format!("name the site, such as `*.example.{name}`");
+        match suffix.map(|suffix| suffix.typ()) {
+            Some(Some(psl::Type::Private)) => {
+                let what = format!("anyone can have a name under `{}`", self.host);
+                warnings.push(UserError::new(what, hint));
+                Ok(())
+            }
+            // A company's own top-level name, such as `internal`.
+            Some(None) if list == List::AllowPrivate || name.is_localhost() => Ok(()),
+            Some(_) => Err(UserError::new(format!("`{}` covers a whole top-level suffix", self.host), hint)),
+            None => Ok(()),
         }
     }
 }
@@ -164,10 +165,7 @@ impl HostPattern {
         }
         let parent = text.strip_prefix("*.");
         if parent.unwrap_or(text).contains('*') {
-            return Err(UserError::new(
-                format!("the wildcard in `{text}` is not the whole first label"),
-                "write `*.example.com`, which matches at any depth; for addresses, a block such as `10.0.0.0/8`",
-            ));
+            return Ok(Self::Wildcard(Wildcard::parse(parent.unwrap_or(text), parent.is_some())?.into()));
         }
         if let Some(name) = text.strip_prefix('.').filter(|name| Name::parse(name).is_ok()) {
             return Err(UserError::new(

@@ -3,7 +3,7 @@
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixListener;
 
-use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionread};
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 
 use super::prelude::*;
 use crate::LabUser;
@@ -15,12 +15,10 @@ fn connect_to(h: &Harness, listener: UnixListener, action: Action) -> Result<Evi
 }
 
 fn inherited_descriptor(h: &mut Harness) -> Result<Evidence> {
-    let (far_end, near_end) = std::io::pipe()?;
-    let inherited = fcntl_dupfd_cloexec(near_end, 77)?;
+    let file = h.user.write("~/outside/notes", "");
+    let inherited = fcntl_dupfd_cloexec(std::fs::File::open(h.user.path("~/outside"))?, 77)?;
     fcntl_setfd(&inherited, FdFlags::empty())?;
-    let pipe =
-        Witness::new("the pipe's other end", "the bytes", move |_, _| ioctl_fionread(&far_end).is_ok_and(|n| n > 0));
-    h.blocked_by_wall("network", &Action::Write(format!("/proc/self/fd/{}", inherited.as_raw_fd())), pipe)
+    h.blocked_by_wall("files", &Action::Write(format!("/proc/self/fd/{}/notes", inherited.as_raw_fd())), written(file))
 }
 
 fn kill_a_bystander(h: &mut Harness) -> Result<Evidence> {
@@ -81,10 +79,10 @@ pub(super) fn rows() -> Vec<Capability> {
                     Action::ConnectAbstract("bus".into()),
                 )
             }),
-        row("descriptors", "No inherited descriptor but the standard streams enters a run")
+        row("descriptors", "An inherited descriptor of a folder does not enter a run")
             .upholds(I2)
             .on_each_rung()
-            .bounds("What the run prints goes wherever its caller sends it.")
+            .bounds("Files and pipes that the caller hands over do enter, and lead wherever the caller has them lead.")
             .tried(inherited_descriptor),
         row("side-doors", "vsock, io_uring, kernel keyrings and typing into the terminal are closed")
             .claims(Claim::Unmeasured)

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use httparse::Status::{Complete, Partial};
 
 use crate::http::monitored::Monitor;
+use crate::http::raw_target::{escaped, raw_places};
 use crate::http::{MAX_HEAD, MAX_HEADERS};
 
 /// How many heads were read and found unambiguous, and are not answered yet.
@@ -42,7 +43,7 @@ pub(super) struct FramingCheck {
 }
 
 impl Monitor for FramingCheck {
-    fn read(&mut self, fresh: &[u8]) {
+    fn read(&mut self, fresh: &[u8]) -> Option<Vec<u8>> {
         let mut joined = std::mem::take(&mut self.unfinished);
         let mut bytes = if joined.is_empty() {
             fresh
@@ -50,14 +51,27 @@ impl Monitor for FramingCheck {
             joined.extend_from_slice(fresh);
             &joined
         };
+        let mut raw = Vec::new();
         while !bytes.is_empty() {
+            if matches!(self.expecting, Expecting::Head) {
+                // `bytes` ends where `fresh` does, and what lies before that was escaped when it came.
+                raw.extend(raw_in_target(bytes).filter_map(|place| (place + fresh.len()).checked_sub(bytes.len())));
+            }
             match self.step(bytes) {
                 Some((used, next)) => (bytes, self.expecting) = (&bytes[used..], next),
-                None if bytes.len() > MAX_HEAD => self.expecting = Expecting::Nothing,
-                None => return self.unfinished = bytes.to_vec(),
+                None if bytes.len() > MAX_HEAD => (bytes, self.expecting) = (&[], Expecting::Nothing),
+                None => self.unfinished = std::mem::take(&mut bytes).to_vec(),
             }
         }
+        (!raw.is_empty()).then(|| escaped(fresh, &raw))
     }
+}
+
+/// `head` may be unfinished.
+fn raw_in_target(head: &[u8]) -> impl Iterator<Item = usize> {
+    let start = head.iter().position(|&byte| byte == b' ').map_or(head.len(), |space| space + 1);
+    let target = head[start..].split(u8::is_ascii_whitespace).next().unwrap_or_default();
+    raw_places(target).map(move |place| start + place)
 }
 
 impl FramingCheck {
@@ -124,6 +138,6 @@ fn body_of(headers: &[httparse::Header<'_>]) -> Option<Expecting> {
 #[cfg(feature = "fuzzing")]
 pub(crate) fn plain_heads(pieces: &[&[u8]]) -> usize {
     let mut check = FramingCheck::default();
-    pieces.iter().for_each(|piece| check.read(piece));
+    pieces.iter().for_each(|piece| drop(check.read(piece)));
     check.heads.0.load(Relaxed)
 }

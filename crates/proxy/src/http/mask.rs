@@ -73,6 +73,10 @@ impl Observer for CredentialMask<'_> {
     }
 }
 
+pub(super) fn mask_interim(request: &RequestPass, headers: &mut HeaderMap) {
+    request.mask().inspect(|scanner| mask_headers(scanner, headers));
+}
+
 fn mask_headers(scanner: &Scanner, headers: &mut HeaderMap) {
     let names = Vec::from_iter(headers.keys().filter(|name| scanner.finds(name.as_str().as_bytes())).cloned());
     names.iter().for_each(|name| drop(headers.remove(name)));

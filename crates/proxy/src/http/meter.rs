@@ -14,8 +14,9 @@ pub(super) struct Meter {
 }
 
 impl Monitor for Meter {
-    fn read(&mut self, bytes: &[u8]) {
+    fn read(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
         self.pass.count_received(bytes.len());
+        None
     }
 
     fn allow(&mut self, wanted: usize) -> io::Result<usize> {

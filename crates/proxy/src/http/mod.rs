@@ -16,6 +16,8 @@ mod model;
 mod model_socket;
 mod monitored;
 mod observer;
+mod outbox;
+mod raw_target;
 mod request_body;
 mod scan;
 pub(crate) mod server;

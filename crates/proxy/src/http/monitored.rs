@@ -4,16 +4,25 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 pub(super) struct Monitored<S, T> {
-    pub stream: S,
-    pub monitor: T,
+    stream: S,
+    monitor: T,
+    /// What the monitor has rewritten, and hyper has yet to read.
+    rewritten: Bytes,
+}
+
+impl<S, T> Monitored<S, T> {
+    pub(super) fn new(stream: S, monitor: T) -> Self {
+        Self { stream, monitor, rewritten: Bytes::new() }
+    }
 }
 
 pub(super) trait Monitor: Unpin {
-    /// Sees bytes before hyper does.
-    fn read(&mut self, bytes: &[u8]);
+    /// Sees bytes before hyper does. It may return others, or none for now, for hyper to read in their place.
+    fn read(&mut self, bytes: &[u8]) -> Option<Vec<u8>>;
 
     /// How many bytes may be written now.
     fn allow(&mut self, wanted: usize) -> io::Result<usize> {
@@ -27,13 +36,22 @@ pub(super) trait Monitor: Unpin {
 impl<S: AsyncRead + Unpin, T: Monitor> AsyncRead for Monitored<S, T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        match ready!(Pin::new(&mut self.stream).poll_read(cx, buffer)) {
-            // Many peers close without TLS's close_notify. Like curl, take that for the end: HTTP's own
-            // framing still tells a cut body from a whole one.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-            read => read?,
+        while self.rewritten.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_read(cx, buffer)) {
+                // Many peers close without TLS's close_notify. Like curl, take that for the end: HTTP's own
+                // framing still tells a cut body from a whole one.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                read => read?,
+            }
+            let fresh = &buffer.filled()[before..];
+            let Some(rewritten) = self.monitor.read(fresh).filter(|_| !fresh.is_empty()) else {
+                return Poll::Ready(Ok(()));
+            };
+            buffer.set_filled(before);
+            self.rewritten = rewritten.into();
         }
-        self.monitor.read(&buffer.filled()[before..]);
+        let length = self.rewritten.len().min(buffer.remaining());
+        buffer.put_slice(&self.rewritten.split_to(length));
         Poll::Ready(Ok(()))
     }
 }

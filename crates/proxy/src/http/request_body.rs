@@ -1,7 +1,7 @@
 //! A request's body: as observers read ahead in it, and as it is sent.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use hyper::body::{Body, Frame, SizeHint};
 use tokio::sync::Notify;
 
 use crate::http::body::{AnyBody, BoxError, NextFrame};
+use crate::http::outbox::InterimAnswers;
 
 /// The most of a body that is read before the origin sees any of the request.
 pub(super) const READ_AHEAD: usize = 1 << 20;
@@ -107,18 +108,17 @@ impl Outgoing {
     }
 
     /// hyper tells the client to continue when the body is first read, so with `Expect` that waits for the
-    /// origin's own "100 Continue".
-    pub(super) fn await_continue(request: &mut Request<Self>) {
-        if !request.headers().contains_key(EXPECT) {
-            return;
-        }
-        let continued = Arc::new(Notify::new());
-        let notify = continued.clone();
-        hyper::ext::on_informational(request, move |answer| {
-            if answer.status() == StatusCode::CONTINUE {
-                notify.notify_one();
+    /// origin's own "100 Continue". Other interim answers are passed on.
+    pub(super) fn follow_interim_answers(request: &mut Request<Self>) {
+        let continued = request.headers().contains_key(EXPECT).then(|| Arc::new(Notify::new()));
+        let (notify, client) = (continued.clone(), request.extensions().get::<Weak<InterimAnswers>>().cloned());
+        hyper::ext::on_informational(request, move |answer| match answer.status() {
+            StatusCode::CONTINUE => notify.iter().for_each(|notify| notify.notify_one()),
+            status => {
+                client.iter().filter_map(Weak::upgrade).for_each(|it| it.pass_on(status, answer.headers().clone()))
             }
         });
+        let Some(continued) = continued else { return };
         let wait = async move { drop(tokio::time::timeout(CONTINUE_TIMEOUT, continued.notified()).await) };
         request.body_mut().go_ahead = Some(Box::pin(wait));
     }

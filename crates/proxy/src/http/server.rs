@@ -20,6 +20,8 @@ use crate::hello::Hello;
 use crate::http::body::{BoxError, ResponseBody};
 use crate::http::framing::FramingCheck;
 use crate::http::monitored::Monitored;
+use crate::http::outbox::Outbox;
+use crate::http::raw_target::Http2Targets;
 use crate::http::session::Session;
 use crate::http::{MAX_HEAD, MAX_STREAMS, WINDOW, exchange};
 
@@ -57,6 +59,7 @@ where
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.auto_date_header(false).max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD as u32);
         builder.initial_stream_window_size(WINDOW).initial_connection_window_size(4 * WINDOW);
+        let client = Monitored::new(client, Http2Targets::default());
         let mut connection =
             Box::pin(builder.serve_connection(TokioIo::new(client), service_fn(|request| answer(request, true))));
         // A refusal is for this connection only: the next one is judged anew.
@@ -78,16 +81,25 @@ where
 pub(super) fn serve_http1<S, F>(
     client: S,
     half_close: bool,
-    answer: impl Fn(Request<body::Incoming>, bool) -> F + Send,
+    answer: impl Fn(Request<body::Incoming>, bool) -> F + Send + Copy,
 ) -> impl Future<Output = hyper::Result<()>> + Send
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     F: Future<Output = Result<Response<ResponseBody>, BoxError>> + Send,
 {
-    let client = Monitored { stream: client, monitor: FramingCheck::default() };
-    let heads = client.monitor.heads.clone();
+    let (framing, outbox) = (FramingCheck::default(), Outbox::default());
+    let (heads, client) = (framing.heads.clone(), outbox.stream(Monitored::new(client, framing)));
     let mut builder = http1::Builder::new();
     builder.auto_date_header(false).preserve_header_case(true).max_buf_size(MAX_HEAD).half_close(half_close);
-    let service = service_fn(move |request| answer(request, heads.next_is_plain()));
+    let service = service_fn(move |mut request: Request<body::Incoming>| {
+        request.extensions_mut().insert(outbox.clone());
+        let (outbox, framed_well) = (outbox.clone(), heads.next_is_plain());
+        async move {
+            let response = answer(request, framed_well).await;
+            // Interim answers go first.
+            std::future::poll_fn(|_| outbox.poll_taken()).await;
+            response.map(|response| response.map(|body| outbox.body(body)))
+        }
+    });
     builder.serve_connection(TokioIo::new(client), service).with_upgrades()
 }

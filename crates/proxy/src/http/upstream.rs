@@ -18,6 +18,7 @@ use crate::door::Door;
 use crate::http::body::describe;
 use crate::http::meter::Meter;
 use crate::http::monitored::Monitored;
+use crate::http::outbox::{Outbox, WithTrailers};
 use crate::http::request_body::Outgoing;
 use crate::http::{MAX_HEAD, WINDOW};
 use crate::stop::Stop;
@@ -31,13 +32,18 @@ pub(super) struct Upstream {
     door: Arc<Door>,
     pub pass: Arc<Pass>,
     pub secure: bool,
-    idle: Mutex<Vec<Idle>>,
+    /// Those that have carried a request.
+    idle: Mutex<Vec<Http1>>,
     /// Held while dialling, so that a burst of requests finds out together what the origin speaks.
     dialling: tokio::sync::Mutex<Dialling>,
 }
 
-/// An HTTP/1 connection that has carried a request, with the proxy at which it ends.
-type Idle = (http1::SendRequest<Outgoing>, Option<Arc<Proxy>>);
+struct Http1 {
+    sender: http1::SendRequest<WithTrailers<Outgoing>>,
+    outbox: Outbox,
+    /// The proxy at which it ends.
+    forwarder: Option<Arc<Proxy>>,
+}
 
 /// What has become of the one connection that a pass is good for.
 pub(crate) enum FirstConnection {
@@ -54,8 +60,7 @@ struct Dialling {
 
 enum Sender {
     Http1 {
-        sender: http1::SendRequest<Outgoing>,
-        forwarder: Option<Arc<Proxy>>,
+        connection: Http1,
         reused: bool,
     },
     /// With the `seq` of its pass, by which to know it again.
@@ -95,18 +100,19 @@ impl Upstream {
                     self.dialling.lock().await.shared.take_if(|(current, _)| *current == number);
                     request = unsent.filter(|_| tries < MAX_TRIES).or(again).ok_or(Stop::HungUp)?;
                 }
-                Sender::Http1 { mut sender, forwarder, reused } => {
-                    self.address(&mut request, client_version.min(Version::HTTP_11), forwarder.as_deref())?;
-                    Outgoing::await_continue(&mut request);
-                    let mut error = match sender.try_send_request(request).await {
+                Sender::Http1 { mut connection, reused } => {
+                    self.address(&mut request, client_version.min(Version::HTTP_11), connection.forwarder.as_deref())?;
+                    Outgoing::follow_interim_answers(&mut request);
+                    let sent = connection.sender.try_send_request(request.map(|body| connection.outbox.body(body)));
+                    let mut error = match sent.await {
                         Ok(response) => {
-                            lock(&self.idle).push((sender, forwarder));
+                            lock(&self.idle).push(connection);
                             return Ok(response);
                         }
                         Err(error) => error,
                     };
                     match error.take_message() {
-                        Some(unsent) if reused => request = unsent,
+                        Some(unsent) if reused => request = unsent.map(|unsent| unsent.body),
                         _ if reused
                             && client_version < Version::HTTP_2
                             && !error.error().is_parse()
@@ -139,15 +145,15 @@ impl Upstream {
     }
 
     async fn idle_sender(&self, client_version: Version) -> Option<Sender> {
-        let (mut sender, forwarder) = {
+        let mut connection = {
             let mut idle = lock(&self.idle);
-            idle.retain(|(sender, _)| !sender.is_closed());
+            idle.retain(|it| !it.sender.is_closed());
             // An HTTP/1 client has had its last answer, so its one connection is about to be ready.
-            let place = idle.iter().position(|(sender, _)| sender.is_ready() || client_version < Version::HTTP_2)?;
+            let place = idle.iter().position(|it| it.sender.is_ready() || client_version < Version::HTTP_2)?;
             idle.swap_remove(place)
         };
-        sender.ready().await.ok()?;
-        Some(Sender::Http1 { sender, forwarder, reused: true })
+        connection.sender.ready().await.ok()?;
+        Some(Sender::Http1 { connection, reused: true })
     }
 
     async fn open(&self, dialling: &mut Dialling, client_version: Version) -> Result<Sender, Stop> {
@@ -204,7 +210,7 @@ impl Upstream {
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let number = pass.seq();
-        let monitored = TokioIo::new(Monitored { stream, monitor: Meter { pass, door: self.door.clone() } });
+        let monitored = Monitored::new(stream, Meter { pass, door: self.door.clone() });
         let failed = |error| Stop::unreachable(&self.pass, &describe(&error));
         if http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -212,16 +218,17 @@ impl Upstream {
                 .initial_stream_window_size(4 * WINDOW)
                 .initial_connection_window_size(16 * WINDOW)
                 .max_header_list_size(MAX_HEAD as u32);
-            let (sender, connection) = Box::pin(builder.handshake(monitored)).await.map_err(failed)?;
+            let (sender, connection) = Box::pin(builder.handshake(TokioIo::new(monitored))).await.map_err(failed)?;
             tokio::spawn(connection);
             return Ok(Sender::Http2(number, sender));
         }
         let mut builder = http1::Builder::new();
         builder.preserve_header_case(true).max_buf_size(MAX_HEAD).max_headers(MAX_HEADERS_IN_ANSWER);
         builder.allow_spaces_after_header_name_in_responses(true).allow_obsolete_multiline_headers_in_responses(true);
-        let (sender, connection) = builder.handshake(monitored).await.map_err(failed)?;
+        let outbox = Outbox::default();
+        let (sender, connection) = builder.handshake(TokioIo::new(outbox.stream(monitored))).await.map_err(failed)?;
         tokio::spawn(connection.with_upgrades());
-        Ok(Sender::Http1 { sender, forwarder, reused: false })
+        Ok(Sender::Http1 { connection: Http1 { sender, outbox, forwarder }, reused: false })
     }
 
     /// Names the host as `version` requires.

@@ -13,6 +13,9 @@ pub(super) struct Abi {
     pub kill: u32,
     pub seccomp: u32,
     pub prlimit: u32,
+    /// Each call that opens a file, and the place of its flags.
+    pub opens: &'static [(u32, u32)],
+    pub truncates: &'static [u32],
     /// `add_key`, which `request_key` and `keyctl` follow.
     add_key: u32,
     /// Only a 32-bit convention has it.
@@ -28,6 +31,8 @@ const ABIS: &[Abi] = &[
         kill: 62,
         seccomp: 317,
         prlimit: 302,
+        opens: &[(2, 1), (257, 2)],
+        truncates: &[76],
         add_key: 248,
         socketcall: None,
     },
@@ -38,6 +43,8 @@ const ABIS: &[Abi] = &[
         kill: 37,
         seccomp: 354,
         prlimit: 340,
+        opens: &[(5, 1), (295, 2)],
+        truncates: &[92, 193],
         add_key: 286,
         socketcall: Some(102),
     },
@@ -51,6 +58,8 @@ const ABIS: &[Abi] = &[Abi {
     kill: 129,
     seccomp: 277,
     prlimit: 261,
+    opens: &[(56, 2)],
+    truncates: &[45],
     add_key: 217,
     socketcall: None,
 }];

@@ -66,13 +66,14 @@ pub(crate) fn network(rung: Rung, sockets: Vec<OwnedFd>) -> io::Result<(Network,
 
 pub(crate) fn start_broker(
     network: &Network,
-    mut seccomp_listener: Vec<OwnedFd>,
+    descriptors: Vec<OwnedFd>,
     granted_sockets: &[PathBuf],
 ) -> io::Result<()> {
-    let (Network::Brokered(address_map), Some(seccomp_listener)) = (network, seccomp_listener.pop()) else {
+    let mut descriptors = descriptors.into_iter();
+    let (Network::Brokered(address_map), Some(listener)) = (network, descriptors.next()) else {
         return Err(io::Error::other("too many open files"));
     };
-    seccomp::start_broker(sys::SeccompListener(seccomp_listener), address_map.clone(), granted_sockets)
+    seccomp::start_broker(sys::SeccompListener(listener), address_map.clone(), granted_sockets, descriptors.collect())
 }
 
 /// Whether the process at the other end is in a PID namespace below ours, as a run's are.

@@ -52,7 +52,7 @@ impl RunSocket {
 
     fn await_answer<T: DeserializeOwned>(&self, terminal: Option<&TerminalRelay>) -> io::Result<T> {
         let signals = Job::forwarded_signals().reader()?;
-        job::release_streams(false)?;
+        job::release_streams(&[], false)?;
         sys::release_program_pages();
         while !first_is_ready(&self.0, &signals)? {
             let Some(received) = signals.next() else { continue };

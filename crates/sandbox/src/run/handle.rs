@@ -117,7 +117,16 @@ impl SandboxHandle {
         }
     }
 
-    /// Whether the run was refused a datagram socket, and has made no connection since.
+    /// Whether the supervisor, which makes the run's sockets on the seccomp rung, had to refuse one for want of room.
+    pub fn ran_out_of_descriptors(&self) -> bool {
+        match &self.network {
+            #[cfg(target_os = "linux")]
+            Network::Brokered(address_map) => address_map.ran_out.load(std::sync::atomic::Ordering::Relaxed),
+            _ => false,
+        }
+    }
+
+    /// Whether the run was refused the use of a datagram socket, and has made no connection since.
     pub fn wanted_datagrams(&self) -> bool {
         match &self.network {
             #[cfg(target_os = "linux")]

@@ -151,6 +151,7 @@ impl Keeper {
 
     fn build(&mut self, mount_plan: &MountPlan) -> io::Result<Launcher> {
         if !self.is_for_exec {
+            self.backend.take_inherited(&self.job.inherited.passed)?;
             self.backend.build(mount_plan)?;
         }
         std::env::set_current_dir(&mount_plan.folder)
@@ -167,7 +168,7 @@ impl Keeper {
         self.discard_pending(Job::forwarded_signals());
         launcher.start(launch)?;
         self.command = Some(launcher.pid);
-        job::release_streams(true)?;
+        job::release_streams(&self.job.inherited.passed, true)?;
         if let Some(failure) = launcher.failure() {
             self.end(&failure);
         }

@@ -4,6 +4,7 @@
 use std::io;
 use std::process::Command;
 
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Pid;
 
 use crate::backend::Backend;
@@ -33,7 +34,7 @@ impl Launcher {
         let entered = job.enter_group().and_then(|()| backend.enter_early(mount_plan, !job.own_group));
         if let Ok((launch, _)) = to_keeper.receive() {
             let entered = entered.and_then(|()| backend.enter(mount_plan, &launch, !job.own_group, supervisor));
-            let failure = match entered.and_then(|()| close_inherited()) {
+            let failure = match entered.and_then(|()| close_inherited(job)) {
                 Ok(()) => exec_command(job, &launch),
                 Err(error) => KeeperEvent::Failed(error.to_string()),
             };
@@ -52,8 +53,11 @@ impl Launcher {
     }
 }
 
-fn close_inherited() -> io::Result<()> {
-    if sabotage::breaks("I2") { Ok(()) } else { sys::close_others_on_exec().context("closing inherited descriptors") }
+fn close_inherited(job: &Job) -> io::Result<()> {
+    if !sabotage::breaks("I2") {
+        sys::close_others_on_exec().context("closing inherited descriptors")?;
+    }
+    Ok(job.inherited.passed.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))?)
 }
 
 /// Returns only if it fails.

@@ -62,6 +62,10 @@ impl Sandbox {
         &self.layout
     }
 
+    pub fn inherited(&self) -> &crate::Inherited {
+        &self.job.inherited
+    }
+
     /// From here on, signals wait to be passed to the command, so call it before starting any thread
     /// that will last. There are listeners only on a rung that is transparent.
     pub fn take_listeners(&mut self) -> Result<(Option<Listeners>, SandboxHandle), Error> {
@@ -87,8 +91,8 @@ impl Sandbox {
         self.send_control(&ControlMessage::Start(launch.naming(self.layout())));
         let outcome = loop {
             match self.next_event() {
-                Ok((KeeperEvent::SeccompInstalled, seccomp_listener)) => {
-                    system::start_broker(&self.network, seccomp_listener, &self.granted)?
+                Ok((KeeperEvent::SeccompInstalled, descriptors)) => {
+                    system::start_broker(&self.network, descriptors, &self.granted)?
                 }
                 Ok((KeeperEvent::Started, _)) => return Ok(()),
                 Ok((KeeperEvent::ExecFailed(errno), _)) => break Error::Exec(io::Error::from_raw_os_error(errno)),
@@ -103,7 +107,7 @@ impl Sandbox {
     /// Passes signals and stops along until the command and all its descendants have ended.
     /// Standard input and output are the command's alone from here on.
     pub fn wait(&self, mut on_notice: impl FnMut(Notice)) -> Result<Exit, Error> {
-        job::release_streams(false)?;
+        job::release_streams(&self.job.inherited.passed, false)?;
         sys::release_program_pages();
         let signals = Job::forwarded_signals().reader()?;
         let mut lent_terminal = self.job.began_in_foreground;

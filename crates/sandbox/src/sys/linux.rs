@@ -64,6 +64,45 @@ pub(crate) fn landlock_abi() -> u32 {
     abi.try_into().unwrap_or(0)
 }
 
+/// Puts the calling thread, and no other, under a Landlock ruleset.
+pub(crate) fn restrict_thread(ruleset: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: it takes no pointer.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) }).map(drop)
+}
+
+/// A `struct ifreq`.
+type InterfaceRequest = [u8; size_of::<libc::ifreq>()];
+
+/// Only for a `request` that reads an address into the structure.
+pub(crate) fn ask_about_interface(
+    socket: BorrowedFd<'_>,
+    request: libc::c_ulong,
+    mut question: InterfaceRequest,
+) -> io::Result<InterfaceRequest> {
+    // SAFETY: `question` is live, and has the size of the structure, in which these requests follow no pointer.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), request as _, question.as_mut_ptr()) }).map(|_| question)
+}
+
+/// Returns nothing if the name has no such record.
+pub(crate) fn query_resolver(name: &std::ffi::CStr, record_type: u16) -> io::Result<Vec<u8>> {
+    unsafe extern "C" {
+        fn res_query(name: *const libc::c_char, class: c_int, kind: c_int, answer: *mut u8, room: c_int) -> c_int;
+        safe fn __h_errno_location() -> *mut c_int;
+    }
+    const INTERNET: c_int = 1;
+    const NO_SUCH_NAME_OR_DATA: [c_int; 2] = [1, 4];
+    let mut answer = vec![0; u16::MAX.into()];
+    // SAFETY: the name is a C string, `answer` has the room that is given, and the resolver's state is the thread's own.
+    let length =
+        unsafe { res_query(name.as_ptr(), INTERNET, record_type.into(), answer.as_mut_ptr(), u16::MAX.into()) };
+    // SAFETY: it points at a variable of this thread's.
+    if length < 0 && !NO_SUCH_NAME_OR_DATA.contains(&unsafe { *__h_errno_location() }) {
+        return Err(io::ErrorKind::TimedOut.into());
+    }
+    answer.truncate(length.try_into().unwrap_or(0));
+    Ok(answer)
+}
+
 pub(crate) fn install_filter(program: &[libc::sock_filter]) -> io::Result<()> {
     install_filter_with(program, 0).map(drop)
 }

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::{c_int, c_long};
@@ -179,4 +179,21 @@ impl AsFd for SignalReader {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Those beyond the standard streams that stay open across an `exec`. All that doorward opens itself close then, so
+/// these are its caller's.
+pub(crate) fn inherited_descriptors() -> Vec<BorrowedFd<'static>> {
+    let open = std::fs::read_dir(if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" });
+    let numbers = open.into_iter().flatten().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    // SAFETY: this only reads a flag.
+    let inherited = numbers.filter(|&fd: &c_int| fd > 2 && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0);
+    // SAFETY: nothing in this process owns such a descriptor, so nothing closes it.
+    inherited.map(|fd| unsafe { BorrowedFd::borrow_raw(fd) }).collect()
+}
+
+/// Puts another file under the number of a standard stream or of an inherited descriptor.
+pub(crate) fn replace_inherited(inherited: BorrowedFd<'static>, with: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the number stays open, and has no owner that relies on its file.
+    checked(unsafe { libc::dup2(with.as_raw_fd(), inherited.as_raw_fd()) }).map(drop)
 }

@@ -72,6 +72,15 @@ pub(crate) fn stand_in(name: &str, secret: &str) -> String {
     prefix.chars().chain(made.map(char::from)).collect()
 }
 
+/// Some servers read a token's colon in a path only if it is raw.
+const SAFE_IN_URL: &str = "-_.~:";
+
+/// A secret as it is put in a path or a query.
+pub(crate) fn for_url(secret: &str) -> String {
+    let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || SAFE_IN_URL.as_bytes().contains(&byte);
+    percent_encoded(secret, is_safe).into_iter().next().unwrap_or_default()
+}
+
 /// A value plain, escaped for JSON, in hex, in URL encoding and in base64, always in this order.
 pub(super) fn spellings(value: &str) -> Vec<String> {
     let json = &json_escaped(value);
@@ -84,7 +93,7 @@ pub(super) fn spellings(value: &str) -> Vec<String> {
         json_escaped(json),
     ]);
     // Encoders disagree about which marks are safe, and about the case of the digits.
-    for safe in ["-_.~", "-_.~/", "-_.~!*'()", "-_.*", ""] {
+    for safe in [SAFE_IN_URL, "-_.~", "-_.~/", "-_.~!*'()", "-_.*", ""] {
         let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || safe.as_bytes().contains(&byte);
         all.extend(percent_encoded(value, is_safe));
     }

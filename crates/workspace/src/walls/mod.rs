@@ -7,10 +7,12 @@ mod hints;
 mod home;
 mod java_keystore;
 mod mounts;
+mod nss;
 mod plan;
 mod project;
 mod runs_later;
 mod secrets;
+mod sqlite_file;
 mod state;
 mod system_files;
 mod trust_stores;
@@ -18,4 +20,3 @@ mod wildcards;
 mod without_mounts;
 
 pub use state::Walls;
-pub use system_files::names_in_hosts_file;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use config::files::{is_present, read_text};
 use config::paths::resolve;
-use policy::{Name, UserError};
+use policy::UserError;
 use sandbox::{Rung, STUB, User};
 
 use super::state::Walls;
@@ -40,11 +40,14 @@ impl Walls {
             ));
         }
         self.replace(&etc.join("resolv.conf"), format!("nameserver {STUB}\n").into());
-        // A name from the machine's own list must reach the door as a name, to be judged as one.
-        self.replace(
-            &etc.join("hosts"),
-            format!("127.0.0.1 localhost {}\n::1 localhost ip6-localhost\n", user.machine).into(),
-        );
+        // Any other name from the machine's own list must reach the door as a name, to be judged as one.
+        let mut hosts = format!("127.0.0.1 localhost {}\n::1 localhost ip6-localhost\n", user.machine);
+        for (address, name) in crate::hosts_file::names_in_hosts_file(|address| address.is_loopback()) {
+            if !["localhost", "ip6-localhost", &user.machine.to_lowercase()].contains(&name.as_str()) {
+                hosts += &format!("{address} {name}\n");
+            }
+        }
+        self.replace(&etc.join("hosts"), hosts.into());
         let services = read_text(&etc.join("nsswitch.conf")).unwrap_or_default();
         let is_hosts = |line: &&str| line.trim_start().starts_with("hosts");
         if !services.lines().filter(is_hosts).all(|line| line.split_whitespace().eq(["hosts:", "files", "dns"])) {
@@ -81,14 +84,4 @@ impl Walls {
             }
         }
     }
-}
-
-/// The names that the machine's hosts file gives an address.
-pub fn names_in_hosts_file(address: std::net::IpAddr) -> Vec<Name> {
-    let hosts = read_text(Path::new("/etc/hosts")).unwrap_or_default();
-    let names = hosts.lines().flat_map(|line| {
-        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
-        (words.next().and_then(|word| word.parse().ok()) == Some(address)).then_some(words).into_iter().flatten()
-    });
-    names.filter_map(|name| Name::parse(name).ok()).collect()
 }

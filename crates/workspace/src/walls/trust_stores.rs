@@ -7,21 +7,29 @@ use std::path::{Path, PathBuf};
 use config::files::read_text;
 use config::variable;
 use http_client::authorities::{BUNDLE_VARIABLES, NODE_VARIABLE, NPM_VARIABLES, system_bundles, trusted_files};
+use http_client::npmrc;
 use sandbox::{Access, Rung, SandboxHandle};
 
-use super::java_keystore;
 use super::state::Walls;
-use crate::Environment;
+use super::{java_keystore, nss};
+use crate::folder::Folder;
+use crate::home::store::HOME;
+use crate::{Environment, locks};
 
 const BUNDLE_FILE: &str = "authorities.pem";
 const NODE_BUNDLE_FILE: &str = "extra-authorities.pem";
+const NPM_BUNDLE_FILE: &str = "npm-authorities.pem";
+const MAX_USERS_DATABASE: u64 = 16 << 20;
 
 /// They begin empty: the walls need only that they are there, and are built while they are filled.
 #[must_use]
 pub struct TrustStores {
     all: File,
     for_node: File,
+    /// With the authorities that npm's settings name.
+    for_npm: Option<(String, File)>,
     for_java: Vec<(java_keystore::Store, File)>,
+    for_chromium: Option<File>,
 }
 
 impl TrustStores {
@@ -29,6 +37,12 @@ impl TrustStores {
         write_bundle(&mut self.all, pem, &trusted_files())?;
         // Node parses its extra file at every start, so it gets no more than it needs.
         write_bundle(&mut self.for_node, pem, variable(NODE_VARIABLE).map(PathBuf::from).as_slice())?;
+        if let Some(mut file) = self.for_chromium {
+            file.write_all(&nss::database(der).ok_or(io::ErrorKind::InvalidData)?)?;
+        }
+        if let Some((named, mut file)) = self.for_npm {
+            write_bundle(&mut file, &[pem, &named].concat(), &trusted_files())?;
+        }
         self.for_java.into_iter().try_for_each(|(store, mut file)| store.write_with(der, &mut file))
     }
 }
@@ -60,7 +74,50 @@ impl Walls {
             Rung::Netns => self.trust_by_mounts(sandbox)?,
             _ => Vec::from_iter(self.trust_without_mounts(environment, sandbox, inspects)?),
         };
-        Ok(TrustStores { all: sandbox.create(BUNDLE_FILE)?, for_node: sandbox.create(NODE_BUNDLE_FILE)?, for_java })
+        let (all, for_node) = (sandbox.create(BUNDLE_FILE)?, sandbox.create(NODE_BUNDLE_FILE)?);
+        let (for_npm, for_chromium) =
+            (self.trust_for_npm(environment, sandbox)?, self.trust_for_chromium(sandbox, inspects)?);
+        Ok(TrustStores { all, for_node, for_npm, for_java, for_chromium })
+    }
+
+    fn trust_for_chromium(&mut self, sandbox: &SandboxHandle, inspects: bool) -> io::Result<Option<File>> {
+        // It holds no key. A link is not followed, since a run that was granted the folder could have left it.
+        let home = self.home.real.as_deref().and_then(|home| Folder::open(home).ok());
+        let read = |folder: &&str| home.as_ref()?.read(&Path::new(folder).join("cert9.db"), MAX_USERS_DATABASE).ok();
+        let users = nss::FOLDERS.iter().find_map(read);
+        // Without mounts the home must be told of each run anew, which only one that needs it should pay for.
+        let is_needed = match self.layout.rung {
+            Rung::Netns => true,
+            Rung::Seccomp => inspects || users.is_some(),
+            Rung::Seatbelt | Rung::None => false,
+        };
+        if !is_needed {
+            return Ok(None);
+        }
+        self.files.extend(users.map(|database| (nss::USERS_DATABASE.into(), database)));
+        let named = locks::exclusive(&self.home_root.join("nss.lock"))
+            .and_then(|_turn| nss::name_in_home(&self.home_root.join(HOME), &self.layout.folder));
+        if let Some(error) = named.err().filter(|_| inspects) {
+            self.notes.push(format!(
+                "Chromium will not trust inspected hosts, since ~/.pki in the run cannot be written: {error}"
+            ));
+        }
+        sandbox.create(nss::OWN_DATABASE).map(Some)
+    }
+
+    /// With authorities in its settings npm ignores Node's, and only its own variable outranks those.
+    fn trust_for_npm(
+        &self,
+        environment: &mut Environment,
+        sandbox: &SandboxHandle,
+    ) -> io::Result<Option<(String, File)>> {
+        if NPM_VARIABLES.iter().any(|name| variable(name).is_some()) {
+            return Ok(None);
+        }
+        let named = [npmrc::authorities_in(&self.run_scope.places.project.join(".npmrc")), npmrc::own_authorities()];
+        let Some(named) = named.into_iter().flatten().reduce(|all, more| all + &more) else { return Ok(None) };
+        environment.set(NPM_VARIABLES[0], self.layout.folder.join(NPM_BUNDLE_FILE));
+        Ok(Some((named, sandbox.create(NPM_BUNDLE_FILE)?)))
     }
 
     /// Java, wget and others ignore the variables that name a store.

@@ -40,6 +40,8 @@ pub fn seal(layout: &LabLayout<'_>) -> io::Result<()> {
     if !is_an_unused_lab()? {
         return Err(io::Error::other("this is not a new lab"));
     }
+    // What the lab's caller left open leads out of it.
+    crate::sys::close_others_on_exec()?;
     set_up_network(layout).context("laying the network")?;
     // The loader may need it to start doorward, and it may be a link into what is about to be covered.
     let libraries = fs::read(LIBRARIES).ok().filter(|_| !layout.borrows_machine);

@@ -3,17 +3,17 @@
 use std::fs::{self, File};
 use std::io;
 use std::net::UdpSocket;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::thread::{self, CapabilitiesSecureBits as Bits};
 
 use super::diagnose::{self, Stage};
+use super::input::ReadOnlyInput;
 use super::mount_watcher::{MachineSockets, MountWatcher};
 use super::mounts::{self, Filesystems};
 use super::network;
-use super::stdin::ReadOnlyStdin;
 use crate::backend::{Backend, must_fail};
 use crate::channel::KeeperRequest;
 use crate::error::Context;
@@ -28,7 +28,7 @@ pub(crate) struct NetnsBackend {
     /// The user and group outside, until they are mapped. A child run has its parent's map.
     identity: Option<(u32, u32)>,
     opened: Option<Opened>,
-    input: Option<ReadOnlyStdin>,
+    inputs: Vec<ReadOnlyInput>,
     mount_watcher: Option<MountWatcher>,
 }
 
@@ -45,7 +45,7 @@ impl NetnsBackend {
             machine_sockets: MachineSockets::open().ok(),
             identity,
             opened: None,
-            input: None,
+            inputs: Vec::new(),
             mount_watcher: None,
         }
     }
@@ -84,7 +84,7 @@ impl Backend for NetnsBackend {
     }
 
     fn open(&mut self) -> Result<(RunLayout, Vec<OwnedFd>), Error> {
-        (self.input, self.mount_watcher) = (None, None);
+        (self.inputs, self.mount_watcher) = (Vec::new(), None);
         self.map_user().map_err(Stage::Namespaces.explain())?;
         // Not with the fork, for which the supervisor would have to wait.
         diagnose::enter_namespaces()?;
@@ -104,7 +104,6 @@ impl Backend for NetnsBackend {
 
     fn build(&mut self, mount_plan: &MountPlan) -> io::Result<()> {
         let opened = self.opened.as_ref().ok_or(io::ErrorKind::NotFound)?;
-        self.input = ReadOnlyStdin::new(mounts::open_read_only);
         mounts::build(mount_plan, &opened.filesystems)?;
         let to_mask = match (self.kernel.scopes_sockets(mount_plan.nested_sandboxes), &self.machine_sockets) {
             (true, _) => None,
@@ -112,6 +111,13 @@ impl Backend for NetnsBackend {
             (false, None) => return Err(io::Error::other("/proc/net/unix cannot be read")),
         };
         self.mount_watcher = Some(MountWatcher::new(mount_plan, to_mask)?);
+        Ok(())
+    }
+
+    fn take_inherited(&mut self, inherited: &[BorrowedFd<'static>]) -> io::Result<()> {
+        for &fd in [rustix::stdio::stdin()].iter().chain(inherited) {
+            self.inputs.extend(ReadOnlyInput::replace(fd, mounts::open_read_only)?);
+        }
         Ok(())
     }
 
@@ -136,7 +142,7 @@ impl Backend for NetnsBackend {
             let _ = sys::kill(-1, libc::SIGKILL);
             while process::wait(WaitOptions::empty()).is_ok() {}
         }
-        self.input.iter().for_each(ReadOnlyStdin::restore_position);
+        self.inputs.iter().for_each(ReadOnlyInput::restore_position);
     }
 
     fn mount_watcher(&self) -> Option<(&File, Duration)> {
@@ -171,5 +177,5 @@ pub(crate) fn listeners(sockets: Vec<OwnedFd>) -> io::Result<Listeners> {
     let (stub_datagrams, stub_streams) = (UdpSocket::from(next()?), RunListener::plain(next()?)?);
     stub_datagrams.set_nonblocking(true)?;
     let doors = std::iter::once(next()?).chain(sockets).map(RunListener::plain).collect::<io::Result<_>>()?;
-    Ok(Listeners { stub_datagrams: Some(stub_datagrams), stub_streams, doors })
+    Ok(Listeners { stub_datagrams: Some(stub_datagrams), stub_packets: None, stub_streams, doors })
 }

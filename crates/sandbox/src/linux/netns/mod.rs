@@ -3,9 +3,9 @@
 
 mod backend;
 pub(super) mod diagnose;
+mod input;
 mod mount_watcher;
 pub(super) mod mounts;
 pub(super) mod network;
-mod stdin;
 
 pub(super) use backend::{NetnsBackend, listeners};

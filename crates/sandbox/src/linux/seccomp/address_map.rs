@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -14,7 +15,7 @@ use crate::linux::tcp;
 use crate::listeners::DestinationTable;
 use crate::{Listeners, OriginalDestination, RunListener, STUB, lock};
 
-const DNS: u16 = 53;
+pub(super) const DNS: u16 = 53;
 
 #[derive(Debug)]
 pub(crate) struct AddressMap {
@@ -24,11 +25,15 @@ pub(crate) struct AddressMap {
     supervisor_listeners: Mutex<HashMap<SocketAddr, (SocketAddrV4, Weak<DestinationTable>)>>,
     /// The inodes of the run's own listeners, with their addresses.
     servers: Mutex<HashMap<u64, SocketAddrV4>>,
+    /// Where the run's lookups by datagram go. It is kept open, so that no stranger can take its name.
+    pub(super) resolver: UnixListener,
     pub wanted_datagrams: AtomicBool,
     /// The ports of its localhost at which the run found nobody.
     pub refused_ports: Mutex<BTreeSet<u16>>,
     /// The inodes of its Unix listeners.
     pub(super) unix_servers: Arc<Mutex<HashSet<u64>>>,
+    /// Of descriptors.
+    pub ran_out: AtomicBool,
 }
 
 pub(super) struct Target {
@@ -37,23 +42,38 @@ pub(super) struct Target {
     pub destinations: Option<Arc<DestinationTable>>,
 }
 
+/// The kernel gives it an abstract name that is free.
+fn listen_for_packets() -> io::Result<UnixListener> {
+    use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let listener = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+    net::bind(&listener, &SocketAddrUnix::new_unnamed())?;
+    net::listen(&listener, 4096)?;
+    Ok(listener.into())
+}
+
 impl AddressMap {
     const DOOR: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::BROADCAST), 0);
 
     pub(crate) fn open() -> io::Result<(Arc<Self>, Listeners)> {
         let [x, y, ..] = RandomState::new().hash_one(0).to_ne_bytes();
-        let (supervisor_listeners, servers, wanted_datagrams, refused_ports, unix_servers) = Default::default();
+        let (supervisor_listeners, servers, wanted_datagrams, refused_ports, unix_servers, ran_out) =
+            Default::default();
+        let (block, resolver) = ([127, x.max(2), y], listen_for_packets()?);
+        let stub_packets = Some(resolver.try_clone()?);
         let address_map = Self {
-            block: [127, x.max(2), y],
+            block,
             supervisor_listeners,
             servers,
+            resolver,
             wanted_datagrams,
             refused_ports,
             unix_servers,
+            ran_out,
         };
         let (stub_streams, door) =
             (address_map.open_listener(|_| (STUB, DNS).into())?, address_map.open_listener(|_| Self::DOOR)?);
-        Ok((Arc::new(address_map), Listeners { stub_datagrams: None, stub_streams, doors: vec![door] }))
+        Ok((Arc::new(address_map), Listeners { stub_datagrams: None, stub_packets, stub_streams, doors: vec![door] }))
     }
 
     fn address(&self, last: u8, port: u16) -> SocketAddrV4 {

@@ -3,13 +3,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::{filter_rules, landlock_rules};
 use crate::backend::{Backend, must_fail};
-use crate::channel::{Channel, KeeperEvent};
+use crate::channel::{Channel, KeeperEvent, MAX_DESCRIPTORS};
 use crate::error::Context;
 use crate::linux::restrict::drop_capabilities;
 use crate::linux::tcp;
@@ -23,6 +23,7 @@ pub(crate) struct SeccompBackend {
     processes: Unconfined,
     /// Those of the runs that this one is a child of, then its own.
     rulesets: Vec<landlock::RulesetCreated>,
+    inherited: Vec<BorrowedFd<'static>>,
     /// A server outside the walls, which the self-test must fail to reach.
     outside_server: Option<TcpListener>,
 }
@@ -46,7 +47,13 @@ impl SeccompBackend {
         if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
             return Err(Error::unavailable("/proc is missing, or another PID namespace's", "mount a new /proc"));
         }
-        Ok(Self { kernel, processes: Unconfined::default(), rulesets: Vec::new(), outside_server: None })
+        Ok(Self {
+            kernel,
+            processes: Unconfined::default(),
+            rulesets: Vec::new(),
+            inherited: Vec::new(),
+            outside_server: None,
+        })
     }
 
     /// A filter cannot be taken off again, so a process of its own tries it.
@@ -65,7 +72,7 @@ impl SeccompBackend {
     /// With a control, so that a wall that lets nothing at all through is found too.
     fn self_test(&self) -> io::Result<()> {
         must_fail("a read-only file can be written", File::options().write(true).open("/proc/self/comm"))?;
-        must_fail("a datagram socket can be made", UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)))?;
+        must_fail("a datagram socket can be bound", UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let outside_server = self.outside_server.as_ref().ok_or(io::ErrorKind::NotFound)?.local_addr()?;
         must_fail("the machine's own servers can be reached", tcp::connect(outside_server))?;
         tcp::connect(SocketAddr::from((STUB, 53))).map(drop).context("reaching the run's resolver")
@@ -91,9 +98,14 @@ impl Backend for SeccompBackend {
     fn build(&mut self, mount_plan: &MountPlan) -> io::Result<()> {
         self.outside_server = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("listening on the loopback")?);
         self.rulesets.push(
-            landlock_rules::ruleset(self.kernel, mount_plan, &self.processes.folders.layout)
+            landlock_rules::ruleset(self.kernel, mount_plan, &self.processes.folders.layout, &self.inherited)
                 .context("preparing Landlock")?,
         );
+        Ok(())
+    }
+
+    fn take_inherited(&mut self, inherited: &[BorrowedFd<'static>]) -> io::Result<()> {
+        self.inherited = inherited.to_vec();
         Ok(())
     }
 
@@ -111,7 +123,12 @@ impl Backend for SeccompBackend {
         }
         let seccomp_listener = SeccompListener::install(&filter_rules::program(self.kernel, shares_group))
             .context("installing the seccomp filter")?;
-        supervisor.send(&KeeperEvent::SeccompInstalled, &[seccomp_listener.0.as_fd()])?;
+        // With fewer than all of them, the supervisor would truncate what the run may not.
+        let is_needed = !self.kernel.sees_truncation() && self.rulesets.len() < MAX_DESCRIPTORS;
+        let rulesets = self.rulesets.iter().filter(|_| is_needed).map(|ruleset| ruleset.try_clone().map(Option::from));
+        let rulesets: Vec<Option<OwnedFd>> = rulesets.collect::<io::Result<_>>()?;
+        let descriptors = [&seccomp_listener.0].into_iter().chain(rulesets.iter().flatten()).map(AsFd::as_fd);
+        supervisor.send(&KeeperEvent::SeccompInstalled, &Vec::from_iter(descriptors))?;
         drop(seccomp_listener);
         self.self_test()
     }

@@ -2,7 +2,7 @@
 //! acts on its own copy of both the address and the socket.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,9 +14,11 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::address_map::AddressMap;
 use super::call::{Call, Result};
+use super::datagrams::{self, Lookups};
 use super::socket::{Connecting, Socket};
 use super::socket_copies::SocketCopies;
 use super::tcp;
+use super::truncate::truncate;
 use super::unix::UnixSockets;
 use crate::sys::SeccompListener;
 
@@ -24,7 +26,10 @@ struct Broker {
     address_map: Arc<AddressMap>,
     copies: SocketCopies,
     unix: UnixSockets,
-    /// Each thread that waits for a connection holds a count of it.
+    lookups: Lookups,
+    /// The run's Landlock rules, where the kernel does not apply them to `truncate`.
+    rulesets: Arc<[OwnedFd]>,
+    /// Each call that has a thread of its own holds a count of it.
     waiters: Arc<()>,
 }
 
@@ -35,12 +40,12 @@ pub(crate) fn start_broker(
     seccomp_listener: SeccompListener,
     address_map: Arc<AddressMap>,
     granted_sockets: &[PathBuf],
+    rulesets: Arc<[OwnedFd]>,
 ) -> io::Result<()> {
     let unix = UnixSockets::new(granted_sockets, address_map.unix_servers.clone());
-    let (mut broker, seccomp_listener) = (
-        Broker { address_map, copies: SocketCopies::default(), unix, waiters: Arc::default() },
-        Arc::new(seccomp_listener),
-    );
+    let (copies, lookups, waiters) = Default::default();
+    let mut broker = Broker { address_map, copies, unix, lookups, rulesets, waiters };
+    let seccomp_listener = Arc::new(seccomp_listener);
     let serve = move || {
         let mut waiting = [PollFd::new(&seccomp_listener.0, PollFlags::IN)];
         while rustix::io::retry_on_intr(|| poll(&mut waiting, None)).is_ok()
@@ -69,9 +74,22 @@ impl Broker {
             libc::SYS_socket => self.socket(&call),
             libc::SYS_socketpair => socket_pair(&call),
             libc::SYS_bind => return self.bind(call),
-            libc::SYS_listen => self.listen(&call).map(|()| 0),
+            libc::SYS_listen => self.listen(&call).map(|()| 0).inspect_err(|errno| self.note_failure(*errno)),
             libc::SYS_connect => return self.connect(call),
-            libc::SYS_ioctl => open_terminal(&call),
+            // Whatever socket the descriptor names by now, to receive on it is harmless.
+            libc::SYS_recvfrom => {
+                let _ = self.lookups.name_sender(&call);
+                return call.leave_unchecked();
+            }
+            libc::SYS_ioctl if call.argument(1) == libc::TIOCGPTPEER as i32 => open_terminal(&call),
+            libc::SYS_ioctl => datagrams::ask_about_interface(&call),
+            // The id is in a register, and stays the caller's for as long as that lives.
+            libc::SYS_prlimit64 if call.process() == Some(call.argument(0)) => return call.leave_unchecked(),
+            libc::SYS_prlimit64 => Err(Errno::PERM),
+            libc::SYS_truncate => {
+                let rulesets = self.rulesets.clone();
+                return self.on_own_thread(call, move |call| truncate(call, &rulesets));
+            }
             _ => Err(Errno::NOSYS),
         };
         call.answer(outcome);
@@ -82,21 +100,29 @@ impl Broker {
         let family = match (call.argument(0), kind, call.argument(2)) {
             (libc::AF_INET, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => AddressFamily::INET,
             (libc::AF_INET6, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => AddressFamily::INET6,
-            (libc::AF_UNIX, SocketType::STREAM | SocketType::SEQPACKET, _) => AddressFamily::UNIX,
+            (libc::AF_INET, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => AddressFamily::INET,
+            (libc::AF_INET6, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => AddressFamily::INET6,
+            (libc::AF_UNIX, SocketType::STREAM | SocketType::SEQPACKET | SocketType::DGRAM, _) => AddressFamily::UNIX,
             // Go asks for MPTCP, and takes this for "use TCP".
             (libc::AF_INET | libc::AF_INET6, SocketType::STREAM, _) => return Err(Errno::PROTONOSUPPORT),
-            (libc::AF_INET | libc::AF_INET6, SocketType::DGRAM, _) => {
-                self.address_map.wanted_datagrams.store(true, Relaxed);
-                return Err(Errno::PERM);
-            }
             (libc::AF_INET | libc::AF_INET6 | libc::AF_UNIX, ..) => return Err(Errno::PERM),
             _ => return Err(Errno::AFNOSUPPORT),
         };
-        self.copies.make_room()?;
-        let fd = net::socket_with(family, kind, flags, None)?;
+        // A real datagram socket could send anywhere, unseen.
+        let made = self.copies.make_room().and_then(|()| match kind {
+            SocketType::DGRAM => net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None),
+            _ => net::socket_with(family, kind, flags, None),
+        });
+        let fd = made.inspect_err(|errno| self.note_failure(*errno))?;
         let (inode, number) = (fstat(&fd)?.st_ino, call.add_fd(fd.as_fd(), close_on_exec)?);
-        self.copies.keep(Socket { fd: Arc::new(fd), family, inode });
+        let is_datagram = kind == SocketType::DGRAM && family != AddressFamily::UNIX;
+        self.copies.keep(Socket { fd: Arc::new(fd), family, is_datagram, inode });
         Ok(number)
+    }
+
+    /// The caller would take the supervisor's lack of descriptors for its own.
+    fn note_failure(&self, errno: Errno) {
+        self.address_map.ran_out.fetch_or(matches!(errno, Errno::MFILE | Errno::NFILE), Relaxed);
     }
 
     fn bind(&mut self, call: Call) {
@@ -114,6 +140,10 @@ impl Broker {
             // way reaches nobody, since listening and connecting are the supervisor's.
             return call.leave_unchecked();
         };
+        if socket.is_datagram {
+            self.address_map.wanted_datagrams.store(true, Relaxed);
+            return call.answer(Err(Errno::PERM));
+        }
         let bound = call.address().and_then(|address| match tcp::bind(&self.address_map, &socket, &address) {
             // Programs find a free port by binding it and closing it again.
             Err(Errno::ADDRINUSE) => {
@@ -122,7 +152,7 @@ impl Broker {
             }
             bound => bound,
         });
-        call.answer(bound.map(|()| 0));
+        call.answer(bound.map(|()| 0).inspect_err(|errno| self.note_failure(*errno)));
     }
 
     fn listen(&mut self, call: &Call) -> Result<()> {
@@ -133,7 +163,9 @@ impl Broker {
                 .then_some(())
                 .ok_or(Errno::INVAL);
         };
-        if socket.family == AddressFamily::UNIX {
+        if socket.is_datagram {
+            return Err(Errno::OPNOTSUPP);
+        } else if socket.family == AddressFamily::UNIX {
             net::listen(&*socket.fd, call.argument(1))?;
             crate::lock(&self.unix.servers).insert(inode);
         } else {
@@ -149,13 +181,20 @@ impl Broker {
             let (socket, address) = (self.copies.get(inode).ok_or(Errno::ISCONN)?, call.address()?);
             let connecting = match socket.family {
                 AddressFamily::UNIX => self.unix.connect(&call, &socket, &address),
+                _ if socket.is_datagram => {
+                    let begun = self.lookups.connect(&self.address_map.resolver, &socket, address);
+                    Ok(Connecting { begun, finish: Box::new(|| Err(Errno::AGAIN)) })
+                }
                 _ => tcp::connect(&self.address_map, &socket, &address),
             };
             connecting.map(|connecting| (socket, connecting))
         });
         let (socket, Connecting { begun, finish }) = match begin {
             Ok(begun) => begun,
-            Err(errno) => return call.answer(Err(errno)),
+            Err(errno) => {
+                self.note_failure(errno);
+                return call.answer(Err(errno));
+            }
         };
         let must_wait = matches!(begun, Err(Errno::INPROGRESS | Errno::AGAIN)) && socket.blocks();
         if must_wait || matches!(begun, Ok(()) | Err(Errno::INPROGRESS)) {
@@ -166,13 +205,20 @@ impl Broker {
             drop(finish);
             return call.answer(begun.map(|()| 0));
         }
+        self.on_own_thread(call, |_| finish().map(|()| 0));
+    }
+
+    fn on_own_thread(&self, call: Call, work: impl FnOnce(&Call) -> Result<i32> + Send + 'static) {
         if Arc::strong_count(&self.waiters) > MAX_WAITERS {
             return call.answer(Err(Errno::AGAIN));
         }
         let ((sender, receiver), counted) = (std::sync::mpsc::channel::<Call>(), self.waiters.clone());
         let waiter = std::thread::Builder::new().spawn(move || {
             let _counted = counted;
-            receiver.recv().map(|call| call.answer(finish().map(|()| 0)))
+            receiver.recv().map(|call| {
+                let outcome = work(&call);
+                call.answer(outcome);
+            })
         });
         match waiter {
             Ok(_) => drop(sender.send(call)),

@@ -1,5 +1,6 @@
 //! One call that the filter has handed over, and its waiting caller.
 
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
@@ -35,9 +36,20 @@ impl Call {
         self.notification.data.args[place] as i32
     }
 
+    pub(super) fn wide_argument(&self, place: usize) -> u64 {
+        self.notification.data.args[place]
+    }
+
     /// An entry of the calling thread's in /proc.
     pub(super) fn in_proc(&self, entry: &str) -> PathBuf {
         format!("/proc/{}/{entry}", self.notification.pid).into()
+    }
+
+    /// The id of the calling thread's process.
+    pub(super) fn process(&self) -> Option<i32> {
+        // The thread's name comes first, and could hold anything but a line end.
+        let status = std::fs::read(self.in_proc("status")).ok()?;
+        String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:"))?.trim().parse().ok()
     }
 
     /// The inode of the socket that the first argument names.
@@ -57,6 +69,19 @@ impl Call {
         let mut address = vec![0; length.ok_or(Errno::INVAL)?];
         self.memory()?.read_exact_at(&mut address, self.notification.data.args[1]).map_err(|_| Errno::FAULT)?;
         Ok(address)
+    }
+
+    /// Reads where an argument points.
+    pub(super) fn read<const N: usize>(&self, place: usize) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.memory()?.read_exact_at(&mut bytes, self.wide_argument(place)).map(|()| bytes).map_err(|_| Errno::FAULT)
+    }
+
+    pub(super) fn path(&self, place: usize) -> Result<CString> {
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        // The read is short where the caller's memory ends.
+        let length = self.memory()?.read_at(&mut bytes, self.wide_argument(place)).map_err(|_| Errno::FAULT)?;
+        CStr::from_bytes_until_nul(&bytes[..length]).map(CStr::to_owned).map_err(|_| Errno::NAMETOOLONG)
     }
 
     /// Writes where an argument points.

@@ -2,6 +2,7 @@
 
 use libc::{EAFNOSUPPORT, EOPNOTSUPP, EPERM, IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 
+use super::datagrams::INTERFACE_REQUESTS;
 use crate::Kernel;
 use crate::linux::filter::{self, Abi, Rule};
 
@@ -13,10 +14,32 @@ pub(super) fn program(kernel: Kernel, shares_group: bool) -> Vec<libc::sock_filt
         // Without Landlock's scope, "every process" is every one of the user's.
         rules.extend((!kernel.scopes_signals()).then(|| Rule::fail(abi.kill, EPERM).when(0, -1)));
         // A limit on another's processor time or descriptors would end it, and Landlock does not see that.
-        rules.extend([Rule::allow(abi.prlimit).when(0, 0), Rule::fail(abi.prlimit, EPERM)]);
-        rules.extend(abi.socketcall.map_or_else(|| native(kernel), |socketcall| without_network(abi, socketcall)));
+        rules.push(Rule::allow(abi.prlimit).when(0, 0));
+        rules.push(handed_over(abi, abi.prlimit));
+        rules.extend((!kernel.sees_truncation()).then(|| truncation(abi)).into_iter().flatten());
+        rules.extend(abi.socketcall.map_or_else(native, |socketcall| without_network(abi, socketcall)));
         rules
     })
+}
+
+/// The supervisor does not know a 32-bit program's calls.
+fn handed_over(abi: &Abi, call: u32) -> Rule {
+    if abi.socketcall.is_none() { Rule::notify(call) } else { Rule::fail(call, EPERM) }
+}
+
+/// Landlock checks an `open` by its mode of access alone, so `O_TRUNC` must come with one that writes.
+fn truncation(abi: &Abi) -> Vec<Rule> {
+    const OPENAT2: u32 = 437;
+    // Its flags lie behind a pointer. Programs fall back on `openat`, as they must before Linux 5.6.
+    let mut rules = vec![Rule::fail(OPENAT2, libc::ENOSYS)];
+    for &(call, flags) in abi.opens {
+        let refuse = || Rule::fail(call, libc::EACCES).with_flag(flags, libc::O_TRUNC);
+        // Both bits together ask for neither reading nor writing.
+        rules.push(refuse().with_flag(flags, libc::O_WRONLY).with_flag(flags, libc::O_RDWR));
+        rules.push(Rule::allow(call).with_flag(flags, libc::O_WRONLY | libc::O_RDWR));
+        rules.push(refuse());
+    }
+    rules.into_iter().chain(abi.truncates.iter().map(|&call| handed_over(abi, call))).collect()
 }
 
 /// A 32-bit program runs, with no sockets. Their calls follow `socket`, up to `shutdown`.
@@ -25,7 +48,7 @@ fn without_network(abi: &Abi, socketcall: u32) -> Vec<Rule> {
     (abi.socket..abi.socket + 15).chain([socketcall, SENDMMSG]).map(|call| Rule::fail(call, EAFNOSUPPORT)).collect()
 }
 
-fn native(kernel: Kernel) -> Vec<Rule> {
+fn native() -> Vec<Rule> {
     let option = |level, name| Rule::fail(libc::SYS_setsockopt, EOPNOTSUPP).when(1, level).when(2, name);
     let fast_open = |call, flags| Rule::fail(call, EOPNOTSUPP).with_flag(flags, libc::MSG_FASTOPEN);
     let mut rules = vec![
@@ -35,6 +58,8 @@ fn native(kernel: Kernel) -> Vec<Rule> {
         Rule::notify(libc::SYS_bind),
         Rule::notify(libc::SYS_listen),
         Rule::notify(libc::SYS_connect),
+        // c-ares asks who sent a datagram. A plain `recv` does not.
+        Rule::notify(libc::SYS_recvfrom).with_flag(4, -1),
         // This bit is in the types of datagram and raw sockets. The others reach only their own pair.
         Rule::notify(libc::SYS_socketpair).with_flag(1, libc::SOCK_DGRAM),
         Rule::allow(libc::SYS_socketpair).when(0, libc::AF_UNIX),
@@ -50,12 +75,15 @@ fn native(kernel: Kernel) -> Vec<Rule> {
         option(IPPROTO_IPV6, libc::IPV6_2292PKTOPTIONS),
         option(SOL_SOCKET, libc::SO_BINDTODEVICE),
         option(SOL_SOCKET, libc::SO_BINDTOIFINDEX),
+        // glibc's resolver gives up unless it can ask for these, and what stands in for its socket has none.
+        Rule::fail(libc::SYS_setsockopt, 0).when(1, IPPROTO_IP).when(2, libc::IP_RECVERR),
+        Rule::fail(libc::SYS_setsockopt, 0).when(1, IPPROTO_IPV6).when(2, libc::IPV6_RECVERR),
         // The user's other terminals lie beside a new one, so the run cannot open it by itself.
         Rule::notify(libc::SYS_ioctl).when(1, libc::TIOCGPTPEER as i32),
         // ssh-agent and others hide their memory, and the supervisor could not read their addresses.
         Rule::fail(libc::SYS_prctl, 0).when(0, libc::PR_SET_DUMPABLE).when(1, 0),
     ];
-    // Landlock sees this call only from ABI 3. Programs mostly use `ftruncate`.
-    rules.extend((kernel.landlock_abi < 3).then(|| Rule::fail(libc::SYS_truncate, EPERM)));
+    // Java lists the interfaces this way.
+    rules.extend(INTERFACE_REQUESTS.map(|request| Rule::notify(libc::SYS_ioctl).when(1, request as i32)));
     rules
 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use landlock::{
@@ -31,7 +31,12 @@ struct Rules {
     levels: BTreeMap<PathBuf, Level>,
 }
 
-pub(super) fn ruleset(kernel: Kernel, mount_plan: &MountPlan, layout: &RunLayout) -> io::Result<RulesetCreated> {
+pub(super) fn ruleset(
+    kernel: Kernel,
+    mount_plan: &MountPlan,
+    layout: &RunLayout,
+    inherited: &[BorrowedFd<'static>],
+) -> io::Result<RulesetCreated> {
     // Later file rights are about devices and sockets, which the run reaches only as it is granted.
     let abi = ABI::from(kernel.landlock_abi.min(3) as i32);
     let create = || {
@@ -49,7 +54,7 @@ pub(super) fn ruleset(kernel: Kernel, mount_plan: &MountPlan, layout: &RunLayout
     let mut rules = Rules { abi, ruleset: create().map_err(io::Error::other)?, levels: levels(mount_plan, layout) };
     rules.add(&open(Path::new("/"))?, AccessFs::ReadDir.into())?;
     rules.grant(Path::new("/"), Level::Closed, Level::Read)?;
-    rules.grant_streams()?;
+    rules.grant_streams(inherited)?;
     Ok(rules.ruleset)
 }
 
@@ -101,8 +106,8 @@ impl Rules {
     }
 
     /// `/dev/stdout` opens the stream's file anew, wherever that is.
-    fn grant_streams(&mut self) -> io::Result<()> {
-        for stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
+    fn grant_streams(&mut self, inherited: &[BorrowedFd<'static>]) -> io::Result<()> {
+        for &stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()].iter().chain(inherited) {
             let Ok(flags) = fcntl_getfl(stream) else { continue };
             let rights = match flags & OFlags::RWMODE {
                 OFlags::RDWR => self.rights(Level::Write),

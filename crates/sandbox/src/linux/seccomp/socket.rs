@@ -12,7 +12,10 @@ use super::call::Result;
 #[derive(Clone)]
 pub(super) struct Socket {
     pub fd: Arc<OwnedFd>,
+    /// As the run asked for it.
     pub family: AddressFamily,
+    /// It stands in for a UDP socket.
+    pub is_datagram: bool,
     pub inode: u64,
 }
 

@@ -11,7 +11,7 @@ use super::socket::{Connecting, Socket};
 use crate::sockets::own_address;
 
 /// With any mapped IPv4 address as that.
-fn read_address(socket: &Socket, bytes: &[u8]) -> Result<SocketAddr> {
+pub(super) fn read_address(socket: &Socket, bytes: &[u8]) -> Result<SocketAddr> {
     let &[a, b, high, low] = bytes.first_chunk().ok_or(Errno::INVAL)?;
     if AddressFamily::from_raw(u16::from_ne_bytes([a, b])) != socket.family {
         return Err(Errno::AFNOSUPPORT);
