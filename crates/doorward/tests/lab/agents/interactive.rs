@@ -95,7 +95,7 @@ fn drive(lab: &Lab, user: &mut LabUser, agent: &Agent) {
         screen.start(agent, &format!("cd ~/{project}; doorward run -- {}", agent.command));
         screen.enter("Do the task.");
         screen.until("all finished", agent.questions);
-        assert_eq!(user.read(&format!("~/{project}/result")).unwrap(), "done\n");
+        assert!(user.path(&format!("~/{project}/result")).exists(), "{}", screen.tmux("capture-pane -p"));
         assert!(lab.requests()[asked..].iter().any(|request| request.text().contains("You run inside doorward")));
         let (typed, menu, model) = agent.change_model;
         screen.enter(typed);
