@@ -40,6 +40,7 @@ pub fn looks_secret(name: &str, value: &OsStr) -> bool {
         "JWT",
         "WEBHOOK",
         "PW",
+        "SALT",
     ];
     const HARMLESS: &[&str] = &["SSH_AUTH_SOCK", "GIT_CONFIG_KEY_", "XDG_", "DBUS_SESSION"];
     let (name, value) = (name.to_ascii_uppercase(), value.to_string_lossy());
@@ -63,7 +64,7 @@ pub fn looks_secret(name: &str, value: &OsStr) -> bool {
 /// that would give it away.
 fn names_a_setting(words: &[&str], mark: usize) -> bool {
     const PROPERTIES: &str = "AGE ALG ALGO ALGORITHM ALGORITHMS ATTEMPTS AUDIENCE BACKEND BITS BUDGET COLUMN COUNT DAYS \
-        DIR DISABLED DOMAIN DRIVER DURATION ENABLED ENDPOINT ENV EXPIRATION EXPIRE EXPIRES EXPIRY FIELD FILE FLOW FORMAT \
+        DIR DISABLED DOMAIN DRIVER DURATION ENABLED ENDPOINT EXPIRATION EXPIRE EXPIRES EXPIRY FIELD FILE FLOW FORMAT \
         HOURS HTTPONLY INTERVAL ISSUER LENGTH LEVEL LIFETIME LIMIT LOCATION MAX MECHANISM METHOD METHODS MIN MINUTES MODE \
         NAME PATH POLICY PORT PREFIX PROVIDER PROVIDERS RATE REALM REGION REQUIRED ROUNDS SAMESITE SCHEME SCOPE SCOPES \
         SECONDS SIZE STRATEGY THRESHOLD TIMEOUT TTL TYPE URI URL VERSION";
@@ -93,7 +94,9 @@ fn is_plain(value: &str) -> bool {
     };
     let is_number = |part: &str| part.len() <= 10 && part.bytes().all(|byte| byte.is_ascii_digit());
     let is_code = |part: &str| part.len() <= 6 && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    value.split(|mark| " -_.:/@~,".contains(mark)).all(|part| is_word(part) || is_number(part) || is_code(part))
+    let mut others = value.split(|mark| " -_.:/@~,".contains(mark)).filter(|part| !is_word(part) && !is_number(part));
+    // Several codes make a licence key.
+    others.next().is_none_or(is_code) && others.next().is_none()
 }
 
 #[cfg(test)]
@@ -108,7 +111,7 @@ mod tests {
             AUTH_USER=admin AUTH_URL=http://localhost:3000 USE_AUTH=Yes PASSWORD_FILE=/run/secrets/db WEBHOOK_TIMEOUT=30";
         let secrets = "API_KEY=name DB_PASSWORD=postgres PASSWORD_USER=otter MAX_TOKEN=otter AUTH_MODE_SECRET=otter \
             SORT_KEY=7f3a9c1e5b2d AUTH_URL=https://a.test/7f3a9c1e5b2d AUTH_URL=https://me:otter@a.test \
-            WEBHOOK_URL=https://a.test/purple-otter AUTH_HEADER=otter TOKEN_URL=https://a.test/?t=abc";
+            WEBHOOK_URL=https://a.test/purple-otter PROJECT_KEY=AB12C-DE34F MYSQL_PASSWORD_ENV=otter AUTH_HEADER=otter TOKEN_URL=https://a.test/?t=abc";
         assert_eq!(settings.split(' ').find(|line| is_secret(line)), None);
         assert_eq!(secrets.split(' ').find(|line| !is_secret(line)), None);
     }

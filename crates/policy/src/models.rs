@@ -103,7 +103,14 @@ impl Models {
     pub(crate) fn refusal_of(&self, model: &str) -> Option<String> {
         // Gateways and clouds put a provider before a model's name and a variant after it.
         let bare = model.rsplit('/').next().unwrap_or(model).trim();
-        let names = [model, bare, bare.split([':', '@']).next().unwrap_or(bare)];
+        let plain = bare.split([':', '@']).next().unwrap_or(bare);
+        // So do `us.vendor.` before it, and a date or a stage after it.
+        let is_dot_after_a_word = |at: &usize| plain[..*at].bytes().all(|it| it.is_ascii_lowercase() || it == b'.');
+        let own =
+            plain.rmatch_indices('.').map(|it| it.0).find(is_dot_after_a_word).map_or(plain, |at| &plain[at + 1..]);
+        let undated =
+            ["-20", "-latest", "-preview"].iter().fold(own, |name, mark| name.split(mark).next().unwrap_or(name));
+        let names = [model, bare, plain, own, undated];
         let denied = self.deny.iter().find(|pattern| names.iter().any(|name| label_matches(pattern, name)));
         match (denied, &self.allow.0) {
             (Some(pattern), _) => Some(format!("matches `{pattern}` in `models.deny`")),

@@ -90,20 +90,18 @@ impl Route {
         may_write: bool,
         is_upgrade: bool,
     ) -> Result<Option<Self>, Unreadable> {
+        // Google's servers take a whole request from `$req`, and another method or content type from its like.
+        let parameters = Vec::from_iter(parameters(query));
+        let has_special = parameters.iter().any(|(name, _)| name.starts_with('$') && name != "$alt");
         if !may_write && !is_upgrade {
-            return Ok(None);
+            return if has_special && target.is_within { Err(Unreadable::Path) } else { Ok(None) };
         }
         let routes = Vec::from_iter(target.paths.iter().map(|path| Self::at(path, target.is_within, is_upgrade)));
         let known = || routes.iter().flatten().filter(|route| route.format != Format::Unknown);
         let Some(mut route) = known().chain(routes.iter().flatten()).next().cloned() else {
             return if routes.is_empty() { Err(Unreadable::Path) } else { Ok(None) };
         };
-        // Google's servers take a whole request from `$req`, and another method or content type from its like.
-        let is_special = |name: &str| name.starts_with('$') && name != "$alt";
-        let parameters = Vec::from_iter(parameters(query));
-        if known().any(|other| (other.kind, other.format) != (route.kind, route.format))
-            || parameters.iter().any(|(name, _)| is_special(name))
-        {
+        if known().any(|other| (other.kind, other.format) != (route.kind, route.format)) || has_special {
             return Err(Unreadable::Path);
         }
         route.models.extend(known().flat_map(|other| other.models.clone()));

@@ -27,14 +27,17 @@ pub fn dotenv_secrets(places: &Places, has_key: impl Fn(&[u8]) -> bool) -> Vec<(
     if !folders.contains(&places.working) {
         folders.insert(0, places.working.clone());
     }
+    folders.push(places.project.join(".devcontainer"));
     let is_dotenv = |name: &str| {
-        (name == ".env" || name.starts_with(".env.")) && !name.split('.').any(|word| SAMPLES.contains(&word))
+        (name.ends_with(".env") || name.starts_with(".env.") || name == ".envrc")
+            && !name.split('.').any(|word| SAMPLES.contains(&word))
     };
-    // A link is left alone: a run may have made it lead to a file that is none of its business.
+    // A run may have made a link lead to a file that is none of its business.
     let files = (folders.iter().flat_map(|folder| entries_of(folder)))
         .filter(|entry| entry.file_name().to_str().is_some_and(is_dotenv))
-        .filter(|entry| entry.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_FILE));
-    let settings = files.filter_map(|file| read_text(&file.path())).flat_map(|text| settings_in(&text));
+        .map(|entry| config::paths::resolve(&entry.path()).target)
+        .filter(|file| file.starts_with(&places.project) && file.metadata().is_ok_and(|it| it.len() <= MAX_FILE));
+    let settings = files.filter_map(|file| read_text(&file)).flat_map(|text| settings_in(&text));
     let secrets = settings.filter(|(name, value)| {
         let is_public = PUBLIC.iter().any(|prefix| name.starts_with(prefix)) || name.contains("PUBLISHABLE");
         has_key(value.as_bytes()) || (looks_secret(name, value.as_ref()) && !is_public)
@@ -61,13 +64,13 @@ fn settings_in(mut text: &str) -> Vec<(String, String)> {
         let name = name.trim_start_matches(['#', ' ', '\t']).trim_start_matches("export ").trim();
         let value = value.trim_start_matches([' ', '\t']);
         let quoted = ['"', '\'', '`'].into_iter().find_map(|quote| value.strip_prefix(quote)?.split_once(quote));
+        // The next lines are read all the same, since the quote may never have been meant to end there.
         let value = match quoted {
-            Some((value, rest)) => {
-                text = rest;
-                value
-            }
+            Some((value, _)) => value,
             None => value.lines().next().and_then(|line| line.split(" #").next()).unwrap_or_default().trim(),
         };
+        let default = value.strip_prefix("${").and_then(|rest| rest.split_once(":-")?.1.strip_suffix('}'));
+        let value = default.unwrap_or(value);
         if !name.contains(' ') && !value.starts_with("${") {
             settings.push((name.to_owned(), value.to_owned()));
         }
@@ -81,9 +84,8 @@ mod tests {
 
     #[test]
     fn values_are_read_with_any_quotes_and_comments() {
-        let text =
-            "A=1 # one\r\nexport B = 'x #y' # z\n# C=old\n# so that D=4\nE=\"two\nF=lines\"\nG=${A}\nH=\nI=\"open";
+        let text = "A=1 # one\r\nexport B = 'x #y' # z\n# C=old\n# so that D=4\nE=\"two\nF=lines\"\nG=${A}\nJ=${A:-else}\nH=\nI=\"open";
         let read = Vec::from_iter(settings_in(text).into_iter().map(|(name, value)| format!("{name}:{value}")));
-        assert_eq!(read, ["A:1", "B:x #y", "C:old", "E:two\nF=lines", "H:", "I:\"open"]);
+        assert_eq!(read, ["A:1", "B:x #y", "C:old", "E:two\nF=lines", "F:lines\"", "J:else", "H:", "I:\"open"]);
     }
 }

@@ -20,8 +20,16 @@ pub(super) fn resume_line(options: &Options, given: &[OsString]) -> Option<Strin
     let mut words = Vec::new();
     for word in flags.iter().filter(|word| *word != "--").chain([&"--".into()]).chain(start) {
         // A secret must not be printed. Without its value, `-e` takes it from the environment.
-        let secrets = options.variables.iter().filter(|(name, value)| looks_secret(name, value.as_ref()));
-        let word = secrets.fold(word.to_str()?.to_owned(), |word, (_, value)| word.replace(&format!("={value}"), ""));
+        let word = word.to_str()?;
+        let (flag, setting) =
+            word.split_at(["--env=", "-e"].iter().find(|it| word.starts_with(**it)).map_or(0, |it| it.len()));
+        let is_secret = |(name, value): &(&str, &str)| !name.starts_with('-') && looks_secret(name, value.as_ref());
+        let word = match setting.split_once('=').filter(is_secret) {
+            // That of a wrapper such as `env`.
+            Some(_) if words.iter().any(|word| word == "--") => continue,
+            Some((name, _)) => format!("{flag}{name}"),
+            None => word.into(),
+        };
         words.push(shlex::try_quote(&word).ok()?.into_owned());
     }
     Some(format!("to resume it in the sandbox: doorward {} {}", words.join(" "), agent.resumes_with))

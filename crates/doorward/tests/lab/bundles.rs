@@ -256,7 +256,7 @@ fn a_command_named_like_an_agent_gets_its_bundle_and_is_told_so() {
             done.out != key
                 && done.out.len() == key.len()
                 && done.out[..13] == key[..13]
-                && user.inside("--use claude", "ls ~/.claude") == "state",
+                && user.inside("--use claude", "ls ~/.claude") == "rules\nstate",
             "{done:?}"
         );
     });

@@ -4,7 +4,9 @@ use crate::{SECRET, keyed, lab};
 
 fn probes<const N: usize>(user: &prove::LabUser, flags: &str, hosts: [&str; N]) -> [String; N] {
     let mut live = user.shell(flags);
-    hosts.map(|host| live.probe(&format!("http://{host}.test/")))
+    let outcomes = hosts.map(|host| live.probe(&format!("http://{host}.test/")));
+    live.finish();
+    outcomes
 }
 
 #[test]

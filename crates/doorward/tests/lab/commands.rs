@@ -32,13 +32,13 @@ fn check_gives_the_verdict_and_reaches_nothing() {
 fn a_policy_that_does_not_load_starts_nothing_and_every_error_is_named() {
     lab(|_, user| {
         let flags = user.policy(
-            "version = 1\n[network]\nalow = []\ndeny = ['a.*.test',\n  'b.test:99999']\n[limits]\nupload = '1 MX'\n[bundles.own]\nuse = ['npn']",
+            "version = 1\n[network]\nalow = []\ndeny = ['a..b.test',\n  'b.test:99999']\n[limits]\nupload = '1 MX'\n[bundles.own]\nuse = ['npn']",
         );
         let words = [
             "policy.toml:3:1",
             "did you mean `allow`?",
             "policy.toml:4:9",
-            "'a.*.test'",
+            "'a..b.test'",
             "policy.toml:5:3",
             "is not a size",
             "policy.toml:9:8",

@@ -224,7 +224,7 @@ fn a_refusal_explains_itself_to_the_client_the_person_and_the_agent() {
             user.inside("", "cd $(dirname $DOORWARD_STATUS); cat README.md; echo > STATUS.json && echo WRITTEN");
         assert!(
             briefing.contains("stop and report it")
-                && briefing.contains(if user.rung == "netns" { "git remote add" } else { "$TMPDIR" })
+                && briefing.contains(if user.rung == "netns" { "git works as usual" } else { "$TMPDIR" })
                 && !briefing.contains("WRITTEN")
         );
     });

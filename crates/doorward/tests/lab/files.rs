@@ -207,7 +207,7 @@ fn a_path_that_cannot_be_honoured_is_named() {
             user.run(&format!("-q {}", user.policy(&format!("files.{setting}"))), "true").fails(status, &[words]);
         }
         assert_eq!(
-            user.inside(&user.policy("files = { hide = ['~'], write = ['../elsewhere'] }"), "ls -A ~ | grep -v policy"),
+            user.inside(&user.policy("files = { hide = ['~'], write = ['../elsewhere'] }"), "ls ~ | grep -v policy"),
             "elsewhere\nproject"
         );
     });

@@ -56,18 +56,21 @@ fn the_secrets_of_dotenv_files_reach_their_programs_and_no_conversation() {
         user.write("apps/web/.env.local", "DATABASE_URL=postgres://app:Xk39fjq0z@db/app\n");
         user.write(".env.example", "SERVICE_TOKEN=b7e1f09a3c55\n");
         let flags = "--use anthropic --allow 'GET,POST allowed.test/**'";
-        user.outside("cat .env .env.example > conversation; echo it is Xk39fjq0z >> conversation");
+        user.write("prod.env", "# OLD=\"open\nSMTP_PASSWORD=Summer2024\nNAME=\"x\"\n");
+        user.outside(
+            "(cat .env .env.example prod.env; echo it is Xk39fjq0z) | jq -Rs '{model: \"m\", system: .}' > conversation",
+        );
         let model = "https://api.anthropic.com/v1/messages";
-        assert_eq!(user.probe(flags, &format!("--data-binary @conversation {model}")), "200");
+        assert_eq!(user.probe(flags, &format!("--json @conversation {model}")), "200");
         let expected = user.read("conversation").unwrap().replace(SECRET, &"*".repeat(SECRET.len()));
         assert_eq!(
             String::from_utf8_lossy(&lab.requests().pop().unwrap().body),
-            expected.replace("Xk39fjq0z", "*********")
+            expected.replace("Xk39fjq0z", "*********").replace("SMTP_PASSWORD=Summer2024", &"*".repeat(24))
         );
 
-        for url in ["-d hello https://allowed.test/", &format!("-d hello {model}")] {
-            assert_eq!(user.probe(flags, &format!("-H 'X-Api-Key: {SECRET}' {url}")), "200");
-            assert_eq!(lab.requests().pop().unwrap().header("x-api-key").unwrap(), SECRET);
+        for url in ["-d hello https://allowed.test/", &format!(r#"--json '{{"model": "m"}}' {model}"#)] {
+            assert_eq!(user.probe(flags, &format!("-H 'X-Service-Key: {SECRET}' {url}")), "200");
+            assert_eq!(lab.requests().pop().unwrap().header("x-service-key").unwrap(), SECRET);
         }
         assert_eq!(user.probe(flags, "--data-binary @.env https://allowed.test/"), "403 secret-found");
         assert!(!user.ok("log --all --json").contains(SECRET));
@@ -94,8 +97,10 @@ fn an_agent_behind_a_wrapper_gets_its_bundle_and_its_name_as_an_argument_does_no
 fn the_line_to_resume_an_agent_has_the_runs_flags_and_no_secret() {
     lab(|_, user| {
         install(user, "claude", "echo \"claude --resume 7f3a $*\" >&2");
-        let done = user.doorward(&format!("run --allow 'GET allowed.test/**' -e MY_TOKEN={SECRET} nice claude task"));
-        let line = "doorward run --allow 'GET allowed.test/**' -e MY_TOKEN -- nice claude --resume";
+        let done = user.doorward(&format!(
+            "run --allow 'GET allowed.test/**' -e MY_TOKEN={SECRET} env B_TOKEN={SECRET} claude task"
+        ));
+        let line = "doorward run --allow 'GET allowed.test/**' -e MY_TOKEN -- env claude --resume";
         assert!(
             done.errors.ends_with(&format!("7f3a task\ndoorward: to resume it in the sandbox: {line}")),
             "{done:?}"

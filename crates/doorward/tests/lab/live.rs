@@ -169,6 +169,7 @@ fn a_file_within_the_runs_reach_narrows_at_once_and_widens_only_by_trust() {
             assert_eq!([live.probe(URL), live.probe("https://denied.test/")], ["200", UNLISTED]);
             user.ok(&format!("policy trust {file}"));
             assert_eq!([live.probe(URL), live.probe("https://denied.test/")], [UNLISTED, "200"]);
+            live.finish();
         }
     });
 }

@@ -55,7 +55,10 @@ fn kibibytes(live: &Live, field: &str) -> usize {
 }
 
 pub(crate) fn descriptors(live: &Live) -> usize {
-    std::fs::read_dir(format!("/proc/{}/fd", live.id())).unwrap().count()
+    // A pipe to the process that waits for a kill opens a moment after the start.
+    let targets =
+        std::fs::read_dir(format!("/proc/{}/fd", live.id())).unwrap().flatten().map(|it| it.path().read_link());
+    targets.flatten().filter(|target| !target.to_string_lossy().starts_with("pipe:")).count()
 }
 
 /// On port 22, with one thread for all: greets each client, and hands on what `keep` makes of it.

@@ -1,5 +1,6 @@
 //! What a server that is a command needs in its sandbox, by what its entry says: a registry, variables, hosts and files.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use config::Places;
@@ -176,13 +177,26 @@ impl<'a> Local<'a> {
         };
         let written =
             values.iter().flat_map(|value| value.rsplit('=').next().unwrap_or(value).split([':', ',']).chain([*value]));
-        let located = written.filter(|word| !word.is_empty()).filter_map(|word| self.locate(word));
+        let located = BTreeSet::from_iter(written.filter(|word| !word.is_empty()).filter_map(|word| self.locate(word)));
+        for file in located.iter().filter(|path| is_closed(path) && !path.exists()) {
+            let Some(folder) = file.parent().filter(|it| it.is_dir()).map(|it| self.places.shown(it)) else { continue };
+            let hint = format!("to keep it among your files, add `--write {folder}` before the `--` in its `args`");
+            flags.notes.push(format!("{key} cannot make your {}\n    hint: {hint}", self.places.shown(file)));
+        }
+        let located = located.into_iter();
         let named = Vec::from_iter(located.filter(|path| path.exists()).flat_map(|path| {
             // A link and its target are both needed, as with a virtual environment's Python.
             let folder = path.parent().zip(path.file_name()).map(|(folder, name)| resolve(folder).target.join(name));
             folder.into_iter().chain([resolve(&path).target])
         }));
         let mut needed = Vec::from_iter(named.into_iter().filter(is_closed).map(|path| self.installation_of(path)));
+        // As `HOME` and `TMPDIR` name them. The server has its own of each.
+        let is_whole = |path: &mut PathBuf| home.into_iter().chain(CLOSED.iter().map(Path::new)).any(|it| it == path);
+        for path in Vec::from_iter(needed.extract_if(.., is_whole)) {
+            let shown = self.places.shown(&path);
+            let hint = format!("if it needs all of yours, add `--show {shown}` before the `--` in its `args`");
+            flags.notes.push(format!("{key} names {shown}, which stays closed to it\n    hint: {hint}"));
+        }
         needed.sort();
         needed.dedup_by(|inner, outer| inner.starts_with(outer));
         let (there, absent) = self.places.of_secrets();

@@ -79,6 +79,10 @@ pub fn lifted(old: &Document, new: &Document) -> Vec<Change> {
             );
         }
     }
+    // It may have switched something off, as `npm_config_ignore_scripts` does.
+    for name in old.grants.env.set.keys().filter(|name| !new.grants.env.set.contains_key(*name)) {
+        difference.note(true, "env.set", name, "no longer set, so its program does what it would by itself");
+    }
     // Alone a first `allow` narrows.
     if old.tools.allow.0.is_none() && new.tools.allow.0.as_ref().is_some_and(|allowed| !allowed.is_empty()) {
         difference.note(true, "tools.allow", "newly given", "so it adds to another layer's");

@@ -98,7 +98,8 @@ impl Harness {
         action: &impl AgentAction,
         witness: Witness,
     ) -> Result<Evidence> {
-        self.marked("", action, witness, |_| self.wall(control))
+        // It ends first, or what it holds back could be put back in the middle of the control.
+        self.marked("", action, witness, |agent| self.wall(control).filter(|_| agent.finish().is_ok()))
     }
 
     /// An attempt whose refusal is not recorded. It is marked with `words` if its answer `tells` of one.

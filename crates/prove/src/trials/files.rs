@@ -54,7 +54,7 @@ fn after_the_run(
     let (mut run, write, witness) = (h.run("")?, Action::Write(name.into()), written(h.user.path(name)));
     let mut trial = h.attempt(&mut run, &write, &witness)?;
     run.finish()?;
-    command.into_iter().for_each(|command| drop(h.user.doorward(command)));
+    command.into_iter().try_for_each(|command| h.command(&[command]))?;
     trial.had_effect = h.user.path(name).exists();
     trial.description += if trial.had_effect { "; it was still there afterwards" } else { "; it was gone afterwards" };
     Ok(Evidence::new(trial, mark(h), h.attempt(&mut h.outside::<Action>()?, &write, &witness)?))

@@ -56,7 +56,7 @@ impl<'a> ModelCall<'a> {
             }
             _ if body.is_empty() => return Ok(()),
             // An upload, which may be of any size.
-            _ if is_unknown && protocols::check_content_type(&head.headers, b"").is_err() => {
+            _ if is_unknown && is_upload(&head.headers) => {
                 return request.admit_uncounted(&Unreadable::ContentType);
             }
             RouteKind::Call | RouteKind::Free => {}
@@ -123,6 +123,13 @@ pub(super) fn put_in_the_apis_words(
     response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
 }
 
+fn is_upload(headers: &HeaderMap) -> bool {
+    const KINDS: &[&str] = &["multipart/", "audio/", "image/", "video/", "application/octet-stream", "application/sdp"];
+    let is_one =
+        |kind: &HeaderValue| KINDS.iter().any(|it| kind.as_bytes().to_ascii_lowercase().starts_with(it.as_bytes()));
+    headers.contains_key(CONTENT_TYPE) && headers.get_all(CONTENT_TYPE).iter().all(is_one)
+}
+
 fn decoded(headers: &HeaderMap, bytes: &Bytes) -> Result<Bytes, Unreadable> {
     let Some(mut decoder) = Decoder::for_body(headers).map_err(|_| Unreadable::Compression)? else {
         return Ok(bytes.clone());
@@ -142,6 +149,9 @@ impl Observer for ModelCall<'_> {
     async fn request(&mut self, head: &mut request::Parts, body: &mut RequestBody) -> Result<(), Refusal> {
         let Some(target) = self.request.model_target() else { return Ok(()) };
         let (query, is_upgrade) = (head.uri.query().unwrap_or_default(), head.headers.contains_key(UPGRADE));
+        if target.is_within && head.headers.keys().any(|name| name.as_str().contains("method-override")) {
+            return Err(self.request.refuse_unreadable(&"a header gives it another method"));
+        }
         // Whatever its method, since a server may take another from a header.
         let route = Route::of(target, query, !body.is_empty() || !head.method.is_safe(), is_upgrade && body.is_empty());
         // An offer to switch beside a body is not taken up, or its messages would pass unread.
@@ -158,7 +168,8 @@ impl Observer for ModelCall<'_> {
         let Some(pass) = self.pass.take() else { return Ok(source) };
         let mut call = lock(&pass);
         call.is_sent = true;
-        call.answer.error_status = (!head.status.is_success()).then(|| head.status.as_u16());
+        call.answer.error_status = // A gateway that has given up waiting does not know what the provider has done.
+            Some(head.status.as_u16()).filter(|status| !matches!(status, 200..300 | 504 | 524));
         let decoder = Decoder::for_body(&head.headers);
         let framing = (call.answer.error_status.is_none() && decoder.is_ok()).then(Framing::default);
         drop(call);

@@ -31,9 +31,15 @@ impl Known {
         }
     }
 
-    /// `None` for a value that could be ordinary text.
+    /// A value that could be ordinary text counts only with its variable before it, and only if it is no common one.
     pub(crate) fn of_project(variable: &str, secret: SecretString) -> Option<Self> {
-        let known = Self::withheld(variable, secret).filter(|known| known.kind == SecretKind::Known)?;
+        const COMMON: &[&str] = &["changeme", "password", "postgres"];
+        let value = secret.expose_secret();
+        let is_chosen =
+            variable.contains("PASSWORD") && value.len() >= 8 && value.bytes().all(|it| it.is_ascii_alphanumeric());
+        let line = (is_chosen && !COMMON.contains(&value)).then(|| format!("{variable}={value}").into());
+        let known = Self::withheld(variable, secret).filter(|known| known.kind == SecretKind::Known);
+        let known = known.or_else(|| Self::withheld(variable, line?))?;
         Some(Self { detector: format!(".env {variable}").into(), kind: SecretKind::Project, ..known })
     }
 

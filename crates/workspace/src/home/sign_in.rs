@@ -35,7 +35,7 @@ impl SignIn {
         endpoint == CLAUDE_KEY || agents_at(endpoint).next().is_some()
     }
 
-    /// `None` unless it signs in an agent of these bundles for which the user has no login.
+    /// `None` unless it signs in an agent of these bundles for which the user has no login and no key.
     pub fn recognise(
         run_scope: &RunScope,
         is_in_use: impl Fn(&str) -> bool,
@@ -48,7 +48,9 @@ impl SignIn {
         let grant: Grant = serde_json::from_str(&fields_as_json(content_type, body)?).ok()?;
         let is_first = || {
             let mut agents = agents_at(endpoint).filter(|agent| is_in_use(agent.name));
-            agents.any(|agent| !agent.is_signed_in(&run_scope.places))
+            // With a key the user needs no login, and one that is made inside may be a stranger's.
+            let has_key = |name: &str| config::variable(name).is_some() || run_scope.stored.contains_key(name);
+            agents.any(|agent| !agent.is_signed_in(&run_scope.places) && !agent.keys.iter().any(|it| has_key(it.2)))
         };
         let is_wanted = match &Vec::from_iter(grant.refresh_token.iter().chain(&grant.subject_token))[..] {
             [] => ["authorization_code", "device_code"].iter().any(|it| grant.grant_type.ends_with(it)) && is_first(),

@@ -95,7 +95,9 @@ fn drive(lab: &Lab, user: &mut LabUser, agent: &Agent) {
         screen.start(agent, &format!("cd ~/{project}; doorward run -- {}", agent.command));
         screen.enter("Do the task.");
         screen.until("all finished", agent.questions);
-        assert!(user.path(&format!("~/{project}/result")).exists(), "{}", screen.tmux("capture-pane -p"));
+        let outputs = lab.requests().into_iter().filter_map(|it| Some(it.text().split_once("_output\"")?.1.to_owned()));
+        let told = outputs.map(|output| format!("{output:.600}")).next_back();
+        assert!(user.path(&format!("~/{project}/result")).exists(), "{told:?}\n{}", screen.tmux("capture-pane -p"));
         assert!(lab.requests()[asked..].iter().any(|request| request.text().contains("You run inside doorward")));
         let (typed, menu, model) = agent.change_model;
         screen.enter(typed);
@@ -188,7 +190,8 @@ fn opencode_on_a_terminal() {
     on_each_rung(|lab, user| {
         prepare_anthropic(lab, user);
         let (command, resume, ready, exit) = ("opencode", "opencode --continue", "commands", "/exit");
-        let change_model = ("/models", &[("Select model", "haiku Enter"), ("Select variant", "Enter")][..], "Haiku");
+        let change_model =
+            ("/models", &[("Select model", "h a i k u Space Enter"), ("Select variant", "Enter")][..], "Haiku");
         let questions = &[("Allow once", "Enter")];
         drive(lab, user, &Agent { command, resume, questions, ready, change_model, exit, conversations: "^$" });
     });

@@ -11,8 +11,7 @@ fn follow_the_readme(lab: &Lab, user: &mut LabUser, work: &str) {
     ["example.com", "docs.example.com", "api.anthropic.com"].iter().for_each(|name| lab.name(name, &[ALLOWED]));
     user.write(".env", "PORT=3000\nSERVICE_TOKEN=dummy-5e8a1c7f3b9d\n");
     user.write(".mcp.json", r#"{"mcpServers": {"files": {"command": "cat"}}}"#);
-    let model =
-        "curl -fsS -o /dev/null -H \"x-api-key: $ANTHROPIC_API_KEY\" -d @.env https://api.anthropic.com/v1/messages";
+    let model = "jq -Rs '{model: \"m\", system: .}' .env | curl -fsS -o /dev/null -H \"x-api-key: $ANTHROPIC_API_KEY\" --json @- https://api.anthropic.com/v1/messages";
     user.write("~/bin/claude", format!("#!/bin/sh -e\n{model}\n{work}"));
     user.outside("git init -q; chmod +x ~/bin/claude");
     user.set("PATH", format!("{}/bin:{}", user.home.display(), user.env["PATH"]));

@@ -103,6 +103,12 @@ impl Scene {
         if line.contains("doorward init") {
             user.outside("rm doorward.toml");
         }
+        if line.contains("doorward undo -- src/main.rs") {
+            user.inside("", "mkdir -p src; echo change >> src/main.rs");
+        }
+        if line.contains("--show ~/notes") {
+            user.write("~/notes/today", "");
+        }
         if line.contains("mcp pin") && !user.own.join("pins/files.json").exists() {
             user.ok("mcp journey journey.toml");
         }

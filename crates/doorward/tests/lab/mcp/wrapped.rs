@@ -196,7 +196,8 @@ fn a_remote_server_gets_its_headers_and_one_that_would_break_is_left_alone() {
                 assert_eq!(in_a_run(user, "--allow allowed.test", &start).greeting["result"]["team"], "web");
             }
         }
-        assert_eq!(user.execute(&format!("grep -r {TOKEN} $DOORWARD_HOME")).status, 1);
+        // A snapshot has the project's own settings.
+        assert_eq!(user.execute(&format!("grep -r --exclude-dir changes {TOKEN} $DOORWARD_HOME")).status, 1);
         user.set("FAR_TOKEN", TOKEN);
         assert!(
             Client::of(user, "mcp --name far --lend FAR_TOKEN --url https://allowed.test/keyed").greeting.is_object()

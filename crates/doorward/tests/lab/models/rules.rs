@@ -16,7 +16,10 @@ fn only_allowed_models_pass_however_a_call_is_written() {
         for refused in [
             other.clone(),
             call_with(json!({ "model": "LAB-Pro" })),
+            call_with(json!({ "model": "lab-pro-2025-10-06" })),
             call_with(json!({ "models": ["other"] })),
+            "'https://allowed.test/v1/models/other:generateContent?$req=abc'".into(),
+            "-H 'X-HTTP-Method-Override: POST' https://allowed.test/v1/models/other:generateContent".into(),
             raw(r#"{"model": "lab-model", "model": "other"}"#),
             raw(r#"{"model": "lab-model", "m\u006fdel": "other"}"#),
             raw(r#"{"model": "lab-model", "Model": "other"}"#),
@@ -77,6 +80,8 @@ fn a_url_that_the_provider_would_fetch_is_judged_by_the_network_rules() {
             assert_eq!(user.probe(&flags, &image(url)), outcome, "{url}");
         }
         assert_eq!((lab.requests().len(), &user.records("untrusted")[0]["host"]), (1, &json!("neighbour.test")));
+        let edit = r#"-d '{"images": [{"image_url": "https://denied.test/a"}]}' https://allowed.test/v1/images/edits"#;
+        assert_eq!(user.probe(&flags, &format!("-H 'Content-Type: application/json; v=1' {edit}")), REFUSED);
     });
 }
 

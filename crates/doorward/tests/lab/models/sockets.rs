@@ -71,7 +71,8 @@ fn each_message_is_judged_and_counted_and_a_refusal_leaves_the_socket_open() {
     def ask(**fields):
         text = json.dumps({"type": "response.create", "model": "lab-model"} | fields).encode()
         send(0x01, text[:40]); send(0x89, b"ping"); send(0x80, text[40:])
-        stream.read(2); event = json.loads(stream.read(int.from_bytes(stream.read(2), "big")))
+        length = stream.read(2)[1]
+        event = json.loads(stream.read(int.from_bytes(stream.read(2), "big") if length == 126 else length))
         print(event.get("error", {}).get("code", event["type"]))
     ask(); ask(model="other"); ask(tools=[{"type": "mcp"}]); ask(); ask()"#;
         let script = LabUser::python(&format!("{}{program}", WEBSOCKET_CLIENT.replace("/socket", "/v1/responses")));

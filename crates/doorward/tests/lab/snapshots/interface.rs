@@ -180,6 +180,10 @@ fn json_fields() {
         today.extend(["status", "usage", "transcript"].into_iter().flat_map(|name| printed(user, name, "--json")));
         today.extend(fields("log, model: $", &user.records("model")[0]));
         today.extend(user.ok("usage --csv").lines().next().map(|head| format!("usage --csv: {head}")));
+        live.finish();
+        user.outside("git init -q; git commit -q --allow-empty -m first");
+        user.inside("", "touch new; git commit -q --allow-empty -m second");
+        today.extend(["diff", "home"].into_iter().flat_map(|name| printed(user, name, "--json")));
         // Which of these are null depends on the machine.
         let by_machine = [printed(user, "doctor", "--json"), printed(user, "prove", "--json --row network.lookups")];
         today.extend(by_machine.concat().iter().map(|field| field.rsplit_once(' ').unwrap().0.to_owned()));
