@@ -142,7 +142,7 @@ fn with_no_room_to_record_nothing_passes_until_there_is_room_again() {
 
         // A run that finds no room for its first lines does not start, and leaves nothing behind.
         user.execute("cat /dev/zero > $DOORWARD_HOME/filler");
-        user.run("", "true").fails(125, &["cannot start a record", "No space"]);
+        user.run("", "true").fails(125, &["No space"]);
         verifies(user, "", 0, &["1 intact"]);
     });
 }

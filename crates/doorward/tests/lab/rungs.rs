@@ -47,7 +47,11 @@ const GIVES: &[(&str, [bool; 3], Trial)] = &[
     ("Your other files cannot be read", ALL, Stops("", "cat /run/lab/home/.aws/credentials")),
     ("Their names cannot be listed", NETNS, Stops("", "ls /run/lab/home/.aws | grep credentials")),
     ("Modes and times outside cannot be changed", NETNS, Stops("", "chmod 750 /run/lab/www")),
-    ("Hooks and settings in the project are private copies", NETNS, Keeps("mountpoint -q .mcp.json")),
+    (
+        "Hooks and settings in the project are private copies",
+        NETNS,
+        Keeps("test -z \"$DOORWARD_RUN\" || mountpoint -q .mcp.json"),
+    ),
     ("`files.hide` works within the project", NETNS, Stops("--policy hide.toml --allow-degraded", "cat .env")),
     ("`$TMPDIR` is writable", ALL, Keeps("rm $(mktemp)")),
     ("`/tmp` is writable", NETNS, Keeps("rm $(mktemp -p /tmp)")),

@@ -206,7 +206,6 @@ fn what_outlives_a_killed_supervisor_and_keeper_has_no_network() {
 #[test]
 fn what_landlock_cannot_protect_is_reported_and_nothing_is_left_in_tmp() {
     on_seccomp(|_, user| {
-        user.write(".envrc", "old");
         user.outside("git init -q");
         let done = user
             .run("", "git commit -q --allow-empty -m work; mkdir -p $TMPDIR/a/b; chmod 500 $TMPDIR/a; echo $TMPDIR ${DOORWARD_STATUS%/*}");
@@ -214,11 +213,19 @@ fn what_landlock_cannot_protect_is_reported_and_nothing_is_left_in_tmp() {
             done.said().is_empty() && !done.out.split(' ').any(|own| std::path::Path::new(own).exists()),
             "{done:?}"
         );
-        let script = "cp -p .envrc kept; echo -n new > .envrc; touch -r kept .envrc; echo x > .git/hooks/pre-commit; git config a.b c";
-        user.run("-q", script).fails(0, &["cannot protect it: .envrc, .git/config, .git/hooks"]);
+        // In a granted folder, since the project's own are held.
+        user.write("~/granted/.mcp.json", "old");
+        user.outside("git init -q ~/granted");
+        let granted = user.path("~/granted").display().to_string();
+        let script = format!(
+            "cd {granted}; cp -p .mcp.json kept; echo -n new > .mcp.json; touch -r kept .mcp.json
+            echo x > .git/hooks/pre-commit; git config a.b c"
+        );
+        user.run("-q --write ~/granted", &script)
+            .fails(0, &["cannot protect it: ", ".mcp.json", ".git/config", ".git/hooks"]);
         assert_eq!(user.records("file").iter().filter(|line| line["event"] == "changed").count(), 3);
-        user.outside("cd .git/hooks; seq 10000 | xargs touch");
-        user.run("", "true").fails(0, &[".git/hooks has over 10000 entries"]);
+        user.outside("cd ~/granted/.git/hooks; seq 10000 | xargs touch");
+        user.run("--write ~/granted", "true").fails(0, &[".git/hooks has over 10000 entries"]);
     });
 }
 
