@@ -39,6 +39,8 @@ pub(super) struct FramingCheck {
     expecting: Expecting,
     /// The start of a head or line whose end has not come.
     unfinished: Vec<u8>,
+    /// After an offer to switch protocols the bytes may be no HTTP, so none is changed.
+    may_have_switched: bool,
     pub heads: Heads,
 }
 
@@ -53,7 +55,7 @@ impl Monitor for FramingCheck {
         };
         let mut raw = Vec::new();
         while !bytes.is_empty() {
-            if matches!(self.expecting, Expecting::Head) {
+            if matches!(self.expecting, Expecting::Head) && !self.may_have_switched {
                 // `bytes` ends where `fresh` does, and what lies before that was escaped when it came.
                 raw.extend(raw_in_target(bytes).filter_map(|place| (place + fresh.len()).checked_sub(bytes.len())));
             }
@@ -76,7 +78,7 @@ fn raw_in_target(head: &[u8]) -> impl Iterator<Item = usize> {
 
 impl FramingCheck {
     /// How many bytes the expected thing takes, and what comes next. `None` if it is not all there.
-    fn step(&self, bytes: &[u8]) -> Option<(usize, Expecting)> {
+    fn step(&mut self, bytes: &[u8]) -> Option<(usize, Expecting)> {
         let lost = Some((bytes.len(), Expecting::Nothing));
         let skip = |left: u64, more: fn(u64) -> Expecting, then| match left.checked_sub(bytes.len() as u64) {
             Some(still @ 1..) => Some((bytes.len(), more(still))),
@@ -106,6 +108,8 @@ impl FramingCheck {
                 {
                     Ok((Complete(used), Some(next))) => {
                         self.heads.0.fetch_add(1, Relaxed);
+                        self.may_have_switched |=
+                            request.headers.iter().any(|it| it.name.eq_ignore_ascii_case("upgrade"));
                         Some((used, next))
                     }
                     Ok((Partial, _)) => None,

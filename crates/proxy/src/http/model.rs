@@ -149,7 +149,7 @@ impl Observer for ModelCall<'_> {
     async fn request(&mut self, head: &mut request::Parts, body: &mut RequestBody) -> Result<(), Refusal> {
         let Some(target) = self.request.model_target() else { return Ok(()) };
         let (query, is_upgrade) = (head.uri.query().unwrap_or_default(), head.headers.contains_key(UPGRADE));
-        if target.is_within && head.headers.keys().any(|name| name.as_str().contains("method-override")) {
+        if target.is_within && enforce::METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name)) {
             return Err(self.request.refuse_unreadable(&"a header gives it another method"));
         }
         // Whatever its method, since a server may take another from a header.

@@ -78,7 +78,9 @@ fn each_message_is_judged_and_counted_and_a_refusal_leaves_the_socket_open() {
         let script = LabUser::python(&format!("{}{program}", WEBSOCKET_CLIENT.replace("/socket", "/v1/responses")));
         assert_eq!(
             user.inside(flags, &script),
-            "response.completed\nmodel-refused\nmodel-refused\nresponse.completed\nbudget-spent"
+            "response.completed\nmodel-refused\nmodel-refused\nresponse.completed\nbudget-spent",
+            "{}",
+            user.ok("log --json")
         );
         assert_eq!(Vec::from_iter(user.records("model").iter().map(|line| line["cost_usd"].clone())), [0.02, 0.02]);
         assert_eq!(*arrived.lock().unwrap(), 2);
