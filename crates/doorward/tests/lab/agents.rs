@@ -254,7 +254,9 @@ fn uv_trusts_inspection_and_an_install_sets_husky_up() {
         user.outside("mkdir -p vendor/husky; echo '{}' > vendor/husky/package.json");
         assert_eq!(user.inside("--use npm", work), "hooked\n0");
         assert_eq!(
-            user.outside("! git config core.hooksPath && doorward apply --held 2> /dev/null; git config core.hooksPath"),
+            user.outside(
+                "! git config core.hooksPath && doorward apply --held 2> /dev/null; git config core.hooksPath"
+            ),
             ".husky/_"
         );
         assert_eq!(user.inside("--use npm", work), "hooked\n0");

@@ -41,7 +41,16 @@ pub(crate) fn close_others_on_exec() -> io::Result<()> {
 
 /// Makes a mount read-only, and with `recursive` every mount below it.
 pub(crate) fn make_read_only(mount: BorrowedFd<'_>, recursive: bool) -> io::Result<()> {
-    let attributes = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    set_attributes(mount, libc::MOUNT_ATTR_RDONLY, recursive)
+}
+
+/// A nested sandbox remounts each mount that lacks one of these, and cannot find one that is a link.
+pub(crate) fn restrict_link(mount: BorrowedFd<'_>) -> io::Result<()> {
+    set_attributes(mount, libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV, false)
+}
+
+fn set_attributes(mount: BorrowedFd<'_>, attr_set: u64, recursive: bool) -> io::Result<()> {
+    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: the path is a C string, and `attributes` is live and has the size that is given.
     checked(unsafe {

@@ -23,8 +23,16 @@ use crate::snapshot::tree::{Files, Version};
 
 /// git's configurations. git follows a link before it takes its lock, so a link to here lets it replace the copy.
 pub(crate) const CONFIGS: &str = "git-config";
-/// Where a run finds that folder.
-pub(crate) const CONFIGS_INSIDE: &str = "/dev/git-config";
+
+/// Where a run finds that folder, and its like. A nested sandbox makes its own `/dev`.
+pub(crate) fn folder_inside(has_nested_sandboxes: bool) -> &'static Path {
+    Path::new(if has_nested_sandboxes { "/var/tmp/.doorward" } else { "/dev" })
+}
+
+/// The link that is mounted over a configuration, from the copies' folder.
+pub(crate) fn link_of(anchor: &Path, has_nested_sandboxes: bool) -> PathBuf {
+    source_of(anchor).with_extension(if has_nested_sandboxes { "nested" } else { "" })
+}
 
 /// The time of a mounted file that a run has removed, as `held_files.c` sets it.
 const REMOVED_AT: Duration = Duration::new(1, 1);
@@ -131,12 +139,13 @@ impl<'a> Copies<'a> {
         for (path, version) in wanted.iter().filter(|(path, version)| present.get(*path) != Some(version)) {
             self.write(anchor, kind, path.as_ref(), Some(version))?;
         }
-        if kind == Kind::GitConfig
-            && self.root.stat_at(&source_of(anchor))?.is_none_or(|it| kind_of(&it) != FileType::Symlink)
-        {
-            let folder = self.root.make_at("mounted".as_ref(), Mode::RWXU, in_the_way)?;
-            folder.remove_all(name)?;
-            folder.link(name, &Path::new(CONFIGS_INSIDE).join(name))?;
+        for is_nested in [false, true].into_iter().filter(|_| kind == Kind::GitConfig) {
+            let link = link_of(anchor, is_nested);
+            if self.root.stat_at(&link)?.is_none_or(|it| kind_of(&it) != FileType::Symlink) {
+                let folder = self.root.make_at("mounted".as_ref(), Mode::RWXU, in_the_way)?;
+                folder.remove_all(split(&link)?.1)?;
+                folder.link(split(&link)?.1, &folder_inside(is_nested).join(CONFIGS).join(name))?;
+            }
         }
         Ok(())
     }

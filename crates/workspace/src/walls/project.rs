@@ -15,14 +15,14 @@ use super::state::Walls;
 use crate::changes::tracking::{Request, Tracking};
 use crate::folder::Folder;
 use crate::git::folders::{common_folder, git_folder, worktree_pointers};
-use crate::held::copies::{CONFIGS, CONFIGS_INSIDE, source_of};
+use crate::held::copies::{CONFIGS, folder_inside, link_of, source_of};
 use crate::held::files::is_in_worktrees;
 use crate::held::list::{Kind, WORKTREES};
 
 /// These remove files and make them anew, which a mount refuses. A library has them do that to the private copy.
 const DIVERTED: &[&str] = &["git", "rm"];
-/// Where the run finds those programs themselves.
-const PROGRAMS: &str = "/dev/programs";
+/// The folder in which the run finds those programs themselves.
+const PROGRAMS: &str = "programs";
 const LIBRARY: &str = "held-files.so";
 
 impl Walls {
@@ -104,7 +104,9 @@ impl Walls {
                 }
                 continue;
             }
-            self.add(path, Access::Copy(copies.join(source_of(path))));
+            let source =
+                if anchor.kind == Kind::GitConfig { link_of(path, self.nested_sandboxes) } else { source_of(path) };
+            self.add(path, Access::Copy(copies.join(source)));
             if is_in_worktrees(&path.join(WORKTREES), path)
                 && path.join(WORKTREES).symlink_metadata().is_ok_and(|it| it.is_dir())
             {
@@ -120,7 +122,7 @@ impl Walls {
         }
         if has_configs {
             self.add(
-                CONFIGS_INSIDE.as_ref(),
+                &folder_inside(self.nested_sandboxes).join(CONFIGS),
                 Access::Mapped { source: tracking.held_copies().join(CONFIGS), writable: true },
             );
         }
@@ -149,7 +151,8 @@ impl Walls {
         let names = quote(
             &[b"/", &Vec::from_iter(names.iter().map(|name| name.as_encoded_bytes())).join(&b'/')[..], b"/"].concat(),
         );
-        let library = self.layout.folder.join(LIBRARY).display().to_string();
+        let inside = folder_inside(self.nested_sandboxes).join(PROGRAMS);
+        let library = inside.join(LIBRARY).display().to_string();
         for program in &programs {
             let (real, name) = (resolve(program).target, program.file_name().unwrap_or_default().to_string_lossy());
             let key = hex::encode(
@@ -158,7 +161,7 @@ impl Walls {
                 )[..6],
             );
             make_installation(&trees.join(&key), &real, &name)?;
-            let folder = Path::new(PROGRAMS).join(&key).join("bin");
+            let folder = inside.join(&key).join("bin");
             self.add(&folder.join(&*name), Access::Mapped { source: real, writable: false });
             let script = format!(
                 "#!/bin/sh\n\
@@ -170,8 +173,10 @@ impl Walls {
             self.replace(program, script.into());
         }
         if !programs.is_empty() {
-            self.add(PROGRAMS.as_ref(), Access::Mapped { source: trees, writable: false });
-            self.files.push((LIBRARY.into(), HELD_FILES_LIBRARY.into()));
+            if !std::fs::read(trees.join(LIBRARY)).is_ok_and(|present| present == HELD_FILES_LIBRARY) {
+                Folder::open(&trees)?.write(LIBRARY.as_ref(), HELD_FILES_LIBRARY)?;
+            }
+            self.add(&inside, Access::Mapped { source: trees, writable: false });
         }
         Ok(())
     }

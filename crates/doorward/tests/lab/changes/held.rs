@@ -94,6 +94,16 @@ fn git_moves_a_folder_of_settings_and_takes_a_submodule_out_and_in() {
 }
 
 #[test]
+fn git_has_its_configuration_in_a_nested_sandbox() {
+    lab(|_, user| {
+        repository(user);
+        user.outside("git config a.b kept");
+        let script = "bwrap --ro-bind / / --dev /dev --bind . $PWD git config a.b 2>&1";
+        assert_eq!(user.inside(&user.policy("files.nested_sandboxes = true"), script), "kept");
+    });
+}
+
+#[test]
 fn a_removal_is_held_unless_the_whole_folder_goes_and_a_move_passes() {
     on_each_rung(|_, user| {
         repository(user);

@@ -101,6 +101,9 @@ fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
 }
 
 fn attach_to(tree: &OwnedFd, place: &OwnedFd) -> io::Result<()> {
+    if kind_of(tree)? == FileType::Symlink {
+        sys::restrict_link(tree.as_fd())?;
+    }
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(mount::move_mount(tree, "", place, "", flags)?)
 }
