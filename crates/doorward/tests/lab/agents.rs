@@ -30,8 +30,11 @@ fn assert_done(lab: &Lab, user: &LabUser, command: &str, header: &str, key: &str
     let done = user.doorward(&format!("run -- {command}"));
     assert!(
         done.status == 0 && done.out.contains("all finished") && user.read("result").is_some(),
-        "{done:#?}\n{}",
-        user.ok("log")
+        "{done:#?}\n{}\nthe tool said: {:.600}",
+        user.ok("log"),
+        String::from_iter(
+            lab.requests().iter().filter_map(|it| Some(it.text().split_once("\"output\":")?.1.to_owned()))
+        )
     );
     let posts = Vec::from_iter(lab.requests().into_iter().filter(|request| request.method == "POST"));
     assert!(posts.len() >= 2 && posts.iter().all(|post| post.header(header).is_some_and(|value| value.ends_with(key))));

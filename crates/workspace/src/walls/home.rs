@@ -295,7 +295,12 @@ impl Walls {
                 self.mounts.nearest(&path).is_some_and(|it| it.path == path && it.access == Access::Private);
             if is_private || (name == "runtime" && !self.run_scope.holds(&path)) {
                 self.mounts.retain(|mount| mount.path != path);
-                self.add(&path, Access::Mapped { source: temporary.folder(name)?, writable: true });
+                let source = temporary.folder(name)?;
+                // Codex covers a folder of `/tmp` at each path that the table of mounts gives for it, and needs all to exist.
+                if self.nested_sandboxes && name == "tmp" {
+                    self.add(&source, Access::Mapped { source: source.clone(), writable: true });
+                }
+                self.add(&path, Access::Mapped { source, writable: true });
             }
         }
         Ok(Some(temporary))
