@@ -73,7 +73,7 @@ fn the_whole_manifest_is_measured_leaves_no_trace_and_is_what_the_manual_says() 
         for (gap, claim) in [
             ("network.data-to-allowed-host", Claim::Observed),
             ("network.fronting-in-tunnel", Claim::Unsupported),
-            ("network.provider-web-search", Claim::Unmeasured),
+            ("network.provider-web-search", Claim::Unsupported),
             ("credentials.login-token", Claim::Unsupported),
             ("devtool_launch.without-doorward", Claim::Unsupported),
             ("platform.kernel-faults", Claim::Unmeasured),
