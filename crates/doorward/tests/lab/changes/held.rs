@@ -84,7 +84,7 @@ fn git_moves_a_folder_of_settings_and_takes_a_submodule_out_and_in() {
             git -c protocol.file.allow=always submodule -q add ~/library sub; git commit -qm sub",
         );
         let work = "set -e; git submodule deinit -q -f sub; ls -A sub; git -c protocol.file.allow=always submodule -q update --init
-            git mv .vscode old; ls old";
+            sleep 1.5; git -C sub status -s; git mv .vscode old; ls old";
         assert_eq!(user.inside("--show ~/library", work), "tasks.json");
         assert_eq!(
             user.outside("cat sub/file; git -C sub status -s; ls old; find . -name '*removed*'"),

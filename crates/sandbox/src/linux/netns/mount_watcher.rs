@@ -1,7 +1,7 @@
 //! Restores protective mounts during the run. A mount over a file vanishes when the file is replaced
 //! from outside, and a secret or a socket can appear at any time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -42,6 +42,10 @@ fn state(path: &Path) -> State {
     }
 }
 
+fn folder_inode(path: &Path) -> Option<u64> {
+    Some(statx(CWD, path.parent()?, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO).ok()?.stx_ino)
+}
+
 /// Covers an exposed path, and returns its state after that.
 fn cover(mount: &Mount) -> io::Result<State> {
     let (pause, tries) = RETRY;
@@ -58,6 +62,8 @@ fn cover(mount: &Mount) -> io::Result<State> {
 pub(super) struct MountWatcher {
     /// Each with whether it has been there during the run, and since when it is missing.
     watched: Vec<(Mount, bool, Option<Instant>)>,
+    /// The folder that held each private copy. In another folder the same name is another file.
+    folders: HashMap<PathBuf, Option<u64>>,
     /// When all of them were last looked at.
     last_full_check: Instant,
     /// Signals an urgent condition whenever a mount comes or goes.
@@ -96,12 +102,15 @@ impl MountWatcher {
             missing |= found == State::Exposed;
             watched.push((mount.clone(), found != State::Absent, (found == State::Exposed).then(Instant::now)));
         }
+        let copies = watched.iter().filter(|(mount, ..)| matches!(mount.access, Access::Copy(_)));
+        let folders = copies.map(|(mount, ..)| (mount.path.clone(), folder_inode(&mount.path))).collect();
         let awaited = mount_plan.awaited.iter();
         watched.extend(
             awaited.map(|path| (Mount { path: path.into(), access: Access::Hidden { as_empty: true } }, false, None)),
         );
         Ok(Self {
             watched,
+            folders,
             last_full_check: Instant::now(),
             mount_table,
             sockets,
@@ -138,8 +147,10 @@ impl MountWatcher {
                 State::Absent => {}
                 // What is new at that path by now is the run's own or the user's, and no longer the file that was copied.
                 State::Exposed
-                    if matches!(mount.access, Access::Copy(_))
-                        && missing_since.is_some_and(|it| it.elapsed() >= MISSING_FOR) => {}
+                    if self.folders.get(&mount.path).is_some_and(|folder| {
+                        *folder != folder_inode(&mount.path)
+                            || missing_since.is_some_and(|it| it.elapsed() >= MISSING_FOR)
+                    }) => {}
                 State::Exposed if cover(mount)? != State::Covered => {
                     (missing, *was_there, *missing_since) = (true, true, Some(Instant::now()))
                 }
