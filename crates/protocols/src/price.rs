@@ -30,15 +30,6 @@ impl Tokens {
 
     /// From an answer's `usage`, whose keys tell whose it is.
     pub(crate) fn of_usage(mut counts: Map<String, Value>, service_tier: Option<String>) -> Option<Self> {
-        // Anthropic's totals leave out the steps that are no message, such as a compaction.
-        let steps = counts.remove("iterations");
-        for step in steps.iter().filter_map(Value::as_array).flatten().filter(|step| step["type"] != "message") {
-            for name in ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"] {
-                let [total, more] =
-                    [counts.get(name), step.get(name)].map(|it| it.and_then(Value::as_u64).unwrap_or(0));
-                counts.insert(name.into(), total.saturating_add(more).into());
-            }
-        }
         let has = |name: &str| counts.contains_key(name);
         let (provider, flavor, root, output) = match () {
             () if has("promptTokenCount") => ("google", "default", "usageMetadata", "candidatesTokenCount"),
