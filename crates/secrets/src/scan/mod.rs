@@ -1,5 +1,6 @@
 //! Finds secrets in a text or a stream: values that doorward knows, well-known key formats, and users' patterns.
 
+mod beginnings;
 mod json;
 pub(crate) mod known;
 pub(crate) mod scanner;

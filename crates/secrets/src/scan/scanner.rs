@@ -12,6 +12,7 @@ use policy::{OnFound, SecretActions, SecretKind};
 use regex::bytes::Regex;
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::scan::beginnings::Beginnings;
 use crate::scan::json::{self, REDACTED};
 use crate::scan::known::{Known, MIN_SECRET, spellings};
 use crate::scan::shapes::{SHAPES, Shape};
@@ -19,13 +20,11 @@ use crate::scan::shapes::{SHAPES, Shape};
 /// The longest match of a user's pattern that is found across a chunk's border.
 pub(super) const PATTERN_REACH: usize = 1024;
 pub(super) const REDACT_ALL: SecretActions = SecretActions::always(OnFound::Redact);
-const TABLE_WORDS: usize = 1 << 12;
 
 pub struct Scanner {
     /// Sorted by first byte; among equals, the one to prefer comes first.
     needles: Vec<Needle>,
-    /// One bit for the hash of each needle's first four bytes.
-    beginnings: Box<[u64; TABLE_WORDS]>,
+    beginnings: Beginnings,
     pub(super) patterns: Vec<(Arc<str>, Regex)>,
     /// They look like keys on purpose.
     stand_ins: Vec<String>,
@@ -71,11 +70,6 @@ impl Found<'_> {
         };
         text[range].iter_mut().zip(filler.iter().cycle()).for_each(|(byte, filler)| *byte = *filler);
     }
-}
-
-fn bit_of(beginning: &[u8; 4]) -> (usize, u64) {
-    let hash = u32::from_le_bytes(*beginning).wrapping_mul(0x9e37_79b1) >> 14;
-    (hash as usize / 64, 1 << (hash % 64))
 }
 
 impl Needle {
@@ -182,10 +176,7 @@ impl Scanner {
             (needle.bytes[0], std::cmp::Reverse(length(needle)), laxness)
         });
         needles.dedup_by(|later, first| later.bytes == first.bytes);
-        let mut beginnings = Box::new([0; TABLE_WORDS]);
-        for (word, bit) in needles.iter().flat_map(Needle::beginnings).map(|beginning| bit_of(&beginning)) {
-            beginnings[word] |= bit;
-        }
+        let beginnings = Beginnings::new(needles.iter().flat_map(Needle::beginnings));
         Self { needles, beginnings, patterns: Vec::new(), stand_ins: Vec::new(), masks: true }
     }
 
@@ -216,24 +207,9 @@ impl Scanner {
         self.clean(text.as_bytes()).map_or(text.into(), |cleaned| String::from_utf8_lossy(&cleaned).into_owned().into())
     }
 
-    fn next_beginning(&self, text: &[u8]) -> Option<usize> {
-        let begins = |beginning: &[u8; 4]| {
-            let (word, bit) = bit_of(beginning);
-            self.beginnings[word] & bit != 0
-        };
-        // Eight places to a branch: nearly all of a text has no hit.
-        let mut clear = 0;
-        while let Some(block) = text[clear..].first_chunk::<11>()
-            && !block.array_windows().fold(false, |any, beginning| any | begins(beginning))
-        {
-            clear += 8;
-        }
-        text[clear..].array_windows().position(begins).map(|offset| clear + offset)
-    }
-
     /// The secrets in a text that is complete.
     fn secrets_in(&self, text: &[u8], actions: SecretActions) -> Vec<Found<'_>> {
-        match self.patterns.is_empty() && self.next_beginning(text).is_none() {
+        match self.patterns.is_empty() && self.beginnings.find(text).is_none() {
             true => Vec::new(),
             false => self.search(text, 0, true, actions).0,
         }
@@ -252,7 +228,7 @@ impl Scanner {
         let (mut at, mut key_ends) = (from, from);
         while at < text.len() {
             // The last three bytes are too few for the table, and are probed regardless.
-            at = self.next_beginning(&text[at..]).map_or(at.max(text.len().saturating_sub(3)), |offset| at + offset);
+            at = self.beginnings.find(&text[at..]).map_or(at.max(text.len().saturating_sub(3)), |offset| at + offset);
             let mut next = at + 1;
             let first = self.needles.partition_point(|needle| needle.bytes[0] < text[at]);
             for needle in self.needles[first..].iter().take_while(|needle| needle.bytes[0] == text[at]) {
