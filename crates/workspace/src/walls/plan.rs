@@ -109,6 +109,8 @@ impl Walls {
         let needed = walls.needed_by_tools(settings.shown);
         wanted.iter().for_each(|path| walls.show(path, true));
         needed.iter().for_each(|path| walls.show(path, false));
+        // conda keeps settings, with its channels' tokens, in its installation too.
+        walls.settings.extend(needed.iter().map(|(_, it)| it.target.join(".condarc")).filter(|file| file.is_file()));
         walls.hide_secrets(&secrets, &shown)?;
         for named in under("hide") {
             walls.hide_named(named)?;
