@@ -36,7 +36,9 @@ pub(crate) fn follow(name: &str, bundle: &mut Bundle) -> Result<Option<String>, 
     // Some clients put the API's version in the base URL, and others after it.
     let versioned = ["/v1", "/v1beta"].into_iter().find_map(|version| gateway.url.strip_suffix(version));
     let (network, place) = (&mut bundle.grants.network, format!("{host}:443/"));
-    for rule in std::mem::take(&mut network.allow) {
+    // Only some programs read the second variable. The others go on calling the provider, as they do outside.
+    let moves = *variable == variables[0];
+    for rule in if moves { std::mem::take(&mut network.allow) } else { network.allow.clone() } {
         let text = rule.to_string();
         let Some((methods, path)) =
             text.split_once(&place).filter(|(_, path)| path.starts_with("v1") || path.starts_with("ws/"))
@@ -51,8 +53,14 @@ pub(crate) fn follow(name: &str, bundle: &mut Bundle) -> Result<Option<String>, 
         }
     }
     let destination = gateway.as_destination().map_err(unusable)?;
-    bundle.grants.credentials.values_mut().for_each(|credential| credential.to = [destination.clone()].into());
-    let note = format!("{variable} moves the bundle `{name}` to {}, and its key goes only there", gateway.url);
+    for credential in bundle.grants.credentials.values_mut() {
+        credential.to.retain(|_| !moves);
+        credential.to.insert(destination.clone());
+    }
+    let note = match moves {
+        true => format!("{variable} moves the bundle `{name}` to {}, and its key goes only there", gateway.url),
+        false => format!("{variable} adds {} to the bundle `{name}`, and its key goes there too", gateway.url),
+    };
     bundle.models.endpoints.insert(gateway);
     Ok(Some(note))
 }

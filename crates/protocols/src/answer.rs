@@ -66,6 +66,11 @@ impl Answer {
         event.get("stream_id").text().map(Into::into)
     }
 
+    /// Whether a WebSocket's event is part of an answer, and not an error or news of the connection.
+    pub fn is_under_way(event: &Json<'_>) -> bool {
+        event.get("type").text().is_some_and(|kind| kind.starts_with("response."))
+    }
+
     /// Whether nothing of it could be read.
     pub fn is_blank(&self) -> bool {
         !self.has_events

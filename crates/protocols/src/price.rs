@@ -71,6 +71,10 @@ impl Tokens {
         self.input() + self.output()
     }
 
+    pub fn add_input(&mut self, more: u64) {
+        self.usage.insert(UsageKey::INPUT_TOKENS, (self.input() + more) as f64);
+    }
+
     pub(crate) fn raise_output_to(&mut self, output: u64) {
         self.usage.insert(UsageKey::OUTPUT_TOKENS, output.max(self.output()) as f64);
     }

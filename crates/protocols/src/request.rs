@@ -34,6 +34,8 @@ pub struct Call {
     pub is_deferred: bool,
     /// It goes on from a conversation that the provider keeps.
     pub continues: bool,
+    /// Some of its input is not in it, but with the provider.
+    pub has_stored_input: bool,
     /// Over a WebSocket: whether it asks for an answer, and the lane that this will come in.
     pub asks: bool,
     pub lane: Option<String>,
@@ -97,6 +99,7 @@ impl Call {
             urls: search.urls,
             is_deferred: !is("background", "null")? && !is("background", "false")? && route.format == Format::Responses,
             continues: !body.get("previous_response_id").is_null(),
+            has_stored_input: search.has_stored_input,
             asks: body.only("type")?.text().is_none_or(|kind| kind == "response.create"),
             lane: body.get("stream_id").text().map(Into::into),
             is_warm_up: route.kind == RouteKind::Socket && is("generate", "false")?,

@@ -41,7 +41,7 @@ pub struct Route {
 
 /// How a path ends, in lower case. The first that fits counts.
 const ENDINGS: &[(&str, Format, RouteKind)] = {
-    use Format::{Chat, Converse, Embeddings, Gemini, Messages, Responses};
+    use Format::{Chat, Converse, Embeddings, Gemini, Messages, Responses, Unknown};
     use RouteKind::{Call, Free};
     &[
         ("/messages/count_tokens", Messages, Free),
@@ -64,6 +64,13 @@ const ENDINGS: &[(&str, Format, RouteKind)] = {
         ("/embeddings", Embeddings, Call),
         (":embedcontent", Embeddings, Call),
         (":batchembedcontents", Embeddings, Call),
+        // Ollama, LM Studio and llama.cpp serve these beside the `/v1` that is named as their endpoint.
+        ("/api/chat", Unknown, Call),
+        ("/api/generate", Unknown, Call),
+        ("/api/embed", Unknown, Call),
+        ("/api/v1/chat", Unknown, Call),
+        ("/completion", Unknown, Call),
+        ("/infill", Unknown, Call),
     ]
 };
 

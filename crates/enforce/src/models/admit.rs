@@ -1,6 +1,7 @@
 //! Lets a call begin once every limit and budget has room for it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use policy::{Dollars, Reason, SpendLimit, Trigger};
@@ -137,10 +138,13 @@ impl RequestPass {
     /// Call it for a call that was judged. `sent` is what `transcribe` gave.
     pub async fn admit_call(
         self: &Arc<Self>,
-        call: Call,
+        mut call: Call,
         sent: Option<record::transcript::Lines>,
     ) -> Result<ModelPass, Refusal> {
         let enforcer = &self.pass.enforcer;
+        if call.has_stored_input {
+            call.estimate.add_input(enforcer.shared.models.longest_call.load(Relaxed));
+        }
         match &call.doubt {
             Some(doubt) => self.admit_uncounted(doubt)?,
             None if call.models.is_empty() => self.admit_uncounted(&"it names no model")?,
@@ -178,6 +182,16 @@ impl RequestPass {
                 }
             }
         }
+    }
+
+    /// For an answer that goes on although its call was taken to have ended. It is charged, and reserves nothing.
+    pub fn resume_call(self: &Arc<Self>, call: Call) -> ModelPass {
+        let Accounts { runs, stored } = self.pass.enforcer.accounts();
+        let mut reservation = Reservation::new(self.pass.enforcer.clone(), runs, Amount::default());
+        reservation.stored = (!stored.is_empty()).then(|| (String::new(), stored));
+        let mut pass = ModelPass::new(self.clone(), call, None, reservation);
+        pass.is_sent = true;
+        pass
     }
 
     fn refuse_spent(&self, account: &Account, spent: Amount, is_childs: bool) -> Refusal {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use policy::{Dollars, Origin, Policy};
@@ -57,8 +58,8 @@ impl ModelPass {
         Self { request, call, sent, reservation, began: Instant::now(), is_sent: false, answer: Answer::default() }
     }
 
-    pub fn lane(&self) -> Option<&str> {
-        self.call.lane.as_deref()
+    pub fn call(&self) -> &Call {
+        &self.call
     }
 
     /// Call it before the run gets what `answer` has read.
@@ -116,6 +117,7 @@ impl Drop for ModelPass {
         let cost = Dollars::from_number(line.cost_usd.unwrap_or_default()).0;
         self.reservation.spent = Amount { cost, tokens: line.input_tokens + line.output_tokens };
         let enforcer = &self.request.pass.enforcer;
+        enforcer.shared.models.longest_call.fetch_max(self.reservation.spent.tokens, Relaxed);
         enforcer.with_ancestors().for_each(|run| run.log.change_status(|status| status.spent.add(&line)));
         enforcer.log.note(&Event::Model(line.into()));
     }

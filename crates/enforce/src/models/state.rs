@@ -1,6 +1,7 @@
 //! What a run and its child runs keep about their calls to models.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::thread::JoinHandle;
 
@@ -32,6 +33,8 @@ pub(crate) struct ModelState {
     pub stored_run: OnceLock<String>,
     /// The warnings that were given, and the limits that were recorded as reached.
     pub told: Mutex<BTreeSet<String>>,
+    /// The most tokens of any one call so far. What the provider keeps of a conversation is taken to be no longer.
+    pub longest_call: AtomicU64,
     pub held_bytes: Arc<Semaphore>,
     pub transcript: Option<Mutex<TranscriptWriter>>,
     /// The threads that write what ended calls have spent.
@@ -40,9 +43,9 @@ pub(crate) struct ModelState {
 
 impl ModelState {
     pub(crate) fn new(transcript: Option<TranscriptWriter>) -> Self {
-        let (user_keys, balances, store, stored_run, told, settling) = Default::default();
+        let (user_keys, balances, store, stored_run, told, longest_call, settling) = Default::default();
         let (held_bytes, transcript) = (Semaphore::new(MAX_HELD).into(), transcript.map(Mutex::new));
-        Self { user_keys, balances, store, stored_run, told, held_bytes, transcript, settling }
+        Self { user_keys, balances, store, stored_run, told, longest_call, held_bytes, transcript, settling }
     }
 
     /// Whether this is the first time that it is asked about `what`.

@@ -14,11 +14,13 @@ pub(super) struct ModelSocket {
     route: Route,
     /// The calls whose answers have not ended, the oldest first.
     open: Mutex<Vec<ModelPass>>,
+    /// An error does not say which message it answers, so this call may not have ended after all.
+    last_ended: Mutex<Option<Call>>,
 }
 
 impl ModelSocket {
     pub(super) fn new(request: Arc<RequestPass>, route: Route) -> Self {
-        Self { request, route, open: Mutex::default() }
+        Self { request, route, open: Mutex::default(), last_ended: Mutex::default() }
     }
 
     /// Waits until a message of the run's may go on. The error is the message that answers it instead.
@@ -64,15 +66,17 @@ impl ModelSocket {
     pub(super) fn observe(&self, message: &[u8]) {
         let Ok(event) = Json::parse(message) else { return };
         let (mut open, lane) = (lock(&self.open), Answer::lane_of(&event));
-        let Some(place) =
-            open.iter().position(|pass| pass.lane() == lane.as_deref()).or((!open.is_empty()).then_some(0))
+        if open.is_empty() && Answer::is_under_way(&event) {
+            open.extend(lock(&self.last_ended).clone().map(|call| self.request.resume_call(call)));
+        }
+        let Some(place) = open.iter().position(|pass| pass.call().lane == lane).or((!open.is_empty()).then_some(0))
         else {
             return;
         };
         open[place].answer.take(&event);
         open[place].note_progress();
         if open[place].answer.has_ended {
-            open.remove(place);
+            *lock(&self.last_ended) = Some(open.remove(place).call().clone());
         }
     }
 }

@@ -137,3 +137,17 @@ fn runs_side_by_side_share_a_budget_and_a_crash_neither_frees_nor_blocks_it() {
         assert_eq!((two.ask(""), three.ask(""), lab.requests().len()), ("200".into(), SPENT.into(), 2));
     });
 }
+
+#[test]
+fn a_cut_call_pays_for_what_the_provider_keeps_and_a_local_servers_own_route_is_a_call() {
+    models_lab("models.deny = ['other']", |_, user, flags| {
+        let goes_on = call_with(json!({ "previous_response_id": "resp_1" })).replace("messages", "responses");
+        user.inside(flags, &format!("{PROBE} {}; {PROBE} -m 1 -H 'x-lab: hold' {goes_on}", call()));
+        let lines = user.records("model");
+        assert!(lines[1]["estimated"] == true && lines[1]["input_tokens"].as_u64() > Some(1200), "{lines:?}");
+
+        let chat = |model| call_with(json!({ "model": model })).replace("v1/messages", "api/chat");
+        assert_eq!([user.probe(flags, &chat("other")), user.probe(flags, &chat("lab-model"))], ["403 model-refused", "200"]);
+        assert_eq!(user.records("model").len(), 1);
+    });
+}

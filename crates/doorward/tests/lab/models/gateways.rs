@@ -35,6 +35,10 @@ fn a_gateway_gets_the_key_and_the_calls_and_the_provider_neither() {
             assert!(lab.requests().iter().all(|request| request.head.contains(SECRET)));
         }
         user.set("ANTHROPIC_API_KEY", SECRET);
+        user.set("ANTHROPIC_API_BASE", "https://neighbour.test");
+        for host in ["neighbour.test", "api.anthropic.com"] {
+            user.ok(&format!("check --use claude POST https://{host}/v1/messages"));
+        }
         for (url, status) in [("https://neighbour.test", 1), ("https://api.anthropic.com/", 0)] {
             user.set("ANTHROPIC_BASE_URL", url);
             assert_eq!(user.doorward("check --use claude POST https://api.anthropic.com/v1/messages").status, status);

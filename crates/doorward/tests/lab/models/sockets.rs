@@ -88,3 +88,27 @@ fn each_message_is_judged_and_counted_and_a_refusal_leaves_the_socket_open() {
         assert_eq!(user.probe(flags, live), "403 model-refused");
     });
 }
+
+#[test]
+fn an_error_that_answers_another_message_does_not_make_a_call_free() {
+    models_lab("", |lab, user, flags| {
+        lab.route("/v1/responses", |request, out| {
+            converse(request, out, |message| match message["type"].as_str() {
+                Some("response.cancel") => {
+                    let usage = json!({ "input_tokens": 1000, "output_tokens": 200 });
+                    let completed = json!({ "type": "response.completed", "response": { "usage": usage } });
+                    vec![json!({ "type": "error", "status": 400 }), completed]
+                }
+                _ => Vec::new(),
+            })
+        });
+        let program = r#"
+    send(0x81, b'{"type": "response.create", "model": "lab-model"}'); send(0x81, b'{"type": "response.cancel"}')
+    while b"usage" not in stream.read1(): pass"#;
+        user.inside(
+            flags,
+            &LabUser::python(&format!("{}{program}", WEBSOCKET_CLIENT.replace("/socket", "/v1/responses"))),
+        );
+        assert_eq!(super::usage(user, "last")["cost_usd"], 0.02);
+    });
+}
