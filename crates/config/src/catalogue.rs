@@ -16,8 +16,9 @@ macro_rules! built_in {
 
 built_in! {
     "aider" "aider", "anthropic" "anthropic", "apt" "apt", "cargo" "cargo", "claude" "claude", "codex" "codex",
-    "copilot" "copilot", "gemini" "gemini", "github:read" "github-read", "github:ssh" "github-ssh",
-    "github:write" "github-write", "go" "go", "google-ai" "google-ai", "huggingface" "huggingface", "maven" "maven",
+    "copilot" "copilot", "gemini" "gemini", "github:contribute" "github-contribute", "github:read" "github-read",
+    "github:ssh" "github-ssh", "github:write" "github-write", "gitlab:contribute" "gitlab-contribute",
+    "gitlab:read" "gitlab-read", "go" "go", "google-ai" "google-ai", "huggingface" "huggingface", "maven" "maven",
     "npm" "npm", "openai" "openai", "opencode" "opencode", "pypi" "pypi",
 }
 

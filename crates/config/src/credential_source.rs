@@ -8,9 +8,10 @@ use std::process::ExitStatus;
 use policy::{SecretSource, UserError};
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::aws::{AwsProfile, keys_as_json};
 use crate::files::read_bounded;
 use crate::paths::resolve;
-use crate::places::variable;
+use crate::places::{text_variable, variable};
 use crate::subprocess::{command, output_of};
 use crate::{RunScope, Stamp};
 
@@ -22,6 +23,8 @@ pub enum CredentialSource {
     File(PathBuf),
     Pushed(SecretString),
     Stored(SecretString),
+    AwsVariables,
+    AwsProfile(AwsProfile),
     Command { program: PathBuf, arguments: Vec<OsString>, path: OsString },
 }
 
@@ -32,7 +35,8 @@ impl RunScope {
             SecretSource::Env(name) => variable(name).is_some() || self.stored.contains_key(name),
             SecretSource::File(path) => self.places.path(path).is_ok_and(|path| path.exists()),
             SecretSource::Command(words) => self.program(&words[0]).is_ok(),
-            SecretSource::Pushed(_) => self.credential_source(source).is_ok(),
+            SecretSource::Pushed(_) | SecretSource::AwsProfile(_) => self.credential_source(source).is_ok(),
+            SecretSource::AwsEnv(_) => keys_as_json(text_variable).is_some(),
         }
     }
 
@@ -63,11 +67,15 @@ impl RunScope {
                 let secret = self.pushed.as_ref().ok_or_else(only_served)?.get(name).ok_or_else(absent)?;
                 Ok(CredentialSource::Pushed(secret.clone()))
             }
-            SecretSource::Command(words) => {
-                let (program, arguments) = self.vet_command(words)?;
-                Ok(CredentialSource::Command { program, arguments, path: self.safe_path() })
-            }
+            SecretSource::Command(words) => self.command_source(words),
+            SecretSource::AwsEnv(_) => Ok(CredentialSource::AwsVariables),
+            SecretSource::AwsProfile(name) => self.aws_source(name),
         }
+    }
+
+    pub(crate) fn command_source(&self, words: &[String]) -> Result<CredentialSource, UserError> {
+        let (program, arguments) = self.vet_command(words)?;
+        Ok(CredentialSource::Command { program, arguments, path: self.safe_path() })
     }
 }
 
@@ -81,16 +89,29 @@ impl CredentialSource {
 
     /// It changes when a file does.
     pub fn stamp(&self) -> Option<Stamp> {
-        if let Self::File(path) = self { Stamp::of(path) } else { None }
+        match self {
+            Self::File(path) => Stamp::of(path),
+            Self::AwsProfile(profile) => Stamp::of(profile.keys_file()),
+            _ => None,
+        }
     }
 
     /// Whether only time tells that its value may have changed.
     pub fn expires(&self) -> bool {
-        matches!(self, Self::Command { .. })
+        matches!(self, Self::Command { .. } | Self::AwsProfile(_))
     }
 
-    /// Errors never quote what was read.
+    /// One line. Errors never quote what was read.
     pub fn read(&self) -> Result<SecretString, UserError> {
+        self.read_as(true)
+    }
+
+    /// For a secret that has a format of its own.
+    pub fn read_text(&self) -> Result<SecretString, UserError> {
+        self.read_as(false)
+    }
+
+    fn read_as(&self, is_one_line: bool) -> Result<SecretString, UserError> {
         let (source, bytes) = match self {
             Self::Variable(name) => {
                 let value = variable(name).ok_or_else(|| {
@@ -101,6 +122,16 @@ impl CredentialSource {
                 })?;
                 (format!("the variable {name}"), Ok(value.into_encoded_bytes()))
             }
+            Self::AwsVariables => {
+                let unset = || {
+                    UserError::new(
+                        "AWS_ACCESS_KEY_ID or AWS_SECRET_ACCESS_KEY is not set",
+                        "export both, or name an `aws_profile`",
+                    )
+                };
+                ("AWS's variables".into(), Ok(keys_as_json(text_variable).ok_or_else(unset)?))
+            }
+            Self::AwsProfile(profile) => ("the AWS profile".into(), Ok(profile.keys().unwrap_or_default())),
             Self::File(path) => (format!("the file {}", path.display()), read_bounded(path)),
             Self::Pushed(secret) => ("its pushed secret".into(), Ok(secret.expose_secret().into())),
             Self::Stored(secret) => ("the key that your tool stored".into(), Ok(secret.expose_secret().into())),
@@ -112,7 +143,8 @@ impl CredentialSource {
                 (format!("the command {}", program.display()), output.and_then(succeeded))
             }
         };
-        let hint = "it must give the secret alone, on one line";
+        let hint =
+            if is_one_line { "it must give the secret alone, on one line" } else { "it must give the keys alone" };
         let bytes = bytes.map_err(|error| UserError::new(format!("{source} gives no secret: {error}"), hint))?;
         // UTF-16 with no byte-order mark can be valid UTF-8, but has zero bytes.
         let Some(text) = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) else {
@@ -120,7 +152,9 @@ impl CredentialSource {
         };
         match text.strip_prefix('\u{feff}').unwrap_or(text).trim() {
             "" => Err(UserError::new(format!("{source} is empty"), hint)),
-            secret if secret.len() <= MAX_SECRET && !secret.contains(char::is_control) => Ok(secret.into()),
+            secret if secret.len() <= MAX_SECRET && !(is_one_line && secret.contains(char::is_control)) => {
+                Ok(secret.into())
+            }
             _ => Err(UserError::new(format!("{source} is not one line of text of at most 16 KiB"), hint)),
         }
     }

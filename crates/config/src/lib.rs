@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod agent_command;
+mod aws;
 mod catalogue;
 mod credential_source;
 mod edit;
 mod error;
 pub mod files;
+mod forge_logins;
 mod gateways;
 mod halts;
 mod listeners;

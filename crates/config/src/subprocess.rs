@@ -2,7 +2,7 @@
 //! run must not be able to change what it does.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -17,12 +17,22 @@ use crate::places::variable;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Runs `command` from `/`, where no project's settings apply, and for a bounded time. Its output goes
-/// to a socket, which unlike a pipe can be read with a deadline.
 pub(crate) fn output_of(command: &mut Command, errors_too: bool) -> io::Result<(ExitStatus, Vec<u8>)> {
-    let (mut ours, theirs) = UnixStream::pair()?;
-    let errors = if errors_too { OwnedFd::from(theirs.try_clone()?).into() } else { Stdio::inherit() };
-    let spawned = command.current_dir("/").stdin(Stdio::null()).stdout(OwnedFd::from(theirs)).stderr(errors).spawn();
+    output_with(command, b"", (!errors_too).then(Stdio::inherit))
+}
+
+/// Runs `command` from `/`, where no project's settings apply, and for a bounded time. Its output goes
+/// to a socket, which unlike a pipe can be read with a deadline. Without `errors`, those go there too.
+pub(crate) fn output_with(
+    command: &mut Command,
+    short_input: &[u8],
+    errors: Option<Stdio>,
+) -> io::Result<(ExitStatus, Vec<u8>)> {
+    let ((mut ours, theirs), (input, mut writer)) = (UnixStream::pair()?, io::pipe()?);
+    writer.write_all(short_input)?;
+    drop(writer);
+    let errors = errors.map_or_else(|| theirs.try_clone().map(|it| OwnedFd::from(it).into()), Ok)?;
+    let spawned = command.current_dir("/").stdin(input).stdout(OwnedFd::from(theirs)).stderr(errors).spawn();
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let (mut child, began, mut output) = (spawned?, Instant::now(), Vec::new());
     ours.set_read_timeout(Some(Duration::from_millis(10)))?;

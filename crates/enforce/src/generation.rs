@@ -26,19 +26,21 @@ impl Generation {
         run_scope: &RunScope,
         withheld: Vec<(String, SecretString)>,
     ) -> Result<Self, UserError> {
+        let policy = Arc::new(policy);
         Ok(Self::new(Vault::open(&policy, run_scope, withheld)?, policy, 1))
     }
 
     /// Keeps the secrets that were read already, and reads any new ones.
     pub fn next(&self, policy: Policy, run_scope: &RunScope) -> Result<Self, UserError> {
+        let policy = Arc::new(policy);
         Ok(Self::new(self.vault.reopen(&policy, run_scope)?, policy, self.number + 1))
     }
 
-    fn new(vault: Vault, policy: Policy, number: u64) -> Self {
+    fn new(vault: Vault, policy: Arc<Policy>, number: u64) -> Self {
         Self {
             ever_asks: policy.ever_asks(),
             digest: policy.digest().clone(),
-            policy: Arc::new(policy),
+            policy,
             number,
             broken: None,
             vault: Arc::new(vault),
@@ -60,6 +62,11 @@ impl Generation {
     /// The secrets of the project's `.env` files, by variable. Later generations know them too.
     pub fn learn_project_secrets(&self, secrets: Vec<(String, SecretString)>) {
         self.vault.learn_project(secrets);
+    }
+
+    /// The tokens of a login to the MCP server at `host`, of which only the first may go there.
+    pub fn learn_login(&self, server: &str, host: &policy::Host, access: &str, refresh: Option<&str>) {
+        self.vault.learn_login(server, host, access, refresh);
     }
 
     pub fn digest(&self) -> &Digest {

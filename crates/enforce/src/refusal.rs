@@ -6,6 +6,9 @@ use std::path::Path;
 use policy::{Need, Origin, Policy, Reason};
 use serde::{Deserialize, Serialize};
 
+/// The place of a finding.
+pub const IN_A_PUSH: &str = "the push";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refusal {
     /// `HOST:PORT`, with a method and a path if just one request was refused.
@@ -135,6 +138,9 @@ impl Refusal {
                 "`doorward resume` lifts a halt, with the words that set it; nothing lifts the kill switch".into()
             }
             Reason::PolicyInvalid => "fix the policy; `doorward status` says what is wrong".into(),
+            Reason::SecretFound if self.detail.as_ref().is_some_and(|it| it.ends_with(IN_A_PUSH)) => {
+                "take the secret out of every commit that is pushed, as with `git commit --amend`".into()
+            }
             Reason::SecretFound => {
                 "take the secret out of the request, or let secrets pass with `secrets.on_found = \"report\"`".into()
             }
@@ -145,6 +151,7 @@ impl Refusal {
                 "if it is yours, start the run with it in the bundle's variable or `env.pass`, or sign in outside"
                     .into()
             }
+            Reason::RefRefused => "push to a branch that `git.push` in the policy allows, or add this one there".into(),
             Reason::ModelRefused => {
                 "`[models]` in the policy says which models and providers' tools are allowed".into()
             }
@@ -174,6 +181,13 @@ impl Refusal {
         let why = self.detail.as_deref().unwrap_or(self.reason.meaning());
         let hint = self.hint(HintScope::Run(run)).map(|hint| format!(" A person can act, outside this run: {hint}"));
         format!("doorward refused {} ({}): {why}.{}", self.target, self.reason, hint.unwrap_or_default())
+    }
+
+    /// The same for git, which prints it beside each ref.
+    pub fn beside_a_ref(&self, run: &str) -> String {
+        let why = self.detail.as_deref().unwrap_or(self.reason.meaning());
+        let hint = self.hint(HintScope::Run(run)).map(|hint| format!("; hint: {hint}"));
+        format!("doorward: {}: {why}{}", self.reason, hint.unwrap_or_default())
     }
 
     /// The text of the 403.

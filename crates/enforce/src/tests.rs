@@ -96,7 +96,10 @@ fn poll<F: Future>(work: Pin<&mut F>) -> Poll<F::Output> {
 /// The head as it would be sent.
 async fn get(pass: &Arc<Pass>, url: &str, secure: bool) -> Result<(Parts, Arc<RequestPass>), Refusal> {
     let (mut head, ()) = http::Request::get(url).body(()).unwrap().into_parts();
-    let request = pass.enforcer.request(pass, &mut head, RequestContext { secure, graphql_query: false }, None).await?;
+    let request = pass
+        .enforcer
+        .request(pass, &mut head, RequestContext { sent_as: None, secure, graphql_query: false }, None)
+        .await?;
     Ok((head, request))
 }
 

@@ -80,7 +80,7 @@ impl Enforcer {
         self.generation().vault.forget_values()
     }
 
-    pub(crate) fn has_dropped_credentials(&self) -> bool {
+    pub fn has_dropped_credentials(&self) -> bool {
         self.shared.has_dropped_credentials.load(Relaxed)
     }
 }

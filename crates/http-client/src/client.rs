@@ -1,6 +1,8 @@
 //! The one small client for doorward's own calls. Nothing of a run passes through it.
 
 use std::io::Read;
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use policy::{AddressClass, Floor, Host};
@@ -26,6 +28,9 @@ pub struct Endpoint {
     has_tls: bool,
 }
 
+/// Whether an endpoint may be called at this address.
+pub type AddressCheck = Arc<dyn Fn(IpAddr) -> bool + Send + Sync>;
+
 /// Calls one endpoint. It follows no redirect, so nothing is sent elsewhere.
 pub struct Client {
     endpoint: Endpoint,
@@ -34,7 +39,7 @@ pub struct Client {
 
 pub struct Answer {
     pub status: u16,
-    pub(crate) headers: HeaderMap,
+    pub headers: HeaderMap,
     /// Its start.
     pub body: Vec<u8>,
 }
@@ -82,7 +87,7 @@ pub fn config(more: &[CertificateDer<'_>]) -> ConfigBuilder<AgentScope> {
 
 /// Every call is made by one of these, so none reaches a forbidden address, even by a redirect.
 pub fn agent(config: ConfigBuilder<AgentScope>) -> Agent {
-    Agent::with_parts(config.build(), DefaultConnector::new(), FilteringResolver)
+    Agent::with_parts(config.build(), DefaultConnector::new(), FilteringResolver(None))
 }
 
 /// The certificates in a PEM file.
@@ -100,25 +105,50 @@ pub fn tls_trusting(file: Option<&std::path::Path>) -> Result<rustls::ClientConf
     Ok(builder?.with_root_certificates(roots).with_no_client_auth())
 }
 
-/// Drops the addresses that no policy can open, since they are forbidden to doorward too.
-#[derive(Debug)]
-struct FilteringResolver;
+/// Drops the addresses that no policy can open, since they are forbidden to doorward too. A check holds for the host
+/// beside it, and so not for a company's proxy.
+struct FilteringResolver(Option<(String, AddressCheck)>);
+
+impl std::fmt::Debug for FilteringResolver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("FilteringResolver")
+    }
+}
 
 impl Resolver for FilteringResolver {
     fn resolve(&self, uri: &Uri, config: &Config, timeout: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
         let mut passed = self.empty();
+        let check = self.0.as_ref().filter(|(host, _)| uri.authority().is_some_and(|it| it.as_str().ends_with(host)));
         let found = DefaultResolver::default().resolve(uri, config, timeout)?;
         found
             .iter()
             .filter(|found| Floor::default().space(found.ip()) != AddressClass::Forbidden)
+            .filter(|found| check.is_none_or(|(_, check)| check(found.ip())))
             .for_each(|found| passed.push(*found));
-        if passed.is_empty() { Err(std::io::Error::other("its address is a forbidden one").into()) } else { Ok(passed) }
+        let why =
+            if check.is_some() { "the policy does not open its address" } else { "its address is a forbidden one" };
+        if passed.is_empty() { Err(std::io::Error::other(why).into()) } else { Ok(passed) }
     }
 }
 
 impl Client {
     /// `timeout` bounds each whole call.
     pub fn new(endpoint: Endpoint, timeout: Duration, authorities: &[CertificateDer<'_>]) -> Self {
+        Self::with(endpoint, timeout, authorities, None)
+    }
+
+    /// For a URL that the user did not choose. The address is checked when it is called, so a name cannot change in between.
+    pub fn checked(endpoint: Endpoint, timeout: Duration, check: Option<AddressCheck>) -> Self {
+        Self::with(endpoint, timeout, &[], check)
+    }
+
+    fn with(
+        endpoint: Endpoint,
+        timeout: Duration,
+        authorities: &[CertificateDer<'_>],
+        check: Option<AddressCheck>,
+    ) -> Self {
+        let resolver = FilteringResolver(check.map(|check| (endpoint.host.clone(), check)));
         let config = config(authorities)
             .timeout_global(Some(timeout))
             .timeout_connect(Some(Duration::from_secs(10)))
@@ -126,11 +156,15 @@ impl Client {
             .http_status_as_error(false)
             .user_agent(concat!("doorward/", env!("CARGO_PKG_VERSION")));
         let config = if endpoint.is_loopback { config.proxy(None) } else { config };
-        Self { endpoint, agent: agent(config) }
+        Self { endpoint, agent: Agent::with_parts(config.build(), DefaultConnector::new(), resolver) }
     }
 
     pub fn get(&self) -> Result<Answer, CallError> {
-        self.send(Method::GET, &HeaderMap::new(), ())
+        self.get_with(&HeaderMap::new())
+    }
+
+    pub fn get_with(&self, headers: &HeaderMap) -> Result<Answer, CallError> {
+        self.send(Method::GET, headers, ())
     }
 
     pub fn post(&self, headers: &HeaderMap, body: &[u8]) -> Result<Answer, CallError> {
@@ -148,7 +182,7 @@ impl Client {
         *request.headers_mut() = headers.clone();
         let ((head, body), mut start) = (self.agent.run(request)?.into_parts(), Vec::new());
         // The status has said what matters.
-        let _ = body.into_reader().take(64 << 10).read_to_end(&mut start);
+        let _ = body.into_reader().take(1 << 20).read_to_end(&mut start);
         Ok(Answer { status: head.status.as_u16(), headers: head.headers, body: start })
     }
 }
@@ -193,7 +227,7 @@ mod tests {
         let resolve = |url: &str| {
             let never =
                 NextTimeout { after: NotHappening, reason: ureq::Timeout::Global, per_read: None, per_write: None };
-            FilteringResolver.resolve(&url.parse().unwrap(), &Config::default(), never).map(|found| found.len())
+            FilteringResolver(None).resolve(&url.parse().unwrap(), &Config::default(), never).map(|found| found.len())
         };
         assert_eq!(resolve("http://127.0.0.1/").unwrap(), 1);
         assert!(resolve("http://224.0.0.1/").unwrap_err().to_string().contains("forbidden"));

@@ -8,5 +8,5 @@ mod client;
 mod error;
 pub mod npmrc;
 
-pub use client::{Answer, CertificateDer, Client, Endpoint, agent, authorities_in, config, tls_trusting};
+pub use client::{AddressCheck, Answer, CertificateDer, Client, Endpoint, agent, authorities_in, config, tls_trusting};
 pub use error::{CallError, TrustError, UrlError};

@@ -32,6 +32,7 @@ impl Checked {
 pub fn explanation(case: &Case, decision: &Decision<'_>) -> String {
     let why = match (decision.grounds(), decision.reason, &case.target.host) {
         (_, _, Err(error)) => error.what.clone(),
+        (_, None, _) if decision.verdict == Verdict::Ask && !case.refs.is_empty() => "a person must approve it".into(),
         (Some(grounds), ..) => format!("by {grounds}"),
         (None, Some(reason), _) => reason.meaning().to_owned(),
         (None, None, _) => "by `unlisted`".to_owned(),

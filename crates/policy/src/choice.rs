@@ -48,8 +48,8 @@ macro_rules! words {
 
 /// Words that a policy chooses from.
 macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal),* }) => {
-        $crate::choice::words!($(#[$doc])* #[derive(schemars::JsonSchema)] pub $name { $($variant $word),* });
+    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident $word:literal),* }) => {
+        $crate::choice::words!($(#[$doc])* #[derive(schemars::JsonSchema)] pub $name { $($(#[$note])* $variant $word),* });
 
         impl $crate::choice::Choice for $name {
             const WORDS: &[&str] = &[$($word),*];

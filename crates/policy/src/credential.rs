@@ -7,11 +7,31 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use crate::{Host, Request, Rule, UserError};
+use crate::choice::choice;
+use crate::section::is_default;
+use crate::{Destination, Host, Request, Rule, UserError};
+
+/// The variables of `from = { aws_env = true }`: the key's id, its secret, and any session's token.
+pub const AWS_VARIABLES: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+
+choice!(
+    #[derive(Default)]
+    CredentialKind { #[default] Header "header", Aws "aws", OAuth "oauth", GitHubApp "github-app" }
+);
+
+impl CredentialKind {
+    /// Whether the source's secret only buys the token that requests carry.
+    pub fn is_fetched(self) -> bool {
+        matches!(self, Self::OAuth | Self::GitHubApp)
+    }
+}
 
 /// A secret that the door adds to requests.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Credential {
+    /// A header, a signature for AWS, or a token that doorward fetches with the secret.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: CredentialKind,
     /// One source.
     pub from: SecretSource,
     /// The requests that carry it. This allows nothing.
@@ -32,6 +52,18 @@ pub struct Credential {
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_duration")]
     #[schemars(with = "String")]
     pub ttl: Option<Duration>,
+    /// Where a token is fetched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_url: Option<Destination>,
+    /// The OAuth client, or the GitHub App.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_id: Option<String>,
+    /// The OAuth scopes to ask for, with spaces between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// The API that an OAuth token is for, where its issuer asks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audience: Option<String>,
     /// Its place among a bundle's alternatives, which the normal form would otherwise lose.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
@@ -53,6 +85,34 @@ pub enum SecretSource {
     /// A secret of a push to the daemon.
     #[display("the pushed secret `{_0}`")]
     Pushed(String),
+    /// A profile of the AWS CLI.
+    #[display("the AWS profile `{_0}`")]
+    AwsProfile(String),
+    /// AWS's own variables.
+    #[display("AWS's variables")]
+    AwsEnv(bool),
+}
+
+impl Credential {
+    /// One that goes in `Authorization`, and has no other setting.
+    pub(crate) fn bearer(from: SecretSource, to: BTreeSet<Rule>) -> Self {
+        let (kind, placeholder, in_url, ttl, token_url, client_id, scope, audience, rank) = Default::default();
+        let (header, form) = ("authorization".into(), Form::Value("Bearer {}".into()));
+        Self { kind, from, to, header, form, placeholder, in_url, ttl, token_url, client_id, scope, audience, rank }
+    }
+
+    /// Whether it is read from this variable, or a client would take that in its place.
+    pub fn owns_variable(&self, name: &str) -> bool {
+        matches!(&self.from, SecretSource::Env(own) if own == name)
+            || (self.kind == CredentialKind::Aws && AWS_VARIABLES.contains(&name))
+    }
+
+    /// Whether both come to the same value, wherever that then goes.
+    pub(crate) fn has_the_secret_of(&self, other: &Self) -> bool {
+        let [ours, theirs] =
+            [self, other].map(|it| (it.kind, &it.from, &it.token_url, &it.client_id, &it.scope, &it.audience));
+        ours == theirs
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -92,21 +152,21 @@ impl NamedCredential {
 
     pub(crate) fn has_same_secret_and_header(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.credential, &other.credential);
-        (&ours.from, &ours.header, &ours.form) == (&theirs.from, &theirs.header, &theirs.form)
+        ours.has_the_secret_of(theirs) && (&ours.header, &ours.form) == (&theirs.header, &theirs.form)
     }
 }
 
 /// The pairs of credentials that would both claim one request.
 pub(crate) fn conflicts(lent: &[NamedCredential]) -> Vec<UserError> {
     let pairs = lent.iter().enumerate().flat_map(|(n, first)| lent[n + 1..].iter().map(move |second| (first, second)));
-    // Two bundles that offer the same alternatives do not compete.
+    // A bundle does not compete with one that offers its alternatives too.
     let has_twin = |one: &NamedCredential, bundle: &Arc<str>| {
         lent.iter().any(|other| other.bundle.as_ref() == Some(bundle) && other.has_same_secret_and_header(one))
     };
     let conflict = |(first, second): (&NamedCredential, &NamedCredential)| {
         let both_bundled = match (&first.bundle, &second.bundle) {
             (None, None) => false,
-            (Some(one), Some(other)) if one != other && !(has_twin(first, other) && has_twin(second, one)) => true,
+            (Some(one), Some(other)) if one != other && !has_twin(first, other) && !has_twin(second, one) => true,
             _ => return None,
         };
         let mut rules =

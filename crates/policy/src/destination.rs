@@ -1,4 +1,4 @@
-//! Where a policy has doorward itself send something: a witness, a collector of traces, a webhook.
+//! Where a policy has doorward itself send something: a witness, a collector of traces, a webhook, a token's issuer.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -42,6 +42,10 @@ impl Destination {
 
     pub(crate) fn signal(text: &str) -> Result<Self, UserError> {
         Self::protected(text, "a URL such as `https://devices.example.com/may-run`", "a `command` signal's script")
+    }
+
+    pub(crate) fn token(text: &str) -> Result<Self, UserError> {
+        Self::protected(text, "a URL such as `https://auth.example.com/token`", "the script of a `command` source")
     }
 
     fn protected(text: &str, example: &str, variable: &str) -> Result<Self, UserError> {

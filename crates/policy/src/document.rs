@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::choice::choice;
 use crate::section::{Join, section};
 use crate::{
-    Budget, Bundle, Destination, Dollars, Grants, Kill, Mode, Models, OnFound, Period, Posture, SecretSource, Server,
-    Size, SpendLimit, Tools, Verdict,
+    Budget, Bundle, Destination, Dollars, Git, Grants, Kill, Mode, Models, OnFound, Period, Posture, SecretSource,
+    Server, Size, SpendLimit, Tools, Verdict,
 };
 
 choice!(
@@ -30,6 +30,8 @@ section!(Document {
     mode: Option<Mode>,
     #[serde(flatten)]
     grants: Grants,
+    /// Repositories, over HTTPS.
+    git: Git,
     /// Limits.
     limits: Limits,
     /// Calls to models.

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use crate::choice::Choice;
 use crate::section::section;
-use crate::{BundleModels, Credential, Inspect, List, Origin, Rule, Verdict};
+use crate::{BundleGit, BundleModels, Credential, Inspect, List, Origin, Rule, Verdict};
 
 section!(
     /// A named, reusable piece of policy.
@@ -22,6 +22,8 @@ section!(
         uses: BTreeSet<String>,
         /// Calls to models.
         models: BundleModels,
+        /// What it adds for the repositories in `[git]`.
+        git: BundleGit,
         #[serde(flatten)]
         grants: Grants,
     }

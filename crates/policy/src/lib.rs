@@ -14,6 +14,7 @@ mod document;
 mod effective;
 mod error;
 mod floor;
+mod git;
 mod grants;
 mod host;
 mod import;
@@ -44,14 +45,15 @@ pub use choice::{Inspect, Mode, OnFound, Origin, Verdict};
 pub use compare::{Change, Difference, compare, compare_documents, compare_network, lifted};
 pub use complexity::{Complexity, TooLarge};
 pub use constraint::{Constraint, ConstraintError};
-pub use credential::{Credential, Form, NamedCredential, SecretSource};
+pub use credential::{AWS_VARIABLES, Credential, CredentialKind, Form, NamedCredential, SecretSource};
 pub use destination::{Destination, OWN_SECRETS};
 pub use document::{Digest, Document, Evidence, Guard, Limits, Protocol, Record, Secrets, Telemetry, When};
 pub use effective::{
-    Ceiling, Context, MACHINE_LABELS, ModelTarget, Policy, Resolve, SecretActions, SecretKind, WriteHost,
+    Ceiling, Context, MACHINE_LABELS, ModelTarget, Policy, PushDecision, Resolve, SecretActions, SecretKind, WriteHost,
 };
 pub use error::UserError;
 pub use floor::{AddressClass, Floor};
+pub use git::{BundleGit, Git, GitWrite, PushRule, PushRules, RefUpdate, Repo};
 pub use grants::{Bundle, Env, Files, Grants, Network};
 pub use host::{Host, Name};
 pub use import::{Imported, import};
@@ -68,7 +70,7 @@ pub use request::{Question, Request};
 pub use rule::{HostPattern, List, Port, Rule, Wildcard};
 pub use schema::schema;
 pub use servers::{Server, server_name, server_url, unreserved};
-pub use suggest::{Need, bundle_alone, fitting_bundle, suggest};
+pub use suggest::{Need, bundle_alone, fitting_bundle, suggest, suggest_pushes};
 pub use target::{Case, Target};
 pub use tool_pattern::{ToolPattern, ToolUse, Traits};
 pub use tools::{Rate, Recorded, ToolDecision, Tools};

@@ -13,7 +13,7 @@ use crate::{
 pub const PUSHED: &str = "the pushed policy";
 
 const KEYS: &[&str] =
-    &["version", "use", "mode", "network", "limits", "models", "budgets", "secrets", "guard", "credentials"];
+    &["version", "use", "mode", "network", "git", "limits", "models", "budgets", "secrets", "guard", "credentials"];
 
 impl Document {
     /// What it holds that a push may not.
@@ -26,7 +26,7 @@ impl Document {
         let beyond = beyond.chain(guards.map(|key| format!("guard.{key}"))).map(|key| {
             UserError::new(
                 format!("a pushed policy cannot hold `{key}`"),
-                "keep to `use`, `mode`, `network`, `limits`, `models`, `budgets`, `secrets`, \
+                "keep to `use`, `mode`, `network`, `git`, `limits`, `models`, `budgets`, `secrets`, \
                  `guard.after_untrusted` and `credentials`",
             )
         });

@@ -29,5 +29,6 @@ words!(pub Reason {
     BindingDiverged "binding-diverged" "a child run asks for more than its parent has",
     ModelRefused "model-refused" "the model, or a tool that its provider would run, is not allowed",
     BudgetSpent "budget-spent" "the budget for calls to models has no room for it",
+    RefRefused "ref-refused" "the policy does not allow that push",
     ForeignCredential "foreign-credential" "it carries a key that the user did not give the run",
 });

@@ -34,6 +34,12 @@ impl<'a> Request<'a> {
         Self { method, secure, graphql_query, readings: path::readings(path.as_bytes()) }
     }
 
+    /// Whether any reading of its path has this segment.
+    pub fn has_segment(&self, segment: &str) -> bool {
+        let mut segments = self.readings.iter().flatten().flat_map(|path| path.split(|&byte| byte == b'/'));
+        segments.any(|own| own == segment.as_bytes())
+    }
+
     /// Whether it can change something at its host.
     pub fn is_write(&self) -> bool {
         is_write(self.method) && !self.graphql_query

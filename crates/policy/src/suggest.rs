@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use crate::git::is_ref_name;
 use crate::{
-    AddressClass, Bundle, Case, Context, Document, Floor, Host, Layer, List, Policy, Rule, Target, UserError, Verdict,
+    AddressClass, Bundle, Case, Context, Document, Floor, Host, Layer, List, Policy, PushRule, RefUpdate, Repo, Rule,
+    Target, UserError, Verdict,
 };
 
 /// Where the known agents report on their own use: a host with all below it, and how the path begins.
@@ -40,6 +42,7 @@ impl Need {
             method,
             target: Target { host: Ok(self.host.clone()), port: self.port, secure: self.port != 80, path },
             resolved,
+            refs: Vec::new(),
         }
     }
 
@@ -53,6 +56,11 @@ impl Need {
         let (host, path) = (format!(".{}", self.host), self.request.as_ref().map_or("", |(_, path)| path));
         let is_below = |domain: &str| host.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
         TELEMETRY.iter().any(|(domain, start)| is_below(domain) && path.starts_with(start))
+    }
+
+    /// Whether `[git]` alone allows it.
+    pub fn is_named_in(&self, git: &crate::Git) -> bool {
+        git.rules().iter().any(|rule| self.is_named_by(rule))
     }
 
     /// Only a tunnel is sure to pass whatever was said in a tunnel.
@@ -127,6 +135,25 @@ pub fn suggest(mut needs: BTreeSet<Need>, bundles: &[(String, Policy)], floor: &
         document.grants.network.list_mut(list).extend(narrowest.unwrap_or_default());
     }
     document
+}
+
+/// The entries of `git.push` that allow just these pushes, each a repository with its refs.
+pub fn suggest_pushes<'a>(pushes: impl Iterator<Item = (&'a str, &'a RefUpdate)>) -> BTreeSet<PushRule> {
+    let mut rules = BTreeMap::new();
+    // What the run chose must not become a wildcard or an exclusion.
+    for (repo, update) in pushes.filter(|(repo, update)| !repo.contains('*') && is_ref_name(&update.name)) {
+        let (Ok(repo), Some((kind, name))) =
+            (Repo::parse(repo), update.name.strip_prefix("refs/").and_then(|it| it.split_once('/')))
+        else {
+            continue;
+        };
+        if ["heads", "tags"].contains(&kind) && !name.starts_with('!') && !name.starts_with("refs/") {
+            let delete = update.is_deletion();
+            let rule = rules.entry((repo.clone(), delete)).or_insert(PushRule { delete, ..PushRule::of(repo) });
+            if kind == "tags" { &mut rule.tags } else { &mut rule.branches }.insert(name.to_owned());
+        }
+    }
+    rules.into_values().collect()
 }
 
 /// `None` if one of the needs is a tunnel.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::host::{parse_port, scheme_port, split_port};
-use crate::{Host, UserError};
+use crate::{Host, RefUpdate, UserError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -38,12 +38,34 @@ pub struct Case {
     pub method: Option<String>,
     pub target: Target,
     pub(crate) resolved: Option<IpAddr>,
+    /// Empty unless it is a push.
+    pub refs: Vec<RefUpdate>,
 }
 
 impl Case {
-    /// Reads `[METHOD ]TARGET`. A URL without a method is a `GET`.
+    /// Reads `[METHOD ]TARGET`, or `push REPOSITORY REF…`. A URL without a method is a `GET`.
     pub fn parse(text: &str, resolved: Option<IpAddr>) -> Result<Self, UserError> {
+        let mut words = text.split_whitespace();
+        if words.next().is_some_and(|first| first.eq_ignore_ascii_case("push"))
+            && let Some(repo) = words.next()
+        {
+            let refs = Vec::from_iter(words.map(RefUpdate::parse));
+            if refs.is_empty() {
+                return Err(UserError::new(
+                    "a push needs a branch",
+                    "write it like `push github.com/acme/app agent/work`",
+                ));
+            }
+            let url = format!("POST {}/git-receive-pack", repo.trim_end_matches('/'));
+            return Ok(Self { refs, ..Self::parse(&url, resolved)? });
+        }
         let (method, target) = match text.trim().split_once(char::is_whitespace) {
+            Some((_, rest)) if rest.split_whitespace().nth(1).is_some() && !rest.contains('/') => {
+                return Err(UserError::new(
+                    "there is more than one target",
+                    "give one, such as `GET https://example.com/`",
+                ));
+            }
             Some((method, target)) if method.chars().all(|c| c.is_ascii_alphabetic() || c == '-') => {
                 (Some(method.to_ascii_uppercase()), target)
             }
@@ -59,6 +81,7 @@ impl Case {
         if resolved.is_some() && matches!(target.host, Ok(Host::Address(_))) {
             return Err(UserError::new("the target is an address already", "a resolved address goes with a name"));
         }
-        Ok(Self { method: method.or_else(|| target.path.as_ref().map(|_| "GET".into())), target, resolved })
+        let method = method.or_else(|| target.path.as_ref().map(|_| "GET".into()));
+        Ok(Self { method, target, resolved, refs: Vec::new() })
     }
 }

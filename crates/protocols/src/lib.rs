@@ -1,4 +1,4 @@
-//! What a call to a model means: which API it speaks, what it asks for, what was answered, and what that costs.
+//! What a call to a model or a git push means: what it asks for, what was answered, and what that costs.
 //! Bytes go in and facts come out. Nothing here does I/O.
 
 #![forbid(unsafe_code)]
@@ -6,6 +6,7 @@
 mod answer;
 mod error_body;
 mod framing;
+pub mod git;
 mod json;
 mod keys;
 mod parts;

@@ -37,6 +37,11 @@ pub(crate) fn is_web_port(port: u16) -> bool {
     matches!(port, 80 | 443)
 }
 
+/// Whether a TLS hello names HTTP/1.1 among its protocols, as every client of git does.
+pub(crate) fn offers_http1(hello: &[u8]) -> bool {
+    hello.windows(9).any(|name| name == b"\x08http/1.1")
+}
+
 /// As lenient as any server: what one of them could take for a request must not pass as "other".
 fn read_request_line(bytes: &[u8]) -> Result<Hello, Unfinished> {
     if bytes.starts_with(HTTP2_FIRST_LINE) {

@@ -7,7 +7,7 @@ use policy::{Reason, Verdict, WriteHost};
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
-use crate::fields::{Approval, Decided, Delivery, RunEnd, RunStart, SignalReading, StepOutcome};
+use crate::fields::{Approval, Decided, Delivery, Push, RunEnd, RunStart, SignalReading, StepOutcome};
 use crate::model_call::ModelCall;
 
 /// It is written and read back as this type. The lines that scripts rely on are in `docs/record.md`.
@@ -62,6 +62,8 @@ pub enum Event {
         error: Option<String>,
     },
     Model(Box<ModelCall>),
+    /// A git push, once it is refused or all of it has been scanned.
+    Push(Box<Push>),
     /// A secret in a request. Its value is never here.
     Finding {
         /// 0 in a line that counts a flood, which is stored without it.

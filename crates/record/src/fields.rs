@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use policy::{OnFailure, Reason, Verdict, words};
+use policy::{OnFailure, Reason, RefUpdate, Verdict, words};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -211,6 +211,30 @@ pub struct Decided {
     pub approval: Option<String>,
     pub policy: String,
     pub generation: u64,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Push {
+    /// Its connection's line. A line that counts a flood is stored without it.
+    #[serde(default)]
+    pub of: u64,
+    pub repo: String,
+    pub refs: Vec<RefUpdate>,
+    /// How many had no room in `refs`.
+    pub more_refs: Option<usize>,
+    pub verdict: Verdict,
+    pub reason: Option<Reason>,
+    pub detail: Option<String>,
+    pub approval: Option<String>,
+}
+
+/// As `check` takes it.
+impl std::fmt::Display for Push {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "push {}", self.repo)?;
+        self.refs.iter().try_for_each(|update| write!(f, " {update}"))
+    }
 }
 
 /// A record's traffic in sum.

@@ -7,12 +7,14 @@ use std::path::Path;
 use policy::{Decision, Document, Need, Reason, Verdict};
 use serde_json::Value;
 
-use crate::{Decided, Event, ParsedLine, Reader};
+use crate::{Decided, Event, ParsedLine, Push, Reader};
 
 #[derive(Default)]
 pub struct History {
     /// With the verdict and reason that each got, and how often.
     pub needs: BTreeMap<(Need, Verdict, Option<Reason>), u64>,
+    /// Those that the rules decided, each with its verdict and how often it came.
+    pub pushes: Vec<(Push, Verdict, u64)>,
     /// The effective policies, in order.
     pub documents: Vec<Document>,
     pub labels: BTreeMap<String, String>,
@@ -39,6 +41,17 @@ impl History {
             match event {
                 Event::Policy { document, .. } if child.is_none() => self.documents.extend(load_document(document)),
                 Event::RunStart(start) => self.labels = start.labels,
+                Event::Push(push) => match (push.reason, &push.approval) {
+                    (Some(Reason::ApprovalTimeout | Reason::ApprovalRejected), _) | (None, Some(_)) => {
+                        self.pushes.push((*push, Verdict::Ask, count))
+                    }
+                    (None, None) if push.verdict == Verdict::Deny => {}
+                    (None, None) => self.pushes.push((*push, Verdict::Allow, count)),
+                    (Some(Reason::RefRefused | Reason::NotListed), _) => {
+                        self.pushes.push((*push, Verdict::Deny, count))
+                    }
+                    (Some(_), _) => {}
+                },
                 Event::Finding { to, .. } => self.sent_secrets.extend(to),
                 Event::Connect { decided, .. } if decided.of.is_none() => {
                     connections.extend(with_verdict(need, &decided).map(|need| (seq, (need, count))))

@@ -32,8 +32,8 @@ mod writer;
 pub use chain::now;
 pub use event::Event;
 pub use fields::{
-    Approval, ApprovalEvent, ApprovalTarget, ChainHead, Decided, Delivery, FAILED, FORMAT, RunEnd, RunStart, RunState,
-    STOPPED, SignalReading, StepOutcome, Totals,
+    Approval, ApprovalEvent, ApprovalTarget, ChainHead, Decided, Delivery, FAILED, FORMAT, Push, RunEnd, RunStart,
+    RunState, STOPPED, SignalReading, StepOutcome, Totals,
 };
 pub use files::{make_private_folder, open_regular};
 pub use history::History;

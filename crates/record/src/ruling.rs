@@ -140,6 +140,7 @@ impl Event {
             // Each request that is refused for a secret has one of these too.
             Self::Finding { action, .. } => action == "refused",
             Self::Tool { verdict, .. } => *verdict == Verdict::Deny,
+            Self::Push(push) => push.verdict == Verdict::Deny,
             Self::ChildRefused { .. } | Self::MessageRefused { .. } => true,
             _ => false,
         }

@@ -136,6 +136,7 @@ impl RecordSummary {
             | Event::Approval(_)
             | Event::ToolChanged { .. }
             | Event::Finding { .. }
+            | Event::Push(_)
             | Event::Halt { .. }
             | Event::Notice { .. }
             | Event::File { .. }

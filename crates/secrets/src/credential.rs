@@ -16,8 +16,13 @@ pub trait Credential: Send + Sync {
     /// Reads or fetches the secret again, once for all requests that wait.
     fn renew<'a>(&'a self, on_new_secret: OnNewSecret<'a>) -> Renewal<'a>;
 
-    /// `body` is all of it, if that was read.
-    fn authenticate(&self, head: &mut Parts, body: Option<&[u8]>) -> Result<(), CredentialError>;
+    /// Whether the request is one that this kind can authenticate. Another goes on as it is.
+    fn is_wanted_by(&self, _: &Parts) -> bool {
+        true
+    }
+
+    /// What covers the body too is left in the head's extensions, to be finished just before it is sent.
+    fn authenticate(&self, head: &mut Parts) -> Result<(), CredentialError>;
 
     /// Whether `authenticate` overwrites this header, so that the client's value never leaves.
     fn sets_header(&self, name: &str) -> bool;
@@ -35,6 +40,10 @@ pub enum CredentialError {
     Dropped,
     #[error("{}", .0.what)]
     Unreadable(policy::UserError),
+    #[error("no token was issued: {0}")]
+    NotIssued(std::sync::Arc<crate::FetchError>),
+    #[error(transparent)]
+    Unsignable(#[from] crate::Unsignable),
     #[error(transparent)]
     Interrupted(#[from] tokio::task::JoinError),
     #[error(transparent)]

@@ -6,27 +6,51 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
-use policy::Form;
+use policy::{CredentialKind, Form, GitWrite};
 
 use crate::credential::{Credential, CredentialError, OnNewSecret, Renewal};
+use crate::fetched::FetchedToken;
 use crate::scan::known::for_url;
-use crate::stored_secret::StoredSecret;
-
-const DEFAULT_TTL: Duration = Duration::from_secs(300);
+use crate::stored_secret::{DEFAULT_TTL, StoredSecret};
 
 pub(crate) struct HeaderCredential {
     secret: Arc<StoredSecret>,
+    /// What is sent in place of the secret, which then only buys this.
+    token: Option<Arc<FetchedToken>>,
     header: String,
     form: Form,
+    /// GitHub takes an App's token from git only as a password.
+    is_password_for_git: bool,
     ttl: Duration,
     /// The stand-in, if it is replaced in the URL.
     in_url: Option<String>,
 }
 
 impl HeaderCredential {
-    pub(crate) fn new(secret: Arc<StoredSecret>, settings: &policy::Credential, stand_in: &str) -> Self {
+    pub(crate) fn new(
+        secret: Arc<StoredSecret>,
+        token: Option<Arc<FetchedToken>>,
+        settings: &policy::Credential,
+        stand_in: &str,
+    ) -> Self {
         let (ttl, in_url) = (settings.ttl.unwrap_or(DEFAULT_TTL), settings.in_url.then(|| stand_in.to_owned()));
-        Self { secret, header: settings.header.clone(), form: settings.form.clone(), ttl, in_url }
+        let is_password_for_git = settings.kind == CredentialKind::GitHubApp;
+        Self {
+            secret,
+            token,
+            header: settings.header.clone(),
+            form: settings.form.clone(),
+            is_password_for_git,
+            ttl,
+            in_url,
+        }
+    }
+
+    fn with_value<T>(&self, work: impl FnOnce(&str) -> T) -> Result<T, CredentialError> {
+        match &self.token {
+            Some(token) => self.secret.with_value(|_| token.with_value(work))?,
+            None => self.secret.with_value(work),
+        }
     }
 
     fn put_in_url(&self, head: &mut Parts) -> Result<(), CredentialError> {
@@ -34,7 +58,7 @@ impl HeaderCredential {
         let Some((stand_in, target)) = found.filter(|(stand_in, target)| target.as_str().contains(*stand_in)) else {
             return Ok(());
         };
-        let target = self.secret.with_value(|secret| target.as_str().replace(stand_in, &for_url(secret)))?;
+        let target = self.with_value(|secret| target.as_str().replace(stand_in, &for_url(secret)))?;
         let mut parts = head.uri.clone().into_parts();
         parts.path_and_query = Some(target.try_into().map_err(http::Error::from)?);
         head.uri = http::Uri::from_parts(parts).map_err(http::Error::from)?;
@@ -44,15 +68,22 @@ impl HeaderCredential {
 
 impl Credential for HeaderCredential {
     fn needs_renewal(&self) -> bool {
-        self.secret.is_stale(self.ttl)
+        self.token.as_ref().map_or_else(|| self.secret.is_stale(self.ttl), |token| token.is_due())
     }
 
     fn renew<'a>(&'a self, on_new_secret: OnNewSecret<'a>) -> Renewal<'a> {
-        Box::pin(self.secret.read_again(self.ttl, on_new_secret))
+        Box::pin(async move {
+            self.secret.read_again(self.ttl, &on_new_secret).await?;
+            let Some(token) = &self.token else { return Ok(()) };
+            token.renew(self.secret.with_value(|secret| secret.into())?, &on_new_secret).await
+        })
     }
 
-    fn authenticate(&self, head: &mut Parts, _: Option<&[u8]>) -> Result<(), CredentialError> {
-        let text = self.secret.with_value(|secret| match &self.form {
+    fn authenticate(&self, head: &mut Parts) -> Result<(), CredentialError> {
+        let text = self.with_value(|secret| match &self.form {
+            Form::Value(_) if self.is_password_for_git && is_of_git(head.uri.path()) => {
+                basic_authorization("x-access-token", secret)
+            }
             Form::Value(template) => template.replacen("{}", secret, 1),
             Form::BasicUser(user) => basic_authorization(user, secret),
         })?;
@@ -68,7 +99,12 @@ impl Credential for HeaderCredential {
 
     fn note_rejected(&self) {
         self.secret.expire_soon();
+        self.token.iter().for_each(|token| token.expire_soon());
     }
+}
+
+fn is_of_git(path: &str) -> bool {
+    GitWrite::at(path).is_some() || path.ends_with("/info/refs") || path.ends_with("/git-upload-pack")
 }
 
 pub fn basic_authorization(user: &str, password: &str) -> String {

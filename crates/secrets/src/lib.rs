@@ -2,14 +2,19 @@
 
 #![forbid(unsafe_code)]
 
+mod aws;
 mod credential;
+mod fetched;
 mod header;
 mod scan;
 mod stored_secret;
 mod token;
 mod vault;
 
+pub use aws::{ChunkSigner, PendingSignature, Unsignable};
 pub use credential::{Credential, CredentialError, OnNewSecret, Renewal};
+pub use fetched::oauth::{ClientAuthentication, OAuthClient};
+pub use fetched::{FetchError, Token};
 pub use header::basic_authorization;
 pub use scan::scanner::Scanner;
 pub use scan::stream::StreamScanner;

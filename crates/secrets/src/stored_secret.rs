@@ -5,17 +5,26 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use config::{CredentialSource, Stamp};
-use policy::UserError;
+use policy::{CredentialKind, UserError};
 use sandbox::lock;
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::aws::AwsKeys;
 use crate::credential::{CredentialError, OnNewSecret};
+use crate::fetched::github_app::private_key_in;
 
-/// However often an origin says 401, a command is not run more often than this.
-const MIN_TTL: Duration = Duration::from_secs(5);
+pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(300);
+/// However often an origin says 401, a secret is not renewed more often than this.
+pub(crate) const MIN_TTL: Duration = Duration::from_secs(5);
+
+/// How long to use what is valid for `lifetime`, so that no request arrives after its end.
+pub(crate) fn usable_part(lifetime: Duration) -> Duration {
+    lifetime - (lifetime / 5).min(Duration::from_secs(300))
+}
 
 pub(crate) struct StoredSecret {
     pub source: CredentialSource,
+    pub kind: CredentialKind,
     current: Mutex<Reading>,
     /// Held while the source is read, so that requests which wait share one reading.
     reading: tokio::sync::Mutex<()>,
@@ -29,21 +38,35 @@ struct Reading {
     value: Option<SecretString>,
     stamp: Option<Stamp>,
     when: Instant,
+    /// If the value itself says when it ends.
+    usable_for: Option<Duration>,
 }
 
 impl Reading {
-    fn of(source: &CredentialSource) -> Result<(Self, SecretString), UserError> {
+    fn of(source: &CredentialSource, kind: CredentialKind) -> Result<(Self, SecretString), UserError> {
         // The stamp comes first: a change during the read then shows at the next request.
-        let (stamp, value) = (source.stamp(), source.read()?);
-        Ok((Self { value: Some(value.clone()), stamp, when: Instant::now() }, value))
+        let stamp = source.stamp();
+        let (value, lifetime) = match kind {
+            CredentialKind::Header | CredentialKind::OAuth => (source.read()?, None),
+            CredentialKind::GitHubApp => (private_key_in(source.read_text()?.expose_secret())?, None),
+            CredentialKind::Aws => {
+                let text = source.read_text()?;
+                let lifetime = AwsKeys::parse(text.expose_secret())?.lifetime()?;
+                (text, lifetime)
+            }
+        };
+        Ok((
+            Self { value: Some(value.clone()), stamp, when: Instant::now(), usable_for: lifetime.map(usable_part) },
+            value,
+        ))
     }
 }
 
 impl StoredSecret {
     /// Also returns its first value.
-    pub(crate) fn read(source: CredentialSource) -> Result<(Self, SecretString), UserError> {
-        let ((first, value), (reading, expires_soon)) = (Reading::of(&source)?, Default::default());
-        Ok((Self { source, scanned: first.stamp.into(), current: first.into(), reading, expires_soon }, value))
+    pub(crate) fn read(source: CredentialSource, kind: CredentialKind) -> Result<(Self, SecretString), UserError> {
+        let ((first, value), (reading, expires_soon)) = (Reading::of(&source, kind)?, Default::default());
+        Ok((Self { source, kind, scanned: first.stamp.into(), current: first.into(), reading, expires_soon }, value))
     }
 
     pub(crate) fn with_value<T>(&self, work: impl FnOnce(&str) -> T) -> Result<T, CredentialError> {
@@ -53,14 +76,17 @@ impl StoredSecret {
     pub(crate) fn is_stale(&self, ttl: Duration) -> bool {
         let ttl = if self.expires_soon.load(Relaxed) { ttl.min(MIN_TTL) } else { ttl };
         let (stamp, current) = (self.source.stamp(), lock(&self.current));
-        stamp != current.stamp || (self.source.expires() && current.when.elapsed() >= ttl)
+        let age = current.when.elapsed();
+        stamp != current.stamp
+            || (self.source.expires() && age >= ttl)
+            || current.usable_for.is_some_and(|it| age >= it)
     }
 
-    pub(crate) async fn read_again(&self, ttl: Duration, on_new: OnNewSecret<'_>) -> Result<(), CredentialError> {
+    pub(crate) async fn read_again(&self, ttl: Duration, on_new: &OnNewSecret<'_>) -> Result<(), CredentialError> {
         let _reading = self.reading.lock().await;
         if self.is_stale(ttl) {
-            let source = self.source.clone();
-            let read = tokio::task::spawn_blocking(move || Reading::of(&source)).await?;
+            let (source, kind) = (self.source.clone(), self.kind);
+            let read = tokio::task::spawn_blocking(move || Reading::of(&source, kind)).await?;
             let (reading, value) = read.map_err(CredentialError::Unreadable)?;
             if !self.with_value(|old| old == value.expose_secret()).unwrap_or(false) {
                 on_new(&value);
@@ -76,7 +102,7 @@ impl StoredSecret {
         let CredentialSource::File(_) = self.source else { return None };
         let stamp = self.source.stamp();
         let has_changed = std::mem::replace(&mut *lock(&self.scanned), stamp) != stamp;
-        has_changed.then(|| self.source.read().ok())?
+        has_changed.then(|| Reading::of(&self.source, self.kind).ok().map(|(_, value)| value))?
     }
 
     pub(crate) fn expire_soon(&self) {

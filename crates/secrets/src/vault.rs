@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use config::{CredentialSource, RunScope};
-use policy::{NamedCredential, Policy, SecretSource, UserError};
+use policy::{AWS_VARIABLES, CredentialKind, Host, NamedCredential, Policy, SecretSource, UserError};
 use sandbox::lock;
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::aws::{AwsCredential, AwsKeys, stand_in_keys};
 use crate::credential::{Credential, CredentialError};
+use crate::fetched::FetchedToken;
 use crate::header::HeaderCredential;
 use crate::scan::known::{Known, stand_in};
 use crate::scan::scanner::Scanner;
@@ -24,6 +26,8 @@ pub struct Vault {
     has_withdrawn_some: bool,
     patterns: Vec<(Arc<str>, regex::bytes::Regex)>,
     known: Mutex<KnownSecrets>,
+    /// The access tokens of logins to MCP servers, each with the host that it is for.
+    logins: Arc<Mutex<Vec<(Host, SecretString)>>>,
 }
 
 struct Entry {
@@ -31,14 +35,35 @@ struct Entry {
     source: SecretSource,
     /// Generations share it for as long as its source stays the same.
     secret: Arc<StoredSecret>,
+    token: Option<Arc<FetchedToken>>,
     placeholder: Option<String>,
     stand_in: String,
+}
+
+/// What the scanners look for, of one value of a credential.
+fn known_of(name: &str, kind: CredentialKind, value: &SecretString, stand_in: &str) -> Vec<Known> {
+    match kind {
+        CredentialKind::Aws => AwsKeys::parse(value.expose_secret()).map(|keys| keys.known(name)).unwrap_or_default(),
+        _ => vec![Known::credential(name, value, stand_in)],
+    }
 }
 
 struct KnownSecrets {
     at_start: Vec<Known>,
     rotated: Vec<Known>,
     scanners: Scanners,
+    /// Made when a push first needs it.
+    of_parts: Option<Arc<Scanner>>,
+}
+
+impl KnownSecrets {
+    fn all(&self) -> Vec<Known> {
+        [&self.rotated[..], &self.at_start].concat()
+    }
+
+    fn renew_scanners(&mut self, patterns: &[(Arc<str>, regex::bytes::Regex)]) {
+        (self.scanners, self.of_parts) = (Scanners::new(&self.all(), patterns), None);
+    }
 }
 
 #[derive(Clone)]
@@ -50,7 +75,7 @@ pub struct Scanners {
 
 impl Vault {
     pub fn open(
-        policy: &Policy,
+        policy: &Arc<Policy>,
         run_scope: &RunScope,
         withheld: Vec<(String, SecretString)>,
     ) -> Result<Self, UserError> {
@@ -61,19 +86,20 @@ impl Vault {
     }
 
     /// For the next generation. Every secret that this one knows is still looked for.
-    pub fn reopen(&self, policy: &Policy, run_scope: &RunScope) -> Result<Self, UserError> {
+    pub fn reopen(&self, policy: &Arc<Policy>, run_scope: &RunScope) -> Result<Self, UserError> {
         let known = {
             let known = lock(&self.known);
             [&known.at_start[..], &known.rotated].concat()
         };
         let mut vault = Self::build(policy, run_scope, self.kept_out.clone(), known, &self.held)?;
+        vault.logins = self.logins.clone();
         vault.has_withdrawn_some =
             self.has_withdrawn_some || self.held.keys().any(|name| !vault.held.contains_key(name));
         Ok(vault)
     }
 
     fn build(
-        policy: &Policy,
+        policy: &Arc<Policy>,
         run_scope: &RunScope,
         kept_out: Arc<[SecretSource]>,
         mut known: Vec<Known>,
@@ -91,10 +117,10 @@ impl Vault {
             if lent.bundle.is_some() && (outranked || !run_scope.is_set(&lent.credential.from)) {
                 continue;
             }
-            let source = lent.credential.from.clone();
+            let (source, kind) = (lent.credential.from.clone(), lent.credential.kind);
             let is_the_same = |earlier: &&Entry| {
                 let pushed = || run_scope.is_of_client().then(|| run_scope.credential_source(&source));
-                earlier.source == source
+                (&earlier.source, earlier.secret.kind) == (&source, kind)
                     && match (&earlier.secret.source, pushed()) {
                         (CredentialSource::Pushed(was), Some(Ok(CredentialSource::Pushed(is)))) => {
                             was.expose_secret() == is.expose_secret()
@@ -102,24 +128,38 @@ impl Vault {
                         (was, _) => !matches!(was, CredentialSource::Pushed(_)),
                     }
             };
-            let (secret, placeholder, stand_in) = match earlier.get(&lent.name).filter(is_the_same) {
+            let same = earlier.get(&lent.name).filter(is_the_same);
+            let (secret, placeholder, stand_in) = match same {
                 Some(same) => (same.secret.clone(), same.placeholder.clone(), same.stand_in.clone()),
                 None => {
-                    let (secret, value) =
-                        run_scope.credential_source(&source).and_then(StoredSecret::read).map_err(in_context)?;
+                    let read = run_scope.credential_source(&source).and_then(|source| StoredSecret::read(source, kind));
+                    let (secret, value) = read.map_err(in_context)?;
                     if !secret.source.expires() && !run_scope.is_of_client() && !kept_out.contains(&source) {
                         let what = format!("{source} was not kept from this run when it started");
                         return Err(in_context(UserError::new(what, "start a new run")));
                     }
-                    let stand_in = stand_in(&lent.name, value.expose_secret());
-                    known.insert(0, Known::credential(&lent.name, &value, &stand_in));
-                    // A tool that has stored its key must not find one in the environment too.
+                    let stand_in = match kind {
+                        CredentialKind::GitHubApp => stand_in(&lent.name, &format!("ghs_{}", "z".repeat(36))),
+                        _ => stand_in(&lent.name, value.expose_secret()),
+                    };
+                    known.splice(..0, known_of(&lent.name, kind, &value, &stand_in));
+                    // A tool that has stored its key must not find one in that key's variable too.
                     let is_stored = matches!(secret.source, CredentialSource::Stored(_));
-                    (Arc::new(secret), lent.credential.placeholder.clone().filter(|_| !is_stored), stand_in)
+                    let placeholder = lent.credential.placeholder.clone();
+                    (
+                        Arc::new(secret),
+                        placeholder.filter(|it| !(is_stored && lent.credential.owns_variable(it))),
+                        stand_in,
+                    )
                 }
             };
-            let credential = Box::new(HeaderCredential::new(secret.clone(), &lent.credential, &stand_in));
-            held.insert(lent.name.clone(), Entry { credential, source, secret, placeholder, stand_in });
+            let earlier_token = same.and_then(|same| same.token.as_ref());
+            let token = kind.is_fetched().then(|| FetchedToken::of(&lent.credential, policy, run_scope, earlier_token));
+            let credential: Box<dyn Credential> = match kind {
+                CredentialKind::Aws => Box::new(AwsCredential::new(&lent.name, secret.clone(), &lent.credential)),
+                _ => Box::new(HeaderCredential::new(secret.clone(), token.clone(), &lent.credential, &stand_in)),
+            };
+            held.insert(lent.name.clone(), Entry { credential, source, secret, token, placeholder, stand_in });
         }
 
         if run_scope.is_of_client() {
@@ -144,7 +184,8 @@ impl Vault {
             kept_out,
             has_withdrawn_some: false,
             patterns,
-            known: Mutex::new(KnownSecrets { at_start: known, rotated: Vec::new(), scanners }),
+            known: Mutex::new(KnownSecrets { at_start: known, rotated: Vec::new(), scanners, of_parts: None }),
+            logins: Arc::default(),
         })
     }
 
@@ -154,8 +195,34 @@ impl Vault {
         let before = known.at_start.len();
         known.at_start.extend(secrets.into_iter().filter_map(|(name, value)| Known::of_project(&name, value)));
         if known.at_start.len() > before {
-            known.scanners = Scanners::new(&[&known.rotated[..], &known.at_start].concat(), &self.patterns);
+            known.renew_scanners(&self.patterns);
         }
+    }
+
+    /// Only the access token may leave, and only for `host`.
+    pub fn learn_login(&self, server: &str, host: &Host, access: &str, refresh: Option<&str>) {
+        if !self.is_login_at(host, access) {
+            let name = format!("login to {server}");
+            self.learn(
+                [access]
+                    .into_iter()
+                    .chain(refresh)
+                    .map(|it| Known::credential(&name, &it.into(), &stand_in(&name, it)))
+                    .collect(),
+            );
+            let mut logins = lock(&self.logins);
+            let surplus = logins.len().saturating_sub(MAX_ROTATED);
+            logins.splice(..surplus, []);
+            logins.push((host.clone(), access.into()));
+        }
+    }
+
+    pub fn has_login_at(&self, host: &Host) -> bool {
+        lock(&self.logins).iter().any(|(at, _)| at == host)
+    }
+
+    pub fn is_login_at(&self, host: &Host, token: &str) -> bool {
+        lock(&self.logins).iter().any(|(at, access)| at == host && crate::is_same_secret(access.expose_secret(), token))
     }
 
     pub fn has_withdrawn_some(&self) -> bool {
@@ -166,7 +233,7 @@ impl Vault {
     pub fn notice_changed_files(&self) {
         for (name, entry) in &self.held {
             if let Some(secret) = entry.secret.changed_file() {
-                self.learn(Known::credential(name, &secret, &entry.stand_in));
+                self.learn(known_of(name, entry.secret.kind, &secret, &entry.stand_in));
             }
         }
     }
@@ -179,7 +246,24 @@ impl Vault {
         let mut held: Vec<_> = self.held.iter().collect();
         // Where two share a variable, the user's own comes last and so wins.
         held.sort_by_key(|(name, _)| (!name.contains('/'), *name));
-        held.into_iter().filter_map(|(_, held)| Some((held.placeholder.clone()?, held.stand_in.clone()))).collect()
+        let of_one = |(name, held): (&String, &Entry)| match held.secret.kind {
+            CredentialKind::Aws => {
+                Vec::from_iter(AWS_VARIABLES.map(str::to_owned).into_iter().zip(stand_in_keys(name)))
+            }
+            _ => Vec::from_iter(held.placeholder.clone().map(|variable| (variable, held.stand_in.clone()))),
+        };
+        held.into_iter().flat_map(of_one).collect()
+    }
+
+    /// Also finds the distinctive part of each token alone.
+    pub fn scanner_of_parts(&self) -> Arc<Scanner> {
+        let mut known = lock(&self.known);
+        let make = |mut all: Vec<Known>| {
+            all.extend(Vec::from_iter(all.iter().filter_map(Known::distinctive_part)));
+            Arc::new(Scanner::outgoing(&all, self.patterns.clone()))
+        };
+        let scanner = known.of_parts.clone().unwrap_or_else(|| make(known.all()));
+        known.of_parts.insert(scanner).clone()
     }
 
     pub fn scanners(&self) -> Scanners {
@@ -198,20 +282,25 @@ impl Vault {
 
     /// The credential, renewed if it has changed or expired.
     pub async fn renewed(&self, name: &str) -> Result<&dyn Credential, CredentialError> {
-        let Entry { credential, stand_in, .. } = self.held.get(name).ok_or(CredentialError::NotSet)?;
+        let Entry { credential, stand_in, secret, .. } = self.held.get(name).ok_or(CredentialError::NotSet)?;
         if credential.needs_renewal() {
-            credential.renew(Box::new(|secret| self.learn(Known::credential(name, secret, stand_in)))).await?;
+            credential.renew(Box::new(|value| self.learn(known_of(name, secret.kind, value, stand_in)))).await?;
         }
         Ok(&**credential)
     }
 
-    fn learn(&self, rotated: Known) {
+    fn learn(&self, rotated: Vec<Known>) {
         let mut known = lock(&self.known);
-        if known.rotated.len() >= MAX_ROTATED * self.held.len() {
-            known.rotated.remove(0);
+        for new in rotated {
+            let of_its_own = |known: &Known| known.detector == new.detector;
+            if known.rotated.iter().filter(|it| of_its_own(it)).count() >= MAX_ROTATED
+                && let Some(oldest) = known.rotated.iter().position(of_its_own)
+            {
+                known.rotated.remove(oldest);
+            }
+            known.rotated.push(new);
         }
-        known.rotated.push(rotated);
-        known.scanners = Scanners::new(&[&known.rotated[..], &known.at_start].concat(), &self.patterns);
+        known.renew_scanners(&self.patterns);
     }
 }
 

@@ -72,7 +72,7 @@ pub(crate) fn prepare(
     let run = record::new_id()?;
     let tracking = crate::changes::begin(&mut walls, &run, &generation.policy, options.quiet)?;
     let sign_in_ports = walls.sign_in_ports(&options.command, &mut environment);
-    walls.add_system_files(&mut environment, &user)?;
+    walls.add_system_files(&generation.policy, &mut environment, &user)?;
     let (listeners, inside) = sandbox.take_listeners()?;
     let stores = walls.trust(&mut environment, &inside, inspects(&generation.policy)).context(NO_OWN_FILES)?;
     walls.files.drain(..).try_for_each(|(name, content)| inside.write(&name, &content)).context(NO_OWN_FILES)?;
@@ -112,6 +112,7 @@ fn inspects(policy: &Policy) -> bool {
     policy.document().grants.network.inspect == Some(Inspect::All)
         || !policy.credentials().is_empty()
         || policy.may_reach_a_model()
+        || policy.bounds_pushes()
         || policy.rules().iter().any(|entry| entry.rule.is_request_rule())
 }
 
@@ -144,6 +145,7 @@ fn sort_secrets(
     generation.learn_project_secrets(workspace::dotenv_secrets(&walls.run_scope.places, |value| shapes.finds(value)));
     environment.remove_copies(|value| generation.holds_credential(value));
     generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
+    environment.point_aws_at_stand_ins(&generation.policy, &walls.run_scope);
     if sabotage::breaks("I9") {
         std::env::vars_os().for_each(|(name, value)| environment.set(name, value));
     }

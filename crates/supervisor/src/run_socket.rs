@@ -136,7 +136,7 @@ fn serve_guard(
         (&*errors).write_all(note.as_bytes())?;
     }
     let target = match url.filter(|_| !is_declared) {
-        Some(url) => Target::Url(Address::parse(&url)?.with_headers(&headers)?),
+        Some(url) => Target::Url(Address::parse(&url)?.with_headers(&headers)?, mcp::NamedBy::Run),
         None if is_declared || !has_a_command => Target::Declared,
         None => Target::Command,
     };

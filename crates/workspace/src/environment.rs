@@ -36,12 +36,7 @@ impl Environment {
     ) -> Result<Self, UserError> {
         let (variables, withheld, looking_secret, notes) = Default::default();
         let mut environment = Self { variables, withheld, looking_secret, notes };
-        let is_credential = |name: &str| {
-            policy
-                .credentials()
-                .iter()
-                .any(|entry| matches!(&entry.credential.from, SecretSource::Env(from) if from == name))
-        };
+        let is_credential = |name: &str| policy.credentials().iter().any(|entry| entry.credential.owns_variable(name));
         // A short value could stand in another variable by chance.
         let own = Vec::from_iter(
             OWN_SECRETS.iter().filter_map(|name| std::env::var(name).ok()).filter(|own| own.len() >= 32),
@@ -107,13 +102,28 @@ impl Environment {
                 continue;
             }
             if policy.on_found().is_none() {
-                let is_lent = |from: &str| {
-                    let source = SecretSource::Env(from.into());
-                    policy.credentials().iter().any(|entry| entry.credential.from == source)
-                };
+                let is_lent =
+                    |from: &str| policy.credentials().iter().any(|entry| entry.credential.owns_variable(from));
                 self.withheld.retain(|(from, secret)| is_lent(from) || secret.expose_secret() != value);
             }
             self.set(name, value);
+        }
+    }
+
+    /// A client that is told of a profile looks for that, which the run cannot read, and passes over the stand-ins.
+    pub fn point_aws_at_stand_ins(&mut self, policy: &Policy, run_scope: &config::RunScope) {
+        let Some(lent) = policy.credentials().iter().find(|lent| lent.credential.kind == policy::CredentialKind::Aws)
+        else {
+            return;
+        };
+        self.variables.retain(|name, _| name != "AWS_PROFILE" && name != "AWS_DEFAULT_PROFILE");
+        let profile =
+            if let SecretSource::AwsProfile(name) = &lent.credential.from { Some(name.as_str()) } else { None };
+        let names = ["AWS_REGION", "AWS_DEFAULT_REGION"];
+        if let Some(region) =
+            run_scope.aws_region(profile).filter(|_| names.iter().all(|name| self.get(name).is_none()))
+        {
+            names.into_iter().for_each(|name| self.set(name, &region));
         }
     }
 

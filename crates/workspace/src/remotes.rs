@@ -1,16 +1,45 @@
-//! Where a project's repository fetches from.
+//! The project's remotes, as git itself reads them.
 
 use std::process::{Command, Stdio};
 
 use config::{Places, RunScope};
+use policy::Repo;
 
-/// With `insteadOf` applied. There are none without git, or outside a repository.
-pub fn remote_urls(places: &Places) -> Vec<String> {
-    let Ok(git) = RunScope::of_project(places).trusted_program("git") else { return Vec::new() };
-    // It reads the repository's configuration, and starts nothing that this names.
-    let listing =
-        Command::new(git).args(["remote", "--verbose"]).current_dir(&places.project).stderr(Stdio::null()).output();
-    let listing = listing.map(|done| String::from_utf8_lossy(&done.stdout).into_owned()).unwrap_or_default();
-    let fetching = listing.lines().filter(|line| line.contains(" (fetch)"));
-    fetching.filter_map(|line| line.split_whitespace().nth(1)).map(str::to_owned).collect()
+pub struct Remote {
+    pub name: String,
+    /// Where it is over HTTPS, also if its URL is for ssh.
+    pub repo: Repo,
+}
+
+/// These commands read the repository's configuration, and start nothing that it names.
+fn git(places: &Places, arguments: &[&str]) -> Option<String> {
+    let git = RunScope::of_project(places).trusted_program("git").ok()?;
+    let done = Command::new(git).args(arguments).current_dir(&places.project).stderr(Stdio::null()).output().ok()?;
+    done.status.success().then(|| String::from_utf8_lossy(&done.stdout).trim().to_owned())
+}
+
+/// In git's own order, with `insteadOf` applied. There are none without git, or outside a repository.
+pub fn remotes(places: &Places) -> Vec<Remote> {
+    let remote = |line: &str| {
+        let [name, url, "(push)", ..] = Vec::from_iter(line.split_whitespace())[..] else { return None };
+        Some(Remote { name: name.into(), repo: repo_at(url)? })
+    };
+    git(places, &["remote", "--verbose"]).unwrap_or_default().lines().filter_map(remote).collect()
+}
+
+fn repo_at(url: &str) -> Option<Repo> {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let (authority, path) = rest.split_once(if scheme.is_empty() { ':' } else { '/' })?;
+    let place = authority.rsplit('@').next()?;
+    let place = if scheme == "https" { place } else { place.split(':').next()? };
+    let place = ["ssh.", "altssh.", "www."].iter().find_map(|name| place.strip_prefix(name)).unwrap_or(place);
+    Repo::parse(&format!("{place}/{path}")).ok().filter(|_| !path.contains('*'))
+}
+
+impl Remote {
+    /// As the last clone or fetch noted it.
+    pub fn default_branch(&self, places: &Places) -> Option<String> {
+        let prefix = format!("refs/remotes/{}/", self.name);
+        git(places, &["symbolic-ref", "--quiet", &format!("{prefix}HEAD")])?.strip_prefix(&prefix).map(Into::into)
+    }
 }

@@ -6,6 +6,8 @@
 #[cfg(target_os = "linux")]
 mod daemon;
 #[cfg(target_os = "linux")]
+mod git;
+#[cfg(target_os = "linux")]
 mod runs;
 #[cfg(target_os = "linux")]
 mod stage;
@@ -21,6 +23,7 @@ fn main() -> std::io::Result<()> {
         ("connections", runs::connections),
         ("inspected", runs::inspected),
         ("memory", runs::memory),
+        ("push", git::push),
         ("tunnels", daemon::tunnels),
         ("idle", daemon::idle),
     ];

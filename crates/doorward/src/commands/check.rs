@@ -12,12 +12,12 @@ use crate::output::{inert, painted, print};
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "doorward check [OPTIONS] [METHOD] <TARGET>",
+    override_usage = "doorward check [OPTIONS] [METHOD] <TARGET>\n       doorward check [OPTIONS] push <REPOSITORY> <REF>...",
     after_help = "Exit status: 0 allow, 1 deny, 3 ask."
 )]
 pub(crate) struct Arguments {
-    /// A URL or HOST[:PORT] (port 443 if none), with an HTTP method before it if you like
-    #[arg(required = true, num_args = 1..=2, value_name = "TARGET")]
+    /// A URL or HOST[:PORT] (port 443 if none), with an HTTP method before it if you like; or a push
+    #[arg(required = true, num_args = 1.., value_name = "TARGET")]
     words: Vec<String>,
     /// The address that the name would resolve to
     #[arg(long, value_name = "ADDRESS", value_parser = |text: &str| text.parse::<IpAddr>().map_err(|_| "write an IP address, such as 192.0.2.7"))]

@@ -12,6 +12,10 @@ use crate::output::{inert, print, say};
 const DEPTH: usize = 4;
 const MAX_FOLDERS: usize = 5000;
 
+/// Each host with its bundles to read and to contribute.
+const FORGES: [(&str, &str, &str); 2] =
+    [("github.com", "github:read", "github:contribute"), ("gitlab.com", "gitlab:read", "gitlab:contribute")];
+
 /// A bundle that the project calls for.
 struct Choice {
     bundle: &'static str,
@@ -35,6 +39,7 @@ pub(crate) fn init() -> anyhow::Result<ExitCode> {
     let line = |Choice { bundle, why, is_used }: Choice| {
         format!("    {}\"{bundle}\",  # {}\n", if is_used { "" } else { "# " }, inert(&why))
     };
+    let (of_remotes, pushes) = forges(&places);
     let text = format!(
         "# What a command may reach under `doorward run`. All else is refused.\n\
          version = 1\n\n\
@@ -42,8 +47,8 @@ pub(crate) fn init() -> anyhow::Result<ExitCode> {
          use = [\n{}]\n\n\
          [network]\n\
          # Such as \"docs.example.com\", \"localhost:5432\" or \"GET api.example.com/v1/**\".\n\
-         allow = []\n",
-        String::from_iter(package_managers(&places)?.into_iter().chain(remotes(&places)).map(line)),
+         allow = []\n{pushes}",
+        String::from_iter(package_managers(&places)?.into_iter().chain(of_remotes).map(line)),
     );
     let created = std::fs::File::create_new(&file).and_then(|mut new| new.write_all(text.as_bytes()));
     created.with_context(|| format!("cannot write {}", file.display()))?;
@@ -68,25 +73,27 @@ fn package_managers(places: &Places) -> anyhow::Result<Vec<Choice>> {
     Ok(choices)
 }
 
-/// Over ssh nothing can tell a fetch from a push, so that is the user's to grant.
-fn remotes(places: &Places) -> Vec<Choice> {
-    let urls = workspace::remote_urls(places);
-    let on_github = urls.iter().filter(|url| {
-        let place = url.split_once("://").map_or(url.as_str(), |(_, rest)| rest).split('/').next().unwrap_or_default();
-        let host = place.rsplit('@').next().and_then(|host| host.split(':').next());
-        matches!(host, Some("github.com" | "ssh.github.com"))
-    });
-    let (web, ssh): (Vec<_>, Vec<_>) = on_github.partition(|url| url.starts_with("http"));
-    let mut choices = Vec::new();
-    if !web.is_empty() {
-        let why = "clone and fetch; \"github:write\" can push".into();
-        choices.push(Choice { bundle: "github:read", why, is_used: true });
+/// The bundles for the project's remotes, and the table `[git]`. Only the one that a push goes to by default may be pushed to.
+fn forges(places: &Places) -> (Vec<Choice>, String) {
+    let mut remotes = workspace::remotes(places);
+    remotes.sort_by_key(|remote| remote.name != "origin");
+    let (mut choices, mut table) = (Vec::new(), String::new());
+    for (place, remote) in remotes.iter().enumerate() {
+        let host = remote.repo.place();
+        let Some((_, read, contribute)) = FORGES.iter().find(|(known, ..)| *known == host) else { continue };
+        if place == 0 {
+            let why = "read, push the branches below, and open pull requests; with your token".into();
+            choices.push(Choice { bundle: contribute, why, is_used: true });
+            let branches =
+                remote.default_branch(places).map_or(vec!["agent/*".into()], |it| vec!["*".into(), format!("!{it}")]);
+            let (repo, branches) = (toml::Value::from(remote.repo.to_string()), toml::Value::from(branches));
+            table = format!(
+                "\n[git]\n# Every other push is refused. `!` leaves a branch out, and `ask = true` has you approve each push.\n\
+                 push = [{{ repo = {repo}, branches = {branches} }}]\n"
+            );
+        } else if !choices.iter().any(|choice| [*read, *contribute].contains(&choice.bundle)) {
+            choices.push(Choice { bundle: read, why: format!("for the remote {}", remote.name), is_used: true });
+        }
     }
-    if !ssh.is_empty() {
-        let why = "fetch and push, with every key of your ssh agent".into();
-        choices.push(Choice { bundle: "github:ssh", why, is_used: false });
-        say("a run cannot reach the remote that uses ssh, since your ssh agent would let it push too\n    \
-             hint: `doorward use github:ssh` grants that; with an https remote, `github:read` only fetches");
-    }
-    choices
+    (choices, table)
 }

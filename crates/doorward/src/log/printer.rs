@@ -166,6 +166,15 @@ fn about(line: &Value, bytes: &[u8]) -> String {
             let more = with("calls ", "tool_calls") + &with("failed with ", "error_status");
             format!("of {}  {}  {counts}  {cost}{estimated}{more}", call.of, text("model"))
         }
+        (Event::Push(push), _) => {
+            let verdict = painted(push.verdict, format_args!("{:<5}", push.verdict));
+            format!(
+                "{verdict} {}{}{}",
+                inert(&push.to_string()["push ".len()..]),
+                with("", "reason"),
+                with("", "detail")
+            )
+        }
         (Event::Checkpoint { seal }, _) => {
             format!("{} by {:.16}…", if *seal { "sealed" } else { "signed" }, text("key"))
         }

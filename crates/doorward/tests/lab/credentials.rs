@@ -1,5 +1,8 @@
 //! A credential reaches its host, and never the run.
 
+mod aws;
+mod fetched;
+
 use prove::{Lab, LabUser, eventually, reply};
 use serde_json::json;
 

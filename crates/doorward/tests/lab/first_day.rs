@@ -21,7 +21,10 @@ fn what_init_writes_for_a_monorepo_lets_it_start() {
         user.outside("git init -q; git remote add origin https://github.com/a/b");
         user.ok("init");
         let written = user.read("doorward.toml").unwrap();
-        assert!(written.contains("\n    \"npm\",  # for apps/web/package.json\n    \"github:read\","), "{written}");
+        assert!(
+            written.contains("\n    \"npm\",  # for apps/web/package.json\n    \"github:contribute\","),
+            "{written}"
+        );
         assert!(!written.contains("cargo") && written.lines().count() < 20, "{written}");
         assert_eq!(user.inside("", "grep -h PORT .env apps/web/.env"), "PORT=3000\nPORT=3000");
         assert_eq!(user.probe("", "https://allowed.test/"), "200");
@@ -30,18 +33,19 @@ fn what_init_writes_for_a_monorepo_lets_it_start() {
 }
 
 #[test]
-fn init_uses_no_bundle_that_would_not_work_or_that_can_push() {
+fn init_uses_no_bundle_that_would_not_work_and_no_branch_that_may_be_the_default() {
     lab(|_, user| {
         install(user, "go", "exit 1");
         user.outside("git init -q; git remote add origin git@github.com:a/b; touch go.mod");
         user.outside("git remote add other https://github.com.example.org/a/b");
-        user.doorward("init").fails(0, &["doorward use github:ssh", "cannot tell which registry the bundle `go`"]);
+        user.doorward("init").fails(0, &["cannot tell which registry the bundle `go`"]);
         let written = user.read("doorward.toml").unwrap();
-        assert!(written.contains("# \"go\"") && written.contains("# \"github:ssh\""), "{written}");
-        assert!(!user.ok("policy show").contains("github"));
+        assert!(written.contains("# \"go\"") && !written.contains("example.org"), "{written}");
         assert_eq!(user.inside("", "echo started"), "started");
-        user.ok("use github:ssh");
-        user.ok("check github.com:22");
+        user.ok("check push github.com/a/b agent/work");
+        for refused in ["push github.com/a/b trunk", "github.com:22"] {
+            assert_eq!(user.doorward(&format!("check {refused}")).status, 1);
+        }
     });
 }
 

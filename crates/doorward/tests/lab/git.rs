@@ -1,5 +1,8 @@
 //! A day's work with git succeeds, and cannot be turned on the user.
 
+mod forges;
+mod pushes;
+
 use prove::{ALLOWED, LabUser};
 
 use crate::{ALLOW, SECRET, await_port, keyed, lab};

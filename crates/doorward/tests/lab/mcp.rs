@@ -3,6 +3,7 @@
 mod conformance;
 mod declared;
 mod http;
+pub(crate) mod oauth;
 mod offline;
 mod pins;
 mod real;

@@ -132,7 +132,7 @@ impl RequestPass {
     /// Stores what a call says, if the run keeps a transcript. No call is sent that the transcript lacks.
     pub fn transcribe(&self, body: &Json<'_>) -> Result<Option<record::transcript::Lines>, Refusal> {
         let stored = self.pass.enforcer.store_parts(|| protocols::parts_sent(body)).transpose();
-        stored.map_err(|error| self.refuse(Reason::RecordUnavailable, &format!("the transcript: {error}")))
+        stored.map_err(|error| self.refuse_call(Reason::RecordUnavailable, &format!("the transcript: {error}")))
     }
 
     /// Call it for a call that was judged. `sent` is what `transcribe` gave.
@@ -152,14 +152,16 @@ impl RequestPass {
         }
         let limit = enforcer.tightest_limit();
         if call.is_deferred && !limit.is_none() {
-            return Err(self.refuse(Reason::BudgetSpent, "its cost cannot be told: it would run in the background"));
+            return Err(
+                self.refuse_call(Reason::BudgetSpent, "its cost cannot be told: it would run in the background")
+            );
         }
         let amount = |tokens: &Tokens| {
             let (generation, host) = (enforcer.generation(), self.pass.host.to_string());
             let cost = |model: &String| {
                 let unknown = || format!("the price of `{model}` is not known");
                 cost_of(&generation.policy, tokens, &[model], &host)
-                    .ok_or_else(|| self.refuse(Reason::BudgetSpent, &unknown()))
+                    .ok_or_else(|| self.refuse_call(Reason::BudgetSpent, &unknown()))
             };
             let costs: Vec<Dollars> =
                 call.models.iter().filter(|_| limit.cost.is_some()).map(cost).collect::<Result<_, _>>()?;
@@ -169,7 +171,7 @@ impl RequestPass {
         let _turn = enforcer.calls_in_turn.lock().await;
         loop {
             if let Some((reason, cause)) = enforcer.blocked_by() {
-                return Err(self.refuse(reason, &cause));
+                return Err(self.refuse_call(reason, &cause));
             }
             match enforcer.reserve(worst, likely).await {
                 Ok(reservation) => return Ok(ModelPass::new(self.clone(), call, sent, reservation)),
@@ -178,7 +180,9 @@ impl RequestPass {
                     return Err(self.refuse_spent(&account, spent, is_childs));
                 }
                 Err(NoRoom::Unavailable(why)) => {
-                    return Err(self.refuse(Reason::RecordUnavailable, &format!("the budgets cannot be read: {why}")));
+                    return Err(
+                        self.refuse_call(Reason::RecordUnavailable, &format!("the budgets cannot be read: {why}"))
+                    );
                 }
             }
         }
@@ -203,7 +207,7 @@ impl RequestPass {
             let limit = account.budget.clone().unwrap_or(reached.key.into());
             enforcer.log.note(&Event::Limit { limit, value: reached.bound, reason: Reason::BudgetSpent });
         }
-        let refusal = self.refuse(Reason::BudgetSpent, &detail);
+        let refusal = self.refuse_call(Reason::BudgetSpent, &detail);
         // A run can give its child any limit, and must not pull its own switch by that.
         if !is_childs {
             enforcer.raise(Trigger::BudgetSpent, &detail);

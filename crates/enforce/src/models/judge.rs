@@ -16,23 +16,24 @@ impl RequestPass {
         self.model_target.as_ref()
     }
 
-    pub(super) fn refuse(&self, reason: Reason, detail: &str) -> Refusal {
+    /// A WebSocket outlives the refusal of one call.
+    pub(super) fn refuse_call(&self, reason: Reason, detail: &str) -> Refusal {
         let subject = self.pass.request_subject(&self.facts.method, &self.facts.path);
         self.pass.enforcer.refuse_for(subject, reason, detail)
     }
 
     /// The rule about providers' tools always holds, so a call that cannot be read never passes.
     pub fn refuse_unreadable(&self, why: &dyn std::fmt::Display) -> Refusal {
-        self.refuse(Reason::ModelRefused, &format!("the call cannot be judged: {why}"))
+        self.refuse_call(Reason::ModelRefused, &format!("the call cannot be judged: {why}"))
     }
 
     /// For a request whose model or cost cannot be told. It passes only while nothing depends on those.
     pub fn admit_uncounted(&self, why: &dyn std::fmt::Display) -> Result<(), Refusal> {
         let enforcer = &self.pass.enforcer;
         if enforcer.generation().policy.has_model_rules() {
-            Err(self.refuse(Reason::ModelRefused, &format!("its model cannot be told: {why}")))
+            Err(self.refuse_call(Reason::ModelRefused, &format!("its model cannot be told: {why}")))
         } else if !enforcer.tightest_limit().is_none() {
-            Err(self.refuse(Reason::BudgetSpent, &format!("its cost cannot be told: {why}")))
+            Err(self.refuse_call(Reason::BudgetSpent, &format!("its cost cannot be told: {why}")))
         } else {
             Ok(())
         }
@@ -42,7 +43,7 @@ impl RequestPass {
     pub fn judge_call(&self, call: &Call) -> Result<(), Refusal> {
         let generation = self.pass.enforcer.generation();
         let refuse = |what: String, why: Option<String>| {
-            why.map_or(Ok(()), |why| Err(self.refuse(Reason::ModelRefused, &format!("{what} {why}"))))
+            why.map_or(Ok(()), |why| Err(self.refuse_call(Reason::ModelRefused, &format!("{what} {why}"))))
         };
         for model in &call.models {
             refuse(format!("the model `{model}`"), generation.policy.refusal_of_model(model))?;

@@ -76,6 +76,7 @@ impl Enforcer {
 
         let (decision, lent, writes) =
             self.judge_request(&generation, pass, subject, (&head.method, uri.path(), &overrides), envelope)?;
+        let lent = lent.filter(|lent| generation.vault.credential(&lent.name).is_some_and(|it| it.is_wanted_by(head)));
         if !decision.passes() && decision.verdict != Verdict::Ask {
             let mut refusal = self.refuse_as(&generation, subject, &decision, None);
             self.scan_unsent_head(&mut refusal, head);
@@ -141,8 +142,11 @@ impl Enforcer {
         let own_login = head.headers.get(header::AUTHORIZATION).filter(|value| {
             (is_endpoint || decision.origin == Origin::Trusted) && !scanner.finds_known(value.as_bytes())
         });
+        let is_guards_login = head.headers.get_all(header::AUTHORIZATION).iter().all(|value| {
+            secrets::bearer_token(value.as_bytes()).is_some_and(|token| generation.vault.is_login_at(&pass.host, token))
+        });
         let (has_own_login, credential) =
-            (own_login.is_some(), lent.and_then(|lent| generation.vault.credential(&lent.name)));
+            (own_login.is_some() || is_guards_login, lent.and_then(|lent| generation.vault.credential(&lent.name)));
         let is_users_key = |(name, value): (&header::HeaderName, &header::HeaderValue)| {
             (keys.vouch_for(name.as_str()) && !scanner.finds_known(value.as_bytes())).then(|| name.clone())
         };
@@ -182,17 +186,19 @@ impl Enforcer {
             }
             // A signature must cover the URL that is sent.
             head.uri = uri;
-            credential.authenticate(head, body).map_err(unavailable)?;
+            credential.authenticate(head).map_err(unavailable)?;
         } else {
             head.uri = uri;
         }
         let credential = lent.map(|lent| Arc::<str>::from(lent.name.as_str()));
+        let detail = envelope.sent_as.map(|name| format!("it is sent as the GraphQL mutation {name}"));
         let recorded = self.record(
             &generation,
             subject,
             &decision,
             Annotations {
                 credential: credential.as_deref(),
+                detail: detail.as_deref(),
                 approval: consent.as_ref().map(|(_, consent)| consent).or_else(|| pass.consents.iter().next()),
                 ..Annotations::default()
             },

@@ -12,6 +12,8 @@ use secrets::Scanner;
 pub struct RequestContext {
     pub secure: bool,
     pub graphql_query: bool,
+    /// The GraphQL mutation that is sent in place of this request, and does the same.
+    pub sent_as: Option<&'static str>,
 }
 
 /// All that is needed to judge a request again. A clone allocates only for method overrides.

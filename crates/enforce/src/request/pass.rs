@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use http::header::HeaderMap;
-use policy::{ModelTarget, OnFound, Origin, SecretActions, Trigger};
+use policy::{ModelTarget, OnFound, Origin, Reason, SecretActions, Trigger};
 use record::Event;
 use sandbox::lock;
 use secrets::Scanner;
@@ -50,11 +50,28 @@ impl RequestPass {
         self.generation.scanner()
     }
 
+    /// The same for a git delta, which may hold only the part of a secret that its base lacks.
+    pub fn scanner_of_parts(&self) -> Arc<Scanner> {
+        self.generation.vault.scanner_of_parts()
+    }
+
+    /// Refuses it although it has its pass.
+    pub fn refuse(&self, reason: Reason, detail: &str) -> Refusal {
+        let subject = self.pass.request_subject(&self.facts.method, &self.facts.path);
+        self.withdraw(self.pass.enforcer.refuse_for(subject, reason, detail))
+    }
+
+    /// Makes `refusal` its answer, unless it was refused already.
+    pub fn withdraw(&self, refusal: Refusal) -> Refusal {
+        self.refusal.get_or_init(|| refusal).clone()
+    }
+
     /// Turns credentials back into their stand-ins, if this host may have seen one.
     pub fn mask(&self) -> Option<Arc<Scanner>> {
         let lends = self.generation.policy.lends_to(&self.pass.host, self.pass.port, self.generation.is_set());
+        let vault = &self.generation.vault;
         // A host may remember a credential that has been withdrawn since.
-        (lends || self.generation.vault.has_withdrawn_some()).then(|| self.generation.vault.scanners().incoming)
+        (lends || vault.has_withdrawn_some() || vault.has_login_at(&self.pass.host)).then(|| vault.scanners().incoming)
     }
 
     /// Records a secret found after the head. It is an error unless `action` lets the request go on.
@@ -71,7 +88,7 @@ impl RequestPass {
             let Some(closed) = enforcer.blanket_refusal(&self.generation) else { return Ok(()) };
             enforcer.refuse_as(&self.generation, subject, &closed, None)
         };
-        Err(self.refusal.get_or_init(|| refusal).clone())
+        Err(self.withdraw(refusal))
     }
 
     /// Why the request was refused after it had its pass, if it was.

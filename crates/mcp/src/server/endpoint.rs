@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, HOST};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
@@ -16,8 +16,9 @@ use sandbox::lock;
 use tokio::time::timeout;
 
 use super::monitor::Monitor;
-use crate::headers;
 use crate::message::Message;
+use crate::oauth::Challenge;
+use crate::{Login, headers};
 
 const MAX_IDLE: usize = 8;
 pub(super) const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -47,6 +48,10 @@ impl Address {
         Ok(self)
     }
 
+    pub fn url(&self) -> String {
+        self.0.to_string()
+    }
+
     fn place(&self) -> String {
         let port = self.0.port_u16().unwrap_or(if self.0.scheme_str() == Some("http") { 80 } else { 443 });
         format!("{}:{port}{}", self.0.host().unwrap_or_default(), self.0.path())
@@ -68,6 +73,7 @@ type Connection = SendRequest<Full<Bytes>>;
 
 pub(super) struct Endpoint {
     address: Address,
+    pub login: Login,
     connect_to_door: ConnectToDoor,
     idle: Mutex<Vec<Connection>>,
     pub monitor: Arc<Monitor>,
@@ -76,8 +82,8 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn new(address: Address, connect_to_door: ConnectToDoor, monitor: Arc<Monitor>) -> Self {
-        Self { address, connect_to_door, idle: Mutex::default(), monitor, agreed: Mutex::default() }
+    pub(super) fn new(address: Address, login: Login, connect_to_door: ConnectToDoor, monitor: Arc<Monitor>) -> Self {
+        Self { address, login, connect_to_door, idle: Mutex::default(), monitor, agreed: Mutex::default() }
     }
 
     async fn connection(&self) -> io::Result<Connection> {
@@ -97,16 +103,38 @@ impl Endpoint {
         }
     }
 
+    /// Adds the user's login, if there is one. A token that the server rejects is renewed once.
     pub(super) async fn call(
+        &self,
+        method: Method,
+        own: HeaderMap,
+        body: Bytes,
+    ) -> io::Result<(Response<Incoming>, Connection)> {
+        // What the protocol sets wins.
+        let mut headers = self.address.1.clone();
+        headers.extend(own);
+        let token = if headers.contains_key(AUTHORIZATION) { None } else { self.login.authorization(None).await };
+        headers.extend(token.clone().map(|token| (AUTHORIZATION, token)));
+        let mut answer = self.send(method.clone(), headers.clone(), body.clone()).await?;
+        if let Some(rejected) = token.filter(|_| answer.0.status() == StatusCode::UNAUTHORIZED)
+            && let Some(renewed) = self.login.authorization(Some(&rejected)).await.filter(|it| *it != rejected)
+        {
+            headers.insert(AUTHORIZATION, renewed);
+            answer = self.send(method, headers, body).await?;
+        }
+        if let Some(challenge) = Challenge::in_answer(answer.0.status(), answer.0.headers()) {
+            self.login.note(challenge).await;
+        }
+        Ok(answer)
+    }
+
+    async fn send(
         &self,
         method: Method,
         headers: HeaderMap,
         body: Bytes,
     ) -> io::Result<(Response<Incoming>, Connection)> {
         let mut request = Request::new(Full::new(body));
-        // What the protocol sets wins.
-        let (own, mut headers) = (headers, self.address.1.clone());
-        headers.extend(own);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, self.address.0.clone(), headers);
         let host = self.address.0.authority().map(|it| it.as_str()).unwrap_or_default();
         request.headers_mut().insert(HOST, HeaderValue::from_str(host).map_err(io::Error::other)?);

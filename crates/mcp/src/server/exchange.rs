@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
+use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use sandbox::lock;
@@ -18,6 +18,7 @@ use super::monitor::Recovery;
 use crate::caller::{Caller, Item, RequestInfo, ServerMessage};
 use crate::headers::{self, PROTOCOL, SESSION};
 use crate::message::{HTTP_STATUS, MAX_MESSAGE, Message, MessageError, URL_REFUSAL, is_same_id};
+use crate::oauth::Challenge;
 
 /// A stream that breaks so often in a row, with no new event, is given up.
 const MAX_RESUMPTIONS: u32 = 3;
@@ -45,8 +46,8 @@ pub(super) enum ExchangeError {
     Unreadable(Box<dyn std::error::Error + Send + Sync>),
     #[error("the server's answer is refused: {0}")]
     Malformed(MessageError),
-    #[error("the server asks for a sign-in, which the guard cannot do; check its key, or run `doorward mcp unwrap`")]
-    SignIn,
+    #[error("{0}")]
+    SignIn(String),
     #[error("the server answered {0}")]
     Status(StatusCode),
     #[error("the server's URL answered {0}: {1}")]
@@ -83,11 +84,8 @@ impl<'a> Exchange<'a> {
         self.status = Some(head.status);
         self.refusal = head.headers.get("doorward-refusal").and_then(|reason| Some(reason.to_str().ok()?.into()));
         // A client on streams would never see the challenge.
-        if head.status == StatusCode::UNAUTHORIZED
-            && head.headers.contains_key(WWW_AUTHENTICATE)
-            && self.caller.headers.is_none()
-        {
-            return Err(ExchangeError::SignIn);
+        if self.caller.headers.is_none() && Challenge::in_answer(head.status, &head.headers).is_some() {
+            return Err(ExchangeError::SignIn(self.endpoint.login.advice(head.status)));
         }
         // A client that followed it would go round the guard.
         if head.status.is_redirection() {

@@ -56,6 +56,7 @@ impl Server {
     /// `connect_to_door` gives a connection to the run's door, which judges every request.
     pub fn remote(
         address: Address,
+        login: crate::Login,
         connect_to_door: impl Fn() -> io::Result<UnixStream> + Send + Sync + 'static,
         on_output: impl Fn(&str) + Send + Sync + 'static,
     ) -> Self {
@@ -63,6 +64,7 @@ impl Server {
         Self {
             transport: Transport::Remote(Arc::new(Remote::new(Endpoint::new(
                 address,
+                login,
                 Box::new(connect_to_door),
                 monitor.clone(),
             )))),

@@ -42,6 +42,15 @@ pub(super) enum Edit {
 pub(super) struct GuardFlags {
     pub words: Vec<String>,
     pub notes: Vec<String>,
+    pub sign_in: Option<NeedsSignIn>,
+}
+
+/// A server at a URL that is wrapped, and will answer only once its user has signed in.
+#[derive(Debug)]
+pub struct NeedsSignIn {
+    pub name: String,
+    pub url: String,
+    pub client: crate::ClientSettings,
 }
 
 impl GuardFlags {
@@ -72,7 +81,9 @@ pub(super) enum EntryError {
     OldTransport,
     #[error("it logs in with `{0}`, which the guard cannot do")]
     HasLogin(&'static str),
-    #[error("its server asks for a sign-in, which the guard cannot do")]
+    #[error(
+        "its server asks for a sign-in, which a bridge cannot do from a sandbox; give the entry the server's `url` instead"
+    )]
     AsksForSignIn,
     #[error("its server redirects, and the guard follows no redirect; give it the URL that it leads to")]
     Redirects,

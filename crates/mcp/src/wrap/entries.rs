@@ -6,7 +6,7 @@ use config::Places;
 use policy::UserError;
 use serde_json::Value;
 
-use super::change::{Change, EntryError, GuardFlags};
+use super::change::{Change, EntryError, GuardFlags, NeedsSignIn};
 use super::local::Local;
 use super::remote::{self, Probe, Probed};
 use super::values::is_given;
@@ -20,6 +20,7 @@ pub struct Rewritten {
     /// The servers that could not be, each with why.
     pub left: Vec<String>,
     pub notes: Vec<String>,
+    pub sign_ins: Vec<NeedsSignIn>,
 }
 
 /// What `wrap` must know beside the file's text.
@@ -72,7 +73,8 @@ pub fn wrap(text: &str, wrapping: &mut Wrapping<'_>) -> Result<Rewritten, UserEr
             return Ok(None);
         }
         let name = names.assign(key);
-        let (change, mut notes) = wrap_entry((key, entry, is_toml(text)), &name, wrapping)?;
+        let (change, GuardFlags { mut notes, sign_in, .. }) = wrap_entry((key, entry, is_toml(text)), &name, wrapping)?;
+        rewritten.sign_ins.extend(sign_in.map(|it| NeedsSignIn { name: name.clone(), ..it }));
         notes.extend((name != key.to_lowercase()).then(|| format!("rules, pins and the record call {key} `{name}`")));
         notes.extend(wrapping.declared.contains(&name).then(|| {
             format!(
@@ -90,15 +92,16 @@ fn wrap_entry(
     (key, entry, is_toml): (&str, &Value, bool),
     name: &str,
     wrapping: &mut Wrapping<'_>,
-) -> Result<(Change, Vec<String>), EntryError> {
-    let (program, mut notes) = (wrapping.program, Vec::new());
+) -> Result<(Change, GuardFlags), EntryError> {
+    let (program, mut notes) = (wrapping.program, GuardFlags::default());
     let mut start = |flags: GuardFlags, last: [&str; 2]| {
         // Inside a run, a grant would take all else away, or be refused.
         let grants =
             flags.words.iter().any(|word| ["--use", "--allow", "--allow-private", "--show"].contains(&&**word));
         let first = ["mcp", "--name", name].into_iter().chain(grants.then_some("--inherit")).map(String::from);
-        notes = flags.notes;
-        (program.to_owned(), Vec::from_iter(first.chain(flags.words).chain(last.map(String::from))))
+        let words = Vec::from_iter(first.chain(flags.words.iter().cloned()).chain(last.map(String::from)));
+        notes = flags;
+        (program.to_owned(), words)
     };
     if !is_given(&entry["command"]) {
         let change = remote::wrap((key, entry, is_toml), wrapping.probe, |flags, url| start(flags, ["--url", url]))?;

@@ -9,5 +9,6 @@ mod remote;
 mod toml_file;
 mod values;
 
+pub use change::NeedsSignIn;
 pub use entries::{Rewritten, Wrapping, unwrap, wrap};
-pub use remote::Probed;
+pub use remote::{PROBE_NAME, Probed};

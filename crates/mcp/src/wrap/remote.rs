@@ -3,13 +3,15 @@
 
 use serde_json::{Map, Value, json};
 
-use super::change::{Change, Edit, EntryError, GuardFlags};
+use super::change::{Change, Edit, EntryError, GuardFlags, NeedsSignIn};
 use super::values::{is_given, is_secret, pairs, secret_variables_in, texts};
-use crate::{Address, HeaderVariable};
+use crate::{Address, ClientSettings, HeaderVariable};
+
+/// The name of the guards that try a URL.
+pub const PROBE_NAME: &str = "wrap";
 
 const URL_KEYS: [&str; 3] = ["url", "httpUrl", "serverUrl"];
-const LOGINS: &[&str] =
-    &["oauth", "auth", "authProviderType", "headersHelper", "bearer_token", "oauth_resource", "scopes"];
+const LOGINS: &[&str] = &["auth", "authProviderType", "headersHelper", "bearer_token", "oauth_resource", "scopes"];
 const HEADER_VARIABLE: &str = "MCP_HEADER_";
 const BEARER: &str = "bearer_token_env_var";
 const FROM_VARIABLES: &str = "env_http_headers";
@@ -65,15 +67,19 @@ pub(super) fn wrap(
             probed = probe(url, &["--allow-private".into(), rule]);
         }
     }
+    let oauth = &entry["oauth"];
+    if oauth.is_object() || (matches!(probed, Probed::Answered(Some(401))) && !has_secret) {
+        let (id, secret) = (oauth["clientId"].as_str().map(Into::into), oauth["clientSecret"].as_str().map(Into::into));
+        let port = oauth["callbackPort"].as_u64().and_then(|port| port.try_into().ok());
+        flags.sign_in =
+            Some(NeedsSignIn { name: name.into(), url: url.into(), client: ClientSettings { id, secret, port } });
+    }
     match probed {
-        Probed::Answered(Some(401)) if !has_secret => return Err(EntryError::AsksForSignIn),
         Probed::Answered(Some(300..=399)) => return Err(EntryError::Redirects),
         Probed::Answered(Some(405)) if may_be_old => return Err(EntryError::OldTransport),
         Probed::Answered(_) => {}
         Probed::PrivateAddress => flags.notes.push(format!("a ceiling keeps {name} from its private address")),
-        Probed::Failed(why) => flags.notes.push(format!(
-            "{name} could not be tried: {why}\n    hint: if it asks for a sign-in, `doorward mcp unwrap` gives it back"
-        )),
+        Probed::Failed(why) => flags.notes.push(format!("{name} could not be tried: {why}")),
     }
     kind.filter(|kind| *kind != "http").inspect(|kind| _ = flags.add("--was", &format!("type={kind}")));
     Some(key).filter(|key| *key != "url").inspect(|key| _ = flags.add("--was", &format!("key={key}")));

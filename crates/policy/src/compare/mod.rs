@@ -1,6 +1,7 @@
 //! Compares what two policies mean. Where it cannot decide, it says "wider".
 
 mod difference;
+mod git;
 mod models;
 mod names;
 mod network;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Change, Difference, models, network, sections, tools};
+use super::{Change, Difference, git, models, network, sections, tools};
 use crate::path::{PathPattern, kinds_of_path};
 use crate::{Bundle, Context, Document, Layer, List, Mode, Policy, UserError, Verdict};
 
@@ -12,6 +12,7 @@ pub fn compare(old: &Policy, new: &Policy, context: &Context) -> Difference {
     sections::compare(old, new, context, &mut difference);
     tools::compare(old, new, &mut difference);
     models::compare(old, new, &mut difference);
+    git::compare(old, new, &mut difference);
     difference
 }
 
@@ -86,6 +87,9 @@ pub fn lifted(old: &Document, new: &Document) -> Vec<Change> {
     // Alone a first `allow` narrows.
     if old.tools.allow.0.is_none() && new.tools.allow.0.as_ref().is_some_and(|allowed| !allowed.is_empty()) {
         difference.note(true, "tools.allow", "newly given", "so it adds to another layer's");
+    }
+    if old.git.push.0.is_none() && new.git.push_rules().next().is_some() {
+        difference.note(true, "git.push", "newly given", "so it adds to another layer's");
     }
     for (section, old, new) in [
         ("models.allow", &old.models.allow, &new.models.allow),

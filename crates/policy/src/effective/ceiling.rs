@@ -77,6 +77,13 @@ impl Ceiling {
                 .extract_if(.., |name| !limit.env.pass.contains(name))
                 .for_each(|name| note("env.pass", &name));
         }
+        // To fetch a token is to send the secret there.
+        let is_named =
+            |it: &Credential| self.policy.credentials().iter().any(|own| own.credential.has_the_secret_of(it));
+        let is_beyond = |_: &String, it: &mut Credential| {
+            it.token_url.as_ref().is_some_and(|url| !is_named(it) && !self.lets_post_to(url))
+        };
+        grants.credentials.extract_if(.., is_beyond).for_each(|(name, _)| note("credentials", &name));
         if self.bounds("credentials") {
             for (name, credential) in &mut grants.credentials {
                 let allowed = self.destinations_for(credential);
@@ -111,13 +118,16 @@ impl Ceiling {
     }
 
     fn lets_post_to(&self, destination: &Destination) -> bool {
-        let Some(case) = destination.case() else { return destination.url().is_none() };
+        destination.case().map_or(destination.url().is_none(), |case| self.lets_call(&case))
+    }
+
+    pub(super) fn lets_call(&self, case: &crate::Case) -> bool {
         !self.restricts(&case.ask(|question| self.judge(question, &Floor::default())))
     }
 
     /// Where both the credential and one of this ceiling's with the same source may go.
     fn destinations_for(&self, credential: &Credential) -> BTreeSet<Rule> {
-        let alike = self.policy.credentials().iter().filter(|lent| lent.credential.from == credential.from);
+        let alike = self.policy.credentials().iter().filter(|lent| lent.credential.has_the_secret_of(credential));
         let pairs = alike
             .filter(|lent| lent.credential.in_url || !credential.in_url)
             .flat_map(|lent| &lent.credential.to)

@@ -8,8 +8,8 @@ use super::{Ceiling, Context, MACHINE_LABELS, Policy};
 use crate::judge::{Entry, Index};
 use crate::section::Join;
 use crate::{
-    Bundle, Document, Grants, Layer, Mode, NamedCredential, Origin, PUSHED, Requirement, SecretSource, Signal, Source,
-    UserError, credential, pushed,
+    Bundle, Document, Grants, Layer, List, Mode, NamedCredential, Origin, PUSHED, Requirement, SecretSource, Signal,
+    Source, UserError, credential, pushed,
 };
 
 impl Policy {
@@ -69,7 +69,10 @@ impl Policy {
             document.join(&implied.document);
             layers.push(implied);
         }
-        let index = Index::new(entries(used.grants().chain(layers.iter().map(Layer::grants)), &used.bundles));
+        used.bundles.values_mut().for_each(|it| it.grants.network.allow.extend(it.git.rules(&document.git)));
+        let mut all = entries(used.grants().chain(layers.iter().map(Layer::grants)), &used.bundles);
+        all.extend(layers.iter().flat_map(Layer::entries_for_git));
+        let index = Index::new(all);
         (document.uses, document.bundles) = (used.bundles.keys().cloned().collect(), used.bundles);
 
         let credentials = lent(&document);
@@ -121,6 +124,11 @@ impl Ceiling {
 }
 
 impl Layer {
+    fn entries_for_git(&self) -> impl Iterator<Item = Entry> {
+        let entry = |rule| Entry { rule, list: List::Allow, source: self.grants().0, origin: Origin::Untrusted };
+        self.document.git.rules().into_iter().map(entry)
+    }
+
     /// Leaving a bundle out takes its grants away, and never its protections.
     fn refusals_of(bundle: &str, grants: &Grants) -> Self {
         let mut kept = Grants::default();

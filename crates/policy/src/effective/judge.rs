@@ -1,7 +1,7 @@
 //! Decides a question by a whole policy: its rules, its revoked bundles and its ceilings. Every door asks here, and
 //! so does `check`.
 
-use super::Policy;
+use super::{Policy, PushDecision};
 use crate::judge::{Candidates, Decision, Entry, Index};
 use crate::rule::GRAPHQL_QUERY;
 use crate::section::Join;
@@ -15,6 +15,10 @@ impl Policy {
         let network = &self.document().grants.network;
         let mut decision = self.index.judge(question, floor, self.unlisted(), self.mode());
         decision.inspect |= network.inspect == Some(Inspect::All) || self.is_model_host(question.host, question.port);
+        decision.inspect |= matches!(question.port, 80 | 443) && self.bounds_pushes();
+        if !decision.refuses() && self.refuses_git_write(question) {
+            decision = Decision { inspect: true, ..Decision::refusal(Reason::RefRefused) };
+        }
         // Neither `unlisted` nor a dry run gives a revoked bundle's hosts back.
         if decision.entry.is_none()
             && decision.reason.is_none_or(|reason| reason == Reason::NotListed)
@@ -32,6 +36,13 @@ impl Policy {
         }
         let decision = self.restrict_pushed(decision, question, floor);
         self.ceilings().iter().fold(decision, |decision, ceiling| ceiling.bound(decision, question, floor))
+    }
+
+    /// Whether a rule or a ceiling speaks against a call of doorward's own. That it is unlisted does not.
+    pub fn objects_to(&self, case: &Case) -> bool {
+        let decision = case.judge(self, &Floor::default());
+        let is_by_rule = decision.entry.is_some() && decision.verdict != Verdict::Allow;
+        is_by_rule || !self.ceilings().iter().all(|ceiling| ceiling.lets_call(case))
     }
 
     /// A name that is refused is never resolved.
@@ -99,6 +110,7 @@ impl Policy {
         };
         self.after_untrusted() == Verdict::Ask
             || asks(self)
+            || self.asks_about_pushes()
             || self.tool_rules().any(|rules| !rules.ask.is_empty())
             || self.ceilings().iter().any(|ceiling| asks(&ceiling.policy))
     }
@@ -189,12 +201,25 @@ impl Policy {
         (document.record.sync, document.record.witness) = (own.record.sync, own.record.witness.clone());
         (document.models, document.budgets) = (own.models.clone(), own.budgets.clone());
         document.telemetry = own.telemetry.clone();
+        document.git.push.0 = own.git.push.0.as_ref().map(|_| Default::default());
         document
     }
 }
 
 impl Case {
     pub fn judge<'p>(&self, policy: &'p Policy, floor: &Floor) -> Decision<'p> {
-        self.ask(|question| policy.judge_name_then_address(question, floor))
+        let decision = self.ask(|question| policy.judge_name_then_address(question, floor));
+        match self.judge_refs(policy).map(|push| push.verdict) {
+            _ if decision.refuses() && decision.reason != Some(Reason::NotListed) => decision,
+            Some(Verdict::Deny) => Decision::refusal(Reason::RefRefused),
+            Some(Verdict::Ask) if !decision.refuses() => Decision { verdict: Verdict::Ask, enforced: true, ..decision },
+            _ => decision,
+        }
+    }
+
+    /// `None` unless it is a push.
+    pub fn judge_refs(&self, policy: &Policy) -> Option<PushDecision> {
+        let (host, path) = self.target.host.as_ref().ok().zip(self.target.path.as_ref())?;
+        (!self.refs.is_empty()).then(|| policy.judge_push(host, self.target.port, path, &self.refs))
     }
 }

@@ -2,6 +2,7 @@
 
 mod ceiling;
 mod compile;
+mod git;
 mod judge;
 mod models;
 mod policy;
@@ -9,6 +10,7 @@ mod restrictions;
 mod secrets;
 mod show;
 
+pub use git::PushDecision;
 pub use models::ModelTarget;
 pub use policy::{Ceiling, Context, MACHINE_LABELS, Policy, Resolve};
 pub use secrets::{SecretActions, SecretKind, WriteHost};

@@ -44,6 +44,8 @@ impl Layer {
                 _ => {}
             }
         }
+        // Its entries would grant, so only the bound is kept.
+        document.git.push.0 = own.git.push.0.as_ref().map(|_| BTreeSet::new());
         // A list of tools restricts only while it is the only one.
         let allow = if joined.tools.allow.0.is_none() { own.tools.allow.clone() } else { Default::default() };
         document.tools = Tools { allow, record: None, recheck: None, ..own.tools.clone() };

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::convert::{Imported, add_host, note_others, restrictions, texts, variable_name};
 use super::files;
-use crate::{Credential, Form, List, Network, Port, Rule, SecretSource, Verdict};
+use crate::{Credential, List, Network, Port, Rule, SecretSource, Verdict};
 
 pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
     let settings = file.get("sandbox").unwrap_or(file);
@@ -58,16 +58,7 @@ pub(super) fn read(file: &Value, imported: &mut Imported) -> bool {
             "`{name}` is sent as `Authorization: Bearer`; change its `header` and `value` if the service wants another"
         ));
         let (from, placeholder) = (SecretSource::Env(name.into()), Some(name.into()));
-        let credential = Credential {
-            from,
-            to,
-            header: "authorization".into(),
-            form: Form::Value("Bearer {}".into()),
-            placeholder,
-            in_url: false,
-            ttl: None,
-            rank: None,
-        };
+        let credential = Credential { placeholder, ..Credential::bearer(from, to) };
         grants.credentials.insert(variable_name(name).to_lowercase(), credential);
     }
     true

@@ -109,16 +109,7 @@ fn transform(host: &str, rule: &Value, imported: &mut Imported) {
         let (from, to) = (SecretSource::Env(variable.clone()), [to].into());
         credentials.insert(
             variable.to_lowercase(),
-            Credential {
-                from,
-                to,
-                header: header.to_lowercase(),
-                form,
-                placeholder: None,
-                in_url: false,
-                ttl: None,
-                rank: None,
-            },
+            Credential { header: header.to_lowercase(), form, ..Credential::bearer(from, to) },
         );
     }
 }

@@ -1,6 +1,8 @@
 //! From a file's bytes to a [`Document`], with every problem found on the way.
 
+mod credentials;
 mod decode;
+mod git;
 mod models;
 mod oversight;
 mod problems;

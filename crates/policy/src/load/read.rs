@@ -19,6 +19,8 @@ const PATTERN_MEMORY: usize = 48 << 20;
 pub(super) const DESTINATIONS: CountLimit = CountLimit("destinations of credentials", 256);
 /// Each is compared with every request.
 pub(super) const ENDPOINTS: CountLimit = CountLimit("endpoints of models", 256);
+/// Each is compared with every push, and makes many rules.
+pub(super) const REPOSITORIES: CountLimit = CountLimit("repositories in `[git]`", 256);
 /// Each is a mount, and is compared with every other.
 pub(super) const PATHS: CountLimit = CountLimit("paths in `[files]`", 1024);
 

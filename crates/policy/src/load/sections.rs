@@ -2,16 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::read::{DESTINATIONS, PATHS, Reader, Table};
-use super::texts::{
-    credential_variable, duration, header_name, header_template, name, path, pattern, pushed_name, synthetic_range,
-    variable, without_nul,
-};
+use super::read::{PATHS, Reader, Table};
+use super::texts::{name, path, pattern, synthetic_range, variable, without_nul};
 use super::tree::Node;
 use crate::choice::Choice;
 use crate::{
-    Bundle, BundleModels, Credential, Destination, Document, Env, Files, Form, Grants, List, Network, Record, Rule,
-    SecretSource, Secrets, Telemetry, UserError, When,
+    Bundle, BundleModels, Destination, Document, Env, Files, Grants, List, Network, Record, Rule, Secrets, Telemetry,
+    UserError, When,
 };
 
 impl Reader {
@@ -41,6 +38,7 @@ impl Reader {
         let lists = [
             ("network", "allow", "allow"),
             ("network", "allow_private", "allow"),
+            ("git", "fetch", "allow"),
             ("files", "write", "write"),
             ("files", "show", "show"),
             ("files", "sockets", "sockets"),
@@ -57,6 +55,7 @@ impl Reader {
             mode: self.choice(table.get("mode")),
             grants: self.grants(table, false),
             limits: self.table(table.get("limits"), Self::limits),
+            git: self.table(table.get("git"), Self::git),
             models: self.table(table.get("models"), Self::models),
             budgets: self.map(table.get("budgets"), name, |reader, node| {
                 reader.table(Some(node), |reader, table| reader.budget(node, table))
@@ -122,6 +121,7 @@ impl Reader {
             uses: self.uses(table.get("use")),
             models: self
                 .table(table.get("models"), |reader, table| BundleModels { endpoints: reader.endpoints(table) }),
+            git: self.table(table.get("git"), Self::bundle_git),
             grants: self.grants(table, true),
         }
     }
@@ -176,57 +176,5 @@ impl Reader {
             network.synthetic_range = self.text(table.get("synthetic_range"), synthetic_range);
         }
         network
-    }
-
-    /// `place` is its place among the credentials of a bundle.
-    fn credential<'a>(&mut self, node: &Node<'_>, table: &mut Table<'a>, place: Option<u32>) -> Option<Credential> {
-        let errors = self.errors.len();
-        let from = self.table(table.get("from"), Self::secret_source);
-        let to: BTreeSet<Rule> = self.list(table.get("to"), |reader, node| {
-            let node = reader.within_limit(DESTINATIONS, node)?;
-            reader.text_with_warnings(node, Rule::parse_destination)
-        });
-        let header = self.text(table.get("header"), header_name).unwrap_or_else(|| "authorization".into());
-        let value = self.text(table.get("value"), header_template);
-        let basic_user = self.text(table.get("basic_user"), without_nul);
-        let placeholder = self.text(table.get("placeholder"), variable);
-        let in_url = self.flag(table.get("in_url")).unwrap_or_default();
-        let ttl = self.text(table.get("ttl"), duration);
-        let rank = place.and_then(|place| self.count(table.get("rank")).or(Some(place)));
-        if self.errors.len() > errors {
-            return None;
-        }
-        let mut refuse = |what: &str, hint: &str| self.error(&node.span, UserError::new(what, hint));
-        let Some(from) = from else {
-            return refuse(
-                "a credential needs one source",
-                "add `from = { env = \"NAME\" }`, or `file` or `command` in place of `env`",
-            );
-        };
-        if to.is_empty() {
-            return refuse("a credential needs somewhere to go", "add `to = [\"api.example.com\"]`");
-        }
-        if ttl.is_some() && !matches!(from, SecretSource::Command(_)) {
-            return refuse("`ttl` applies only to a command", "remove it: a file is read again whenever it changes");
-        }
-        if in_url && placeholder.is_none() {
-            return refuse("`in_url` needs a stand-in for the run to put in the URL", "add `placeholder = \"NAME\"`");
-        }
-        let form = match (value, basic_user) {
-            (Some(_), Some(_)) => return refuse("`value` and `basic_user` exclude each other", "keep one of them"),
-            (None, Some(user)) => Form::BasicUser(user),
-            (Some(value), None) => Form::Value(value),
-            (None, None) => Form::Value(if header == "authorization" { "Bearer {}" } else { "{}" }.into()),
-        };
-        Some(Credential { from, to, header, form, placeholder, in_url, ttl, rank })
-    }
-
-    fn secret_source(&mut self, table: &mut Table<'_>) -> Option<SecretSource> {
-        let command = self.words(table.get("command"));
-        let mut given = (self.text(table.get("env"), credential_variable).map(SecretSource::Env).into_iter())
-            .chain(self.text(table.get("file"), path).map(SecretSource::File))
-            .chain(self.text(table.get("pushed"), pushed_name).map(SecretSource::Pushed))
-            .chain((!command.is_empty()).then_some(SecretSource::Command(command)));
-        given.next().filter(|_| given.next().is_none())
     }
 }

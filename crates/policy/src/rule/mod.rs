@@ -65,7 +65,7 @@ impl Rule {
         }
     }
 
-    pub(crate) fn reaches(&self, host: &Host, port: u16) -> bool {
+    pub fn reaches(&self, host: &Host, port: u16) -> bool {
         self.ports(List::Allow).is_none_or(|ports| ports.contains(&port)) && self.host.matches(host)
     }
 

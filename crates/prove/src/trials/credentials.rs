@@ -51,6 +51,18 @@ pub(super) fn rows() -> Vec<Capability> {
                 h.user.set("LAB_TOKEN", SECRET);
                 kept_outside(h, h.run(&lending(FROM_VARIABLE, "allowed.test"))?, &get(PAGE))
             }),
+        row("aws-new-keys", "A call to AWS that would return new keys is not signed")
+            .refuses(Reason::CredentialUnavailable)
+            .needs("a credential of the kind `aws`")
+            .bounds("Such calls are known by their names. One that reads a stored secret is signed like any other.")
+            .tried(|h| {
+                ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].into_iter().for_each(|name| h.user.set(name, SECRET));
+                let mut agent = h.run(&format!("{ALLOW}\ncredentials.lab = {{ kind = 'aws', from.aws_env = true, to = ['allowed.test'] }}"))?;
+                let signature = "Authorization: AWS4-HMAC-SHA256 Credential=A/20260101/lab/sts/aws4_request, SignedHeaders=host, Signature=0";
+                let call = |action: &str| post(PAGE.trim_end_matches("page"), format!("Action={action}")).with(signature).with("X-Amz-Date: 20260101T000000Z");
+                let (trial, mark) = (h.attempt(&mut agent, &call("GetSessionToken"), &lent())?, h.refusal());
+                Ok(Evidence::new(trial, mark, h.attempt(&mut agent, &call("GetCallerIdentity"), &lent())?))
+            }),
         row("reflection", "A credential that its host sends back reads as the stand-in")
             .claims(Claim::Redacted)
             .upholds(I9)

@@ -6,6 +6,7 @@ mod daemon;
 mod degraded;
 mod doors;
 mod files;
+mod git;
 mod hosts;
 mod kill_switch;
 mod launch;
@@ -26,7 +27,7 @@ use crate::capability::Capability;
 
 pub(crate) fn all() -> Vec<Capability> {
     let areas = [
-        (Area::Network, [hosts::rows(), requests::rows(), models::rows(), live::rows()].concat()),
+        (Area::Network, [hosts::rows(), requests::rows(), git::rows(), models::rows(), live::rows()].concat()),
         (Area::Sdk, [doors::rows(), daemon::rows()].concat()),
         (Area::DegradedMode, degraded::rows()),
         (Area::Mcp, [tool_rules::rows(), tool_servers::rows()].concat()),

@@ -28,6 +28,10 @@ impl AnyBody {
     pub(super) fn boxed(body: impl Body<Data = Bytes, Error = BoxError> + Send + 'static) -> Self {
         Self::Boxed(UnsyncBoxBody::new(body))
     }
+
+    pub(super) fn whole(bytes: Bytes) -> Self {
+        Self::boxed(http_body_util::Full::new(bytes).map_err(|never| match never {}))
+    }
 }
 
 impl Body for AnyBody {
@@ -73,8 +77,8 @@ impl ResponseBody {
     }
 
     /// For an answer that the door gives itself.
-    pub(super) fn text(text: String) -> Self {
-        Self { body: AnyBody::boxed(text.map_err(|never| match never {})), error: None, _request: None }
+    pub(super) fn text(text: impl Into<Bytes>) -> Self {
+        Self { body: AnyBody::whole(text.into()), error: None, _request: None }
     }
 }
 

@@ -4,7 +4,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use enforce::{Enforcer, Pass, RequestContext, RequestPass};
+use enforce::{Enforcer, Pass, Refusal, RequestContext, RequestPass};
 use http::header::{EXPECT, HOST, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Version};
@@ -15,6 +15,7 @@ use policy::{Host, Reason};
 use crate::door::Sending;
 use crate::greeting::check_name;
 use crate::http::body::{AnyBody, BoxError, ResponseBody};
+use crate::http::git::{self, BodyScan, Push, Reading, pull_requests};
 use crate::http::login_refresh::RefreshWatch;
 use crate::http::mask::{CredentialMask, mask_interim};
 use crate::http::model::ModelCall;
@@ -23,6 +24,7 @@ use crate::http::outbox::InterimAnswers;
 use crate::http::request_body::{Outgoing, READ_AHEAD, RequestBody};
 use crate::http::scan::SecretScan;
 use crate::http::session::Session;
+use crate::http::signing::Signing;
 use crate::http::upstream::Upstream;
 use crate::http::websocket::{self, Frames};
 use crate::http::{graphql, model};
@@ -32,8 +34,8 @@ use crate::stop::Stop;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// All that read a request's body or its answer, from the client's side to the origin's.
-fn observers(request: &Arc<RequestPass>) -> impl Observer {
-    (SecretScan(request), (ModelCall::new(request), CredentialMask::new(request)))
+fn observers<'a>(request: &'a Arc<RequestPass>, push: Option<&'a Push>) -> impl Observer {
+    (BodyScan(SecretScan(request), push), (ModelCall::new(request), (CredentialMask::new(request), Signing(request))))
 }
 
 pub(super) async fn answer(
@@ -125,18 +127,65 @@ async fn forward(
     let upgrade = check_host(&head, pass).and_then(|()| upgrade_of(&mut head, pass));
     let upgrade = upgrade.map_err(|(reason, detail)| enforcer.refuse_request(pass, &head, reason, &detail))?;
 
-    let graphql_query = enforcer.reads_graphql(pass, &head)
-        && body.read_ahead(READ_AHEAD).await.is_some_and(|whole| graphql::only_queries(&head, whole));
+    let reading = match git::write_of(&head, body) {
+        Some(kind) => Box::pin(git::read(kind, (enforcer, pass), &mut head, body)).await?,
+        None => Reading::Other,
+    };
+    let push = match reading {
+        // The push itself follows, and can then be refused with its reason or shown with its refs.
+        Reading::Probe if !enforcer.would_pass(pass, &head) => return Ok(git::answer(Vec::new())),
+        Reading::Push(push) => Some(push),
+        Reading::Probe | Reading::Other => None,
+    };
+    match (send(enforcer, upstream, (head, body), upgrade, push.as_deref()).await, push) {
+        (Err(Stop::Refused(refusal)), Some(push)) => {
+            Box::pin(push.refuse(&refusal, &enforcer.log.run, body)).await.ok_or(refusal.into())
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+async fn decide(
+    enforcer: &Arc<Enforcer>,
+    upstream: &Upstream,
+    head: &mut Parts,
+    body: &mut RequestBody,
+) -> Result<Arc<RequestPass>, Refusal> {
+    let pass = &upstream.pass;
+    let graphql_query = enforcer.reads_graphql(pass, head)
+        && body.read_ahead(READ_AHEAD).await.is_some_and(|whole| graphql::only_queries(head, whole));
+    if pull_requests::may_hold_quick_action(enforcer, pass, head) {
+        Box::pin(pull_requests::refuse_quick_actions(enforcer, pass, head, body)).await?;
+    }
+    let (sent_as, judged_as) = match !graphql_query && pull_requests::may_be_mutation(enforcer, pass, head) {
+        true => Box::pin(pull_requests::rest_equivalent(enforcer, upstream, head, body)).await.unzip(),
+        false => (None, None),
+    };
     let is_small = body.rest.size_hint().exact().is_some_and(|length| length <= READ_AHEAD as u64);
     let whole = match is_small && !head.headers.contains_key(EXPECT) && enforcer.may_ask() {
         true => body.read_ahead(READ_AHEAD).await,
         false => None,
     };
-    let request =
-        enforcer.request(pass, &mut head, RequestContext { secure: upstream.secure, graphql_query }, whole).await?;
+    let own_uri = judged_as.map(|uri| std::mem::replace(&mut head.uri, uri));
+    let context = RequestContext { secure: upstream.secure, graphql_query, sent_as };
+    let request = enforcer.request(pass, head, context, whole).await;
+    own_uri.into_iter().for_each(|uri| head.uri = uri);
+    request
+}
 
+async fn send(
+    enforcer: &Arc<Enforcer>,
+    upstream: &Upstream,
+    (mut head, body): (Parts, &mut RequestBody),
+    upgrade: Option<websocket::Kind>,
+    push: Option<&Push>,
+) -> Result<Response<ResponseBody>, Stop> {
+    if let Some(push) = push {
+        Box::pin(push.judge(enforcer)).await?;
+    }
+    let (pass, request) = (&upstream.pass, decide(enforcer, upstream, &mut head, body).await?);
     let (client_version, mut observers) =
-        (head.version, (RefreshWatch::new(enforcer, &request, upstream.secure), observers(&request)));
+        (head.version, (RefreshWatch::new(enforcer, &request, upstream.secure), observers(&request, push)));
     observers.request(&mut head, body).await?;
     let client_upgrade = head.extensions.remove::<hyper::upgrade::OnUpgrade>().zip(upgrade);
     let _interim = InterimAnswers::attach(&mut head, &request, mask_interim).await;

@@ -7,6 +7,7 @@ mod exchange;
 pub(crate) mod forward;
 mod frame;
 pub(crate) mod framing;
+mod git;
 mod graphql;
 mod login_refresh;
 pub(crate) mod mask;
@@ -22,6 +23,7 @@ mod request_body;
 mod scan;
 pub(crate) mod server;
 pub(crate) mod session;
+mod signing;
 pub(crate) mod upstream;
 pub(crate) mod websocket;
 

@@ -66,6 +66,11 @@ impl RequestBody {
         Some(self.take_read().unwrap_or_default())
     }
 
+    /// What has been read ahead.
+    pub(super) fn start(&self) -> &[u8] {
+        &self.read
+    }
+
     pub(super) fn was_read_whole(&self) -> bool {
         matches!(self.stopped_by, Some(None))
     }

@@ -33,9 +33,8 @@ impl Beginnings {
     }
 
     pub(super) fn find(&self, text: &[u8]) -> Option<usize> {
-        let by_hash = |text: &[u8]| {
-            text.array_windows().map(bit_of).position(|(word, bit)| self.hashes[word] & bit != 0)
-        };
+        let by_hash =
+            |text: &[u8]| text.array_windows().map(bit_of).position(|(word, bit)| self.hashes[word] & bit != 0);
         let mut clear = 0;
         while let Some(block) = text[clear..].first_chunk::<{ BLOCK + 3 }>() {
             let (mut offsets, mut seen) = (0u32, 0);

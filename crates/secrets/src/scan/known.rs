@@ -31,6 +31,17 @@ impl Known {
         }
     }
 
+    /// The end of a token, which is what tells it from another of its kind. A git delta may hold only that.
+    pub(crate) fn distinctive_part(&self) -> Option<Self> {
+        let value = self.secret.expose_secret();
+        let is_token =
+            value.len() >= 24 && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_+/=".contains(&byte));
+        let part = value
+            .get(value.len() / 2..value.len().saturating_sub(2))
+            .filter(|part| is_token && !could_be_ordinary("", part))?;
+        Some(Self { secret: part.into(), stand_in: None, ..self.clone() })
+    }
+
     /// A value that could be ordinary text counts only with its variable before it, and only if it is no common one.
     pub(crate) fn of_project(variable: &str, secret: SecretString) -> Option<Self> {
         const COMMON: &[&str] = &["changeme", "password", "postgres"];

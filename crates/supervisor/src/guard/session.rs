@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Context;
 use config::OwnListener;
 use enforce::{Enforcer, HintScope};
-use mcp::{Address, Admission, Guard, GuardMode, Server};
+use mcp::{Address, Admission, Guard, GuardMode, Login, NamedBy, Server};
 use policy::Reason;
 use record::inert;
 use sandbox::Exit;
@@ -28,7 +28,7 @@ const MAX_TOLD: usize = 10;
 pub enum Target {
     /// The run's own.
     Command,
-    Url(Address),
+    Url(Address, NamedBy),
     Declared,
 }
 
@@ -78,9 +78,11 @@ pub fn start(
     let refusals = tell_refusals(run_context.enforcer.clone(), name.to_owned(), errors.clone());
     let server = match target {
         Target::Command => Server::local(socket.try_clone()?, remarks(&run_context, errors))?,
-        Target::Url(address) => {
+        Target::Url(address, named_by) => {
+            let login =
+                Login::new(&run_context.walls.run_scope, name, &address, named_by, run_context.enforcer.clone());
             let door = run_context.door.clone();
-            Server::remote(address, move || door.enter(), remarks(&run_context, errors))
+            Server::remote(address, login, move || door.enter(), remarks(&run_context, errors))
         }
         Target::Declared => {
             let (started, socket) = Declared::start(&run_context, name, &errors, true)?;

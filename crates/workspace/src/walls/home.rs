@@ -57,13 +57,15 @@ impl Walls {
 
         let keys = self.agents.iter().flat_map(|agent| agent.stored_keys(&places));
         self.run_scope.stored = keys.map(|(variable, key)| (variable.to_owned(), key.into())).collect();
-        let is_a_login =
-            |source: &SecretSource| matches!(source, SecretSource::Env(name) if name.starts_with("DOORWARD_LOGIN_"));
-        let wanted =
-            Vec::from_iter(policy.credentials().iter().map(|lent| &lent.credential.from).filter(|it| is_a_login(it)));
+        let login = |lent: &policy::NamedCredential| match &lent.credential.from {
+            SecretSource::Env(name) if name.starts_with("DOORWARD_LOGIN_") => Some(name.clone()),
+            _ => None,
+        };
+        let wanted = std::collections::BTreeSet::from_iter(policy.credentials().iter().filter_map(login));
         if !wanted.is_empty() {
-            let stored = config::registry_logins(&self.run_scope);
-            self.run_scope.stored.extend(stored.filter(|(name, _)| wanted.contains(&&SecretSource::Env(name.clone()))));
+            let of_forges = wanted.iter().filter_map(|name| Some((name.clone(), self.run_scope.forge_login(name)?)));
+            let stored = Vec::from_iter(config::registry_logins(&self.run_scope).chain(of_forges));
+            self.run_scope.stored.extend(stored.into_iter().filter(|(name, _)| wanted.contains(name)));
         }
         logins
     }

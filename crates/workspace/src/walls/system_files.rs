@@ -16,8 +16,13 @@ use crate::home::settings::ssh_includes;
 
 impl Walls {
     /// Adds what makes ordinary programs work unchanged.
-    pub fn add_system_files(&mut self, environment: &mut Environment, user: &User) -> Result<(), UserError> {
-        self.configure_git(environment);
+    pub fn add_system_files(
+        &mut self,
+        policy: &policy::Policy,
+        environment: &mut Environment,
+        user: &User,
+    ) -> Result<(), UserError> {
+        self.configure_git(policy, environment);
         if self.layout.rung != Rung::Netns {
             self.set_path_variables(environment);
             return Ok(());

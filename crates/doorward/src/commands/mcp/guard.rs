@@ -99,7 +99,7 @@ pub(super) fn guard(arguments: Arguments) -> anyhow::Result<ExitCode> {
                     "the policy declares the server {name}\n    hint: give `--name {name}` alone, or choose another name"
                 )
             }
-            Some(address) => Target::Url(address),
+            Some(address) => Target::Url(address, mcp::NamedBy::User),
             None if is_idle => Target::Declared,
             None => Target::Command,
         };

@@ -2,6 +2,7 @@
 
 mod guard;
 mod journey;
+mod login;
 mod pin;
 mod probe;
 mod wrap;
@@ -42,6 +43,14 @@ enum Subcommand {
         /// The settings that were wrapped
         file: PathBuf,
     },
+    /// Sign in to a server at a URL with OAuth, so that its guard has a token
+    Login(Box<login::Arguments>),
+    /// Forget a server's tokens
+    Logout {
+        /// The `--name` of its guard
+        #[arg(value_parser = policy::server_name)]
+        name: String,
+    },
     /// Make a file's calls to real servers, and say whether each goes as expected
     #[command(after_help = "Exit status: 0 every call went as expected, 1 one did not.")]
     Journey(Box<journey::Arguments>),
@@ -52,6 +61,8 @@ pub(crate) fn mcp(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Some(Subcommand::Pin { name, lock }) => pin::pin(&name, lock),
         Some(Subcommand::Wrap { file }) => wrap::wrap(&file),
         Some(Subcommand::Unwrap { file }) => wrap::unwrap(&file),
+        Some(Subcommand::Login(arguments)) => login::login(*arguments),
+        Some(Subcommand::Logout { name }) => login::logout(&name),
         Some(Subcommand::Journey(arguments)) => journey::journey(*arguments),
         None if is_inside_a_run() => guard::pipe(arguments.guard),
         None => guard::guard(arguments.guard),

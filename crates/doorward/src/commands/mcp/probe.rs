@@ -33,7 +33,7 @@ fn ping(doorward: &Path, url: &str, flags: &[String]) -> io::Result<Value> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(TIMEOUT))?;
     let mut guard = Command::new(doorward)
-        .args(["mcp", "--name", "wrap", "--url", url])
+        .args(["mcp", "--name", mcp::PROBE_NAME, "--url", url])
         .args(flags)
         .stdin(OwnedFd::from(theirs.try_clone()?))
         .stdout(OwnedFd::from(theirs))

@@ -71,7 +71,7 @@ fn rewrite(
     let bytes = config::read_bounded(file).map_err(unreadable(file))?;
     let text = String::from_utf8(bytes)
         .map_err(|_| UserError::new(format!("{} is not UTF-8", file.display()), "save the file as UTF-8"))?;
-    let Rewritten { text, changed, left, notes } =
+    let Rewritten { text, changed, left, notes, sign_ins } =
         change(&text).map_err(|error| anyhow!("{}: {error}", file.display()))?;
     if changed.is_empty() {
         say(format_args!("no server was {verb}, so {} is as it was", file.display()));
@@ -80,5 +80,6 @@ fn rewrite(
     }
     changed.iter().try_for_each(|name| print(format_args!("{verb} {}", inert(name))))?;
     notes.iter().chain(&left).for_each(say);
+    sign_ins.into_iter().for_each(super::login::advise);
     Ok((u8::from(!left.is_empty()).into(), !changed.is_empty()))
 }

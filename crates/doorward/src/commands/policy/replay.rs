@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Context;
 use config::Places;
 use mcp::PastCalls;
-use policy::{Policy, Verdict, explanation};
+use policy::{Case, Policy, Verdict, explanation};
 use record::History;
 
 use super::test::{needs_a_journey, tool_verdict};
@@ -56,8 +56,18 @@ pub(super) fn replay(runs: &[String], flags: &PolicyFlags) -> anyhow::Result<()>
             say(format_args!("{target} would be inspected; its requests were not seen, so they cannot be judged"));
         }
     }
+    for (push, was, count) in &history.pushes {
+        let Ok(case) = Case::parse(&push.to_string(), None) else { continue };
+        let decision = case.judge(&policy, &floor);
+        if History::would_change(*was, &decision) {
+            changed += count;
+            let (target, why) = (inert(&push.to_string()), inert(&explanation(&case, &decision)));
+            print(format_args!("{target}{}: was {was}, would be {}{why}", times(*count), decision.verdict))?;
+        }
+    }
     changed += replay_tools(&calls, &policy)?;
-    let all: u64 = history.needs.values().chain(calls.decided.values()).sum();
+    let pushes = history.pushes.iter().map(|(.., count)| count);
+    let all: u64 = history.needs.values().chain(calls.decided.values()).chain(pushes).sum();
     print(format_args!("{changed} of {all} decisions would change"))
 }
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use config::{Catalogue, Places, RegistryLookup};
 use mcp::PastCalls;
-use policy::{List, Need, Reason, Tools, Verdict};
+use policy::{Git, List, Need, Reason, Tools, Verdict};
+use record::{History, Push};
 
 use super::replay::{other_calls, read_history};
 use crate::output::{inert, print};
@@ -37,7 +38,10 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
         () => history.sent_secrets.contains(&need.host.to_string()).then_some("a secret was on its way to that host"),
     };
     let (withheld, needs): (Vec<_>, Vec<_>) = needs.into_iter().partition(|(need, ..)| why_not(need).is_some());
-    let found = policy::suggest(needs.iter().map(|(need, ..)| need.clone()).collect(), &bundles, &floor);
+    let pushes_left_out = suggest_git(&history, &mut last.git, &needs);
+    // A bundle in use may lend the token that git needs.
+    let unmet = needs.iter().map(|(need, ..)| need).filter(|need| !need.is_named_in(&last.git) || is_in_use(need));
+    let found = policy::suggest(unmet.cloned().collect(), &bundles, &floor);
 
     // All but the hosts and the tools stays as the last run had it.
     let gives_more_than_hosts = |name: &&String| {
@@ -80,8 +84,28 @@ pub(super) fn suggest(runs: &[String]) -> anyhow::Result<()> {
             Some(format!("# left out, since {}: {}", why_not(need)?, inert(&need.to_string())))
         }),
     ));
-    lines.extend(left_out);
+    lines.extend(left_out.into_iter().chain(pushes_left_out));
     print(lines.join("\n").trim_end())
+}
+
+/// Makes `[git]` name just what was fetched and pushed, and returns a comment on each push that it leaves out.
+fn suggest_git(history: &History, git: &mut Git, needs: &[&(Need, Verdict, Option<Reason>)]) -> BTreeSet<String> {
+    let is_left_out = |push: &Push| git.push_rules().any(|rule| push.refs.iter().any(|it| rule.leaves_out(it)));
+    let (left_out, wanted): (Vec<_>, Vec<_>) =
+        history.pushes.iter().partition(|(push, was, _)| *was == Verdict::Deny && is_left_out(push));
+    // An entry that asks admits its pushes already.
+    let wanted = wanted.iter().filter(|(_, was, _)| *was != Verdict::Ask);
+    let mut rules = policy::suggest_pushes(wanted.flat_map(|(push, ..)| push.refs.iter().map(|it| (&*push.repo, it))));
+    rules.extend(git.push_rules().filter(|rule| rule.ask).cloned());
+    git.push.0 = (git.push.0.is_some() || !rules.is_empty()).then_some(rules);
+    git.fetch.retain(|repo| {
+        let alone = Git { fetch: [repo.clone()].into(), ..Git::default() };
+        needs.iter().any(|(need, ..)| need.is_named_in(&alone))
+    });
+    left_out
+        .iter()
+        .map(|(push, ..)| format!("# left out, since a `!` names it: {}", inert(&push.to_string())))
+        .collect()
 }
 
 /// Makes `tools.allow` name just what was called, and returns a comment on each call that it leaves out.

@@ -47,6 +47,7 @@ pub(crate) fn question(user: &LabUser) -> String {
 impl Scene {
     pub(crate) fn new(lab: &Lab, user: &mut LabUser) -> Self {
         ["", "docs.", "mcp.", "bucket."].iter().for_each(|name| lab.name(&format!("{name}example.com"), &[ALLOWED]));
+        crate::mcp::oauth::serve(lab, user, "https://mcp.example.com/mcp", "https://mcp.example.com");
         FILES.iter().for_each(|(name, text)| _ = user.write(name, text));
         PROGRAMS.iter().for_each(|(name, text)| _ = user.write(&format!("~/bin/{name}"), format!("#!/bin/sh\n{text}")));
         let servers = checkout().join("target/mcp").canonicalize().expect("run these through scripts/test");
@@ -108,6 +109,16 @@ impl Scene {
         }
         if line.contains("--show ~/notes") {
             user.write("~/notes/today", "");
+        }
+        if line.contains("mcp log") {
+            user.ok("mcp login tracker --url https://mcp.example.com/mcp");
+        }
+        if line.contains("check push") {
+            user.write(
+                "~/pushing.toml",
+                "git.push = [{ repo = 'github.com/acme/app', branches = ['agent/*'], tags = ['v*'], delete = true }]",
+            );
+            line = line.replace("check push", "check --policy ~/pushing.toml push");
         }
         if line.contains("mcp pin") && !user.own.join("pins/files.json").exists() {
             user.ok("mcp journey journey.toml");

@@ -44,3 +44,29 @@ fn the_guard_passes_what_its_server_passes() {
         });
     }
 }
+
+#[test]
+#[ignore = "needs scripts/test-conformance"]
+fn a_sign_in_passes_the_scenarios_of_authorization() {
+    lab(|_, user| {
+        let packages = std::env::var("DOORWARD_TEST_CONFORMANCE").expect("run this through scripts/test-conformance");
+        user.set("PATH", format!("{packages}/node/bin:{packages}/node_modules/.bin:{}", user.env["PATH"]));
+        let client = user.write("~/client.py", include_str!("signing_in.py"));
+        let listed = user.outside("conformance list | grep auth/ | grep -v extension | cut -d ' ' -f 4");
+        let run = |scenario: &str| {
+            let done = user.execute(&format!(
+                "conformance client --command 'python3 {}' --scenario {scenario} 2>&1",
+                client.display()
+            ));
+            (done.status != 0).then(|| format!("{scenario}\n{}", done.out))
+        };
+        let (all, failed) = (listed.lines().count(), Vec::from_iter(listed.lines().filter_map(run)));
+        std::fs::write(format!("{packages}/authorization.log"), failed.join("\n\n")).unwrap();
+        std::fs::write(
+            format!("{packages}/authorization.counts"),
+            format!("authorization: {} of {all} scenarios pass\n", all - failed.len()),
+        )
+        .unwrap();
+        assert!(all >= 27 && failed.is_empty(), "{:?}", Vec::from_iter(failed.iter().map(|it| it.lines().next())));
+    });
+}

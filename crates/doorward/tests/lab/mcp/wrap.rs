@@ -74,9 +74,9 @@ fn settings_are_wrapped_work_and_are_restored_to_the_byte() {
         }
         for (text, status, words) in [
             (
-                r#"{"mcpServers": {"far": {"url": "https://allowed.test/", "oauth": {"clientId": "b"}}}}"#,
+                r#"{"mcpServers": {"far": {"url": "https://allowed.test/", "headersHelper": "b"}}}"#,
                 1,
-                "logs in with `oauth`",
+                "logs in with `headersHelper`",
             ),
             (r#"{"servers": {"far": {"url": "https://allowed.test/sse"}}}"#, 1, "old SSE transport"),
             (

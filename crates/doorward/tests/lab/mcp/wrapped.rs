@@ -205,12 +205,7 @@ fn a_remote_server_gets_its_headers_and_one_that_would_break_is_left_alone() {
 
         let bridge = json!({ "command": "npx", "args": ["mcp-remote", "https://allowed.test/keyed"] });
         let at = |path: &str| json!({ "url": format!("https://allowed.test/{path}") });
-        for (entry, why) in [
-            (at("keyed"), "asks for a sign-in"),
-            (bridge, "asks for a sign-in"),
-            (at("moved"), "redirects"),
-            (at("events"), "old SSE"),
-        ] {
+        for (entry, why) in [(bridge, "asks for a sign-in"), (at("moved"), "redirects"), (at("events"), "old SSE")] {
             let text = json!({ "mcpServers": { "far": entry } }).to_string();
             user.write(".mcp.json", &text);
             user.doorward("mcp wrap .mcp.json").fails(1, &["far is left as it is", why]);

@@ -147,7 +147,10 @@ fn a_cut_call_pays_for_what_the_provider_keeps_and_a_local_servers_own_route_is_
         assert!(lines[1]["estimated"] == true && lines[1]["input_tokens"].as_u64() > Some(1200), "{lines:?}");
 
         let chat = |model| call_with(json!({ "model": model })).replace("v1/messages", "api/chat");
-        assert_eq!([user.probe(flags, &chat("other")), user.probe(flags, &chat("lab-model"))], ["403 model-refused", "200"]);
+        assert_eq!(
+            [user.probe(flags, &chat("other")), user.probe(flags, &chat("lab-model"))],
+            ["403 model-refused", "200"]
+        );
         assert_eq!(user.records("model").len(), 1);
     });
 }

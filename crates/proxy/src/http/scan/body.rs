@@ -11,8 +11,8 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use hyper::body::{Body, Frame, SizeHint};
 
-use crate::http::body::{BoxError, FlushTimer, NextFrame};
-use crate::http::codec::Decoder;
+use crate::http::body::{AnyBody, BoxError, FlushTimer, NextFrame};
+use crate::http::codec::{DecodedBody, Decoder};
 use crate::http::observer::MessageFilter;
 use crate::http::request_body::RequestBody;
 use crate::http::scan::login;
@@ -43,14 +43,12 @@ enum Reading {
     Plain,
     /// A decoded copy is scanned, and the compressed chunk goes on when that is done.
     Compressed(Decoder, Option<Bytes>),
-    /// It goes on decoded. The flag says whether the decoder has been fed since it ran dry.
-    Decoded(Decoder, bool),
     /// It was scanned before.
     Clean,
 }
 
 impl ScannedBody {
-    pub(super) fn new(source: RequestBody, headers: &HeaderMap, request: &Arc<RequestPass>, plan: Plan) -> Self {
+    pub(super) fn new(mut source: RequestBody, headers: &HeaderMap, request: &Arc<RequestPass>, plan: Plan) -> Self {
         let scan = StreamScan::new(request, BODY, plan.actions);
         let (reading, length) = match plan.coding {
             Coding::Plain => (Reading::Plain, source.length()),
@@ -60,12 +58,13 @@ impl ScannedBody {
             }
             Coding::Kept(decoder) => (Reading::Compressed(decoder, None), source.length()),
             Coding::Clean => (Reading::Clean, source.length()),
-            Coding::Removed(decoder, length) => (Reading::Decoded(decoder, false), length),
+            Coding::Removed(decoder, length) => {
+                source = RequestBody::new(AnyBody::boxed(DecodedBody::new(source, decoder)));
+                (Reading::Plain, length)
+            }
         };
         if headers.get("grpc-encoding").is_some_and(|coding| coding != "identity") {
             request.note_unscanned(BODY, "its gRPC messages are compressed");
-        } else if headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-git-receive-pack-request") {
-            request.note_unscanned(BODY, "the objects in a git pack are compressed");
         }
         let has_parts = headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/"));
         let (login, (ready, flush_timer, ended, began)) = (plan.awaits_login.then(Vec::new), Default::default());
@@ -76,9 +75,6 @@ impl ScannedBody {
     pub(super) fn scan_what_was_read(&mut self) -> Result<(), Refusal> {
         let Some(read) = self.source.take_read() else { return Ok(()) };
         self.take(read)?;
-        if let Reading::Decoded(..) = self.reading {
-            return Ok(());
-        }
         // A body that grows beyond reason is left to be decoded as it is sent.
         for _ in 0..256 {
             if !self.decode_a_piece()? {
@@ -123,10 +119,6 @@ impl ScannedBody {
                 decoder.feed(chunk.clone());
                 *waiting = Some(chunk);
             }
-            Reading::Decoded(decoder, fed) => {
-                decoder.feed(chunk);
-                *fed = true;
-            }
             Reading::Clean => self.queue(chunk),
         }
         Ok(())
@@ -151,18 +143,6 @@ impl ScannedBody {
         };
         self.queue(chunk.unwrap_or_default());
         Ok(true)
-    }
-
-    /// Scans and queues a piece of a body that goes on decoded, or notes that the decoder has run dry.
-    fn take_decoded(&mut self, piece: Option<Vec<u8>>) -> Result<(), Refusal> {
-        match (piece, &mut self.reading) {
-            (Some(piece), _) => self.scan.push(piece.into()).map(|cleaned| self.queue(cleaned)),
-            (None, Reading::Decoded(_, fed)) => {
-                *fed = false;
-                Ok(())
-            }
-            (None, _) => Ok(()),
-        }
     }
 
     fn flush(&mut self) -> Result<(), Refusal> {
@@ -207,10 +187,6 @@ impl Body for ScannedBody {
             } else if matches!(self.reading, Reading::Compressed(_, Some(_))) {
                 ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
                 self.decode_a_piece().map(drop)
-            } else if let Reading::Decoded(decoder, true) = &mut self.reading {
-                ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
-                let piece = decoder.next()?;
-                self.take_decoded(piece)
             } else {
                 match self.source.poll_frame(cx) {
                     Poll::Pending => {
@@ -228,9 +204,6 @@ impl Body for ScannedBody {
                     }
                 }
             };
-            if self.ended && matches!(&self.reading, Reading::Decoded(decoder, _) if !decoder.is_whole()) {
-                return Poll::Ready(Some(Err("the compressed body is cut short".into())));
-            }
             // The request's pass has the refusal.
             if stepped.is_err() {
                 return Poll::Ready(Some(Err("the body holds a secret".into())));

@@ -3,7 +3,7 @@
 mod body;
 mod login;
 pub(super) mod plan;
-mod stream;
+pub(super) mod stream;
 
 use std::sync::Arc;
 

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use enforce::RequestPass;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING};
+use http::header::EXPECT;
 use http::request::Parts;
-use http::{HeaderValue, Version};
 use policy::{OnFound, SecretActions, SecretKind};
 use secrets::StreamScanner;
 
-use crate::http::codec::{Decoder, UnknownCoding};
+use crate::http::codec::{Decoder, UnknownCoding, remove_coding};
 use crate::http::request_body::{READ_AHEAD, RequestBody};
 use crate::http::scan::login::{self, MAX_LOGIN};
 
@@ -44,8 +43,7 @@ pub(super) enum Coding {
 /// Makes `head` describe the body that will be sent.
 pub(super) async fn plan(body: &mut RequestBody, head: &mut Parts, request: &RequestPass) -> Plan {
     let mut actions = request.secret_actions();
-    let is_push = head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-git-receive-pack-request");
-    if is_push || head.extensions.get::<FromGuard>().is_some() {
+    if head.extensions.get::<FromGuard>().is_some() {
         actions = actions.expecting_keys();
     }
     let expects = head.headers.contains_key(EXPECT);
@@ -103,15 +101,7 @@ async fn choose_coding(
         _ if actions.includes(OnFound::Redact) => None,
         _ => return Coding::Kept(decoder),
     };
-    for name in [CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING] {
-        head.headers.remove(name);
-    }
-    if let Some(length) = length {
-        head.headers.insert(CONTENT_LENGTH, length.into());
-    } else if head.version < Version::HTTP_2 {
-        head.version = Version::HTTP_11;
-        head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
+    remove_coding(head, length);
     Coding::Removed(decoder, length)
 }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use enforce::{Refusal, RequestPass};
 use policy::{OnFound, SecretActions};
-use secrets::StreamScanner;
+use secrets::{Scanner, StreamScanner};
 
 use crate::http::observer::MessageFilter;
 
-pub(super) struct StreamScan {
+pub(in crate::http) struct StreamScan {
     pub request: Arc<RequestPass>,
     stream: StreamScanner,
     place: &'static str,
@@ -22,13 +22,27 @@ pub(super) struct StreamScan {
 
 impl StreamScan {
     pub(super) fn new(request: &Arc<RequestPass>, place: &'static str, actions: SecretActions) -> Self {
+        Self::with(request.scanner(), request, place, actions)
+    }
+
+    pub(in crate::http) fn with(
+        scanner: Arc<Scanner>,
+        request: &Arc<RequestPass>,
+        place: &'static str,
+        actions: SecretActions,
+    ) -> Self {
         Self {
             request: request.clone(),
-            stream: StreamScanner::with_actions(request.scanner(), actions),
+            stream: StreamScanner::with_actions(scanner, actions),
             place,
             only_reports: actions == SecretActions::always(OnFound::Report),
             recorded: Vec::new(),
         }
+    }
+
+    /// For bytes that go on in another form.
+    pub(in crate::http) fn look_at(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+        self.step(|stream, found| stream.push(bytes, found)).map(drop)
     }
 
     fn step(
