@@ -180,6 +180,7 @@ impl Enforcer {
                 port,
                 route,
                 inspect,
+                watches_pushes: generation.policy.bounds_pushes(),
                 origin: decision.origin,
                 meter: Default::default(),
                 judged_under: generation.number,

@@ -22,6 +22,7 @@ pub struct Pass {
     pub(crate) route: Route,
     pub(crate) consents: Consents,
     pub(crate) inspect: bool,
+    pub(crate) watches_pushes: bool,
     pub(crate) origin: Origin,
     pub(crate) meter: Meter,
     /// The generation that allowed it.
@@ -61,6 +62,11 @@ impl Pass {
     /// Whether only judged HTTP requests may travel on it.
     pub fn is_inspected(&self) -> bool {
         self.inspect
+    }
+
+    /// Whether it is inspected if it turns out to carry HTTP, since any request could be a push.
+    pub fn watches_pushes(&self) -> bool {
+        self.watches_pushes
     }
 
     /// Call it once the door reads the connection as HTTP, and so judges each request.

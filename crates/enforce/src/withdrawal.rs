@@ -53,7 +53,9 @@ impl Pass {
             return Err(enforcer.refuse_as(&generation, subject, &decision, None));
         }
         if self.is_tunnel()
-            && (decision.inspect || generation.policy.lends_to(&self.host, self.port, generation.is_set()))
+            && (decision.inspect
+                || (generation.policy.bounds_pushes() && !self.watches_pushes)
+                || generation.policy.lends_to(&self.host, self.port, generation.is_set()))
         {
             return Err(enforcer.refuse_for(
                 subject,

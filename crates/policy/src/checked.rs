@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Case, Decision, Digest, Verdict};
+use crate::{Case, Decision, Policy, Reason, Verdict};
 
 /// A decision, ready to print in either form.
 #[derive(Serialize, Deserialize)]
@@ -14,8 +14,8 @@ pub struct Checked {
 }
 
 impl Checked {
-    pub fn new(case: &Case, decision: &Decision<'_>, policy: &Digest) -> Self {
-        let mut json = json!({ "verdict": decision.verdict, "enforced": decision.enforced, "policy": policy });
+    pub fn new(case: &Case, decision: &Decision<'_>, policy: &Policy) -> Self {
+        let mut json = json!({ "verdict": decision.verdict, "enforced": decision.enforced, "policy": policy.digest() });
         let by_unlisted = (decision.reason.is_none() && decision.entry.is_none()).then(|| "unlisted".to_owned());
         let source = decision.ceiling.map(str::to_owned).or(decision.entry.map(|entry| entry.source.to_string()));
         let rule = decision.entry.map(|entry| entry.rule.to_string()).or(by_unlisted);
@@ -24,7 +24,13 @@ impl Checked {
         {
             value.into_iter().for_each(|value| json[key] = value.into());
         }
-        Self { verdict: decision.verdict, json: json.to_string(), explanation: explanation(case, decision) }
+        let explanation = match case.judge_refs(policy) {
+            Some(push) if decision.reason == Some(Reason::RefRefused) && decision.enforced => {
+                format!(" ({}): {}", Reason::RefRefused, push.detail)
+            }
+            _ => explanation(case, decision),
+        };
+        Self { verdict: decision.verdict, json: json.to_string(), explanation }
     }
 }
 

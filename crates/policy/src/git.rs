@@ -112,20 +112,23 @@ impl Git {
 }
 
 impl BundleGit {
-    pub(crate) fn fill(template: &str, path: &str) -> Result<Rule, UserError> {
+    pub(crate) fn fill(template: &str, path: &str) -> Result<Vec<Rule>, UserError> {
         // Across segments, a wildcard would match other routes of the API.
         let path = path.replace("**", "*");
-        let text = template.replace("{repo}", &path).replace("{project}", &path.replace('/', "%2F"));
-        Rule::parse(&text, List::Allow, &mut Vec::new())
+        let project = path.replace('/', "%2F");
+        // GitLab's own clients escape the dots too.
+        let texts = [project.replace('.', "%2E"), project]
+            .map(|it| template.replace("{repo}", &path).replace("{project}", &it));
+        texts.iter().map(|text| Rule::parse(text, List::Allow, &mut Vec::new())).collect()
     }
 
     /// What the bundle allows for the repositories that `git` names on its host.
-    pub(crate) fn rules(&self, git: &Git) -> BTreeSet<Rule> {
+    pub(crate) fn rules(&self, git: &Git, may_push: impl Fn(&Repo) -> bool) -> BTreeSet<Rule> {
         let mut rules = BTreeSet::new();
         for (repo, pushes) in git.repos().filter(|(repo, _)| self.host.as_ref() == Some(&repo.place())) {
             rules.extend(repo.rules(pushes));
-            for template in self.allow.iter().filter(|_| pushes) {
-                rules.extend(repo.spellings().iter().flat_map(|path| Self::fill(template, path)));
+            for template in self.allow.iter().filter(|_| pushes && may_push(repo)) {
+                rules.extend(repo.spellings().iter().flat_map(|path| Self::fill(template, path)).flatten());
             }
         }
         rules
@@ -246,9 +249,11 @@ pub(crate) fn is_ref_name(name: &str) -> bool {
 }
 
 impl RefUpdate {
-    /// From `BRANCH` or `refs/…`, with `:` before it for a deletion.
+    /// From a refspec as `git push` takes it, with a branch or `refs/…` as its destination.
     pub(crate) fn parse(text: &str) -> Self {
-        let (name, new) = text.strip_prefix(':').map_or((text, "1"), |name| (name, "0"));
+        let text = text.strip_prefix('+').unwrap_or(text);
+        let (source, name) = text.split_once(':').unwrap_or((text, text));
+        let new = if source.is_empty() { "0" } else { "1" };
         let name = if name.starts_with("refs/") { name.into() } else { format!("refs/heads/{name}") };
         Self { name, old: String::new(), new: new.into() }
     }

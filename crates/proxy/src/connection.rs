@@ -13,7 +13,7 @@ use crate::dial::{Dialled, dial};
 use crate::door::Sending;
 use crate::explain::spawn_explanation;
 use crate::greeting::{Greeting, HELLO_TIMEOUT, check_hello};
-use crate::hello::{Hello, is_web_port, offers_http1};
+use crate::hello::{Hello, is_web_port, offers_http};
 use crate::http::session::Session;
 use crate::http::upstream::FirstConnection;
 use crate::protocol::Protocol;
@@ -85,7 +85,9 @@ async fn tunnel(sending: Sending, client: TcpStream, mut greeting: Greeting, ori
     let opening = async {
         match greeting.read_with_origin(&client, &origin.stream, &pass).await {
             // On any port, a request could be a push.
-            Ok(hello @ Hello::Tls { .. }) if door.enforcer.bounds_pushes() && offers_http1(&greeting.bytes) => {
+            Ok(hello @ Hello::Tls { .. })
+                if pass.watches_pushes() && (is_web_port(pass.port()) || offers_http(&greeting.bytes)) =>
+            {
                 first_bytes = Some(Ok(hello))
             }
             Ok(hello @ (Hello::Tls { .. } | Hello::Other)) if check_hello(&hello, &pass, &door.enforcer).is_ok() => {

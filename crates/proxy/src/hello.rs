@@ -37,9 +37,12 @@ pub(crate) fn is_web_port(port: u16) -> bool {
     matches!(port, 80 | 443)
 }
 
-/// Whether a TLS hello names HTTP/1.1 among its protocols, as every client of git does.
-pub(crate) fn offers_http1(hello: &[u8]) -> bool {
-    hello.windows(9).any(|name| name == b"\x08http/1.1")
+/// Whether a TLS hello names HTTP among its protocols, as every client of git does.
+pub(crate) fn offers_http(hello: &[u8]) -> bool {
+    // The second is the whole extension of a client that offers nothing but HTTP/2.
+    [&b"\x08http/1."[..], b"\0\x10\0\x05\0\x03\x02h2"]
+        .iter()
+        .any(|name| hello.windows(name.len()).any(|it| it == *name))
 }
 
 /// As lenient as any server: what one of them could take for a request must not pass as "other".

@@ -111,7 +111,7 @@ fn check(spawner: &ChildSpawner, case: &str, resolved: Option<IpAddr>, binding: 
     let decision = enforcer
         .blanket_refusal(&generation)
         .map_or_else(|| enforce::this_machines_floor().map(|floor| case.judge(policy, &floor)), Ok)?;
-    Ok(Checked::new(&case, &decision, narrowed.as_ref().map_or(generation.digest(), |policy| policy.digest())))
+    Ok(Checked::new(&case, &decision, policy))
 }
 
 /// For `doorward mcp` inside a run, which is only a pipe. The guard is here, and judges by the run's policy under

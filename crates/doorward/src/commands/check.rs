@@ -37,7 +37,7 @@ pub(crate) fn check(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         ask_supervisor(&request)?
     } else {
         let policy = arguments.policy.effective()?.policy;
-        Checked::new(&case, &case.judge(&policy, &enforce::this_machines_floor()?), policy.digest())
+        Checked::new(&case, &case.judge(&policy, &enforce::this_machines_floor()?), &policy)
     };
     print(if arguments.json {
         checked.json

@@ -80,7 +80,13 @@ fn forges(places: &Places) -> (Vec<Choice>, String) {
     let (mut choices, mut table) = (Vec::new(), String::new());
     for (place, remote) in remotes.iter().enumerate() {
         let host = remote.repo.place();
-        let Some((_, read, contribute)) = FORGES.iter().find(|(known, ..)| *known == host) else { continue };
+        let Some((_, read, contribute)) = FORGES.iter().find(|(known, ..)| *known == host) else {
+            let (name, repo) = (inert(&remote.name), &remote.repo);
+            say(format_args!(
+                "no bundle is for the remote {name}; to use it, name {repo} in `git.fetch` or `git.push`, by its host's real name"
+            ));
+            continue;
+        };
         if place == 0 {
             let why = "read, push the branches below, and open pull requests; with your token".into();
             choices.push(Choice { bundle: contribute, why, is_used: true });

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_client::{Client, Endpoint};
+use http_client::{AddressCheck, Client, Endpoint};
 use policy::{AddressClass, Case, Floor, Policy, UserError, Verdict};
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -34,6 +34,18 @@ fn case(method: &str, url: &Url, address: Option<std::net::IpAddr>) -> Result<Ca
 impl Fetcher {
     /// A public host need not be listed, since the user named the server that names it.
     pub(super) fn client(&self, method: &'static str, url: &Url) -> Result<Client, UserError> {
+        let (endpoint, may_call) = self.judge(method, url)?;
+        Ok(Client::checked(endpoint, TIMEOUT, Some(may_call)))
+    }
+
+    /// For a page that the browser opens. A name that does not resolve here may be one for a company's proxy.
+    pub(super) fn check_page(&self, url: &Url) -> Result<(), UserError> {
+        let (_, may_call) = self.judge("GET", url)?;
+        let is_open = url.socket_addrs(|| None).unwrap_or_default().iter().all(|address| may_call(address.ip()));
+        is_open.then_some(()).ok_or_else(|| unreachable(url, &"the policy does not open its address"))
+    }
+
+    fn judge(&self, method: &'static str, url: &Url) -> Result<(Endpoint, AddressCheck), UserError> {
         let refused = |why: &str, hint: &str| UserError::new(format!("{} is not fetched: {why}", shown(url)), hint);
         let endpoint = Endpoint::parse_protected(url.as_str())
             .map_err(|why| refused(&format!("it {why}"), "tell the server's operator"))?;
@@ -52,7 +64,7 @@ impl Fetcher {
                 decision.verdict == Verdict::Allow || (is_open && (is_beside_server || !policy.objects_to(&case)))
             })
         };
-        Ok(Client::checked(endpoint, TIMEOUT, Some(Arc::new(may_call))))
+        Ok((endpoint, Arc::new(may_call)))
     }
 
     /// `None` if there is no such document.

@@ -55,7 +55,8 @@ impl SignIn<'_> {
         let issuer = fetcher.issuer(resource.as_ref())?;
         let mut page = parse_url(&issuer.authorization_endpoint)?;
         let token_url = parse_url(&issuer.token_endpoint)?;
-        let (_, token_endpoint) = (fetcher.client("GET", &page)?, fetcher.client("POST", &token_url)?);
+        fetcher.check_page(&page)?;
+        let token_endpoint = fetcher.client("POST", &token_url)?;
 
         // A client's secret is for the issuer that gave it.
         let is_same_issuer = stored.issuer.as_ref().is_none_or(|it| *it == issuer.issuer);

@@ -29,6 +29,17 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
                 );
                 difference.note(is_new, "git.push", format!("push {} {prefix}{pattern}", rule.repo), detail);
             }
+            // An entry that asks also holds back what other entries allow.
+            let mut asking = theirs.iter().filter(|other| other.ask);
+            let is_lifted = |pattern: &&str| {
+                theirs.iter().any(|other| !other.ask && inclusions(patterns(other)).any(|it| may_overlap(it, pattern)))
+            };
+            if rule.ask && !asking.any(|other| inclusions(patterns(rule)).all(|it| covers(other, rule, it, patterns))) {
+                for pattern in inclusions(patterns(rule)).filter(is_lifted) {
+                    let detail = if is_new { "now asks" } else { "no longer asks" };
+                    difference.note(!is_new, "git.push", format!("push {} {prefix}{pattern}", rule.repo), detail);
+                }
+            }
         }
     }
 }

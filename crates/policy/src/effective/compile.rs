@@ -69,7 +69,8 @@ impl Policy {
             document.join(&implied.document);
             layers.push(implied);
         }
-        used.bundles.values_mut().for_each(|it| it.grants.network.allow.extend(it.git.rules(&document.git)));
+        let may_push = |repo: &_| context.ceilings.iter().all(|ceiling| ceiling.policy.may_push_to(repo));
+        used.bundles.values_mut().for_each(|it| it.grants.network.allow.extend(it.git.rules(&document.git, may_push)));
         let mut all = entries(used.grants().chain(layers.iter().map(Layer::grants)), &used.bundles);
         all.extend(layers.iter().flat_map(Layer::entries_for_git));
         let index = Index::new(all);

@@ -27,6 +27,11 @@ impl Policy {
         self.push_bounds().flat_map(|(rules, _)| rules).any(|rule| rule.ask)
     }
 
+    /// Whether every `git.push` names the repository.
+    pub(crate) fn may_push_to(&self, repo: &crate::Repo) -> bool {
+        self.push_bounds().all(|(mut rules, _)| rules.any(|rule| rule.repo.covers(repo)))
+    }
+
     /// Whether it would write to a repository that no entry of `git.push` names.
     pub(crate) fn refuses_git_write(&self, question: &Question<'_>) -> bool {
         let Some(request) = question.request.filter(|it| it.is_write() && self.bounds_pushes()) else { return false };
@@ -56,7 +61,7 @@ impl Policy {
                 return says(Verdict::Deny, "does not name this repository");
             }
             for update in refs {
-                match rules.iter().filter(|rule| rule.allows(update)).map(|rule| rule.ask).min() {
+                match rules.iter().filter(|rule| rule.allows(update)).map(|rule| rule.ask).max() {
                     Some(false) => {}
                     Some(true) => decision = says(Verdict::Ask, &format!("asks about {}", update.name)),
                     None => {

@@ -15,7 +15,6 @@ impl Policy {
         let network = &self.document().grants.network;
         let mut decision = self.index.judge(question, floor, self.unlisted(), self.mode());
         decision.inspect |= network.inspect == Some(Inspect::All) || self.is_model_host(question.host, question.port);
-        decision.inspect |= matches!(question.port, 80 | 443) && self.bounds_pushes();
         if !decision.refuses() && self.refuses_git_write(question) {
             decision = Decision { inspect: true, ..Decision::refusal(Reason::RefRefused) };
         }

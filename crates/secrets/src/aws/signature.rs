@@ -73,7 +73,9 @@ impl PendingSignature {
             ))
         };
         let (signer, service, signed_headers) = parse().ok_or(Unsignable::Scheme)?;
-        let stated_hash = text(CONTENT_HASH).map(str::to_owned);
+        // Only S3 takes bodies too large to hold. Any other may have had a secret redacted, so it is hashed anew.
+        let is_kept = |hash: &&str| operations::is_s3(&service) || !hash.bytes().all(|it| it.is_ascii_hexdigit());
+        let stated_hash = text(CONTENT_HASH).filter(is_kept).map(str::to_owned);
         if stated_hash.as_ref().is_some_and(|hash| hash.ends_with("-EVENTS")) {
             return Err(Unsignable::Events);
         }
@@ -96,6 +98,10 @@ impl PendingSignature {
         if let Some(token) = &self.keys.session_token {
             head.headers.insert(SECURITY_TOKEN, secret(token)?);
         }
+        let hash = self.stated_hash.clone().unwrap_or_else(|| sha256(body));
+        if let Some(stated) = head.headers.get_mut(CONTENT_HASH) {
+            *stated = HeaderValue::try_from(&hash).map_err(|_| Unsignable::Scheme)?;
+        }
         let mut headers = Vec::new();
         for name in &self.signed_headers {
             let mut values = Vec::from_iter(head.headers.get_all(name).iter().map(HeaderValue::as_bytes));
@@ -104,7 +110,6 @@ impl PendingSignature {
             }
             headers.extend((!values.is_empty()).then_some((name.as_str(), values)));
         }
-        let hash = self.stated_hash.clone().unwrap_or_else(|| sha256(body));
         let request = CanonicalRequest {
             method: head.method.as_str(),
             path: head.uri.path(),

@@ -60,7 +60,8 @@ fn replace_ssh(policy: &Policy, config: &GitConfig, environment: &mut Environmen
     );
     for place in places {
         let host = place.split(':').next().unwrap_or_default();
-        if allows(format!("{host}:22")) {
+        let ports = own.iter().filter(|(at, _)| *at == host).filter_map(|(_, url)| SshUrl::parse(url)?.authority());
+        if ports.chain([format!("{host}:22")]).any(allows) {
             continue;
         }
         let usual = [format!("git@{host}:"), format!("ssh://git@{host}/")];
@@ -91,6 +92,12 @@ struct SshUrl<'a> {
 }
 
 impl<'a> SshUrl<'a> {
+    /// Where ssh would connect, if the URL names a port.
+    fn authority(&self) -> Option<String> {
+        let authority = self.start.split_once("://")?.1.split('/').next()?.rsplit('@').next()?;
+        authority.contains(':').then(|| authority.into())
+    }
+
     fn parse(url: &'a str) -> Option<Self> {
         let (authority, path) = match url.split_once("://") {
             Some((scheme, rest)) => rest.split_once('/').filter(|_| scheme.contains("ssh"))?,

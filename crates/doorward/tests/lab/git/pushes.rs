@@ -243,6 +243,22 @@ fn check_diff_suggest_and_replay_know_the_rules() {
             let done = user.doorward(&format!("check {flags} push {case}"));
             assert!(done.status == 1 && done.out.contains("ref-refused"), "{case}: {}", done.out);
         }
+        user.ok(&format!("check {flags} push allowed.test/git/repo +HEAD:agent/a"));
+        assert!(
+            user.doorward(&format!("check {flags} push allowed.test/git/repo +main"))
+                .out
+                .contains("allow refs/heads/main")
+        );
+        let all = "{ repo = 'allowed.test/git/repo', branches = ['*'] }";
+        user.write("~/all.toml", format!("git.push = [{all}]"));
+        user.write(
+            "~/asks.toml",
+            format!("git.push = [{all}, {{ repo = 'allowed.test/git/repo', branches = ['main'], ask = true }}]"),
+        );
+        let status =
+            |branch| user.doorward(&format!("check --policy ~/asks.toml push allowed.test/git/repo {branch}")).status;
+        assert_eq!((status("topic"), status("main")), (0, 3));
+        assert!(user.doorward("policy diff ~/asks.toml ~/all.toml").out.contains("no longer asks"));
         user.write("~/wider.toml", AGENTS.replace("agent/*", "*"));
         let wider = user.doorward("policy diff ~/policy.toml ~/wider.toml").out;
         assert!(wider.contains("wider") && wider.contains("git.push"), "{wider}");

@@ -63,6 +63,16 @@ pub(super) fn write_of(head: &Parts, body: &RequestBody) -> Option<GitWrite> {
     }
 }
 
+/// Whether it uploads one of a repository's large files, which may hold a test's keys as any other may.
+pub(super) fn is_lfs_upload(head: &Parts) -> bool {
+    let path = head.uri.path();
+    let is_for_github =
+        head.headers.get(http::header::HOST).is_some_and(|host| host == "github-cloud.s3.amazonaws.com");
+    head.method == http::Method::PUT
+        && ((is_for_github && path.starts_with("/alambic/media/"))
+            || matches!(GitWrite::at(path), Some((GitWrite::Lfs, _))))
+}
+
 pub(super) async fn read(
     kind: GitWrite,
     (enforcer, pass): (&Enforcer, &Arc<Pass>),
@@ -76,10 +86,10 @@ pub(super) async fn read(
                 let decision = enforce::Push::new(pass, head, commands.refs.clone()).into();
                 Ok(Reading::Push(Push { commands, decision }.into()))
             }
-            Err(why) if enforcer.bounds_pushes() => {
+            // Neither its refs nor its objects could be checked.
+            Err(why) => {
                 Err(enforcer.refuse_request(pass, head, Reason::RefRefused, &format!("the push cannot be read: {why}")))
             }
-            Err(_) => Ok(Reading::Other),
         },
         GitWrite::LfsBatch
             if enforcer.bounds_pushes() && !body.read_ahead(READ_AHEAD).await.is_some_and(lfs_only_downloads) =>

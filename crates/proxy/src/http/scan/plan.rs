@@ -43,7 +43,7 @@ pub(super) enum Coding {
 /// Makes `head` describe the body that will be sent.
 pub(super) async fn plan(body: &mut RequestBody, head: &mut Parts, request: &RequestPass) -> Plan {
     let mut actions = request.secret_actions();
-    if head.extensions.get::<FromGuard>().is_some() {
+    if head.extensions.get::<FromGuard>().is_some() || crate::http::git::is_lfs_upload(head) {
         actions = actions.expecting_keys();
     }
     let expects = head.headers.contains_key(EXPECT);
