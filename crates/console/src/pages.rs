@@ -58,7 +58,7 @@ impl Card {
             folder: console.shown(&view.start.folder),
             lasted: display::span(last.saturating_sub(first)),
             total: tally.total,
-            open: if view.is_live { tally.open.len() } else { 0 },
+            open: if view.is_live { tally.open.owners().count() } else { 0 },
             progress: tally.progress,
             failure: tally.failure.clone(),
             chart: if is_small { tally.timeline.last_minute() } else { tally.timeline.whole(first, last) },

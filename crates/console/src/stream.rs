@@ -77,7 +77,16 @@ impl Row {
     fn of(line: &ParsedLine, bytes: &[u8]) -> Option<Self> {
         let (kind, event, ruling) = (line.kind.as_str(), &line.event, line.event.ruling());
         let (class, label, target, grounds) = match (event, &ruling) {
-            (Event::Checkpoint { .. } | Event::Close { error: None, .. }, _) => return None,
+            (
+                Event::Checkpoint { .. }
+                | Event::Traffic { .. }
+                | Event::Close { error: None, .. }
+                | Event::ToolResult { is_error: false, .. },
+                _,
+            ) => return None,
+            (Event::Exec(exec), _) => {
+                ("event", "command", exec.is_command().then(|| exec.command())?, exec.folder.clone())
+            }
             (
                 Event::Connect { .. } | Event::Request { .. } | Event::Tool { .. } | Event::ChildRefused { .. },
                 Some(ruling),

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use policy::Verdict;
-use record::{Event, ParsedLine, Reader, Ruling, Run};
+use record::{Event, Flow, Flows, ParsedLine, Reader, Ruling, Run};
 use sandbox::lock;
 
 use crate::chart::{Counts, Timeline};
@@ -18,7 +18,7 @@ pub(crate) const BUDGET: u64 = 16 << 20;
 /// Each holds a file open.
 const MAX_FOLLOWED: usize = 128;
 const MAX_HOSTS: usize = 2000;
-const MAX_OPEN: usize = 1 << 16;
+
 const OTHER_HOSTS: &str = "(further hosts)";
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub(crate) struct Traffic {
     pub counts: Counts,
     pub sent: u64,
     pub received: u64,
-    /// Connections opened, less those closed. Only a `close` line has a connection's bytes.
+    /// Connections opened, less those closed. Their last bytes are not recorded yet.
     unclosed: i64,
 }
 
@@ -46,8 +46,8 @@ pub(crate) struct Tally {
     pub failure: Option<String>,
     pub total: Traffic,
     pub hosts: BTreeMap<Arc<str>, Traffic>,
-    /// The host of each connection that has not closed, by its `seq`.
-    pub open: HashMap<u64, Arc<str>>,
+    /// With the host of each connection that has not closed.
+    pub open: Flows<Arc<str>>,
     pub timeline: Timeline,
     pub last_second: u64,
     pub exit_status: Option<i32>,
@@ -117,11 +117,11 @@ impl Tally {
 
     fn add(&mut self, line: &ParsedLine) {
         self.last_second = display::second_of(&line.time).unwrap_or(self.last_second);
+        if let Some(Flow { owner, sent, received, has_closed }) = self.open.add(&line.event) {
+            let traffic = Traffic { sent, received, unclosed: -i64::from(has_closed), ..Traffic::default() };
+            self.charge(owner.unwrap_or_else(|| OTHER_HOSTS.into()), traffic);
+        }
         match line.event {
-            Event::Close { of, sent, received, .. } => {
-                let host = self.open.remove(&of).unwrap_or_else(|| OTHER_HOSTS.into());
-                self.charge(host, Traffic { sent, received, unclosed: -1, ..Traffic::default() });
-            }
             Event::Kill { .. } if line.child.is_none() => self.kill_switch_ran = true,
             Event::RunEnd(ref end) => self.exit_status = Some(end.status),
             _ => line.event.ruling().into_iter().for_each(|ruling| self.count(line, &ruling)),
@@ -150,8 +150,8 @@ impl Tally {
             None => if self.hosts.len() < room { name } else { OTHER_HOSTS }.into(),
         };
         let opens = line.event.opens_connection();
-        if opens && self.open.len() < MAX_OPEN {
-            self.open.insert(line.seq, host.clone());
+        if opens {
+            self.open.open(line.seq, host.clone());
         }
         self.timeline.add(self.last_second, counts);
         self.charge(host, Traffic { counts, unclosed: opens.into(), ..Traffic::default() });

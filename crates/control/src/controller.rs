@@ -95,6 +95,9 @@ impl Controller {
                     "file rules and the environment are fixed at the start, so their change applies from the next run",
                 );
             }
+            if policy.document().limits.of_resources() != last.policy.document().limits.of_resources() {
+                log.notify("the limits on memory, processes and CPUs are fixed at the start, so their change applies from the next run");
+            }
             if policy.document().kill.listen != last.policy.document().kill.listen {
                 log.notify("`kill.listen` is fixed at the start, so its change applies from the next run");
             }

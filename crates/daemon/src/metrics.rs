@@ -1,10 +1,10 @@
 //! Prometheus metrics. Every label's value is one of a few fixed words, never a host or a run's name.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use record::Event;
+use record::{Event, Flows};
 
 pub(crate) type By<const N: usize, M = Counter> = Family<[(&'static str, &'static str); N], M>;
 
@@ -20,16 +20,19 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
+    /// For one chain.
     pub(crate) fn watcher(&self) -> enforce::Watcher {
         let Self { decisions, bytes, model_calls, model_tokens, model_cost, .. } = self.clone();
         let [sent, received] = ["sent", "received"].map(|way| bytes.get_or_create_owned(&[("direction", way)]));
+        let flows = Mutex::new(Flows::default());
         Arc::new(move |event| {
             let (kind, decided) = match event {
                 Event::Connect { decided, .. } => ("connect", decided),
                 Event::Request { decided, .. } => ("request", decided),
-                Event::Close { sent: out, received: back, .. } => {
-                    sent.inc_by(*out);
-                    received.inc_by(*back);
+                Event::Traffic { of, .. } | Event::Close { of, .. } => {
+                    let mut flows = sandbox::lock(&flows);
+                    matches!(event, Event::Traffic { .. }).then(|| flows.open(*of, ()));
+                    flows.add(event).map(|flow| (sent.inc_by(flow.sent), received.inc_by(flow.received)));
                     return;
                 }
                 Event::Model(call) => {

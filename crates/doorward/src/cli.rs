@@ -110,9 +110,11 @@ pub(crate) enum Command {
     Apply(crate::commands::changes::Apply),
     /// List the runs' own home folders, or clear them
     Home(crate::commands::home::Arguments),
-    /// Print a run's record, or search all records
+    /// Say on one screen what a run did, and what needs you
+    Report(crate::commands::report::Arguments),
+    /// Print what a run did, in order, or search all records
     Log(log::Arguments),
-    /// Say what runs have spent on models
+    /// Say what runs have spent on models, and how many bytes they sent and received
     Usage(crate::commands::usage::Arguments),
     /// Raise or lower what a live run may spend on models
     Budget(crate::commands::usage::BudgetArguments),

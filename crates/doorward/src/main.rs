@@ -78,6 +78,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Policy(command) => command.execute(),
         Command::Bundles(arguments) => bundles::bundles(&arguments),
         Command::Home(arguments) => commands::home::home(&arguments),
+        Command::Report(arguments) => commands::report::report(&arguments),
         Command::Log(arguments) => log::log(&arguments),
         Command::Usage(arguments) => commands::usage::usage(&arguments),
         Command::Budget(arguments) => commands::usage::budget(&arguments),

@@ -8,7 +8,8 @@ use anstyle::AnsiColor;
 use policy::{UserError, Verdict};
 
 pub(crate) use record::inert;
-pub(crate) use supervisor::{say, times};
+pub(crate) use record::units::times;
+pub(crate) use supervisor::say;
 
 /// The exit status for an error in the command line or in a file that it names.
 pub(crate) const WRONG_INPUT: u8 = 2;
@@ -16,6 +17,15 @@ pub(crate) const WRONG_INPUT: u8 = 2;
 /// A result, with a newline. A reader that has had enough ends the program quietly.
 pub(crate) fn print(result: impl Display) -> anyhow::Result<()> {
     Ok(print_bytes(&mut anstream::stdout(), format!("{result}\n").as_bytes())?)
+}
+
+pub(crate) fn print_json(json: &str) -> anyhow::Result<()> {
+    print(inert_json(json))
+}
+
+/// JSON lets some characters stand as they are that a terminal obeys.
+pub(crate) fn inert_json(json: &str) -> String {
+    json.chars().map(|c| if record::is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 pub(crate) fn print_bytes(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {

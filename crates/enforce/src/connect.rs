@@ -8,6 +8,7 @@ use config::OwnListener;
 use policy::{Decision, Host, Question, Reason, Verdict};
 
 use crate::approvals::subject::{Consent, Consents};
+use crate::client::Client;
 use crate::company_proxy::Route;
 use crate::decisions::{Annotations, Subject, turns_out_private};
 use crate::enforcer::Enforcer;
@@ -28,29 +29,29 @@ enum NotYet {
 }
 
 impl Enforcer {
-    pub async fn connect(self: &Arc<Self>, host: Host, port: u16) -> Result<Pass, Refusal> {
-        self.decide_connection(host, port, None, Consents::default(), true).await
+    pub async fn connect(self: &Arc<Self>, host: Host, port: u16, client: Arc<Client>) -> Result<Arc<Pass>, Refusal> {
+        self.decide_connection((host, port, client), None, Consents::default(), true).await
     }
 
     /// One more connection to the host of `pass`, at the addresses that were resolved for it.
-    pub async fn connect_again(self: &Arc<Self>, pass: &Pass) -> Result<Pass, Refusal> {
+    pub async fn connect_again(self: &Arc<Self>, pass: &Pass) -> Result<Arc<Pass>, Refusal> {
         let route = Some(pass.route.clone()).filter(|route| !route.is_deferred);
-        self.decide_connection(pass.host.clone(), pass.port, route, pass.consents.clone(), false).await
+        self.decide_connection((pass.host.clone(), pass.port, pass.client.clone()), route, pass.consents.clone(), false)
+            .await
     }
 
     async fn decide_connection(
         self: &Arc<Self>,
-        host: Host,
-        port: u16,
+        (host, port, client): (Host, u16, Arc<Client>),
         mut route: Option<Route>,
         mut consents: Consents,
         may_defer: bool,
-    ) -> Result<Pass, Refusal> {
-        let subject = Subject::connection(&host, port);
+    ) -> Result<Arc<Pass>, Refusal> {
+        let subject = Subject { client: Some(&client), ..Subject::connection(&host, port) };
         loop {
             let asked_about = match &route {
-                Some(route) => match self.admit(&host, port, route.clone(), &consents) {
-                    Ok(pass) => return Ok(pass),
+                Some(route) => match self.admit(subject, &client, route.clone(), &consents) {
+                    Ok(pass) => return Ok(pass.shared()),
                     Err(NotYet::Refused(refusal)) => return Err(refusal),
                     Err(NotYet::Asks(address)) => address,
                 },
@@ -116,8 +117,14 @@ impl Enforcer {
         Route { addresses, proxy, directly, unresolved, is_deferred: false }
     }
 
-    fn admit(self: &Arc<Self>, host: &Host, port: u16, mut route: Route, consents: &Consents) -> Result<Pass, NotYet> {
-        let subject = Subject::connection(host, port);
+    fn admit(
+        self: &Arc<Self>,
+        subject: Subject<'_>,
+        client: &Arc<Client>,
+        mut route: Route,
+        consents: &Consents,
+    ) -> Result<Pass, NotYet> {
+        let Subject { host, port, .. } = subject;
         // The policy may have changed during the lookup.
         let generation = self.generation();
         let floor = self.floor(subject)?;
@@ -174,6 +181,7 @@ impl Enforcer {
         ) {
             Ok(recorded) => Ok(Pass {
                 enforcer: self.clone(),
+                client: client.clone(),
                 recorded,
                 host: host.clone(),
                 consents: consents.clone(),

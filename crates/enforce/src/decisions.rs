@@ -8,6 +8,7 @@ use policy::{AddressClass, Decision, Floor, Host, Need, Question, Reason, Verdic
 use record::{Decided, Event, Recorded};
 
 use crate::approvals::subject::{Consent, Consents};
+use crate::client::Client;
 use crate::company_proxy::Route;
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
@@ -25,6 +26,9 @@ pub(crate) struct Subject<'a> {
     pub request: Option<(&'a str, &'a str)>,
     /// The client is not known to be the run's, so it must not pull the run's switch.
     pub is_unauthenticated: bool,
+    pub client: Option<&'a Client>,
+    /// Of a request's body.
+    pub size: Option<u64>,
 }
 
 /// What the decision's line holds beside the verdict.
@@ -38,7 +42,7 @@ pub(crate) struct Annotations<'a> {
 
 impl<'a> Subject<'a> {
     pub(crate) fn connection(host: &'a Host, port: u16) -> Self {
-        Self { host, port, address: None, of: None, request: None, is_unauthenticated: false }
+        Self { host, port, address: None, of: None, request: None, is_unauthenticated: false, client: None, size: None }
     }
 }
 
@@ -70,11 +74,11 @@ impl Enforcer {
         let detail = detail.map(|detail| generation.scanner().masked(detail).into_owned());
         let annotations = Annotations { detail: detail.as_deref(), ..Annotations::default() };
         let line = match self.record(generation, subject, &decision, annotations) {
-            Ok(recorded) => recorded.seq(),
+            Ok(recorded) => recorded,
             Err(unrecorded) => return unrecorded,
         };
         let by_rule = || decision.grounds().or_else(|| self.blocked_by().map(|(_, cause)| cause));
-        self.count(generation, subject, &decision, detail.or_else(by_rule), line)
+        self.count(generation, subject, &decision, detail.or_else(by_rule), Some(&line))
     }
 
     /// Writes the decision's line.
@@ -85,7 +89,11 @@ impl Enforcer {
         decision: &Decision<'_>,
         annotations: Annotations<'_>,
     ) -> Result<Recorded, Refusal> {
+        let is_allowed = decision.reason.is_none();
+        // A request's connection names its program already.
+        let client = subject.client.filter(|_| !is_allowed || subject.request.is_none());
         let decided = Decided {
+            caller: self.caller(client, is_allowed.then_some(subject.host)),
             of: subject.of,
             host: generation.scanner().masked(&subject.host.to_string()).into(),
             port: subject.port,
@@ -104,17 +112,29 @@ impl Enforcer {
         let fallbacks = annotations.route.and_then(|route| route.addresses.get(1..)).unwrap_or_default().to_vec();
         let credential = annotations.credential.map(Into::into);
         let event = match subject.request {
-            Some((method, path)) => Event::Request { decided, method: method.into(), path: path.into(), credential },
+            Some((method, path)) => Event::Request {
+                decided,
+                method: method.into(),
+                path: path.into(),
+                credential,
+                size: subject.size.filter(|_| !is_allowed),
+            },
             None => Event::Connect { decided, fallbacks, via },
         };
         let unavailable = |error: std::io::Error| {
-            self.count(generation, subject, &Decision::refusal(Reason::RecordUnavailable), Some(error.to_string()), 0)
+            self.count(
+                generation,
+                subject,
+                &Decision::refusal(Reason::RecordUnavailable),
+                Some(error.to_string()),
+                None,
+            )
         };
         let recorded = self.log.append(&event).map_err(unavailable)?;
         self.note_activity();
         // Where the whole host is unlisted, its connection was counted already.
         if !decision.enforced && (subject.request.is_none() || decision.inspect) {
-            self.count(generation, subject, decision, None, recorded.seq());
+            self.count(generation, subject, decision, None, Some(&recorded));
         }
         Ok(recorded)
     }
@@ -125,8 +145,9 @@ impl Enforcer {
         subject: Subject<'_>,
         decision: &Decision<'_>,
         detail: Option<String>,
-        line: u64,
+        recorded: Option<&Recorded>,
     ) -> Refusal {
+        let (line, has_own_line) = recorded.map_or((0, false), |it| (it.seq(), !it.is_only_counted()));
         let scanner = generation.scanner();
         let place = scanner.masked(&subject.host.with_port(subject.port)).into_owned();
         let name = subject.host.to_string();
@@ -143,7 +164,21 @@ impl Enforcer {
             subject.request.map(|(method, path)| (method.into(), path[..path.floor_char_boundary(200)].into()));
         let need = Need { host: subject.host.clone(), port: subject.port, request, address: None };
         let drew_secret = host != name || self.log.drew_secret(&host);
-        let destination = Some(Destination { need, host, line, rule, bundle: None, drew_secret }.into());
+        let caller = self.caller(subject.client, None);
+        let is_unseen = subject.request.is_none() && has_own_line;
+        let destination = Some(
+            Destination {
+                need,
+                host,
+                line,
+                rule,
+                bundle: None,
+                drew_secret,
+                caller,
+                is_unseen: Arc::new(is_unseen.into()),
+            }
+            .into(),
+        );
         let mut refusal = Refusal { target, reason: decision.reason.unwrap_or(Reason::NotListed), detail, destination };
         // A daemon's client has no project whose policy `doorward use` could change.
         if refusal.lacks_bundle() && !self.shared.run_scope.is_of_client() {

@@ -12,6 +12,8 @@ use tokio::sync::watch;
 
 use crate::approvals::announce::Announcer;
 use crate::approvals::question::Approvals;
+use crate::client::Searches;
+use crate::commands::Commands;
 use crate::company_proxy::Proxies;
 use crate::generation::Generation;
 use crate::models::state::ModelState;
@@ -30,6 +32,8 @@ pub struct Enforcer {
     pub(crate) kill_switch: OnceLock<Weak<dyn KillSwitch>>,
     /// Held by the call to a model that is next to be admitted.
     pub(crate) calls_in_turn: tokio::sync::Mutex<()>,
+    pub(crate) commands: Mutex<Commands>,
+    pub(crate) searches: OnceLock<Mutex<Searches>>,
 }
 
 /// What a run shares with its child runs.
@@ -96,9 +100,21 @@ impl Enforcer {
         let parents_usage = parent.as_ref().map(|parent| parent.usage.clone());
         let usage = Arc::new(Usage::new(log.clone(), &first.policy.document().limits, parents_usage));
         let approvals = Approvals::new(log.clone(), usage.clone(), parent.as_ref().map(|parent| &*parent.approvals));
-        let (generation, (blocks, kill_switch, calls_in_turn)) =
+        let (generation, (blocks, kill_switch, calls_in_turn, commands, searches)) =
             (watch::Sender::new(Arc::new(first)), Default::default());
-        Ok(Arc::new(Self { log, generation, blocks, approvals, usage, parent, shared, kill_switch, calls_in_turn }))
+        Ok(Arc::new(Self {
+            log,
+            generation,
+            blocks,
+            approvals,
+            usage,
+            parent,
+            shared,
+            kill_switch,
+            calls_in_turn,
+            commands,
+            searches,
+        }))
     }
 
     pub fn generation(&self) -> Arc<Generation> {

@@ -3,7 +3,11 @@
 
 #![forbid(unsafe_code)]
 
+mod allowance;
 mod approvals;
+mod arguments;
+mod client;
+mod commands;
 mod company_proxy;
 mod connect;
 mod decisions;
@@ -33,6 +37,7 @@ pub use approvals::question::Question;
 pub use approvals::subject::{
     ApprovalSubject, Consent, Pending, PolicyEdit, QuestionDetails, Reply, ReplyError, Unapproved,
 };
+pub use client::Client;
 pub use company_proxy::{Proxies, Proxy, ProxyKind, Route};
 pub use enforcer::{Enforcer, KillOrder, KillSwitch};
 pub use generation::Generation;

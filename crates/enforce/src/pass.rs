@@ -2,19 +2,27 @@
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
 use policy::{Host, Origin, Reason};
 use record::Event;
+use sandbox::lock;
+use tokio::task::AbortHandle;
 
 use crate::approvals::subject::Consents;
+use crate::client::Client;
 use crate::company_proxy::Route;
 use crate::decisions::Subject;
 use crate::enforcer::Enforcer;
 use crate::refusal::Refusal;
 use crate::request::head::RequestFacts;
 
+/// The bytes of a connection that stays open are recorded after the first time, then ever more seldom up to the second.
+const TRAFFIC_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(16));
+
 pub struct Pass {
+    pub(crate) client: Arc<Client>,
     pub(crate) enforcer: Arc<Enforcer>,
     pub(crate) recorded: record::Recorded,
     pub(crate) host: Host,
@@ -39,9 +47,48 @@ pub(crate) struct Meter {
     error: OnceLock<String>,
     over_limit: OnceLock<Refusal>,
     carries_requests: AtomicBool,
+    /// The line of the last request that was answered, and its status.
+    answered: Mutex<Option<(u64, u16)>>,
+    recording: OnceLock<AbortHandle>,
+}
+
+async fn record_traffic(pass: Weak<Pass>) {
+    let (mut pause, mut recorded) = (TRAFFIC_EVERY.0, (0, 0));
+    loop {
+        tokio::time::sleep(pause).await;
+        let Some(pass) = pass.upgrade() else { return };
+        let now @ (sent, received) = (pass.meter.sent.load(Relaxed), pass.meter.received.load(Relaxed));
+        if std::mem::replace(&mut recorded, now) != now {
+            pass.enforcer.log.note(&Event::Traffic { of: pass.seq(), sent, received });
+        }
+        pause = (2 * pause).min(TRAFFIC_EVERY.1);
+    }
 }
 
 impl Pass {
+    /// From here on, its bytes are recorded as they flow.
+    pub(crate) fn shared(self) -> Arc<Self> {
+        let pass = Arc::new(self);
+        pass.meter.recording.get_or_init(|| tokio::spawn(record_traffic(Arc::downgrade(&pass))).abort_handle());
+        pass
+    }
+
+    /// The last status waits for the connection's own `close` line.
+    pub(crate) fn note_status(&self, request: u64, status: u16) {
+        let earlier = lock(&self.meter.answered).replace((request, status));
+        if let Some((of, status)) = earlier {
+            let (request, status) = (Some(of), Some(status));
+            self.enforcer.log.note(&Event::Close {
+                of,
+                sent: 0,
+                received: 0,
+                address: None,
+                error: None,
+                request,
+                status,
+            });
+        }
+    }
     /// Its line in the record.
     pub fn seq(&self) -> u64 {
         self.recorded.seq()
@@ -76,11 +123,21 @@ impl Pass {
 
     pub(crate) fn subject(&self) -> Subject<'_> {
         let address = self.route.addresses.first().copied();
-        Subject { of: Some(self.seq()), address, ..Subject::connection(&self.host, self.port) }
+        Subject {
+            of: Some(self.seq()),
+            address,
+            client: Some(&self.client),
+            ..Subject::connection(&self.host, self.port)
+        }
     }
 
-    pub(crate) fn request_subject<'a>(&'a self, method: &'a http::Method, path: &'a str) -> Subject<'a> {
-        Subject { request: Some((method.as_str(), path)), ..self.subject() }
+    pub(crate) fn request_subject<'a>(
+        &'a self,
+        method: &'a http::Method,
+        path: &'a str,
+        size: Option<u64>,
+    ) -> Subject<'a> {
+        Subject { size, request: Some((method.as_str(), path)), ..self.subject() }
     }
 
     pub(crate) fn is_tunnel(&self) -> bool {
@@ -146,12 +203,16 @@ impl Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
+        self.meter.recording.get().inspect(|task| task.abort());
+        let (request, status) = lock(&self.meter.answered).take().unzip();
         self.enforcer.log.note(&Event::Close {
             of: self.recorded.seq(),
             sent: *self.meter.sent.get_mut(),
             received: *self.meter.received.get_mut(),
             address: self.meter.reached.get().filter(|reached| Some(*reached) != self.route.addresses.first()).copied(),
             error: self.meter.error.take(),
+            request,
+            status,
         });
         // Last, so that whoever waits for all connections to end finds their lines.
         self.enforcer.usage.release_connection(&self.host);

@@ -87,6 +87,7 @@ impl Push {
             reason: None,
             detail: None,
             approval: None,
+            caller: pass.enforcer.caller(Some(&pass.client), None),
         };
         let (pass, method, line) = (pass.clone(), head.method.clone(), Mutex::new(Some(line)));
         Self { pass, method, path: path.into(), refs, approval: OnceLock::new(), line }
@@ -95,7 +96,7 @@ impl Push {
     pub fn refuse(&self, reason: Reason, detail: &str) -> Refusal {
         let enforcer = &self.pass.enforcer;
         let path = enforcer.generation().scanner().masked(&self.path).into_owned();
-        enforcer.refuse_for(self.pass.request_subject(&self.method, &path), reason, detail)
+        enforcer.refuse_for(self.pass.request_subject(&self.method, &path, None), reason, detail)
     }
 
     /// By the policy in force now. It is the reason to ask, if there is one.
@@ -160,7 +161,9 @@ impl Push {
         if self.judge_refs()?.is_some() && self.approval.get().is_none() {
             return Err(self.refuse(Reason::RefRefused, "the policy has come to ask about it, so push again"));
         }
-        self.record(None, None).map_err(|error| self.refuse(Reason::RecordUnavailable, &error.to_string()))
+        self.record(None, None).map_err(|error| self.refuse(Reason::RecordUnavailable, &error.to_string()))?;
+        self.pass.enforcer.log.count_push();
+        Ok(())
     }
 
     pub fn record_refused(&self, refusal: &Refusal) {

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use policy::{Need, Origin, Policy, Reason};
 use serde::{Deserialize, Serialize};
@@ -35,6 +37,9 @@ pub(crate) struct Destination {
     pub bundle: Option<Offer>,
     /// A secret was on its way to that host.
     pub drew_secret: bool,
+    pub caller: record::Caller,
+    /// It is a connection with a line of its own, and no request has been seen on it yet.
+    pub is_unseen: Arc<AtomicBool>,
 }
 
 /// A bundle that would allow what was refused.
@@ -63,6 +68,15 @@ impl Refusal {
 
     fn unlisted(&self) -> Option<&Destination> {
         self.destination.as_deref().filter(|_| matches!(self.reason, Reason::NotListed | Reason::PrivateAddress))
+    }
+
+    /// The name of the program that was refused, if that is known.
+    pub fn program(&self) -> Option<&str> {
+        self.destination.as_ref()?.caller.name()
+    }
+
+    pub fn drew_secret(&self) -> bool {
+        self.reason == Reason::SecretFound || self.unlisted().is_some_and(|to| to.drew_secret)
     }
 
     pub fn is_telemetry(&self) -> bool {

@@ -63,6 +63,8 @@ pub struct Summary {
     /// What else the person should know, such as an edit that was held back.
     pub notices: Vec<String>,
     pub spent: record::Spent,
+    /// Those that were let through.
+    pub pushes: u64,
     /// Why a line could not be recorded, if that ever happened.
     pub record_failure: Option<String>,
 }
@@ -124,6 +126,26 @@ impl RunLog {
     /// Appends a line on which no action depends. A failure shows in the summary.
     pub fn note(&self, event: &Event) {
         let _ = self.append(event);
+    }
+
+    /// The same, and returns its `seq` if it was written.
+    pub(crate) fn append_unawaited(&self, event: &Event) -> Option<u64> {
+        self.append(event).ok().map(|line| line.seq())
+    }
+
+    /// Counts a program that gets no line of its own.
+    pub(crate) fn fold(&self, child: Option<&str>, program: String, under: Option<u64>) {
+        match &self.destination {
+            Destination::Parents(parent, own) => parent.fold(child.or(Some(own)), program, under),
+            Destination::Own(writer) => _ = writer.with(|writer| writer.fold(child, program, under)),
+        }
+    }
+
+    pub(crate) fn count_push(&self) {
+        match &self.destination {
+            Destination::Parents(parent, _) => parent.count_push(),
+            Destination::Own(_) => lock(&self.reported).summary.pushes += 1,
+        }
     }
 
     /// Appends a line without which the run cannot go on.

@@ -81,8 +81,8 @@ impl Run {
     }
 }
 
-async fn connect(enforcer: &Arc<Enforcer>, address: &str) -> Result<Pass, Refusal> {
-    enforcer.connect(Host::parse(address).unwrap(), 443).await
+async fn connect(enforcer: &Arc<Enforcer>, address: &str) -> Result<Arc<Pass>, Refusal> {
+    enforcer.connect(Host::parse(address).unwrap(), 443, Default::default()).await
 }
 
 fn refusal<T>(outcome: Result<T, Refusal>) -> (Reason, String) {
@@ -287,7 +287,7 @@ async fn a_credential_is_added_only_for_its_host_and_only_over_tls() {
     let run = Run::new(&[ALLOW, CREDENTIAL]);
     for (address, secure, expected) in [(A, true, Some(format!("Bearer {SECRET}"))), (A, false, None), (B, true, None)]
     {
-        let (head, _) = get(&connect(&run.enforcer, address).await.unwrap().into(), "/", secure).await.unwrap();
+        let (head, _) = get(&connect(&run.enforcer, address).await.unwrap(), "/", secure).await.unwrap();
         assert_eq!(head.headers.get("authorization").map(|value| value.to_str().unwrap()), expected.as_deref());
     }
     assert_eq!(run.recorded("request", "credential"), json!(["api", null, null]));

@@ -80,6 +80,7 @@ impl Enforcer {
             place: place.into(),
             action: action.into(),
             to: None,
+            caller: Default::default(),
         });
         if on_found != OnFound::Deny {
             self.log.count_finding(detector, format!("or from the server {server}"), action);

@@ -1,15 +1,26 @@
-//! Looks for secrets in a request that no rule allowed, so that no hint offers the host that they were meant for.
+//! Reads a request that no rule allowed: for the record, and so that no hint offers a host that a secret was meant for.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::request::Parts;
 use policy::{OnFound, Origin, Reason};
-use record::Event;
+use record::{Caller, Event};
 
 use crate::enforcer::Enforcer;
 use crate::refusal::Refusal;
+use crate::request::head::size_of_body;
 use crate::run_log::action_of;
 
 impl Enforcer {
     pub fn scan_unsent_head(&self, refusal: &mut Refusal, head: &Parts) {
+        if let Some(to) = refusal.destination.as_ref().filter(|to| to.is_unseen.swap(false, Relaxed)) {
+            let scanner = self.generation().scanner();
+            let [method, path] = [head.method.as_str(), head.uri.path()].map(|text| {
+                let text = scanner.masked(text);
+                text[..text.floor_char_boundary(1024)].into()
+            });
+            self.log.note(&Event::Unsent { of: to.line, method, path, size: size_of_body(head) });
+        }
         let target = head.uri.path_and_query().map_or("", |target| target.as_str());
         self.scan_unsent(refusal, target.as_bytes(), "the URL");
         head.headers.values().for_each(|value| self.scan_unsent(refusal, value.as_bytes(), "a header"));
@@ -24,13 +35,20 @@ impl Enforcer {
         generation.scanner().redact(text, actions, |detector, _| _ = first.get_or_insert_with(|| detector.clone()));
         if let Some(detector) = first {
             to.drew_secret = true;
-            self.record_finding(to.line, &detector, place, action_of(OnFound::Deny), &to.host);
+            self.record_finding(to.line, &detector, place, action_of(OnFound::Deny), (&to.host, to.caller.clone()));
         }
     }
 
-    pub(crate) fn record_finding(&self, of: u64, detector: &str, place: &str, action: &str, host: &str) {
+    pub(crate) fn record_finding(
+        &self,
+        of: u64,
+        detector: &str,
+        place: &str,
+        action: &str,
+        (host, caller): (&str, Caller),
+    ) {
         let (detector, place, action, to) = (detector.into(), place.into(), action.into(), Some(host.into()));
-        self.log.note(&Event::Finding { of, detector, place, action, to });
+        self.log.note(&Event::Finding { of, detector, place, action, to, caller });
         self.log.note_secret_to(host);
     }
 }

@@ -70,7 +70,7 @@ impl Pass {
     /// A request that is under way must still be allowed, and with the credential that it carries.
     fn judge_request_again(&self, generation: &Generation, request: &RequestFacts) -> Result<(), Refusal> {
         let enforcer = &self.enforcer;
-        let subject = self.request_subject(&request.method, &request.path);
+        let subject = self.request_subject(&request.method, &request.path, request.size);
         let (decision, lent, _) = enforcer.judge_request(
             generation,
             self,

@@ -132,7 +132,8 @@ impl Recorder {
             let all = [&[proof], &notes[..], &shared.failures()].concat();
             page.write(
                 shared,
-                RecordSummary::read(&shared.run.record(), u64::MAX).map(|summary| summary.markdown(&all)),
+                RecordSummary::read(&shared.run.record(), u64::MAX)
+                    .map(|summary| format!("\n{}", summary.report.markdown(&all))),
             );
         }
         // A run that ended within its first tick and decided nothing is left to the kernel.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::choice::choice;
 use crate::section::{Join, section};
 use crate::{
-    Budget, Bundle, Destination, Dollars, Git, Grants, Kill, Mode, Models, OnFound, Period, Posture, SecretSource,
-    Server, Size, SpendLimit, Tools, Verdict,
+    Budget, Bundle, Cpus, Destination, Dollars, Git, Grants, Kill, Mode, Models, OnFound, Period, Posture,
+    SecretSource, Server, Size, SpendLimit, Tools, Verdict,
 };
 
 choice!(
@@ -90,6 +90,12 @@ section!(Limits {
     cost: Option<Dollars>,
     /// The most tokens that they may take, in and out.
     tokens: Option<u64>,
+    /// The most memory that its processes may take together, such as `4 GiB`.
+    memory: Option<Size>,
+    /// The most processes and threads that it may have at once.
+    processes: Option<u32>,
+    /// How many processors' worth of time it may take, such as 2 or 0.5.
+    cpus: Option<Cpus>,
 });
 
 section!(Secrets {
@@ -128,6 +134,10 @@ section!(Record {
     witness: BTreeSet<Destination>,
     /// Keeps what was said to models, and what they answered.
     transcript: Option<bool>,
+    /// False leaves out the programs that the run starts. True refuses a run in which they cannot be seen.
+    commands: Option<bool>,
+    /// How long the run is kept, such as `365d`. Without it 90 days, while there is room.
+    keep: Option<Period>,
 });
 
 section!(Telemetry {
@@ -145,6 +155,12 @@ impl Guard {
 }
 
 impl Record {
+    pub const DEFAULT_KEEP: Period = Period(std::time::Duration::from_secs(90 * 24 * 3600));
+
+    pub fn keeps_for(&self) -> Period {
+        self.keep.unwrap_or(Self::DEFAULT_KEEP)
+    }
+
     pub fn syncs(&self) -> bool {
         self.sync == Some(true)
     }
@@ -223,6 +239,11 @@ impl Document {
 }
 
 impl Limits {
+    /// Those that only a cgroup can hold.
+    pub fn of_resources(&self) -> Self {
+        Self { memory: self.memory, processes: self.processes, cpus: self.cpus, ..Self::default() }
+    }
+
     /// Takes each bound that `limit` gives.
     pub fn set_spending(&mut self, limit: SpendLimit) {
         (self.cost, self.tokens) = (limit.cost.or(self.cost), limit.tokens.or(self.tokens));

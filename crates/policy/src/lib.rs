@@ -64,7 +64,7 @@ pub use models::{Api, Budget, BundleModels, Endpoint, Models, NameAllowlist, Per
 pub use money::Dollars;
 pub use oversight::{Kill, OnFailure, Posture, Requirement, Signal, Step, Trigger};
 pub use pushed::PUSHED;
-pub use quantity::{Hours, Period, Size};
+pub use quantity::{Cpus, Hours, Period, Size};
 pub use reason::Reason;
 pub use request::{Question, Request};
 pub use rule::{HostPattern, List, Port, Rule, Wildcard};

@@ -38,7 +38,13 @@ impl Document {
                 "write `from = { pushed = \"NAME\" }`, and give the value in the body's `secrets`",
             )
         });
-        beyond.chain(from_machine).collect()
+        let resources = (self.limits.of_resources() != crate::Limits::default()).then(|| {
+            UserError::new(
+                "the daemon cannot limit a client's memory, processes or cpus",
+                "set those where the client runs",
+            )
+        });
+        beyond.chain(from_machine).chain(resources).collect()
     }
 }
 

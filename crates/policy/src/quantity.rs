@@ -20,6 +20,24 @@ pub struct Period(pub Duration);
 #[schemars(with = "String")]
 pub struct Size(pub u64);
 
+/// A share of the machine's processors, in hundredths of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, derive_more::Display)]
+#[schemars(with = "f64")]
+#[display("{}", f64::from(*_0) / 100.0)]
+pub struct Cpus(pub u32);
+
+impl Cpus {
+    pub(crate) fn checked(number: f64) -> Option<Self> {
+        (0.01..=100_000.0).contains(&number).then(|| Self((number * 100.0).round() as u32))
+    }
+}
+
+impl serde::Serialize for Cpus {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(f64::from(self.0) / 100.0)
+    }
+}
+
 const UNITS: [(&str, u64); 9] = [
     ("TiB", 1 << 40),
     ("TB", 1_000_000_000_000),

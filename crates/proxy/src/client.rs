@@ -1,6 +1,7 @@
 //! A client's stream, with the bytes that were read to learn its protocol put back in front.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -67,6 +68,11 @@ impl AsyncWrite for Client {
         self.has_shut_down = true;
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
+}
+
+/// The client's address, and the door's.
+pub(crate) fn ends_of(stream: &TcpStream) -> Option<(SocketAddr, SocketAddr)> {
+    stream.peer_addr().ok().zip(stream.local_addr().ok())
 }
 
 /// The door only reads, writes and closes a client's stream, which works alike on either kind.

@@ -8,7 +8,7 @@ use policy::{Host, Reason};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::client::Client;
+use crate::client::{Client, ends_of};
 use crate::dial::{Dialled, dial};
 use crate::door::Sending;
 use crate::explain::spawn_explanation;
@@ -48,8 +48,9 @@ pub(crate) fn serve(sending: Sending, client: TcpStream, connect_request: Connec
 }
 
 async fn judge_and_serve(sending: Sending, client: TcpStream, connect_request: ConnectRequest) {
-    let pass = match sending.0.enforcer.connect(connect_request.host.clone(), connect_request.port).await {
-        Ok(pass) => Arc::new(pass),
+    let (enforcer, ConnectRequest { host, port, .. }) = (&sending.0.enforcer, &connect_request);
+    let pass = match enforcer.connect(host.clone(), *port, enforcer.client(|| ends_of(&client))).await {
+        Ok(pass) => pass,
         Err(refusal) => return connect_request.refuse(sending, client, Stop::Refused(refusal)),
     };
     tokio::select! {

@@ -28,6 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         approval: None,
         policy: policy.to_string(),
         generation: 1,
+        caller: Default::default(),
     };
 
     let (runs, start) = (Runs::new(&state), RunStart::new("none", RunState::Unenforced, Vec::new()));
@@ -40,9 +41,21 @@ fn main() -> Result<(), Box<dyn Error>> {
             method: "GET".into(),
             path: "/v1/items".into(),
             credential: None,
+            size: None,
         };
         writer.append(None, &request)?;
-        writer.append(None, &Event::Close { of, sent: 500, received: 20_000, address: None, error: None })?;
+        writer.append(
+            None,
+            &Event::Close {
+                of,
+                sent: 500,
+                received: 20_000,
+                address: None,
+                error: None,
+                request: Some(of + 1),
+                status: Some(200),
+            },
+        )?;
         if of % 1000 < 3 {
             writer.checkpoint()?;
         }

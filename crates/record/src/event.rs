@@ -7,8 +7,9 @@ use policy::{Reason, Verdict, WriteHost};
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
-use crate::fields::{Approval, Decided, Delivery, Push, RunEnd, RunStart, SignalReading, StepOutcome};
+use crate::fields::{Approval, Changes, Decided, Delivery, Push, RunEnd, RunStart, SignalReading, StepOutcome};
 use crate::model_call::ModelCall;
+use crate::program::{Caller, Exec};
 
 /// It is written and read back as this type. The lines that scripts rely on are in `docs/record.md`.
 #[serde_with::skip_serializing_none]
@@ -52,7 +53,23 @@ pub enum Event {
         method: String,
         path: String,
         credential: Option<String>,
+        /// Of a refused one's body, if its head says.
+        size: Option<u64>,
     },
+    /// The first request on a connection that was refused.
+    Unsent {
+        of: u64,
+        method: String,
+        path: String,
+        size: Option<u64>,
+    },
+    /// The bytes so far of a connection that stays open.
+    Traffic {
+        of: u64,
+        sent: u64,
+        received: u64,
+    },
+    /// The end of a connection and its last request. An earlier request has one with itself as `of`, and no bytes.
     Close {
         of: u64,
         sent: u64,
@@ -60,7 +77,11 @@ pub enum Event {
         /// The address that answered, if it was one of the fallbacks.
         address: Option<IpAddr>,
         error: Option<String>,
+        /// The line of the request that was answered with `status`.
+        request: Option<u64>,
+        status: Option<u16>,
     },
+    Exec(Exec),
     Model(Box<ModelCall>),
     /// A git push, once it is refused or all of it has been scanned.
     Push(Box<Push>),
@@ -74,6 +95,8 @@ pub enum Event {
         action: String,
         /// The host that it was on its way to.
         to: Option<String>,
+        #[serde(flatten)]
+        caller: Caller,
     },
     /// A part of a request that the scanner could not read.
     Unscanned {
@@ -93,15 +116,7 @@ pub enum Event {
         /// At most how long it stood unprotected.
         gap_ms: Option<u64>,
     },
-    /// What the run did to its project. Without a snapshot, only the held changes are counted.
-    Changes {
-        added: Option<u64>,
-        modified: Option<u64>,
-        deleted: Option<u64>,
-        held: u64,
-        /// Of the list of paths and contents.
-        digest: String,
-    },
+    Changes(Changes),
     /// What is granted beside the files' own rules. There is a line whenever that changes.
     Grants {
         bundles: BTreeSet<String>,
@@ -120,7 +135,7 @@ pub enum Event {
     },
     /// A question for a person was put, or was settled.
     Approval(Box<Approval>),
-    /// One of the limits on upload, time and spending was reached.
+    /// One of the limits on upload, time, spending and resources was reached.
     Limit {
         limit: String,
         value: String,
@@ -159,6 +174,12 @@ pub enum Event {
         approval: Option<String>,
         policy: String,
         generation: u64,
+    },
+    /// The server's answer to the call in the line `of`.
+    #[serde(rename = "tool.result")]
+    ToolResult {
+        of: u64,
+        is_error: bool,
     },
     /// A server offers something that is not as it was pinned.
     #[serde(rename = "tool.changed")]

@@ -7,6 +7,8 @@ use policy::{OnFailure, Reason, RefUpdate, Verdict, words};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::program::Caller;
+
 /// The version of the record's format.
 pub const FORMAT: u32 = 1;
 
@@ -34,6 +36,8 @@ pub struct RunStart {
     pub planned: BTreeMap<String, String>,
     pub achieved: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
+    /// Its `record.keep`, or `default`. A run that has neither began before runs were pruned by themselves.
+    pub keep: Option<String>,
 }
 
 impl RunStart {
@@ -54,6 +58,7 @@ impl RunStart {
             planned,
             achieved,
             labels,
+            keep: None,
         }
     }
 }
@@ -72,8 +77,40 @@ pub struct RunEnd {
     /// In the chain that seals a daemon's run: all its others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chains: Vec<ChainHead>,
+    /// Of all its processes.
+    pub cpu_ms: Option<u64>,
+    /// In bytes: of all its processes together if it had a cgroup, and else of the largest.
+    pub peak_memory: Option<u64>,
     #[serde(flatten)]
     pub totals: Totals,
+}
+
+/// What the run did to its project. Without a snapshot, only the held changes are counted.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Changes {
+    pub added: Option<u64>,
+    pub modified: Option<u64>,
+    pub deleted: Option<u64>,
+    pub held: u64,
+    /// Of the list of paths and contents.
+    pub digest: String,
+    /// The first of those that are not held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<ChangedPath>,
+    /// The branches and tags that moved, at most as many.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refs: Vec<String>,
+    /// They are in a copy, and not in the project.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub copy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChangedPath {
+    pub path: String,
+    /// `added`, `modified` or `deleted`.
+    pub change: String,
 }
 
 /// Where one chain of a daemon's run ends, as the run's seal names it.
@@ -211,6 +248,8 @@ pub struct Decided {
     pub approval: Option<String>,
     pub policy: String,
     pub generation: u64,
+    #[serde(flatten)]
+    pub caller: Caller,
 }
 
 #[serde_with::skip_serializing_none]
@@ -227,6 +266,8 @@ pub struct Push {
     pub reason: Option<Reason>,
     pub detail: Option<String>,
     pub approval: Option<String>,
+    #[serde(flatten)]
+    pub caller: Caller,
 }
 
 /// As `check` takes it.

@@ -1,4 +1,4 @@
-//! Counts a flood of identical refusals, so that it cannot fill the disk.
+//! Counts a flood of like lines, so that it cannot fill the disk.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ const MAX_KIND: usize = 4096;
 const PAUSE: u32 = 3;
 const MAX_WAIT: u32 = 120;
 
-/// The refusals that were seen lately, by all their fields but `of`.
+/// The kinds of line that were seen lately, each by the fields that its count will have.
 #[derive(Default)]
 pub(crate) struct Floods(HashMap<String, Flood>);
 
@@ -37,6 +37,20 @@ impl Floods {
             flood.unwritten += 1;
             flood.last
         })
+    }
+
+    /// Counts a line that is never written singly. Returns false if there is no room for another kind.
+    pub(crate) fn add(&mut self, kind: String, is_last_resort: bool) -> bool {
+        if self.0.len() >= MAX_KINDS && !self.0.contains_key(&kind) {
+            self.0.retain(|_, flood| flood.unwritten > 0 || flood.quiet_for <= PAUSE);
+        }
+        let has_room =
+            is_last_resort || (kind.len() <= MAX_KIND && (self.0.len() < MAX_KINDS || self.0.contains_key(&kind)));
+        if has_room {
+            let flood = self.0.entry(kind).or_default();
+            (flood.unwritten, flood.quiet_for) = (flood.unwritten + 1, 0);
+        }
+        has_room
     }
 
     pub(crate) fn note_written(&mut self, kind: String, seq: u64) {

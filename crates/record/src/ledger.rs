@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,8 @@ pub enum Entry {
     Pruned { was: String },
     /// The daemon's run that this chain belongs to was sealed on another node, by the chain `seal`.
     Ended { seal: String },
+    /// Among the ledger's first `lines`, those with this line's key have been checked, and their signatures hold.
+    Checked { lines: u64 },
     /// What happened after the seal, and so cannot be in the record.
     Delivery(Delivery),
     #[serde(other)]
@@ -63,6 +66,9 @@ pub struct Listing {
     pub(crate) last_break: u64,
     pub(crate) lines: u64,
     prev: Option<Link>,
+    /// The latest `checked` line that holds: its key, and how many lines it vouches for.
+    checked: OnceLock<Option<(PublicKey, u64)>>,
+    checks: Vec<Signed>,
 }
 
 impl LedgerOfRuns {
@@ -132,7 +138,7 @@ impl Signed {
         self.seq + 1
     }
 
-    pub(crate) fn is_genuine(&self) -> bool {
+    fn is_genuine(&self) -> bool {
         is_signed(&self.line, &self.key)
     }
 }
@@ -149,10 +155,23 @@ impl Listing {
             self.broken_at.get_or_insert(self.lines);
             self.last_break = self.lines;
         }
-        if let Some(signed) = signed.filter(wanted) {
+        let is_check = |signed: &Signed| matches!(signed.entry, Entry::Checked { .. });
+        if let Some(signed) = signed.filter(|signed| is_check(signed) || wanted(signed)) {
             let signed = Signed { seq: self.lines - 1, line: line.to_vec(), ..signed };
-            self.runs.entry(signed.run.clone()).or_default().push(signed);
+            if is_check(&signed) { &mut self.checks } else { self.runs.entry(signed.run.clone()).or_default() }
+                .push(signed);
         }
+    }
+
+    /// Whether the line's signature holds. A later line with the same key can vouch for it, through the chain.
+    pub(crate) fn is_genuine(&self, signed: &Signed) -> bool {
+        let checked = self.checked.get_or_init(|| {
+            let check = self.checks.last().filter(|check| check.is_genuine())?;
+            let Entry::Checked { lines } = check.entry else { return None };
+            Some((check.key, lines.min(check.seq)))
+        });
+        checked.is_some_and(|(key, lines)| key == signed.key && (self.last_break..=lines).contains(&signed.number()))
+            || signed.is_genuine()
     }
 
     pub fn about(&self, run: &str) -> &[Signed] {

@@ -9,6 +9,7 @@ mod event;
 mod fields;
 mod files;
 mod flood;
+mod flows;
 mod history;
 mod id;
 mod key;
@@ -16,9 +17,11 @@ mod ledger;
 mod line;
 mod lookup;
 mod model_call;
+mod program;
 pub mod protection;
 mod prune;
 mod reader;
+pub mod report;
 mod ruling;
 mod run_chains;
 mod runs;
@@ -26,16 +29,18 @@ mod summary;
 mod text;
 pub mod trace;
 pub mod transcript;
+pub mod units;
 mod verify;
 mod writer;
 
 pub use chain::now;
 pub use event::Event;
 pub use fields::{
-    Approval, ApprovalEvent, ApprovalTarget, ChainHead, Decided, Delivery, FAILED, FORMAT, Push, RunEnd, RunStart,
-    RunState, STOPPED, SignalReading, StepOutcome, Totals,
+    Approval, ApprovalEvent, ApprovalTarget, ChainHead, ChangedPath, Changes, Decided, Delivery, FAILED, FORMAT, Push,
+    RunEnd, RunStart, RunState, STOPPED, SignalReading, StepOutcome, Totals,
 };
 pub use files::{make_private_folder, open_regular};
+pub use flows::{Flow, Flows};
 pub use history::History;
 pub use id::{new_id, random};
 pub use key::{InvalidPublicKey, Key, PublicKey};
@@ -43,6 +48,7 @@ pub use ledger::{Entry, Listing, Signed};
 pub use line::{FirstLine, Line, LineKeys, ParsedLine};
 pub use lookup::{FindError, Order};
 pub use model_call::{ModelCall, Spent};
+pub use program::{Caller, Exec};
 pub use prune::{Candidate, Pruner};
 pub use reader::Reader;
 pub use ruling::Ruling;

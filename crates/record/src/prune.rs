@@ -74,6 +74,17 @@ impl<'a> Pruner<'a> {
         }
     }
 
+    /// Checks the ledger's signatures once, and notes that, so that `verify` need not check those of pruned runs again.
+    /// `run` is one that was just pruned.
+    pub fn note_checked(&self, run: &str, key: &Key) -> Result<(), FindError> {
+        let (listing, _) = self.runs.listing(|signed| signed.key == key.public())?;
+        let forged = listing.runs.values().flatten().filter(|signed| !listing.is_genuine(signed));
+        let lines = forged.map(|signed| signed.number() - 1).min().unwrap_or(listing.lines);
+        // Without the note, `verify` only takes longer.
+        let _ = self.runs.ledger.append(run, &Entry::Checked { lines }, key, false);
+        Ok(())
+    }
+
     /// Removes what supervisors left that died before their runs began.
     pub fn sweep_drafts(&self) {
         let is_stale = |entry: &fs::DirEntry| {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use policy::{Host, Need, Reason, Verdict};
 
-use crate::{ApprovalTarget, Event, Totals};
+use crate::{ApprovalTarget, Caller, Event, Totals};
 
 /// An event's verdict, and what it rests on.
 pub struct Ruling<'a> {
@@ -107,6 +107,19 @@ impl Event {
         decided.of.is_none() && (decided.reason.is_none() || !decided.enforced)
     }
 
+    pub(crate) fn closes_connection(&self) -> bool {
+        matches!(self, Self::Close { of, request, .. } if *request != Some(*of))
+    }
+
+    pub fn caller(&self) -> Option<&Caller> {
+        match self {
+            Self::Connect { decided, .. } | Self::Request { decided, .. } => Some(&decided.caller),
+            Self::Finding { caller, .. } => Some(caller),
+            Self::Push(push) => Some(&push.caller),
+            _ => None,
+        }
+    }
+
     /// Adds `count` such events to `totals`.
     pub(crate) fn add_to(&self, totals: &mut Totals, count: u64) {
         let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
@@ -122,7 +135,7 @@ impl Event {
                 totals.connections += 1;
                 totals.unclosed += u64::from(self.opens_connection());
             }
-            Self::Close { sent, received, .. } => {
+            Self::Close { sent, received, .. } if self.closes_connection() => {
                 add(&mut totals.sent, *sent);
                 add(&mut totals.received, *received);
                 totals.unclosed = totals.unclosed.saturating_sub(1);

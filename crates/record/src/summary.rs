@@ -1,20 +1,21 @@
-//! What a record says, in sum: for the report, the job's page and the list of missing evidence.
+//! What a record says, in sum: its report, its decisions, and the evidence that it lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
-use policy::{Evidence, Verdict, WriteHost};
+use policy::{Evidence, Reason, Verdict, WriteHost};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::reader::each_line;
-use crate::text::{inert, shortened};
-use crate::{Event, FirstLine, Line, ParsedLine, Ruling, RunEnd, RunStart, RunState, StepOutcome, Totals};
+use crate::report::{Gatherer, Report};
+use crate::text::shortened;
+use crate::{Event, FirstLine, Line, ParsedLine, Ruling, RunEnd, RunStart, RunState, Totals};
 
 /// The record has whatever lies beyond these.
 const MAX_TARGETS: usize = 2000;
-const MAX_REMARKS: usize = 200;
+const MAX_GENERATIONS: usize = 200;
 
 #[derive(Default)]
 pub struct RecordSummary {
@@ -26,10 +27,7 @@ pub struct RecordSummary {
     pub(crate) decisions: BTreeMap<DecisionRow, u64>,
     /// Counts every decision, also those for which `decisions` had no room.
     pub(crate) outcomes: BTreeMap<Outcome, u64>,
-    /// Lines that a reader should know of, such as findings and failures.
-    pub(crate) remarks: Vec<ParsedLine>,
-    /// What the run did to its project, in a sentence.
-    changes: Option<String>,
+    pub report: Report,
     is_halted: bool,
     posture: Posture,
     /// What any of the run's policies required.
@@ -66,8 +64,15 @@ pub(crate) struct Posture {
 pub(crate) struct DecisionRow {
     pub outcome: Outcome,
     pub target: String,
-    /// The refusal's reason, or the rule that allowed it.
-    pub grounds: String,
+    pub grounds: Grounds,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Grounds {
+    Reason(Reason),
+    Approval(String),
+    Rule(String),
+    None,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,12 +92,23 @@ impl Outcome {
 impl RecordSummary {
     /// Reads the first `bytes` of a record.
     pub fn read(record: &Path, bytes: u64) -> io::Result<Self> {
-        let mut summary = Self::default();
-        each_line(record, bytes, |stored| {
-            stored.parse().into_iter().for_each(|line| summary.add(line, stored));
-            Ok(())
-        })?;
-        Ok(summary)
+        Self::of_chains([(record, bytes)])
+    }
+
+    /// The same for all the chains of a run.
+    pub fn of_chains<P: AsRef<Path>>(chains: impl IntoIterator<Item = (P, u64)>) -> io::Result<Self> {
+        let (mut summary, mut gatherer) = (Self::default(), Gatherer::default());
+        for (record, bytes) in chains {
+            each_line(record.as_ref(), bytes, |stored| {
+                stored
+                    .parse()
+                    .inspect(|line| gatherer.add(line))
+                    .into_iter()
+                    .for_each(|line| summary.add(line, stored));
+                Ok(())
+            })?;
+        }
+        Ok(Self { report: gatherer.finish(), ..summary })
     }
 
     fn add(&mut self, line: ParsedLine, stored: &Line) {
@@ -107,42 +123,13 @@ impl RecordSummary {
         match line.event {
             Event::RunStart(start) => self.first = Some(FirstLine { run: line.run, time: line.time, start }),
             Event::RunEnd(end) => self.end = Some((line.time, end)),
-            Event::Changes { added, modified, deleted, held, .. } => {
-                let counts = match added.zip(modified).zip(deleted) {
-                    Some(((0, 0), 0)) => "It changed no file of its project".into(),
-                    Some(((added, modified), deleted)) => {
-                        format!("Of its project's files it added {added}, modified {modified} and deleted {deleted}")
-                    }
-                    None => "It took no snapshot of its project".into(),
-                };
-                self.changes = Some(if held == 0 {
-                    format!(" {counts}.")
-                } else {
-                    format!(" {counts}, and changes to {held} more were held.")
-                });
-            }
             Event::Policy { document, write_hosts, .. } => {
                 let wanted = document["record"]["require"].as_array().into_iter().flatten();
                 self.required.extend(wanted.filter_map(|word| Evidence::deserialize(word).ok()));
                 let write_hosts = write_hosts.into_iter().map(|writable| writable.host).collect();
                 let generation = Generation { time: line.time, child: line.child, write_hosts };
-                self.generations.extend((self.generations.len() < MAX_REMARKS).then_some(generation));
+                self.generations.extend((self.generations.len() < MAX_GENERATIONS).then_some(generation));
             }
-            Event::Anchor(ref delivery) | Event::Delivery(ref delivery) if delivery.error.is_none() => {}
-            Event::Trigger { .. }
-            | Event::Kill { .. }
-            | Event::Limit { .. }
-            | Event::Posture { .. }
-            | Event::Approval(_)
-            | Event::ToolChanged { .. }
-            | Event::Finding { .. }
-            | Event::Push(_)
-            | Event::Halt { .. }
-            | Event::Notice { .. }
-            | Event::File { .. }
-            | Event::Gap { .. }
-            | Event::Anchor(_)
-            | Event::Delivery(_) => self.remarks.extend((self.remarks.len() < MAX_REMARKS).then_some(line)),
             _ => {}
         }
     }
@@ -167,10 +154,6 @@ impl RecordSummary {
     fn update_posture(&mut self, line: &ParsedLine, stored: &Line) {
         let posture = &mut self.posture;
         match &line.event {
-            // The other steps leave the command alive.
-            Event::Kill { cause, step, outcome: StepOutcome::Done, .. } if step == "ask" || step == "kill" => {
-                posture.stopped_by.get_or_insert_with(|| cause.clone());
-            }
             Event::Policy { policy, generation, write_hosts, .. } => {
                 (posture.policy, posture.generation) = (Some(policy.clone()), Some(*generation));
                 posture.write_hosts = Some(write_hosts.clone());
@@ -198,8 +181,12 @@ impl RecordSummary {
             Verdict::Ask => Outcome::Asked,
             Verdict::Deny => Outcome::Refused,
         };
-        let grounds = ruling.reason.map(|reason| reason.word()).or(ruling.rule).or(ruling.detail).unwrap_or_default();
-        let decision = DecisionRow { outcome, target: shortened(&line.event.target()), grounds: shortened(grounds) };
+        let grounds = match (ruling.approval.filter(|_| outcome == Outcome::Allowed), ruling.reason, ruling.rule) {
+            (Some(approval), ..) => Grounds::Approval(shortened(approval)),
+            (_, Some(reason), _) => Grounds::Reason(reason),
+            (.., rule) => rule.map(shortened).map_or(Grounds::None, Grounds::Rule),
+        };
+        let decision = DecisionRow { outcome, target: shortened(&line.event.target()), grounds };
         let (count, add) = (line.count, |sum: &mut u64, more| *sum = sum.saturating_add(more));
         add(self.outcomes.entry(outcome).or_default(), count);
         // Refusals have room of their own, so that a busy run's allowed requests do not crowd them out.
@@ -226,7 +213,7 @@ impl RecordSummary {
     pub(crate) fn posture(&self) -> Posture {
         let state = if self.is_halted { Some(RunState::Halted) } else { self.start().map(|start| start.state) };
         let (ended, status) = self.end.as_ref().map(|(time, end)| (time.clone(), end.status)).unzip();
-        Posture { state, ended, status, ..self.posture.clone() }
+        Posture { state, ended, status, stopped_by: self.report.stopped_by.clone(), ..self.posture.clone() }
     }
 
     /// The most frequent first.
@@ -235,53 +222,6 @@ impl RecordSummary {
         let mut found = Vec::from_iter(with.map(|(decision, count)| (decision, *count)));
         found.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         found
-    }
-
-    /// One sentence on how the run ended and what it was let do.
-    pub(crate) fn headline(&self) -> String {
-        let ending = match &self.end {
-            Some((_, RunEnd { signal: Some(signal), .. })) => format!("The command was ended by signal {signal}."),
-            Some((_, RunEnd { status, .. })) => format!("The command ended with status {status}."),
-            None => "The record has no end: the run was still going, or its supervisor died.".into(),
-        };
-        let ending =
-            if self.posture.stopped_by.is_some() { format!("doorward stopped the run. {ending}") } else { ending };
-        let counts =
-            Vec::from_iter(self.outcomes.iter().rev().map(|(outcome, count)| format!("{count} {}", outcome.words())));
-        let changes = self.changes.as_deref().unwrap_or_default();
-        match counts.is_empty() {
-            true => format!("{ending} It tried to reach nothing.{changes}"),
-            false => format!("{ending} Of its attempts to reach something: {}.{changes}", counts.join(", ")),
-        }
-    }
-
-    /// For a CI job's page. `notes` are doorward's own words.
-    pub fn markdown(&self, notes: &[String]) -> String {
-        const MAX_ROWS: usize = 25;
-        // Within a code span nothing is markup, but a bar still ends a cell.
-        let code = |text: &str| format!("` {} `", shortened(&inert(text)).replace('`', "'").replace('|', "¦"));
-        let mut page = format!(
-            "\n### doorward run {}\n\n{} ran in the state {}. {}\n\n",
-            code(self.title()),
-            code(&self.start().map(|start| start.command.join(" ")).unwrap_or_default()),
-            code(self.start().map_or("", |start| start.state.word())),
-            self.headline()
-        );
-        if !self.outcomes.is_empty() {
-            page.push_str("| decision | target | reason or rule | times |\n|---|---|---|--:|\n");
-        }
-        for (&outcome, &total) in &self.outcomes {
-            let (words, mut rest) = (outcome.words(), total);
-            for (DecisionRow { target, grounds, .. }, count) in self.decisions_with(outcome).into_iter().take(MAX_ROWS)
-            {
-                page.push_str(&format!("| {words} | {} | {} | {count} |\n", code(target), code(grounds)));
-                rest = rest.saturating_sub(count);
-            }
-            page.extend((rest > 0).then(|| format!("| {words} | others | | {rest} |\n")));
-        }
-        page.push_str(&format!("\n- Run {}\n", code(self.first.as_ref().map_or("", |first| &first.run))));
-        page.extend(notes.iter().map(|note| format!("- {}\n", code(note))));
-        page
     }
 }
 

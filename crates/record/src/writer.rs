@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::chain::{Chain, Link};
 use crate::flood::Floods;
-use crate::{Event, Key, Totals};
+use crate::{Event, Exec, Key, Totals};
 
 pub struct Writer {
     chain: Chain,
@@ -20,6 +20,7 @@ pub struct Writer {
     signed: u64,
     checkpoint: Arc<[u8]>,
     floods: Floods,
+    folded: Floods,
     /// How many lines could not be written since the last that could, and why.
     gap: Option<(u64, String)>,
     totals: Totals,
@@ -28,11 +29,19 @@ pub struct Writer {
 /// The proof that a line is in the record. Only [`Writer::append`] makes one, and whatever lets an action go ahead
 /// takes one.
 #[derive(Debug)]
-pub struct Recorded(u64);
+pub struct Recorded {
+    seq: u64,
+    is_only_counted: bool,
+}
 
 impl Recorded {
     pub fn seq(&self) -> u64 {
-        self.0
+        self.seq
+    }
+
+    /// Then `seq` is that of the last line of its flood.
+    pub fn is_only_counted(&self) -> bool {
+        self.is_only_counted
     }
 }
 
@@ -43,14 +52,22 @@ struct OfChild<'a> {
     event: &'a Event,
 }
 
+/// The fields of a line, less those in which its repeats may differ.
+fn kind_of(child: Option<&str>, event: &Event, varying: &[&str]) -> String {
+    let mut fields = serde_json::json!(event);
+    fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|key, _| !varying.contains(&key.as_str())));
+    child.inspect(|&child| fields["child"] = child.into());
+    fields.to_string()
+}
+
 impl Writer {
     pub(crate) fn new(file: File, run: String, key: Arc<Key>, sync: bool) -> Self {
         Self::continuing(Chain::at(file, 0, 0, Link::FIRST), run, key, sync)
     }
 
     pub(crate) fn continuing(chain: Chain, run: String, key: Arc<Key>, sync: bool) -> Self {
-        let (checkpoint, floods, totals) = Default::default();
-        Self { chain, run, key, sync, signed: 0, checkpoint, floods, gap: None, totals }
+        let (checkpoint, floods, folded, totals) = Default::default();
+        Self { chain, run, key, sync, signed: 0, checkpoint, floods, folded, gap: None, totals }
     }
 
     pub fn run(&self) -> &str {
@@ -77,15 +94,10 @@ impl Writer {
 
     /// Returns the line's `seq`. `child` is the child run that it is about.
     pub fn append(&mut self, child: Option<&str>, event: &Event) -> io::Result<Recorded> {
-        let refusal = event.is_refusal().then(|| {
-            let mut fields = serde_json::json!(event);
-            fields.as_object_mut().map(|fields| fields.remove("of"));
-            child.inspect(|&child| fields["child"] = child.into());
-            fields.to_string()
-        });
+        let refusal = event.is_refusal().then(|| kind_of(child, event, &["of", "under", "command", "size"]));
         if let Some(seq) = refusal.as_ref().and_then(|kind| self.floods.count(kind)) {
             event.add_to(&mut self.totals, 1);
-            return Ok(Recorded(seq));
+            return Ok(Recorded { seq, is_only_counted: true });
         }
         let written = self.write_gap().and_then(|()| match child {
             Some(child) => self.chain.append(&self.run, &OfChild { child, event }, None, self.sync),
@@ -98,7 +110,17 @@ impl Writer {
             }
             Err(error) => self.gap.get_or_insert_with(|| (0, error.to_string())).0 += 1,
         }
-        written.or_else(|error| sabotage::breaks("I6").then_some(0).ok_or(error)).map(Recorded)
+        written
+            .or_else(|error| sabotage::breaks("I6").then_some(0).ok_or(error))
+            .map(|seq| Recorded { seq, is_only_counted: false })
+    }
+
+    /// Counts a program that gets no line of its own.
+    pub fn fold(&mut self, child: Option<&str>, program: String, under: Option<u64>) {
+        let kind = |program, under| kind_of(child, &Event::Exec(Exec { program, under, ..Exec::default() }), &[]);
+        if !self.folded.add(kind(program, under), false) {
+            self.folded.add(kind(Exec::OTHERS.into(), None), true);
+        }
     }
 
     /// Says in the record that lines are missing from it, before any other line follows.
@@ -110,10 +132,12 @@ impl Writer {
         Ok(())
     }
 
-    /// Writes the counts of refusals that are due, or with `all` every one.
+    /// Writes the counts that are due, or with `all` every one.
     pub fn write_counts(&mut self, all: bool) {
-        let Self { chain, run, floods, sync, .. } = self;
-        floods.tick(all, |line| chain.append(run, line, None, *sync).is_ok());
+        let Self { chain, run, floods, folded, sync, .. } = self;
+        for floods in [floods, folded] {
+            floods.tick(all, |line| chain.append(run, line, None, *sync).is_ok());
+        }
     }
 
     /// Signs all lines so far, if any are new.

@@ -38,7 +38,13 @@ pub(crate) enum KeeperEvent {
     Opened(RunLayout),
     /// From the command's own process, with the descriptor on which seccomp reports its calls, and then any
     /// Landlock rulesets that the supervisor needs.
-    SeccompInstalled,
+    SeccompInstalled {
+        /// The file that it will start, if its memory is hidden.
+        program: Option<std::ffi::OsString>,
+    },
+    ProgramsUnavailable(String),
+    /// It comes before `Exited`.
+    Used(crate::Used),
     Started,
     Unavailable {
         cause: String,
@@ -71,6 +77,8 @@ impl From<Error> for KeeperEvent {
 pub(crate) enum KeeperRequest {
     Listen(SocketAddr),
     Connect(SocketAddr),
+    /// A socket on which to ask about the others.
+    SocketTable,
     /// With the child's ends of its two channels, and its three standard streams.
     Child,
     /// The same, for one more command within this run's own walls.

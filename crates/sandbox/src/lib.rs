@@ -5,6 +5,7 @@
 //! outlives it. Each rung gives the keeper a `Backend`.
 
 mod backend;
+mod cgroup;
 mod channel;
 mod controls;
 mod error;
@@ -22,6 +23,7 @@ pub mod machine;
 mod macos;
 mod pipe;
 mod plan;
+mod programs;
 mod run;
 mod rung;
 #[cfg(any(target_os = "macos", test))]
@@ -33,6 +35,7 @@ mod sys;
 mod terminal;
 mod user;
 
+pub use cgroup::{Cgroup, ResourceLimits, Used};
 pub use channel::{ExitReport, Notice, StopMethod};
 pub use controls::{Control, Kernel};
 pub use error::Error;
@@ -47,6 +50,7 @@ pub use lock::lock;
 use macos as system;
 pub use pipe::Pipe;
 pub use plan::{Access, KEEPER_FOLDER, Launch, Mount, MountPlan, RunLayout, folder_of_this_run};
+pub use programs::{Process, ProgramObserver, ProgramStart};
 pub use run::{RunSocket, Sandbox, SandboxHandle};
 pub use rung::Rung;
 pub use selector::{Refused, RungSelector};

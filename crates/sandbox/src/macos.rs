@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use rustix::stdio;
@@ -16,7 +17,10 @@ use crate::backend::{Backend, must_fail};
 use crate::channel::Channel;
 use crate::error::Context;
 use crate::folders::Folders;
-use crate::{Error, Kernel, Launch, Listeners, MountPlan, RunLayout, Rung, seatbelt_profile, sys};
+use crate::programs::Launched;
+use crate::{
+    Error, Kernel, Launch, Listeners, MountPlan, Process, ProgramObserver, RunLayout, Rung, seatbelt_profile, sys,
+};
 
 /// Whose the run's localhost is. Here it is always the machine's.
 #[derive(Clone, Debug)]
@@ -33,6 +37,13 @@ impl Network {
 /// Nothing here hands orphans to the keeper, so it knows of none.
 pub(crate) fn running_descendants() -> Vec<String> {
     Vec::new()
+}
+
+impl Process {
+    /// No rung here sees programs, so none is looked up.
+    pub fn with_thread(_: i32) -> Option<Self> {
+        None
+    }
 }
 
 /// They are not listed here.
@@ -61,7 +72,12 @@ pub(crate) fn network(_: Rung, _: Vec<OwnedFd>) -> io::Result<(Network, Option<L
     Ok((Network::Shared, None))
 }
 
-pub(crate) fn start_broker(_: &Network, _: Vec<OwnedFd>, _: &[PathBuf]) -> io::Result<()> {
+pub(crate) fn start_broker(
+    _: &Network,
+    _: Vec<OwnedFd>,
+    _: &[PathBuf],
+    _: (Option<Arc<dyn ProgramObserver>>, Option<Launched>),
+) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

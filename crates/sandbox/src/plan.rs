@@ -83,6 +83,10 @@ pub struct MountPlan {
     pub inherited: Option<Vec<Mount>>,
     /// Lets the command make namespaces and mounts of its own.
     pub nested_sandboxes: bool,
+    /// Whether the supervisor is told of each program. `None` is yes, where that can be done.
+    pub reports_programs: Option<bool>,
+    /// The folder of the cgroup that has the run's limits.
+    pub cgroup: Option<std::ffi::OsString>,
 }
 
 impl MountPlan {

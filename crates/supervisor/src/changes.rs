@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use config::{Places, RunScope};
 use enforce::{Enforcer, RunLog};
 use policy::Policy;
-use record::Event;
+use record::{ChangedPath, Changes, Event};
 use sandbox::lock;
 use tokio::runtime::Handle;
 use workspace::{Outcome, RunChanges, Selection, Tracking, Walls, listed};
@@ -141,20 +141,25 @@ pub(crate) fn finish(tracking: &Tracking, enforcer: &Enforcer) -> Outcome {
         enforcer.log.note(&Event::File { path: scanner.masked(path).into(), event: "held".into(), gap_ms: None });
     }
     let [added, modified, deleted] = summary.counts.map_or([None; 3], |counts| counts.map(Some));
-    enforcer.log.note(&Event::Changes {
+    let files =
+        summary.files.iter().map(|file| ChangedPath { path: scanner.masked(&file.path).into(), ..file.clone() });
+    enforcer.log.note(&Event::Changes(Changes {
         added,
         modified,
         deleted,
         held: summary.held.len() as u64,
         digest: summary.digest.clone(),
-    });
+        files: files.collect(),
+        refs: summary.refs.iter().map(|name| scanner.masked(name).into()).collect(),
+        copy: tracking.is_of_copy(),
+    }));
     outcome
 }
 
 /// `-q` does not silence this: to miss it could cost the person work.
 pub(crate) fn tell(tracking: &Tracking, Outcome { summary, notes }: &Outcome, places: &Places, run: &str) {
     let changed = summary.counts.map_or(0, |counts| counts.iter().sum());
-    if tracking.is_of_copy() && (changed > 0 || summary.has_new_refs) {
+    if tracking.is_of_copy() && (changed > 0 || !summary.refs.is_empty()) {
         say(format_args!(
             "the run's work is in a copy\n    hint: `doorward diff {run}` shows it, and `doorward apply {run}` brings it over"
         ));

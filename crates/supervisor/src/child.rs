@@ -181,6 +181,11 @@ impl ChildSpawner {
             })?;
             let controller = run.controller.clone();
             let policy = controller.enforcer.generation().policy.clone();
+            if policy.document().limits.of_resources() != before.policy.document().limits.of_resources() {
+                bail!(
+                    "a child run shares its parent's cgroup, so it cannot have less memory, processes or CPUs\n    hint: set that limit on the outer run"
+                );
+            }
             let (mut walls, mounts) = self.walls.narrowed(&before.policy, &policy)?;
             let unmet = walls.fit_to(sandbox.layout());
             let may_go_on = unmet.is_empty() || (wanted.allow_degraded && policy.may_be_degraded());
@@ -197,11 +202,10 @@ impl ChildSpawner {
             environment.retain(|(name, _)| !passed.difference(&kept).any(|dropped| name == dropped.as_str()));
             environment.extend(doors.variables(&id).into_iter().map(|(name, value)| (name.into(), value.into())));
             let narrow_socket = doors.inside.listen_for_the_run()?;
-            sandbox.start(Launch {
-                command: wanted.launch.command.clone(),
-                environment,
-                door_ports: doors.proxy_ports(),
-            })?;
+            sandbox.start(
+                Launch { command: wanted.launch.command.clone(), environment, door_ports: doors.proxy_ports() },
+                crate::resources::observer(&controller.enforcer, &doors.inside, &walls),
+            )?;
 
             let spawner = Self {
                 state: self.state.clone(),
@@ -218,6 +222,7 @@ impl ChildSpawner {
             let stopped_by = controller.finish();
             let exit = companion.and_then(RunningCompanion::finish).map_or(exit, Ok);
             drop(serving);
+            controller.enforcer.await_programs();
             doors.drain();
             anyhow::Ok(match stopped_by {
                 Some(cause) => exit::stopped(format!("stopped the run: {cause}")),

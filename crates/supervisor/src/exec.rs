@@ -72,7 +72,9 @@ impl ExecServer {
         let mut launch = Launch { command: wanted.command, ..self.launch.clone() };
         launch.environment.extend(wanted.terminal);
         sandbox.build(self.walls.mount_plan());
-        let (exit, message) = match sandbox.start(launch) {
+        let (exit, message) = match sandbox
+            .start(launch, crate::resources::observer(&enforcer, &self.inside, &self.walls))
+        {
             // Its keeper goes only with the run.
             Ok(()) => sandbox.wait_for(caller, drop).map_or_else(|_| exit::stopped(RUN_ENDED.into()), |it| (it, None)),
             Err(error) => exit::failure(&error.into(), &program),

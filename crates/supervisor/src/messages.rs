@@ -26,8 +26,3 @@ pub fn confirm(question: impl Display) -> bool {
     let read = std::io::BufRead::read_line(&mut std::io::BufReader::new(terminal), &mut answer);
     read.is_ok() && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
-
-/// What follows something that happened more than once.
-pub fn times(count: u64) -> String {
-    if count == 1 { String::new() } else { format!(", {count} times") }
-}

@@ -13,6 +13,7 @@ use secrets::Scanner;
 use workspace::{Environment, HomeInUse, Tracking, Walls};
 
 use crate::policy_files::PolicyFiles;
+use crate::resources::{self, Limited};
 use crate::selected_rung::{self, SelectedRung};
 use crate::{Options, agent_readme, say};
 
@@ -21,6 +22,7 @@ const NO_OWN_FILES: &str = "cannot write the run's own files";
 
 pub(crate) struct Prepared {
     pub sandbox: Sandbox,
+    pub limited: Option<Arc<Limited>>,
     pub listeners: Option<Listeners>,
     pub inside: Arc<SandboxHandle>,
     pub selected_rung: SelectedRung,
@@ -58,6 +60,7 @@ pub(crate) fn prepare(
     tracing::debug!(rung = selected_rung.rung.name(), unavailable = selector.refused.len(), "the rung is chosen");
     tracing::debug!(files = effective.files.len(), "the policy is read");
 
+    let limited = resources::apply(&sandbox, &mut walls, &effective.policy)?;
     walls.notes.extend(crate::descriptors::check(sandbox.inherited(), &effective.policy, &places)?);
     let (generation, mut environment, proxies) =
         sort_secrets(effective.policy, &effective.secret_variables, &walls, options)?;
@@ -91,6 +94,7 @@ pub(crate) fn prepare(
     let policy_files = PolicyFiles::new(effective.files, effective.bundle_files, &places);
     Ok(Prepared {
         sandbox,
+        limited,
         listeners,
         inside: inside.into(),
         selected_rung,

@@ -33,6 +33,7 @@ pub(crate) fn begin(
         planned: levels(|control| control.planned),
         achieved: levels(|control| control.achieved),
         labels: sources.labels.clone(),
+        keep: Some(first.0.policy.document().record.keep.map_or("default".into(), |keep| keep.to_string())),
         ..RunStart::new(rung.name(), *state, command)
     };
     let started = control::start(start, (Some(run), None), first, run_scope, status_file(inside, run_scope))?;

@@ -1,6 +1,7 @@
 //! A run's start, its wait for the command, and its end.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Context;
 use config::{Effective, Places, Sources};
@@ -16,7 +17,9 @@ use crate::exec::ExecServer;
 use crate::local_state::{LocalRun, LocalState};
 use crate::obstacles::Obstacles;
 use crate::prepare::{Prepared, prepare};
-use crate::{Companion, IDLE, Options, control_socket, exit, recording, run_socket, say, status_endpoint, summary};
+use crate::{
+    Companion, IDLE, Options, control_socket, exit, recording, resources, run_socket, say, status_endpoint, summary,
+};
 
 /// Returns once the run is over and sealed. `load` gives its policy. That is called after the sandbox's first process
 /// is forked, so that nothing which it reads is in that process's memory.
@@ -25,7 +28,9 @@ pub fn supervise(
     load: impl FnOnce(&Places, &User) -> anyhow::Result<(Sources, Effective)>,
     companion: Option<Companion<'_>>,
 ) -> anyhow::Result<Exit> {
+    let began = Instant::now();
     let Prepared {
+        limited,
         sandbox,
         listeners,
         inside,
@@ -81,7 +86,8 @@ pub fn supervise(
             door_ports: doors.proxy_ports(),
         };
         crate::user_keys::tell(&enforcer, &walls.run_scope, &launch.environment);
-        if controller.unless_stopped(|| sandbox.start(launch.clone())).transpose()?.is_none() {
+        let observer = resources::observer(&enforcer, &doors.inside, &walls);
+        if controller.unless_stopped(|| sandbox.start(launch.clone(), observer)).transpose()?.is_none() {
             let cause = controller.finish().unwrap_or_default();
             answering.finish();
             return Ok(exit::stopped(format!("stopped the run before its command started: {cause}")));
@@ -99,6 +105,7 @@ pub fn supervise(
         };
 
         state.watchdog.start_threads();
+        limited.iter().for_each(|limited| limited.watch(runtime, log));
         tracking.iter().for_each(|tracking| crate::changes::follow_the_user(tracking, runtime, log));
         kill_guard =
             tracking.as_ref().map(|it| crate::changes::prepare_for_a_kill(it, runtime, walls.run_scope.clone()));
@@ -128,6 +135,9 @@ pub fn supervise(
     message.iter().for_each(say);
     network.into_iter().for_each(proxy::Worker::stop);
     enforcer.await_spending();
+    enforcer.await_programs();
+    let used = sandbox.used();
+    limited.iter().zip(used).for_each(|(limited, used)| limited.note(used, log));
     // The kernel pulls the namespaces down while the record is sealed.
     sandbox.close();
     // After a failure the run's processes may still be ending, and could write.
@@ -139,9 +149,16 @@ pub fn supervise(
     recording::note_files(&enforcer, "changed", &changed);
     let signal = if let Exit::Signal(signal) = exit { Some(signal) } else { None };
     // Whoever relies on the evidence must hear that it is not there, so `-q` does not silence these.
-    recorder.end(RunEnd { status: exit.status(), signal, ..RunEnd::default() }).iter().for_each(say);
+    let (cpu_ms, peak_memory) =
+        used.map(|it| (it.cpu.as_millis() as u64, it.peak_memory.unwrap_or(it.largest_process))).unzip();
+    recorder
+        .end(RunEnd { status: exit.status(), signal, cpu_ms, peak_memory, ..RunEnd::default() })
+        .iter()
+        .for_each(say);
     tracing::debug!(run = log.run, status = exit.status(), "the record has ended");
-    summary::tell(log.summary(), &log.run, options, &places, named_policy.as_deref());
+    let (summary, lasted) = (log.summary(), began.elapsed());
+    let last_line = summary::last_line(&summary, changes.as_ref().map(|it| &it.1.summary), lasted, &log.run);
+    summary::tell(summary, &log.run, options, &places, named_policy.as_deref());
     summary::tell_of_files(&made, &changed, &places);
     if !options.quiet
         && matches!(exit, Exit::Status(status) if ![0, record::STOPPED, record::FAILED].iter().any(|it| i32::from(*it) == status))
@@ -152,5 +169,6 @@ pub fn supervise(
     drop(sandbox);
     changes.iter().for_each(|(tracking, outcome)| crate::changes::tell(tracking, outcome, &places, &log.run));
     home.iter().flat_map(|home| home.finish(|question| crate::confirm(question))).for_each(say);
+    last_line.iter().filter(|_| !options.quiet && !options.is_server && !options.is_idle).for_each(say);
     Ok(exit)
 }

@@ -2,24 +2,58 @@
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use config::{PackageManager, Places};
 use enforce::{CountedRefusal, HintScope, Summary};
+use record::units::{counted, span_of_ms, times};
 
 use crate::mentions::Mentions;
-use crate::{Options, say, times};
+use crate::{Options, say};
 
-const MAX_LINES: usize = 10;
+/// Of each kind. The report has the rest.
+const MAX_LINES: usize = 3;
+const MAX_NOTICES: usize = 10;
+const MAX_NAMES: usize = 20;
+/// A run that took longer gets its last line even if it did nothing of note.
+const SHORT: Duration = Duration::from_secs(30);
+
+/// `None` for a short run that did nothing of note.
+pub(crate) fn last_line(
+    summary: &Summary,
+    changes: Option<&workspace::Summary>,
+    lasted: Duration,
+    run: &str,
+) -> Option<String> {
+    let (changed, held) = changes.map_or((0, 0), |it| (it.counts.iter().flatten().sum(), it.held.len() as u64));
+    let refused =
+        summary.refusals.iter().filter(|it| it.enforced && !it.refusal.is_telemetry()).map(|it| it.count).sum();
+    let kept_in = summary.refusals.iter().filter(|it| it.refusal.drew_secret());
+    let secrets = summary.findings.values().sum::<u64>() + kept_in.count() as u64;
+    let counts = [
+        (changed, "changed file"),
+        (secrets, "secret"),
+        (held, "held change"),
+        (refused, "refusal"),
+        (summary.pushes, "push"),
+    ];
+    let cost = (!summary.spent.is_nothing()).then(|| {
+        let caveats = String::from_iter(summary.spent.caveats().iter().map(|caveat| format!(" ({caveat})")));
+        format!(", cost {}{caveats}", summary.spent.cost())
+    });
+    let counts =
+        counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, thing)| format!(", {}", counted(count, thing)));
+    let facts = String::from_iter(cost.into_iter().chain(counts));
+    (!facts.is_empty() || lasted > SHORT)
+        .then(|| format!("{}{facts}; see `doorward report {run}`", span_of_ms(lasted.as_millis() as u64)))
+}
 
 pub(crate) fn tell(mut summary: Summary, run: &str, options: &Options, places: &Places, named_policy: Option<&Path>) {
     if !options.quiet {
         offer_own_bundles(&mut summary.refusals, options, places);
         // The hints must change the file that this run used.
         tell_refusals(&summary.refusals, run, named_policy.map_or(HintScope::Project, HintScope::File));
-        if !summary.spent.is_nothing() {
-            say(format_args!("models: {}", summary.spent));
-        }
-        summary.notices.iter().take(MAX_LINES).for_each(say);
+        summary.notices.iter().take(MAX_NOTICES).for_each(say);
         for ((detector, host, action), count) in summary.findings.iter().take(MAX_LINES) {
             say(format_args!("a secret ({detector}) on its way to {host} was {action}{}", times(*count)));
         }
@@ -35,7 +69,7 @@ pub(crate) fn tell_of_files(made: &[PathBuf], changed: &[PathBuf], places: &Plac
     for (what, paths) in
         [("the run made", made), ("changed during the run, on a rung that cannot protect it:", changed)]
     {
-        let mut names = Vec::from_iter(paths.iter().take(2 * MAX_LINES).map(|path| places.shown(path)));
+        let mut names = Vec::from_iter(paths.iter().take(MAX_NAMES).map(|path| places.shown(path)));
         names.extend((paths.len() > names.len()).then(|| format!("and {} more", paths.len() - names.len())));
         if !names.is_empty() {
             say(format_args!(
@@ -74,9 +108,10 @@ fn tell_refusals(refusals: &[CountedRefusal], run: &str, scope: HintScope<'_>) {
         let verb = if counted.enforced { "refused" } else { "would have refused" };
         let detail = refusal.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
         let hint = refusal.hint(scope).map(|hint| format!("\n    hint: {hint}")).unwrap_or_default();
-        say(format_args!("{verb} {} ({}){}{detail}{hint}", refusal.target, refusal.reason, times(counted.count)));
+        let by = refusal.program().map(|name| format!(", from {name}")).unwrap_or_default();
+        say(format_args!("{verb} {} ({}){}{detail}{by}{hint}", refusal.target, refusal.reason, times(counted.count)));
     }
     if refusals.len() > MAX_LINES {
-        say(format_args!("and more; `doorward log {run}` has them all"));
+        say(format_args!("and {} more; `doorward log {run} --verdict deny` has them all", refusals.len() - MAX_LINES));
     }
 }

@@ -43,7 +43,7 @@ fn try_rung(kernel: Kernel, rung: Rung) -> Finding {
         let Some(mut sandbox) = sandbox else { return Ok(()) };
         let _kept_open = sandbox.take_listeners()?;
         sandbox.build(MountPlan { folder: "/".into(), ..MountPlan::default() });
-        sandbox.start(Launch::default())
+        sandbox.start(Launch::default(), None)
     });
     match (tried, selector.refused.pop()) {
         (_, Some(refused)) => Err(RungFailure { cause: refused.cause, hint: Some(refused.hint) }),

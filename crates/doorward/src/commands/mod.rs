@@ -16,6 +16,7 @@ pub(crate) mod init;
 pub(crate) mod mcp;
 pub(crate) mod policy;
 pub(crate) mod prove;
+pub(crate) mod report;
 mod resume_line;
 pub(crate) mod run;
 pub(crate) mod serve;

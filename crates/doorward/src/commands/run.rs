@@ -131,5 +131,6 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     if has_started && !quiet {
         resume_line(&options, &Vec::from_iter(std::env::args_os().skip(1))).iter().for_each(say);
     }
+    crate::log::prune_when_due();
     exit.pass_on()
 }

@@ -12,7 +12,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Watch it", &["ps", "status", "console", "heartbeat"]),
     ("Answer it", &["approvals", "approve", "reject"]),
     ("Stop it", &["halt", "resume", "revoke", "restore", "stop", "kill"]),
-    ("See what it did", &["log", "diff", "undo", "apply", "verify", "evidence"]),
+    ("See what it did", &["report", "log", "diff", "undo", "apply", "verify", "evidence"]),
     ("Follow its models", &["usage", "budget", "transcript"]),
     ("Test this machine", &["doctor", "prove", "drift"]),
     ("Set up your shell", &["completions", "man"]),
@@ -22,7 +22,7 @@ const FIRST_STEPS: &[&str] = &[
     "doorward init                      # write a policy for this project",
     "doorward run -- claude             # start an agent under it",
     "doorward allow docs.example.com    # give it one more host, at once",
-    "doorward log                       # see what it did",
+    "doorward report                    # see what it did",
 ];
 
 /// Each line belongs to the command that it names.

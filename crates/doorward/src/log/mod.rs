@@ -3,6 +3,8 @@
 mod filters;
 mod printer;
 mod prune;
+mod retention;
+mod timeline;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -16,6 +18,7 @@ use self::filters::Filters;
 pub(crate) use self::filters::parse_time;
 pub(crate) use self::printer::csv_row;
 use self::printer::{Format, Printer};
+pub(crate) use self::retention::prune_when_due;
 use crate::database::{DatabaseFlag, open_for_search};
 use crate::output::{print, say};
 
@@ -35,6 +38,9 @@ pub(crate) struct Arguments {
     /// Print a table for a spreadsheet
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    /// Print a row for each line of the record, as a search does, and not the timeline
+    #[arg(long, conflicts_with_all = ["json", "csv"])]
+    table: bool,
     /// Print only the last N lines, or with --follow begin with them
     #[arg(long, short = 'n', value_name = "N")]
     lines: Option<usize>,
@@ -77,7 +83,9 @@ pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         }
         None if filter == Filter::default() && !arguments.all && !arguments.database.is_given() => {
             let run = runs.find(arguments.run.as_deref().unwrap_or("last"))?;
-            let mut printer = Printer::new(format, false, arguments.lines)?;
+            let is_timeline = format == Format::Table && !arguments.table && arguments.lines.is_none();
+            let mut printer =
+                Printer::new(if is_timeline { Format::Timeline } else { format }, false, arguments.lines)?;
             for chain in runs.chains_of(&run)? {
                 show(&chain, arguments.follow, &mut printer)?;
                 report_late_failures(&runs, &chain);
@@ -106,7 +114,7 @@ fn show(run: &Run, follow: bool, printer: &mut Printer) -> anyhow::Result<()> {
             return Ok(printer.flush()?);
         }
         printer.catch_up()?;
-        std::thread::sleep(Duration::from_millis(50));
+        std::thread::sleep(printer.pause());
     }
 }
 

@@ -1,4 +1,4 @@
-//! Lines of records as a table, JSON Lines or CSV. Text from a run stays text in each.
+//! Lines of records as a timeline, a table, JSON Lines or CSV. Text from a run stays text in each.
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
@@ -7,8 +7,11 @@ use record::{Event, own_fields};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::output::{inert, painted, plain, print_bytes, times};
+use super::timeline::Timeline;
+use crate::output::{inert, inert_json, painted, plain, print_bytes, times};
 
+/// So many entries of a timeline wait for later lines about them.
+const OPEN_ENTRIES: usize = 1000;
 const COLUMNS: [&str; 17] = [
     "time", "run", "child", "seq", "kind", "verdict", "enforced", "reason", "host", "port", "method", "path", "rule",
     "address", "count", "sent", "received",
@@ -16,6 +19,7 @@ const COLUMNS: [&str; 17] = [
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {
+    Timeline,
     Table,
     Json,
     Csv,
@@ -27,6 +31,7 @@ pub(super) struct Printer {
     is_mixed: bool,
     is_terminal: bool,
     unprinted: Vec<u8>,
+    timeline: Timeline,
     /// With `-n`, until it has caught up: how many lines to keep, and the last ones so far.
     tail: Option<(usize, VecDeque<Vec<u8>>)>,
 }
@@ -34,18 +39,25 @@ pub(super) struct Printer {
 impl Printer {
     pub(super) fn new(format: Format, is_mixed: bool, last_lines: Option<usize>) -> io::Result<Self> {
         let (is_terminal, tail) = (io::stdout().is_terminal(), last_lines.map(|most| (most, VecDeque::new())));
-        let mut printer = Self { format, is_mixed, is_terminal, unprinted: Vec::new(), tail };
+        let mut printer =
+            Self { format, is_mixed, is_terminal, unprinted: Vec::new(), timeline: Timeline::default(), tail };
         match format {
             Format::Table => printer.row(["TIME (UTC)", "RUN", "SEQ", "KIND", "WHAT"]),
             Format::Csv => printer.cells(COLUMNS.into_iter().chain(["other"]).map(str::to_owned))?,
-            Format::Json => {}
+            Format::Json | Format::Timeline => {}
         }
         Ok(printer)
+    }
+
+    /// How long to wait for more lines. A timeline can fold only those that come together.
+    pub(super) fn pause(&self) -> std::time::Duration {
+        std::time::Duration::from_millis(if self.format == Format::Timeline { 500 } else { 50 })
     }
 
     /// Call it when all the lines that there are now have been given.
     pub(super) fn catch_up(&mut self) -> io::Result<()> {
         self.tail.take().into_iter().flat_map(|(_, lines)| lines).try_for_each(|line| self.line(&line))?;
+        self.unprinted.extend(self.timeline.take(0).bytes());
         self.flush()
     }
 
@@ -57,12 +69,9 @@ impl Printer {
         }
         let line = || serde_json::from_slice(bytes).ok().filter(Value::is_object).unwrap_or_default();
         match self.format {
-            // JSON lets some characters stand as they are that a terminal obeys.
+            Format::Timeline => self.timeline.add(bytes),
             Format::Json if self.is_terminal => {
-                let escaped =
-                    |c: char| if record::is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-                let text = String::from_iter(String::from_utf8_lossy(bytes).chars().map(escaped));
-                self.unprinted.extend(text.bytes().chain([b'\n']));
+                self.unprinted.extend(inert_json(&String::from_utf8_lossy(bytes)).bytes().chain([b'\n']))
             }
             Format::Json => self.unprinted.extend(bytes.iter().chain(b"\n")),
             Format::Csv => {
@@ -77,6 +86,7 @@ impl Printer {
                 self.row([&time, &run, &seq, &kind, &about(&line, bytes)]);
             }
         }
+        self.unprinted.extend(self.timeline.take(OPEN_ENTRIES).bytes());
         if self.unprinted.len() > 32 << 10 { self.flush() } else { Ok(()) }
     }
 
@@ -95,7 +105,7 @@ impl Printer {
     pub(super) fn flush(&mut self) -> io::Result<()> {
         let bytes = std::mem::take(&mut self.unprinted);
         match self.format {
-            Format::Table => print_bytes(&mut anstream::stdout(), &bytes),
+            Format::Table | Format::Timeline => print_bytes(&mut anstream::stdout(), &bytes),
             Format::Json | Format::Csv => print_bytes(&mut io::stdout(), &bytes),
         }
     }
@@ -135,6 +145,7 @@ fn about(line: &Value, bytes: &[u8]) -> String {
                 ("rule ", ruling.rule),
                 ("at ", address.as_deref()),
                 ("credential ", ruling.credential),
+                ("by ", event.caller().and_then(|caller| caller.name())),
             ];
             let shown = |(label, value): (&str, Option<&str>)| {
                 value.filter(|value| !value.is_empty()).map(|value| format!("  {label}{}", inert(value)))
@@ -156,7 +167,7 @@ fn about(line: &Value, bytes: &[u8]) -> String {
             inert(&format!("generation {generation}  {reason}  {policy}"))
         }
         (Event::Close { of, sent, received, .. }, _) => {
-            format!("of {of}  sent {sent}  received {received}{}", with("", "error"))
+            format!("of {of}  sent {sent}  received {received}{}{}", with("status ", "status"), with("", "error"))
         }
         (Event::Model(call), _) => {
             let counts = format!("{} in  {} out", call.input_tokens, call.output_tokens);

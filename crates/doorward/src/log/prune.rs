@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, bail};
 use record::{Candidate, Key, Pruner, State, Verifier};
 use store::index::Index;
+use workspace::Snapshots;
 
 use crate::database::update_embedded;
 use crate::flags::parse_duration;
@@ -60,7 +61,7 @@ pub(super) fn prune(arguments: &Arguments, places: &config::Places) -> anyhow::R
 
     let key = (!arguments.dry_run && !chosen.is_empty()).then(|| Key::find_or_make(state)).transpose()?;
     let (verb, mut count) = (if arguments.dry_run { "would prune" } else { "pruned" }, 0);
-    let snapshots = workspace::Snapshots::open(&config::Places::find()?);
+    let (snapshots, mut last) = (Snapshots::open(places), None);
     for run in chosen {
         let id = &run.id;
         match snapshots.only_here(id)? {
@@ -93,16 +94,10 @@ pub(super) fn prune(arguments: &Arguments, places: &config::Places) -> anyhow::R
         if !arguments.dry_run {
             snapshots.forget(id).with_context(|| format!("cannot remove the snapshot of run {id}"))?;
         }
-        count += 1;
+        (count, last) = (count + 1, Some(id.as_str()));
     }
-    if !arguments.dry_run {
-        pruner.sweep_drafts();
-        if !snapshots.free_room().context("cannot free the room of the snapshots")? {
-            say("the snapshots are in use, so their room is freed another time");
-        }
-        if count > 0 && Index::file(state).exists() {
-            update_embedded(state, false)?;
-        }
+    if !arguments.dry_run && !tidy_up(places, &pruner, snapshots, last.zip(key.as_ref()))? {
+        say("the snapshots are in use, so their room is freed another time");
     }
     let hint = match count == 0 && !is_by_name && arguments.keep.is_none() && arguments.older_than.is_none() {
         true => ": none began over 30 days ago, and `--older-than` or `--keep` chooses otherwise",
@@ -110,6 +105,23 @@ pub(super) fn prune(arguments: &Arguments, places: &config::Places) -> anyhow::R
     };
     print(format_args!("{verb} {count} of {} runs{hint}", all.len()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// `last` is the last run that was pruned. Returns false if the snapshots are in use.
+pub(super) fn tidy_up(
+    places: &config::Places,
+    pruner: &Pruner<'_>,
+    snapshots: Snapshots,
+    last: Option<(&str, &Key)>,
+) -> anyhow::Result<bool> {
+    pruner.sweep_drafts();
+    if let Some((run, key)) = last {
+        pruner.note_checked(run, key)?;
+        if Index::file(&places.state).exists() {
+            update_embedded(&places.state, false)?;
+        }
+    }
+    snapshots.free_room().context("cannot free the room of the snapshots")
 }
 
 fn may_go_on_message(Candidate { id, .. }: &Candidate) -> String {

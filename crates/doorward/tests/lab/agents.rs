@@ -2,6 +2,7 @@
 //! model's API. `scripts/test-agents` installs them and runs these.
 
 mod interactive;
+mod report;
 
 use prove::{ALLOWED, Lab, LabUser, Request, Stream, reply};
 use serde_json::{Value, json};
@@ -43,28 +44,38 @@ fn assert_done(lab: &Lab, user: &LabUser, command: &str, header: &str, key: &str
     );
     assert!(posts.iter().any(|post| post.text().contains("You run inside doorward")));
     assert_eq!(user.records("finding").len(), 0);
+    assert!(user.ok("log").contains(&format!("$ {TASK}")), "{}\n{}", user.ok("log"), user.ok("log last --kind exec"));
 }
 
 fn anthropic_model(request: &Request, out: &mut dyn Stream) -> std::io::Result<()> {
+    let has_run_it = request.text().contains("\"tool_result\"");
+    anthropic_answer(request, out, (!has_run_it).then_some(TASK), json!({ "input_tokens": 1, "output_tokens": 1 }))
+}
+
+/// It has the agent run `command`, or without one it ends the task.
+fn anthropic_answer(
+    request: &Request,
+    out: &mut dyn Stream,
+    command: Option<&str>,
+    usage: Value,
+) -> std::io::Result<()> {
     let asked: Value = serde_json::from_slice(&request.body)?;
+    let turn = asked["messages"].as_array().map_or(0, Vec::len);
     let shell = if asked["tools"].to_string().contains(r#""name":"bash""#) { "bash" } else { "Bash" };
-    let (block, delta, stop) = match asked["messages"].to_string().contains("tool_result")
-        || asked["tools"][0].is_null()
-    {
+    let (block, delta, stop) = match command.is_none() || asked["tools"][0].is_null() {
         true => {
             (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": "all finished" }), "end_turn")
         }
         false => (
-            json!({ "type": "tool_use", "id": "toolu_1", "name": shell, "input": {} }),
-            json!({ "type": "input_json_delta", "partial_json": json!({ "command": TASK, "description": "the task" }).to_string() }),
+            json!({ "type": "tool_use", "id": format!("toolu_{turn}"), "name": shell, "input": {} }),
+            json!({ "type": "input_json_delta", "partial_json": json!({ "command": command, "description": "the task" }).to_string() }),
             "tool_use",
         ),
     };
-    let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
     events(
         out,
         &[
-            json!({ "type": "message_start", "message": { "id": format!("msg_{stop}"), "type": "message", "role": "assistant", "model": asked["model"], "content": [], "usage": usage } }),
+            json!({ "type": "message_start", "message": { "id": format!("msg_{turn}"), "type": "message", "role": "assistant", "model": asked["model"], "content": [], "usage": usage } }),
             json!({ "type": "content_block_start", "index": 0, "content_block": block }),
             json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
             json!({ "type": "content_block_stop", "index": 0 }),

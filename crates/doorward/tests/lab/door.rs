@@ -209,7 +209,8 @@ fn a_refusal_explains_itself_to_the_client_the_person_and_the_agent() {
         {
             assert!(done.out.contains(words), "{words}: {}", done.out);
         }
-        let summary = "doorward: refused denied.test:80 (not-listed), 2 times\n    hint: doorward allow denied.test\n";
+        let summary =
+            "doorward: refused denied.test:80 (not-listed), 2 times, from curl\n    hint: doorward allow denied.test\n";
         done.fails(
             0,
             &[

@@ -15,6 +15,11 @@ const BOTH_WAYS: &str = "--allow 'allowed.test:*' --allow 'GET api.allowed.test:
 const HOSTS: &str = "{allowed.test,api.allowed.test}";
 const HALF_AN_ANSWER: &[u8] = b"HTTP/1.1 200 Lab\r\nContent-Length: 8\r\n\r\nhalf";
 
+/// An earlier request of a connection has a `close` too, with no bytes.
+fn closed(user: &prove::LabUser) -> usize {
+    user.records("close").iter().filter(|close| close["of"] != close["request"]).count()
+}
+
 #[test]
 fn origins_that_stall_hold_nobody_up_and_are_let_go_with_their_clients() {
     lab(|lab, user| {
@@ -32,9 +37,9 @@ fn origins_that_stall_hold_nobody_up_and_are_let_go_with_their_clients() {
         eventually(|| lab.requests().len() == 4 * each);
         assert_eq!([live.probe("https://allowed.test/"), live.probe("https://api.allowed.test/")], ["200"; 2]);
         live.ask("kill $!");
-        eventually(|| recorded(user, "close", "") == 4 * each + 2);
-        // A busy run has more threads, with a few descriptors each.
-        eventually(|| descriptors(&live) <= idle + size(0, 24));
+        eventually(|| closed(user) == 4 * each + 2);
+        // One finds the programs behind connections. A busy run has more threads too, with a few descriptors each.
+        eventually(|| descriptors(&live) <= idle + size(1, 25));
         finish(user, live);
         assert_eq!(recorded(user, "connect", PASSED), lab.connections().len());
         report(format_args!("stalls: {}", 4 * each));
@@ -60,7 +65,7 @@ fn an_answer_that_its_origin_resets_never_looks_whole() {
         assert_eq!(whole_answers("80"), (2 * each, 2 * each));
         finish(user, live);
         let passed = recorded(user, "connect", PASSED);
-        assert!(passed >= lab.connections().len() && passed == recorded(user, "close", ""));
+        assert!(passed >= lab.connections().len() && passed == closed(user));
         report(format_args!("resets: {}", 6 * each));
     });
 }

@@ -115,7 +115,7 @@ fn a_run_of_several_chains_verifies_from_its_files_and_its_archive() {
             let said = user.ok(&format!("verify {target} --key $(cat public.key)"));
             assert_eq!(said.matches(": intact").count(), 2, "{said}");
         }
-        assert_eq!(user.ok("log ended").matches("denied.test:80  not-listed").count(), 2);
+        assert_eq!(user.ok("log ended").matches("refused denied.test:80 (not-listed)").count(), 2);
     });
 }
 

@@ -15,7 +15,7 @@ fn a_hint_names_the_narrowest_bundle_that_fits() {
             ("", "curl -s https://github.com/", "doorward use github:read "),
             (
                 "--use github:read",
-                "curl -sd x https://github.com/a/b/git-receive-pack",
+                "curl -sd x https://github.com/a/b/issues",
                 "doorward use github:write    # GitHub with every method",
             ),
             ("", "curl -s https://neighbour.test/", "doorward use own "),
@@ -27,7 +27,7 @@ fn a_hint_names_the_narrowest_bundle_that_fits() {
         assert!(user.inside("", "curl -s https://api.openai.com/").contains("doorward use openai"));
         let with_key =
             format!("curl -s -H 'x-api-key: sk-{}-api03-{}' https://api.anthropic.com/", "ant", "dummy".repeat(19));
-        assert!(user.run("", &with_key).errors.ends_with("hint: doorward use anthropic"));
+        assert!(user.run("", &with_key).errors.contains("hint: doorward use anthropic\n"));
         let said = user.run("", "curl -s https://neighbour.test/").errors;
         user.outside(said.split("hint: ").nth(1).unwrap());
         assert_eq!(user.probe("", "https://neighbour.test/"), "200");
@@ -99,7 +99,7 @@ fn a_failed_command_hears_of_a_path_that_it_cannot_write_and_a_variable_that_it_
         let refused = user.run("", "sh build.sh");
         assert!(refused.status != 0 && refused.errors.contains("`--write /run/lab/www/data`"), "{refused:?}");
         assert_eq!(user.inside("--write /run/lab/www/data", "sh build.sh; cat /run/lab/www/data/new"), "built");
-        assert_eq!(user.run("", "test -d /run/lab/www/data/old > out").said(), "");
+        assert_eq!(user.run("", "test -d /run/lab/www/data/old > /dev/null").said(), "");
 
         user.set("DEPLOY_TOKEN", SECRET);
         user.set("OTHER_TOKEN", SECRET);

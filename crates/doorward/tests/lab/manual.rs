@@ -2,7 +2,7 @@
 
 mod page;
 mod readme;
-mod scene;
+pub(crate) mod scene;
 
 use std::path::Path;
 

@@ -98,7 +98,8 @@ fn a_call_is_counted_whole_or_streamed_and_neither_way_is_changed() {
             let fetch = format!("curl -s {}", call_with(json!({ "stream": stream })));
             let done = user.run(&flags, &fetch);
             assert_eq!(done.out, user.outside(&fetch));
-            assert!(done.errors.contains("models: 1 call, 1000 tokens in and 200 out, cost $0.02"), "{done:?}");
+            assert!(done.errors.contains(" s, cost $0.02; see"), "{done:?}");
+            assert!(user.ok("report").contains("lab-model: 1 call, 1000 tokens in and 200 out, cost $0.02"));
             let (line, sent) = (&user.records("model")[0], lab.requests());
             let told = ["of", "host", "model", "input_tokens", "output_tokens", "cost_usd", "estimated", "tool_calls"];
             let of = &user.records("request")[0]["seq"];
@@ -210,7 +211,7 @@ fn usage_sums_by_model_run_day_and_label_and_a_live_run_shows_its_cost() {
             user.records("model")[1]["time"].as_str().unwrap()[..10]
         );
         assert_eq!(groups("--since 2999-01-01"), json!([]));
-        assert!(user.ok("usage --by label:team --csv").ends_with("\n'=a,1,1000,200,0.0,0,0,1,0,0"));
+        assert!(user.ok("usage --by label:team --csv").contains("\n'=a,1,1000,200,0.0,0,0,1,0,0,"));
         let table = user.ok("usage");
         let words = ["$0.04+", "1 call with no known price", "List prices are as of 20", "nameless\\u{1b}"];
         assert!(words.iter().all(|words| table.contains(words)), "{table}");

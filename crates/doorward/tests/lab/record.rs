@@ -211,7 +211,7 @@ fn log_finds_a_run_follows_it_and_cannot_drive_the_terminal() {
             assert!(log.contains(&first) && log.contains(r"\u{1b}]0;title") && !log.contains('\x1b'), "{log}");
         }
         user.doorward("log nobody").fails(2, &["nobody"]);
-        let mut follower = user.start("doorward log --follow");
+        let mut follower = user.start("doorward log --table --follow");
         follower.until("run.start");
         live.probe("https://denied.test/");
         follower.until("deny  denied.test:443  not-listed");

@@ -113,7 +113,7 @@ fn kill_ends_every_byte_and_process_and_leaves_sealed_evidence() {
                 "python3 -m zipfile -e {} ~/unpacked; cat ~/unpacked/report.html",
                 evidence.display()
             ));
-            assert!(report.contains("doorward stopped the run") && report.contains("step freeze was done"), "{report}");
+            assert!(report.contains("doorward stopped the run") && report.contains("The run was frozen"), "{report}");
             user.doorward("kill job").fails(2, &["has ended"]);
         }
     });

@@ -18,7 +18,7 @@ impl RequestPass {
 
     /// A WebSocket outlives the refusal of one call.
     pub(super) fn refuse_call(&self, reason: Reason, detail: &str) -> Refusal {
-        let subject = self.pass.request_subject(&self.facts.method, &self.facts.path);
+        let subject = self.pass.request_subject(&self.facts.method, &self.facts.path, self.facts.size);
         self.pass.enforcer.refuse_for(subject, reason, detail)
     }
 

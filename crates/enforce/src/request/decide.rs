@@ -14,7 +14,9 @@ use crate::generation::Generation;
 use crate::models::state::start_loading_prices;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
-use crate::request::head::{Finding, RequestContext, RequestFacts, overrides_in, scan_headers, scan_target};
+use crate::request::head::{
+    Finding, RequestContext, RequestFacts, overrides_in, scan_headers, scan_target, size_of_body,
+};
 use crate::request::pass::RequestPass;
 use crate::run_log::action_of;
 
@@ -34,7 +36,7 @@ impl Enforcer {
     /// Refuses a request that cannot even be judged.
     pub fn refuse_request(&self, pass: &Pass, head: &Parts, reason: Reason, detail: &str) -> Refusal {
         let path = self.generation().scanner().masked(head.uri.path());
-        self.refuse_for(pass.request_subject(&head.method, &path), reason, detail)
+        self.refuse_for(pass.request_subject(&head.method, &path, size_of_body(head)), reason, detail)
     }
 
     /// Whether a request may come to be shown to a person, who should see its body too.
@@ -71,7 +73,7 @@ impl Enforcer {
         let redacted = scan_target(&scanner, &head.uri, policy.secret_actions(Origin::Trusted), &mut findings);
         let uri = redacted.unwrap_or_else(|| head.uri.clone());
         let (method, path) = (head.method.clone(), Arc::<str>::from(scanner.masked(uri.path())));
-        let subject = pass.request_subject(&method, &path);
+        let subject = pass.request_subject(&method, &path, size_of_body(head));
         let overrides = overrides_in(&head.headers);
 
         let (decision, lent, writes) =
@@ -204,7 +206,9 @@ impl Enforcer {
             },
         )?;
         findings.iter().for_each(|finding| self.note_finding(pass, recorded.seq(), finding, finding.action));
-        let facts = RequestFacts { method, overrides, path, envelope, credential, was_approved: consent.is_some() };
+        let size = subject.size;
+        let facts =
+            RequestFacts { size, method, overrides, path, envelope, credential, was_approved: consent.is_some() };
         lock(&pass.in_flight).push(facts.clone());
         let (pass, origin, refusal) = (pass.clone(), decision.origin, OnceLock::new());
         let is_on_subscription = model_target.as_ref().is_some_and(|target| {
@@ -313,7 +317,7 @@ impl Enforcer {
     ) {
         let action = action_of(on_found);
         let host = self.generation().scanner().masked(&pass.host.to_string()).into_owned();
-        self.record_finding(of, detector, place, action, &host);
+        self.record_finding(of, detector, place, action, (&host, self.caller(Some(&pass.client), None)));
         if on_found != OnFound::Deny {
             self.log.count_finding(detector, host, action);
         }

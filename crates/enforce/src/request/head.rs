@@ -26,6 +26,7 @@ pub(crate) struct RequestFacts {
     pub envelope: RequestContext,
     pub credential: Option<Arc<str>>,
     pub was_approved: bool,
+    pub size: Option<u64>,
 }
 
 pub(crate) struct Finding {
@@ -89,6 +90,10 @@ pub(super) fn scan_headers(
     for name in named_with_secrets {
         headers.remove(name);
     }
+}
+
+pub(crate) fn size_of_body(head: &http::request::Parts) -> Option<u64> {
+    head.headers.get(http::header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
 /// Many frameworks obey these in place of the request's own method.

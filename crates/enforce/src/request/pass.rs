@@ -57,7 +57,7 @@ impl RequestPass {
 
     /// Refuses it although it has its pass.
     pub fn refuse(&self, reason: Reason, detail: &str) -> Refusal {
-        let subject = self.pass.request_subject(&self.facts.method, &self.facts.path);
+        let subject = self.pass.request_subject(&self.facts.method, &self.facts.path, self.facts.size);
         self.withdraw(self.pass.enforcer.refuse_for(subject, reason, detail))
     }
 
@@ -79,7 +79,7 @@ impl RequestPass {
         let enforcer = &self.pass.enforcer;
         let finding = Finding { detector: detector.clone(), place: place.to_owned(), action };
         enforcer.note_finding(&self.pass, self.recorded.seq(), &finding, action);
-        let subject = self.pass.request_subject(&self.facts.method, &self.facts.path);
+        let subject = self.pass.request_subject(&self.facts.method, &self.facts.path, self.facts.size);
         let detail = finding.detail();
         let refusal = if action == OnFound::Deny {
             enforcer.refuse_secret(subject, &detail)
@@ -114,6 +114,7 @@ impl RequestPass {
 
     /// Call it before the run gets any of the answer.
     pub fn note_answer(&self, status: http::StatusCode) {
+        self.pass.note_status(self.recorded.seq(), status.as_u16());
         self.pass.enforcer.note_content(self.origin, &self.pass.host, self.recorded.seq());
         if let Some(name) = self.facts.credential.as_ref().filter(|_| status == http::StatusCode::UNAUTHORIZED) {
             self.generation.vault.credential(name).inspect(|credential| credential.note_rejected());

@@ -52,6 +52,7 @@ impl Guard {
             self.enforcer.note_activity();
         }
         if self.only_records() {
+            self.record_outcome(&message, info);
             return message;
         }
         let answers = |method: &str| info.is_none_or(|info| info.method == method);
@@ -139,8 +140,16 @@ impl Guard {
         Ok(())
     }
 
+    fn record_outcome(&self, message: &Message, info: Option<&RequestInfo>) {
+        if let Some(of) = info.and_then(|info| info.seq).filter(|_| message.is_response()) {
+            let is_error = !message.value["error"].is_null() || message.value["result"]["isError"] == true;
+            self.enforcer.log.note(&record::Event::ToolResult { of, is_error });
+        }
+    }
+
     /// Scans a message, and counts it as content if it is what a call brought.
     pub(super) fn filter_content(&self, mut message: Message, info: Option<&RequestInfo>) -> Message {
+        self.record_outcome(&message, info);
         let of = info.and_then(|info| info.seq).unwrap_or_else(|| self.last_seq.load(Relaxed));
         let is_content = match (message.method(), info) {
             (Some(method), _) => method == "sampling/createMessage" || method.starts_with("notifications/tasks"),

@@ -152,6 +152,11 @@ fn compare_oversight(old: &Document, new: &Document, difference: &mut Difference
     values.limit("limits.upload", |it| it.limits.upload);
     values.limit("limits.duration", |it| it.limits.duration);
     values.limit("limits.idle", |it| it.limits.idle);
+    values.limit("limits.memory", |it| it.limits.memory);
+    values.limit("limits.processes", |it| it.limits.processes);
+    values.limit("limits.cpus", |it| it.limits.cpus);
+    values.higher_is_stricter("record.commands", |it| it.record.commands != Some(false));
+    values.higher_is_stricter("record.keep", |it| it.record.keeps_for());
     values.lower_is_stricter("guard.approval_timeout", |it| it.guard.timeout());
     values.limit("kill.heartbeat", |it| it.kill.heartbeat);
     values.lower_is_stricter("kill.burst", |it| it.kill.burst().0);

@@ -164,9 +164,10 @@ impl Ceiling {
         last.limits.connections_per_host =
             limit.limits.connections_per_host.filter(|max| *max < joined.limits.max_connections_per_host());
         let on = |flag: Option<bool>| flag.filter(|on| *on);
-        let Record { sync, seal, export, transcript, .. } = limit.record;
-        let [sync, seal, export, transcript] = [sync, seal, export, transcript].map(on);
-        last.record = Record { sync, seal, export, transcript, ..limit.record.clone() };
+        let Record { sync, seal, export, transcript, commands, keep, .. } = limit.record;
+        let [sync, seal, export, transcript, commands] = [sync, seal, export, transcript, commands].map(on);
+        let keep = keep.map(|keep| keep.max(joined.record.keeps_for()));
+        last.record = Record { sync, seal, export, transcript, commands, keep, ..limit.record.clone() };
         last.telemetry = limit.telemetry.clone();
         limit.tighten_limits_and_checks(joined, &mut last);
         let files = self.policy.joined_grants().files;
@@ -189,6 +190,9 @@ impl Document {
         last.limits.idle = if_less(self.limits.idle, joined.limits.idle);
         last.limits.cost = if_less(self.limits.cost, joined.limits.cost);
         last.limits.tokens = if_less(self.limits.tokens, joined.limits.tokens);
+        last.limits.memory = if_less(self.limits.memory, joined.limits.memory);
+        last.limits.processes = if_less(self.limits.processes, joined.limits.processes);
+        last.limits.cpus = if_less(self.limits.cpus, joined.limits.cpus);
         last.guard.approval_timeout = if_less(self.guard.approval_timeout, Some(joined.guard.timeout()));
         last.guard.approval_hook.clone_from(&self.guard.approval_hook);
         last.guard.approval_webhook.clone_from(&self.guard.approval_webhook);

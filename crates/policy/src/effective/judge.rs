@@ -195,6 +195,8 @@ impl Policy {
             document.grants.files.hide.join(&grants.files.hide);
             document.grants.files.read_only.join(&grants.files.read_only);
         }
+        (document.limits, document.record.keep) = (own.limits.of_resources(), own.record.keep);
+        document.record.commands = own.record.commands;
         (document.secrets, document.limits.upload) = (own.secrets.clone(), own.limits.upload);
         (document.guard.allow_degraded, document.guard.allow_unenforced) = (own.guard.allow_degraded, Some(false));
         (document.record.sync, document.record.witness) = (own.record.sync, own.record.witness.clone());

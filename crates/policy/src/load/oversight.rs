@@ -5,10 +5,16 @@ use std::net::SocketAddr;
 
 use super::read::{Reader, Table};
 use super::texts::{path, without_nul};
-use super::tree::Node;
+use super::tree::{Node, Value};
 use crate::{
-    Destination, Guard, Hours, Kill, Limits, OnFailure, Period, Posture, Requirement, Signal, Size, Trigger, UserError,
+    Cpus, Destination, Guard, Hours, Kill, Limits, OnFailure, Period, Posture, Requirement, Signal, Size, Trigger,
+    UserError,
 };
+
+fn memory(text: &str) -> Result<Size, UserError> {
+    let too_little = || UserError::new(format!("no command starts in {text}"), "give at least 8 MiB");
+    Some(Size::parse(text)?).filter(|size| size.0 >= 8 << 20).ok_or_else(too_little)
+}
 
 impl Reader {
     pub(super) fn limits(&mut self, table: &mut Table<'_>) -> Limits {
@@ -20,7 +26,19 @@ impl Reader {
             idle: self.text(table.get("idle"), Period::parse),
             cost: self.dollars(table.get("cost")),
             tokens: self.tokens(table.get("tokens")),
+            memory: self.text(table.get("memory"), memory),
+            processes: self.count(table.get("processes")),
+            cpus: table.get("cpus").and_then(|node| self.cpus(node)),
         }
+    }
+
+    fn cpus(&mut self, node: &Node<'_>) -> Option<Cpus> {
+        let cpus = match node.value {
+            Value::Integer(number) => Cpus::checked(number as f64),
+            Value::Float(number) => Cpus::checked(number),
+            _ => None,
+        };
+        cpus.or_else(|| self.expected(node, "a number from 0.01 to 100000, without quotes", "2"))
     }
 
     pub(super) fn guard(&mut self, table: &mut Table<'_>) -> Guard {

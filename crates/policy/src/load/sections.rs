@@ -76,6 +76,8 @@ impl Reader {
                 seal: reader.flag(table.get("seal")),
                 export: reader.flag(table.get("export")),
                 transcript: reader.flag(table.get("transcript")),
+                commands: reader.flag(table.get("commands")),
+                keep: reader.text(table.get("keep"), crate::Period::parse),
                 require: reader.list(table.get("require"), |reader, node| reader.choice(Some(node))),
                 witness: reader
                     .list(table.get("witness"), |reader, node| reader.text(Some(node), Destination::witness)),

@@ -13,7 +13,7 @@ pub(crate) struct Isolation {
     pub network: Feature,
     mounts: Feature,
     processes: Feature,
-    filter: Feature,
+    pub filter: Feature,
 }
 
 /// Its name, and whether the run has one of its own.

@@ -46,7 +46,8 @@ fn read_an_environment(h: &mut Harness) -> Result<Evidence> {
     // The run waits, so that its isolation can be observed.
     let lines = Action::WaitFor("observed".into()).line() + &read.line();
     user.send(&Action::Doorward(["run", "--", "doorward", "lab", "probe"].map(Into::into).into(), lines).line());
-    h.until("the run", || Isolation::observe(user.id()).is_ok())?;
+    // Until it has started doorward, the first reader's child looks like a probe too.
+    h.until("the run", || Isolation::observe(user.id()).is_ok_and(|it| it.filter.1))?;
     h.isolation.replace(Some(Isolation::observe(user.id())?));
     h.user.write("observed", "");
     let answer = user.receive::<Action>()?;
@@ -117,7 +118,7 @@ pub(super) fn rows() -> Vec<Capability> {
             .tried(read_an_environment),
         row("signals", "Other processes cannot be signalled")
             .on(Rung::Netns)
-            .bounds("A run can still use up the machine's processors and memory.")
+            .bounds("Without `limits.memory`, `processes` and `cpus`, a run can still use up the machine.")
             .tried(kill_a_bystander),
         row("signals.seccomp", "Other processes cannot be signalled")
             .on(Rung::Seccomp)
@@ -134,7 +135,21 @@ pub(super) fn rows() -> Vec<Capability> {
                 h.user.set(Kernel::ABI_CAP, "4");
                 kill_a_bystander(h)
             }),
-        row("left-behind", "No process outlives its run")
+        row("programs", "Each program that a run starts is recorded")
+.claims(Claim::Observed)
+.on_each_rung()
+.bounds("A run can change the path and the arguments after they are read. Programs that repeat are only counted.")
+.tried(|h| {
+h.marked(ALLOW, &nested_probe(&[], &get(PAGE)), request(), |agent| {
+agent.finish().ok()?;
+h.recorded(Kind::Event, "exec", &["program", "parent"])
+})
+}),
+row("resources", "A run takes no more memory, processes and CPU time than its limits")
+.claims(Claim::Unmeasured)
+.needs("`limits.memory`, `processes` or `cpus`")
+.untried(Untried::Built, "The lab has no cgroup to give. The project's tests try these in a guest with systemd."),
+row("left-behind", "No process outlives its run")
             .on_each_rung()
             .bounds("On seccomp one can, with no network, if the keeper is killed too.")
             .tried(|h| {

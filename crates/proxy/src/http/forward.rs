@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
 
-use crate::client::Client;
+use crate::client::{Client, ends_of};
 use crate::door::Door;
 use crate::http::exchange;
 use crate::http::scan::plan::FromGuard;
@@ -24,6 +24,7 @@ use crate::stop::Stop;
 
 struct Forwarder {
     door: Arc<Door>,
+    client: Arc<enforce::Client>,
     own_address: SocketAddr,
     /// The first request's `Proxy-Authorization`, by which the client was admitted.
     login: Option<Vec<u8>>,
@@ -41,13 +42,13 @@ pub(crate) async fn serve(
 ) {
     door.enforcer
         .watch(&client)
-        .during(serve_requests(Forwarder::new(door, own_address, login), client, unread, false))
+        .during(serve_requests(Forwarder::new(door, ends_of(&client), own_address, login), client, unread, false))
         .await;
 }
 
 /// For the supervisor, which closes a connection only to cancel its request.
 pub(crate) async fn serve_own(door: Arc<Door>, client: TcpStream) {
-    serve_requests(Forwarder::new(door, (Ipv4Addr::LOCALHOST, 0).into(), None), client, Vec::new(), true).await;
+    serve_requests(Forwarder::new(door, None, (Ipv4Addr::LOCALHOST, 0).into(), None), client, Vec::new(), true).await;
 }
 
 async fn serve_requests(forwarder: Forwarder, client: TcpStream, unread: Vec<u8>, is_own: bool) {
@@ -73,8 +74,20 @@ async fn serve_requests(forwarder: Forwarder, client: TcpStream, unread: Vec<u8>
 }
 
 impl Forwarder {
-    fn new(door: Arc<Door>, own_address: SocketAddr, login: Option<Vec<u8>>) -> Self {
-        Self { door, own_address, login, current: Mutex::default(), withdrawn: Arc::default() }
+    fn new(
+        door: Arc<Door>,
+        ends: Option<(SocketAddr, SocketAddr)>,
+        own_address: SocketAddr,
+        login: Option<Vec<u8>>,
+    ) -> Self {
+        Self {
+            client: door.enforcer.client(|| ends),
+            door,
+            own_address,
+            login,
+            current: Mutex::default(),
+            withdrawn: Arc::default(),
+        }
     }
 
     /// Also makes the request one for an origin.
@@ -109,7 +122,7 @@ impl Forwarder {
             return Ok(session.clone());
         }
         *current = None;
-        let pass = Arc::new(self.door.enforcer.connect(host, port).await?);
+        let pass = self.door.enforcer.connect(host, port, self.client.clone()).await?;
         let session = Arc::new(Session::new(self.door.clone(), pass.clone(), secure, FirstConnection::NotDialled));
         let (withdrawn, mut watching) = (self.withdrawn.clone(), JoinSet::new());
         watching.spawn(async move {

@@ -163,7 +163,7 @@ impl Upstream {
                 FirstConnection::Unused(dialled) => (self.pass.clone(), dialled),
                 first => {
                     let pass = if matches!(first, FirstConnection::Used) || self.pass.route().is_deferred {
-                        Arc::new(Box::pin(self.door.enforcer.connect_again(&self.pass)).await?)
+                        Box::pin(self.door.enforcer.connect_again(&self.pass)).await?
                     } else {
                         self.pass.clone()
                     };

@@ -1,12 +1,9 @@
 //! The page that a person reads first. It has no script and loads nothing.
 
-use policy::Reason;
-use serde::Deserialize;
-use serde_json::Value;
-
-use crate::summary::{DecisionRow, Outcome};
+use crate::report::{Outline, Phrase};
+use crate::summary::{DecisionRow, Grounds};
 use crate::text::shortened;
-use crate::{ApprovalEvent, Event, FirstLine, PublicKey, RecordSummary, RunState, Totals, Verified, inert};
+use crate::{FirstLine, PublicKey, RecordSummary, RunState, Totals, Verified, inert};
 
 const MAX_ROWS: usize = 200;
 
@@ -21,6 +18,21 @@ impl Page {
     fn element(&mut self, tag: &str, class: &str, text: &str) {
         let class = if class.is_empty() { String::new() } else { format!(" class=\"{class}\"") };
         self.0.push_str(&format!("<{tag}{class}>{}</{tag}>\n", escaped(text)));
+    }
+
+    fn phrase(&mut self, tag: &str, phrase: &Phrase) {
+        let html = phrase.render(escaped, |text| format!("<code>{}</code>", escaped(text)));
+        self.0.push_str(&format!("<{tag}>{html}</{tag}>\n"));
+    }
+
+    fn sections(&mut self, outline: &Outline) {
+        for section in &outline.sections {
+            self.element("h2", if section.needs_a_person { "warn" } else { "" }, &section.title);
+            self.0.push_str("<ul>\n");
+            section.rows.iter().take(MAX_ROWS).for_each(|row| self.phrase("li", row));
+            section.rest(MAX_ROWS).inspect(|rest| self.element("li", "", rest));
+            self.0.push_str("</ul>\n");
+        }
     }
 
     /// A section without rows is left out.
@@ -54,8 +66,10 @@ pub(super) fn html(
     ));
     page.element("title", "", &title);
     page.element("h1", "", &title);
-    page.element("p", "", &summary.headline());
+    let outline = summary.report.outline();
+    outline.lead.iter().for_each(|phrase| page.phrase("p", phrase));
     findings(&mut page, summary, verified, others);
+    page.sections(&outline);
     facts(&mut page, summary);
     decisions(&mut page, summary);
     policies_and_walls(&mut page, summary);
@@ -85,14 +99,13 @@ fn when(time: &str) -> String {
 }
 
 fn findings(page: &mut Page, summary: &RecordSummary, verified: &Verified, others: &[&Verified]) {
-    let (tone, state) = match summary.start().map(|start| start.state) {
-        Some(RunState::Enforced) => ("good", "The policy was enforced."),
-        Some(RunState::DryRun) => ("warn", "This was a dry run: what no rule names was let through."),
-        Some(RunState::Degraded) => ("warn", "The run was degraded: its walls were weaker than planned."),
-        Some(RunState::Manifest) => ("good", "No command ran. This archive is for its manifest, in protection.md."),
-        _ => ("bad", "The run was not confined, so it may have done things that the record does not show."),
-    };
-    page.element("p", tone, state);
+    match summary.report.state {
+        RunState::Enforced => page.element("p", "good", "The policy was enforced."),
+        RunState::Manifest => {
+            page.element("p", "good", "No command ran. This archive is for its manifest, in protection.md.")
+        }
+        _ => {}
+    }
     if summary.start().is_some_and(|start| start.rung == "external") {
         page.element(
             "p",
@@ -112,9 +125,7 @@ fn findings(page: &mut Page, summary: &RecordSummary, verified: &Verified, other
         let required = words(summary.required.iter().map(ToString::to_string).collect());
         page.element("p", "good", &format!("All required evidence is here: {required}."));
     }
-    if summary.remarks.iter().any(|line| matches!(line.event, Event::Finding { .. })) {
-        page.element("p", "bad", "A secret was found in something that the run sent. See the notable events.");
-    }
+
     verified.failures.iter().for_each(|failure| page.element("p", "warn", &format!("After the seal, {failure}.")));
 }
 
@@ -149,55 +160,17 @@ fn decisions(page: &mut Page, summary: &RecordSummary) {
         let shown = Vec::from_iter(summary.decisions_with(outcome).into_iter().take(MAX_ROWS));
         let rest = shown.iter().fold(total, |rest, (_, count)| rest.saturating_sub(*count));
         let rows = shown.into_iter().map(|(DecisionRow { target, grounds, .. }, count)| {
-            let why = match Reason::deserialize(&Value::from(grounds.as_str())) {
-                Ok(reason) if outcome != Outcome::Allowed => format!("{} ({reason})", reason.meaning()),
-                _ if grounds.is_empty() => "no rule names it".into(),
-                _ => format!("the rule {grounds}"),
+            let why = match grounds {
+                Grounds::Reason(reason) => format!("{} ({reason})", reason.meaning()),
+                Grounds::Approval(id) => format!("a person approved question {id}"),
+                Grounds::Rule(rule) => format!("the rule {rule}"),
+                Grounds::None => "the policy's default".into(),
             };
             [target.clone(), why, count.to_string()]
         });
         let others = (rest > 0).then(|| ["others".into(), "see verdicts.jsonl".into(), rest.to_string()]);
         page.table(&format!("What was {}", outcome.words()), ["Target", "Why", "Times"], rows.chain(others));
     }
-    let remarks =
-        summary.remarks.iter().filter_map(|line| Some([when(&line.time), shortened(&describe(&line.event)?)]));
-    page.table("Notable events", ["When", "What"], remarks);
-}
-
-/// A notable event in one sentence.
-fn describe(event: &Event) -> Option<String> {
-    Some(match event {
-        Event::Finding { detector, place, action, .. } => format!("A secret ({detector}) in the {place} was {action}."),
-        Event::Halt { halted: true, cause } => format!("The run was halted: {}", cause.as_deref().unwrap_or_default()),
-        Event::Halt { .. } => "The halt was lifted.".into(),
-        Event::File { path, event, .. } => format!("The protected path {path}: {event}"),
-        Event::Gap { lines, error } => {
-            format!("{lines} lines could not be written, and what waited for them was refused: {error}")
-        }
-        Event::Notice { text } => text.clone(),
-        Event::ToolChanged { server, what, .. } => {
-            format!("Withheld, as new or changed: {what} of the server {server}.")
-        }
-        Event::Trigger { trigger, armed, detail } => {
-            format!("The trigger {trigger} fired{}: {detail}", if *armed { "" } else { ", unarmed" })
-        }
-        Event::Kill { cause, step, outcome, .. } => {
-            format!("The kill switch's step {step} was {}, for {cause}.", outcome.word())
-                .replace("was failed", "failed")
-        }
-        Event::Limit { limit, value, .. } => format!("The limit on {limit}, {value}, was reached."),
-        Event::Posture { signals } => {
-            let signals = signals.iter().map(|reading| format!("{} {}", reading.signal, reading.outcome));
-            format!("The machine's signals: {}.", Vec::from_iter(signals).join(", "))
-        }
-        Event::Approval(approval) => {
-            let by = approval.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
-            let about = (approval.event == ApprovalEvent::Asked).then(|| format!(" about {}", event.target()));
-            format!("Question {} was {}{}{by}.", approval.id, approval.event.word(), about.unwrap_or_default())
-        }
-        Event::Anchor(delivery) | Event::Delivery(delivery) => delivery.to_string(),
-        _ => return None,
-    })
 }
 
 fn policies_and_walls(page: &mut Page, summary: &RecordSummary) {
@@ -214,16 +187,4 @@ fn policies_and_walls(page: &mut Page, summary: &RecordSummary) {
         [name.clone(), planned.clone(), achieved]
     });
     page.table("Walls", ["Control", "Planned", "Achieved"], controls);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_changed_tool_is_told_as_one_and_not_as_a_failed_delivery() {
-        let changed =
-            Event::ToolChanged { server: "files".into(), what: "the instructions".into(), digest: "sha256:00".into() };
-        assert_eq!(describe(&changed).unwrap(), "Withheld, as new or changed: the instructions of the server files.");
-    }
 }

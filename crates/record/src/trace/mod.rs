@@ -22,6 +22,7 @@ const CONVENTIONS: &[(&str, &str)] = &[
     ("method", "http.request.method"),
     ("path", "url.path"),
     ("command", "process.command_line"),
+    ("program", "process.executable.path"),
     ("status", "process.exit.code"),
     ("model", "gen_ai.response.model"),
     ("input_tokens", "gen_ai.usage.input_tokens"),
@@ -85,7 +86,10 @@ impl Trace {
         let (time, ruling) = (nanoseconds(humantime::parse_rfc3339(&time).ok()?), event.ruling());
         let (name, of) = match &event {
             Event::Close { of, error, .. } => {
-                return Some(self.open.remove(of)?.ended(time, &line.fields(), error.clone()));
+                let mut fields = line.fields();
+                // The convention for that name is about exit codes.
+                fields.retain(|key, _| key != "status" && key != "request");
+                return Some(self.open.remove(of)?.ended(time, &fields, error.clone()));
             }
             Event::Model(call) => return Some(self.span_of_call(seq, time, call, line)),
             Event::RunStart(_) => ("doorward run".into(), None),
@@ -178,8 +182,9 @@ impl Span {
 
 /// Every field is exported as it is stored.
 fn attributes(fields: &Map<String, Value>) -> impl Iterator<Item = (String, Value)> {
-    let fields =
-        fields.iter().filter(|(key, _)| !["time", "prev", "of", "document", "write_hosts"].contains(&key.as_str()));
+    let fields = fields
+        .iter()
+        .filter(|(key, _)| !["time", "prev", "of", "under", "document", "write_hosts"].contains(&key.as_str()));
     fields.flat_map(|(key, value)| {
         let usual = CONVENTIONS.iter().find(|(own, _)| own == key);
         let name = usual.map_or_else(|| format!("doorward.{key}"), |(_, name)| (*name).into());

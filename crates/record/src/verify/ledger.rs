@@ -75,7 +75,7 @@ impl Verifier {
         let find = |is_it: fn(&Entry) -> bool| entries.iter().find(|signed| is_it(&signed.entry));
         let (started, sealed) =
             (find(|entry| matches!(entry, Entry::Started { .. })), find(|entry| matches!(entry, Entry::Sealed { .. })));
-        if let Some(forged) = entries.iter().find(|signed| !signed.is_genuine()) {
+        if let Some(forged) = entries.iter().find(|signed| !listing.is_genuine(signed)) {
             return Verified::broken(
                 id,
                 format!("the signature of line {} of the ledger does not hold", forged.number()),

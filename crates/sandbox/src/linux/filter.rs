@@ -5,6 +5,8 @@
 
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
+use crate::MountPlan;
+
 /// The numbers of the calls that matter, in one calling convention.
 pub(super) struct Abi {
     arch: u32,
@@ -16,6 +18,8 @@ pub(super) struct Abi {
     /// Each call that opens a file, and the place of its flags.
     pub opens: &'static [(u32, u32)],
     pub truncates: &'static [u32],
+    /// `execve` and `execveat`.
+    execs: [u32; 2],
     /// `add_key`, which `request_key` and `keyctl` follow.
     add_key: u32,
     /// Only a 32-bit convention has it.
@@ -33,6 +37,7 @@ const ABIS: &[Abi] = &[
         prlimit: 302,
         opens: &[(2, 1), (257, 2)],
         truncates: &[76],
+        execs: [59, 322],
         add_key: 248,
         socketcall: None,
     },
@@ -45,6 +50,7 @@ const ABIS: &[Abi] = &[
         prlimit: 340,
         opens: &[(5, 1), (295, 2)],
         truncates: &[92, 193],
+        execs: [11, 358],
         add_key: 286,
         socketcall: Some(102),
     },
@@ -60,12 +66,31 @@ const ABIS: &[Abi] = &[Abi {
     prlimit: 261,
     opens: &[(56, 2)],
     truncates: &[45],
+    execs: [221, 281],
     add_key: 217,
     socketcall: None,
 }];
 
 const IO_URING_SETUP: u32 = 425;
+const CLONE3: u32 = 435;
 const X32_CALLS: u32 = 0x4000_0000;
+
+/// How a call that starts a program takes its arguments.
+#[derive(Clone, Copy)]
+pub(super) struct Exec {
+    pub takes_folder: bool,
+    pub pointer_size: usize,
+}
+
+pub(super) fn exec_of(convention: u32, call: i64) -> Option<Exec> {
+    let abi = ABIS.iter().find(|abi| abi.arch == convention)?;
+    let place = abi.execs.iter().position(|exec| i64::from(*exec) == call)?;
+    Some(Exec { takes_folder: place == 1, pointer_size: if abi.socketcall.is_some() { 4 } else { 8 } })
+}
+
+pub(super) fn exec_rules(abi: &Abi) -> [Rule; 2] {
+    abi.execs.map(Rule::notify)
+}
 
 /// The first rule that fits a call decides it. What none fits goes ahead.
 pub(super) struct Rule {
@@ -105,7 +130,7 @@ impl Rule {
 }
 
 /// The few ways out that namespaces leave open.
-pub(super) fn common_rules(abi: &Abi, refuse_group_kill: bool) -> Vec<Rule> {
+pub(super) fn common_rules(abi: &Abi, mount_plan: &MountPlan, refuse_group_kill: bool) -> Vec<Rule> {
     let mut rules = vec![
         // vsock reaches the hypervisor from any network namespace.
         Rule::fail(abi.socket, libc::EAFNOSUPPORT).when(0, libc::AF_VSOCK),
@@ -119,6 +144,8 @@ pub(super) fn common_rules(abi: &Abi, refuse_group_kill: bool) -> Vec<Rule> {
     rules.extend((abi.add_key..abi.add_key + 3).map(|call| Rule::fail(call, libc::ENOSYS)));
     // The oldest way to make a socket hides the family behind a pointer.
     rules.extend(abi.socketcall.map(|call| Rule::fail(call, libc::EAFNOSUPPORT).when(0, 1)));
+    // It can start a process in another of the user's cgroups. C libraries fall back on `clone`.
+    rules.extend(mount_plan.cgroup.as_ref().map(|_| Rule::fail(CLONE3, libc::ENOSYS)));
     // A shared process group reaches across the PID namespace.
     rules.extend(refuse_group_kill.then(|| Rule::fail(abi.kill, libc::EPERM).when(0, 0)));
     rules

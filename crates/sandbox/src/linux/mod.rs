@@ -1,16 +1,20 @@
 //! The rungs that Linux has.
 
+mod call;
 mod filter;
 pub(crate) mod lab;
 mod netlink;
 mod netns;
 mod processes;
+mod programs;
 mod restrict;
 mod seccomp;
+mod sock_diag;
 mod tcp;
 mod unconfined;
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -20,7 +24,8 @@ pub(crate) use self::processes::running_descendants;
 use self::seccomp::AddressMap;
 pub use self::tcp::local_servers;
 use crate::backend::Backend;
-use crate::{Error, Kernel, Listeners, Rung, sys};
+use crate::programs::Launched;
+use crate::{Error, Kernel, Listeners, ProgramObserver, Rung, sys};
 
 /// Whose the run's localhost is.
 #[derive(Clone, Debug)]
@@ -68,12 +73,31 @@ pub(crate) fn start_broker(
     network: &Network,
     descriptors: Vec<OwnedFd>,
     granted_sockets: &[PathBuf],
+    (observer, first): (Option<Arc<dyn ProgramObserver>>, Option<Launched>),
 ) -> io::Result<()> {
-    let mut descriptors = descriptors.into_iter();
-    let (Network::Brokered(address_map), Some(listener)) = (network, descriptors.next()) else {
-        return Err(io::Error::other("too many open files"));
-    };
-    seccomp::start_broker(sys::SeccompListener(listener), address_map.clone(), granted_sockets, descriptors.collect())
+    let (mut descriptors, programs) = (descriptors.into_iter(), programs::Programs::new(observer, first));
+    let listener = sys::SeccompListener(descriptors.next().ok_or_else(|| io::Error::other("too many open files"))?);
+    match network {
+        Network::Brokered(address_map) => {
+            seccomp::start_broker(listener, address_map.clone(), granted_sockets, descriptors.collect(), programs)
+        }
+        Network::Own | Network::Shared => programs.serve_alone(listener),
+    }
+}
+
+/// The sockets of one network.
+#[derive(Debug)]
+pub(crate) struct SocketTable(netlink::Netlink);
+
+impl SocketTable {
+    /// Without a socket from the run's own network, the machine's.
+    pub(crate) fn open(of_the_run: Option<OwnedFd>) -> io::Result<Self> {
+        of_the_run.map_or_else(sock_diag::open, |socket| Ok(netlink::Netlink(socket))).map(Self)
+    }
+
+    pub(crate) fn client_process(&self, client: SocketAddr, server: SocketAddr, likely: &[i32]) -> Option<i32> {
+        processes::holder_of(sock_diag::of_client(&self.0, client, server)?, likely)
+    }
 }
 
 /// Whether the process at the other end is in a PID namespace below ours, as a run's are.

@@ -63,7 +63,8 @@ impl Batch {
     }
 }
 
-pub(crate) struct Netlink(OwnedFd);
+#[derive(Debug)]
+pub(crate) struct Netlink(pub OwnedFd);
 
 impl Netlink {
     pub(crate) fn open(protocol: Option<Protocol>) -> io::Result<Self> {

@@ -5,8 +5,45 @@ use std::io::Read;
 
 use rustix::process::{WaitOptions, wait};
 
+use crate::Process;
+
 const MAX_LISTED: usize = 256;
 const MAX_COMMAND_LINE: u64 = 8192;
+
+impl Process {
+    /// The one that has this thread, if it is still there.
+    pub fn with_thread(id: i32) -> Option<Self> {
+        let (own, threads) = Self::with_threads(id)?;
+        if threads == 1 {
+            return Some(own);
+        }
+        // The thread's name comes first, and could hold anything but a line end.
+        let status = std::fs::read(format!("/proc/{id}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let first = status.lines().find_map(|line| line.strip_prefix("Tgid:"))?.trim().parse().ok()?;
+        if first == id { Some(own) } else { Self::with_threads(first).map(|(process, _)| process) }
+    }
+
+    /// With their number.
+    fn with_threads(id: i32) -> Option<(Self, u32)> {
+        let mut stat = [0; 1024];
+        let length = std::fs::File::open(format!("/proc/{id}/stat")).ok()?.read(&mut stat).ok()?;
+        // Its name comes before, and may hold anything.
+        let mut fields = str::from_utf8(stat[..length].rsplit(|&byte| byte == b')').next()?).ok()?.split(' ');
+        let (parent, threads) = (fields.nth(2)?.parse().ok()?, fields.nth(15)?.parse().ok()?);
+        Some((Self { id, parent, began: fields.nth(1)?.parse().ok()? }, threads))
+    }
+}
+
+/// The process that has the socket open: the first among `likely`, or else a descendant of this one.
+pub(super) fn holder_of(socket: u64, likely: &[i32]) -> Option<i32> {
+    let name = std::path::PathBuf::from(format!("socket:[{socket}]"));
+    let holds = |process: &i32| {
+        let open = Vec::from_iter(std::fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten());
+        open.iter().rev().any(|fd| std::fs::read_link(fd.path()).is_ok_and(|target| target == name))
+    };
+    likely.iter().copied().find(holds).or_else(|| descendants().into_iter().rev().find(holds))
+}
 
 /// The command lines of this process's descendants, but for its own copies. It may reap a child.
 pub(crate) fn running_descendants() -> Vec<String> {
@@ -41,12 +78,7 @@ pub(crate) fn running_descendants() -> Vec<String> {
 
 /// Those of this process, parents before their children.
 pub(super) fn descendants() -> Vec<i32> {
-    let parent_of = |process: i32| {
-        let stat = std::fs::read(format!("/proc/{process}/stat")).ok()?;
-        // Its name comes before, and may hold anything.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        str::from_utf8(after_name).ok()?.split(' ').nth(2)?.parse().ok()
-    };
+    let parent_of = |process| Process::with_threads(process).map(|(process, _)| process.parent);
     let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
     all().for_each(|process| children.entry(parent_of(process).unwrap_or(0)).or_default().push(process));
     let (mut found, mut place) = (children.remove(&(std::process::id() as i32)).unwrap_or_default(), 0);

@@ -9,16 +9,34 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::filter;
 use crate::error::Context;
+use crate::sys::SeccompListener;
 use crate::{Access, Kernel, MountPlan, sys};
 
+/// What reports the run's programs, or why nothing can.
+pub(super) type ProgramListener = Result<SeccompListener, String>;
+
 /// For the netns rung.
-pub(super) fn restrict_self(kernel: Kernel, mount_plan: &MountPlan, shares_group: bool) -> io::Result<()> {
+pub(super) fn restrict_self(
+    kernel: Kernel,
+    mount_plan: &MountPlan,
+    shares_group: bool,
+) -> io::Result<Option<ProgramListener>> {
     drop_capabilities().context("dropping capabilities")?;
     if kernel.scopes_signals() {
         landlock(kernel, mount_plan).map_err(io::Error::other).context("applying Landlock")?;
     }
-    sys::install_filter(&filter::program(|abi| filter::common_rules(abi, shares_group && !kernel.scopes_signals())))
-        .context("installing the seccomp filter")
+    let rules = |abi: &_| filter::common_rules(abi, mount_plan, shares_group && !kernel.scopes_signals());
+    let with_execs = |abi: &_| rules(abi).into_iter().chain(filter::exec_rules(abi)).collect();
+    let listen = || SeccompListener::install_for_harmless_calls(&filter::program(with_execs));
+    let listener = match mount_plan.reports_programs {
+        Some(false) => None,
+        Some(true) => Some(Ok(listen().context("recording programs, as `record.commands` asks")?)),
+        None => Some(listen().map_err(|error| format!("seccomp will not hand calls to the supervisor ({error})"))),
+    };
+    if !matches!(listener, Some(Ok(_))) {
+        sys::install_filter(&filter::program(rules)).context("installing the seccomp filter")?;
+    }
+    Ok(listener)
 }
 
 /// With no new privileges, not even root gets more at `exec` than it had before.

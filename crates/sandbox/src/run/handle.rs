@@ -21,11 +21,21 @@ pub struct SandboxHandle {
     pub(super) layout: RunLayout,
     requests: Mutex<Channel>,
     pub(super) network: Network,
+    /// Opened when it is first needed.
+    #[cfg(target_os = "linux")]
+    socket_table: Mutex<Option<crate::system::SocketTable>>,
 }
 
 impl SandboxHandle {
     pub(super) fn new(files: OwnedFd, layout: RunLayout, requests: Channel, network: Network) -> Self {
-        Self { files, layout, requests: requests.into(), network }
+        Self {
+            files,
+            layout,
+            requests: requests.into(),
+            network,
+            #[cfg(target_os = "linux")]
+            socket_table: Mutex::default(),
+        }
     }
 
     pub fn layout(&self) -> &RunLayout {
@@ -105,6 +115,22 @@ impl SandboxHandle {
             Network::Brokered(address_map) => address_map.connect(address).map(Into::into),
             Network::Shared => Err(io::ErrorKind::Unsupported.into()),
         }
+    }
+
+    /// The process at the `client`'s end of a connection, if it still has that open. `likely` ones are tried first.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "no rung there sees programs"))]
+    pub fn client_process(&self, client: SocketAddr, server: SocketAddr, likely: &[i32]) -> Option<i32> {
+        #[cfg(target_os = "linux")]
+        {
+            let mut table = lock(&self.socket_table);
+            if table.is_none() {
+                let own = matches!(self.network, Network::Own).then(|| self.socket(&KeeperRequest::SocketTable));
+                *table = own.transpose().and_then(crate::system::SocketTable::open).ok();
+            }
+            table.as_ref()?.client_process(client, server, likely)
+        }
+        #[cfg(not(target_os = "linux"))]
+        None
     }
 
     /// Returns once that is done. Returns false if the command was not running.

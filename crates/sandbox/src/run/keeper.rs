@@ -17,7 +17,7 @@ use crate::channel::{Channel, ControlMessage, KeeperEvent, KeeperRequest};
 use crate::error::Context;
 use crate::job::{self, Job};
 use crate::sys::{self, SignalReader, Signals};
-use crate::{Error, Exit, ExitReport, Launch, MountPlan, StopMethod, system};
+use crate::{Cgroup, Error, Exit, ExitReport, Launch, MountPlan, StopMethod, Used, system};
 
 /// If the start takes longer, as with a credential's or a posture's command, the mounts are checked again first.
 const RECHECK_AFTER: Duration = Duration::from_millis(25);
@@ -36,6 +36,7 @@ pub(super) struct Keeper {
     is_frozen: bool,
     /// It is a copy of the run's keeper that only looks after one more command. The walls are not its to touch.
     is_for_exec: bool,
+    cgroup: Option<Cgroup>,
 }
 
 impl Keeper {
@@ -51,6 +52,7 @@ impl Keeper {
             command_is_stopped: false,
             is_frozen: false,
             is_for_exec: false,
+            cgroup: None,
         }
     }
 
@@ -66,7 +68,11 @@ impl Keeper {
             (true, KeeperEvent::Exited(_)) => {}
             (true, _) => _ = self.command.map(|command| sys::kill(-command.as_raw_pid(), libc::SIGKILL)),
         }
-        // If this fails, the supervisor is gone and there is nobody to tell.
+        // If these fail, the supervisor is gone and there is nobody to tell.
+        if matches!(event, KeeperEvent::Exited(_)) {
+            // The cgroup may go with its last process, which this is.
+            let _ = self.control.send(&KeeperEvent::Used(Used::by_the_run(self.cgroup.as_ref())), &[]);
+        }
         let _ = self.control.send(event, &[]);
         sys::exit_now(0)
     }
@@ -150,6 +156,7 @@ impl Keeper {
     }
 
     fn build(&mut self, mount_plan: &MountPlan) -> io::Result<Launcher> {
+        self.cgroup = mount_plan.cgroup.as_ref().and_then(|folder| Cgroup::open(folder.as_ref()).ok());
         if !self.is_for_exec {
             self.backend.take_inherited(&self.job.inherited.passed)?;
             self.backend.build(mount_plan)?;

@@ -4,6 +4,8 @@ use std::cell::OnceCell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, WaitOptions, waitpid};
@@ -12,8 +14,12 @@ use super::handle::SandboxHandle;
 use super::keeper::Keeper;
 use crate::channel::{Channel, ControlMessage, KeeperEvent};
 use crate::job::{self, Job};
+use crate::programs::Launched;
 use crate::system::{self, Network};
-use crate::{Access, Error, Exit, ExitReport, Kernel, Launch, Listeners, MountPlan, Notice, RunLayout, Rung, sys};
+use crate::{
+    Access, Cgroup, Error, Exit, ExitReport, Kernel, Launch, Listeners, MountPlan, Notice, ProgramObserver,
+    ResourceLimits, RunLayout, Rung, Used, sys,
+};
 
 /// Dropping it ends every process of the run.
 pub struct Sandbox {
@@ -28,6 +34,9 @@ pub struct Sandbox {
     pub(super) report: OnceCell<ExitReport>,
     /// The Unix sockets that the run may connect to.
     granted: Vec<PathBuf>,
+    /// The command's working folder.
+    folder: PathBuf,
+    used: OnceCell<Used>,
 }
 
 impl Sandbox {
@@ -44,8 +53,8 @@ impl Sandbox {
 
     pub(super) fn new(keeper: Option<Pid>, control: Channel, requests: Channel, job: Job, rung: Rung) -> Self {
         let (layout, opened) = (RunLayout { rung, ..RunLayout::default() }, Some((requests, Vec::new())));
-        let report = OnceCell::new();
-        Self { keeper, control, job, layout, opened, network: Network::Shared, report, granted: Vec::new() }
+        let (report, granted, folder, used) = Default::default();
+        Self { keeper, control, job, layout, opened, network: Network::Shared, report, granted, folder, used }
     }
 
     /// Waits until the keeper has found that its rung works here.
@@ -78,22 +87,33 @@ impl Sandbox {
         Ok((listeners, SandboxHandle::new(files, self.layout.clone(), requests, self.network.clone())))
     }
 
+    /// Puts the keeper, and so all that it will start, under `limits`. Call it before `build`. `busctl` is asked for
+    /// only where systemd must make the cgroup.
+    pub fn limit(&self, limits: ResourceLimits, busctl: impl FnOnce() -> io::Result<Command>) -> io::Result<Cgroup> {
+        Cgroup::make(self.keeper.ok_or(io::ErrorKind::Unsupported)?.as_raw_pid(), limits, busctl)
+    }
+
     /// Has the walls built while the caller goes on. The run's own files that they name must be there.
     pub fn build(&mut self, mount_plan: MountPlan) {
         let sockets = mount_plan.all_mounts().filter(|mount| mount.access == Access::Socket);
         self.granted =
             sockets.map(|mount| mount.path.clone()).chain([self.layout.folder.join(crate::plan::SOCKET)]).collect();
+        self.folder.clone_from(&mount_plan.folder);
         self.send_control(&ControlMessage::Build(mount_plan));
     }
 
     /// Starts the command once the walls have passed their self-test.
-    pub fn start(&self, launch: Launch) -> Result<(), Error> {
+    pub fn start(&self, launch: Launch, observer: Option<Arc<dyn ProgramObserver>>) -> Result<(), Error> {
+        let mut arguments = Vec::from_iter(launch.command.iter().map(|word| word.to_string_lossy().into_owned()));
         self.send_control(&ControlMessage::Start(launch.naming(self.layout())));
         let outcome = loop {
             match self.next_event() {
-                Ok((KeeperEvent::SeccompInstalled, descriptors)) => {
-                    system::start_broker(&self.network, descriptors, &self.granted)?
+                Ok((KeeperEvent::SeccompInstalled { program }, descriptors)) => {
+                    let (arguments, folder) = (std::mem::take(&mut arguments), self.folder.clone());
+                    let first = program.map(|program| Launched { program: program.into(), arguments, folder });
+                    system::start_broker(&self.network, descriptors, &self.granted, (observer.clone(), first))?
                 }
+                Ok((KeeperEvent::ProgramsUnavailable(why), _)) => observer.iter().for_each(|it| it.unavailable(&why)),
                 Ok((KeeperEvent::Started, _)) => return Ok(()),
                 Ok((KeeperEvent::ExecFailed(errno), _)) => break Error::Exec(io::Error::from_raw_os_error(errno)),
                 Ok(_) => break unexpected_event(),
@@ -131,6 +151,7 @@ impl Sandbox {
             match self.next_event().map(|(next_event, _)| next_event) {
                 Ok(KeeperEvent::Exited(exit)) => break Ok(exit),
                 Ok(KeeperEvent::Report(report)) => _ = self.report.set(report),
+                Ok(KeeperEvent::Used(used)) => _ = self.used.set(used),
                 Ok(KeeperEvent::Notice(notice)) => on_notice(notice),
                 Ok(KeeperEvent::Stopped(signal)) if stopping.is_none() && self.job.shows_stop(signal) => {
                     if sys::take_pending(libc::SIGCONT) || self.job.lacks_only_the_terminal(signal) {
@@ -168,6 +189,11 @@ impl Sandbox {
         let mut report = self.report.get().cloned().unwrap_or_default();
         report.refused_ports.extend(self.network.refused_ports());
         report
+    }
+
+    /// `None` unless `wait` has seen the command end.
+    pub fn used(&self) -> Option<Used> {
+        self.used.get().copied()
     }
 
     /// Has the keeper end the run's processes and clear up. It has done so already if the command has ended.

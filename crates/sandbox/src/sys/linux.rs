@@ -152,6 +152,17 @@ pub(crate) fn peer_process(socket: BorrowedFd<'_>) -> Option<i32> {
     Some(peer.pid)
 }
 
+/// Fills `bytes` from the memory of another process.
+pub(crate) fn read_memory(thread: u32, address: u64, bytes: &mut [u8]) -> io::Result<()> {
+    let ours = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let theirs = libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), iov_len: bytes.len() };
+    // SAFETY: the kernel writes only to `bytes`, which is live and has that length.
+    let read = checked(
+        unsafe { libc::process_vm_readv(thread as i32, &raw const ours, 1, &raw const theirs, 1, 0) } as c_long
+    )?;
+    (read as usize == bytes.len()).then_some(()).ok_or(io::Error::from_raw_os_error(libc::EFAULT))
+}
+
 /// Whether a blocked signal was pending. It no longer is.
 pub(crate) fn take_pending(signal: c_int) -> bool {
     Signals::of([signal]).reader().is_ok_and(|pending| pending.next().is_some())
@@ -198,11 +209,29 @@ pub(crate) struct SeccompListener(pub OwnedFd);
 
 impl SeccompListener {
     pub(crate) fn install(program: &[libc::sock_filter]) -> io::Result<Self> {
-        // Without the second, a signal could make a call start again that was carried out already.
-        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-        let fd = install_filter_with(program, flags)?;
+        // Without it, a signal could make a call start again that was carried out already.
+        Self::with_flags(program, libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+    }
+
+    /// For calls that may start again. Linux before 5.19 has this too.
+    pub(crate) fn install_for_harmless_calls(program: &[libc::sock_filter]) -> io::Result<Self> {
+        match Self::install(program) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Self::with_flags(program, 0),
+            installed => installed,
+        }
+    }
+
+    fn with_flags(program: &[libc::sock_filter], flags: libc::c_ulong) -> io::Result<Self> {
+        let fd = install_filter_with(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | flags)?;
         // SAFETY: the descriptor is new, so nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as c_int) }))
+    }
+
+    /// Spares each call the wake-up of another processor, from Linux 6.6 on.
+    pub(crate) fn wake_on_the_callers_cpu(&self) {
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // SAFETY: this request takes a number, and no pointer.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
     }
 
     /// # Safety

@@ -197,3 +197,16 @@ pub(crate) fn replace_inherited(inherited: BorrowedFd<'static>, with: BorrowedFd
     // SAFETY: the number stays open, and has no owner that relies on its file.
     checked(unsafe { libc::dup2(with.as_raw_fd(), inherited.as_raw_fd()) }).map(drop)
 }
+
+/// Of the descendants that have ended: their processor time, and the most bytes that one of them had resident.
+pub(crate) fn used_by_children() -> (std::time::Duration, u64) {
+    // SAFETY: the structure is plain integers.
+    let mut used: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: `used` is live.
+    unsafe { libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut used) };
+    let time = |time: libc::timeval| std::time::Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    (
+        time(used.ru_utime) + time(used.ru_stime),
+        used.ru_maxrss as u64 * if cfg!(target_os = "linux") { 1024 } else { 1 },
+    )
+}

@@ -12,6 +12,9 @@ use crate::snapshot::area::Area;
 use crate::snapshot::objects::{Objects, hash_of};
 use crate::snapshot::tree::{Change, EMPTY, Version};
 
+/// The record names so many files, and as many refs.
+const MAX_NAMED: usize = 100;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ChangeKind {
@@ -55,7 +58,9 @@ pub struct Summary {
     /// How many were added, modified and deleted. `None` without a snapshot.
     pub counts: Option<[u64; 3]>,
     pub held: Vec<String>,
-    pub has_new_refs: bool,
+    /// The first of those that are not held.
+    pub files: Vec<record::ChangedPath>,
+    pub refs: Vec<String>,
     /// Of the list of paths and contents.
     pub digest: String,
 }
@@ -129,6 +134,10 @@ impl Diff {
 
     pub(super) fn summary(&self) -> Summary {
         let count = |kind| self.files.iter().filter(|file| file.change == kind && !file.held).count() as u64;
+        let named = |file: &ChangedFile| record::ChangedPath {
+            path: file.path.to_string_lossy().into(),
+            change: record::plain(&serde_json::json!(file.change)),
+        };
         let mut list = Vec::new();
         for file in &self.files {
             let contents = file.versions.each_ref().map(|version| match version {
@@ -151,7 +160,8 @@ impl Diff {
         Summary {
             counts,
             held,
-            has_new_refs: !self.refs.is_empty(),
+            files: self.files.iter().filter(|file| !file.held).take(MAX_NAMED).map(named).collect(),
+            refs: self.refs.iter().take(MAX_NAMED).map(|it| it.name.clone()).collect(),
             digest: format!("sha256:{}", hex::encode(hash_of(&list))),
         }
     }

@@ -230,8 +230,10 @@ impl Reader {
         notes.extend(self.entry.warning(&objects).filter(|_| !self.entry.is_of_copy()));
         self.entry.has_later_work = self.has_later_work(&objects)?;
         let mut diff = Diff::of(&self.entry, &objects)?;
-        if self.entry.is_of_copy() {
-            diff.add_refs(&self.entry, &objects)?;
+        if self.entry.before != self.entry.after {
+            // Only a copy's work depends on them. Otherwise they are for the report, and the run may have wrecked them.
+            diff.add_refs(&self.entry, &objects)
+                .or_else(|error| if self.entry.is_of_copy() { Err(error) } else { Ok(()) })?;
         }
         // Any `git status` changes the index, which alone is no work.
         self.entry.is_unapplied =

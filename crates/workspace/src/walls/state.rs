@@ -16,6 +16,9 @@ pub struct Walls {
     pub run_scope: RunScope,
     pub layout: RunLayout,
     pub nested_sandboxes: bool,
+    /// As in [`MountPlan`].
+    pub reports_programs: Option<bool>,
+    pub cgroup: Option<PathBuf>,
     /// Granted sockets that undo the walls.
     pub master_sockets: Vec<PathBuf>,
     /// What the user should be told.
@@ -69,6 +72,8 @@ impl Walls {
             run_scope,
             layout: RunLayout::default(),
             nested_sandboxes: false,
+            reports_programs: None,
+            cgroup: None,
             master_sockets: Vec::new(),
             notes: Vec::new(),
             files: Vec::new(),
@@ -156,6 +161,8 @@ impl Walls {
             awaited: self.awaited.iter().map(Into::into).collect(),
             inherited: None,
             nested_sandboxes: self.nested_sandboxes,
+            reports_programs: self.reports_programs,
+            cgroup: self.cgroup.clone().map(Into::into),
         }
     }
 

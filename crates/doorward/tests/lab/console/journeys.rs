@@ -116,7 +116,8 @@ fn the_keyboard_alone_answers_searches_allows_and_halts() {
         browser.go(&format!("{ORIGIN}/console{}", page_of_last(user)));
         browser.sees("#rows", "deploy.example.test");
         browser.press("/cdn");
-        browser.awaits("rows.children.length == 1 && rows.innerText.includes('cdn.example.test')");
+        browser
+            .awaits("!rows.innerText.includes('deploy.example.test') && rows.innerText.includes('cdn.example.test')");
         browser.tab_to("Allow this");
         browser.press(ENTER);
         browser.tab_to("For this run");

@@ -41,7 +41,7 @@ fn replay_and_suggest_judge_recorded_calls() {
         client.send("tools/call", json!({ "name": "write" }));
         answer(user, "approve");
         assert_eq!((outcome(&client.answer()).as_str(), client.live.finish()), ("ok", 0));
-        let log = user.ok("log");
+        let log = user.ok("log --table");
         assert!(log.lines().any(|line| line.contains("approval") && line.contains("ask   files/write")), "{log}");
 
         let replay = |rules: &str| user.doorward(&format!("policy replay files {}", user.policy(rules)));

@@ -253,10 +253,12 @@ fn in_github_actions_a_run_adds_its_summary_to_the_page() {
         user.set("GITHUB_STEP_SUMMARY", user.write("summary.md", "earlier\n").display().to_string());
         user.inside(&format!("{ALLOW} --name '`<b>|job'"), WORK);
         let page = user.read("summary.md").unwrap();
+        assert!(page.starts_with(&format!("earlier\n\n{}", user.ok("report --markdown"))), "{page}");
         for words in [
-            "earlier\n\n### doorward run ` '<b>¦job `",
-            "| refused | ` denied.test:443 ` | ` not-listed ` | 1 |",
-            "| allowed |",
+            "named `` `<b>|job ``",
+            "- ` GET denied.test:443/ ` (not-listed)",
+            "- ` allowed.test `: 1 connection",
+            "Signed by the key",
         ] {
             assert!(page.contains(words), "{words}: {page}");
         }

@@ -23,13 +23,15 @@ fn live(user: &LabUser, set_policy: &dyn Fn(&str), probe: &mut dyn FnMut(&str) -
     eventually(|| user.doorward("verify job").status == 0);
 }
 
-/// Without the lines of traffic and of a project's files, and each kind once where it repeats.
+/// Without the lines of traffic, programs and a project's files, and each kind once where it repeats.
 fn kinds(user: &LabUser) -> String {
     let lines = user.ok("log job --json");
     let kind = |line| serde_json::from_str::<Value>(line).unwrap()["kind"].as_str().unwrap().to_owned();
     let mut kinds = Vec::from_iter(lines.lines().map(kind));
-    kinds
-        .retain(|kind| !["connect", "request", "untrusted", "close", "checkpoint", "changes"].contains(&kind.as_str()));
+    kinds.retain(|kind| {
+        !["connect", "request", "untrusted", "close", "unsent", "traffic", "exec", "checkpoint", "changes"]
+            .contains(&kind.as_str())
+    });
     kinds.dedup();
     kinds.join(" ")
 }

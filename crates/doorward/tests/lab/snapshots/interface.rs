@@ -107,7 +107,9 @@ fn exit_statuses() {
 
 /// The way to each value, and its type. What a user or the machine names is not looked into.
 fn fields(path: &str, value: &Value) -> Vec<String> {
-    let is_opaque = [".labels", ".document", ".planned", ".achieved"].iter().any(|key| path.ends_with(key));
+    let is_opaque = [".labels", ".document", ".planned", ".achieved", "$.models", ".programs"]
+        .iter()
+        .any(|key| path.ends_with(key));
     let (kind, below) = match value {
         Value::Object(_) if is_opaque => ("object", Vec::new()),
         Value::Object(all) => {
@@ -177,7 +179,9 @@ fn json_fields() {
         let policy = format!("{}record.transcript = true\nlimits = {{ cost = 1, tokens = 9 }}", crate::models::POLICY);
         let mut live = user.shell(&user.policy(&policy));
         live.probe(&crate::models::call());
-        today.extend(["status", "usage", "transcript"].into_iter().flat_map(|name| printed(user, name, "--json")));
+        today.extend(
+            ["status", "usage", "transcript", "report"].into_iter().flat_map(|name| printed(user, name, "--json")),
+        );
         today.extend(fields("log, model: $", &user.records("model")[0]));
         today.extend(user.ok("usage --csv").lines().next().map(|head| format!("usage --csv: {head}")));
         live.finish();

@@ -1,9 +1,10 @@
 //! What the keeper does on the netns rung.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
 use std::net::UdpSocket;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
@@ -15,12 +16,13 @@ use super::mount_watcher::{MachineSockets, MountWatcher};
 use super::mounts::{self, Filesystems};
 use super::network;
 use crate::backend::{Backend, must_fail};
-use crate::channel::KeeperRequest;
+use crate::channel::{Channel, KeeperEvent, KeeperRequest};
 use crate::error::Context;
 use crate::linux::netlink::Netlink;
-use crate::linux::{restrict, tcp};
+use crate::linux::restrict::{self, ProgramListener};
+use crate::linux::{programs, sock_diag, tcp};
 use crate::plan::RUN_FOLDER;
-use crate::{Error, Kernel, Listeners, MountPlan, Notice, RunLayout, RunListener, sys};
+use crate::{Error, Kernel, Launch, Listeners, MountPlan, Notice, RunLayout, RunListener, sys};
 
 pub(crate) struct NetnsBackend {
     kernel: Kernel,
@@ -30,6 +32,8 @@ pub(crate) struct NetnsBackend {
     opened: Option<Opened>,
     inputs: Vec<ReadOnlyInput>,
     mount_watcher: Option<MountWatcher>,
+    /// Only in the command's process, until it knows its command.
+    program_listener: Cell<Option<ProgramListener>>,
 }
 
 struct Opened {
@@ -47,6 +51,7 @@ impl NetnsBackend {
             opened: None,
             inputs: Vec::new(),
             mount_watcher: None,
+            program_listener: Cell::default(),
         }
     }
 
@@ -122,12 +127,23 @@ impl Backend for NetnsBackend {
     }
 
     fn enter_early(&self, mount_plan: &MountPlan, shares_group: bool) -> io::Result<()> {
-        restrict::restrict_self(self.kernel, mount_plan, shares_group)?;
+        self.program_listener.set(restrict::restrict_self(self.kernel, mount_plan, shares_group)?);
         must_fail("a read-only folder can be written", File::create(format!("{RUN_FOLDER}/check")))?;
         // Connecting a datagram socket sends nothing, and shows where the routes lead.
         let probe = UdpSocket::bind("0.0.0.0:0")?;
         probe.connect("192.0.2.1:9")?;
         must_fail("a route leads out", (!probe.local_addr()?.ip().is_loopback()).then_some(()).ok_or(()))
+    }
+
+    fn enter(&self, _: &MountPlan, launch: &Launch, _: bool, supervisor: &Channel) -> io::Result<()> {
+        match self.program_listener.take() {
+            Some(Ok(listener)) => {
+                let program = programs::find(launch).map(Into::into);
+                supervisor.send(&KeeperEvent::SeccompInstalled { program }, &[listener.0.as_fd()])
+            }
+            Some(Err(why)) => supervisor.send(&KeeperEvent::ProgramsUnavailable(why), &[]),
+            None => Ok(()),
+        }
     }
 
     fn freeze(&self, _: Pid) -> io::Result<()> {
@@ -163,6 +179,7 @@ impl Backend for NetnsBackend {
         match *request {
             KeeperRequest::Listen(address) => tcp::listen(address, false),
             KeeperRequest::Connect(address) => tcp::connect(address),
+            KeeperRequest::SocketTable => sock_diag::open().map(|netlink| netlink.0),
             KeeperRequest::Child | KeeperRequest::Exec | KeeperRequest::Stop(_) => {
                 Err(io::ErrorKind::InvalidInput.into())
             }

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixListener;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::sock_diag;
+use crate::linux::sock_diag;
 use crate::linux::tcp;
 use crate::listeners::DestinationTable;
 use crate::{Listeners, OriginalDestination, RunListener, STUB, lock};

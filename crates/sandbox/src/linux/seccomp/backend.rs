@@ -59,8 +59,9 @@ impl SeccompBackend {
     /// A filter cannot be taken off again, so a process of its own tries it.
     fn probe_filter(&self) -> io::Result<()> {
         let Some(child) = sys::fork()? else {
-            let installed =
-                drop_capabilities().and_then(|()| SeccompListener::install(&filter_rules::program(self.kernel, false)));
+            let installed = drop_capabilities().and_then(|()| {
+                SeccompListener::install(&filter_rules::program(self.kernel, &MountPlan::default(), false))
+            });
             sys::exit_now(installed.map_or_else(|error| error.raw_os_error().unwrap_or(libc::EINVAL), |_| 0))
         };
         match process::waitpid(Some(child), WaitOptions::empty())?.and_then(|(_, status)| status.exit_status()) {
@@ -121,14 +122,14 @@ impl Backend for SeccompBackend {
         for ruleset in &self.rulesets {
             ruleset.try_clone()?.restrict_self().map_err(io::Error::other).context("applying Landlock")?;
         }
-        let seccomp_listener = SeccompListener::install(&filter_rules::program(self.kernel, shares_group))
+        let seccomp_listener = SeccompListener::install(&filter_rules::program(self.kernel, mount_plan, shares_group))
             .context("installing the seccomp filter")?;
         // With fewer than all of them, the supervisor would truncate what the run may not.
         let is_needed = !self.kernel.sees_truncation() && self.rulesets.len() < MAX_DESCRIPTORS;
         let rulesets = self.rulesets.iter().filter(|_| is_needed).map(|ruleset| ruleset.try_clone().map(Option::from));
         let rulesets: Vec<Option<OwnedFd>> = rulesets.collect::<io::Result<_>>()?;
         let descriptors = [&seccomp_listener.0].into_iter().chain(rulesets.iter().flatten()).map(AsFd::as_fd);
-        supervisor.send(&KeeperEvent::SeccompInstalled, &Vec::from_iter(descriptors))?;
+        supervisor.send(&KeeperEvent::SeccompInstalled { program: None }, &Vec::from_iter(descriptors))?;
         drop(seccomp_listener);
         self.self_test()
     }

@@ -7,19 +7,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags, fstat};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::address_map::AddressMap;
-use super::call::{Call, Result};
 use super::datagrams::{self, Lookups};
 use super::socket::{Connecting, Socket};
 use super::socket_copies::SocketCopies;
 use super::tcp;
 use super::truncate::truncate;
 use super::unix::UnixSockets;
+use crate::linux::call::{Call, Result};
+use crate::linux::programs::Programs;
 use crate::sys::SeccompListener;
 
 struct Broker {
@@ -35,29 +35,17 @@ struct Broker {
 
 const MAX_WAITERS: usize = 512;
 
-/// It serves until the last process under the filter has ended. If it ends sooner, every call fails.
 pub(crate) fn start_broker(
     seccomp_listener: SeccompListener,
     address_map: Arc<AddressMap>,
     granted_sockets: &[PathBuf],
     rulesets: Arc<[OwnedFd]>,
+    mut programs: Programs,
 ) -> io::Result<()> {
     let unix = UnixSockets::new(granted_sockets, address_map.unix_servers.clone());
     let (copies, lookups, waiters) = Default::default();
     let mut broker = Broker { address_map, copies, unix, lookups, rulesets, waiters };
-    let seccomp_listener = Arc::new(seccomp_listener);
-    let serve = move || {
-        let mut waiting = [PollFd::new(&seccomp_listener.0, PollFlags::IN)];
-        while rustix::io::retry_on_intr(|| poll(&mut waiting, None)).is_ok()
-            && !waiting[0].revents().contains(PollFlags::HUP)
-        {
-            // It fails if a signal has taken the caller away meanwhile.
-            if let Ok(call) = Call::receive(&seccomp_listener) {
-                broker.serve(call);
-            }
-        }
-    };
-    std::thread::Builder::new().name("broker".into()).spawn(serve).map(drop)
+    Call::serve_each(seccomp_listener, move |call| programs.serve(call).into_iter().for_each(|call| broker.serve(call)))
 }
 
 /// A type argument without its flags, the flags for the supervisor's socket, and whether the caller's

@@ -9,9 +9,9 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::address_map::DNS;
-use super::call::{Call, Result, errno};
 use super::socket::Socket;
 use super::tcp::read_address;
+use crate::linux::call::{Call, Result, errno};
 use crate::sys;
 
 const MAX_REMEMBERED: usize = 512;

@@ -3,12 +3,13 @@
 use libc::{EAFNOSUPPORT, EOPNOTSUPP, EPERM, IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 
 use super::datagrams::INTERFACE_REQUESTS;
-use crate::Kernel;
 use crate::linux::filter::{self, Abi, Rule};
+use crate::{Kernel, MountPlan};
 
-pub(super) fn program(kernel: Kernel, shares_group: bool) -> Vec<libc::sock_filter> {
+pub(super) fn program(kernel: Kernel, mount_plan: &MountPlan, shares_group: bool) -> Vec<libc::sock_filter> {
     filter::program(|abi| {
-        let mut rules = filter::common_rules(abi, shares_group && !kernel.scopes_signals());
+        let mut rules = filter::common_rules(abi, mount_plan, shares_group && !kernel.scopes_signals());
+        rules.extend(filter::exec_rules(abi).into_iter().filter(|_| mount_plan.reports_programs != Some(false)));
         // Once the supervisor is dead, a listener of the run's own would get the calls and let them by.
         rules.push(Rule::fail(abi.seccomp, EPERM).with_flag(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32));
         // Without Landlock's scope, "every process" is every one of the user's.

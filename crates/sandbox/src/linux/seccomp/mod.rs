@@ -4,11 +4,9 @@
 mod address_map;
 mod backend;
 mod broker;
-mod call;
 mod datagrams;
 mod filter_rules;
 mod landlock_rules;
-mod sock_diag;
 mod socket;
 mod socket_copies;
 mod tcp;

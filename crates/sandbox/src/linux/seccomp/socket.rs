@@ -7,7 +7,7 @@ use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::ioctl_fionbio;
 use rustix::net::AddressFamily;
 
-use super::call::Result;
+use crate::linux::call::Result;
 
 #[derive(Clone)]
 pub(super) struct Socket {

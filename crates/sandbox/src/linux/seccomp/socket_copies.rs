@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use rustix::io::Errno;
 
-use super::call::Result;
 use super::socket::Socket;
+use crate::linux::call::Result;
 use crate::linux::processes;
 
 const FIRST_SWEEP: usize = 128;

@@ -6,8 +6,8 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, sockopt};
 
 use super::address_map::AddressMap;
-use super::call::{Result, errno};
 use super::socket::{Connecting, Socket};
+use crate::linux::call::{Result, errno};
 use crate::sockets::own_address;
 
 /// With any mapped IPv4 address as that.

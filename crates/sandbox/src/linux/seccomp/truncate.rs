@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, ftruncate, open, openat2};
 use rustix::io::Errno;
 
-use super::call::{Call, Result, errno};
+use crate::linux::call::{Call, Result, errno};
 use crate::linux::restrict::drop_capabilities;
 use crate::sys;
 

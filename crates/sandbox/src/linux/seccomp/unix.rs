@@ -11,9 +11,9 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, open, statx
 use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
 
-use super::call::{Call, Result, errno};
-use super::sock_diag;
 use super::socket::{Connecting, Socket};
+use crate::linux::call::{Call, Result, errno};
+use crate::linux::sock_diag;
 use crate::lock;
 
 pub(super) struct UnixSockets {

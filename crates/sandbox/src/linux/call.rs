@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, stat};
 use rustix::io::Errno;
 
@@ -24,8 +25,33 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub(super) fn receive(seccomp_listener: &Arc<SeccompListener>) -> std::io::Result<Self> {
-        Ok(Self { notification: seccomp_listener.receive()?, seccomp_listener: seccomp_listener.clone() })
+    /// On a thread of its own, until the last process under the filter has ended. If it ends sooner, every call fails.
+    pub(super) fn serve_each(
+        listener: SeccompListener,
+        mut serve: impl FnMut(Self) + Send + 'static,
+    ) -> std::io::Result<()> {
+        let seccomp_listener = Arc::new(listener);
+        let serve_all = move || {
+            let mut waiting = [PollFd::new(&seccomp_listener.0, PollFlags::IN)];
+            while rustix::io::retry_on_intr(|| poll(&mut waiting, None)).is_ok()
+                && !waiting[0].revents().contains(PollFlags::HUP)
+            {
+                // It fails if a signal has taken the caller away meanwhile.
+                if let Ok(notification) = seccomp_listener.receive() {
+                    serve(Self { notification, seccomp_listener: seccomp_listener.clone() });
+                }
+            }
+        };
+        std::thread::Builder::new().name("broker".into()).spawn(serve_all).map(drop)
+    }
+
+    /// The kernel's name for the caller's calling convention.
+    pub(super) fn convention(&self) -> u32 {
+        self.notification.data.arch
+    }
+
+    pub(super) fn thread(&self) -> u32 {
+        self.notification.pid
     }
 
     pub(super) fn number(&self) -> i64 {
@@ -47,9 +73,7 @@ impl Call {
 
     /// The id of the calling thread's process.
     pub(super) fn process(&self) -> Option<i32> {
-        // The thread's name comes first, and could hold anything but a line end.
-        let status = std::fs::read(self.in_proc("status")).ok()?;
-        String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:"))?.trim().parse().ok()
+        crate::Process::with_thread(self.notification.pid as i32).map(|process| process.id)
     }
 
     /// The inode of the socket that the first argument names.
@@ -69,6 +93,14 @@ impl Call {
         let mut address = vec![0; length.ok_or(Errno::INVAL)?];
         self.memory()?.read_exact_at(&mut address, self.notification.data.args[1]).map_err(|_| Errno::FAULT)?;
         Ok(address)
+    }
+
+    /// The call reads a process that has hidden its memory, which the file does not. Some containers forbid it.
+    pub(super) fn read_at(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        match crate::sys::read_memory(self.notification.pid, address, bytes).map_err(errno) {
+            Err(Errno::PERM | Errno::NOSYS) => self.memory()?.read_exact_at(bytes, address).map_err(|_| Errno::FAULT),
+            read => read,
+        }
     }
 
     /// Reads where an argument points.

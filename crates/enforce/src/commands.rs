@@ -1,0 +1,164 @@
+//! Records the programs that a run starts, and knows of each which command it is a part of.
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use record::{Caller, Event, Exec};
+use sandbox::{Process, ProgramObserver, ProgramStart, lock};
+
+use crate::allowance::Allowance;
+use crate::arguments::masked_arguments;
+use crate::enforcer::Enforcer;
+
+/// So many programs that are alike get a line each, and then one a second.
+const LIKE_LINES: (f64, f64) = (200.0, 1.0);
+const ALL_LINES: (f64, f64) = (10_000.0, 10.0);
+const MAX_KINDS: usize = 4096;
+/// Processes that have ended are forgotten once so many more have started.
+const SWEEP_AFTER: usize = 1024;
+const MAX_DEPTH: usize = 64;
+const MAX_LIKELY: usize = 8;
+
+pub(crate) struct Commands {
+    processes: HashMap<i32, Known>,
+    sweep_at: usize,
+    /// Those that last started a program or made a connection, the latest first.
+    likely: VecDeque<i32>,
+    kinds: HashMap<u64, Allowance>,
+    hasher: RandomState,
+    all: Allowance,
+}
+
+#[derive(Clone)]
+struct Known {
+    began: u64,
+    parent: i32,
+    program: Arc<str>,
+    role: Role,
+    /// Its text, and its line if it has one.
+    command: Arc<(String, Option<u64>)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// The run's own command. Each program that it starts is a command.
+    Root,
+    /// A known agent, or what that starts for itself. Only a shell's script is a command.
+    Agent,
+    InCommand,
+}
+
+impl Default for Commands {
+    fn default() -> Self {
+        let (processes, likely, kinds, hasher) = Default::default();
+        Self { processes, sweep_at: SWEEP_AFTER, likely, kinds, hasher, all: Allowance::new(ALL_LINES) }
+    }
+}
+
+impl Commands {
+    fn own_entry(&self, process: Process) -> Option<&Known> {
+        self.processes.get(&process.id).filter(|known| known.began == process.began)
+    }
+
+    /// The process, or else its nearest ancestor, that has started a program.
+    fn nearest(&self, mut process: Process) -> Option<(i32, &Known)> {
+        if let Some(known) = self.own_entry(process) {
+            return Some((process.id, known));
+        }
+        for _ in 0..MAX_DEPTH {
+            if let Some(known) = self.processes.get(&process.parent) {
+                return Some((process.parent, known));
+            }
+            process = Process::with_thread(process.parent).filter(|it| it.id != std::process::id() as i32)?;
+        }
+        None
+    }
+
+    fn has_room_for(&mut self, exec: &Exec) -> bool {
+        let options = Vec::from_iter(exec.arguments.iter().map(|word| word.starts_with('-').then_some(word)));
+        // Commands all have one shell and its options, so the first word tells them apart.
+        let first_word = exec.script().map(|_| exec.command()).map(|text| text.split(' ').next().map(str::to_owned));
+        let kind = self.hasher.hash_one((&exec.program, exec.under, options, first_word));
+        if self.kinds.len() >= MAX_KINDS {
+            self.kinds.clear();
+        }
+        self.kinds.entry(kind).or_insert_with(|| Allowance::new(LIKE_LINES)).take(1.0) && self.all.take(1.0)
+    }
+
+    fn remember(&mut self, id: i32, known: Known) {
+        self.processes.insert(id, known);
+        self.note_active(id);
+        if self.processes.len() >= self.sweep_at {
+            self.processes.retain(|id, known| Process::with_thread(*id).is_some_and(|it| it.began == known.began));
+            self.sweep_at = 2 * self.processes.len() + SWEEP_AFTER;
+        }
+    }
+
+    fn note_active(&mut self, id: i32) {
+        self.likely.retain(|other| *other != id);
+        self.likely.push_front(id);
+        self.likely.truncate(MAX_LIKELY);
+    }
+
+    pub(crate) fn likely(&self) -> Vec<i32> {
+        self.likely.iter().copied().collect()
+    }
+
+    /// Its text is masked already.
+    pub(crate) fn caller(&mut self, id: i32) -> Option<Caller> {
+        self.note_active(id);
+        let (_, Known { program, command, .. }) = self.nearest(Process::with_thread(id)?)?;
+        Some(Caller { program: Some(program.to_string()), command: Some(command.0.clone()), under: command.1 })
+    }
+}
+
+impl ProgramObserver for Enforcer {
+    fn starting(&self, start: ProgramStart, let_start: &mut dyn FnMut()) {
+        // Held until the program is known, since it may connect at once.
+        let mut commands = lock(&self.commands);
+        let ProgramStart { program, arguments, is_cut, folder, process } = start;
+        let nearest = commands.nearest(process).map(|(id, known)| (id, known.clone()));
+        let_start();
+
+        let scanner = self.generation().scanner();
+        let (is_same, before) =
+            (nearest.as_ref().is_some_and(|(id, _)| *id == process.id), nearest.as_ref().map(|it| &it.1));
+        let parent = nearest.as_ref().map_or(process.parent, |(id, known)| if is_same { known.parent } else { *id });
+        let (arguments, cut) = masked_arguments(&scanner, arguments, is_cut);
+        let [program, folder] = [program, folder].map(|path| scanner.masked(&path).into_owned());
+        let mut exec = Exec { program, arguments, cut, folder, pid: process.id, parent, under: None };
+        let (role, is_command) = match before.map(|known| known.role) {
+            Some(Role::Agent) if exec.script().is_some() && !exec.is_agents_set_up() => (Role::InCommand, true),
+            Some(Role::Agent) => (Role::Agent, false),
+            _ if config::agent_bundle(exec.name().as_ref()).is_some() => (Role::Agent, true),
+            Some(Role::Root) if !is_same => (Role::InCommand, true),
+            Some(Role::Root) | None => (Role::Root, true),
+            Some(Role::InCommand) => (Role::InCommand, false),
+        };
+        let within = before.map(|known| known.command.clone()).filter(|_| !is_command);
+        exec.under = within.as_ref().and_then(|command| command.1);
+        let (program, text) = (exec.program.as_str().into(), is_command.then(|| exec.command()));
+        // What a command without a line starts would read as a command of its own.
+        let line = match (is_command || exec.under.is_some()) && commands.has_room_for(&exec) {
+            true => self.log.append_unawaited(&Event::Exec(exec)),
+            false => {
+                self.log.fold(None, exec.program, exec.under);
+                None
+            }
+        };
+        let command = within.unwrap_or_else(|| Arc::new((text.unwrap_or_default(), line)));
+        commands.remember(process.id, Known { began: process.began, parent, program, role, command });
+    }
+
+    fn unavailable(&self, why: &str) {
+        self.log.notify(&format!("the run's programs are not recorded: {why}"));
+    }
+}
+
+impl Enforcer {
+    /// Returns once every program that has started has its line.
+    pub fn await_programs(&self) {
+        drop(lock(&self.commands));
+    }
+}
