@@ -23,7 +23,7 @@ pub fn start(
     subscriber: LogSubscriber,
 ) -> Result<Started, UserError> {
     let (scanner, confinement) = (first.scanner(), start.state);
-    start.command.iter_mut().for_each(|word| *word = scanner.masked(word).into_owned());
+    start.command = enforce::masked_command(&scanner, &start.command);
     (start.labels, start.state) = (scanner.masked_labels(&start.labels), confinement.in_mode(first.policy.mode()));
     let (recorder, log) = Recorder::begin(run_scope, &first.policy, identity, &start, |run, writer| {
         RunLog::new(writer, Status::at_start(run, &start), confinement, subscriber)

@@ -13,8 +13,11 @@ use crate::enforcer::Enforcer;
 
 /// So many programs that are alike get a line each, and then one a second.
 const LIKE_LINES: (f64, f64) = (200.0, 1.0);
-const ALL_LINES: (f64, f64) = (10_000.0, 10.0);
-const MAX_KINDS: usize = 4096;
+/// The same for one program within one command, so that a compiler leaves room for the rest.
+const PROGRAM_LINES: (f64, f64) = (1000.0, 1.0);
+/// For all commands, and as many for all that they start.
+const ALL_LINES: (f64, f64) = (5000.0, 10.0);
+const MAX_KINDS: usize = 16_384;
 /// Processes that have ended are forgotten once so many more have started.
 const SWEEP_AFTER: usize = 1024;
 const MAX_DEPTH: usize = 64;
@@ -27,7 +30,7 @@ pub(crate) struct Commands {
     likely: VecDeque<i32>,
     kinds: HashMap<u64, Allowance>,
     hasher: RandomState,
-    all: Allowance,
+    all: [Allowance; 2],
 }
 
 #[derive(Clone)]
@@ -52,7 +55,7 @@ enum Role {
 impl Default for Commands {
     fn default() -> Self {
         let (processes, likely, kinds, hasher) = Default::default();
-        Self { processes, sweep_at: SWEEP_AFTER, likely, kinds, hasher, all: Allowance::new(ALL_LINES) }
+        Self { processes, sweep_at: SWEEP_AFTER, likely, kinds, hasher, all: [ALL_LINES; 2].map(Allowance::new) }
     }
 }
 
@@ -66,24 +69,33 @@ impl Commands {
         if let Some(known) = self.own_entry(process) {
             return Some((process.id, known));
         }
+        // An orphan, such as a job in the background, still has the process group of its command.
+        let leader =
+            self.processes.get(&process.group).filter(|it| it.role == Role::InCommand).map(|it| (process.group, it));
         for _ in 0..MAX_DEPTH {
             if let Some(known) = self.processes.get(&process.parent) {
                 return Some((process.parent, known));
             }
-            process = Process::with_thread(process.parent).filter(|it| it.id != std::process::id() as i32)?;
+            let Some(parent) = Process::with_thread(process.parent).filter(|it| it.parent != std::process::id() as i32)
+            else {
+                break;
+            };
+            process = parent;
         }
-        None
+        leader
     }
 
     fn has_room_for(&mut self, exec: &Exec) -> bool {
         let options = Vec::from_iter(exec.arguments.iter().map(|word| word.starts_with('-').then_some(word)));
-        // Commands all have one shell and its options, so the first word tells them apart.
-        let first_word = exec.script().map(|_| exec.command()).map(|text| text.split(' ').next().map(str::to_owned));
-        let kind = self.hasher.hash_one((&exec.program, exec.under, options, first_word));
+        let script = exec.script().filter(|_| exec.is_command());
+        let like = self.hasher.hash_one((&exec.program, exec.under, options, script));
+        let program = exec.under.map(|under| (self.hasher.hash_one((&exec.program, under)), PROGRAM_LINES));
         if self.kinds.len() >= MAX_KINDS {
             self.kinds.clear();
         }
-        self.kinds.entry(kind).or_insert_with(|| Allowance::new(LIKE_LINES)).take(1.0) && self.all.take(1.0)
+        let mut kinds = [(like, LIKE_LINES)].into_iter().chain(program);
+        kinds.all(|(kind, lines)| self.kinds.entry(kind).or_insert_with(|| Allowance::new(lines)).take(1.0))
+            && self.all[usize::from(exec.is_command())].take(1.0)
     }
 
     fn remember(&mut self, id: i32, known: Known) {
@@ -125,14 +137,16 @@ impl ProgramObserver for Enforcer {
         let (is_same, before) =
             (nearest.as_ref().is_some_and(|(id, _)| *id == process.id), nearest.as_ref().map(|it| &it.1));
         let parent = nearest.as_ref().map_or(process.parent, |(id, known)| if is_same { known.parent } else { *id });
-        let (arguments, cut) = masked_arguments(&scanner, arguments, is_cut);
+        let (arguments, is_long) = masked_arguments(&scanner, &arguments);
         let [program, folder] = [program, folder].map(|path| scanner.masked(&path).into_owned());
-        let mut exec = Exec { program, arguments, cut, folder, pid: process.id, parent, under: None };
+        let mut exec =
+            Exec { program, arguments, cut: is_cut || is_long, folder, pid: process.id, parent, under: None };
         let (role, is_command) = match before.map(|known| known.role) {
             Some(Role::Agent) if exec.script().is_some() && !exec.is_agents_set_up() => (Role::InCommand, true),
             Some(Role::Agent) => (Role::Agent, false),
             _ if config::agent_bundle(exec.name().as_ref()).is_some() => (Role::Agent, true),
             Some(Role::Root) if !is_same => (Role::InCommand, true),
+            None if !commands.processes.is_empty() => (Role::InCommand, true),
             Some(Role::Root) | None => (Role::Root, true),
             Some(Role::InCommand) => (Role::InCommand, false),
         };

@@ -37,6 +37,7 @@ pub use approvals::question::Question;
 pub use approvals::subject::{
     ApprovalSubject, Consent, Pending, PolicyEdit, QuestionDetails, Reply, ReplyError, Unapproved,
 };
+pub use arguments::masked_command;
 pub use client::Client;
 pub use company_proxy::{Proxies, Proxy, ProxyKind, Route};
 pub use enforcer::{Enforcer, KillOrder, KillSwitch};

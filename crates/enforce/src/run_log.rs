@@ -267,12 +267,16 @@ impl RunLog {
         let refusals = &mut reported.summary.refusals;
         let earlier =
             refusals.iter().rposition(|counted| counted.refusal.is_like(refusal) && counted.enforced == enforced);
-        let count = 1 + earlier.map_or(0, |place| refusals.remove(place).count);
+        let (earlier, mut refusal) = (earlier.map(|place| refusals.remove(place)), refusal.clone());
+        let count = 1 + earlier.as_ref().map_or(0, |it| it.count);
+        // Several programs' refusals are not laid to the last one.
+        let has_several = earlier.is_some_and(|it| it.refusal.program() != refusal.program());
+        refusal.destination.iter_mut().filter(|_| has_several).for_each(|to| to.caller = Default::default());
         if refusals.len() == MAX_KEPT {
             refusals.remove(0);
         }
         let (why, hint) = (refusal.reason.meaning().into(), refusal.hint(HintScope::Run(&self.run)));
-        refusals.push(CountedRefusal { refusal: refusal.clone(), enforced, count, why, hint });
+        refusals.push(CountedRefusal { refusal, enforced, count, why, hint });
         self.publish_refusals(&mut reported);
     }
 

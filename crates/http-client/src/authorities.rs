@@ -8,14 +8,8 @@ use rustls::crypto::ring::kx_group;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-/// Where distributions keep all their authorities in one file.
-const SYSTEM_BUNDLES: &[&str] = &[
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
+pub use crate::system_bundles::system_bundles;
+use crate::system_bundles::with_distinct;
 
 /// Variables that name a program's whole list of authorities.
 pub const BUNDLE_VARIABLES: &[&str] = &[
@@ -42,27 +36,10 @@ fn variable(name: &str) -> Option<std::ffi::OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-fn distinct_files(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let (mut given, mut files) = (Vec::new(), Vec::new());
-    for path in paths {
-        if !given.contains(&path) {
-            files.extend(
-                path.is_file().then(|| path.canonicalize().ok()).flatten().filter(|file| !files.contains(file)),
-            );
-            given.push(path);
-        }
-    }
-    files
-}
-
-pub fn system_bundles() -> Vec<PathBuf> {
-    distinct_files(SYSTEM_BUNDLES.iter().map(PathBuf::from))
-}
-
 /// The system's bundle, and every file that the user's environment adds for some program.
 pub fn trusted_files() -> Vec<PathBuf> {
     let named = BUNDLE_VARIABLES.iter().chain([&NODE_VARIABLE]).chain(NPM_VARIABLES).filter_map(|name| variable(name));
-    distinct_files(SYSTEM_BUNDLES.iter().map(PathBuf::from).chain(named.map(PathBuf::from)))
+    with_distinct(system_bundles().into(), named.map(PathBuf::from))
 }
 
 /// Every authority that an origin's certificate may come from.

@@ -7,6 +7,7 @@ pub mod authorities;
 mod client;
 mod error;
 pub mod npmrc;
+mod system_bundles;
 
 pub use client::{AddressCheck, Answer, CertificateDer, Client, Endpoint, agent, authorities_in, config, tls_trusting};
 pub use error::{CallError, TrustError, UrlError};

@@ -23,7 +23,10 @@ pub fn authorities_in(npmrc: &Path) -> Option<String> {
             ("cafile", path) => {
                 let in_home = path.strip_prefix("~/").or(path.strip_prefix("${HOME}/"));
                 let path = in_home.map_or_else(|| npmrc.with_file_name(path), |rest| Path::new(&home).join(rest));
-                Some(read(&path).unwrap_or_default())
+                // Every run trusts those anyway, and they are many.
+                let is_the_systems =
+                    path.canonicalize().is_ok_and(|path| crate::system_bundles::system_bundles().contains(&path));
+                Some((!is_the_systems).then(|| read(&path)).flatten().unwrap_or_default())
             }
             _ => None,
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::shortened;
 
-const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "busybox"];
+const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish"];
 
 /// A line with a `count` stands for that many programs, and has neither their arguments nor their ids.
 #[serde_with::skip_serializing_none]
@@ -57,17 +57,34 @@ impl Exec {
 
     /// What a shell was given with `-c`.
     pub fn script(&self) -> Option<&str> {
-        let has_c = |word: &&String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-        let mut rest = self.arguments.iter().skip(1).skip_while(|word| !has_c(word));
-        SHELLS.contains(&self.name()).then(|| rest.find(|word| !word.starts_with('-')))?.map(String::as_str)
+        let (mut words, mut has_c) =
+            (self.arguments.iter().skip(1).take_while(|_| SHELLS.contains(&self.name())), false);
+        loop {
+            let word = words.next()?;
+            let Some(letters) = word.strip_prefix(['-', '+']) else { return has_c.then_some(word) };
+            let is_long = letters.starts_with('-');
+            has_c |= !is_long && letters.contains('c');
+            if (!is_long && letters.ends_with(['o', 'O'])) || ["-rcfile", "-init-file"].contains(&letters) {
+                words.next();
+            }
+        }
     }
 
     /// Claude Code and Codex prepare their shells with scripts that no model asked for.
     pub fn is_agents_set_up(&self) -> bool {
-        const MARKS: [&str; 4] = ["__cc_lib_", "__codex_", "__CODEX_SNAPSHOT_", "/shell_snapshots/"];
-        self.script().is_some_and(|script| {
-            MARKS.iter().any(|mark| script.contains(mark)) && without_wrapping(script) == script.trim()
-        })
+        const STARTS: [&str; 4] = [
+            "{ 'eval' 'case \":${LD_LIBRARY_PATH",
+            "\\builtin echo '--- claude-code-snapshot",
+            "__codex_snapshot_",
+            "__CODEX_SNAPSHOT_",
+        ];
+        let is_a_trial = |script: &str| {
+            script.starts_with("set -e; . \"")
+                && script.contains("/shell_snapshots/")
+                && script.matches(';').count() == 1
+        };
+        let is_it = |script: &str| STARTS.iter().any(|start| script.starts_with(start)) || is_a_trial(script);
+        self.script().is_some_and(|script| is_it(script) && without_wrapping(script) == script.trim())
     }
 
     /// The start of it, as a person would have typed it.
@@ -119,7 +136,8 @@ mod tests {
         };
         assert_eq!(command(&["git", "commit", "-m", "a b", "-c"]), "git commit -m 'a b' -c");
         assert_eq!(command(&["bash", "-lc", "make && make test"]), "make && make test");
-        assert_eq!(command(&["bash", "build.sh"]), "bash build.sh");
+        assert_eq!(command(&["bash", "build.sh", "-c", "prod"]), "bash build.sh -c prod");
+        assert_eq!(command(&["bash", "-c", "-o", "pipefail", "ls"]), "ls");
         let wrapped = "source /tmp/snapshot && eval 'echo '\"'\"'a'\"'\"'' < /dev/null && pwd -P >| /tmp/cwd";
         assert_eq!(command(&["bash", "-c", "-l", wrapped]), "echo 'a'");
         assert_eq!(command(&["sh", "-c", "rm x && eval true"]), "rm x && eval true");

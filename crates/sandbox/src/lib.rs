@@ -65,3 +65,8 @@ pub const HELD_FILES_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/
 
 /// A flag for opening a file that may turn out to be a pipe.
 pub const DO_NOT_BLOCK: i32 = libc::O_NONBLOCK;
+
+/// Unmaps this program's code, so that a process which has finished starting keeps resident only what it still uses.
+pub fn release_program_pages() {
+    sys::release_program_pages();
+}

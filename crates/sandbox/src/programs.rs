@@ -5,6 +5,8 @@
 pub struct Process {
     pub id: i32,
     pub parent: i32,
+    /// The id of its group's first process.
+    pub group: i32,
     /// It tells the process from a later one with the same id.
     pub began: u64,
 }

@@ -115,9 +115,8 @@ impl ChildSpawner {
         let (parent, before) = (&self.run.controller, self.run.controller.enforcer.generation());
         self.state.check_without(&wanted.binding.without)?;
         let (layers, scanner) = (wanted.binding.layers()?, before.scanner());
-        let command = Vec::from_iter(
-            wanted.launch.command.iter().map(|word| scanner.masked(&word.to_string_lossy()).into_owned()),
-        );
+        let command = Vec::from_iter(wanted.launch.command.iter().map(|word| word.to_string_lossy().into()));
+        let command = enforce::masked_command(&scanner, &command);
         let relabelled = wanted.labels.iter().find(|(key, value)| {
             !MACHINE_LABELS.contains(&key.as_str()) && self.run.labels.get(*key).is_some_and(|own| own != *value)
         });

@@ -64,7 +64,10 @@ impl ExecServer {
             opened => opened?,
         };
         drop(streams);
-        let command = wanted.command.iter().map(|word| scanner.masked(&word.to_string_lossy()).into_owned()).collect();
+        let command = enforce::masked_command(
+            &scanner,
+            &Vec::from_iter(wanted.command.iter().map(|word| word.to_string_lossy().into())),
+        );
         let start = Event::ExecStart { command, by: User::current().name };
         let of = log.append(&start).context("cannot write the record")?.seq();
 

@@ -126,11 +126,15 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         message.iter().for_each(say);
         exit.pass_on();
     }
-    let exit = supervise(&options, |places, user| policy.for_run(&options, &layer, places, user), None)?;
+    let mut keep = None;
+    let load = |places: &_, user: &_| {
+        policy.for_run(&options, &layer, places, user).inspect(|(_, it)| keep = it.policy.document().record.keep)
+    };
+    let exit = supervise(&options, load, None)?;
     let has_started = !(125..=127).contains(&exit.status());
     if has_started && !quiet {
         resume_line(&options, &Vec::from_iter(std::env::args_os().skip(1))).iter().for_each(say);
     }
-    crate::log::prune_when_due();
+    crate::log::prune_when_due(keep);
     exit.pass_on()
 }

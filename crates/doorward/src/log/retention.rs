@@ -7,7 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Context;
 use config::Places;
 use policy::{Period, Record, Size};
-use record::{Candidate, Key, Pruner, State, Verifier};
+use record::units::span;
+use record::{Candidate, Key, Pruner, RunStart, State, Verifier};
 
 use super::prune::tidy_up;
 use crate::output::say;
@@ -19,7 +20,7 @@ const EVERY: Duration = Duration::from_secs(3600);
 const TIME_LIMIT: Duration = Duration::from_secs(2);
 /// After the user is told, an earlier version's runs stay for so long.
 const NOTICE: Duration = Duration::from_secs(7 * 24 * 3600);
-/// No run goes for the sake of room before its morning after.
+/// No run goes before its morning after.
 const MIN_AGE: Duration = Duration::from_secs(24 * 3600);
 
 /// Files in the state folder, each with a time: when this last ran, and when the user was told.
@@ -34,7 +35,8 @@ fn age_in(file: &Path) -> Option<Duration> {
     age(&fs::read_to_string(file).ok()?)
 }
 
-pub(crate) fn prune_when_due() {
+/// `keep` is the `record.keep` of the run that has just ended. It lengthens the life of stored runs too.
+pub(crate) fn prune_when_due(keep: Option<Period>) {
     let Ok(places) = Places::find() else { return };
     let last = places.state.join(LAST);
     let given = config::text_variable(LIMIT);
@@ -42,7 +44,7 @@ pub(crate) fn prune_when_due() {
         _ if given.as_deref() == Some("off") => return,
         Err(error) => Err(anyhow::anyhow!("{LIMIT}: {error}")),
         Ok(_) if age_in(&last).is_some_and(|age| age < EVERY) || fs::write(&last, record::now()).is_err() => return,
-        Ok(limit) => prune(&places, limit),
+        Ok(limit) => prune(&places, limit, keep.map_or(MIN_AGE, |keep| keep.0.max(MIN_AGE))),
     };
     match pruned {
         Ok(true) => {}
@@ -57,28 +59,38 @@ fn size_of(run: &Candidate) -> u64 {
 }
 
 /// Returns whether it has finished.
-fn prune(places: &Places, limit: u64) -> anyhow::Result<bool> {
+fn prune(places: &Places, limit: u64, min_age: Duration) -> anyhow::Result<bool> {
     let (runs, began) = (places.runs(), Instant::now());
     let (pruner, snapshots) = (Pruner::new(&runs)?, workspace::Snapshots::open(places));
     let (told, mut untold) = (age_in(&places.state.join(TOLD)), 0);
-    let mut size = pruner.candidates.iter().map(size_of).sum::<u64>();
+    // A daemon's runs are its own to keep.
+    let own = pruner
+        .candidates
+        .iter()
+        .filter_map(|run| Some((run, run.chains.first()?, run.chains.first()?.first_line()?.start)));
+    let own = Vec::from_iter(own.filter(|(.., start)| start.node.is_none()));
+    let chosen = |start: &RunStart| start.keep.clone().filter(|keep| keep != "default");
+    let mut size = own.iter().filter(|(.., start)| chosen(start).is_none()).map(|(run, ..)| size_of(run)).sum::<u64>();
     let (mut last, mut has_finished) = (None, true);
-    for run in &pruner.candidates {
-        // A daemon's runs are its own to keep.
-        let Some((chain, start)) = run.chains.first().and_then(|it| Some((it, it.first_line()?.start))) else {
+    for &(run, chain, ref start) in &own {
+        let is_due = |age: Duration| {
+            age > min_age
+                && match chosen(start) {
+                    Some(keep) => Period::parse(&keep).is_ok_and(|keep| age > keep.0),
+                    None => age > Record::DEFAULT_KEEP.0 || size > limit,
+                }
+        };
+        let ended_long_ago = || chain.end().is_none_or(|(time, _)| age(&time).is_some_and(is_due));
+        if !age(&run.began).is_some_and(is_due) || !ended_long_ago() || run.is_live() {
             continue;
-        };
-        let Some(age) = age(&run.began).filter(|_| start.node.is_none()) else { continue };
-        let is_due = match start.keep.as_deref().filter(|keep| *keep != "default") {
-            Some(keep) => Period::parse(keep).is_ok_and(|keep| age > keep.0),
-            None => age > Record::DEFAULT_KEEP.0 || (size > limit && age > MIN_AGE),
-        };
-        if !is_due || run.is_live() || snapshots.only_here(&run.id)?.is_some() {
+        }
+        // If it must stay, newer runs do not go in its place.
+        size -= if chosen(start).is_none() { size_of(run).min(size) } else { 0 };
+        if snapshots.only_here(&run.id)?.is_some() {
             continue;
         }
         if start.keep.is_none() && told.is_none_or(|since| since < NOTICE) {
-            // Newer runs do not go in its place.
-            (untold, size) = (untold + 1, size - size_of(run).min(size));
+            untold += 1;
             continue;
         }
         if last.is_some() && began.elapsed() > TIME_LIMIT {
@@ -90,7 +102,6 @@ fn prune(places: &Places, limit: u64) -> anyhow::Result<bool> {
             continue;
         };
         let key = last.take().map_or_else(|| Key::find_or_make(&places.state), |(_, key)| Ok(key))?;
-        size -= size_of(run).min(size);
         pruner
             .prune(chain, was, &key)
             .and_then(|()| snapshots.forget(&run.id))
@@ -100,10 +111,10 @@ fn prune(places: &Places, limit: u64) -> anyhow::Result<bool> {
     if untold > 0 && told.is_none() {
         say(format_args!(
             "old runs are now pruned by themselves, after {} or beyond {} of records; {untold} that an earlier version stored will go in {}\n    \
-             hint: keep one with `doorward evidence seal RUN`, or set {LIMIT}=off to keep all",
-            Record::DEFAULT_KEEP,
+             hint: put a longer `record.keep` in your own policy, or set {LIMIT}=off to keep all",
+            span(Record::DEFAULT_KEEP.0.as_secs()),
             Size(limit),
-            Period(NOTICE)
+            span(NOTICE.as_secs())
         ));
         fs::write(places.state.join(TOLD), record::now())?;
     }

@@ -280,11 +280,13 @@ impl Row {
         let mut parts = Vec::new();
         let (verdict, what) = match key {
             RowKey::Host(host) => {
-                let more = (self.requests > 1).then(|| format!(" and {}", counted(self.requests - 1, "more request")));
+                let several = if self.requests > 1 {
+                    format!("{} requests such as ", count(self.requests))
+                } else {
+                    String::new()
+                };
                 let connections = (self.count > 0).then(|| counted(self.count, "connection"));
-                parts.extend(
-                    self.details.first().map(|first| format!("{first}{}", more.unwrap_or_default())).or(connections),
-                );
+                parts.extend(self.details.first().map(|first| format!("{several}{first}")).or(connections));
                 (None, host.clone())
             }
             RowKey::Model(model) => {

@@ -29,7 +29,7 @@ fn a_hint_names_the_narrowest_bundle_that_fits() {
             format!("curl -s -H 'x-api-key: sk-{}-api03-{}' https://api.anthropic.com/", "ant", "dummy".repeat(19));
         assert!(user.run("", &with_key).errors.contains("hint: doorward use anthropic\n"));
         let said = user.run("", "curl -s https://neighbour.test/").errors;
-        user.outside(said.split("hint: ").nth(1).unwrap());
+        user.outside(said.split("hint: ").nth(1).unwrap().lines().next().unwrap());
         assert_eq!(user.probe("", "https://neighbour.test/"), "200");
     });
 }

@@ -51,6 +51,8 @@ fn secrets_in_arguments_stay_out_of_the_record() {
         );
         let (record, echoes) = (user.ok("log --json"), started(user, "echo"));
         assert!(!record.contains(&SECRET[..12]) && !record.contains("purple-otter"), "{record}");
+        user.ok("run -- true --password purple-otter");
+        assert!(!user.ok("log --json").contains("otter"));
         assert_eq!((&echoes[0]["cut"], &echoes[2]["arguments"][4]), (&json!(true), &json!("kept")));
     });
 }
@@ -91,6 +93,14 @@ fn tracers_and_sandboxes_work_inside_and_their_programs_are_recorded() {
             assert_eq!(user.inside(&nested, "bwrap --unshare-all --ro-bind / / /bin/echo nested; true"), "nested");
             assert_eq!(started(user, "echo")[0]["under"], started(user, "bwrap")[0]["seq"]);
         }
+    });
+}
+
+#[test]
+fn a_job_in_the_background_stays_with_its_command() {
+    lab(|_, user| {
+        user.inside("", "setsid -w sh -c '(until test -e go; do :; done; /bin/echo late > done) &'; touch go; until test -s done; do :; done");
+        assert_eq!(started(user, "echo")[0]["under"], started(user, "setsid")[0]["seq"]);
     });
 }
 

@@ -59,6 +59,19 @@ fn a_busy_run_fits_one_screen_and_what_needs_a_person_comes_first() {
 }
 
 #[test]
+fn refusals_are_merged_only_for_one_program_and_their_sizes_add_up() {
+    lab(|_, user| {
+        user.inside("", "curl -sd 12 http://denied.test/a; curl -sd 123 http://denied.test/b; wget -qO- --post-data 1 http://denied.test/c; true");
+        let text = user.ok("report --markdown").replace('`', "").replace("  ", " ");
+        assert!(
+            text.contains("POST denied.test:80/a and other requests with 5 B in all (not-listed), 2 times, by curl"),
+            "{text}"
+        );
+        assert!(text.contains("POST denied.test:80/c with 1 B (not-listed), by wget"), "{text}");
+    });
+}
+
+#[test]
 fn text_from_a_run_stays_text_in_each_form() {
     lab(|_, user| {
         user.write("names", "<img src=x>\0[a](b) `c` ``d``\0e\n# f\0\x1b[2J\u{202e}\0");
@@ -105,7 +118,7 @@ fn the_log_has_each_command_with_what_it_reached_below_it() {
         let expected = [
             "$ true, 3 times",
             "$ curl -s https://allowed.test/page https://allowed.test/files/missing",
-            "  allowed.test: GET /page and 1 more request, 200, 404",
+            "  allowed.test: 2 requests such as GET /page, 200, 404",
             "$ wget -q http://denied.test/a",
             "  refused denied.test:80 (not-listed), from wget: GET /a",
             "ended with status 0",

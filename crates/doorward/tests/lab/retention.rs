@@ -59,9 +59,12 @@ fn what_an_earlier_version_stored_stays_for_a_week_after_the_user_is_told() {
     lab(|_, user| {
         std::fs::create_dir_all(&user.own).unwrap();
         copy_sample("state", &user.own);
-        later(user, 4000).fails(0, &["old runs are now pruned", "3 that an earlier version stored will go in 7d"]);
-        assert!(later(user, 4006).errors.is_empty() && is_there(user, "sample"));
-        assert!(later(user, 4008).errors.is_empty() && !is_there(user, "sample"));
+        later(user, 1000).fails(0, &["old runs are now pruned", "3 that an earlier version stored will go in 7 d"]);
+        assert!(later(user, 1006).errors.is_empty() && is_there(user, "sample"));
+        user.write("~/doorward/policy.toml", "record.keep = '2000d'");
+        assert!(later(user, 1008).errors.is_empty() && is_there(user, "sample"));
+        user.write("~/doorward/policy.toml", "");
+        assert!(later(user, 1009).errors.is_empty() && !is_there(user, "sample"));
     });
 }
 

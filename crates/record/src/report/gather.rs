@@ -7,7 +7,7 @@ use policy::Verdict;
 
 use super::{Command, Counted, Finding, Host, Push, Refusal, Remark, Report, Tool, sentence};
 use crate::text::shortened;
-use crate::{Caller, Event, Exec, Flows, ParsedLine, Ruling, StepOutcome};
+use crate::{Event, Exec, Flows, ParsedLine, Ruling, StepOutcome};
 
 const MAX_ITEMS: usize = 2000;
 /// How many lines are remembered for a later one that refers to them.
@@ -38,7 +38,7 @@ enum Earlier {
 /// In the order of their first appearance.
 struct List<T> {
     items: Vec<Counted<T>>,
-    places: BTreeMap<T, usize>,
+    places: BTreeMap<(T, Option<String>), usize>,
 }
 
 impl<T> Default for List<T> {
@@ -50,14 +50,14 @@ impl<T> Default for List<T> {
 impl<T: Clone + Ord> List<T> {
     /// Returns its place, if there is room for it.
     fn add(&mut self, what: T, line: &ParsedLine) -> Option<usize> {
-        if self.items.len() < MAX_ITEMS && !self.places.contains_key(&what) {
-            self.places.insert(what.clone(), self.items.len());
-            self.items.push(Counted { what: what.clone(), count: 0, caller: Caller::default() });
+        let caller = line.event.caller().cloned().unwrap_or_default();
+        let key = (what, caller.program.clone());
+        if self.items.len() < MAX_ITEMS && !self.places.contains_key(&key) {
+            self.places.insert(key.clone(), self.items.len());
+            self.items.push(Counted { what: key.0.clone(), count: 0, caller });
         }
-        let place = *self.places.get(&what)?;
-        let item = &mut self.items[place];
-        add(&mut item.count, line.count);
-        item.caller = line.event.caller().filter(|_| item.caller.program.is_none()).unwrap_or(&item.caller).clone();
+        let place = *self.places.get(&key)?;
+        add(&mut self.items[place].count, line.count);
         Some(place)
     }
 }
@@ -71,6 +71,12 @@ fn entry<'a, T: Default>(table: &'a mut BTreeMap<String, T>, name: &str) -> &'a 
     let name = shortened(name);
     let has_room = table.len() < MAX_ITEMS || table.contains_key(&name);
     table.entry(if has_room { name } else { Exec::OTHERS.into() }).or_default()
+}
+
+impl Refusal {
+    fn add_size(&mut self, size: Option<u64>) {
+        size.inspect(|size| add(self.size.get_or_insert(0), *size));
+    }
 }
 
 impl Gatherer {
@@ -104,6 +110,7 @@ impl Gatherer {
                 // The first is the run's own command.
                 if exec.is_command() && commands.total > 0 {
                     self.commands.add(Command { text: exec.command() }, line);
+                    commands.count += 1;
                 }
                 add(&mut commands.total, line.count);
                 add(&mut commands.folded, if exec.is_count() { line.count } else { 0 });
@@ -147,13 +154,13 @@ impl Gatherer {
                 detail,
                 enforced: ruling.enforced,
                 request: None,
+                other_requests: false,
                 size: None,
             };
             add(&mut self.report.refused, line.count);
             earlier = self.refusals.add(refusal, line).map(Earlier::Refusal);
             if let (Some(Earlier::Refusal(place)), Event::Request { size, .. }) = (&earlier, event) {
-                let known = &mut self.refusals.items[*place].what.size;
-                *known = known.or(*size);
+                self.refusals.items[*place].what.add_size(*size);
             }
         }
         match event {
@@ -203,9 +210,9 @@ impl Gatherer {
             Event::Unsent { of, method, path, size } => {
                 if let Some(Earlier::Refusal(place)) = earlier(of) {
                     let refusal = &mut self.refusals.items[*place].what;
-                    if refusal.request.is_none() {
-                        (refusal.request, refusal.size) = (Some(shortened(&format!("{method} {path}"))), *size);
-                    }
+                    let request = shortened(&format!("{method} {path}"));
+                    refusal.other_requests |= *refusal.request.get_or_insert_with(|| request.clone()) != request;
+                    refusal.add_size(*size);
                 }
             }
             _ => {}

@@ -54,7 +54,7 @@ pub struct Counted<T> {
     #[serde(flatten)]
     pub what: T,
     pub count: u64,
-    /// The first that is known.
+    /// Each program has an entry of its own. The command is its first.
     #[serde(flatten)]
     pub caller: Caller,
 }
@@ -77,7 +77,9 @@ pub struct Refusal {
     pub enforced: bool,
     /// Of a refused connection: the method and path of the first request that was seen on it.
     pub request: Option<String>,
-    /// Of the first one's body.
+    /// There were others with another method or path.
+    pub other_requests: bool,
+    /// Of the bodies that stated one, in sum.
     pub size: Option<u64>,
 }
 
@@ -101,6 +103,8 @@ pub struct Commands {
     pub total: u64,
     /// Those of them that have no line of their own.
     pub folded: u64,
+    /// How many commands have a line. `list` may lack the last.
+    pub count: u64,
     /// What the agent ran, in order.
     pub list: Vec<Counted<Command>>,
     /// How often each program was started.

@@ -154,7 +154,7 @@ impl Report {
         let folded = Some(self.commands.folded).filter(|it| *it > 0).map(|it| format!(" ({} only counted)", count(it)));
         format!(
             "Commands: {}, in {}{}",
-            sum(&self.commands.list),
+            count(self.commands.count),
             counted(self.commands.total, "program"),
             folded.unwrap_or_default()
         )
@@ -172,13 +172,16 @@ impl Report {
 }
 
 fn refusal(it: &Counted<Refusal>) -> Phrase {
-    let Refusal { target, reason, request, size, .. } = &it.what;
+    let Refusal { target, reason, request, other_requests, size, .. } = &it.what;
     let with_request =
         request.as_ref().and_then(|it| it.split_once(' ')).map(|(method, path)| format!("{method} {target}{path}"));
-    let size = size.filter(|size| *size > 0).map(|size| format!(" with {}", bytes(size)));
+    let size = size
+        .filter(|size| *size > 0)
+        .map(|size| format!(" with {}{}", bytes(size), if it.count > 1 { " in all" } else { "" }));
+    let others = other_requests.then(|| " and other requests".into());
     let reason = reason.map(|reason| format!(" ({reason})"));
     Phrase::of(with_request.as_ref().unwrap_or(target))
-        .words(String::from_iter([size, reason].into_iter().flatten()))
+        .words(String::from_iter([others, size, reason].into_iter().flatten()))
         .by(it)
 }
 

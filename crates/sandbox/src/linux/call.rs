@@ -1,16 +1,18 @@
 //! One call that the filter has handed over, and its waiting caller.
 
+use std::collections::VecDeque;
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Once};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, stat};
 use rustix::io::Errno;
 
+use crate::lock;
 use crate::sys::SeccompListener;
 
 pub(super) type Result<T> = std::result::Result<T, Errno>;
@@ -24,25 +26,61 @@ pub(super) struct Call {
     notification: libc::seccomp_notif,
 }
 
+/// A signal fails a call with `EINTR` until it is received, which no program expects of `exec`. So while one thread
+/// serves a call, a second receives the next ones.
+struct Server {
+    listener: Arc<SeccompListener>,
+    /// With whether a thread is serving them.
+    received: Mutex<(VecDeque<Call>, bool)>,
+    second_thread: Once,
+    serve: Mutex<Box<dyn FnMut(Call) + Send>>,
+}
+
+impl Server {
+    fn start_thread(self: Arc<Self>) -> std::io::Result<()> {
+        std::thread::Builder::new().name("broker".into()).spawn(move || while self.take_turn().is_some() {}).map(drop)
+    }
+
+    /// `None` once no call can come.
+    fn is_ready(&self, timeout: Option<&Timespec>) -> Option<bool> {
+        let mut waiting = [PollFd::new(&self.listener.0, PollFlags::IN)];
+        let ready = rustix::io::retry_on_intr(|| poll(&mut waiting, timeout)).ok()?;
+        (!waiting[0].revents().contains(PollFlags::HUP)).then_some(ready > 0)
+    }
+
+    fn take_turn(self: &Arc<Self>) -> Option<()> {
+        self.is_ready(None)?;
+        let mut received = lock(&self.received);
+        // The other thread may have taken it, and receiving would then wait. It fails if a signal has taken the caller away.
+        if self.is_ready(Some(&Timespec::default()))?
+            && let Ok(notification) = self.listener.receive()
+        {
+            received.0.push_back(Call { notification, seccomp_listener: self.listener.clone() });
+        }
+        if std::mem::replace(&mut received.1, true) {
+            return Some(());
+        }
+        while let Some(call) = received.0.pop_front() {
+            drop(received);
+            lock(&self.serve)(call);
+            // Not at once, since the command itself waits for the first. Without a thread, this one does it all.
+            self.second_thread.call_once(|| drop(self.clone().start_thread()));
+            received = lock(&self.received);
+        }
+        received.1 = false;
+        Some(())
+    }
+}
+
 impl Call {
-    /// On a thread of its own, until the last process under the filter has ended. If it ends sooner, every call fails.
+    /// In order and one at a time, until the last process under the filter has ended. If it ends sooner, every call fails.
     pub(super) fn serve_each(
         listener: SeccompListener,
-        mut serve: impl FnMut(Self) + Send + 'static,
+        serve: impl FnMut(Self) + Send + 'static,
     ) -> std::io::Result<()> {
-        let seccomp_listener = Arc::new(listener);
-        let serve_all = move || {
-            let mut waiting = [PollFd::new(&seccomp_listener.0, PollFlags::IN)];
-            while rustix::io::retry_on_intr(|| poll(&mut waiting, None)).is_ok()
-                && !waiting[0].revents().contains(PollFlags::HUP)
-            {
-                // It fails if a signal has taken the caller away meanwhile.
-                if let Ok(notification) = seccomp_listener.receive() {
-                    serve(Self { notification, seccomp_listener: seccomp_listener.clone() });
-                }
-            }
-        };
-        std::thread::Builder::new().name("broker".into()).spawn(serve_all).map(drop)
+        let (listener, received) = (Arc::new(listener), Mutex::default());
+        Arc::new(Server { listener, received, second_thread: Once::new(), serve: Mutex::new(Box::new(serve)) })
+            .start_thread()
     }
 
     /// The kernel's name for the caller's calling convention.

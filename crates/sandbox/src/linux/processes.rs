@@ -30,8 +30,9 @@ impl Process {
         let length = std::fs::File::open(format!("/proc/{id}/stat")).ok()?.read(&mut stat).ok()?;
         // Its name comes before, and may hold anything.
         let mut fields = str::from_utf8(stat[..length].rsplit(|&byte| byte == b')').next()?).ok()?.split(' ');
-        let (parent, threads) = (fields.nth(2)?.parse().ok()?, fields.nth(15)?.parse().ok()?);
-        Some((Self { id, parent, began: fields.nth(1)?.parse().ok()? }, threads))
+        let (parent, group, threads) =
+            (fields.nth(2)?.parse().ok()?, fields.next()?.parse().ok()?, fields.nth(14)?.parse().ok()?);
+        Some((Self { id, parent, group, began: fields.nth(1)?.parse().ok()? }, threads))
     }
 }
 

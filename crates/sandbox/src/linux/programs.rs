@@ -72,7 +72,7 @@ impl Programs {
         };
         let Some(observer) = &self.observer else { return pass(call) };
         // Then it was killed, or the supervisor has no descriptor left.
-        let unknown = Process { id: call.thread() as i32, parent: 0, began: 0 };
+        let unknown = Process { id: call.thread() as i32, parent: 0, group: 0, began: 0 };
         let process = Process::with_thread(call.thread() as i32).unwrap_or(unknown);
         let [program, folder] = [program, folder].map(|path| path.to_string_lossy().into_owned());
         let mut call = Some(call);

@@ -128,7 +128,7 @@ impl Sandbox {
     /// Standard input and output are the command's alone from here on.
     pub fn wait(&self, mut on_notice: impl FnMut(Notice)) -> Result<Exit, Error> {
         job::release_streams(&self.job.inherited.passed, false)?;
-        sys::release_program_pages();
+
         let signals = Job::forwarded_signals().reader()?;
         let mut lent_terminal = self.job.began_in_foreground;
         let mut resume = || {

@@ -116,8 +116,11 @@ impl Walls {
         }
         let named = [npmrc::authorities_in(&self.run_scope.places.project.join(".npmrc")), npmrc::own_authorities()];
         let Some(named) = named.into_iter().flatten().reduce(|all, more| all + &more) else { return Ok(None) };
-        environment.set(NPM_VARIABLES[0], self.layout.folder.join(NPM_BUNDLE_FILE));
-        Ok(Some((named, sandbox.create(NPM_BUNDLE_FILE)?)))
+        environment.set(
+            NPM_VARIABLES[0],
+            self.layout.folder.join(if named.is_empty() { BUNDLE_FILE } else { NPM_BUNDLE_FILE }),
+        );
+        (!named.is_empty()).then(|| Ok((named, sandbox.create(NPM_BUNDLE_FILE)?))).transpose()
     }
 
     /// Java, wget and others ignore the variables that name a store.
