@@ -58,7 +58,11 @@ pub(crate) fn doctor(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         let pattern = String::from_iter(
             program.chars().flat_map(|c| "\\\"*?[]{}^@".contains(c).then_some('\\').into_iter().chain([c])),
         );
-        print(APPARMOR_PROFILE.replace("/usr/{,local/}bin/doorward", &pattern).trim_end())?;
+        let profile = APPARMOR_PROFILE.replace("/usr/{,local/}bin/doorward", &pattern);
+        // Version 3 knows no rule about user namespaces, and restricts none.
+        let has_abi = |version: &str| std::path::Path::new("/etc/apparmor.d/abi").join(version).exists();
+        let for_3 = || profile.replace("abi/4.0", "abi/3.0").replace("  userns,\n", "");
+        print(if has_abi("3.0") && !has_abi("4.0") { for_3() } else { profile.clone() }.trim_end())?;
         return Ok(ExitCode::SUCCESS);
     }
     let (kernel, places) = (Kernel::probe(), Places::find()?);
