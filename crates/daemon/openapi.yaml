@@ -33,6 +33,8 @@ paths:
           content:
             application/openmetrics-text: { schema: { type: string } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/status:
     get:
@@ -44,6 +46,7 @@ paths:
           content:
             application/json: { schema: { $ref: "#/components/schemas/Snapshot" } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/runs:
     get:
@@ -56,6 +59,7 @@ paths:
             application/json:
               schema: { type: array, items: { $ref: "#/components/schemas/Summary" } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/runs/{name}:
     parameters: [{ $ref: "#/components/parameters/Name" }]
@@ -76,6 +80,8 @@ paths:
           content:
             application/json: { schema: { $ref: "#/components/schemas/Failure" } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/Absent" }
         "409":
           description: The run was killed or has expired. It holds its name until it is deleted.
           content:
@@ -86,7 +92,7 @@ paths:
       summary: A run's status
       responses:
         "200":
-          description: Its refusals and connections are those of this node.
+          description: Its counts are those of all nodes.
           content:
             application/json: { schema: { $ref: "#/components/schemas/Status" } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
@@ -105,6 +111,7 @@ paths:
           content:
             application/json: { schema: { $ref: "#/components/schemas/Ended" } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/Absent" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
@@ -158,6 +165,7 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Questions" }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/approvals/{id}:
     parameters: [{ name: id, in: path, required: true, schema: { type: string } }]
@@ -175,7 +183,7 @@ paths:
               properties:
                 answer: { enum: [approve, reject] }
                 for: { type: string, description: "An approval then covers the like of it for so long, such as `10m`." }
-                by: { type: string, description: "Who answered, for the record." }
+                by: { type: string, description: "For whom the token answers, for the record." }
       responses:
         "200":
           description: The node that asked has the answer.
@@ -187,6 +195,7 @@ paths:
                 properties: { id: { type: string }, answer: { enum: [approve, reject] } }
         "400": { $ref: "#/components/responses/Bad" }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/Absent" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
@@ -199,6 +208,8 @@ paths:
         "200": { $ref: "#/components/responses/Selected" }
         "400": { $ref: "#/components/responses/Bad" }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/Absent" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/resume:
@@ -217,6 +228,7 @@ paths:
         "200": { $ref: "#/components/responses/Selected" }
         "400": { $ref: "#/components/responses/Bad" }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/Absent" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
@@ -229,6 +241,7 @@ paths:
         "200": { $ref: "#/components/responses/Revoked" }
         "400": { $ref: "#/components/responses/Bad" }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/restore:
@@ -238,16 +251,167 @@ paths:
       requestBody: { $ref: "#/components/requestBodies/Bundle" }
       responses: *revoked
 
+  /v1/runs/{name}/token:
+    parameters: [{ $ref: "#/components/parameters/Name" }]
+    post:
+      operationId: rotateToken
+      summary: Replace a run's token
+      requestBody: { $ref: "#/components/requestBodies/Overlap" }
+      responses:
+        "200":
+          description: The old token logs in no more, or only for the overlap. Open connections go on.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/ClientSetup" } }
+        "400": { $ref: "#/components/responses/Bad" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/Absent" }
+        "409":
+          description: The run was killed or has expired.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/Failure" } }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/events:
+    get:
+      operationId: events
+      summary: The lines of all runs, each exactly once
+      parameters:
+        - { name: after, in: query, description: "The `next` of the last answer.", schema: { type: string, pattern: "^[0-9]{0,19}$" } }
+        - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 10000, default: 1000 } }
+      responses:
+        "200":
+          description: There are none only if the reader has them all for now.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/Events" } }
+        "400": { $ref: "#/components/responses/Bad" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "409":
+          description: The cursor is not of this database.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/Failure" } }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/usage:
+    get:
+      operationId: usage
+      summary: What runs have spent on models, and how many bytes they sent and received
+      parameters:
+        - { name: by, in: query, schema: { type: string, pattern: "^(model|host|run|day|label:.+)$", default: model } }
+        - { name: since, in: query, description: "Such as `7d`, a day, or a time in UTC.", schema: { type: string }, example: 7d }
+        - { name: until, in: query, schema: { type: string }, example: 1h }
+        - { name: run, in: query, description: A name., schema: { type: string } }
+        - { name: host, in: query, schema: { type: string }, example: example.com }
+        - { name: label, in: query, description: "`KEY=VALUE`. Of several, a run must have all.", schema: { type: string }, example: team=web }
+      responses:
+        "200":
+          description: As `doorward usage --json` prints it.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/Usage" } }
+        "400": { $ref: "#/components/responses/Bad" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/tokens:
+    get:
+      operationId: listTokens
+      summary: The tokens of the routes, without their secrets
+      responses:
+        "200":
+          description: By name.
+          content:
+            application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Token" } } }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: createToken
+      summary: Make a token
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name, role]
+              additionalProperties: false
+              properties:
+                name: { type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$" }
+                role: { $ref: "#/components/schemas/Role" }
+                labels: { $ref: "#/components/schemas/Texts" }
+                expires: { type: string, description: "After so long, such as `30d`.", examples: [30d] }
+      responses:
+        "200":
+          description: Its secret is given only this once.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/NewToken" } }
+        "400": { $ref: "#/components/responses/Bad" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "409":
+          description: There is a token of that name.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/Failure" } }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/tokens/{name}:
+    parameters: [{ $ref: "#/components/parameters/Name" }]
+    delete:
+      operationId: revokeToken
+      summary: Make a token stop working
+      responses:
+        "200":
+          description: It works on no node.
+          content:
+            application/json: { schema: { type: object, required: [name], properties: { name: { type: string } } } }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/Absent" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/authority:
+    post:
+      operationId: rotateAuthority
+      summary: Replace the certificate authority, after an overlap of 7 days unless one is given
+      requestBody: { $ref: "#/components/requestBodies/Overlap" }
+      responses:
+        "200":
+          description: Clients must have the new bundle by the time that it signs.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/NewAuthority" } }
+        "400": { $ref: "#/components/responses/Bad" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/signing-key:
+    post:
+      operationId: rotateSigningKey
+      summary: Replace the key that signs new chains and archives
+      responses:
+        "200":
+          description: Open chains keep their keys.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/NewKey" } }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "409":
+          description: A variable gives the key.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/Failure" } }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
   /v1/ca.pem:
     get:
       operationId: authority
       summary: The certificate that clients must trust for inspected hosts
       responses:
         "200":
-          description: The same on every node, and after every restart.
+          description: The same on every node. While one is being replaced, there are two.
           content:
             application/x-pem-file: { schema: { type: string } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/console:
     post:
@@ -255,11 +419,12 @@ paths:
       summary: A path that logs one browser into this node's console
       responses:
         "200":
-          description: It works once, within five minutes.
+          description: It works once, within five minutes. The browser has this token's rights.
           content:
             application/json:
               schema: { type: object, required: [path], properties: { path: { type: string } } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/openapi.yaml:
     get:
@@ -271,10 +436,11 @@ paths:
           content:
             application/yaml: { schema: { type: string } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
 components:
   securitySchemes:
-    token: { type: http, scheme: bearer, description: The daemon's `DOORWARD_API_TOKEN`. }
+    token: { type: http, scheme: bearer, description: "`DOORWARD_API_TOKEN`, one from `doorward token create`, or an issuer's ID token." }
 
   parameters:
     Name:
@@ -303,6 +469,14 @@ components:
               all: { const: true, description: Clients without credentials too. }
               run: { type: string, minLength: 1 }
               labels: { $ref: "#/components/schemas/Texts", minProperties: 1, description: A run must have all of them. }
+    Overlap:
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              overlap: { type: string, description: "For how long the old one still counts, such as `10m`.", examples: [10m] }
     Bundle:
       required: true
       content:
@@ -315,11 +489,12 @@ components:
 
   responses:
     Bad:
-      description: The body is not what the route takes. Nothing has changed.
+      description: The body or the query is not what the route takes. Nothing has changed.
       content: &failure
         application/json: { schema: { $ref: "#/components/schemas/Failure" } }
-    Unauthenticated: { description: The token is missing or wrong., content: *failure }
-    Absent: { description: There is no such run or question., content: *failure }
+    Unauthenticated: { description: The token is missing or wrong or has expired., content: *failure }
+    Forbidden: { description: The token's role or labels fall short., content: *failure }
+    Absent: { description: "There is no such run, question or token, or not for this token.", content: *failure }
     Unavailable:
       description: >-
         The node drains, has lost its database, or cannot load its own settings. A halt, a kill or a revocation
@@ -378,20 +553,94 @@ components:
             `guard.after_untrusted`, and `credentials` whose `from` is `pushed`.
         labels: { $ref: "#/components/schemas/Texts", description: "Left out, they stay as they were." }
         secrets: { $ref: "#/components/schemas/Texts", description: "Never given back. Left out, they stay as they were." }
+        trust_path: { type: string, description: Where the client will have `trust_bundle`. It shapes only the answer. }
 
-    Pushed:
+    ClientSetup:
       type: object
-      required: [run, name, token, policy, generation, reason, variables, notes, lagging]
+      required: [run, name, token, environment, trust_bundle, lagging]
       properties:
         run: { type: string, description: Its id. }
         name: { type: string }
-        token: { type: string, pattern: "^[0-9a-f]+$", description: "The password at the doors, the same after every push." }
+        token: { type: string, pattern: "^[0-9a-f]+$", description: "The password at the doors, the same until it is replaced." }
+        environment: { $ref: "#/components/schemas/Texts", description: All variables that the client needs. }
+        trust_bundle: { type: string, description: "The daemon's certificates in PEM, and with `trust_path` the public authorities too." }
+        lagging: { $ref: "#/components/schemas/Lagging" }
+
+    Pushed:
+      allOf: [{ $ref: "#/components/schemas/ClientSetup" }]
+      required: [policy, generation, reason, variables, notes]
+      properties:
         policy: { $ref: "#/components/schemas/Digest" }
         generation: { type: integer, minimum: 1 }
         reason: { enum: [first-apply, unchanged, policy-changed, retry-after-failure] }
         variables: { $ref: "#/components/schemas/Texts", description: "Each credential's `placeholder`, with its stand-in." }
         notes: { $ref: "#/components/schemas/Words", description: "What was pushed and has no effect, and any halt." }
+
+    Role: { enum: [viewer, approver, operator, admin] }
+
+    Token:
+      type: object
+      required: [name, role, labels, created, expires]
+      properties:
+        name: { type: string }
+        role: { $ref: "#/components/schemas/Role" }
+        labels: { $ref: "#/components/schemas/Texts" }
+        created: { type: string, format: date-time }
+        expires: { type: [string, "null"], format: date-time }
+
+    NewToken:
+      allOf: [{ $ref: "#/components/schemas/Token" }]
+      required: [token]
+      properties: { token: { type: string } }
+
+    NewAuthority:
+      type: object
+      required: [trust_bundle, signs_from, lagging]
+      properties:
+        trust_bundle: { type: string }
+        signs_from: { type: string, format: date-time }
         lagging: { $ref: "#/components/schemas/Lagging" }
+
+    NewKey:
+      type: object
+      required: [key, keys, lagging]
+      properties:
+        key: { type: string }
+        keys: { $ref: "#/components/schemas/Words" }
+        lagging: { $ref: "#/components/schemas/Lagging" }
+
+    Events:
+      type: object
+      required: [events, next]
+      properties:
+        events: { type: array, items: { type: object, description: "A line of a record, with its run's `name`." } }
+        next: { type: string }
+
+    Sums:
+      type: object
+      required: [calls, input_tokens, output_tokens, cost_usd, sent, received]
+      properties:
+        calls: { type: integer }
+        input_tokens: { type: integer }
+        cache_read_tokens: { type: integer }
+        cache_write_tokens: { type: integer }
+        output_tokens: { type: integer }
+        cost_usd: { type: number }
+        unpriced_calls: { type: integer }
+        estimated_calls: { type: integer }
+        subscription_calls: { type: integer }
+        sent: { type: integer }
+        received: { type: integer }
+
+    Usage:
+      allOf: [{ $ref: "#/components/schemas/Sums" }]
+      required: [groups, prices_as_of, uncounted_lines]
+      properties:
+        groups:
+          type: array
+          items: { allOf: [{ $ref: "#/components/schemas/Sums" }], required: [key], properties: { key: { type: string } } }
+        prices_as_of: { type: string }
+        uncounted_lines: { type: integer, description: Those that are not added up yet. }
 
     Summary:
       type: object
@@ -404,7 +653,7 @@ components:
         generation: { type: integer }
         labels: { $ref: "#/components/schemas/Texts" }
         started: { type: string, format: date-time }
-        connections: { type: integer, description: Open on this node. }
+        connections: { type: integer, description: Open on all nodes. }
 
     Status:
       allOf: [{ $ref: "#/components/schemas/Summary" }]
@@ -477,7 +726,7 @@ components:
 
     Snapshot:
       type: object
-      required: [version, node, ready, problem, database, other_nodes, key, halts, anonymous, runs]
+      required: [version, node, ready, problem, database, other_nodes, key, keys, halts, anonymous, runs]
       properties:
         version: { type: string }
         node: { type: string }
@@ -486,6 +735,7 @@ components:
         database: { enum: [sqlite, postgresql] }
         other_nodes: { $ref: "#/components/schemas/Words" }
         key: { type: string, description: "The public key, as `doorward verify --key` takes it." }
+        keys: { $ref: "#/components/schemas/Words", description: "That, and those before it." }
         halts:
           type: object
           required: [all, runs, labels, revoked]
@@ -494,5 +744,7 @@ components:
             runs: { $ref: "#/components/schemas/Words" }
             labels: { type: array, items: { $ref: "#/components/schemas/Texts" } }
             revoked: { $ref: "#/components/schemas/Words" }
-        anonymous: { $ref: "#/components/schemas/Summary" }
+        anonymous:
+          anyOf: [{ $ref: "#/components/schemas/Summary" }, { type: "null" }]
+          description: A token with labels gets none.
         runs: { type: array, items: { $ref: "#/components/schemas/Summary" } }

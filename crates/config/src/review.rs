@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use policy::{Bundle, Context, Difference, Document, Layer, Policy, UserError, compare_documents};
+use policy::{Bundle, Change, Context, Difference, Document, Layer, Policy, UserError, compare_documents};
 
 use crate::{Catalogue, LoadError, Places, RegistryLookup, load_file};
 
@@ -38,9 +38,15 @@ pub fn difference(old: &Document, new: &Document, places: &Places) -> Result<Dif
     Ok(compare_documents(old, new, &places.context(), bundles_beside(places, RegistryLookup::Local))?)
 }
 
-/// The same, but a refusal that is lifted is wider too, since another layer may allow what it refused.
+/// The same, but a refusal that is lifted is wider and a new one narrower, since another layer may allow what it refuses.
 pub fn difference_among_layers(old: &Document, new: &Document, places: &Places) -> Result<Difference, LoadError> {
     let mut difference = difference(old, new, places)?;
     difference.wider.extend(policy::lifted(old, new));
+    let is_new = |it: &Change| {
+        it.section == "network" && difference.narrower.iter().all(|known| !known.example.contains(&it.example))
+    };
+    let imposed = Vec::from_iter(policy::lifted(new, old).into_iter().filter(is_new));
+    let detail = "now refused or asked about, even where another layer allows it";
+    difference.narrower.extend(imposed.into_iter().map(|change| Change { detail: detail.into(), ..change }));
     Ok(difference)
 }

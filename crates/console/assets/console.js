@@ -6,20 +6,31 @@ import { complaint, movedAt, refresh, showLocalTimes } from "./live.js";
 /** A press so soon after a question came or moved was aimed at something else. */
 const REACTION_MS = 500;
 
+/** The forms that were sent, until the page shows what came of that. @type {WeakSet<HTMLFormElement>} */
+const busy = new WeakSet();
+
 /**
  * @param {HTMLFormElement} form
  * @param {HTMLButtonElement} button
  */
 async function act(form, button) {
-  if (form.ariaBusy === "true") return;
+  if (busy.has(form)) return;
+  busy.add(form);
   form.ariaBusy = "true";
   const hadFocus = form.contains(document.activeElement);
   const { ok, text } = await post(form, button.name ? { [button.name]: button.value } : {});
   form.ariaBusy = null;
-  form.closest("dialog")?.close();
-  if (ok) tell(text, text.includes("\n") ? "held" : "allowed");
-  else tell(complaint(text), "refused");
-  await refresh();
+  const trouble = form.querySelector("[data-trouble]");
+  // A grant that is in vain says so in a note that begins with "but".
+  if (trouble instanceof HTMLElement && (!ok || text.includes("\nbut "))) {
+    Object.assign(trouble, { hidden: false, textContent: ok ? text : complaint(text) });
+  } else {
+    form.closest("dialog")?.close();
+    if (ok) tell(text, text.includes("\n") ? "held" : "allowed");
+    else tell(complaint(text), "refused");
+  }
+  await refresh(true);
+  busy.delete(form);
   if (hadFocus && document.activeElement === document.body) {
     document.getElementById("main")?.focus({ preventScroll: true });
   }
@@ -33,6 +44,7 @@ function openDialog({ dataset }) {
     if (input.type === "checkbox") input.checked = dataset[input.name] === "true";
     else input.value = dataset[input.name] ?? "";
   }
+  dialog.querySelector("[data-trouble]")?.setAttribute("hidden", "");
   dialog.showModal();
 }
 
@@ -56,8 +68,8 @@ document.addEventListener("click", (event) => {
   if (!(event.target instanceof HTMLButtonElement)) return;
   const { target: button, detail: clicks } = event;
   const moved = button.form && movedAt.get(button.form);
-  if (clicks > 1 && button.value === "false") {
-    // The page has shifted under a double click, and a button that resumes has come to lie there.
+  if (clicks > 1) {
+    // The first click has done it, and since then another button may have come to lie there.
     event.preventDefault();
   } else if (clicks > 0 && moved && event.timeStamp - moved < REACTION_MS) {
     event.preventDefault();
@@ -68,11 +80,12 @@ document.addEventListener("click", (event) => {
 });
 
 document.addEventListener("input", ({ target }) => {
-  if (target instanceof HTMLInputElement && target.form?.id === "search") search(target.form);
+  const isField = target instanceof HTMLInputElement || target instanceof HTMLSelectElement;
+  if (isField && target.form?.id === "search") search(target.form);
 });
 
 document.addEventListener("keydown", (event) => {
-  const isTyping = event.target instanceof Element && event.target.closest("input, textarea, dialog");
+  const isTyping = event.target instanceof Element && event.target.closest("input, select, textarea, dialog");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   const target = document.querySelector(`[data-key="${CSS.escape(event.key)}"]`);
   if (!(target instanceof HTMLElement)) return;

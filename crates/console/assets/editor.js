@@ -9,6 +9,7 @@ const mark = /** @type {HTMLInputElement} */ (form.elements.namedItem("mark"));
 const save = /** @type {HTMLButtonElement} */ (document.getElementById("save"));
 const ink = /** @type {HTMLElement} */ (document.getElementById("ink"));
 const review = /** @type {HTMLElement} */ (document.getElementById("review"));
+const mistake = /** @type {HTMLElement} */ (document.getElementById("mistake"));
 
 const TOKENS = /("(?:[^"\\]|\\.)*"|'[^']*'|#.*|^\s*\[\[?[\w.:-]+\]\]?)/;
 
@@ -46,9 +47,25 @@ function draw() {
     row.className = remark.classList.contains("refused") ? "refused" : "held";
   }
   ink.replaceChildren(...rows);
+  const first = isCurrent ? review.querySelector(".remark.refused strong")?.textContent : "";
+  Object.assign(mistake, { hidden: !first, textContent: first ?? "" });
   const needsTrust = outcome().needsTrust === "true";
   save.textContent = needsTrust ? "Save and trust" : "Save";
   save.disabled = isSaving || !isCurrent || outcome().canSave !== "true" || (text.value === saved && !needsTrust);
+}
+
+/** The review may be off the screen. */
+function tellOfSave() {
+  const [done, why] = [review.querySelector("#saved"), review.querySelector(".conflict h2, .remark.refused strong")];
+  if (done) tell(done.textContent ?? "", review.querySelector(".notice.held:not(.remark)") ? "held" : "allowed");
+  else tell(`Not saved. ${why?.textContent ?? (save.hidden ? "A daemon's console changes no file." : "Nothing has changed.")}`, "refused");
+}
+
+/** A text that was typed just now is reviewed first. */
+async function saveByKey() {
+  if (reviewed !== text.value) await submit(false);
+  if (!save.disabled && !save.hidden) await submit(true);
+  else if (!isSaving) tellOfSave();
 }
 
 /** @param {boolean} toSave */
@@ -67,6 +84,7 @@ async function submit(toSave) {
     review.replaceChildren(shown);
     reviewed = sent;
     if (outcome().saved === "true") [saved, mark.value] = [sent, outcome().mark ?? ""];
+    if (toSave) tellOfSave();
   } else {
     tell(complaint(answer.text), "refused");
   }
@@ -107,7 +125,7 @@ review.addEventListener("click", ({ target }) => {
 document.addEventListener("keydown", (event) => {
   if (event.key !== "s" || !(event.ctrlKey || event.metaKey)) return;
   event.preventDefault();
-  save.click();
+  void saveByKey();
 });
 
 addEventListener("beforeunload", (event) => {

@@ -46,7 +46,8 @@ function patch(shown, wanted) {
     return;
   }
   for (const name of shown.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) shown.removeAttribute(name);
+    // What a person has unfolded stays so.
+    if (!wanted.hasAttribute(name) && name !== "open") shown.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
@@ -110,11 +111,15 @@ export function complaint(text) {
   return said.join("\n").trim() || text;
 }
 
-/** Brings the page up to date, now and from then on. */
-export async function refresh() {
+/**
+ * Brings the page up to date, now and from then on.
+ * @param {boolean} isWhole also the parts that cost too much to ask for every second
+ */
+export async function refresh(isWhole = false) {
   const turn = ++latest;
   clearTimeout(timer);
-  const source = document.querySelector("[data-source]")?.getAttribute("data-source") ?? location.href;
+  const cheaper = document.querySelector(isWhole ? "[data-source]:not([data-live])" : "[data-source]");
+  const source = cheaper?.getAttribute("data-source") ?? location.href;
   let trouble = "";
   try {
     const answer = await fetch(source, { signal: AbortSignal.timeout(20_000) });
@@ -129,5 +134,5 @@ export async function refresh() {
   const lost = document.getElementById("lost");
   if (lost && lost.textContent !== trouble) Object.assign(lost, { hidden: !trouble, textContent: trouble });
   const isCatchingUp = !trouble && document.querySelector("[data-busy]");
-  timer = setTimeout(refresh, isCatchingUp ? 20 : document.hidden ? 3000 : 1000);
+  timer = setTimeout(() => refresh(), isCatchingUp ? 50 : document.hidden ? 3000 : 1000);
 }

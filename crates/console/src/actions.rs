@@ -1,38 +1,32 @@
-//! What the buttons do. One that changes a run answers with a few lines of text once the change is in force.
+//! What the buttons do to runs. Each answers with a few lines of text once its change is in force.
 
-use std::fs::File;
 use std::time::Duration;
 
 use axum::Form;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use control::remote::{self, Changed, RemoteError, Reply, Selection};
+use control::Request;
+use control::remote::{self, Changed, Reply, Selection};
 use policy::{List, Rule};
-use record::Key;
 use serde::Deserialize;
 
 use crate::display;
 use crate::response::{Answer, ErrorPage, blocking, download};
-use crate::state::Shared;
+use crate::source::Action;
+use crate::state::Visit;
 
-/// How the record names who acted.
-const VIA: &str = "console";
-
-fn respond(changed: Result<Changed, RemoteError>) -> Answer {
-    let Changed { result, notes } = changed.map_err(ErrorPage::refused)?;
+pub(crate) fn respond(Changed { result, notes }: Changed) -> Answer {
     Ok(display::lines(&[vec![result], notes].concat().join("\n")).into_response())
 }
 
-fn without_notes(result: String) -> Changed {
-    Changed { result, notes: Vec::new() }
+async fn act(visit: Visit, action: Action) -> Answer {
+    blocking(move || respond(visit.source.act(action)?)).await
 }
 
 fn duration(text: &str, others: &str) -> Result<Duration, ErrorPage> {
-    policy::Period::parse(text).map(|period| period.0).map_err(|_| {
-        let hint = format!("Choose from {others}, or a time such as 15m.");
-        ErrorPage::new(StatusCode::BAD_REQUEST, &format!("`{}` is not a choice", display::short(text)), &hint)
-    })
+    let no_choice = |_| ErrorPage::no_choice(text, &format!("Choose from {others}, or a time such as 15m."));
+    policy::Period::parse(text).map(|period| period.0).map_err(no_choice)
 }
 
 #[derive(Deserialize)]
@@ -40,14 +34,14 @@ pub(crate) struct ReplyForm {
     reply: String,
 }
 
-pub(crate) async fn answer(State(console): Shared, Path(id): Path<String>, Form(form): Form<ReplyForm>) -> Answer {
+pub(crate) async fn answer(visit: Visit, Path(id): Path<String>, Form(form): Form<ReplyForm>) -> Answer {
     let reply = match form.reply.as_str() {
         "once" => Reply::Once,
         "always" => Reply::Always,
         "no" => Reply::No,
         lasts => Reply::For(duration(lasts, "once, always, no")?),
     };
-    blocking(move || respond(remote::answer(&console.places, &id, reply, VIA).map(without_notes))).await
+    act(visit, Action::Answer { id, reply }).await
 }
 
 #[derive(Deserialize)]
@@ -57,21 +51,17 @@ pub(crate) struct HaltForm {
     run: String,
 }
 
-pub(crate) async fn halt(State(console): Shared, Form(form): Form<HaltForm>) -> Answer {
-    let selection = match form.run.as_str() {
+pub(crate) async fn halt(visit: Visit, Form(HaltForm { halted, run }): Form<HaltForm>) -> Answer {
+    let selection = match run.as_str() {
         "all" => Selection::AllOnly,
         "every" => Selection::All,
-        _ => Selection::Run(form.run),
+        _ => Selection::Run(run),
     };
-    blocking(move || respond(remote::set_halt(&console.places, form.halted, &selection))).await
+    act(visit, Action::Halt { halted, selection }).await
 }
 
-pub(crate) async fn kill(State(console): Shared, Path(id): Path<String>) -> Answer {
-    blocking(move || {
-        let killed = remote::kill(&console.places.state, &console.run(&id)?.id, VIA);
-        respond(killed.map(|()| without_notes(format!("killed run {id}"))))
-    })
-    .await
+pub(crate) async fn kill(visit: Visit, Path(run): Path<String>) -> Answer {
+    act(visit, Action::Kill { run }).await
 }
 
 #[derive(Deserialize)]
@@ -83,51 +73,60 @@ pub(crate) struct AllowForm {
     lasts: String,
 }
 
-pub(crate) async fn allow(State(console): Shared, Path(id): Path<String>, Form(form): Form<AllowForm>) -> Answer {
+pub(crate) async fn allow(visit: Visit, Path(run): Path<String>, Form(form): Form<AllowForm>) -> Answer {
     let (list, mut warnings) = (if form.private { List::AllowPrivate } else { List::Allow }, Vec::new());
     let rule =
         Rule::parse(&form.rule, list, &mut warnings).map_err(|why| ErrorPage::of(StatusCode::BAD_REQUEST, why))?;
     blocking(move || {
-        let view = console.view(&id)?;
-        (form.lasts == "always").then(|| console.may_edit_files()).transpose()?;
-        let changed = match form.lasts.as_str() {
-            "always" if view.is_live && view.status.is_none() => {
-                Err(policy::UserError::new("the run does not answer, so its policy's file is not known", "try again")
-                    .into())
-            }
-            "always" if !view.start.folder.is_dir() => Err(policy::UserError::new(
-                "the run's folder is gone, so it has no policy to edit",
-                "use the rule editor",
-            )
-            .into()),
-            "always" => remote::add_rule(&view.places(&console.places), view.named.as_deref(), list, &rule),
-            "run" => remote::grant(&console.places, &id, list, &rule, None),
-            lasts => remote::grant(&console.places, &id, list, &rule, Some(duration(lasts, "run, always")?)),
+        let grant = |lasts| Action::Change {
+            run: run.clone(),
+            request: Request::Grant { list, rule: rule.to_string(), lasts },
         };
-        respond(changed.map(|mut changed| {
-            changed.notes.extend(warnings.iter().map(ToString::to_string));
-            changed
-        }))
+        let mut changed = match form.lasts.as_str() {
+            "always" => allow_always(&visit, &run, list, &rule),
+            "run" => visit.source.act(grant(None)),
+            lasts => visit.source.act(grant(Some(duration(lasts, "run, always")?))),
+        }?;
+        changed.notes.extend(warnings.iter().map(ToString::to_string));
+        respond(changed)
     })
     .await
 }
 
-pub(crate) async fn download_evidence(State(console): Shared, Path(id): Path<String>) -> Answer {
+fn allow_always(visit: &Visit, run: &str, list: List, rule: &Rule) -> Result<Changed, ErrorPage> {
+    visit.may_edit_files()?;
+    let view = visit.source.view(run)?;
+    if view.listed.is_live && view.status.is_none() {
+        return Err(ErrorPage::refused(
+            "the run does not answer, so its policy's file is not known\n    hint: try again",
+        ));
+    }
+    if !view.listed.folder.is_dir() {
+        return Err(ErrorPage::refused(
+            "the run's folder is gone, so it has no policy to edit\n    hint: use the rule editor",
+        ));
+    }
+    remote::add_rule(&visit.places_of(&view), view.named.as_deref(), list, rule).map_err(ErrorPage::refused)
+}
+
+#[derive(Deserialize)]
+pub(crate) struct WithdrawForm {
+    list: List,
+    rule: String,
+    approval: Option<String>,
+}
+
+pub(crate) async fn withdraw(visit: Visit, Path(run): Path<String>, Form(form): Form<WithdrawForm>) -> Answer {
+    let request =
+        form.approval.map_or(Request::Withdraw { list: form.list, rule: form.rule }, |id| Request::EndApproval { id });
+    act(visit, Action::Change { run, request }).await
+}
+
+pub(crate) async fn download_evidence(visit: Visit, Path(run): Path<String>) -> Answer {
     blocking(move || {
-        let (run, state) = (console.run(&id)?, &console.places.state);
-        let key = Key::find_or_make(state).map_err(ErrorPage::internal)?;
-        // It is removed once the file is open, so nothing is left behind.
-        let folder = tempfile::TempDir::with_prefix_in(".evidence", state).map_err(ErrorPage::internal)?;
-        let path = folder.path().join("evidence.zip");
-        record::archive::seal(&console.runs, &run, &key, &path, None)
-            .map_err(|error| ErrorPage::refused(format!("run {id} is not sealed into evidence: {error}")))?;
-        let send = |file| download(file, "application/zip", &format!("doorward-{id}.zip"));
-        File::open(path).and_then(send).map_err(ErrorPage::internal)
+        let id = visit.source.view(&run)?.listed.id.clone();
+        download(visit.source.evidence(&id)?, "application/zip", &format!("doorward-{id}.zip"))
+            .map_err(ErrorPage::internal)
     })
     .await
-}
-
-pub(crate) async fn measure_again(State(console): Shared) -> Answer {
-    console.measurements.start(|_| true).map_err(ErrorPage::internal)?;
-    Ok("Measuring again.".into_response())
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use sandbox::lock;
 
 /// How long after the work began a page still waits for it.
-const TIMEOUT: Duration = Duration::from_millis(300);
+pub(crate) const PAGE_WAIT: Duration = Duration::from_millis(300);
 
 pub(crate) struct Background<T>(Arc<(Mutex<Progress<T>>, Condvar)>);
 
@@ -41,10 +41,10 @@ impl<T: Clone + Send + 'static> Background<T> {
         }
     }
 
-    /// The new value if it comes soon, and otherwise the one before.
-    pub(crate) fn latest(&self) -> Option<T> {
+    /// The new value if it comes within `wait` of the work's start, and otherwise the one before.
+    pub(crate) fn latest(&self, wait: Duration) -> Option<T> {
         let progress = lock(&self.0.0);
-        let left = progress.working_since.map(|since| TIMEOUT.saturating_sub(since.elapsed())).unwrap_or_default();
+        let left = progress.working_since.map(|since| wait.saturating_sub(since.elapsed())).unwrap_or_default();
         let waited = self.0.1.wait_timeout_while(progress, left, |progress| progress.working_since.is_some());
         waited.unwrap_or_else(PoisonError::into_inner).0.latest.clone()
     }

@@ -89,6 +89,14 @@ impl Timeline {
         }
     }
 
+    /// Adds another chain of the same run.
+    pub(crate) fn join(&mut self, other: &Self) {
+        for (own, theirs) in [(&mut self.whole, &other.whole), (&mut self.latest, &other.latest)] {
+            theirs.iter().for_each(|(second, counts)| own.entry(*second).or_default().add(*counts));
+        }
+        self.level = self.level.max(other.level);
+    }
+
     /// The clock may have been set back, so a decision can lie outside its run.
     fn extent(&self, first: u64, last: u64) -> (u64, u64) {
         let (earliest, latest) = (self.whole.keys().next(), self.whole.keys().next_back());

@@ -8,13 +8,17 @@ pub(crate) use record::units::{bytes, count, second_of, span};
 const MAX_TEXT: usize = 400;
 
 pub(crate) fn short(text: &str) -> String {
-    let kept = &text[..text.floor_char_boundary(MAX_TEXT)];
-    inert(kept) + if kept.len() < text.len() { "…" } else { "" }
+    inert(&cut(text, MAX_TEXT))
 }
 
-/// A message that keeps its line breaks.
+pub(crate) fn cut(text: &str, most: usize) -> String {
+    let kept = &text[..text.floor_char_boundary(most)];
+    format!("{kept}{}", if kept.len() < text.len() { "…" } else { "" })
+}
+
+/// A message that keeps its line breaks and tabs.
 pub(crate) fn lines(message: &str) -> String {
-    Vec::from_iter(message.lines().map(inert)).join("\n")
+    Vec::from_iter(message.lines().map(|line| Vec::from_iter(line.split('\t').map(inert)).join("\t"))).join("\n")
 }
 
 /// A message as the command line would print it: what is wrong, and any hint.
@@ -31,6 +35,10 @@ pub(crate) fn now() -> u64 {
 pub(crate) struct Moment(pub u64);
 
 impl Moment {
+    /// From RFC 3339.
+    pub(crate) fn of(time: &str) -> Self {
+        Self(second_of(time).unwrap_or_default())
+    }
     pub(crate) fn stamp(self) -> String {
         const LAST_OF_9999: u64 = 253_402_300_799;
         humantime::format_rfc3339_seconds(UNIX_EPOCH + std::time::Duration::from_secs(self.0.min(LAST_OF_9999)))

@@ -4,27 +4,31 @@ use std::path::PathBuf;
 
 use askama::Template;
 use axum::Form;
-use axum::extract::{Query, State};
+use axum::extract::Query;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use config::{Places, Revision, SaveError};
 use control::{Request, remote};
 use serde::Deserialize;
+use similar::{ChangeTag, TextDiff};
 
 use crate::display;
 use crate::frame::Frame;
-use crate::policy_file::PolicyFile;
+use crate::policy_file::{PolicyFile, Role};
 use crate::response::{Answer, ErrorPage, blocking, html};
 use crate::review::Review;
-use crate::state::Shared;
+use crate::source::RunView;
+use crate::state::Visit;
 
 /// Encoded as a form, it must fit into a request's body.
 const MAX_TEXT: usize = 512 << 10;
 const FIRST_TEXT: &str = "version = 1\n\n[network]\nallow = [\n    # \"example.com\",\n]\n";
 
-fn choose<'a>(policy_files: &'a [PolicyFile], file: Option<&PathBuf>) -> Result<(&'a PolicyFile, Revision), ErrorPage> {
+fn choose(visit: &Visit, views: &[RunView], file: Option<&PathBuf>) -> Result<(PolicyFile, Revision), ErrorPage> {
+    visit.may_see_settings()?;
+    let (offered, others) = visit.policy_files(views);
     let policy_file =
-        policy_files.iter().find(|policy_file| file.is_none_or(|file| *file == policy_file.file)).ok_or_else(|| {
+        offered.into_iter().chain(others).find(|it| file.is_none_or(|file| *file == it.file)).ok_or_else(|| {
             let hint = "The editor opens this project's policy, your own, and those of recent runs.";
             ErrorPage::new(StatusCode::NOT_FOUND, "That is not a policy that a run goes by", hint)
         })?;
@@ -39,7 +43,6 @@ fn choose<'a>(policy_files: &'a [PolicyFile], file: Option<&PathBuf>) -> Result<
 #[template(path = "editor.html")]
 struct Editor {
     frame: Frame,
-    /// Each one's path and title.
     choices: Vec<(String, String)>,
     file: String,
     /// Where it really is, since a run can leave a link in a file's place.
@@ -56,8 +59,9 @@ struct Outcome {
     /// The revision that the text would replace.
     mark: String,
     needs_trust: bool,
-    /// The file's text, if it is no longer the one that the editor began with.
-    theirs: Option<String>,
+    /// How the file differs from the text, if it is no longer the one that the editor began with. Each line has its class.
+    theirs: Option<Vec<(&'static str, String)>>,
+    is_gone: bool,
     /// What the live runs said to it, once it is saved.
     saved: Option<Vec<String>>,
 }
@@ -65,7 +69,7 @@ struct Outcome {
 impl Outcome {
     fn new(review: Review, policy_file: &PolicyFile, revision: &Revision) -> Self {
         let (mark, needs_trust) = (revision.mark.clone(), policy_file.needs_trust(revision));
-        Self { review, mark, needs_trust, theirs: None, saved: None }
+        Self { review, mark, needs_trust, theirs: None, is_gone: revision.text.is_none(), saved: None }
     }
 }
 
@@ -74,19 +78,22 @@ pub(crate) struct Choice {
     file: Option<PathBuf>,
 }
 
-pub(crate) async fn open(State(console): Shared, Query(choice): Query<Choice>) -> Answer {
+/// Each file's path and title.
+fn choices(visit: &Visit, views: &[RunView]) -> Vec<(String, String)> {
+    visit.policy_files(views).0.iter().map(|it| (it.file.display().to_string(), it.title(visit))).collect()
+}
+
+pub(crate) async fn open(visit: Visit, Query(choice): Query<Choice>) -> Answer {
     blocking(move || {
-        let views = console.views()?;
-        let policy_files = console.policy_files(&views);
-        let (policy_file, revision) = choose(&policy_files, choice.file.as_ref())?;
+        let views = visit.recent_views()?;
+        let (policy_file, revision) = choose(&visit, &views, choice.file.as_ref())?;
         let text = revision.text.clone().unwrap_or_else(|| FIRST_TEXT.into());
-        let path = |policy_file: &PolicyFile| policy_file.file.display().to_string();
         Ok(html(&Editor {
-            frame: console.frame("rules")?,
-            choices: policy_files.iter().map(|policy_file| (path(policy_file), policy_file.title(&console))).collect(),
-            file: path(policy_file),
-            place: console.shown(&policy_file.file.canonicalize().unwrap_or_else(|_| policy_file.file.clone())),
-            outcome: Outcome::new(Review::of(&console, &views, policy_file, &revision, &text), policy_file, &revision),
+            frame: visit.frame("rules")?,
+            choices: choices(&visit, &views),
+            file: policy_file.file.display().to_string(),
+            place: visit.shown(&policy_file.file.canonicalize().unwrap_or_else(|_| policy_file.file.clone())),
+            outcome: Outcome::new(Review::of(&visit, &views, &policy_file, &revision, &text), &policy_file, &revision),
             text,
         }))
     })
@@ -94,14 +101,39 @@ pub(crate) async fn open(State(console): Shared, Query(choice): Query<Choice>) -
 }
 
 #[derive(Template)]
-#[template(ext = "html", source = r#"{% extends "frame.html" %}{% block name %}Rules{% endblock %}"#)]
+#[template(path = "editor_frame.html")]
 struct FrameOnly {
     frame: Frame,
+    choices: Vec<(String, String)>,
+    file: String,
 }
 
 /// All that is live on the editor's page, which would cost a review to draw whole.
-pub(crate) async fn frame(State(console): Shared) -> Answer {
-    blocking(move || Ok(html(&FrameOnly { frame: console.frame("rules")? }))).await
+pub(crate) async fn frame(visit: Visit, Query(Choice { file }): Query<Choice>) -> Answer {
+    blocking(move || {
+        visit.may_see_settings()?;
+        let (choices, file) = (choices(&visit, &visit.recent_views()?), file.unwrap_or_default().display().to_string());
+        Ok(html(&FrameOnly { frame: visit.frame("rules")?, choices, file }))
+    })
+    .await
+}
+
+fn differences(own: &str, theirs: &str) -> Vec<(&'static str, String)> {
+    let line = |change: similar::Change<&str>| {
+        let (class, sign) = match change.tag() {
+            ChangeTag::Equal => ("", ' '),
+            ChangeTag::Delete => ("removed", '-'),
+            ChangeTag::Insert => ("added", '+'),
+        };
+        (class, format!("{sign}{}", display::lines(change.value())))
+    };
+    let [own, theirs] = [own, theirs].map(|text| Vec::from_iter(text.lines()));
+    TextDiff::configure()
+        .timeout(std::time::Duration::from_secs(1))
+        .diff_slices(&own, &theirs)
+        .iter_all_changes()
+        .map(line)
+        .collect()
 }
 
 #[derive(Deserialize)]
@@ -114,27 +146,28 @@ pub(crate) struct Draft {
     save: bool,
 }
 
-pub(crate) async fn submit(State(console): Shared, Form(draft): Form<Draft>) -> Answer {
+pub(crate) async fn submit(visit: Visit, Form(draft): Form<Draft>) -> Answer {
     blocking(move || {
-        draft.save.then(|| console.may_edit_files()).transpose()?;
-        let (views, text) = (console.views()?, draft.text.replace("\r\n", "\n"));
-        let policy_files = console.policy_files(&views);
-        let (policy_file, revision) = choose(&policy_files, Some(&draft.file))?;
-        let outcome = Outcome::new(Review::of(&console, &views, policy_file, &revision, &text), policy_file, &revision);
+        draft.save.then(|| visit.may_edit_files()).transpose()?;
+        let (views, text) = (visit.recent_views()?, draft.text.replace("\r\n", "\n"));
+        let (policy_file, revision) = &choose(&visit, &views, Some(&draft.file))?;
+        let outcome = Outcome::new(Review::of(&visit, &views, policy_file, revision, &text), policy_file, revision);
         let (status, outcome) = match &outcome.review.document {
             _ if revision.mark != draft.mark => {
-                let theirs = Some(display::lines(revision.text.as_deref().unwrap_or("(it was deleted)")));
+                let theirs = Some(revision.text.as_ref().map(|theirs| differences(&text, theirs)).unwrap_or_default());
                 (StatusCode::CONFLICT, Outcome { theirs, ..outcome })
             }
             _ if !draft.save => (StatusCode::OK, outcome),
             None => (StatusCode::UNPROCESSABLE_ENTITY, outcome),
             Some(document) => {
-                let saved = revision.replace(&policy_file.places, &text, document, outcome.needs_trust);
+                // A new file holds only what this person has written.
+                let trusts = outcome.needs_trust || policy_file.role == Role::Found;
+                let saved = revision.replace(&policy_file.places, &text, document, trusts);
                 let saved = saved.map_err(|error| match error {
                     SaveError::Changed => ErrorPage::refused(format!("{error}\n    hint: save again to see how")),
                     SaveError::Failed(error) => ErrorPage::internal(error),
                 })?;
-                let notes = Some(put_in_force(&console.places));
+                let notes = Some(put_in_force(&visit.console.places));
                 (StatusCode::OK, Outcome { saved: notes, ..Outcome::new(outcome.review, policy_file, &saved) })
             }
         };

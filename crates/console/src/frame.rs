@@ -1,15 +1,18 @@
 //! What every page has around it: the questions that wait, and the halts.
 
+use askama::Template;
 use config::Halts;
-use control::remote::{Pending, pending_in};
+use control::remote::Pending;
 use record::inert;
 
 use crate::display;
-use crate::response::ErrorPage;
-use crate::state::Console;
+use crate::response::{Answer, ErrorPage, blocking, html};
+use crate::source::Rights;
+use crate::state::Visit;
 
 pub(crate) struct Frame {
     pub section: &'static str,
+    pub rights: Rights,
     pub waiting: usize,
     pub questions: Vec<Question>,
     /// The stored halts, in words. They bind runs that start later too.
@@ -17,32 +20,40 @@ pub(crate) struct Frame {
     pub all_halted: bool,
 }
 
-impl Console {
+#[derive(Template)]
+#[template(path = "approvals.html")]
+struct Approvals {
+    frame: Frame,
+}
+
+pub(crate) async fn approvals(visit: Visit) -> Answer {
+    blocking(move || Ok(html(&Approvals { frame: visit.frame("approvals")? }))).await
+}
+
+impl Visit {
     pub(crate) fn frame(&self, section: &'static str) -> Result<Frame, ErrorPage> {
         let (waiting, questions) = self.questions()?;
-        let stored = Halts::read(&self.places);
+        let stored = self.source.halts();
         let all_halted = stored.as_ref().is_ok_and(|halts| halts.all);
         let halts = match stored {
             Err(error) => Some(display::short(&error.what)),
             Ok(halts) if halts.all => Some("Every run is halted, and so is each one that starts.".into()),
             Ok(halts) => {
                 // A halt by id shows on its run, and binds no other.
-                let names = halts.runs.into_iter().filter(|name| self.runs.elsewhere(name).is_none());
+                let names = halts.runs.into_iter().filter(|name| !record::is_id(name));
                 let all = Vec::from_iter(names.chain(halts.labels.iter().map(Halts::as_flags)));
                 (!all.is_empty()).then(|| display::short(&format!("Halted by name or label: {}", all.join(", "))))
             }
         };
-        Ok(Frame { section, waiting, questions, halts, all_halted })
+        Ok(Frame { section, rights: self.rights.clone(), waiting, questions, halts, all_halted })
     }
 
     /// How many wait, and the first of them. The oldest lead, so that a new one moves no button.
-    pub(crate) fn questions(&self) -> Result<(usize, Vec<Question>), ErrorPage> {
-        // From each run's own status, so that one which is suspended holds up no other's questions.
-        let views = self.views()?;
-        let pending = pending_in(views.iter().filter_map(|view| Some((view.run.id.as_str(), view.status.as_ref()?))));
-        let question = |(_, pending): (String, Pending)| {
+    fn questions(&self) -> Result<(usize, Vec<Question>), ErrorPage> {
+        let pending = self.source.questions()?;
+        let question = |(name, pending): (String, Pending)| {
             let [asked, expires] = [&pending.asked, &pending.expires].map(|time| display::second_of(time).unwrap_or(0));
-            let name = self.run(&pending.run).ok().and_then(|run| run.name());
+
             let arguments = pending.about.arguments.as_ref().map(|arguments| format!("{arguments:#}"));
             let content = [
                 ("Query", pending.about.query.clone()),
@@ -50,7 +61,8 @@ impl Console {
                 ("Arguments", arguments),
             ];
             Question {
-                asker: display::short(name.as_ref().unwrap_or(&pending.run)),
+                asker: display::short(&name),
+                can_answer: self.rights.answers,
                 what: inert(&pending.what),
                 why: inert(&pending.why),
                 address: pending.about.target.address.map(|address| address.to_string()),
@@ -76,6 +88,7 @@ pub(crate) struct Question {
     pub id: String,
     pub run: String,
     pub asker: String,
+    pub can_answer: bool,
     pub what: String,
     pub why: String,
     pub address: Option<String>,

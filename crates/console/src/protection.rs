@@ -5,19 +5,81 @@ use std::io;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use record::protection::Manifest;
+use askama::Template;
+use axum::response::IntoResponse;
+use record::protection::{Area, Claim, Invariant, InvariantStatus, Manifest, Row};
 use sandbox::lock;
 
 use crate::display;
+use crate::frame::Frame;
+use crate::response::{Answer, ErrorPage, blocking, html};
+use crate::state::Visit;
 
 #[derive(Default)]
 pub(crate) struct Measurements(Arc<Mutex<Latest>>);
 
 #[derive(Clone, Default)]
-pub(crate) struct Latest {
-    pub is_measuring: bool,
-    pub manifest: Option<Arc<Manifest>>,
-    pub failure: Option<String>,
+struct Latest {
+    is_measuring: bool,
+    manifest: Option<Arc<Manifest>>,
+    failure: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "protection.html")]
+struct ProtectionPage {
+    frame: Frame,
+    latest: Latest,
+}
+
+/// The one that a run on this machine gets.
+fn rung_of(manifest: &Manifest) -> Option<&str> {
+    manifest.rungs.iter().find(|rung| rung.why.is_none()).map(|rung| rung.name.as_str())
+}
+
+/// Each area in which some trial saw something stopped, with how many did.
+fn stops(manifest: &Manifest) -> Vec<(Area, usize)> {
+    let stopped = |rows: Vec<&Row>| rows.iter().filter(|row| row.tone() == Some(policy::Verdict::Allow)).count();
+    manifest.areas().into_iter().map(|(area, rows)| (area, stopped(rows))).filter(|(_, count)| *count > 0).collect()
+}
+
+/// What a run on this machine is not kept from. A trial that failed comes first, then what its rung lacks.
+fn gaps(manifest: &Manifest) -> Vec<&Row> {
+    // Such a row is tried with a part of the kernel switched off.
+    let is_as_here = |row: &Row| {
+        row.rung.as_deref() == rung_of(manifest) && !row.id.contains(".old-") && row.area != Area::DegradedMode
+    };
+    let is_gap = |row: &&Row| match row.claim {
+        Claim::Degraded => is_as_here(row),
+        Claim::Unsupported => row.area != Area::Platform,
+        _ => false,
+    };
+    let mut gaps = Vec::from_iter(manifest.rows.iter().filter(|row| row.has_failed() || is_gap(row)));
+    gaps.sort_by_key(|row| (!row.has_failed(), row.claim));
+    gaps
+}
+
+pub(crate) async fn page(visit: Visit) -> Answer {
+    blocking(move || {
+        visit.may_see_settings()?;
+        let latest = visit.console.measurements.start(|latest| latest.manifest.is_none() && latest.failure.is_none());
+        Ok(html(&ProtectionPage { latest: latest.map_err(ErrorPage::internal)?, frame: visit.frame("protection")? }))
+    })
+    .await
+}
+
+pub(crate) async fn measure_again(visit: Visit) -> Answer {
+    visit.may_see_settings()?;
+    let forbidden = || {
+        ErrorPage::new(
+            axum::http::StatusCode::FORBIDDEN,
+            "This token cannot measure again",
+            "That takes the role operator.",
+        )
+    };
+    visit.rights.operates.then_some(()).ok_or_else(forbidden)?;
+    visit.console.measurements.start(|_| true).map_err(ErrorPage::internal)?;
+    Ok("Measuring again.".into_response())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +99,7 @@ fn measure() -> Result<Manifest, MeasureError> {
 
 impl Measurements {
     /// Starts a measurement if `is_due`, unless one is under way.
-    pub(crate) fn start(&self, is_due: impl Fn(&Latest) -> bool) -> io::Result<Latest> {
+    fn start(&self, is_due: impl Fn(&Latest) -> bool) -> io::Result<Latest> {
         let (mut latest, shared) = (lock(&self.0), self.0.clone());
         if !latest.is_measuring && is_due(&latest) {
             std::thread::Builder::new().spawn(move || {

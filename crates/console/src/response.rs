@@ -14,7 +14,7 @@ use crate::display;
 
 #[derive(Template)]
 #[template(path = "error.html")]
-pub(crate) struct ErrorPage {
+pub struct ErrorPage {
     status: StatusCode,
     what: String,
     hint: String,
@@ -26,7 +26,7 @@ impl ErrorPage {
     }
 
     /// From a message as the command line would print it.
-    pub(crate) fn of(status: StatusCode, error: impl Display) -> Self {
+    pub fn of(status: StatusCode, error: impl Display) -> Self {
         let text = error.to_string();
         let (what, hint) = display::split_at_hint(&text);
         Self { status, what: display::lines(what), hint: display::lines(hint) }
@@ -38,6 +38,11 @@ impl ErrorPage {
 
     pub(crate) fn internal(error: impl Display) -> Self {
         Self::of(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+
+    /// For a form or a query with a value that is none of its choices.
+    pub(crate) fn no_choice(given: &str, hint: &str) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, &format!("`{}` is not a choice", display::short(given)), hint)
     }
 }
 

@@ -10,12 +10,23 @@ use record::History;
 
 use crate::display;
 use crate::policy_file::{PolicyFile, Role};
-use crate::runs::RunView;
-use crate::state::Console;
+use crate::source::RunView;
+use crate::state::Visit;
 
 const MAX_RUNS: usize = 10;
 const MAX_BYTES_OF_A_RUN: u64 = 4 << 20;
 const MAX_SHOWN: usize = 50;
+const FIXED_AT_START: [&str; 9] = [
+    "files",
+    "env",
+    "record",
+    "telemetry",
+    "limits.memory",
+    "limits.processes",
+    "limits.cpus",
+    "kill.listen",
+    "network.synthetic_range",
+];
 /// What messages call the text.
 const NAME: &str = "policy";
 
@@ -28,6 +39,9 @@ pub(crate) struct Review {
     pub sides: Vec<(&'static str, Vec<Change>, usize)>,
     /// There was nothing valid to compare it with, so all of it counts as new.
     pub is_first: bool,
+    /// Whether some of its changes reach live runs, and whether some are fixed when a run starts.
+    pub applies_now: bool,
+    pub applies_later: bool,
     pub replay: Replay,
 }
 
@@ -60,13 +74,7 @@ enum ReplayError {
 }
 
 impl Review {
-    pub(crate) fn of(
-        console: &Console,
-        views: &[RunView],
-        policy_file: &PolicyFile,
-        saved: &Revision,
-        text: &str,
-    ) -> Self {
+    pub(crate) fn of(visit: &Visit, views: &[RunView], policy_file: &PolicyFile, saved: &Revision, text: &str) -> Self {
         let places = &policy_file.places;
         let (new, remarks) = load(policy_file, text);
         let Some(new) = new else { return Self { remarks, ..Self::default() } };
@@ -84,6 +92,9 @@ impl Review {
                 Ok(difference) => difference,
                 Err(error) => return Self { remarks: Remark::all_in(&error), ..Self::default() },
             };
+        let is_fixed = |change: &Change| FIXED_AT_START.iter().any(|section| change.section.starts_with(section));
+        let [applies_now, applies_later] =
+            [false, true].map(|fixed| wider.iter().chain(&narrower).any(|it| is_fixed(it) == fixed));
         let side = |(title, changes): (_, Vec<Change>)| {
             let shown = changes.iter().take(MAX_SHOWN).map(|Change { section, example, detail }| Change {
                 section,
@@ -93,8 +104,8 @@ impl Review {
             (!changes.is_empty()).then(|| (title, shown.collect(), changes.len()))
         };
         let sides = [("Wider", wider), ("Narrower", narrower)].into_iter().filter_map(side).collect();
-        let replay = if old == new { Replay::default() } else { Replay::of(console, views, policy_file, [&old, &new]) };
-        Self { document: Some(new), remarks, sides, is_first, replay }
+        let replay = if old == new { Replay::default() } else { Replay::of(visit, views, policy_file, [&old, &new]) };
+        Self { document: Some(new), remarks, sides, is_first, applies_now, applies_later, replay }
     }
 }
 
@@ -117,8 +128,8 @@ impl Remark {
         let remark = |(line, error): &(usize, policy::UserError)| Self {
             is_error,
             line: *line,
-            what: display::short(&error.what),
-            hint: display::short(&error.hint),
+            what: record::inert(&error.what),
+            hint: record::inert(&error.hint),
         };
         problems.by_line().iter().map(remark).collect()
     }
@@ -127,24 +138,24 @@ impl Remark {
         let texts = if let LoadError::Invalid(texts) = error { texts.clone() } else { vec![error.to_string()] };
         let remark = |text: &String| {
             let (what, hint) = display::split_at_hint(text);
-            Self { is_error: true, line: 0, what: display::short(what), hint: display::short(hint) }
+            Self { is_error: true, line: 0, what: record::inert(what), hint: record::inert(hint) }
         };
         texts.iter().take(MAX_SHOWN).map(remark).collect()
     }
 }
 
 impl Replay {
-    fn of(console: &Console, views: &[RunView], policy_file: &PolicyFile, versions: [&Document; 2]) -> Self {
+    fn of(visit: &Visit, views: &[RunView], policy_file: &PolicyFile, versions: [&Document; 2]) -> Self {
         let goes_by_it = |view: &&RunView| match policy_file.role {
             Role::User => true,
-            Role::Kept => view.named.is_none() && view.places(&console.places).kept_policy() == policy_file.file,
-            Role::Found | Role::Named => console.policy_file_of(view).file == policy_file.file,
+            Role::Kept => view.named.is_none() && visit.places_of(view).kept_policy() == policy_file.file,
+            Role::Found | Role::Named => visit.policy_file_of(view).file == policy_file.file,
         };
         let mut replay = Self::default();
         for view in views.iter().filter(goes_by_it).take(MAX_RUNS) {
             let floor = enforce::this_machines_floor().map_err(ReplayError::Io);
-            if let Err(why) = floor.and_then(|floor| replay.add(console, view, policy_file, versions, &floor)) {
-                replay.gaps.push(display::short(&format!("{} is left out: {why}", view.start.title)));
+            if let Err(why) = floor.and_then(|floor| replay.add(visit, view, policy_file, versions, &floor)) {
+                replay.gaps.push(display::short(&format!("{} is left out: {why}", view.listed.title())));
             }
         }
         replay
@@ -152,16 +163,16 @@ impl Replay {
 
     fn add(
         &mut self,
-        console: &Console,
+        visit: &Visit,
         view: &RunView,
         policy_file: &PolicyFile,
         [old, new]: [&Document; 2],
         floor: &Floor,
     ) -> Result<(), ReplayError> {
         let mut history = History::default();
-        history.add(&view.run.record(), MAX_BYTES_OF_A_RUN)?;
+        view.listed.chains.iter().try_for_each(|chain| history.add(&chain.record(), MAX_BYTES_OF_A_RUN))?;
         let sources = Sources { named: view.named.clone(), labels: history.labels.clone(), ..Sources::default() };
-        let compile = |document| with_version(&sources, &view.places(&console.places), policy_file, document);
+        let compile = |document| with_version(&sources, &visit.places_of(view), policy_file, document);
         let (old, new) = (compile(old)?, compile(new)?);
         let mut unseen = 0;
         for ((need, was, _), &count) in &history.needs {
@@ -182,7 +193,7 @@ impl Replay {
             }
             unseen += usize::from(after.inspect && !before.inspect && need.request.is_none() && after.passes());
         }
-        let title = &view.start.title;
+        let title = view.listed.title();
         self.gaps.extend(history.is_partial.then(|| format!("Of {title}, only the record's first 4 MiB were read.")));
         self.gaps.extend(
             (unseen > 0).then(|| format!("{title} has hosts that would be inspected. Their requests were not seen.")),

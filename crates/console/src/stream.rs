@@ -1,20 +1,33 @@
-//! A run's decisions, the newest first. The record is read from its end, so its length does not matter.
+//! A run's timeline of commands, connections, calls to models and tool calls, the newest first. Each chain is read
+//! from its end, so its length does not matter.
 
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use policy::{Floor, List, Reason, Verdict};
+use memchr::memmem::Finder;
+use policy::{Floor, List, Reason, Rule, Verdict};
 use record::{Event, ParsedLine, Ruling, own_fields, plain};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::display::{self, Moment};
+use crate::source::RunView;
 use crate::tally::BUDGET;
 
 const MAX_ROWS: usize = 60;
-pub(crate) const VIEWS: [(&str, &str); 4] =
-    [("", "All"), ("refused", "Refused"), ("allowed", "Allowed"), ("events", "Events")];
+pub(crate) const VIEWS: [(&str, &str); 7] = [
+    ("", "All"),
+    ("refused", "Refused"),
+    ("allowed", "Allowed"),
+    ("commands", "Commands"),
+    ("models", "Models"),
+    ("tools", "Tools"),
+    ("events", "Events"),
+];
+/// Every word that a row can show and its line need not have.
+const OWN_WORDS: &str = "allowed refused asked dry run command times by with in via lasts cause approval generation \
+                         out estimated the provider calls tool failed to deleted was";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -23,20 +36,25 @@ pub(crate) struct Search {
     pub q: String,
     /// One of `VIEWS`.
     pub show: String,
-    /// A place in the record's file.
-    pub before: Option<u64>,
+    /// A place in the file of each chain, with dots between them.
+    pub before: Option<String>,
 }
 
 #[derive(Default)]
 pub(crate) struct Stream {
     pub rows: Vec<Row>,
     /// Where to go on, if the record's start was not reached.
-    pub older: Option<u64>,
+    pub older: Option<String>,
 }
 
 pub(crate) struct Row {
-    pub seq: u64,
+    /// Its chain's number, and its place in that file.
+    pub place: (usize, u64),
     pub time: Moment,
+    line_end: u64,
+    exact_time: String,
+    /// The one of `VIEWS` that has its kind.
+    view: &'static str,
     pub class: &'static str,
     pub label: String,
     pub target: String,
@@ -44,37 +62,66 @@ pub(crate) struct Row {
     pub times: u64,
     /// The narrowest rule that would let a refused thing through.
     pub suggested_rule: Option<(List, String)>,
-    /// A deny rule or a ceiling refused it, which no allow rule changes.
+    /// A deny rule, an ask rule or a ceiling stood in its way, which no allow rule changes.
     pub is_denied: bool,
 }
 
 impl Stream {
-    pub(crate) fn read(record: &Path, search: &Search) -> io::Result<Self> {
-        let wanted = search.q.to_lowercase();
-        // But for a few small words a row is made of its line's text, so most lines are passed over unparsed.
-        let pieces =
-            wanted.split(|c: char| !c.is_ascii_alphabetic()).filter(|piece| !["", "by", "with", "in"].contains(piece));
-        let refusals = (search.show == "refused").then_some(r#""verdict":"deny""#);
-        let pieces = Vec::from_iter(pieces.chain(refusals).map(memchr::memmem::Finder::new));
-        let (floor, mut rows) = (enforce::this_machines_floor().map_err(io::Error::other)?, Vec::new());
-        let older = backwards(record, search.before, |bytes| {
-            let lower = bytes.to_ascii_lowercase();
-            if pieces.iter().all(|piece| piece.find(&lower).is_some())
-                && let Some(line) = ParsedLine::of(bytes)
-                && let Some(row) = Row::of(&line, bytes)
-                && row.is_in(&search.show, &wanted)
-            {
-                rows.push(Row { suggested_rule: suggested_rule(&line.event, &floor), ..row });
-            }
-            rows.len() < MAX_ROWS
-        })?;
+    pub(crate) fn read(view: &RunView, search: &Search) -> io::Result<Self> {
+        let (wanted, floor) = (search.q.to_lowercase(), enforce::this_machines_floor().map_err(io::Error::other)?);
+        // A row is made mostly of its line's text, so most lines are passed over unparsed.
+        let pieces = wanted.split(|c: char| !c.is_ascii_alphabetic()).filter(|piece| !OWN_WORDS.contains(piece));
+        let of_view = match &*search.show {
+            "refused" => r#""verdict":"deny""#,
+            "commands" => r#""kind":"exec"#,
+            "models" => r#""kind":"model""#,
+            "tools" => r#""kind":"tool"#,
+            _ => "",
+        };
+        let pieces = Vec::from_iter(pieces.chain([of_view]).map(Finder::new));
+        let asks = view.own().into_iter().flat_map(|own| &own.rules.ask);
+        let asks = Vec::from_iter(asks.flat_map(|rule| Rule::parse(rule, List::Ask, &mut Vec::new())));
+        let mut given =
+            search.before.iter().flat_map(|places| places.split('.')).map(|place| place.parse().unwrap_or(u64::MAX));
+        // A chain that has begun since the first page has nothing older.
+        let from = if search.before.is_some() { 0 } else { u64::MAX };
+        let (mut rows, mut ends) = (Vec::new(), Vec::new());
+        for (number, chain) in view.listed.chains.iter().enumerate() {
+            let (before, had) = (given.next().unwrap_or(from), rows.len());
+            let end = backwards(&chain.record(), before, |place, bytes| {
+                let lower = bytes.to_ascii_lowercase();
+                if pieces.iter().all(|piece| piece.find(&lower).is_some())
+                    && let Some(line) = ParsedLine::of(bytes)
+                    && let Some(row) = Row::of(&line, bytes, (number, place))
+                    && row.is_in(&search.show, &wanted)
+                {
+                    rows.push((row, line.event));
+                }
+                rows.len() - had < MAX_ROWS
+            })?;
+            ends.push(end);
+        }
+        // Each chain keeps its own order, whatever its clock did.
+        let mut queues = Vec::from_iter(ends.iter().map(|_| std::collections::VecDeque::new()));
+        rows.into_iter().for_each(|(row, event)| queues[row.place.0].push_back((row, event)));
+        let newest =
+            || queues.iter_mut().max_by_key(|queue| queue.front().map(|(row, _)| row.exact_time.clone()))?.pop_front();
+        let rows = std::iter::from_fn(newest)
+            .take(MAX_ROWS)
+            .map(|(row, event)| row.with_offer(&event, &asks, &floor))
+            .collect();
+
+        let ends = Vec::from_iter(
+            queues.iter().zip(ends).map(|(left, end)| left.front().map_or(end, |(row, _)| row.line_end)),
+        );
+        let older = ends.iter().any(|end| *end > 0).then(|| Vec::from_iter(ends.iter().map(u64::to_string)).join("."));
         Ok(Self { rows, older })
     }
 }
 
 impl Row {
     /// `None` for a line that says nothing to a person.
-    fn of(line: &ParsedLine, bytes: &[u8]) -> Option<Self> {
+    fn of(line: &ParsedLine, bytes: &[u8], place: (usize, u64)) -> Option<Self> {
         let (kind, event, ruling) = (line.kind.as_str(), &line.event, line.event.ruling());
         let (class, label, target, grounds) = match (event, &ruling) {
             (
@@ -99,6 +146,17 @@ impl Row {
                 };
                 (class, label, event.target(), grounds_of(ruling, line.child.as_deref()))
             }
+            (Event::Model(call), _) => {
+                let calls = call.tool_calls.join(", ");
+                ("event", kind, call.model.clone(), joined(&[("", Some(&call.outcome())), ("calls ", Some(&calls))]))
+            }
+            (Event::Push(push), _) => {
+                let why = [("", push.reason.map(|reason| reason.word())), ("", push.detail.as_deref())];
+                let (class, label) =
+                    if push.verdict == Verdict::Deny { ("refused", "refused") } else { ("allowed", "allowed") };
+                (class, label, push.to_string(), joined(&why))
+            }
+            (Event::ToolResult { .. }, _) => ("held", "tool", String::new(), "the call failed".into()),
             (Event::Approval(approval), _) => {
                 let [by, via, lasts, detail] =
                     [&approval.by, &approval.via, &approval.lasts, &approval.detail].map(Option::as_deref);
@@ -124,7 +182,16 @@ impl Row {
         };
         let reason = ruling.and_then(|ruling| ruling.reason);
         Some(Self {
-            seq: line.seq,
+            place,
+            line_end: place.1 + bytes.len() as u64,
+            exact_time: line.time.clone(),
+            view: match event {
+                Event::Exec(_) | Event::ExecStart { .. } => "commands",
+                Event::Model(_) => "models",
+                Event::Tool { .. } | Event::ToolResult { .. } | Event::ToolChanged { .. } => "tools",
+                _ if class == "event" => "events",
+                _ => "",
+            },
             time: Moment(display::second_of(&line.time).unwrap_or_default()),
             class,
             label: display::short(label),
@@ -137,10 +204,23 @@ impl Row {
     }
 
     fn is_in(&self, view: &str, wanted: &str) -> bool {
-        let kind = if self.class == "event" { &self.label } else { "" };
-        let text = format!("{kind} {} {}", self.target, self.grounds).to_lowercase();
-        (view.is_empty() || view.trim_end_matches('s') == self.class)
-            && wanted.split_whitespace().all(|word| text.contains(word))
+        let times = if self.times > 1 { format!("{} times", display::count(self.times)) } else { String::new() };
+        let text = format!("{} {} {} {times}", self.label, self.target, self.grounds).to_lowercase();
+        ["", self.class, self.view].contains(&view) && wanted.split_whitespace().all(|word| text.contains(word))
+    }
+
+    /// `asks` are the run's ask rules, which go before any rule that could be added.
+    fn with_offer(self, event: &Event, asks: &[Rule], floor: &Floor) -> Self {
+        let was_asked =
+            matches!(event.ruling().and_then(|it| it.reason), Some(Reason::ApprovalRejected | Reason::ApprovalTimeout));
+        let is_named = |need: policy::Need| {
+            asks.iter()
+                .any(|rule| need.is_named_by(rule) || !rule.is_request_rule() && rule.reaches(&need.host, need.port))
+        };
+        match was_asked && event.need().is_some_and(is_named) {
+            true => Self { is_denied: true, ..self },
+            false => Self { suggested_rule: suggested_rule(event, floor), ..self },
+        }
     }
 }
 
@@ -176,11 +256,11 @@ fn joined(labelled: &[(&str, Option<&str>)]) -> String {
 
 const BLOCK: u64 = 64 << 10;
 
-/// Gives `each` the whole lines that end before a place, the last first, while it wants more and the
-/// budget lasts. Returns where it stopped, unless that is the start.
-fn backwards(path: &Path, before: Option<u64>, mut each: impl FnMut(&[u8]) -> bool) -> io::Result<Option<u64>> {
+/// Gives `each` the whole lines that end before a place, each with its start and the last first, while it wants more
+/// and the budget lasts. Returns where it stopped.
+fn backwards(path: &Path, before: u64, mut each: impl FnMut(u64, &[u8]) -> bool) -> io::Result<u64> {
     let file = record::open_regular(path)?;
-    let began = file.metadata()?.len().min(before.unwrap_or(u64::MAX));
+    let began = file.metadata()?.len().min(before);
     let (mut end, mut size) = (began, BLOCK);
     while end > 0 && began - end < BUDGET {
         let start = end.saturating_sub(size);
@@ -190,10 +270,10 @@ fn backwards(path: &Path, before: Option<u64>, mut each: impl FnMut(&[u8]) -> bo
         let mut ends = memchr::memrchr_iter(b'\n', &block).map(|newline| newline + 1).chain((start == 0).then_some(0));
         let (mut line_end, mut has_line) = (ends.next().unwrap_or_default(), false);
         for line_start in ends {
-            let wants_more = each(&block[line_start..line_end]);
+            let wants_more = each(start + line_start as u64, &block[line_start..line_end]);
             (line_end, has_line) = (line_start, true);
             if !wants_more {
-                return Ok(Some(start + line_start as u64).filter(|place| *place > 0));
+                return Ok(start + line_start as u64);
             }
         }
         match has_line {
@@ -203,7 +283,7 @@ fn backwards(path: &Path, before: Option<u64>, mut each: impl FnMut(&[u8]) -> bo
             false => size *= 4,
         }
     }
-    Ok((end > 0).then_some(end))
+    Ok(end)
 }
 
 #[cfg(test)]
@@ -216,9 +296,9 @@ mod tests {
         let lines = Vec::from_iter(lengths.map(|length| "x".repeat(length) + "\n"));
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, lines.concat() + "half a li").unwrap();
-        let (mut found, mut before) = (Vec::new(), Some(u64::MAX));
-        while before.is_some() {
-            let each = |line: &[u8]| {
+        let (mut found, mut before) = (Vec::new(), u64::MAX);
+        while before > 0 {
+            let each = |_, line: &[u8]| {
                 found.insert(0, String::from_utf8_lossy(line).into_owned());
                 found.len() % 150 != 0
             };

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use policy::Verdict;
-use record::{Event, Flow, Flows, ParsedLine, Reader, Ruling, Run};
+use record::{Event, Flow, Flows, ParsedLine, Reader, Ruling, Run, Spent};
 use sandbox::lock;
 
 use crate::chart::{Counts, Timeline};
@@ -36,23 +36,37 @@ pub(crate) struct Traffic {
     unclosed: i64,
 }
 
+/// How doorward began to end a run. A policy may choose steps that leave the command alive.
+#[derive(Clone, Copy)]
+pub(crate) enum Ending {
+    Killed,
+    Stopped,
+    Expired,
+}
+
+/// Of one chain, or of all the chains of a run.
 #[derive(Default)]
-pub(crate) struct Tally {
-    /// With the file's inode.
-    reader: Option<(Reader, u64)>,
-    read: u64,
+pub(crate) struct Sums {
     /// How much has been read, in percent, while that is not all.
     pub progress: Option<u64>,
     pub failure: Option<String>,
     pub total: Traffic,
     pub hosts: BTreeMap<Arc<str>, Traffic>,
-    /// With the host of each connection that has not closed.
-    pub open: Flows<Arc<str>>,
+    pub open: usize,
+    pub spent: Spent,
     pub timeline: Timeline,
-    pub last_second: u64,
-    pub exit_status: Option<i32>,
-    /// The kill switch was pulled. A policy may choose steps that leave the command alive.
-    pub kill_switch_ran: bool,
+    pub last_second: Option<u64>,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Default)]
+struct Tally {
+    /// With the file's inode.
+    reader: Option<(Reader, u64)>,
+    read: u64,
+    /// With the host of each connection that has not closed.
+    open: Flows<Arc<str>>,
+    sums: Sums,
 }
 
 impl Traffic {
@@ -77,8 +91,29 @@ impl Traffic {
 }
 
 impl Tallies {
-    /// Brings a run's tally up to date, as far as `budget` goes, and shows it to `look`.
-    pub(crate) fn with<T>(&self, run: &Run, budget: &mut u64, look: impl FnOnce(&Tally) -> T) -> T {
+    /// Reads on in a run's chains, as far as `budget` goes.
+    pub(crate) fn sums(&self, chains: &[Run], budget: &mut u64, with_hosts: bool) -> Sums {
+        let mut all = Sums::default();
+        for chain in chains {
+            let tally = self.of(chain);
+            let mut tally = lock(&tally);
+            all.failure = tally.catch_up(chain, budget).err().map(|error| error.to_string()).or(all.failure);
+            let more = &tally.sums;
+            (all.progress, all.ending) = (all.progress.or(more.progress), all.ending.or(more.ending));
+            (all.open, all.last_second) =
+                (all.open + tally.open.owners().count(), all.last_second.max(more.last_second));
+            all.total.add(more.total);
+            all.spent.join(&more.spent);
+            all.timeline.join(&more.timeline);
+            more.hosts
+                .iter()
+                .filter(|_| with_hosts)
+                .for_each(|(host, traffic)| all.hosts.entry(host.clone()).or_default().add(*traffic));
+        }
+        all
+    }
+
+    fn of(&self, run: &Run) -> Arc<Mutex<Tally>> {
         let mut followed = lock(&self.0);
         let (seen, tally) = followed.entry(run.id.clone()).or_insert_with(|| (Instant::now(), Arc::default()));
         *seen = Instant::now();
@@ -87,23 +122,20 @@ impl Tallies {
             let oldest = followed.values().map(|(seen, _)| *seen).min();
             followed.retain(|_, (seen, _)| Some(*seen) != oldest);
         }
-        drop(followed);
-        let mut tally = lock(&tally);
-        tally.failure = tally.catch_up(run, budget).err().map(|error| error.to_string());
-        look(&tally)
+        tally
     }
 }
 
 impl Tally {
     fn catch_up(&mut self, run: &Run, budget: &mut u64) -> io::Result<()> {
-        self.progress = None;
+        self.sums.progress = None;
         let file = run.record().metadata()?;
         if self.reader.as_ref().is_none_or(|(_, inode)| *inode != file.ino() || file.len() < self.read) {
             *self = Self { reader: Some((Reader::open(&run.record())?, file.ino())), ..Self::default() };
         }
         while self.read < file.len() {
             if *budget == 0 {
-                self.progress = Some(self.read.saturating_mul(100) / file.len());
+                self.sums.progress = Some(self.read.saturating_mul(100) / file.len());
                 break;
             }
             let Some(line) = self.reader.as_mut().map_or(Ok(None), |(reader, _)| reader.next_line())? else { break };
@@ -116,14 +148,19 @@ impl Tally {
     }
 
     fn add(&mut self, line: &ParsedLine) {
-        self.last_second = display::second_of(&line.time).unwrap_or(self.last_second);
+        self.sums.last_second = display::second_of(&line.time).or(self.sums.last_second);
         if let Some(Flow { owner, sent, received, has_closed }) = self.open.add(&line.event) {
             let traffic = Traffic { sent, received, unclosed: -i64::from(has_closed), ..Traffic::default() };
             self.charge(owner.unwrap_or_else(|| OTHER_HOSTS.into()), traffic);
         }
-        match line.event {
-            Event::Kill { .. } if line.child.is_none() => self.kill_switch_ran = true,
-            Event::RunEnd(ref end) => self.exit_status = Some(end.status),
+        let ending = &mut self.sums.ending;
+        match &line.event {
+            Event::Model(call) => self.sums.spent.add(call),
+            Event::Kill { .. } | Event::Limit { .. } if line.child.is_some() => {}
+            Event::Limit { reason: policy::Reason::Expired, .. } => *ending = Some(Ending::Expired),
+            Event::Kill { step, .. } => {
+                _ = ending.get_or_insert(if step == "ask" { Ending::Stopped } else { Ending::Killed })
+            }
             _ => line.event.ruling().into_iter().for_each(|ruling| self.count(line, &ruling)),
         }
     }
@@ -145,20 +182,20 @@ impl Tally {
         let name = &name[..name.floor_char_boundary(300)];
         // Hosts that were let in have room of their own, so that a flood of refused names hides no bytes.
         let room = if counts.refused > 0 { MAX_HOSTS / 2 } else { MAX_HOSTS };
-        let host = match self.hosts.get_key_value(name) {
+        let host = match self.sums.hosts.get_key_value(name) {
             Some((known, _)) => known.clone(),
-            None => if self.hosts.len() < room { name } else { OTHER_HOSTS }.into(),
+            None => if self.sums.hosts.len() < room { name } else { OTHER_HOSTS }.into(),
         };
         let opens = line.event.opens_connection();
         if opens {
             self.open.open(line.seq, host.clone());
         }
-        self.timeline.add(self.last_second, counts);
+        self.sums.timeline.add(self.sums.last_second.unwrap_or_default(), counts);
         self.charge(host, Traffic { counts, unclosed: opens.into(), ..Traffic::default() });
     }
 
     fn charge(&mut self, host: Arc<str>, traffic: Traffic) {
-        self.total.add(traffic);
-        self.hosts.entry(host).or_default().add(traffic);
+        self.sums.total.add(traffic);
+        self.sums.hosts.entry(host).or_default().add(traffic);
     }
 }

@@ -13,7 +13,7 @@ use sandbox::{StopMethod, lock};
 
 use crate::backend::Backend;
 use crate::error::{ControlError, StepError};
-use crate::grants::Grants;
+use crate::grants::{Grants, LiveGrant, Moment};
 use crate::kill_switch::{self, Progress, Taken};
 use crate::start::Started;
 
@@ -33,7 +33,7 @@ pub struct Controller {
     family: Arc<Mutex<Vec<Weak<Self>>>>,
     progress: Mutex<Progress>,
     /// The live rules, and the last `grants` line.
-    grants: Mutex<(Vec<String>, Option<Event>)>,
+    grants: Mutex<(Vec<LiveGrant>, Option<Event>)>,
 }
 
 impl Controller {
@@ -114,17 +114,24 @@ impl Controller {
     }
 
     /// Records the live rules, with the bundles and the halt, if any of that has changed.
-    pub fn record_grants<T: Copy + Ord>(&self, live: &Grants<T>) {
+    pub fn record_grants<T: Moment>(&self, live: &Grants<T>) {
         let mut grants = lock(&self.grants);
-        grants.0 = live.described();
+        grants.0 = live.listed();
         self.write_grants(&mut grants);
     }
 
-    fn write_grants(&self, (live, recorded): &mut (Vec<String>, Option<Event>)) {
+    /// The live rules, and the approvals for a time.
+    pub fn live_grants(&self) -> Vec<LiveGrant> {
+        let approved = Vec::from_iter(self.family().iter().flat_map(|controller| controller.enforcer.approved()));
+        lock(&self.grants).0.iter().cloned().chain(approved.iter().map(LiveGrant::from)).collect()
+    }
+
+    fn write_grants(&self, (live, recorded): &mut (Vec<LiveGrant>, Option<Event>)) {
+        let live = live.iter().map(|grant| format!("{} {}", grant.list, grant.what)).collect();
         let policy = &self.enforcer.generation().policy;
         let (bundles, revoked) =
             (policy.document().uses.clone(), policy.revoked_bundles().map(str::to_owned).collect());
-        let line = Event::Grants { bundles, revoked, live: live.clone(), halted: self.enforcer.is_halted() };
+        let line = Event::Grants { bundles, revoked, live, halted: self.enforcer.is_halted() };
         if recorded.as_ref() != Some(&line) && self.enforcer.log.append(&line).is_ok() {
             *recorded = Some(line);
         }

@@ -20,6 +20,10 @@ pub enum ControlError {
     NoSuchGrant(String),
     #[error("it is a daemon's client, whose processes doorward does not start\n    hint: use what confines it")]
     NoProcesses,
+    #[error("that approval has run out, or was taken back already")]
+    NoSuchApproval,
+    #[error("it is no daemon")]
+    NoDaemon,
     #[error("that is too long")]
     TooLong,
     #[error("its door is closed until this is fixed: {0}")]

@@ -1,6 +1,7 @@
 //! The live rules of one run, from `doorward allow --run` and `deny --run`.
 
 use std::collections::BTreeMap;
+use std::time::{Instant, SystemTime};
 
 use policy::{Document, List, Rule};
 use serde::{Deserialize, Serialize};
@@ -17,13 +18,54 @@ struct Grant<T> {
     until: Option<T>,
 }
 
+/// What a person has given one run, and can take back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LiveGrant {
+    pub list: List,
+    /// The rule, or what was approved.
+    pub what: String,
+    /// Its id, if it is an approval.
+    pub approval: Option<String>,
+    /// In RFC 3339. `None` if it lasts as long as the run.
+    pub until: Option<String>,
+}
+
+pub trait Moment: Copy + Ord {
+    fn on_calendar(self) -> SystemTime;
+
+    fn shown(self) -> String {
+        const LAST_OF_9999: std::time::Duration = std::time::Duration::from_secs(253_402_300_799);
+        humantime::format_rfc3339_seconds(self.on_calendar().min(SystemTime::UNIX_EPOCH + LAST_OF_9999)).to_string()
+    }
+}
+
+impl Moment for SystemTime {
+    fn on_calendar(self) -> Self {
+        self
+    }
+}
+
+impl Moment for Instant {
+    fn on_calendar(self) -> SystemTime {
+        const FAR: std::time::Duration = std::time::Duration::from_secs(1 << 40);
+        SystemTime::now() + self.saturating_duration_since(Self::now()).min(FAR)
+    }
+}
+
+impl From<&enforce::Approved> for LiveGrant {
+    fn from(approved: &enforce::Approved) -> Self {
+        let (what, approval) = (approved.what.clone(), Some(approved.id.clone()));
+        Self { list: List::Allow, what, approval, until: Some(approved.until.shown()) }
+    }
+}
+
 impl<T> Default for Grants<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T: Copy + Ord> Grants<T> {
+impl<T: Moment> Grants<T> {
     /// One that lasts replaces those about the same rule. One that expires only covers them until then.
     pub fn add(&mut self, list: List, rule: &Rule, until: Option<T>) {
         let rule = rule.to_string();
@@ -65,8 +107,13 @@ impl<T: Copy + Ord> Grants<T> {
         document
     }
 
-    /// As the record lists them.
-    pub(crate) fn described(&self) -> Vec<String> {
-        self.0.iter().map(|grant| format!("{} {}", grant.list, grant.rule)).collect()
+    pub fn listed(&self) -> Vec<LiveGrant> {
+        let listed = |Grant { list, rule, until }: &Grant<T>| LiveGrant {
+            list: *list,
+            what: rule.clone(),
+            approval: None,
+            until: until.map(T::shown),
+        };
+        self.0.iter().map(listed).collect()
     }
 }

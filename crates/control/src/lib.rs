@@ -22,7 +22,7 @@ mod thread_per_client;
 pub use backend::{Backend, ExternalClient};
 pub use controller::Controller;
 pub use error::ControlError;
-pub use grants::Grants;
+pub use grants::{Grants, LiveGrant, Moment};
 pub use socket::{ControlSocket, LiveStatus, Peer, PeerError, Request, Response, StateStore, answer};
 pub use start::{Started, start};
 pub use thread_per_client::ThreadPerClient;

@@ -163,7 +163,7 @@ fn an_invalid_policy_closes_the_door_until_a_good_one_comes() {
 fn a_halt_is_recorded_once_holds_the_children_and_can_be_lifted() {
     let run = Run::start("", Arc::new(ExternalClient));
     let child = run.child(Arc::new(ExternalClient));
-    run.controller.record_grants(&Grants::<u8>::default());
+    run.controller.record_grants(&Grants::<std::time::Instant>::default());
     assert_eq!(run.new_lines(), "policy grants");
     run.controller.set_halt(Some("halt --all".into()));
     run.controller.set_halt(Some("halt --all".into()));
@@ -177,12 +177,13 @@ fn a_halt_is_recorded_once_holds_the_children_and_can_be_lifted() {
 fn a_grant_that_expires_gives_back_the_one_before() {
     let (mut grants, rule) = (Grants::default(), Rule::parse("a.test", List::Deny, &mut Vec::new()).unwrap());
     grants.add(List::Deny, &rule, None);
-    grants.add(List::Allow, &rule, Some(10));
+    let second = |number| std::time::UNIX_EPOCH + std::time::Duration::from_secs(number);
+    grants.add(List::Allow, &rule, Some(second(10)));
     let counts = |now| {
-        let network = grants.at(now).document().grants.network;
+        let network = grants.at(second(now)).document().grants.network;
         [network.allow.len(), network.deny.len()]
     };
-    assert_eq!((counts(9), counts(10), grants.next_expiry()), ([1, 0], [0, 1], Some(10)));
+    assert_eq!((counts(9), counts(10), grants.next_expiry()), ([1, 0], [0, 1], Some(second(10))));
 }
 
 #[test]

@@ -65,9 +65,8 @@ impl Authenticator {
 
     fn entry_for(&self, login: &[u8]) -> Option<Arc<RunEntry>> {
         let (name, token) = str::from_utf8(login).ok()?.split_once(':')?;
-        // Hashes, so that the time of the comparison tells nothing.
         let given = hash(token.as_bytes());
-        self.node.entry_named(name).filter(|entry| entry.row().token == given)
+        self.node.entry_named(name).filter(|entry| entry.row().admits(&given))
     }
 
     async fn await_changes(&self) -> Option<()> {

@@ -59,7 +59,7 @@ impl Node {
     }
 
     fn recover_one(&self, chain: &Run) -> bool {
-        let recovered = self.runs.recover(chain, &self.key);
+        let recovered = self.runs.recover(chain, &self.keys().signing);
         match &recovered {
             Ok(true) => log::info("chain.recovered", json!({ "chain": chain.id })),
             Ok(false) => {}
@@ -103,7 +103,7 @@ impl Node {
                 Some(row) if row.seal.is_empty() => continue,
                 Some(row) if !self.runs.run(row.seal.clone()).record().exists() => {
                     for chain in unfinished.get(&id).into_iter().flatten().filter(|chain| chain.record().exists()) {
-                        self.runs.note_ended(&chain.id, &row.seal, &self.key)?;
+                        self.runs.note_ended(&chain.id, &row.seal, self.keys().current())?;
                     }
                 }
                 // Its seal is here, or it is a run of another database.

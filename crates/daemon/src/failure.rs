@@ -8,9 +8,9 @@ use store::DatabaseError;
 /// `text` is as the command line would print it, with any hint.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
-pub(crate) struct Failure {
-    pub status: StatusCode,
-    pub text: String,
+pub struct Failure {
+    pub(crate) status: StatusCode,
+    pub(crate) text: String,
 }
 
 impl Failure {

@@ -36,7 +36,10 @@ impl Node {
         }
         if let Some(changes) = changes {
             let revision = changes.revision;
+            self.read_scoped_halts()?;
             self.take_changes(changes);
+            self.read_keys()?;
+            self.record_waiting_lines()?;
             progress.is_restored.then(|| self.resend_all()).transpose()?;
             (progress.revision, progress.is_restored) = (Some(revision), false);
             self.revision.store(revision, Relaxed);
@@ -55,6 +58,7 @@ impl Node {
         }
         self.heard.send_replace(began);
         self.exchange_questions(&entries)?;
+        self.finish_rotation()?;
         self.enforce_deadlines(&entries)?;
         self.finish_triggered(&entries)
     }

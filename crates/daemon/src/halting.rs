@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use config::{HaltChange, Halts};
 use policy::Reason;
@@ -14,11 +14,12 @@ use sandbox::lock;
 use serde_json::json;
 use store::DatabaseError;
 
+use crate::access::Caller;
 use crate::entry::{Chain, RunEntry, with_chains};
 use crate::failure::Failure;
 use crate::log::{self, RecurringTask};
 use crate::node::{HaltState, Node};
-use crate::tables::{Phase, Stored};
+use crate::tables::{Labels, Phase, ScopedHalts, Stored};
 use crate::timing::LEASE;
 
 impl Node {
@@ -90,7 +91,61 @@ impl Node {
         self.share_halts(|_| ()).map_err(not_stored)
     }
 
-    /// The same for a kill. Returns the nodes that have not confirmed it.
+    /// For a token that has the labels `scope`. Returns their revision.
+    pub(crate) fn add_scoped_halts(&self, scope: &Labels, added: &Halts) -> Stored<u64> {
+        let (_, revision) =
+            self.store.change_scoped_halts(|all| match all.iter_mut().find(|(known, _)| known == scope) {
+                Some((_, halts)) => halts.follow(&Halts::default(), added),
+                None => all.push((scope.clone(), added.clone())),
+            })?;
+        self.read_scoped_halts().map(|_| revision.unwrap_or_default())
+    }
+
+    /// Changes the halts of the tokens that are no wider than `scope`. Returns the revision, if that lifts any.
+    pub(crate) fn lift_scoped_halts(&self, scope: &Labels, change: &HaltChange) -> Stored<Option<u64>> {
+        let (before, revision) = self.store.change_scoped_halts(|all| {
+            all.iter_mut()
+                .filter(|(theirs, _)| Halts::selects(scope, theirs))
+                .for_each(|(_, halts)| change.apply(halts));
+        })?;
+        self.read_scoped_halts()?;
+        self.forget_lifted(before.into_iter().flat_map(|(_, halts)| halts.labels).collect());
+        Ok(revision)
+    }
+
+    pub(crate) fn read_scoped_halts(&self) -> Stored<()> {
+        // So that an older reading never replaces a newer one.
+        static TURN: Mutex<()> = Mutex::new(());
+        let (_turn, scoped): (_, ScopedHalts) = (lock(&TURN), self.store.scoped_halts()?);
+        self.change_blocks(|blocks| blocks.scoped = scoped);
+        Ok(())
+    }
+
+    /// Those that can bind the caller's runs.
+    pub(crate) fn halts_for(&self, caller: &Caller) -> Halts {
+        let mut halts = lock(&self.blocks).halts();
+        if !caller.has_all_runs() {
+            let is_its = |run: &String| {
+                self.entry_named(run).or_else(|| self.entry_of(run)).is_some_and(|it| self.shows(caller, &it.row()))
+            };
+            halts.runs.retain(is_its);
+            halts
+                .labels
+                .retain(|labels| Halts::selects(labels, &caller.labels) || Halts::selects(&caller.labels, labels));
+        }
+        halts
+    }
+
+    /// A later halt by the same labels is not for the runs that no longer have them. `before` were in force.
+    fn forget_lifted(&self, before: BTreeSet<Labels>) {
+        static FORGETTING: RecurringTask = RecurringTask::new("forgetting the labels of halts that were lifted");
+        let lifted = &before - &lock(&self.blocks).halts().labels;
+        let mut freed = if lifted.is_empty() { Vec::new() } else { self.entries() };
+        freed.retain(|entry| !entry.row().spec.halted_as.is_disjoint(&lifted));
+        FORGETTING.report(self.alter(&freed, |row| row.spec.halted_as = &row.spec.halted_as - &lifted));
+    }
+
+    /// Closes their doors here, and only then stores the kill. Returns the nodes that have not confirmed it.
     pub(crate) fn kill(&self, entries: &[Arc<RunEntry>], cause: &str) -> Result<Vec<String>, Failure> {
         with_chains(entries).for_each(|(_, chain)| chain.controller.close_door(Reason::Halted, cause));
         with_chains(entries).for_each(|(_, chain)| chain.kill(cause));
@@ -114,21 +169,21 @@ impl Node {
     /// Makes `change` and the file's changes in the database, and puts the outcome in force. Returns its revision.
     pub(crate) fn share_halts(&self, change: impl FnOnce(&mut Halts)) -> Stored<u64> {
         static MIRRORING: RecurringTask = RecurringTask::new("mirroring the halts in the state folder");
-        static FORGETTING: RecurringTask = RecurringTask::new("forgetting the labels of halts that were lifted");
         // What the file held when it was last the same as this database.
         let agreed_file = self.places.state.join(format!("halts.{}.json", self.store.identity()));
         let turn = File::options().create(true).append(true).open(self.places.state.join("halts.lock"))?;
         turn.lock()?;
         let agreed = std::fs::read(&agreed_file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let (agreed, local): (Halts, _) = (agreed.unwrap_or_default(), Halts::read(&self.places).ok());
-        let (unstored, mut lifted) = (lock(&self.blocks).unstored.clone(), BTreeSet::new());
+        let (unstored, [mut before, mut with_file]) = (lock(&self.blocks).unstored.clone(), <[Halts; 2]>::default());
         let (shared, revision) = self.store.change_halts(|halts| {
-            let before = halts.labels.clone();
+            before = halts.clone();
             halts.follow(&agreed, local.as_ref().unwrap_or(&agreed));
+            with_file = halts.clone();
             halts.follow(&Halts::default(), &unstored);
             change(halts);
-            lifted = &before - &halts.labels;
         })?;
+        self.note_changed_halts(&before, &with_file);
         let mirror = |local: Halts| {
             if local != shared {
                 Halts::change(&self.places, false, |file| file.follow(&local, &shared))?;
@@ -144,10 +199,7 @@ impl Node {
             HaltChange::Remove(unstored).apply(&mut blocks.unstored);
             (blocks.shared, blocks.local) = (shared, Halts::read(&self.places))
         });
-        // A later halt by the same labels is not for the runs that no longer have them.
-        let mut freed = if lifted.is_empty() { Vec::new() } else { self.entries() };
-        freed.retain(|entry| !entry.row().spec.halted_as.is_disjoint(&lifted));
-        FORGETTING.report(self.alter(&freed, |row| row.spec.halted_as = &row.spec.halted_as - &lifted));
+        self.forget_lifted(before.labels);
         Ok(revision)
     }
 }

@@ -6,30 +6,45 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod api;
 mod client_authentication;
+mod client_setup;
+mod console_source;
 mod control_socket;
 mod doors;
 mod ending;
 mod entry;
+mod evidence;
 mod expiry;
 mod failure;
+mod feed;
 mod following;
 mod halting;
+mod keys;
 mod listen;
 mod log;
 mod metrics;
+mod names;
 mod node;
+mod oidc;
+mod operator_log;
 mod push;
 mod questions;
 mod reconcile;
+mod retention;
+mod selection;
 mod serve;
 mod settings;
-mod signing_key;
+mod shares;
 mod status;
 mod tables;
 mod timing;
+mod tokens;
 mod upkeep;
 
+pub use failure::Failure;
 pub use listen::Address;
 pub use serve::{Options, serve_doors};
+pub use tables::{Role, Token};
+pub use tokens::{NewToken, Tokens};

@@ -7,19 +7,21 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use config::{Halts, Places};
-use enforce::{BudgetStore, Proxies};
+use enforce::{BudgetStore, Exchange, Proxies};
 use policy::UserError;
-use proxy::Authority;
-use record::{Key, Run, Runs};
+use proxy::{Authority, Protocol};
+use record::{Operator, Run, Runs};
 use sandbox::lock;
 use store::index::{Index, Shipped};
 use tokio::sync::watch;
 
+use crate::console_source::ConsoleCache;
 use crate::entry::{ANONYMOUS, RunEntry};
+use crate::keys::Keys;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
-use crate::signing_key;
-use crate::tables::{Phase, Row, RunSpec, SharedQuestion, Store, Stored};
+
+use crate::tables::{Phase, Row, RunSpec, ScopedHalts, SharedQuestion, Store, Stored};
 
 /// It lasts as long as the process.
 pub(crate) struct Node {
@@ -29,8 +31,18 @@ pub(crate) struct Node {
     pub runs: Runs,
     pub store: Store,
     budgets: OnceLock<Arc<dyn BudgetStore>>,
-    pub key: Arc<Key>,
-    pub authority: Arc<Authority>,
+    pub keys: Mutex<Arc<Keys>>,
+    /// The one with which all doors sign now.
+    pub authority: Arc<Mutex<Arc<Authority>>>,
+    /// Where clients find its doors.
+    pub doors: Vec<(Protocol, String)>,
+    pub exchange: Arc<Exchange>,
+    /// How many each run has open on the other nodes.
+    pub connections_elsewhere: Mutex<HashMap<String, u32>>,
+    /// What was done before it had a chain of its own.
+    pub early_lines: Mutex<Vec<Operator>>,
+    pub idle_index: Mutex<Option<Index>>,
+    pub console: ConsoleCache,
     pub proxies: Proxies,
     pub metrics: Metrics,
     pub settings: Mutex<Arc<Settings>>,
@@ -74,23 +86,26 @@ impl Node {
         places: Places,
         settings: Settings,
         store: Store,
+        doors: Vec<(Protocol, String)>,
         runtime: tokio::runtime::Handle,
     ) -> Result<&'static Self, UserError> {
         let failed = |error: &dyn std::fmt::Display| {
             UserError::new(format!("cannot start the node: {error}"), "check its database")
         };
-        let key = signing_key::settle(&store, &places)?;
-        let made = Authority::generate_pem().map_err(|error| failed(&error))?;
-        let authority = store.settle("authority", |stored| stored.unwrap_or(made)).map_err(|error| failed(&error))?;
-        // For those who run the doors without the routes.
-        config::replace_file(&places.state.join("ca.pem"), authority[0].as_bytes())?;
+        let keys = Keys::settle(&store, &places)?;
         let id = record::new_id().map_err(|error| failed(&error))?;
         let (epoch, revision, blocks, shipping, elsewhere, is_draining, has_stopped, table) = Default::default();
         Ok(Box::leak(Box::new(Self {
             name: format!("{}/{id}", sandbox::User::current().machine),
             runs: Runs::new(&places.state),
-            key: key.into(),
-            authority: Authority::from_pem(&authority).map_err(|error| failed(&error))?.into(),
+            authority: Arc::new(keys.authority().into()),
+            keys: Arc::new(keys).into(),
+            doors,
+            exchange: Exchange::new(store.is_shared()),
+            connections_elsewhere: Mutex::default(),
+            early_lines: Mutex::default(),
+            idle_index: Mutex::default(),
+            console: ConsoleCache::default(),
             proxies: Proxies::from_environment(|name| std::env::var(name).ok())?,
             metrics: Metrics::default(),
             settings: Arc::new(settings).into(),
@@ -205,6 +220,8 @@ impl Node {
 #[derive(Clone, PartialEq)]
 pub(crate) struct HaltState {
     pub shared: Halts,
+    /// The file has none of these, since it could not say who may lift them.
+    pub scoped: ScopedHalts,
     /// The file's, or why it cannot be read. They hold at once, even if the database cannot be told.
     pub local: Result<Halts, UserError>,
     /// Those that neither the file nor the database has yet. They hold at once too.
@@ -214,13 +231,14 @@ pub(crate) struct HaltState {
 
 impl Default for HaltState {
     fn default() -> Self {
-        Self { shared: Halts::default(), local: Ok(Halts::default()), unstored: Halts::default(), outage: None }
+        let (shared, scoped, unstored) = Default::default();
+        Self { shared, scoped, local: Ok(Halts::default()), unstored, outage: None }
     }
 }
 
 impl HaltState {
     pub(crate) fn in_force(&self) -> impl Iterator<Item = &Halts> {
-        [&self.shared, &self.unstored].into_iter().chain(&self.local)
+        [&self.shared, &self.unstored].into_iter().chain(&self.local).chain(self.scoped.iter().map(|(_, halts)| halts))
     }
 
     /// All that is in force on this node.

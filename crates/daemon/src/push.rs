@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use config::Halts;
 use policy::{Document, List, PUSHED, Policy, SecretSource, UserError};
@@ -11,16 +11,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use crate::access::{Caller, no_such_run};
+use crate::client_setup::ClientSetup;
 use crate::entry::{ANONYMOUS, RunEntry};
 use crate::failure::Failure;
 use crate::log;
+use crate::names;
 use crate::node::Node;
 use crate::settings::PolicyFor;
 use crate::tables::{Deadlines, Phase, Row, RunSpec, hash};
 
-const MAX_NAME: usize = 128;
-const MAX_LABELS: usize = 64;
-const MAX_LABEL: usize = 256;
 /// Enough to say what is wrong. A refusal quotes it, and so must not grow with the document.
 const MAX_FAILURE: usize = 4000;
 
@@ -34,20 +34,33 @@ struct Body<'a> {
     /// Any value, since an error about its type would quote it.
     #[serde(borrow)]
     secrets: Option<&'a RawValue>,
+    /// Where the client will have its trust bundle. It shapes only the answer.
+    trust_path: Option<String>,
 }
 
 struct Push {
     document: Document,
     labels: Option<BTreeMap<String, String>>,
     secrets: Option<BTreeMap<String, String>>,
+    trust_path: Option<String>,
     notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Rotated {
+    run: String,
+    name: String,
+    #[serde(flatten)]
+    setup: ClientSetup,
+    lagging: Vec<String>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct Pushed {
     run: String,
     name: String,
-    token: String,
+    #[serde(flatten)]
+    setup: ClientSetup,
     policy: String,
     generation: u64,
     pub reason: &'static str,
@@ -57,14 +70,13 @@ pub(crate) struct Pushed {
     lagging: Vec<String>,
 }
 
-/// A name is a user in a URL, and a word on the command line.
+fn has_ended(row: &Row) -> Failure {
+    let what = format!("the run {} has ended: {}", row.name, row.spec.cause);
+    Failure::conflict(UserError::new(what, "`DELETE` it, and the next push starts a new run of that name"))
+}
+
 fn check_name(name: &str) -> Result<(), Failure> {
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if !is_plain || name.len() > MAX_NAME || !name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
-        return Err(Failure::bad(
-            "that is no name for a run\n    hint: use up to 128 letters, digits, `-`, `_` and `.`, and begin with a letter or digit",
-        ));
-    }
+    names::check_name(name, "a run")?;
     match name {
         ANONYMOUS => {
             Err(Failure::bad(format!("`{name}` is the run of clients without a login\n    hint: choose another name")))
@@ -78,18 +90,11 @@ impl Push {
         const SHAPE: &str =
             r#"send {"policy": {...}, "labels": {"KEY": "VALUE"}, "secrets": {"NAME": "VALUE"}}, in UTF-8"#;
         let bad = |what: &str, hint: &str| Failure::bad(UserError::new(what, hint));
-        let Body { policy, labels, secrets } =
+        let Body { policy, labels, secrets, trust_path } =
             serde_json::from_slice(bytes).map_err(|error| bad(&format!("the body does not read: {error}"), SHAPE))?;
         let secrets = secrets.map(|secrets| serde_json::from_str(secrets.get())).transpose();
         let secrets = secrets.map_err(|_| bad("`secrets` is not a map of texts", SHAPE))?;
-        let is_odd = |text: &String| text.len() > MAX_LABEL || text.contains(char::is_control);
-        let has_odd = |labels: &BTreeMap<String, String>| {
-            labels.iter().any(|(key, value)| key.is_empty() || key.contains('=') || is_odd(key) || is_odd(value))
-        };
-        if labels.as_ref().is_some_and(|labels| labels.len() > MAX_LABELS || has_odd(labels)) {
-            let hint = "give up to 64, of up to 256 bytes on one line, with no `=` in a key";
-            return Err(bad("the labels do not fit", hint));
-        }
+        labels.iter().try_for_each(names::check_labels)?;
         if !policy.get().starts_with(['{', '"']) {
             return Err(bad("`policy` is neither an object nor a text", SHAPE));
         }
@@ -101,7 +106,7 @@ impl Push {
         let loaded =
             policy::load(PUSHED, written.as_bytes()).map_err(|problems| Failure::bad(listed(&problems).join("\n")))?;
         match &loaded.document.unpushable()[..] {
-            [] => Ok(Self { notes: listed(&loaded.warnings), document: loaded.document, labels, secrets }),
+            [] => Ok(Self { notes: listed(&loaded.warnings), document: loaded.document, labels, secrets, trust_path }),
             beyond => Err(Failure::bad(Vec::from_iter(beyond.iter().map(UserError::to_string)).join("\n"))),
         }
     }
@@ -143,18 +148,29 @@ fn unused_notes(push: &Push, policy: &Policy, unused: Vec<String>) -> Vec<String
 
 impl Node {
     /// `body` is an error if it could not be received. Returns once the push is in force.
-    pub(crate) fn push(&'static self, name: &str, body: Result<&[u8], Failure>) -> Result<Pushed, Failure> {
+    pub(crate) fn push(
+        &'static self,
+        caller: &Caller,
+        name: &str,
+        body: Result<&[u8], Failure>,
+    ) -> Result<Pushed, Failure> {
         check_name(name)?;
         let push = body.and_then(Push::parse);
+        let trust_path = push.as_ref().ok().and_then(|push| push.trust_path.as_deref());
         loop {
             let before = self.store.named(name)?;
             let known = before.clone().map(|row| self.adopt(row));
-            if let Some(row) = before.as_ref().filter(|row| row.phase != Phase::Live) {
-                let what = format!("the run {name} has ended: {}", row.spec.cause);
-                return Err(Failure::conflict(UserError::new(
-                    what,
-                    "`DELETE` it, and the next push starts a new run of that name",
-                )));
+            match &before {
+                Some(row) if !self.shows(caller, row) => return Err(no_such_run(name)),
+                Some(row) if row.phase != Phase::Live => return Err(has_ended(row)),
+                _ => {}
+            }
+            let leaves_labels = |push: &Push| {
+                let labels = push.labels.as_ref().or(before.as_ref().map(|row| &row.spec.labels));
+                !caller.sees(name, &self.settings().labels(labels.unwrap_or(&BTreeMap::new())))
+            };
+            if push.as_ref().is_ok_and(leaves_labels) {
+                return Err(caller.beyond_labels("push those in `labels`"));
             }
             if let Some(why) = self.settings().failure(PolicyFor::Pushed, &self.places).filter(|_| push.is_ok()) {
                 return Err(Failure::unavailable(format!("the daemon's own settings do not load: {why}")));
@@ -166,7 +182,7 @@ impl Node {
                 .and_then(|push| self.judge(push, before.as_ref(), last.as_deref()));
             let (spec, limits, notes) = match (judged, known) {
                 (Ok(Some(judged)), _) => judged,
-                (Ok(None), Some(entry)) => return self.pushed(&entry, "unchanged", Vec::new(), false),
+                (Ok(None), Some(entry)) => return self.pushed(&entry, ("unchanged", false), Vec::new(), trust_path),
                 (Ok(None), None) => continue,
                 (Err(why), entry) => return Err(self.refuse_push(name, entry, &push, &why.text)?),
             };
@@ -180,7 +196,7 @@ impl Node {
                 Some(row) => Row { spec, ..row },
                 None => {
                     let id = record::new_id()?;
-                    Row::new(id.clone(), name, hash(self.store.token_of(&id).as_bytes()), spec)
+                    Row::new(id.clone(), name, hash(self.store.token_of(&id, 0).as_bytes()), spec)
                 }
             };
             let deadlines = Deadlines::new(&limits, row.started, SystemTime::now());
@@ -194,9 +210,39 @@ impl Node {
                 });
             };
             if before.as_ref() == Some(&row) || self.store.put(&mut row, deadlines, keep_halts)? {
-                return self.pushed(&self.adopt(row), reason, notes, true);
+                if reason != "unchanged" {
+                    let detail = Some(format!("{reason}, run {}, policy {}", row.id, row.spec.digest));
+                    self.note(record::Operator { detail, ..caller.did("push", name) });
+                }
+                return self.pushed(&self.adopt(row), (reason, true), notes, trust_path);
             }
         }
+    }
+
+    /// The old token logs in no more, or only for the `overlap`. Connections that are open go on.
+    pub(crate) fn rotate_token(
+        &self,
+        caller: &Caller,
+        name: &str,
+        overlap: Option<Duration>,
+    ) -> Result<Rotated, Failure> {
+        let entry =
+            Some(self.run_named(caller, name)?).filter(|entry| !entry.is_own).ok_or_else(|| no_such_run(name))?;
+        let altered = self.alter(std::slice::from_ref(&entry), |row| {
+            if row.phase == Phase::Live {
+                row.spec.rotations += 1;
+                let token = hash(self.store.token_of(&row.id, row.spec.rotations).as_bytes());
+                let former = std::mem::replace(&mut row.token, token);
+                row.spec.former_token = overlap.map(|overlap| (former, SystemTime::now() + overlap));
+            }
+        })?;
+        let row = altered.first().unwrap_or(&entry).row();
+        if row.phase != Phase::Live {
+            return Err(has_ended(&row));
+        }
+        self.note(record::Operator { detail: Some("the run's token".into()), ..caller.did("rotate", name) });
+        let (setup, lagging) = (self.client_setup(&row, None), self.await_nodes(row.revision)?);
+        Ok(Rotated { run: row.id.clone(), name: row.name.clone(), setup, lagging })
     }
 
     /// The run's new terms and limits, and the notes about them. `None` if the push is the same as the last.
@@ -262,9 +308,9 @@ impl Node {
     fn pushed(
         &'static self,
         entry: &Arc<RunEntry>,
-        reason: &'static str,
+        (reason, was_stored): (&'static str, bool),
         mut notes: Vec<String>,
-        was_stored: bool,
+        trust_path: Option<&str>,
     ) -> Result<Pushed, Failure> {
         let (is_first, row) = (reason == "first-apply", entry.row());
         if is_first {
@@ -285,11 +331,11 @@ impl Node {
         }
         // A node that does not know a run yet asks the database when its client comes.
         let lagging = if was_stored && !is_first { self.await_nodes(row.revision)? } else { Vec::new() };
-        let (token, variables) = (self.store.token_of(&row.id), row.spec.variables.clone());
+        let (setup, variables) = (self.client_setup(&row, trust_path), row.spec.variables.clone());
         Ok(Pushed {
             run: row.id.clone(),
             name: row.name.clone(),
-            token,
+            setup,
             policy,
             generation,
             reason,

@@ -6,10 +6,12 @@ use std::time::{Duration, Instant, SystemTime};
 use enforce::Reply;
 use sandbox::lock;
 
+use crate::access::Caller;
 use crate::entry::{RunEntry, with_chains};
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::tables::{Decision, Phase, SharedQuestion, Stored};
+use crate::timing::TICK;
 
 /// How long an answer may take to reach the node that asked.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -25,9 +27,11 @@ fn asked_in(entries: &[Arc<RunEntry>]) -> Vec<SharedQuestion> {
 }
 
 impl Node {
-    /// Those of all nodes, the oldest first.
-    pub(crate) fn questions(&self) -> Vec<SharedQuestion> {
+    /// Those of the caller's runs on all nodes, the oldest first.
+    pub(crate) fn questions_for(&self, caller: &Caller) -> Vec<SharedQuestion> {
         let mut all = [asked_in(&self.entries()), lock(&self.elsewhere).clone()].concat();
+        let is_shown = |run: &str| self.entry_of(run).is_some_and(|entry| self.shows(caller, &entry.row()));
+        all.retain(|asked| caller.has_all_runs() || is_shown(&asked.part_of));
         all.sort_by(|one, other| (&one.pending.asked, &one.pending.id).cmp(&(&other.pending.asked, &other.pending.id)));
         all
     }
@@ -68,8 +72,35 @@ impl Node {
         Ok(revision)
     }
 
+    /// Returns what was done, in words. `on_behalf` is whom the caller says that it speaks for.
+    pub(crate) fn answer_as(
+        &self,
+        caller: &Caller,
+        id: &str,
+        reply: Reply,
+        on_behalf: Option<String>,
+    ) -> Result<String, Failure> {
+        let find = || self.questions_for(caller).into_iter().find(|asked| asked.pending.id == id);
+        // Another node may have listed it before this one has heard of it.
+        let asked =
+            find().or_else(|| self.store.is_shared().then(|| std::thread::sleep(3 * TICK)).and_then(|()| find()));
+        let SharedQuestion { name, pending, .. } =
+            asked.ok_or_else(|| Failure::absent("that question is no longer open"))?;
+        // That token is no one's own, so it has no better name to give.
+        let by = on_behalf.clone().filter(|_| caller.name == secrets::API_TOKEN).unwrap_or(caller.name.clone());
+        self.answer(id, &Decision { reply, by, via: caller.via.into() })?;
+        let done = match reply {
+            Reply::No => format!("rejected {}", pending.what),
+            Reply::For(lasts) => format!("approved {} for {}", pending.what, humantime::format_duration(lasts)),
+            Reply::Once | Reply::Always => format!("approved {} once", pending.what),
+        };
+        let on_behalf = on_behalf.map(|person| format!(", on behalf of {person}")).unwrap_or_default();
+        self.note(record::Operator { detail: Some(format!("{id}{on_behalf}: {done}")), ..caller.did("answer", &name) });
+        Ok(done)
+    }
+
     /// Returns once the node that asked has the answer.
-    pub(crate) fn answer(&self, id: &str, given: &Decision) -> Result<(), Failure> {
+    fn answer(&self, id: &str, given: &Decision) -> Result<(), Failure> {
         if given.reply == Reply::Always {
             return Err(Failure::conflict(
                 "a client of the daemon has no file to allow it in\n    hint: approve it for a time, or push the rule",

@@ -78,6 +78,13 @@ impl Node {
             true => Ok(true),
             false => self.store.list_chain([&chain.id, &row.id, &self.name], row.phase != Phase::Live),
         };
+        let enforcer = &chain.controller.enforcer;
+        let shares = !entry.is_own && row.phase == Phase::Live;
+        shares.then(|| enforcer.share_limits(self.exchange.clone(), &row.id));
+        // What the run has done elsewhere holds from its first connection here. A new one has done nothing.
+        let needs_news = shares && (!first || enforcer.generation().policy.document().limits.upload.is_some());
+        let news = |is_listed| (is_listed && needs_news).then(|| self.exchange_shares(&[(&row.id, enforcer.clone())]));
+        let listed = listed.and_then(|is_listed| news(is_listed).transpose().map(|_| is_listed));
         if let Some(why) =
             listed.map_or_else(|error| Some(error.to_string()), |is| (!is).then(|| "it has just ended".into()))
         {
@@ -94,6 +101,8 @@ impl Node {
         self.update_door_with(&blocks, entry, &chain);
         let chain = entry.chain.get_or_init(|| chain);
         drop(blocks);
+        // A round passes over a run that has no chain yet.
+        needs_news.then(|| self.exchange.ask(&entry.row().id, false));
         self.follow(entry, chain, &mut applied);
         Ok(chain)
     }
@@ -115,8 +124,10 @@ impl Node {
             labels: self.settings().labels(&row.spec.labels),
             ..RunStart::new("external", RunState::Enforced, vec!["doorward".into(), "serve".into()])
         };
-        let (identity, run_scope) =
-            ((Some(id.clone()), Some(self.key.clone())), RunScope::of_client(&self.places, &BTreeMap::new()));
+        let (identity, run_scope) = (
+            (Some(id.clone()), Some(self.keys().current().clone())),
+            RunScope::of_client(&self.places, &BTreeMap::new()),
+        );
         let subscriber = LogSubscriber::Lines(self.metrics.watcher());
         let started = control::start(start, identity, (generation, self.proxies.clone()), &run_scope, subscriber)?;
         started.enforcer.keep_spending_in(self.budgets().clone(), &row.id);

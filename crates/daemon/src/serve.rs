@@ -14,6 +14,7 @@ use store::Server;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::client_authentication::Authenticator;
+use crate::client_setup::advertised;
 use crate::doors::Doors;
 use crate::failure::PolicyError;
 use crate::listen::Address;
@@ -31,6 +32,10 @@ pub struct Options {
     pub api: Option<Address>,
     /// The files of the routes' certificate and key.
     pub tls: Option<[PathBuf; 2]>,
+    /// The files that describe the issuers whose tokens the routes accept.
+    pub oidc: Vec<PathBuf>,
+    /// The host at which clients find the doors.
+    pub advertise: Option<policy::Host>,
     /// From where clients without credentials may come, beside this machine. `None` if from nowhere.
     pub anonymous_from: Option<Vec<IpNet>>,
     pub database: Option<(Server, rustls::ClientConfig)>,
@@ -44,9 +49,9 @@ fn cannot_start(error: impl std::fmt::Display) -> UserError {
 
 /// Returns once it was told to stop, and has drained.
 pub fn serve_doors(options: Options) -> Result<(), UserError> {
-    let Options { places, sources, socks, http, api, tls, anonymous_from, database, drain } = options;
+    let Options { places, sources, socks, http, api, tls, oidc, advertise, anonymous_from, database, drain } = options;
     sandbox::raise_descriptor_limit();
-    let api = api.map(|address| api::Api::prepare(address, tls)).transpose()?;
+    let api = api.map(|address| api::Api::prepare(address, tls, &oidc)).transpose()?;
     record::make_private_folder(&places.state).map_err(cannot_start)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -56,10 +61,11 @@ pub fn serve_doors(options: Options) -> Result<(), UserError> {
 
     let entered = runtime.enter();
     let mut signals = Signals::hold().map_err(cannot_start)?;
-    let (mut sockets, mut claims, mut listening) = (Vec::new(), Vec::new(), json!({}));
+    let (mut sockets, mut claims, mut doors, mut listening) = (Vec::new(), Vec::new(), Vec::new(), json!({}));
     for (name, protocol, address) in [("socks", Protocol::Socks5, socks), ("http", Protocol::Http, http)] {
         if let Some(bound) = address.map(|address| address.bind(&format!("--{name}"), &places)).transpose()? {
             listening[name] = bound.address.to_string().into();
+            doors.extend(advertised(&bound.address, advertise.as_ref()).map(|place| (protocol, place)));
             sockets.push((protocol, bound.socket));
             claims.push(bound.claim);
         }
@@ -68,7 +74,7 @@ pub fn serve_doors(options: Options) -> Result<(), UserError> {
     drop(entered);
 
     let (settings, store) = (Settings::read(sources, &places), Store::open(&places, database)?);
-    let node = Node::new(places, settings, store, runtime.handle().clone())?;
+    let node = Node::new(places, settings, store, doors, runtime.handle().clone())?;
     let own_door = node.start(anonymous_from.is_some())?;
     let doors = Doors::open(Authenticator { node, own_door, anonymous_from }, &sockets).map_err(cannot_start)?;
     drop(sockets);
@@ -77,7 +83,7 @@ pub fn serve_doors(options: Options) -> Result<(), UserError> {
         api.serve(node, &bound).map_err(cannot_start)?;
         claims.push(bound.claim);
     }
-    (listening["node"], listening["key"]) = (json!(node.name), json!(node.key.public()));
+    (listening["node"], listening["key"]) = (json!(node.name), json!(node.keys().current().public()));
     log::info("listening", listening);
     tell_systemd("READY=1");
 
@@ -137,6 +143,7 @@ impl Node {
             log::warn("settings.note", json!({ "note": note }));
         }
         let door = self.open(&self.own, true).map_err(cannot_start)?.door.clone();
+        self.record_waiting_lines().map_err(cannot_start)?;
         self.start_upkeep(progress).map_err(cannot_start)?;
         Ok(door)
     }
@@ -144,7 +151,11 @@ impl Node {
     /// The chains are sealed whatever the database does. What it misses goes in at the next start.
     fn stop(&'static self) {
         let (mut sealed, (done, wait)) = (self.seal_all_chains(), std::sync::mpsc::channel());
-        let mut leave = move || self.close_chains(&mut sealed).and_then(|()| self.store.leave(&self.name));
+        let mut leave = move || {
+            self.close_chains(&mut sealed)?;
+            self.give_shares_back()?;
+            self.store.leave(&self.name)
+        };
         let left = std::thread::Builder::new().spawn(move || done.send(leave().map_err(|error| error.to_string())));
         if let Err(why) =
             left.ok().and_then(|_| wait.recv_timeout(LEASE).ok()).unwrap_or(Err("it did not answer".into()))

@@ -3,8 +3,8 @@
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use record::Run;
 use sandbox::lock;
 use serde_json::json;
 
@@ -13,6 +13,7 @@ use crate::following::Progress;
 use crate::log::{self, RecurringTask};
 use crate::node::Node;
 use crate::settings::PolicyFor;
+use crate::shares::Rounds;
 use crate::tables::Stored;
 use crate::timing::{HEARTBEAT_INTERVAL, TICK, every};
 
@@ -21,8 +22,12 @@ impl Node {
         static FOLLOWING: RecurringTask = RecurringTask::new("following the database");
         static SHIPPING: RecurringTask = RecurringTask::new("copying the records into the database");
         static CLOSING: RecurringTask = RecurringTask::new("sealing the runs that have ended");
+        static SHARING: RecurringTask = RecurringTask::new("exchanging the shares of limits");
+        static FEEDING: RecurringTask = RecurringTask::new("ordering the lines of all nodes");
+        static PRUNING: RecurringTask = RecurringTask::new("pruning old runs");
         every("doors", TICK, move || {
             self.read_halts();
+            self.update_authority();
             self.check_lease();
         })?;
         every("settings", TICK, move || self.read_settings())?;
@@ -37,7 +42,15 @@ impl Node {
         every("database", TICK, move || _ = FOLLOWING.report(self.catch_up(&mut progress)))?;
         if self.store.is_shared() {
             every("shipping", 2 * TICK, move || _ = SHIPPING.report(self.ship()))?;
+            every("feed", 5 * HEARTBEAT_INTERVAL, move || _ = FEEDING.report(self.advance_feed_if_first()))?;
         }
+        let (mut rounds, mut pruned) = (Rounds::default(), None);
+        every("shares", Duration::ZERO, move || {
+            if SHARING.report(self.next_round(&mut rounds)).is_none() {
+                std::thread::sleep(TICK);
+            }
+        })?;
+        every("retention", HEARTBEAT_INTERVAL, move || _ = PRUNING.report(self.prune_when_due(&mut pruned)))?;
         let mut recovered = None;
         every("closing", TICK / 5, move || {
             let recovered = recovered.get_or_insert_with(|| self.recover());
@@ -64,11 +77,13 @@ impl Node {
     /// while it was away goes in when it is back.
     /// Returns once the database has every chain that is sealed, and all that is signed of the others.
     pub(crate) fn ship(&self) -> Stored<()> {
+        if !self.store.is_shared() {
+            return Ok(());
+        }
         let (mut shipping, entries) = (lock(&self.shipping), self.entries());
         let chains = with_chains(&entries).map(|(_, chain)| (chain, chain.signed.load(Relaxed)));
         let grown = Vec::from_iter(chains.filter(|(chain, signed)| *signed > chain.shipped.load(Relaxed)));
-        let kept = shipping.index.take();
-        let Some(mut index) = kept.map_or_else(|| self.store.index(), |index| Ok(Some(index)))? else { return Ok(()) };
+        let mut index = shipping.index.take().map_or_else(|| self.store.index(), Ok)?;
         let ids = Vec::from_iter(grown.iter().map(|(chain, _)| chain.id.clone()));
         index.follow(&self.runs, &mut shipping.so_far, &ids)?;
         grown.into_iter().for_each(|(chain, signed)| chain.shipped.store(signed, Relaxed));
@@ -81,22 +96,5 @@ impl Node {
         with_chains(&entries)
             .map(|(_, chain)| chain.signed.load(Relaxed).saturating_sub(chain.shipped.load(Relaxed)))
             .sum()
-    }
-
-    /// Where each of these chains can be read: in the state folder, or else in a copy from the database below
-    /// `holder`. `None` for one that neither has.
-    pub(crate) fn gather(&self, chains: &[&str], holder: &Run) -> Stored<Vec<Option<Run>>> {
-        let mut index = None;
-        let find = |id: &&str| {
-            let Some((own, copy)) = self.runs.elsewhere(id).zip(holder.copy_of(id)) else { return Ok(None) };
-            if own.record().exists() {
-                return Ok(Some(own));
-            }
-            if index.is_none() {
-                index = self.store.index()?;
-            }
-            Ok(index.as_mut().map(|index| index.copy_out(&copy)).transpose()?.unwrap_or(false).then_some(copy))
-        };
-        chains.iter().map(find).collect()
     }
 }

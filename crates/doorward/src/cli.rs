@@ -129,6 +129,9 @@ pub(crate) enum Command {
     Mcp(Box<mcp::Arguments>),
     /// Be the door of containers, machines and fleets, with a policy for each client
     Serve(Box<serve::Arguments>),
+    /// Make, list and revoke the tokens of a daemon's routes
+    #[command(subcommand)]
+    Token(crate::commands::token::Command),
     /// Say what this machine can enforce
     Doctor(doctor::Arguments),
     /// Try each protection in a sealed lab on this machine, and print what was observed

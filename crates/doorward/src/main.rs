@@ -87,6 +87,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Evidence(command) => command.execute(),
         Command::Mcp(arguments) => mcp::mcp(*arguments),
         Command::Serve(arguments) => serve::serve(*arguments),
+        Command::Token(command) => command.execute(),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
         Command::Prove(arguments) => prove::prove(&arguments),
         Command::Drift(arguments) => drift::drift(&arguments, help::inventory(&Cli::command())),

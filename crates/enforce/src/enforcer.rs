@@ -19,6 +19,7 @@ use crate::generation::Generation;
 use crate::models::state::ModelState;
 use crate::resolver::Resolver;
 use crate::run_log::RunLog;
+use crate::triggers::RecentRefusals;
 use crate::usage::Usage;
 
 pub struct Enforcer {
@@ -49,7 +50,7 @@ pub(crate) struct Shared {
     pub(crate) has_dropped_credentials: AtomicBool,
     /// When each trigger was last recorded, armed or not.
     pub(crate) recorded_triggers: Mutex<HashMap<(Trigger, bool), Instant>>,
-    pub(crate) recent_refusals: Mutex<VecDeque<Instant>>,
+    pub(crate) recent_refusals: Mutex<RecentRefusals>,
     /// Each required signal, and whether it passed when it was last read.
     pub(crate) posture: Mutex<Vec<(policy::Signal, bool)>>,
 }

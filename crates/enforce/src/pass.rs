@@ -154,7 +154,11 @@ impl Pass {
         self.enforcer.log.remember(&self.enforcer.generation().scanner().masked(&text));
     }
 
-    /// How many of these bytes may be sent. They count from now on. It fails if none may.
+    /// How long to wait after [`Self::allow_sending`] has allowed nothing.
+    pub const SHARE_PAUSE: Duration = Duration::from_millis(1);
+
+    /// How many of these bytes may be sent. They count from now on. It fails once the limit is reached, and allows
+    /// none while a node waits for its next share of that.
     pub fn allow_sending(&self, bytes: usize) -> std::io::Result<usize> {
         let allowed = self.enforcer.usage.take_upload(bytes as u64);
         self.meter.sent.fetch_add(allowed, Relaxed);
@@ -162,8 +166,8 @@ impl Pass {
         if allowed > 0 || bytes == 0 {
             return Ok(allowed as usize);
         }
-        let limit = self.enforcer.usage.check_upload().err().map(|limit| limit.to_string());
-        let refusal = self.enforcer.refuse_on(self, Reason::LimitReached, &limit.unwrap_or_default());
+        let Err(limit) = self.enforcer.usage.check_upload() else { return Ok(0) };
+        let refusal = self.enforcer.refuse_on(self, Reason::LimitReached, &limit.to_string());
         self.meter.over_limit.get_or_init(|| refusal);
         self.note_error(format_args!("cut: {}", Reason::LimitReached));
         Err(std::io::ErrorKind::QuotaExceeded.into())
@@ -230,6 +234,7 @@ impl Enforcer {
             && self.shared.untrusted_from.get().is_none()
             && self.shared.untrusted_from.set(host.to_string()).is_ok()
         {
+            self.tell_other_nodes(true);
             self.log.note(&Event::Untrusted { of, host: self.generation().scanner().masked(&host.to_string()).into() });
         }
     }

@@ -191,7 +191,7 @@ impl RunLog {
         lock(&self.reported).mode = policy.mode();
         self.change_status(|status| {
             (status.policy, status.generation) = (generation.digest().to_string(), generation.number);
-            (status.rules, status.unlisted) = (rules, Some(policy.unlisted()));
+            (status.rules, status.unlisted, status.policy_invalid) = (rules, Some(policy.unlisted()), !works);
             status.budget = policy.spend_limit();
             status.bundles.clone_from(&policy.document().uses);
             status.revoked = policy.revoked_bundles().map(str::to_owned).collect();

@@ -18,6 +18,9 @@ pub struct Status {
     /// Of a child run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
+    /// Of one chain of a daemon's run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<String>,
     pub name: Option<String>,
     pub started: String,
     pub command: Vec<String>,
@@ -33,6 +36,9 @@ pub struct Status {
     /// The digest of the policy in force.
     pub policy: String,
     pub generation: u64,
+    /// Its policy does not load, so nothing passes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub policy_invalid: bool,
     #[serde(flatten)]
     pub rules: Rules,
     pub unlisted: Option<Verdict>,
@@ -85,8 +91,8 @@ pub struct CountedRefusal {
 impl Status {
     /// With what never changes.
     pub fn at_start(run: &str, start: &RunStart) -> Self {
-        let RunStart { name, command, labels, rung, .. } = start.clone();
-        Self { run: run.into(), name, started: record::now(), command, labels, rung, ..Self::default() }
+        let RunStart { name, part_of, command, labels, rung, .. } = start.clone();
+        Self { run: run.into(), part_of, name, started: record::now(), command, labels, rung, ..Self::default() }
     }
 
     pub fn is_called(&self, id_or_name: &str) -> bool {

@@ -1,8 +1,9 @@
 //! What can pull the kill switch. Each is recorded, armed or not.
 
+use std::collections::VecDeque;
 use std::sync::Weak;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use policy::{Reason, Trigger};
 use record::Event;
@@ -13,6 +14,15 @@ use crate::enforcer::{Enforcer, KillOrder, KillSwitch};
 /// A trigger that goes on firing is recorded no more often than this.
 const MIN_RECORD_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_REFUSALS_KEPT: usize = 100_000;
+
+/// By the calendar, which a daemon's nodes share.
+#[derive(Default)]
+pub(crate) struct RecentRefusals {
+    pub own: VecDeque<SystemTime>,
+    pub elsewhere: Vec<SystemTime>,
+    /// Those before it were part of the last burst.
+    counted_until: Option<SystemTime>,
+}
 
 impl Enforcer {
     /// Only the first call does anything.
@@ -48,16 +58,22 @@ impl Enforcer {
     }
 
     pub(crate) fn count_towards_burst(&self) {
-        let (max, within) = self.outermost().generation().policy.document().kill.burst();
+        lock(&self.shared.recent_refusals).own.push_back(SystemTime::now());
+        self.look_for_burst();
+        self.tell_other_nodes(false);
+    }
+
+    pub(crate) fn look_for_burst(&self) {
+        let ((max, within), now) = (self.outermost().generation().policy.document().kill.burst(), SystemTime::now());
+        let is_old =
+            |time: &mut SystemTime| now.duration_since(*time).unwrap_or_else(|ahead| ahead.duration()) > within.0;
         let is_burst = {
-            let mut times = lock(&self.shared.recent_refusals);
-            while times.front().is_some_and(|first| first.elapsed() > within.0) {
-                times.pop_front();
-            }
-            times.push_back(Instant::now());
-            let is_burst = times.len() >= (max as usize).min(MAX_REFUSALS_KEPT);
+            let RecentRefusals { own, elsewhere, counted_until } = &mut *lock(&self.shared.recent_refusals);
+            while own.pop_front_if(is_old).is_some() {}
+            elsewhere.retain_mut(|time| !is_old(time) && Some(*time) > *counted_until);
+            let is_burst = !own.is_empty() && own.len() + elsewhere.len() >= (max as usize).min(MAX_REFUSALS_KEPT);
             if is_burst {
-                times.clear();
+                (*own, *counted_until) = (VecDeque::new(), Some(now));
             }
             is_burst
         };

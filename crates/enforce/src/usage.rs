@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use policy::{Host, Limits, Reason, Size};
@@ -10,6 +10,7 @@ use record::Event;
 use sandbox::lock;
 
 use crate::run_log::RunLog;
+use crate::upload_share::Share;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LimitReached {
@@ -27,9 +28,11 @@ pub(crate) struct Usage {
     pub began: Instant,
     /// Since it began.
     active_at_micros: AtomicU64,
-    uploaded: AtomicU64,
+    pub uploaded: AtomicU64,
     /// The policy's, kept here because it is read for every piece that is sent.
-    max_upload: AtomicU64,
+    pub max_upload: AtomicU64,
+    /// Only a daemon's run has one.
+    pub share: OnceLock<Share>,
     has_recorded_limit: AtomicBool,
     connections: Mutex<Connections>,
 }
@@ -44,10 +47,10 @@ struct Connections {
 
 impl Usage {
     pub(crate) fn new(log: Arc<RunLog>, limits: &Limits, parent: Option<Arc<Self>>) -> Self {
-        let (active_at_micros, uploaded, max_upload, has_recorded_limit, connections) = Default::default();
+        let (active_at_micros, uploaded, max_upload, share, has_recorded_limit, connections) = Default::default();
         let began = Instant::now();
         let usage =
-            Self { parent, log, began, active_at_micros, uploaded, max_upload, has_recorded_limit, connections };
+            Self { parent, log, began, active_at_micros, uploaded, max_upload, share, has_recorded_limit, connections };
         usage.set_limits(limits);
         usage
     }
@@ -56,6 +59,7 @@ impl Usage {
         let max = limits.upload.map_or(u64::MAX, |size| size.0);
         if self.max_upload.swap(max, Relaxed) != max {
             self.has_recorded_limit.store(false, Relaxed);
+            self.share.get().inspect(|share| share.reset());
         }
         let mut connections = lock(&self.connections);
         (connections.max, connections.max_per_host) = (limits.max_connections(), limits.max_connections_per_host());
@@ -95,6 +99,9 @@ impl Usage {
 
     /// How many of `wanted` bytes may be sent. They count from now on.
     pub(crate) fn take_upload(&self, wanted: u64) -> u64 {
+        if let Some(share) = self.share.get().filter(|_| self.max_upload.load(Relaxed) != u64::MAX) {
+            return share.take(self, wanted);
+        }
         let mut own = 0;
         let _ = self.uploaded.fetch_update(Relaxed, Relaxed, |used| {
             own = wanted.min(self.max_upload.load(Relaxed).saturating_sub(used));
@@ -111,7 +118,10 @@ impl Usage {
 
     /// Fails if the limit on upload is used up, and records that the first time.
     pub(crate) fn check_upload(&self) -> Result<(), LimitReached> {
-        let is_spent = |usage: &&Self| usage.uploaded.load(Relaxed) >= usage.max_upload.load(Relaxed);
+        let is_spent = |usage: &&Self| {
+            usage.uploaded.load(Relaxed) >= usage.max_upload.load(Relaxed)
+                || usage.share.get().is_some_and(|share| share.is_spent(usage))
+        };
         let Some(usage) = self.with_ancestors().find(is_spent) else { return Ok(()) };
         let max = Size(usage.max_upload.load(Relaxed));
         if !usage.has_recorded_limit.swap(true, Relaxed) {

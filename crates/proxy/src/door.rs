@@ -24,7 +24,8 @@ const MAX_EXPLANATIONS: usize = 256;
 
 pub struct Door {
     pub(crate) enforcer: Arc<Enforcer>,
-    pub(crate) authority: Arc<Authority>,
+    /// A daemon replaces it for all its doors at once.
+    pub(crate) authority: Arc<Mutex<Arc<Authority>>>,
     pub(crate) addresses: Mutex<AddressMap>,
     /// The run reads the machine's hosts file, and so reaches the names in it by their real addresses.
     reads_hosts_file: bool,
@@ -44,7 +45,11 @@ pub(crate) struct Sending(pub Arc<Door>);
 
 impl Door {
     /// A client of the daemon has no `rung`.
-    pub fn new(enforcer: Arc<Enforcer>, authority: Arc<Authority>, rung: Option<sandbox::Rung>) -> Arc<Self> {
+    pub fn new(
+        enforcer: Arc<Enforcer>,
+        authority: Arc<Mutex<Arc<Authority>>>,
+        rung: Option<sandbox::Rung>,
+    ) -> Arc<Self> {
         let addresses = Mutex::new(AddressMap::new(enforcer.generation().policy.synthetic_range()));
         let explanations = Semaphore::new(MAX_EXPLANATIONS);
         Arc::new(Self {

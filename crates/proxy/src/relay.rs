@@ -31,7 +31,7 @@ pub(crate) fn reset(stream: &TcpStream) {
 }
 
 /// Counts bytes before the other side gets them, and the end of its direction as 0. It returns how many of
-/// them may go on, and is asked again about the rest.
+/// them may go on now, and is asked again about the rest.
 pub(crate) trait Count: FnMut(usize) -> io::Result<usize> {}
 
 impl<F: FnMut(usize) -> io::Result<usize>> Count for F {}
@@ -160,11 +160,21 @@ fn or_nothing(written: io::Result<usize>) -> io::Result<usize> {
 /// Writes as much as `count` allows, and fails if that is not all.
 pub(crate) async fn send(to: &TcpStream, mut bytes: &[u8], count: &mut impl Count) -> io::Result<()> {
     while !bytes.is_empty() {
-        let (allowed, rest) = bytes.split_at(count(bytes.len())?);
+        let (allowed, rest) = bytes.split_at(some_of(bytes.len(), count).await?);
         write_all(to, allowed).await?;
         bytes = rest;
     }
     Ok(())
+}
+
+/// Waits until `count` allows at least one of these bytes.
+async fn some_of(bytes: usize, count: &mut impl Count) -> io::Result<usize> {
+    loop {
+        match count(bytes)? {
+            0 => Box::pin(tokio::time::sleep(enforce::Pass::SHARE_PAUSE)).await,
+            allowed => return Ok(allowed),
+        }
+    }
 }
 
 pub(crate) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
@@ -195,7 +205,7 @@ async fn burst(from: &TcpStream, to: &TcpStream, count: &mut impl Count) -> Resu
             Err(_) => break,
         };
         while in_pipe > 0 {
-            let mut allowed = count(in_pipe).map_err(Failure::Sink)?;
+            let mut allowed = some_of(in_pipe, count).await.map_err(Failure::Sink)?;
             in_pipe -= allowed;
             while allowed > 0 {
                 allowed -= to.async_io(Interest::WRITABLE, || pipe.drain(to, allowed)).await.map_err(Failure::Sink)?;

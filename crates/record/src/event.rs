@@ -7,7 +7,9 @@ use policy::{Reason, Verdict, WriteHost};
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
-use crate::fields::{Approval, Changes, Decided, Delivery, Push, RunEnd, RunStart, SignalReading, StepOutcome};
+use crate::fields::{
+    Approval, Changes, Decided, Delivery, Operator, Push, RunEnd, RunStart, SignalReading, StepOutcome,
+};
 use crate::model_call::ModelCall;
 use crate::program::{Caller, Exec};
 
@@ -246,6 +248,8 @@ pub enum Event {
         of: u64,
         status: i32,
     },
+    /// Somebody changed something through a daemon, or was refused. It is in the node's own chain.
+    Operator(Operator),
     /// So many lines could not be written here. An action that waited for one of them was refused.
     Gap {
         lines: u64,

@@ -113,6 +113,20 @@ pub struct ChangedPath {
     pub change: String,
 }
 
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Operator {
+    /// The token's name, or for a command the user's.
+    pub by: String,
+    /// `routes`, `console` or `command line`.
+    pub via: String,
+    pub action: String,
+    pub target: String,
+    pub detail: Option<String>,
+    /// The status of the answer, if it was not done.
+    pub refused: Option<u16>,
+}
+
 /// Where one chain of a daemon's run ends, as the run's seal names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChainHead {

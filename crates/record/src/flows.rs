@@ -8,6 +8,7 @@ use crate::Event;
 const MAX_OPEN: usize = 1 << 16;
 
 /// Each open connection by its line, with a `T` that says whose bytes they are, and with its last totals.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Flows<T>(HashMap<u64, (T, u64, u64)>);
 
 /// What a line adds.

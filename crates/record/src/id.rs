@@ -6,7 +6,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 
-pub(crate) fn is_id(text: &str) -> bool {
+pub fn is_id(text: &str) -> bool {
     text.len() == 12 && text.bytes().all(|byte| LETTERS.contains(&byte))
 }
 

@@ -16,6 +16,8 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 const VARIABLE: &str = "DOORWARD_SIGNING_KEY";
 const FILE: &str = "signing.key";
+/// The public halves of the keys that were replaced, one a line.
+const FORMER: &str = "former.keys";
 
 /// With the text that it was read from.
 pub struct Key(Ed25519KeyPair, Zeroizing<String>);
@@ -75,14 +77,22 @@ impl Key {
 
     /// Stores a key, unless one is there. So of several runs that make one at once, one wins and all use that.
     pub fn keep(state: &Path, text: &str) -> io::Result<()> {
-        crate::make_private_folder(state)?;
-        let mut draft = tempfile::NamedTempFile::with_prefix_in(".key", state)?;
-        draft.write_all(text.as_bytes())?;
-        draft.as_file().sync_all()?;
-        match draft.persist_noclobber(state.join(FILE)) {
+        match draft(state, text)?.persist_noclobber(state.join(FILE)) {
             Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
             _ => Ok(()),
         }
+    }
+
+    /// Stores it in the place of the one that is there. What the `former` ones signed still counts as this user's.
+    pub fn replace(&self, state: &Path, former: &[PublicKey]) -> io::Result<()> {
+        draft(state, &String::from_iter(former.iter().map(|key| format!("{key}\n"))))?.persist(state.join(FORMER))?;
+        Ok(draft(state, self.secret_text())?.persist(state.join(FILE)).map(drop)?)
+    }
+
+    /// The key that this user signs with, and then those that it has replaced.
+    pub fn own(state: &Path) -> Result<Vec<PublicKey>, UserError> {
+        let former = std::fs::read_to_string(state.join(FORMER)).unwrap_or_default();
+        Ok(Self::find(state)?.map(|key| key.public()).into_iter().chain(former.lines().flat_map(str::parse)).collect())
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -115,6 +125,13 @@ impl Key {
     pub(crate) fn sign(&self, message: &[u8]) -> impl AsRef<[u8]> + use<> {
         self.0.sign(message)
     }
+}
+
+fn draft(state: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
+    crate::make_private_folder(state)?;
+    let mut draft = tempfile::NamedTempFile::with_prefix_in(".key", state)?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all().map(|()| draft)
 }
 
 impl PublicKey {

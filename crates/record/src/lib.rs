@@ -5,6 +5,7 @@
 
 pub mod archive;
 mod chain;
+mod conversation;
 mod event;
 mod fields;
 mod files;
@@ -30,19 +31,21 @@ mod text;
 pub mod trace;
 pub mod transcript;
 pub mod units;
+pub mod usage;
 mod verify;
 mod writer;
 
 pub use chain::now;
+pub use conversation::{ConversationError, Exchange};
 pub use event::Event;
 pub use fields::{
-    Approval, ApprovalEvent, ApprovalTarget, ChainHead, ChangedPath, Changes, Decided, Delivery, FAILED, FORMAT, Push,
-    RunEnd, RunStart, RunState, STOPPED, SignalReading, StepOutcome, Totals,
+    Approval, ApprovalEvent, ApprovalTarget, ChainHead, ChangedPath, Changes, Decided, Delivery, FAILED, FORMAT,
+    Operator, Push, RunEnd, RunStart, RunState, STOPPED, SignalReading, StepOutcome, Totals,
 };
 pub use files::{make_private_folder, open_regular};
 pub use flows::{Flow, Flows};
 pub use history::History;
-pub use id::{new_id, random};
+pub use id::{is_id, new_id, random};
 pub use key::{InvalidPublicKey, Key, PublicKey};
 pub use ledger::{Entry, Listing, Signed};
 pub use line::{FirstLine, Line, LineKeys, ParsedLine};

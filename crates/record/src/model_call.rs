@@ -61,19 +61,38 @@ pub struct Spent {
 
 impl Spent {
     pub fn add(&mut self, call: &ModelCall) {
-        for (sum, more) in [
-            (&mut self.calls, 1),
-            (&mut self.input_tokens, call.input_tokens),
-            (&mut self.cache_read_tokens, call.cache_read_tokens),
-            (&mut self.cache_write_tokens, call.cache_write_tokens),
-            (&mut self.output_tokens, call.output_tokens),
-            (&mut self.unpriced_calls, call.cost_usd.is_none().into()),
-            (&mut self.estimated_calls, call.estimated.into()),
-            (&mut self.subscription_calls, call.subscription.into()),
-        ] {
-            *sum = sum.saturating_add(more);
+        self.join(&Self {
+            calls: 1,
+            input_tokens: call.input_tokens,
+            cache_read_tokens: call.cache_read_tokens,
+            cache_write_tokens: call.cache_write_tokens,
+            output_tokens: call.output_tokens,
+            cost_usd: call.cost_usd.unwrap_or_default(),
+            unpriced_calls: call.cost_usd.is_none().into(),
+            estimated_calls: call.estimated.into(),
+            subscription_calls: call.subscription.into(),
+        });
+    }
+
+    pub fn join(&mut self, more: &Self) {
+        for (sum, more) in self.counts().into_iter().zip({ *more }.counts()) {
+            *sum = sum.saturating_add(*more);
         }
-        self.cost_usd = Dollars::from_number(self.cost_usd + call.cost_usd.unwrap_or_default()).as_number();
+        self.cost_usd = Dollars::from_number(self.cost_usd + more.cost_usd).as_number();
+    }
+
+    /// All its fields but the cost, in their order.
+    pub fn counts(&mut self) -> [&mut u64; 8] {
+        [
+            &mut self.calls,
+            &mut self.input_tokens,
+            &mut self.cache_read_tokens,
+            &mut self.cache_write_tokens,
+            &mut self.output_tokens,
+            &mut self.unpriced_calls,
+            &mut self.estimated_calls,
+            &mut self.subscription_calls,
+        ]
     }
 
     pub fn is_nothing(&self) -> bool {

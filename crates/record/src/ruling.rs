@@ -154,6 +154,7 @@ impl Event {
             Self::Finding { action, .. } => action == "refused",
             Self::Tool { verdict, .. } => *verdict == Verdict::Deny,
             Self::Push(push) => push.verdict == Verdict::Deny,
+            Self::Operator(operator) => operator.refused.is_some(),
             Self::ChildRefused { .. } | Self::MessageRefused { .. } => true,
             _ => false,
         }

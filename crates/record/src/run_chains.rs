@@ -32,7 +32,7 @@ impl Run {
         Ok(has(r#""kind":"checkpoint","seal":true"#) && !has(r#""goes_on":true"#))
     }
 
-    pub(crate) fn copies(&self) -> Vec<Self> {
+    pub fn copies(&self) -> Vec<Self> {
         let entries = std::fs::read_dir(self.folder.join("chains")).into_iter().flatten().flatten();
         entries.filter_map(|entry| self.copy_of(entry.file_name().to_str()?)).collect()
     }
@@ -77,13 +77,13 @@ impl Runs {
             .collect())
     }
 
-    /// Returns false if there was nothing to do. It refuses a chain that is broken, or that another key began.
-    pub fn recover(&self, chain: &Run, key: &Arc<Key>) -> io::Result<bool> {
+    /// Returns false if there was nothing to do. It refuses a chain that is broken, or that none of `keys` began.
+    pub fn recover(&self, chain: &Run, keys: &[Arc<Key>]) -> io::Result<bool> {
         let file = File::options().write(true).open(chain.record())?;
         if file.try_lock().is_err() {
             return Ok(false);
         }
-        let verifier = Verifier { given: vec![key.public()], ..Verifier::default() };
+        let verifier = Verifier { given: keys.iter().map(|key| key.public()).collect(), ..Verifier::default() };
         let found = verifier.stored(chain).ok_or(io::ErrorKind::NotFound)?;
         if let Some(broken) = found.broken {
             return Err(io::Error::other(format!("it is {broken}")));
@@ -91,6 +91,7 @@ impl Runs {
         if found.sealed {
             return Ok(false);
         }
+        let key = keys.iter().find(|key| Some(key.public()) == found.key).ok_or(io::ErrorKind::InvalidData)?;
         let totals = RecordSummary::read(&chain.record(), found.bytes)?.totals;
         file.set_len(found.bytes)?;
         let end =

@@ -1,6 +1,6 @@
-//! Numbers as a person reads them.
+//! Numbers and times as a person reads and writes them.
 
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 pub fn count(number: u64) -> String {
     let digits = number.to_string();
@@ -54,6 +54,21 @@ pub fn span_of_ms(milliseconds: u64) -> String {
 /// The second since 1970 of a time in RFC 3339.
 pub fn second_of(time: &str) -> Option<u64> {
     Some(humantime::parse_rfc3339(time).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("write how long ago (90m, 7d), a day (2026-01-31) or a time in UTC (2026-01-31T08:00:00Z)")]
+pub struct NoTime;
+
+pub fn parse_time(text: &str) -> Result<SystemTime, NoTime> {
+    let text = text.trim();
+    if let Ok(ago) = humantime::parse_duration(text.trim_end_matches(" ago")) {
+        return Ok(SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH));
+    }
+    let at = |rest: &str| humantime::parse_rfc3339_weak(&format!("{}{rest}", text.trim_end_matches("+00:00"))).ok();
+    // The library reads past an offset after a fraction, so only digits may follow the seconds.
+    let is_utc = text.trim_end_matches("+00:00").get(19..).is_none_or(|rest| !rest.contains(['+', '-']));
+    ["", ":00", "T00:00:00"].into_iter().find_map(at).filter(|_| is_utc).ok_or(NoTime)
 }
 
 #[cfg(test)]

@@ -259,11 +259,21 @@ impl Database {
         table: &str,
         rows: &mut Vec<[Cell; N]>,
     ) -> Result<(), DatabaseError> {
+        self.insert_with(table, rows, "")
+    }
+
+    /// The same, with a `clause` on conflicts.
+    pub fn insert_with<const N: usize>(
+        &mut self,
+        table: &str,
+        rows: &mut Vec<[Cell; N]>,
+        clause: &str,
+    ) -> Result<(), DatabaseError> {
         for some in rows.chunks(ROWS_AT_ONCE) {
             let row =
                 |row| format!("({})", Vec::from_iter((1..=N).map(|cell| format!("${}", row * N + cell))).join(","));
-            let statement =
-                format!("INSERT INTO {table} VALUES {}", Vec::from_iter((0..some.len()).map(row)).join(","));
+            let values = Vec::from_iter((0..some.len()).map(row)).join(",");
+            let statement = format!("INSERT INTO {table} VALUES {values} {clause}");
             self.execute(&statement, some.as_flattened())?;
         }
         rows.clear();

@@ -57,7 +57,7 @@ impl Doors {
         extra_listeners: ExtraListeners<'_>,
     ) -> anyhow::Result<Arc<Self>> {
         let (_entered, rung) = (runtime.enter(), inside.layout().rung);
-        let door = Door::new(enforcer.clone(), authority.clone(), Some(rung));
+        let door = Door::new(enforcer.clone(), Arc::new(authority.clone().into()), Some(rung));
         let transparent = listeners.map(|listeners| door.open(listeners)).transpose();
         let mut listening = Vec::from_iter(transparent.context("cannot open the door")?);
         for &PublishedPort { machine, run } in extra_listeners.published {

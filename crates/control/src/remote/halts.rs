@@ -148,7 +148,13 @@ fn stored_names(places: &Places, halted: bool, wanted: &str) -> Result<Vec<Strin
     match places.runs().find(wanted) {
         Ok(run) if halted => Ok(vec![run.name().filter(|name| name == wanted).or(run.part_of()).unwrap_or(run.id)]),
         Ok(run) => Ok(run.name().into_iter().chain(run.part_of()).chain([run.id]).collect()),
-        Err(_) if child_named(wanted, places).is_some() || !halted && is_stored()? => Ok(vec![wanted.to_owned()]),
+        Err(_)
+            if Peer::served(places, wanted).is_some()
+                || child_named(wanted, places).is_some()
+                || !halted && is_stored()? =>
+        {
+            Ok(vec![wanted.to_owned()])
+        }
         Err(error) => Err(error.into()),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use config::{Effective, LoadError, Places, PolicyEntry, RegistryLookup, Sources};
 use enforce::Status;
@@ -11,7 +10,10 @@ use sandbox::User;
 
 use super::runs::{Changed, RemoteError, ask_all_runs};
 use super::tracked::note_on_tracked;
-use crate::{Peer, Request};
+use crate::{LiveGrant, LiveStatus, Peer, Request};
+
+const OUTLASTED: &str =
+    "but it has that rule for the whole run already, so the time ends nothing\n    hint: take that back first";
 
 const STILL_THERE: &str = "but the policy has it from elsewhere too\n    hint: `doorward policy show` says from where";
 
@@ -19,43 +21,35 @@ fn verb(list: List) -> &'static str {
     if list == List::Deny { "denied" } else { "allowed" }
 }
 
-/// Changes one live run, and no file.
-pub fn grant(
-    places: &Places,
-    run: &str,
-    list: List,
-    rule: &Rule,
-    lasts: Option<Duration>,
-) -> Result<Changed, RemoteError> {
-    let status = ask_run(places, run, &Request::Grant { list, rule: rule.to_string(), lasts })?;
-    let run = &status.run;
-    let lasts = lasts.map(|lasts| format!(" for {}", humantime::format_duration(lasts))).unwrap_or_default();
-    let stricter =
-        [(List::Deny, &status.rules.deny), (List::Ask, &status.rules.ask)].into_iter().flat_map(|(list, texts)| {
-            texts.iter().filter_map(move |text| Some((list, Rule::parse(text, list, &mut Vec::new()).ok()?)))
-        });
-    let has_room = status.rules.allow.contains(&rule.to_string()) || status.ceilings.is_empty();
-    Ok(Changed {
-        result: format!("{} {rule} in run {run}{lasts} (generation {})", verb(list), status.generation),
-        notes: Vec::from_iter(why_in_vain(list, rule, stricter, has_room)),
-    })
+/// Gives one live run a rule, or takes back a rule or an approval. It changes no file.
+pub fn change_run(places: &Places, wanted: &str, request: &Request) -> Result<Changed, RemoteError> {
+    let peer = Peer::find(places, wanted)?.map_err(RemoteError::GrantTooLate)?;
+    let response = peer.ask(request).map_err(|error| RemoteError::Run(peer.run, error))?;
+    Ok(outcome_of(request, &response.status))
 }
 
-/// Takes back what `grant` or a flag gave one live run.
-pub fn withdraw(places: &Places, run: &str, list: List, rule: &Rule) -> Result<Changed, RemoteError> {
-    let Status { run, generation, rules, .. } =
-        ask_run(places, run, &Request::Withdraw { list, rule: rule.to_string() })?;
-    let is_left = if list == List::Deny { rules.deny } else { rules.allow }.contains(&rule.to_string());
-    Ok(Changed {
-        result: format!("removed {rule} from run {run} (generation {generation})"),
-        notes: Vec::from_iter(is_left.then(|| STILL_THERE.into())),
-    })
-}
-
-fn ask_run(places: &Places, wanted: &str, request: &Request) -> Result<Status, RemoteError> {
-    let run = places.runs().find(wanted)?.id;
-    let peer = Peer::of(&places.state, &run).ok_or_else(|| RemoteError::GrantTooLate(run.clone()))?;
-    Ok(peer.ask(request).map_err(|error| RemoteError::Run(run, error))?.status.own)
+/// What came of such a request, by the run's status after it.
+pub fn outcome_of(request: &Request, LiveStatus { own, grants, .. }: &LiveStatus) -> Changed {
+    let Status { run, generation, rules, ceilings, .. } = own;
+    let (result, note) = match request {
+        Request::Grant { list, rule, lasts } => {
+            let parsed = |list, text: &String| Some((list, Rule::parse(text, list, &mut Vec::new()).ok()?));
+            let stricter = [(List::Deny, &rules.deny), (List::Ask, &rules.ask)].into_iter();
+            let stricter = stricter.flat_map(|(list, texts)| texts.iter().filter_map(move |text| parsed(list, text)));
+            let has_room = rules.allow.contains(rule) || ceilings.is_empty();
+            let in_vain = parsed(*list, rule).and_then(|(list, rule)| why_in_vain(list, &rule, stricter, has_room));
+            let outlasts = |grant: &LiveGrant| (grant.list, &grant.what, &grant.until) == (*list, rule, &None);
+            let outlasted = (lasts.is_some() && grants.iter().any(outlasts)).then(|| OUTLASTED.into());
+            let lasts = lasts.map(|lasts| format!(" for {}", humantime::format_duration(lasts))).unwrap_or_default();
+            (format!("{} {rule} in run {run}{lasts}", verb(*list)), in_vain.or(outlasted))
+        }
+        Request::Withdraw { list, rule } => {
+            let is_left = if *list == List::Deny { &rules.deny } else { &rules.allow }.contains(rule);
+            (format!("removed {rule} from run {run}"), is_left.then(|| STILL_THERE.into()))
+        }
+        _ => (format!("took the approval back from run {run}"), None),
+    };
+    Changed { result: format!("{result} (generation {generation})"), notes: Vec::from_iter(note) }
 }
 
 fn not_edited(error: LoadError) -> RemoteError {

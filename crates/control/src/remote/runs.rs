@@ -1,7 +1,5 @@
 //! Finds live runs, reaches them, and says what came of a change.
 
-use std::path::Path;
-
 use config::{LoadError, Places};
 use enforce::Status;
 use policy::UserError;
@@ -59,7 +57,7 @@ pub fn child_named(wanted: &str, places: &Places) -> Option<Status> {
 }
 
 /// Returns once the run's processes have ended and its record is sealed.
-pub fn kill(state_folder: &Path, run: &str, via: &str) -> Result<(), RemoteError> {
-    let killed = Peer::of(state_folder, run).ok_or(PeerError::Ended).and_then(|peer| peer.kill(via));
+pub fn kill(places: &Places, run: &str, via: &str) -> Result<(), RemoteError> {
+    let killed = Peer::find(places, run)?.map_err(|_| PeerError::Ended).and_then(|peer| peer.kill(via));
     killed.map_err(|error| RemoteError::Run(run.into(), error))
 }

@@ -6,12 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use record::{Run, Runs};
+use config::Places;
+use record::{FindError, Run, Runs};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use sandbox::by_short_path;
 
-use super::protocol::{Outcome, Request, Response};
-use super::server::{lock_beside, remove_socket};
+use super::protocol::{LiveStatus, Outcome, Request, Response};
+use super::server::{DAEMON_MARK, lock_beside, remove_socket};
 use super::supervisor_lock::Supervisor;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,6 +24,8 @@ pub struct Peer {
     pub run: String,
     socket: PathBuf,
     record: Run,
+    /// The socket is a daemon's own, which answers for `run` wherever that has its chains.
+    is_served: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +50,40 @@ pub enum PeerError {
 
 impl Peer {
     fn new(state_folder: &Path, run: String) -> Self {
-        Self { socket: state_folder.join("live").join(&run), record: Runs::new(state_folder).run(run.clone()), run }
+        let (socket, record) = (state_folder.join("live").join(&run), Runs::new(state_folder).run(run.clone()));
+        Self { run, socket, record, is_served: false }
+    }
+
+    /// The live run that an id, the start of one, a name or `last` means. The inner error is the id of one that has ended.
+    pub fn find(places: &Places, wanted: &str) -> Result<Result<Self, String>, FindError> {
+        let found = places.runs().find(wanted);
+        let here = found.as_ref().ok().and_then(|run| Self::of(&places.state, &run.id));
+        match here.or_else(|| Some(Self::served(places, wanted)?.0)) {
+            Some(peer) => Ok(Ok(peer)),
+            None => Ok(Err(found?.id)),
+        }
+    }
+
+    /// The same among the runs of the daemons here and of their other nodes, with its status on all of them.
+    pub fn served(places: &Places, wanted: &str) -> Option<(Self, LiveStatus)> {
+        let daemons = Some(Self::daemons(&places.state)).filter(|daemons| !daemons.is_empty())?;
+        // The name may have passed to a run that has no chain here.
+        let run = match places.runs().find(wanted) {
+            Ok(chain) => chain.part_of().map(|id| chain.name().filter(|name| name == wanted).unwrap_or(id))?,
+            Err(_) => wanted.into(),
+        };
+        daemons.into_iter().find_map(|daemon| {
+            let peer = Self { run: run.clone(), is_served: true, ..daemon };
+            let status = peer.ask(&Request::Status).ok()?.status;
+            Some((Self { run: status.own.run.clone(), ..peer }, status))
+        })
+    }
+
+    /// The daemons that have this state folder.
+    pub fn daemons(state_folder: &Path) -> Vec<Self> {
+        let names =
+            config::files::entries_of(&state_folder.join("live")).filter_map(|it| it.file_name().into_string().ok());
+        names.filter_map(|name| Self::of(state_folder, name.strip_prefix('.')?.strip_suffix(DAEMON_MARK)?)).collect()
     }
 
     /// `None` if the run has ended.
@@ -84,6 +120,8 @@ impl Peer {
     /// A supervisor that is suspended is continued to end its run, and otherwise left alone.
     pub fn ask(&self, ask: &Request) -> Result<Response, PeerError> {
         let loads = matches!(ask, Request::Grant { .. } | Request::Withdraw { .. } | Request::Answer { .. });
+        let for_run = self.is_served.then(|| Request::For { run: self.run.clone(), request: ask.clone().into() });
+        let ask = for_run.as_ref().unwrap_or(ask);
         let timeout = if loads { LOAD_TIMEOUT } else { ANSWER_TIMEOUT };
         let (mut call, was_suspended) = (Call::to(self), self.supervisor().and_then(|it| it.is_suspended()));
         let status = retry(timeout, || call.poll(ask)).unwrap_or(Err(PeerError::Silent))?;
@@ -109,7 +147,7 @@ impl Peer {
         match (self.ask(&Request::Kill { child: None, via: via.into() }), self.supervisor()) {
             (Ok(_), _) => {
                 // Its processes have ended. Only an export can still take long.
-                self.await_exit();
+                _ = self.is_served || self.await_exit();
                 Ok(())
             }
             (Err(refused @ PeerError::Refused(_)), _) => Err(refused),
@@ -173,7 +211,7 @@ impl<'a> Call<'a> {
     /// Goes as far as it can without waiting. A run that hangs up without an answer is asked again.
     fn poll(&mut self, ask: &Request) -> Option<Result<Response, PeerError>> {
         let (supervisor, ends_it) =
-            (self.peer.supervisor(), matches!(ask, Request::Kill { .. } | Request::Stop { .. }));
+            (self.peer.supervisor(), matches!(ask.inner(), Request::Kill { .. } | Request::Stop { .. }));
         if self.stream.is_none() {
             if !ends_it && supervisor.as_ref().and_then(Supervisor::is_suspended) == Some(true) {
                 return Some(Err(PeerError::Suspended));

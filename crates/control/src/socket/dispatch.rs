@@ -20,6 +20,10 @@ pub trait StateStore {
     fn grant(&self, list: List, rule: &Rule, lasts: Option<Duration>) -> Result<(), ControlError>;
     /// Fails if the run was not given that rule.
     fn withdraw(&self, list: List, rule: &Rule) -> Result<(), ControlError>;
+    /// Makes it last that an approval was taken back.
+    fn store_end_of_approval(&self, _id: &str) -> Result<(), ControlError> {
+        Ok(())
+    }
     fn set_budget(&self, limit: SpendLimit) -> Result<(), ControlError>;
     /// Returns the policy file that was edited, if one was.
     fn answer(&self, id: &str, reply: Reply, by: &str, via: &str) -> Result<Option<PathBuf>, ControlError>;
@@ -45,6 +49,12 @@ pub fn answer(run: &Arc<Controller>, store: &dyn StateStore, request: Request) -
             store.grant(list, &Rule::parse(&rule, list, &mut Vec::new())?, lasts)?
         }
         Request::Withdraw { list, rule } => store.withdraw(list, &Rule::parse(&rule, list, &mut Vec::new())?)?,
+        Request::EndApproval { id } => {
+            let held = run.family().iter().any(|controller| controller.enforcer.end_approval(&id));
+            store.store_end_of_approval(&id)?;
+            held.then_some(()).ok_or(ControlError::NoSuchApproval)?;
+        }
+        Request::Runs | Request::For { .. } => return Err(ControlError::NoDaemon),
         Request::Exec => return Err(ControlError::NoProcesses),
         Request::Budget { limit } => store.set_budget(limit)?,
         Request::Answer { id, reply, via } => {
@@ -67,6 +77,7 @@ pub fn answer(run: &Arc<Controller>, store: &dyn StateStore, request: Request) -
         own: statuses.next().unwrap_or_default(),
         children: statuses.collect(),
         token: None,
+        grants: run.live_grants(),
         approvals: run.enforcer.questions().iter().map(|question| question.pending()).collect(),
     };
     store.complete(&mut response.status);

@@ -7,7 +7,7 @@ use enforce::{Pending, Reply, Status};
 use policy::{List, SpendLimit};
 use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "snake_case")]
 pub enum Request {
     Status,
@@ -26,6 +26,10 @@ pub enum Request {
     Withdraw {
         list: List,
         rule: String,
+    },
+    /// Takes back an approval that was given for a time.
+    EndApproval {
+        id: String,
     },
     /// Only a supervisor agrees, and then takes the command and its streams on the same connection.
     Exec,
@@ -47,6 +51,20 @@ pub enum Request {
         child: Option<String>,
     },
     Heartbeat,
+    /// To a daemon: the live runs of all its nodes.
+    Runs,
+    /// To a daemon: a request for one of those, by its name or id.
+    For {
+        run: String,
+        request: Box<Request>,
+    },
+}
+
+impl Request {
+    /// The one that is carried out.
+    pub fn inner(&self) -> &Self {
+        if let Self::For { request, .. } = self { request } else { self }
+    }
 }
 
 /// A run's status as it is shown outside the run.
@@ -60,6 +78,8 @@ pub struct LiveStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     pub approvals: Vec<Pending>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<crate::LiveGrant>,
 }
 
 impl LiveStatus {
@@ -79,6 +99,8 @@ pub struct Response {
     pub unstored_changed: bool,
     /// The policy file that an answer of "always" changed.
     pub edited: Option<String>,
+    /// What `Request::Runs` asks for.
+    pub runs: Vec<Status>,
 }
 
 /// What goes over the socket. An error travels as its message.

@@ -41,6 +41,11 @@ impl ControlSocket {
         Ok((Self { socket, supervisor: None }, listener))
     }
 
+    /// Says that a daemon answers here for all its runs.
+    pub fn mark_as_daemons(&self) -> io::Result<()> {
+        File::create(beside(&self.socket, DAEMON_MARK)).map(drop)
+    }
+
     /// Answers the request that `client` has sent as `line`.
     pub fn reply(
         mut client: &UnixStream,
@@ -66,11 +71,17 @@ impl Drop for ControlSocket {
 
 /// The file by which the socket's supervisor is found.
 pub(super) fn lock_beside(socket: &Path) -> PathBuf {
-    socket.with_file_name(format!(".{}.lock", socket.file_name().unwrap_or_default().display()))
+    beside(socket, ".lock")
+}
+
+pub(super) const DAEMON_MARK: &str = ".daemon";
+
+fn beside(socket: &Path, ending: &str) -> PathBuf {
+    socket.with_file_name(format!(".{}{ending}", socket.file_name().unwrap_or_default().display()))
 }
 
 /// One that is left behind is removed by whoever finds it dead.
 pub(super) fn remove_socket(socket: &Path) {
     let _ = fs::remove_file(socket);
-    let _ = fs::remove_file(lock_beside(socket));
+    let _ = fs::remove_file(lock_beside(socket)).or_else(|_| fs::remove_file(beside(socket, DAEMON_MARK)));
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use policy::UserError;
@@ -11,6 +11,9 @@ use sandbox::lock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tokio::sync::Semaphore;
+
+use crate::access::Caller;
 
 use crate::failure::Failure;
 use crate::node::Node;
@@ -24,6 +27,9 @@ const MAX_AT_ONCE: usize = 16;
 
 pub(super) type Answer = Result<Response, Failure>;
 pub(super) type NodeState = State<&'static Node>;
+
+/// The guard has found the caller, and held it against the route.
+pub(super) type Called = Extension<Caller>;
 
 pub(super) fn ok(value: impl Serialize) -> Response {
     ([(CONTENT_TYPE, "application/json")], format!("{}\n", json!(value))).into_response()
@@ -39,17 +45,27 @@ impl IntoResponse for Failure {
 }
 
 /// On a thread that may wait. The work goes on if its caller hangs up, so nothing is left half done.
-pub(super) async fn blocking(work: impl FnOnce() -> Answer + Send + 'static) -> Answer {
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
     tokio::task::spawn_blocking(work).await.map_err(Failure::unavailable)?
 }
 
 /// The same, for work that needs the database. A halt or a kill `is_urgent`, and waits for no other.
 pub(super) async fn with_store(node: &Node, is_urgent: bool, work: impl FnOnce() -> Answer + Send + 'static) -> Answer {
-    static TURNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(MAX_AT_ONCE);
+    static TURNS: Semaphore = Semaphore::const_new(MAX_AT_ONCE);
+    in_time(node, (!is_urgent).then_some(&TURNS), work).await
+}
+
+pub(super) async fn in_time<T: Send + 'static>(
+    node: &Node,
+    turns: Option<&'static Semaphore>,
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
     let outage = lock(&node.blocks).outage.clone();
     outage.map_or(Ok(()), |why| Err(Failure::unavailable(why)))?;
     let in_turn = async {
-        let turn = if is_urgent { None } else { TURNS.acquire().await.ok() };
+        let turn = if let Some(turns) = turns { turns.acquire().await.ok() } else { None };
         blocking(move || (work(), turn).0).await
     };
     let silent = "the database does not answer\n    hint: ask again, to learn whether it was done";
@@ -66,11 +82,38 @@ pub(super) async fn receive(body: Body) -> Result<Bytes, Failure> {
 
 /// `shape` shows what the body should be.
 pub(super) async fn parse<T: DeserializeOwned>(body: Body, shape: &str) -> Result<T, Failure> {
-    serde_json::from_slice(&receive(body).await?).map_err(|error| {
+    parse_bytes(&receive(body).await?, shape)
+}
+
+fn parse_bytes<T: DeserializeOwned>(bytes: &[u8], shape: &str) -> Result<T, Failure> {
+    // A struct would be read from a list too.
+    let fields = serde_json::from_slice::<serde_json::Map<_, _>>(bytes);
+    fields.and_then(|fields| serde_json::from_value(fields.into())).map_err(|error| {
         Failure::bad(UserError::new(format!("the body does not read: {error}"), format!("send {shape}, in UTF-8")))
     })
 }
 
-pub(super) fn no_such_run(name: &str) -> Failure {
-    Failure::absent(format!("there is no run {}\n    hint: `GET /v1/runs` lists them", record::inert(name)))
+/// A longer one than 130 years is as good as that.
+pub(super) fn duration(field: &str, text: &str) -> Result<Duration, Failure> {
+    let wrong = |_| {
+        Failure::bad(UserError::new(
+            format!("`{field}` is no duration"),
+            "write a number and a unit, such as 10m or 7d",
+        ))
+    };
+    Ok(humantime::parse_duration(text).map_err(wrong)?.min(Duration::from_secs(1 << 32)))
+}
+
+/// For how long what is replaced still works. The body may be empty.
+pub(super) async fn overlap(body: Body) -> Result<Option<Duration>, Failure> {
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Rotation {
+        overlap: Option<String>,
+    }
+    let bytes = receive(body).await?;
+    let given = (!bytes.is_empty())
+        .then(|| parse_bytes::<Rotation>(&bytes, r#"nothing, or {"overlap": "10m"}"#))
+        .transpose()?;
+    given.and_then(|given| given.overlap).map(|text| duration("overlap", &text)).transpose()
 }

@@ -1,104 +1,99 @@
-//! A run's record and its evidence, from all of its chains on whatever node.
+//! What the records say: one run's whole, all runs' lines, and their sums.
 
-use std::fs::File;
-use std::io::{self, Seek, Write};
-
-use axum::extract::{Path, State};
+use axum::extract::{Path, RawQuery, State};
 use console::download;
-use record::archive::{self, SealError};
-use record::{Audit, Reader, Run, Verified, Verifier};
-use tempfile::TempDir;
+use record::units::parse_time;
+use record::usage::Grouping;
+use serde_json::json;
 
-use super::handler::{Answer, NodeState, blocking, no_such_run};
-use crate::entry::{ANONYMOUS, with_chains};
+use super::handler::{Answer, Called, NodeState, blocking, ok, with_store};
 use crate::failure::Failure;
-use crate::node::Node;
+use crate::tables::{Labels, UsageFilter};
 
 /// Each may read and write a whole record.
 static TURNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
+const DEFAULT_LIMIT: u64 = 1000;
+const MAX_LIMIT: u64 = 10_000;
 
-struct Gathered {
-    id: String,
-    /// The oldest first.
-    chains: Vec<Run>,
-    /// Those that were listed, and of which no line is to be had.
-    missing: Vec<String>,
-    /// Holds the copies of other nodes' chains.
-    scratch: TempDir,
-}
-
-impl Node {
-    fn gather_run(&self, name: &str) -> Result<Gathered, Failure> {
-        let (id, listed) = match name {
-            ANONYMOUS => (self.own.row().id.clone(), vec![self.own.row().id.clone()]),
-            _ => {
-                let id = self.store.ever_named(name)?.ok_or_else(|| no_such_run(name))?.id;
-                (id.clone(), self.store.chains(&id)?.into_iter().map(|chain| chain.id).collect())
-            }
-        };
-        for (_, chain) in with_chains(&self.entries()).filter(|(entry, _)| entry.row().id == id) {
-            chain.controller.recorder.sign();
-        }
-        let scratch = TempDir::with_prefix_in(".evidence", &self.places.state)?;
-        let found = self.gather(
-            &Vec::from_iter(listed.iter().map(String::as_str)),
-            &Run { id: id.clone(), folder: scratch.path().into() },
-        )?;
-        let missing = listed.into_iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(id, _)| id).collect();
-        match Vec::from_iter(found.into_iter().flatten()) {
-            chains if chains.is_empty() => Err(Failure::absent(format!(
-                "no line of the run {name} is here: it was pruned, or has just begun on another node"
-            ))),
-            chains => Ok(Gathered { id, chains, missing, scratch }),
-        }
-    }
-}
-
-pub(super) async fn record(State(node): NodeState, Path(name): Path<String>) -> Answer {
+pub(super) async fn record(State(node): NodeState, caller: Called, Path(name): Path<String>) -> Answer {
     let turn = TURNS.acquire().await;
     blocking(move || {
-        let (_turn, gathered) = (turn, node.gather_run(&name)?);
-        let mut joined = io::BufWriter::new(tempfile::tempfile_in(gathered.scratch.path())?);
-        for chain in &gathered.chains {
-            // A busy run must not keep this going for ever.
-            let (mut reader, mut left) = (Reader::open(&chain.record())?, chain.record().metadata()?.len());
-            while left > 0
-                && let Some(line) = reader.next_line()?
-            {
-                joined.write_all(&line.bytes).and_then(|()| joined.write_all(b"\n"))?;
-                left = left.saturating_sub(line.bytes.len() as u64 + 1);
-            }
-        }
-        let mut file = joined.into_inner().map_err(io::IntoInnerError::into_error)?;
-        file.rewind()?;
-        Ok(download(file, "application/jsonl", &format!("doorward-{}.jsonl", gathered.id))?)
+        let (_turn, (id, file)) = (turn, node.record(&caller, &name)?);
+        Ok(download(file, "application/jsonl", &format!("doorward-{id}.jsonl"))?)
     })
     .await
 }
 
-pub(super) async fn evidence(State(node): NodeState, Path(name): Path<String>) -> Answer {
+pub(super) async fn evidence(State(node): NodeState, caller: Called, Path(name): Path<String>) -> Answer {
     let turn = TURNS.acquire().await;
     blocking(move || {
-        let (_turn, Gathered { id, chains, missing, scratch }) = (turn, node.gather_run(&name)?);
-        let verifier = Verifier::default();
-        let held =
-            chains.iter().filter_map(|chain| verifier.stored(chain)).map(|found| verifier.copy(&node.runs, found));
-        let mut audit = Audit { runs: held.collect::<Result<_, _>>().map_err(Failure::unavailable)?, ledger: None };
-        audit.hold_against_seals();
-        let is_named = |chain: &String| audit.runs.iter().any(|Verified { run, .. }| run == chain);
-        if let Some(chain) = missing.iter().find(|chain| !is_named(chain)) {
-            return Err(Failure::conflict(format!(
-                "no line of its chain {chain} is here\n    hint: if that has just begun on another node, ask again"
-            )));
+        let (_turn, (id, file)) = (turn, node.evidence(&caller, &name)?);
+        Ok(download(file, "application/zip", &format!("doorward-{id}.zip"))?)
+    })
+    .await
+}
+
+/// Gives `take` each parameter. It returns false for a name that it does not know.
+fn read_query(
+    RawQuery(query): RawQuery,
+    known: &str,
+    mut take: impl FnMut(&str, &str) -> Result<bool, Box<dyn std::error::Error>>,
+) -> Result<(), Failure> {
+    form_urlencoded::parse(query.unwrap_or_default().as_bytes()).try_for_each(|(name, value)| {
+        match take(&name, &value) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Failure::bad(format!("there is no parameter `{name:.40}`\n    hint: it takes {known}"))),
+            Err(why) => Err(Failure::bad(format!("`{name}` does not read: {why}"))),
         }
-        let path = scratch.path().join("evidence.zip");
-        archive::seal_chains(&chains, &audit, &node.key, &path, None).map_err(|error| match error {
-            SealError::Broken(_) | SealError::Pruned => {
-                Failure::conflict(format!("it is not sealed into evidence, since {error}"))
+    })
+}
+
+pub(super) async fn events(State(node): NodeState, caller: Called, query: RawQuery) -> Answer {
+    let (mut after, mut limit) = (0, DEFAULT_LIMIT);
+    read_query(query, "`after` and `limit`", |name, value| {
+        match name {
+            "after" if value.is_empty() => {}
+            "after" => after = value.parse().map_err(|_| "give the `next` of an earlier answer")?,
+            "limit" => {
+                limit = value
+                    .parse()
+                    .ok()
+                    .filter(|it| (1..=MAX_LIMIT).contains(it))
+                    .ok_or("write a number from 1 to 10000")?
             }
-            _ => Failure::unavailable(error),
-        })?;
-        Ok(download(File::open(path)?, "application/zip", &format!("doorward-{id}.zip"))?)
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    with_store(node, false, move || {
+        let (events, next) = node.events(&caller, after, limit)?;
+        Ok(ok(json!({ "events": events, "next": next.to_string() })))
+    })
+    .await
+}
+
+pub(super) async fn usage(State(node): NodeState, caller: Called, query: RawQuery) -> Answer {
+    let (mut by, mut filter, mut labels) = (Grouping::Model, UsageFilter::default(), Labels::new());
+    read_query(query, "`by`, `since`, `until`, `run`, `host` and `label`", |name, value| {
+        match name {
+            "by" => by = value.parse()?,
+            "since" => filter.since = Some(parse_time(value)?),
+            "until" => filter.until = Some(parse_time(value)?),
+            "run" => filter.name = Some(value.into()),
+            "host" => filter.host = Some(policy::Host::parse(value)?.to_string()),
+            "label" => labels.extend([value
+                .split_once('=')
+                .map(|(key, value)| (key.into(), value.into()))
+                .ok_or("write KEY=VALUE")?]),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    with_store(node, false, move || {
+        let (usage, uncounted) = node.usage(&caller, by, &filter, &labels)?;
+        let mut answer = json!(usage);
+        answer["uncounted_lines"] = uncounted.into();
+        Ok(ok(answer))
     })
     .await
 }

@@ -10,19 +10,19 @@ use enforce::Reply;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::handler::{Answer, NodeState, no_such_run, ok, parse, receive, with_store};
-use crate::entry::ANONYMOUS;
+use super::handler::{Answer, Called, NodeState, ok, overlap, parse, receive, with_store};
+use crate::access::no_such_run;
 use crate::failure::Failure;
-use crate::tables::{Decision, Phase, SharedQuestion};
+use crate::tables::{Phase, SharedQuestion};
 use crate::timing::NODE_TIMEOUT;
 
 /// Long enough to be sure that a node which does not seal its chain is dead.
 const SEAL_TIMEOUT: Duration = NODE_TIMEOUT.saturating_mul(2);
 
-pub(super) async fn push(State(node): NodeState, Path(name): Path<String>, body: Body) -> Answer {
+pub(super) async fn push(State(node): NodeState, caller: Called, Path(name): Path<String>, body: Body) -> Answer {
     let body = receive(body).await;
     with_store(node, false, move || {
-        let pushed = node.push(&name, body.as_deref().map_err(Failure::clone));
+        let pushed = node.push(&caller, &name, body.as_deref().map_err(Failure::clone));
         let reason = pushed.as_ref().map_or("refused", |pushed| pushed.reason);
         node.metrics.pushes.get_or_create(&[("reason", reason)]).inc();
         pushed.map(ok)
@@ -30,20 +30,27 @@ pub(super) async fn push(State(node): NodeState, Path(name): Path<String>, body:
     .await
 }
 
-pub(super) async fn status(State(node): NodeState, Path(name): Path<String>) -> Answer {
-    with_store(node, false, move || {
-        let stored = || node.store.named(&name).map(|row| row.map(|row| node.adopt(row)));
-        let entry = if name == ANONYMOUS { node.own.clone() } else { stored()?.ok_or_else(|| no_such_run(&name))? };
-        Ok(ok(node.status_of(&entry)?))
-    })
-    .await
+pub(super) async fn status(State(node): NodeState, caller: Called, Path(name): Path<String>) -> Answer {
+    with_store(node, false, move || Ok(ok(node.status_of(&*node.run_named(&caller, &name)?)?))).await
 }
 
-pub(super) async fn delete(State(node): NodeState, Path(name): Path<String>) -> Answer {
+pub(super) async fn rotate_token(
+    State(node): NodeState,
+    caller: Called,
+    Path(name): Path<String>,
+    body: Body,
+) -> Answer {
+    let overlap = overlap(body).await?;
+    with_store(node, false, move || Ok(ok(node.rotate_token(&caller, &name, overlap)?))).await
+}
+
+pub(super) async fn delete(State(node): NodeState, caller: Called, Path(name): Path<String>) -> Answer {
     with_store(node, false, move || {
-        let row = node.store.named(&name)?.ok_or_else(|| no_such_run(&name))?;
-        let id = row.id.clone();
-        let lagging = node.end(&[node.adopt(row)], Phase::Deleted, "it was deleted")?;
+        let entry =
+            Some(node.run_named(&caller, &name)?).filter(|entry| !entry.is_own).ok_or_else(|| no_such_run(&name))?;
+        let id = entry.row().id.clone();
+        let lagging = node.end(&[entry], Phase::Deleted, "it was deleted")?;
+        node.note(caller.did("delete", &name));
         let seal = node.await_seal(&id, SEAL_TIMEOUT)?;
         let status = if seal.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
         Ok((status, ok(json!({ "run": id, "name": name, "seal": seal, "lagging": lagging }))).into_response())
@@ -70,25 +77,23 @@ fn shown(SharedQuestion { part_of, name, pending }: SharedQuestion) -> Value {
     shown
 }
 
-pub(super) async fn questions(State(node): NodeState) -> Answer {
-    Ok(ok(Vec::from_iter(node.questions().into_iter().map(shown))))
+pub(super) async fn questions(State(node): NodeState, caller: Called) -> Answer {
+    Ok(ok(Vec::from_iter(node.questions_for(&caller).into_iter().map(shown))))
 }
 
-pub(super) async fn questions_of_run(State(node): NodeState, Path(name): Path<String>) -> Answer {
+pub(super) async fn questions_of_run(State(node): NodeState, caller: Called, Path(name): Path<String>) -> Answer {
     with_store(node, false, move || {
-        if name != ANONYMOUS && node.store.named(&name)?.is_none() {
-            return Err(no_such_run(&name));
-        }
-        Ok(ok(Vec::from_iter(node.questions().into_iter().filter(|asked| asked.name == name).map(shown))))
+        node.run_named(&caller, &name)?;
+        Ok(ok(Vec::from_iter(node.questions_for(&caller).into_iter().filter(|asked| asked.name == name).map(shown))))
     })
     .await
 }
 
-pub(super) async fn answer(State(node): NodeState, Path(id): Path<String>, body: Body) -> Answer {
+pub(super) async fn answer(State(node): NodeState, caller: Called, Path(id): Path<String>, body: Body) -> Answer {
     let AnswerBody { answer, lasts, by } = parse(body, SHAPE).await?;
     let reply = Reply::parse(&answer, lasts.as_deref())
         .map_err(|why| Failure::bad(format!("that is no answer: {why}\n    hint: send {SHAPE}")))?;
-    let by = by.map_or("the token's holder".into(), |by| by.chars().take(200).collect());
-    let given = Decision { reply, by, via: "routes".into() };
-    with_store(node, false, move || node.answer(&id, &given).map(|()| ok(json!({ "id": id, "answer": answer })))).await
+    let by = by.map(|by| by.chars().take(200).collect());
+    let answered = move || node.answer_as(&caller, &id, reply, by).map(|_| ok(json!({ "id": id, "answer": answer })));
+    with_store(node, false, answered).await
 }

@@ -7,31 +7,33 @@ use std::sync::Mutex;
 use config::{Halts, Places};
 use policy::UserError;
 use sandbox::lock;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+
 use store::index::Index;
 use store::{Database, DatabaseError, Server};
 
 use super::cipher::{Cipher, Passphrases};
-use super::fleet::{Stored, halts, next_revision, revision, set_value, value};
+use super::fleet::{ScopedHalts, Stored, halts, next_revision, revision, scoped_halts, set_value};
 use crate::timing::LEASE;
 
 /// Each takes the schema one version further. One that was released never changes.
-const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
-const MAX_IDLE: usize = 4;
+const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+const MAX_IDLE: usize = 8;
 
 pub(crate) struct Store {
+    pub pool: Pool,
+    pub(super) cipher: Cipher,
+    /// Keeps a second daemon from the embedded database.
+    _lock: Option<File>,
+}
+
+/// The database without its key, which is all that a command needs.
+pub(crate) struct Pool {
     backend: Backend,
     idle: Mutex<Vec<Database>>,
-    pub(super) cipher: Cipher,
 }
 
 enum Backend {
-    /// With the lock that keeps a second daemon out.
-    Embedded {
-        file: PathBuf,
-        _lock: File,
-    },
+    Embedded { file: PathBuf, index: PathBuf },
     Shared(Box<(Server, rustls::ClientConfig)>),
 }
 
@@ -54,52 +56,37 @@ impl Backend {
     }
 }
 
-impl Store {
+impl Pool {
+    /// Brings its tables up to date.
     pub(crate) fn open(places: &Places, server: Option<(Server, rustls::ClientConfig)>) -> Result<Self, UserError> {
         let backend = match server {
             Some((mut server, tls)) => {
                 server.set_timeouts(LEASE);
                 Backend::Shared(Box::new((server, tls)))
             }
-            None => Backend::Embedded { file: places.state.join("daemon.sqlite"), _lock: lock_state_folder(places)? },
+            None => Backend::Embedded { file: places.state.join("daemon.sqlite"), index: Index::file(&places.state) },
         };
-        let (passphrases, place) = match &backend {
-            Backend::Embedded { file, .. } => (Passphrases::beside(&places.state)?, file.display().to_string()),
-            Backend::Shared(_) => (Passphrases::of_all_nodes()?, "the database".into()),
-        };
-        let unusable = |error: DatabaseError| {
-            UserError::new(
-                format!("cannot open {place}: {error}"),
-                "check that it is there, and that doorward may write to it",
-            )
-        };
-        let mut database = backend.connect().map_err(unusable)?;
-        database.migrate("doorward_daemon_schema", MIGRATIONS).map_err(unusable)?;
-        if matches!(backend, Backend::Shared(_)) {
-            database.make_budget_tables().map_err(unusable)?;
-        }
-        let cipher = Cipher::of(&mut database, &passphrases).map_err(unusable)??;
-        Ok(Self { backend, idle: vec![database].into(), cipher })
+        let pool = Self { backend, idle: Mutex::default() };
+        let migrated = pool.with(|database| {
+            database.migrate("doorward_daemon_schema", MIGRATIONS)?;
+            if pool.is_shared() { database.make_budget_tables() } else { Ok(()) }
+        });
+        migrated.map_err(|error| pool.unusable(&error)).map(|()| pool)
     }
 
-    pub(crate) fn is_shared(&self) -> bool {
+    fn unusable(&self, error: &DatabaseError) -> UserError {
+        let place = match &self.backend {
+            Backend::Embedded { file, .. } => file.display().to_string(),
+            Backend::Shared(_) => "the database".into(),
+        };
+        UserError::new(
+            format!("cannot open {place}: {error}"),
+            "check that it is there, and that doorward may write to it",
+        )
+    }
+
+    fn is_shared(&self) -> bool {
         matches!(self.backend, Backend::Shared(_))
-    }
-
-    /// The index that the nodes share, on a connection of its own. The embedded one is `doorward log`'s.
-    pub(crate) fn index(&self) -> Stored<Option<Index>> {
-        let Backend::Shared(shared) = &self.backend else { return Ok(None) };
-        Index::on_server(&shared.0, shared.1.clone()).map(Some)
-    }
-
-    /// Tells one database from another.
-    pub(crate) fn identity(&self) -> String {
-        self.cipher.derive("identity")[..16].into()
-    }
-
-    /// It follows from the run's id, so every push can answer with it though only its hash is stored.
-    pub(crate) fn token_of(&self, run: &str) -> String {
-        self.cipher.derive(&format!("token {run}"))[..48].into()
     }
 
     pub(super) fn with<T>(&self, work: impl FnOnce(&mut Database) -> Stored<T>) -> Stored<T> {
@@ -120,20 +107,73 @@ impl Store {
     pub(super) fn change<T>(&self, work: impl FnOnce(&mut Database) -> Stored<T>) -> Stored<T> {
         self.with(|database| database.transaction(Some("daemon"), work))
     }
+}
 
-    /// A secret of the fleet. `choose` is given the stored one, and returns the one to go by.
-    pub(crate) fn settle<T: Serialize + DeserializeOwned + Clone + PartialEq>(
+impl Store {
+    pub(crate) fn open(places: &Places, server: Option<(Server, rustls::ClientConfig)>) -> Result<Self, UserError> {
+        let (_lock, passphrases) = match server {
+            Some(_) => (None, Passphrases::of_all_nodes()?),
+            None => (Some(lock_state_folder(places)?), Passphrases::beside(&places.state)?),
+        };
+        let pool = Pool::open(places, server)?;
+        let cipher =
+            pool.with(|database| Cipher::of(database, &passphrases)).map_err(|error| pool.unusable(&error))??;
+        Ok(Self { pool, cipher, _lock })
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.pool.is_shared()
+    }
+
+    /// On a connection of its own. The embedded one is `doorward log`'s, and only as new as its last update.
+    pub(crate) fn index(&self) -> Stored<Index> {
+        match &self.pool.backend {
+            Backend::Shared(shared) => Index::on_server(&shared.0, shared.1.clone()),
+            Backend::Embedded { index, .. } => Index::embedded(index, |tries| {
+                std::thread::sleep(LEASE / 100);
+                tries < 200
+            }),
+        }
+    }
+
+    /// Tells one database from another.
+    pub(crate) fn identity(&self) -> String {
+        self.cipher.derive("identity")[..16].into()
+    }
+
+    /// It follows from the run's id and from how often it was replaced, so every push can answer with it though only
+    /// its hash is stored.
+    pub(crate) fn token_of(&self, run: &str, rotations: u64) -> String {
+        let serial = if rotations == 0 { String::new() } else { format!(" {rotations}") };
+        self.cipher.derive(&format!("token {run}{serial}"))[..48].into()
+    }
+
+    pub(super) fn with<T>(&self, work: impl FnOnce(&mut Database) -> Stored<T>) -> Stored<T> {
+        self.pool.with(work)
+    }
+
+    pub(super) fn change<T>(&self, work: impl FnOnce(&mut Database) -> Stored<T>) -> Stored<T> {
+        self.pool.change(work)
+    }
+
+    pub(crate) fn scoped_halts(&self) -> Stored<ScopedHalts> {
+        self.with(scoped_halts)
+    }
+
+    /// Returns them as they were before, and the revision that has the change if there is one.
+    pub(crate) fn change_scoped_halts(
         &self,
-        name: &str,
-        choose: impl FnOnce(Option<T>) -> T,
-    ) -> Stored<T> {
+        change: impl FnOnce(&mut ScopedHalts),
+    ) -> Stored<(ScopedHalts, Option<u64>)> {
         self.change(|database| {
-            let stored = value(database, name)?.map(|text| self.cipher.open::<T>(name, &text)).transpose()?;
-            let chosen = choose(stored.clone());
-            if stored.as_ref() != Some(&chosen) {
-                set_value(database, name, &self.cipher.seal(name, &chosen)?)?;
+            let (before, mut after) = scoped_halts(database).map(|halts| (halts.clone(), halts))?;
+            change(&mut after);
+            after.retain(|(_, halts)| *halts != Halts::default());
+            if after == before {
+                return Ok((before, None));
             }
-            Ok(chosen)
+            set_value(database, "scoped halts", &serde_json::json!(after).to_string())?;
+            Ok((before, Some(next_revision(database)?)))
         })
     }
 

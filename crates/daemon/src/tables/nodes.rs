@@ -1,6 +1,6 @@
 //! What only a shared database has: the nodes that are alive, and the questions that wait on each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use enforce::{Pending, Reply};
 use serde::{Deserialize, Serialize};
@@ -65,6 +65,21 @@ impl Store {
         let statement = format!("SELECT node, revision FROM doorward_nodes WHERE node <> $1 AND {}", is_alive());
         let rows = self.with(|database| database.rows(&statement, &[node.into()]))?;
         Ok(rows.iter().map(|[node, revision]| (node.text().to_owned(), revision.number())).collect())
+    }
+
+    /// Tells how many connections each run has open here. Returns the sums of the other nodes.
+    pub(crate) fn exchange_connections(&self, node: &str, own: &HashMap<String, u32>) -> Stored<HashMap<String, u32>> {
+        self.with(|database| {
+            let tell = "UPDATE doorward_nodes SET connections = $2 WHERE node = $1 AND connections <> $2";
+            database.execute(tell, &[node, &serde_json::json!(own).to_string()].map(Into::into))?;
+            let others = format!("SELECT connections FROM doorward_nodes WHERE node <> $1 AND {}", is_alive());
+            let mut sums = HashMap::<String, u32>::new();
+            for [counts] in database.rows(&others, &[node.into()])? {
+                let counts: HashMap<String, u32> = serde_json::from_str(counts.text()).unwrap_or_default();
+                counts.into_iter().for_each(|(run, count)| *sums.entry(run).or_default() += count);
+            }
+            Ok(sums)
+        })
     }
 
     /// Makes `own` this node's open questions. Returns the answers to them, and the other nodes' questions.

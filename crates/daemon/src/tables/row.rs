@@ -53,6 +53,11 @@ pub(crate) struct RunSpec {
     #[serde(skip_serializing_if = "policy::SpendLimit::is_none")]
     pub budget: policy::SpendLimit,
     pub approved: Vec<Approved>,
+    /// How often its token was replaced.
+    pub rotations: u64,
+    /// The hash of the token before, and until when that still works.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_token: Option<(String, SystemTime)>,
     /// Why it has ended.
     pub cause: String,
     /// The limit that ended it, if one did.
@@ -95,6 +100,12 @@ impl Row {
     pub(crate) fn new(id: String, name: &str, token: String, spec: RunSpec) -> Self {
         let (started, (sealer, seal)) = (time_of(&cell(Some(SystemTime::now()))), Default::default());
         Self { id, name: name.into(), phase: Phase::Live, revision: 0, token, started, sealer, seal, spec }
+    }
+
+    /// By hashes, so that the time of the comparison tells nothing.
+    pub(crate) fn admits(&self, hash: &str) -> bool {
+        let is_former = |(former, until): &(String, SystemTime)| former == hash && SystemTime::now() < *until;
+        self.token == hash || self.spec.former_token.as_ref().is_some_and(is_former)
     }
 
     pub(crate) fn expire(&mut self, expiry: &Expiry, sealer: &str) {

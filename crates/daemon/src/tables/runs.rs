@@ -64,7 +64,7 @@ impl Store {
         database.execute(
             "INSERT INTO doorward_served (run, name, life, token, sealer, seal, terms, revision, started, expires, idles) \
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $10) \
-             ON CONFLICT (run) DO UPDATE SET life = $3, sealer = $5, seal = $6, terms = $7, revision = $8",
+             ON CONFLICT (run) DO UPDATE SET life = $3, token = $4, sealer = $5, seal = $6, terms = $7, revision = $8",
             &[&texts[..], &[row.revision.into(), cell(Some(row.started)), cell(None)]].concat(),
         )
     }
@@ -82,6 +82,12 @@ impl Store {
     pub(crate) fn ever_named(&self, name: &str) -> Stored<Option<Row>> {
         let condition = "name = $1 OR run = $1 ORDER BY name = $1 DESC, life = 'deleted', revision DESC LIMIT 1";
         self.with(|database| Ok(self.select(database, condition, &[name.into()])?.pop()))
+    }
+
+    /// The deleted runs that have changed since a revision, or the `most` newest of those.
+    pub(crate) fn deleted_since(&self, revision: u64, most: u64) -> Stored<Vec<Row>> {
+        let condition = "life = 'deleted' AND revision > $1 ORDER BY revision DESC LIMIT $2";
+        self.with(|database| self.select(database, condition, &[revision.into(), most.into()]))
     }
 
     /// Stores a push. Returns false if the name's row has changed since `row` was read. `finish` is given the

@@ -78,8 +78,13 @@ pub(crate) fn change_rule(list: List, arguments: &RuleArguments) -> anyhow::Resu
         let rule = Rule::parse(&arguments.rule, list, &mut warnings)?;
         warnings.iter().filter(|_| !arguments.remove).for_each(say);
         match (&arguments.run, arguments.remove) {
-            (Some(run), false) => remote::grant(&places, run, list, &rule, arguments.lasts.map(|lasts| lasts.0)),
-            (Some(run), true) => remote::withdraw(&places, run, list, &rule),
+            (Some(run), false) => {
+                let lasts = arguments.lasts.map(|lasts| lasts.0);
+                remote::change_run(&places, run, &control::Request::Grant { list, rule: rule.to_string(), lasts })
+            }
+            (Some(run), true) => {
+                remote::change_run(&places, run, &control::Request::Withdraw { list, rule: rule.to_string() })
+            }
             (None, false) => remote::add_rule(&places, named, list, &rule),
             (None, true) => remote::remove_rule(&places, named, list, &rule),
         }

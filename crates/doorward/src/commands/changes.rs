@@ -1,7 +1,7 @@
 //! `doorward diff`, `undo` and `apply`
 
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
-use std::path::{Component, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use config::Places;
@@ -62,15 +62,7 @@ impl Which {
             .map(|run| Runs::new(&places.state).find(run))
             .transpose()?;
         let changes = RunChanges::find(&places, run.as_ref().map(|run| run.id.as_str()))?;
-        // By their names alone: what a run has left on the way must not decide what is meant.
-        let step = |mut path: PathBuf, part: Component<'_>| {
-            if part != Component::ParentDir || !path.pop() {
-                path.push(part);
-            }
-            path
-        };
-        let paths =
-            self.paths.iter().map(|path| places.working.join(path).components().fold(PathBuf::new(), step)).collect();
+        let paths = self.paths.iter().map(|path| workspace::by_names(&places.working.join(path))).collect();
         Ok((places, changes, paths))
     }
 }

@@ -34,7 +34,7 @@ pub(crate) fn console(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let address = listener.local_addr()?;
     let _forbidden_to_runs = OwnListener::register(&places.state, address.port())
         .with_context(|| format!("cannot close the console's port to runs, in {}", places.state.display()))?;
-    let (login, link) = Login::new(address)?;
+    let (login, link) = Login::new(address, places.clone())?;
     let routes = login.guard(console::console(places));
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

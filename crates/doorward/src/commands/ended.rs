@@ -20,7 +20,8 @@ impl EndedRun {
     /// By its record's first and last lines alone.
     fn brief(run: &Run, FirstLine { time, start, .. }: FirstLine) -> Self {
         let project = start.project.clone().or_else(|| start.folder.clone());
-        let own = Status { started: time, project, ..Status::at_start(&run.id, &start) };
+        let id = start.part_of.as_ref().unwrap_or(&run.id);
+        let own = Status { started: time, project, part_of: None, ..Status::at_start(id, &start) };
         Self { own, end: run.end().map(|(time, end)| (time, end.status)) }
     }
 

@@ -38,6 +38,12 @@ pub(crate) struct Arguments {
     /// That certificate's key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Accept the tokens of the OpenID Connect issuer that this file describes
+    #[arg(long, value_name = "FILE")]
+    oidc: Vec<PathBuf>,
+    /// The host at which clients find the doors, for the variables that a push answers with
+    #[arg(long, value_name = "HOST", value_parser = policy::Host::parse)]
+    advertise: Option<policy::Host>,
     /// Let clients without credentials come from this block too, and not only from the loopback
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_block)]
     from: Vec<IpNet>,
@@ -57,7 +63,8 @@ fn parse_block(text: &str) -> anyhow::Result<IpNet> {
 
 pub(crate) fn serve(arguments: Arguments) -> anyhow::Result<ExitCode> {
     only_outside("a run cannot be a door for others", "start the daemon outside")?;
-    let Arguments { mut socks, mut http, mut api, tls_cert, tls_key, from, drain, database, policy } = arguments;
+    let Arguments { mut socks, mut http, mut api, tls_cert, tls_key, oidc, advertise, from, drain, database, policy } =
+        arguments;
     let on_loopback = |port| Some(Address::Tcp((std::net::Ipv4Addr::LOCALHOST, port).into()));
     if socks.is_none() && http.is_none() {
         (socks, http) = (on_loopback(1080), on_loopback(3128));
@@ -84,8 +91,10 @@ pub(crate) fn serve(arguments: Arguments) -> anyhow::Result<ExitCode> {
         }
         _ => {}
     }
-    if api.is_none() && tls_cert.is_some() {
-        bail!("--tls-cert is for the routes, and they are not served\n    hint: add `--api 9090`");
+    let for_routes =
+        [("--tls-cert", tls_cert.is_some()), ("--oidc", !oidc.is_empty()), ("--advertise", advertise.is_some())];
+    if let Some((flag, _)) = for_routes.iter().find(|(_, is_given)| *is_given && api.is_none()) {
+        bail!("{flag} is for the routes, and they are not served\n    hint: add `--api 9090`");
     }
     if api.is_none() && !judges_anonymous && database.is_none() {
         say(format_args!(
@@ -93,6 +102,18 @@ pub(crate) fn serve(arguments: Arguments) -> anyhow::Result<ExitCode> {
         ));
     }
     let (tls, anonymous_from) = (tls_cert.zip(tls_key).map(<[_; 2]>::from), judges_anonymous.then_some(from));
-    daemon::serve_doors(Options { places, sources, socks, http, api, tls, anonymous_from, database, drain })?;
+    daemon::serve_doors(Options {
+        places,
+        sources,
+        socks,
+        http,
+        api,
+        tls,
+        oidc,
+        advertise,
+        anonymous_from,
+        database,
+        drain,
+    })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,12 +1,13 @@
 //! `doorward ps` and `doorward status`
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 use config::Places;
 use control::remote::child_named;
-use control::{LiveStatus, Peer, PeerError, Request};
+use control::{LiveGrant, LiveStatus, Peer, PeerError, Request};
 use enforce::Status;
 use export::DeliveryState;
 use serde_json::json;
@@ -35,10 +36,19 @@ pub(crate) fn ps(all: bool, json: bool) -> anyhow::Result<ExitCode> {
             }
         }
     }
+    // A daemon's run is shown once and whole, and not by its chains here.
+    let daemons = Peer::daemons(&places.state);
+    let served = daemons
+        .iter()
+        .filter_map(|it| it.ask(&Request::Runs).map_err(|why| say(format_args!("the daemon: {why}"))).ok());
+    let served = BTreeMap::from_iter(served.flat_map(|response| response.runs).map(|own| (own.run.clone(), own)));
+    live.retain(|status| status.own.part_of.as_ref().is_none_or(|run| !served.contains_key(run)));
+    live.extend(served.into_values().map(|own| LiveStatus { own, ..LiveStatus::default() }));
     live.sort_by(|one, other| one.own.started.cmp(&other.own.started));
     let mut ended = if all { EndedRun::all(&places.runs())? } else { Vec::new() };
     // One may have ended since it answered.
-    ended.retain(|run| live.iter().all(|status| status.own.run != run.own.run));
+    let ids = BTreeSet::from_iter(live.iter().map(|status| &status.own.run));
+    ended.retain(|run| !ids.contains(&run.own.run));
     if json {
         // Programs count on a whole status, so the silent runs are left out.
         print(json!(Vec::from_iter(ended.iter().map(EndedRun::to_json).chain(live.iter().map(|it| json!(it))))))?;
@@ -97,6 +107,9 @@ fn status_of(wanted: &str) -> anyhow::Result<Found> {
         return Ok(Found::Own(own));
     }
     let places = Places::find()?;
+    if let Some((_, status)) = Peer::served(&places, wanted) {
+        return Ok(Found::Whole(status));
+    }
     let run = match places.runs().find(wanted) {
         Ok(run) => run,
         Err(error) => return Ok(Found::Own(child_named(wanted, &places).ok_or(error)?)),
@@ -125,6 +138,7 @@ pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         })?;
         return Ok(ExitCode::SUCCESS);
     }
+    let grants = if let Found::Whole(status) = &found { status.grants.clone() } else { Vec::new() };
     let (state, status) = match found {
         Found::Whole(LiveStatus { own, .. }) | Found::Own(own) => (own.state.word().into(), own),
         Found::Ended(EndedRun { own, end: Some((time, status)) }) => {
@@ -159,6 +173,10 @@ pub(crate) fn status(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         if !value.is_empty() {
             print(format_args!("{key:<11} {}", inert(&value)))?;
         }
+    }
+    for LiveGrant { list, what, until, .. } in grants {
+        let until = until.map(|until| format!(", until {until}")).unwrap_or_default();
+        print(inert(&format!("{:<11} {list} {what}{until}", "granted")))?;
     }
     for delivery in status.deliveries {
         let state = match delivery.state {

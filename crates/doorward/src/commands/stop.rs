@@ -1,11 +1,11 @@
 //! `doorward kill`, `stop` and `heartbeat`
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use config::Places;
-use control::{Peer, PeerError, Request, Response, remote};
+use control::{Peer, PeerError, Request, Response};
 use supervisor::ask_supervisor;
 
 use crate::context::{VIA, is_inside_a_run, only_outside};
@@ -13,7 +13,6 @@ use crate::output::{inert, print, say};
 
 /// A live run, or a child run in it.
 struct Target {
-    state: PathBuf,
     supervisor: Peer,
     child: Option<String>,
 }
@@ -22,14 +21,15 @@ impl Target {
     fn find(wanted: &str) -> anyhow::Result<Self> {
         only_outside("a run can only ask for its own end", "`doorward stop`, with no run named")?;
         let places = Places::find()?;
-        let state = places.state.clone();
-        let (run, child) = match places.runs().find(wanted) {
-            Ok(run) => (run.id, None),
-            Err(error) => (parent_of(wanted, &state).ok_or(error)?, Some(wanted.to_owned())),
+        let (supervisor, child) = match Peer::find(&places, wanted) {
+            Ok(found) => (found, None),
+            Err(error) => {
+                let parent = parent_of(wanted, &places.state).ok_or(error)?;
+                (Peer::of(&places.state, &parent).ok_or(parent), Some(wanted.to_owned()))
+            }
         };
-        let supervisor = Peer::of(&state, &run)
-            .with_context(|| format!("run {run} has ended\n    hint: `doorward ps` lists the live runs"))?;
-        Ok(Self { state, supervisor, child })
+        let has_ended = |run| anyhow!("run {run} has ended\n    hint: `doorward ps` lists the live runs");
+        Ok(Self { supervisor: supervisor.map_err(has_ended)?, child })
     }
 
     /// Returns the run's name. `ask` is given the child run, if one is meant.
@@ -52,9 +52,9 @@ fn parent_of(wanted: &str, state: &Path) -> Option<String> {
 
 pub(crate) fn kill(wanted: &str) -> anyhow::Result<ExitCode> {
     let run = match Target::find(wanted)? {
-        Target { state, supervisor: Peer { run, .. }, child: None } => {
-            remote::kill(&state, &run, VIA)?;
-            run
+        Target { supervisor, child: None } => {
+            supervisor.kill(VIA).map_err(|why| anyhow!("run {}: {why}", supervisor.run))?;
+            supervisor.run
         }
         target => target.send(|child| Request::Kill { child, via: VIA.into() })?,
     };

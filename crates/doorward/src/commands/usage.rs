@@ -1,18 +1,18 @@
 //! `doorward usage` and `doorward budget`
 
-use std::collections::{BTreeMap, HashMap};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail};
 use config::Places;
 use policy::{Dollars, SpendLimit};
-use record::units::bytes;
-use record::{Event, Flows, LineKeys, ModelCall, Reader, Run, Spent};
+use record::units::{bytes, parse_time};
+use record::usage::{Group, Grouping, Sums, Totals, UseReader};
+use record::{Reader, Run};
 use serde_json::json;
 
 use crate::context::{is_inside_a_run, places_outside};
-use crate::log::{csv_row, parse_time};
+use crate::log::csv_row;
 use crate::output::{inert, print, print_bytes, say};
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "WHEN", value_parser = parse_time)]
     since: Option<SystemTime>,
     /// Sum by `model`, `host`, `run`, `day` or `label:KEY`
-    #[arg(long, value_name = "GROUP", default_value = "model", value_parser = parse_grouping)]
+    #[arg(long, value_name = "GROUP", default_value = "model")]
     by: Grouping,
     /// Print the sums as JSON
     #[arg(long)]
@@ -45,58 +45,6 @@ pub(crate) struct BudgetArguments {
     tokens: Option<u64>,
 }
 
-#[derive(Clone)]
-enum Grouping {
-    Model,
-    Host,
-    Run,
-    Day,
-    Label(String),
-}
-
-fn parse_grouping(text: &str) -> anyhow::Result<Grouping> {
-    Ok(match (text.trim(), text.trim().strip_prefix("label:")) {
-        ("model", _) => Grouping::Model,
-        ("host", _) => Grouping::Host,
-        ("run", _) => Grouping::Run,
-        ("day", _) => Grouping::Day,
-        (_, Some(key)) if !key.is_empty() => Grouping::Label(key.into()),
-        _ => bail!("write model, host, run, day or label:KEY, such as label:team"),
-    })
-}
-
-#[derive(Default, serde::Serialize)]
-struct Sums {
-    #[serde(flatten)]
-    spent: Spent,
-    /// In bytes.
-    sent: u64,
-    received: u64,
-}
-
-#[derive(serde::Serialize)]
-struct Group {
-    key: String,
-    #[serde(flatten)]
-    sums: Sums,
-}
-
-enum Use<'a> {
-    Call(&'a ModelCall),
-    Bytes(u64, u64),
-}
-
-impl Sums {
-    fn add(&mut self, more: &Use<'_>) {
-        match *more {
-            Use::Call(call) => self.spent.add(call),
-            Use::Bytes(sent, received) => {
-                (self.sent, self.received) = (self.sent.saturating_add(sent), self.received.saturating_add(received))
-            }
-        }
-    }
-}
-
 pub(crate) fn usage(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     if is_inside_a_run() {
         bail!("a run cannot read the records\n    hint: `doorward status` says what this one has spent");
@@ -112,81 +60,23 @@ pub(crate) fn usage(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         let written = chain.record().metadata().and_then(|found| found.modified());
         written.is_ok_and(|written| Some(written + std::time::Duration::from_secs(2)) < arguments.since)
     };
-    let (mut total, mut groups) = (Sums::default(), BTreeMap::<String, Sums>::new());
+    let mut totals = Totals::new(arguments.by.clone());
     for chain in chains.iter().filter(|chain| !is_too_old(chain)) {
-        let read = each_use(chain, &arguments.by, &since, |key, used| {
-            total.add(&used);
-            key.into_iter().for_each(|key| groups.entry(key).or_default().add(&used));
-        });
-        read.with_context(|| format!("cannot read {}", chain.record().display()))?;
+        let unreadable = || format!("cannot read {}", chain.record().display());
+        let (mut lines, mut uses) = (Reader::open(&chain.record()).with_context(unreadable)?, UseReader::default());
+        while let Some(line) = lines.next_line().with_context(unreadable)? {
+            uses.read(&line.bytes).filter(|used| used.time >= since).inspect(|used| totals.add(used));
+        }
     }
-    let mut groups = Vec::from_iter(groups.into_iter().map(|(key, sums)| Group { key, sums }));
-    if !matches!(arguments.by, Grouping::Day) {
-        groups.sort_by(|Group { sums: one, .. }, Group { sums: other, .. }| {
-            other.spent.cost_usd.total_cmp(&one.spent.cost_usd).then(other.sent.cmp(&one.sent))
-        });
-    }
+    let usage = totals.finish(protocols::PRICES_DATE);
     if arguments.json {
-        let mut all = json!(total);
-        (all["groups"], all["prices_as_of"]) = (json!(groups), protocols::PRICES_DATE.into());
-        print(all)?;
+        print(json!(usage))?;
     } else if arguments.csv {
-        print_csv(&groups)?;
+        print_csv(&usage.groups)?;
     } else {
-        print_table(&arguments.by, &groups, &total)?;
+        print_table(&arguments.by, &usage.groups, &usage.total)?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Gives `each` the calls and the bytes of one record, with the keys of their groups. Bytes belong to no model.
-fn each_use(
-    chain: &Run,
-    by: &Grouping,
-    since: &str,
-    mut each: impl FnMut(Option<String>, Use<'_>),
-) -> std::io::Result<()> {
-    let mut flows = Flows::default();
-    let mut reader = Reader::open(&chain.record())?;
-    // By child run, and under `None` the run's own.
-    let (mut labels, mut run) = (HashMap::new(), chain.id.clone());
-    while let Some(line) = reader.next_line()? {
-        let keys = LineKeys::of(&line.bytes);
-        if let ("connect", Some(seq), Some(host)) = (&*keys.kind, keys.seq, keys.host.as_str())
-            && line.parse().is_some_and(|it| it.event.opens_connection())
-        {
-            flows.open(seq, host.to_owned());
-        }
-        let is_wanted = matches!(&*keys.kind, "model" | "traffic" | "close" | "run.start" | "labels" | "child.start");
-        let Some(line) = is_wanted.then(|| line.parse()).flatten() else { continue };
-        let (host, used) = match (&line.event, flows.add(&line.event)) {
-            (Event::Model(call), _) => (call.host.clone(), Use::Call(call)),
-            (_, Some(flow)) => (flow.owner.unwrap_or_default(), Use::Bytes(flow.sent, flow.received)),
-            (Event::RunStart(start), _) => {
-                run = start.part_of.clone().unwrap_or(run);
-                labels.insert(None, start.labels.clone());
-                continue;
-            }
-            (Event::Labels { labels: now } | Event::ChildStart { labels: now, .. }, _) => {
-                labels.insert(line.child.clone(), now.clone());
-                continue;
-            }
-            _ => continue,
-        };
-        let key = match (by, &used) {
-            (Grouping::Model, Use::Call(call)) => Some(call.model.clone()),
-            (Grouping::Model, Use::Bytes(..)) => None,
-            (Grouping::Host, _) => Some(host),
-            (Grouping::Run, _) => Some(run.clone()),
-            (Grouping::Day, _) => Some(line.time.chars().take(10).collect()),
-            (Grouping::Label(key), _) => {
-                Some(labels.get(&line.child).and_then(|own| own.get(key)).cloned().unwrap_or_default())
-            }
-        };
-        if *line.time >= *since {
-            each(key, used);
-        }
-    }
-    Ok(())
 }
 
 fn print_csv(groups: &[Group]) -> anyhow::Result<()> {

@@ -7,7 +7,7 @@ use clap::Command;
 use clap::builder::StyledStr;
 
 const GROUPS: &[(&str, &[&str])] = &[
-    ("Put it behind the door", &["run", "exec", "mcp", "serve"]),
+    ("Put it behind the door", &["run", "exec", "mcp", "serve", "token"]),
     ("Say what it may do", &["init", "allow", "deny", "use", "check", "policy", "bundles", "home"]),
     ("Watch it", &["ps", "status", "console", "heartbeat"]),
     ("Answer it", &["approvals", "approve", "reject"]),

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use anyhow::Context;
 use policy::{Host, Name, Reason, UserError};
+use record::units::parse_time;
 use store::index::Filter;
 
 use crate::flags::parse_label;
@@ -68,16 +68,4 @@ fn parse_host(text: &str) -> Result<String, UserError> {
 fn parse_reason(text: &str) -> Result<String, UserError> {
     let words = Vec::from_iter(Reason::ALL.iter().map(|reason| reason.word()));
     if words.contains(&text) { Ok(text.into()) } else { Err(UserError::unknown("reason", text, &words)) }
-}
-
-pub(crate) fn parse_time(text: &str) -> anyhow::Result<SystemTime> {
-    let text = text.trim();
-    if let Ok(ago) = humantime::parse_duration(text.trim_end_matches(" ago")) {
-        return Ok(SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH));
-    }
-    let at = |rest: &str| humantime::parse_rfc3339_weak(&format!("{}{rest}", text.trim_end_matches("+00:00"))).ok();
-    // The library reads past an offset after a fraction, so only digits may follow the seconds.
-    let is_utc = text.trim_end_matches("+00:00").get(19..).is_none_or(|rest| !rest.contains(['+', '-']));
-    (["", ":00", "T00:00:00"].into_iter().find_map(at).filter(|_| is_utc))
-        .context("write how long ago (90m, 7d), a day (2026-01-31) or a time in UTC (2026-01-31T08:00:00Z)")
 }

@@ -15,7 +15,7 @@ use record::{Entry, FindError, Reader, Run, Runs};
 use store::index::{Filter, Index, Progress};
 
 use self::filters::Filters;
-pub(crate) use self::filters::parse_time;
+
 pub(crate) use self::printer::csv_row;
 use self::printer::{Format, Printer};
 pub(crate) use self::retention::prune_when_due;
@@ -160,6 +160,9 @@ fn search(
     let (mut printer, mut progress) = (Printer::new(format, filter.runs.is_empty(), last_lines)?, Progress::default());
     let mut may_be_more = follow;
     loop {
+        if format == Format::Table && filter.runs.is_empty() {
+            printer.names.extend(index.names().context("cannot search the index")?);
+        }
         index.search(&filter, &mut progress, |line| printer.line(line)).context("cannot search the index")?;
         printer.catch_up()?;
         if !may_be_more {

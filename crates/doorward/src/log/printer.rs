@@ -1,6 +1,6 @@
 //! Lines of records as a timeline, a table, JSON Lines or CSV. Text from a run stays text in each.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, IsTerminal};
 
 use record::{Event, own_fields};
@@ -29,6 +29,8 @@ pub(super) struct Printer {
     format: Format,
     /// The lines come from several runs.
     is_mixed: bool,
+    /// What a table shows for each chain of a daemon.
+    pub names: HashMap<String, String>,
     is_terminal: bool,
     unprinted: Vec<u8>,
     timeline: Timeline,
@@ -39,8 +41,8 @@ pub(super) struct Printer {
 impl Printer {
     pub(super) fn new(format: Format, is_mixed: bool, last_lines: Option<usize>) -> io::Result<Self> {
         let (is_terminal, tail) = (io::stdout().is_terminal(), last_lines.map(|most| (most, VecDeque::new())));
-        let mut printer =
-            Self { format, is_mixed, is_terminal, unprinted: Vec::new(), timeline: Timeline::default(), tail };
+        let (names, unprinted, timeline) = Default::default();
+        let mut printer = Self { format, is_mixed, names, is_terminal, unprinted, timeline, tail };
         match format {
             Format::Table => printer.row(["TIME (UTC)", "RUN", "SEQ", "KIND", "WHAT"]),
             Format::Csv => printer.cells(COLUMNS.into_iter().chain(["other"]).map(str::to_owned))?,
@@ -83,6 +85,7 @@ impl Printer {
                 let line = line();
                 let [time, run, seq, kind] = ["time", "run", "seq", "kind"].map(|key| plain(&line[key]));
                 let time = time.get(if self.is_mixed { 0..19 } else { 11..23 }).unwrap_or_default().replace('T', " ");
+                let run = self.names.get(&run).map_or(run, |name| inert(name));
                 self.row([&time, &run, &seq, &kind, &about(&line, bytes)]);
             }
         }
@@ -185,6 +188,11 @@ fn about(line: &Value, bytes: &[u8]) -> String {
                 with("", "reason"),
                 with("", "detail")
             )
+        }
+        (Event::Operator(record::Operator { by, via, action, target, refused, .. }), _) => {
+            let refused = refused.map(|status| format!("  refused with {status}")).unwrap_or_default();
+            let count = times(line["count"].as_u64().unwrap_or(1));
+            inert(&format!("{action} {target}  by {by}  via {via}{refused}{count}")) + &with("", "detail")
         }
         (Event::Checkpoint { seal }, _) => {
             format!("{} by {:.16}…", if *seal { "sealed" } else { "signed" }, text("key"))

@@ -21,11 +21,10 @@ use crate::output::{print, say, unreadable};
 pub(crate) fn verify(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let bar = ProgressBar::no_length();
     let (places, moved) = (Places::find(), bar.clone());
-    let own =
-        places.iter().filter(|_| arguments.key.is_empty()).find_map(|it| Key::find(&it.state).map_err(say).ok()?);
+    let own = places.iter().filter(|_| arguments.key.is_empty()).find_map(|it| Key::own(&it.state).map_err(say).ok());
     let verifier = Verifier {
         given: arguments.key.clone(),
-        own: own.map(|key| key.public()),
+        own: own.unwrap_or_default(),
         witness: read_witnesses(&arguments.witness)?,
         progress: Box::new(move |bytes| moved.inc(bytes)),
     };

@@ -16,9 +16,10 @@ fn signers(found: &Examined) -> BTreeSet<PublicKey> {
 
 /// How a key is known: in one word, and for a person.
 fn source(key: &PublicKey, verifier: &Verifier) -> (&'static str, &'static str) {
-    match (verifier.given.contains(key), verifier.own == Some(*key)) {
+    match (verifier.given.contains(key), verifier.own.iter().position(|own| own == key)) {
         (true, _) => ("given", "given"),
-        (_, true) => ("own", "found, and it is the one that you sign with"),
+        (_, Some(0)) => ("own", "found, and it is the one that you sign with"),
+        (_, Some(_)) => ("own", "found, and you signed with it before it was replaced"),
         _ => ("found", "merely found in what it signs; pass the owner's with --key to know who signed"),
     }
 }

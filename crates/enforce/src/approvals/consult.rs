@@ -80,17 +80,32 @@ impl Enforcer {
     }
 
     pub fn approved(&self) -> Vec<Approved> {
-        let approved = |consent: &Consent| {
+        let approved = |(consent, what): &(Consent, String)| {
             let until = SystemTime::now() + consent.until?.checked_duration_since(Instant::now())?;
             let (id, scope) = (consent.id.to_string(), consent.scope.to_string());
-            Some(Approved { id, scope, until, chain: self.log.run.clone() })
+            Some(Approved { id, scope, what: what.clone(), until, chain: self.log.run.clone() })
         };
         lock(&self.approvals.standing).iter().filter_map(approved).collect()
     }
 
-    /// Lets an approval from another chain hold here too, once this record has it.
-    pub fn adopt(&self, Approved { id, scope, until, chain }: &Approved) {
-        let Ok(left) = until.duration_since(SystemTime::now()) else { return };
+    /// Ends an approval before its time, for open connections too. Returns whether it still held.
+    pub fn end_approval(&self, id: &str) -> bool {
+        let is_it = |(consent, _): &mut (Consent, _)| *consent.id == *id && consent.until > Some(Instant::now());
+        let held = lock(&self.approvals.standing).extract_if(.., is_it).count() > 0;
+        if held {
+            let (event, detail) = (ApprovalEvent::Withdrawn, Some("the approval was taken back".into()));
+            self.log.note(&Event::Approval(Approval { id: id.into(), event, detail, ..Approval::default() }.into()));
+            self.judge_all_again();
+        }
+        held
+    }
+
+    /// Lets an approval from another chain hold here too, once this record has it. One whose time is up is ended.
+    pub fn adopt(&self, Approved { id, scope, what, until, chain }: &Approved) {
+        let Ok(left) = until.duration_since(SystemTime::now()) else {
+            self.end_approval(id);
+            return;
+        };
         let about = Approval {
             id: id.clone(),
             event: ApprovalEvent::Approved,
@@ -98,14 +113,14 @@ impl Enforcer {
             until: Some(humantime::format_rfc3339_seconds(*until).to_string()),
             ..Approval::default()
         };
-        if lock(&self.approvals.standing).iter().any(|known| *known.id == **id)
+        if lock(&self.approvals.standing).iter().any(|(known, _)| *known.id == **id)
             || self.log.append(&Event::Approval(about.clone().into())).is_err()
         {
             return;
         }
         let consent =
             Consent { id: id.as_str().into(), scope: scope.as_str().into(), until: Some(Instant::now() + left) };
-        lock(&self.approvals.standing).push(consent.clone());
+        lock(&self.approvals.standing).push((consent.clone(), what.clone()));
         for covered in self.questions().into_iter().filter(|question| question.subject.scope == *scope) {
             covered.settle(ApprovalEvent::Approved, &about, Ok(consent.clone()), false);
         }
@@ -140,6 +155,8 @@ fn has_left() -> bool {
 pub struct Approved {
     pub id: String,
     scope: String,
+    #[serde(default)]
+    pub what: String,
     pub until: SystemTime,
     /// The chain that recorded it.
     chain: String,

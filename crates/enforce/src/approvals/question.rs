@@ -21,7 +21,8 @@ type Outcome = Result<Consent, Unapproved>;
 pub(crate) struct Approvals {
     log: Arc<RunLog>,
     usage: Arc<Usage>,
-    pub(super) standing: Mutex<Vec<Consent>>,
+    /// Each with what was asked.
+    pub(super) standing: Mutex<Vec<(Consent, String)>>,
     /// A run shares it with its child runs.
     inbox: Arc<Mutex<Inbox>>,
 }
@@ -53,13 +54,13 @@ impl Approvals {
 
     /// Whether an approval that was given still holds, or another has taken its place.
     pub(crate) fn still_consents(&self, consent: &Consent) -> bool {
-        consent.until.is_none_or(|until| Instant::now() < until) || self.standing_consent(&consent.scope).is_some()
+        consent.until.is_none() || self.standing_consent(&consent.scope).is_some()
     }
 
     pub(super) fn standing_consent(&self, scope: &str) -> Option<Consent> {
         let mut standing = lock(&self.standing);
-        standing.retain(|consent| consent.until.is_none_or(|until| Instant::now() < until));
-        standing.iter().rfind(|consent| &*consent.scope == scope).cloned()
+        standing.retain(|(consent, _)| consent.until.is_none_or(|until| Instant::now() < until));
+        standing.iter().map(|(consent, _)| consent).rfind(|consent| &*consent.scope == scope).cloned()
     }
 
     /// Joins a question like this one, or opens one. Also returns whether it is new.
@@ -187,7 +188,8 @@ impl Question {
             asker.log.append(&Event::Approval(Approval { id: self.id.to_string(), event, ..about.clone() }.into()));
         let outcome =
             recorded.map_err(|error| Unapproved::new(Reason::RecordUnavailable, error.to_string())).and(outcome);
-        lock(&asker.standing).extend(outcome.iter().filter(|_| stands).cloned());
+        lock(&asker.standing)
+            .extend(outcome.iter().filter(|_| stands).map(|it| (it.clone(), self.subject.what.clone())));
         asker.publish_questions(&inbox);
         self.outcome.send_replace(Some(outcome));
         true

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use policy::{Budget, Dollars, Per, SpendLimit};
+use store::DatabaseError;
 use store::budgets::{Amount, Balance};
+
+use crate::models::budget_store::BudgetStore;
 
 /// A run's own limits, or one budget in one period.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +69,32 @@ impl Account {
             None => format!("the run has spent {spent} of its `limits.{key}` of {bound}"),
         }
     }
+}
+
+/// A budget in its present period.
+#[derive(Clone)]
+pub struct BudgetBalance {
+    /// Whose it is, in words.
+    pub name: String,
+    pub limit: SpendLimit,
+    pub spent: Amount,
+}
+
+/// Each of `budgets` is by its name, with the labels of a run that has it. Of several with one account the first counts.
+pub fn budget_balances<'a>(
+    store: &dyn BudgetStore,
+    budgets: impl Iterator<Item = (&'a String, &'a Budget, &'a BTreeMap<String, String>)>,
+) -> Result<Vec<BudgetBalance>, DatabaseError> {
+    let (mut accounts, mut balances) = (BTreeMap::new(), Vec::new());
+    for account in budgets.map(|(name, budget, labels)| Account::of_budget(name, budget, labels, SystemTime::now())) {
+        accounts.entry(account.key.clone()).or_insert(account);
+    }
+    for Account { key, budget, limit } in accounts.into_values() {
+        let mut spent = Amount::default();
+        store.with(&mut |database| database.spent(&key).map(|amount| spent = amount))?;
+        balances.push(BudgetBalance { name: budget.unwrap_or_default(), limit, spent });
+    }
+    Ok(balances)
 }
 
 pub fn key_of_run(run: &str) -> String {

@@ -52,6 +52,7 @@ impl Enforcer {
         envelope: RequestContext,
         body: Option<&[u8]>,
     ) -> Result<Arc<RequestPass>, Refusal> {
+        self.await_news_of_untrusted(pass, &head.method).await;
         self.request_with(pass, head, (envelope, body), None).await
     }
 

@@ -68,6 +68,14 @@ impl<S: AsyncWrite + Unpin, T: Monitor> AsyncWrite for Monitored<S, T> {
     ) -> Poll<io::Result<usize>> {
         let wanted = parts.iter().map(|part| part.len()).sum();
         let allowed = self.monitor.allow(wanted)?;
+        if allowed == 0 && wanted > 0 {
+            let waker = cx.waker().clone();
+            tokio::spawn(async {
+                tokio::time::sleep(enforce::Pass::SHARE_PAUSE).await;
+                waker.wake();
+            });
+            return Poll::Pending;
+        }
         let written = match parts.iter().find(|part| !part.is_empty()).filter(|_| allowed < wanted) {
             Some(first) => Pin::new(&mut self.stream).poll_write(cx, &first[..first.len().min(allowed)]),
             None => Pin::new(&mut self.stream).poll_write_vectored(cx, parts),

@@ -32,7 +32,8 @@ pub(crate) async fn serve(sending: Sending, client: Client, hello: &Hello, host:
     }
     // Boxed, like every large future here, so that a connection pays only for the way that it takes.
     Box::pin(async {
-        let handshake = async { timeout(HELLO_TIMEOUT, sending.0.authority.server_for(host)?.accept(client)).await? };
+        let authority = sandbox::lock(&sending.0.authority).clone();
+        let handshake = async { timeout(HELLO_TIMEOUT, authority.server_for(host)?.accept(client)).await? };
         match handshake.await {
             Ok(secured) => {
                 let http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");

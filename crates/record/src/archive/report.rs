@@ -27,7 +27,7 @@ impl Page {
 
     fn sections(&mut self, outline: &Outline) {
         for section in &outline.sections {
-            self.element("h2", if section.needs_a_person { "warn" } else { "" }, &section.title);
+            self.element("h2", if section.needs_a_person() { "warn" } else { "" }, &section.title);
             self.0.push_str("<ul>\n");
             section.rows.iter().take(MAX_ROWS).for_each(|row| self.phrase("li", row));
             section.rest(MAX_ROWS).inspect(|rest| self.element("li", "", rest));

@@ -39,7 +39,7 @@ pub fn seal(
     output: &Path,
     protection: Option<&Manifest>,
 ) -> Result<(Archive, String), SealError> {
-    let audit = Verifier { own: Some(key.public()), ..Verifier::default() }.whole(runs, run)?;
+    let audit = Verifier { own: vec![key.public()], ..Verifier::default() }.whole(runs, run)?;
     seal_chains(&runs.chains_of(run)?, &audit, key, output, protection)
 }
 

@@ -11,7 +11,7 @@ use policy::{Reason, Verdict};
 use serde::Serialize;
 
 pub(crate) use self::gather::Gatherer;
-pub(crate) use self::outline::{Outline, Phrase};
+pub use self::outline::{Outline, Phrase, Section, Topic};
 pub use self::sentences::sentence;
 use crate::{Caller, Changes, RunState, Spent};
 

@@ -10,16 +10,16 @@ use crate::text::shortened;
 use crate::units::{bytes, count, counted, span_of_ms, times};
 use crate::{Changes, RunState};
 
-pub(crate) struct Outline {
+pub struct Outline {
     pub title: Phrase,
     pub lead: Vec<Phrase>,
     /// What needs a person comes first.
     pub sections: Vec<Section>,
 }
 
-pub(crate) struct Section {
+pub struct Section {
     pub title: String,
-    pub needs_a_person: bool,
+    pub topic: Topic,
     /// The command that shows more.
     pub more: String,
     pub rows: Vec<Phrase>,
@@ -27,9 +27,29 @@ pub(crate) struct Section {
     pub total: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    Secrets,
+    Held,
+    Refusals,
+    Pushes,
+    Events,
+    Cost,
+    Files,
+    Commands,
+    Tools,
+    Hosts,
+}
+
+impl Section {
+    pub fn needs_a_person(&self) -> bool {
+        self.topic <= Topic::Events
+    }
+}
+
 /// Each piece with whether it is the run's text.
 #[derive(Clone, Default)]
-pub(crate) struct Phrase(pub Vec<(String, bool)>);
+pub struct Phrase(pub Vec<(String, bool)>);
 
 impl Phrase {
     fn of(text: &str) -> Self {
@@ -63,22 +83,28 @@ fn sum<T>(items: &[Counted<T>]) -> String {
 }
 
 impl Report {
-    pub(crate) fn outline(&self) -> Outline {
+    pub fn outline(&self) -> Outline {
         let mut sections = Vec::new();
-        let mut add = |needs_a_person, title, more: &str, rows: Vec<Phrase>, total: u64| {
+        let mut add = |topic, title, more: &str, rows: Vec<Phrase>, total: u64| {
             let (more, total) =
                 (format!("doorward {}", more.replace("RUN", &self.run)), rows.len().max(total as usize));
-            sections.extend((total > 0).then_some(Section { title, needs_a_person, more, rows, total }));
+            sections.extend((total > 0).then_some(Section { title, topic, more, rows, total }));
         };
         let findings = self.findings.iter().map(|it| {
             let phrase =
                 Phrase::of(&it.what.detector).text(" in ", &*it.what.place).text(" to ", it.what.to.as_deref());
             phrase.text(" was ", &*it.what.action).by(it)
         });
-        add(true, format!("Secrets found: {}", sum(&self.findings)), "log RUN --kind finding", findings.collect(), 0);
+        add(
+            Topic::Secrets,
+            format!("Secrets found: {}", sum(&self.findings)),
+            "log RUN --kind finding",
+            findings.collect(),
+            0,
+        );
         let held = self.changes.as_ref().map_or(0, |changes| changes.held);
         add(
-            true,
+            Topic::Held,
             format!("Held changes: {}", count(held)),
             "diff RUN",
             self.held.iter().map(|path| Phrase::of(path)).collect(),
@@ -87,7 +113,7 @@ impl Report {
         let verb =
             if self.refusals.iter().all(|it| it.what.enforced) { "Refused" } else { "Refused, or would have been" };
         add(
-            true,
+            Topic::Refusals,
             format!("{verb}: {}", count(self.refused)),
             "log RUN --verdict deny",
             self.refusals.iter().map(refusal).collect(),
@@ -100,27 +126,27 @@ impl Report {
                 .words(if it.what.verdict == Verdict::Deny { format!(" was refused{reason}") } else { String::new() })
                 .by(it)
         });
-        add(true, format!("Pushes: {}", sum(&self.pushes)), "log RUN --kind push", pushes.collect(), 0);
+        add(Topic::Pushes, format!("Pushes: {}", sum(&self.pushes)), "log RUN --kind push", pushes.collect(), 0);
         let events = self.events.iter().map(|it| Phrase::of(&it.what.text).words(times(it.count).replacen(',', "", 1)));
-        add(true, format!("Events: {}", sum(&self.events)), "log RUN", events.collect(), 0);
+        add(Topic::Events, format!("Events: {}", sum(&self.events)), "log RUN", events.collect(), 0);
 
         if let Some(changes) = &self.changes {
             let (title, rows, total) = files(changes);
-            add(false, title, "diff RUN", rows, total);
+            add(Topic::Files, title, "diff RUN", rows, total);
         }
-        add(false, self.title_of_commands(), "log RUN", self.rows_of_commands(), 0);
+        add(Topic::Commands, self.title_of_commands(), "log RUN", self.rows_of_commands(), 0);
         let [sent, received] = [|it: &Host| it.sent, |it: &Host| it.received]
             .map(|of| bytes(self.hosts.iter().map(of).fold(0, u64::saturating_add)));
         let title = format!("Hosts: {}, sent {sent}, received {received}", count(self.hosts.len() as u64));
-        add(false, title, "usage RUN --by host", self.hosts.iter().map(host).collect(), 0);
+        add(Topic::Hosts, title, "usage RUN --by host", self.hosts.iter().map(host).collect(), 0);
         let tools = self
             .tools
             .iter()
             .map(|it| Phrase::of(&it.tool).words(format!(": {}{}", counted(it.calls, "call"), failed(it.failed))));
         let calls = count(self.tools.iter().map(|it| it.calls).sum());
-        add(false, format!("Tool calls: {calls}"), "log RUN --kind tool", tools.collect(), 0);
+        add(Topic::Tools, format!("Tool calls: {calls}"), "log RUN --kind tool", tools.collect(), 0);
         let models = self.models.iter().map(|(model, spent)| Phrase::of(model).words(format!(": {spent}")));
-        add(false, format!("Cost: {}", self.usage.cost()), "usage RUN", models.collect(), 0);
+        add(Topic::Cost, format!("Cost: {}", self.usage.cost()), "usage RUN", models.collect(), 0);
 
         let title = Phrase::default().text("Run ", &*self.run).text(", named ", self.name.as_deref());
         let command = typed(self.command.iter().map(String::as_str));

@@ -41,7 +41,7 @@ fn code(text: &str) -> String {
 
 impl Section {
     /// What follows the first `shown` rows.
-    pub(crate) fn rest(&self, shown: usize) -> Option<String> {
+    pub fn rest(&self, shown: usize) -> Option<String> {
         let rest = self.total.saturating_sub(shown.min(self.rows.len()));
         (rest > 0).then(|| format!("and {} more", count(rest as u64)))
     }
@@ -58,7 +58,7 @@ impl Report {
         for round in 0..lines {
             for (section, shown) in outline.sections.iter().zip(&mut shown) {
                 let more =
-                    (1 + usize::from(section.needs_a_person && round > 0)).min(section.rows.len() - *shown).min(room);
+                    (1 + usize::from(section.needs_a_person() && round > 0)).min(section.rows.len() - *shown).min(room);
                 (*shown, room) = (*shown + more, room - more);
             }
         }

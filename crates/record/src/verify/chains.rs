@@ -18,6 +18,16 @@ impl Verifier {
         Ok(audit)
     }
 
+    /// Several records of a state folder or copies in it, with one reading of its ledger.
+    pub fn each(&self, runs: &Runs, chains: &[Run]) -> Result<Vec<Verified>, FindError> {
+        let (listing, _) = runs.listing(|signed| chains.iter().any(|chain| chain.id == signed.run))?;
+        let verify = |chain: &Run| match chain.folder == runs.run(chain.id.clone()).folder {
+            true => self.listed(&chain.id, &listing, || self.stored(chain)),
+            false => self.stored(chain).unwrap_or_else(|| Verified::broken(&chain.id, "its copy is gone")),
+        };
+        Ok(chains.iter().map(verify).collect())
+    }
+
     /// Every chain of a run, each held against the ledger and against the seal.
     pub fn whole(&self, runs: &Runs, run: &Run) -> Result<Audit, FindError> {
         let mut audit = Audit::default();

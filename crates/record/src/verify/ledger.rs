@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufReader};
 
 use super::{Audit, Break, Verified, Verifier};
-use crate::{Entry, FindError, Listing, Run, Runs, Signed, open_regular, transcript};
+use crate::{Entry, FindError, Listing, Run, Runs, Signed, open_regular};
 
 impl Verifier {
     /// One run, held against the ledger.
@@ -29,7 +29,7 @@ impl Verifier {
         match open_regular(&run.record()).map(check).and_then(|(verified, read)| read.map(|()| verified)) {
             Ok(mut verified) => {
                 // A transcript stays on the node that wrote it, though its chain may be copied.
-                let is_elsewhere = || verified.part_of.is_some() && !run.folder.join(transcript::FILE).exists();
+                let is_elsewhere = || verified.part_of.is_some() && !run.transcript().exists();
                 let head = verified.transcript.as_ref().filter(|_| !is_elsewhere());
                 if let Some(Err(error)) = head.map(|head| head.read(&run.folder, |_| ())) {
                     verified.fail(Break::whole(error.to_string()));

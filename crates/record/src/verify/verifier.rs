@@ -11,8 +11,8 @@ use crate::chain::is_signed;
 pub struct Verifier {
     /// If there are any, nothing may be signed by another key.
     pub given: Vec<PublicKey>,
-    /// The key that this user signs with.
-    pub own: Option<PublicKey>,
+    /// The key that this user signs with, and then those before it.
+    pub own: Vec<PublicKey>,
     pub witness: Option<Witness>,
     /// Is told of each further number of bytes that were read.
     pub progress: Box<dyn Fn(u64) + Send + Sync>,
@@ -24,13 +24,13 @@ pub(crate) struct UnexpectedKey(PublicKey);
 
 impl Default for Verifier {
     fn default() -> Self {
-        Self { given: Vec::new(), own: None, witness: None, progress: Box::new(|_| ()) }
+        Self { given: Vec::new(), own: Vec::new(), witness: None, progress: Box::new(|_| ()) }
     }
 }
 
 impl Verifier {
     pub(super) fn trusts(&self, key: &PublicKey) -> bool {
-        if self.given.is_empty() { self.own == Some(*key) } else { self.given.contains(key) }
+        if self.given.is_empty() { &self.own } else { &self.given }.contains(key)
     }
 
     pub(crate) fn accepts(&self, key: &PublicKey) -> Result<(), UnexpectedKey> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::SystemTime;
 
@@ -138,11 +139,41 @@ impl Index {
         Ok(())
     }
 
+    fn first_lines(&mut self) -> Result<Vec<FirstLine>, DatabaseError> {
+        // Written so that the planner looks each one up, whatever it believes of the tables.
+        let first = "SELECT line FROM doorward_lines WHERE run = doorward_runs.run AND seq = 0";
+        let lines = self.0.rows(&format!("SELECT COALESCE(({first}), '') FROM doorward_runs"), &[])?;
+        Ok(lines.iter().filter_map(|[line]| FirstLine::of(line.text().as_bytes())).collect())
+    }
+
+    /// The name of the run of each chain that a daemon wrote.
+    pub fn names(&mut self) -> Result<HashMap<String, String>, DatabaseError> {
+        let served = self.first_lines()?.into_iter().filter(|first| first.start.node.is_some());
+        Ok(served.filter_map(|first| Some((first.run, first.start.name?))).collect())
+    }
+
+    /// How many lines it has of each chain.
+    pub fn lengths(&mut self) -> Result<HashMap<String, u64>, DatabaseError> {
+        let rows = self.0.rows("SELECT run, lines FROM doorward_runs", &[])?;
+        Ok(rows.iter().map(|[run, lines]| (run.text().to_owned(), lines.number())).collect())
+    }
+
+    /// Gives `each` those lines of a chain, in order.
+    pub fn read(
+        &mut self,
+        chain: &str,
+        lines: Range<u64>,
+        mut each: impl FnMut(&str) -> std::io::Result<()>,
+    ) -> Result<(), DatabaseError> {
+        let statement = "SELECT line FROM doorward_lines WHERE run = $1 AND seq >= $2 AND seq < $3 ORDER BY seq";
+        self.0.query(statement, &[chain.into(), lines.start.into(), lines.end.into()], |row| {
+            Ok(row.iter().try_for_each(|line| each(line.text()))?)
+        })
+    }
+
     /// The ids of all chains of the run that `wanted` names, as a state folder would find it. The oldest first.
     pub fn chains_of(&mut self, wanted: &str) -> Result<Vec<String>, DatabaseError> {
-        let firsts = "SELECT line FROM doorward_runs JOIN doorward_lines USING (run) WHERE seq = 0";
-        let firsts = self.0.rows(firsts, &[])?.into_iter().filter_map(|[line]| FirstLine::of(line.text().as_bytes()));
-        let (firsts, mut order) = (Vec::from_iter(firsts), Order::default());
+        let (firsts, mut order) = (self.first_lines()?, Order::default());
         let starts = r#"SELECT origin, line FROM doorward_ledger WHERE line LIKE '%"started"%' ORDER BY origin, seq"#;
         for ledger in self.0.rows(starts, &[])?.chunk_by(|[one, _], [other, _]| one == other) {
             order.add_ledger(ledger.iter().map(|[_, line]| line.text()));
@@ -159,9 +190,7 @@ impl Index {
         record::make_private_folder(&copy.folder)?;
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(copy.record())?;
         let mut out = BufWriter::new(&file);
-        self.0.query("SELECT line FROM doorward_lines WHERE run = $1 ORDER BY seq", &id, |row| {
-            Ok(row.iter().try_for_each(|line| writeln!(out, "{}", line.text()))?)
-        })?;
+        self.read(&copy.id, 0..u64::MAX, |line| writeln!(out, "{line}"))?;
         out.flush()?;
         file.sync_all()?;
         Ok(true)

@@ -95,6 +95,15 @@ impl Index {
         Ok(runs.iter().filter(differs).count())
     }
 
+    /// Removes all that came from one state folder.
+    pub fn forget_origin(&mut self, origin: &str) -> Result<(), DatabaseError> {
+        self.0.transaction(Some(origin), |database| {
+            let runs = database.rows("SELECT run FROM doorward_runs WHERE origin = $1", &[origin.into()])?;
+            runs.iter().try_for_each(|[run]| forget(database, run.text()))?;
+            database.execute("DELETE FROM doorward_ledger WHERE origin = $1", &[origin.into()])
+        })
+    }
+
     /// With `afresh`, all that came from this state folder is read again. Returns how many lines were read.
     pub fn update(&mut self, runs: &Runs, afresh: bool) -> Result<u64, DatabaseError> {
         // Every state folder without a ledger has the same origin, so an empty one must forget nothing of the others.

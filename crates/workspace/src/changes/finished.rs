@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use config::{Places, RunScope};
 
-use super::diff::{Diff, is_gits};
+use super::diff::{ChangedFile, Diff, is_gits};
 use super::entry::{Entry, Project, changes_folder};
 use super::patch::Printer;
 use super::restore::{Done, Report, Restore};
@@ -64,6 +64,17 @@ pub struct RunChanges {
     reader: Reader,
     is_live: bool,
     objects: Objects,
+}
+
+/// Without its `..`, by the names alone: what a run has left on the way must not decide what is meant.
+pub fn by_names(path: &Path) -> PathBuf {
+    let step = |mut path: PathBuf, part: Component<'_>| {
+        if part != Component::ParentDir || !path.pop() {
+            path.push(part);
+        }
+        path
+    };
+    path.components().fold(PathBuf::new(), step)
 }
 
 impl Selection {
@@ -140,6 +151,24 @@ impl RunChanges {
         diff.files.retain(|file| is_named(&file.path));
         diff.folders.retain(|(path, _)| is_named(path));
         Ok(diff)
+    }
+
+    /// Whether the project lacks some of them: they are a copy's, or were undone.
+    pub fn is_unapplied(&self) -> bool {
+        self.reader.entry.is_unapplied
+    }
+
+    /// As a [`Selection`] takes it.
+    pub fn whole_path(&self, file: &ChangedFile) -> PathBuf {
+        by_names(&self.reader.entry.project().join(&file.path))
+    }
+
+    /// One file's part of the patch, for a person.
+    pub fn patch_of(&self, file: &ChangedFile) -> io::Result<String> {
+        let (objects, mut out) = (&self.objects, Vec::new());
+        Printer { out: &mut out, objects, is_for_a_person: true, has_colour: false, uses_sha256: false, margin: "" }
+            .file(file)?;
+        Ok(String::from_utf8_lossy(&out).into_owned())
     }
 
     pub fn print(

@@ -101,7 +101,7 @@ impl Printer<'_> {
         Ok(())
     }
 
-    fn file(&mut self, file: &ChangedFile) -> io::Result<()> {
+    pub(super) fn file(&mut self, file: &ChangedFile) -> io::Result<()> {
         let ([before, after], name) = (file.versions.each_ref().map(Option::as_ref), quoted("", &file.path));
         let what = |version: &Version| match version {
             Version::File { .. } | Version::Link(_) => None,

@@ -84,7 +84,15 @@ for method, path in operations:
 call(200, "POST", "/v1/approvals/{id}", {"answer": "approve"}, id=questions[0]["id"])
 assert client.wait() == 0
 call(404, "POST", "/v1/approvals/{id}", {"answer": "reject"})
-call(200, "POST", "/v1/console")
+for path in ("/v1/console", "/v1/runs/{name}/token", "/v1/authority", "/v1/signing-key"):
+    call(200, "POST", path)
+viewer = call(200, "POST", "/v1/tokens", {"name": "job", "role": "viewer", "labels": {"team": "a"}, "expires": "1h"})["token"]
+call(409, "POST", "/v1/tokens", {"name": "job", "role": "admin"})
+assert call(200, "GET", "/v1/tokens") and call(200, "GET", "/v1/status", token=viewer)
+for method, path in operations:
+    if "403" in spec["paths"][path][method.lower()]["responses"]:
+        call(403, method, path, token=viewer)
+call(200, "DELETE", "/v1/tokens/{name}")
 for path in ("/v1/revoke", "/v1/restore"):
     call(200, "POST", path, {"bundle": "npm"})
 for path in ("/v1/halt", "/v1/resume", "/v1/kill"):

@@ -1,0 +1,117 @@
+//! What the state folder's runs have spent on models, and the budgets that they had. Only what has changed is read again.
+
+use std::collections::{BTreeMap, HashMap};
+use std::error::Error;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use config::Stamp;
+use enforce::LocalBudgets;
+use policy::Budget;
+use record::usage::{Use, UseReader};
+use record::{Event, LineKeys, Reader, Run, Runs};
+use sandbox::lock;
+use serde_json::{Value, json};
+
+use crate::background::{Background, PAGE_WAIT};
+use crate::source::Spending;
+
+#[derive(Default)]
+pub(crate) struct LocalSpending {
+    records: Arc<Mutex<HashMap<String, OfRecord>>>,
+    /// With the time from which it counts.
+    latest: Background<(SystemTime, Result<Spending, String>)>,
+}
+
+#[derive(Default)]
+struct OfRecord {
+    stamp: Option<Stamp>,
+    read: u64,
+    reader: UseReader,
+    uses: Vec<Use>,
+    /// Those of its last policy, and when that came.
+    budgets: (String, BTreeMap<String, Budget>),
+}
+
+/// Those of a `policy` line's document and of its ceilings.
+fn budgets_in(document: &Value) -> BTreeMap<String, Budget> {
+    let own =
+        document.get("budgets").and_then(|it| policy::load("", json!({ "budgets": it }).to_string().as_bytes()).ok());
+    let of_ceilings = document["ceilings"].as_array().into_iter().flatten().flat_map(budgets_in);
+    own.into_iter().flat_map(|loaded| loaded.document.budgets).chain(of_ceilings).collect()
+}
+
+impl OfRecord {
+    fn catch_up(&mut self, chain: &Run) -> std::io::Result<()> {
+        let stamp = Stamp::of(&chain.record());
+        if stamp == self.stamp {
+            return Ok(());
+        }
+        let mut lines = Reader::open_at(&chain.record(), self.read)?;
+        while let Some(line) = lines.next_line()? {
+            self.read += line.bytes.len() as u64 + 1;
+            match &*LineKeys::of(&line.bytes).kind {
+                "connect" | "traffic" | "close" => {}
+                "policy" => {
+                    if let Some((time, Event::Policy { document, .. })) =
+                        line.parse().filter(|it| it.child.is_none()).map(|it| (it.time, it.event))
+                    {
+                        self.budgets = (time, budgets_in(&document));
+                    }
+                }
+                _ => self.reader.read(&line.bytes).into_iter().for_each(|used| self.add(used)),
+            }
+        }
+        self.stamp = stamp;
+        Ok(())
+    }
+
+    fn add(&mut self, mut used: Use) {
+        used.time = used.time.chars().take(10).collect();
+        match self
+            .uses
+            .iter_mut()
+            .rfind(|it| (&it.time, &it.model, &it.labels) == (&used.time, &used.model, &used.labels))
+        {
+            Some(alike) => alike.sums.join(&used.sums),
+            None => self.uses.push(used),
+        }
+    }
+}
+
+fn add_up(
+    records: &mut HashMap<String, OfRecord>,
+    state: &Path,
+    since: SystemTime,
+) -> Result<Spending, Box<dyn Error>> {
+    let is_recent =
+        |chain: &Run| chain.record().metadata().and_then(|found| found.modified()).is_ok_and(|at| at >= since);
+    let mut before = std::mem::take(records);
+    for chain in Runs::new(state).all_chains()?.into_iter().filter(is_recent) {
+        let mut record = before.remove(&chain.id).unwrap_or_default();
+        record.catch_up(&chain).map_err(|error| format!("cannot read {}: {error}", chain.record().display()))?;
+        records.insert(chain.id, record);
+    }
+    let first_day = &control::Moment::shown(since)[..10];
+    let uses =
+        records.values().flat_map(|record| &record.uses).filter(|used| *used.time >= *first_day).cloned().collect();
+    let mut with_budgets = Vec::from_iter(
+        records.values().filter(|it| !it.budgets.1.is_empty()).map(|it| (&it.budgets, it.reader.labels())),
+    );
+    with_budgets.sort_by_key(|((time, _), _)| std::cmp::Reverse(time));
+    let budgets = with_budgets
+        .iter()
+        .flat_map(|((_, all), labels)| all.iter().map(move |(name, budget)| (name, budget, &**labels)));
+    Ok(Spending { uses, budgets: enforce::budget_balances(&LocalBudgets::new(state), budgets)? })
+}
+
+impl LocalSpending {
+    /// `since` is the start of a day. `None` while it is being added up for the first time.
+    pub(crate) fn since(&self, state: &Path, since: SystemTime) -> Option<Result<Spending, String>> {
+        let (records, state) = (self.records.clone(), state.to_owned());
+        self.latest
+            .renew(move || (since, add_up(&mut lock(&records), &state, since).map_err(|error| error.to_string())));
+        self.latest.latest(PAGE_WAIT).filter(|(from, _)| *from == since).map(|(_, spending)| spending)
+    }
+}
