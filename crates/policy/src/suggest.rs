@@ -165,12 +165,8 @@ fn request_rules(place: &str, needs: &[&Need], with_paths: bool) -> Option<Vec<S
     }
     let mut rules = Vec::new();
     for (method, paths) in by_method {
-        // A star in a path that the run chose must not become a wildcard.
-        if with_paths
-            && paths.len() <= MAX_PATHS
-            && paths.iter().all(|path| path.starts_with('/') && !path.contains('*'))
-        {
-            rules.extend(paths.iter().map(|path| format!("{method} {place}{path}")));
+        if with_paths && paths.len() <= MAX_PATHS && paths.iter().all(|path| path.starts_with('/')) {
+            rules.extend(paths.iter().map(|path| format!("{method} {place}{}", with_single_stars(path))));
             continue;
         }
         let first = paths.first()?;
@@ -179,4 +175,11 @@ fn request_rules(place: &str, needs: &[&Need], with_paths: bool) -> Option<Vec<S
         rules.push(format!("{method} {place}{}**", folder.unwrap_or("/")));
     }
     Some(rules)
+}
+
+/// No pattern matches only a star. One star comes closest, since it stays within its segment.
+fn with_single_stars(path: &str) -> String {
+    let mut letters = Vec::from_iter(path.replace("%2a", "*").replace("%2A", "*").chars());
+    letters.dedup_by(|one, other| (*one, *other) == ('*', '*'));
+    String::from_iter(letters)
 }

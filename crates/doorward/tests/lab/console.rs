@@ -2,11 +2,17 @@
 
 #![expect(clippy::panic, clippy::print_stderr, reason = "a failed trial says what it was waiting for")]
 
+mod allowing;
 mod browser;
 mod editor;
+mod fleet;
 mod journeys;
+mod list;
+mod looks;
 mod pages;
 mod protection;
+mod rules;
+mod whole_run;
 
 use prove::{LabUser, Live};
 
@@ -61,6 +67,12 @@ fn start(user: &LabUser) -> (Live, String) {
     let mut process = user.start("exec doorward console --listen 127.0.0.1:7070");
     let link = process.until("\n");
     (process, link)
+}
+
+/// A console, and Chromium logged in to it.
+fn in_chromium(user: &LabUser) -> (Live, browser::Browser) {
+    let (console, link) = start(user);
+    (console, browser::Browser::open(user, &link))
 }
 
 impl Console {

@@ -101,6 +101,10 @@ fn assert_store_is_whole(lab: &Lab, user: &mut LabUser) {
         [&key, "a", "b"]
     );
 
+    eventually(|| api("events").contains(r#""name":"job""#) && api("usage?by=run").contains(r#""key":"job""#));
+    let viewer = user.ok("token create reader --role viewer --label team=a");
+    user.outside(&format!("curl -fs --oauth2-bearer {viewer} 127.0.0.1:9090/v1/runs/job"));
+
     api("runs/job -X DELETE");
     for run in ["job", "ended"] {
         api(&format!("runs/{run}/evidence -o again.zip"));

@@ -77,7 +77,7 @@ fn body(fields: Value) -> Value {
 }
 
 /// curl's arguments for a call with these further fields.
-fn call_with(fields: Value) -> String {
+pub(crate) fn call_with(fields: Value) -> String {
     format!("--json '{}' https://allowed.test/v1/messages", body(fields))
 }
 

@@ -3,25 +3,45 @@
 mod control;
 mod deploy;
 mod doors;
+mod fleet_data;
+mod limits;
 mod models;
 mod nodes;
+mod oidc;
 mod operating;
 mod pushes;
+mod rotation;
 mod routes;
 mod same_life;
 mod secrets;
+mod tokens;
 
 use prove::{LabUser, Live, PROBE, eventually};
 use serde_json::{Value, json};
 
+pub(crate) use self::nodes::node;
+
 pub(crate) const TOKEN: &str = "dummy-operator-token-0123456789abcdef";
 const DOORS: [&str; 2] = ["socks5h", "http"];
 
-struct Daemon {
-    user: LabUser,
+pub(crate) struct Daemon {
+    caller: Caller,
     process: Live,
+}
+
+/// Calls a daemon's routes with one token.
+pub(crate) struct Caller {
+    pub user: LabUser,
     /// Of SOCKS5. HTTP and the routes have the next two.
-    port: u16,
+    pub port: u16,
+}
+
+impl std::ops::Deref for Daemon {
+    type Target = Caller;
+
+    fn deref(&self) -> &Caller {
+        &self.caller
+    }
 }
 
 /// Python with `tunnel(port, login, target)`, which gives a socket through the HTTP door, or the refusal's reason.
@@ -38,7 +58,7 @@ def tunnel(port, login, target="allowed.test:22"):
 "#;
 
 impl Daemon {
-    fn start(user: &LabUser, flags: &str) -> Self {
+    pub(crate) fn start(user: &LabUser, flags: &str) -> Self {
         Self::start_at(user, 7000, "", flags)
     }
 
@@ -50,12 +70,57 @@ impl Daemon {
         let process = user.start(&format!(
             "{before}\nexec doorward serve --socks {port} --http {http} --api {api} {flags} 2>> ~/log-{port}"
         ));
-        let mut daemon = Self { user, process, port };
+        let mut daemon = Self { caller: Caller { user, port }, process };
         eventually(|| {
             assert!(!daemon.process.has_ended(), "{}", daemon.log());
             daemon.call("GET", "/healthz", &Value::Null).0 == 200
         });
         daemon
+    }
+
+    fn signal(&self, name: &str) {
+        self.user.outside(&format!("kill -{name} {}", self.process.id()));
+    }
+
+    /// Returns its status.
+    pub(crate) fn end(mut self, signal: &str) -> i32 {
+        self.signal(signal);
+        self.process.finish()
+    }
+}
+
+impl Caller {
+    fn with_token(&self, token: &str) -> Self {
+        let mut user = self.user.clone();
+        user.set("DOORWARD_API_TOKEN", token);
+        Self { user, port: self.port }
+    }
+
+    /// With a new token. `flags` are those of `token create`, with its name.
+    pub(crate) fn acting_as(&self, flags: &str) -> Self {
+        self.with_token(&self.user.ok(&format!("token create {flags}")))
+    }
+
+    fn token(&self) -> &str {
+        &self.user.env["DOORWARD_API_TOKEN"]
+    }
+
+    /// Its status, and its error's text.
+    #[track_caller]
+    pub(crate) fn is_refused(&self, method: &str, path: &str, body: &Value, (wanted, why): (u16, &str)) {
+        let (status, answer) = self.call(method, path, body);
+        assert!(status == wanted && answer.to_string().contains(why), "{method} {path}: {status} {answer}");
+    }
+
+    /// The events behind a cursor, which it moves on.
+    fn events(&self, cursor: &mut String, limit: usize) -> Vec<Value> {
+        let mut answer = self.get(&format!("'/v1/events?after={cursor}&limit={limit}'"));
+        *cursor = answer["next"].as_str().unwrap().into();
+        serde_json::from_value(answer["events"].take()).unwrap()
+    }
+
+    fn all_events(&self) -> Vec<Value> {
+        self.events(&mut String::new(), 10_000)
     }
 
     fn log(&self) -> String {
@@ -80,14 +145,14 @@ impl Daemon {
     }
 
     #[track_caller]
-    fn ok(&self, method: &str, path: &str, body: &Value) -> Value {
+    pub(crate) fn ok(&self, method: &str, path: &str, body: &Value) -> Value {
         let (status, answer) = self.call(method, path, body);
         assert_eq!(status, 200, "{method} {path}: {answer}\n{}", self.log());
         answer
     }
 
     #[track_caller]
-    fn get(&self, path: &str) -> Value {
+    pub(crate) fn get(&self, path: &str) -> Value {
         self.ok("GET", path, &Value::Null)
     }
 
@@ -97,28 +162,28 @@ impl Daemon {
     }
 
     #[track_caller]
-    fn push(&self, name: &str, body: &Value) -> Value {
+    pub(crate) fn push(&self, name: &str, body: &Value) -> Value {
         self.ok("PUT", &format!("/v1/runs/{name}"), body)
     }
 
     /// Pushes, and returns the run's `NAME:TOKEN`.
     #[track_caller]
-    fn login(&self, name: &str, body: &Value) -> String {
+    pub(crate) fn login(&self, name: &str, body: &Value) -> String {
         format!("{name}:{}", self.push(name, body)["token"].as_str().unwrap())
     }
 
-    fn proxy(&self, door: &str, login: &str) -> String {
+    pub(crate) fn proxy(&self, door: &str, login: &str) -> String {
         let at = if login.is_empty() { "" } else { "@" };
         format!("-x {door}://{login}{at}127.0.0.1:{}", self.port + u16::from(door == "http"))
     }
 
     /// Such as `200` or `403 not-listed`, through the HTTP door.
-    fn probe(&self, login: &str, url: &str) -> String {
+    pub(crate) fn probe(&self, login: &str, url: &str) -> String {
         self.user.execute(&format!("{PROBE} {} {url}", self.proxy("http", login))).out
     }
 
     /// What becomes of a plain request to `allowed.test`.
-    fn outcome(&self, login: &str) -> String {
+    pub(crate) fn outcome(&self, login: &str) -> String {
         self.probe(login, "http://allowed.test/")
     }
 
@@ -153,16 +218,6 @@ for line in sys.stdin:
         let refusals = self.get(&format!("/v1/runs/{name}"))["refusals"].clone();
         refusals.as_array().unwrap().last().cloned().unwrap_or_default()
     }
-
-    fn signal(&self, name: &str) {
-        self.user.outside(&format!("kill -{name} {}", self.process.id()));
-    }
-
-    /// Returns its status.
-    fn end(mut self, signal: &str) -> i32 {
-        self.signal(signal);
-        self.process.finish()
-    }
 }
 
 struct Tunnel(Live);
@@ -178,7 +233,7 @@ fn allowing(rules: &[&str]) -> Value {
     json!({ "policy": { "version": 1, "network": { "allow": rules } } })
 }
 
-fn labelled(labels: Value) -> Value {
+pub(crate) fn labelled(labels: Value) -> Value {
     json!({ "policy": allowing(&["allowed.test", "allowed.test:22"])["policy"], "labels": labels })
 }
 

@@ -1,6 +1,7 @@
 //! Chromium, driven over WebDriver within the lab.
 
-use std::process::Command;
+use std::io::Write;
+use std::process::{Command, Stdio};
 
 use prove::{LabUser, Live, eventually};
 use serde_json::{Value, json};
@@ -9,6 +10,8 @@ const DRIVER: &str = "http://127.0.0.1:9515";
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
     --disable-component-update --disable-sync --hide-scrollbars";
 
+const BACKSPACE: &str = "\u{e003}";
+const CONTROL: &str = "\u{e009}";
 pub(super) const TAB: &str = "\u{e004}";
 pub(super) const ENTER: &str = "\u{e007}";
 
@@ -21,8 +24,10 @@ pub(super) struct Browser {
 fn call(url: &str, body: &Value) -> Value {
     let mut curl = Command::new("curl");
     curl.args(["-s", "-m", "100", "--noproxy", "*", url]);
-    curl.args(body.is_object().then(|| ["--json".into(), body.to_string()]).into_iter().flatten());
-    serde_json::from_slice::<Value>(&curl.output().unwrap().stdout).unwrap_or_default()["value"].take()
+    curl.args(body.is_object().then_some(["--json", "@-"]).into_iter().flatten());
+    let curl = curl.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    _ = curl.stdin.as_ref().unwrap().write_all(body.to_string().as_bytes());
+    serde_json::from_slice::<Value>(&curl.wait_with_output().unwrap().stdout).unwrap_or_default()["value"].take()
 }
 
 impl Browser {
@@ -54,6 +59,31 @@ impl Browser {
         self.send("url", json!({ "url": url }));
     }
 
+    /// `path` is below the console at which the browser is.
+    pub(super) fn visit(&self, path: &str) {
+        self.go(&format!("{}/console{path}", self.value("location.origin").as_str().unwrap()));
+    }
+
+    /// Of each element that fits, with single spaces.
+    pub(super) fn texts(&self, selector: &str) -> Vec<String> {
+        let each = "it => it.innerText.trim().split(/\\s+/).join(' ')";
+        serde_json::from_value(self.value(&format!("[...document.querySelectorAll({selector:?})].map({each})")))
+            .unwrap_or_default()
+    }
+
+    /// Waits until those are the texts.
+    #[track_caller]
+    pub(super) fn lists(&self, selector: &str, wanted: &[&str]) {
+        let mut last = None;
+        eventually(|| {
+            let found = self.texts(selector);
+            if last.replace(found.clone()).as_ref() != Some(&found) {
+                eprintln!("{selector} is {found:?}, and is to be {wanted:?}");
+            }
+            found == wanted
+        });
+    }
+
     /// An error's description, if the page was just going away.
     pub(super) fn value(&self, expression: &str) -> Value {
         call(
@@ -71,7 +101,14 @@ impl Browser {
 
     #[track_caller]
     pub(super) fn sees(&self, selector: &str, text: &str) {
-        self.awaits(&format!("document.querySelector({selector:?})?.innerText.includes({text:?})"));
+        let mut last = Value::Null;
+        eventually(|| {
+            let found = self.value(&format!("document.querySelector({selector:?})?.innerText ?? 'absent'"));
+            if std::mem::replace(&mut last, found.clone()) != found {
+                eprintln!("waiting for {text:?} in {selector}: {:.600}", found.to_string());
+            }
+            found.as_str().is_some_and(|found| found.contains(text))
+        });
     }
 
     /// With the mouse, as soon as the page lets it.
@@ -84,6 +121,47 @@ impl Browser {
             let id = found["element-6066-11e4-a52e-4f735466cecf"].as_str();
             id.is_some_and(|id| call(&format!("{}/element/{id}/click", self.session), &json!({})).is_null())
         });
+    }
+
+    /// The middle of an element, once it is on the screen.
+    pub(super) fn place_of(&self, selector: &str) -> Value {
+        self.value(&format!(
+            "(it => (it.scrollIntoView({{ block: 'nearest' }}), it = it.getBoundingClientRect(),
+                [Math.round(it.x + it.width / 2), Math.round(it.y + it.height / 2)]))(document.querySelector({selector:?}))"
+        ))
+    }
+
+    /// Whatever is there.
+    pub(super) fn click_at(&self, place: &Value, times: usize) {
+        let clicks = (0..times).flat_map(|_| ["pointerDown", "pointerUp"]).map(|kind| json!({ "type": kind, "button": 0 }));
+        let moved = json!({ "type": "pointerMove", "x": place[0], "y": place[1], "duration": 0 });
+        let actions = Vec::from_iter([moved].into_iter().chain(clicks));
+        self.send("actions", json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }));
+    }
+
+    /// Types over what a field has.
+    pub(super) fn fill(&self, selector: &str, text: &str) {
+        self.value(&format!("(it => (it.focus(), it.select()))(document.querySelector({selector:?}))"));
+        self.press(&format!("{BACKSPACE}{}", text.replace('\n', ENTER)));
+    }
+
+    pub(super) fn press_with_control(&self, key: &str) {
+        let strokes = [("keyDown", CONTROL), ("keyDown", key), ("keyUp", key), ("keyUp", CONTROL)];
+        let strokes = strokes.map(|(kind, key)| json!({ "type": kind, "value": key }));
+        self.send("actions", json!({ "actions": [{ "type": "key", "id": "keys", "actions": strokes }] }));
+    }
+
+    /// What axe finds serious or critical on the page.
+    pub(super) fn barriers(&self) -> Value {
+        let axe = concat!(env!("CARGO_TARGET_TMPDIR"), "/../mcp/node_modules/axe-core/axe.min.js");
+        if self.value("'axe' in window") != true {
+            self.send("execute/sync", json!({ "script": std::fs::read_to_string(axe).unwrap(), "args": [] }));
+        }
+        self.value(
+            "axe.run({ preload: false, resultTypes: ['violations'] }).then(found => found.violations
+                .filter(it => ['serious', 'critical'].includes(it.impact))
+                .map(it => `${it.id}: ${it.nodes.slice(0, 3).map(node => node.target + ' ' + node.failureSummary)}`))",
+        )
     }
 
     /// Into whatever has the focus.

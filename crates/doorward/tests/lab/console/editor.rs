@@ -109,10 +109,8 @@ fn it_opens_only_files_that_runs_go_by() {
 
         let mut run = user.shell("--policy named.toml");
         let editor = Editor::on(&console, &console.comes_to_say(&path, "# The docs."));
-        // The run could have written this file, so only `policy trust` lets it widen.
-        editor.send(&BEFORE.replace("allowed", "denied"), true).says(200, &["Saved.", "would widen this run"]);
         assert_eq!(run.probe("https://denied.test/"), "403 not-listed");
-        user.ok("policy trust named.toml");
+        editor.send(&BEFORE.replace("allowed", "denied"), true).says(200, &["Saved."]);
         assert_eq!(run.probe("https://denied.test/"), "200");
 
         user.outside("mkfifo doorward.toml");

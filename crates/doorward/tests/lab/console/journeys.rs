@@ -1,7 +1,5 @@
 //! The console as a person uses it, in Chromium.
 
-use std::collections::BTreeSet;
-
 use prove::{ALLOWED, DENIED, Lab, LabUser, Live, PROBE, eventually};
 use serde_json::Value;
 
@@ -9,7 +7,7 @@ use super::browser::{Browser, ENTER};
 use super::{ORIGIN, page_of_last, start};
 use crate::lab;
 
-const POLICY: &str = r#"# What this project's agents may reach.
+pub(super) const POLICY: &str = r#"# What this project's agents may reach.
 version = 1
 
 [network]
@@ -25,21 +23,21 @@ deny = ["paste.example.test"]
 approval_timeout = "10m"
 "#;
 
-fn add_system_files(lab: &Lab, user: &LabUser) {
+pub(super) fn add_example_hosts(lab: &Lab, user: &LabUser) {
     ["api", "registry", "docs", "deploy"].iter().for_each(|name| lab.name(&format!("{name}.example.test"), &[ALLOWED]));
     lab.name("cdn.example.test", &[DENIED]);
     user.write("doorward.toml", POLICY);
     user.ok("policy trust");
 }
 
-fn hold(run: &mut Live) {
+pub(super) fn hold(run: &mut Live) {
     run.send(&format!("{PROBE} https://deploy.example.test/; echo '<done>'"));
 }
 
 #[test]
 fn a_person_logs_in_approves_edits_a_rule_and_kills_a_run() {
     lab(|lab, user| {
-        add_system_files(lab, user);
+        add_example_hosts(lab, user);
         let (_console, link) = start(user);
         let browser = Browser::open(user, &link);
         assert_eq!(browser.value("location.href + document.cookie"), format!("{ORIGIN}/console"));
@@ -97,7 +95,7 @@ fn a_person_logs_in_approves_edits_a_rule_and_kills_a_run() {
 #[test]
 fn the_keyboard_alone_answers_searches_allows_and_halts() {
     lab(|lab, user| {
-        add_system_files(lab, user);
+        add_example_hosts(lab, user);
         let ((console, link), mut run) = (start(user), user.shell(""));
         let browser = Browser::open(user, &link);
         browser.awaits("document.readyState == 'complete'");
@@ -158,76 +156,5 @@ fn a_page_that_a_run_publishes_can_neither_open_the_console_nor_change_anything(
         browser.go(&format!("{ORIGIN}/console"));
         browser.awaits(&halt.replace("MODE", "'cors'"));
         assert_eq!(run.probe("https://allowed.test/"), "403 halted");
-    });
-}
-
-/// With `DOORWARD_PICTURES` set, it leaves pictures of each in `target/tmp/console`.
-#[test]
-fn every_page_fits_a_desk_and_a_phone_in_light_and_dark() {
-    lab(|lab, user| {
-        let (_console, link) = start(user);
-        let browser = Browser::open(user, &link);
-        let wants_pictures = std::env::var_os("DOORWARD_PICTURES").is_some();
-        let fits = |name: &str| {
-            let mut backgrounds = BTreeSet::new();
-            for (width, scheme) in [(360, "light"), (360, "dark"), (1280, "dark"), (1280, "light")] {
-                browser.look(width, scheme);
-                if wants_pictures {
-                    browser.picture(&format!("{name}-{width}-{scheme}"));
-                }
-                let excess = browser.value("document.documentElement.scrollWidth - innerWidth");
-                assert_eq!(excess, 0, "{name} is wider than {width}");
-                backgrounds.insert(browser.value("getComputedStyle(document.body).backgroundColor").to_string());
-            }
-            assert_eq!(backgrounds.len(), 2, "{name} has no dark form");
-        };
-        let visit = |path: &str, name: &str| {
-            browser.go(&format!("{ORIGIN}/console{path}"));
-            fits(name);
-        };
-        add_system_files(lab, user);
-        user.write("~/../www/package", vec![0; 900_000]);
-        let agent = "for ((n = 0; n < 400; n++)); do
-            curl -s --data-binary @doorward.toml https://api.example.test/[0-$((n * n % 7))]
-            ((n % 3)) || curl -s https://registry.example.test/files/package https://docs.example.test/guide/$n
-            ((n % 5)) || curl -s https://cdn.example.test/; ((n % 8)) || curl -s https://paste.example.test/
-            sleep 0.7; done > /dev/null &";
-        for (path, name) in [("", "no-runs"), ("/approvals", "no-approvals")] {
-            visit(path, name);
-        }
-        let mut busy = user.shell("--name fix-login");
-        let page = page_of_last(user);
-        visit(&page, "no-traffic");
-        busy.probe("https://cdn.example.test/");
-        busy.ask(agent);
-        user.inside("--name nightly-tests", "curl -s https://{api,cdn}.example.test/");
-        let mut other = user.shell("--name upgrade-deps --dry-run");
-        other.ask(agent);
-        visit("/egress", "rules");
-        for (name, rule, awaited) in
-            [("rules-wrong", "*.com", "Line 7"), ("rules-changed", "cdn.example.test", "Wider")]
-        {
-            let text = POLICY.replace("registry.example.test", rule);
-            browser.value(&format!("(text.value = {text:?}, text.dispatchEvent(new Event('input')))"));
-            browser.sees("#review", awaited);
-            fits(name);
-        }
-        browser.value(&format!("text.value = {POLICY:?}"));
-        // A picture wants a chart that is nearly full.
-        busy.ask(if wants_pictures { "while ((SECONDS < 52)); do sleep 1; done" } else { ":" });
-        hold(&mut busy);
-        browser.sees("nav .badge", "1");
-        for (path, name) in [("/approvals", "approvals"), ("", "runs"), (&page, "run")] {
-            visit(path, name);
-        }
-        user.ok("halt --all");
-        browser.sees("#heading", "halted");
-        browser.click("[data-opens=kill]");
-        fits("kill");
-        browser.go(&format!("{ORIGIN}/console{page}?q=not-listed"));
-        browser.click("[data-opens=allow]");
-        fits("allow");
-        assert_eq!(browser.complaints(), [] as [Value; 0]);
-        visit("/unknown", "problem");
     });
 }

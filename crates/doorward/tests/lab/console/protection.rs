@@ -18,3 +18,21 @@ fn the_manifest_is_measured_when_its_page_is_opened_and_again_on_request() {
         assert_eq!(Page::fetch(user, &format!("{ORIGIN}/console/protection")).status, 401);
     });
 }
+
+#[test]
+fn the_page_leads_with_what_is_stopped_what_is_not_and_what_to_do() {
+    lab(|_, user| {
+        user.enter_container();
+        let (_console, browser) = in_chromium(user);
+        browser.press("p");
+        browser.sees("#verdict", "nothing is known");
+        let titles = browser.texts("main h2");
+        assert_eq!(titles[..3], ["What this machine stops", "What it does not", "What to do"]);
+        browser.sees("#advice", "doorward doctor");
+        let shown = "[...document.querySelectorAll('.trial')].filter(it => it.checkVisibility()).length";
+        assert_eq!(browser.value(shown), 0);
+        browser.click("[id^=area-] > summary");
+        browser.awaits(&format!("{shown} > 0"));
+        super::looks::is_usable(&browser, "protection");
+    });
+}

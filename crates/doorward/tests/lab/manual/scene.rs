@@ -107,6 +107,12 @@ impl Scene {
         if line.contains("doorward undo -- src/main.rs") {
             user.inside("", "mkdir -p src; echo change >> src/main.rs");
         }
+        if let Some(name) = line.split_once("token create ").and_then(|(_, rest)| rest.split(' ').next()) {
+            user.doorward(&format!("token revoke {name}"));
+        }
+        if let Some((_, name)) = line.split_once("token revoke ") {
+            user.doorward(&format!("token create --role viewer {name}"));
+        }
         if line.contains("--show ~/notes") {
             user.write("~/notes/today", "");
         }

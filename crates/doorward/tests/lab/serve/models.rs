@@ -11,11 +11,11 @@ use crate::record::search::start_postgres;
 
 const SPENT: &str = "403 budget-spent";
 
-fn pushing(more: &str) -> Value {
+pub(super) fn pushing(more: &str) -> Value {
     json!({ "policy": json!(policy::load("", format!("{POLICY}{more}").as_bytes()).ok().unwrap().document.normal()) })
 }
 
-fn ask(daemon: &Daemon, login: &str) -> String {
+pub(super) fn ask(daemon: &Daemon, login: &str) -> String {
     daemon.probe(login, &format!("--cacert ~/ca.pem {}", call()))
 }
 

@@ -9,7 +9,7 @@ use super::{Daemon, TUNNEL, allowing, authorization_seen, labelled, lending, sav
 use crate::record::search::start_postgres;
 use crate::{SECRET, lab, serve_banner};
 
-pub(super) fn node(user: &LabUser, number: u16) -> Daemon {
+pub(crate) fn node(user: &LabUser, number: u16) -> Daemon {
     let mut user = user.clone();
     user.set("DOORWARD_HOME", user.path(&format!("~/node-{number}")).display().to_string());
     Daemon::start_at(&user, 7000 + 10 * number, "", "")
