@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, getppid, kill_process, kill_process_group};
 use rustix::stdio;
 
 use crate::backend::{Backend, must_fail};
@@ -18,9 +18,8 @@ use crate::channel::Channel;
 use crate::error::Context;
 use crate::folders::Folders;
 use crate::programs::Launched;
-use crate::{
-    Error, Kernel, Launch, Listeners, MountPlan, Process, ProgramObserver, RunLayout, Rung, seatbelt_profile, sys,
-};
+use crate::seatbelt_profile::FileRules;
+use crate::{Error, Kernel, Launch, Listeners, MountPlan, Process, ProgramObserver, RunLayout, Rung, sys};
 
 /// Whose the run's localhost is. Here it is always the machine's.
 #[derive(Clone, Debug)]
@@ -55,6 +54,8 @@ struct SeatbeltBackend {
     /// With [`Rung::None`] it applies no profile.
     rung: Rung,
     folders: Folders,
+    /// A child's keeper is forked with its parent's, and has those until `build`.
+    files: Option<FileRules>,
     /// A server outside the walls, which the self-test must fail to reach.
     outside_server: Option<TcpListener>,
 }
@@ -63,7 +64,7 @@ pub(crate) fn backend(rung: Rung, _: Kernel) -> Result<Box<dyn Backend>, Error> 
     match rung {
         Rung::Netns | Rung::Seccomp => Err(Error::unavailable("it needs Linux, and this is macOS", "use another rung")),
         Rung::Seatbelt | Rung::None => {
-            Ok(Box::new(SeatbeltBackend { rung, folders: Folders::default(), outside_server: None }))
+            Ok(Box::new(SeatbeltBackend { rung, folders: Folders::default(), files: None, outside_server: None }))
         }
     }
 }
@@ -93,6 +94,9 @@ impl SeatbeltBackend {
         must_fail("a read-only folder can be written", File::create(self.folders.layout.folder.join("check")))?;
         let outside_server = self.outside_server.as_ref().ok_or(io::ErrorKind::NotFound)?.local_addr()?;
         must_fail("the machine's own servers can be reached", TcpStream::connect(outside_server))?;
+        // The keeper has the supervisor's environment, with the real credentials.
+        let keeper = getppid().ok_or(io::ErrorKind::NotFound)?;
+        must_fail("another process's environment can be read", sys::arguments_and_environment(keeper))?;
         let reach =
             |port: &u16| TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).map(drop).context("reaching the door");
         launch.door_ports.iter().try_for_each(reach)
@@ -108,25 +112,22 @@ impl Backend for SeatbeltBackend {
         Ok(self.folders.make(self.rung)?)
     }
 
-    fn build(&mut self, _: &MountPlan) -> io::Result<()> {
+    fn build(&mut self, mount_plan: &MountPlan) -> io::Result<()> {
+        let home = std::env::home_dir().filter(|home| home.parent().is_some()).and_then(|it| it.canonicalize().ok());
+        self.files = Some(FileRules::new(mount_plan, &self.folders.layout, home.as_deref(), self.files.as_ref()));
         self.outside_server = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
         Ok(())
     }
 
-    fn enter(&self, mount_plan: &MountPlan, launch: &Launch, _: bool, _: &Channel) -> io::Result<()> {
+    fn enter(&self, _: &MountPlan, launch: &Launch, _: bool, _: &Channel) -> io::Result<()> {
         if self.rung == Rung::None {
             return Ok(());
         }
         let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
         let terminal = streams.into_iter().find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
         let terminal = terminal.as_ref().map(|name| Path::new(OsStr::from_bytes(name.as_bytes())));
-        sys::enter_seatbelt(&seatbelt_profile::profile(
-            mount_plan,
-            &launch.door_ports,
-            &self.folders.layout,
-            terminal,
-        )?)
-        .context("applying the profile")?;
+        let profile = self.files.as_ref().ok_or(io::ErrorKind::NotFound)?.profile(&launch.door_ports, terminal)?;
+        sys::enter_seatbelt(&profile).context("applying the profile")?;
         self.self_test(launch)
     }
 

@@ -38,6 +38,18 @@ pub(crate) fn enter_seatbelt(profile: &str) -> io::Result<()> {
     Err(io::Error::other(why.unwrap_or_else(|| "the system gives no reason".into())))
 }
 
+/// What a process was started with, as `ps -E` reads it.
+pub(crate) fn arguments_and_environment(process: Pid) -> io::Result<Vec<u8>> {
+    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, process.as_raw_nonzero().get()];
+    // The kernel refuses more room than `ARG_MAX`, which is at least this.
+    let mut found = vec![0; 256 << 10];
+    let mut length = found.len();
+    // SAFETY: `name` has three parts, `found` has `length` bytes, and nothing is set.
+    checked(unsafe { libc::sysctl(name.as_mut_ptr(), 3, found.as_mut_ptr().cast(), &raw mut length, null_mut(), 0) })?;
+    found.truncate(length);
+    Ok(found)
+}
+
 /// Keeps every descriptor but the standard streams from reaching the next program.
 pub(crate) fn close_others_on_exec() -> io::Result<()> {
     let open = std::fs::read_dir("/dev/fd")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
