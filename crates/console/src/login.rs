@@ -147,8 +147,13 @@ impl Login {
                 Err(response) => response,
                 Ok(_) if request.uri().path() == PATH => Redirect::to("/console").into_response(),
                 Ok(source) => {
-                    source.map(|source| request.extensions_mut().insert(source));
-                    next.run(request).await
+                    let (only_reads, uri) = (request.method().is_safe(), request.uri().clone());
+                    source.clone().map(|source| request.extensions_mut().insert(source));
+                    let response = next.run(request).await;
+                    if let Some(source) = source.filter(|_| response.status().is_client_error()) {
+                        source.note_refusal(only_reads, uri.path(), response.status().as_u16());
+                    }
+                    response
                 }
             };
             for (name, value) in ON_EVERY_ANSWER {

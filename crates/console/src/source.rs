@@ -34,6 +34,8 @@ pub trait Source: Send + Sync {
     /// Returns once it is in force.
     fn act(&self, action: Action) -> Result<Changed, ErrorPage>;
     fn evidence(&self, run: &str) -> Result<File, ErrorPage>;
+    /// A daemon records the requests that it refuses.
+    fn note_refusal(&self, _only_reads: bool, _path: &str, _status: u16) {}
 }
 
 #[derive(Clone)]

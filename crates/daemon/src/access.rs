@@ -67,6 +67,11 @@ impl Caller {
         self.has_all_runs() || name != ANONYMOUS && Halts::selects(&self.labels, labels)
     }
 
+    /// A mistake in the daemon's files quotes them, and those are not a labelled token's to read.
+    pub(crate) fn told_of_settings(&self, mistake: String) -> String {
+        if self.has_all_runs() { mistake } else { "a file has a mistake, which the daemon's log names".into() }
+    }
+
     pub(crate) fn did(&self, action: &str, target: &str) -> Operator {
         let (by, via) = (self.name.clone(), self.via.into());
         Operator { by, via, action: action.into(), target: target.into(), ..Operator::default() }
@@ -97,6 +102,23 @@ impl Access {
         if let Some(caller) = self.holder_of_api_token(token, via) {
             return Ok(caller);
         }
+        let caller = self.holder_of(node, token, via)?;
+        // Every run has those unless its push names others.
+        match node
+            .settings()
+            .labels(&Labels::new())
+            .iter()
+            .find(|(key, own)| policy::MACHINE_LABELS.contains(&key.as_str()) && caller.labels.get(*key) == Some(own))
+        {
+            Some((key, own)) => Err(caller.forbidden(
+                &format!("has the daemon's own label {key}={own}, and would reach every run"),
+                "give it another label",
+            )),
+            None => Ok(caller),
+        }
+    }
+
+    fn holder_of(&self, node: &Node, token: &str, via: &'static str) -> Result<Caller, Failure> {
         if token.starts_with(PREFIX) {
             return match node.store.pool.token_with(&hash(token.as_bytes()))? {
                 Some(stored) if stored.has_expired() => {

@@ -19,10 +19,11 @@ use crate::access::{Caller, in_words};
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::selection::{Selected, Selector};
+use crate::status::MAX_DELETED;
 use crate::tables::{Labels, Phase, Role, Row, Stored, UsageColumn, UsageFilter};
 
-/// Of the runs that no longer hold their names.
-const MAX_DELETED: u64 = 10_000;
+/// In the state folder.
+const COPIES: &str = "console";
 /// What is kept for the pages is dropped after so long, and with it what was pruned meanwhile.
 const KEEP_FOR: Duration = Duration::from_secs(300);
 /// Of runs that differ in their labels or their policy.
@@ -72,18 +73,23 @@ impl Node {
         }
     }
 
+    /// So that no copy outlives a run that was pruned.
+    pub(crate) fn remove_unused_copies(&self) -> std::io::Result<()> {
+        let mut copies = lock(&self.console.copies);
+        copies.retain(|_, (_, wanted)| wanted.elapsed() < KEEP_FOR);
+        let is_unused = |entry: &fs::DirEntry| entry.file_name().to_str().is_none_or(|id| !copies.contains_key(id));
+        let mut unused = config::files::entries_of(&self.places.state.join(COPIES)).filter(is_unused);
+        unused.try_for_each(|unused| fs::remove_dir_all(unused.path()))
+    }
+
     /// A chain in the state folder, or else a copy from the database that grows with it.
     fn readable(&self, chain: &str) -> Stored<Option<Run>> {
         let Some(own) = self.runs.elsewhere(chain) else { return Ok(None) };
         if own.record().exists() || !self.store.is_shared() {
             return Ok(own.record().exists().then_some(own));
         }
-        let (folder, mut copies) = (self.places.state.join("console"), lock(&self.console.copies));
-        copies.retain(|_, (_, wanted)| wanted.elapsed() < KEEP_FOR);
-        let is_unused = |entry: &fs::DirEntry| entry.file_name().to_str().is_none_or(|id| !copies.contains_key(id));
-        config::files::entries_of(&folder)
-            .filter(is_unused)
-            .try_for_each(|unused| fs::remove_dir_all(unused.path()))?;
+        self.remove_unused_copies()?;
+        let (folder, mut copies) = (self.places.state.join(COPIES), lock(&self.console.copies));
         let (copy, (mut lines, _)) =
             (Run { id: chain.into(), folder: folder.join(chain) }, copies.remove(chain).unwrap_or((0, Instant::now())));
         record::make_private_folder(&copy.folder)?;
@@ -245,22 +251,15 @@ impl Source for FleetSource {
     }
 
     fn act(&self, action: Action) -> Result<Changed, ErrorPage> {
-        let line = match &action {
-            Action::Answer { id, .. } => self.caller.did("answer", id),
-            Action::Halt { halted, selection } => {
-                let target = if let Selection::Run(run) = selection { run } else { "all" };
-                self.caller.did(if *halted { "halt" } else { "resume" }, target)
-            }
-            Action::Kill { run } => self.caller.did("kill", run),
-            Action::Change { run, .. } => self.caller.did("grant", run),
-        };
-        let refused = |failure: &Failure| {
-            failure
-                .status
-                .is_client_error()
-                .then(|| self.node.note(record::Operator { refused: Some(failure.status.as_u16()), ..line }));
-        };
-        Ok(self.carry_out(action).inspect_err(refused)?)
+        Ok(self.carry_out(action)?)
+    }
+
+    fn note_refusal(&self, only_reads: bool, path: &str, status: u16) {
+        // A read that finds nothing is no refusal, unless the token's labels may be the reason.
+        if !only_reads || !self.caller.has_all_runs() {
+            let line = self.caller.did(if only_reads { "read" } else { "change" }, path);
+            self.node.note(record::Operator { refused: Some(status), ..line });
+        }
     }
 
     fn evidence(&self, run: &str) -> Result<File, ErrorPage> {

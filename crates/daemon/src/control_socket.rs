@@ -17,7 +17,7 @@ use crate::access::Caller;
 use crate::entry::{Chain, RunEntry, Socket};
 use crate::failure::Failure;
 use crate::node::Node;
-use crate::tables::{Phase, Row};
+use crate::tables::{Phase, Role, Row};
 
 impl Node {
     pub(crate) fn open_control_socket(&'static self, entry: &Arc<RunEntry>, chain: &str) -> io::Result<Socket> {
@@ -54,6 +54,10 @@ impl Node {
         chain: &Chain,
         request: Request,
     ) -> Result<Response, ControlError> {
+        // Its grants are the daemon's own, and so can open private addresses.
+        if entry.is_own && matches!(request, Request::Grant { .. }) {
+            caller.require(Role::Admin)?;
+        }
         let change = match &request {
             Request::Grant { list, rule, lasts } => {
                 let lasts =
@@ -112,6 +116,9 @@ async fn answer(node: &'static Node, entry: Arc<RunEntry>, mut client: UnixStrea
             let chain = entry.chain.get().ok_or_else(|| Failure::unavailable("it is just starting"))?;
             match request {
                 Request::Runs => Ok(Response { runs: node.live_runs(), ..Response::default() }),
+                Request::EndedRuns => {
+                    Ok(Response { runs: node.ended_runs().map_err(Failure::from)?, ..Response::default() })
+                }
                 Request::For { run, request } => node.answer_for(&Caller::local_user(), &run, *request),
                 request => node.carry_out(&Caller::local_user(), &entry, chain, request),
             }

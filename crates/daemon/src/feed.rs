@@ -4,6 +4,7 @@
 //! behind a reader's cursor.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use store::index::Index;
 use crate::access::Caller;
 use crate::failure::Failure;
 use crate::node::Node;
-use crate::tables::{FeedStep, Labels, Stored, UsageColumn, UsageFilter};
+use crate::tables::{FeedPart, FeedStep, Labels, Stored, UsageColumn, UsageFilter};
 
 /// Of one transaction.
 const LINES_AT_ONCE: u64 = 50_000;
@@ -80,16 +81,20 @@ impl Node {
     /// Up to `most` new lines of a chain that has `length`, with the time of the first.
     fn read_step(&self, chain: String, length: u64, most: u64) -> Stored<Option<(String, FeedStep)>> {
         let (first, mut reader) = self.store.followed(&chain)?;
-        let (mut lines, mut uses, mut time) = (first..first, Vec::new(), None);
+        let (mut lines, mut parts, mut uses, mut time) = (first..first, Vec::new(), Vec::new(), None);
         self.with_index(|index| {
             index.read(&chain, first..length.min(first + most), |line| {
                 time.get_or_insert_with(|| LineKeys::of(line.as_bytes()).time.into_owned());
                 uses.extend(reader.read(line.as_bytes()));
+                match parts.last_mut() {
+                    Some((count, labels)) if *labels == reader.labels() => *count += 1,
+                    _ => parts.push((1, reader.labels())),
+                }
                 lines.end += 1;
                 Ok(())
             })
         })?;
-        Ok(time.map(|time| (time, FeedStep { chain, lines, reader, uses })))
+        Ok(time.map(|time| (time, FeedStep { chain, lines, parts, reader, uses })))
     }
 
     /// Up to `limit` lines after the cursor, and the next cursor. There are none only if the reader has them all.
@@ -111,22 +116,36 @@ impl Node {
             for part in parts {
                 let room = if caller.sees(&part.name, &part.labels) { limit - events.len() as u64 } else { 0 };
                 let taken = part.lines.start..part.lines.end.min(part.lines.start + room);
+                let read = self.read_events(&part, taken.clone(), &mut size)?;
+                let missing = (taken.end - taken.start).saturating_sub(read.len() as u64);
+                // The run was just pruned, or the embedded index must be made anew.
+                if missing > 0 && !std::mem::replace(&mut has_advanced, true) {
+                    self.advance_feed()?;
+                    break;
+                }
+                events.extend(read);
+                events
+                    .extend((missing > 0).then(|| json!({ "run": part.chain, "name": part.name, "missing": missing })));
                 cursor = if room == 0 { part.ends } else { part.ends - (part.lines.end - taken.end) };
-                let add = |line: &str| {
-                    let mut event = serde_json::from_str(line)
-                        .ok()
-                        .filter(Value::is_object)
-                        .unwrap_or(json!({ "unreadable": line }));
-                    (event["name"], size) = (part.name.clone().into(), size + line.len());
-                    events.push(event);
-                    Ok(())
-                };
-                (room > 0).then(|| self.with_index(|index| index.read(&part.chain, taken, add))).transpose()?;
                 if events.len() as u64 >= limit || size > MAX_PAGE_BYTES {
                     return Ok((events, cursor));
                 }
             }
         }
+    }
+
+    /// Adds their length to `size`.
+    fn read_events(&self, part: &FeedPart, lines: Range<u64>, size: &mut usize) -> Stored<Vec<Value>> {
+        let mut events = Vec::new();
+        let add = |line: &str| {
+            let mut event =
+                serde_json::from_str(line).ok().filter(Value::is_object).unwrap_or(json!({ "unreadable": line }));
+            (event["name"], *size) = (part.name.clone().into(), *size + line.len());
+            events.push(event);
+            Ok(())
+        };
+        (!lines.is_empty()).then(|| self.with_index(|index| index.read(&part.chain, lines, add))).transpose()?;
+        Ok(events)
     }
 
     /// Those of the runs that had the caller's labels and these `labels` at the time.

@@ -19,7 +19,7 @@ use crate::entry::{Chain, RunEntry, with_chains};
 use crate::failure::Failure;
 use crate::log::{self, RecurringTask};
 use crate::node::{HaltState, Node};
-use crate::tables::{Labels, Phase, ScopedHalts, Stored};
+use crate::tables::{Labels, Phase, Row, ScopedHalts, Stored};
 use crate::timing::LEASE;
 
 impl Node {
@@ -129,11 +129,29 @@ impl Node {
                 self.entry_named(run).or_else(|| self.entry_of(run)).is_some_and(|it| self.shows(caller, &it.row()))
             };
             halts.runs.retain(is_its);
-            halts
-                .labels
-                .retain(|labels| Halts::selects(labels, &caller.labels) || Halts::selects(&caller.labels, labels));
+            halts.revoked.clear();
+            let runs = if halts.labels.is_empty() { Vec::new() } else { self.visible(caller) };
+            let own = Vec::from_iter(runs.iter().map(|it| self.settings().labels(&it.row().spec.labels)));
+            halts.labels.retain(|halt| {
+                Halts::selects(&caller.labels, halt)
+                    || own.iter().chain([&caller.labels]).any(|it| Halts::selects(halt, it))
+            });
         }
         halts
+    }
+
+    /// A new run of the same name would be free of a halt by this one's id.
+    pub(crate) fn check_may_delete(&self, caller: &Caller, row: &Row) -> Result<(), Failure> {
+        let blocks = lock(&self.blocks);
+        let wider = blocks.scoped.iter().filter(|(theirs, _)| !Halts::selects(&caller.labels, theirs));
+        let is_held = wider.map(|(_, halts)| halts).chain([&blocks.shared]).any(|halts| halts.runs.contains(&row.id));
+        match is_held && !caller.has_all_runs() && row.phase == Phase::Live {
+            true => Err(caller.forbidden(
+                &format!("cannot delete {}, which a wider token has halted", row.name),
+                "have that halt lifted first",
+            )),
+            false => Ok(()),
+        }
     }
 
     /// A later halt by the same labels is not for the runs that no longer have them. `before` were in force.
@@ -149,7 +167,13 @@ impl Node {
     pub(crate) fn kill(&self, entries: &[Arc<RunEntry>], cause: &str) -> Result<Vec<String>, Failure> {
         with_chains(entries).for_each(|(_, chain)| chain.controller.close_door(Reason::Halted, cause));
         with_chains(entries).for_each(|(_, chain)| chain.kill(cause));
-        self.end(entries, Phase::Killed, cause).map_err(not_stored)
+        self.end(entries, Phase::Killed, cause).map_err(|error| {
+            // A chain that was killed stores that later. The other runs have no door here to close.
+            let without_chain = entries.iter().filter(|entry| entry.chain.get().is_none());
+            let runs = without_chain.map(|entry| entry.row().id.clone()).collect();
+            self.change_unstored(&HaltChange::Add(Halts { runs, ..Halts::default() }));
+            not_stored(error)
+        })
     }
 
     /// A node that cannot hear of a halt must not let anything pass.

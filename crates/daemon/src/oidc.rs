@@ -36,7 +36,10 @@ pub(crate) struct Issuer {
     /// The first that fits counts.
     grants: Vec<Grant>,
     #[serde(skip)]
-    keys: Mutex<KeyCache>,
+    keys: Mutex<Option<(Arc<[Jwk]>, Instant)>>,
+    /// When they were last asked for, and why that failed. It is held while they are fetched.
+    #[serde(skip)]
+    tried: Mutex<Option<(Instant, Option<String>)>>,
 }
 
 #[derive(Deserialize)]
@@ -49,13 +52,6 @@ struct Grant {
     /// Labels that take their values from claims.
     #[serde(default)]
     labels_from: Labels,
-}
-
-#[derive(Default)]
-struct KeyCache {
-    keys: Option<(Arc<[Jwk]>, Instant)>,
-    /// When they were last asked for, and why that failed.
-    tried: Option<(Instant, Option<String>)>,
 }
 
 /// A name that begins with `/` is a JSON pointer.
@@ -123,19 +119,21 @@ impl Issuer {
     }
 
     fn keys_with(&self, id: Option<&str>) -> Result<Vec<DecodingKey>, Failure> {
-        let fitting = |cache: &KeyCache, max_age| {
-            let (keys, _) = cache.keys.as_ref().filter(|(_, fetched)| fetched.elapsed() < max_age)?;
+        let fitting = |max_age| {
+            let (keys, _) = lock(&self.keys).clone().filter(|(_, fetched)| fetched.elapsed() < max_age)?;
             let keys = keys.iter().filter(|key| id.is_none() || key.common.key_id.as_deref() == id);
             Some(Vec::from_iter(keys.flat_map(DecodingKey::from_jwk)))
         };
-        let mut cache = lock(&self.keys);
-        let may_fetch = cache.tried.as_ref().is_none_or(|(at, _)| at.elapsed() > FETCH_PAUSE);
-        if may_fetch && fitting(&cache, RENEW_AFTER).is_none_or(|keys| keys.is_empty()) {
-            let failure = self.fetch_keys().map(|keys| cache.keys = Some((keys, Instant::now()))).err();
-            cache.tried = Some((Instant::now(), failure.map(|error| error.to_string())));
+        if let Some(keys) = fitting(RENEW_AFTER).filter(|keys| !keys.is_empty()) {
+            return Ok(keys);
         }
-        fitting(&cache, KEEP_FOR).ok_or_else(|| {
-            let why = cache.tried.clone().and_then(|(_, why)| why).unwrap_or_default();
+        let mut tried = lock(&self.tried);
+        if tried.as_ref().is_none_or(|(at, _)| at.elapsed() > FETCH_PAUSE) {
+            let failure = self.fetch_keys().map(|keys| *lock(&self.keys) = Some((keys, Instant::now()))).err();
+            *tried = Some((Instant::now(), failure.map(|error| error.to_string())));
+        }
+        fitting(KEEP_FOR).ok_or_else(|| {
+            let why = tried.clone().and_then(|(_, why)| why).unwrap_or_default();
             Failure::unavailable(format!("the keys of {} cannot be had: {why}\n    hint: try again", self.issuer))
         })
     }

@@ -155,7 +155,11 @@ impl Node {
         body: Result<&[u8], Failure>,
     ) -> Result<Pushed, Failure> {
         check_name(name)?;
-        let push = body.and_then(Push::parse);
+        let mut push = body.and_then(Push::parse);
+        // Budgets go by their names, and another token may push the same.
+        for budget in push.iter_mut().flat_map(|push| push.document.budgets.values_mut()) {
+            budget.by.extend(caller.labels.keys().cloned());
+        }
         let trust_path = push.as_ref().ok().and_then(|push| push.trust_path.as_deref());
         loop {
             let before = self.store.named(name)?;
@@ -163,6 +167,10 @@ impl Node {
             match &before {
                 Some(row) if !self.shows(caller, row) => return Err(no_such_run(name)),
                 Some(row) if row.phase != Phase::Live => return Err(has_ended(row)),
+                // Halts and searches take both, so it would stand in for that run.
+                None if self.store.has_id(name)? || name == self.own.row().id => {
+                    return Err(Failure::bad(UserError::new(format!("{name} is a run's id"), "choose another name")));
+                }
                 _ => {}
             }
             let leaves_labels = |push: &Push| {
@@ -173,6 +181,7 @@ impl Node {
                 return Err(caller.beyond_labels("push those in `labels`"));
             }
             if let Some(why) = self.settings().failure(PolicyFor::Pushed, &self.places).filter(|_| push.is_ok()) {
+                let why = caller.told_of_settings(why);
                 return Err(Failure::unavailable(format!("the daemon's own settings do not load: {why}")));
             }
             let last = known.as_ref().and_then(|entry| entry.generation());

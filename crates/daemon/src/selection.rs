@@ -50,6 +50,11 @@ impl Selector {
     /// As the database has them now, which may be ahead of this node.
     fn chosen(&self, node: &Node, caller: &Caller) -> Result<Vec<Arc<RunEntry>>, Failure> {
         node.adopt_stored()?;
+        Ok(self.known(node, caller))
+    }
+
+    /// As this node has them.
+    fn known(&self, node: &Node, caller: &Caller) -> Vec<Arc<RunEntry>> {
         // A name goes before an id.
         let is_a_name = matches!(self, Self::Run(wanted) if node.entry_named(wanted).is_some());
         let is_chosen = |entry: &Arc<RunEntry>| {
@@ -61,7 +66,7 @@ impl Selector {
             };
             fits && row.phase != Phase::Deleted && node.shows(caller, &row)
         };
-        Ok(node.entries().into_iter().filter(is_chosen).collect())
+        node.entries().into_iter().filter(is_chosen).collect()
     }
 
     fn target(&self, node: &Node) -> String {
@@ -134,7 +139,11 @@ impl Node {
     }
 
     pub(crate) fn kill_selected(&self, caller: &Caller, selector: &Selector, cause: &str) -> Result<Selected, Failure> {
-        let chosen = selector.chosen(self, caller)?;
+        // Without the database, it still holds for the runs that this node knows.
+        let (adopted, chosen) = (self.adopt_stored(), selector.known(self, caller));
+        if chosen.is_empty() {
+            adopted?;
+        }
         if let (Selector::Run(name), []) = (selector, &chosen[..]) {
             return Err(no_such_run(name));
         }

@@ -20,6 +20,8 @@ use crate::settings::PolicyFor;
 use crate::tables::{Phase, Stored};
 
 const MAX_REFUSALS: usize = 20;
+/// How many of the runs that no longer hold their names are listed.
+pub(crate) const MAX_DELETED: u64 = 10_000;
 
 pub(crate) const STATES: [RunState; 7] = [Enforced, DryRun, Halted, PolicyInvalid, Killed, Expired, Deleted];
 
@@ -141,6 +143,14 @@ impl Node {
         statuses
     }
 
+    /// For `ps --all`.
+    pub(crate) fn ended_runs(&self) -> Stored<Vec<Status>> {
+        let mut ended = self.entries();
+        ended.retain(|entry| [Phase::Killed, Phase::Expired].contains(&entry.row().phase));
+        ended.extend(self.store.deleted_since(0, MAX_DELETED)?.into_iter().map(|row| RunEntry::new(row.into(), false)));
+        Ok(ended.iter().map(|entry| self.brief_status(entry)).collect())
+    }
+
     pub(crate) fn live_status(&self, entry: &RunEntry) -> Stored<LiveStatus> {
         let (row, mut own, policy, now) =
             (entry.row(), self.brief_status(entry), self.policy_now(entry), SystemTime::now());
@@ -221,13 +231,13 @@ impl Node {
     /// It answers without the database too.
     pub(crate) fn snapshot(&self, caller: &Caller) -> Value {
         let (halts, keys) = (self.halts_for(caller), self.keys());
-        let unready = self.unready();
+        let (unready, mistake) = (self.unready(), || self.settings().failure(PolicyFor::Anonymous, &self.places));
         let others = unready.is_none().then(|| self.store.nodes_beside(&self.name).ok()).flatten().unwrap_or_default();
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "node": self.name,
             "ready": unready.is_none(),
-            "problem": unready.or_else(|| self.settings().failure(PolicyFor::Anonymous, &self.places)),
+            "problem": unready.or_else(|| mistake().map(|mistake| caller.told_of_settings(mistake))),
             "database": if self.store.is_shared() { "postgresql" } else { "sqlite" },
             "other_nodes": Vec::from_iter(others.into_keys()),
             "key": keys.current().public(),

@@ -50,7 +50,9 @@ impl Node {
                 std::thread::sleep(TICK);
             }
         })?;
-        every("retention", HEARTBEAT_INTERVAL, move || _ = PRUNING.report(self.prune_when_due(&mut pruned)))?;
+        every("retention", HEARTBEAT_INTERVAL, move || {
+            PRUNING.report(self.prune_when_due(&mut pruned).and_then(|()| Ok(self.remove_unused_copies()?)));
+        })?;
         let mut recovered = None;
         every("closing", TICK / 5, move || {
             let recovered = recovered.get_or_insert_with(|| self.recover());

@@ -54,7 +54,7 @@ pub fn answer(run: &Arc<Controller>, store: &dyn StateStore, request: Request) -
             store.store_end_of_approval(&id)?;
             held.then_some(()).ok_or(ControlError::NoSuchApproval)?;
         }
-        Request::Runs | Request::For { .. } => return Err(ControlError::NoDaemon),
+        Request::Runs | Request::EndedRuns | Request::For { .. } => return Err(ControlError::NoDaemon),
         Request::Exec => return Err(ControlError::NoProcesses),
         Request::Budget { limit } => store.set_budget(limit)?,
         Request::Answer { id, reply, via } => {

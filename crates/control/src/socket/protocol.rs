@@ -53,7 +53,9 @@ pub enum Request {
     Heartbeat,
     /// To a daemon: the live runs of all its nodes.
     Runs,
-    /// To a daemon: a request for one of those, by its name or id.
+    /// To a daemon: those that have ended.
+    EndedRuns,
+    /// To a daemon: a request for a live one, by its name or id.
     For {
         run: String,
         request: Box<Request>,
@@ -99,7 +101,7 @@ pub struct Response {
     pub unstored_changed: bool,
     /// The policy file that an answer of "always" changed.
     pub edited: Option<String>,
-    /// What `Request::Runs` asks for.
+    /// What `Request::Runs` and `Request::EndedRuns` ask for.
     pub runs: Vec<Status>,
 }
 

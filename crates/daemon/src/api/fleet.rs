@@ -13,6 +13,7 @@ use crate::entry::with_chains;
 use crate::failure::Failure;
 use crate::log;
 use crate::metrics::{By, Metrics};
+use crate::names::check_labels;
 use crate::node::Node;
 use crate::selection::Selector;
 
@@ -21,7 +22,7 @@ async fn selector(body: Body) -> Result<Selector, Failure> {
     match serde_json::from_value(parse(body, SELECTORS).await?) {
         Ok(Selector::All(true)) => Ok(Selector::All(true)),
         Ok(Selector::Run(name)) if !name.is_empty() => Ok(Selector::Run(name)),
-        Ok(Selector::Labels(labels)) if !labels.is_empty() => Ok(Selector::Labels(labels)),
+        Ok(Selector::Labels(labels)) if !labels.is_empty() => check_labels(&labels).map(|()| Selector::Labels(labels)),
         _ => Err(Failure::bad(format!("the body does not say which runs\n    hint: send one of {SELECTORS}"))),
     }
 }

@@ -41,11 +41,12 @@ pub(super) async fn identify(
     token: String,
     via: &'static str,
 ) -> Result<Caller, Failure> {
-    // Of its own, so that wrong tokens keep no call waiting that has a right one already.
-    static TURNS: Semaphore = Semaphore::const_new(4);
+    // Of their own, so that wrong tokens delay no call that has a right one, and a silent issuer no stored token.
+    static TURNS: [Semaphore; 2] = [Semaphore::const_new(4), Semaphore::const_new(4)];
+    let turns = &TURNS[usize::from(token.starts_with(crate::tokens::PREFIX))];
     match access.holder_of_api_token(&token, via) {
         Some(caller) => Ok(caller),
-        None => in_time(node, Some(&TURNS), move || access.caller(node, &token, via)).await,
+        None => in_time(node, Some(turns), move || access.caller(node, &token, via)).await,
     }
 }
 

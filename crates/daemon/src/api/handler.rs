@@ -62,7 +62,8 @@ pub(super) async fn in_time<T: Send + 'static>(
     turns: Option<&'static Semaphore>,
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
-    let outage = lock(&node.blocks).outage.clone();
+    // What is urgent takes effect on this node even without the database.
+    let outage = lock(&node.blocks).outage.clone().filter(|_| turns.is_some());
     outage.map_or(Ok(()), |why| Err(Failure::unavailable(why)))?;
     let in_turn = async {
         let turn = if let Some(turns) = turns { turns.acquire().await.ok() } else { None };

@@ -48,6 +48,7 @@ pub(super) async fn delete(State(node): NodeState, caller: Called, Path(name): P
     with_store(node, false, move || {
         let entry =
             Some(node.run_named(&caller, &name)?).filter(|entry| !entry.is_own).ok_or_else(|| no_such_run(&name))?;
+        node.check_may_delete(&caller, &entry.row())?;
         let id = entry.row().id.clone();
         let lagging = node.end(&[entry], Phase::Deleted, "it was deleted")?;
         node.note(caller.did("delete", &name));

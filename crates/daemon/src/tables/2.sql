@@ -16,12 +16,14 @@ CREATE INDEX doorward_shares_by_change ON doorward_shares (changed);
 
 -- How far each chain of the index is in the two tables below, and when it last grew.
 CREATE TABLE doorward_followed (
-    chain TEXT PRIMARY KEY, lines BIGINT NOT NULL, node TEXT NOT NULL, name TEXT NOT NULL, labels TEXT NOT NULL,
-    seen BIGINT NOT NULL, reader TEXT NOT NULL
+    chain TEXT PRIMARY KEY, lines BIGINT NOT NULL, node TEXT NOT NULL, name TEXT NOT NULL, seen BIGINT NOT NULL,
+    reader TEXT NOT NULL
 );
 
 -- The one order of all lines. A row is some lines of one chain, and `ends` counts all lines up to its last.
-CREATE TABLE doorward_feed (ends BIGINT PRIMARY KEY, chain TEXT NOT NULL, first BIGINT NOT NULL, lines BIGINT NOT NULL);
+CREATE TABLE doorward_feed (
+    ends BIGINT PRIMARY KEY, chain TEXT NOT NULL, first BIGINT NOT NULL, lines BIGINT NOT NULL, labels TEXT NOT NULL
+);
 CREATE INDEX doorward_feed_by_chain ON doorward_feed (chain);
 
 -- `digest` is that of the host, the model and the labels. `cost` is in billionths of a dollar.

@@ -36,6 +36,8 @@ const MINUTE: usize = "2026-01-31T08:00".len();
 pub(crate) struct FeedStep {
     pub chain: String,
     pub lines: Range<u64>,
+    /// The same lines as counts, each with the labels that the run had then.
+    pub parts: Vec<(u64, std::sync::Arc<Labels>)>,
     /// As it is after them.
     pub reader: UseReader,
     pub uses: Vec<Use>,
@@ -88,11 +90,11 @@ fn usage_rows(FeedStep { chain, uses, .. }: &FeedStep) -> Vec<[Cell; 18]> {
 
 /// Returns false if another node has taken that step meanwhile.
 fn follow(database: &mut Database, FeedStep { chain, lines, reader, .. }: &FeedStep) -> Stored<bool> {
-    const FOLLOW: &str = "INSERT INTO doorward_followed VALUES ($1, $6, $2, $3, $4, $7, $5) ON CONFLICT (chain) DO UPDATE \
-                          SET lines = $6, node = $2, name = $3, labels = $4, seen = $7, reader = $5 \
-                          WHERE doorward_followed.lines = $8 RETURNING chain";
-    let (labels, state) = (json!(reader.labels()).to_string(), json!(reader).to_string());
-    let texts = [chain, reader.node.as_deref().unwrap_or_default(), &reader.run, &labels, &state].map(Cell::from);
+    const FOLLOW: &str = "INSERT INTO doorward_followed VALUES ($1, $5, $2, $3, $6, $4) ON CONFLICT (chain) DO UPDATE \
+                          SET lines = $5, node = $2, name = $3, seen = $6, reader = $4 \
+                          WHERE doorward_followed.lines = $7 RETURNING chain";
+    let state = json!(reader).to_string();
+    let texts = [chain, reader.node.as_deref().unwrap_or_default(), &reader.run, &state].map(Cell::from);
     let numbers = [lines.end.into(), cell(Some(SystemTime::now())), lines.start.into()];
     Ok(!database.rows::<1>(FOLLOW, &[&texts[..], &numbers].concat())?.is_empty())
 }
@@ -125,9 +127,13 @@ impl Store {
                 let is_taken = follow(database, step)?;
                 // The index may hold local runs too.
                 if is_taken && step.reader.node.is_some() {
-                    let count = step.lines.end - step.lines.start;
-                    ends += count;
-                    parts.push([ends.into(), Cell::from(&*step.chain), step.lines.start.into(), count.into()]);
+                    let mut first = step.lines.start;
+                    for (count, labels) in &step.parts {
+                        let [chain, labels] = [&step.chain, &json!(labels).to_string()].map(|it| Cell::from(&**it));
+                        ends += count;
+                        parts.push([ends.into(), chain, first.into(), (*count).into(), labels]);
+                        first += count;
+                    }
                     usage.extend(usage_rows(step));
                 }
                 taken.push(is_taken);

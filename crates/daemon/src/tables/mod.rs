@@ -15,7 +15,7 @@ mod tokens;
 
 pub(crate) use cipher::hash;
 pub(crate) use connection::{Pool, Store};
-pub(crate) use feed::{FeedStep, UsageColumn, UsageFilter};
+pub(crate) use feed::{FeedPart, FeedStep, UsageColumn, UsageFilter};
 pub(crate) use fleet::{Labels, ScopedHalts, Stored};
 pub(crate) use keys::{NextAuthority, StoredKeys};
 pub(crate) use nodes::{Decision, SharedQuestion};

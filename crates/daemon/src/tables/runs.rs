@@ -84,6 +84,11 @@ impl Store {
         self.with(|database| Ok(self.select(database, condition, &[name.into()])?.pop()))
     }
 
+    pub(crate) fn has_id(&self, id: &str) -> Stored<bool> {
+        let statement = "SELECT run FROM doorward_served WHERE run = $1";
+        self.with(|database| Ok(!database.rows::<1>(statement, &[id.into()])?.is_empty()))
+    }
+
     /// The deleted runs that have changed since a revision, or the `most` newest of those.
     pub(crate) fn deleted_since(&self, revision: u64, most: u64) -> Stored<Vec<Row>> {
         let condition = "life = 'deleted' AND revision > $1 ORDER BY revision DESC LIMIT $2";

@@ -25,6 +25,13 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
+/// What the daemons here answer, by id.
+fn served_runs(places: &Places, request: &Request) -> BTreeMap<String, Status> {
+    let ask = |daemon: Peer| daemon.ask(request).map_err(|why| say(format_args!("the daemon: {why}"))).ok();
+    let answers = Peer::daemons(&places.state).into_iter().filter_map(ask);
+    answers.flat_map(|response| response.runs).map(|own| (own.run.clone(), own)).collect()
+}
+
 pub(crate) fn ps(all: bool, json: bool) -> anyhow::Result<ExitCode> {
     let (places, mut live, mut silent) = (Places::find()?, Vec::new(), Vec::new());
     for (run, answer) in Peer::ask_all(&places.state, &Request::Status) {
@@ -37,15 +44,17 @@ pub(crate) fn ps(all: bool, json: bool) -> anyhow::Result<ExitCode> {
         }
     }
     // A daemon's run is shown once and whole, and not by its chains here.
-    let daemons = Peer::daemons(&places.state);
-    let served = daemons
-        .iter()
-        .filter_map(|it| it.ask(&Request::Runs).map_err(|why| say(format_args!("the daemon: {why}"))).ok());
-    let served = BTreeMap::from_iter(served.flat_map(|response| response.runs).map(|own| (own.run.clone(), own)));
+    let served = served_runs(&places, &Request::Runs);
     live.retain(|status| status.own.part_of.as_ref().is_none_or(|run| !served.contains_key(run)));
     live.extend(served.into_values().map(|own| LiveStatus { own, ..LiveStatus::default() }));
-    live.sort_by(|one, other| one.own.started.cmp(&other.own.started));
     let mut ended = if all { EndedRun::all(&places.runs())? } else { Vec::new() };
+    // Those that had their chains on other nodes.
+    let mut elsewhere = if all { served_runs(&places, &Request::EndedRuns) } else { BTreeMap::new() };
+    for own in ended.iter().map(|run| &run.own).chain(live.iter().map(|status| &status.own)) {
+        elsewhere.remove(&own.run);
+    }
+    live.extend(elsewhere.into_values().map(|own| LiveStatus { own, ..LiveStatus::default() }));
+    live.sort_by(|one, other| one.own.started.cmp(&other.own.started));
     // One may have ended since it answered.
     let ids = BTreeSet::from_iter(live.iter().map(|status| &status.own.run));
     ended.retain(|run| !ids.contains(&run.own.run));
@@ -112,7 +121,13 @@ fn status_of(wanted: &str) -> anyhow::Result<Found> {
     }
     let run = match places.runs().find(wanted) {
         Ok(run) => run,
-        Err(error) => return Ok(Found::Own(child_named(wanted, &places).ok_or(error)?)),
+        Err(error) => {
+            let elsewhere = || {
+                let ended = served_runs(&places, &Request::EndedRuns).into_values();
+                ended.filter(|own| own.is_called(wanted)).max_by(|one, other| one.started.cmp(&other.started))
+            };
+            return Ok(Found::Own(child_named(wanted, &places).or_else(elsewhere).ok_or(error)?));
+        }
     };
     match Peer::of(&places.state, &run.id).ok_or(PeerError::Ended).and_then(|peer| peer.ask(&Request::Status)) {
         Ok(response) => Ok(Found::Whole(response.status)),

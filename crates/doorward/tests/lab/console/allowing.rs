@@ -14,7 +14,8 @@ fn open_dialog(browser: &Browser, rule: &str) {
 #[test]
 fn nothing_permanent_moves_under_the_pointer_when_the_run_ends() {
     lab(|_, user| {
-        (user.write("doorward.toml", "version = 1"), user.ok("policy trust"));
+        user.write("doorward.toml", "version = 1");
+        user.ok("policy trust");
         let ((_console, browser), mut run) = (in_chromium(user), user.shell(""));
         run.probe("https://allowed.test/");
         browser.visit(&page_of_last(user));
@@ -81,7 +82,10 @@ fn a_typing_mistake_keeps_the_dialog_and_a_star_is_not_widened() {
         browser.fill("#allow [name=rule]", "GET allowed.test/any/*");
         browser.click("#for-run");
         browser.awaits("!allow.open");
-        assert_eq!(["*", "a/b"].map(|path| run.probe(&format!("'https://allowed.test/any/{path}'"))), ["200", "403 not-listed"]);
+        assert_eq!(
+            ["*", "a/b"].map(|path| run.probe(&format!("'https://allowed.test/any/{path}'"))),
+            ["200", "403 not-listed"]
+        );
     });
 }
 

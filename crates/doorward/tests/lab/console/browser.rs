@@ -133,7 +133,8 @@ impl Browser {
 
     /// Whatever is there.
     pub(super) fn click_at(&self, place: &Value, times: usize) {
-        let clicks = (0..times).flat_map(|_| ["pointerDown", "pointerUp"]).map(|kind| json!({ "type": kind, "button": 0 }));
+        let clicks =
+            (0..times).flat_map(|_| ["pointerDown", "pointerUp"]).map(|kind| json!({ "type": kind, "button": 0 }));
         let moved = json!({ "type": "pointerMove", "x": place[0], "y": place[1], "duration": 0 });
         let actions = Vec::from_iter([moved].into_iter().chain(clicks));
         self.send("actions", json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }));

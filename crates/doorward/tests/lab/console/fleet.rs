@@ -11,7 +11,11 @@ use crate::serve::{Caller, Daemon, labelled, node};
 const ROWS: &str = "#runs td:is(:nth-child(1), :nth-child(2))";
 
 fn link(caller: &Caller) -> String {
-    format!("http://127.0.0.1:{}{}", caller.port + 2, caller.ok("POST", "/v1/console", &Value::Null)["path"].as_str().unwrap())
+    format!(
+        "http://127.0.0.1:{}{}",
+        caller.port + 2,
+        caller.ok("POST", "/v1/console", &Value::Null)["path"].as_str().unwrap()
+    )
 }
 
 fn log_in(browser: &Browser, caller: &Caller) {
@@ -68,17 +72,23 @@ fn it_offers_no_edit_of_a_file_and_only_what_a_tokens_role_and_labels_allow() {
         let answers = ["Approve once", "15 min", "1 hour", "Reject"];
         let operates = [&["Halt all", "Halt", "Kill"][..], &answers, &["Allow this"]].concat();
         let post = |path: &str, body: &str| {
-            let request = format!("{{ method: 'POST', headers: {{ 'Doorward-Key': localStorage.getItem('key') }}, body: new URLSearchParams('{body}') }}");
+            let request = format!(
+                "{{ method: 'POST', headers: {{ 'Doorward-Key': localStorage.getItem('key') }}, body: new URLSearchParams('{body}') }}"
+            );
             browser.value(&format!("fetch('/console{path}', {request}).then(it => it.status)"))
         };
-        for (role, buttons, halts) in [("viewer", &[][..], 403), ("approver", &answers, 403), ("operator", &operates, 200)] {
+        for (role, buttons, halts) in
+            [("viewer", &[][..], 403), ("approver", &answers, 403), ("operator", &operates, 200)]
+        {
             log_in(&browser, &daemon.acting_as(&format!("{role} --role {role} --label team=web")));
             browser.lists("#runs td a", &["of-web"]);
             browser.lists("#top nav a", &["Runs", "Approvals 1", "Spending"]);
             browser.visit("/runs/of-web");
             browser.sees("#rows", "neighbour.test");
             browser.lists(":is(#top, #summary, #rows) :is(button, .button)", buttons);
-            for path in ["/runs/of-data", "/runs/of-data/evidence", "/runs/of-data/transcript", "/egress", "/protection"] {
+            for path in
+                ["/runs/of-data", "/runs/of-data/evidence", "/runs/of-data/transcript", "/egress", "/protection"]
+            {
                 let status = browser.value(&format!("fetch('/console{path}').then(it => it.status)"));
                 assert_eq!(status, if path.starts_with("/runs") { 404 } else { 403 }, "{role} {path}");
             }

@@ -51,7 +51,9 @@ fn each_way_to_end_has_its_own_word() {
     lab(|_, user| {
         for command in ["stop", "kill"] {
             let mut run = user.start(&format!("exec doorward run --name {command} -- sh -c 'echo up; exec sleep 600'"));
-            (run.until("up"), user.ok(&format!("{command} {command}")), run.finish());
+            run.until("up");
+            user.ok(&format!("{command} {command}"));
+            run.finish();
         }
         user.run(&format!("--name time {}", user.policy("limits.duration = '1s'")), "sleep 600");
         user.run("--name itself", "exit 124");

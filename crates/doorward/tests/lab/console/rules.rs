@@ -34,7 +34,9 @@ fn denying_a_host_that_another_layer_allows_is_narrower() {
 #[test]
 fn a_save_says_what_live_runs_take_up_and_what_waits_for_the_next() {
     lab(|_, user| {
-        (user.write("doorward.toml", "version = 1"), user.write("notes", "private"), user.ok("policy trust"));
+        user.write("doorward.toml", "version = 1");
+        user.write("notes", "private");
+        user.ok("policy trust");
         let ((_console, browser), mut run) = (in_chromium(user), user.shell(""));
         browser.visit("/egress");
         save(&browser, "files.hide = ['notes']");

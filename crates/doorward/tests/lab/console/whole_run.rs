@@ -26,7 +26,9 @@ fn a_runs_page_opens_with_the_report_and_has_one_timeline() {
         assert_eq!(firsts, ["Held", "Refused", "Cost", "Files", "Commands", "Tools", "Host"], "{titles:?}");
         browser.sees("#did", "$0.02");
 
-        for (view, shown) in [("commands", "git init"), ("models", "lab-model"), ("tools", "notes"), ("refused", "denied.test")] {
+        for (view, shown) in
+            [("commands", "git init"), ("models", "lab-model"), ("tools", "notes"), ("refused", "denied.test")]
+        {
             browser.sees("#rows", shown);
             browser.click(&format!("#search label:has([value={view}])"));
             browser.awaits("!rows.innerText.includes('run.start')");
@@ -71,10 +73,14 @@ fn each_change_is_shown_undone_and_applied_by_itself_and_held_ones_stand_apart()
 fn spending_is_shown_by_day_model_and_label_with_what_is_left_of_each_budget() {
     lab(|lab, user| {
         serve_models(lab);
-        let ceiling = user.write("~/ceiling.toml", format!("{POLICY}budgets.company = {{ cost = '$10', per = 'month' }}"));
+        let ceiling =
+            user.write("~/ceiling.toml", format!("{POLICY}budgets.company = {{ cost = '$10', per = 'month' }}"));
         let flags = user.policy(&format!("{POLICY}budgets.all = {{ cost = '$1', per = 'month' }}"));
         for team in ["web", "web", "data"] {
-            user.inside(&format!("{flags} --ceiling {} --label team={team}", ceiling.display()), &format!("curl -s {}", call()));
+            user.inside(
+                &format!("{flags} --ceiling {} --label team={team}", ceiling.display()),
+                &format!("curl -s {}", call()),
+            );
         }
         let (_console, browser) = in_chromium(user);
         browser.press("s");
@@ -91,8 +97,16 @@ fn no_name_content_command_or_word_of_a_model_becomes_markup() {
     lab(|lab, user| {
         serve_models(lab);
         lab.route("/v1/messages", |_, out| {
-            let (content, usage) = (json!([{ "type": "text", "text": format!("answer {MARKUP}") }]), json!({ "input_tokens": 1, "output_tokens": 1 }));
-            prove::reply(out, 200, "", json!({ "model": MARKUP, "content": content, "usage": usage }).to_string().as_bytes())
+            let (content, usage) = (
+                json!([{ "type": "text", "text": format!("answer {MARKUP}") }]),
+                json!({ "input_tokens": 1, "output_tokens": 1 }),
+            );
+            prove::reply(
+                out,
+                200,
+                "",
+                json!({ "model": MARKUP, "content": content, "usage": usage }).to_string().as_bytes(),
+            )
         });
         user.set("MARKUP", MARKUP);
         let ask = call_with(json!({ "messages": [{ "role": "user", "content": "question <img src=x>" }] }));

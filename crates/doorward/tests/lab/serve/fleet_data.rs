@@ -41,7 +41,9 @@ fn one_call_says_which_runs_sent_how_much_and_what_a_team_spent() {
 
         let found = user.ok("log --host neighbour.test --label team=web");
         assert!(found.contains("small") && found.contains("large") && !found.contains("other"), "{found}");
-        let names = Vec::from_iter(one.all_events().into_iter().filter(|it| it["kind"] == "model").map(|it| it["name"].clone()));
+        let names = Vec::from_iter(
+            one.all_events().into_iter().filter(|it| it["kind"] == "model").map(|it| it["name"].clone()),
+        );
         assert_eq!(names.iter().filter(|name| *name == "other").count(), 4);
     });
 }
@@ -68,6 +70,12 @@ fn a_node_that_never_served_a_run_lists_it_once_counts_it_and_kills_it() {
         three.user.ok("kill job");
         eventually(|| !tunnels.iter_mut().any(|tunnel| tunnel.is_open()));
         assert_eq!(two.get("/v1/runs/job")["state"], "killed");
+
+        one.push("gone", &labelled(json!({})));
+        one.delete("gone");
+        let (listed, status) = (three.user.ok("ps --all"), three.user.ok("status gone"));
+        assert!(["job", "gone"].map(|name| listed.matches(name).count()) == [1, 1], "{listed}");
+        assert!(status.contains("deleted"), "{status}");
     });
 }
 
@@ -80,7 +88,10 @@ fn retention_removes_an_old_run_from_every_node_and_from_the_database() {
         let logins = ["obsolete", "current"].map(|name| one.login(name, &labelled(json!({}))));
         logins.iter().for_each(|login| assert_eq!([one.outcome(login), two.outcome(login)], ["200"; 2]));
         let chains = |name: &str| {
-            user.execute(&format!("head -qn 1 ~/node-*/runs/*/record.jsonl | grep -c '\"{name}\"'")).out.trim().to_owned()
+            user.execute(&format!("head -qn 1 ~/node-*/runs/*/record.jsonl | grep -c '\"{name}\"'"))
+                .out
+                .trim()
+                .to_owned()
         };
         let lines = |name: &str| two.all_events().iter().filter(|event| event["name"] == name).count();
         eventually(|| lines("obsolete") > 0 && chains("obsolete") == "2");
@@ -107,7 +118,8 @@ fn a_pushs_answer_is_all_that_a_client_needs() {
         let answer = daemon.push("job", &push);
         assert!(!answer.to_string().contains(SECRET));
         user.write("~/trust.pem", answer["trust_bundle"].as_str().unwrap());
-        let variables = answer["environment"].as_object().unwrap().iter().map(|(name, value)| format!("{name}={value} "));
+        let variables =
+            answer["environment"].as_object().unwrap().iter().map(|(name, value)| format!("{name}={value} "));
         let client = format!("env -i PATH=$PATH {}", String::from_iter(variables));
         for program in [
             "curl -fs https://allowed.test/",

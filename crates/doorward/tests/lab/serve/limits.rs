@@ -57,7 +57,8 @@ for port in (7011, 7021, 7031):
     for work in (upload, spend): threading.Thread(target=work, args=(port,), daemon=True).start()
 sys.stdin.read(); os._exit(0)"#
     );
-    (user.write("~/load.py", script), user.write("~/call", call()));
+    user.write("~/load.py", script);
+    user.write("~/call", call());
     user.start("exec python3 ~/load.py \"$(cat ~/call)\"")
 }
 
@@ -83,7 +84,7 @@ fn with_a_node_killed_and_the_database_stopped_limits_hold_and_a_reader_has_ever
         let mut read_while_it_goes_on = |nodes: [&Daemon; 2]| {
             let before = (arrived.load(Relaxed), lab.requests().len());
             eventually(|| {
-                nodes.map(&mut read);
+                nodes.into_iter().for_each(|node| _ = read(node));
                 arrived.load(Relaxed) > before.0 + 20_000 && lab.requests().len() > before.1 + 2
             });
         };
@@ -108,7 +109,8 @@ fn with_a_node_killed_and_the_database_stopped_limits_hold_and_a_reader_has_ever
         assert!((80..=101).contains(&calls), "{calls}");
 
         // Every line that any node wrote is on its own disk.
-        (one.delete("uploader"), one.delete("spender"));
+        one.delete("uploader");
+        one.delete("spender");
         let written = || {
             let counts = user.outside("wc -l ~/node-*/runs/*/record.jsonl | grep record");
             let mut written = BTreeMap::new();
@@ -167,12 +169,51 @@ fn untrusted_content_and_a_burst_of_refusals_count_on_every_node_and_after_a_cra
             assert_eq!(node.probe(&prober, "http://denied.test/"), "403 not-listed");
         }
         eventually(|| [&one, &two].iter().all(|node| node.get("/v1/runs/prober")["refusals"][0]["count"] == 4));
-        (one.end("KILL"), two.end("KILL"));
+        one.end("KILL");
+        two.end("KILL");
 
         let (one, two) = (node(user, 1), node(user, 2));
         assert_eq!([write(&one, &reader), write(&two, &reader)], ["403 after-untrusted"; 2]);
         assert_eq!([one.probe(&prober, "http://denied.test/"), two.outcome(&prober)], ["403 not-listed", "200"]);
         two.probe(&prober, "http://denied.test/");
         eventually(|| one.get("/v1/runs/prober")["state"] == "killed");
+    });
+}
+
+#[test]
+fn teams_that_push_a_budget_of_one_name_do_not_share_it() {
+    lab(|lab, user| {
+        serve_models(lab);
+        let daemon = Daemon::start(user, "");
+        save_authority(&daemon);
+        let login = |team: &str, name: &str| {
+            let mut push = pushing("budgets.all = { cost = '$0.02', per = 'month' }");
+            push["labels"] = json!({ "team": team });
+            daemon.acting_as(&format!("{name} --role operator --label team={team}")).login(name, &push)
+        };
+        let logins = [login("web", "first"), login("web", "second"), login("data", "third")];
+        assert_eq!(logins.map(|login| ask(&daemon, &login)), ["200", "403 budget-spent", "200"]);
+    });
+}
+
+#[test]
+fn a_kill_and_a_halt_while_the_database_is_down_hold_when_it_is_back() {
+    lab(|lab, user| {
+        let mut database = start_postgres(lab, user);
+        let (one, two) = (node(user, 1), node(user, 2));
+        let logins =
+            ["here", "elsewhere", "halted", "control"].map(|name| two.login(name, &super::labelled(json!({}))));
+        eventually(|| one.get("/v1/runs").as_array().unwrap().len() == 4);
+        assert_eq!([one.outcome(&logins[0]), two.outcome(&logins[1])], ["200"; 2]);
+        user.outside(&format!("kill -INT {}", database.id()));
+        database.finish();
+        eventually(|| one.call("GET", "/healthz", &Value::Null).0 == 503);
+        for (route, run) in [("/v1/kill", "here"), ("/v1/kill", "elsewhere"), ("/v1/halt", "halted")] {
+            one.is_refused("POST", route, &json!({ "run": run }), (503, "it holds on this node"));
+        }
+        let _database = start_postgres(lab, user);
+        eventually(|| {
+            logins.each_ref().map(|login| two.outcome(login)) == ["403 halted", "403 halted", "403 halted", "200"]
+        });
     });
 }

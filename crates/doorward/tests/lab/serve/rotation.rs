@@ -42,7 +42,8 @@ fn both_authorities_are_trusted_until_the_new_one_signs() {
         let statuses = |node: &Daemon| {
             ["ca", "both"].map(|file| {
                 let proxy = node.proxy("http", &login);
-                user.execute(&format!("curl -sf --cacert ~/{file}.pem --capath /none {proxy} https://allowed.test/")).status
+                user.execute(&format!("curl -sf --cacert ~/{file}.pem --capath /none {proxy} https://allowed.test/"))
+                    .status
             })
         };
         let both = one.ok("POST", "/v1/authority", &Value::Null)["trust_bundle"].clone();
@@ -63,9 +64,12 @@ fn evidence_from_before_a_new_signing_key_still_verifies() {
     lab(|_, user| {
         let daemon = Daemon::start(user, "");
         let serve = |name: &str| assert_eq!(daemon.outcome(&daemon.login(name, &labelled(json!({})))), "200");
-        let archive = |name: &str| user.outside(&format!("{} -f > {name}.zip", daemon.curl(&format!("/v1/runs/{name}/evidence"))));
+        let archive = |name: &str| {
+            user.outside(&format!("{} -f > {name}.zip", daemon.curl(&format!("/v1/runs/{name}/evidence"))))
+        };
         ["old", "across"].into_iter().for_each(serve);
-        (daemon.delete("old"), archive("old"));
+        daemon.delete("old");
+        archive("old");
         let old = daemon.get("/v1/status")["key"].clone();
         let new = daemon.ok("POST", "/v1/signing-key", &Value::Null)["key"].clone();
         assert_eq!(daemon.get("/v1/status")["keys"], json!([old, new]));

@@ -205,3 +205,73 @@ fn every_change_and_every_refused_call_is_in_a_chain_that_verifies() {
         assert!(user.doorward(&format!("verify {chain}")).out.contains("broken at line"));
     });
 }
+
+#[test]
+fn a_token_with_labels_gets_round_nothing_by_ids_or_by_the_daemons_own_labels() {
+    lab(|_, user| {
+        let daemon = Daemon::start(user, "");
+        let team = daemon.acting_as("team --role operator --label team=web");
+        let site = daemon.acting_as("site --role operator --label team=web --label site=x");
+        let push = labelled(json!({ "team": "web", "site": "x", "env": "prod" }));
+        let (theirs, _) = (daemon.push("theirs", &labelled(json!({}))), site.push("job", &push));
+        site.is_refused("PUT", &format!("/v1/runs/{}", theirs["run"].as_str().unwrap()), &push, (400, "a run's id"));
+
+        daemon.ok("POST", "/v1/revoke", &json!({ "bundle": "internal" }));
+        for env in ["prod", "staging"] {
+            daemon.ok("POST", "/v1/halt", &json!({ "labels": { "env": env } }));
+        }
+        let halts = site.get("/v1/status")["halts"].clone();
+        assert_eq!((&halts["labels"], &halts["revoked"]), (&json!([{ "env": "prod" }]), &json!([])));
+        site.is_refused("POST", "/v1/halt", &json!({ "labels": { "a=b": "c" } }), (400, "do not fit"));
+        daemon.ok("POST", "/v1/resume", &json!({ "all": true }));
+
+        team.ok("POST", "/v1/halt", &json!({ "run": "job" }));
+        site.is_refused("DELETE", "/v1/runs/job", NOTHING, (403, "a wider token has halted"));
+        team.ok("POST", "/v1/resume", &json!({ "run": "job" }));
+        site.delete("job");
+
+        daemon.acting_as("own --role viewer --label user=lab").is_refused(
+            "GET",
+            "/v1/runs",
+            NOTHING,
+            (403, "every run"),
+        );
+        assert_eq!(daemon.acting_as("ana --role viewer --label user=ana").get("/v1/runs"), json!([]));
+    });
+}
+
+#[test]
+fn a_team_reads_the_lines_of_the_time_when_a_run_was_its_own() {
+    lab(|_, user| {
+        let daemon = Daemon::start(user, "");
+        let tokens = ["web", "data"].map(|team| {
+            let login = daemon.login("job", &labelled(json!({ "team": team })));
+            assert_eq!(daemon.probe(&login, &format!("http://of-{team}.test/")), "403 not-listed");
+            daemon.acting_as(&format!("{team} --role viewer --label team={team}"))
+        });
+        daemon.delete("job");
+        let hosts = |caller: &Caller| {
+            let events = caller.all_events();
+            Vec::from_iter(events.iter().filter_map(|event| Some(event["host"].as_str()?.to_owned()))).join(" ")
+        };
+        assert_eq!(tokens.each_ref().map(hosts), ["of-web.test", "of-data.test"]);
+        // The index is only a copy of the records.
+        user.outside("rm $DOORWARD_HOME/index.sqlite*");
+        assert_eq!(hosts(&daemon), "of-web.test of-data.test");
+    });
+}
+
+#[test]
+fn the_console_records_what_it_refuses() {
+    lab(|_, user| {
+        let daemon = Daemon::start(user, "");
+        daemon.push("theirs", &labelled(json!({ "team": "data" })));
+        let web = daemon.acting_as("web --role viewer --label team=web");
+        web.get("/console");
+        web.is_refused("GET", "/console/runs/theirs", NOTHING, (404, "no run"));
+        let caller = daemon.with_token("");
+        daemon.end("TERM");
+        let lines = Vec::from_iter(operator_lines(&caller).into_iter().filter(|line| line.starts_with("web")));
+        assert_eq!(lines, ["web console read /console/runs/theirs 404"]);
+    });
+}
