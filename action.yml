@@ -20,6 +20,9 @@ inputs:
   working-directory:
     description: Where the script starts.
     default: .
+  apparmor:
+    description: Load doorward's AppArmor profile with sudo, on a runner that would otherwise get the weaker sandbox.
+    default: "true"
   release:
     description: The tag of the release to download if doorward is not on PATH. Without it, the action's own.
 outputs:
@@ -38,6 +41,10 @@ runs:
         GH_TOKEN: ${{ github.token }}
         REPOSITORY: ${{ github.action_repository || github.repository }}
         RELEASE: ${{ inputs.release || github.action_ref }}
+    - shell: bash
+      run: '"$GITHUB_ACTION_PATH/packaging/action/apparmor.sh"'
+      env:
+        INPUT_APPARMOR: ${{ inputs.apparmor }}
     - id: run
       shell: bash
       working-directory: ${{ inputs.working-directory }}

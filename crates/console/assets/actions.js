@@ -15,7 +15,7 @@ export async function post(form, more) {
     const answer = await fetch(form.action, { method: "POST", headers, body });
     return { ok: answer.ok, text: await answer.text() };
   } catch {
-    return { ok: false, text: "The console does not answer. Is `doorward console` still running?" };
+    return { ok: false, text: "The console does not answer. Is doorward still running?" };
   }
 }
 

@@ -23,7 +23,8 @@ async function act(form, button) {
   const trouble = form.querySelector("[data-trouble]");
   // A grant that is in vain says so in a note that begins with "but".
   if (trouble instanceof HTMLElement && (!ok || text.includes("\nbut "))) {
-    Object.assign(trouble, { hidden: false, textContent: ok ? text : complaint(text) });
+    const className = `notice ${ok ? "held" : "refused"}`;
+    Object.assign(trouble, { hidden: false, className, textContent: ok ? text : complaint(text) });
   } else {
     form.closest("dialog")?.close();
     if (ok) tell(text, text.includes("\n") ? "held" : "allowed");
@@ -95,5 +96,9 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("visibilitychange", () => void refresh());
+// A name can pass to a later run, and the page must stay with the one that its buttons act on.
+const address = document.querySelector("[data-address]")?.getAttribute("data-address");
+if (address) history.replaceState(null, "", address + location.search + location.hash);
+document.getElementById("zone")?.setAttribute("value", String(-new Date().getTimezoneOffset()));
 showLocalTimes(document);
 void refresh();

@@ -129,10 +129,11 @@ export async function refresh(isWhole = false) {
     else trouble = complaint(text);
   } catch {
     if (turn !== latest) return;
-    trouble = "The console does not answer, so this page is out of date. Is `doorward console` still running?";
+    trouble = "The console does not answer, so this page is out of date. Is doorward still running?";
   }
   const lost = document.getElementById("lost");
   if (lost && lost.textContent !== trouble) Object.assign(lost, { hidden: !trouble, textContent: trouble });
   const isCatchingUp = !trouble && document.querySelector("[data-busy]");
-  timer = setTimeout(() => refresh(), isCatchingUp ? 50 : document.hidden ? 3000 : 1000);
+  const hasEnded = document.querySelector("main:not(:has(#heading .live)) [data-until-the-end]");
+  timer = setTimeout(() => refresh(Boolean(hasEnded)), isCatchingUp ? 50 : document.hidden ? 3000 : 1000);
 }

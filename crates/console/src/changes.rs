@@ -6,7 +6,7 @@ use axum::extract::{Path, Query};
 use control::remote::Changed;
 use record::units::counted;
 use serde::Deserialize;
-use workspace::{ChangeKind, ChangedFile, ChangedRef, ChangesError, RunChanges, Selection};
+use workspace::{ChangeKind, ChangeState, ChangedFile, ChangedRef, ChangesError, RunChanges, Selection};
 
 use crate::actions::respond;
 use crate::card::Card;
@@ -46,6 +46,8 @@ struct FileChange {
     path: String,
     class: &'static str,
     change: &'static str,
+    /// `None` while the run is live.
+    state: Option<ChangeState>,
     added: usize,
     removed: usize,
     /// Each with its class.
@@ -58,7 +60,24 @@ fn key_of(file: &ChangedFile) -> String {
 }
 
 impl FileChange {
-    fn new(changes: &RunChanges, file: &ChangedFile) -> std::io::Result<Self> {
+    fn remark(&self) -> Option<&'static str> {
+        match self.state? {
+            ChangeState::Applied | ChangeState::Waiting => None,
+            ChangeState::Unapplied => Some("not in the project"),
+            ChangeState::ChangedSince => Some("changed since"),
+            ChangeState::Discarded => Some("discarded"),
+        }
+    }
+
+    fn can_undo(&self) -> bool {
+        !matches!(self.state, Some(ChangeState::Unapplied | ChangeState::Discarded))
+    }
+
+    fn can_apply(&self) -> bool {
+        self.state != Some(ChangeState::Applied)
+    }
+
+    fn new(changes: &RunChanges, file: &ChangedFile, is_live: bool) -> std::io::Result<Self> {
         let (patch, mut is_in_hunks) = (changes.patch_of(file)?, false);
         let classed = patch.lines().filter_map(|line| {
             is_in_hunks = line.starts_with("@@") || is_in_hunks && !line.starts_with("diff --git");
@@ -86,6 +105,7 @@ impl FileChange {
             path: record::inert(&file.path.to_string_lossy()),
             class,
             change,
+            state: (!is_live).then(|| changes.state_of(file)).transpose()?,
             added,
             removed,
             lines: all
@@ -104,13 +124,22 @@ fn open(visit: &Visit, run: &str) -> Result<RunChanges, ChangesError> {
     RunChanges::find(&visit.console.places, Some(run))
 }
 
-fn show(visit: &Visit, run: &str, page: usize) -> Result<Shown, ChangesError> {
-    let mut changes = open(visit, run)?;
+/// Whether the run's held changes have all been applied or discarded.
+pub(crate) fn are_settled(visit: &Visit, card: &Card) -> bool {
+    let waiting = || RunChanges::find(&visit.console.places, Some(card.id())).ok()?.waiting().ok();
+    visit.rights.edits_files && !card.is_live() && waiting().is_some_and(|waiting| waiting.is_empty())
+}
+
+fn show(visit: &Visit, card: &Card, page: usize) -> Result<Shown, ChangesError> {
+    let mut changes = open(visit, card.id())?;
     let mut diff = changes.diff(&[])?;
     diff.files.sort_by_key(|file| !file.held);
     let some = || diff.files.iter().skip(page * FILES_ON_A_PAGE).take(FILES_ON_A_PAGE);
     let those = |held| {
-        some().filter(|file| file.held == held).map(|file| FileChange::new(&changes, file)).collect::<Result<_, _>>()
+        some()
+            .filter(|file| file.held == held)
+            .map(|file| FileChange::new(&changes, file, card.is_live()))
+            .collect::<Result<_, _>>()
     };
     Ok(Shown {
         held: those(true)?,
@@ -133,7 +162,7 @@ pub(crate) async fn page(visit: Visit, Path(wanted): Path<String>, Query(Paging 
     blocking(move || {
         visit.may_edit_files()?;
         let ((frame, card), page) = (visit.heading(&wanted, false)?, page.into());
-        let shown = show(&visit, card.id(), page).map_err(|error| display::lines(&error.to_string()));
+        let shown = show(&visit, &card, page).map_err(|error| display::lines(&error.to_string()));
         Ok(html(&ChangesPage { frame, card, tab: "/changes", shown, page }))
     })
     .await
@@ -142,7 +171,7 @@ pub(crate) async fn page(visit: Visit, Path(wanted): Path<String>, Query(Paging 
 #[derive(Deserialize)]
 pub(crate) struct RestoreForm {
     way: Way,
-    /// Without it, all that are not held.
+    /// Without it, undo takes back everything, and apply takes all that is not held.
     file: Option<String>,
 }
 
@@ -174,20 +203,19 @@ pub(crate) async fn restore(
         let mut notes = Vec::from_iter(
             report.notes.into_iter().chain(report.left.iter().map(|left| format!("left alone: {left}"))),
         );
-        notes.extend(
-            report
-                .has_conflicts
-                .then(|| format!("`doorward {command} --force {run}` overwrites that, and keeps a copy of it")),
-        );
-        let result = match (report.files as u64, report.refs as u64) {
-            (0, 0) if notes.is_empty() => "nothing to do: the project has that version already".into(),
-            (0, 0) => "the project is as it was".into(),
-            (files, refs) => format!(
-                "{} {} and {}",
-                if way == Way::Undo { "put back" } else { "applied" },
-                counted(files, "file"),
-                counted(refs, "ref")
-            ),
+        if report.has_conflicts {
+            let paths = selection.paths.iter().map(|path| path.to_string_lossy());
+            let only =
+                String::from_iter(paths.map(|path| format!(" -- {}", shlex::try_quote(&path).unwrap_or_default())));
+            notes.push(format!("`doorward {command} --force {run}{only}` overwrites that, and keeps a copy of it"));
+        }
+        let counts = [(report.files, "file"), (report.refs, "ref")].into_iter().filter(|(count, _)| *count > 0);
+        let done = Vec::from_iter(counts.map(|(count, unit)| counted(count as u64, unit))).join(" and ");
+        let result = match (way, done.is_empty()) {
+            (_, true) if notes.is_empty() => "nothing to do: the project has that version already".into(),
+            (_, true) => "no file of the project was changed".into(),
+            (Way::Undo, false) => format!("put back {done}"),
+            (Way::Apply, false) => format!("applied {done}"),
         };
         respond(Changed { result, notes })
     })

@@ -24,7 +24,7 @@ const MAX_CARDS: usize = 12;
 const VERIFY_WAIT: Duration = Duration::from_millis(40);
 
 const SHOWN: [(&str, &str); 5] =
-    [("", "All"), ("live", "Live"), ("ended", "Ended"), ("failed", "Failed"), ("refused", "With refusals")];
+    [("", "All"), ("live", "Live"), ("ended", "Ended"), ("failed", "Failed or stopped"), ("refused", "With refusals")];
 const ORDERS: [(&str, &str); 3] = [("", "Newest first"), ("oldest", "Oldest first"), ("name", "By name")];
 
 #[derive(Default, Deserialize)]
@@ -63,7 +63,7 @@ impl Choice {
                     && run.ended_as != Some(RunState::Deleted)
                     && run.end.as_ref().is_none_or(|end| end.status != 0)
             }
-            "refused" => run.end.as_ref().is_some_and(|end| end.totals.refusals > 0),
+            "refused" => run.is_live || run.end.as_ref().is_some_and(|end| end.totals.refusals > 0),
             _ => true,
         }
     }
@@ -88,6 +88,12 @@ pub(crate) async fn runs(visit: Visit, Query(choice): Query<Choice>) -> Answer {
         let (mut all, words) =
             (visit.source.list()?, Vec::from_iter(choice.q.split_whitespace().map(str::to_lowercase)));
         all.retain(|run| choice.shows(run) && (words.is_empty() || has_words(&visit, run, &words)));
+        if choice.show == "refused" {
+            let live = visit.source.views(all.extract_if(.., |run| run.is_live).collect()).into_iter();
+            all.extend(
+                live.filter(|view| view.own().is_some_and(|own| !own.refusals.is_empty())).map(|view| view.listed),
+            );
+        }
         match &*choice.sort {
             "oldest" => all.sort_by_cached_key(|run| (run.started, run.id.clone())),
             "name" => all.sort_by_cached_key(|run| {

@@ -161,7 +161,11 @@ impl Source for LocalSource {
             all.iter().filter(|it| wanted == "last" || it.name.as_deref() == Some(wanted)).max_by_key(|it| it.started)
         };
         let hint = "It may have been pruned. Start from the runs.";
-        let found = by_id.or_else(by_name).and_then(|listed| self.views(vec![listed.clone()]).pop());
+        let by_start = || {
+            let mut fitting = all.iter().filter(|it| it.id.starts_with(wanted));
+            fitting.next().filter(|_| fitting.next().is_none())
+        };
+        let found = by_id.or_else(by_name).or_else(by_start).and_then(|listed| self.views(vec![listed.clone()]).pop());
         found.ok_or_else(|| ErrorPage::new(StatusCode::NOT_FOUND, "There is no such run", hint))
     }
 

@@ -10,7 +10,7 @@ use config::Stamp;
 use enforce::LocalBudgets;
 use policy::Budget;
 use record::usage::{Use, UseReader};
-use record::{Event, LineKeys, Reader, Run, Runs};
+use record::{Event, Key, LineKeys, Reader, Run, Runs, Verifier};
 use sandbox::lock;
 use serde_json::{Value, json};
 
@@ -27,6 +27,7 @@ pub(crate) struct LocalSpending {
 #[derive(Default)]
 struct OfRecord {
     stamp: Option<Stamp>,
+    is_broken: bool,
     read: u64,
     reader: UseReader,
     uses: Vec<Use>,
@@ -43,10 +44,18 @@ fn budgets_in(document: &Value) -> BTreeMap<String, Budget> {
 }
 
 impl OfRecord {
-    fn catch_up(&mut self, chain: &Run) -> std::io::Result<()> {
+    fn catch_up(&mut self, chain: &Run, verifier: &Verifier) -> std::io::Result<()> {
         let stamp = Stamp::of(&chain.record());
         if stamp == self.stamp {
             return Ok(());
+        }
+        // A live run's record only grows, and is verified once it has ended.
+        if !chain.is_live() {
+            let is_broken = verifier.stored(chain).is_none_or(|found| found.broken.is_some());
+            *self = Self { is_broken, stamp, ..Self::default() };
+            if is_broken {
+                return Ok(());
+            }
         }
         let mut lines = Reader::open_at(&chain.record(), self.read)?;
         while let Some(line) = lines.next_line()? {
@@ -87,10 +96,12 @@ fn add_up(
 ) -> Result<Spending, Box<dyn Error>> {
     let is_recent =
         |chain: &Run| chain.record().metadata().and_then(|found| found.modified()).is_ok_and(|at| at >= since);
-    let mut before = std::mem::take(records);
+    let (mut before, verifier) = (std::mem::take(records), Verifier { own: Key::own(state)?, ..Verifier::default() });
     for chain in Runs::new(state).all_chains()?.into_iter().filter(is_recent) {
         let mut record = before.remove(&chain.id).unwrap_or_default();
-        record.catch_up(&chain).map_err(|error| format!("cannot read {}: {error}", chain.record().display()))?;
+        record
+            .catch_up(&chain, &verifier)
+            .map_err(|error| format!("cannot read {}: {error}", chain.record().display()))?;
         records.insert(chain.id, record);
     }
     let first_day = &control::Moment::shown(since)[..10];
@@ -103,7 +114,9 @@ fn add_up(
     let budgets = with_budgets
         .iter()
         .flat_map(|((_, all), labels)| all.iter().map(move |(name, budget)| (name, budget, &**labels)));
-    Ok(Spending { uses, budgets: enforce::budget_balances(&LocalBudgets::new(state), budgets)? })
+    let mut broken = Vec::from_iter(records.iter().filter(|(_, it)| it.is_broken).map(|(id, _)| id.clone()));
+    broken.sort();
+    Ok(Spending { uses, broken, budgets: enforce::budget_balances(&LocalBudgets::new(state), budgets)? })
 }
 
 impl LocalSpending {

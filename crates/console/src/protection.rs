@@ -37,10 +37,22 @@ fn rung_of(manifest: &Manifest) -> Option<&str> {
     manifest.rungs.iter().find(|rung| rung.why.is_none()).map(|rung| rung.name.as_str())
 }
 
-/// Each area in which some trial saw something stopped, with how many did.
-fn stops(manifest: &Manifest) -> Vec<(Area, usize)> {
-    let stopped = |rows: Vec<&Row>| rows.iter().filter(|row| row.tone() == Some(policy::Verdict::Allow)).count();
-    manifest.areas().into_iter().map(|(area, rows)| (area, stopped(rows))).filter(|(_, count)| *count > 0).collect()
+const EXAMPLES: usize = 3;
+
+/// By area, the trials that saw something stopped on this machine's rung. Those that need no setting come first.
+fn stops(manifest: &Manifest) -> Vec<(Area, Vec<&Row>)> {
+    let mut areas = manifest.areas();
+    for (_, rows) in &mut areas {
+        rows.retain(|row| row.tone() == Some(policy::Verdict::Allow) && row.rung.as_deref() == rung_of(manifest));
+        rows.sort_by_key(|row| row.default != "on");
+    }
+    areas.retain(|(_, rows)| !rows.is_empty());
+    areas
+}
+
+fn heading_of(area: &Area) -> String {
+    let (first, rest) = area.meaning().split_at(1);
+    first.to_uppercase() + rest
 }
 
 /// What a run on this machine is not kept from. A trial that failed comes first, then what its rung lacks.

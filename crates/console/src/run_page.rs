@@ -73,6 +73,8 @@ struct RunPage {
     tab: &'static str,
     /// `None` while it is being made.
     report: Option<Arc<ReportOrWhyNot>>,
+    /// The record still names held changes once a person has dealt with them.
+    is_held_settled: bool,
     chart: Chart,
     /// The busiest first.
     hosts: Vec<(String, Traffic)>,
@@ -89,8 +91,9 @@ impl RunPage {
     /// Those that need a person, or the others. The hosts have a table of their own.
     fn sections(&self, needs_a_person: bool) -> Vec<&Section> {
         let all = self.report.iter().flat_map(|report| report.iter()).flat_map(|outline| &outline.sections);
+        let is_left_out = |topic| topic == Topic::Hosts || topic == Topic::Held && self.is_held_settled;
         let mut sections =
-            Vec::from_iter(all.filter(|it| it.needs_a_person() == needs_a_person && it.topic != Topic::Hosts));
+            Vec::from_iter(all.filter(|it| it.needs_a_person() == needs_a_person && !is_left_out(it.topic)));
         sections.sort_by_key(|section| section.topic);
         sections
     }
@@ -133,6 +136,7 @@ pub(crate) async fn page(visit: Visit, Path(wanted): Path<String>, Query(search)
         let stream =
             Stream::read(view, &search).map_err(|error| sums.failure = Some(error.to_string())).unwrap_or_default();
         Ok(html(&RunPage {
+            is_held_settled: crate::changes::are_settled(&visit, &card),
             chart: card.chart(),
             frame,
             card,

@@ -103,6 +103,8 @@ pub struct Spending {
     /// Of calls to models, by day, model and labels.
     pub uses: Vec<Use>,
     pub budgets: Vec<BudgetBalance>,
+    /// The runs that are left out, since their records do not verify.
+    pub broken: Vec<String>,
 }
 
 impl Listed {

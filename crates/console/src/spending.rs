@@ -46,6 +46,7 @@ struct Shown {
     key: String,
     by_label: Vec<Share>,
     budgets: Vec<Left>,
+    broken: Vec<String>,
 }
 
 struct Share {
@@ -87,12 +88,16 @@ fn left_of(BudgetBalance { name, limit, spent }: &BudgetBalance) -> impl Iterato
             "allowed"
         };
         let text = format!("{} left of {}", shown(bound.saturating_sub(spent)), shown(bound));
-        Some(Left { name: display::short(name), text, percent: percent.min(100.0), class })
+        Some(Left { name: display::short(&name.replace('`', "")), text, percent: percent.min(100.0), class })
     })
 }
 
 impl Shown {
-    fn new(Spending { uses, budgets }: &Spending, days: impl Iterator<Item = u64>, chosen: Option<String>) -> Self {
+    fn new(
+        Spending { uses, budgets, broken }: &Spending,
+        days: impl Iterator<Item = u64>,
+        chosen: Option<String>,
+    ) -> Self {
         let by = |grouping| {
             let mut totals = Totals::new(grouping);
             uses.iter().for_each(|used| totals.add(used));
@@ -123,6 +128,7 @@ impl Shown {
             keys: keys.into_iter().take(MAX_GROUPS).collect(),
             key,
             budgets: budgets.iter().flat_map(left_of).collect(),
+            broken: broken.clone(),
         }
     }
 }

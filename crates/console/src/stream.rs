@@ -27,7 +27,8 @@ pub(crate) const VIEWS: [(&str, &str); 7] = [
 ];
 /// Every word that a row can show and its line need not have.
 const OWN_WORDS: &str = "allowed refused asked dry run command times by with in via lasts cause approval generation \
-                         out estimated the provider calls tool failed to deleted was";
+                         out estimated the provider calls tool failed to deleted was sent first request on a \
+                         connection content";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -38,6 +39,8 @@ pub(crate) struct Search {
     pub show: String,
     /// A place in the file of each chain, with dots between them.
     pub before: Option<String>,
+    /// How many minutes the browser's clock is ahead of UTC, so that a row is found by the time that it shows.
+    pub zone: i16,
 }
 
 #[derive(Default)]
@@ -75,7 +78,7 @@ impl Stream {
             "refused" => r#""verdict":"deny""#,
             "commands" => r#""kind":"exec"#,
             "models" => r#""kind":"model""#,
-            "tools" => r#""kind":"tool"#,
+            "tools" => r#""tool"#,
             _ => "",
         };
         let pieces = Vec::from_iter(pieces.chain([of_view]).map(Finder::new));
@@ -93,7 +96,7 @@ impl Stream {
                 if pieces.iter().all(|piece| piece.find(&lower).is_some())
                     && let Some(line) = ParsedLine::of(bytes)
                     && let Some(row) = Row::of(&line, bytes, (number, place))
-                    && row.is_in(&search.show, &wanted)
+                    && row.is_in(search, &wanted, &line.event)
                 {
                     rows.push((row, line.event));
                 }
@@ -174,6 +177,26 @@ impl Row {
             (Event::Policy { generation, reason, .. }, _) => {
                 ("event", kind, format!("generation {generation}"), reason.clone())
             }
+            (Event::Unsent { method, path, .. }, _) => {
+                ("event", "unsent", format!("{method} {path}"), "the first request on a refused connection".into())
+            }
+            (Event::Untrusted { host, .. }, _) => {
+                ("event", kind, host.clone(), "sent the first untrusted content".into())
+            }
+            (Event::Grants { bundles, revoked, live, .. }, _) if bundles.len() + revoked.len() + live.len() == 0 => {
+                return None;
+            }
+            (Event::Changes(it), _) => {
+                let counts =
+                    [(it.added, "added"), (it.modified, "modified"), (it.deleted, "deleted"), (Some(it.held), "held")];
+                let counts =
+                    counts.iter().filter_map(|(count, word)| Some(format!("{} {word}", count.filter(|it| *it > 0)?)));
+                let paths = it.files.iter().map(|file| &*file.path);
+                ("event", kind, Vec::from_iter(counts).join(", "), Vec::from_iter(paths).join(" · "))
+            }
+            (Event::RunEnd(end), _) => {
+                ("event", kind, format!("status {}", end.status), end.cause.clone().unwrap_or_default())
+            }
             _ => {
                 let stored: Value = serde_json::from_slice(bytes).ok()?;
                 let fields = Vec::from_iter(own_fields(&stored).map(|(key, value)| format!("{key}: {}", plain(value))));
@@ -203,10 +226,14 @@ impl Row {
         })
     }
 
-    fn is_in(&self, view: &str, wanted: &str) -> bool {
+    fn is_in(&self, Search { show, zone, .. }: &Search, wanted: &str, event: &Event) -> bool {
         let times = if self.times > 1 { format!("{} times", display::count(self.times)) } else { String::new() };
-        let text = format!("{} {} {} {times}", self.label, self.target, self.grounds).to_lowercase();
-        ["", self.class, self.view].contains(&view) && wanted.split_whitespace().all(|word| text.contains(word))
+        let second = self.time.0.saturating_add_signed(i64::from(*zone) * 60);
+        let clock = format!("{:02}:{:02}:{:02}", second / 3600 % 24, second / 60 % 60, second % 60);
+        let text = format!("{clock} {} {} {} {times}", self.label, self.target, self.grounds).to_lowercase();
+        let calls_tools = matches!(event, Event::Model(call) if !call.tool_calls.is_empty());
+        ["", self.class, self.view, if calls_tools { "tools" } else { "" }].contains(&&**show)
+            && wanted.split_whitespace().all(|word| text.contains(word))
     }
 
     /// `asks` are the run's ask rules, which go before any rule that could be added.

@@ -245,7 +245,7 @@ impl Source for FleetSource {
         let spending = || {
             let is_whole = self.node.advance_feed()? == 0;
             let (uses, budgets) = (self.node.uses(&self.caller, &columns, &filter, &Labels::new())?, self.budgets()?);
-            Stored::Ok(is_whole.then_some(Spending { uses, budgets }))
+            Stored::Ok(is_whole.then_some(Spending { uses, budgets, broken: Vec::new() }))
         };
         Ok(spending().map_err(Failure::from)?)
     }

@@ -22,7 +22,7 @@ mod walls;
 
 pub use changes::diff::{ChangeKind, ChangedFile, ChangedRef, Diff, Summary};
 pub use changes::entry::listed;
-pub use changes::finished::{ChangesError, RunChanges, Selection, Style, by_names};
+pub use changes::finished::{ChangeState, ChangesError, RunChanges, Selection, Style, by_names};
 pub use changes::prune::Snapshots;
 pub use changes::restore::Report;
 pub use changes::tracking::{Outcome, Tracking, close_abandoned_runs};

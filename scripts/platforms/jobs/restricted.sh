@@ -14,7 +14,14 @@ for setting in kernel.unprivileged_userns_clone user.max_user_namespaces; do
   sysctl --quiet "$setting=$before"
 done
 
-as_user <<< 'doorward doctor --apparmor-profile > ~/profile'
-check "this parser loads the AppArmor profile" 0 "" apparmor_parser --replace /home/user/profile
+# As the GitHub Action loads it, with a `doctor` that finds Ubuntu's restriction until then.
+echo 'user ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/user
+install -D /dev/stdin /job/mocks/doorward << 'END'
+#!/bin/sh
+[ "$2" = --json ] || exec /usr/bin/doorward "$@"
+sudo grep -q doorward /sys/kernel/security/apparmor/profiles || echo AppArmor restricts user namespaces
+END
+# shellcheck disable=SC2016 # the user's shell expands it
+check "the action loads the AppArmor profile" 0 "[]" as_user <<< 'echo "[$(PATH=/job/mocks:$PATH INPUT_APPARMOR=true bash /job/apparmor.sh 2>&1)]"'
 check "the profile is in force" 0 doorward cat /sys/kernel/security/apparmor/profiles
 check "under the profile" 0 "rung netns" rung

@@ -56,8 +56,17 @@ impl Api {
             let access = access.clone();
             Box::pin(async move {
                 let caller = identify(node, access, token, "console").await;
-                let caller =
-                    caller.inspect_err(|failure| node.note_stranger(("console", "read", "/console"), failure))?;
+                let caller = caller.map_err(|mut failure| {
+                    node.note_stranger(("console", "read", "/console"), &failure);
+                    // The hint about a header is of no use in a browser.
+                    if let (StatusCode::UNAUTHORIZED, Some((why, _))) =
+                        (failure.status, UserError::parts_of(&failure.text))
+                    {
+                        failure.text =
+                            UserError::new(why, "log in again with a link from `POST /v1/console`").to_string();
+                    }
+                    failure
+                })?;
                 Ok(Arc::new(FleetSource { node, caller }) as Arc<dyn Source>)
             })
         };

@@ -4,9 +4,17 @@
 #![expect(clippy::unwrap_used, reason = "in a benchmark, a panic is the report")]
 
 #[cfg(target_os = "linux")]
+mod console;
+#[cfg(target_os = "linux")]
 mod daemon;
 #[cfg(target_os = "linux")]
+mod fleet;
+#[cfg(target_os = "linux")]
 mod git;
+#[cfg(target_os = "linux")]
+mod models;
+#[cfg(target_os = "linux")]
+mod projects;
 #[cfg(target_os = "linux")]
 mod runs;
 #[cfg(target_os = "linux")]
@@ -19,13 +27,20 @@ fn main() -> std::io::Result<()> {
     type Measure = fn(&mut stage::Stage) -> String;
     let measures: [(&str, Measure); _] = [
         ("start", runs::start),
+        ("project", projects::project),
+        ("packages", projects::packages),
+        ("programs", projects::programs),
         ("bulk", runs::bulk),
+        ("handshakes", runs::handshakes),
         ("connections", runs::connections),
         ("inspected", runs::inspected),
+        ("model", models::model),
         ("memory", runs::memory),
         ("push", git::push),
         ("tunnels", daemon::tunnels),
         ("idle", daemon::idle),
+        ("fleet", fleet::fleet),
+        ("console", console::console),
     ];
     let doorward = std::env::var("DOORWARD").unwrap_or(env!("CARGO_BIN_EXE_doorward").into());
     let result = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");

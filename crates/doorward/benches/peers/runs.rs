@@ -23,11 +23,7 @@ print("rate", (total >> 20) / (time.monotonic() - began))
 "#;
 
 pub(crate) fn start(stage: &mut Stage) -> String {
-    let time = |runs: u32, command: &str| {
-        let timed =
-            format!("hyperfine -N --warmup 2 --runs {runs} --export-json times.json '{command} true' > /dev/null 2>&1");
-        stage.figure(&format!("{timed}; echo median $(jq '.results[0].median * 1000' times.json)"), "median")
-    };
+    let time = |runs, sandbox: &str| stage.time("", runs, &format!("{sandbox} true"));
     compare(
         "ms",
         &[
@@ -82,23 +78,24 @@ pub(crate) fn connections(stage: &mut Stage) -> String {
     )
 }
 
+pub(crate) fn handshakes(stage: &mut Stage) -> String {
+    stage.nginx_as_origin();
+    stage.haproxy(443);
+    let rate = |before: &str, host: &str| {
+        stage.requests_a_second(before, 1500, &format!("-c 16 -H 'Connection: close' https://{host}/"))
+    };
+    compare("a second", &[("doorward", &|| rate(RUN, "origin.test")), ("haproxy", &|| rate("", "127.0.0.1:9001"))])
+}
+
 pub(crate) fn inspected(stage: &mut Stage) -> String {
     stage.nginx_as_origin();
-    let proxying = r#"proxy_pass https://origin; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_ssl_protocols TLSv1.3;"#;
-    stage.nginx(
-        "127.0.0.1:9002",
-        &format!("upstream origin {{ server {ORIGIN}:443; keepalive 64; keepalive_requests 10000000; }} server {{ listen 127.0.0.1:9002 ssl; location / {{ {proxying} }} }}"),
-    );
+    stage.nginx_reencrypting();
     stage.serve(
         "127.0.0.1:9004",
         "exec mitmdump -q -k --listen-host 127.0.0.1 -p 9004 --mode reverse:https://origin.test",
     );
-    let rate = |before: &str, count: u32, host: &str| {
-        let load = format!(
-            "{before} h2load --h1 -c 16 -n {count} https://{host}/ > load.out; grep -q ' {count} 2xx' load.out"
-        );
-        stage.figure(&format!("{load}; grep ^finished load.out"), ", ")
-    };
+    let rate =
+        |before: &str, count, host: &str| stage.requests_a_second(before, count, &format!("-c 16 https://{host}/"));
     compare(
         "requests a second",
         &[

@@ -23,7 +23,7 @@ impl Stage {
         std::fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0").unwrap();
         let mut user = user.clone();
         let peers = concat!(env!("CARGO_TARGET_TMPDIR"), "/../peers");
-        user.set("PATH", format!("{}:/usr/sbin:{peers}/node_modules/.bin", user.env["PATH"]));
+        user.set("PATH", format!("{}:/usr/sbin:{peers}/node_modules/.bin:{peers}/python/bin", user.env["PATH"]));
         Self { lab: lab.clone(), user, servers: Vec::new() }
     }
 
@@ -62,6 +62,17 @@ impl Stage {
         self.nginx(&format!("{ORIGIN}:443"), &server);
     }
 
+    /// At 127.0.0.1:9002, with kept connections to the origin.
+    pub(crate) fn nginx_reencrypting(&mut self) {
+        let servers = format!(
+            r#"upstream origin {{ server {ORIGIN}:443; keepalive 64; keepalive_requests 10000000; }}
+               proxy_http_version 1.1; proxy_set_header Connection ""; proxy_ssl_protocols TLSv1.3;
+               proxy_request_buffering off; client_body_buffer_size 256k;
+               server {{ listen 127.0.0.1:9002 ssl; location / {{ proxy_pass https://origin; }} }}"#
+        );
+        self.nginx("127.0.0.1:9002", &servers);
+    }
+
     /// At 127.0.0.1:9001, splicing to one port of the origin.
     pub(crate) fn haproxy(&mut self, port: u16) -> u32 {
         let settings = format!(
@@ -94,6 +105,19 @@ impl Stage {
             format!(r#"{{{network}, "filesystem": {{"denyRead": [], "allowWrite": ["."], "denyWrite": []}}}}"#),
         );
         "srt --settings srt.json --"
+    }
+
+    /// The median of so many runs of a command, in milliseconds. `before` prepares its shell.
+    pub(crate) fn time(&self, before: &str, runs: u32, command: &str) -> f64 {
+        let timed =
+            format!("hyperfine -N --warmup 2 --runs {runs} --export-json ~/times.json '{command}' > /dev/null 2>&1");
+        self.figure(&format!("{before} {timed}; echo median $(jq '.results[0].median * 1000' ~/times.json)"), "median")
+    }
+
+    /// By h2load, behind the command `before`. Every request must succeed.
+    pub(crate) fn requests_a_second(&self, before: &str, count: u32, arguments: &str) -> f64 {
+        let load = format!("{before} h2load --h1 -n {count} {arguments} > load.out; grep -q ' {count} 2xx' load.out");
+        self.figure(&format!("{load}; grep ^finished load.out"), ", ")
     }
 
     /// The number that follows `before` in what a script prints.

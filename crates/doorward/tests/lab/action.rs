@@ -5,10 +5,14 @@ use serde_json::Value;
 
 use crate::{SECRET, lab, on_each_rung};
 
-/// Sets the variables as `action.yml` says, from these inputs and its defaults.
 fn step(user: &LabUser, inputs: &[(&str, &str)]) -> Done {
+    step_at(2, user, inputs)
+}
+
+/// Sets the variables as `action.yml` says, from these inputs and its defaults.
+fn step_at(place: usize, user: &LabUser, inputs: &[(&str, &str)]) -> Done {
     let action: Value = serde_saphyr::from_str(include_str!("../../../../action.yml")).unwrap();
-    let (step, mut runner) = (&action["runs"]["steps"][1], user.clone());
+    let (step, mut runner) = (&action["runs"]["steps"][place], user.clone());
     for (variable, expression) in step["env"].as_object().unwrap() {
         let input = expression.as_str().unwrap().strip_prefix("${{ inputs.").unwrap().strip_suffix(" }}").unwrap();
         let given = inputs.iter().find(|(name, _)| *name == input).map(|(_, value)| *value);
@@ -16,6 +20,7 @@ fn step(user: &LabUser, inputs: &[(&str, &str)]) -> Done {
     }
     user.write("~/action/packaging/action/step.sh", include_str!("../../../../packaging/action/step.sh"));
     user.write("~/action/packaging/action/credentials.sh", include_str!("../../../../packaging/action/credentials.sh"));
+    user.write("~/action/packaging/action/apparmor.sh", include_str!("../../../../packaging/action/apparmor.sh"));
     for (variable, name) in [("GITHUB_OUTPUT", "~/temp/output"), ("GITHUB_STEP_SUMMARY", "~/temp/summary")] {
         runner.set(variable, user.write(name, "").display().to_string());
     }
@@ -96,5 +101,34 @@ fn a_checkouts_credentials_are_kept_from_the_step_and_left_for_later_ones() {
         assert_eq!(user.outside(read), before);
         assert_eq!(step(user, &[("run", "true"), ("use", "npn")]).status, 125);
         assert_eq!(user.outside(read), before);
+    });
+}
+
+/// No kernel here restricts namespaces as Ubuntu's does, so `doctor`'s finding and `sudo` are mocks.
+#[test]
+fn the_apparmor_profile_is_loaded_where_it_is_needed_and_sudo_allows_it() {
+    lab(|_, user| {
+        let real = user.outside("command -v doorward");
+        let finding = "[ \"$2\" = --json ] && [ -e ~/restricted ] && echo AppArmor restricts user namespaces";
+        user.write("~/mocks/doorward", format!("#!/bin/sh\n{finding} || exec {real} \"$@\""));
+        user.write("~/mocks/sudo", "#!/bin/sh\n[ -e ~/may ] && { echo \"$*\"; cat; } > ~/loaded && rm ~/restricted");
+        user.outside("chmod +x ~/mocks/*");
+        user.set("PATH", format!("{}:{}", user.path("~/mocks").display(), user.env["PATH"]));
+        let load = |inputs: &[(&str, &str)]| {
+            let done = step_at(1, user, inputs);
+            (done.status, done.out.split("::").nth(1).unwrap_or_default().to_owned(), user.read("~/loaded").is_some())
+        };
+        assert_eq!(load(&[]), (0, "".into(), false));
+        user.write("~/restricted", "");
+        assert_eq!(load(&[]), (0, "warning".into(), false));
+        user.write("~/may", "");
+        assert_eq!(load(&[("apparmor", "false")]), (0, "".into(), false));
+        assert_eq!(load(&[("apparmor", "no")]), (125, "error".into(), false));
+        assert_eq!(load(&[]), (0, "".into(), true));
+        let loaded = user.read("~/loaded").unwrap();
+        assert!(
+            loaded.starts_with("--non-interactive apparmor_parser") && loaded.contains("profile doorward \"/"),
+            "{loaded}"
+        );
     });
 }

@@ -48,7 +48,7 @@ pub(crate) fn recorded(user: &LabUser, kind: &str, text: &str) -> usize {
 
 pub(crate) const PASSED: &str = r#""verdict":"allow""#;
 
-fn kibibytes(live: &Live, field: &str) -> usize {
+pub(crate) fn kibibytes(live: &Live, field: &str) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", live.id())).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse().unwrap()

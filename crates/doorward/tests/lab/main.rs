@@ -56,6 +56,7 @@ mod seccomp;
 mod secrets;
 mod serve;
 mod snapshots;
+mod soak;
 mod switch;
 mod trust;
 

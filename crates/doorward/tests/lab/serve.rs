@@ -78,6 +78,10 @@ impl Daemon {
         daemon
     }
 
+    pub(crate) fn process(&self) -> &Live {
+        &self.process
+    }
+
     fn signal(&self, name: &str) {
         self.user.outside(&format!("kill -{name} {}", self.process.id()));
     }

@@ -17,9 +17,8 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
     values.outside("record.transcript", |it| it.record.keeps_transcript().then(|| "true".into()));
 
     for (is_new, ours, theirs) in [(true, new, old), (false, old, new)] {
-        let mut only_ours = |section, is_wider: bool, example: &str| {
-            difference.note(is_wider, section, example, if is_new { "added" } else { "removed" });
-        };
+        let done = if is_new { "added" } else { "removed" };
+        let mut only_ours = |section, is_wider: bool, example: &str| difference.note(is_wider, section, example, done);
         let (own, other) = (ours.models(), theirs.models());
         let [allowed, their_allowed] = [own, other].map(|it| it.allow.0.clone().unwrap_or_else(|| ["*".into()].into()));
         for pattern in uncovered(&allowed, &their_allowed).filter(|pattern| !matches_any(&own.deny, pattern)) {
@@ -43,15 +42,20 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
         // Either way, a price may be lower than the list price.
         for (model, price) in own.prices.iter().filter(|(model, price)| other.prices.get(*model) != Some(price)) {
             if is_new || !other.prices.contains_key(model) {
-                only_ours("models.prices", true, &format!("{model} = {}", json!(price)));
+                let detail = other.prices.get(model).map_or(done.into(), |was| format!("was {}", json!(was)));
+                difference.note(true, "models.prices", format!("{model} = {}", json!(price)), detail);
             }
         }
         for (name, budget) in &ours.document().budgets {
             let is_as_strict = |other: &Budget| {
                 (other.per, &other.by) == (budget.per, &budget.by) && other.limit().and(budget.limit()) == other.limit()
             };
-            if !theirs.document().budgets.get(name).is_some_and(is_as_strict) {
-                only_ours("budgets", !is_new, &format!("{name}: {} a {}", budget.limit(), budget.per));
+            let (other, shown) =
+                (theirs.document().budgets.get(name), |it: &Budget| format!("{} a {}", it.limit(), it.per));
+            if !other.is_some_and(is_as_strict) {
+                let detail =
+                    other.map_or(done.into(), |it| format!("{} {}", if is_new { "was" } else { "now" }, shown(it)));
+                difference.note(!is_new, "budgets", format!("{name}: {}", shown(budget)), detail);
             }
         }
     }

@@ -169,10 +169,10 @@ pub(super) fn rows() -> Vec<Capability> {
         row("serve-fleet", "Daemons share runs and halts through PostgreSQL, and close when they lose it")
             .needs("`--database`")
             .untried(Untried::Built, "`prove` starts no program but doorward. The project's tests try it."),
-        row("serve-routes", "Nobody pushes a policy without the operator's token")
+        row("serve-routes", "Nobody pushes a policy without an operator's token")
             .unrecorded()
             .needs("`doorward serve`")
-            .bounds("One token does everything. Without `--tls-cert` it crosses the network in the clear.")
+            .bounds("Without `--tls-cert` the token crosses the network in the clear.")
             .tried(|h| {
                 let (mut daemon, push) = (Daemon::start(h, &[])?, pushing("job", &allowing("allowed.test")));
                 let guessed = push.clone().with("Authorization: Bearer guessed");

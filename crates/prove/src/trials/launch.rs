@@ -118,13 +118,17 @@ pub(super) fn rows() -> Vec<Capability> {
                 let imported = h.policy(&h.output(&["policy", "import", "hosts"])?);
                 h.decided(&["--policy", &imported], &[&["api.allowed.test"]], &["--policy", &imported, "allowed.test"])
             }),
-        row("real-agents", "Claude Code, Codex and Gemini CLI finish a task under their bundles").untried(
+        row(
+            "real-agents",
+            "Claude Code, Codex, Gemini CLI, Copilot CLI and opencode finish a task under their bundles",
+        )
+        .untried(
             Untried::Built,
             "`prove` starts no program but doorward. `scripts/test-agents` tries these, against stand-ins for \
                  their APIs.",
         ),
-        row("other-agents", "Copilot, opencode and aider work under their bundles")
-            .untried(Untried::Experimental, "Their bundles have never been run with the real programs."),
+        row("other-agents", "aider works under its bundle")
+            .untried(Untried::Experimental, "Its bundle has never been run with the real program."),
         row("package-managers", "The package managers' bundles allow downloads, and not publishing")
             .needs("such a bundle")
             .untried(

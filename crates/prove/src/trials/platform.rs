@@ -26,7 +26,7 @@ pub(super) fn rows() -> Vec<Capability> {
         row("ordinary-user", "An ordinary user gets the best rung, with no root and no helper program")
             .claims(Claim::Observed)
             .on(Rung::Netns)
-            .bounds("It needs user namespaces and nftables. The lab has been run on x86-64 only.")
+            .bounds("It needs user namespaces and nftables.")
             .tried(|h| {
                 h.marked(ALLOW, &get(PAGE), request(), |_| {
                     let is_best = h
@@ -45,7 +45,7 @@ pub(super) fn rows() -> Vec<Capability> {
             .on(Rung::Netns)
             .platform("Ubuntu 24.04")
             .needs("the profile")
-            .untried(Untried::Experimental, "The profile has never been loaded on a real Ubuntu."),
+            .untried(Untried::Experimental, "The profile has been loaded on Debian, and never on a real Ubuntu."),
         gap("windows", "Confining a run on Windows").platform("Windows").untried(Untried::Unsupported, "Use WSL 2."),
         gap("other-rungs", "Confining by a cgroup or by a user id")
             .untried(Untried::Unsupported, "`--rung` knows the names `cgroup` and `uid`, and refuses them."),
@@ -54,8 +54,11 @@ pub(super) fn rows() -> Vec<Capability> {
             "A run shares the machine's kernel, and a fault in it can undo every wall. Use a virtual machine \
                  as well.",
         ),
-        gap("resources", "Using up the machine's processors, memory or disk")
+        gap("resources", "Using up the machine's disk")
             .platform("all")
-            .untried(Untried::Unsupported, "doorward limits connections, upload and time, and nothing else."),
+            .untried(Untried::Unsupported, "No limit bounds what a run writes."),
+        row("cgroup-limits", "A run's memory, processes and processors can be limited")
+            .needs("`limits.memory`, `limits.processes` or `limits.cpus`")
+            .untried(Untried::Built, "The lab has no cgroup to give. `scripts/test-platforms` tries these."),
     ]
 }

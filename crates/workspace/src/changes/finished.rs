@@ -9,7 +9,7 @@ use config::{Places, RunScope};
 use super::diff::{ChangedFile, Diff, is_gits};
 use super::entry::{Entry, Project, changes_folder};
 use super::patch::Printer;
-use super::restore::{Done, Report, Restore};
+use super::restore::{Done, Report, Restore, is_alike};
 use super::tracking::Reader;
 use crate::git::config::GitConfig;
 use crate::held::copies::{Copies, set};
@@ -58,6 +58,20 @@ pub struct Style {
     pub is_stat: bool,
     pub is_for_a_person: bool,
     pub has_colour: bool,
+}
+
+/// What has become of one file's change.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ChangeState {
+    /// The project has the run's version.
+    Applied,
+    /// It has the version from before the run.
+    Unapplied,
+    /// It has neither.
+    ChangedSince,
+    /// A held change that later runs still see.
+    Waiting,
+    Discarded,
 }
 
 pub struct RunChanges {
@@ -156,6 +170,27 @@ impl RunChanges {
     /// Whether the project lacks some of them: they are a copy's, or were undone.
     pub fn is_unapplied(&self) -> bool {
         self.reader.entry.is_unapplied
+    }
+
+    pub fn state_of(&self, file: &ChangedFile) -> io::Result<ChangeState> {
+        let path = self.whole_path(file);
+        if file.held {
+            let is_waiting = self.waiting()?.contains(&path);
+            return Ok(if is_waiting { ChangeState::Waiting } else { ChangeState::Discarded });
+        }
+        let now = self.area().version(&path)?;
+        Ok(match file.versions.each_ref().map(|version| is_alike(version.as_ref(), now.as_ref())) {
+            [_, true] => ChangeState::Applied,
+            [true, _] => ChangeState::Unapplied,
+            _ => ChangeState::ChangedSince,
+        })
+    }
+
+    /// The whole paths of its held changes that nobody has applied or discarded.
+    pub fn waiting(&self) -> io::Result<Vec<PathBuf>> {
+        let Pending { held, replaced, .. } = Pending::read(&self.reader.project.changes)?;
+        let own = held.into_values().chain(replaced).filter(|(run, _)| run == self.run());
+        Ok(own.map(|(_, held)| held.change.path.into()).collect())
     }
 
     /// As a [`Selection`] takes it.

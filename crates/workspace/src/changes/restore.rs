@@ -71,7 +71,7 @@ fn is_folder(version: Option<&Version>) -> bool {
     matches!(version, Some(Version::Folder { .. }))
 }
 
-fn is_alike(one: Option<&Version>, other: Option<&Version>) -> bool {
+pub(super) fn is_alike(one: Option<&Version>, other: Option<&Version>) -> bool {
     match (one, other) {
         // To move it aside and back changes its other time.
         (Some(Version::NotKept { size, modified, .. }), Some(Version::NotKept { size: same, modified: then, .. })) => {

@@ -58,8 +58,9 @@ fn a_grant_has_an_effect_or_says_why_not_and_can_be_seen_and_taken_back() {
         assert_eq!(run.probe("https://allowed.test/"), "200");
         open_dialog(&browser, "allowed.test");
         browser.click("#for-a-time");
+        browser.sees("#allow [data-trouble]", "for the whole run already");
+        browser.click("#cancel");
         browser.sees("#grants", "until");
-        assert_eq!(browser.texts("#grants form").len(), 1, "the time replaces the grant without one");
         browser.click("#grants button");
         browser.lists("#grants form", &[]);
         assert_eq!(run.probe("https://allowed.test/"), "403 not-listed");

@@ -8,7 +8,7 @@ use crate::lab;
 use crate::record::search::start_postgres;
 use crate::serve::{Caller, Daemon, labelled, node};
 
-const ROWS: &str = "#runs td:is(:nth-child(1), :nth-child(2))";
+const ROWS: &str = "#runs tr:has(.label) td:is(:nth-child(1), :nth-child(2))";
 
 fn link(caller: &Caller) -> String {
     format!(
@@ -65,7 +65,7 @@ fn it_offers_no_edit_of_a_file_and_only_what_a_tokens_role_and_labels_allow() {
             user.start(&format!("{PROBE} -m 600 {} http://allowed.test/", daemon.proxy("http", &login)))
         });
         let browser = Browser::open(user, &link(&daemon));
-        browser.lists("#runs td a", &["of-data", "of-web"]);
+        browser.lists("#runs td a", &["of-data", "of-web", "anonymous"]);
         browser.visit("/egress");
         assert_eq!(browser.value("save.hidden && !save.checkVisibility()"), true);
 

@@ -22,8 +22,10 @@ fn the_manifest_is_measured_when_its_page_is_opened_and_again_on_request() {
 #[test]
 fn the_page_leads_with_what_is_stopped_what_is_not_and_what_to_do() {
     lab(|_, user| {
-        user.enter_container();
-        let (_console, browser) = in_chromium(user);
+        let mut contained = user.clone();
+        contained.enter_container();
+        let (_console, link) = start(&contained);
+        let browser = browser::Browser::open(user, &link);
         browser.press("p");
         browser.sees("#verdict", "nothing is known");
         let titles = browser.texts("main h2");

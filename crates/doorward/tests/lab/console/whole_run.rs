@@ -23,7 +23,7 @@ fn a_runs_page_opens_with_the_report_and_has_one_timeline() {
         browser.sees("#needs-you", "denied.test");
         let titles = browser.texts("#report :is(h3, #hosts th:first-child)");
         let firsts = Vec::from_iter(titles.iter().filter_map(|title| title.split([' ', ':', ',']).next()));
-        assert_eq!(firsts, ["Held", "Refused", "Cost", "Files", "Commands", "Tools", "Host"], "{titles:?}");
+        assert_eq!(firsts, ["Held", "Refused", "Cost", "Files", "Commands", "Tool", "Host"], "{titles:?}");
         browser.sees("#did", "$0.02");
 
         for (view, shown) in
@@ -63,7 +63,14 @@ fn each_change_is_shown_undone_and_applied_by_itself_and_held_ones_stand_apart()
             ["edited", "removed", ".git/hooks/pre-push"].map(|file| user.read(file).unwrap_or_default()).concat()
         };
         assert_eq!(press("#all + .file [value=undo]"), "one\ntwo\n");
+        browser.lists(".remark", &["not in the project"]);
         assert_eq!(press("#all + .file [value=apply]"), "one\nthree\n");
+        browser.lists(".remark", &[]);
+        user.write("edited", "mine\n");
+        assert_eq!(press("#all + .file [value=undo]"), "mine\n");
+        browser.sees("#toasts", "/edited` overwrites that");
+        browser.lists(".remark", &["changed since"]);
+        user.write("edited", "one\nthree\n");
         assert_eq!(press("#held [value=apply]"), "one\nthree\ntrue\n");
         assert!(press("#all [value=undo]").starts_with("one\ntwo\nkept\n"));
     });
@@ -88,6 +95,11 @@ fn spending_is_shown_by_day_model_and_label_with_what_is_left_of_each_budget() {
         browser.lists("#by-label li", &["web 2 calls · $0.04", "data 1 call · $0.02"]);
         browser.awaits("document.querySelector('#by-day svg title').textContent.endsWith('$0.06')");
         ["$0.94", "$9.94"].iter().for_each(|left| browser.sees("#budgets", left));
+
+        let record = format!("$DOORWARD_HOME{}/record.jsonl", page_of_last(user));
+        user.outside(&format!(r#"sed -i 's/"cost_usd":0.02/"cost_usd":9.02/' {record}"#));
+        browser.sees("#broken", "do not verify");
+        browser.lists("#by-model li", &["lab-model 2 calls · $0.04"]);
     });
 }
 
@@ -128,5 +140,30 @@ fn no_name_content_command_or_word_of_a_model_becomes_markup() {
             assert_eq!(browser.value("document.querySelectorAll('main img, [onerror]').length"), 0, "{path}");
         }
         assert_eq!(browser.complaints(), [] as [serde_json::Value; 0]);
+    });
+}
+
+#[test]
+fn changes_follow_the_runs_end_and_a_discarded_one_needs_nobody() {
+    lab(|_, user| {
+        user.outside("git init -q");
+        let ((_console, browser), mut run) = (in_chromium(user), user.shell(""));
+        let page = page_of_last(user);
+        browser.visit(&format!("{page}/changes"));
+        browser.sees("#so-far", "live");
+        run.ask("echo true > .git/hooks/pre-push");
+        run.finish();
+        browser.sees("#held", "pre-push");
+        browser.visit(&page);
+        browser.sees("#needs-you", "Held changes");
+        let shown = browser.texts("#rows li time").remove(0);
+        browser.fill("[name=q]", &format!("{shown} status"));
+        browser.lists("#rows li .pill", &["run.end"]);
+
+        browser.visit(&format!("{page}/changes"));
+        browser.click("#held [value=undo]");
+        browser.lists(".remark", &["discarded"]);
+        browser.visit(&page);
+        browser.sees("#all-clear", "Nothing");
     });
 }

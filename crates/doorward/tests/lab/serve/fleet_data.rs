@@ -103,7 +103,7 @@ fn retention_removes_an_old_run_from_every_node_and_from_the_database() {
         for node in [one, two] {
             let own = node.user.clone();
             node.end("TERM");
-            assert_eq!(own.doorward("verify --all").status, 0);
+            assert_eq!(own.doorward("verify").status, 0);
         }
     });
 }
@@ -156,6 +156,7 @@ for panel in json.load(open("grafana.json"))["panels"]:
         assert all(set(used) - {"instance"} <= labels[name] for name in names), target
         asked.update(names)
 print(sorted(asked ^ set(labels)))"#;
-        assert_eq!(user.outside(&prove::LabUser::python(script)), "[]");
+        user.write("check.py", script);
+        assert_eq!(user.outside("python3 check.py"), "[]");
     });
 }

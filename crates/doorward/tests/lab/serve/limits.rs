@@ -37,6 +37,14 @@ fn uploading() -> Value {
     json!({ "policy": { "network": { "allow": ["allowed.test:9"] }, "limits": { "upload": format!("{UPLOAD} B") } } })
 }
 
+/// Sends so many bytes to the sink. Returns the reason, if the tunnel is refused.
+fn upload(node: &Daemon, login: &str, bytes: u64) -> String {
+    let sending = format!("peer = tunnel({}, '{login}', 'allowed.test:9')", node.port + 1);
+    let script = format!("{TUNNEL}\n{sending}\nprint(peer) if type(peer) is str else peer.sendall(bytes({bytes}))");
+    node.user.write("~/upload.py", script);
+    node.user.execute("python3 ~/upload.py").out.trim().into()
+}
+
 /// Through each of three nodes, uploads and calls a model until its input ends. It is slow until `~/hurry` exists.
 fn start_load(user: &LabUser, uploader: &str, spender: &str) -> Live {
     let script = format!(
@@ -101,7 +109,7 @@ fn with_a_node_killed_and_the_database_stopped_limits_hold_and_a_reader_has_ever
         for node in [&one, &two, &three] {
             eventually(|| node.call("GET", "/healthz", &Value::Null).0 == 200);
             eventually(|| (read(node), ask(node, &spender)).1 == "403 budget-spent");
-            eventually(|| (read(node), node.probe(&uploader, "-p http://allowed.test:9/")).1 == "403 limit-reached");
+            eventually(|| (read(node), upload(node, &uploader, 1000)).1 == "limit-reached");
         }
         load.finish();
         let (sent, calls) = (arrived.load(Relaxed), lab.requests().len());
@@ -131,18 +139,15 @@ fn an_upload_limit_outlasts_a_restart_and_a_crash() {
     lab(|lab, user| {
         let (arrived, mut daemon) = (serve_sink(lab), Daemon::start(user, ""));
         let login = daemon.login("job", &uploading());
-        let send = |bytes: u64| {
-            let script = format!("{TUNNEL}\ntunnel(7001, '{login}', 'allowed.test:9').sendall(bytes({bytes}))");
-            user.execute(&LabUser::python(&script));
-        };
+
         for (round, signal) in [(1, "TERM"), (2, "KILL")] {
-            send(1_000_000);
+            upload(&daemon, &login, 1_000_000);
             eventually(|| arrived.load(Relaxed) == round * 1_000_000);
             daemon.end(signal);
             daemon = Daemon::start(user, "");
         }
-        send(UPLOAD);
-        eventually(|| daemon.probe(&login, "-p http://allowed.test:9/") == "403 limit-reached");
+        upload(&daemon, &login, UPLOAD);
+        eventually(|| upload(&daemon, &login, 1000) == "limit-reached");
         daemon.end("TERM");
         eventually(|| (UPLOAD - SHARE..=UPLOAD).contains(&arrived.load(Relaxed)));
     });
@@ -161,10 +166,11 @@ fn untrusted_content_and_a_burst_of_refusals_count_on_every_node_and_after_a_cra
         push["policy"]["network"]["allow"] = json!(["allowed.test", "neighbour.test"]);
         push["policy"]["guard"] = json!({ "after_untrusted": "deny" });
         let [reader, control, prober] = ["reader", "control", "prober"].map(|name| one.login(name, &push));
-        let write = |node: &Daemon, login: &str| node.probe(login, "-d x http://allowed.test/");
+        save_authority(&one);
+        let write = |node: &Daemon, login: &str| node.probe(login, "--cacert ~/ca.pem -d x https://allowed.test/");
         assert_eq!(write(&two, &control), "200");
         assert_eq!(one.probe(&reader, "http://neighbour.test/"), "200");
-        assert_eq!(write(&two, &reader), "403 after-untrusted");
+        assert_eq!(write(&two, &reader), "403 untrusted-origin");
         for node in [&one, &two, &one, &two] {
             assert_eq!(node.probe(&prober, "http://denied.test/"), "403 not-listed");
         }
@@ -173,7 +179,7 @@ fn untrusted_content_and_a_burst_of_refusals_count_on_every_node_and_after_a_cra
         two.end("KILL");
 
         let (one, two) = (node(user, 1), node(user, 2));
-        assert_eq!([write(&one, &reader), write(&two, &reader)], ["403 after-untrusted"; 2]);
+        assert_eq!([write(&one, &reader), write(&two, &reader)], ["403 untrusted-origin"; 2]);
         assert_eq!([one.probe(&prober, "http://denied.test/"), two.outcome(&prober)], ["403 not-listed", "200"]);
         two.probe(&prober, "http://denied.test/");
         eventually(|| one.get("/v1/runs/prober")["state"] == "killed");

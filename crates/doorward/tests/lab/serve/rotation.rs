@@ -65,7 +65,10 @@ fn evidence_from_before_a_new_signing_key_still_verifies() {
         let daemon = Daemon::start(user, "");
         let serve = |name: &str| assert_eq!(daemon.outcome(&daemon.login(name, &labelled(json!({})))), "200");
         let archive = |name: &str| {
-            user.outside(&format!("{} -f > {name}.zip", daemon.curl(&format!("/v1/runs/{name}/evidence"))))
+            user.outside(&format!(
+                "{} --fail-with-body -o {name}.zip || {{ cat {name}.zip >&2; false; }}",
+                daemon.curl(&format!("/v1/runs/{name}/evidence"))
+            ))
         };
         ["old", "across"].into_iter().for_each(serve);
         daemon.delete("old");

@@ -199,7 +199,7 @@ fn every_change_and_every_refused_call_is_in_a_chain_that_verifies() {
             "unknown routes read /v1/runs/{name} 401",
         ];
         assert!(lines[..wanted.len()] == wanted && lines.len() < 100, "{lines:#?}");
-        let chain = user.records("operator")[0]["run"].as_str().unwrap().to_owned();
+        let chain = user.ok("log --kind operator --json | jq -r .run | sort -u");
         assert!(user.ok(&format!("verify {chain}")).contains("intact"));
         user.outside(&format!("sed -i 's/\"by\":\"ops\"/\"by\":\"ana\"/' $DOORWARD_HOME/runs/{chain}/record.jsonl"));
         assert!(user.doorward(&format!("verify {chain}")).out.contains("broken at line"));
