@@ -39,7 +39,7 @@ struct OfRecord {
 fn budgets_in(document: &Value) -> BTreeMap<String, Budget> {
     let own =
         document.get("budgets").and_then(|it| policy::load("", json!({ "budgets": it }).to_string().as_bytes()).ok());
-    let of_ceilings = document["ceilings"].as_array().into_iter().flatten().flat_map(budgets_in);
+    let of_ceilings = document["ceilings"].as_array().into_iter().flatten().flat_map(|it| budgets_in(&it["document"]));
     own.into_iter().flat_map(|loaded| loaded.document.budgets).chain(of_ceilings).collect()
 }
 

@@ -31,7 +31,8 @@ impl Node {
 
     /// An armed trigger has closed a run's door here, and so kills it everywhere.
     pub(crate) fn finish_triggered(&self, entries: &[Arc<RunEntry>]) -> Stored<()> {
-        for entry in entries.iter().filter(|entry| !entry.is_own && entry.row().phase == Phase::Live) {
+        let has_chain = |entry: &&Arc<RunEntry>| !entry.is_own && entry.chain.get().is_some();
+        for entry in entries.iter().filter(has_chain).filter(|entry| entry.row().phase == Phase::Live) {
             if let Some((_, cause)) = entry.chain.get().and_then(|chain| chain.controller.enforcer.blocked_for_good()) {
                 self.alter(std::slice::from_ref(entry), |row| row.end(Phase::Killed, &cause, &self.name))?;
             }
@@ -82,10 +83,9 @@ impl Node {
     pub(crate) fn seal_ended(&'static self) -> Stored<()> {
         let is_pending = |entry: &Arc<RunEntry>| {
             let row = entry.row();
-            row.phase != Phase::Live
-                && (row.seal.is_empty() || row.phase == Phase::Deleted || entry.chain.get().is_some())
+            row.seal.is_empty() || row.phase == Phase::Deleted || entry.chain.get().is_some()
         };
-        let pending = Vec::from_iter(self.entries().into_iter().filter(is_pending));
+        let pending = Vec::from_iter(self.ended_entries().into_iter().filter(is_pending));
         let others = if pending.is_empty() { BTreeMap::new() } else { self.store.nodes_beside(&self.name)? };
         let step = |entry: &Arc<RunEntry>| {
             if self.has_stopped.load(Relaxed) { Ok(()) } else { self.take_towards_seal(entry, &others) }
@@ -99,7 +99,7 @@ impl Node {
         let mut unfinished = lock(&self.unfinished);
         let is_due = |id: &&String| self.entry_of(id).is_none_or(|entry| !entry.row().seal.is_empty());
         for id in Vec::from_iter(unfinished.keys().filter(is_due).cloned()) {
-            match self.store.ever_named(&id)?.filter(|row| row.id == id) {
+            match self.store.with_id(&id)? {
                 Some(row) if row.seal.is_empty() => continue,
                 Some(row) if !self.runs.run(row.seal.clone()).record().exists() => {
                     for chain in unfinished.get(&id).into_iter().flatten().filter(|chain| chain.record().exists()) {

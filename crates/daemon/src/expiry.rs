@@ -47,7 +47,7 @@ impl Node {
 
     /// From the stored run, which may have no chain on this node. There are none if its policy does not load.
     fn limits_of(&self, id: &str) -> Stored<Limits> {
-        let (row, revoked) = (self.store.ever_named(id)?.filter(|row| row.id == id), lock(&self.blocks).revoked());
+        let (row, revoked) = (self.store.with_id(id)?, lock(&self.blocks).revoked());
         let compile = |row: Row| self.settings().compile(PolicyFor::Pushed, &row.spec, revoked, &self.places).ok();
         Ok(row.and_then(compile).map(|effective| effective.policy.document().limits.clone()).unwrap_or_default())
     }

@@ -70,7 +70,7 @@ impl Node {
         // A database that was restored from a backup has the last word, and may have lost runs.
         self.revision.store(0, Relaxed);
         let present = HashSet::<&str>::from_iter(rows.iter().map(|row| &*row.id));
-        let lost = self.entries().into_iter().filter(|entry| !entry.is_own).map(|entry| entry.row());
+        let lost = self.entries_where(|entry| !entry.is_own).into_iter().map(|entry| entry.row());
         let lost = Vec::from_iter(lost.filter(|row| !present.contains(&*row.id)).map(|row| {
             let mut row = Row { seal: row.id.clone(), ..Row::clone(&row) };
             row.end(Phase::Deleted, "the database no longer has it", "");

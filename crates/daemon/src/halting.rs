@@ -158,8 +158,8 @@ impl Node {
     fn forget_lifted(&self, before: BTreeSet<Labels>) {
         static FORGETTING: RecurringTask = RecurringTask::new("forgetting the labels of halts that were lifted");
         let lifted = &before - &lock(&self.blocks).halts().labels;
-        let mut freed = if lifted.is_empty() { Vec::new() } else { self.entries() };
-        freed.retain(|entry| !entry.row().spec.halted_as.is_disjoint(&lifted));
+        let was_held = |entry: &RunEntry| !entry.row().spec.halted_as.is_disjoint(&lifted);
+        let freed = if lifted.is_empty() { Vec::new() } else { self.entries_where(was_held) };
         FORGETTING.report(self.alter(&freed, |row| row.spec.halted_as = &row.spec.halted_as - &lifted));
     }
 

@@ -1,6 +1,6 @@
 //! One daemon, and the runs that it knows of.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -79,6 +79,10 @@ struct RunTable {
     by_id: HashMap<String, Arc<RunEntry>>,
     /// Without those that are deleted and wait for their seal.
     by_name: HashMap<String, Arc<RunEntry>>,
+    /// The ids of those that are not live.
+    ended: HashSet<String>,
+    /// Several threads go through all runs many times a second, so the list is kept until one comes or goes.
+    listed: Option<Arc<[Arc<RunEntry>]>>,
 }
 
 impl Node {
@@ -136,8 +140,18 @@ impl Node {
     }
 
     /// Every run, with the node's own.
-    pub(crate) fn entries(&self) -> Vec<Arc<RunEntry>> {
-        lock(&self.table).by_id.values().chain([&self.own]).cloned().collect()
+    pub(crate) fn entries(&self) -> Arc<[Arc<RunEntry>]> {
+        let RunTable { by_id, listed, .. } = &mut *lock(&self.table);
+        listed.get_or_insert_with(|| by_id.values().chain([&self.own]).cloned().collect()).clone()
+    }
+
+    pub(crate) fn entries_where(&self, is_wanted: impl Fn(&RunEntry) -> bool) -> Vec<Arc<RunEntry>> {
+        self.entries().iter().filter(|entry| is_wanted(entry)).cloned().collect()
+    }
+
+    pub(crate) fn ended_entries(&self) -> Vec<Arc<RunEntry>> {
+        let table = lock(&self.table);
+        table.ended.iter().filter_map(|id| table.by_id.get(id).cloned()).collect()
     }
 
     pub(crate) fn entry_of(&self, id: &str) -> Option<Arc<RunEntry>> {
@@ -159,10 +173,18 @@ impl Node {
         if !table.by_id.contains_key(&row.id) && row.revision <= self.revision.load(Relaxed) {
             return RunEntry::new(row, false);
         }
+        if !table.by_id.contains_key(&row.id) {
+            table.listed = None;
+        }
         let entry = table.by_id.entry(row.id.clone()).or_insert_with(|| RunEntry::new(row.clone(), false)).clone();
         let mut known = lock(&entry.row);
         if replaces(&known, &row) {
             *known = row;
+        }
+        if known.phase == Phase::Live {
+            table.ended.remove(&known.id);
+        } else {
+            table.ended.insert(known.id.clone());
         }
         let holder = table.by_name.get(&known.name).cloned();
         match (known.phase, holder) {
@@ -198,7 +220,9 @@ impl Node {
     pub(crate) fn retire(&self, entry: &RunEntry) {
         let mut table = lock(&self.table);
         let row = entry.row();
+        table.listed = None;
         if row.phase == Phase::Deleted && !row.seal.is_empty() {
+            table.ended.remove(&row.id);
             return drop(table.by_id.remove(&row.id));
         }
         let bare = RunEntry::new(row.clone(), false);

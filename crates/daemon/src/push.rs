@@ -168,7 +168,7 @@ impl Node {
                 Some(row) if !self.shows(caller, row) => return Err(no_such_run(name)),
                 Some(row) if row.phase != Phase::Live => return Err(has_ended(row)),
                 // Halts and searches take both, so it would stand in for that run.
-                None if self.store.has_id(name)? || name == self.own.row().id => {
+                None if self.store.with_id(name)?.is_some() || name == self.own.row().id => {
                     return Err(Failure::bad(UserError::new(format!("{name} is a run's id"), "choose another name")));
                 }
                 _ => {}

@@ -55,10 +55,10 @@ impl Node {
     /// revision that has them.
     fn share_approvals(&self, entries: &[Arc<RunEntry>]) -> Stored<u64> {
         let mut revision = 0;
-        for entry in entries.iter().filter(|entry| !entry.is_own && entry.row().phase == Phase::Live) {
+        for entry in entries.iter().filter(|entry| !entry.is_own) {
             let mut new = entry.chain.get().map(|chain| chain.controller.enforcer.approved()).unwrap_or_default();
             new.retain(|approved| entry.row().spec.approved.iter().all(|known| known.id != approved.id));
-            if !new.is_empty() {
+            if !new.is_empty() && entry.row().phase == Phase::Live {
                 self.alter(std::slice::from_ref(entry), |row| {
                     let is_kept = |known: &enforce::Approved| {
                         known.until > SystemTime::now() && new.iter().all(|new| new.id != known.id)

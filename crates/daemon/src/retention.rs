@@ -52,7 +52,7 @@ impl Node {
         };
         let (pruner, keys, mut pruned) = (Pruner::new(&self.runs)?, self.keys(), Vec::new());
         for run in pruner.candidates.iter().filter(is_old) {
-            if self.store.has_id(&run.id)? {
+            if self.store.with_id(&run.id)?.is_some() {
                 continue;
             }
             let states = pruner.states_of(run, &Verifier { own: keys.public(), ..Verifier::default() });

@@ -57,7 +57,7 @@ impl Selector {
     fn known(&self, node: &Node, caller: &Caller) -> Vec<Arc<RunEntry>> {
         // A name goes before an id.
         let is_a_name = matches!(self, Self::Run(wanted) if node.entry_named(wanted).is_some());
-        let is_chosen = |entry: &Arc<RunEntry>| {
+        let is_chosen = |entry: &RunEntry| {
             let row = entry.row();
             let fits = match self {
                 Self::All(_) => true,
@@ -66,7 +66,7 @@ impl Selector {
             };
             fits && row.phase != Phase::Deleted && node.shows(caller, &row)
         };
-        node.entries().into_iter().filter(is_chosen).collect()
+        node.entries_where(is_chosen)
     }
 
     fn target(&self, node: &Node) -> String {

@@ -137,7 +137,7 @@ impl Node {
     pub(crate) fn live_runs(&self) -> Vec<Status> {
         let spent =
             self.unready().is_none().then(|| self.store.spent_beside(&self.name).ok()).flatten().unwrap_or_default();
-        let live = self.entries().into_iter().filter(|entry| !entry.is_own && entry.row().phase == Phase::Live);
+        let live = self.entries_where(|entry| !entry.is_own && entry.row().phase == Phase::Live).into_iter();
         let mut statuses = Vec::from_iter(live.map(|entry| self.brief_status(&entry)));
         statuses.iter_mut().for_each(|status| _ = spent.get(&status.run).inspect(|more| status.spent.join(more)));
         statuses
@@ -145,8 +145,7 @@ impl Node {
 
     /// For `ps --all`.
     pub(crate) fn ended_runs(&self) -> Stored<Vec<Status>> {
-        let mut ended = self.entries();
-        ended.retain(|entry| [Phase::Killed, Phase::Expired].contains(&entry.row().phase));
+        let mut ended = self.entries_where(|entry| [Phase::Killed, Phase::Expired].contains(&entry.row().phase));
         ended.extend(self.store.deleted_since(0, MAX_DELETED)?.into_iter().map(|row| RunEntry::new(row.into(), false)));
         Ok(ended.iter().map(|entry| self.brief_status(entry)).collect())
     }
@@ -215,10 +214,9 @@ impl Node {
 
     /// The caller's runs that hold a name.
     pub(crate) fn visible(&self, caller: &Caller) -> Vec<Arc<RunEntry>> {
-        let mut entries = self.entries();
-        entries
-            .retain(|entry| !entry.is_own && entry.row().phase != Phase::Deleted && self.shows(caller, &entry.row()));
-        entries
+        self.entries_where(|entry| {
+            !entry.is_own && entry.row().phase != Phase::Deleted && self.shows(caller, &entry.row())
+        })
     }
 
     /// By name.

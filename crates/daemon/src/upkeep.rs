@@ -94,7 +94,7 @@ impl Node {
     }
 
     pub(crate) fn unshipped(&self) -> u64 {
-        let entries = if self.store.is_shared() { self.entries() } else { Vec::new() };
+        let entries = if self.store.is_shared() { self.entries() } else { [].into() };
         with_chains(&entries)
             .map(|(_, chain)| chain.signed.load(Relaxed).saturating_sub(chain.shipped.load(Relaxed)))
             .sum()

@@ -84,9 +84,8 @@ impl Store {
         self.with(|database| Ok(self.select(database, condition, &[name.into()])?.pop()))
     }
 
-    pub(crate) fn has_id(&self, id: &str) -> Stored<bool> {
-        let statement = "SELECT run FROM doorward_served WHERE run = $1";
-        self.with(|database| Ok(!database.rows::<1>(statement, &[id.into()])?.is_empty()))
+    pub(crate) fn with_id(&self, id: &str) -> Stored<Option<Row>> {
+        self.with(|database| Ok(self.select(database, "run = $1", &[id.into()])?.pop()))
     }
 
     /// The deleted runs that have changed since a revision, or the `most` newest of those.

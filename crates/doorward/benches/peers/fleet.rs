@@ -72,10 +72,10 @@ pub(crate) fn fleet(stage: &mut Stage) -> String {
     let updates = || stage.figure("pgbench -n -h ~ -U lab -c 12 -T 2 -f one-row.sql postgres", "tps =");
     let pushes = compare("pushes a second", &[("doorward", &pushes), ("pgbench updating one row", &updates)]);
 
+    // An answer comes after a second at most, and names the nodes that are not done yet.
     let halt = |route: &str| {
-        let time =
-            format!("{CURL} -o answer -w 'took %{{time_total}}' --json '{{\"all\": true}}' 127.0.0.1:9091/v1/{route}");
-        1000.0 * stage.figure(&format!("{time}; jq -e '.lagging == []' answer > /dev/null"), "took")
+        let call = format!(r#"{CURL} --json '{{"all": true}}' 127.0.0.1:9091/v1/{route}"#);
+        milliseconds(stage, &format!(r#"until {call} | grep -q '"lagging":\[\]'; do :; done"#))
     };
     let halts = compare("ms until all nodes confirm a halt", &[("doorward", &|| (halt("halt"), halt("resume")).0)]);
 

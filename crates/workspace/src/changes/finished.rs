@@ -188,6 +188,10 @@ impl RunChanges {
 
     /// The whole paths of its held changes that nobody has applied or discarded.
     pub fn waiting(&self) -> io::Result<Vec<PathBuf>> {
+        // No later run sees a copy's, so there is nothing to discard.
+        if self.reader.entry.is_of_copy() {
+            return Ok(self.reader.entry.held.iter().map(|held| held.change.path().into()).collect());
+        }
         let Pending { held, replaced, .. } = Pending::read(&self.reader.project.changes)?;
         let own = held.into_values().chain(replaced).filter(|(run, _)| run == self.run());
         Ok(own.map(|(_, held)| held.change.path.into()).collect())

@@ -44,11 +44,13 @@ fn either_node_shows_each_run_once_and_as_the_routes_do() {
         browser.lists(ROWS, &["job team=new", "enforced"]);
         browser.visit(&format!("/runs/{}", one.get("/v1/runs/job")["run"].as_str().unwrap()));
         browser.sees("#heading", "enforced");
-        browser.lists("#hosts tbody :is(code, .refused)", &["denied.test", "2"]);
+        browser.lists("#hosts tbody :is(code, .refused)", &["denied.test:80", "2"]);
         browser.click("[data-opens=allow]");
         browser.lists("#lasts button", &["For this run", "15 min", "Cancel"]);
         browser.click("#for-run");
         eventually(|| one.probe(&login, "http://denied.test/") == "200");
+        browser.sees("#toasts", "allowed denied.test");
+        browser.value("scrollTo(0, 0)");
         browser.click("#heading [name=halted]");
         eventually(|| one.outcome(&login) == "403 halted");
     });

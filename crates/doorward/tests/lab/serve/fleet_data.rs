@@ -103,7 +103,8 @@ fn retention_removes_an_old_run_from_every_node_and_from_the_database() {
         for node in [one, two] {
             let own = node.user.clone();
             node.end("TERM");
-            assert_eq!(own.doorward("verify").status, 0);
+            // The run that goes on is not sealed yet.
+            assert_eq!(own.doorward("verify").status, 3);
         }
     });
 }

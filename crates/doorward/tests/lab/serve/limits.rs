@@ -112,7 +112,7 @@ fn with_a_node_killed_and_the_database_stopped_limits_hold_and_a_reader_has_ever
             eventually(|| (read(node), upload(node, &uploader, 1000)).1 == "limit-reached");
         }
         load.finish();
-        let (sent, calls) = (arrived.load(Relaxed), lab.requests().len());
+        let (sent, calls) = (arrived.load(Relaxed), lab.requests().iter().filter(|it| it.method == "POST").count());
         assert!((UPLOAD - 4 * SHARE..=UPLOAD).contains(&sent), "{sent}");
         assert!((80..=101).contains(&calls), "{calls}");
 

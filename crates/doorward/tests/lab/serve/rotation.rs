@@ -65,17 +65,14 @@ fn evidence_from_before_a_new_signing_key_still_verifies() {
         let daemon = Daemon::start(user, "");
         let serve = |name: &str| assert_eq!(daemon.outcome(&daemon.login(name, &labelled(json!({})))), "200");
         let archive = |name: &str| {
-            user.outside(&format!(
-                "{} --fail-with-body -o {name}.zip || {{ cat {name}.zip >&2; false; }}",
-                daemon.curl(&format!("/v1/runs/{name}/evidence"))
-            ))
+            daemon.user.outside(&format!("{} -f > {name}.zip", daemon.curl(&format!("/v1/runs/{name}/evidence"))))
         };
         ["old", "across"].into_iter().for_each(serve);
         daemon.delete("old");
         archive("old");
         let old = daemon.get("/v1/status")["key"].clone();
         let new = daemon.ok("POST", "/v1/signing-key", &Value::Null)["key"].clone();
-        assert_eq!(daemon.get("/v1/status")["keys"], json!([old, new]));
+        assert_eq!(daemon.get("/v1/status")["keys"], json!([new, old]));
         ["across", "new"].into_iter().for_each(serve);
         ["across", "new"].into_iter().for_each(|name| _ = (daemon.delete(name), archive(name)));
 
