@@ -15,6 +15,10 @@ pub(crate) fn only_outside(what: &str, hint: &str) -> Result<(), UserError> {
     if is_inside_a_run() { Err(UserError::new(what, hint)) } else { Ok(()) }
 }
 
+pub(crate) fn records_are_outside() -> Result<(), UserError> {
+    only_outside("a run cannot read the records", "`doorward status` says how this one stands")
+}
+
 /// For a command that changes a policy or a run, which only the person outside may.
 pub(crate) fn places_outside() -> anyhow::Result<Places> {
     only_outside(

@@ -85,7 +85,10 @@ pub(crate) fn prepare(
     stores.fill(authority.certificate()).context(NO_OWN_FILES)?;
     inside.write("README.md", agent_readme::text(&walls).as_bytes()).context(NO_OWN_FILES)?;
     if !options.quiet {
-        let agent = agent.filter(|agent| sources.flags.uses.contains(*agent));
+        let is_added = |agent: &&str| sources.flags.uses.contains(*agent);
+        let is_missing =
+            |agent: &&str| !generation.policy.document().uses.contains(*agent) && !sources.without.contains(*agent);
+        let agent = agent.filter(|agent| is_added(agent) || is_missing(agent));
         effective.notes.iter().chain(&remarks(&generation.policy, agent)).for_each(say);
     }
     environment.check_given(&options.variables);
@@ -158,17 +161,25 @@ fn sort_secrets(
 
 fn remarks(policy: &Policy, agent: Option<&str>) -> Vec<String> {
     let revoked = BTreeSet::from_iter(policy.revoked_bundles());
-    (agent
-        .map(|agent| format!("using the bundle `{agent}` for this command; `doorward bundles {agent}` shows it"))
-        .into_iter())
-    .chain(
-        revoked.into_iter().map(|bundle| format!("the bundle `{bundle}` is revoked; `doorward restore` gives it back")),
-    )
-    .chain(
-        policy
-            .ever_asks()
-            .then(|| "what the policy asks about waits for `doorward approvals` or `doorward console`".into()),
-    )
-    .chain((policy.mode() == policy::Mode::DryRun).then(|| DRY_RUN.into()))
-    .collect()
+    let of_agent = |agent| match policy.document().uses.contains(agent) {
+        true => format!("using the bundle `{agent}` for this command; `doorward bundles {agent}` shows it"),
+        false => {
+            format!("this policy lacks the bundle `{agent}`, with its hosts, key and login; `--use {agent}` adds it")
+        }
+    };
+    agent
+        .map(of_agent)
+        .into_iter()
+        .chain(
+            revoked
+                .into_iter()
+                .map(|bundle| format!("the bundle `{bundle}` is revoked; `doorward restore` gives it back")),
+        )
+        .chain(
+            policy
+                .ever_asks()
+                .then(|| "what the policy asks about waits for `doorward approvals` or `doorward console`".into()),
+        )
+        .chain((policy.mode() == policy::Mode::DryRun).then(|| DRY_RUN.into()))
+        .collect()
 }

@@ -15,7 +15,7 @@ const PSQL: &str = "psql -h ~ -U lab postgres -qAt -v ON_ERROR_STOP=1";
 /// Writing so many lines through the doors would take a quarter of an hour, so one real chain is copied for each run.
 /// Each copy has a run's name and one of a hundred hosts. Its hashes do not fit, and nothing here checks them.
 const COPY_LINES: &str = "
-    CREATE TABLE seed AS SELECT * FROM doorward_lines WHERE run = (SELECT max(chain) FROM doorward_chains);
+    CREATE TABLE seed AS SELECT * FROM doorward_lines WHERE run = (SELECT run FROM doorward_served WHERE name = 'seed');
     CREATE TABLE copies AS SELECT to_hex(17592186044416 + number) AS chain, name, 'host-' || number % 100 || '.test' AS site
         FROM (SELECT name, row_number() OVER () AS number FROM doorward_served WHERE name <> 'seed') AS runs;
     INSERT INTO doorward_lines
@@ -61,13 +61,9 @@ pub(crate) fn fleet(stage: &mut Stage) -> String {
     let round = std::cell::Cell::new(0);
     let pushes = || {
         let (round, each) = (round.replace(round.get() + 1), RUNS.div_ceil(5 * 3));
-        let to = |node| {
-            format!(
-                "{push} -Z --parallel-max 4 '127.0.0.1:909{node}/v1/runs/job-{round}-{node}-[1-{each}]' > /dev/null 2>&1 &"
-            )
-        };
-        (3 * each * 1000) as f64
-            / milliseconds(stage, &format!("{} wait -n && wait -n && wait -n", [1, 2, 3].map(to).concat()))
+        let urls = format!("127.0.0.1:909%/v1/runs/job-{round}-%-[1-{each}]");
+        let script = format!("seq 3 | xargs -P 3 -I % {push} -Z --parallel-max 4 '{urls}' > /dev/null 2>&1");
+        (3 * each * 1000) as f64 / milliseconds(stage, &script)
     };
     let updates = || stage.figure("pgbench -n -h ~ -U lab -c 12 -T 2 -f one-row.sql postgres", "tps =");
     let pushes = compare("pushes a second", &[("doorward", &pushes), ("pgbench updating one row", &updates)]);
@@ -102,7 +98,7 @@ pub(crate) fn fleet(stage: &mut Stage) -> String {
             ("psql counting its lines", &|| milliseconds(stage, &in_sql)),
         ],
     );
-    let search = "DOORWARD_HOME=~/1 doorward log --host host-7.test --json | grep -c job- > found";
+    let search = "DOORWARD_HOME=~/1 doorward log --host host-7.test --json | wc -l > found";
     let search = compare("ms to print the lines about a host", &[("doorward", &|| milliseconds(stage, search))]);
     let found = stage.user.read("found").unwrap();
     format!(

@@ -9,7 +9,7 @@ use record::Runs;
 use serde_json::json;
 use workspace::{Report, RunChanges, Selection, Style, listed};
 
-use crate::context::places_outside;
+use crate::context::only_outside;
 use crate::output::{print, say};
 
 #[derive(clap::Args)]
@@ -53,7 +53,8 @@ pub(crate) struct Apply {
 
 impl Which {
     fn find(&self) -> anyhow::Result<(Places, RunChanges, Vec<PathBuf>)> {
-        let places = places_outside()?;
+        only_outside("a run cannot reach its snapshots", "use git, or ask the person who started it")?;
+        let places = Places::find()?;
         sandbox::raise_descriptor_limit();
         let run = self
             .run

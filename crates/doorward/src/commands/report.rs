@@ -6,7 +6,7 @@ use anyhow::Context;
 use config::Places;
 use record::RecordSummary;
 
-use crate::context::only_outside;
+use crate::context::records_are_outside;
 use crate::output::{print, print_json};
 
 /// Where the output goes to no terminal.
@@ -26,7 +26,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn report(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    only_outside("a run cannot read the records", "`doorward status` says how this one stands")?;
+    records_are_outside()?;
     let runs = Places::find()?.runs();
     let run = runs.find(&arguments.run)?;
     let chains = runs.chains_of(&run)?.into_iter().map(|chain| (chain.record(), u64::MAX));

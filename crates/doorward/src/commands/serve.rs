@@ -21,7 +21,8 @@ use crate::output::say;
 #[command(after_help = "\
 ADDR is a port on the loopback, ADDRESS:PORT or unix:PATH. With none, the daemon listens on the loopback: \
 SOCKS5 at 1080, HTTP at 3128, and the routes at 9090 if DOORWARD_API_TOKEN is set.
-The policy flags judge clients that bring no credentials. --ceiling, --without and --label hold for all.")]
+The policy flags judge clients that bring no credentials. --ceiling, --without and --label hold for all. \
+It reads no project's doorward.toml, and the flags about files have no effect.")]
 pub(crate) struct Arguments {
     /// The SOCKS5 door
     #[arg(long, value_name = "ADDR")]

@@ -19,6 +19,7 @@ use self::filters::Filters;
 pub(crate) use self::printer::csv_row;
 use self::printer::{Format, Printer};
 pub(crate) use self::retention::prune_when_due;
+use crate::context::records_are_outside;
 use crate::database::{DatabaseFlag, open_for_search};
 use crate::output::{print, say};
 
@@ -68,6 +69,7 @@ enum Command {
 }
 
 pub(crate) fn log(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    records_are_outside()?;
     let places = Places::find()?;
     let (state, runs, filter) = (&places.state, places.runs(), arguments.filters.filter());
     let format = match (arguments.json, arguments.csv) {

@@ -63,7 +63,7 @@ pub(super) fn rows() -> Vec<Capability> {
         row("unscanned", "A body that cannot be scanned is recorded as that")
             .claims(Claim::Observed)
             .needs("inspection")
-            .bounds("It passes, as archives and git's packs do.")
+            .bounds("It passes, as an archive does.")
             .tried(|h| {
                 let packed = post(PAGE, "x").with("Content-Encoding: unheard-of");
                 h.marked(INSPECT, &packed, request(), |_| h.recorded(Kind::Event, "unscanned", &["place", "why"]))

@@ -17,7 +17,7 @@ use sandbox::lock;
 
 use crate::tls::server::TlsServer;
 
-const MAX_HOSTS: usize = 1024;
+const MAX_HOSTS: usize = 256;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Some clients refuse a certificate that is good for more than 398 days.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use http_client::authorities::cryptography;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::Acceptor;
+use rustls::server::{Acceptor, ServerSessionMemoryCache};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{NamedGroup, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -16,6 +16,8 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
 const COSTLY: NamedGroup = NamedGroup::secp384r1;
+/// Room for them is set aside at once, for every host that is inspected or refused.
+const SESSIONS: usize = 28;
 
 /// One identity that clients shake hands with.
 pub struct TlsServer {
@@ -30,16 +32,17 @@ impl TlsServer {
         alpn_protocols: &[&str],
     ) -> Result<Self, rustls::Error> {
         let identity = Arc::new(SingleCertAndKey::from(CertifiedKey::from_der(chain, key, &cryptography())?));
+        let sessions = ServerSessionMemoryCache::new(SESSIONS);
         let config = |left_out: Option<NamedGroup>| {
             let mut provider = Arc::unwrap_or_clone(cryptography());
             provider.kx_groups.retain(|group| Some(group.name()) != left_out);
             let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
             let mut config = builder.with_no_client_auth().with_cert_resolver(identity.clone());
             config.alpn_protocols = alpn_protocols.iter().map(|&protocol| protocol.into()).collect();
+            config.session_storage = sessions.clone();
             Ok::<_, rustls::Error>(config)
         };
-        let (usual, mut with_costly) = (config(Some(COSTLY))?, config(None)?);
-        with_costly.session_storage = usual.session_storage.clone();
+        let (usual, with_costly) = (config(Some(COSTLY))?, config(None)?);
         Ok(Self { usual: usual.into(), with_costly: with_costly.into() })
     }
 
