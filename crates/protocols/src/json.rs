@@ -150,6 +150,21 @@ fn unescaped(raw: &str) -> Cow<'_, str> {
     (text + rest).into()
 }
 
+/// A conversation is full of escaped quotes. Those are passed over a block at a time, in a loop that is vectorised.
+fn closing_quote(text: &[u8]) -> Option<usize> {
+    const BLOCK: usize = 32;
+    let is_closing =
+        |at: &usize| text[*at] == b'"' && text[..*at].iter().rev().take_while(|it| **it == b'\\').count() % 2 == 0;
+    let may_close = |block: &[u8; BLOCK + 2]| {
+        let at = |at: usize| (block[at + 2] == b'"') & ((block[at + 1] != b'\\') | (block[at] == b'\\'));
+        (0..BLOCK).fold(false, |any, place| any | at(place))
+    };
+    let is_worth_reading =
+        |start: &usize| start.checked_sub(2).and_then(|it| text[it..].first_chunk()).is_none_or(may_close);
+    let starts = (0..text.len()).step_by(BLOCK).filter(is_worth_reading);
+    starts.flat_map(|start| start..text.len().min(start + BLOCK)).find(is_closing)
+}
+
 struct Parser<'a> {
     text: &'a str,
     at: usize,
@@ -217,11 +232,23 @@ impl<'a> Parser<'a> {
             return Err(Unreadable::Syntax);
         }
         let rest = &self.text[self.at..];
-        let backslashes_before =
-            |end: usize| rest.as_bytes()[..end].iter().rev().take_while(|it| **it == b'\\').count();
-        let end = memchr::memchr_iter(b'"', rest.as_bytes()).find(|end| backslashes_before(*end) % 2 == 0);
-        let end = end.ok_or(Unreadable::Syntax)?;
+        let end = closing_quote(rest.as_bytes()).ok_or(Unreadable::Syntax)?;
         self.at += end + 1;
         Ok(&rest[..end])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_string_ends_at_the_first_quote_that_is_not_escaped() {
+        for (place, backslashes) in (0..100).flat_map(|place| (0..6).map(move |count| (place, count))) {
+            let text = format!("{}{}\"{}\"", "a".repeat(place), "\\".repeat(backslashes), r#"b\""#.repeat(40));
+            let end = if backslashes % 2 == 0 { place + backslashes } else { text.len() - 1 };
+            assert_eq!(closing_quote(text.as_bytes()), Some(end), "{text}");
+        }
+        assert_eq!(closing_quote(br#"a\""#), None);
     }
 }
