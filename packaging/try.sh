@@ -21,6 +21,11 @@ doorward allow "localhost:$port" > /dev/null
 [[ $(doorward log --verdict deny) == *unlisted.invalid:80* ]]
 [[ $(doorward verify) == *"all runs: 3 intact"* ]]
 
+doorward run -q -- sh -c 'echo changed > index.html; touch made'
+[[ $(doorward report) == *"modified index.html"* ]]
+doorward undo 2> /dev/null
+[[ $(< index.html) == hello && ! -e made ]]
+
 # man finds the pages from PATH, and has no warning about any.
 [[ $(man doorward-policy-diff) == *"doorward policy diff doorward.toml"* ]]
 [[ -z $(gzip -cd "$prefix"/share/man/man1/doorward{,-run,-check,-mcp}.1.gz | man --warnings -l - 2>&1 > /dev/null) ]]

@@ -434,7 +434,7 @@ paths:
         "200":
           description: As the node has it.
           content:
-            application/yaml: { schema: { type: string } }
+            application/yaml: { schema: { anyOf: [{ type: string }, { type: object }] } }
         "401": { $ref: "#/components/responses/Unauthenticated" }
         "503": { $ref: "#/components/responses/Unavailable" }
 

@@ -82,7 +82,11 @@ impl Issuer {
         const HINT: &str = "give `issuer`, `audience`, and `[[grants]]` that each have `claims` and a `role`";
         let wrong = |why: &dyn std::fmt::Display| UserError::new(format!("cannot use {}: {why}", file.display()), HINT);
         let bytes = config::files::read_bounded(file).map_err(|error| wrong(&error))?;
-        let mut issuer: Self = toml::from_str(&policy::decode_document(&bytes)?).map_err(|error| wrong(&error))?;
+        let text = policy::decode_document(&bytes)?;
+        let mut issuer: Self = toml::from_str(&text).map_err(|error| {
+            let hint = error.span().and_then(|span| policy::line_hint(&text, span.start));
+            UserError::new(wrong(&error).what, hint.unwrap_or(HINT))
+        })?;
         Endpoint::parse_protected(&issuer.issuer).map_err(|error| wrong(&format!("`issuer`: {error}")))?;
         if issuer.grants.is_empty() || issuer.grants.iter().any(|grant| grant.claims.is_empty()) {
             return Err(wrong(&"every grant needs a claim, since anyone can get a token from a public issuer"));

@@ -250,7 +250,7 @@ fn a_command_named_like_an_agent_gets_its_bundle_and_is_told_so() {
                 ("", None)
             );
         }
-        user.doorward(&format!("run {} claude", user.policy("version = 1"))).fails(0, &["`--use claude` adds it"]);
+        user.doorward(&format!("run {} claude", user.policy("version = 1"))).fails(1, &["`--use claude` adds it"]);
         let done = user.doorward("run claude");
         done.fails(0, &["using the bundle `claude`"]);
         assert!(

@@ -49,7 +49,7 @@ pub(crate) fn file_error(text: &str) -> Option<UserError> {
 }
 
 /// The hint for a syntax error at `offset`, if its line has a character that is hard to see.
-pub(super) fn line_hint(text: &str, offset: usize) -> Option<&'static str> {
+pub fn line_hint(text: &str, offset: usize) -> Option<&'static str> {
     const HINTS: [(char, &str); 3] = [
         ('\u{a0}', "this line has a no-break space (U+00A0): write a plain space in its place"),
         ('\u{feff}', "this line has a stray byte-order mark (U+FEFF): remove it"),

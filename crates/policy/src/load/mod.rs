@@ -12,7 +12,7 @@ mod texts;
 mod tools;
 mod tree;
 
-pub use decode::{decode, decode_document, decode_values};
+pub use decode::{decode, decode_document, decode_values, line_hint};
 pub(crate) use decode::{file_error, undecodable};
 pub use problems::Problems;
 pub(crate) use texts::header_name;

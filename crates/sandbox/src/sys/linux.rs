@@ -278,6 +278,10 @@ pub(crate) fn start_in_user_namespace(
     use rustix::fs::{Mode, OFlags, open};
     let enter = move || {
         rustix::process::setsid()?;
+        // A shell has its background jobs ignore these, and the lab may be one.
+        for signal in [libc::SIGINT, libc::SIGQUIT] {
+            super::set_ignored(signal, false);
+        }
         // SAFETY: this namespace changes nothing that the process holds.
         checked(unsafe { libc::unshare(libc::CLONE_NEWUSER) })?;
         for (file, text) in &maps {

@@ -110,7 +110,7 @@ impl Scene {
         if let Some(name) = line.split_once("token create ").and_then(|(_, rest)| rest.split(' ').next()) {
             user.doorward(&format!("token revoke {name}"));
         }
-        if let Some((_, name)) = line.split_once("token revoke ") {
+        if let Some(name) = line.split_once("token revoke ").and_then(|(_, rest)| rest.split(' ').next()) {
             user.doorward(&format!("token create --role viewer {name}"));
         }
         if line.contains("--show ~/notes") {

@@ -216,7 +216,8 @@ fn policy_keys_bundles_and_reasons() {
 fn described(api: &Value, path: &str, node: &Value, found: &mut Promises) {
     let same =
         [node["$ref"].as_str().map(|to| api.pointer(&to[1..]).unwrap()), node.get("schema")].into_iter().flatten();
-    same.chain(node["allOf"].as_array().into_iter().flatten()).for_each(|node| described(api, path, node, found));
+    let parts = ["allOf", "anyOf"].into_iter().flat_map(|key| node[key].as_array().into_iter().flatten());
+    same.chain(parts).for_each(|node| described(api, path, node, found));
     for (kind, content) in node["content"].as_object().into_iter().flatten() {
         found.insert(format!("{path} as {kind}"));
         described(api, path, content, found);
