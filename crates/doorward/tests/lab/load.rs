@@ -215,7 +215,8 @@ fn slow_readers_and_writers_lose_nothing_and_hold_nobody_up() {
             print("whole")"#
         );
         assert_eq!(Vec::from_iter(live.ask(&LabUser::python(&program)).split_whitespace()), ["200", "whole"]);
-        let grown = kibibytes(&live, "VmHWM") - idle;
+        // The kernel updates the peak only now and then, so it can seem to fall.
+        let grown = kibibytes(&live, "VmHWM").saturating_sub(idle);
         assert!(grown < 16 * 1024 + 64 * tunnels + 1024 * requests, "{grown} KiB");
         finish(user, live);
         assert_eq!(recorded(user, "connect", PASSED), lab.connections().len());
