@@ -3,22 +3,27 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+
+/// rustls asks for 4 KiB at a time, so an upload is read ahead. A quiet connection holds no buffer.
+const READ_AHEAD: usize = 64 << 10;
 
 pub(crate) struct Client {
     unread: Bytes,
+    /// The last read filled its buffer.
+    is_busy: bool,
     stream: TcpStream,
     has_shut_down: bool,
 }
 
 impl Client {
     pub(crate) fn new(stream: TcpStream, already_read: Vec<u8>) -> Self {
-        Self { unread: already_read.into(), stream, has_shut_down: false }
+        Self { unread: already_read.into(), is_busy: false, stream, has_shut_down: false }
     }
 }
 
@@ -33,12 +38,21 @@ impl Drop for Client {
 
 impl AsyncRead for Client {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if self.unread.is_empty() {
-            return Pin::new(&mut self.stream).poll_read(cx, buffer);
+        if self.unread.is_empty() && std::mem::take(&mut self.is_busy) && buffer.remaining() < READ_AHEAD {
+            let mut ahead = Vec::with_capacity(READ_AHEAD);
+            self.is_busy = ready!(pin!(self.stream.read_buf(&mut ahead)).poll(cx))? == READ_AHEAD;
+            self.unread = ahead.into();
+        } else if self.unread.is_empty() {
+            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+            self.is_busy = buffer.remaining() == 0;
+            return Poll::Ready(Ok(()));
         }
         let length = self.unread.len().min(buffer.remaining());
         buffer.put_slice(&self.unread[..length]);
         self.unread.advance(length);
+        if self.unread.is_empty() {
+            self.unread = Bytes::new();
+        }
         Poll::Ready(Ok(()))
     }
 }

@@ -107,7 +107,7 @@ impl MaskedBody {
         };
         self.flush_timer = FlushTimer::default();
         Poll::Ready(Ok(match (frame.transpose()?.map(Frame::into_data), &mut self.decoder) {
-            (Some(Ok(chunk)), None) => self.stream.push(&chunk, found),
+            (Some(Ok(chunk)), None) => self.stream.push(&chunk[..], found),
             (Some(Ok(chunk)), Some(decoder)) => {
                 decoder.feed(chunk);
                 Vec::new()
@@ -135,7 +135,7 @@ impl Body for MaskedBody {
                 return Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(trailers))));
             }
             let masked = match self.decoder.as_mut().map_or(Ok(None), Decoder::next)? {
-                Some(piece) => self.stream.push(&piece, &mut Vec::new()),
+                Some(piece) => self.stream.push(piece, &mut Vec::new()),
                 None => ready!(self.poll_origin(cx))?,
             };
             if !masked.is_empty() {
@@ -163,7 +163,7 @@ impl MessageMask {
 
 impl MessageFilter for MessageMask {
     fn push(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
-        Ok(self.0.push(&chunk, &mut Vec::new()).into())
+        Ok(self.0.push(&chunk[..], &mut Vec::new()).into())
     }
 
     fn flush(&mut self, ends_message: bool) -> Result<Bytes, Refusal> {

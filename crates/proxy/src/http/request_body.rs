@@ -49,19 +49,25 @@ impl RequestBody {
     pub(super) async fn read_ahead(&mut self, limit: usize) -> Option<&[u8]> {
         while self.stopped_by.is_none() && self.read.len() <= limit {
             match self.rest.frame().await {
-                Some(Ok(frame)) if frame.is_data() => {
-                    self.read.extend_from_slice(&frame.into_data().unwrap_or_default())
-                }
+                Some(Ok(frame)) if frame.is_data() => self.keep(frame.into_data().unwrap_or_default(), limit),
                 other => self.stopped_by = Some(other),
             }
         }
         self.was_read_whole().then_some(&self.read)
     }
 
+    /// The first piece is often the whole that an earlier observer has read, and is then not copied.
+    fn keep(&mut self, piece: Bytes, limit: usize) {
+        match self.read.is_empty() {
+            true => self.read = piece.into(),
+            false => self.read.extend_from_slice(&piece),
+        }
+        let expected = self.length.map_or(0, |length| limit.min(length as usize));
+        self.read.reserve_exact(expected.saturating_sub(self.read.len()));
+    }
+
     /// Takes all of it, if it has at most `limit` bytes.
     pub(super) async fn take_whole(&mut self, limit: usize) -> Option<Bytes> {
-        self.read
-            .reserve_exact(self.length.map_or(0, |length| limit.min(length as usize)).saturating_sub(self.read.len()));
         self.read_ahead(limit).await?;
         Some(self.take_read().unwrap_or_default())
     }

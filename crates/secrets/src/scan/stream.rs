@@ -1,5 +1,6 @@
 //! Scans a stream in constant memory. It holds back only what may be the beginning of a secret.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,8 +36,12 @@ impl StreamScanner {
     }
 
     /// Returns what may be passed on now, with secrets overwritten. Their detectors join `found`.
-    pub fn push(&mut self, chunk: &[u8], found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
-        self.window.extend_from_slice(chunk);
+    /// A first chunk that is given as a `Vec` is not copied.
+    pub fn push<'a>(&mut self, chunk: impl Into<Cow<'a, [u8]>>, found: &mut Vec<(Arc<str>, OnFound)>) -> Vec<u8> {
+        match self.window.is_empty() {
+            true => self.window = chunk.into().into_owned(),
+            false => self.window.extend_from_slice(&chunk.into()),
+        }
         self.scan(false, found)
     }
 
@@ -74,10 +79,11 @@ impl StreamScanner {
         let reach = if self.scanner.patterns.is_empty() { 0 } else { PATTERN_REACH };
         let cleared = unfinished_from.min(length.saturating_sub(reach)).max(self.cleared);
         let passed = if is_final { length } else { cleared.max(self.passed) };
-        let out = self.window[self.passed..passed].to_vec();
-
         let done = cleared.saturating_sub(LOOK_BACK);
-        self.window.drain(..done);
+        let kept = self.window[done..].to_vec();
+        let mut out = std::mem::replace(&mut self.window, kept);
+        out.truncate(passed);
+        out.drain(..self.passed);
         (self.passed, self.cleared, self.unfinished) = (passed - done, cleared - done, length - unfinished_from);
         out
     }
@@ -91,7 +97,7 @@ mod tests {
 
     fn scan(scanner: &Arc<Scanner>, pieces: &[&[u8]]) -> (Vec<u8>, Vec<(Arc<str>, OnFound)>) {
         let (mut stream, mut found) = (StreamScanner::new(scanner.clone()), Vec::new());
-        let mut out: Vec<u8> = pieces.iter().flat_map(|piece| stream.push(piece, &mut found)).collect();
+        let mut out: Vec<u8> = pieces.iter().flat_map(|piece| stream.push(*piece, &mut found)).collect();
         out.extend(stream.finish(&mut found));
         (out, found)
     }
@@ -119,9 +125,9 @@ mod tests {
     fn a_beginning_that_was_let_go_does_not_hide_the_rest() {
         let known = [Known::credential("lab", &"dummy-secret".into(), "stand-in-abc")];
         let (mut stream, mut found) = (StreamScanner::new(Arc::new(Scanner::outgoing(&known, Vec::new()))), Vec::new());
-        assert_eq!(stream.push(b"a du", &mut found), b"a ");
+        assert_eq!(stream.push(&b"a du"[..], &mut found), b"a ");
         assert_eq!((stream.timeout().is_some(), stream.flush(&mut found)), (true, b"du".to_vec()));
-        assert_eq!((stream.push(b"mmy-secret!", &mut found), found.len()), (b"**********!".to_vec(), 1));
+        assert_eq!((stream.push(&b"mmy-secret!"[..], &mut found), found.len()), (b"**********!".to_vec(), 1));
     }
 
     #[test]

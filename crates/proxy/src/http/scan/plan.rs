@@ -115,7 +115,7 @@ async fn scan_compressed(
     decoder.feed(Bytes::copy_from_slice(compressed));
     while let Some(piece) = decoder.next().ok()? {
         length += piece.len() as u64;
-        stream.push(&piece, &mut found);
+        stream.push(piece, &mut found);
         strictest = strictest.max(found.drain(..).map(|(_, action)| action).max());
         tokio::task::coop::consume_budget().await;
     }

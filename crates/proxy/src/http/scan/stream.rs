@@ -65,8 +65,10 @@ impl StreamScan {
 
 impl MessageFilter for StreamScan {
     fn push(&mut self, chunk: Bytes) -> Result<Bytes, Refusal> {
-        let cleaned = self.step(|stream, found| stream.push(&chunk, found))?;
-        Ok(if self.only_reports { chunk } else { cleaned })
+        match self.only_reports {
+            true => self.look_at(&chunk).map(|()| chunk),
+            false => self.step(|stream, found| stream.push(Vec::from(chunk), found)),
+        }
     }
 
     fn flush(&mut self, ends_message: bool) -> Result<Bytes, Refusal> {
