@@ -70,3 +70,8 @@ pub const DO_NOT_BLOCK: i32 = libc::O_NONBLOCK;
 pub fn release_program_pages() {
     sys::release_program_pages();
 }
+
+/// Gives the kernel back the memory that has been freed in the middle of the heap.
+pub fn release_free_memory() {
+    sys::release_free_memory();
+}

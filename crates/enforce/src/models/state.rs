@@ -70,6 +70,10 @@ impl ModelState {
 /// Call it at the first sign of a model's host. The list is then ready by the time that an answer has come.
 pub(crate) fn start_loading_prices() {
     static LOADING: Once = Once::new();
+    let load = || {
+        protocols::load_prices();
+        sandbox::release_free_memory();
+    };
     // Without a thread, whoever needs the list loads it.
-    LOADING.call_once(|| drop(std::thread::Builder::new().name("prices".into()).spawn(protocols::load_prices)));
+    LOADING.call_once(|| drop(std::thread::Builder::new().name("prices".into()).spawn(load)));
 }

@@ -318,3 +318,11 @@ pub(crate) fn release_program_pages() {
     // SAFETY: the callback reads only what it is passed.
     unsafe { libc::dl_iterate_phdr(Some(release), std::ptr::null_mut()) };
 }
+
+pub(crate) fn release_free_memory() {
+    // SAFETY: it has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -142,6 +142,9 @@ impl SignalReader {
 /// Only Linux counts a program's clean pages against its processes.
 pub(crate) fn release_program_pages() {}
 
+/// Its allocator does that by itself.
+pub(crate) fn release_free_memory() {}
+
 /// No rung here has a resolver of the run's own that would ask.
 pub(crate) fn query_resolver(_: &std::ffi::CStr, _: u16) -> io::Result<Vec<u8>> {
     Err(io::ErrorKind::Unsupported.into())
