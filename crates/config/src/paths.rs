@@ -1,5 +1,6 @@
 //! Where a path or the name of a program leads.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
@@ -15,28 +16,29 @@ pub struct Resolved {
 pub fn resolve(path: &Path) -> Resolved {
     const MAX_LINKS: usize = 40;
     let (mut target, mut links) = (PathBuf::from("/"), Vec::new());
-    let mut rest = path.to_owned();
-    let mut exists = true;
-    while let Some(part) = rest.components().next() {
-        let mut after: PathBuf = rest.components().skip(1).collect();
-        match part {
-            Component::RootDir => target = "/".into(),
-            Component::ParentDir => (_, exists) = (target.pop(), true),
-            Component::Normal(name) => {
-                target.push(name);
-                match exists.then(|| target.read_link()) {
-                    Some(Ok(link)) if links.len() < MAX_LINKS => {
-                        links.push(target.clone());
-                        target.pop();
-                        after = link.join(after);
+    let (mut rest, mut exists) = (Some(Cow::Borrowed(path)), true);
+    while let Some(path) = rest.take() {
+        let mut parts = path.components();
+        while let Some(part) = parts.next() {
+            match part {
+                Component::RootDir => target.push(part),
+                Component::ParentDir => (_, exists) = (target.pop(), true),
+                Component::Normal(name) => {
+                    target.push(name);
+                    match exists.then(|| target.read_link()) {
+                        Some(Ok(link)) if links.len() < MAX_LINKS => {
+                            links.push(target.clone());
+                            target.pop();
+                            rest = Some(link.join(parts).into());
+                            break;
+                        }
+                        Some(Err(error)) => exists = error.kind() == std::io::ErrorKind::InvalidInput,
+                        _ => {}
                     }
-                    Some(Err(error)) => exists = error.kind() == std::io::ErrorKind::InvalidInput,
-                    _ => {}
                 }
+                Component::CurDir | Component::Prefix(_) => {}
             }
-            Component::CurDir | Component::Prefix(_) => {}
         }
-        rest = after;
     }
     Resolved { target, links }
 }

@@ -35,22 +35,27 @@ pub(crate) fn begin(
 ) -> anyhow::Result<Option<Arc<Tracking>>> {
     let (files, (done, is_done)) = (AtomicU64::new(0), mpsc::channel::<()>());
     let what = if policy.works_on_a_copy() { "copying the project" } else { "taking a snapshot of the project" };
-    let tracking = std::thread::scope(|scope| {
-        let (files, is_terminal) = (&files, std::io::stderr().is_terminal());
-        let show = move || {
-            let is_slow = |pause| is_done.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout);
-            if is_slow(PROGRESS_AFTER) && files.load(Relaxed) > 0 {
-                let or_else = if policy.works_on_a_copy() { "" } else { "; `--no-snapshot` would do without `undo`" };
-                say(format_args!("{what}{or_else}"));
-                // With nowhere to show progress, the work goes on all the same.
-                while is_terminal && is_slow(LOOK_EVERY) {
-                    let _ = write!(std::io::stderr(), "\r{} files", files.load(Relaxed));
-                }
-                let _ = is_terminal.then(|| write!(std::io::stderr(), "\r\x1b[K"));
+    let (is_done, began) = (Mutex::new(is_done), Instant::now());
+    let show = || {
+        let is_slow = |pause| lock(&is_done).recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout);
+        if is_slow(PROGRESS_AFTER.saturating_sub(began.elapsed())) {
+            let or_else = if policy.works_on_a_copy() { "" } else { "; `--no-snapshot` would do without `undo`" };
+            say(format_args!("{what}{or_else}"));
+            let is_terminal = std::io::stderr().is_terminal();
+            // With nowhere to show progress, the work goes on all the same.
+            while is_terminal && is_slow(LOOK_EVERY) {
+                let _ = write!(std::io::stderr(), "\r{} files", files.load(Relaxed));
             }
-        };
-        let _shown = (!is_quiet).then(|| std::thread::Builder::new().spawn_scoped(scope, show));
-        let tracking = walls.track_changes(run, policy, files);
+            let _ = is_terminal.then(|| write!(std::io::stderr(), "\r\x1b[K"));
+        }
+    };
+    let tracking = std::thread::scope(|scope| {
+        // A project that has not changed is spared the thread.
+        let tracking = walls.track_changes(run, policy, &|| {
+            if files.fetch_add(1, Relaxed) == 0 && !is_quiet {
+                let _ = std::thread::Builder::new().spawn_scoped(scope, show);
+            }
+        });
         drop(done);
         tracking
     });

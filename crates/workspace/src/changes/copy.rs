@@ -5,7 +5,6 @@ use std::fs::{self, File, FileTimes};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use config::files::make_private_folder;
@@ -15,9 +14,10 @@ use crate::folder::{Folder, MAX_DEPTH, mode_of, unless_missing};
 use crate::git::folders::git_folder;
 use crate::snapshot::area::{Root, nanoseconds};
 use crate::snapshot::objects::spare_room;
+use crate::snapshot::scan::Progress;
 
 /// Copies each of `roots` into `folder`, and says there where it lies. Ignored folders come too: the run must build.
-pub(super) fn make(roots: &mut [Root], folder: &Path, skipped: &[PathBuf], progress: &AtomicU64) -> io::Result<()> {
+pub(super) fn make(roots: &mut [Root], folder: &Path, skipped: &[PathBuf], progress: Progress<'_>) -> io::Result<()> {
     make_private_folder(folder)?;
     let mut room = spare_room(folder);
     for (place, root) in roots.iter_mut().enumerate() {
@@ -34,7 +34,7 @@ pub(super) fn make(roots: &mut [Root], folder: &Path, skipped: &[PathBuf], progr
 
 struct Copier<'a> {
     skipped: &'a [PathBuf],
-    progress: &'a AtomicU64,
+    progress: Progress<'a>,
     room: &'a mut u64,
 }
 
@@ -79,7 +79,7 @@ impl Copier<'_> {
                 self.room.checked_sub(found.size()).ok_or_else(|| io::Error::other("the disk has no room for it"))?;
             io::copy(&mut original, &mut copy)?;
         }
-        self.progress.fetch_add(1, Relaxed);
+        (self.progress)();
         copy.set_permissions(found.permissions())?;
         // Build tools go by it.
         copy.set_times(FileTimes::new().set_modified(found.modified()?))

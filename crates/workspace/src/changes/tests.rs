@@ -6,7 +6,6 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
 
 use config::{Places, RunScope};
 use proptest::prelude::*;
@@ -115,7 +114,7 @@ fn undo_gives_back_the_first_tree_and_apply_the_second() {
             has_mounts: false,
             has_nested_sandboxes: false,
             is_fixed: &|_| false,
-            progress: &AtomicU64::new(0),
+            progress: &|| (),
         };
         let tracking = Tracking::begin(request, &mut Vec::new()).unwrap();
         make(&project, &outside, &damage);

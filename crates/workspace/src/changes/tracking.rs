@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::time::{Duration, SystemTime};
 
 use config::files::{make_private_folder, read_text};
@@ -26,7 +25,7 @@ use crate::held::session::Session;
 use crate::held::settle::{Found, Settlement};
 use crate::snapshot::area::{Area, MAX_FILE, Root};
 use crate::snapshot::objects::{LIMIT, Objects};
-use crate::snapshot::scan::{Scan, Scanner};
+use crate::snapshot::scan::{Progress, Scan, Scanner};
 use crate::snapshot::tree::{Change, Version};
 use crate::stored;
 
@@ -43,7 +42,7 @@ pub(crate) struct Request<'a> {
     pub has_nested_sandboxes: bool,
     /// Picks the held files that the policy protects, and that so get no private copy.
     pub is_fixed: &'a dyn Fn(&Path) -> bool,
-    pub progress: &'a AtomicU64,
+    pub progress: Progress<'a>,
 }
 
 pub struct Tracking {
@@ -114,7 +113,7 @@ impl Reader {
         objects: &Objects,
         (last, first): (&[Scan], &[Scan]),
         keeps_files: bool,
-        progress: &AtomicU64,
+        progress: Progress<'_>,
     ) -> io::Result<Vec<Scan>> {
         let own = own_folders(&self.run_scope.places);
         let scan = |(place, (root, last)): (usize, (&Root, &Scan))| {
@@ -146,7 +145,7 @@ impl Reader {
         first: Option<&[Scan]>,
         settles: bool,
     ) -> io::Result<Vec<String>> {
-        let (keeps_files, progress, mut notes) = (!self.entry.before.is_empty(), AtomicU64::new(0), Vec::new());
+        let (keeps_files, mut notes) = (!self.entry.before.is_empty(), Vec::new());
         let stored_scans = match first {
             Some(_) => None,
             None => Some((
@@ -157,7 +156,7 @@ impl Reader {
         let (last, first) = stored_scans
             .as_ref()
             .map_or((first.unwrap_or_default(), first.unwrap_or_default()), |(last, first)| (last, first));
-        let mut scans = self.scan(objects, (last, first), keeps_files, &progress)?;
+        let mut scans = self.scan(objects, (last, first), keeps_files, &|| ())?;
 
         let (area, git, copies) =
             (Area { roots: self.entry.roots.clone(), objects }, || self.git(), self.project.held_copies());
@@ -184,7 +183,7 @@ impl Reader {
             settlement.remember(&verdicts, (!self.entry.is_of_copy()).then_some(&self.entry.run), &pending)?;
             self.entry.committed = verdicts.committed.iter().map(Into::into).collect();
             if is_changed && keeps_files {
-                scans = self.scan(objects, (&scans, first), keeps_files, &progress)?;
+                scans = self.scan(objects, (&scans, first), keeps_files, &|| ())?;
                 scans.iter_mut().for_each(|scan| scan.is_new = true);
             }
         }
@@ -451,7 +450,7 @@ pub(crate) fn find_held_files(run_scope: &RunScope) -> io::Result<Anchors> {
     make_private_folder(&project.folder())?;
     let (objects, roots) = (Objects::open(&project.changes)?, vec![Root::at(&run_scope.places.project)]);
     let reader = Reader::new(project, Entry::new("", roots), run_scope.clone());
-    let scans = reader.scan(&objects, (&reader.cached(false), &[]), false, &AtomicU64::new(0))?;
+    let scans = reader.scan(&objects, (&reader.cached(false), &[]), false, &|| ())?;
     reader.cache(&scans, false);
     Ok(reader.found(&scans, false).anchors)
 }

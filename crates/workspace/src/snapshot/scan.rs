@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
@@ -66,6 +66,9 @@ pub(crate) struct Scan {
     pub is_new: bool,
 }
 
+/// It is called for each file that is copied.
+pub(crate) type Progress<'a> = &'a (dyn Fn() + Sync);
+
 pub(crate) struct Scanner<'a> {
     pub root: &'a Path,
     pub objects: &'a Objects,
@@ -76,8 +79,7 @@ pub(crate) struct Scanner<'a> {
     pub rules: &'a str,
     /// doorward's own folders, if they lie in the project.
     pub skipped: &'a [PathBuf],
-    /// How many files have been copied.
-    pub progress: &'a AtomicU64,
+    pub progress: Progress<'a>,
 }
 
 #[derive(Clone)]
@@ -259,7 +261,7 @@ impl Walk<'_> {
                 ))
             };
             if listing.has_links && hard_links::break_link(folder, &name).map_err(in_context)? {
-                self.scanner.progress.fetch_add(1, Relaxed);
+                (self.scanner.progress)();
             }
             names.push(name);
         }
@@ -297,7 +299,7 @@ impl Walk<'_> {
             let Some(stat) = folder.stat(&name)?.filter(|stat| kind_of(stat) != FileType::Directory) else { continue };
             let entry = known.binary_search_by(|entry| entry.0.cmp(&name)).ok().map(|place| &known[place]);
             files.push(entry.filter(|entry| is_current(entry, &stat)).cloned().unwrap_or_else(|| {
-                self.scanner.progress.fetch_add(1, Relaxed);
+                (self.scanner.progress)();
                 let version = keep(folder, &name, &stat, limit, objects);
                 (name, self.stamp(&stat), version)
             }));

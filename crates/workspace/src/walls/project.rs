@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
 
 use config::paths::resolve;
 use policy::Policy;
@@ -18,6 +17,7 @@ use crate::git::folders::{common_folder, git_folder, worktree_pointers};
 use crate::held::copies::{CONFIGS, folder_inside, link_of, source_of};
 use crate::held::files::is_in_worktrees;
 use crate::held::list::{Kind, WORKTREES};
+use crate::snapshot::scan::Progress;
 
 /// These remove files and make them anew, which a mount refuses. A library has them do that to the private copy.
 const DIVERTED: &[&str] = &["git", "rm"];
@@ -45,8 +45,13 @@ impl Walls {
         }
     }
 
-    /// Takes the snapshot, and makes the copies. `progress` counts the files that it copies.
-    pub fn track_changes(&mut self, run: &str, policy: &Policy, progress: &AtomicU64) -> io::Result<Option<Tracking>> {
+    /// Takes the snapshot, and makes the copies.
+    pub fn track_changes(
+        &mut self,
+        run: &str,
+        policy: &Policy,
+        progress: Progress<'_>,
+    ) -> io::Result<Option<Tracking>> {
         if self.tracked.is_empty() {
             return Ok(None);
         }
