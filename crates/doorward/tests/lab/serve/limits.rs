@@ -114,7 +114,8 @@ fn with_a_node_killed_and_the_database_stopped_limits_hold_and_a_reader_has_ever
         load.finish();
         let (sent, calls) = (arrived.load(Relaxed), lab.requests().iter().filter(|it| it.method == "POST").count());
         assert!((UPLOAD - 4 * SHARE..=UPLOAD).contains(&sent), "{sent}");
-        assert!((80..=101).contains(&calls), "{calls}");
+        // Each node can have had one call under way at its fault, whose estimate is less than it costs here.
+        assert!((80..=101 + 3).contains(&calls), "{calls}");
 
         // Every line that any node wrote is on its own disk.
         one.delete("uploader");
