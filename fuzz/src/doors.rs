@@ -27,7 +27,7 @@ pub static DOOR: LazyLock<Arc<Door>> = LazyLock::new(|| {
     let log = RunLog::new(SharedWriter::new(writer).into(), status, start.state, subscriber);
     let first = Generation::first(compile(Document::default()).unwrap(), &scope, Vec::new()).unwrap();
     let enforcer = Enforcer::new(log, first, Proxies::default(), &scope).unwrap();
-    Door::new(enforcer, Arc::new(Authority::new().unwrap()), None)
+    Door::new(enforcer, Arc::new(Arc::new(Authority::new().unwrap()).into()), None)
 });
 
 /// Lets in one login, and clients without any.

@@ -92,7 +92,7 @@ END
 build_guest() {
   local folder=$guests/$1 qemu=qemu-system-x86
   [[ ! -f $folder/disk ]] || return 0
-  [[ $1 == amd64 ]] || qemu=qemu-system-arm
+  [[ $1 == amd64 ]] || qemu="qemu-system-arm"
   "${BASH_SOURCE[0]%/*}/../install-packages" mmdebstrap e2fsprogs kmod cpio xz-utils > /dev/null
   rm -rf --one-file-system "$folder" && mkdir -p "$folder"
   # Bookworm's own QEMU is too old for Linux 6.12.

@@ -20,4 +20,4 @@ check "it restarts" 0 "" systemctl restart doorward
 check "the run goes on" 0 hello through http://localhost:8080/
 check "it stops" 0 "" systemctl stop doorward
 check "it stopped cleanly" 0 "Result=success" systemctl show --property Result doorward
-((failures == 0)) || journalctl --no-pager --unit doorward
+((${failures:?} == 0)) || journalctl --no-pager --unit doorward
