@@ -57,7 +57,7 @@ fn read(lines: &[u8]) {
     fs::create_dir_all(&run.folder).unwrap();
     fs::write(run.record(), lines).unwrap();
     if let Ok(contents) = RecordSummary::read(&run.record(), lines.len() as u64) {
-        contents.markdown(&[]);
+        contents.report.markdown(&[]);
     }
     let (mut reader, mut trace) = (Reader::open(&run.record()).unwrap(), record::trace::Trace::new(RUN));
     while let Some(line) = reader.next_line().unwrap() {
