@@ -84,7 +84,7 @@ impl Exec {
                 && script.matches(';').count() == 1
         };
         let is_it = |script: &str| STARTS.iter().any(|start| script.starts_with(start)) || is_a_trial(script);
-        self.script().is_some_and(|script| is_it(script) && without_wrapping(script) == script.trim())
+        self.script().map(str::trim).is_some_and(|script| is_it(script) && without_wrapping(script) == script)
     }
 
     /// The start of it, as a person would have typed it.
@@ -127,6 +127,16 @@ impl Caller {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_agents_set_up_is_known_however_it_is_indented() {
+        let is_set_up = |script: &str| {
+            let arguments = ["zsh", "-c", "-l", script].map(Into::into).into();
+            Exec { program: "/bin/zsh".into(), arguments, ..Exec::default() }.is_agents_set_up()
+        };
+        assert!(is_set_up("\n  \\builtin echo '--- claude-code-snapshot-started ---'\n  SNAPSHOT_FILE=a\n"));
+        assert!(!is_set_up("\n  \\builtin echo started"));
+    }
 
     #[test]
     fn a_command_reads_as_it_was_typed() {
