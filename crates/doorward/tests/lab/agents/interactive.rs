@@ -106,6 +106,9 @@ fn drive(lab: &Lab, user: &mut LabUser, agent: &Agent) {
 
         screen.start(agent, &format!("doorward run -- {}", agent.resume));
         screen.until("all finished", &[]);
+        screen.exit(agent);
+        // A conversation may resume with the model that it had, so a new one shows which was kept.
+        screen.start(agent, &format!("doorward run -- {}", agent.command));
         screen.until(model, &[]);
         screen.exit(agent);
         assert_eq!(user.outside(&files), before);
@@ -159,7 +162,8 @@ fn codex_on_a_terminal() {
             ("Trust this folder?", "Enter"),
         ];
         let change_model = ("/model", &[("Select Model", "Down Enter"), ("Select Reasoning", "1")][..], " low");
-        let (ready, exit, conversations) = ("? for shortcuts", "/quit", ".codex/sessions/");
+        // It offers its prompt before it asks for trust, and names its model only after.
+        let (ready, exit, conversations) = ("GPT-", "/quit", ".codex/sessions/");
         drive(lab, user, &Agent { command, resume, questions, ready, change_model, exit, conversations });
     });
 }

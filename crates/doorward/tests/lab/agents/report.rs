@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{anthropic_answer, prepare};
-use crate::lab;
+use crate::load::lab;
 use crate::prove::words::checkout;
 
 const STEPS: [&str; 7] = [
@@ -54,5 +54,9 @@ fn the_readme_shows_the_report_of_claude_code() {
         let (report, readme) = (user.ok("report"), std::fs::read_to_string(checkout().join("README.md")).unwrap());
         let shown = readme.split("```\n").find(|block| block.starts_with("Run ")).unwrap_or("Run none");
         assert_eq!(shape(shown), shape(&report), "\n{report}\n\n{}\n\n{}", user.ok("log"), done.errors);
+
+        assert_eq!(user.outside("git log --format=%s"), "Put the month first\nfirst");
+        user.ok("undo");
+        assert_eq!(user.outside("git log --format=%s; git status --short; cat dates.py"), "first\nFORMAT = '%Y-%d-%m'");
     });
 }
