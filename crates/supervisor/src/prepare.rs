@@ -65,8 +65,12 @@ pub(crate) fn prepare(
     let (generation, mut environment, proxies) =
         sort_secrets(effective.policy, &effective.secret_variables, &walls, options)?;
     let (server, stand_ins) = (options.name.as_deref().filter(|_| options.is_server), generation.stand_ins());
-    let home =
-        walls.give_home(server, &generation.policy, stand_ins.into_iter().map(|it| it.1).collect(), &mut environment);
+    let home = walls.give_home(
+        (server, agent),
+        &generation.policy,
+        stand_ins.into_iter().map(|it| it.1).collect(),
+        &mut environment,
+    );
     let home = home.map_err(|error| {
         anyhow::anyhow!(
             "cannot prepare the run's home: {error}\n    hint: check the state folder's disk, or `doorward home clear`"

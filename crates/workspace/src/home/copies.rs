@@ -23,7 +23,7 @@ pub(crate) struct SettingsCopy {
     pub place: PathBuf,
     /// The agent whose file it is, and its name there.
     pub of_agent: Option<(&'static AgentFolder, &'static str)>,
-    /// Lines that go before the user's.
+    /// Lines that go before the user's. In TOML, the keys that count unless the user sets them.
     pub defaults: Option<String>,
 }
 
@@ -31,6 +31,10 @@ impl SettingsCopy {
     /// The user's version as a run may read it, which finds its home at `home`.
     fn text(&self, places: &Places, home: &Path) -> Option<String> {
         let text = match &self.defaults {
+            Some(defaults) if is_toml(&self.place) => {
+                let users = read_text(&self.source).unwrap_or_default();
+                merged(&self.place, ["", defaults, &users]).unwrap_or(users)
+            }
             Some(defaults) => format!("{defaults}{}", read_text(&self.source).unwrap_or_default()),
             None => read_text(&self.source)?,
         };
@@ -116,9 +120,13 @@ fn without_other_projects(name: &str, text: &str, project: &Path) -> Option<Stri
     Some(format!("{document:#}\n"))
 }
 
+fn is_toml(file: &Path) -> bool {
+    file.extension().is_some_and(|kind| kind == "toml")
+}
+
 /// Merges JSON or TOML by key, from the common version, the run's and the user's.
 fn merged(file: &Path, versions: [&str; 3]) -> Option<String> {
-    let is_toml = file.extension().is_some_and(|kind| kind == "toml");
+    let is_toml = is_toml(file);
     let parse = |text: &str| if is_toml { toml::from_str(text).ok() } else { parse_json(text) };
     let [base, own, users] = versions.map(parse);
     let value = merge(base.as_ref(), Some(&own?), Some(&users?))?;

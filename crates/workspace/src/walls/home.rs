@@ -132,10 +132,11 @@ impl Walls {
         of_tools.chain(of_agents).filter(is_free).map(copy).collect()
     }
 
-    /// `server` is the name of an MCP server, which has a home apart. A run with no walls keeps the user's.
+    /// `server` is the name of an MCP server, which has a home apart, and `agent` the bundle of the agent that the command
+    /// is. A run with no walls keeps the user's home.
     pub fn give_home(
         &mut self,
-        server: Option<&str>,
+        (server, agent): (Option<&str>, Option<&str>),
         policy: &Policy,
         stand_ins: Vec<String>,
         environment: &mut Environment,
@@ -157,6 +158,12 @@ impl Walls {
         let mirrored = mirrored.map(|(place, file)| (file, self.in_store(&place))).collect();
         self.set_home_variables(&path, environment);
         self.keep_pnpms_store(&path, &mut copies, environment);
+        if agent == Some("codex") && !has_mounts {
+            // Its background server insists on /tmp, which is closed.
+            for copy in copies.iter_mut().filter(|copy| matches!(copy.of_agent, Some((_, "config.toml")))) {
+                copy.defaults = Some("features.daemon_auto_start = false".into());
+            }
+        }
 
         for (place, source) in &appearing {
             let placeholder = match source.symlink_metadata() {

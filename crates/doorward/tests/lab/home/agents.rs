@@ -55,6 +55,22 @@ fn an_agent_follows_the_users_settings_and_saves_its_own_for_the_project() {
 }
 
 #[test]
+fn codex_does_without_its_background_server_where_tmp_is_closed() {
+    on_each_rung(|_, user| {
+        user.write("codex", "#!/bin/sh\ncat ~/.codex/config.toml");
+        user.outside("chmod +x codex");
+        let settings = || user.doorward("run -- ./codex").out;
+        assert_eq!(settings().contains("daemon_auto_start = false"), user.rung == "seccomp");
+        user.write("~/.codex/config.toml", "[features]\nhooks = true");
+        let merged = settings();
+        assert!(merged.contains("hooks = true") && merged.matches("features").count() == 1, "{merged}");
+        assert_eq!(merged.contains("daemon_auto_start = false"), user.rung == "seccomp");
+        user.write("~/.codex/config.toml", "features.daemon_auto_start = true");
+        assert!(settings().contains("daemon_auto_start = true"));
+    });
+}
+
+#[test]
 fn each_agent_is_pointed_to_its_readme_and_keeps_the_users_instructions() {
     on_each_rung(|_, user| {
         user.write("~/.codex/AGENTS.md", "Be brief.\n");
