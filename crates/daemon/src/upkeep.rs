@@ -50,6 +50,8 @@ impl Node {
                 std::thread::sleep(TICK);
             }
         })?;
+        // The allocator keeps what each thread has freed, such as after a large answer.
+        every("memory", 10 * HEARTBEAT_INTERVAL, sandbox::release_free_memory)?;
         every("retention", HEARTBEAT_INTERVAL, move || {
             PRUNING.report(self.prune_when_due(&mut pruned).and_then(|()| Ok(self.remove_unused_copies()?)));
         })?;
