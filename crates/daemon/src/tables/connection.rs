@@ -40,9 +40,11 @@ enum Backend {
 impl Backend {
     fn connect(&self) -> Stored<Database> {
         let (mut database, settings) = match self {
-            Self::Embedded { file, .. } => {
-                (Database::sqlite(file)?, "PRAGMA journal_mode = WAL; PRAGMA busy_timeout = 10000".into())
-            }
+            // Each connection would fill a cache of 2 MB, which a write by any other outdates.
+            Self::Embedded { file, .. } => (
+                Database::sqlite(file)?,
+                "PRAGMA journal_mode = WAL; PRAGMA busy_timeout = 10000; PRAGMA cache_size = -256".into(),
+            ),
             // A node that hangs in a transaction must not hold up the others.
             Self::Shared(shared) => (
                 Database::postgres(&shared.0, shared.1.clone())?,
