@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use config::{Halts, Places};
-use enforce::{BudgetStore, Exchange, Proxies};
+use enforce::{BudgetStore, Exchange, Proxies, SpendShares};
 use policy::UserError;
 use proxy::{Authority, Protocol};
 use record::{Operator, Run, Runs};
@@ -31,6 +31,8 @@ pub(crate) struct Node {
     pub runs: Runs,
     pub store: Store,
     budgets: OnceLock<Arc<dyn BudgetStore>>,
+    /// In a fleet, of all its runs.
+    pub spend_shares: OnceLock<Arc<SpendShares>>,
     pub keys: Mutex<Arc<Keys>>,
     /// The one with which all doors sign now.
     pub authority: Arc<Mutex<Arc<Authority>>>,
@@ -118,6 +120,7 @@ impl Node {
             places,
             store,
             budgets: OnceLock::new(),
+            spend_shares: OnceLock::new(),
             epoch,
             revision,
             blocks,
@@ -136,7 +139,16 @@ impl Node {
     }
 
     pub(crate) fn budgets(&'static self) -> &'static Arc<dyn BudgetStore> {
-        self.budgets.get_or_init(|| self.store.budgets(&self.name, &self.places))
+        self.budgets.get_or_init(|| self.store.budgets(&self.places))
+    }
+
+    /// In a state folder's budgets each chain is a holder, since local runs can tell whether that lives.
+    pub(crate) fn spend_shares_for(&'static self, chain: &str) -> Arc<SpendShares> {
+        let held_by = |holder| SpendShares::new(self.budgets().clone(), holder);
+        match self.store.is_shared() {
+            true => self.spend_shares.get_or_init(|| held_by(&self.name)).clone(),
+            false => held_by(chain),
+        }
     }
 
     /// Every run, with the node's own.

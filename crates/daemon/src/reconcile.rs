@@ -130,7 +130,7 @@ impl Node {
         );
         let subscriber = LogSubscriber::Lines(self.metrics.watcher());
         let started = control::start(start, identity, (generation, self.proxies.clone()), &run_scope, subscriber)?;
-        started.enforcer.keep_spending_in(self.budgets().clone(), &row.id);
+        started.enforcer.keep_spending_in(self.spend_shares_for(&started.enforcer.log.run), &row.id);
         let controller =
             Controller::new(started, vec![id.clone(), row.id.clone(), row.name.clone()], Arc::new(ExternalClient));
         let (door, (signed, shipped, deadlines)) =

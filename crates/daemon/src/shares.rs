@@ -81,6 +81,7 @@ impl Node {
 
     /// For a node that has stopped.
     pub(crate) fn give_shares_back(&self) -> Stored<()> {
+        self.spend_shares.get().map_or(Ok(()), |shares| shares.give_all_back())?;
         let entries = self.entries();
         let limited = with_chains(&entries)
             .filter(|(_, it)| it.controller.enforcer.generation().policy.document().limits.upload.is_some());

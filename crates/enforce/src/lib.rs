@@ -48,6 +48,7 @@ pub use lookup::{LookupKind, owner_of};
 pub use models::accounts::{BudgetBalance, budget_balances, key_of_run};
 pub use models::budget_store::{BudgetStore, LocalBudgets, Work};
 pub use models::call::ModelPass;
+pub use models::shares::SpendShares;
 pub use models::state::KeyKind;
 pub use nodes::{Exchange, NodeReport};
 pub use pass::Pass;

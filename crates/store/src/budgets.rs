@@ -1,20 +1,18 @@
-//! What has been spent of budgets that several processes share, and what the calls under way may still add.
+//! What has been spent of budgets that several processes share, and what each of them holds for its calls.
 
 use crate::{Cell, Database, DatabaseError};
 
 /// Each takes the schema one version further. One that was released never changes.
 const MIGRATIONS: &[&str] = &["
-    -- Costs are in billionths of a dollar, and times in seconds since 1970.
+    -- Costs are in billionths of a dollar.
     CREATE TABLE doorward_spent (account TEXT PRIMARY KEY, cost BIGINT NOT NULL, tokens BIGINT NOT NULL);
-    CREATE TABLE doorward_reserved (
-        call TEXT NOT NULL, account TEXT NOT NULL, holder TEXT NOT NULL, began BIGINT NOT NULL,
-        worst_cost BIGINT NOT NULL, worst_tokens BIGINT NOT NULL, likely_cost BIGINT NOT NULL,
-        likely_tokens BIGINT NOT NULL, PRIMARY KEY (account, call)
+    CREATE TABLE doorward_held (
+        account TEXT NOT NULL, holder TEXT NOT NULL, cost BIGINT NOT NULL, tokens BIGINT NOT NULL,
+        cost_if_lost BIGINT NOT NULL, tokens_if_lost BIGINT NOT NULL, wanted BIGINT NOT NULL,
+        PRIMARY KEY (account, holder)
     );
+    CREATE INDEX doorward_held_wanted ON doorward_held (holder, wanted);
 "];
-
-/// No call takes so long, so its holder has failed to settle it.
-const MAX_CALL_SECONDS: u64 = 2 * 3600;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Amount {
@@ -26,27 +24,29 @@ pub struct Amount {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Balance {
     pub spent: Amount,
-    /// The worst case of the calls under way.
+    /// The worst case of the calls under way, and the shares that are held for calls to come.
     pub reserved: Amount,
 }
 
-/// A call that wants to begin.
-pub struct Claim<'a> {
-    pub call: &'a str,
-    pub holder: &'a str,
-    pub now: u64,
-    pub worst: Amount,
-    /// What is charged if its holder dies.
-    pub likely: Amount,
-}
-
 impl Amount {
+    pub fn each(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        Self { cost: combine(self.cost, other.cost), tokens: combine(self.tokens, other.tokens) }
+    }
+
     pub fn plus(self, other: Self) -> Self {
-        Self { cost: self.cost.saturating_add(other.cost), tokens: self.tokens.saturating_add(other.tokens) }
+        self.each(other, u64::saturating_add)
     }
 
     pub fn minus(self, other: Self) -> Self {
-        Self { cost: self.cost.saturating_sub(other.cost), tokens: self.tokens.saturating_sub(other.tokens) }
+        self.each(other, u64::saturating_sub)
+    }
+
+    pub fn is_nothing(self) -> bool {
+        self == Self::default()
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        other.minus(self).is_nothing()
     }
 
     fn of(cost: &Cell, tokens: &Cell) -> Self {
@@ -59,50 +59,24 @@ impl Database {
         self.migrate("doorward_budget_schema", MIGRATIONS)
     }
 
-    /// Reserves the claim in every account if `admits` says so of their balances, which it returns. First it charges
-    /// the calls whose holders have died.
-    pub fn reserve(
+    /// Without what `holder` holds. What the dead held counts as spent, but stays theirs: one that was only cut off
+    /// comes back, and charges the true amount.
+    pub fn balance_beside(
         &mut self,
-        accounts: &[&str],
-        claim: &Claim<'_>,
+        account: &str,
+        holder: &str,
         is_alive: impl Fn(&mut Self, &str) -> Result<bool, DatabaseError>,
-        admits: impl FnOnce(&[Balance]) -> bool,
-    ) -> Result<Vec<Balance>, DatabaseError> {
-        const CALLS: &str = "SELECT call, holder, began, worst_cost, worst_tokens, likely_cost, likely_tokens \
-                             FROM doorward_reserved WHERE account = $1";
-        self.transaction(Some("budgets"), |database| {
-            let mut balances = Vec::new();
-            for &account in accounts {
-                let mut reserved = Amount::default();
-                for [call, holder, began, cost, tokens, likely_cost, likely_tokens] in
-                    database.rows(CALLS, &[account.into()])?
-                {
-                    let is_held = holder.text() == claim.holder || is_alive(database, holder.text())?;
-                    if is_held && began.number() + MAX_CALL_SECONDS > claim.now {
-                        reserved = reserved.plus(Amount::of(&cost, &tokens));
-                    } else {
-                        database.charge(account, call.text(), Amount::of(&likely_cost, &likely_tokens))?;
-                    }
-                }
-                balances.push(Balance { spent: database.spent(account)?, reserved });
+    ) -> Result<Balance, DatabaseError> {
+        const OTHERS: &str = "SELECT holder, cost, tokens, cost_if_lost, tokens_if_lost FROM doorward_held \
+                              WHERE account = $1 AND holder <> $2";
+        let mut balance = Balance { spent: self.spent(account)?, reserved: Amount::default() };
+        for [other, cost, tokens, lost_cost, lost_tokens] in self.rows(OTHERS, &[account.into(), holder.into()])? {
+            match is_alive(self, other.text())? {
+                true => balance.reserved = balance.reserved.plus(Amount::of(&cost, &tokens)),
+                false => balance.spent = balance.spent.plus(Amount::of(&lost_cost, &lost_tokens)),
             }
-            if admits(&balances) {
-                let Claim { call, holder, now, worst, likely } = *claim;
-                for &account in accounts {
-                    let numbers = [now, worst.cost, worst.tokens, likely.cost, likely.tokens].map(Cell::from);
-                    let row = [&[call, account, holder].map(Cell::from)[..], &numbers].concat();
-                    database.execute("INSERT INTO doorward_reserved VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", &row)?;
-                }
-            }
-            Ok(balances)
-        })
-    }
-
-    /// Ends a call. Returns what each account has spent now.
-    pub fn settle(&mut self, accounts: &[&str], call: &str, amount: Amount) -> Result<Vec<Amount>, DatabaseError> {
-        self.transaction(Some("budgets"), |it| {
-            accounts.iter().map(|account| it.charge(account, call, amount)).collect()
-        })
+        }
+        Ok(balance)
     }
 
     pub fn spent(&mut self, account: &str) -> Result<Amount, DatabaseError> {
@@ -110,11 +84,35 @@ impl Database {
         Ok(rows.first().map(|[cost, tokens]| Amount::of(cost, tokens)).unwrap_or_default())
     }
 
-    fn charge(&mut self, account: &str, call: &str, amount: Amount) -> Result<Amount, DatabaseError> {
+    pub fn charge(&mut self, account: &str, amount: Amount) -> Result<(), DatabaseError> {
         const SET: &str =
             "INSERT INTO doorward_spent VALUES ($1, $2, $3) ON CONFLICT (account) DO UPDATE SET cost = $2, tokens = $3";
-        self.execute("DELETE FROM doorward_reserved WHERE account = $1 AND call = $2", &[account.into(), call.into()])?;
+        if amount.is_nothing() {
+            return Ok(());
+        }
         let sum = self.spent(account)?.plus(amount);
-        self.execute(SET, &[account.into(), sum.cost.into(), sum.tokens.into()]).map(|()| sum)
+        self.execute(SET, &[account.into(), sum.cost.into(), sum.tokens.into()])
+    }
+
+    /// In place of what `holder` held before.
+    pub fn hold(&mut self, account: &str, holder: &str, held: Amount, if_lost: Amount) -> Result<(), DatabaseError> {
+        let whose = [account, holder].map(Cell::from);
+        self.execute("DELETE FROM doorward_held WHERE account = $1 AND holder = $2", &whose)?;
+        if held.is_nothing() {
+            return Ok(());
+        }
+        let amounts = [held.cost, held.tokens, if_lost.cost, if_lost.tokens].map(Cell::from);
+        self.execute("INSERT INTO doorward_held VALUES ($1, $2, $3, $4, $5, $6, 0)", &[&whose[..], &amounts].concat())
+    }
+
+    /// Asks all holders to give back what they hold in advance.
+    pub fn want_back(&mut self, account: &str) -> Result<(), DatabaseError> {
+        self.execute("UPDATE doorward_held SET wanted = 1 WHERE account = $1 AND wanted = 0", &[account.into()])
+    }
+
+    /// The accounts.
+    pub fn wanted_from(&mut self, holder: &str) -> Result<Vec<String>, DatabaseError> {
+        let rows = self.rows("SELECT account FROM doorward_held WHERE holder = $1 AND wanted = 1", &[holder.into()])?;
+        Ok(rows.iter().map(|[account]| account.text().into()).collect())
     }
 }

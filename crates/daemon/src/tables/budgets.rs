@@ -10,15 +10,12 @@ use super::connection::Store;
 use super::fleet::Stored;
 use super::nodes::is_alive;
 
-struct FleetBudgets {
-    store: &'static Store,
-    node: String,
-}
+struct FleetBudgets(&'static Store);
 
 impl Store {
-    pub(crate) fn budgets(&'static self, node: &str, places: &Places) -> Arc<dyn BudgetStore> {
+    pub(crate) fn budgets(&'static self, places: &Places) -> Arc<dyn BudgetStore> {
         match self.is_shared() {
-            true => Arc::new(FleetBudgets { store: self, node: node.into() }),
+            true => Arc::new(FleetBudgets(self)),
             false => Arc::new(LocalBudgets::new(&places.state)),
         }
     }
@@ -26,11 +23,11 @@ impl Store {
 
 impl BudgetStore for FleetBudgets {
     fn with(&self, work: Work<'_>) -> Stored<()> {
-        self.store.with(work)
+        self.0.with(work)
     }
 
-    fn holder(&self, _: &str) -> String {
-        self.node.clone()
+    fn is_remote(&self) -> bool {
+        true
     }
 
     fn is_alive(&self, database: &mut Database, holder: &str) -> Stored<bool> {

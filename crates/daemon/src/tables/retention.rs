@@ -33,7 +33,10 @@ impl Store {
                 }
                 if self.is_shared() {
                     let account = enforce::key_of_run(run[0].text());
-                    database.execute("DELETE FROM doorward_spent WHERE account = $1", &[account.as_str().into()])?;
+                    for table in ["doorward_spent", "doorward_held"] {
+                        let statement = format!("DELETE FROM {table} WHERE account = $1");
+                        database.execute(&statement, &[account.as_str().into()])?;
+                    }
                 }
             }
             Ok(old.len())

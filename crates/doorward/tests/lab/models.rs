@@ -85,6 +85,11 @@ pub(crate) fn call() -> String {
     call_with(json!({}))
 }
 
+/// A call whose worst case is more than its cost, as a real one's is.
+pub(crate) fn long_call() -> String {
+    call_with(json!({ "system": "a".repeat(1000) }))
+}
+
 fn usage(user: &LabUser, words: &str) -> Value {
     serde_json::from_str(&user.ok(&format!("usage {words} --json"))).unwrap()
 }

@@ -91,7 +91,9 @@ pub fn budget_balances<'a>(
     }
     for Account { key, budget, limit } in accounts.into_values() {
         let mut spent = Amount::default();
-        store.with(&mut |database| database.spent(&key).map(|amount| spent = amount))?;
+        store.with(&mut |database| {
+            database.balance_beside(&key, "", |it, holder| store.is_alive(it, holder)).map(|it| spent = it.spent)
+        })?;
         balances.push(BudgetBalance { name: budget.unwrap_or_default(), limit, spent });
     }
     Ok(balances)

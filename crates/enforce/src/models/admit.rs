@@ -8,14 +8,13 @@ use policy::{Dollars, Reason, SpendLimit, Trigger};
 use protocols::{Call, Json, Tokens};
 use record::Event;
 use sandbox::lock;
-use store::DatabaseError;
-use store::budgets::{Amount, Balance, Claim};
+use store::budgets::{Amount, Balance};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::enforcer::Enforcer;
 use crate::models::accounts::Account;
-use crate::models::budget_store::BudgetStore;
 use crate::models::call::{ModelPass, Reservation, cost_of};
+use crate::models::shares::{Claim, SpendShares};
 use crate::refusal::Refusal;
 use crate::request::pass::RequestPass;
 
@@ -38,14 +37,16 @@ struct Accounts {
 
 impl Enforcer {
     /// For a daemon, before any call. `run` is the id that all of a run's chains share.
-    pub fn keep_spending_in(&self, store: Arc<dyn BudgetStore>, run: &str) {
-        self.shared.models.store.get_or_init(|| store);
+    pub fn keep_spending_in(&self, shares: Arc<SpendShares>, run: &str) {
+        self.shared.models.shares.get_or_init(|| shares);
         self.shared.models.stored_run.get_or_init(|| run.into());
     }
 
     /// Returns once the budgets have what the calls that have ended spent.
     pub fn await_spending(&self) {
-        self.shared.models.await_background();
+        if let Some(Err(error)) = self.shared.models.shares.get().map(|shares| shares.report()) {
+            self.log.notify(&format!("its last calls could not be charged to their budgets: {error}"));
+        }
     }
 
     /// The lowest bounds of all that its calls are charged to.
@@ -75,7 +76,7 @@ impl Enforcer {
         Accounts { runs, stored }
     }
 
-    async fn reserve(self: &Arc<Self>, worst: Amount, likely: Amount) -> Result<Reservation, NoRoom> {
+    async fn reserve(self: &Arc<Self>, claim: Claim) -> Result<Reservation, NoRoom> {
         let Accounts { runs, stored } = self.accounts();
         {
             let mut all = lock(&self.shared.models.balances);
@@ -83,30 +84,22 @@ impl Enforcer {
             check(&runs, &balances, runs.len().saturating_sub(1))?;
             for run in &runs {
                 let balance = all.entry(run.key.clone()).or_default();
-                balance.reserved = balance.reserved.plus(worst);
+                balance.reserved = balance.reserved.plus(claim.worst);
             }
         }
-        let mut reservation = Reservation::new(self.clone(), runs, worst);
-        if stored.iter().all(|account| account.limit.is_none()) {
-            reservation.stored = (!stored.is_empty()).then(|| (String::new(), stored));
+        let mut reservation = Reservation::new(self.clone(), runs, claim);
+        if stored.is_empty() || self.spend_shares().begin_at_once(&stored, claim) {
+            reservation.stored = stored;
             return Ok(reservation);
         }
         // The task owns the reservation, so that one is given back whose caller has left meanwhile.
         let enforcer = self.clone();
         let reserve = move || {
-            let unavailable = |error: DatabaseError| NoRoom::Unavailable(error.to_string());
-            let (store, call) = (enforcer.budget_store(), record::new_id().map_err(|error| unavailable(error.into()))?);
-            let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-            let claim = Claim { call: &call, holder: &store.holder(&enforcer.log.run), now, worst, likely };
-            let (keys, mut balances) = (Vec::from_iter(stored.iter().map(|it| it.key.as_str())), Vec::new());
-            let admits = |balances: &[Balance]| check(&stored, balances, 0).is_ok();
-            let reserved = store.with(&mut |database| {
-                database.reserve(&keys, &claim, |it, holder| store.is_alive(it, holder), admits).map(|it| balances = it)
-            });
-            reserved.map_err(unavailable)?;
+            let balances = enforcer.spend_shares().begin(&stored, claim);
+            let balances = balances.map_err(|error| NoRoom::Unavailable(error.to_string()))?;
             check(&stored, &balances, 0)?;
             stored.iter().zip(&balances).for_each(|(account, balance)| enforcer.warn_if_near(account, balance.spent));
-            reservation.stored = Some((call, stored));
+            reservation.stored = stored;
             Ok(reservation)
         };
         tokio::task::spawn_blocking(reserve).await.unwrap_or_else(|error| Err(NoRoom::Unavailable(error.to_string())))
@@ -167,13 +160,13 @@ impl RequestPass {
                 call.models.iter().filter(|_| limit.cost.is_some()).map(cost).collect::<Result<_, _>>()?;
             Ok(Amount { cost: costs.into_iter().max().unwrap_or_default().0, tokens: tokens.total() })
         };
-        let (worst, likely) = (amount(&call.worst_case)?, amount(&call.estimate)?);
+        let claim = Claim { worst: amount(&call.worst_case)?, likely: amount(&call.estimate)? };
         let _turn = enforcer.calls_in_turn.lock().await;
         loop {
             if let Some((reason, cause)) = enforcer.blocked_by() {
                 return Err(self.refuse_call(reason, &cause));
             }
-            match enforcer.reserve(worst, likely).await {
+            match enforcer.reserve(claim).await {
                 Ok(reservation) => return Ok(ModelPass::new(self.clone(), call, sent, reservation)),
                 Err(NoRoom::NotYet) => tokio::time::sleep(RETRY_EVERY).await,
                 Err(NoRoom::Spent(account, spent, is_childs)) => {
@@ -191,8 +184,9 @@ impl RequestPass {
     /// For an answer that goes on although its call was taken to have ended. It is charged, and reserves nothing.
     pub fn resume_call(self: &Arc<Self>, call: Call) -> ModelPass {
         let Accounts { runs, stored } = self.pass.enforcer.accounts();
-        let mut reservation = Reservation::new(self.pass.enforcer.clone(), runs, Amount::default());
-        reservation.stored = (!stored.is_empty()).then(|| (String::new(), stored));
+        let mut reservation = Reservation::new(self.pass.enforcer.clone(), runs, Claim::default());
+
+        reservation.stored = stored;
         let mut pass = ModelPass::new(self.clone(), call, None, reservation);
         pass.is_sent = true;
         pass

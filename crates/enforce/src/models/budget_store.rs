@@ -13,8 +13,8 @@ pub type Work<'a> = &'a mut dyn FnMut(&mut Database) -> Result<(), DatabaseError
 pub trait BudgetStore: Send + Sync {
     fn with(&self, work: Work<'_>) -> Result<(), DatabaseError>;
 
-    /// Who holds the reservations of this run, or of this chain of one.
-    fn holder(&self, run: &str) -> String;
+    /// Whether it is across a network, so that shares are worth holding in advance.
+    fn is_remote(&self) -> bool;
 
     fn is_alive(&self, database: &mut Database, holder: &str) -> Result<bool, DatabaseError>;
 }
@@ -44,8 +44,8 @@ impl BudgetStore for LocalBudgets {
         work(&mut database).inspect(|()| *kept = Some(database))
     }
 
-    fn holder(&self, run: &str) -> String {
-        run.into()
+    fn is_remote(&self) -> bool {
+        false
     }
 
     fn is_alive(&self, _: &mut Database, holder: &str) -> Result<bool, DatabaseError> {

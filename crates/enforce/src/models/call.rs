@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use policy::{Dollars, Origin, Policy};
 use protocols::{Answer, Call, Outcome, Part, PartKind, Tokens};
@@ -14,7 +14,8 @@ use store::budgets::Amount;
 
 use crate::enforcer::Enforcer;
 use crate::models::accounts::Account;
-use crate::models::budget_store::{BudgetStore, LocalBudgets};
+use crate::models::budget_store::LocalBudgets;
+use crate::models::shares::{Claim, SpendShares};
 use crate::request::pass::RequestPass;
 
 const WARN_AT_PERCENT: u128 = 80;
@@ -38,9 +39,9 @@ pub struct ModelPass {
 pub(super) struct Reservation {
     enforcer: Arc<Enforcer>,
     runs: Vec<Account>,
-    /// With the id by which the store knows the call.
-    pub stored: Option<(String, Vec<Account>)>,
-    worst: Amount,
+    /// The accounts of the store in which the call has begun.
+    pub stored: Vec<Account>,
+    claim: Claim,
     spent: Amount,
 }
 
@@ -124,8 +125,8 @@ impl Drop for ModelPass {
 }
 
 impl Reservation {
-    pub(super) fn new(enforcer: Arc<Enforcer>, runs: Vec<Account>, worst: Amount) -> Self {
-        Self { enforcer, runs, stored: None, worst, spent: Amount::default() }
+    pub(super) fn new(enforcer: Arc<Enforcer>, runs: Vec<Account>, claim: Claim) -> Self {
+        Self { enforcer, runs, stored: Vec::new(), claim, spent: Amount::default() }
     }
 }
 
@@ -135,35 +136,22 @@ impl Drop for Reservation {
         for run in &self.runs {
             let mut balances = lock(&enforcer.shared.models.balances);
             let balance = balances.entry(run.key.clone()).or_default();
-            (balance.spent, balance.reserved) = (balance.spent.plus(spent), balance.reserved.minus(self.worst));
+            (balance.spent, balance.reserved) = (balance.spent.plus(spent), balance.reserved.minus(self.claim.worst));
             let so_far = balance.spent;
             drop(balances);
             enforcer.warn_if_near(run, so_far);
         }
-        if let Some((call, accounts)) = self.stored.take() {
-            self.enforcer.shared.models.in_background(move || enforcer.settle(&call, &accounts, spent));
+        if !self.stored.is_empty() {
+            let totals = enforcer.spend_shares().end(&self.stored, self.claim, spent);
+            self.stored.iter().zip(totals).for_each(|(account, total)| enforcer.warn_if_near(account, total));
         }
     }
 }
 
 impl Enforcer {
-    pub(super) fn budget_store(&self) -> Arc<dyn BudgetStore> {
-        self.shared
-            .models
-            .store
-            .get_or_init(|| Arc::new(LocalBudgets::new(&self.shared.run_scope.places.state)))
-            .clone()
-    }
-
-    fn settle(&self, call: &str, accounts: &[Account], amount: Amount) {
-        let (keys, mut spent) = (Vec::from_iter(accounts.iter().map(|it| it.key.as_str())), Vec::new());
-        let mut settle = || self.budget_store().with(&mut |it| it.settle(&keys, call, amount).map(|now| spent = now));
-        let after_a_pause = |_| std::thread::sleep(Duration::from_secs(1));
-        if let Err(error) = settle().map_err(after_a_pause).or_else(|()| settle()) {
-            self.log
-                .notify(&format!("a call could not be charged to its budgets, and will be by its estimate: {error}"));
-        }
-        accounts.iter().zip(spent).for_each(|(account, spent)| self.warn_if_near(account, spent));
+    pub(super) fn spend_shares(&self) -> &Arc<SpendShares> {
+        let state = &self.shared.run_scope.places.state;
+        self.shared.models.shares.get_or_init(|| SpendShares::new(Arc::new(LocalBudgets::new(state)), &self.log.run))
     }
 
     /// Once for each bound.

@@ -6,4 +6,5 @@ pub(crate) mod budget_store;
 pub(crate) mod call;
 mod judge;
 pub(crate) mod keys;
+pub(crate) mod shares;
 pub(crate) mod state;

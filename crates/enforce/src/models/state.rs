@@ -3,14 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, Once, OnceLock};
-use std::thread::JoinHandle;
 
 use record::transcript::TranscriptWriter;
 use sandbox::lock;
 use store::budgets::Balance;
 use tokio::sync::Semaphore;
 
-use crate::models::budget_store::BudgetStore;
+use crate::models::shares::SpendShares;
 
 /// How much of its requests' bodies a family may have the door hold at once.
 const MAX_HELD: usize = 512 << 20;
@@ -28,7 +27,7 @@ pub(crate) struct ModelState {
     pub user_keys: OnceLock<UserKeys>,
     /// Of each run by its account's key, with its children's calls. One lock makes a call's admission to all one step.
     pub balances: Mutex<HashMap<String, Balance>>,
-    pub store: OnceLock<Arc<dyn BudgetStore>>,
+    pub shares: OnceLock<Arc<SpendShares>>,
     /// A daemon's run outlasts this process, and may be on several nodes. Then its limits are in the store, by this id.
     pub stored_run: OnceLock<String>,
     /// The warnings that were given, and the limits that were recorded as reached.
@@ -37,33 +36,18 @@ pub(crate) struct ModelState {
     pub longest_call: AtomicU64,
     pub held_bytes: Arc<Semaphore>,
     pub transcript: Option<Mutex<TranscriptWriter>>,
-    /// The threads that write what ended calls have spent.
-    settling: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl ModelState {
     pub(crate) fn new(transcript: Option<TranscriptWriter>) -> Self {
-        let (user_keys, balances, store, stored_run, told, longest_call, settling) = Default::default();
+        let (user_keys, balances, shares, stored_run, told, longest_call) = Default::default();
         let (held_bytes, transcript) = (Semaphore::new(MAX_HELD).into(), transcript.map(Mutex::new));
-        Self { user_keys, balances, store, stored_run, told, longest_call, held_bytes, transcript, settling }
+        Self { user_keys, balances, shares, stored_run, told, longest_call, held_bytes, transcript }
     }
 
     /// Whether this is the first time that it is asked about `what`.
     pub(crate) fn is_news(&self, what: String) -> bool {
         lock(&self.told).insert(what)
-    }
-
-    /// For work that waits for a database, and must be done even while the door shuts down.
-    pub(crate) fn in_background(&self, work: impl FnOnce() + Send + 'static) {
-        let mut settling = lock(&self.settling);
-        settling.retain(|thread| !thread.is_finished());
-        // Without a thread the reservation stays, and is charged as after a crash.
-        settling.extend(std::thread::Builder::new().name("budgets".into()).spawn(work));
-    }
-
-    pub(crate) fn await_background(&self) {
-        let settling = std::mem::take(&mut *lock(&self.settling));
-        settling.into_iter().for_each(|thread| drop(thread.join()));
     }
 }
 

@@ -3,14 +3,13 @@
 use prove::{PROBE, eventually};
 use serde_json::{Value, json};
 
-use super::{POLICY, call, call_with, models_lab, usage};
+use super::{POLICY, call, call_with, long_call, models_lab, usage};
 
 const SPENT: &str = "403 budget-spent";
 const TEAMS: &str = "budgets.teams = { cost = '$0.03', per = 'month', by = ['team'] }\n";
 
-/// A call whose worst case is more than its cost, as a real one's is.
 fn held_call() -> String {
-    format!("-m 60 -H 'x-lab: hold' {}", call_with(json!({ "system": "a".repeat(1000) })))
+    format!("-m 60 -H 'x-lab: hold' {}", long_call())
 }
 
 #[test]

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::models::{ask, pushing};
 use super::{Daemon, TUNNEL, lending, node, save_authority};
-use crate::models::{call, serve_models};
+use crate::models::{long_call, serve_models};
 use crate::record::search::start_postgres;
 use crate::{SECRET, lab};
 
@@ -66,7 +66,7 @@ for port in (7011, 7021, 7031):
 sys.stdin.read(); os._exit(0)"#
     );
     user.write("~/load.py", script);
-    user.write("~/call", call());
+    user.write("~/call", long_call());
     user.start("exec python3 ~/load.py \"$(cat ~/call)\"")
 }
 
@@ -114,8 +114,8 @@ fn with_a_node_killed_and_the_database_stopped_limits_hold_and_a_reader_has_ever
         load.finish();
         let (sent, calls) = (arrived.load(Relaxed), lab.requests().iter().filter(|it| it.method == "POST").count());
         assert!((UPLOAD - 4 * SHARE..=UPLOAD).contains(&sent), "{sent}");
-        // Each node can have had one call under way at its fault, whose estimate is less than it costs here.
-        assert!((80..=101 + 3).contains(&calls), "{calls}");
+        // The killed node loses a call under way, and its share for two more.
+        assert!((96..=101).contains(&calls), "{calls}");
 
         // Every line that any node wrote is on its own disk.
         one.delete("uploader");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::nodes::node;
 use super::{Daemon, save_authority};
 use crate::lab;
-use crate::models::{POLICY, call, serve_models};
+use crate::models::{POLICY, long_call, serve_models};
 use crate::record::search::start_postgres;
 
 const SPENT: &str = "403 budget-spent";
@@ -16,7 +16,7 @@ pub(super) fn pushing(more: &str) -> Value {
 }
 
 pub(super) fn ask(daemon: &Daemon, login: &str) -> String {
-    daemon.probe(login, &format!("--cacert ~/ca.pem {}", call()))
+    daemon.probe(login, &format!("--cacert ~/ca.pem {}", long_call()))
 }
 
 #[test]
@@ -53,5 +53,26 @@ fn nodes_share_a_runs_limit_and_a_fleets_budget() {
         let calls = [(&one, &first), (&two, &first), (&one, &first), (&two, &second), (&one, &second)];
         assert_eq!(calls.map(|(node, login)| ask(node, login)), ["200", "200", SPENT, "200", SPENT]);
         eventually(|| two.get("/v1/runs/first")["spent"]["cost_usd"] == 0.04);
+    });
+}
+
+#[test]
+fn calls_go_by_a_nodes_share_while_the_budgets_are_locked_and_another_node_gets_what_is_unused() {
+    lab(|lab, user| {
+        serve_models(lab);
+        let _database = start_postgres(lab, user);
+        let (one, two) = (node(user, 1), node(user, 2));
+        save_authority(&one);
+        let login = one.login("job", &pushing("limits.cost = '$0.19'"));
+        assert_eq!(ask(&one, &login), "200");
+        eventually(|| two.get("/v1/runs/job")["spent"]["cost_usd"] == 0.02);
+
+        let mut locker = user.start("exec psql -qAt -h ~ -U lab postgres");
+        locker.send("BEGIN; LOCK doorward_spent, doorward_held; SELECT 'locked';");
+        locker.until("locked");
+        assert_eq!(ask(&one, &login), "200");
+        locker.finish();
+        assert_eq!([(); 8].map(|()| ask(&two, &login)), ["200"; 8]);
+        assert_eq!([&two, &one].map(|node| ask(node, &login)), [SPENT; 2]);
     });
 }
