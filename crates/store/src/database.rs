@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use postgres::config::{Host, SslMode};
@@ -163,8 +164,7 @@ impl Database {
     }
 
     pub(crate) fn sqlite_with(path: &Path, wait: Option<WhenLocked>) -> Result<Self, DatabaseError> {
-        // SQLite would make it readable by all.
-        File::options().append(true).create(true).mode(0o600).open(path)?;
+        create_private(path)?;
         let connection = rusqlite::Connection::open(path)?;
         connection.busy_timeout(Duration::from_secs(600))?;
         let mut database = Self::Sqlite(connection);
@@ -327,5 +327,17 @@ impl Database {
         let done = work(self).and_then(|done| self.script("COMMIT").map(|()| done));
         // The first error is the one to tell.
         done.inspect_err(|_| drop(self.script("ROLLBACK")))
+    }
+}
+
+/// SQLite would make it readable by all. A file that exists is not opened: closing it would drop the locks of all this
+/// process's connections, and another process would then take the database for unused, and remove its write-ahead log.
+fn create_private(path: &Path) -> std::io::Result<()> {
+    // No connection comes about while the new file is open.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _turn = CREATING.lock();
+    match File::options().write(true).create_new(true).mode(0o600).open(path) {
+        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
     }
 }
