@@ -31,11 +31,16 @@ impl Lab {
             .arg(env::current_exe().unwrap())
             .args(["--exact", thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
             .env(SEALED, purpose)
+            .env("RUST_BACKTRACE", "0")
             .stdin(Stdio::null())
             .output()
             .unwrap();
         let (out, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-        assert!(output.status.success() && out.contains(FINISHED), "{purpose} failed ({})\n{errors}", output.status);
+        if !output.status.success() || !out.contains(FINISHED) {
+            eprintln!("{purpose} failed ({})\n{errors}", output.status);
+            // A backtrace from here would only push the trial's own words out of the end of a log.
+            std::panic::resume_unwind(Box::new(()));
+        }
     }
 
     /// What only tests use, and not every machine could give.
