@@ -32,7 +32,7 @@ impl Node {
         let mut all = [asked_in(&self.entries()), lock(&self.elsewhere).clone()].concat();
         let is_shown = |run: &str| self.entry_of(run).is_some_and(|entry| self.shows(caller, &entry.row()));
         all.retain(|asked| caller.has_all_runs() || is_shown(&asked.part_of));
-        all.sort_by(|one, other| (&one.pending.asked, &one.pending.id).cmp(&(&other.pending.asked, &other.pending.id)));
+        all.sort_by(|one, other| (&one.pending.asked, &one.name).cmp(&(&other.pending.asked, &other.name)));
         all
     }
 

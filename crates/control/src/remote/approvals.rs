@@ -24,8 +24,10 @@ pub fn pending_in<'a>(statuses: impl Iterator<Item = (&'a str, &'a LiveStatus)>)
     let lists =
         statuses.map(|(run, status)| status.approvals.iter().map(move |pending| (run.to_owned(), pending.clone())));
     let mut all = Vec::from_iter(lists.flatten());
-    all.sort_by(|(_, one), (_, other)| (&one.asked, &one.run, &one.id).cmp(&(&other.asked, &other.run, &other.id)));
-    all.dedup_by(|(_, one), (_, other)| one.id == other.id);
+    let mut seen = std::collections::HashSet::new();
+    all.retain(|(_, pending)| seen.insert(pending.id.clone()));
+    // Those of one second stay in the order in which their run asked them.
+    all.sort_by(|(_, one), (_, other)| (&one.asked, &one.run).cmp(&(&other.asked, &other.run)));
     all
 }
 

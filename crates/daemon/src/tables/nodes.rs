@@ -90,7 +90,8 @@ impl Store {
     ) -> Stored<(BTreeMap<String, Decision>, Vec<SharedQuestion>)> {
         self.with(|database| {
             let all = format!(
-                "SELECT id, node, question, answer FROM doorward_questions JOIN doorward_nodes USING (node) WHERE {}",
+                "SELECT id, node, question, answer FROM doorward_questions JOIN doorward_nodes USING (node) \
+                 WHERE {} ORDER BY id",
                 is_alive()
             );
             let (rows, mut answers, mut elsewhere) = (database.rows(&all, &[])?, BTreeMap::new(), Vec::new());

@@ -282,3 +282,17 @@ fn a_question_is_withdrawn_when_its_client_gives_up() {
         }
     });
 }
+
+#[test]
+fn questions_of_one_second_are_listed_in_the_order_in_which_they_came() {
+    lab(|_, user| {
+        let (mut run, ports) = (user.shell("--ask"), 1..=6);
+        let listed = || user.ok("approvals");
+        for port in ports.clone() {
+            run.send(&format!("{PROBE} -m 200 http://allowed.test:800{port}/ &"));
+            eventually(|| listed().contains(&format!(":800{port}")));
+        }
+        let listed = listed();
+        assert!(ports.map(|port| listed.find(&format!(":800{port}"))).is_sorted(), "{listed}");
+    });
+}

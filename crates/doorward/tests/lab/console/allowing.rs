@@ -95,8 +95,10 @@ fn a_double_click_gives_one_answer_and_an_approval_for_a_time_can_be_taken_back(
     lab(|_, user| {
         let ((_console, browser), mut run) = (in_chromium(user), user.shell("--ask"));
         browser.visit(&page_of_last(user));
-        run.send(&format!("for host in allowed neighbour; do {PROBE} https://$host.test/ & sleep 0.5; done"));
-        browser.awaits("document.querySelectorAll('.question').length == 2");
+        for (count, host) in [(1, "allowed"), (2, "neighbour")] {
+            run.send(&format!("{PROBE} -m 200 https://{host}.test/ &"));
+            browser.awaits(&format!("document.querySelectorAll('.question').length == {count}"));
+        }
         // A press just after a question has come does not count.
         browser.value("new Promise(done => setTimeout(done, 700))");
         browser.click_at(&browser.place_of(".question [value='1h']"), 2);
