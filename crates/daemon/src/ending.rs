@@ -139,6 +139,11 @@ impl Node {
 
     fn seal(&'static self, entry: &Arc<RunEntry>, others: &BTreeMap<String, u64>) -> Stored<()> {
         let row = entry.row();
+        // A row that was read just before its seal can have brought back a run that was let go of.
+        if let Some(sealed) = self.store.with_id(&row.id)?.filter(|stored| !stored.seal.is_empty()) {
+            self.adopt(sealed);
+            return Ok(());
+        }
         let mut listed = self.store.chains(&row.id)?;
         listed.retain(|listed| entry.chain.get().is_none_or(|own| own.id != listed.id));
         for open in listed.iter().filter(|listed| !listed.is_closed) {

@@ -90,9 +90,6 @@ fn memory_descriptors_and_idle_time_stay_flat_and_everything_verifies() {
         assert_eq!(recorded(user, "model", "lab-model"), rounds);
         (rounds - LIVE..rounds).for_each(|last| _ = daemon.ok("DELETE", &format!("/v1/runs/job-{last}"), &Value::Null));
         assert_eq!(daemon.end("TERM"), 0);
-        // It counts chains: the daemon's own, and at least one for each run.
-        let verified = operator.ok("verify");
-        let intact = verified.lines().find_map(|line| line.strip_prefix("all runs: ")?.strip_suffix(" intact"));
-        assert!(intact.is_some_and(|chains| chains.parse::<usize>().unwrap() > rounds), "{verified}");
+        assert!(operator.ok("verify").contains(&format!("{} intact", rounds + 1)));
     });
 }
