@@ -7,7 +7,7 @@ use anyhow::Context;
 use config::{Effective, Places, Sources};
 use enforce::{Generation, Proxies};
 use policy::{Inspect, Policy, SecretSource};
-use proxy::Authority;
+use proxy::{Authority, Worker};
 use sandbox::{Kernel, Listeners, Sandbox, SandboxHandle, User};
 use secrets::Scanner;
 use workspace::{Environment, HomeInUse, Tracking, Walls};
@@ -18,6 +18,7 @@ use crate::selected_rung::{self, SelectedRung};
 use crate::{Options, agent_readme, say};
 
 const DRY_RUN: &str = "a dry run really runs the command, which can change the project; hosts that no rule names are reached, and recorded";
+const NO_THREAD: &str = "cannot start the door's thread";
 const NO_OWN_FILES: &str = "cannot write the run's own files";
 
 pub(crate) struct Prepared {
@@ -37,6 +38,7 @@ pub(crate) struct Prepared {
     pub environment: Environment,
     pub proxies: Proxies,
     pub authority: Arc<Authority>,
+    pub network: Worker,
 }
 
 pub(crate) fn prepare(
@@ -54,6 +56,8 @@ pub(crate) fn prepare(
     let (sources, effective) = load(&places, &user)?;
     let mut walls = Walls::plan(&effective, &places, &user, !options.is_server && !options.is_idle)?;
     let mut sandbox = selector.settle()?.ok_or_else(|| selected_rung::no_rung(&selector, options))?;
+    // Only now: a key that was made before a fork would be in the keeper's memory too.
+    let beside = sandbox.spawn_thread(|| (Authority::new(), Worker::start())).context(NO_THREAD)?;
     sandbox::raise_descriptor_limit();
     let selected_rung = SelectedRung::take(kernel, &sandbox, &mut walls, &effective.policy, options)?;
 
@@ -84,8 +88,8 @@ pub(crate) fn prepare(
     let stores = walls.trust(&mut environment, &inside, inspects(&generation.policy)).context(NO_OWN_FILES)?;
     walls.files.drain(..).try_for_each(|(name, content)| inside.write(&name, &content)).context(NO_OWN_FILES)?;
     sandbox.build(walls.mount_plan());
-    // Only now: a key that was made before a fork would be in the keeper's memory too.
-    let authority = Arc::new(Authority::new().context("cannot make the run's certificate authority")?);
+    let (authority, network) = beside.join().ok().context(NO_THREAD)?;
+    let authority = Arc::new(authority.context("cannot make the run's certificate authority")?);
     stores.fill(authority.certificate()).context(NO_OWN_FILES)?;
     inside.write("README.md", agent_readme::text(&walls).as_bytes()).context(NO_OWN_FILES)?;
     if !options.quiet {
@@ -116,6 +120,7 @@ pub(crate) fn prepare(
         environment,
         proxies,
         authority,
+        network: network.context(NO_THREAD)?,
     })
 }
 

@@ -46,15 +46,16 @@ pub fn supervise(
         mut environment,
         proxies,
         authority,
+        network,
     } = prepare(options, load)?;
     let (places, named_policy) = (walls.run_scope.places.clone(), sources.named.clone());
     let started =
         recording::begin((options, run), &sources, &walls.run_scope, (generation, proxies), &selected_rung, &inside)?;
-    let (enforcer, recorder, mut network) = (started.enforcer.clone(), started.recorder.clone(), None);
+    let (enforcer, recorder) = (started.enforcer.clone(), started.recorder.clone());
     let (log, mut kill_guard) = (&enforcer.log, None);
 
     let supervise = || {
-        let (runtime, signing) = (&network.insert(proxy::Worker::start()?).runtime, recorder.clone());
+        let (runtime, signing) = (&network.runtime, recorder.clone());
         start_after(runtime, export::TICK, move || signing.sign_periodically());
         // Codex is a musl program, and on this rung could look no name up.
         let is_codex = config::AgentCommand::find(&options.command).is_some_and(|agent| agent.bundle == "codex");
@@ -93,6 +94,7 @@ pub fn supervise(
             return Ok(exit::stopped(format!("stopped the run before its command started: {cause}")));
         }
         tracing::info!(run = log.run, "the command has started");
+        enforcer.expect_model_calls();
         exec_server.get_or_init(|| ExecServer::new(&controller, &doors.inside, &walls, launch));
         let spawner = ChildSpawner {
             state: state.clone(),
@@ -140,7 +142,7 @@ pub fn supervise(
     };
     let (exit, message) = supervise().unwrap_or_else(|error| exit::failure(&error, &options.command[0]));
     message.iter().for_each(say);
-    network.into_iter().for_each(proxy::Worker::stop);
+    network.stop();
     enforcer.await_spending();
     enforcer.await_programs();
     let used = sandbox.used();

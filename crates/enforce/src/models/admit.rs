@@ -42,6 +42,11 @@ impl Enforcer {
         self.shared.models.stored_run.get_or_init(|| run.into());
     }
 
+    /// Has the price list ready before the first call, if the policy is made for calls.
+    pub fn expect_model_calls(&self) {
+        self.generation().policy.grants_a_model().then(crate::models::state::start_loading_prices);
+    }
+
     /// Returns once the budgets have what the calls that have ended spent.
     pub fn await_spending(&self) {
         if let Some(Err(error)) = self.shared.models.shares.get().map(|shares| shares.report()) {

@@ -62,10 +62,13 @@ impl Policy {
 
     /// Whether a run may come to reach such a host.
     pub fn may_reach_a_model(&self) -> bool {
+        self.unlisted() != Verdict::Deny || self.mode() == Mode::DryRun || self.grants_a_model()
+    }
+
+    /// Whether a rule leads to one.
+    pub fn grants_a_model(&self) -> bool {
         let mut grants = self.rules().iter().filter(|entry| entry.list != List::Deny);
-        self.unlisted() != Verdict::Deny
-            || self.mode() == Mode::DryRun
-            || grants.any(|entry| self.endpoints().any(|endpoint| endpoint.is_reached_by(&entry.rule)))
+        grants.any(|entry| self.endpoints().any(|endpoint| endpoint.is_reached_by(&entry.rule)))
     }
 
     /// `None` unless models are served at that host.

@@ -22,6 +22,9 @@ use crate::{Cgroup, Error, Exit, ExitReport, Launch, MountPlan, StopMethod, Used
 /// If the start takes longer, as with a credential's or a posture's command, the mounts are checked again first.
 const RECHECK_AFTER: Duration = Duration::from_millis(25);
 
+/// After so much quiet it unmaps the code of its start. A command that is over at once is spared that.
+const SETTLED_AFTER: Duration = Duration::from_millis(4);
+
 pub(super) struct Keeper {
     control: Channel,
     requests: Channel,
@@ -31,6 +34,7 @@ pub(super) struct Keeper {
     /// A failure to build is kept until the start, so that the supervisor's requests are served meanwhile.
     built: Option<io::Result<Launcher>>,
     command: Option<Pid>,
+    is_settling: bool,
     command_is_stopped: bool,
     /// Then no shell is told of the stop, and none can lift it.
     is_frozen: bool,
@@ -49,6 +53,7 @@ impl Keeper {
             created_at: Instant::now(),
             built: None,
             command: None,
+            is_settling: false,
             command_is_stopped: false,
             is_frozen: false,
             is_for_exec: false,
@@ -103,7 +108,10 @@ impl Keeper {
         children.apply(libc::SIG_BLOCK);
         let children = children.reader()?;
         loop {
-            let [has_control, has_request, has_child_status, urgent] = self.wait(&children)?;
+            let ready @ [has_control, has_request, has_child_status, urgent] = self.wait(&children)?;
+            if !ready.contains(&true) && std::mem::take(&mut self.is_settling) {
+                sys::release_program_pages();
+            }
             if urgent || self.mount_watcher().is_some_and(|(_, timeout)| timeout.is_zero()) {
                 let notices = self.backend.protect_again(urgent).context("protecting a path again")?;
                 // Before the start, no command could have used the gap.
@@ -131,7 +139,8 @@ impl Keeper {
         );
         let mount_watcher = self.mount_watcher();
         waiting.extend(mount_watcher.map(|(file, _)| PollFd::new(file, PollFlags::PRI)));
-        let timeout = mount_watcher.and_then(|(_, timeout)| Timespec::try_from(timeout).ok());
+        let timeouts = mount_watcher.map(|it| it.1).into_iter().chain(self.is_settling.then_some(SETTLED_AFTER));
+        let timeout = timeouts.min().and_then(|timeout| Timespec::try_from(timeout).ok());
         rustix::io::retry_on_intr(|| poll(&mut waiting, timeout.as_ref()))?;
         Ok(std::array::from_fn(|n| waiting.get(n).is_some_and(|fd| !fd.revents().is_empty())))
     }
@@ -181,7 +190,8 @@ impl Keeper {
         }
         // Nor has a stop that came before the `exec`.
         self.discard_pending(Signals::of(job::STOPS));
-        self.control.send(&KeeperEvent::Started, &[]).inspect(|()| sys::release_program_pages())
+        self.is_settling = true;
+        self.control.send(&KeeperEvent::Started, &[])
     }
 
     /// Drops these from the pending signals, lest `signal` think that a command in this group has had them already.

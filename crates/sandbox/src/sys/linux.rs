@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use libc::{c_int, c_long};
 use rustix::process::Pid;
+use rustix::thread::CpuSet;
 
 use super::unix::{ReceivedSignal, SignalReader, Signals, checked};
 
@@ -325,4 +326,27 @@ pub(crate) fn release_free_memory() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// The kernel often queues a new task behind its parent, although both have work. `allow` sets the task's CPUs.
+fn move_to_another_cpu(allow: impl Fn(&CpuSet)) {
+    if let Ok(allowed) = rustix::thread::sched_getaffinity(None) {
+        let mut others = allowed;
+        others.unset(rustix::thread::sched_getcpu());
+        [others, allowed].iter().for_each(allow);
+    }
+}
+
+/// If it fails, the start is only slower.
+pub(crate) fn move_process_to_another_cpu(process: Pid) {
+    move_to_another_cpu(|cpus| _ = rustix::thread::sched_setaffinity(Some(process), cpus));
+}
+
+/// The thread must not have ended.
+pub(crate) fn move_thread_to_another_cpu<T>(thread: &std::thread::JoinHandle<T>) {
+    let thread = std::os::unix::thread::JoinHandleExt::as_pthread_t(thread);
+    // SAFETY: the handle keeps the thread's id valid, and the set is a mask of that size.
+    move_to_another_cpu(|cpus| unsafe {
+        libc::pthread_setaffinity_np(thread as _, size_of::<CpuSet>(), std::ptr::from_ref(cpus).cast());
+    });
 }

@@ -149,3 +149,6 @@ pub(crate) fn release_free_memory() {}
 pub(crate) fn query_resolver(_: &std::ffi::CStr, _: u16) -> io::Result<Vec<u8>> {
     Err(io::ErrorKind::Unsupported.into())
 }
+
+/// It has no call for that.
+pub(crate) fn move_thread_to_another_cpu<T>(_: &std::thread::JoinHandle<T>) {}

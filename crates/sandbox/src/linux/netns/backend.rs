@@ -68,23 +68,11 @@ impl NetnsBackend {
     }
 }
 
-/// The kernel often queues the new keeper behind the supervisor, although both have work.
-fn move_to_another_cpu() -> rustix::io::Result<()> {
-    let allowed = thread::sched_getaffinity(None)?;
-    let mut others = allowed;
-    others.unset(thread::sched_getcpu());
-    thread::sched_setaffinity(None, &others)?;
-    thread::sched_setaffinity(None, &allowed)
-}
-
 impl Backend for NetnsBackend {
     fn fork(&mut self) -> Result<Option<Pid>, Error> {
         let user = if self.identity.is_some() { libc::CLONE_NEWUSER } else { 0 };
         let keeper = sys::fork_into(user | libc::CLONE_NEWPID).map_err(Stage::Namespaces.explain())?;
-        if keeper.is_some() && self.identity.is_some() {
-            // Failing that, the start is only slower.
-            let _ = move_to_another_cpu();
-        }
+        keeper.filter(|_| self.identity.is_some()).into_iter().for_each(sys::move_process_to_another_cpu);
         Ok(keeper)
     }
 
