@@ -1,4 +1,5 @@
 //! Tells the binary its commit, for the manifest of `prove`. Whoever builds without git can set `DOORWARD_COMMIT`.
+//! It also links the unwinder in, which spares every start one shared library.
 
 use std::env::var;
 use std::io::{self, Write};
@@ -6,6 +7,9 @@ use std::process::Command;
 
 fn main() -> io::Result<()> {
     let mut cargo = io::stdout();
+    if var("TARGET").is_ok_and(|target| target.ends_with("linux-gnu")) {
+        writeln!(cargo, "cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh")?;
+    }
     writeln!(cargo, "cargo::rerun-if-env-changed=DOORWARD_COMMIT")?;
     // Sources that were merely unpacked within another repository do not have its commit.
     if var("DOORWARD_COMMIT").is_ok() || git(&["ls-files", "--error-unmatch", "build.rs"]).is_none() {

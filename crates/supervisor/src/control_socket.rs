@@ -1,6 +1,6 @@
 //! Answers a local run's control socket, on threads that need neither the door's nor the main one.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -8,10 +8,15 @@ use std::time::Duration;
 
 use control::{ControlSocket, Request, ThreadPerClient};
 
+use tokio::runtime::Handle;
+
+use crate::doors::start_after;
 use crate::exec::ExecServer;
 use crate::local_state::LocalState;
 
 const MAX_CLIENTS: usize = 256;
+/// Until then, clients wait in the socket's queue.
+const SERVE_AFTER: Duration = Duration::from_millis(10);
 
 /// Counts the answers that are under way.
 #[derive(Clone, Default)]
@@ -42,9 +47,10 @@ impl Drop for Answer {
 /// `doorward exec` waits until the returned cell is filled, which is for when the command has started.
 pub(crate) fn serve(
     listener: UnixListener,
+    runtime: &Handle,
     state: Arc<LocalState>,
     answering: Answering,
-) -> io::Result<Arc<OnceLock<ExecServer>>> {
+) -> Arc<OnceLock<ExecServer>> {
     let exec_server = Arc::<OnceLock<ExecServer>>::default();
     let to_fill = exec_server.clone();
     let answer = move |client: &UnixStream| {
@@ -60,5 +66,7 @@ pub(crate) fn serve(
         if takes_command { exec_server.wait().serve(&client.try_clone()?.into()) } else { Ok(()) }
     };
     let threads = ThreadPerClient::new(MAX_CLIENTS, move |client: Arc<UnixStream>| drop(answer(&client)));
-    std::thread::Builder::new().spawn(move || threads.take_all(listener.incoming())).map(|_| to_fill)
+    let served = Arc::new((threads, listener));
+    start_after(runtime, SERVE_AFTER, move || served.0.take_all(served.1.incoming()));
+    to_fill
 }

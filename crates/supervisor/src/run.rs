@@ -74,7 +74,7 @@ pub fn supervise(
             (LocalState::new(sources, walls.run_scope.clone(), policy_files, &run)?, Answering::default());
         tracing::debug!(run = log.run, "the doors and the control socket are open");
         // A signal can be slow to read, and the run can be killed meanwhile.
-        let exec_server = control_socket::serve(listener, state.clone(), answering.clone())?;
+        let exec_server = control_socket::serve(listener, runtime, state.clone(), answering.clone());
         state.watchdog.check_posture()?;
         let _endpoint = status_endpoint::open(&state, &places, &answering)?;
         let listener = doors.inside.listen_for_the_run().context("cannot open the run's own socket")?;

@@ -14,6 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::enforcer::Enforcer;
 use crate::models::accounts::Account;
 use crate::models::call::{ModelPass, Reservation, cost_of};
+use crate::models::prices;
 use crate::models::shares::{Claim, SpendShares};
 use crate::refusal::Refusal;
 use crate::request::pass::RequestPass;
@@ -44,11 +45,12 @@ impl Enforcer {
 
     /// Has the price list ready before the first call, if the policy is made for calls.
     pub fn expect_model_calls(&self) {
-        self.generation().policy.grants_a_model().then(crate::models::state::start_loading_prices);
+        self.generation().policy.grants_a_model().then(prices::start_loading);
     }
 
     /// Returns once the budgets have what the calls that have ended spent.
     pub fn await_spending(&self) {
+        prices::await_ended_calls();
         if let Some(Err(error)) = self.shared.models.shares.get().map(|shares| shares.report()) {
             self.log.notify(&format!("its last calls could not be charged to their budgets: {error}"));
         }

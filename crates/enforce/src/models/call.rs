@@ -71,6 +71,16 @@ impl ModelPass {
         }
     }
 
+    /// As dropping it, but other connections of the door are not held up for the price list.
+    pub fn end(self) {
+        let enforcer = &self.request.pass.enforcer;
+        // A blank answer counts as untrusted at once, and a child run does not wait for its calls at its end.
+        if enforcer.open_connections() > 1 && !self.answer.is_blank() && enforcer.parent.is_none() {
+            self.note_progress();
+            super::prices::end_without_waiting(self);
+        }
+    }
+
     fn line(&mut self) -> ModelCall {
         let (request, answer) = (&self.request, std::mem::take(&mut self.answer));
         let (enforcer, error_status) = (&request.pass.enforcer, answer.error_status);

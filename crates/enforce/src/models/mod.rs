@@ -6,5 +6,6 @@ pub(crate) mod budget_store;
 pub(crate) mod call;
 mod judge;
 pub(crate) mod keys;
+pub(crate) mod prices;
 pub(crate) mod shares;
 pub(crate) mod state;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use record::transcript::TranscriptWriter;
 use sandbox::lock;
@@ -49,15 +49,4 @@ impl ModelState {
     pub(crate) fn is_news(&self, what: String) -> bool {
         lock(&self.told).insert(what)
     }
-}
-
-/// Call it at the first sign of a model's host. The list is then ready by the time that an answer has come.
-pub(crate) fn start_loading_prices() {
-    static LOADING: Once = Once::new();
-    let load = || {
-        protocols::load_prices();
-        sandbox::release_free_memory();
-    };
-    // Without a thread, whoever needs the list loads it.
-    LOADING.call_once(|| drop(std::thread::Builder::new().name("prices".into()).spawn(load)));
 }

@@ -11,7 +11,7 @@ use crate::approvals::subject::Consent;
 use crate::decisions::{Annotations, Subject};
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
-use crate::models::state::start_loading_prices;
+use crate::models::prices;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
 use crate::request::head::{
@@ -122,7 +122,7 @@ impl Enforcer {
             }
         }
         if let Some(target) = &model_target {
-            start_loading_prices();
+            prices::start_loading();
             self.refuse_foreign_keys(&generation, subject, (target, &keys), (head, lent))?;
         }
         let is_endpoint = model_target.as_ref().is_some_and(|target| target.is_trusted);

@@ -255,6 +255,7 @@ impl CountedBody {
     fn end(&mut self) {
         if let (Some(pass), Some(framing)) = (self.pass.take(), self.framing.take()) {
             lock(&pass).answer.read_end(framing);
+            Arc::into_inner(pass).and_then(|pass| pass.into_inner().ok()).into_iter().for_each(ModelPass::end);
         }
     }
 }

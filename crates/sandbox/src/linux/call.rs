@@ -6,7 +6,7 @@ use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, stat};
@@ -32,6 +32,7 @@ struct Server {
     listener: Arc<SeccompListener>,
     /// With whether a thread is serving them.
     received: Mutex<(VecDeque<Call>, bool)>,
+    first_caller: OnceLock<u32>,
     second_thread: Once,
     serve: Mutex<Box<dyn FnMut(Call) + Send>>,
 }
@@ -62,9 +63,10 @@ impl Server {
         }
         while let Some(call) = received.0.pop_front() {
             drop(received);
+            let has_company = *self.first_caller.get_or_init(|| call.thread()) != call.thread();
             lock(&self.serve)(call);
-            // Not at once, since the command itself waits for the first. Without a thread, this one does it all.
-            self.second_thread.call_once(|| drop(self.clone().start_thread()));
+            // One caller waits for one call at a time. Without a thread, this one does it all.
+            has_company.then(|| self.second_thread.call_once(|| drop(self.clone().start_thread())));
             received = lock(&self.received);
         }
         received.1 = false;
@@ -78,9 +80,9 @@ impl Call {
         listener: SeccompListener,
         serve: impl FnMut(Self) + Send + 'static,
     ) -> std::io::Result<()> {
-        let (listener, received) = (Arc::new(listener), Mutex::default());
-        Arc::new(Server { listener, received, second_thread: Once::new(), serve: Mutex::new(Box::new(serve)) })
-            .start_thread()
+        let ((received, first_caller), second_thread) = (Default::default(), Once::new());
+        let (listener, serve) = (Arc::new(listener), Mutex::new(Box::new(serve) as _));
+        Arc::new(Server { listener, received, first_caller, second_thread, serve }).start_thread()
     }
 
     /// The kernel's name for the caller's calling convention.
