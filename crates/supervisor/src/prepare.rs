@@ -10,7 +10,7 @@ use policy::{Inspect, Policy, SecretSource};
 use proxy::{Authority, Worker};
 use sandbox::{Kernel, Listeners, Sandbox, SandboxHandle, User};
 use secrets::Scanner;
-use workspace::{Environment, HomeInUse, Tracking, Walls};
+use workspace::{Environment, HomeInUse, MachineStores, Tracking, Walls};
 
 use crate::policy_files::PolicyFiles;
 use crate::resources::{self, Limited};
@@ -57,7 +57,8 @@ pub(crate) fn prepare(
     let mut walls = Walls::plan(&effective, &places, &user, !options.is_server && !options.is_idle)?;
     let mut sandbox = selector.settle()?.ok_or_else(|| selected_rung::no_rung(&selector, options))?;
     // Only now: a key that was made before a fork would be in the keeper's memory too.
-    let beside = sandbox.spawn_thread(|| (Authority::new(), Worker::start())).context(NO_THREAD)?;
+    let beside =
+        sandbox.spawn_thread(|| (MachineStores::find(), Authority::new(), Worker::start())).context(NO_THREAD)?;
     sandbox::raise_descriptor_limit();
     let selected_rung = SelectedRung::take(kernel, &sandbox, &mut walls, &effective.policy, options)?;
 
@@ -85,10 +86,11 @@ pub(crate) fn prepare(
     let sign_in_ports = walls.sign_in_ports(&options.command, &mut environment);
     walls.add_system_files(&generation.policy, &mut environment, &user)?;
     let (listeners, inside) = sandbox.take_listeners()?;
-    let stores = walls.trust(&mut environment, &inside, inspects(&generation.policy)).context(NO_OWN_FILES)?;
+    let (found, authority, network) = beside.join().ok().context(NO_THREAD)?;
+    let stores = walls.trust(&mut environment, &inside, found, inspects(&generation.policy)).context(NO_OWN_FILES)?;
     walls.files.drain(..).try_for_each(|(name, content)| inside.write(&name, &content)).context(NO_OWN_FILES)?;
     sandbox.build(walls.mount_plan());
-    let (authority, network) = beside.join().ok().context(NO_THREAD)?;
+
     let authority = Arc::new(authority.context("cannot make the run's certificate authority")?);
     stores.fill(authority.certificate()).context(NO_OWN_FILES)?;
     inside.write("README.md", agent_readme::text(&walls).as_bytes()).context(NO_OWN_FILES)?;

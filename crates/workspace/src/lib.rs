@@ -38,4 +38,4 @@ pub use hosts_file::names_in_hosts_file;
 pub use project_folders::project_folders;
 pub use remotes::{Remote, remotes};
 pub use view::View;
-pub use walls::Walls;
+pub use walls::{MachineStores, Walls};

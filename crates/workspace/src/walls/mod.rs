@@ -20,3 +20,4 @@ mod wildcards;
 mod without_mounts;
 
 pub use state::Walls;
+pub use trust_stores::MachineStores;

@@ -21,6 +21,18 @@ const NODE_BUNDLE_FILE: &str = "extra-authorities.pem";
 const NPM_BUNDLE_FILE: &str = "npm-authorities.pem";
 const MAX_USERS_DATABASE: u64 = 16 << 20;
 
+/// Where this machine's programs keep authorities of their own.
+pub struct MachineStores {
+    java: Vec<PathBuf>,
+    npm: Option<String>,
+}
+
+impl MachineStores {
+    pub fn find() -> Self {
+        Self { java: java_keystore::trust_stores(), npm: npmrc::own_authorities() }
+    }
+}
+
 /// They begin empty: the walls need only that they are there, and are built while they are filled.
 #[must_use]
 pub struct TrustStores {
@@ -64,19 +76,22 @@ impl Walls {
         &mut self,
         environment: &mut Environment,
         sandbox: &SandboxHandle,
+        MachineStores { java, npm }: MachineStores,
         inspects: bool,
     ) -> io::Result<TrustStores> {
+        // Without mounts Java needs a variable, which it announces on standard error.
+        let java = if inspects || self.layout.rung == Rung::Netns { &java[..] } else { &[] };
         let all = self.layout.folder.join(BUNDLE_FILE);
         let already_set = NPM_VARIABLES.iter().filter(|name| variable(name).is_some());
         BUNDLE_VARIABLES.iter().chain(already_set).for_each(|name| environment.set(name, &all));
         environment.set(NODE_VARIABLE, self.layout.folder.join(NODE_BUNDLE_FILE));
         let for_java = match self.layout.rung {
-            Rung::Netns => self.trust_by_mounts(sandbox)?,
-            _ => Vec::from_iter(self.trust_without_mounts(environment, sandbox, inspects)?),
+            Rung::Netns => self.trust_by_mounts(sandbox, java)?,
+            _ => Vec::from_iter(self.trust_without_mounts(environment, sandbox, java)?),
         };
         let (all, for_node) = (sandbox.create(BUNDLE_FILE)?, sandbox.create(NODE_BUNDLE_FILE)?);
         let (for_npm, for_chromium) =
-            (self.trust_for_npm(environment, sandbox)?, self.trust_for_chromium(sandbox, inspects)?);
+            (self.trust_for_npm(environment, sandbox, npm)?, self.trust_for_chromium(sandbox, inspects)?);
         Ok(TrustStores { all, for_node, for_npm, for_java, for_chromium })
     }
 
@@ -110,11 +125,12 @@ impl Walls {
         &self,
         environment: &mut Environment,
         sandbox: &SandboxHandle,
+        users: Option<String>,
     ) -> io::Result<Option<(String, File)>> {
         if NPM_VARIABLES.iter().any(|name| variable(name).is_some()) {
             return Ok(None);
         }
-        let named = [npmrc::authorities_in(&self.run_scope.places.project.join(".npmrc")), npmrc::own_authorities()];
+        let named = [npmrc::authorities_in(&self.run_scope.places.project.join(".npmrc")), users];
         let Some(named) = named.into_iter().flatten().reduce(|all, more| all + &more) else { return Ok(None) };
         environment.set(
             NPM_VARIABLES[0],
@@ -124,10 +140,14 @@ impl Walls {
     }
 
     /// Java, wget and others ignore the variables that name a store.
-    fn trust_by_mounts(&mut self, sandbox: &SandboxHandle) -> io::Result<Vec<(java_keystore::Store, File)>> {
+    fn trust_by_mounts(
+        &mut self,
+        sandbox: &SandboxHandle,
+        stores: &[PathBuf],
+    ) -> io::Result<Vec<(java_keystore::Store, File)>> {
         system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced(BUNDLE_FILE.into())));
         let mut for_java = Vec::new();
-        for (number, path) in java_keystore::trust_stores().iter().enumerate() {
+        for (number, path) in stores.iter().enumerate() {
             let Some(store) = java_keystore::Store::open(path) else {
                 self.notes
                     .push(format!("{} cannot be read, so that Java will not trust inspected hosts", path.display()));
@@ -144,7 +164,7 @@ impl Walls {
         &mut self,
         environment: &mut Environment,
         sandbox: &SandboxHandle,
-        inspects: bool,
+        stores: &[PathBuf],
     ) -> io::Result<Option<(java_keystore::Store, File)>> {
         let folder = self.layout.folder.clone();
         let system_wgetrc = read_text(Path::new("/etc/wgetrc")).unwrap_or_default();
@@ -153,8 +173,7 @@ impl Walls {
             format!("{system_wgetrc}\nca_certificate = {}\n", folder.join(BUNDLE_FILE).display()).into(),
         ));
         environment.set("SYSTEM_WGETRC", folder.join("wgetrc"));
-        // Java announces this variable on standard error, so it is set only where it is needed.
-        let stores = if inspects { java_keystore::trust_stores() } else { Vec::new() };
+
         let Some(store) = stores.iter().find_map(|path| java_keystore::Store::open(path)) else { return Ok(None) };
         let mut options = environment.get("JAVA_TOOL_OPTIONS").unwrap_or_default().to_owned();
         options.push(format!(" -Djavax.net.ssl.trustStore={}", folder.join("cacerts").display()));

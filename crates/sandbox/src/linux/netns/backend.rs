@@ -85,6 +85,7 @@ impl Backend for NetnsBackend {
         let filesystems = Filesystems {
             inside: mounts::prepare().map_err(Stage::Mounts.explain())?,
             terminals: mounts::new_terminals().context("making terminals").map_err(Stage::Mounts.explain())?,
+            dev: mounts::Dev::new().context("making /dev").map_err(Stage::Mounts.explain())?,
             proc: mounts::new_proc().map_err(Stage::Proc.explain())?,
         };
         let listeners = network::open_listeners(&families).context("opening the door");

@@ -5,10 +5,12 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, fstat, openat2, statx};
+use rustix::fs::{
+    AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, fstat, mknodat, openat2, statx, symlinkat,
+};
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
 };
@@ -126,9 +128,33 @@ pub(super) struct Filesystems {
     pub inside: OwnedFd,
     pub proc: OwnedFd,
     pub terminals: OwnedFd,
+    pub dev: Dev,
 }
 
-pub(super) fn build(mount_plan: &MountPlan, Filesystems { inside, proc, terminals }: &Filesystems) -> io::Result<()> {
+/// All of a run's `/dev` that can be made before there is a plan, while the keeper would only wait.
+pub(super) struct Dev {
+    folder: OwnedFd,
+    devices: Vec<(OwnedFd, PathBuf)>,
+}
+
+impl Dev {
+    pub(super) fn new() -> io::Result<Self> {
+        let (folder, mut devices) = (new_tmpfs("755")?, Vec::new());
+        for (name, path) in DEVICES.iter().map(|name| (name, Path::new("/dev").join(name))).filter(|it| it.1.exists()) {
+            mknodat(&folder, *name, FileType::RegularFile, Mode::empty(), 0)?;
+            devices.push((read_only_copy_of(&path)?, path));
+        }
+        for (name, target) in
+            [("ptmx", "pts/ptmx"), ("fd", "/proc/self/fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")]
+        {
+            symlinkat(target, &folder, name)?;
+        }
+        Ok(Self { folder, devices })
+    }
+}
+
+pub(super) fn build(mount_plan: &MountPlan, filesystems: &Filesystems) -> io::Result<()> {
+    let Filesystems { inside, proc, terminals, dev } = filesystems;
     let mut mounts: Vec<&Mount> = mount_plan.mounts.iter().collect();
     // The sources of copies lie in `/dev`.
     mounts.sort_by_cached_key(|mount| (!mount.path.starts_with("/dev"), mount.path.components().count()));
@@ -149,7 +175,7 @@ pub(super) fn build(mount_plan: &MountPlan, Filesystems { inside, proc, terminal
         let all_writable = mounts.iter().any(|mount| mount.access == Access::Write && mount.path.parent().is_none());
         let read_only = Path::new(if all_writable { "/sys" } else { "/" });
         sys::make_read_only(open_place(read_only)?.as_fd(), true).context("making the files read-only")?;
-        to_seal.push(build_dev(terminals).context("making /dev")?);
+        to_seal.push(build_dev(dev, terminals).context("making /dev")?);
     }
     attach_inside(inside).context("making the run's own folder")?;
     // The limit on namespaces is the whole run's, and not for a child run to change.
@@ -229,34 +255,20 @@ pub(super) fn cover_again(mount: &Mount) -> io::Result<()> {
 }
 
 /// A `/dev` with the harmless devices and terminals of the run's own.
-fn build_dev(terminals: &OwnedFd) -> io::Result<OwnedFd> {
+fn build_dev(Dev { folder, devices }: &Dev, terminals: &OwnedFd) -> io::Result<OwnedFd> {
     let dev = Path::new("/dev");
-    let mut devices = Vec::new();
-    for path in DEVICES.iter().map(|name| dev.join(name)).filter(|path| path.exists()) {
-        devices.push((copy_of(&path)?, path));
-    }
     // The user's other terminals stay outside. `ttyname` finds this one by searching `/dev`.
     let terminal = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
         .into_iter()
-        .find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok());
-    if let Some(Ok(terminal)) = terminal.map(|name| copy_of(Path::new(OsStr::from_bytes(name.as_bytes())))) {
-        devices.push((terminal, dev.join("console")));
-    }
+        .find_map(|stream| rustix::termios::ttyname(stream, Vec::new()).ok())
+        .and_then(|name| copy_of(Path::new(OsStr::from_bytes(name.as_bytes()))).ok());
 
-    let folder = new_tmpfs("755")?;
-    attach(&folder, dev)?;
+    attach(folder, dev)?;
     rustix::fs::mkdir(KEEPER_FOLDER, Mode::empty())?;
     attach_at_new(terminals, &dev.join("pts"))?;
-    for (device, path) in &devices {
-        attach_at_new(device, path)?;
-    }
-    for (name, target) in
-        [("ptmx", "pts/ptmx"), ("fd", "/proc/self/fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")]
-    {
-        symlink(target, dev.join(name))?;
-    }
-
-    Ok(folder)
+    devices.iter().try_for_each(|(device, path)| attach(device, path))?;
+    terminal.iter().try_for_each(|terminal| attach_at_new(terminal, &dev.join("console")))?;
+    folder.try_clone()
 }
 
 /// The supervisor writes through the lower mount; the run sees only the read-only upper one.
