@@ -63,10 +63,11 @@ impl Server {
         }
         while let Some(call) = received.0.pop_front() {
             drop(received);
-            let has_company = *self.first_caller.get_or_init(|| call.thread()) != call.thread();
-            lock(&self.serve)(call);
             // One caller waits for one call at a time. Without a thread, this one does it all.
-            has_company.then(|| self.second_thread.call_once(|| drop(self.clone().start_thread())));
+            if *self.first_caller.get_or_init(|| call.thread()) != call.thread() {
+                self.second_thread.call_once(|| drop(self.clone().start_thread()));
+            }
+            lock(&self.serve)(call);
             received = lock(&self.received);
         }
         received.1 = false;
