@@ -83,6 +83,7 @@ impl Node {
     fn resend_all(&self) -> Stored<()> {
         log::warn("database.restored", json!({ "hint": "halt and kill again what was since its backup" }));
         *lock(&self.shipping) = Default::default();
+        self.spend_shares.get().map_or(Ok(()), |shares| shares.renew_all())?;
         for (entry, chain) in with_chains(&self.entries()).filter(|(entry, _)| !entry.is_own) {
             self.store.list_chain([&chain.id, &entry.row().id, &self.name], false)?;
         }

@@ -152,8 +152,9 @@ impl Node {
     fn stop(&'static self) {
         let (mut sealed, (done, wait)) = (self.seal_all_chains(), std::sync::mpsc::channel());
         let mut leave = move || {
-            self.close_chains(&mut sealed)?;
-            self.give_shares_back()?;
+            // First, since no later start can make up for it.
+            let given_back = self.give_shares_back();
+            self.close_chains(&mut sealed).and(given_back)?;
             self.store.leave(&self.name)
         };
         let left = std::thread::Builder::new().spawn(move || done.send(leave().map_err(|error| error.to_string())));

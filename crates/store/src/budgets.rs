@@ -3,16 +3,29 @@
 use crate::{Cell, Database, DatabaseError};
 
 /// Each takes the schema one version further. One that was released never changes.
-const MIGRATIONS: &[&str] = &["
-    -- Costs are in billionths of a dollar.
+const MIGRATIONS: &[&str] = &[
+    "
+    -- Costs are in billionths of a dollar, and times in seconds since 1970.
     CREATE TABLE doorward_spent (account TEXT PRIMARY KEY, cost BIGINT NOT NULL, tokens BIGINT NOT NULL);
+    CREATE TABLE doorward_reserved (
+        call TEXT NOT NULL, account TEXT NOT NULL, holder TEXT NOT NULL, began BIGINT NOT NULL,
+        worst_cost BIGINT NOT NULL, worst_tokens BIGINT NOT NULL, likely_cost BIGINT NOT NULL,
+        likely_tokens BIGINT NOT NULL, PRIMARY KEY (account, call)
+    );
+",
+    "
     CREATE TABLE doorward_held (
         account TEXT NOT NULL, holder TEXT NOT NULL, cost BIGINT NOT NULL, tokens BIGINT NOT NULL,
         cost_if_lost BIGINT NOT NULL, tokens_if_lost BIGINT NOT NULL, wanted BIGINT NOT NULL,
         PRIMARY KEY (account, holder)
     );
     CREATE INDEX doorward_held_wanted ON doorward_held (holder, wanted);
-"];
+    INSERT INTO doorward_held
+        SELECT account, holder, SUM(worst_cost), SUM(worst_tokens), SUM(likely_cost), SUM(likely_tokens), 0
+        FROM doorward_reserved GROUP BY account, holder;
+    DROP TABLE doorward_reserved;
+",
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Amount {
@@ -111,8 +124,26 @@ impl Database {
     }
 
     /// The accounts.
-    pub fn wanted_from(&mut self, holder: &str) -> Result<Vec<String>, DatabaseError> {
-        let rows = self.rows("SELECT account FROM doorward_held WHERE holder = $1 AND wanted = 1", &[holder.into()])?;
+    pub fn held_by(&mut self, holder: &str, only_wanted: bool) -> Result<Vec<String>, DatabaseError> {
+        const HELD: &str = "SELECT account FROM doorward_held WHERE holder = $1 AND wanted >= $2";
+        let rows = self.rows(HELD, &[holder.into(), u64::from(only_wanted).into()])?;
         Ok(rows.iter().map(|[account]| account.text().into()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_schema_keeps_what_was_spent_and_the_calls_of_a_dead_run() {
+        let mut database = Database::temporary().unwrap();
+        database.migrate("doorward_budget_schema", &MIGRATIONS[..1]).unwrap();
+        let rows = "INSERT INTO doorward_spent VALUES ('team', 100, 10); INSERT INTO doorward_reserved \
+                    VALUES ('a', 'team', 'run', 1, 50, 5, 20, 2), ('b', 'team', 'run', 1, 50, 5, 20, 2)";
+        database.script(rows).unwrap();
+        database.make_budget_tables().unwrap();
+        let balance = database.balance_beside("team", "", |_, _| Ok(false)).unwrap();
+        assert_eq!(balance, Balance { spent: Amount { cost: 140, tokens: 14 }, reserved: Amount::default() });
     }
 }

@@ -257,3 +257,14 @@ fn fifty_large_calls_at_once_take_less_than_twice_their_size_in_memory() {
         assert!(peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() < 2 * 50 * 5000, "{peak}");
     });
 }
+
+#[test]
+fn calls_that_end_side_by_side_before_the_price_list_is_there_are_all_priced() {
+    models_lab("", |_, user, flags| {
+        let listed = call_with(json!({ "model": "claude-sonnet-4-5" }));
+        let urls = " https://allowed.test/v1/messages".repeat(7);
+        user.inside(flags, &format!("curl -s --parallel --parallel-immediate {listed}{urls} > /dev/null"));
+        let costs = Vec::from_iter(user.records("model").into_iter().map(|line| line["cost_usd"].clone()));
+        assert_eq!(costs, [0.006; 8]);
+    });
+}

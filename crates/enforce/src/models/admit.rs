@@ -48,10 +48,10 @@ impl Enforcer {
         self.generation().policy.grants_a_model().then(prices::start_loading);
     }
 
-    /// Returns once the budgets have what the calls that have ended spent.
+    /// Returns once the calls that have ended are recorded, and a state folder's budgets have what they spent.
     pub fn await_spending(&self) {
         prices::await_ended_calls();
-        if let Some(Err(error)) = self.shared.models.shares.get().map(|shares| shares.report()) {
+        if let Some(Err(error)) = self.shared.models.shares.get().map(|shares| shares.finish()) {
             self.log.notify(&format!("its last calls could not be charged to their budgets: {error}"));
         }
     }

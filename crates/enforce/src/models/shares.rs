@@ -66,13 +66,14 @@ impl Share {
         self.last_call = Some((Instant::now(), claim.worst));
     }
 
-    /// What to add to `ahead`: enough for two calls like the last, or for those under way again. It takes at most half
-    /// of what is left, so that a call elsewhere still finds room.
+    /// What to add to `ahead`, so that it is enough for two calls like the last, or for those under way again. It comes
+    /// to at most half of what is left, so that a call elsewhere still finds room.
     fn renewal(&self, taken: Amount) -> Amount {
         let Some((_, last)) = self.last_call.filter(|_| !self.limit.is_none()) else { return Amount::default() };
-        let wish = last.plus(last).each(self.under_way.worst, u64::max).minus(self.ahead);
+        let wish = last.plus(last).each(self.under_way.worst, u64::max);
         let [cost, tokens] = [self.limit.cost.map(|it| it.0), self.limit.tokens].map(|it| it.unwrap_or(u64::MAX));
-        let more = wish.each(Amount { cost, tokens }.minus(taken), |wish, left| wish.min(left / 2));
+        let left = Amount { cost, tokens }.minus(taken.minus(self.ahead));
+        let more = wish.each(left, |wish, left| wish.min(left / 2)).minus(self.ahead);
         if self.ahead.plus(more).covers(last) { more } else { Amount::default() }
     }
 }
@@ -88,6 +89,7 @@ impl SpendShares {
         let mut state = lock(&self.state);
         let is_covered = |account: &Account| {
             let share = state.by_account.get(&account.key).filter(|share| share.limit == account.limit);
+            let share = share.filter(|it| account.reached_by(it.spent.plus(it.unreported), 100).is_none());
             account.limit.is_none() || share.is_some_and(|it| !it.ahead.is_nothing() && it.ahead.covers(claim.worst))
         };
         if !accounts.iter().all(is_covered) {
@@ -137,8 +139,29 @@ impl SpendShares {
         totals
     }
 
+    /// For a run that has ended. A node outlasts it, and reports by itself.
+    pub(crate) fn finish(&self) -> Result<(), DatabaseError> {
+        if self.store.is_remote() { Ok(()) } else { self.report() }
+    }
+
+    /// For a database that was restored from a backup, and may have shares that were given back since.
+    pub fn renew_all(self: &Arc<Self>) -> Result<(), DatabaseError> {
+        let held = self.held(false)?;
+        let mut state = lock(&self.state);
+        let State { by_account, due, .. } = &mut *state;
+        due.extend(held.into_iter().chain(by_account.keys().cloned()));
+        self.wake(state);
+        Ok(())
+    }
+
+    fn held(&self, only_wanted: bool) -> Result<Vec<String>, DatabaseError> {
+        let mut held = Vec::new();
+        self.store.with(&mut |database| database.held_by(&self.holder, only_wanted).map(|it| held = it))?;
+        Ok(held)
+    }
+
     /// Returns once the store has what was spent until now.
-    pub(crate) fn report(&self) -> Result<(), DatabaseError> {
+    fn report(&self) -> Result<(), DatabaseError> {
         let _turn = lock(&self.turn);
         let due = Vec::from_iter(lock(&self.state).due.iter().cloned());
         for accounts in due.chunks(ACCOUNTS_AT_ONCE) {
@@ -252,9 +275,8 @@ impl SpendShares {
             let waited = self.news.wait_timeout_while(state, LOOK_EVERY, |state| state.due.is_empty());
             drop(waited.unwrap_or_else(PoisonError::into_inner));
             if self.store.is_remote() && looked.elapsed() >= LOOK_EVERY {
-                let mut wanted = Vec::new();
                 // The report fails too then, and a node without its database closes its doors.
-                let _ = self.store.with(&mut |database| database.wanted_from(&self.holder).map(|it| wanted = it));
+                let wanted = self.held(true).unwrap_or_default();
                 self.give_back(|key, unused| unused >= KEEP_UNUSED_FOR || wanted.contains(key));
                 looked = Instant::now();
             }

@@ -93,6 +93,19 @@ fn what_a_dead_node_held_counts_as_spent_until_it_comes_back() {
 }
 
 #[test]
+fn a_share_ends_with_the_limit_and_one_that_a_backup_brings_back_is_given_up_again() {
+    let ((fleet, [one, two, _]), accounts) = (fleet(), limited_to(100));
+    assert!(begins(&one, &accounts, 10) && begins(&two, &accounts, 200));
+    two.end(&accounts, claim(200), tokens(200));
+    one.end(&accounts, claim(10), tokens(10));
+    assert!(two.report().and_then(|()| one.report()).is_ok() && !begins(&one, &accounts, 10));
+
+    lock(&fleet.database).hold("run run", "one", tokens(20), tokens(20)).unwrap();
+    one.renew_all().and_then(|()| one.report()).unwrap();
+    assert_eq!(seen_by_others(&fleet), (210, 0));
+}
+
+#[test]
 fn in_any_order_of_calls_reports_and_faults_a_limit_is_passed_by_one_call_at_most() {
     for seed in 1..60_u64 {
         let ((fleet, nodes), accounts, mut state) = (fleet(), limited_to(300), seed);
