@@ -106,6 +106,8 @@ fn with_a_node_killed_and_the_database_stopped_limits_hold_and_a_reader_has_ever
         eventually(|| [&one, &three].iter().all(|node| node.outcome(&spender) == "403 record-unavailable"));
         user.outside(&format!("kill -CONT {postgres}"));
         let two = node(user, 2);
+        // In steps, since a busy machine takes long for them all.
+        [20, 40, 60, 80].into_iter().for_each(|calls| eventually(|| lab.requests().len() >= calls));
         for node in [&one, &two, &three] {
             eventually(|| node.call("GET", "/healthz", &Value::Null).0 == 200);
             eventually(|| (read(node), ask(node, &spender)).1 == "403 budget-spent");
