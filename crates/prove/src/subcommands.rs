@@ -47,8 +47,12 @@ pub fn survey() -> anyhow::Result<()> {
     let answer = harness.execute(&["doctor", "--json"], "")?;
     let mut survey: Survey = serde_json::from_str(&answer.text).context(answer.said)?;
     for rung in survey.rungs.iter_mut().filter(|rung| rung.why.is_none()) {
-        let isolation =
-            harness.start::<Action>("", &["--rung", &rung.name]).and_then(|run| Isolation::observe(run.id()));
+        let isolation = harness.start::<Action>("", &["--rung", &rung.name]).and_then(|mut run| {
+            let observed = Isolation::observe(run.id());
+            // The next rung's run cannot share the home with this one.
+            run.finish()?;
+            observed
+        });
         for level in &mut rung.controls {
             level.observed = Some(match &isolation {
                 Ok(isolation) => isolation.check(&level.name, &level.achieved).to_string(),

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 /// rustls asks for 4 KiB at a time, so an upload is read ahead. A quiet connection holds no buffer.
-const READ_AHEAD: usize = 64 << 10;
+const BUSY_READ: usize = 64 << 10;
 
 pub(crate) struct Client {
     unread: Bytes,
@@ -38,9 +38,9 @@ impl Drop for Client {
 
 impl AsyncRead for Client {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if self.unread.is_empty() && std::mem::take(&mut self.is_busy) && buffer.remaining() < READ_AHEAD {
-            let mut ahead = Vec::with_capacity(READ_AHEAD);
-            self.is_busy = ready!(pin!(self.stream.read_buf(&mut ahead)).poll(cx))? == READ_AHEAD;
+        if self.unread.is_empty() && std::mem::take(&mut self.is_busy) && buffer.remaining() < BUSY_READ {
+            let mut ahead = Vec::with_capacity(BUSY_READ);
+            self.is_busy = ready!(pin!(self.stream.read_buf(&mut ahead)).poll(cx))? == BUSY_READ;
             self.unread = ahead.into();
         } else if self.unread.is_empty() {
             ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;

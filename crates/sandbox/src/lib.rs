@@ -66,6 +66,9 @@ pub const HELD_FILES_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/
 /// A flag for opening a file that may turn out to be a pipe.
 pub const DO_NOT_BLOCK: i32 = libc::O_NONBLOCK;
 
+/// How long after its command's start a process unmaps its code. A command that is over at once is spared that.
+pub const SETTLED_AFTER: std::time::Duration = std::time::Duration::from_millis(4);
+
 /// Unmaps this program's code, so that a process which has finished starting keeps resident only what it still uses.
 pub fn release_program_pages() {
     sys::release_program_pages();

@@ -1,4 +1,4 @@
-//! Answers a local run's control socket, on threads that need neither the door's nor the main one.
+//! Answers a local run's control socket. Once they are started, its threads need neither the door's nor the main one.
 
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use control::{ControlSocket, Request, ThreadPerClient};
-
 use tokio::runtime::Handle;
 
 use crate::doors::start_after;

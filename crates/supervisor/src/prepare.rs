@@ -61,7 +61,6 @@ pub(crate) fn prepare(
         sandbox.spawn_thread(|| (MachineStores::find(), Authority::new(), Worker::start())).context(NO_THREAD)?;
     sandbox::raise_descriptor_limit();
     let selected_rung = SelectedRung::take(kernel, &sandbox, &mut walls, &effective.policy, options)?;
-
     tracing::debug!(rung = selected_rung.rung.name(), unavailable = selector.refused.len(), "the rung is chosen");
     tracing::debug!(files = effective.files.len(), "the policy is read");
 
@@ -77,9 +76,11 @@ pub(crate) fn prepare(
         &mut environment,
     );
     let home = home.map_err(|error| {
-        anyhow::anyhow!(
-            "cannot prepare the run's home: {error}\n    hint: check the state folder's disk, or `doorward home clear`"
-        )
+        let hint = match error.kind() {
+            std::io::ErrorKind::ResourceBusy => "use the same `--rung`, or end that run",
+            _ => "check the state folder's disk, or `doorward home clear`",
+        };
+        anyhow::anyhow!("cannot prepare the run's home: {error}\n    hint: {hint}")
     })?;
     let run = record::new_id()?;
     let tracking = crate::changes::begin(&mut walls, &run, &generation.policy, options.quiet)?;

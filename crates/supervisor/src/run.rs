@@ -108,8 +108,8 @@ pub fn supervise(
 
         state.watchdog.start_threads();
         runtime.spawn(async {
-            // A command that is over at once is spared the first. By the second, the other threads have started too.
-            for delay in [std::time::Duration::from_millis(4), export::TICK * 3 / 2] {
+            // By the second, the other threads have started too.
+            for delay in [sandbox::SETTLED_AFTER, export::TICK * 3 / 2] {
                 tokio::time::sleep(delay).await;
                 sandbox::release_program_pages();
             }

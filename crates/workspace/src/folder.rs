@@ -303,7 +303,7 @@ impl Folder {
         for (name, kind) in self.entries()? {
             if kind != FileType::Directory {
                 self.unlink(&name)?;
-            } else if fs::unlinkat(self, &name, AtFlags::REMOVEDIR).is_ok() {
+            } else if self.remove_folder(&name).is_ok() {
                 // It was empty.
             } else if depth < MAX_DEPTH {
                 has_moved |= self.child(&name)?.empty(top, depth + 1)?;

@@ -65,6 +65,20 @@ fn the_whole_home_is_shown_without_its_secrets_caches_and_agents_folders() {
 }
 
 #[test]
+fn a_run_on_another_rung_is_refused_only_while_the_first_lives() {
+    lab(|_, user| {
+        for (first, other) in [("netns", "seccomp"), ("seccomp", "netns")] {
+            let mut live = user.shell(&format!("--rung {first}"));
+            let refused = user.run(&format!("--rung {other}"), "true");
+            refused.fails(125, &["uses it on another rung", "hint: use the same `--rung`"]);
+            assert_eq!(user.inside(&format!("--rung {first}"), "echo beside"), "beside");
+            assert_eq!(live.finish(), 0);
+            assert_eq!(user.inside(&format!("--rung {other}"), "echo after"), "after");
+        }
+    });
+}
+
+#[test]
 fn it_is_kept_for_the_project_and_listed_and_cleared() {
     on_each_rung(|_, user| {
         let write =

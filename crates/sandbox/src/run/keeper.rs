@@ -17,13 +17,10 @@ use crate::channel::{Channel, ControlMessage, KeeperEvent, KeeperRequest};
 use crate::error::Context;
 use crate::job::{self, Job};
 use crate::sys::{self, SignalReader, Signals};
-use crate::{Cgroup, Error, Exit, ExitReport, Launch, MountPlan, StopMethod, Used, system};
+use crate::{Cgroup, Error, Exit, ExitReport, Launch, MountPlan, SETTLED_AFTER, StopMethod, Used, system};
 
 /// If the start takes longer, as with a credential's or a posture's command, the mounts are checked again first.
 const RECHECK_AFTER: Duration = Duration::from_millis(25);
-
-/// After so much quiet it unmaps the code of its start. A command that is over at once is spared that.
-const SETTLED_AFTER: Duration = Duration::from_millis(4);
 
 pub(super) struct Keeper {
     control: Channel,

@@ -86,8 +86,8 @@ pub(super) fn make(
             let is_ours = state.placeholders.contains(path.as_os_str());
             let is_of_another_rung = may_be_a_mount == matches!(placeholder, Placeholder::Link(_));
             if is_ours && !is_alone && is_of_another_rung {
-                let why = "a live run of this project uses it on another rung; use the same `--rung`, or end that run";
-                return Err(io::Error::other(why));
+                let why = "a live run of this project uses it on another rung";
+                return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
             }
             if placeholder.is_met_by(&folder, name, &found) || (is_ours && may_be_a_mount) {
                 continue;
