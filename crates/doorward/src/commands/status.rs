@@ -43,17 +43,21 @@ pub(crate) fn ps(all: bool, json: bool) -> anyhow::Result<ExitCode> {
             }
         }
     }
-    // A daemon's run is shown once and whole, and not by its chains here.
+    // A daemon's run is shown once and whole, and not by its chains here. A chain outlives its run until it is sealed.
     let served = served_runs(&places, &Request::Runs);
-    live.retain(|status| status.own.part_of.as_ref().is_none_or(|run| !served.contains_key(run)));
+    let is_unlisted = |status: &LiveStatus| status.own.part_of.as_ref().is_some_and(|run| !served.contains_key(run));
+    let mut elsewhere =
+        if all || live.iter().any(is_unlisted) { served_runs(&places, &Request::EndedRuns) } else { BTreeMap::new() };
+    let is_listed = |run: &String| served.contains_key(run) || elsewhere.contains_key(run);
+    live.retain(|status| !status.own.part_of.as_ref().is_some_and(is_listed));
     live.extend(served.into_values().map(|own| LiveStatus { own, ..LiveStatus::default() }));
     let mut ended = if all { EndedRun::all(&places.runs())? } else { Vec::new() };
     // Those that had their chains on other nodes.
-    let mut elsewhere = if all { served_runs(&places, &Request::EndedRuns) } else { BTreeMap::new() };
+
     for own in ended.iter().map(|run| &run.own).chain(live.iter().map(|status| &status.own)) {
         elsewhere.remove(&own.run);
     }
-    live.extend(elsewhere.into_values().map(|own| LiveStatus { own, ..LiveStatus::default() }));
+    live.extend(elsewhere.into_values().filter(|_| all).map(|own| LiveStatus { own, ..LiveStatus::default() }));
     live.sort_by(|one, other| one.own.started.cmp(&other.own.started));
     // One may have ended since it answered.
     let ids = BTreeSet::from_iter(live.iter().map(|status| &status.own.run));
