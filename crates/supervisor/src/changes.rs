@@ -145,6 +145,10 @@ pub(crate) fn finish(tracking: &Tracking, enforcer: &Enforcer) -> Outcome {
     for path in summary.held.iter().take(MAX_LINES) {
         enforcer.log.note(&Event::File { path: scanner.masked(path).into(), event: "held".into(), gap_ms: None });
     }
+    if !summary.lost.is_empty() && !tracking.is_of_copy() {
+        let lost = workspace::listed(summary.lost.iter().map(|path| scanner.masked(path).into_owned()));
+        enforcer.log.notify(&format!("`undo` cannot bring back the ignored folders that the run removed: {lost}"));
+    }
     let [added, modified, deleted] = summary.counts.map_or([None; 3], |counts| counts.map(Some));
     let files =
         summary.files.iter().map(|file| ChangedPath { path: scanner.masked(&file.path).into(), ..file.clone() });

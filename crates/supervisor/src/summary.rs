@@ -32,6 +32,7 @@ pub(crate) fn last_line(
     let secrets = summary.findings.values().sum::<u64>() + kept_in.count() as u64;
     let counts = [
         (changed, "changed file"),
+        (changes.map_or(0, |it| it.changed_refs), "changed ref"),
         (secrets, "secret"),
         (held, "held change"),
         (refused, "refusal"),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use config::Places;
-use record::Runs;
+use record::{FindError, Runs};
 use serde_json::json;
 use workspace::{Report, RunChanges, Selection, Style, listed};
 
@@ -56,12 +56,13 @@ impl Which {
         only_outside("a run cannot reach its snapshots", "use git, or ask the person who started it")?;
         let places = Places::find()?;
         sandbox::raise_descriptor_limit();
-        let run = self
-            .run
-            .as_deref()
-            .filter(|run| *run != "last")
-            .map(|run| Runs::new(&places.state).find(run))
-            .transpose()?;
+        let run = self.run.as_deref().filter(|run| *run != "last").map(|run| Runs::new(&places.state).find(run));
+        let run = match run.transpose() {
+            Err(FindError::Unknown(word)) if word.contains(['/', '.']) || places.working.join(&word).exists() => {
+                anyhow::bail!("no run has the id or name `{word}`\n    hint: a path comes after `--`")
+            }
+            found => found?,
+        };
         let changes = RunChanges::find(&places, run.as_ref().map(|run| run.id.as_str()))?;
         let paths = self.paths.iter().map(|path| workspace::by_names(&places.working.join(path))).collect();
         Ok((places, changes, paths))

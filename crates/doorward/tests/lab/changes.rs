@@ -42,6 +42,23 @@ fn listed(user: &LabUser) -> String {
 }
 
 #[test]
+fn an_ignored_folder_that_cannot_come_back_is_named_at_the_end_in_the_report_and_by_undo() {
+    lab(|_, user| {
+        user.outside("git init -q; echo data/ > .gitignore; mkdir data; echo only > data/file; echo draft > notes");
+        let lost = "cannot bring back the ignored folders that the run removed: data";
+        for (flags, script) in [("", "rm -r data; mkdir data"), ("--copy", "rm -r data")] {
+            let done = user.run(flags, script);
+            assert!(done.status == 0 && !done.errors.contains("cannot bring back"), "{done:?}");
+        }
+        user.run("", "rm -r data notes").fails(0, &[lost]);
+        assert!(user.ok("report").contains(lost));
+        user.doorward("undo notes.txt").fails(2, &["no run has the id or name", "a path comes after `--`"]);
+        user.doorward("undo").fails(0, &["cannot bring back data: a snapshot holds no ignored folder"]);
+        assert_eq!(user.read("notes").unwrap(), "draft\n");
+    });
+}
+
+#[test]
 fn diff_is_a_patch_of_the_runs_changes_alone_and_the_record_counts_them() {
     on_each_rung(|_, user| {
         repository(user);

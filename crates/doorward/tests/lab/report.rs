@@ -181,5 +181,20 @@ fn a_short_run_that_did_nothing_of_note_ends_in_silence() {
         let said = user.run("", "touch new").errors;
         assert!(said.lines().count() == 1 && said.contains(" s, 1 changed file; see `doorward report "), "{said}");
         assert_eq!(user.run("-q", "touch newer").errors, "");
+
+        user.outside("git init -q; git add -A; git commit -qm one; git branch work");
+        assert_eq!(user.run("", "git branch").errors, "");
+        user.run("", "git branch -qD work").fails(0, &[" s, 1 changed ref; see `doorward report "]);
+    });
+}
+
+#[test]
+fn a_program_that_starts_no_other_is_reported_as_that() {
+    lab(|_, user| {
+        user.ok("run -- true");
+        let alone = user.ok("report");
+        assert!(alone.contains("Programs: 1") && !alone.contains("Commands"), "{alone}");
+        user.inside("", "ls; exit");
+        assert!(user.ok("report").contains("Commands: 1, in 2 programs"));
     });
 }

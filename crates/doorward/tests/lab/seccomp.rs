@@ -209,10 +209,8 @@ fn what_landlock_cannot_protect_is_reported_and_nothing_is_left_in_tmp() {
         user.outside("git init -q");
         let done = user
             .run("", "git commit -q --allow-empty -m work; mkdir -p $TMPDIR/a/b; chmod 500 $TMPDIR/a; echo $TMPDIR ${DOORWARD_STATUS%/*}");
-        assert!(
-            done.said().is_empty() && !done.out.split(' ').any(|own| std::path::Path::new(own).exists()),
-            "{done:?}"
-        );
+        assert!(done.said().lines().count() == 1 && done.said().contains(" s, 1 changed ref; see"), "{done:?}");
+        assert!(!done.out.split(' ').any(|own| std::path::Path::new(own).exists()), "{done:?}");
         // In a granted folder, since the project's own are held.
         user.write("~/granted/.mcp.json", "old");
         user.outside("git init -q ~/granted");

@@ -178,12 +178,11 @@ impl Report {
 
     fn title_of_commands(&self) -> String {
         let folded = Some(self.commands.folded).filter(|it| *it > 0).map(|it| format!(" ({} only counted)", count(it)));
-        format!(
-            "Commands: {}, in {}{}",
-            count(self.commands.count),
-            counted(self.commands.total, "program"),
-            folded.unwrap_or_default()
-        )
+        let (total, folded) = (self.commands.total, folded.unwrap_or_default());
+        match self.commands.count {
+            0 => format!("Programs: {}{folded}", count(total)),
+            commands => format!("Commands: {}, in {}{folded}", count(commands), counted(total, "program")),
+        }
     }
 
     fn rows_of_commands(&self) -> Vec<Phrase> {

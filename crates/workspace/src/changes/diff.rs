@@ -61,6 +61,9 @@ pub struct Summary {
     /// The first of those that are not held.
     pub files: Vec<record::ChangedPath>,
     pub refs: Vec<String>,
+    pub changed_refs: u64,
+    /// The ignored folders that are gone, and that no snapshot has.
+    pub lost: Vec<String>,
     /// Of the list of paths and contents.
     pub digest: String,
 }
@@ -149,17 +152,18 @@ impl Diff {
             list.extend(format!("{} {} {} ", u8::from(file.held), contents[0], contents[1]).bytes());
             list.extend(file.path.as_os_str().as_encoded_bytes().iter().chain(&[0]));
         }
-        let held = self
-            .files
-            .iter()
-            .filter(|file| file.held)
-            .map(|file| record::inert(&file.path.to_string_lossy()))
-            .collect();
+        let names = |is_wanted: fn(&&ChangedFile) -> bool| {
+            self.files.iter().filter(is_wanted).map(|file| record::inert(&file.path.to_string_lossy())).collect()
+        };
         let counts =
             self.has_snapshot.then(|| [ChangeKind::Added, ChangeKind::Modified, ChangeKind::Deleted].map(count));
         Summary {
             counts,
-            held,
+            held: names(|file| file.held),
+            lost: names(|file| {
+                matches!(file.versions[0], Some(Version::Folder { is_ignored: true, .. })) && !file.held
+            }),
+            changed_refs: self.refs.len() as u64,
             files: self.files.iter().filter(|file| !file.held).take(MAX_NAMED).map(named).collect(),
             refs: self.refs.iter().take(MAX_NAMED).map(|it| it.name.clone()).collect(),
             digest: format!("sha256:{}", hex::encode(hash_of(&list))),

@@ -90,7 +90,10 @@ impl Printer<'_> {
         self.remarks(diff)?;
         for file in &diff.files {
             if file.held {
-                self.remark(format!("held: the project gets {} only by `doorward apply`", quoted("", &file.path)))?;
+                self.remark(format!(
+                    "held: the project gets {} only by `doorward apply --held`",
+                    quoted("", &file.path)
+                ))?;
             }
             // A patch that is piped to git must not bring a held change in, and git takes none of its own files.
             let is_applied = !file.held && !file.path.iter().any(|name| name == ".git" || name == "..");

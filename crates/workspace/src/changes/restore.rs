@@ -257,7 +257,7 @@ impl Restore<'_> {
             wanted if is_alike(now.as_ref(), wanted.as_ref()) => Ok(Some(false)),
             Some(Version::Folder { is_ignored: true, tree: crate::snapshot::tree::EMPTY, .. } | Version::Special) => {
                 self.report.notes.push(format!(
-                    "{} is not made: a snapshot holds no ignored folder, pipe or socket",
+                    "cannot bring back {}: a snapshot holds no ignored folder, pipe or socket",
                     self.area.shown(path)
                 ));
                 Ok(Some(false))
