@@ -32,6 +32,8 @@ pub struct Door {
     pub(crate) explanations: Semaphore,
     /// How many clients of the proxy doors it has now.
     pub(crate) clients: AtomicUsize,
+    /// For each thread. Its open connections to a model's host hold a clone each.
+    pub(crate) model_connections: [Arc<()>; MAX_THREADS],
     /// `None` once its workers are stopped.
     pub(crate) worker_pool: Mutex<Option<Vec<Worker>>>,
     /// How many clients may still have bytes on their way out.
@@ -59,6 +61,7 @@ impl Door {
             reads_hosts_file: rung.is_some_and(|rung| rung != sandbox::Rung::Netns),
             explanations,
             clients: 0.into(),
+            model_connections: Default::default(),
             worker_pool: Mutex::new(Some(Vec::new())),
             sending: 0.into(),
             progress: 0.into(),
@@ -120,8 +123,8 @@ impl Door {
         self.progress.fetch_add(1, Relaxed);
     }
 
-    /// More threads for a door that is busy. Each accepts from the same listener and keeps its connections to itself,
-    /// so no request is handed between threads. A quiet run starts none.
+    /// More threads for a door that is busy. Each keeps its connections to itself, so no request is handed between
+    /// threads. A quiet run starts none.
     pub(crate) fn start_workers(&self) -> Vec<Handle> {
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         if let Some(worker_pool) = lock(&self.worker_pool).as_mut().filter(|worker_pool| worker_pool.is_empty()) {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use policy::{Host, Reason};
 use sandbox::Listeners;
-use tokio::net::{UdpSocket, UnixListener};
+use tokio::net::{TcpStream, UdpSocket, UnixListener};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use crate::acceptor::{Acceptor, NO_DESCRIPTORS};
@@ -16,7 +17,7 @@ use crate::door::Door;
 use crate::relay::reset;
 
 /// After this many connections, the worker pool accepts from the same listener. A few kept
-/// connections stay with one thread, which serves them faster than two do.
+/// connections stay with one thread, which serves small requests faster than two do.
 const BUSY_AFTER: usize = 100;
 
 impl Door {
@@ -74,9 +75,30 @@ pub(crate) async fn accept_one(
     };
     let (client, wanted) = acceptor.accept(refuse).await;
     match destination(wanted) {
-        Some((host, port)) => {
-            drop(tokio::spawn(connection::serve(door.sending(), client, ConnectRequest::transparent(host, port))))
-        }
+        Some((host, port)) => spawn_connection(door, client, host, port),
         None => reset(&client),
     }
+}
+
+/// A call to a model is a whole conversation to decrypt, parse and scan, so a connection to one goes to the thread
+/// that has the fewest of them.
+fn spawn_connection(door: &Arc<Door>, client: TcpStream, host: Host, port: u16) {
+    let is_to_a_model = door.enforcer.generation().policy.is_model_host(&host, port);
+    let (sending, request) = (door.sending(), ConnectRequest::transparent(host, port));
+    if !is_to_a_model {
+        return drop(tokio::spawn(connection::serve(sending, client, request)));
+    }
+    let load = |thread: &usize| Arc::strong_count(&door.model_connections[*thread]) - 1;
+    let mut threads = vec![Handle::current()];
+    threads.extend(if load(&0) > 0 { door.start_workers() } else { Vec::new() });
+    let thread = (0..threads.len()).min_by_key(load).unwrap_or_default();
+    let counted = door.model_connections[thread].clone();
+    // A socket is polled by the runtime that it is registered with.
+    let client = client.into_std();
+    threads[thread].spawn(async move {
+        let _counted = counted;
+        if let Ok(client) = client.and_then(TcpStream::from_std) {
+            connection::serve(sending, client, request).await;
+        }
+    });
 }

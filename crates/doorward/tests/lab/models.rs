@@ -259,6 +259,27 @@ fn fifty_large_calls_at_once_take_less_than_twice_their_size_in_memory() {
 }
 
 #[test]
+fn calls_at_once_are_served_by_several_threads_and_a_halt_cuts_them_all() {
+    models_lab("", |_, user, flags| {
+        user.write("call", body(json!({ "stream": true })).to_string());
+        let (mut live, send) = (user.shell(flags), "curl -sN --json @call https://allowed.test/v1/messages");
+        let threads = format!("cat /proc/{}/task/*/comm | grep -cx door", live.id());
+        assert!(live.ask(send).contains("message_delta"));
+
+        live.ask(&format!("for n in 1 2 3 4; do ({send} -H x-lab:pause || echo cut) > out-$n & done"));
+        let answers = || ["1", "2", "3", "4"].map(|n| user.read(&format!("out-{n}")).unwrap_or_default());
+        prove::eventually(|| answers().iter().all(|answer| answer.contains("message_start")));
+        let cores = std::thread::available_parallelism().unwrap().get();
+        assert!(user.outside(&threads).parse::<usize>().unwrap() >= cores.min(4));
+        user.ok("halt --all");
+        live.ask("wait");
+        assert!(answers().iter().all(|answer| answer.ends_with("cut\n") && !answer.contains("message_delta")));
+        assert_eq!(live.finish(), 0);
+        assert_eq!(user.records("model").iter().filter(|line| line["estimated"] == true).count(), 4);
+    });
+}
+
+#[test]
 fn calls_that_end_side_by_side_before_the_price_list_is_there_are_all_priced() {
     models_lab("", |_, user, flags| {
         let listed = call_with(json!({ "model": "claude-sonnet-4-5" }));
