@@ -86,7 +86,9 @@ impl Kernel {
             (Rung::Seccomp, "signals") if !self.scopes_signals() => ("none", "your other processes can be signalled"),
             (Rung::Seccomp, _) => return None,
 
-            (Rung::Seatbelt, "network") => ("proxy", "only programs that follow the proxy variables get out"),
+            (Rung::Seatbelt, "network") => {
+                ("proxy", "programs get out only by the proxy variables, or unrecorded through `trustd`")
+            }
             (Rung::Seatbelt, "temporary-files") => ("tmpdir", "/tmp is closed"),
             (Rung::Seatbelt, "processes") => ("process-group", "a process that leaves its group outlives the run"),
             (Rung::Seatbelt, _) => ("seatbelt", ""),
