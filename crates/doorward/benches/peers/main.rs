@@ -33,6 +33,7 @@ fn main() -> std::io::Result<()> {
         ("bulk", runs::bulk),
         ("handshakes", runs::handshakes),
         ("connections", runs::connections),
+        ("loopback", runs::loopback),
         ("inspected", runs::inspected),
         ("model", models::model),
         ("memory", runs::memory),

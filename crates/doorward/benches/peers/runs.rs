@@ -22,6 +22,17 @@ assert total >= 1000 << 20, total
 print("rate", (total >> 20) / (time.monotonic() - began))
 "#;
 
+/// Connects to a server of its own again and again, and prints how many connections a second it made.
+const LOOPBACK: &str = r#"
+import socket, time
+server, began = socket.create_server(("127.0.0.1", 0)), time.monotonic()
+for _ in range(5000):
+    with socket.create_connection(server.getsockname()) as client, server.accept()[0] as served:
+        client.sendall(b"x")
+        assert served.recv(1) == b"x"
+print("rate", 5000 / (time.monotonic() - began))
+"#;
+
 pub(crate) fn start(stage: &mut Stage) -> String {
     let time = |runs, sandbox: &str| stage.time("", runs, &format!("{sandbox} true"));
     compare(
@@ -74,6 +85,19 @@ pub(crate) fn connections(stage: &mut Stage) -> String {
             ("haproxy", &|| rate("", 10_000, "127.0.0.1:9001")),
             ("squid", &|| rate("http_proxy=http://127.0.0.1:9003", 5000, "origin.test")),
             ("sandbox-runtime", &|| rate(stage.sandbox_runtime(), 1000, "origin.test")),
+        ],
+    )
+}
+
+pub(crate) fn loopback(stage: &mut Stage) -> String {
+    stage.user.write("loopback.py", LOOPBACK);
+    let rate = |before: &str| stage.figure(&format!("{before} python3 loopback.py"), "rate");
+    compare(
+        "a second",
+        &[
+            ("seccomp", &|| rate("doorward run -q --rung seccomp --")),
+            ("no sandbox", &|| rate("")),
+            ("netns", &|| rate("doorward run -q --rung netns --")),
         ],
     )
 }
