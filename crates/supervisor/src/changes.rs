@@ -146,7 +146,7 @@ pub(crate) fn finish(tracking: &Tracking, enforcer: &Enforcer) -> Outcome {
         enforcer.log.note(&Event::File { path: scanner.masked(path).into(), event: "held".into(), gap_ms: None });
     }
     if !summary.lost.is_empty() && !tracking.is_of_copy() {
-        let lost = workspace::listed(summary.lost.iter().map(|path| scanner.masked(path).into_owned()));
+        let lost = listed(summary.lost.iter().map(|path| scanner.masked(path).into_owned()));
         enforcer.log.notify(&format!("`undo` cannot bring back the ignored folders that the run removed: {lost}"));
     }
     let [added, modified, deleted] = summary.counts.map_or([None; 3], |counts| counts.map(Some));

@@ -81,6 +81,7 @@ impl Call {
         listener: SeccompListener,
         serve: impl FnMut(Self) + Send + 'static,
     ) -> std::io::Result<()> {
+        listener.wake_on_the_callers_cpu();
         let ((received, first_caller), second_thread) = (Default::default(), Once::new());
         let (listener, serve) = (Arc::new(listener), Mutex::new(Box::new(serve) as _));
         Arc::new(Server { listener, received, first_caller, second_thread, serve }).start_thread()

@@ -46,7 +46,6 @@ impl Programs {
 
     /// For a filter that hands over nothing else.
     pub(super) fn serve_alone(mut self, listener: SeccompListener) -> io::Result<()> {
-        listener.wake_on_the_callers_cpu();
         Call::serve_each(listener, move |call| self.serve(call).into_iter().for_each(Call::leave_unchecked))
     }
 
