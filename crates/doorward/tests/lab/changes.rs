@@ -42,6 +42,18 @@ fn listed(user: &LabUser) -> String {
 }
 
 #[test]
+fn undo_says_that_the_project_has_moved_and_makes_no_folder_in_its_place() {
+    lab(|_, user| {
+        user.write("~/app/notes", "draft\n");
+        user.outside("cd ~/app; doorward run --name edit -- sh -c 'echo new > notes'; mv ~/app ~/moved");
+        user.doorward("undo edit").fails(2, &["app is no longer there", "move it back"]);
+        user.outside("! test -e ~/app && mv ~/moved ~/app");
+        user.ok("undo edit");
+        assert_eq!(user.read("~/app/notes").unwrap(), "draft\n");
+    });
+}
+
+#[test]
 fn an_ignored_folder_that_cannot_come_back_is_named_at_the_end_in_the_report_and_by_undo() {
     lab(|_, user| {
         user.outside("git init -q; echo data/ > .gitignore; mkdir data; echo only > data/file; echo draft > notes");

@@ -18,7 +18,7 @@ use crate::held::pending::{Held, Pending};
 use crate::held::session::Session;
 use crate::snapshot::area::{Area, Root};
 use crate::snapshot::objects::Objects;
-use crate::snapshot::tree::Change;
+use crate::snapshot::tree::{Change, EMPTY};
 use crate::stored;
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +40,8 @@ pub enum ChangesError {
          hint: read `doorward diff {0}`, then name the paths to undo, or give `--force`"
     )]
     LaterWork(String),
+    #[error("the run's project {} is no longer there\n    hint: move it back, or give `--force` to make that folder again", .0.display())]
+    ProjectGone(PathBuf),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -309,7 +311,12 @@ impl RunChanges {
     }
 
     fn check(&self, selection: &Selection, changes: &[Change]) -> Result<(), ChangesError> {
-        let all = || changes.iter().chain(self.reader.entry.held.iter().map(|held| &held.change));
+        let entry = &self.reader.entry;
+        let was_there = entry.after.first().is_some_and(|tree| *tree != EMPTY);
+        if was_there && !selection.force && !entry.project().exists() {
+            return Err(ChangesError::ProjectGone(entry.project().into()));
+        }
+        let all = || changes.iter().chain(entry.held.iter().map(|held| &held.change));
         match selection.paths.iter().find(|path| !all().any(|change| change.path().starts_with(path))) {
             Some(path) => Err(ChangesError::Unchanged(self.area().relative(path))),
             None => Ok(()),
