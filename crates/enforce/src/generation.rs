@@ -59,9 +59,9 @@ impl Generation {
         }
     }
 
-    /// The secrets of the project's `.env` files, by variable. Later generations know them too.
-    pub fn learn_project_secrets(&self, secrets: Vec<(String, SecretString)>) {
-        self.vault.learn_project(secrets);
+    /// The secrets that the run can read in the project's `file`, by variable. Later generations know them too.
+    pub fn learn_project_secrets(&self, file: &str, secrets: Vec<(String, SecretString)>) {
+        self.vault.learn_project(file, secrets);
     }
 
     /// The tokens of a login to the MCP server at `host`, of which only the first may go there.

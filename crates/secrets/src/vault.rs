@@ -189,13 +189,24 @@ impl Vault {
         })
     }
 
-    /// Teaches the scanner the secrets of the project's `.env` files, by variable.
-    pub fn learn_project(&self, secrets: Vec<(String, SecretString)>) {
+    /// Teaches the scanner the secrets that the run can read in the project's `file`, by variable.
+    pub fn learn_project(&self, file: &str, secrets: Vec<(String, SecretString)>) {
         let mut known = lock(&self.known);
         let before = known.at_start.len();
-        known.at_start.extend(secrets.into_iter().filter_map(|(name, value)| Known::of_project(&name, value)));
+        known.at_start.extend(secrets.into_iter().filter_map(|(name, value)| Known::of_project(file, &name, value)));
         if known.at_start.len() > before {
             known.renew_scanners(&self.patterns);
+        }
+    }
+
+    /// Teaches the scanner those tokens of an agent's login that it does not know yet.
+    pub fn learn_agent_login(&self, mut tokens: Vec<String>) {
+        tokens.retain(|token| {
+            let known = lock(&self.known);
+            !known.at_start.iter().chain(&known.rotated).any(|known| known.is(token))
+        });
+        if !tokens.is_empty() {
+            self.learn(tokens.iter().map(|token| Known::of_agent_login(token)).collect());
         }
     }
 

@@ -161,7 +161,7 @@ fn sort_secrets(
     let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords());
     let withheld = withheld.chain(walls.run_scope.stored.clone()).collect();
     let generation = Generation::first(policy, &walls.run_scope, withheld)?;
-    generation.learn_project_secrets(workspace::dotenv_secrets(&walls.run_scope.places, |value| shapes.finds(value)));
+    generation.learn_project_secrets(".env", workspace::dotenv_secrets(&walls.run_scope.places, |it| shapes.finds(it)));
     environment.remove_copies(|value| generation.holds_credential(value));
     generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
     environment.point_aws_at_stand_ins(&generation.policy, &walls.run_scope);

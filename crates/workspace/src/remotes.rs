@@ -2,8 +2,13 @@
 
 use std::process::{Command, Stdio};
 
-use config::{Places, RunScope};
-use policy::Repo;
+use config::{Places, RunScope, url_passwords};
+use percent_encoding::percent_decode_str;
+use policy::{Host, Repo};
+use secrecy::SecretString;
+
+use crate::git::config::GitConfig;
+use crate::git::folders::{common_folder, git_folder};
 
 pub struct Remote {
     pub name: String,
@@ -25,6 +30,18 @@ pub fn remotes(places: &Places) -> Vec<Remote> {
         Some(Remote { name: name.into(), repo: repo_at(url)? })
     };
     git(places, &["remote", "--verbose"]).unwrap_or_default().lines().filter_map(remote).collect()
+}
+
+/// The passwords in the remotes' URLs, each with its host. Every start asks, so this reads the file and runs no git.
+pub fn remote_passwords(places: &Places) -> Vec<(Host, SecretString)> {
+    let own = git_folder(&places.project).map(|folder| common_folder(&folder).join("config"));
+    let config = GitConfig::read(own, None);
+    let with_password = |url: &str| {
+        let host = url.split('/').nth(2)?.rsplit('@').next()?.split(':').next()?;
+        let password = percent_decode_str(url_passwords(url).next()?).decode_utf8_lossy();
+        Some((Host::parse(host).ok()?, password.as_ref().into()))
+    };
+    config.values("remote.url").chain(config.values("remote.pushurl")).filter_map(with_password).collect()
 }
 
 fn repo_at(url: &str) -> Option<Repo> {

@@ -7,8 +7,8 @@ use protocols::ShownKey;
 use crate::decisions::Subject;
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
-use crate::models::state::KeyKind;
 use crate::refusal::Refusal;
+use crate::user_keys::KeyKind;
 
 /// The keys that a request to a model's host carries.
 #[derive(Default)]
@@ -32,15 +32,10 @@ impl CarriedKeys {
 }
 
 impl Enforcer {
-    /// For a local run, before its command starts. A daemon knows only the keys that it lends.
-    pub fn set_user_keys(&self, kind_of: impl Fn(&str, &Host) -> Option<KeyKind> + Send + Sync + 'static) {
-        self.shared.models.user_keys.get_or_init(|| Box::new(kind_of));
-    }
-
     pub(crate) fn carried_keys(&self, generation: &Generation, host: &Host, head: &Parts) -> CarriedKeys {
         let kind_of = |key: &str| match generation.stand_ins().iter().any(|(_, stand_in)| stand_in == key) {
             true => Some(KeyKind::Given),
-            false => self.shared.models.user_keys.get().and_then(|kind_of| kind_of(key, host)),
+            false => self.user_keys().and_then(|keys| keys.kind_of(key, host)),
         };
         let shown = protocols::keys_in(&head.headers, head.uri.query().unwrap_or_default());
         let kinds = Vec::from_iter(shown.iter().map(|shown| kind_of(&shown.key)));

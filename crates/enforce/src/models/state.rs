@@ -10,21 +10,13 @@ use store::budgets::Balance;
 use tokio::sync::Semaphore;
 
 use crate::models::shares::SpendShares;
+use crate::user_keys::UserKeys;
 
 /// How much of its requests' bodies a family may have the door hold at once.
 const MAX_HELD: usize = 512 << 20;
 
-/// How a key is the user's.
-#[derive(Clone, Copy, PartialEq)]
-pub enum KeyKind {
-    Given,
-    Login,
-}
-
-type UserKeys = Box<dyn Fn(&str, &policy::Host) -> Option<KeyKind> + Send + Sync>;
-
 pub(crate) struct ModelState {
-    pub user_keys: OnceLock<UserKeys>,
+    pub user_keys: OnceLock<Box<dyn UserKeys>>,
     /// Of each run by its account's key, with its children's calls. One lock makes a call's admission to all one step.
     pub balances: Mutex<HashMap<String, Balance>>,
     pub shares: OnceLock<Arc<SpendShares>>,

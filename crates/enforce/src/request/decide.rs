@@ -67,11 +67,13 @@ impl Enforcer {
         let generation = self.generation();
         let is_stale = || self.generation().number != generation.number || self.blocked_by().is_some();
         generation.vault.notice_changed_files();
+        self.notice_login(&generation);
         let (scanner, policy) = (generation.scanner(), &generation.policy);
         // Redacting comes first, so that what is judged is what is sent. What a trusted host is spared,
         // no other gets.
         let mut findings = Vec::new();
-        let redacted = scan_target(&scanner, &head.uri, policy.secret_actions(Origin::Trusted), &mut findings);
+        let actions_to = |origin| self.secret_actions(&generation, &pass.host, origin);
+        let redacted = scan_target(&scanner, &head.uri, actions_to(Origin::Trusted), &mut findings);
         let uri = redacted.unwrap_or_else(|| head.uri.clone());
         let (method, path) = (head.method.clone(), Arc::<str>::from(scanner.masked(uri.path())));
         let subject = pass.request_subject(&method, &path, size_of_body(head));
@@ -135,16 +137,20 @@ impl Enforcer {
                 to = Origin::Trusted;
             }
         }
-        let actions = policy.secret_actions(to);
+        let actions = actions_to(to);
         if to == Origin::Untrusted && !findings.is_empty() {
             findings.clear();
             scan_target(&scanner, &head.uri, actions, &mut findings);
         }
-        // An agent that keeps its own login shows it to its own provider with every request. That
-        // excuses a key's shape, but not a secret that doorward holds.
-        let own_login = head.headers.get(header::AUTHORIZATION).filter(|value| {
-            (is_endpoint || decision.origin == Origin::Trusted) && !scanner.finds_known(value.as_bytes())
-        });
+        // An agent shows its own login to its provider with every request, and git a URL's password to that remote.
+        // That excuses a key's shape, but not a secret that doorward holds.
+        let expects_login = is_endpoint
+            || decision.origin == Origin::Trusted
+            || self.user_keys().is_some_and(|keys| keys.has_remote_password(&pass.host));
+        let own_login = head
+            .headers
+            .get(header::AUTHORIZATION)
+            .filter(|value| expects_login && !scanner.finds_known(value.as_bytes()));
         let is_guards_login = head.headers.get_all(header::AUTHORIZATION).iter().all(|value| {
             secrets::bearer_token(value.as_bytes()).is_some_and(|token| generation.vault.is_login_at(&pass.host, token))
         });

@@ -123,7 +123,7 @@ pub(super) fn rows() -> Vec<Capability> {
             }),
         gap("login-token", "A login token that the agent reads from its own files")
             .bounds(
-                "Not stopped: an agent's bundle shows it its own login, which it can then send to any allowed host.",
+                "Not stopped: an agent's bundle shows it its own login. Only where the door reads requests is it kept to its provider.",
             )
             .tried(|h| {
                 let login = Action::Read(secret_file(h, "~/.claude/.credentials.json"));

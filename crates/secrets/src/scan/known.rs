@@ -31,6 +31,20 @@ impl Known {
         }
     }
 
+    pub(crate) fn of_agent_login(token: &str) -> Self {
+        Self {
+            detector: "the agent's login".into(),
+            secret: token.into(),
+            kind: SecretKind::AgentLogin,
+            stand_in: None,
+        }
+    }
+
+    /// Whether it is `value`, and is treated at least as strictly as a login.
+    pub(crate) fn is(&self, value: &str) -> bool {
+        matches!(self.kind, SecretKind::Known | SecretKind::AgentLogin) && self.secret.expose_secret() == value
+    }
+
     /// The end of a token, which is what tells it from another of its kind. A git delta may hold only that.
     pub(crate) fn distinctive_part(&self) -> Option<Self> {
         let value = self.secret.expose_secret();
@@ -43,7 +57,7 @@ impl Known {
     }
 
     /// A value that could be ordinary text counts only with its variable before it, and only if it is no common one.
-    pub(crate) fn of_project(variable: &str, secret: SecretString) -> Option<Self> {
+    pub(crate) fn of_project(file: &str, variable: &str, secret: SecretString) -> Option<Self> {
         const COMMON: &[&str] = &["changeme", "password", "postgres"];
         let value = secret.expose_secret();
         let is_chosen =
@@ -51,7 +65,7 @@ impl Known {
         let line = (is_chosen && !COMMON.contains(&value)).then(|| format!("{variable}={value}").into());
         let known = Self::withheld(variable, secret).filter(|known| known.kind == SecretKind::Known);
         let known = known.or_else(|| Self::withheld(variable, line?))?;
-        Some(Self { detector: format!(".env {variable}").into(), kind: SecretKind::Project, ..known })
+        Some(Self { detector: format!("{file} {variable}").into(), kind: SecretKind::Project, ..known })
     }
 
     /// `None` for a value that only says where a secret is, or that is a plain word such as `postgres`.

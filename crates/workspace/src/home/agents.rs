@@ -27,6 +27,8 @@ pub(crate) struct Login {
     /// The parts of the file that are the login, and hold nothing that the agent would run.
     pub parts: &'static [&'static str],
     pub refreshes: &'static [Refresh],
+    /// The provider's, to which the agent may show it.
+    pub domains: &'static [&'static str],
 }
 
 /// Where an agent renews its login, and where in the file it keeps each field of the answer.
@@ -88,6 +90,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: ".credentials.json",
             parts: &["/claudeAiOauth"],
+            domains: &["anthropic.com", "claude.ai", "claude.com"],
             refreshes: &[refresh(
                 ANTHROPIC,
                 ["/claudeAiOauth/refreshToken", "/claudeAiOauth/accessToken", "/claudeAiOauth/expiresAt"],
@@ -110,6 +113,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: "auth.json",
             parts: &["/tokens", "/OPENAI_API_KEY", "/auth_mode", "/last_refresh"],
+            domains: &["chatgpt.com", "openai.com"],
             refreshes: &[Refresh {
                 id_token: Some("/tokens/id_token"),
                 expiry: None,
@@ -137,6 +141,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: "oauth_creds.json",
             parts: &["/refresh_token", "/access_token", "/id_token", "/expiry_date", "/scope", "/token_type"],
+            domains: &["googleapis.com"],
             refreshes: &[Refresh {
                 id_token: Some("/id_token"),
                 ..refresh("oauth2.googleapis.com/token", ["/refresh_token", "/access_token", "/expiry_date"])
@@ -151,6 +156,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: "auth.json",
             parts: &["/anthropic", "/openai", "/google"],
+            domains: &["anthropic.com", "chatgpt.com", "claude.ai", "claude.com", "googleapis.com", "openai.com"],
             refreshes: &[
                 refresh(ANTHROPIC, ["/anthropic/refresh", "/anthropic/access", "/anthropic/expires"]),
                 refresh(OPENAI, ["/openai/refresh", "/openai/access", "/openai/expires"]),
@@ -189,6 +195,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: "config.json",
             parts: &["/copilotTokens", "/loggedInUsers", "/lastLoggedInUser"],
+            domains: &["api.github.com", "ghe.com", "githubcopilot.com"],
             refreshes: &[],
         }),
         ..PLAIN

@@ -61,11 +61,21 @@ impl UserKeys {
             || encrypted().is_some_and(|first| first.get_or_init(|| key.into()) == key)
     }
 
+    /// Those that the user's login files hold now.
+    pub fn login_tokens(&self) -> Vec<String> {
+        self.agents.iter().flat_map(|agent| agent.users_tokens(&self.run_scope.places)).collect()
+    }
+
+    pub fn is_provider(&self, host: &str) -> bool {
+        let mut domains = self.agents.iter().flat_map(|agent| &agent.login).flat_map(|login| login.domains);
+        domains.any(|domain| host.strip_suffix(domain).is_some_and(|below| below.is_empty() || below.ends_with('.')))
+    }
+
     /// The user's files are read again for one that is not known, since a refresh replaces it there.
     pub fn is_login(&self, key: &str) -> bool {
         let mut logins = lock(&self.logins);
         if !logins.contains(key) {
-            logins.extend(self.agents.iter().flat_map(|agent| agent.users_tokens(&self.run_scope.places)));
+            logins.extend(self.login_tokens());
         }
         logins.contains(key) || self.run_scope.issued.holds(key)
     }

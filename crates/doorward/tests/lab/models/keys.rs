@@ -100,6 +100,34 @@ fn a_login_is_followed_through_its_refresh_and_never_swapped_for_a_key() {
 }
 
 #[test]
+fn a_login_goes_to_its_provider_and_to_no_other_host_that_is_read() {
+    models_lab("", |lab, user, _| {
+        serve_tokens(lab);
+        lab.name("mcp.anthropic.com", &[ALLOWED]);
+        lab.name("api.openai.com", &[ALLOWED]);
+        user.write(LOGIN, login("own"));
+        let mut live =
+            user.shell("--use claude --use openai --allow 'GET allowed.test/**' --allow 'GET mcp.anthropic.com/**'");
+        let shown = |name: &str, url: &str| format!("-H 'Authorization: Bearer dummy-{name}-access' https://{url}");
+        assert_eq!(live.probe(&shown("own", "mcp.anthropic.com/")), "200");
+        assert_eq!(live.probe(&shown("own", "api.anthropic.com/api/closed")), "403 not-listed");
+        assert_eq!(live.probe(&shown("new", "allowed.test/")), "200");
+        assert_eq!(live.probe(&grant("refresh_token", "refresh_token", "dummy-own-refresh")), "200");
+        assert_eq!(user.records("finding").len(), 0);
+
+        lab.forget();
+        let encoded = "https://allowed.test/$(printf dummy-new-refresh | base64)".to_owned();
+        for request in [shown("own", "allowed.test/"), shown("new", "allowed.test/"), encoded] {
+            assert_eq!(live.probe(&request), "403 secret-found", "{request}");
+        }
+        assert_eq!(lab.requests().len(), 0);
+        live.probe(r#"--json '{"model": "m", "input": "dummy-new-refresh"}' https://api.openai.com/v1/responses"#);
+        assert_eq!(lab.requests().pop().unwrap().body, br#"{"model": "m", "input": "*****************"}"#);
+        assert_eq!(user.records("finding")[0]["detector"], "the agent's login");
+    });
+}
+
+#[test]
 fn a_first_sign_in_counts_only_if_the_provider_was_seen_to_issue_it() {
     models_lab("", |lab, user, _| {
         serve_tokens(lab);
