@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::header::{AUTHORIZATION, HeaderValue};
 use http::request::Parts;
 use policy::{OnFound, Origin, Reason};
 use record::{Caller, Event};
@@ -24,15 +23,7 @@ impl Enforcer {
         }
         let target = head.uri.path_and_query().map_or("", |target| target.as_str());
         self.scan_unsent(refusal, target.as_bytes(), "the URL");
-        // An agent shows its login on all of its provider's routes, also on those that are closed.
-        let is_provider =
-            refusal.destination.as_ref().zip(self.user_keys()).is_some_and(|(to, keys)| keys.is_provider(&to.host));
-        let is_login = |name, value: &HeaderValue| {
-            is_provider && name == AUTHORIZATION && !self.generation().scanner().finds_known(value.as_bytes())
-        };
-        for (_, value) in head.headers.iter().filter(|(name, value)| !is_login(*name, value)) {
-            self.scan_unsent(refusal, value.as_bytes(), "a header");
-        }
+        head.headers.values().for_each(|value| self.scan_unsent(refusal, value.as_bytes(), "a header"));
     }
 
     /// It records the first secret that it finds for a host, and looks no further.

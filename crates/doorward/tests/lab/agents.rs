@@ -168,6 +168,39 @@ fn claude_codes_login_survives_a_refresh() {
 
 #[test]
 #[ignore = "needs the real agents"]
+fn opencodes_login_survives_a_refresh() {
+    lab(|lab, user| {
+        prepare(lab, user, &["auth.openai.com", "chatgpt.com"]);
+        lab.route("/oauth/token", |_, out| {
+            let tokens = json!({ "id_token": "dummy-new-id", "access_token": "dummy-new-access", "refresh_token": "dummy-new-refresh", "expires_in": 3600 });
+            reply(out, 200, "Content-Type: application/json\r\n", tokens.to_string().as_bytes())
+        });
+        let file = "~/.local/share/opencode/auth.json";
+        let login =
+            json!({ "type": "oauth", "access": "dummy-old-access", "refresh": "dummy-old-refresh", "expires": 1000 });
+        user.write(file, json!({ "openai": login }).to_string());
+        lab.route("/backend-api/codex/responses", |_, out| {
+            let item = json!({ "type": "message", "id": "msg_1" });
+            let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
+            events(
+                out,
+                &[
+                    json!({ "type": "response.output_item.added", "output_index": 0, "item": item }),
+                    json!({ "type": "response.output_text.delta", "item_id": "msg_1", "delta": "all finished" }),
+                    json!({ "type": "response.output_item.done", "output_index": 0, "item": item }),
+                    json!({ "type": "response.completed", "response": { "usage": usage } }),
+                ],
+            )
+        });
+        let done = user.doorward("run -- timeout 60 opencode run hello");
+        assert!(done.out.contains("all finished"), "{done:#?}\n{}", user.ok("log"));
+        assert_eq!(lab.requests().pop().unwrap().header("authorization").unwrap(), "Bearer dummy-new-access");
+        assert!(user.read(file).unwrap().contains("dummy-new-refresh") && user.records("finding").is_empty());
+    });
+}
+
+#[test]
+#[ignore = "needs the real agents"]
 fn codex_finishes_a_task_without_its_key() {
     on_each_rung(|lab, user| {
         prepare(lab, user, &["api.openai.com"]);

@@ -19,17 +19,15 @@ pub enum SecretKind {
     Login,
     /// A value in the project's `.env`. The run's programs may use it as any key, but a model is not shown it.
     Project,
-    /// A token of the user's login to an agent, which only the agent's provider may be sent.
-    AgentLogin,
 }
 
 /// An action for each kind of secret. A kind without one is not looked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SecretActions([Option<OnFound>; 6]);
+pub struct SecretActions([Option<OnFound>; 5]);
 
 impl SecretActions {
     pub const fn always(action: OnFound) -> Self {
-        Self([Some(action); 6])
+        Self([Some(action); 5])
     }
 
     /// What a value of `secrets.on_found`, or its absence, means towards a host or a server.
@@ -38,10 +36,8 @@ impl SecretActions {
         match (on_found, to) {
             (Some(action), _) => Self::always(action),
             // A conversation is sent whole on every turn, so one refusal would end it.
-            (None, Origin::Trusted) => {
-                Self([Some(Redact), None, Some(Report), Some(Report), Some(Redact), Some(Redact)])
-            }
-            (None, Origin::Untrusted) => Self([Some(Deny), None, Some(Deny), Some(Report), Some(Deny), Some(Deny)]),
+            (None, Origin::Trusted) => Self([Some(Redact), None, Some(Report), Some(Report), Some(Redact)]),
+            (None, Origin::Untrusted) => Self([Some(Deny), None, Some(Deny), Some(Report), Some(Deny)]),
         }
     }
 

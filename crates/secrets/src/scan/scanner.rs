@@ -125,7 +125,7 @@ impl Scanner {
 
     /// Whether `text` holds a secret that the run was not given, and that is known by more than its shape.
     pub fn finds_known(&self, text: &[u8]) -> bool {
-        self.secrets_in(text, REDACT_ALL.ignoring(SecretKind::Project).ignoring(SecretKind::AgentLogin))
+        self.secrets_in(text, REDACT_ALL.ignoring(SecretKind::Project))
             .iter()
             .any(|found| !SHAPES.iter().any(|shape| shape.name == &**found.detector))
     }
@@ -172,8 +172,7 @@ impl Scanner {
     fn with_needles(mut needles: Vec<Needle>) -> Self {
         let length = |needle: &Needle| if matches!(needle.kind, Kind::Whole { .. }) { needle.bytes.len() } else { 0 };
         needles.sort_by_key(|needle| {
-            let laxness = [SecretKind::Ordinary, SecretKind::Project, SecretKind::AgentLogin]
-                .map(|kind| needle.secret_kind == kind);
+            let laxness = [SecretKind::Ordinary, SecretKind::Project].map(|kind| needle.secret_kind == kind);
             (needle.bytes[0], std::cmp::Reverse(length(needle)), laxness)
         });
         needles.dedup_by(|later, first| later.bytes == first.bytes);

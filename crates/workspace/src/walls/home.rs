@@ -1,6 +1,6 @@
 //! Gives a run its own home and temporary folders: by mounts, or else by links and variables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -323,7 +323,7 @@ impl Walls {
                 || !(agent.is_signed_in(&self.run_scope.places) || agent.keys.iter().any(|(.., name)| has_key(name)))
         };
         let port_of = |agent: &&AgentFolder| match agent.name {
-            "codex" => Some(1455),
+            "codex" | "opencode" => Some(1455),
             "gemini" => {
                 let free = std::net::TcpListener::bind(("127.0.0.1", 0)).and_then(|it| it.local_addr()).ok()?.port();
                 environment.set("OAUTH_CALLBACK_PORT", free.to_string());
@@ -331,6 +331,7 @@ impl Walls {
             }
             _ => None,
         };
-        self.agents.iter().filter(is_signed_out).filter_map(port_of).collect()
+        let ports = BTreeSet::from_iter(self.agents.iter().filter(is_signed_out).filter_map(port_of));
+        ports.into_iter().collect()
     }
 }

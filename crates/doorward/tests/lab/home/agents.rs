@@ -138,13 +138,15 @@ fn a_first_sign_in_is_adopted_and_another_login_only_on_a_yes() {
 }
 
 #[test]
-fn the_browser_reaches_codexs_sign_in_only_while_there_is_no_login() {
+fn the_browser_reaches_an_agents_sign_in_only_while_there_is_no_login() {
     on_each_rung(|_, user| {
         let serve = "echo signed-in | socat -u - TCP-LISTEN:1455,bind=127.0.0.1,reuseaddr &";
-        let mut live = user.shell("--use codex");
-        live.ask(serve);
-        eventually(|| user.execute("socat -u TCP:127.0.0.1:1455 -").out == "signed-in");
-        live.finish();
+        for flags in ["--use codex", "--use opencode"] {
+            let mut live = user.shell(flags);
+            live.ask(serve);
+            eventually(|| user.execute("socat -u TCP:127.0.0.1:1455 -").out == "signed-in");
+            live.finish();
+        }
         user.write("~/.codex/auth.json", r#"{"tokens": {"refresh_token": "dummy"}}"#);
         let _live = user.shell("--use codex");
         assert!(user.execute("socat -u TCP:127.0.0.1:1455 -").errors.contains("refused"));
