@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use config::RunScope;
-use policy::{Digest, NamedCredential, Policy, UserError};
+use policy::{Digest, Issuers, NamedCredential, Policy, UserError};
 use secrecy::SecretString;
 use secrets::{Scanner, Vault};
 
@@ -60,8 +60,8 @@ impl Generation {
     }
 
     /// The secrets that the run can read in the project's `file`, by variable. Later generations know them too.
-    pub fn learn_project_secrets(&self, file: &str, secrets: Vec<(String, SecretString)>) {
-        self.vault.learn_project(file, secrets);
+    pub fn learn_project_secrets(&self, file: &str, issuers: Issuers, secrets: Vec<(String, SecretString)>) {
+        self.vault.learn_project(file, issuers, secrets);
     }
 
     /// The tokens of a login to the MCP server at `host`, of which only the first may go there.

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use http::header::AUTHORIZATION;
 use http::request::Parts;
-use policy::{OnFound, Origin, Reason};
+use policy::{Issuers, OnFound, Origin, Reason};
 use record::{Caller, Event};
 
 use crate::enforcer::Enforcer;
@@ -23,7 +24,16 @@ impl Enforcer {
         }
         let target = head.uri.path_and_query().map_or("", |target| target.as_str());
         self.scan_unsent(refusal, target.as_bytes(), "the URL");
-        head.headers.values().for_each(|value| self.scan_unsent(refusal, value.as_bytes(), "a header"));
+        // An agent shows its login on all of its provider's routes, also on those that are closed.
+        let generation = self.generation();
+        let issuers = refusal.destination.as_ref().map(|to| self.issuers_at(&generation, &to.need.host, to.need.port));
+        let issuers = issuers.filter(|it| *it != Issuers::NONE);
+        for (name, value) in &head.headers {
+            if name != AUTHORIZATION || issuers.is_none_or(|it| generation.scanner().finds_known(value.as_bytes(), it))
+            {
+                self.scan_unsent(refusal, value.as_bytes(), "a header");
+            }
+        }
     }
 
     /// It records the first secret that it finds for a host, and looks no further.
@@ -31,7 +41,8 @@ impl Enforcer {
         let is_unlisted = matches!(refusal.reason, Reason::NotListed | Reason::PrivateAddress);
         let Some(to) = refusal.destination.as_mut().filter(|to| is_unlisted && !to.drew_secret) else { return };
         let (generation, mut first) = (self.generation(), None);
-        let actions = generation.policy.secret_actions(Origin::Untrusted);
+        let issuers = self.issuers_at(&generation, &to.need.host, to.need.port);
+        let actions = generation.policy.secret_actions(Origin::Untrusted).towards(issuers);
         generation.scanner().redact(text, actions, |detector, _| _ = first.get_or_insert_with(|| detector.clone()));
         if let Some(detector) = first {
             to.drew_secret = true;

@@ -1,6 +1,6 @@
 //! The user's keys that a run can read, and where each may go.
 
-use policy::{Host, Origin, SecretActions, SecretKind};
+use policy::{Api, Host, Issuers};
 
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
@@ -15,11 +15,9 @@ pub enum KeyKind {
 pub trait UserKeys: Send + Sync {
     fn kind_of(&self, key: &str, host: &Host) -> Option<KeyKind>;
     /// Those of the agents' logins, as they are now.
-    fn login_tokens(&self) -> Vec<String>;
-    /// Whether `host` belongs to a provider that one of those agents signs in to.
-    fn is_provider(&self, host: &str) -> bool;
-    /// Whether the project's git configuration has a password for `host`.
-    fn has_remote_password(&self, host: &Host) -> bool;
+    fn login_tokens(&self) -> Vec<(String, Issuers)>;
+    /// Those whose host this is. `gateway` is its API, if the user has made it an endpoint of models.
+    fn issuers_at(&self, host: &Host, gateway: Option<Api>) -> Issuers;
 }
 
 impl Enforcer {
@@ -38,13 +36,8 @@ impl Enforcer {
         self.user_keys().inspect(|keys| generation.vault.learn_agent_login(keys.login_tokens()));
     }
 
-    pub(crate) fn is_provider(&self, host: &Host) -> bool {
-        matches!(host, Host::Name(name) if self.user_keys().is_some_and(|keys| keys.is_provider(name.as_str())))
-    }
-
-    /// What happens to a secret on its way to `host`.
-    pub(crate) fn secret_actions(&self, generation: &Generation, host: &Host, to: Origin) -> SecretActions {
-        let actions = generation.policy.secret_actions(to);
-        if self.is_provider(host) { actions.ignoring(SecretKind::AgentLogin) } else { actions }
+    /// Those whose secrets may go to `host`.
+    pub(crate) fn issuers_at(&self, generation: &Generation, host: &Host, port: u16) -> Issuers {
+        self.user_keys().map_or(Issuers::NONE, |keys| keys.issuers_at(host, generation.policy.own_api_at(host, port)))
     }
 }

@@ -49,7 +49,8 @@ pub use credential::{AWS_VARIABLES, Credential, CredentialKind, Form, NamedCrede
 pub use destination::{Destination, OWN_SECRETS};
 pub use document::{Digest, Document, Evidence, Guard, Limits, Protocol, Record, Secrets, Telemetry, When};
 pub use effective::{
-    Ceiling, Context, MACHINE_LABELS, ModelTarget, Policy, PushDecision, Resolve, SecretActions, SecretKind, WriteHost,
+    Ceiling, Context, Issuers, MACHINE_LABELS, ModelTarget, Policy, PushDecision, Resolve, SecretActions, SecretKind,
+    WriteHost,
 };
 pub use error::UserError;
 pub use floor::{AddressClass, Floor};

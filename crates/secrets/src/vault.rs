@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use config::{CredentialSource, RunScope};
-use policy::{AWS_VARIABLES, CredentialKind, Host, NamedCredential, Policy, SecretSource, UserError};
+use policy::{AWS_VARIABLES, CredentialKind, Host, Issuers, NamedCredential, Policy, SecretSource, UserError};
 use sandbox::lock;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -190,23 +190,24 @@ impl Vault {
     }
 
     /// Teaches the scanner the secrets that the run can read in the project's `file`, by variable.
-    pub fn learn_project(&self, file: &str, secrets: Vec<(String, SecretString)>) {
+    pub fn learn_project(&self, file: &str, issuers: Issuers, secrets: Vec<(String, SecretString)>) {
         let mut known = lock(&self.known);
         let before = known.at_start.len();
-        known.at_start.extend(secrets.into_iter().filter_map(|(name, value)| Known::of_project(file, &name, value)));
+        let found = secrets.into_iter().filter_map(|(name, value)| Known::of_project(file, &name, value));
+        known.at_start.extend(found.map(|it| it.issued_by(issuers)));
         if known.at_start.len() > before {
             known.renew_scanners(&self.patterns);
         }
     }
 
     /// Teaches the scanner those tokens of an agent's login that it does not know yet.
-    pub fn learn_agent_login(&self, mut tokens: Vec<String>) {
-        tokens.retain(|token| {
+    pub fn learn_agent_login(&self, mut tokens: Vec<(String, Issuers)>) {
+        tokens.retain(|(token, _)| {
             let known = lock(&self.known);
             !known.at_start.iter().chain(&known.rotated).any(|known| known.is(token))
         });
         if !tokens.is_empty() {
-            self.learn(tokens.iter().map(|token| Known::of_agent_login(token)).collect());
+            self.learn(tokens.iter().map(|(token, issuers)| Known::of_agent_login(token, *issuers)).collect());
         }
     }
 

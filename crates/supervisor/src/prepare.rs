@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use config::{Effective, Places, Sources};
 use enforce::{Generation, Proxies};
-use policy::{Inspect, Policy, SecretSource};
+use policy::{Inspect, Issuers, Policy, SecretSource};
 use proxy::{Authority, Worker};
 use sandbox::{Kernel, Listeners, Sandbox, SandboxHandle, User};
 use secrets::Scanner;
@@ -161,7 +161,8 @@ fn sort_secrets(
     let withheld = std::mem::take(&mut environment.withheld).into_iter().chain(proxies.passwords());
     let withheld = withheld.chain(walls.run_scope.stored.clone()).collect();
     let generation = Generation::first(policy, &walls.run_scope, withheld)?;
-    generation.learn_project_secrets(".env", workspace::dotenv_secrets(&walls.run_scope.places, |it| shapes.finds(it)));
+    let in_dotenv = workspace::dotenv_secrets(&walls.run_scope.places, |value| shapes.finds(value));
+    generation.learn_project_secrets(".env", Issuers::NONE, in_dotenv);
     environment.remove_copies(|value| generation.holds_credential(value));
     generation.stand_ins().into_iter().for_each(|(name, stand_in)| environment.set(name, stand_in));
     environment.point_aws_at_stand_ins(&generation.policy, &walls.run_scope);

@@ -4,40 +4,33 @@ use std::ffi::OsString;
 
 use config::RunScope;
 use enforce::{Enforcer, KeyKind};
-use policy::Host;
+use policy::{Api, Host, Issuers};
 
-struct UserKeys {
-    keys: workspace::UserKeys,
-    /// Those whose URL in git's configuration has a password.
-    remotes: Vec<Host>,
-}
+struct UserKeys(workspace::UserKeys);
 
 impl enforce::UserKeys for UserKeys {
     fn kind_of(&self, key: &str, host: &Host) -> Option<KeyKind> {
-        match self.keys.is_login(key) {
+        match self.0.is_login(key) {
             true => Some(KeyKind::Login),
-            false => self.keys.is_given(key, host).then_some(KeyKind::Given),
+            false => self.0.is_given(key, host).then_some(KeyKind::Given),
         }
     }
 
-    fn login_tokens(&self) -> Vec<String> {
-        self.keys.login_tokens()
+    fn login_tokens(&self) -> Vec<(String, Issuers)> {
+        self.0.login_tokens()
     }
 
-    fn is_provider(&self, host: &str) -> bool {
-        self.keys.is_provider(host)
-    }
-
-    fn has_remote_password(&self, host: &Host) -> bool {
-        self.remotes.contains(host)
+    fn issuers_at(&self, host: &Host, gateway: Option<Api>) -> Issuers {
+        self.0.issuers_at(host, gateway)
     }
 }
 
 /// Call it before the command starts, which could change the project's files.
 pub(crate) fn tell(enforcer: &Enforcer, run_scope: &RunScope, variables: &[(OsString, OsString)]) {
     let generation = enforcer.generation();
-    let (remotes, passwords): (_, Vec<_>) = workspace::remote_passwords(&run_scope.places).into_iter().unzip();
-    generation.learn_project_secrets(".git/config", passwords.into_iter().map(|it| ("url".into(), it)).collect());
-    enforcer
-        .set_user_keys(UserKeys { keys: workspace::UserKeys::new(run_scope, &generation.policy, variables), remotes });
+    let keys = workspace::UserKeys::new(run_scope, &generation.policy, variables);
+    for (issuers, secrets) in keys.remote_secrets() {
+        generation.learn_project_secrets(".git/config", issuers, secrets);
+    }
+    enforcer.set_user_keys(UserKeys(keys));
 }

@@ -36,6 +36,6 @@ pub use home::store::Home;
 pub use home::user_keys::UserKeys;
 pub use hosts_file::names_in_hosts_file;
 pub use project_folders::project_folders;
-pub use remotes::{Remote, remote_passwords, remotes};
+pub use remotes::{Remote, remotes};
 pub use view::View;
 pub use walls::{MachineStores, Walls};

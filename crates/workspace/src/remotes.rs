@@ -2,13 +2,15 @@
 
 use std::process::{Command, Stdio};
 
-use config::{Places, RunScope, url_passwords};
+use config::{Places, RunScope};
 use percent_encoding::percent_decode_str;
 use policy::{Host, Repo};
-use secrecy::SecretString;
 
 use crate::git::config::GitConfig;
 use crate::git::folders::{common_folder, git_folder};
+
+/// A set of issuers has room for these and the providers.
+const MAX_LOGINS: usize = 60;
 
 pub struct Remote {
     pub name: String,
@@ -32,16 +34,38 @@ pub fn remotes(places: &Places) -> Vec<Remote> {
     git(places, &["remote", "--verbose"]).unwrap_or_default().lines().filter_map(remote).collect()
 }
 
-/// The passwords in the remotes' URLs, each with its host. Every start asks, so this reads the file and runs no git.
-pub fn remote_passwords(places: &Places) -> Vec<(Host, SecretString)> {
-    let own = git_folder(&places.project).map(|folder| common_folder(&folder).join("config"));
-    let config = GitConfig::read(own, None);
-    let with_password = |url: &str| {
-        let host = url.split('/').nth(2)?.rsplit('@').next()?.split(':').next()?;
-        let password = percent_decode_str(url_passwords(url).next()?).decode_utf8_lossy();
-        Some((Host::parse(host).ok()?, password.as_ref().into()))
-    };
-    config.values("remote.url").chain(config.values("remote.pushurl")).filter_map(with_password).collect()
+/// The login in a remote's URL.
+pub(crate) struct RemoteLogin {
+    pub host: Host,
+    /// Its password, and a user's name that is a token.
+    pub secrets: Vec<(&'static str, String)>,
+}
+
+impl RemoteLogin {
+    fn of(url: &str) -> Option<Self> {
+        let (authority, path) = url.split_once("://")?.1.split_once('/')?;
+        let (login, place) = authority.rsplit_once('@')?;
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        // Azure DevOps puts the organisation's name there.
+        let is_token = user.len() >= 20 && user.contains(|it: char| it.is_ascii_digit()) && !path.contains(user);
+        let secrets = [("user", if is_token { user } else { "" }), ("password", password)].into_iter();
+        let secrets = secrets.filter(|(_, value)| !value.is_empty());
+        let secrets =
+            Vec::from_iter(secrets.map(|(part, it)| (part, percent_decode_str(it).decode_utf8_lossy().into())));
+        let host = Host::parse(place.split(':').next()?).ok()?;
+        (!secrets.is_empty()).then_some(Self { host, secrets })
+    }
+
+    pub(crate) fn shares_a_secret_with(&self, other: &Self) -> bool {
+        self.secrets.iter().any(|secret| other.secrets.contains(secret))
+    }
+}
+
+/// Every start asks, so this reads the file and runs no git.
+pub(crate) fn remote_logins(places: &Places) -> Vec<RemoteLogin> {
+    let config = GitConfig::read(git_folder(&places.project).map(|it| common_folder(&it).join("config")), None);
+    let urls = config.values("remote.url").chain(config.values("remote.pushurl"));
+    urls.filter_map(RemoteLogin::of).take(MAX_LOGINS).collect()
 }
 
 fn repo_at(url: &str) -> Option<Repo> {

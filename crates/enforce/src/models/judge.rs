@@ -79,7 +79,9 @@ impl RequestPass {
             let decision = policy::Decision { reason: decision.reason.or(Some(Reason::NotListed)), ..decision };
             return Err(enforcer.refuse_as(generation, subject, &decision, Some(FETCHED)));
         }
-        if decision.origin == Origin::Untrusted && generation.scanner().finds_known(url.as_bytes()) {
+        if decision.origin == Origin::Untrusted
+            && generation.scanner().finds_known(url.as_bytes(), policy::Issuers::NONE)
+        {
             return Err(enforcer.refuse_secret(subject, "in a URL that a model's provider would fetch"));
         }
         let annotations = Annotations { detail: Some(FETCHED), ..Annotations::default() };

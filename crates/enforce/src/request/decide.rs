@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use http::header;
 use http::request::Parts;
-use policy::{Decision, NamedCredential, OnFound, Origin, Question, Reason, Request, Trigger, Verdict};
+use policy::{Decision, Issuers, NamedCredential, OnFound, Origin, Question, Reason, Request, Trigger, Verdict};
 use sandbox::lock;
 
 use crate::approvals::subject::Consent;
@@ -72,7 +72,8 @@ impl Enforcer {
         // Redacting comes first, so that what is judged is what is sent. What a trusted host is spared,
         // no other gets.
         let mut findings = Vec::new();
-        let actions_to = |origin| self.secret_actions(&generation, &pass.host, origin);
+        let issuers = self.issuers_at(&generation, &pass.host, pass.port);
+        let actions_to = |origin| policy.secret_actions(origin).towards(issuers);
         let redacted = scan_target(&scanner, &head.uri, actions_to(Origin::Trusted), &mut findings);
         let uri = redacted.unwrap_or_else(|| head.uri.clone());
         let (method, path) = (head.method.clone(), Arc::<str>::from(scanner.masked(uri.path())));
@@ -143,21 +144,17 @@ impl Enforcer {
             scan_target(&scanner, &head.uri, actions, &mut findings);
         }
         // An agent shows its own login to its provider with every request, and git a URL's password to that remote.
-        // That excuses a key's shape, but not a secret that doorward holds.
-        let expects_login = is_endpoint
-            || decision.origin == Origin::Trusted
-            || self.user_keys().is_some_and(|keys| keys.has_remote_password(&pass.host));
-        let own_login = head
-            .headers
-            .get(header::AUTHORIZATION)
-            .filter(|value| expects_login && !scanner.finds_known(value.as_bytes()));
+        // That excuses a key's shape, but not a secret that doorward holds, or another issuer's.
+        let expects_login = is_endpoint || decision.origin == Origin::Trusted || issuers != Issuers::NONE;
+        let holds_known = |value: &header::HeaderValue| scanner.finds_known(value.as_bytes(), issuers);
+        let own_login = head.headers.get(header::AUTHORIZATION).filter(|value| expects_login && !holds_known(value));
         let is_guards_login = head.headers.get_all(header::AUTHORIZATION).iter().all(|value| {
             secrets::bearer_token(value.as_bytes()).is_some_and(|token| generation.vault.is_login_at(&pass.host, token))
         });
         let (has_own_login, credential) =
             (own_login.is_some() || is_guards_login, lent.and_then(|lent| generation.vault.credential(&lent.name)));
         let is_users_key = |(name, value): (&header::HeaderName, &header::HeaderValue)| {
-            (keys.vouch_for(name.as_str()) && !scanner.finds_known(value.as_bytes())).then(|| name.clone())
+            (keys.vouch_for(name.as_str()) && !holds_known(value)).then(|| name.clone())
         };
         let users_keys = Vec::from_iter(model_target.iter().flat_map(|_| head.headers.iter().filter_map(is_users_key)));
         let spared = |name: &str| {

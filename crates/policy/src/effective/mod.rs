@@ -13,4 +13,4 @@ mod show;
 pub use git::PushDecision;
 pub use models::ModelTarget;
 pub use policy::{Ceiling, Context, MACHINE_LABELS, Policy, Resolve};
-pub use secrets::{SecretActions, SecretKind, WriteHost};
+pub use secrets::{Issuers, SecretActions, SecretKind, WriteHost};

@@ -55,6 +55,11 @@ impl Policy {
         self.with_ceilings().flat_map(Self::own_endpoints).chain(BUILT_IN.iter().map(|(endpoint, _)| endpoint))
     }
 
+    /// That of an endpoint of the user's own, such as a gateway.
+    pub fn own_api_at(&self, host: &Host, port: u16) -> Option<Api> {
+        self.own_endpoints().find(|endpoint| endpoint.is_at(host, port)).map(|endpoint| endpoint.api)
+    }
+
     /// Whether models are served there, so that its requests must be seen.
     pub fn is_model_host(&self, host: &Host, port: u16) -> bool {
         self.endpoints().any(|endpoint| endpoint.is_at(host, port))

@@ -21,13 +21,39 @@ pub enum SecretKind {
     Project,
 }
 
-/// An action for each kind of secret. A kind without one is not looked for.
+/// A set of the parties that gave the user a secret, such as an agent's provider. Each may be sent its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Issuers(u64);
+
+impl Issuers {
+    pub const NONE: Self = Self(0);
+
+    /// Empty if `number` is past those that a set can hold.
+    pub fn one(number: usize) -> Self {
+        Self(if number < 64 { 1 << number } else { 0 })
+    }
+
+    pub fn and(self, others: Self) -> Self {
+        Self(self.0 | others.0)
+    }
+}
+
+/// An action for each kind of secret. A kind without one is not looked for, nor is a secret of these issuers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SecretActions([Option<OnFound>; 5]);
+pub struct SecretActions([Option<OnFound>; 5], Issuers);
 
 impl SecretActions {
     pub const fn always(action: OnFound) -> Self {
-        Self([Some(action); 5])
+        Self([Some(action); 5], Issuers::NONE)
+    }
+
+    /// On the way to a host of `issuers`.
+    pub fn towards(self, issuers: Issuers) -> Self {
+        Self(self.0, issuers)
+    }
+
+    pub fn spares(self, issuers: Issuers) -> bool {
+        self.1.0 & issuers.0 != 0
     }
 
     /// What a value of `secrets.on_found`, or its absence, means towards a host or a server.
@@ -36,8 +62,10 @@ impl SecretActions {
         match (on_found, to) {
             (Some(action), _) => Self::always(action),
             // A conversation is sent whole on every turn, so one refusal would end it.
-            (None, Origin::Trusted) => Self([Some(Redact), None, Some(Report), Some(Report), Some(Redact)]),
-            (None, Origin::Untrusted) => Self([Some(Deny), None, Some(Deny), Some(Report), Some(Deny)]),
+            (None, Origin::Trusted) => {
+                Self([Some(Redact), None, Some(Report), Some(Report), Some(Redact)], Issuers::NONE)
+            }
+            (None, Origin::Untrusted) => Self([Some(Deny), None, Some(Deny), Some(Report), Some(Deny)], Issuers::NONE),
         }
     }
 
@@ -63,7 +91,7 @@ impl SecretActions {
 
     /// For a place where `action` is not possible.
     pub fn replacing(self, action: OnFound, with: OnFound) -> Self {
-        Self(self.0.map(|own| if own == Some(action) { Some(with) } else { own }))
+        Self(self.0.map(|own| if own == Some(action) { Some(with) } else { own }), self.1)
     }
 
     /// Whether more of some kind of secret can leave than under `other`.
@@ -85,7 +113,7 @@ impl Policy {
         let minimum = self.ceilings.iter().filter_map(|ceiling| ceiling.policy.on_found());
         // Reporting is the least that any policy does.
         let minimum = minimum.filter(|minimum| *minimum > OnFound::Report).max();
-        SecretActions(SecretActions::of(self.on_found(), to).0.map(|own| own.max(minimum)))
+        SecretActions(SecretActions::of(self.on_found(), to).0.map(|own| own.max(minimum)), Issuers::NONE)
     }
 
     /// Whether the policy itself trusts the host. A ceiling's `after_untrusted` can take that out of a

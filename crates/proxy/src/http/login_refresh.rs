@@ -15,6 +15,7 @@ use workspace::{LoginRefresh, SignIn};
 use crate::http::body::{AnyBody, BoxError, NextFrame};
 use crate::http::observer::{Direction, MessageFilter, Observer};
 use crate::http::request_body::RequestBody;
+use crate::http::scan::plan::OwnSignIn;
 
 const MAX_BODY: usize = 64 * 1024;
 
@@ -57,7 +58,10 @@ impl Observer for RefreshWatch<'_> {
                 None => SignIn::recognise(run_scope, is_in_use, (&endpoint, kind, whole))
                     .map(|sign_in| Box::new(move |answer: &[u8]| Ok(sign_in.complete(answer))) as Complete),
             };
-            self.refresh.iter().for_each(|_| drop(head.headers.remove(ACCEPT_ENCODING)));
+            if self.refresh.is_some() {
+                head.headers.remove(ACCEPT_ENCODING);
+                head.extensions.insert(OwnSignIn);
+            }
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
-use policy::SecretKind;
+use policy::{Issuers, SecretKind};
 use ring::digest::{SHA256, digest};
 use secrecy::{ExposeSecret, SecretString};
 
@@ -17,6 +17,8 @@ pub(crate) struct Known {
     pub(crate) detector: Arc<str>,
     pub(super) secret: SecretString,
     pub(super) kind: SecretKind,
+    /// Those who may be sent it.
+    pub(super) issuers: Issuers,
     /// Only a credential has one.
     pub(super) stand_in: Option<String>,
 }
@@ -27,22 +29,28 @@ impl Known {
             detector: format!("credential {name}").into(),
             secret: secret.clone(),
             kind: SecretKind::Known,
+            issuers: Issuers::NONE,
             stand_in: Some(stand_in.to_owned()),
         }
     }
 
-    pub(crate) fn of_agent_login(token: &str) -> Self {
+    pub(crate) fn of_agent_login(token: &str, issuers: Issuers) -> Self {
         Self {
             detector: "the agent's login".into(),
             secret: token.into(),
-            kind: SecretKind::AgentLogin,
+            kind: SecretKind::Known,
+            issuers,
             stand_in: None,
         }
     }
 
+    pub(crate) fn issued_by(self, issuers: Issuers) -> Self {
+        Self { issuers, ..self }
+    }
+
     /// Whether it is `value`, and is treated at least as strictly as a login.
     pub(crate) fn is(&self, value: &str) -> bool {
-        matches!(self.kind, SecretKind::Known | SecretKind::AgentLogin) && self.secret.expose_secret() == value
+        self.kind == SecretKind::Known && self.secret.expose_secret() == value
     }
 
     /// The end of a token, which is what tells it from another of its kind. A git delta may hold only that.
@@ -75,7 +83,7 @@ impl Known {
         let is_word = value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_lowercase());
         let kind = if could_be_ordinary(variable, value) { SecretKind::Ordinary } else { SecretKind::Known };
         let detector = format!("withheld {variable}").into();
-        (!is_path && !is_word).then_some(Self { detector, secret, kind, stand_in: None })
+        (!is_path && !is_word).then_some(Self { detector, secret, kind, issuers: Issuers::NONE, stand_in: None })
     }
 }
 

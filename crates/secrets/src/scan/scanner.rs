@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use policy::{OnFound, SecretActions, SecretKind};
+use policy::{Issuers, OnFound, SecretActions, SecretKind};
 use regex::bytes::Regex;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -37,6 +37,7 @@ struct Needle {
     bytes: Vec<u8>,
     detector: Arc<str>,
     secret_kind: SecretKind,
+    issuers: Issuers,
     kind: Kind,
 }
 
@@ -123,9 +124,9 @@ impl Scanner {
         !self.secrets_in(text, REDACT_ALL).is_empty()
     }
 
-    /// Whether `text` holds a secret that the run was not given, and that is known by more than its shape.
-    pub fn finds_known(&self, text: &[u8]) -> bool {
-        self.secrets_in(text, REDACT_ALL.ignoring(SecretKind::Project))
+    /// Whether `text` holds a secret that is known by more than its shape, and is neither the project's nor of `issuers`.
+    pub fn finds_known(&self, text: &[u8], issuers: Issuers) -> bool {
+        self.secrets_in(text, REDACT_ALL.ignoring(SecretKind::Project).towards(issuers))
             .iter()
             .any(|found| !SHAPES.iter().any(|shape| shape.name == &**found.detector))
     }
@@ -139,6 +140,7 @@ impl Scanner {
                 bytes: spelling.into(),
                 detector: known.detector.clone(),
                 secret_kind: known.kind,
+                issuers: known.issuers,
             };
             needles.extend(spellings(value).into_iter().map(needle));
         }
@@ -148,6 +150,7 @@ impl Scanner {
                 bytes: prefix.as_bytes().into(),
                 detector: detector.clone(),
                 secret_kind: SecretKind::Key,
+                issuers: Issuers::NONE,
                 kind: Kind::Prefix(shape),
             }));
         }
@@ -163,6 +166,7 @@ impl Scanner {
                 bytes: real.into(),
                 detector: known.detector.clone(),
                 secret_kind: known.kind,
+                issuers: known.issuers,
                 kind: Kind::Whole { replacement: Some(harmless.into_bytes()).filter(|bytes| !bytes.is_empty()) },
             }));
         }
@@ -173,7 +177,7 @@ impl Scanner {
         let length = |needle: &Needle| if matches!(needle.kind, Kind::Whole { .. }) { needle.bytes.len() } else { 0 };
         needles.sort_by_key(|needle| {
             let laxness = [SecretKind::Ordinary, SecretKind::Project].map(|kind| needle.secret_kind == kind);
-            (needle.bytes[0], std::cmp::Reverse(length(needle)), laxness)
+            (needle.bytes[0], std::cmp::Reverse(length(needle)), laxness, needle.issuers != Issuers::NONE)
         });
         needles.dedup_by(|later, first| later.bytes == first.bytes);
         let beginnings = Beginnings::new(needles.iter().flat_map(Needle::beginnings));
@@ -233,7 +237,10 @@ impl Scanner {
             let first = self.needles.partition_point(|needle| needle.bytes[0] < text[at]);
             for needle in self.needles[first..].iter().take_while(|needle| needle.bytes[0] == text[at]) {
                 let is_key = needle.secret_kind == SecretKind::Key;
-                if actions.on(needle.secret_kind).is_none() || (is_key && at < key_ends) {
+                if actions.on(needle.secret_kind).is_none()
+                    || actions.spares(needle.issuers)
+                    || (is_key && at < key_ends)
+                {
                     continue;
                 }
                 match self.probe(needle, text, at, is_final) {

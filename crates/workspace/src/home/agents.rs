@@ -6,6 +6,8 @@ use config::files::{entries_of, read_text};
 use config::{Places, variable};
 use serde_json::Value;
 
+use super::providers::Provider;
+
 pub(crate) struct AgentFolder {
     /// That of the run's folder in the state folder.
     pub name: &'static str,
@@ -27,8 +29,8 @@ pub(crate) struct Login {
     /// The parts of the file that are the login, and hold nothing that the agent would run.
     pub parts: &'static [&'static str],
     pub refreshes: &'static [Refresh],
-    /// The provider's, to which the agent may show it.
-    pub domains: &'static [&'static str],
+    /// Who issued each part.
+    pub provider: fn(&str) -> Provider,
 }
 
 /// Where an agent renews its login, and where in the file it keeps each field of the answer.
@@ -90,7 +92,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: ".credentials.json",
             parts: &["/claudeAiOauth"],
-            domains: &["anthropic.com", "claude.ai", "claude.com"],
+            provider: |_| Provider::Anthropic,
             refreshes: &[refresh(
                 ANTHROPIC,
                 ["/claudeAiOauth/refreshToken", "/claudeAiOauth/accessToken", "/claudeAiOauth/expiresAt"],
@@ -113,7 +115,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: "auth.json",
             parts: &["/tokens", "/OPENAI_API_KEY", "/auth_mode", "/last_refresh"],
-            domains: &["chatgpt.com", "openai.com"],
+            provider: |_| Provider::OpenAi,
             refreshes: &[Refresh {
                 id_token: Some("/tokens/id_token"),
                 expiry: None,
@@ -141,7 +143,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: "oauth_creds.json",
             parts: &["/refresh_token", "/access_token", "/id_token", "/expiry_date", "/scope", "/token_type"],
-            domains: &["googleapis.com"],
+            provider: |_| Provider::Google,
             refreshes: &[Refresh {
                 id_token: Some("/id_token"),
                 ..refresh("oauth2.googleapis.com/token", ["/refresh_token", "/access_token", "/expiry_date"])
@@ -156,7 +158,11 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: "auth.json",
             parts: &["/anthropic", "/openai", "/google"],
-            domains: &["anthropic.com", "chatgpt.com", "claude.ai", "claude.com", "googleapis.com", "openai.com"],
+            provider: |part| match part {
+                "/anthropic" => Provider::Anthropic,
+                "/openai" => Provider::OpenAi,
+                _ => Provider::Google,
+            },
             refreshes: &[
                 refresh(ANTHROPIC, ["/anthropic/refresh", "/anthropic/access", "/anthropic/expires"]),
                 refresh(OPENAI, ["/openai/refresh", "/openai/access", "/openai/expires"]),
@@ -195,7 +201,7 @@ pub(crate) const AGENT_FOLDERS: &[AgentFolder] = &[
         login: Some(Login {
             file: "config.json",
             parts: &["/copilotTokens", "/loggedInUsers", "/lastLoggedInUser"],
-            domains: &["api.github.com", "ghe.com", "githubcopilot.com"],
+            provider: |_| Provider::GitHub,
             refreshes: &[],
         }),
         ..PLAIN

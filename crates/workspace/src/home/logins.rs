@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 
 use super::agents::{AGENT_FOLDERS, AgentFolder, Login, Refresh};
 use super::passwords::STAND_IN;
+use super::providers::Provider;
 
 /// Copilot begins its file with comments.
 pub(super) fn parse_json(text: &str) -> Option<Value> {
@@ -63,7 +64,7 @@ impl AgentFolder {
     }
 
     /// Those of the user's own login.
-    pub(super) fn users_tokens(&self, places: &Places) -> Vec<String> {
+    pub(super) fn users_tokens(&self, places: &Places) -> Vec<(String, Provider)> {
         let tokens = |login: &Login| Some(login.tokens(&read_json(&self.file(login.file, places)?)?));
         self.login.as_ref().and_then(tokens).unwrap_or_default()
     }
@@ -82,7 +83,7 @@ impl Login {
     }
 
     /// Every token and key in it.
-    fn tokens(&self, document: &Value) -> Vec<String> {
+    fn tokens(&self, document: &Value) -> Vec<(String, Provider)> {
         fn add(name: &str, value: &Value, tokens: &mut Vec<String>) {
             let name = name.to_ascii_lowercase();
             match value {
@@ -97,9 +98,12 @@ impl Login {
                 _ => {}
             }
         }
-        let mut tokens = Vec::new();
-        self.parts_of(document).iter().for_each(|(part, value)| add(part, value, &mut tokens));
-        tokens
+        let of_part = |(part, value): (&str, Value)| {
+            let (mut tokens, provider) = (Vec::new(), (self.provider)(part));
+            add(part, &value, &mut tokens);
+            tokens.into_iter().map(move |token| (token, provider))
+        };
+        self.parts_of(document).into_iter().flat_map(of_part).collect()
     }
 
     /// What says whose login it is. The rest changes with every refresh.
@@ -116,7 +120,7 @@ impl Login {
 pub(super) struct NewLogin {
     pub file: PathBuf,
     pub replaces_one: bool,
-    tokens: Vec<String>,
+    tokens: Vec<(String, Provider)>,
     document: Value,
 }
 
@@ -141,7 +145,7 @@ impl NewLogin {
 
     /// Whether the provider was seen to issue it, so that the run has not made it up.
     pub(super) fn is_among(&self, issued: &config::IssuedTokens) -> bool {
-        !self.tokens.is_empty() && self.tokens.iter().all(|token| issued.holds(token))
+        !self.tokens.is_empty() && self.tokens.iter().all(|(token, _)| issued.holds(token))
     }
 
     pub(super) fn holds(&self, text: &str) -> bool {

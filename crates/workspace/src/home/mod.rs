@@ -10,6 +10,7 @@ pub(crate) mod logins;
 pub(crate) mod packages;
 pub(crate) mod passwords;
 pub(crate) mod placeholders;
+mod providers;
 pub(crate) mod settings;
 pub(crate) mod sign_in;
 pub(crate) mod store;

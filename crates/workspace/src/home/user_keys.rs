@@ -6,11 +6,14 @@ use std::sync::{Mutex, OnceLock};
 
 use config::RunScope;
 use config::files::read_text;
-use policy::{Host, Policy};
+use policy::{Api, Host, Issuers, Policy};
 use sandbox::lock;
+use secrecy::SecretString;
 
 use super::agents::{AGENT_FOLDERS, AgentFolder};
 use super::passwords::STAND_IN;
+use super::providers::Provider;
+use crate::remotes::{RemoteLogin, remote_logins};
 
 const GEMINI_API: &str = "generativelanguage.googleapis.com";
 
@@ -24,6 +27,8 @@ pub struct UserKeys {
     logins: Mutex<HashSet<String>>,
     /// Set if the user has a key in Gemini CLI's encrypted file, which is then taken to be the first that the run shows.
     encrypted: Option<OnceLock<String>>,
+    /// As issuers they are numbered after the providers.
+    remotes: Vec<RemoteLogin>,
 }
 
 impl UserKeys {
@@ -39,7 +44,8 @@ impl UserKeys {
         Self {
             given: values.chain(files.into_iter().flatten()).collect(),
             given_words: OnceLock::new(),
-            logins: Mutex::new(agents.iter().flat_map(|agent| agent.users_tokens(places)).collect()),
+            logins: Mutex::new(agents.iter().flat_map(|agent| agent.users_tokens(places)).map(|it| it.0).collect()),
+            remotes: remote_logins(places),
             encrypted: agents.iter().any(has_encrypted).then(OnceLock::new),
             agents,
             run_scope: run_scope.clone(),
@@ -62,20 +68,36 @@ impl UserKeys {
     }
 
     /// Those that the user's login files hold now.
-    pub fn login_tokens(&self) -> Vec<String> {
-        self.agents.iter().flat_map(|agent| agent.users_tokens(&self.run_scope.places)).collect()
+    pub fn login_tokens(&self) -> Vec<(String, Issuers)> {
+        let tokens = self.agents.iter().flat_map(|agent| agent.users_tokens(&self.run_scope.places));
+        tokens.map(|(token, provider)| (token, Issuers::one(provider as usize))).collect()
     }
 
-    pub fn is_provider(&self, host: &str) -> bool {
-        let mut domains = self.agents.iter().flat_map(|agent| &agent.login).flat_map(|login| login.domains);
-        domains.any(|domain| host.strip_suffix(domain).is_some_and(|below| below.is_empty() || below.ends_with('.')))
+    /// What may be secret in each remote's URL, by the name of its part.
+    pub fn remote_secrets(&self) -> impl Iterator<Item = (Issuers, Vec<(String, SecretString)>)> {
+        // One password may serve several hosts.
+        self.remotes.iter().map(|login| {
+            let issuers = self.remotes_that(|other| other.shares_a_secret_with(login));
+            (issuers, login.secrets.iter().map(|(part, value)| ((*part).into(), value.as_str().into())).collect())
+        })
+    }
+
+    fn remotes_that(&self, is_meant: impl Fn(&RemoteLogin) -> bool) -> Issuers {
+        let numbered = self.remotes.iter().zip(Provider::ALL.len()..).filter(|(login, _)| is_meant(login));
+        numbered.fold(Issuers::NONE, |all, (_, number)| all.and(Issuers::one(number)))
+    }
+
+    /// Those whose host this is. `gateway` is its API, if it is an endpoint of the user's own.
+    pub fn issuers_at(&self, host: &Host, gateway: Option<Api>) -> Issuers {
+        let providers = Provider::ALL.into_iter().filter(|it| !self.agents.is_empty() && it.is_at(host, gateway));
+        providers.fold(self.remotes_that(|login| login.host == *host), |all, it| all.and(Issuers::one(it as usize)))
     }
 
     /// The user's files are read again for one that is not known, since a refresh replaces it there.
     pub fn is_login(&self, key: &str) -> bool {
         let mut logins = lock(&self.logins);
         if !logins.contains(key) {
-            logins.extend(self.login_tokens());
+            logins.extend(self.login_tokens().into_iter().map(|it| it.0));
         }
         logins.contains(key) || self.run_scope.issued.holds(key)
     }

@@ -173,9 +173,13 @@ fn the_password_in_a_remotes_url_reaches_that_remote_and_no_conversation() {
         assert!(lab.requests().pop().unwrap().header("authorization").is_some() && user.records("finding").is_empty());
 
         let tell = "git remote -v | jq -Rs '{model: \"m\", system: .}' | curl -s --json @- https://api.anthropic.com/v1/messages";
+        let (token, words, team) = ("0a1b2c3d4e5f60718293a4b5c6d7", "correct-horse-battery", "ContosoEngineeringTeam2");
+        user.outside(&format!("git remote add one https://{token}:x-oauth-basic@one.test/repo"));
+        user.outside(&format!("git remote add two https://me:{words}@two.test/repo"));
+        user.outside(&format!("git remote add three https://{team}@three.test/{team}/repo"));
         user.inside(&flags, tell);
         let told = lab.requests().pop().unwrap().text();
-        assert!(told.contains("://me:****") && !told.contains(SECRET), "{told}");
+        assert_eq!([SECRET, token, words, team].map(|it| told.contains(it)), [false, false, false, true], "{told}");
     });
 }
 

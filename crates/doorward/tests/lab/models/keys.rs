@@ -107,7 +107,7 @@ fn a_login_goes_to_its_provider_and_to_no_other_host_that_is_read() {
         lab.name("api.openai.com", &[ALLOWED]);
         user.write(LOGIN, login("own"));
         let mut live =
-            user.shell("--use claude --use openai --allow 'GET allowed.test/**' --allow 'GET mcp.anthropic.com/**'");
+            user.shell("--use claude --use codex --allow 'GET allowed.test/**' --allow 'GET mcp.anthropic.com/**'");
         let shown = |name: &str, url: &str| format!("-H 'Authorization: Bearer dummy-{name}-access' https://{url}");
         assert_eq!(live.probe(&shown("own", "mcp.anthropic.com/")), "200");
         assert_eq!(live.probe(&shown("own", "api.anthropic.com/api/closed")), "403 not-listed");
@@ -124,6 +124,44 @@ fn a_login_goes_to_its_provider_and_to_no_other_host_that_is_read() {
         live.probe(r#"--json '{"model": "m", "input": "dummy-new-refresh"}' https://api.openai.com/v1/responses"#);
         assert_eq!(lab.requests().pop().unwrap().body, br#"{"model": "m", "input": "*****************"}"#);
         assert_eq!(user.records("finding")[0]["detector"], "the agent's login");
+
+        let image = |token: &str| {
+            let image =
+                json!({ "type": "image", "source": { "type": "url", "url": format!("https://allowed.test/{token}") } });
+            let body = json!({ "model": "m", "messages": [{ "role": "user", "content": [image] }] });
+            format!("--json '{body}' https://api.anthropic.com/v1/messages")
+        };
+        assert_eq!(["plain", "dummy-new-refresh"].map(|it| live.probe(&image(it))), ["200", "403 secret-found"]);
+    });
+}
+
+#[test]
+fn the_renewal_of_the_users_login_is_no_finding_though_its_token_looks_like_a_key() {
+    models_lab("", |lab, user, _| {
+        serve_tokens(lab);
+        let [own, other] = ["dummy", "other"].map(|word| format!("sk-{}-ort01-{}", "ant", word.repeat(19)));
+        user.write(LOGIN, json!({ "claudeAiOauth": { "refreshToken": own } }).to_string());
+        let flags = format!("--use claude {}", user.policy("secrets.on_found = 'deny'"));
+        assert_eq!(user.probe(&flags, &grant("refresh_token", "refresh_token", &other)), "403 secret-found");
+        assert_eq!(user.probe(&flags, &grant("refresh_token", "refresh_token", &own)), "200");
+        assert!(user.records("finding").is_empty() && lab.requests().pop().unwrap().text().contains(&own));
+    });
+}
+
+#[test]
+fn a_login_goes_to_the_users_gateway_and_not_to_a_remote_that_has_a_password_of_its_own() {
+    models_lab("", |lab, user, _| {
+        lab.name("gateway.test", &[ALLOWED]);
+        user.write(LOGIN, login("own"));
+        user.set("ANTHROPIC_BASE_URL", "https://gateway.test");
+        user.outside(&format!("git init -q; git remote add origin https://me:{SECRET}@allowed.test/repo.git"));
+        let mut live = user.shell("--use claude --allow 'GET allowed.test/**'");
+        let shown = |url: &str| format!("-H 'Authorization: Bearer dummy-own-access' https://{url}");
+        assert_eq!(live.probe(&shown(r#"gateway.test/v1/messages --json '{"model": "m"}'"#)), "200");
+        assert_eq!(lab.requests().pop().unwrap().header("authorization").unwrap(), "Bearer dummy-own-access");
+        assert_eq!(live.probe(&shown("gateway.test/closed")), "403 not-listed");
+        assert_eq!(user.records("finding").len(), 0);
+        assert_eq!(live.probe(&shown("allowed.test/")), "403 secret-found");
     });
 }
 

@@ -22,6 +22,10 @@ const READ_AHEAD_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub(in crate::http) struct FromGuard;
 
+/// Marks a request that signs the user in to an agent's provider, or renews that login. Its keys are the provider's own.
+#[derive(Clone, Copy)]
+pub(in crate::http) struct OwnSignIn;
+
 pub(super) struct Plan {
     pub actions: SecretActions,
     pub coding: Coding,
@@ -45,6 +49,9 @@ pub(super) async fn plan(body: &mut RequestBody, head: &mut Parts, request: &Req
     let mut actions = request.secret_actions();
     if head.extensions.get::<FromGuard>().is_some() || crate::http::git::is_lfs_upload(head) {
         actions = actions.expecting_keys();
+    }
+    if head.extensions.get::<OwnSignIn>().is_some() {
+        actions = actions.ignoring(SecretKind::Key).ignoring(SecretKind::Login);
     }
     let expects = head.headers.contains_key(EXPECT);
     let may_be_login =
