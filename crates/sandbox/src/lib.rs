@@ -51,7 +51,7 @@ use macos as system;
 pub use pipe::Pipe;
 pub use plan::{Access, KEEPER_FOLDER, Launch, Mount, MountPlan, RunLayout, folder_of_this_run};
 pub use programs::{Process, ProgramObserver, ProgramStart};
-pub use run::{RunSocket, Sandbox, SandboxHandle};
+pub use run::{RunSocket, Sandbox, SandboxHandle, SideThread};
 pub use rung::Rung;
 pub use selector::{Refused, RungSelector};
 pub use sockets::{

@@ -143,6 +143,7 @@ impl ChildSpawner {
         }
         let mut sandbox = self.doors.inside.open_child(&streams)?;
         drop(streams);
+        sandbox.hold_signals();
         let (listeners, inside) = sandbox.take_listeners()?;
         let (inside, id, layers) = (Arc::new(inside), record::new_id()?, Self::binding_layers(layers));
         self.doors.inside.copy_files_to(&inside)?;

@@ -8,7 +8,7 @@ use config::{Effective, Places, Sources};
 use enforce::{Generation, Proxies};
 use policy::{Inspect, Issuers, Policy, SecretSource};
 use proxy::{Authority, Worker};
-use sandbox::{Kernel, Listeners, Sandbox, SandboxHandle, User};
+use sandbox::{Kernel, Listeners, Sandbox, SandboxHandle, SideThread, User};
 use secrets::Scanner;
 use workspace::{Environment, HomeInUse, MachineStores, Tracking, Walls};
 
@@ -56,9 +56,16 @@ pub(crate) fn prepare(
     let (sources, effective) = load(&places, &user)?;
     let mut walls = Walls::plan(&effective, &places, &user, !options.is_server && !options.is_idle)?;
     let mut sandbox = selector.settle()?.ok_or_else(|| selected_rung::no_rung(&selector, options))?;
+    let (listeners, inside) = sandbox.take_listeners()?;
+    let (inside, inspects) = (Arc::new(inside), inspects(&effective.policy));
+    let for_thread = inside.clone();
     // Only now: a key that was made before a fork would be in the keeper's memory too.
-    let beside =
-        sandbox.spawn_thread(|| (MachineStores::find(), Authority::new(), Worker::start())).context(NO_THREAD)?;
+    let beside = SideThread::spawn(move || {
+        let authority = Authority::new().context("cannot make the run's certificate authority")?;
+        let stores = MachineStores::write(&for_thread, authority.certificate(), inspects).context(NO_OWN_FILES)?;
+        anyhow::Ok((authority, stores, Worker::start().context(NO_THREAD)?))
+    });
+    let beside = beside.context(NO_THREAD)?;
     sandbox::raise_descriptor_limit();
     let selected_rung = SelectedRung::take(kernel, &sandbox, &mut walls, &effective.policy, options)?;
     tracing::debug!(rung = selected_rung.rung.name(), unavailable = selector.refused.len(), "the rung is chosen");
@@ -86,14 +93,12 @@ pub(crate) fn prepare(
     let tracking = crate::changes::begin(&mut walls, &run, &generation.policy, options.quiet)?;
     let sign_in_ports = walls.sign_in_ports(&options.command, &mut environment);
     walls.add_system_files(&generation.policy, &mut environment, &user)?;
-    let (listeners, inside) = sandbox.take_listeners()?;
-    let (found, authority, network) = beside.join().ok().context(NO_THREAD)?;
-    let stores = walls.trust(&mut environment, &inside, found, inspects(&generation.policy)).context(NO_OWN_FILES)?;
+    sandbox.hold_signals();
+    let (authority, stores, network) = beside.join().context(NO_THREAD)??;
+    walls.trust(&mut environment, &inside, stores, authority.certificate(), inspects).context(NO_OWN_FILES)?;
     walls.files.drain(..).try_for_each(|(name, content)| inside.write(&name, &content)).context(NO_OWN_FILES)?;
     sandbox.build(walls.mount_plan());
 
-    let authority = Arc::new(authority.context("cannot make the run's certificate authority")?);
-    stores.fill(authority.certificate()).context(NO_OWN_FILES)?;
     inside.write("README.md", agent_readme::text(&walls).as_bytes()).context(NO_OWN_FILES)?;
     if !options.quiet {
         let is_added = |agent: &&str| sources.flags.uses.contains(*agent);
@@ -110,7 +115,7 @@ pub(crate) fn prepare(
         sandbox,
         limited,
         listeners,
-        inside: inside.into(),
+        inside,
         selected_rung,
         sources,
         policy_files,
@@ -122,8 +127,8 @@ pub(crate) fn prepare(
         generation,
         environment,
         proxies,
-        authority,
-        network: network.context(NO_THREAD)?,
+        authority: Arc::new(authority),
+        network,
     })
 }
 

@@ -7,7 +7,9 @@ mod keeper;
 mod launcher;
 mod relay;
 mod sandbox;
+mod side_thread;
 
 pub use child::RunSocket;
 pub use handle::SandboxHandle;
 pub use sandbox::Sandbox;
+pub use side_thread::SideThread;

@@ -75,26 +75,13 @@ impl Sandbox {
         &self.job.inherited
     }
 
-    /// For work beside the start. The thread, and those that it starts, never take a signal that is the command's.
-    pub fn spawn_thread<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> io::Result<std::thread::JoinHandle<T>> {
-        let before = Job::forwarded_signals().apply(libc::SIG_BLOCK);
-        let (placed, is_placed) = std::sync::mpsc::channel::<()>();
-        let thread = std::thread::Builder::new().spawn(move || {
-            // Until then, a thread that it starts would be kept from one CPU for good.
-            let _ = is_placed.recv();
-            work()
-        });
-        before.apply(libc::SIG_SETMASK);
-        thread.inspect(sys::move_thread_to_another_cpu).inspect(|_| drop(placed))
+    /// From here on, signals wait to be passed to the command, so call it before starting any thread that will last.
+    pub fn hold_signals(&self) {
+        Job::forwarded_signals().apply(libc::SIG_BLOCK);
     }
 
-    /// From here on, signals wait to be passed to the command, so call it before starting any thread
-    /// that will last. There are listeners only on a rung that is transparent.
+    /// There are listeners only on a rung that is transparent.
     pub fn take_listeners(&mut self) -> Result<(Option<Listeners>, SandboxHandle), Error> {
-        Job::forwarded_signals().apply(libc::SIG_BLOCK);
         let (requests, mut descriptors) = self.opened.take().ok_or_else(unexpected_event)?;
         let sockets = descriptors.split_off(descriptors.len().min(1));
         let files = descriptors.pop().ok_or_else(|| Error::Failed("too many open files".into()))?;

@@ -51,8 +51,8 @@ impl SettingsCopy {
         let folder =
             self.source.parent().filter(|_| self.of_agent.is_none() && !self.source.ends_with("credentials.toml"))?;
         let folder = if folder.ends_with(".cargo") { folder.parent()? } else { folder };
-        let text = read_text(&self.source)
-            .filter(|_| places.working.starts_with(folder) && !self.source.ends_with(".gitconfig"))?;
+        let is_found = places.working.starts_with(folder) && !self.source.ends_with(".gitconfig");
+        let text = is_found.then(|| read_text(&self.source))??;
         Some(without_passwords(&self.source, &text).trim_end() == text.trim_end())
     }
 

@@ -21,50 +21,46 @@ const NODE_BUNDLE_FILE: &str = "extra-authorities.pem";
 const NPM_BUNDLE_FILE: &str = "npm-authorities.pem";
 const MAX_USERS_DATABASE: u64 = 16 << 20;
 
-/// Where this machine's programs keep authorities of their own.
+/// The run's copies of this machine's stores, each with the run's authority. They are large and need nothing of the
+/// walls, so they can be written while those are planned.
 pub struct MachineStores {
-    java: Vec<PathBuf>,
+    /// Each of Java's stores, with its copy's name if it could be read.
+    java: Vec<(PathBuf, Option<String>)>,
+    /// The authorities that the user's settings of npm name.
     npm: Option<String>,
 }
 
 impl MachineStores {
-    pub fn find() -> Self {
-        Self { java: java_keystore::trust_stores(), npm: npmrc::own_authorities() }
-    }
-}
-
-/// They begin empty: the walls need only that they are there, and are built while they are filled.
-#[must_use]
-pub struct TrustStores {
-    all: File,
-    for_node: File,
-    /// With the authorities that npm's settings name.
-    for_npm: Option<(String, File)>,
-    for_java: Vec<(java_keystore::Store, File)>,
-    for_chromium: Option<File>,
-}
-
-impl TrustStores {
-    pub fn fill(mut self, (pem, der): (&str, &[u8])) -> io::Result<()> {
-        write_bundle(&mut self.all, pem, &trusted_files())?;
+    /// `inspects` says whether the policy has any host inspected.
+    pub fn write(sandbox: &SandboxHandle, (pem, der): (&str, &[u8]), inspects: bool) -> io::Result<Self> {
+        write_bundle(sandbox.create(BUNDLE_FILE)?, pem, &trusted_files())?;
         // Node parses its extra file at every start, so it gets no more than it needs.
-        write_bundle(&mut self.for_node, pem, variable(NODE_VARIABLE).map(PathBuf::from).as_slice())?;
-        if let Some(mut file) = self.for_chromium {
-            file.write_all(&nss::database(der).ok_or(io::ErrorKind::InvalidData)?)?;
+        write_bundle(sandbox.create(NODE_BUNDLE_FILE)?, pem, variable(NODE_VARIABLE).map(PathBuf::from).as_slice())?;
+        let mut java = Vec::new();
+        // Without mounts Java needs a variable, which names one store and is announced on standard error.
+        let has_mounts = sandbox.layout().rung == Rung::Netns;
+        for path in (has_mounts || inspects).then(java_keystore::trust_stores).unwrap_or_default() {
+            let Some(store) = java_keystore::Store::open(&path) else {
+                java.push((path, None));
+                continue;
+            };
+            let name = if has_mounts { format!(".cacerts-{}", java.len()) } else { "cacerts".into() };
+            store.write_with(der, &mut sandbox.create(&name)?)?;
+            java.push((path, Some(name)));
+            if !has_mounts {
+                break;
+            }
         }
-        if let Some((named, mut file)) = self.for_npm {
-            write_bundle(&mut file, &[pem, &named].concat(), &trusted_files())?;
-        }
-        self.for_java.into_iter().try_for_each(|(store, mut file)| store.write_with(der, &mut file))
+        Ok(Self { java, npm: npmrc::own_authorities() })
     }
 }
 
 /// Writes `pem`, and after it the authorities in `files`.
-fn write_bundle(bundle: &mut File, pem: &str, files: &[PathBuf]) -> io::Result<()> {
+fn write_bundle(mut bundle: File, pem: &str, files: &[PathBuf]) -> io::Result<()> {
     bundle.write_all(pem.as_bytes())?;
     // A file that cannot be opened gave no trust outside either.
     for mut file in files.iter().filter(|file| file.is_file()).filter_map(|file| File::open(file).ok()) {
-        io::copy(&mut file, bundle)?;
+        io::copy(&mut file, &mut bundle)?;
         bundle.write_all(b"\n")?;
     }
     Ok(())
@@ -77,25 +73,22 @@ impl Walls {
         environment: &mut Environment,
         sandbox: &SandboxHandle,
         MachineStores { java, npm }: MachineStores,
+        (pem, der): (&str, &[u8]),
         inspects: bool,
-    ) -> io::Result<TrustStores> {
-        // Without mounts Java needs a variable, which it announces on standard error.
-        let java = if inspects || self.layout.rung == Rung::Netns { &java[..] } else { &[] };
+    ) -> io::Result<()> {
         let all = self.layout.folder.join(BUNDLE_FILE);
         let already_set = NPM_VARIABLES.iter().filter(|name| variable(name).is_some());
         BUNDLE_VARIABLES.iter().chain(already_set).for_each(|name| environment.set(name, &all));
         environment.set(NODE_VARIABLE, self.layout.folder.join(NODE_BUNDLE_FILE));
-        let for_java = match self.layout.rung {
-            Rung::Netns => self.trust_by_mounts(sandbox, java)?,
-            _ => Vec::from_iter(self.trust_without_mounts(environment, sandbox, java)?),
-        };
-        let (all, for_node) = (sandbox.create(BUNDLE_FILE)?, sandbox.create(NODE_BUNDLE_FILE)?);
-        let (for_npm, for_chromium) =
-            (self.trust_for_npm(environment, sandbox, npm)?, self.trust_for_chromium(sandbox, inspects)?);
-        Ok(TrustStores { all, for_node, for_npm, for_java, for_chromium })
+        match self.layout.rung {
+            Rung::Netns => self.trust_by_mounts(java),
+            _ => self.trust_without_mounts(environment, java.into_iter().find_map(|(_, copy)| copy)),
+        }
+        self.trust_for_npm(environment, sandbox, pem, npm)?;
+        self.trust_for_chromium(sandbox, der, inspects)
     }
 
-    fn trust_for_chromium(&mut self, sandbox: &SandboxHandle, inspects: bool) -> io::Result<Option<File>> {
+    fn trust_for_chromium(&mut self, sandbox: &SandboxHandle, authority: &[u8], inspects: bool) -> io::Result<()> {
         // It holds no key. A link is not followed, since a run that was granted the folder could have left it.
         let home = self.home.real.as_deref().and_then(|home| Folder::open(home).ok());
         let read = |folder: &&str| home.as_ref()?.read(&Path::new(folder).join("cert9.db"), MAX_USERS_DATABASE).ok();
@@ -107,7 +100,7 @@ impl Walls {
             Rung::Seatbelt | Rung::None => false,
         };
         if !is_needed {
-            return Ok(None);
+            return Ok(());
         }
         self.files.extend(users.map(|database| (nss::USERS_DATABASE.into(), database)));
         let named = locks::exclusive(&self.home_root.join("nss.lock"))
@@ -117,7 +110,7 @@ impl Walls {
                 "Chromium will not trust inspected hosts, since ~/.pki in the run cannot be written: {error}"
             ));
         }
-        sandbox.create(nss::OWN_DATABASE).map(Some)
+        sandbox.create(nss::OWN_DATABASE)?.write_all(&nss::database(authority).ok_or(io::ErrorKind::InvalidData)?)
     }
 
     /// With authorities in its settings npm ignores Node's, and only its own variable outranks those.
@@ -125,47 +118,36 @@ impl Walls {
         &self,
         environment: &mut Environment,
         sandbox: &SandboxHandle,
+        authority: &str,
         users: Option<String>,
-    ) -> io::Result<Option<(String, File)>> {
+    ) -> io::Result<()> {
         if NPM_VARIABLES.iter().any(|name| variable(name).is_some()) {
-            return Ok(None);
+            return Ok(());
         }
         let named = [npmrc::authorities_in(&self.run_scope.places.project.join(".npmrc")), users];
-        let Some(named) = named.into_iter().flatten().reduce(|all, more| all + &more) else { return Ok(None) };
-        environment.set(
-            NPM_VARIABLES[0],
-            self.layout.folder.join(if named.is_empty() { BUNDLE_FILE } else { NPM_BUNDLE_FILE }),
-        );
-        (!named.is_empty()).then(|| Ok((named, sandbox.create(NPM_BUNDLE_FILE)?))).transpose()
+        let Some(named) = named.into_iter().flatten().reduce(|all, more| all + &more) else { return Ok(()) };
+        let file = if named.is_empty() { BUNDLE_FILE } else { NPM_BUNDLE_FILE };
+        if !named.is_empty() {
+            write_bundle(sandbox.create(file)?, &[authority, &named].concat(), &trusted_files())?;
+        }
+        environment.set(NPM_VARIABLES[0], self.layout.folder.join(file));
+        Ok(())
     }
 
     /// Java, wget and others ignore the variables that name a store.
-    fn trust_by_mounts(
-        &mut self,
-        sandbox: &SandboxHandle,
-        stores: &[PathBuf],
-    ) -> io::Result<Vec<(java_keystore::Store, File)>> {
+    fn trust_by_mounts(&mut self, java: Vec<(PathBuf, Option<String>)>) {
         system_bundles().iter().for_each(|bundle| self.add(bundle, Access::Replaced(BUNDLE_FILE.into())));
-        let mut for_java = Vec::new();
-        for (number, path) in stores.iter().enumerate() {
-            let Some(store) = java_keystore::Store::open(path) else {
-                self.notes
-                    .push(format!("{} cannot be read, so that Java will not trust inspected hosts", path.display()));
-                continue;
-            };
-            let name = format!(".cacerts-{number}");
-            for_java.push((store, sandbox.create(&name)?));
-            self.add(path, Access::Replaced(name));
+        for (path, copy) in java {
+            match copy {
+                Some(name) => self.add(&path, Access::Replaced(name)),
+                None => self
+                    .notes
+                    .push(format!("{} cannot be read, so that Java will not trust inspected hosts", path.display())),
+            }
         }
-        Ok(for_java)
     }
 
-    fn trust_without_mounts(
-        &mut self,
-        environment: &mut Environment,
-        sandbox: &SandboxHandle,
-        stores: &[PathBuf],
-    ) -> io::Result<Option<(java_keystore::Store, File)>> {
+    fn trust_without_mounts(&mut self, environment: &mut Environment, java_store: Option<String>) {
         let folder = self.layout.folder.clone();
         let system_wgetrc = read_text(Path::new("/etc/wgetrc")).unwrap_or_default();
         self.files.push((
@@ -174,10 +156,10 @@ impl Walls {
         ));
         environment.set("SYSTEM_WGETRC", folder.join("wgetrc"));
 
-        let Some(store) = stores.iter().find_map(|path| java_keystore::Store::open(path)) else { return Ok(None) };
-        let mut options = environment.get("JAVA_TOOL_OPTIONS").unwrap_or_default().to_owned();
-        options.push(format!(" -Djavax.net.ssl.trustStore={}", folder.join("cacerts").display()));
-        environment.set("JAVA_TOOL_OPTIONS", options);
-        Ok(Some((store, sandbox.create("cacerts")?)))
+        if let Some(name) = java_store {
+            let mut options = environment.get("JAVA_TOOL_OPTIONS").unwrap_or_default().to_owned();
+            options.push(format!(" -Djavax.net.ssl.trustStore={}", folder.join(name).display()));
+            environment.set("JAVA_TOOL_OPTIONS", options);
+        }
     }
 }
