@@ -50,11 +50,13 @@ pub(crate) struct Entry {
     pub committed: Vec<OsString>,
     /// Whether it was cut off, and somebody changed the project before that was found.
     pub has_later_work: bool,
+    /// Whether another run of the project outlived it. The last to end takes back the held changes of all.
+    pub was_outlived: bool,
 }
 
 impl Entry {
     pub(crate) fn new(run: &str, roots: Vec<Root>) -> Self {
-        let (rules, before, after, held, beside, is_unapplied, in_force, committed, has_later_work) =
+        let (rules, before, after, held, beside, is_unapplied, in_force, committed, has_later_work, was_outlived) =
             Default::default();
         let (run, began) = (run.into(), SystemTime::now());
         Self {
@@ -69,6 +71,7 @@ impl Entry {
             is_unapplied,
             in_force,
             committed,
+            was_outlived,
             has_later_work,
         }
     }

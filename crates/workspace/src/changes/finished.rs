@@ -191,12 +191,23 @@ impl RunChanges {
     /// The whole paths of its held changes that nobody has applied or discarded.
     pub fn waiting(&self) -> io::Result<Vec<PathBuf>> {
         // No later run sees a copy's, so there is nothing to discard.
-        if self.reader.entry.is_of_copy() {
+        if self.reader.entry.is_of_copy() || self.awaits_other_runs() {
             return Ok(self.reader.entry.held.iter().map(|held| held.change.path().into()).collect());
         }
         let Pending { held, replaced, .. } = Pending::read(&self.reader.project.changes)?;
-        let own = held.into_values().chain(replaced).filter(|(run, _)| run == self.run());
+        let own = held.into_values().chain(replaced).filter(|(run, held)| self.owns(run, held));
         Ok(own.map(|(_, held)| held.change.path.into()).collect())
+    }
+
+    /// Whether its held changes may not have been taken back yet.
+    fn awaits_other_runs(&self) -> bool {
+        self.reader.entry.was_outlived && self.reader.project.has_other_runs(self.run())
+    }
+
+    /// Whether a pending change of `run` is this one's. The last run to end has those of all under its own name.
+    fn owns(&self, run: &str, held: &Held) -> bool {
+        let is_same = |own: &Held| own.change.path == held.change.path && own.change.after == held.change.after;
+        run == self.run() || (self.reader.entry.was_outlived && self.reader.entry.held.iter().any(is_same))
     }
 
     /// As a [`Selection`] takes it.
@@ -333,7 +344,9 @@ impl RunChanges {
             return Err(ChangesError::LaterWork(entry.run));
         }
         let is_undone = |held: &Held| selection.paths.is_empty() || selection.names(held.change.path());
-        Pending::change(&self.reader.project.changes, |pending| pending.withdraw(&entry.run, is_undone))?;
+        Pending::change(&self.reader.project.changes, |pending| {
+            pending.withdraw(|run, held| self.owns(run, held) && is_undone(held))
+        })?;
         if !self.has_snapshot() && changes.is_empty() {
             return Err(ChangesError::NoSnapshot(entry.run));
         }
@@ -347,7 +360,14 @@ impl RunChanges {
         }
         let mut report = self.restore(changes, false, selection.force)?.0;
         if entry.held.iter().any(is_undone) {
-            report.notes.push("its held changes were never in force, and later runs no longer see them".into());
+            let note = match (self.awaits_other_runs(), entry.was_outlived) {
+                (true, _) => {
+                    "its held changes may stay while another run of this project is live; undo it again after that"
+                }
+                (false, true) => "later runs no longer see its held changes",
+                (false, false) => "its held changes were never in force, and later runs no longer see them",
+            };
+            report.notes.push(note.into());
         }
         Ok(report)
     }

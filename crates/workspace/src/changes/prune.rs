@@ -25,7 +25,7 @@ fn forget(project: &Project, run: &str) -> io::Result<()> {
     [project.copy_folder(run), project.kept_folder(run), project.entry_file(run)]
         .iter()
         .try_for_each(|path| remove(path))?;
-    Pending::change(&project.changes, |pending| pending.withdraw(run, |_| true))
+    Pending::change(&project.changes, |pending| pending.withdraw(|own, _| own == run))
 }
 
 /// The contents that are still needed, and the room that they take.

@@ -227,7 +227,7 @@ impl Reader {
         let is_last = self.entry.is_of_copy() || !self.project.has_other_runs(&run);
         let mut notes = self.read_now(&objects, first, is_last)?;
         notes.extend(self.entry.warning(&objects).filter(|_| !self.entry.is_of_copy()));
-        self.entry.has_later_work = self.has_later_work(&objects)?;
+        (self.entry.has_later_work, self.entry.was_outlived) = (self.has_later_work(&objects)?, !is_last);
         let mut diff = Diff::of(&self.entry, &objects)?;
         if self.entry.before != self.entry.after {
             // Only a copy's work depends on them. Otherwise they are for the report, and the run may have wrecked them.

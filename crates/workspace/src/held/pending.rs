@@ -45,9 +45,9 @@ impl Pending {
         self.replaced.extend(earlier.filter(|(own, _)| own != run));
     }
 
-    /// Later runs no longer see those of `run` that `is_meant` picks.
-    pub(crate) fn withdraw(&mut self, run: &str, is_meant: impl Fn(&Held) -> bool) {
-        let is_gone = |(own, held): &(String, Held)| own == run && is_meant(held);
+    /// Later runs no longer see those that `is_meant` picks by their run and their change.
+    pub(crate) fn withdraw(&mut self, is_meant: impl Fn(&str, &Held) -> bool) {
+        let is_gone = |(run, held): &(String, Held)| is_meant(run, held);
         self.held.retain(|_, entry| !is_gone(entry));
         for entry in std::mem::take(&mut self.replaced).into_iter().rev().filter(|entry| !is_gone(entry)) {
             match self.held.contains_key(&entry.1.change.path) {

@@ -77,6 +77,32 @@ fn each_change_is_shown_undone_and_applied_by_itself_and_held_ones_stand_apart()
 }
 
 #[test]
+fn the_held_change_of_a_run_that_another_outlives_is_discarded_only_once_it_is_gone() {
+    lab(|_, user| {
+        let mut long = user.shell("");
+        user.inside("--name short", "echo planted > .mcp.json");
+        let (_console, browser) = in_chromium(user);
+        let has_remarks = |remarks: &[&str]| {
+            browser.visit("/runs/short/changes");
+            browser.lists("#held .file h3", &[".mcp.json"]);
+            browser.lists(".remark", remarks);
+        };
+        let next_run_sees = || user.inside("", "cat .mcp.json");
+        user.doorward("undo short").fails(0, &["while another run of this project is live"]);
+        assert!(user.path(".mcp.json").exists());
+        has_remarks(&[]);
+
+        long.finish();
+        assert_eq!(next_run_sees(), "planted");
+        has_remarks(&[]);
+
+        user.doorward("undo short").fails(0, &["later runs no longer see its held changes"]);
+        assert_eq!(next_run_sees(), "");
+        has_remarks(&["discarded"]);
+    });
+}
+
+#[test]
 fn spending_is_shown_by_day_model_and_label_with_what_is_left_of_each_budget() {
     lab(|lab, user| {
         serve_models(lab);
