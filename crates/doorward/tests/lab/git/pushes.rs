@@ -193,7 +193,10 @@ fn a_secret_in_an_object_or_a_delta_never_reaches_the_server_but_a_fixtures_key_
         for change in [
             "echo $DEPLOY_TOKEN > new",
             "sed -i s/dummy-0000/$DEPLOY_TOKEN/ list",
-            "head -c 3000000 /dev/urandom > a; (head -c 3000000 /dev/urandom; echo $DEPLOY_TOKEN) > z",
+            "head -c 2990000 /dev/urandom > a; (head -c 3000000 /dev/urandom; echo $DEPLOY_TOKEN) > z",
+            // With the pack's own bytes, the secret lies before the bound below, and the pack's end after it.
+            "head -c 2990000 /dev/urandom > a; (head -c 3000000 /dev/urandom; echo $DEPLOY_TOKEN) > y
+            head -c 100000 /dev/urandom > z",
             "git commit -q --allow-empty -m $DEPLOY_TOKEN",
         ] {
             user.outside(&format!(
