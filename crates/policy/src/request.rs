@@ -40,6 +40,11 @@ impl<'a> Request<'a> {
         segments.any(|own| own == segment.as_bytes())
     }
 
+    /// The segment at this place, from 0, in each reading of its path.
+    pub fn segments_at(&self, place: usize) -> impl Iterator<Item = &[u8]> {
+        self.readings.iter().flatten().filter_map(move |path| path.split(|&byte| byte == b'/').nth(place + 1))
+    }
+
     /// Whether it can change something at its host.
     pub fn is_write(&self) -> bool {
         is_write(self.method) && !self.graphql_query

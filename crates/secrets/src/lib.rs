@@ -16,6 +16,7 @@ pub use credential::{Credential, CredentialError, OnNewSecret, Renewal};
 pub use fetched::oauth::{ClientAuthentication, OAuthClient};
 pub use fetched::{FetchError, Token};
 pub use header::basic_authorization;
+pub use scan::fields::FieldMask;
 pub use scan::scanner::Scanner;
 pub use scan::stream::StreamScanner;
 pub use token::{API_TOKEN, bearer_token, check_length, is_same_secret, secret_in};

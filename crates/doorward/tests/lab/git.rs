@@ -1,5 +1,6 @@
 //! A day's work with git succeeds, and cannot be turned on the user.
 
+mod descriptions;
 mod forges;
 mod pushes;
 

@@ -36,6 +36,10 @@ impl RequestPass {
         &self.pass.enforcer.log.run
     }
 
+    pub fn carries_credential(&self) -> bool {
+        self.facts.credential.is_some()
+    }
+
     /// The policy's `secrets.on_found`, if it gives one.
     pub fn on_found(&self) -> Option<OnFound> {
         self.generation.policy.on_found()

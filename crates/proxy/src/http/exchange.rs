@@ -15,7 +15,7 @@ use policy::{Host, Reason};
 use crate::door::Sending;
 use crate::greeting::check_name;
 use crate::http::body::{AnyBody, BoxError, ResponseBody};
-use crate::http::git::{self, BodyScan, Push, Reading, pull_requests};
+use crate::http::git::{self, BodyScan, Push, Reading, github, gitlab};
 use crate::http::login_refresh::RefreshWatch;
 use crate::http::mask::{CredentialMask, mask_interim};
 use crate::http::model::ModelCall;
@@ -154,11 +154,11 @@ async fn decide(
     let pass = &upstream.pass;
     let graphql_query = enforcer.reads_graphql(pass, head)
         && body.read_ahead(READ_AHEAD).await.is_some_and(|whole| graphql::only_queries(head, whole));
-    if pull_requests::may_hold_quick_action(enforcer, pass, head) {
-        Box::pin(pull_requests::refuse_quick_actions(enforcer, pass, head, body)).await?;
+    if gitlab::may_hold_quick_action(enforcer, pass, head) {
+        Box::pin(gitlab::refuse_quick_actions(enforcer, pass, head, body)).await?;
     }
-    let (sent_as, judged_as) = match !graphql_query && pull_requests::may_be_mutation(enforcer, pass, head) {
-        true => Box::pin(pull_requests::rest_equivalent(enforcer, upstream, head, body)).await.unzip(),
+    let (sent_as, judged_as) = match !graphql_query && github::may_be_mutation(enforcer, pass, head) {
+        true => Box::pin(github::rest_equivalent(enforcer, upstream, head, body)).await.unzip(),
         false => (None, None),
     };
     let is_small = body.rest.size_hint().exact().is_some_and(|length| length <= READ_AHEAD as u64);

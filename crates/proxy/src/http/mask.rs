@@ -1,4 +1,5 @@
 //! Masks credentials that an origin reflects: wherever the secret stands in an answer, the run reads the stand-in.
+//! Masks too the tokens that GitLab gives to whoever has the credential.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,27 +12,30 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, Method, request, response};
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::ext::ReasonPhrase;
-use secrets::{Scanner, StreamScanner};
+use secrets::{FieldMask, Scanner, StreamScanner};
 
 use crate::http::body::{AnyBody, BoxError, FlushTimer, NextFrame};
 use crate::http::codec::Decoder;
+use crate::http::git::gitlab;
 use crate::http::observer::{Direction, MessageFilter, Observer};
 use crate::http::request_body::RequestBody;
 
 pub(super) struct CredentialMask<'a> {
     request: &'a RequestPass,
     is_head: bool,
+    secret_fields: Option<Vec<&'static str>>,
 }
 
 impl<'a> CredentialMask<'a> {
     pub(super) fn new(request: &'a RequestPass) -> Self {
-        Self { request, is_head: false }
+        Self { request, is_head: false, secret_fields: None }
     }
 }
 
 impl Observer for CredentialMask<'_> {
     async fn request(&mut self, head: &mut request::Parts, _: &mut RequestBody) -> Result<(), Refusal> {
         self.is_head = head.method == Method::HEAD;
+        self.secret_fields = gitlab::secret_fields(self.request, head);
         // gRPC compresses within the body, where a reflected credential could not be masked.
         if self.request.mask().is_some() {
             head.headers.remove("grpc-accept-encoding");
@@ -62,7 +66,17 @@ impl Observer for CredentialMask<'_> {
         }
         let length = body.size_hint().exact().filter(|_| decoder.is_none());
         let (stream, flush_timer) = (StreamScanner::new(scanner.clone()), FlushTimer::default());
-        Ok(AnyBody::boxed(MaskedBody { source: body, scanner, stream, decoder, length, flush_timer, ended: None }))
+        let fields = self.secret_fields.take().filter(|_| gitlab::is_json(headers)).map(FieldMask::new);
+        Ok(AnyBody::boxed(MaskedBody {
+            source: body,
+            scanner,
+            stream,
+            fields,
+            decoder,
+            length,
+            flush_timer,
+            ended: None,
+        }))
     }
 
     fn message_filters(&self, direction: Direction) -> Vec<Box<dyn MessageFilter>> {
@@ -91,6 +105,7 @@ struct MaskedBody {
     source: AnyBody,
     scanner: Arc<Scanner>,
     stream: StreamScanner,
+    fields: Option<FieldMask>,
     decoder: Option<Decoder>,
     length: Option<u64>,
     flush_timer: FlushTimer,
@@ -134,10 +149,11 @@ impl Body for MaskedBody {
             if let Some(trailers) = &mut self.ended {
                 return Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(trailers))));
             }
-            let masked = match self.decoder.as_mut().map_or(Ok(None), Decoder::next)? {
+            let mut masked = match self.decoder.as_mut().map_or(Ok(None), Decoder::next)? {
                 Some(piece) => self.stream.push(piece, &mut Vec::new()),
                 None => ready!(self.poll_origin(cx))?,
             };
+            self.fields.iter_mut().for_each(|fields| fields.apply(&mut masked));
             if !masked.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(masked.into()))));
             }

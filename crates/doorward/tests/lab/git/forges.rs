@@ -102,50 +102,87 @@ fn at_gitlab_the_token_comes_from_gits_helper_and_no_comment_merges() {
         assert_eq!(call("POST", "git%2Frepo/merge_requests/7/notes", "Done\n/merge"), "403 ref-refused");
         assert_eq!(call("PUT", "git%2Frepo/merge_requests/7/merge", ""), "403 not-listed");
         assert_eq!(call("POST", "git%2Fother/merge_requests", ""), "403 not-listed");
-        for secret in ["variables", "variables.json", "variables/KEY", "pipeline_schedules/1", "pipelines/1/variables"]
-        {
-            assert_eq!(call("GET", &format!("git%2Frepo/{secret}"), ""), "403 denied", "{secret}");
-        }
-        assert_eq!(call("GET", "git%2Frepo/repository/files/variables%2Etf/raw", ""), "200");
     });
 }
 
 #[test]
-#[ignore = "needs scripts/test-conformance"]
-fn of_all_the_writes_in_githubs_own_description_the_bundles_allow_four() {
+fn the_routes_that_answer_with_secrets_are_refused_to_readers_and_contributors() {
+    let at_gitlab = "graphql graphql.json v4/hooks v4/groups/1/hooks/2/events v4/user/support_pin v4/packages/conan/v1/users/authenticate
+        v4/projects/1/packages/conan/v2/users/authenticate.json v4/groups/1/variables v4/projects/a%2Fb/variables.json
+        v4/projects/1/variables/KEY v4/projects/1/pipeline_schedules/1/ v4/projects/1/pipelines/1/variables";
+    let at_github =
+        "repos/a/b/secret-scanning/alerts orgs/a/secret-scanning/alerts/1 repos/a/b/hooks repositories/1/hooks/2";
     lab(|_, user| {
-        let packages = std::env::var("DOORWARD_TEST_CONFORMANCE").expect("run this through scripts/test-conformance");
-        let text =
-            std::fs::read(format!("{packages}/node_modules/@octokit/openapi/generated/api.github.com.json")).unwrap();
-        let description: Value = serde_json::from_slice(&text).unwrap();
-        let mut writes = Vec::new();
-        for (path, operations) in description["paths"].as_object().unwrap() {
-            let filled = path
-                .split('/')
-                .map(|it| if it.starts_with('{') { if it == "{owner}" { "acme" } else { "app" } } else { it });
-            let url = format!("https://api.github.com{}", Vec::from_iter(filled).join("/"));
-            let others = operations.as_object().unwrap().iter().filter(|(method, _)| *method != "get");
-            writes.extend(
-                others.map(|(method, it)| {
-                    (format!("{} {url}", method.to_uppercase()), it["operationId"].as_str().unwrap())
-                }),
-            );
+        for (forge, api, refused, allowed) in [
+            ("gitlab", "gitlab.com/api", at_gitlab, "v4/projects/a%2Fhooks/repository/files/variables%2Etf/raw"),
+            ("github", "api.github.com", at_github, "repos/a/hooks/contents/hooks"),
+        ] {
+            for bundle in ["read", "contribute"] {
+                let check = |path| user.doorward(&format!("check --use {forge}:{bundle} GET https://{api}/{path}")).out;
+                for path in refused.split_whitespace() {
+                    assert!(check(path).starts_with("deny (denied)"), "{forge}:{bundle} {path}");
+                }
+                assert!(check(allowed).starts_with("allow"), "{forge}:{bundle}");
+            }
         }
-        let allowed = |bundle: &str| {
-            let flags = user.policy(&format!(
-                "use = ['{bundle}']\ngit.push = [{{ repo = 'github.com/acme/app', branches = ['*'] }}]"
-            ));
-            let passing = writes.iter().filter(|(case, _)| user.doorward(&format!("check {flags} {case}")).status == 0);
-            Vec::from_iter(passing.map(|(_, id)| *id))
+    });
+}
+
+#[test]
+fn the_tokens_in_gitlabs_answers_are_masked() {
+    lab(|lab, user| {
+        lab.name("gitlab.com", &[ALLOWED]);
+        let answer = r#"[{"runners_token":"one","invite_token":"two","url":"three","Authorization":"four"}]"#;
+        lab.route("/api/", move |request, stream| {
+            let kind = if request.target.ends_with("/raw") { "text/plain" } else { "application/json" };
+            reply(stream, 200, &format!("Content-Type: {kind}\r\n"), answer.as_bytes())
+        });
+        let read = |user: &LabUser, path: &str| {
+            user.inside("--use gitlab:read", &format!("curl -s --path-as-is https://gitlab.com/api/v4/{path}"))
         };
-        let expected = [
-            "issues/create-comment",
-            "pulls/create",
-            "pulls/create-review-comment",
-            "pulls/create-reply-for-review-comment",
-        ];
-        assert_eq!((allowed("github:contribute"), allowed("github:read")), (expected.into(), vec![]));
-        std::fs::write(format!("{packages}/github.counts"), format!("GitHub's API has {} writes\n", writes.len()))
-            .unwrap();
+        assert_eq!(read(user, "projects/1"), answer);
+
+        user.set("GITLAB_TOKEN", SECRET);
+        let masked = answer.replace("one", "***").replace("two", "***");
+        assert_eq!(read(user, "projects/git%2Frepo"), masked);
+        for path in ["projects/git%2Frepo/hooks", "groups/1/hook%73.json", "projects//1/hooks/2"] {
+            assert_eq!(read(user, path), masked.replace("three", "*****"), "{path}");
+        }
+        assert_eq!(read(user, "projects/1/repository/files/fixture/raw"), answer);
+    });
+}
+
+#[test]
+fn lfs_works_at_gitlab_without_the_token_that_it_is_given() {
+    const ISSUED: &str = "Basic bGFiOmlzc3VlZC1mb3ItbGZz";
+    lab(|lab, user| {
+        project_at("gitlab.com", lab, user);
+        lab.route("/git/repo.git/info/lfs/objects/batch", |request, stream| {
+            let mut batch: Value = serde_json::from_slice(&request.body)?;
+            let href = "https://gitlab.com/git/repo.git/gitlab-lfs/objects/one";
+            let action = json!({ "href": href, "header": { "Authorization": ISSUED } });
+            batch["objects"][0]["actions"] = json!({ batch["operation"].as_str().unwrap(): action });
+            reply(stream, 200, "Content-Type: application/vnd.git-lfs+json\r\n", batch.to_string().as_bytes())
+        });
+        lab.route("/git/repo.git/info/lfs/locks", |_, stream| reply(stream, 404, "", b""));
+        lab.route("/git/repo.git/gitlab-lfs/", |_, stream| reply(stream, 200, "", b"large\n"));
+        user.outside("git lfs install; git lfs track '*.bin'; echo large > a.bin; git add -A; git commit -qm lfs");
+        user.set("GITLAB_TOKEN", SECRET);
+
+        let said = user.inside(
+            "",
+            "set -e; export GIT_TRACE=1; git push -q origin HEAD:topic 2>&1
+            git clone -q -b topic https://gitlab.com/git/repo.git /tmp/copy 2>&1; cat /tmp/copy/a.bin",
+        );
+        assert!(
+            said.contains(&"*".repeat(ISSUED.len())) && !said.contains(ISSUED) && said.ends_with("large"),
+            "{said}"
+        );
+        let transfers = lab.requests().into_iter().filter(|it| it.target.contains("gitlab-lfs"));
+        let lent = Some(secrets::basic_authorization("oauth2", SECRET));
+        assert_eq!(
+            Vec::from_iter(transfers.map(|it| (it.method.clone(), it.header("authorization")))),
+            [("PUT".into(), lent.clone()), ("GET".into(), lent)]
+        );
     });
 }

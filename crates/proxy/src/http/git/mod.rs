@@ -1,7 +1,8 @@
 //! Reads a git push before it is judged, and refuses it in git's own protocol.
 
+pub(super) mod github;
+pub(super) mod gitlab;
 mod pack;
-pub(super) mod pull_requests;
 
 use std::sync::Arc;
 use std::time::Duration;

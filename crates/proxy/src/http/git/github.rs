@@ -1,14 +1,13 @@
-//! What GitHub and GitLab need so that a rule about a repository's pull requests means what it says.
+//! What GitHub needs so that a rule about a repository's pull requests means what it says.
 
 use std::sync::Arc;
 
-use enforce::{Enforcer, Pass, Refusal, RequestContext};
+use enforce::{Enforcer, Pass, RequestContext};
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
 use http::request::Parts;
 use http::{Method, Request, Uri};
 use http_body_util::{BodyExt, Limited};
-use policy::{Host, Reason};
-use protocols::Json;
+use policy::Host;
 use serde_json::{Value, json};
 
 use crate::http::body::AnyBody;
@@ -19,12 +18,9 @@ use crate::http::upstream::Upstream;
 const WHOSE: &str = "query($id: ID!) { node(id: $id) { ... on Repository { nameWithOwner } \
                      ... on PullRequest { number repository { nameWithOwner } } } }";
 
-fn is_post_to(host: &str, pass: &Pass, head: &Parts) -> bool {
-    head.method == Method::POST && matches!(pass.host(), Host::Name(name) if name.as_str() == host)
-}
-
 pub(in crate::http) fn may_be_mutation(enforcer: &Enforcer, pass: &Pass, head: &Parts) -> bool {
-    is_post_to("api.github.com", pass, head)
+    head.method == Method::POST
+        && matches!(pass.host(), Host::Name(name) if name.as_str() == "api.github.com")
         && head.uri.path() == "/graphql"
         && enforcer.bounds_pushes()
         && enforcer.is_unlisted(pass, head)
@@ -73,26 +69,4 @@ async fn look_up(enforcer: &Arc<Enforcer>, upstream: &Upstream, like: &Parts, id
     let answer = upstream.send(Request::from_parts(head, body)).await.ok()?.into_body();
     let answer = Limited::new(answer, READ_AHEAD).collect().await.ok()?.to_bytes();
     serde_json::from_slice::<Value>(&answer).ok()?.pointer_mut("/data/node").map(Value::take)
-}
-
-pub(in crate::http) fn may_hold_quick_action(enforcer: &Enforcer, pass: &Pass, head: &Parts) -> bool {
-    is_post_to("gitlab.com", pass, head)
-        && policy::Request::new("POST", head.uri.path(), true).has_segment("merge_requests")
-        && enforcer.generation().policy.document().uses.contains("gitlab:contribute")
-}
-
-/// GitLab obeys `/merge` and its like in a comment or a description.
-pub(in crate::http) async fn refuse_quick_actions(
-    enforcer: &Enforcer,
-    pass: &Pass,
-    head: &Parts,
-    body: &mut RequestBody,
-) -> Result<(), Refusal> {
-    let whole = body.read_ahead(READ_AHEAD).await.filter(|_| graphql::is_plain_json(head));
-    let detail = match whole.and_then(|whole| Json::parse(whole).ok()) {
-        Some(json) if !protocols::git::has_quick_action(&json) => return Ok(()),
-        Some(_) => "a line that begins like `/merge` is a quick action, which GitLab would carry out",
-        None => "it is not JSON alone, so it could hold a quick action such as `/merge`",
-    };
-    Err(enforcer.refuse_request(pass, head, Reason::RefRefused, detail))
 }
