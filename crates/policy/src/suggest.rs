@@ -93,7 +93,13 @@ pub fn fitting_bundle<'b>(need: &Need, bundles: &'b [(String, Policy)]) -> Optio
         allowing.any(|entry| entry.rule.reaches(&need.host, need.port))
             && (need.request.is_none() || need.is_met_by(bundle, &Floor::default()))
     };
-    bundles.iter().filter(fits).min_by_key(|(_, bundle)| (bundle.write_hosts(|_| false).len(), bundle.rules().len()))
+    bundles.iter().filter(fits).min_by_key(|(_, bundle)| breadth(bundle))
+}
+
+/// Orders bundles by how much they allow. The rules that one adds for `git.push` are not among its own.
+fn breadth(bundle: &Policy) -> (usize, usize, usize) {
+    let for_pushes = bundle.document().bundles.values().map(|it| it.git.allow.len()).sum();
+    (bundle.write_hosts(|_| false).len(), for_pushes, bundle.rules().len())
 }
 
 /// `bundles` are the candidates, each compiled alone. The one that meets the most needs goes first,
@@ -103,7 +109,7 @@ pub fn suggest(mut needs: BTreeSet<Need>, bundles: &[(String, Policy)], floor: &
     loop {
         let fit = |(_, bundle): &&(String, Policy)| {
             let met = needs.iter().filter(|need| need.is_met_by(bundle, floor)).count();
-            (met, std::cmp::Reverse((bundle.write_hosts(|_| false).len(), bundle.rules().len())))
+            (met, std::cmp::Reverse(breadth(bundle)))
         };
         let Some((name, bundle)) = bundles.iter().max_by_key(fit).filter(|best| fit(best).0 > 0) else { break };
         needs.retain(|need| !need.is_met_by(bundle, floor));

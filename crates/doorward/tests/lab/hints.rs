@@ -7,12 +7,13 @@ use crate::{SECRET, lab, on_each_rung};
 #[test]
 fn a_hint_names_the_narrowest_bundle_that_fits() {
     lab(|lab, user| {
-        lab.name("github.com", &[ALLOWED]);
+        ["github.com", "gitlab.com"].iter().for_each(|name| lab.name(name, &[ALLOWED]));
         user.write("~/.npmrc", "registry=https://allowed.test/\nfetch-retries=0");
         user.write("~/doorward/policy.toml", "bundles.own.network.allow = ['neighbour.test']");
         for (flags, script, hint) in [
             ("", "curl -s https://api.anthropic.com/", "doorward use anthropic "),
             ("", "curl -s https://github.com/", "doorward use github:read "),
+            ("", "curl -s https://gitlab.com/", "doorward use gitlab:read "),
             (
                 "--use github:read",
                 "curl -sd x https://github.com/a/b/issues",
