@@ -88,6 +88,10 @@ impl ConfigChange<'_> {
             ("remote", "url" | "fetch" | "tagopt" | "mirror" | "promisor" | "partialclonefilter") => {
                 is_new && are_plain_urls()
             }
+            // gh and glab note which remote they work with. Any other value names a repository.
+            ("remote", "gh-resolved" | "glab-resolved" | "glab-resolved-base" | "glab-resolved-head") => {
+                values.iter().all(|value| value == "base" || value == "head")
+            }
             // What `git submodule init` copies from `.gitmodules`, and `deinit` removes.
             ("submodule", "active") => true,
             ("submodule", "url") => (values.is_empty() || !real.contains_key(key)) && are_plain_urls(),

@@ -57,11 +57,15 @@ fn upstreams_and_names_pass_and_a_new_remote_and_hooks_are_held() {
     on_each_rung(|_, user| {
         let flags = diverged(user);
         let work = "set -e; git switch -qc topic; git push -qu origin HEAD; git branch -m renamed; git config user.name agent
+            git config remote.origin.glab-resolved-head head; git config remote.origin.gh-resolved evil/other
             git remote add second ~/remote.git; git fetch -q second; git clone -q . inner; git -C inner status --porcelain
             cp .git/hooks/pre-commit.sample .git/hooks/post-commit; echo 'echo hooked' > .git/hooks/post-commit; git commit -q --allow-empty -m x 2>&1";
         assert_eq!(user.inside(flags, work), "hooked");
-        let outside = "git rev-parse --abbrev-ref @{u}; git config user.name; git remote; git -C inner rev-parse --abbrev-ref @{u}; git -C inner status -s";
-        assert_eq!(user.outside(outside), "origin/topic\nagent\norigin\norigin/renamed");
+        let outside = "git rev-parse --abbrev-ref @{u}; git config user.name; git remote; git config --get-regexp resolved; git -C inner rev-parse --abbrev-ref @{u}; git -C inner status -s";
+        assert_eq!(
+            user.outside(outside),
+            "origin/topic\nagent\norigin\nremote.origin.glab-resolved-head head\norigin/renamed"
+        );
         assert!(
             listed(user).starts_with("held modified .git/config, held added .git/hooks/post-commit, added inner/"),
             "{}",
