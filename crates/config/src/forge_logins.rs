@@ -10,7 +10,7 @@ struct Forge {
     host: &'static str,
     /// Where one is set, the bundle takes that.
     variables: &'static [&'static str],
-    /// Prints the token.
+    /// Prints the token, alone or as git's credential helpers do.
     tool: &'static [&'static str],
 }
 
@@ -25,7 +25,8 @@ const FORGES: [Forge; 2] = [
         login: "DOORWARD_LOGIN_GITLAB_COM",
         host: "gitlab.com",
         variables: &["GITLAB_TOKEN"],
-        tool: &["glab", "config", "get", "token", "--global", "--host", "gitlab.com"],
+        // Unlike `glab config get`, it renews a login that has expired.
+        tool: &["glab", "auth", "git-credential", "get"],
     },
 ];
 
@@ -36,22 +37,23 @@ impl RunScope {
         if forge.variables.iter().any(|name| variable(name).is_some()) {
             return None;
         }
-        let is_token = |token: &String| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-        let of_helper = || {
-            let answer =
-                self.ask(&["git", "credential", "fill"], &format!("protocol=https\nhost={}\n\n", forge.host))?;
-            answer.lines().find_map(|line| line.strip_prefix("password=")).map(str::to_owned).filter(is_token)
+        let token_from = |words: &[&str]| {
+            let answer = self.ask(words, &format!("protocol=https\nhost={}\n\n", forge.host))?;
+            let token = answer.lines().find_map(|line| line.strip_prefix("password=")).unwrap_or(&answer);
+            (!token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic())).then(|| token.into())
         };
-        self.ask(forge.tool, "").filter(is_token).or_else(of_helper).map(Into::into)
+        token_from(forge.tool).or_else(|| token_from(&["git", "credential", "fill"]))
     }
 
-    /// Nothing may prompt: the user asked for a run, and not for a sign-in.
+    /// Nothing may prompt, look for updates or send telemetry: the user asked only for a run.
     fn ask(&self, words: &[&str], input: &str) -> Option<String> {
         let mut command = command(&self.trusted_program(words[0]).ok()?, &[], &self.safe_path());
         command.args(&words[1..]).envs([
             ("GIT_TERMINAL_PROMPT", "0"),
             ("GCM_INTERACTIVE", "never"),
             ("GIT_ASKPASS", "false"),
+            ("GLAB_CHECK_UPDATE", "false"),
+            ("GLAB_SEND_TELEMETRY", "false"),
         ]);
         // A repository's settings can name a helper, and the run can write those.
         command.env_remove("GIT_DIR");

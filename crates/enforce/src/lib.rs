@@ -54,7 +54,7 @@ pub use nodes::{Exchange, NodeReport};
 pub use pass::Pass;
 pub use push::Push;
 pub use record::transcript::Lines as TranscriptLines;
-pub use refusal::{HintScope, IN_A_PUSH, Refusal};
+pub use refusal::{HintScope, IN_A_PUSH, QUICK_ACTION, Refusal};
 pub use request::head::{METHOD_OVERRIDES, RequestContext};
 pub use request::pass::RequestPass;
 pub use resolver::{LookupError, this_machines_floor};

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 /// The place of a finding.
 pub const IN_A_PUSH: &str = "the push";
+/// The end of the detail of a refused comment at GitLab.
+pub const QUICK_ACTION: &str = "a quick action";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refusal {
@@ -142,6 +144,9 @@ impl Refusal {
             Reason::Denied if is_of_tool => return None,
             Reason::UntrustedOrigin if is_of_tool => {
                 "make the call in a run of its own, or declare the server with `origin = \"trusted\"`".into()
+            }
+            Reason::Denied if self.detail.as_ref().is_some_and(|it| it.ends_with(QUICK_ACTION)) => {
+                "`gitlab:contribute` allows none: send the text as JSON, with backticks around such a word".into()
             }
             Reason::Denied => "remove the rule or ceiling that refuses it, or `doorward restore` its bundle".into(),
             Reason::ApprovalTimeout => {

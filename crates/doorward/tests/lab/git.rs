@@ -2,6 +2,7 @@
 
 mod descriptions;
 mod forges;
+mod glab;
 mod pushes;
 
 use prove::{ALLOWED, LabUser};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use http::header::HeaderMap;
-use policy::{ModelTarget, OnFound, Origin, Reason, SecretActions, Trigger};
+use policy::{ModelTarget, OnFound, Origin, Question, Reason, Request, SecretActions, Trigger};
 use record::Event;
 use sandbox::lock;
 use secrets::Scanner;
@@ -120,9 +120,25 @@ impl RequestPass {
     pub fn note_answer(&self, status: http::StatusCode) {
         self.pass.note_status(self.recorded.seq(), status.as_u16());
         self.pass.enforcer.note_content(self.origin, &self.pass.host, self.recorded.seq());
-        if let Some(name) = self.facts.credential.as_ref().filter(|_| status == http::StatusCode::UNAUTHORIZED) {
-            self.generation.vault.credential(name).inspect(|credential| credential.note_rejected());
+        if status == http::StatusCode::UNAUTHORIZED {
+            self.explain_unauthorized().inspect(|why| self.pass.enforcer.log.remember(why));
+            let lent = self.facts.credential.as_ref().and_then(|name| self.generation.vault.credential(name));
+            lent.inspect(|credential| credential.note_rejected());
         }
+    }
+
+    /// The run holds only a stand-in, and so cannot tell why its request was not authentic.
+    fn explain_unauthorized(&self) -> Option<String> {
+        let (Pass { host, port, .. }, facts) = (&*self.pass, &self.facts);
+        let request = Request::new(facts.method.as_str(), &facts.path, facts.envelope.secure);
+        let question = Question { host, port: *port, resolved: self.pass.reached(), request: Some(&request) };
+        let floor = self.pass.enforcer.floor(self.pass.subject()).ok().filter(|_| facts.credential.is_none())?;
+        let kept = self.generation.policy.credential_kept_back(&question, &floor, self.generation.is_set())?;
+        Some(format!(
+            "{host} answered 401 to a {} without `{}`: a bundle lends its credential only to what it allows itself. \
+             For a rule of yours, add a credential under `[credentials]`",
+            facts.method, kept.name
+        ))
     }
 }
 

@@ -146,6 +146,17 @@ impl Policy {
         best.map(|(lent, _)| lent)
     }
 
+    /// A bundle's credential that is for this place, but stays behind since the bundle does not allow the request.
+    pub fn credential_kept_back(
+        &self,
+        question: &Question<'_>,
+        floor: &Floor,
+        is_set: impl Fn(&NamedCredential) -> bool,
+    ) -> Option<&NamedCredential> {
+        let request = question.request.filter(|_| self.credential(question, floor, &is_set).is_none())?;
+        self.credentials().iter().find(|it| is_set(it) && it.rule_for(question.host, question.port, request).is_some())
+    }
+
     /// Whether a credential may go to this host, so that its requests must be seen.
     pub fn lends_to(&self, host: &Host, port: u16, is_set: impl Fn(&NamedCredential) -> bool) -> bool {
         let reaches = |lent: &NamedCredential| lent.credential.to.iter().any(|rule| rule.reaches(host, port));

@@ -8,16 +8,18 @@ pub fn lfs_only_downloads(body: &[u8]) -> bool {
     Json::parse(body).is_ok_and(|json| json.only("operation").is_ok_and(|it| it.text().as_deref() == Some("download")))
 }
 
-/// Whether any text in `json` has a line such as `/merge`, which GitLab obeys in a comment or a description.
-pub fn has_quick_action(json: &Json<'_>) -> bool {
-    json.text().is_some_and(|text| holds_quick_action(&text)) || json.children().any(|(_, it)| has_quick_action(it))
+/// The word of the first line such as `/merge` in any text of `json` but a title. GitLab obeys such a line in a comment or
+/// a description.
+pub fn quick_action(json: &Json<'_>) -> Option<String> {
+    let mut others = json.children().filter(|(key, _)| *key != "title");
+    json.text().and_then(|text| quick_action_in(&text)).or_else(|| others.find_map(|(_, it)| quick_action(it)))
 }
 
-fn holds_quick_action(text: &str) -> bool {
-    text.replace('\r', "").lines().filter_map(|line| line.trim_start().strip_prefix('/')).any(|rest| {
-        let word = rest.split(char::is_whitespace).next().unwrap_or_default();
-        !word.is_empty() && word.chars().all(|c| c.is_alphabetic() || c == '_')
-    })
+fn quick_action_in(text: &str) -> Option<String> {
+    let text = text.replace('\r', "");
+    let mut words =
+        text.lines().filter_map(|line| line.trim_start().strip_prefix('/')?.split(char::is_whitespace).next());
+    words.find(|word| !word.is_empty() && word.chars().all(|c| c.is_alphabetic() || c == '_')).map(str::to_owned)
 }
 
 impl Commands {
@@ -27,7 +29,9 @@ impl Commands {
             let (key, value) = option.split_once('=').unwrap_or((option, ""));
             match key.trim().to_lowercase().split_once('.') {
                 Some(("merge_request" | "mr", key)) => {
-                    key.contains("merge") || key == "target_project" || holds_quick_action(&value.replace("\\n", "\n"))
+                    key.contains("merge")
+                        || key == "target_project"
+                        || quick_action_in(&value.replace("\\n", "\n")).is_some()
                 }
                 Some(("repo", _)) => true,
                 _ => false,

@@ -7,5 +7,5 @@ mod pack;
 mod tests;
 
 pub use commands::{Commands, MAX_COMMANDS, Malformed};
-pub use forges::{has_quick_action, lfs_only_downloads};
+pub use forges::{lfs_only_downloads, quick_action};
 pub use pack::{PackReader, Piece};

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{SECRET, lab};
 
 /// The repository `git/repo`, which is where the lab serves it, with its remote over ssh. `init` has run.
-fn project_at(host: &str, lab: &Lab, user: &LabUser) {
+pub(super) fn project_at(host: &str, lab: &Lab, user: &LabUser) {
     [host.to_owned(), format!("api.{host}")].iter().for_each(|name| lab.name(name, &[ALLOWED]));
     user.outside(&format!(
         "git init -q --bare /run/lab/www/repo.git; git clone -q https://{host}/git/repo.git .; git commit -q --allow-empty -m first
@@ -99,9 +99,33 @@ fn at_gitlab_the_token_comes_from_gits_helper_and_no_comment_merges() {
         };
         assert_eq!(call("POST", "git%2Frepo/merge_requests", "Done"), "200");
         assert_eq!(call("POST", "git%2Frepo/merge_requests/7/notes", "See /usr/bin"), "200");
-        assert_eq!(call("POST", "git%2Frepo/merge_requests/7/notes", "Done\n/merge"), "403 ref-refused");
+        assert_eq!(call("POST", "git%2Frepo/merge_requests/7/notes", "Done\n/merge"), "403 denied");
         assert_eq!(call("PUT", "git%2Frepo/merge_requests/7/merge", ""), "403 not-listed");
         assert_eq!(call("POST", "git%2Fother/merge_requests", ""), "403 not-listed");
+    });
+}
+
+#[test]
+fn a_rule_beside_the_bundle_lets_no_quick_action_through_and_its_401_is_explained() {
+    lab(|lab, user| {
+        project_at("gitlab.com", lab, user);
+        lab.route("/api/", |request, stream| {
+            reply(stream, if request.header("private-token").is_some() { 200 } else { 401 }, "", b"")
+        });
+        user.set("GITLAB_TOKEN", SECRET);
+        let call = |method: &str, path: &str, body: &str| {
+            let url = format!("https://gitlab.com/api/v4/projects/git%2Frepo/merge_requests{path}");
+            user.run(
+                "--allow 'PUT gitlab.com/api/**'",
+                &format!("curl -sw %{{http_code}} -X {method} --json '{body}' {url}"),
+            )
+        };
+        let opened = call("POST", "", r#"{"title":"/health fails"}"#);
+        assert!(opened.out == "200" && !opened.errors.contains("401"), "{}", opened.said());
+        call("PUT", "/7", r#"{"description":"Done"}"#)
+            .fails(0, &["answered 401 to a PUT without `gitlab:contribute/api-token`"]);
+        call("PUT", "/7", r#"{"description":"/merge"}"#)
+            .fails(0, &["(denied)", "the line that begins `/merge`", "backticks"]);
     });
 }
 

@@ -1,6 +1,6 @@
 //! What GitLab needs beyond the rules of its bundles: it obeys commands in text, and puts tokens in ordinary answers.
 
-use enforce::{Enforcer, Pass, Refusal, RequestPass};
+use enforce::{Enforcer, Pass, QUICK_ACTION, Refusal, RequestPass};
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderMap, Method};
@@ -38,7 +38,7 @@ pub(in crate::http) fn is_json(headers: &HeaderMap) -> bool {
 }
 
 pub(in crate::http) fn may_hold_quick_action(enforcer: &Enforcer, pass: &Pass, head: &Parts) -> bool {
-    head.method == Method::POST
+    !head.method.is_safe()
         && is_gitlab(pass)
         && policy::Request::new("POST", head.uri.path(), true).has_segment("merge_requests")
         && enforcer.generation().policy.document().uses.contains("gitlab:contribute")
@@ -51,11 +51,14 @@ pub(in crate::http) async fn refuse_quick_actions(
     head: &Parts,
     body: &mut RequestBody,
 ) -> Result<(), Refusal> {
+    if body.is_empty() && head.uri.query().is_none() {
+        return Ok(());
+    }
     let whole = body.read_ahead(READ_AHEAD).await.filter(|_| graphql::is_plain_json(head));
-    let detail = match whole.and_then(|whole| Json::parse(whole).ok()) {
-        Some(json) if !protocols::git::has_quick_action(&json) => return Ok(()),
-        Some(_) => "a line that begins like `/merge` is a quick action, which GitLab would carry out",
-        None => "it is not JSON alone, so it could hold a quick action such as `/merge`",
+    let detail = match whole.and_then(|whole| Json::parse(whole).ok()).map(|json| protocols::git::quick_action(&json)) {
+        Some(None) => return Ok(()),
+        Some(Some(word)) => format!("GitLab could take the line that begins `/{word:.20}` for {QUICK_ACTION}"),
+        None => format!("it is not JSON alone, so it could hold {QUICK_ACTION}"),
     };
-    Err(enforcer.refuse_request(pass, head, Reason::RefRefused, detail))
+    Err(enforcer.refuse_request(pass, head, Reason::Denied, &detail))
 }
