@@ -15,7 +15,9 @@ use crate::enforcer::Enforcer;
 /// In seconds of searching, for what must be named: at most so many at once, and so many each second.
 const FOR_REFUSALS: (f64, f64) = (2.0, 0.05);
 /// The same for further connections to a host, which are named while that costs next to nothing.
-const FOR_THE_REST: (f64, f64) = (0.05, 0.005);
+const FOR_THE_REST: (f64, f64) = (0.015, 0.005);
+/// What each program that starts adds to that. Its start costs more, and so a loop of clients is named throughout.
+const FOR_A_PROGRAM: f64 = 0.0005;
 const MAX_HOSTS: usize = 4096;
 
 /// The run's end of a connection.
@@ -38,6 +40,10 @@ impl Enforcer {
     pub fn name_programs(&self, inside: Arc<SandboxHandle>) {
         let allowances = [FOR_THE_REST, FOR_REFUSALS].map(Allowance::new);
         self.searches.get_or_init(|| Searches { inside, named_hosts: HashSet::new(), allowances }.into());
+    }
+
+    pub(crate) fn allow_search_for_program(&self) {
+        self.searches.get().inspect(|searches| lock(searches).allowances[0].charge(-FOR_A_PROGRAM));
     }
 
     /// `ends` gives the client's address and the door's.

@@ -127,6 +127,7 @@ impl Commands {
 
 impl ProgramObserver for Enforcer {
     fn starting(&self, start: ProgramStart, let_start: &mut dyn FnMut()) {
+        self.allow_search_for_program();
         // Held until the program is known, since it may connect at once.
         let mut commands = lock(&self.commands);
         let ProgramStart { program, arguments, is_cut, folder, process } = start;
