@@ -1,6 +1,7 @@
 //! Takes a listener's clients, and turns them away at once when there is no descriptor for them.
 
 use std::fs::File;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -11,6 +12,7 @@ use rustix::io::Errno;
 use sandbox::{OriginalDestination, RunListener};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::bursts::Bursts;
 use crate::relay::reset;
 
 pub(crate) const NO_DESCRIPTORS: &str = "the supervisor has no file descriptors left; raise `ulimit -n`";
@@ -25,6 +27,7 @@ pub(crate) struct Acceptor {
     original_destination: OriginalDestination,
     /// Given up for a moment, to take a client out of the queue.
     spare: Option<File>,
+    bursts: Bursts,
 }
 
 impl Acceptor {
@@ -34,6 +37,7 @@ impl Acceptor {
             address,
             original_destination,
             spare: File::open("/dev/null").ok(),
+            bursts: Bursts::new(),
         })
     }
 
@@ -46,9 +50,17 @@ impl Acceptor {
     /// The next client that is the run's, and the address that it connected to.
     pub(crate) async fn accept(&mut self, on_refused: impl Fn(SocketAddr)) -> (TcpStream, SocketAddr) {
         loop {
-            match self.listener.accept().await {
+            let mut polls = 0;
+            let next = poll_fn(|cx| {
+                polls += 1;
+                self.listener.poll_accept(cx)
+            });
+            match next.await {
                 Ok((client, peer)) => match self.original_destination.destination(peer, || client.local_addr()) {
-                    Some(wanted) => return (client, wanted),
+                    Some(wanted) => {
+                        self.bursts.note_connection(polls == 1);
+                        return (client, wanted);
+                    }
                     None => reset(&client),
                 },
                 Err(error) if is_out_of_descriptors(&error) && self.spare.take().is_some() => {

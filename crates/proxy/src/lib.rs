@@ -7,6 +7,7 @@
 mod acceptor;
 mod address_map;
 mod admission;
+mod bursts;
 mod client;
 mod connection;
 mod dial;

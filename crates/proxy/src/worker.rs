@@ -22,10 +22,16 @@ impl Worker {
 
     /// At most `max` lookups, and other calls that block, go on at once.
     pub fn with_blocking_threads(max: usize) -> io::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(max).build()?;
+        // A thread that is started during a burst would stay a batch job.
+        let as_usual = || sandbox::schedule_as_batch(false);
+        let runtime =
+            Builder::new_current_thread().enable_all().max_blocking_threads(max).on_thread_start(as_usual).build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
         let runtime = DetachedRuntime(Some(runtime));
-        let serve = move || _ = runtime.0.as_ref().map(|runtime| runtime.block_on(stopped));
+        let serve = move || {
+            as_usual();
+            _ = runtime.0.as_ref().map(|runtime| runtime.block_on(stopped));
+        };
         let thread = thread::Builder::new().name("door".into()).spawn(serve)?;
         Ok(Self { runtime: handle, stop, thread })
     }

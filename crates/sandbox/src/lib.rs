@@ -78,3 +78,9 @@ pub fn release_program_pages() {
 pub fn release_free_memory() {
     sys::release_free_memory();
 }
+
+/// Whether the calling thread, when it wakes, waits for its turn on a CPU. Its share of the CPU stays the same. It does
+/// nothing if the user has chosen another scheduling policy for the process.
+pub fn schedule_as_batch(is_batch: bool) {
+    sys::schedule_as_batch(is_batch);
+}

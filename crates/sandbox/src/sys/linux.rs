@@ -328,6 +328,16 @@ pub(crate) fn release_free_memory() {
     }
 }
 
+pub(crate) fn schedule_as_batch(is_batch: bool) {
+    let (policy, priority): (_, c_int) = (if is_batch { libc::SCHED_BATCH } else { libc::SCHED_OTHER }, 0);
+    // SAFETY: the kernel's `sched_param` is that one integer. The calls are made directly, since musl's only fail.
+    unsafe {
+        if libc::syscall(libc::SYS_sched_getscheduler, libc::getpid()) == libc::SCHED_OTHER.into() {
+            libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority);
+        }
+    }
+}
+
 /// The kernel often queues a new task behind its parent, although both have work. `allow` sets the task's CPUs.
 fn move_to_another_cpu(allow: impl Fn(&CpuSet)) {
     if let Ok(allowed) = rustix::thread::sched_getaffinity(None) {

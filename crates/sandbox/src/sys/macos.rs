@@ -145,6 +145,8 @@ pub(crate) fn release_program_pages() {}
 /// Its allocator does that by itself.
 pub(crate) fn release_free_memory() {}
 
+pub(crate) fn schedule_as_batch(_: bool) {}
+
 /// No rung here has a resolver of the run's own that would ask.
 pub(crate) fn query_resolver(_: &std::ffi::CStr, _: u16) -> io::Result<Vec<u8>> {
     Err(io::ErrorKind::Unsupported.into())
