@@ -7,11 +7,11 @@ use policy::{AWS_VARIABLES, UserError};
 use serde_json::json;
 
 use crate::files::read_text;
-use crate::{CredentialSource, RunScope, text_variable};
+use crate::{RunScope, text_variable};
 
 const FILES: [&str; 2] = ["${AWS_CONFIG_FILE:-~/.aws/config}", "${AWS_SHARED_CREDENTIALS_FILE:-~/.aws/credentials}"];
 /// With any of these, a profile's keys come from a call to AWS.
-const FETCHED_BY: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "login_session"];
+pub(crate) const FETCHED_BY: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "login_session"];
 
 #[derive(Clone, Debug)]
 pub struct AwsProfile {
@@ -27,7 +27,7 @@ pub(crate) fn keys_as_json(value_of: impl Fn(&str) -> Option<String>) -> Option<
 }
 
 impl AwsProfile {
-    fn settings(&self) -> BTreeMap<String, String> {
+    pub(crate) fn settings(&self) -> BTreeMap<String, String> {
         let mut settings = BTreeMap::new();
         for text in self.files.iter().filter_map(|file| read_text(file)) {
             let mut is_ours = false;
@@ -53,7 +53,7 @@ impl AwsProfile {
 }
 
 impl RunScope {
-    fn aws_profile(&self, name: &str) -> Result<AwsProfile, UserError> {
+    pub(crate) fn aws_profile(&self, name: &str) -> Result<AwsProfile, UserError> {
         let files = [self.places.path(FILES[0])?, self.places.path(FILES[1])?];
         match files.iter().find(|file| self.can_write(file)) {
             Some(file) => Err(UserError::new(
@@ -62,23 +62,6 @@ impl RunScope {
             )),
             None => Ok(AwsProfile { name: name.into(), files }),
         }
-    }
-
-    pub(crate) fn aws_source(&self, name: &str) -> Result<CredentialSource, UserError> {
-        let profile = self.aws_profile(name)?;
-        let settings = profile.settings();
-        if FETCHED_BY.iter().any(|key| settings.contains_key(*key)) {
-            return self.command_source(&["aws", "configure", "export-credentials", "--profile", name].map(Into::into));
-        }
-        if profile.keys().is_some() {
-            return Ok(CredentialSource::AwsProfile(profile));
-        }
-        let process =
-            settings.get("credential_process").and_then(|line| shlex::split(line)).filter(|words| !words.is_empty());
-        let hint = format!("set it up with `aws configure --profile {name}`");
-        self.command_source(
-            &process.ok_or_else(|| UserError::new(format!("the AWS profile `{name}` has no keys"), hint))?,
-        )
     }
 
     /// The run cannot read the profile, so it is told.

@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 use policy::{SecretSource, UserError};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::aws::{AwsProfile, keys_as_json};
+use crate::aws::{self, AwsProfile, keys_as_json};
 use crate::files::read_bounded;
 use crate::paths::resolve;
 use crate::places::{text_variable, variable};
@@ -29,6 +29,23 @@ pub enum CredentialSource {
 }
 
 impl RunScope {
+    fn aws_source(&self, name: &str) -> Result<CredentialSource, UserError> {
+        let profile = self.aws_profile(name)?;
+        let settings = profile.settings();
+        if aws::FETCHED_BY.iter().any(|key| settings.contains_key(*key)) {
+            return self.command_source(&["aws", "configure", "export-credentials", "--profile", name].map(Into::into));
+        }
+        if profile.keys().is_some() {
+            return Ok(CredentialSource::AwsProfile(profile));
+        }
+        let process =
+            settings.get("credential_process").and_then(|line| shlex::split(line)).filter(|words| !words.is_empty());
+        let hint = format!("set it up with `aws configure --profile {name}`");
+        self.command_source(
+            &process.ok_or_else(|| UserError::new(format!("the AWS profile `{name}` has no keys"), hint))?,
+        )
+    }
+
     /// Whether a bundle's credential has anything to read.
     pub fn is_set(&self, source: &SecretSource) -> bool {
         match source {

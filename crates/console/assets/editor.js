@@ -9,7 +9,7 @@ const mark = /** @type {HTMLInputElement} */ (form.elements.namedItem("mark"));
 const save = /** @type {HTMLButtonElement} */ (document.getElementById("save"));
 const ink = /** @type {HTMLElement} */ (document.getElementById("ink"));
 const review = /** @type {HTMLElement} */ (document.getElementById("review"));
-const mistake = /** @type {HTMLElement} */ (document.getElementById("mistake"));
+const firstError = /** @type {HTMLElement} */ (document.getElementById("first-error"));
 
 const TOKENS = /("(?:[^"\\]|\\.)*"|'[^']*'|#.*|^\s*\[\[?[\w.:-]+\]\]?)/;
 
@@ -48,7 +48,7 @@ function draw() {
   }
   ink.replaceChildren(...rows);
   const first = isCurrent ? review.querySelector(".remark.refused strong")?.textContent : "";
-  Object.assign(mistake, { hidden: !first, textContent: first ?? "" });
+  Object.assign(firstError, { hidden: !first, textContent: first ?? "" });
   const needsTrust = outcome().needsTrust === "true";
   save.textContent = needsTrust ? "Save and trust" : "Save";
   save.disabled = isSaving || !isCurrent || outcome().canSave !== "true" || (text.value === saved && !needsTrust);

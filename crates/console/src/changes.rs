@@ -25,7 +25,7 @@ struct ChangesPage {
     frame: Frame,
     card: Card,
     tab: &'static str,
-    shown: Result<Shown, String>,
+    shown: Result<Shown, ChangesError>,
     page: usize,
 }
 
@@ -162,7 +162,7 @@ pub(crate) async fn page(visit: Visit, Path(wanted): Path<String>, Query(Paging 
     blocking(move || {
         visit.may_edit_files()?;
         let ((frame, card), page) = (visit.heading(&wanted, false)?, page.into());
-        let shown = show(&visit, &card, page).map_err(|error| display::lines(&error.to_string()));
+        let shown = show(&visit, &card, page);
         Ok(html(&ChangesPage { frame, card, tab: "/changes", shown, page }))
     })
     .await

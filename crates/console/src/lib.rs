@@ -16,6 +16,7 @@ mod list;
 mod local;
 mod local_spending;
 mod login;
+mod measurements;
 mod policy_file;
 mod protection;
 mod response;

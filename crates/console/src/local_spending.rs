@@ -1,7 +1,6 @@
 //! What the state folder's runs have spent on models, and the budgets that they had. Only what has changed is read again.
 
 use std::collections::{BTreeMap, HashMap};
-use std::error::Error;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
@@ -21,7 +20,19 @@ use crate::source::Spending;
 pub(crate) struct LocalSpending {
     records: Arc<Mutex<HashMap<String, OfRecord>>>,
     /// With the time from which it counts.
-    latest: Background<(SystemTime, Result<Spending, String>)>,
+    latest: Background<(SystemTime, Result<Spending, Arc<SpendingError>>)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SpendingError {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Record(std::path::PathBuf, std::io::Error),
+    #[error(transparent)]
+    Runs(#[from] record::FindError),
+    #[error(transparent)]
+    Key(#[from] policy::UserError),
+    #[error(transparent)]
+    Budgets(#[from] store::DatabaseError),
 }
 
 #[derive(Default)]
@@ -89,19 +100,13 @@ impl OfRecord {
     }
 }
 
-fn add_up(
-    records: &mut HashMap<String, OfRecord>,
-    state: &Path,
-    since: SystemTime,
-) -> Result<Spending, Box<dyn Error>> {
+fn add_up(records: &mut HashMap<String, OfRecord>, state: &Path, since: SystemTime) -> Result<Spending, SpendingError> {
     let is_recent =
         |chain: &Run| chain.record().metadata().and_then(|found| found.modified()).is_ok_and(|at| at >= since);
     let (mut before, verifier) = (std::mem::take(records), Verifier { own: Key::own(state)?, ..Verifier::default() });
     for chain in Runs::new(state).all_chains()?.into_iter().filter(is_recent) {
         let mut record = before.remove(&chain.id).unwrap_or_default();
-        record
-            .catch_up(&chain, &verifier)
-            .map_err(|error| format!("cannot read {}: {error}", chain.record().display()))?;
+        record.catch_up(&chain, &verifier).map_err(|error| SpendingError::Record(chain.record(), error))?;
         records.insert(chain.id, record);
     }
     let first_day = &control::Moment::shown(since)[..10];
@@ -121,10 +126,9 @@ fn add_up(
 
 impl LocalSpending {
     /// `since` is the start of a day. `None` while it is being added up for the first time.
-    pub(crate) fn since(&self, state: &Path, since: SystemTime) -> Option<Result<Spending, String>> {
+    pub(crate) fn since(&self, state: &Path, since: SystemTime) -> Option<Result<Spending, Arc<SpendingError>>> {
         let (records, state) = (self.records.clone(), state.to_owned());
-        self.latest
-            .renew(move || (since, add_up(&mut lock(&records), &state, since).map_err(|error| error.to_string())));
+        self.latest.renew(move || (since, add_up(&mut lock(&records), &state, since).map_err(Arc::new)));
         self.latest.latest(PAGE_WAIT).filter(|(from, _)| *from == since).map(|(_, spending)| spending)
     }
 }

@@ -1,29 +1,15 @@
 //! The manifest of protections. `doorward prove` keeps nothing, so the console measures for itself: when the
 //! page is first opened, and again on request.
 
-use std::io;
-use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex};
-
 use askama::Template;
 use axum::response::IntoResponse;
 use record::protection::{Area, Claim, Invariant, InvariantStatus, Manifest, Row};
-use sandbox::lock;
 
 use crate::display;
 use crate::frame::Frame;
+use crate::measurements::Latest;
 use crate::response::{Answer, ErrorPage, blocking, html};
 use crate::state::Visit;
-
-#[derive(Default)]
-pub(crate) struct Measurements(Arc<Mutex<Latest>>);
-
-#[derive(Clone, Default)]
-struct Latest {
-    is_measuring: bool,
-    manifest: Option<Arc<Manifest>>,
-    failure: Option<String>,
-}
 
 #[derive(Template)]
 #[template(path = "protection.html")]
@@ -92,37 +78,4 @@ pub(crate) async fn measure_again(visit: Visit) -> Answer {
     visit.rights.operates.then_some(()).ok_or_else(forbidden)?;
     visit.console.measurements.start(|_| true).map_err(ErrorPage::internal)?;
     Ok("Measuring again.".into_response())
-}
-
-#[derive(Debug, thiserror::Error)]
-enum MeasureError {
-    #[error(transparent)]
-    Start(#[from] io::Error),
-    /// What `prove` wrote to standard error.
-    #[error("{0}")]
-    Failed(String),
-}
-
-/// In a process of its own, since each lab is forked from one that has no threads.
-fn measure() -> Result<Manifest, MeasureError> {
-    let done = Command::new(std::env::current_exe()?).args(["prove", "--json"]).stdin(Stdio::null()).output()?;
-    serde_json::from_slice(&done.stdout).map_err(|_| MeasureError::Failed(String::from_utf8_lossy(&done.stderr).into()))
-}
-
-impl Measurements {
-    /// Starts a measurement if `is_due`, unless one is under way.
-    fn start(&self, is_due: impl Fn(&Latest) -> bool) -> io::Result<Latest> {
-        let (mut latest, shared) = (lock(&self.0), self.0.clone());
-        if !latest.is_measuring && is_due(&latest) {
-            std::thread::Builder::new().spawn(move || {
-                let (manifest, failure) = match measure() {
-                    Ok(manifest) => (Some(manifest.into()), None),
-                    Err(error) => (None, Some(display::lines(&error.to_string()))),
-                };
-                *lock(&shared) = Latest { is_measuring: false, manifest, failure };
-            })?;
-            latest.is_measuring = true;
-        }
-        Ok(latest.clone())
-    }
 }

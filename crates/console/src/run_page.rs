@@ -7,7 +7,7 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use control::LiveGrant;
 use policy::List;
-use record::report::{Outline, Section, Topic};
+use record::report::{Section, Topic};
 use record::{RecordSummary, Run};
 
 use crate::background::PAGE_WAIT;
@@ -17,15 +17,13 @@ use crate::display::{self, Moment};
 use crate::frame::Frame;
 use crate::response::{Answer, ErrorPage, blocking, html};
 use crate::source::Rights;
-use crate::state::Visit;
+use crate::state::{ReportOrWhyNot, Visit};
 use crate::stream::{Search, Stream, VIEWS};
 use crate::tally::{BUDGET, Traffic};
 
 const MAX_HOSTS: usize = 40;
 const MAX_CHILDREN: usize = 60;
 const ROWS_OF_A_SECTION: usize = 6;
-
-pub(crate) type ReportOrWhyNot = std::io::Result<Outline>;
 
 impl Visit {
     /// What stands above each of a run's tabs.

@@ -7,16 +7,19 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use config::Places;
+use record::{ConversationError, Exchange};
 
 use crate::derived::Derived;
 use crate::display;
-use crate::protection::Measurements;
+use crate::measurements::Measurements;
 use crate::response::ErrorPage;
-use crate::run_page::ReportOrWhyNot;
 use crate::source::{Rights, Source};
 use crate::tally::Tallies;
-use crate::transcript::Conversation;
 use crate::verification::Verifications;
+use record::report::Outline;
+
+pub(crate) type ReportOrWhyNot = std::io::Result<Outline>;
+pub(crate) type Conversation = Result<Vec<Exchange>, ConversationError>;
 
 /// It keeps only what saves work. The runs and the files are the truth.
 pub(crate) struct Console {

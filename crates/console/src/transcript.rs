@@ -4,20 +4,18 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::extract::{Path, Query};
+use record::Run;
 use record::transcript::Message;
-use record::{ConversationError, Exchange, Run};
 
 use crate::card::Card;
 use crate::changes::Paging;
 use crate::display::{self, Moment};
 use crate::frame::Frame;
 use crate::response::{Answer, blocking, html};
-use crate::state::Visit;
+use crate::state::{Conversation, Visit};
 
 const CALLS_ON_A_PAGE: usize = 20;
 const MAX_MESSAGE: usize = 20_000;
-
-pub(crate) type Conversation = Result<Vec<Exchange>, ConversationError>;
 
 #[derive(Template)]
 #[template(path = "transcript.html")]

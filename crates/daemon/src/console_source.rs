@@ -1,9 +1,9 @@
 //! The fleet as the console shows it to one caller.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use config::Halts;
@@ -15,7 +15,8 @@ use policy::UserError;
 use record::Run;
 use sandbox::lock;
 
-use crate::access::{Caller, in_words};
+use crate::caller::{Caller, in_words};
+use crate::console_cache::ListCache;
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::selection::{Selected, Selector};
@@ -32,23 +33,6 @@ const MAX_ASKED_FOR_BUDGETS: usize = 200;
 pub(crate) struct FleetSource {
     pub node: &'static Node,
     pub caller: Caller,
-}
-
-/// What saves the pages work.
-#[derive(Default)]
-pub(crate) struct ConsoleCache {
-    listed: Mutex<ListCache>,
-    /// For each chain of another node: how many lines its copy has, and when that was last wanted.
-    copies: Mutex<HashMap<String, (u64, Instant)>>,
-}
-
-#[derive(Default)]
-struct ListCache {
-    since: Option<Instant>,
-    /// By id, each with the revision that it shows.
-    runs: HashMap<String, (u64, Arc<Listed>)>,
-    deleted: Vec<Arc<Listed>>,
-    deleted_up_to: u64,
 }
 
 impl From<Failure> for ErrorPage {

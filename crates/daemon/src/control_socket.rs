@@ -13,7 +13,7 @@ use sandbox::lock;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::access::Caller;
+use crate::caller::Caller;
 use crate::entry::{Chain, RunEntry, Socket};
 use crate::failure::Failure;
 use crate::node::Node;

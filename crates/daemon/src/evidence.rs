@@ -7,7 +7,7 @@ use record::archive::{self, SealError};
 use record::{Audit, Reader, Run, Verified, Verifier};
 use tempfile::TempDir;
 
-use crate::access::Caller;
+use crate::caller::Caller;
 use crate::entry::RunEntry;
 use crate::failure::Failure;
 use crate::node::Node;

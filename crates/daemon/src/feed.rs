@@ -14,7 +14,7 @@ use sandbox::lock;
 use serde_json::{Value, json};
 use store::index::Index;
 
-use crate::access::Caller;
+use crate::caller::Caller;
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::tables::{FeedPart, FeedStep, Labels, Stored, UsageColumn, UsageFilter};

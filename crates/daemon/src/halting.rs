@@ -14,7 +14,7 @@ use sandbox::lock;
 use serde_json::json;
 use store::DatabaseError;
 
-use crate::access::Caller;
+use crate::caller::Caller;
 use crate::entry::{Chain, RunEntry, with_chains};
 use crate::failure::Failure;
 use crate::log::{self, RecurringTask};

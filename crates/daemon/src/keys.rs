@@ -1,27 +1,20 @@
-//! The authority and the signing key that all nodes share, and how they are replaced while runs go on.
+//! The authority and the signing key that all nodes share.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use config::Places;
 use policy::UserError;
 use proxy::Authority;
 use record::{Key, PublicKey};
-use sandbox::lock;
 use serde_json::json;
 use store::DatabaseError;
 
-use crate::access::Caller;
-use crate::failure::Failure;
 use crate::log;
-use crate::node::Node;
-use crate::tables::{NextAuthority, Store, Stored, StoredKeys};
-
-/// The old authority stays in the bundle for so long after the new one signs, for a node whose clock is behind.
-const CLOCK_MARGIN: Duration = Duration::from_secs(60);
+use crate::tables::{Store, Stored, StoredKeys};
 
 pub(crate) struct Keys {
-    stored: StoredKeys,
+    pub stored: StoredKeys,
     /// The one that begins new chains, and then those before it.
     pub signing: Vec<Arc<Key>>,
     authority: Arc<Authority>,
@@ -31,7 +24,7 @@ pub(crate) struct Keys {
 }
 
 impl StoredKeys {
-    fn sign_with(&mut self, key: &Key) {
+    pub(crate) fn sign_with(&mut self, key: &Key) {
         let is_another = |text: &String| Key::parse(text).is_none_or(|other| other.public() != key.public());
         if self.signing.as_ref().is_none_or(is_another) {
             self.former_signing.extend(self.signing.replace(key.secret_text().into()));
@@ -39,7 +32,7 @@ impl StoredKeys {
         }
     }
 
-    fn finish_rotation(&mut self) {
+    pub(crate) fn finish_rotation(&mut self) {
         self.authority = self.next_authority.take().map(|next| next.pem).or(self.authority.take());
     }
 }
@@ -82,7 +75,7 @@ impl Keys {
     }
 
     /// It brings the state folder's copies up to date too.
-    fn of(stored: StoredKeys, places: &Places) -> Stored<Self> {
+    pub(crate) fn of(stored: StoredKeys, places: &Places) -> Stored<Self> {
         let other = |error: UserError| DatabaseError::Other(error.what);
         let damaged = || DatabaseError::Damaged("it lacks a key".into());
         let texts =
@@ -120,72 +113,5 @@ impl Keys {
     pub(crate) fn authority(&self) -> Arc<Authority> {
         let next = self.next_authority.as_ref().filter(|(_, signs_from)| *signs_from <= SystemTime::now());
         next.map_or(&self.authority, |(next, _)| next).clone()
-    }
-}
-
-impl Node {
-    pub(crate) fn keys(&self) -> Arc<Keys> {
-        lock(&self.keys).clone()
-    }
-
-    pub(crate) fn read_keys(&self) -> Stored<()> {
-        // So that an older reading never replaces a newer one.
-        static TURN: Mutex<()> = Mutex::new(());
-        let (_turn, stored) = (lock(&TURN), self.store.keys()?);
-        if stored != self.keys().stored {
-            *lock(&self.keys) = Keys::of(stored, &self.places)?.into();
-        }
-        self.update_authority();
-        Ok(())
-    }
-
-    pub(crate) fn update_authority(&self) {
-        *lock(&self.authority) = self.keys().authority();
-    }
-
-    /// Drops the old authority once no node signs with it.
-    pub(crate) fn finish_rotation(&self) -> Stored<()> {
-        let is_over = |keys: &StoredKeys| {
-            keys.next_authority.as_ref().is_some_and(|next| next.signs_from + CLOCK_MARGIN < SystemTime::now())
-        };
-        if is_over(&self.keys().stored) {
-            self.store.change_keys(|keys| _ = is_over(keys).then(|| keys.finish_rotation()))?;
-        }
-        Ok(())
-    }
-
-    /// While a new one waits, this only changes when that signs. Returns that time, and the nodes that lag.
-    pub(crate) fn rotate_authority(
-        &self,
-        caller: &Caller,
-        overlap: Duration,
-    ) -> Result<(SystemTime, Vec<String>), Failure> {
-        let (made, now) = (Authority::generate_pem()?, SystemTime::now());
-        let signs_from = now + overlap;
-        let revision = self.store.change_keys(|keys| {
-            keys.next_authority.as_ref().is_some_and(|next| next.signs_from <= now).then(|| keys.finish_rotation());
-            keys.next_authority.get_or_insert(NextAuthority { pem: made, signs_from }).signs_from = signs_from;
-            overlap.is_zero().then(|| keys.finish_rotation());
-        })?;
-        let detail = Some(format!("the new one signs from {}", control::Moment::shown(signs_from)));
-        self.note(record::Operator { detail, ..caller.did("rotate", "authority") });
-        self.read_keys()?;
-        Ok((signs_from, self.await_nodes(revision)?))
-    }
-
-    /// Returns the nodes that lag.
-    pub(crate) fn rotate_signing_key(&self, caller: &Caller) -> Result<Vec<String>, Failure> {
-        if Key::is_given_by_variable() {
-            return Err(Failure::conflict(
-                "DOORWARD_SIGNING_KEY gives this node its key\n    hint: change that, and restart one node after another",
-            ));
-        }
-        let key = Key::parse(&hex::encode(record::random::<32>()?))
-            .ok_or_else(|| Failure::unavailable("no key could be made"))?;
-        let revision = self.store.change_keys(|keys| keys.sign_with(&key))?;
-        // This chain has an earlier key, which so vouches for the new one.
-        self.note(record::Operator { detail: Some(key.public().to_string()), ..caller.did("rotate", "signing-key") });
-        self.read_keys()?;
-        Ok(self.await_nodes(revision)?)
     }
 }

@@ -8,8 +8,10 @@
 
 mod access;
 mod api;
+mod caller;
 mod client_authentication;
 mod client_setup;
+mod console_cache;
 mod console_source;
 mod control_socket;
 mod doors;
@@ -21,6 +23,7 @@ mod failure;
 mod feed;
 mod following;
 mod halting;
+mod key_rotation;
 mod keys;
 mod listen;
 mod log;

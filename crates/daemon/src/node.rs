@@ -15,7 +15,7 @@ use sandbox::lock;
 use store::index::{Index, Shipped};
 use tokio::sync::watch;
 
-use crate::console_source::ConsoleCache;
+use crate::console_cache::ConsoleCache;
 use crate::entry::{ANONYMOUS, RunEntry};
 use crate::keys::Keys;
 use crate::metrics::Metrics;

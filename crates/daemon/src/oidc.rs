@@ -14,7 +14,7 @@ use sandbox::lock;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::access::{Caller, unauthenticated};
+use crate::caller::{Caller, unauthenticated};
 use crate::failure::Failure;
 use crate::tables::{Labels, Role};
 
@@ -72,9 +72,29 @@ impl Grant {
     }
 }
 
-fn fetch(url: &str) -> Result<Value, Box<dyn std::error::Error>> {
+#[derive(Debug, thiserror::Error)]
+enum KeysError {
+    #[error(transparent)]
+    Url(#[from] http_client::UrlError),
+    #[error(transparent)]
+    Call(#[from] http_client::CallError),
+    #[error("it answered with status {0}")]
+    Status(u16),
+    #[error(transparent)]
+    File(#[from] std::io::Error),
+    #[error(transparent)]
+    Text(#[from] UserError),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("its configuration names another issuer, or no `jwks_uri`")]
+    Configuration,
+    #[error("it is no set of keys")]
+    NoSet,
+}
+
+fn fetch(url: &str) -> Result<Value, KeysError> {
     let answer = Client::new(Endpoint::parse_protected(url)?, FETCH_TIMEOUT, &[]).get()?;
-    if answer.is_success() { Ok(serde_json::from_slice(&answer.body)?) } else { Err(answer.refusal().into()) }
+    if answer.is_success() { Ok(serde_json::from_slice(&answer.body)?) } else { Err(KeysError::Status(answer.status)) }
 }
 
 impl Issuer {
@@ -108,16 +128,16 @@ impl Issuer {
         claims().is_some_and(|claims| claims["iss"] == self.issuer)
     }
 
-    fn fetch_keys(&self) -> Result<Arc<[Jwk]>, Box<dyn std::error::Error>> {
+    fn fetch_keys(&self) -> Result<Arc<[Jwk]>, KeysError> {
         let set = match &self.keys_file {
             Some(file) => serde_json::from_str(&policy::decode_document(&config::files::read_bounded(file)?)?)?,
             None => {
                 let found = fetch(&format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/')))?;
                 let url = found["jwks_uri"].as_str().filter(|_| found["issuer"] == self.issuer);
-                fetch(url.ok_or("its configuration names another issuer, or no `jwks_uri`")?)?
+                fetch(url.ok_or(KeysError::Configuration)?)?
             }
         };
-        let keys = set["keys"].as_array().ok_or("it is no set of keys")?.iter().flat_map(Jwk::deserialize);
+        let keys = set["keys"].as_array().ok_or(KeysError::NoSet)?.iter().flat_map(Jwk::deserialize);
         // A secret that is published would let anyone sign.
         Ok(keys.filter(|key| !matches!(key.algorithm, AlgorithmParameters::OctetKey(_))).collect())
     }

@@ -4,7 +4,7 @@ use config::Halts;
 use record::{Event, Operator};
 use sandbox::lock;
 
-use crate::access::{Caller, in_words};
+use crate::caller::{Caller, in_words};
 use crate::node::Node;
 use crate::tables::Stored;
 

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::access::{Caller, no_such_run};
+use crate::access::no_such_run;
+use crate::caller::Caller;
 use crate::client_setup::ClientSetup;
 use crate::entry::{ANONYMOUS, RunEntry};
 use crate::failure::Failure;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use enforce::Reply;
 use sandbox::lock;
 
-use crate::access::Caller;
+use crate::caller::Caller;
 use crate::entry::{RunEntry, with_chains};
 use crate::failure::Failure;
 use crate::node::Node;
@@ -32,7 +32,7 @@ impl Node {
         let mut all = [asked_in(&self.entries()), lock(&self.elsewhere).clone()].concat();
         let is_shown = |run: &str| self.entry_of(run).is_some_and(|entry| self.shows(caller, &entry.row()));
         all.retain(|asked| caller.has_all_runs() || is_shown(&asked.part_of));
-        all.sort_by(|one, other| (&one.pending.asked, &one.name).cmp(&(&other.pending.asked, &other.name)));
+        all.sort_by(|one, other| one.pending.order(&other.pending));
         all
     }
 
@@ -89,11 +89,7 @@ impl Node {
         // That token is no one's own, so it has no better name to give.
         let by = on_behalf.clone().filter(|_| caller.name == secrets::API_TOKEN).unwrap_or(caller.name.clone());
         self.answer(id, &Decision { reply, by, via: caller.via.into() })?;
-        let done = match reply {
-            Reply::No => format!("rejected {}", pending.what),
-            Reply::For(lasts) => format!("approved {} for {}", pending.what, humantime::format_duration(lasts)),
-            Reply::Once | Reply::Always => format!("approved {} once", pending.what),
-        };
+        let done = pending.outcome(reply);
         let on_behalf = on_behalf.map(|person| format!(", on behalf of {person}")).unwrap_or_default();
         self.note(record::Operator { detail: Some(format!("{id}{on_behalf}: {done}")), ..caller.did("answer", &name) });
         Ok(done)

@@ -1,4 +1,4 @@
-//! Begins a run's chain on this node, and keeps its policy true to the database and the daemon's files.
+//! Begins a run's chain on this node, and keeps its policy in step with the database and the daemon's files.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

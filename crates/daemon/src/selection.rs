@@ -9,7 +9,8 @@ use record::RunState;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::access::{Caller, in_words, no_such_run};
+use crate::access::no_such_run;
+use crate::caller::{Caller, in_words};
 use crate::entry::{ANONYMOUS, RunEntry};
 use crate::failure::Failure;
 use crate::log;

@@ -1,4 +1,4 @@
-//! The daemon's start, its word to systemd, its wait for a signal, and its drain.
+//! The daemon's start, its notice of readiness to systemd, its wait for a signal, and its drain.
 
 use std::io;
 use std::path::PathBuf;

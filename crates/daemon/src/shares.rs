@@ -16,37 +16,36 @@ use crate::timing::{HEARTBEAT_INTERVAL, TICK};
 /// In one transaction, for whose lock the other nodes wait.
 const RUNS_AT_ONCE: usize = 50;
 /// Of the runs that only have new counts for their status.
-const UNHURRIED_IN_A_TICK: usize = 20;
+const ACTIVE_IN_A_TICK: usize = 20;
 
-/// How far a node has come with that.
-pub(crate) struct Rounds {
+pub(crate) struct SharingProgress {
     heard: u64,
     /// The runs that were active, and when those were last looked for.
-    unhurried: Vec<String>,
+    active: Vec<String>,
     looked: Instant,
-    took_unhurried: Instant,
+    took_active: Instant,
     counted: Instant,
 }
 
-impl Default for Rounds {
+impl Default for SharingProgress {
     fn default() -> Self {
         let now = Instant::now();
-        Self { heard: 0, unhurried: Vec::new(), looked: now, took_unhurried: now, counted: now }
+        Self { heard: 0, active: Vec::new(), looked: now, took_active: now, counted: now }
     }
 }
 
 impl Node {
     /// Waits up to a tick for runs that have news, here or elsewhere, and exchanges theirs.
-    pub(crate) fn next_round(&self, rounds: &mut Rounds) -> Stored<()> {
+    pub(crate) fn next_round(&self, progress: &mut SharingProgress) -> Stored<()> {
         self.exchange.next(TICK, |due| {
-            let (mut runs, mut heard) = (due.clone(), rounds.heard);
+            let (mut runs, mut heard) = (due.clone(), progress.heard);
             if self.store.is_shared() {
                 runs.extend(self.store.changed_shares(&self.name, &mut heard)?);
             }
-            runs.extend(self.unhurried(rounds));
-            self.exchange_shares_of(&runs).map(|()| rounds.heard = heard)
+            runs.extend(self.next_active(progress));
+            self.exchange_shares_of(&runs).map(|()| progress.heard = heard)
         })?;
-        if self.store.is_shared() && rounds.counted.elapsed() >= HEARTBEAT_INTERVAL {
+        if self.store.is_shared() && progress.counted.elapsed() >= HEARTBEAT_INTERVAL {
             let entries = self.entries();
             let open =
                 with_chains(&entries).map(|(entry, chain)| (entry, chain.controller.enforcer.open_connections()));
@@ -54,22 +53,22 @@ impl Node {
                 open.filter(|(_, open)| *open > 0).map(|(entry, open)| (entry.row().id.clone(), open)),
             );
             *lock(&self.connections_elsewhere) = self.store.exchange_connections(&self.name, &open)?;
-            rounds.counted = Instant::now();
+            progress.counted = Instant::now();
         }
         Ok(())
     }
 
-    fn unhurried(&self, rounds: &mut Rounds) -> Vec<String> {
-        if rounds.took_unhurried.elapsed() < TICK {
+    fn next_active(&self, progress: &mut SharingProgress) -> Vec<String> {
+        if progress.took_active.elapsed() < TICK {
             return Vec::new();
         }
-        rounds.took_unhurried = Instant::now();
-        if rounds.unhurried.is_empty() && rounds.looked.elapsed() >= HEARTBEAT_INTERVAL {
+        progress.took_active = Instant::now();
+        if progress.active.is_empty() && progress.looked.elapsed() >= HEARTBEAT_INTERVAL {
             // A call to a model is charged a moment after its last byte.
-            let since = std::mem::replace(&mut rounds.looked, Instant::now()).elapsed() + HEARTBEAT_INTERVAL;
-            rounds.unhurried = self.active_within(since);
+            let since = std::mem::replace(&mut progress.looked, Instant::now()).elapsed() + HEARTBEAT_INTERVAL;
+            progress.active = self.active_within(since);
         }
-        rounds.unhurried.split_off(rounds.unhurried.len().saturating_sub(UNHURRIED_IN_A_TICK))
+        progress.active.split_off(progress.active.len().saturating_sub(ACTIVE_IN_A_TICK))
     }
 
     fn active_within(&self, time: Duration) -> Vec<String> {

@@ -13,13 +13,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use store::budgets::Amount;
 
-use crate::access::Caller;
+use crate::caller::Caller;
 use crate::entry::RunEntry;
 use crate::node::Node;
 use crate::settings::PolicyFor;
 use crate::tables::{Phase, Stored};
 
-const MAX_REFUSALS: usize = 20;
 /// How many of the runs that no longer hold their names are listed.
 pub(crate) const MAX_DELETED: u64 = 10_000;
 
@@ -44,12 +43,17 @@ pub(crate) struct RunDetails {
     #[serde(flatten)]
     rules: Rules,
     refusals: Vec<CountedRefusal>,
-    /// On models.
-    spent: Value,
+    spent: SpentOnModels,
     halted_by: Option<String>,
     problem: Option<String>,
     ended_by: Option<String>,
     chains: Vec<ChainSummary>,
+}
+
+#[derive(Serialize)]
+struct SpentOnModels {
+    cost_usd: f64,
+    tokens: u64,
 }
 
 #[derive(Serialize)]
@@ -172,7 +176,7 @@ impl Node {
             counted.count += refusals.extract_if(.., is_alike).map(|earlier| earlier.count).sum::<u64>();
             refusals.push(counted);
         }
-        own.refusals = refusals.split_off(refusals.len().saturating_sub(MAX_REFUSALS));
+        own.refusals = refusals.split_off(refusals.len().saturating_sub(enforce::Status::MAX_REFUSALS));
         let asked = self.questions_for(&Caller::local_user()).into_iter().filter(|asked| asked.part_of == row.id);
         let approvals = Vec::from_iter(asked.map(|asked| asked.pending));
         own.waiting_for_approval = approvals.iter().map(|pending| pending.what.clone()).collect();
@@ -199,7 +203,7 @@ impl Node {
         let mut spent = Amount::default();
         self.budgets().with(&mut |database| database.spent(&enforce::key_of_run(&row.id)).map(|it| spent = it))?;
         Ok(RunDetails {
-            spent: json!({ "cost_usd": Dollars(spent.cost).as_number(), "tokens": spent.tokens }),
+            spent: SpentOnModels { cost_usd: Dollars(spent.cost).as_number(), tokens: spent.tokens },
             summary,
             rules,
             refusals,
@@ -229,13 +233,13 @@ impl Node {
     /// It answers without the database too.
     pub(crate) fn snapshot(&self, caller: &Caller) -> Value {
         let (halts, keys) = (self.halts_for(caller), self.keys());
-        let (unready, mistake) = (self.unready(), || self.settings().failure(PolicyFor::Anonymous, &self.places));
+        let (unready, error) = (self.unready(), || self.settings().failure(PolicyFor::Anonymous, &self.places));
         let others = unready.is_none().then(|| self.store.nodes_beside(&self.name).ok()).flatten().unwrap_or_default();
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "node": self.name,
             "ready": unready.is_none(),
-            "problem": unready.or_else(|| mistake().map(|mistake| caller.told_of_settings(mistake))),
+            "problem": unready.or_else(|| error().map(|error| caller.told_of_settings(error))),
             "database": if self.store.is_shared() { "postgresql" } else { "sqlite" },
             "other_nodes": Vec::from_iter(others.into_keys()),
             "key": keys.current().public(),

@@ -8,7 +8,7 @@ use policy::UserError;
 use record::Operator;
 use store::Server;
 
-use crate::access::{Caller, in_words};
+use crate::caller::{Caller, in_words};
 use crate::failure::Failure;
 use crate::names::{check_labels, check_name};
 use crate::tables::{Labels, Pool, Role, Token, hash};

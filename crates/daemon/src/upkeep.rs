@@ -1,4 +1,4 @@
-//! The threads that keep a node true to its database, its files and the clock. Those that close doors and
+//! The threads that keep a node in step with its database, its files and the clock. Those that close doors and
 //! sign records never wait for the database.
 
 use std::io;
@@ -13,7 +13,7 @@ use crate::following::Progress;
 use crate::log::{self, RecurringTask};
 use crate::node::Node;
 use crate::settings::PolicyFor;
-use crate::shares::Rounds;
+use crate::shares::SharingProgress;
 use crate::tables::Stored;
 use crate::timing::{HEARTBEAT_INTERVAL, TICK, every};
 
@@ -44,9 +44,9 @@ impl Node {
             every("shipping", 2 * TICK, move || _ = SHIPPING.report(self.ship()))?;
             every("feed", 5 * HEARTBEAT_INTERVAL, move || _ = FEEDING.report(self.advance_feed_if_first()))?;
         }
-        let (mut rounds, mut pruned) = (Rounds::default(), None);
+        let (mut progress, mut pruned) = (SharingProgress::default(), None);
         every("shares", Duration::ZERO, move || {
-            if SHARING.report(self.next_round(&mut rounds)).is_none() {
+            if SHARING.report(self.next_round(&mut progress)).is_none() {
                 std::thread::sleep(TICK);
             }
         })?;

@@ -1,15 +1,13 @@
-//! Records the programs that a run starts, and knows of each which command it is a part of.
+//! Knows of each of a run's processes which command it is a part of, and which programs still get a line.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use record::{Caller, Event, Exec};
-use sandbox::{Process, ProgramObserver, ProgramStart, lock};
+use record::{Caller, Exec};
+use sandbox::Process;
 
-use crate::allowance::Allowance;
-use crate::arguments::masked_arguments;
-use crate::enforcer::Enforcer;
+use crate::token_bucket::TokenBucket;
 
 /// So many programs that are alike get a line each, and then one a second.
 const LIKE_LINES: (f64, f64) = (200.0, 1.0);
@@ -24,27 +22,27 @@ const MAX_DEPTH: usize = 64;
 const MAX_LIKELY: usize = 8;
 
 pub(crate) struct Commands {
-    processes: HashMap<i32, Known>,
+    pub processes: HashMap<i32, Known>,
     sweep_at: usize,
     /// Those that last started a program or made a connection, the latest first.
     likely: VecDeque<i32>,
-    kinds: HashMap<u64, Allowance>,
+    kinds: HashMap<u64, TokenBucket>,
     hasher: RandomState,
-    all: [Allowance; 2],
+    all: [TokenBucket; 2],
 }
 
 #[derive(Clone)]
-struct Known {
-    began: u64,
-    parent: i32,
-    program: Arc<str>,
-    role: Role,
+pub(crate) struct Known {
+    pub began: u64,
+    pub parent: i32,
+    pub program: Arc<str>,
+    pub role: Role,
     /// Its text, and its line if it has one.
-    command: Arc<(String, Option<u64>)>,
+    pub command: Arc<(String, Option<u64>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+pub(crate) enum Role {
     /// The run's own command. Each program that it starts is a command.
     Root,
     /// A known agent, or what that starts for itself. Only a shell's script is a command.
@@ -55,7 +53,7 @@ enum Role {
 impl Default for Commands {
     fn default() -> Self {
         let (processes, likely, kinds, hasher) = Default::default();
-        Self { processes, sweep_at: SWEEP_AFTER, likely, kinds, hasher, all: [ALL_LINES; 2].map(Allowance::new) }
+        Self { processes, sweep_at: SWEEP_AFTER, likely, kinds, hasher, all: [ALL_LINES; 2].map(TokenBucket::new) }
     }
 }
 
@@ -65,7 +63,7 @@ impl Commands {
     }
 
     /// The process, or else its nearest ancestor, that has started a program.
-    fn nearest(&self, mut process: Process) -> Option<(i32, &Known)> {
+    pub(crate) fn nearest(&self, mut process: Process) -> Option<(i32, &Known)> {
         if let Some(known) = self.own_entry(process) {
             return Some((process.id, known));
         }
@@ -85,7 +83,7 @@ impl Commands {
         leader
     }
 
-    fn has_room_for(&mut self, exec: &Exec) -> bool {
+    pub(crate) fn has_room_for(&mut self, exec: &Exec) -> bool {
         let options = Vec::from_iter(exec.arguments.iter().map(|word| word.starts_with('-').then_some(word)));
         let script = exec.script().filter(|_| exec.is_command());
         let like = self.hasher.hash_one((&exec.program, exec.under, options, script));
@@ -94,11 +92,11 @@ impl Commands {
             self.kinds.clear();
         }
         let mut kinds = [(like, LIKE_LINES)].into_iter().chain(program);
-        kinds.all(|(kind, lines)| self.kinds.entry(kind).or_insert_with(|| Allowance::new(lines)).take(1.0))
+        kinds.all(|(kind, lines)| self.kinds.entry(kind).or_insert_with(|| TokenBucket::new(lines)).take(1.0))
             && self.all[usize::from(exec.is_command())].take(1.0)
     }
 
-    fn remember(&mut self, id: i32, known: Known) {
+    pub(crate) fn remember(&mut self, id: i32, known: Known) {
         self.processes.insert(id, known);
         self.note_active(id);
         if self.processes.len() >= self.sweep_at {
@@ -122,58 +120,5 @@ impl Commands {
         self.note_active(id);
         let (_, Known { program, command, .. }) = self.nearest(Process::with_thread(id)?)?;
         Some(Caller { program: Some(program.to_string()), command: Some(command.0.clone()), under: command.1 })
-    }
-}
-
-impl ProgramObserver for Enforcer {
-    fn starting(&self, start: ProgramStart, let_start: &mut dyn FnMut()) {
-        self.allow_search_for_program();
-        // Held until the program is known, since it may connect at once.
-        let mut commands = lock(&self.commands);
-        let ProgramStart { program, arguments, is_cut, folder, process } = start;
-        let nearest = commands.nearest(process).map(|(id, known)| (id, known.clone()));
-        let_start();
-
-        let scanner = self.generation().scanner();
-        let (is_same, before) =
-            (nearest.as_ref().is_some_and(|(id, _)| *id == process.id), nearest.as_ref().map(|it| &it.1));
-        let parent = nearest.as_ref().map_or(process.parent, |(id, known)| if is_same { known.parent } else { *id });
-        let (arguments, is_long) = masked_arguments(&scanner, &arguments);
-        let [program, folder] = [program, folder].map(|path| scanner.masked(&path).into_owned());
-        let mut exec =
-            Exec { program, arguments, cut: is_cut || is_long, folder, pid: process.id, parent, under: None };
-        let (role, is_command) = match before.map(|known| known.role) {
-            Some(Role::Agent) if exec.script().is_some() && !exec.is_agents_set_up() => (Role::InCommand, true),
-            Some(Role::Agent) => (Role::Agent, false),
-            _ if config::agent_bundle(exec.name().as_ref()).is_some() => (Role::Agent, true),
-            Some(Role::Root) if !is_same => (Role::InCommand, true),
-            None if !commands.processes.is_empty() => (Role::InCommand, true),
-            Some(Role::Root) | None => (Role::Root, true),
-            Some(Role::InCommand) => (Role::InCommand, false),
-        };
-        let within = before.map(|known| known.command.clone()).filter(|_| !is_command);
-        exec.under = within.as_ref().and_then(|command| command.1);
-        let (program, text) = (exec.program.as_str().into(), is_command.then(|| exec.command()));
-        // What a command without a line starts would read as a command of its own.
-        let line = match (is_command || exec.under.is_some()) && commands.has_room_for(&exec) {
-            true => self.log.append_unawaited(&Event::Exec(exec)),
-            false => {
-                self.log.fold(None, exec.program, exec.under);
-                None
-            }
-        };
-        let command = within.unwrap_or_else(|| Arc::new((text.unwrap_or_default(), line)));
-        commands.remember(process.id, Known { began: process.began, parent, program, role, command });
-    }
-
-    fn unavailable(&self, why: &str) {
-        self.log.notify(&format!("the run's programs are not recorded: {why}"));
-    }
-}
-
-impl Enforcer {
-    /// Returns once every program that has started has its line.
-    pub fn await_programs(&self) {
-        drop(lock(&self.commands));
     }
 }

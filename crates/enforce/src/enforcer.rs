@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use policy::{Rate, Reason, Step, Trigger, UserError};
 use record::Runs;
@@ -12,14 +12,13 @@ use tokio::sync::watch;
 
 use crate::approvals::announce::Announcer;
 use crate::approvals::question::Approvals;
-use crate::client::Searches;
 use crate::commands::Commands;
 use crate::company_proxy::Proxies;
 use crate::generation::Generation;
 use crate::models::state::ModelState;
 use crate::resolver::Resolver;
 use crate::run_log::RunLog;
-use crate::triggers::RecentRefusals;
+use crate::searches::Searches;
 use crate::usage::Usage;
 
 pub struct Enforcer {
@@ -53,6 +52,15 @@ pub(crate) struct Shared {
     pub(crate) recent_refusals: Mutex<RecentRefusals>,
     /// Each required signal, and whether it passed when it was last read.
     pub(crate) posture: Mutex<Vec<(policy::Signal, bool)>>,
+}
+
+/// By the calendar, which a daemon's nodes share.
+#[derive(Default)]
+pub(crate) struct RecentRefusals {
+    pub own: VecDeque<SystemTime>,
+    pub elsewhere: Vec<SystemTime>,
+    /// Those before it were part of the last burst.
+    pub counted_until: Option<SystemTime>,
 }
 
 impl Enforcer {

@@ -3,7 +3,6 @@
 
 #![forbid(unsafe_code)]
 
-mod allowance;
 mod approvals;
 mod arguments;
 mod client;
@@ -13,20 +12,25 @@ mod connect;
 mod decisions;
 mod door_state;
 mod enforcer;
+mod exchange;
 mod generation;
+mod logins;
 mod lookup;
 mod models;
 mod nodes;
 mod pass;
+mod program_starts;
 mod push;
 mod refusal;
 mod request;
 mod resolver;
 mod run_log;
+mod searches;
 mod status;
 #[cfg(test)]
 mod tests;
 mod time_limit;
+mod token_bucket;
 mod tool;
 mod triggers;
 mod unsent;
@@ -44,13 +48,14 @@ pub use arguments::masked_command;
 pub use client::Client;
 pub use company_proxy::{Proxies, Proxy, ProxyKind, Route};
 pub use enforcer::{Enforcer, KillOrder, KillSwitch};
+pub use exchange::Exchange;
 pub use generation::Generation;
 pub use lookup::{LookupKind, owner_of};
 pub use models::accounts::{BudgetBalance, budget_balances, key_of_run};
 pub use models::budget_store::{BudgetStore, LocalBudgets, Work};
 pub use models::call::ModelPass;
 pub use models::shares::SpendShares;
-pub use nodes::{Exchange, NodeReport};
+pub use nodes::NodeReport;
 pub use pass::Pass;
 pub use push::Push;
 pub use record::transcript::Lines as TranscriptLines;

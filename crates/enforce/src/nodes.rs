@@ -1,33 +1,22 @@
 //! What a run's limits need when several nodes serve it, or one that restarts. Each node tells the others what the run
 //! has done there, and holds a share of its `limits.upload`. The daemon carries both through its database.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use policy::{Origin, Verdict};
 use record::{Event, Spent};
 use sandbox::lock;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
 use crate::enforcer::Enforcer;
+use crate::exchange::Exchange;
 use crate::pass::Pass;
 use crate::status::CountedRefusal;
 use crate::upload_share::{OtherShares, Share, UploadShare};
 
 /// How long a write with a credential waits for news of untrusted content on other nodes.
 const NEWS_TIMEOUT: Duration = Duration::from_millis(250);
-
-/// Between a node's doors and its thread that talks to the database.
-pub struct Exchange {
-    has_other_nodes: bool,
-    /// The runs that have news, and whether something waits for them.
-    due: Mutex<(BTreeSet<String>, bool)>,
-    urgent: Condvar,
-    /// When the last round began that went well.
-    done: watch::Sender<Instant>,
-}
 
 /// What a run has done on one node.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -39,33 +28,6 @@ pub struct NodeReport {
     pub refusals: Vec<CountedRefusal>,
     #[serde(skip)]
     pub spent: Spent,
-}
-
-impl Exchange {
-    pub fn new(has_other_nodes: bool) -> Arc<Self> {
-        let (due, urgent) = Default::default();
-        Arc::new(Self { has_other_nodes, due, urgent, done: watch::Sender::new(Instant::now()) })
-    }
-
-    /// Has the run take part in the next round, which begins at once if it `is_urgent`.
-    pub fn ask(&self, run: &str, is_urgent: bool) {
-        let mut due = lock(&self.due);
-        due.0.insert(run.into());
-        if is_urgent {
-            due.1 = true;
-            self.urgent.notify_one();
-        }
-    }
-
-    /// Waits up to `pause`, and gives `round` the runs that are due. If that fails, they stay due.
-    pub fn next<E>(&self, pause: Duration, round: impl FnOnce(&BTreeSet<String>) -> Result<(), E>) -> Result<(), E> {
-        let waited = self.urgent.wait_timeout_while(lock(&self.due), pause, |(_, is_urgent)| !*is_urgent);
-        let (began, (runs, _)) =
-            (Instant::now(), std::mem::take(&mut *waited.unwrap_or_else(PoisonError::into_inner).0));
-        round(&runs).inspect_err(|_| lock(&self.due).0.extend(runs))?;
-        self.done.send_replace(began);
-        Ok(())
-    }
 }
 
 impl Enforcer {
@@ -102,12 +64,12 @@ impl Enforcer {
 
     /// What this node should hold. It gives up the rest at once, and gets more only by [`Self::take_share`].
     pub fn plan_share(&self, others: OtherShares, is_ending: bool) -> UploadShare {
-        self.usage.share.get().map(|share| share.plan(&self.usage, others, is_ending)).unwrap_or_default()
+        self.usage.share.get().map(|share| share.plan(&self.usage.upload, others, is_ending)).unwrap_or_default()
     }
 
     /// Call it once the database has `planned`.
     pub fn take_share(&self, planned: UploadShare) {
-        self.usage.share.get().inspect(|share| share.raise(&self.usage, planned));
+        self.usage.share.get().inspect(|share| share.raise(&self.usage.upload, planned));
     }
 
     /// A run could otherwise read on one node and write through another before that has heard of it.

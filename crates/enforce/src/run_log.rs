@@ -16,7 +16,6 @@ use crate::status::{CountedRefusal, Rules, Status};
 
 /// Distinct refusals, findings or notices kept for the summary. The record has them all.
 const MAX_KEPT: usize = 256;
-const MAX_REFUSALS_IN_STATUS: usize = 20;
 
 pub type Watcher = Arc<dyn Fn(&Event) + Send + Sync>;
 
@@ -282,7 +281,7 @@ impl RunLog {
 
     fn publish_refusals(&self, reported: &mut Reported) {
         let refusals = &reported.summary.refusals;
-        reported.status.refusals = refusals[refusals.len().saturating_sub(MAX_REFUSALS_IN_STATUS)..].to_vec();
+        reported.status.refusals = refusals[refusals.len().saturating_sub(Status::MAX_REFUSALS)..].to_vec();
         self.publish(reported);
     }
 

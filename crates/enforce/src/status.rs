@@ -89,6 +89,8 @@ pub struct CountedRefusal {
 }
 
 impl Status {
+    pub const MAX_REFUSALS: usize = 20;
+
     /// With what never changes.
     pub fn at_start(run: &str, start: &RunStart) -> Self {
         let RunStart { name, part_of, command, labels, rung, .. } = start.clone();

@@ -9,20 +9,11 @@ use policy::{Reason, Trigger};
 use record::Event;
 use sandbox::lock;
 
-use crate::enforcer::{Enforcer, KillOrder, KillSwitch};
+use crate::enforcer::{Enforcer, KillOrder, KillSwitch, RecentRefusals};
 
 /// A trigger that goes on firing is recorded no more often than this.
 const MIN_RECORD_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_REFUSALS_KEPT: usize = 100_000;
-
-/// By the calendar, which a daemon's nodes share.
-#[derive(Default)]
-pub(crate) struct RecentRefusals {
-    pub own: VecDeque<SystemTime>,
-    pub elsewhere: Vec<SystemTime>,
-    /// Those before it were part of the last burst.
-    counted_until: Option<SystemTime>,
-}
 
 impl Enforcer {
     /// Only the first call does anything.

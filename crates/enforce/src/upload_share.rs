@@ -1,14 +1,13 @@
 //! A node's share of a run's `limits.upload`. The database has a share before any byte is sent under it, and all
 //! shares together are within the limit. So the limit is never passed, and a node that dies loses what it had left.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use sandbox::lock;
 
-use crate::nodes::Exchange;
-use crate::usage::Usage;
+use crate::exchange::Exchange;
 
 /// A node holds this part of the limit beyond what it has sent, and asks for more when half of that is gone.
 const PARTS: u64 = 16;
@@ -17,6 +16,14 @@ const MIN_AHEAD: u64 = 4096;
 const STILL_WAITING: Duration = Duration::from_millis(250);
 /// Longer than it takes to learn that a node with an unused share has died.
 const MAX_WAIT: Duration = Duration::from_secs(15);
+
+/// What a run has sent through this node.
+#[derive(Default)]
+pub(crate) struct Upload {
+    pub sent: AtomicU64,
+    /// The policy's limit, kept here because it is read for every piece that is sent.
+    pub max: AtomicU64,
+}
 
 pub(crate) struct Share {
     pub exchange: Arc<Exchange>,
@@ -69,11 +76,11 @@ impl Share {
     }
 
     /// How many of `wanted` bytes may be sent now.
-    pub(crate) fn take(&self, usage: &Usage, wanted: u64) -> u64 {
-        let (mut state, limit) = (lock(&self.state), usage.max_upload.load(Relaxed));
-        let left = state.granted.min(limit).saturating_sub(usage.uploaded.load(Relaxed));
+    pub(crate) fn take(&self, upload: &Upload, wanted: u64) -> u64 {
+        let (mut state, limit) = (lock(&self.state), upload.max.load(Relaxed));
+        let left = state.granted.min(limit).saturating_sub(upload.sent.load(Relaxed));
         let taken = wanted.min(left);
-        usage.uploaded.fetch_add(taken, Relaxed);
+        upload.sent.fetch_add(taken, Relaxed);
         if wanted > 0 {
             let (now, since) = (Instant::now(), state.waiting_since());
             state.waiting = (taken == 0).then(|| (since.unwrap_or(now), now));
@@ -85,9 +92,9 @@ impl Share {
         taken
     }
 
-    pub(crate) fn is_spent(&self, usage: &Usage) -> bool {
+    pub(crate) fn is_spent(&self, upload: &Upload) -> bool {
         let state = lock(&self.state);
-        (state.is_spent && usage.uploaded.load(Relaxed) >= state.granted)
+        (state.is_spent && upload.sent.load(Relaxed) >= state.granted)
             || state.waiting_since().is_some_and(|since| since.elapsed() > MAX_WAIT)
     }
 
@@ -97,9 +104,9 @@ impl Share {
         self.exchange.ask(&self.run, true);
     }
 
-    pub(crate) fn plan(&self, usage: &Usage, others: OtherShares, is_ending: bool) -> UploadShare {
+    pub(crate) fn plan(&self, upload: &Upload, others: OtherShares, is_ending: bool) -> UploadShare {
         let mut state = lock(&self.state);
-        let (limit, used) = (usage.max_upload.load(Relaxed), usage.uploaded.load(Relaxed));
+        let (limit, used) = (upload.max.load(Relaxed), upload.sent.load(Relaxed));
         let is_waiting = state.waiting_since().is_some() && !is_ending;
         let keeps_some = limit != u64::MAX && !is_ending && (is_waiting || !others.is_wanted);
         let room = limit.saturating_sub(others.granted);
@@ -109,9 +116,9 @@ impl Share {
         UploadShare { granted, used, is_wanted: is_waiting && granted == used && !is_spent, is_spent, limit }
     }
 
-    pub(crate) fn raise(&self, usage: &Usage, planned: UploadShare) {
+    pub(crate) fn raise(&self, upload: &Upload, planned: UploadShare) {
         let mut state = lock(&self.state);
-        if planned.limit == usage.max_upload.load(Relaxed) {
+        if planned.limit == upload.max.load(Relaxed) {
             (state.granted, state.is_spent) = (planned.granted, planned.is_spent);
         }
     }

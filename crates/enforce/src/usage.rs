@@ -10,7 +10,7 @@ use record::Event;
 use sandbox::lock;
 
 use crate::run_log::RunLog;
-use crate::upload_share::Share;
+use crate::upload_share::{Share, Upload};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LimitReached {
@@ -28,9 +28,7 @@ pub(crate) struct Usage {
     pub began: Instant,
     /// Since it began.
     active_at_micros: AtomicU64,
-    pub uploaded: AtomicU64,
-    /// The policy's, kept here because it is read for every piece that is sent.
-    pub max_upload: AtomicU64,
+    pub upload: Upload,
     /// Only a daemon's run has one.
     pub share: OnceLock<Share>,
     has_recorded_limit: AtomicBool,
@@ -47,17 +45,16 @@ struct Connections {
 
 impl Usage {
     pub(crate) fn new(log: Arc<RunLog>, limits: &Limits, parent: Option<Arc<Self>>) -> Self {
-        let (active_at_micros, uploaded, max_upload, share, has_recorded_limit, connections) = Default::default();
+        let (active_at_micros, upload, share, has_recorded_limit, connections) = Default::default();
         let began = Instant::now();
-        let usage =
-            Self { parent, log, began, active_at_micros, uploaded, max_upload, share, has_recorded_limit, connections };
+        let usage = Self { parent, log, began, active_at_micros, upload, share, has_recorded_limit, connections };
         usage.set_limits(limits);
         usage
     }
 
     pub(crate) fn set_limits(&self, limits: &Limits) {
         let max = limits.upload.map_or(u64::MAX, |size| size.0);
-        if self.max_upload.swap(max, Relaxed) != max {
+        if self.upload.max.swap(max, Relaxed) != max {
             self.has_recorded_limit.store(false, Relaxed);
             self.share.get().inspect(|share| share.reset());
         }
@@ -99,31 +96,31 @@ impl Usage {
 
     /// How many of `wanted` bytes may be sent. They count from now on.
     pub(crate) fn take_upload(&self, wanted: u64) -> u64 {
-        if let Some(share) = self.share.get().filter(|_| self.max_upload.load(Relaxed) != u64::MAX) {
-            return share.take(self, wanted);
+        if let Some(share) = self.share.get().filter(|_| self.upload.max.load(Relaxed) != u64::MAX) {
+            return share.take(&self.upload, wanted);
         }
         let mut own = 0;
-        let _ = self.uploaded.fetch_update(Relaxed, Relaxed, |used| {
-            own = wanted.min(self.max_upload.load(Relaxed).saturating_sub(used));
+        let _ = self.upload.sent.fetch_update(Relaxed, Relaxed, |used| {
+            own = wanted.min(self.upload.max.load(Relaxed).saturating_sub(used));
             Some(used + own)
         });
         let taken = self.parent.as_ref().map_or(own, |parent| parent.take_upload(own));
-        self.uploaded.fetch_sub(own - taken, Relaxed);
+        self.upload.sent.fetch_sub(own - taken, Relaxed);
         taken
     }
 
     pub(crate) fn give_upload_back(&self, unsent: u64) {
-        self.with_ancestors().for_each(|usage| _ = usage.uploaded.fetch_sub(unsent, Relaxed));
+        self.with_ancestors().for_each(|usage| _ = usage.upload.sent.fetch_sub(unsent, Relaxed));
     }
 
     /// Fails if the limit on upload is used up, and records that the first time.
     pub(crate) fn check_upload(&self) -> Result<(), LimitReached> {
         let is_spent = |usage: &&Self| {
-            usage.uploaded.load(Relaxed) >= usage.max_upload.load(Relaxed)
-                || usage.share.get().is_some_and(|share| share.is_spent(usage))
+            usage.upload.sent.load(Relaxed) >= usage.upload.max.load(Relaxed)
+                || usage.share.get().is_some_and(|share| share.is_spent(&usage.upload))
         };
         let Some(usage) = self.with_ancestors().find(is_spent) else { return Ok(()) };
-        let max = Size(usage.max_upload.load(Relaxed));
+        let max = Size(usage.upload.max.load(Relaxed));
         if !usage.has_recorded_limit.swap(true, Relaxed) {
             usage.log.note(&Event::Limit {
                 limit: "upload".into(),

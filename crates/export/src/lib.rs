@@ -11,6 +11,7 @@ mod otel;
 mod recorder;
 mod shared_state;
 mod telemetry;
+pub mod trace;
 mod upload;
 mod witnesses;
 

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::trace::{self, Span, Trace};
 use config::{RunScope, text_variable};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
 use http_client::Client;
 use policy::{Policy, Protocol};
-use record::trace::{self, Span, Trace};
 use record::{Delivery, Reader};
 use serde_json::Value;
 

@@ -55,7 +55,7 @@ impl CallLine<'_> {
 
 /// The arguments without their secrets, if the policy wants them recorded.
 pub(crate) fn recorded_values(generation: &Generation, arguments: &Value) -> Option<Value> {
-    generation.policy.tool_rules().find(|rules| rules.record == Some(policy::Recorded::Arguments))?;
+    generation.policy.tool_rules().find(|rules| rules.record == Some(policy::ArgumentsKept::Arguments))?;
     let values = without_secrets(&generation.scanner(), arguments);
     let text = values.to_string();
     Some(if text.len() > MAX_RECORDED_ARGUMENTS { json!(truncate(&text, MAX_RECORDED_ARGUMENTS)) } else { values })

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod address;
 mod call;
 mod call_line;
 mod caller;
@@ -23,6 +24,7 @@ mod redact;
 mod server;
 mod wrap;
 
+pub use address::Address;
 pub use front::{Admission, listen, serve_streams};
 pub use guard::{Guard, GuardMode, NamedCall, PastCalls};
 pub use journey::{Journey, JourneyRunner};
@@ -30,5 +32,8 @@ pub use lending::HeaderVariable;
 pub use message::{HTTP_STATUS, URL_REFUSAL};
 pub use oauth::{ClientSettings, Login, Logins, NamedBy, SignIn};
 pub use pins::{LOCK_NAME, Pins, Withheld};
-pub use server::{Address, Server};
-pub use wrap::{NeedsSignIn, PROBE_NAME, Probed, Rewritten, Wrapping, unwrap, wrap};
+pub use server::Server;
+pub use wrap::{NeedsSignIn, Probed, Rewritten, Wrapping, unwrap, wrap};
+
+/// The name of the guards that try a URL.
+pub const PROBE_NAME: &str = "wrap";

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::path::PathPattern;
 use crate::pattern::label_matches;
 use crate::section::{Join, is_default, section};
-use crate::{Host, List, Rule, Target, UserError};
+use crate::{Host, List, RefUpdate, Rule, Target, UserError};
 
 /// Hosts at which a repository's path reads the same in any letter case.
 const CASELESS_HOSTS: [&str; 2] = ["github.com", "gitlab.com"];
@@ -70,14 +70,6 @@ pub struct Repo {
     /// Without a slash at either end, and without `.git`.
     pub path: String,
     pattern: PathPattern,
-}
-
-/// One command of a push.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RefUpdate {
-    pub name: String,
-    pub old: String,
-    pub new: String,
 }
 
 /// What a request to a repository could change.
@@ -246,28 +238,6 @@ pub(crate) fn is_ref_name(name: &str) -> bool {
         && !name.ends_with('.')
         && !["..", "@{"].iter().any(|mark| name.contains(mark))
         && !name.contains(|c: char| c.is_control() || " ~^:?*[\\\u{fffd}".contains(c))
-}
-
-impl RefUpdate {
-    /// From a refspec as `git push` takes it, with a branch or `refs/…` as its destination.
-    pub(crate) fn parse(text: &str) -> Self {
-        let text = text.strip_prefix('+').unwrap_or(text);
-        let (source, name) = text.split_once(':').unwrap_or((text, text));
-        let new = if source.is_empty() { "0" } else { "1" };
-        let name = if name.starts_with("refs/") { name.into() } else { format!("refs/heads/{name}") };
-        Self { name, old: String::new(), new: new.into() }
-    }
-
-    pub fn is_deletion(&self) -> bool {
-        self.new.bytes().all(|digit| digit == b'0')
-    }
-}
-
-/// As `git push` and `check` take it.
-impl fmt::Display for RefUpdate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", if self.is_deletion() { ":" } else { "" }, self.name)
-    }
 }
 
 impl GitWrite {

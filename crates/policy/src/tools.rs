@@ -11,7 +11,7 @@ use crate::{Constraint, Period, Reason, Signal, ToolPattern, ToolUse, Verdict};
 
 choice!(
     /// How much of a call's arguments the record holds.
-    Recorded { Digest "digest", Arguments "arguments" }
+    ArgumentsKept { Digest "digest", Arguments "arguments" }
 );
 
 section!(Tools {
@@ -30,7 +30,7 @@ section!(Tools {
     /// What must be true of the machine.
     posture: BTreeSet<ToolPosture>,
     /// How much of the arguments is recorded.
-    record: Option<Recorded>,
+    record: Option<ArgumentsKept>,
     /// How often a server's lists are held against the pins.
     recheck: Option<Period>,
 });

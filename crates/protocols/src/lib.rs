@@ -11,9 +11,9 @@ mod json;
 mod keys;
 mod parts;
 mod price;
+mod provider_actions;
 mod request;
 mod route;
-mod second_door;
 #[cfg(test)]
 mod tests;
 

@@ -8,8 +8,8 @@ use http::header::CONTENT_TYPE;
 use crate::json::{Json, Unreadable};
 use crate::parts::{Part, PartKind, add_parts};
 use crate::price::Tokens;
+use crate::provider_actions::Search;
 use crate::route::{Format, Route, RouteKind};
-use crate::second_door::Search;
 
 pub(crate) const BYTES_PER_TOKEN: u64 = 4;
 /// About the most that any model takes, and gives.

@@ -44,7 +44,8 @@ impl Bursts {
     }
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use super::*;
     use crate::worker::{Worker, run_and_wait};

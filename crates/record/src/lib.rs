@@ -1,5 +1,5 @@
 //! A run's record: JSON Lines, each chained to the one before by its hash and signed at checkpoints.
-//! Here too is all that is made of records: their verification, summaries, archives and traces.
+//! Here too is all that is made of records: their verification, summaries and archives.
 
 #![forbid(unsafe_code)]
 
@@ -28,7 +28,6 @@ mod run_chains;
 mod runs;
 mod summary;
 mod text;
-pub mod trace;
 pub mod transcript;
 pub mod units;
 pub mod usage;
@@ -57,6 +56,6 @@ pub use reader::Reader;
 pub use ruling::Ruling;
 pub use runs::{Run, Runs};
 pub use summary::RecordSummary;
-pub use text::{inert, is_active, own_fields, plain};
+pub use text::{inert, is_active, own_fields, plain, shortened};
 pub use verify::{Audit, Break, State, Verified, Verifier, Witness};
 pub use writer::{Recorded, SharedWriter, Writer};

@@ -36,7 +36,7 @@ pub fn is_active(c: char) -> bool {
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-pub(crate) fn shortened(text: &str) -> String {
+pub fn shortened(text: &str) -> String {
     let kept = &text[..text.floor_char_boundary(MAX_TEXT)];
     format!("{kept}{}", if kept.len() < text.len() { "…" } else { "" })
 }

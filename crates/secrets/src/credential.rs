@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 
+use crate::CredentialError;
 use http::request::Parts;
 use secrecy::SecretString;
 
@@ -29,23 +30,4 @@ pub trait Credential: Send + Sync {
 
     /// The origin has answered 401.
     fn note_rejected(&self);
-}
-
-/// It never quotes a secret.
-#[derive(Debug, thiserror::Error)]
-pub enum CredentialError {
-    #[error("its source is not set")]
-    NotSet,
-    #[error("the kill switch has dropped it")]
-    Dropped,
-    #[error("{}", .0.what)]
-    Unreadable(policy::UserError),
-    #[error("no token was issued: {0}")]
-    NotIssued(std::sync::Arc<crate::FetchError>),
-    #[error(transparent)]
-    Unsignable(#[from] crate::Unsignable),
-    #[error(transparent)]
-    Interrupted(#[from] tokio::task::JoinError),
-    #[error(transparent)]
-    InvalidHeader(#[from] http::Error),
 }

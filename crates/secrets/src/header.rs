@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 use policy::{CredentialKind, Form, GitWrite};
 
-use crate::credential::{Credential, CredentialError, OnNewSecret, Renewal};
+use crate::credential::{Credential, OnNewSecret, Renewal};
+use crate::error::CredentialError;
 use crate::fetched::FetchedToken;
 use crate::scan::known::for_url;
 use crate::stored_secret::{DEFAULT_TTL, StoredSecret};
+use crate::token::basic_authorization;
 
 pub(crate) struct HeaderCredential {
     secret: Arc<StoredSecret>,
@@ -105,8 +106,4 @@ impl Credential for HeaderCredential {
 
 fn is_of_git(path: &str) -> bool {
     GitWrite::at(path).is_some() || path.ends_with("/info/refs") || path.ends_with("/git-upload-pack")
-}
-
-pub fn basic_authorization(user: &str, password: &str) -> String {
-    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }

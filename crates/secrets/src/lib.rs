@@ -4,6 +4,7 @@
 
 mod aws;
 mod credential;
+mod error;
 mod fetched;
 mod header;
 mod scan;
@@ -11,13 +12,13 @@ mod stored_secret;
 mod token;
 mod vault;
 
-pub use aws::{ChunkSigner, PendingSignature, Unsignable};
-pub use credential::{Credential, CredentialError, OnNewSecret, Renewal};
+pub use aws::{ChunkSigner, PendingSignature};
+pub use credential::{Credential, OnNewSecret, Renewal};
+pub use error::{CredentialError, FetchError, Unsignable};
+pub use fetched::oauth::Token;
 pub use fetched::oauth::{ClientAuthentication, OAuthClient};
-pub use fetched::{FetchError, Token};
-pub use header::basic_authorization;
 pub use scan::fields::FieldMask;
 pub use scan::scanner::Scanner;
 pub use scan::stream::StreamScanner;
-pub use token::{API_TOKEN, bearer_token, check_length, is_same_secret, secret_in};
+pub use token::{API_TOKEN, basic_authorization, bearer_token, check_length, is_same_secret, secret_in};
 pub use vault::{Scanners, Vault};

@@ -10,7 +10,8 @@ use sandbox::lock;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::aws::AwsKeys;
-use crate::credential::{CredentialError, OnNewSecret};
+use crate::credential::OnNewSecret;
+use crate::error::CredentialError;
 use crate::fetched::github_app::private_key_in;
 
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(300);

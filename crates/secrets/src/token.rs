@@ -1,5 +1,6 @@
-//! The tokens that open what doorward itself listens on.
+//! Tokens as requests carry them, and those that open what doorward itself listens on.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA256, digest};
 
 /// The variable with the token that opens whatever doorward listens on.
@@ -29,4 +30,8 @@ pub fn is_same_secret(one: impl AsRef<[u8]>, other: impl AsRef<[u8]>) -> bool {
 pub fn bearer_token(authorization: &[u8]) -> Option<&str> {
     let (scheme, token) = str::from_utf8(authorization).ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+pub fn basic_authorization(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }

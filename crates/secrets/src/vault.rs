@@ -9,7 +9,8 @@ use sandbox::lock;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::aws::{AwsCredential, AwsKeys, stand_in_keys};
-use crate::credential::{Credential, CredentialError};
+use crate::credential::Credential;
+use crate::error::CredentialError;
 use crate::fetched::FetchedToken;
 use crate::header::HeaderCredential;
 use crate::scan::known::{Known, stand_in};

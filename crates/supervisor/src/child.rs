@@ -19,8 +19,8 @@ use workspace::Walls;
 
 use crate::companion::RunningCompanion;
 use crate::doors::{Doors, ExtraListeners};
+use crate::failure_hints::killed_processes;
 use crate::local_state::{LocalRun, LocalState};
-use crate::obstacles::killed_processes;
 use crate::{Binding, ChildRequest, Companion, Ended, RunContext, exit, recording};
 
 /// Answers a run's own socket until the returned task is dropped.
@@ -143,7 +143,6 @@ impl ChildSpawner {
         }
         let mut sandbox = self.doors.inside.open_child(&streams)?;
         drop(streams);
-        sandbox.hold_signals();
         let (listeners, inside) = sandbox.take_listeners()?;
         let (inside, id, layers) = (Arc::new(inside), record::new_id()?, Self::binding_layers(layers));
         self.doors.inside.copy_files_to(&inside)?;

@@ -59,7 +59,7 @@ pub(crate) fn serve(
         let (answer, mut takes_command) = (answering.begin(), false);
         ControlSocket::reply(client, &line, |request| {
             takes_command = matches!(request, Request::Exec);
-            state.obey(if takes_command { Request::Status } else { request })
+            state.carry_out(if takes_command { Request::Status } else { request })
         })?;
         drop(answer);
         if takes_command { exec_server.wait().serve(&client.try_clone()?.into()) } else { Ok(()) }

@@ -13,6 +13,7 @@ use sandbox::{Launch, RunSocket, SandboxHandle, User};
 use serde::{Deserialize, Serialize};
 use workspace::Walls;
 
+use crate::supervisor_error::SupervisorError;
 use crate::{Ended, exit};
 
 /// They describe the caller's terminal, which need not be the run's.
@@ -29,8 +30,10 @@ struct ExecRequest {
 /// Returns once the command has ended. `line` is a control socket that has agreed to take one.
 pub fn exec_in_run(line: UnixStream, command: Vec<OsString>) -> anyhow::Result<Ended> {
     let terminal = TERMINAL_VARIABLES.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
-    match RunSocket::from(line).follow_from_outside::<Result<Ended, String>>(&ExecRequest { command, terminal }) {
-        Ok(answer) => answer.map_err(anyhow::Error::msg),
+    match RunSocket::from(line)
+        .follow_from_outside::<Result<Ended, SupervisorError>>(&ExecRequest { command, terminal })
+    {
+        Ok(answer) => Ok(answer?),
         Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
             Ok(exit::stopped(RUN_ENDED.into()))
         }
@@ -53,7 +56,7 @@ impl ExecServer {
 
     pub(crate) fn serve(&self, caller: &RunSocket) -> io::Result<()> {
         let (request, streams) = caller.receive()?;
-        caller.send(&self.run_command(request, streams, caller).map_err(|error| format!("{error:#}")))
+        caller.send(&self.run_command(request, streams, caller).map_err(SupervisorError::from))
     }
 
     fn run_command(&self, wanted: ExecRequest, streams: Vec<OwnedFd>, caller: &RunSocket) -> anyhow::Result<Ended> {

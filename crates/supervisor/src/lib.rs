@@ -1,5 +1,5 @@
 //! One local run, from its start to its seal. [`supervise`] confines a command, opens its doors, keeps its policy
-//! true to its files, and starts its child runs.
+//! in step with its files, and starts its child runs.
 
 #![forbid(unsafe_code)]
 
@@ -8,6 +8,7 @@ mod bell;
 mod binding;
 mod changes;
 mod child;
+mod command_words;
 mod companion;
 mod control_socket;
 mod descriptors;
@@ -15,12 +16,11 @@ mod diagnostics;
 mod doors;
 mod exec;
 mod exit;
+mod failure_hints;
 pub mod guard;
 mod home;
 mod local_state;
-mod mentions;
 mod messages;
-mod obstacles;
 mod options;
 mod policy_files;
 mod prepare;
@@ -31,6 +31,7 @@ mod run_socket;
 mod selected_rung;
 mod status_endpoint;
 mod summary;
+mod supervisor_error;
 mod user_keys;
 mod watchdog;
 

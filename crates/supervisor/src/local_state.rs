@@ -1,4 +1,4 @@
-//! Keeps a local run's policy true to its files, its live rules and the stored halts.
+//! Keeps a local run's policy in step with its files, its live rules and the stored halts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -121,7 +121,7 @@ impl LocalState {
         }
     }
 
-    pub(crate) fn obey(&self, request: Request) -> Result<Response, ControlError> {
+    pub(crate) fn carry_out(&self, request: Request) -> Result<Response, ControlError> {
         control::answer(&self.outermost().ok_or(ControlError::Ended)?, self, request)
     }
 

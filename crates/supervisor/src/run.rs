@@ -14,8 +14,8 @@ use crate::companion::RunningCompanion;
 use crate::control_socket::Answering;
 use crate::doors::{Doors, ExtraListeners, start_after};
 use crate::exec::ExecServer;
+use crate::failure_hints::Obstacles;
 use crate::local_state::{LocalRun, LocalState};
-use crate::obstacles::Obstacles;
 use crate::prepare::{Prepared, prepare};
 use crate::{
     Companion, IDLE, Options, control_socket, exit, recording, resources, run_socket, say, status_endpoint, summary,

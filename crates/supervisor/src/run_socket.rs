@@ -20,6 +20,7 @@ use tokio::task::JoinSet;
 use crate::child::ChildSpawner;
 use crate::guard::streams::Client;
 use crate::guard::{self, Front, Target};
+use crate::supervisor_error::SupervisorError;
 use crate::{Binding, ChildRequest, Ended, IDLE};
 
 const MAX_CLIENTS: usize = 256;
@@ -53,11 +54,11 @@ pub fn ask_supervisor<T: DeserializeOwned>(request: &Request) -> anyhow::Result<
     if matches!(request, Request::Child(_)) {
         crate::descriptors::notes_for_child().for_each(crate::say);
     }
-    let reply: io::Result<Result<T, String>> = match request {
+    let reply: io::Result<Result<T, SupervisorError>> = match request {
         Request::Child(_) | Request::Server(_) => line.follow(request),
         _ => line.send(request).and_then(|()| Ok(line.receive()?.0)),
     };
-    reply.context("the run's supervisor did not answer")?.map_err(anyhow::Error::msg)
+    Ok(reply.context("the run's supervisor did not answer")??)
 }
 
 /// Answers until the returned task is dropped. Most runs never call, so only a client gets a thread.
@@ -96,7 +97,7 @@ fn answer(spawner: &ChildSpawner, line: &RunSocket) {
 
 fn reply<T: Serialize>(line: &RunSocket, answer: anyhow::Result<T>) {
     // If the caller has gone, there is nobody to tell.
-    let _ = line.send(&answer.map_err(|error| format!("{error:#}")));
+    let _ = line.send(&answer.map_err(SupervisorError::from));
 }
 
 fn show(spawner: &ChildSpawner, json: bool, binding: &Binding) -> anyhow::Result<String> {

@@ -57,14 +57,21 @@ async fn serve(listener: TcpListener, _registered: OwnListener, state: Arc<Local
     let waiting = Arc::new(PendingHandshakes::new(MAX_CLIENTS));
     loop {
         match listener.accept().await {
-            Ok((client, _)) => drop(tokio::spawn(converse(client, waiting.clone(), state.clone(), answering.clone()))),
+            Ok((client, _)) => {
+                drop(tokio::spawn(serve_connection(client, waiting.clone(), state.clone(), answering.clone())))
+            }
             Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
         }
     }
 }
 
 /// A client that has not asked yet makes room for newer ones, since the next may bring a kill.
-async fn converse(client: TcpStream, waiting: Arc<PendingHandshakes>, state: Arc<LocalState>, answering: Answering) {
+async fn serve_connection(
+    client: TcpStream,
+    waiting: Arc<PendingHandshakes>,
+    state: Arc<LocalState>,
+    answering: Answering,
+) {
     let answer = OnceLock::new();
     let service = hyper::service::service_fn(|request: hyper::Request<hyper::body::Incoming>| async {
         let ((head, body), state) = (request.into_parts(), state.clone());
@@ -105,8 +112,8 @@ fn route(state: &LocalState, head: &Parts) -> (StatusCode, Value) {
     let outcome = match (head.method.as_str(), head.uri.path()) {
         ("GET", "/healthz") => Ok(json!({})),
         _ if !is_known => return failure(StatusCode::UNAUTHORIZED, Reason::Unauthenticated),
-        ("GET", "/v1/status") => state.obey(Request::Status).map(|response| json!(response.status)),
-        ("POST", "/v1/heartbeat") => state.obey(Request::Heartbeat).map(|_| json!({})),
+        ("GET", "/v1/status") => state.carry_out(Request::Status).map(|response| json!(response.status)),
+        ("POST", "/v1/heartbeat") => state.carry_out(Request::Heartbeat).map(|_| json!({})),
         ("POST", "/v1/kill") => {
             let order = KillOrder::all_steps("`POST /v1/kill`", Reason::Halted);
             state.outermost().map_or(Ok(()), |run| run.kill(&order)).map(|()| json!({}))

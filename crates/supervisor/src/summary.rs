@@ -8,7 +8,7 @@ use config::{PackageManager, Places};
 use enforce::{CountedRefusal, HintScope, Summary};
 use record::units::{counted, span_of_ms, times};
 
-use crate::mentions::Mentions;
+use crate::command_words::Mentions;
 use crate::{Options, say};
 
 /// Of each kind. The report has the rest.

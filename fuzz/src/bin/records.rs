@@ -59,7 +59,7 @@ fn read(lines: &[u8]) {
     if let Ok(contents) = RecordSummary::read(&run.record(), lines.len() as u64) {
         contents.report.markdown(&[]);
     }
-    let (mut reader, mut trace) = (Reader::open(&run.record()).unwrap(), record::trace::Trace::new(RUN));
+    let (mut reader, mut trace) = (Reader::open(&run.record()).unwrap(), export::trace::Trace::new(RUN));
     while let Some(line) = reader.next_line().unwrap() {
         trace.add(&line);
     }

@@ -26,8 +26,7 @@ pub fn pending_in<'a>(statuses: impl Iterator<Item = (&'a str, &'a LiveStatus)>)
     let mut all = Vec::from_iter(lists.flatten());
     let mut seen = std::collections::HashSet::new();
     all.retain(|(_, pending)| seen.insert(pending.id.clone()));
-    // Those of one second stay in the order in which their run asked them.
-    all.sort_by(|(_, one), (_, other)| (&one.asked, &one.run).cmp(&(&other.asked, &other.run)));
+    all.sort_by(|(_, one), (_, other)| one.order(other));
     all
 }
 
@@ -37,7 +36,7 @@ pub fn answer(places: &Places, id: &str, reply: Reply, via: &str) -> Result<Stri
     let fitting = Vec::from_iter(
         pending_by_run(&places.state).into_iter().filter(|(_, pending)| !id.is_empty() && pending.id.starts_with(&id)),
     );
-    let [(run, Pending { id, what, always, .. })] = &fitting[..] else {
+    let [(run, pending @ Pending { id, what, always, .. })] = &fitting[..] else {
         return Err(if fitting.is_empty() {
             RemoteError::NoSuchQuestion(id)
         } else {
@@ -48,8 +47,6 @@ pub fn answer(places: &Places, id: &str, reply: Reply, via: &str) -> Result<Stri
     let response = Peer::of(&places.state, run).ok_or(PeerError::Ended).and_then(|peer| peer.ask(&request));
     let response = response.map_err(|error| RemoteError::Run(run.clone(), error))?;
     Ok(match reply {
-        Reply::Once => format!("approved {what} once"),
-        Reply::For(lasts) => format!("approved {what} for {}", humantime::format_duration(lasts)),
         Reply::Always => {
             Peer::ask_all(&places.state, &Request::Refresh);
             let (rule, file) = (always.as_deref().unwrap_or_default(), response.edited.unwrap_or_default());
@@ -57,6 +54,6 @@ pub fn answer(places: &Places, id: &str, reply: Reply, via: &str) -> Result<Stri
                 .map(|_| "; git tracks it, so the agent will see that");
             format!("approved {what}, and allowed {rule} in {file}{}", tracked.unwrap_or_default())
         }
-        Reply::No => format!("rejected {what}"),
+        _ => pending.outcome(reply),
     })
 }

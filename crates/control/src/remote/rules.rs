@@ -23,7 +23,7 @@ fn verb(list: List) -> &'static str {
 
 /// Gives one live run a rule, or takes back a rule or an approval. It changes no file.
 pub fn change_run(places: &Places, wanted: &str, request: &Request) -> Result<Changed, RemoteError> {
-    let peer = Peer::find(places, wanted)?.map_err(RemoteError::GrantTooLate)?;
+    let peer = Peer::find(places, wanted)?.map_err(|ended| RemoteError::GrantTooLate(ended.0))?;
     let response = peer.ask(request).map_err(|error| RemoteError::Run(peer.run, error))?;
     Ok(outcome_of(request, &response.status))
 }

@@ -48,19 +48,22 @@ pub enum PeerError {
     KillUnconfirmed(Box<Self>),
 }
 
+/// The id of a run that has ended.
+pub struct EndedRun(pub String);
+
 impl Peer {
     fn new(state_folder: &Path, run: String) -> Self {
         let (socket, record) = (state_folder.join("live").join(&run), Runs::new(state_folder).run(run.clone()));
         Self { run, socket, record, is_served: false }
     }
 
-    /// The live run that an id, the start of one, a name or `last` means. The inner error is the id of one that has ended.
-    pub fn find(places: &Places, wanted: &str) -> Result<Result<Self, String>, FindError> {
+    /// The live run that an id, the start of one, a name or `last` means.
+    pub fn find(places: &Places, wanted: &str) -> Result<Result<Self, EndedRun>, FindError> {
         let found = places.runs().find(wanted);
         let here = found.as_ref().ok().and_then(|run| Self::of(&places.state, &run.id));
         match here.or_else(|| Some(Self::served(places, wanted)?.0)) {
             Some(peer) => Ok(Ok(peer)),
-            None => Ok(Err(found?.id)),
+            None => Ok(Err(EndedRun(found?.id))),
         }
     }
 

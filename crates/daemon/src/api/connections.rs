@@ -71,9 +71,9 @@ pub(super) async fn serve(listener: Listener, mut tls: Option<Tls>, routes: Rout
         tokio::spawn(async move {
             let is_known = Arc::new(Notify::new());
             let conversation = async {
-                let Some(server) = server else { return converse(client, routes, is_known.clone()).await };
+                let Some(server) = server else { return serve_connection(client, routes, is_known.clone()).await };
                 if let Ok(Ok(secured)) = tokio::time::timeout(TIMEOUT, server.accept(client)).await {
-                    converse(secured, routes, is_known.clone()).await;
+                    serve_connection(secured, routes, is_known.clone()).await;
                 }
             };
             let pushed_out = async {
@@ -93,7 +93,7 @@ pub(super) async fn serve(listener: Listener, mut tls: Option<Tls>, routes: Rout
     }
 }
 
-async fn converse(client: impl AsyncRead + AsyncWrite + Unpin, routes: Router, is_known: Arc<Notify>) {
+async fn serve_connection(client: impl AsyncRead + AsyncWrite + Unpin, routes: Router, is_known: Arc<Notify>) {
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(Known(is_known.clone()));

@@ -12,7 +12,8 @@ use tokio::sync::Semaphore;
 
 use super::connections::Known;
 use super::handler::in_time;
-use crate::access::{Access, Caller, unauthenticated};
+use crate::access::Access;
+use crate::caller::{Caller, unauthenticated};
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::tables::Role;

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use crate::access::Caller;
+use crate::caller::Caller;
 
 use crate::failure::Failure;
 use crate::node::Node;

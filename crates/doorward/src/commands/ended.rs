@@ -8,8 +8,6 @@ use policy::Reason;
 use record::{Event, FirstLine, Reader, Run, Runs};
 use serde_json::{Value, json};
 
-const MAX_REFUSALS: usize = 20;
-
 pub(super) struct EndedRun {
     pub own: Status,
     /// Its time and the exit status. `None` if its supervisor died.
@@ -65,7 +63,8 @@ impl EndedRun {
             let refusal = Refusal::new(target, reason, None);
             CountedRefusal { refusal, enforced, count, why: reason.meaning().into(), hint: None }
         };
-        ended.own.refusals = refusals.drain(refusals.len().saturating_sub(MAX_REFUSALS)..).map(counted).collect();
+        ended.own.refusals =
+            refusals.drain(refusals.len().saturating_sub(Status::MAX_REFUSALS)..).map(counted).collect();
         Ok(ended)
     }
 

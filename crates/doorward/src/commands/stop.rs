@@ -22,7 +22,7 @@ impl Target {
         only_outside("a run can only ask for its own end", "`doorward stop`, with no run named")?;
         let places = Places::find()?;
         let (supervisor, child) = match Peer::find(&places, wanted) {
-            Ok(found) => (found, None),
+            Ok(found) => (found.map_err(|ended| ended.0), None),
             Err(error) => {
                 let parent = parent_of(wanted, &places.state).ok_or(error)?;
                 (Peer::of(&places.state, &parent).ok_or(parent), Some(wanted.to_owned()))

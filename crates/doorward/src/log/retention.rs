@@ -20,7 +20,7 @@ const EVERY: Duration = Duration::from_secs(3600);
 const TIME_LIMIT: Duration = Duration::from_secs(2);
 /// After the user is told, an earlier version's runs stay for so long.
 const NOTICE: Duration = Duration::from_secs(7 * 24 * 3600);
-/// No run goes before its morning after.
+/// No run is pruned before its user could look at it.
 const MIN_AGE: Duration = Duration::from_secs(24 * 3600);
 
 /// Files in the state folder, each with a time: when this last ran, and when the user was told.

@@ -148,3 +148,19 @@ impl Consents {
         self.address.iter().map(|(_, consent)| consent).chain(&self.name)
     }
 }
+
+impl Pending {
+    /// The oldest first. In a stable sort, those of one second stay in the order in which their run asked them.
+    pub fn order(&self, other: &Self) -> std::cmp::Ordering {
+        (&self.asked, &self.run).cmp(&(&other.asked, &other.run))
+    }
+
+    /// What a reply to it has done, in words.
+    pub fn outcome(&self, reply: Reply) -> String {
+        match reply {
+            Reply::No => format!("rejected {}", self.what),
+            Reply::For(lasts) => format!("approved {} for {}", self.what, humantime::format_duration(lasts)),
+            Reply::Once | Reply::Always => format!("approved {} once", self.what),
+        }
+    }
+}

@@ -4,10 +4,8 @@ use std::sync::{Mutex, Once};
 
 use sandbox::lock;
 
-use crate::models::call::ModelPass;
-
-/// While the list is being loaded, the calls that have ended and wait to be priced.
-static UNPRICED: Mutex<Option<Vec<ModelPass>>> = Mutex::new(None);
+/// While the list is being loaded, the calls that have ended and wait to be priced. Dropping one does that.
+static UNPRICED: Mutex<Option<Vec<Box<dyn Send>>>> = Mutex::new(None);
 
 /// Call it at the first sign of a model's host.
 pub(crate) fn start_loading() {
@@ -25,10 +23,10 @@ pub(crate) fn start_loading() {
 }
 
 /// Records and charges the call now, or else as soon as the list is there.
-pub(crate) fn end_without_waiting(call: ModelPass) {
+pub(crate) fn end_without_waiting(call: impl Send + 'static) {
     let mut unpriced = lock(&UNPRICED);
     if let Some(calls) = &mut *unpriced {
-        calls.push(call);
+        calls.push(Box::new(call));
     }
 }
 

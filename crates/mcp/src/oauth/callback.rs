@@ -9,7 +9,7 @@ use std::time::Duration;
 use policy::UserError;
 use url::Url;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(super) struct Callback {
     listener: TcpListener,
@@ -38,7 +38,9 @@ impl Callback {
             let found = self.listener.incoming().flatten().find_map(|stream| answer(&stream, &state));
             found.map(|parameters| sender.send(parameters).ok())
         });
-        receiver.recv_timeout(PATIENCE).map_err(|_| UserError::new("nobody signed in within ten minutes", "try again"))
+        receiver
+            .recv_timeout(SIGN_IN_TIMEOUT)
+            .map_err(|_| UserError::new("nobody signed in within ten minutes", "try again"))
     }
 }
 

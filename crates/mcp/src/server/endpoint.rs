@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use policy::{List, Rule, UserError};
 use sandbox::lock;
 use tokio::time::timeout;
 
 use super::monitor::Monitor;
+use crate::Address;
 use crate::message::Message;
 use crate::oauth::Challenge;
 use crate::{Login, headers};
@@ -24,49 +24,6 @@ const MAX_IDLE: usize = 8;
 pub(super) const JSON: HeaderValue = HeaderValue::from_static("application/json");
 /// For what the guard sends by itself.
 pub(super) const OWN_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// The URL of a server, and the headers that every request to it has.
-#[derive(Clone)]
-pub struct Address(Uri, HeaderMap);
-
-impl Address {
-    pub fn parse(url: &str) -> Result<Self, UserError> {
-        let uri = policy::server_url(url)?.parse();
-        uri.map(|uri| Self(uri, HeaderMap::new()))
-            .map_err(|error| UserError::new(format!("the server's URL cannot be used: {error}"), "percent-encode it"))
-    }
-
-    pub fn with_headers(mut self, headers: &[(String, String)]) -> Result<Self, UserError> {
-        for (name, value) in headers {
-            let wrong =
-                || UserError::new(format!("the header `{name}` cannot be sent"), "give it one line of plain text");
-            let (name, value) =
-                HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok()).ok_or_else(wrong)?;
-            self.1.try_insert(name, value).map_err(|_| wrong())?;
-        }
-        headers::drop_hop_by_hop(&mut self.1);
-        Ok(self)
-    }
-
-    pub fn url(&self) -> String {
-        self.0.to_string()
-    }
-
-    fn place(&self) -> String {
-        let port = self.0.port_u16().unwrap_or(if self.0.scheme_str() == Some("http") { 80 } else { 443 });
-        format!("{}:{port}{}", self.0.host().unwrap_or_default(), self.0.path())
-    }
-
-    /// The rule that allows this URL, and no other path of its host.
-    pub fn rule(&self) -> Result<Rule, UserError> {
-        Rule::parse(&self.place(), List::Allow, &mut Vec::new())
-    }
-
-    /// As a credential's `to` names it.
-    pub(crate) fn destination(&self) -> String {
-        format!("{}://{}", self.0.scheme_str().unwrap_or_default(), self.place())
-    }
-}
 
 type ConnectToDoor = Box<dyn Fn() -> io::Result<tokio::net::UnixStream> + Send + Sync>;
 type Connection = SendRequest<Full<Bytes>>;

@@ -8,7 +8,6 @@ mod monitor;
 mod remote;
 mod transport;
 
-pub use endpoint::Address;
 pub(crate) use events::is_event_stream;
 pub use transport::Server;
 pub(crate) use transport::Transport;

@@ -8,10 +8,11 @@ use http::HeaderMap;
 use serde_json::Value;
 use tokio::net::UnixStream;
 
-use super::endpoint::{Address, Endpoint};
+use super::endpoint::Endpoint;
 use super::local::Local;
 use super::monitor::Monitor;
 use super::remote::Remote;
+use crate::Address;
 use crate::caller::{Caller, RequestInfo};
 use crate::headers;
 use crate::message::Message;

@@ -11,4 +11,4 @@ mod values;
 
 pub use change::NeedsSignIn;
 pub use entries::{Rewritten, Wrapping, unwrap, wrap};
-pub use remote::{PROBE_NAME, Probed};
+pub use remote::Probed;

@@ -7,9 +7,6 @@ use super::change::{Change, Edit, EntryError, GuardFlags, NeedsSignIn};
 use super::values::{is_given, is_secret, pairs, secret_variables_in, texts};
 use crate::{Address, ClientSettings, HeaderVariable};
 
-/// The name of the guards that try a URL.
-pub const PROBE_NAME: &str = "wrap";
-
 const URL_KEYS: [&str; 3] = ["url", "httpUrl", "serverUrl"];
 const LOGINS: &[&str] = &["auth", "authProviderType", "headersHelper", "bearer_token", "oauth_resource", "scopes"];
 const HEADER_VARIABLE: &str = "MCP_HEADER_";

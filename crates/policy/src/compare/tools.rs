@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Difference;
 use super::difference::Values;
-use crate::{Document, Policy, Recorded, ToolPattern, Tools};
+use crate::{ArgumentsKept, Document, Policy, ToolPattern, Tools};
 
 pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
     for (is_new, ours, theirs) in [(true, new.document(), old.document()), (false, old.document(), new.document())] {
@@ -24,7 +24,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, difference: &mut Difference) {
     }
     Values { sides: [old, new], difference }.lower_is_stricter("tools.recheck", Policy::recheck_tools_every);
     // Values can be private, and whoever reads the record may rely on them. So either change is wider.
-    let records = |policy: &Policy| policy.document().tools.record.unwrap_or(Recorded::Digest);
+    let records = |policy: &Policy| policy.document().tools.record.unwrap_or(ArgumentsKept::Digest);
     if records(old) != records(new) {
         difference.note(true, "tools.record", records(new).to_string(), format!("was {}", records(old)));
     }

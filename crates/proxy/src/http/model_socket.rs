@@ -23,10 +23,10 @@ impl ModelSocket {
         Self { request, route, open: Mutex::default(), last_ended: Mutex::default() }
     }
 
-    /// Waits until a message of the run's may go on. The error is the message that answers it instead.
-    pub(super) async fn admit(&self, message: &[u8]) -> Result<(), String> {
+    /// Waits until a message of the run's may go on. If it may not, this is the message that answers it instead.
+    pub(super) async fn refusal_of(&self, message: &[u8]) -> Option<String> {
         let mut lane = None;
-        self.judge(message, &mut lane).await.map_err(|refusal| {
+        self.judge(message, &mut lane).await.err().map(|refusal| {
             protocols::error_event(refusal.reason, &refusal.in_one_line(self.request.run()), lane.as_deref())
         })
     }

@@ -49,9 +49,9 @@ pub(super) async fn join(
         while let Some(bytes) = reader.next().await? {
             messages.push(&bytes);
             while let Some(message) = messages.next()? {
-                match if let Some(data) = message.data { gate.admit(&data).await } else { Ok(()) } {
-                    Ok(()) => send(&mut to_origin, &message.frames).await?,
-                    Err(refusal) => send(&mut *to_client.lock().await, &text_frame(&refusal)).await?,
+                match if let Some(data) = message.data { gate.refusal_of(&data).await } else { None } {
+                    None => send(&mut to_origin, &message.frames).await?,
+                    Some(refusal) => send(&mut *to_client.lock().await, &text_frame(&refusal)).await?,
                 }
             }
         }

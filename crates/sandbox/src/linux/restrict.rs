@@ -13,7 +13,7 @@ use crate::sys::SeccompListener;
 use crate::{Access, Kernel, MountPlan, sys};
 
 /// What reports the run's programs, or why nothing can.
-pub(super) type ProgramListener = Result<SeccompListener, String>;
+pub(super) type ProgramListener = io::Result<SeccompListener>;
 
 /// For the netns rung.
 pub(super) fn restrict_self(
@@ -31,7 +31,7 @@ pub(super) fn restrict_self(
     let listener = match mount_plan.reports_programs {
         Some(false) => None,
         Some(true) => Some(Ok(listen().context("recording programs, as `record.commands` asks")?)),
-        None => Some(listen().map_err(|error| format!("seccomp will not hand calls to the supervisor ({error})"))),
+        None => Some(listen().context("seccomp will not hand calls to the supervisor")),
     };
     if !matches!(listener, Some(Ok(_))) {
         sys::install_filter(&filter::program(rules)).context("installing the seccomp filter")?;

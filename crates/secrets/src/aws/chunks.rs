@@ -1,7 +1,7 @@
 //! Signs a body in `aws-chunked` again. Each signature follows from the one before, and the length stays the same.
 
-use super::Unsignable;
-use super::signature::{Signer, sha256};
+use super::signer::{Signer, sha256};
+use crate::Unsignable;
 
 /// A chunk's signature stands before it, so it is held whole. The SDKs send 64 or 128 KiB.
 const MAX_CHUNK: usize = 16 << 20;

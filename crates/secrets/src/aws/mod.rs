@@ -4,6 +4,7 @@ mod chunks;
 mod keys;
 mod operations;
 mod signature;
+mod signer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,28 +15,11 @@ use http::request::Parts;
 pub(crate) use keys::{AwsKeys, stand_in_keys};
 pub use signature::PendingSignature;
 
-use crate::credential::{Credential, CredentialError, OnNewSecret, Renewal};
+use crate::credential::{Credential, OnNewSecret, Renewal};
+use crate::error::{CredentialError, Unsignable};
 use crate::stored_secret::{DEFAULT_TTL, StoredSecret};
 
 const SECURITY_TOKEN: &str = "x-amz-security-token";
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unsignable {
-    #[error("a presigned link is not signed again, since whoever held it could use it outside the run")]
-    Presigned,
-    #[error("{0} returns new keys, which would then be inside the run")]
-    ReturnsKeys(String),
-    #[error("its operation cannot be read, and some of this service's return new keys")]
-    UnknownOperation,
-    #[error("only AWS4-HMAC-SHA256 is signed again, with the time in x-amz-date")]
-    Scheme,
-    #[error("a stream of signed events is not signed again")]
-    Events,
-    #[error("a body of more than 100 MiB is signed only if the client gives x-amz-content-sha256")]
-    TooLarge,
-    #[error("its body is not in signed chunks of at most 16 MiB")]
-    Chunks,
-}
 
 pub(crate) struct AwsCredential {
     secret: Arc<StoredSecret>,

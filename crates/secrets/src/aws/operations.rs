@@ -2,11 +2,10 @@
 
 use std::sync::LazyLock;
 
+use crate::Unsignable;
 use http::header::CONTENT_ENCODING;
 use http::request::Parts;
 use regex::Regex;
-
-use super::Unsignable;
 
 /// All else of STS returns keys or a token.
 const HARMLESS_AT_STS: [&str; 3] = ["GetCallerIdentity", "GetAccessKeyInfo", "DecodeAuthorizationMessage"];

@@ -6,12 +6,11 @@ use http::HeaderValue;
 use http::header::{AUTHORIZATION, HOST};
 use http::request::Parts;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-use ring::digest::{SHA256, digest};
-use ring::hmac;
 
-use super::{AwsKeys, ChunkSigner, SECURITY_TOKEN, Unsignable, operations};
+use super::signer::{ALGORITHM, Signer, sha256};
+use super::{AwsKeys, ChunkSigner, SECURITY_TOKEN, operations};
+use crate::Unsignable;
 
-const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const CONTENT_HASH: &str = "x-amz-content-sha256";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// They may change on the way, and no service needs them signed.
@@ -24,32 +23,6 @@ pub struct PendingSignature {
     signed_headers: BTreeSet<String>,
     /// What the client says of its body.
     stated_hash: Option<String>,
-}
-
-#[derive(Clone)]
-pub(super) struct Signer {
-    key: hmac::Key,
-    time: String,
-    scope: String,
-}
-
-pub(super) fn sha256(bytes: &[u8]) -> String {
-    hex::encode(digest(&SHA256, bytes))
-}
-
-impl Signer {
-    pub(super) fn new(secret: &str, time: &str, scope: &str) -> Self {
-        let key_of = |bytes: &[u8]| hmac::Key::new(hmac::HMAC_SHA256, bytes);
-        let first = key_of(format!("AWS4{secret}").as_bytes());
-        let key = scope.split('/').fold(first, |key, part| key_of(hmac::sign(&key, part.as_bytes()).as_ref()));
-        Self { key, time: time.into(), scope: scope.into() }
-    }
-
-    /// `kind` follows the algorithm's name.
-    pub(super) fn sign(&self, kind: &str, lines: &[&str]) -> String {
-        let text = format!("{ALGORITHM}{kind}\n{}\n{}\n{}", self.time, self.scope, lines.join("\n"));
-        hex::encode(hmac::sign(&self.key, text.as_bytes()))
-    }
 }
 
 impl PendingSignature {

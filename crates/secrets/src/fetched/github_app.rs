@@ -12,8 +12,8 @@ use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use secrecy::SecretString;
 use serde_json::json;
 
-use super::oauth::{json_of, token_in};
-use super::{FetchError, Token};
+use super::oauth::{Token, json_of, token_in};
+use crate::FetchError;
 
 /// The base64 of the key in a PEM file, as one line. In a variable its line breaks are often written as `\n`.
 pub(crate) fn private_key_in(pem: &str) -> Result<SecretString, UserError> {

@@ -8,39 +8,17 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use config::RunScope;
-use http_client::{AddressCheck, CallError, Client, Endpoint, UrlError};
+use http_client::{AddressCheck, Client, Endpoint};
 use policy::{AddressClass, Case, CredentialKind, Floor, Policy};
 use sandbox::lock;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::credential::{CredentialError, OnNewSecret};
+use crate::credential::OnNewSecret;
+use crate::error::CredentialError;
 use crate::stored_secret::{DEFAULT_TTL, MIN_TTL, usable_part};
+use crate::{FetchError, Token};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-
-pub struct Token {
-    pub access: SecretString,
-    pub refresh: Option<SecretString>,
-    pub lifetime: Option<Duration>,
-    pub scope: Option<String>,
-}
-
-/// It quotes of an answer only its status and the code of its error.
-#[derive(Debug, thiserror::Error)]
-pub enum FetchError {
-    #[error("the token's URL {0}")]
-    Url(#[from] UrlError),
-    #[error("the issuer cannot be reached: {0}")]
-    Call(#[from] CallError),
-    #[error("the issuer answered with status {status}{}", code.as_ref().map(|code| format!(" and `{code}`")).unwrap_or_default())]
-    Refused { status: u16, code: Option<String> },
-    #[error("the issuer's answer holds no bearer token")]
-    NoToken,
-    #[error("the private key cannot sign")]
-    Key,
-    #[error("`[git]` names no repository of the account that installed the App")]
-    NoRepository,
-}
 
 /// All that decides which token is issued, apart from the secret.
 #[derive(Clone, PartialEq)]

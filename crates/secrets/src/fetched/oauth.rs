@@ -5,11 +5,18 @@ use std::time::Duration;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 use http_client::Client;
+use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{FetchError, Token};
-use crate::basic_authorization;
+use crate::{FetchError, basic_authorization};
+
+pub struct Token {
+    pub access: SecretString,
+    pub refresh: Option<SecretString>,
+    pub lifetime: Option<Duration>,
+    pub scope: Option<String>,
+}
 
 /// By their names in RFC 7591.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -60,9 +60,9 @@ fn on_a_phone_a_refused_save_and_its_whole_reason_are_on_the_screen() {
         let host = format!("{}.*.test", "long".repeat(15));
         save(&browser, &format!("network.allow = ['{host}']{}", "\n".repeat(80)));
         browser.sees("#toasts .refused", "Not saved. Line 1");
-        browser.sees("#mistake", &host);
+        browser.sees("#first-error", &host);
         let is_whole = "it => it.scrollWidth <= it.clientWidth + 1 && it.getBoundingClientRect().right <= innerWidth";
-        let parts = "#toasts p, #mistake, .remark, #top nav, #top nav a";
+        let parts = "#toasts p, #first-error, .remark, #top nav, #top nav a";
         assert_eq!(browser.value(&format!("[...document.querySelectorAll({parts:?})].every({is_whole})")), true);
         assert!(browser.texts("#top nav a").contains(&"Protection".into()));
         let toast = "toasts.getBoundingClientRect()";

@@ -64,16 +64,6 @@ pub(super) fn write_of(head: &Parts, body: &RequestBody) -> Option<GitWrite> {
     }
 }
 
-/// Whether it uploads one of a repository's large files, which may hold a test's keys as any other may.
-pub(super) fn is_lfs_upload(head: &Parts) -> bool {
-    let path = head.uri.path();
-    let is_for_github =
-        head.headers.get(http::header::HOST).is_some_and(|host| host == "github-cloud.s3.amazonaws.com");
-    head.method == http::Method::PUT
-        && ((is_for_github && path.starts_with("/alambic/media/"))
-            || matches!(GitWrite::at(path), Some((GitWrite::Lfs, _))))
-}
-
 pub(super) async fn read(
     kind: GitWrite,
     (enforcer, pass): (&Enforcer, &Arc<Pass>),

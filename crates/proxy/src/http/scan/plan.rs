@@ -6,7 +6,7 @@ use bytes::Bytes;
 use enforce::RequestPass;
 use http::header::EXPECT;
 use http::request::Parts;
-use policy::{OnFound, SecretActions, SecretKind};
+use policy::{GitWrite, OnFound, SecretActions, SecretKind};
 use secrets::StreamScanner;
 
 use crate::http::codec::{Decoder, UnknownCoding, remove_coding};
@@ -47,7 +47,7 @@ pub(super) enum Coding {
 /// Makes `head` describe the body that will be sent.
 pub(super) async fn plan(body: &mut RequestBody, head: &mut Parts, request: &RequestPass) -> Plan {
     let mut actions = request.secret_actions();
-    if head.extensions.get::<FromGuard>().is_some() || crate::http::git::is_lfs_upload(head) {
+    if head.extensions.get::<FromGuard>().is_some() || is_lfs_upload(head) {
         actions = actions.expecting_keys();
     }
     if head.extensions.get::<OwnSignIn>().is_some() {
@@ -128,4 +128,14 @@ async fn scan_compressed(
     }
     stream.finish(&mut found);
     decoder.is_whole().then(|| (strictest.max(found.iter().map(|(_, action)| *action).max()), length))
+}
+
+/// Whether it uploads one of a repository's large files, which may hold a test's keys as any other may.
+fn is_lfs_upload(head: &Parts) -> bool {
+    let path = head.uri.path();
+    let is_for_github =
+        head.headers.get(http::header::HOST).is_some_and(|host| host == "github-cloud.s3.amazonaws.com");
+    head.method == http::Method::PUT
+        && ((is_for_github && path.starts_with("/alambic/media/"))
+            || matches!(GitWrite::at(path), Some((GitWrite::Lfs, _))))
 }

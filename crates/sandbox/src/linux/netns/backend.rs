@@ -130,7 +130,7 @@ impl Backend for NetnsBackend {
                 let program = programs::find(launch).map(Into::into);
                 supervisor.send(&KeeperEvent::SeccompInstalled { program }, &[listener.0.as_fd()])
             }
-            Some(Err(why)) => supervisor.send(&KeeperEvent::ProgramsUnavailable(why), &[]),
+            Some(Err(why)) => supervisor.send(&KeeperEvent::ProgramsUnavailable(why.to_string()), &[]),
             None => Ok(()),
         }
     }

@@ -11,7 +11,7 @@ use sandbox::{Exit, ExitReport, Rung};
 use workspace::Walls;
 
 use crate::Options;
-use crate::mentions::{Mentions, words};
+use crate::command_words::{Mentions, words};
 
 const MAX_NAMED: usize = 5;
 const MAX_COMMAND: usize = 60;

@@ -11,8 +11,8 @@ use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::text::shortened;
-use crate::{Event, Line, ModelCall, ParsedLine};
+use record::shortened;
+use record::{Event, Line, ModelCall, ParsedLine};
 
 /// The record's fields under the names that OpenTelemetry's conventions give them.
 const CONVENTIONS: &[(&str, &str)] = &[
@@ -129,7 +129,7 @@ impl Trace {
         let (operation, provider) = match call.api.as_str() {
             "messages" => ("chat", "anthropic"),
             "gemini" => ("generate_content", "gcp.gemini"),
-            "converse" => ("chat", "aws.bedrock"),
+            "serve_connection" => ("chat", "aws.bedrock"),
             "embeddings" if call.host.ends_with(".googleapis.com") => ("embeddings", "gcp.gemini"),
             "embeddings" => ("embeddings", "openai"),
             _ => ("chat", "openai"),

@@ -5,7 +5,7 @@ use policy::Protocol;
 use serde_json::{Value, json};
 
 use super::Span;
-use crate::plain;
+use record::plain;
 
 const SCOPE: &str = "doorward";
 const STATUS_ERROR: u64 = 2;

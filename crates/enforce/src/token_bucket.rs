@@ -1,15 +1,15 @@
-//! A token bucket.
+//! A limit on a rate, with room for a burst.
 
 use std::time::Instant;
 
-pub(crate) struct Allowance {
+pub(crate) struct TokenBucket {
     most: f64,
     per_second: f64,
     left: f64,
     at: Instant,
 }
 
-impl Allowance {
+impl TokenBucket {
     /// It begins full.
     pub(crate) fn new((most, per_second): (f64, f64)) -> Self {
         Self { most, per_second, left: most, at: Instant::now() }
