@@ -189,6 +189,11 @@ impl Project {
             .any(|it| it.file_name().to_string_lossy().starts_with(&start) && it.path() != own)
     }
 
+    /// It has a file for each run that has ended, and whose held changes the last live one has yet to take back.
+    pub(crate) fn outlived_folder(&self) -> PathBuf {
+        self.folder().join("outlived")
+    }
+
     pub(crate) fn copy_folder(&self, run: &str) -> PathBuf {
         self.changes.join("copies").join(run)
     }

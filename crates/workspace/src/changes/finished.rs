@@ -201,7 +201,7 @@ impl RunChanges {
 
     /// Whether its held changes may not have been taken back yet.
     fn awaits_other_runs(&self) -> bool {
-        self.reader.entry.was_outlived && self.reader.project.has_other_runs(self.run())
+        self.reader.project.outlived_folder().join(self.run()).exists()
     }
 
     /// Whether a pending change of `run` is this one's. The last run to end has those of all under its own name.

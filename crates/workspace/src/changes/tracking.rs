@@ -245,7 +245,12 @@ impl Reader {
             remove(&self.project.copy_folder(&run))?;
         } else if is_last {
             unless_missing(fs::remove_file(self.session_file()))?;
+            if !self.entry.is_of_copy() {
+                remove(&self.project.outlived_folder())?;
+            }
         } else if !self.entry.held.is_empty() {
+            fs::create_dir_all(self.project.outlived_folder())?;
+            File::create(self.project.outlived_folder().join(&run))?;
             notes.push("another run of this project is live, so the held changes are taken back when that ends".into());
         }
         Ok(Outcome { summary, notes })

@@ -257,3 +257,15 @@ fn for_an_mcp_server_they_are_read_only_and_it_is_not_the_last_run() {
         assert_eq!(listed(user), "added made");
     });
 }
+
+#[test]
+fn a_held_change_that_is_applied_while_another_run_is_live_stays() {
+    on_each_rung(|_, user| {
+        user.outside("mkdir -p .vscode; echo old > .vscode/tasks.json");
+        let mut long = user.shell("");
+        user.inside("--name short", "echo new > .mcp.json; echo new > .vscode/tasks.json");
+        let applied = user.doorward("apply short --held");
+        long.finish();
+        assert_eq!(user.execute("cat .mcp.json .vscode/tasks.json").out, "new\nnew", "{}", applied.said());
+    });
+}

@@ -99,6 +99,9 @@ fn the_held_change_of_a_run_that_another_outlives_is_discarded_only_once_it_is_g
         user.doorward("undo short").fails(0, &["later runs no longer see its held changes"]);
         assert_eq!(next_run_sees(), "");
         has_remarks(&["discarded"]);
+
+        let _unrelated = user.shell("");
+        has_remarks(&["discarded"]);
     });
 }
 
