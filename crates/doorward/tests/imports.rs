@@ -1,4 +1,4 @@
-//! No module of a crate imports itself by way of others. Cargo sees to the same among crates.
+//! No file of a crate imports itself by way of others, and no folder does. Cargo sees to the same among crates.
 
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
@@ -10,6 +10,8 @@ use syn::{ItemMod, ItemUse, UseTree, Visibility};
 
 /// From a crate's root.
 type Name = Vec<String>;
+/// What each module imports.
+type Graph = BTreeMap<Name, BTreeSet<Name>>;
 
 /// The paths in one file, as they are written.
 #[derive(Default)]
@@ -89,20 +91,31 @@ impl Crate {
     }
 
     fn modules_in_circles(&self) -> Vec<String> {
-        let imports = |(module, paths): (&Name, &Paths)| {
-            let homes = paths.used.iter().filter_map(|path| self.home_of(module, path));
-            (module.clone(), BTreeSet::from_iter(homes.filter(|home| home != module)))
-        };
-        let graph = BTreeMap::from_iter(self.0.iter().map(imports));
-        let reaches_itself = |module: &&Name| {
-            let (mut seen, mut next) = (BTreeSet::new(), Vec::from_iter(&graph[*module]));
-            while let Some(other) = next.pop() {
-                next.extend(graph[other].iter().filter(|it| seen.insert(*it)));
+        let (mut files, mut folders) = (Graph::new(), Graph::new());
+        for (module, paths) in &self.0 {
+            for home in paths.used.iter().filter_map(|path| self.home_of(module, path)).filter(|home| home != module) {
+                // Where their names part are two siblings, and one imports the other.
+                let depth = module.iter().zip(&home).take_while(|(one, other)| one == other).count() + 1;
+                let [from, to] = [module, &home].map(|name| name[..depth.min(name.len())].to_vec());
+                let are_siblings = from.len() == to.len();
+                files.entry(module.clone()).or_default().insert(home);
+                folders.entry(from).or_default().extend(are_siblings.then_some(to));
             }
-            seen.contains(module)
-        };
-        Vec::from_iter(graph.keys().filter(reaches_itself).map(|module| module.join("::")))
+        }
+        let found = BTreeSet::from_iter([files, folders].iter().flat_map(in_circles));
+        Vec::from_iter(found)
     }
+}
+
+fn in_circles(graph: &Graph) -> Vec<String> {
+    let reaches_itself = |module: &&Name| {
+        let (mut seen, mut next) = (BTreeSet::new(), vec![*module]);
+        while let Some(other) = next.pop() {
+            next.extend(graph.get(other).into_iter().flatten().filter(|it| seen.insert(*it)));
+        }
+        seen.contains(module)
+    };
+    Vec::from_iter(graph.keys().filter(reaches_itself).map(|module| module.join("::")))
 }
 
 #[test]
@@ -125,5 +138,16 @@ fn a_circle_is_found_through_a_re_export_and_a_path() {
     modules.add(vec!["b".into()], "use std::io;");
     assert_eq!(modules.modules_in_circles(), [""; 0]);
     modules.add(vec!["b".into()], "use crate::A;");
+    assert_eq!(modules.modules_in_circles(), ["a", "b"]);
+}
+
+#[test]
+fn a_circle_of_folders_is_found_although_their_files_have_none() {
+    let mut modules = Crate::default();
+    for (name, text) in
+        [("", ""), ("a", ""), ("a/high", "use crate::b::B;"), ("a/low", ""), ("b", "use crate::a::low::A;")]
+    {
+        modules.add(name.split_terminator('/').map(Into::into).collect(), text);
+    }
     assert_eq!(modules.modules_in_circles(), ["a", "b"]);
 }

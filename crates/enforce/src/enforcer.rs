@@ -15,10 +15,10 @@ use crate::approvals::question::Approvals;
 use crate::commands::Commands;
 use crate::company_proxy::Proxies;
 use crate::generation::Generation;
-use crate::models::state::ModelState;
 use crate::resolver::Resolver;
 use crate::run_log::RunLog;
 use crate::searches::Searches;
+use crate::spending::state::ModelState;
 use crate::usage::Usage;
 
 pub struct Enforcer {

@@ -16,7 +16,7 @@ use crate::company_proxy::Route;
 use crate::decisions::Subject;
 use crate::enforcer::Enforcer;
 use crate::refusal::Refusal;
-use crate::request::head::RequestFacts;
+use crate::request_head::RequestFacts;
 
 /// The bytes of a connection that stays open are recorded after the first time, then ever more seldom up to the second.
 const TRAFFIC_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(16));

@@ -9,7 +9,7 @@ use record::{Caller, Event};
 
 use crate::enforcer::Enforcer;
 use crate::refusal::Refusal;
-use crate::request::head::size_of_body;
+use crate::request_head::size_of_body;
 use crate::run_log::action_of;
 
 impl Enforcer {

@@ -9,7 +9,7 @@ use tokio::time::timeout_at;
 use crate::generation::Generation;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
-use crate::request::head::RequestFacts;
+use crate::request_head::RequestFacts;
 
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -8,6 +8,9 @@ use crate::pattern::label_matches;
 use crate::section::Join;
 use crate::{Document, Grants, UserError, When};
 
+/// The name of a pushed policy's layer.
+pub const PUSHED: &str = "the pushed policy";
+
 /// One document among those that add up to a policy.
 #[derive(Clone, Debug)]
 pub struct Layer {

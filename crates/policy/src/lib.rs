@@ -60,14 +60,13 @@ pub use grants::{Bundle, Env, Files, Grants, Network};
 pub use host::{Host, Name};
 pub use import::{Imported, import};
 pub use judge::{Decision, Entry};
-pub use layers::{Layer, Source};
+pub use layers::{Layer, PUSHED, Source};
 pub use load::{
     Loaded, Problems, bundles_defined, decode, decode_document, decode_values, line_hint, load, load_among,
 };
 pub use models::{Api, Budget, BundleModels, Endpoint, Models, NameAllowlist, Per, PerMillion, Price, SpendLimit};
 pub use money::Dollars;
 pub use oversight::{Kill, OnFailure, Posture, Requirement, Signal, Step, Trigger};
-pub use pushed::PUSHED;
 pub use quantity::{Cpus, Hours, Period, Size};
 pub use reason::Reason;
 pub use ref_update::RefUpdate;

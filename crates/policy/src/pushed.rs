@@ -3,14 +3,11 @@
 
 use serde_json::Value;
 
-use crate::judge::{Entry, Index};
+use crate::judge::Index;
 use crate::{
-    AddressClass, Bundle, Decision, Document, Floor, Host, List, Mode, Policy, Question, Reason, SecretSource,
-    UserError, Verdict,
+    AddressClass, Bundle, Decision, Document, Floor, Host, Mode, Policy, Question, Reason, SecretSource, UserError,
+    Verdict,
 };
-
-/// The name of its layer.
-pub const PUSHED: &str = "the pushed policy";
 
 const KEYS: &[&str] =
     &["version", "use", "mode", "network", "git", "limits", "models", "budgets", "secrets", "guard", "credentials"];
@@ -58,12 +55,6 @@ impl Bundle {
             matches!(credential.from, SecretSource::Pushed(_))
         });
     }
-}
-
-/// The rules by which the daemon's own layers open private space.
-pub(crate) fn own_private_rules(entries: &[Entry]) -> Index {
-    let opens = |entry: &&Entry| entry.list != List::Deny && entry.opens_private_space();
-    Index::new(entries.iter().filter(|entry| &*entry.source.layer != PUSHED).filter(opens).cloned().collect())
 }
 
 impl Policy {

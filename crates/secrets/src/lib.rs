@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 
 mod aws;
+mod aws_keys;
 mod credential;
 mod error;
 mod fetched;
 mod header;
+mod rsa_key;
 mod scan;
 mod stored_secret;
 mod token;

@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use crate::aws::AwsKeys;
 use crate::credential::OnNewSecret;
 use crate::error::CredentialError;
-use crate::fetched::github_app::private_key_in;
+use crate::rsa_key::private_key_in;
 
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(300);
 /// However often an origin says 401, a secret is not renewed more often than this.

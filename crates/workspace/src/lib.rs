@@ -9,14 +9,17 @@ mod environment;
 mod folder;
 mod git;
 mod held;
+mod held_list;
 mod home;
 mod hosts_file;
 mod locks;
+mod objects;
 mod project_folders;
 mod remotes;
 mod snapshot;
 mod stored;
 mod temporary;
+mod tree;
 mod view;
 mod walls;
 

@@ -67,7 +67,7 @@ impl Announcer {
         Ok(Self { hook, webhook: webhook.transpose()? })
     }
 
-    pub(super) fn announce(self, question: &Arc<Question>, log: &Arc<RunLog>) {
+    pub(crate) fn announce(self, question: &Arc<Question>, log: &Arc<RunLog>) {
         let Self { hook, webhook } = self;
         if hook.is_none() && webhook.is_none() {
             return;

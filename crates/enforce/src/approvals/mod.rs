@@ -1,7 +1,5 @@
 //! Questions for a person. What is asked about waits, and nothing of it has left the run.
 
 pub(crate) mod announce;
-pub(crate) mod consult;
-mod describe;
 pub(crate) mod question;
 pub(crate) mod subject;

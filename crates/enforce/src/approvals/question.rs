@@ -22,7 +22,7 @@ pub(crate) struct Approvals {
     log: Arc<RunLog>,
     usage: Arc<Usage>,
     /// Each with what was asked.
-    pub(super) standing: Mutex<Vec<(Consent, String)>>,
+    pub(crate) standing: Mutex<Vec<(Consent, String)>>,
     /// A run shares it with its child runs.
     inbox: Arc<Mutex<Inbox>>,
 }
@@ -36,15 +36,15 @@ struct Inbox {
 pub struct Question {
     id: Arc<str>,
     asker: Arc<Approvals>,
-    pub(super) subject: ApprovalSubject,
+    pub(crate) subject: ApprovalSubject,
     asked: SystemTime,
-    pub(super) deadline: Instant,
+    pub(crate) deadline: Instant,
     /// It has one receiver for each that waits.
     outcome: watch::Sender<Option<Outcome>>,
 }
 
 /// Withdraws a question once nothing waits for it.
-pub(super) struct Waiting(pub Arc<Question>, pub Option<watch::Receiver<Option<Outcome>>>);
+pub(crate) struct Waiting(pub Arc<Question>, pub Option<watch::Receiver<Option<Outcome>>>);
 
 impl Approvals {
     pub(crate) fn new(log: Arc<RunLog>, usage: Arc<Usage>, parent: Option<&Self>) -> Arc<Self> {
@@ -57,14 +57,14 @@ impl Approvals {
         consent.until.is_none() || self.standing_consent(&consent.scope).is_some()
     }
 
-    pub(super) fn standing_consent(&self, scope: &str) -> Option<Consent> {
+    pub(crate) fn standing_consent(&self, scope: &str) -> Option<Consent> {
         let mut standing = lock(&self.standing);
         standing.retain(|(consent, _)| consent.until.is_none_or(|until| Instant::now() < until));
         standing.iter().map(|(consent, _)| consent).rfind(|consent| &*consent.scope == scope).cloned()
     }
 
     /// Joins a question like this one, or opens one. Also returns whether it is new.
-    pub(super) fn ask(
+    pub(crate) fn ask(
         self: &Arc<Self>,
         subject: ApprovalSubject,
         timeout: Duration,
@@ -106,11 +106,11 @@ impl Approvals {
         self.usage.note_activity();
     }
 
-    pub(super) fn questions(&self) -> Vec<Arc<Question>> {
+    pub(crate) fn questions(&self) -> Vec<Arc<Question>> {
         lock(&self.inbox).open.clone()
     }
 
-    pub(super) fn stop_asking(self: &Arc<Self>, is_outermost: bool) {
+    pub(crate) fn stop_asking(self: &Arc<Self>, is_outermost: bool) {
         lock(&self.inbox).is_closed |= is_outermost;
         let own = self.questions().into_iter().filter(|question| is_outermost || Arc::ptr_eq(&question.asker, self));
         own.for_each(|question| question.give_up(ApprovalEvent::Unanswered, "the run ended first"));
@@ -173,13 +173,13 @@ impl Question {
         is_first
     }
 
-    pub(super) fn give_up(&self, event: ApprovalEvent, why: &str) {
+    pub(crate) fn give_up(&self, event: ApprovalEvent, why: &str) {
         let line = Approval { detail: Some(why.into()), ..Approval::default() };
         self.settle(event, &line, Err(Unapproved::new(Reason::ApprovalTimeout, why)), false);
     }
 
     /// The first outcome is the one that counts, and only once the record has it.
-    pub(super) fn settle(&self, event: ApprovalEvent, about: &Approval, outcome: Outcome, stands: bool) -> bool {
+    pub(crate) fn settle(&self, event: ApprovalEvent, about: &Approval, outcome: Outcome, stands: bool) -> bool {
         let asker = &self.asker;
         let mut inbox = lock(&asker.inbox);
         let Some(place) = inbox.open.iter().position(|question| question.id == self.id) else { return false };

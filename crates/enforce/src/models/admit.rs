@@ -12,12 +12,12 @@ use store::budgets::{Amount, Balance};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::enforcer::Enforcer;
-use crate::models::accounts::Account;
 use crate::models::call::{ModelPass, Reservation, cost_of};
-use crate::models::prices;
-use crate::models::shares::{Claim, SpendShares};
 use crate::refusal::Refusal;
 use crate::request::pass::RequestPass;
+use crate::spending::accounts::Account;
+use crate::spending::prices;
+use crate::spending::shares::{Claim, SpendShares};
 
 /// How often the first of a run's waiting calls looks again.
 const RETRY_EVERY: Duration = Duration::from_millis(40);

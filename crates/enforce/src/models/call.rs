@@ -13,10 +13,10 @@ use sandbox::lock;
 use store::budgets::Amount;
 
 use crate::enforcer::Enforcer;
-use crate::models::accounts::Account;
-use crate::models::budget_store::LocalBudgets;
-use crate::models::shares::{Claim, SpendShares};
 use crate::request::pass::RequestPass;
+use crate::spending::accounts::Account;
+use crate::spending::budget_store::LocalBudgets;
+use crate::spending::shares::{Claim, SpendShares};
 
 const WARN_AT_PERCENT: u128 = 80;
 const MAX_TOOL_CALLS: usize = 256;
@@ -77,7 +77,7 @@ impl ModelPass {
         // A blank answer counts as untrusted at once, and a child run does not wait for its calls at its end.
         if enforcer.open_connections() > 1 && !self.answer.is_blank() && enforcer.parent.is_none() {
             self.note_progress();
-            super::prices::end_without_waiting(self);
+            crate::spending::prices::end_without_waiting(self);
         }
     }
 

@@ -11,14 +11,14 @@ use crate::approvals::subject::Consent;
 use crate::decisions::{Annotations, Subject};
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
-use crate::models::prices;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
-use crate::request::head::{
+use crate::request::pass::RequestPass;
+use crate::request_head::{
     Finding, RequestContext, RequestFacts, overrides_in, scan_headers, scan_target, size_of_body,
 };
-use crate::request::pass::RequestPass;
 use crate::run_log::action_of;
+use crate::spending::prices;
 
 impl Enforcer {
     /// Whether the decision about this request turns on its GraphQL body.

@@ -1,5 +1,4 @@
 //! Decisions about HTTP requests.
 
 mod decide;
-pub(crate) mod head;
 pub(crate) mod pass;

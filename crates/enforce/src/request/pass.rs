@@ -11,7 +11,7 @@ use secrets::Scanner;
 use crate::generation::Generation;
 use crate::pass::Pass;
 use crate::refusal::Refusal;
-use crate::request::head::{Finding, RequestFacts, scan_headers};
+use crate::request_head::{Finding, RequestFacts, scan_headers};
 
 pub struct RequestPass {
     pub(crate) pass: Arc<Pass>,

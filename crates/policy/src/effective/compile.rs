@@ -9,7 +9,7 @@ use crate::judge::{Entry, Index};
 use crate::section::Join;
 use crate::{
     Bundle, Document, Grants, Layer, List, Mode, NamedCredential, Origin, PUSHED, Requirement, SecretSource, Signal,
-    Source, UserError, credential, pushed,
+    Source, UserError, credential,
 };
 
 impl Policy {
@@ -84,7 +84,7 @@ impl Policy {
         let revoked = Index::new(entries(revoked.grants(), &revoked.bundles));
         let (digest, ceilings) = (OnceLock::new(), context.ceilings.clone());
         let is_pushed = layers.iter().any(|layer| &*layer.name == PUSHED);
-        let own_private_rules = is_pushed.then(|| pushed::own_private_rules(&index.entries));
+        let own_private_rules = is_pushed.then(|| own_private_rules(&index.entries));
         Ok(Self {
             document,
             digest,
@@ -241,4 +241,10 @@ impl Document {
         }));
         (document != Self::default()).then(|| Layer { name: "the servers' credentials".into(), document })
     }
+}
+
+/// The rules by which the daemon's own layers open private space.
+fn own_private_rules(entries: &[Entry]) -> Index {
+    let opens = |entry: &&Entry| entry.list != List::Deny && entry.opens_private_space();
+    Index::new(entries.iter().filter(|entry| &*entry.source.layer != PUSHED).filter(opens).cloned().collect())
 }

@@ -1,7 +1,6 @@
 //! A credential for AWS. The run signs with stand-in keys, and that signature is replaced by one with the real keys.
 
 mod chunks;
-mod keys;
 mod operations;
 mod signature;
 mod signer;
@@ -9,10 +8,10 @@ mod signer;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use crate::aws_keys::{AwsKeys, stand_in_keys};
 pub use chunks::ChunkSigner;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
-pub(crate) use keys::{AwsKeys, stand_in_keys};
 pub use signature::PendingSignature;
 
 use crate::credential::{Credential, OnNewSecret, Renewal};

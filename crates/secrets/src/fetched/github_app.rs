@@ -3,31 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 use http_client::Client;
-use policy::{CredentialKind, Policy, Repo, UserError};
-use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
-use secrecy::SecretString;
+use policy::{CredentialKind, Policy, Repo};
+use ring::signature::RSA_PKCS1_SHA256;
 use serde_json::json;
 
 use super::oauth::{Token, json_of, token_in};
 use crate::FetchError;
-
-/// The base64 of the key in a PEM file, as one line. In a variable its line breaks are often written as `\n`.
-pub(crate) fn private_key_in(pem: &str) -> Result<SecretString, UserError> {
-    let body = pem.split("-----").nth(2).unwrap_or_default().replace("\\n", "").replace(char::is_whitespace, "");
-    let hint = "give the `.pem` file that GitHub made for the App";
-    key_of(&body)
-        .map(|_| body.into())
-        .ok_or_else(|| UserError::new("its source is not an RSA private key in PEM", hint))
-}
-
-fn key_of(body: &str) -> Option<RsaKeyPair> {
-    let der = BASE64_STANDARD.decode(body).ok()?;
-    RsaKeyPair::from_der(&der).or_else(|_| RsaKeyPair::from_pkcs8(&der)).ok()
-}
+use crate::rsa_key::key_of;
 
 /// Those of `[git]` at a host that gets the token, or whose API does.
 pub(super) fn repositories(settings: &policy::Credential, policy: &Policy) -> Vec<String> {

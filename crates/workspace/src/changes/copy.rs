@@ -12,8 +12,8 @@ use rustix::fs::{FileType, Mode};
 
 use crate::folder::{Folder, MAX_DEPTH, mode_of, unless_missing};
 use crate::git::folders::git_folder;
+use crate::objects::spare_room;
 use crate::snapshot::area::{Root, nanoseconds};
-use crate::snapshot::objects::spare_room;
 use crate::snapshot::scan::Progress;
 
 /// Copies each of `roots` into `folder`, and says there where it lies. Ignored folders come too: the run must build.

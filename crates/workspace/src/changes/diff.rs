@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::entry::Entry;
 use crate::git::refs::{self, Refs};
+use crate::objects::{Objects, hash_of};
 use crate::snapshot::area::Area;
-use crate::snapshot::objects::{Objects, hash_of};
-use crate::snapshot::tree::{Change, EMPTY, Version};
+use crate::tree::{Change, EMPTY, Version};
 
 /// The record names so many files, and as many refs.
 const MAX_NAMED: usize = 100;

@@ -11,9 +11,9 @@ use config::files::{entries_of, is_present};
 use serde::{Deserialize, Serialize};
 
 use crate::held::pending::Held;
+use crate::objects::{Hash, Objects, hash_of};
 use crate::snapshot::area::{Area, Root};
-use crate::snapshot::objects::{Hash, Objects, hash_of};
-use crate::snapshot::tree::{self, Change, Version};
+use crate::tree::{self, Change, Version};
 use crate::{locks, stored};
 
 /// How many paths a message names.

@@ -16,10 +16,10 @@ use crate::held::copies::{Copies, set};
 use crate::held::files::anchor_of;
 use crate::held::pending::{Held, Pending};
 use crate::held::session::Session;
+use crate::objects::Objects;
 use crate::snapshot::area::{Area, Root};
-use crate::snapshot::objects::Objects;
-use crate::snapshot::tree::{Change, EMPTY};
 use crate::stored;
+use crate::tree::{Change, EMPTY};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ChangesError {
@@ -312,7 +312,7 @@ impl RunChanges {
                     .iter()
                     .any(|name| ["config", "config.worktree", "hooks", "commondir"].iter().any(|it| name == *it));
             if anchor_of(&session.anchors, path.as_ref()).is_some()
-                || crate::held::list::is_on_the_list(below)
+                || crate::held_list::is_on_the_list(below)
                 || is_gits_own
             {
                 set(&mut session.baseline, path, area.version(path.as_ref())?.filter(|it| it.tree().is_none()));

@@ -8,8 +8,8 @@ use similar::{ChangeTag, TextDiff};
 
 use super::diff::{ChangedFile, Diff};
 use crate::git::history::id_of;
-use crate::snapshot::objects::Objects;
-use crate::snapshot::tree::Version;
+use crate::objects::Objects;
+use crate::tree::Version;
 
 /// A larger file is not compared by line.
 const MAX_TEXT: usize = 8 << 20;

@@ -12,9 +12,9 @@ use super::entry::{Entry, OpenEntry, Project, SCAN, changes_folder};
 use crate::folder::{Folder, split, unless_missing};
 use crate::held::pending::Pending;
 use crate::held::session::Session;
-use crate::snapshot::objects::{Hash, LIMIT, Objects};
-use crate::snapshot::tree::{self, EMPTY, Version};
+use crate::objects::{Hash, LIMIT, Objects};
 use crate::stored;
+use crate::tree::{self, EMPTY, Version};
 
 pub(super) fn remove(folder: &Path) -> io::Result<()> {
     let (parent, name) = split(folder)?;

@@ -14,9 +14,9 @@ use crate::folder::{DRAFT, Folder, split, unless_missing};
 use crate::git::command::Git;
 use crate::git::keys::Editor;
 use crate::held::copies::merge_config;
+use crate::objects::{hash_of, spare_room};
 use crate::snapshot::area::{Area, not_kept, put, to_mode};
-use crate::snapshot::objects::{hash_of, spare_room};
-use crate::snapshot::tree::{Change, Version};
+use crate::tree::{Change, Version};
 
 /// What `undo` or `apply` has done.
 #[derive(Default)]
@@ -255,7 +255,7 @@ impl Restore<'_> {
         let (now, path) = (self.now(change)?, change.path());
         match &change.after {
             wanted if is_alike(now.as_ref(), wanted.as_ref()) => Ok(Some(false)),
-            Some(Version::Folder { is_ignored: true, tree: crate::snapshot::tree::EMPTY, .. } | Version::Special) => {
+            Some(Version::Folder { is_ignored: true, tree: crate::tree::EMPTY, .. } | Version::Special) => {
                 self.report.notes.push(format!(
                     "cannot bring back {}: a snapshot holds no ignored folder, pipe or socket",
                     self.area.shown(path)

@@ -13,8 +13,8 @@ use super::restore::{Restore, Step};
 use crate::folder::unless_missing;
 use crate::git::refs::{self, PACKED, Refs};
 use crate::held::session::Repository;
-use crate::snapshot::objects::Hash;
-use crate::snapshot::tree::{self, Change, Version};
+use crate::objects::Hash;
+use crate::tree::{self, Change, Version};
 
 /// What all worktrees share. The rest of the main git folder is the main worktree's.
 const SHARED: &[&str] = &[

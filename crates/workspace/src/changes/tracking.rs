@@ -23,11 +23,11 @@ use crate::held::files::{Anchors, add_anchors, collect_real};
 use crate::held::pending::Pending;
 use crate::held::session::Session;
 use crate::held::settle::{Found, Settlement};
+use crate::objects::{LIMIT, Objects};
 use crate::snapshot::area::{Area, MAX_FILE, Root};
-use crate::snapshot::objects::{LIMIT, Objects};
 use crate::snapshot::scan::{Progress, Scan, Scanner};
-use crate::snapshot::tree::{Change, Version};
 use crate::stored;
+use crate::tree::{Change, Version};
 
 pub(crate) struct Request<'a> {
     pub run: &'a str,

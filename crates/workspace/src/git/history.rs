@@ -28,11 +28,7 @@ pub(crate) struct Blob {
 
 pub(crate) fn id_of(kind: &str, content: &[u8], uses_sha256: bool) -> String {
     let object = [format!("{kind} {}\0", content.len()).as_bytes(), content].concat();
-    if uses_sha256 {
-        hex::encode(crate::snapshot::objects::hash_of(&object))
-    } else {
-        hex::encode(Sha1::digest(&object))
-    }
+    if uses_sha256 { hex::encode(crate::objects::hash_of(&object)) } else { hex::encode(Sha1::digest(&object)) }
 }
 
 pub(crate) struct History<'a> {

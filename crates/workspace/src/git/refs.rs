@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::folder::{Folder, MAX_DEPTH, unless_missing};
-use crate::snapshot::objects::{Hash, Objects};
-use crate::snapshot::tree::{self, Version};
+use crate::objects::{Hash, Objects};
+use crate::tree::{self, Version};
 
 pub(crate) const PACKED: &str = "packed-refs";
 const MAX_PACKED: u64 = 256 << 20;

@@ -11,15 +11,15 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{FileType, Mode, OFlags, Stat};
 
 use super::files::{Anchor, anchor_of, below, collect, collect_real, is_folder, is_in_worktrees};
-use super::list::{Kind, WORKTREES};
 use super::pending::{Held, Pending};
 use super::session::Session;
 use crate::folder::{Folder, kind_of, split, unless_missing};
 use crate::git::command::Git;
 use crate::git::keys::Editor;
+use crate::held_list::{Kind, WORKTREES};
+use crate::objects::hash_of;
 use crate::snapshot::area::{Area, put, to_mode};
-use crate::snapshot::objects::hash_of;
-use crate::snapshot::tree::{Files, Version};
+use crate::tree::{Files, Version};
 
 /// git's configurations. git follows a link before it takes its lock, so a link to here lets it replace the copy.
 pub(crate) const CONFIGS: &str = "git-config";

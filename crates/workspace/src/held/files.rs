@@ -8,12 +8,12 @@ use std::path::Path;
 use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};
 
-use super::list::{Kind, WORKTREES};
 use crate::folder::{Folder, MAX_DEPTH, kind_of, unless_missing};
+use crate::held_list::{Kind, WORKTREES};
+use crate::objects::Objects;
 use crate::snapshot::area::{Area, MAX_FILE, keep, permissions};
-use crate::snapshot::objects::Objects;
 use crate::snapshot::scan::Scan;
-use crate::snapshot::tree::{Files, Version};
+use crate::tree::{Files, Version};
 
 /// A file up to this size is kept even when the store is full.
 const ALWAYS_KEPT: u64 = 1 << 20;

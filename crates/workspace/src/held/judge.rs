@@ -11,14 +11,14 @@ use config::{Places, Trust};
 use super::copies::is_in_removed_folder;
 use super::files::is_folder;
 use super::git_config::ConfigChange;
-use super::list::{Kind, is_harmless, is_on_the_list};
 use super::pending::Pending;
 use super::session::{Repository, Session};
 use crate::git::command::Git;
 use crate::git::history::{Blob, History, id_of};
 use crate::git::keys::Editor;
+use crate::held_list::{Kind, is_harmless, is_on_the_list};
 use crate::snapshot::area::Area;
-use crate::snapshot::tree::Version;
+use crate::tree::Version;
 
 /// A larger file is no configuration and no script.
 const MAX_READ: u64 = 16 << 20;

@@ -4,7 +4,6 @@ pub(crate) mod copies;
 pub(crate) mod files;
 mod git_config;
 mod judge;
-pub(crate) mod list;
 pub(crate) mod pending;
 pub(crate) mod session;
 pub(crate) mod settle;

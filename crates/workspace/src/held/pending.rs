@@ -7,9 +7,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::list::Kind;
 use crate::git::history::Blob;
-use crate::snapshot::tree::Change;
+use crate::held_list::Kind;
+use crate::tree::Change;
 use crate::{locks, stored};
 
 const FILE: &str = "pending-1";

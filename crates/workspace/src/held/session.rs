@@ -11,14 +11,14 @@ use config::paths::resolve;
 use serde::{Deserialize, Serialize};
 
 use super::files::{Anchor, Anchors, anchor_of, collect_real, is_in_worktrees};
-use super::list::Kind;
 use super::pending::Held;
 use crate::folder::{Folder, unless_missing};
 use crate::git::command::Git;
 use crate::git::folders::{common_folder, git_folder, named_by_config};
 use crate::git::refs::{self, is_id};
+use crate::held_list::Kind;
 use crate::snapshot::area::Area;
-use crate::snapshot::tree::{Files, Version};
+use crate::tree::{Files, Version};
 
 /// A link may lead to another.
 const MAX_LINK_ROUNDS: usize = 4;

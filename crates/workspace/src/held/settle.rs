@@ -10,13 +10,13 @@ use config::Places;
 use super::copies::{Copies, is_in_removed_folder, is_marked_removed, merge_config, set};
 use super::files::{Anchors, anchor_of, below, collect_real};
 use super::judge::{Edit, Judge, forget_accepted};
-use super::list::Kind;
 use super::pending::{Held, Pending};
 use super::session::{Repository, Session};
 use crate::git::command::Git;
 use crate::git::keys::Editor;
+use crate::held_list::Kind;
 use crate::snapshot::area::{Area, remove_empty_folders};
-use crate::snapshot::tree::{Change, Files, Version};
+use crate::tree::{Change, Files, Version};
 
 /// What a scan has found after the run.
 pub(crate) struct Found {

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, Mode, Stat};
 use serde::{Deserialize, Serialize};
 
-use super::objects::Objects;
-use super::tree::{EMPTY, Version};
 use crate::folder::{Folder, kind_of, split, unless_missing};
+use crate::objects::Objects;
+use crate::tree::{EMPTY, Version};
 
 /// A larger file is not kept, unless it is git's own.
 pub(crate) const MAX_FILE: u64 = 256 << 20;

@@ -3,6 +3,4 @@
 pub(crate) mod area;
 mod hard_links;
 mod ignored;
-pub(crate) mod objects;
 pub(crate) mod scan;
-pub(crate) mod tree;

@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use super::area::{MAX_FILE, keep, nanoseconds, not_kept, permissions};
 use super::hard_links;
 use super::ignored::{Rules, Tracked};
-use super::objects::{Hash, Objects};
-use super::tree::{self, EMPTY, Version};
 use crate::folder::{Folder, kind_of, unless_missing};
-use crate::held::list::{Kind, held_in};
+use crate::held_list::{Kind, held_in};
+use crate::objects::{Hash, Objects};
+use crate::tree::{self, EMPTY, Version};
 
 /// No program can name a file that lies much deeper.
 const MAX_PATH: usize = 3800;

@@ -16,7 +16,7 @@ use crate::folder::Folder;
 use crate::git::folders::{common_folder, git_folder, worktree_pointers};
 use crate::held::copies::{CONFIGS, folder_inside, link_of, source_of};
 use crate::held::files::is_in_worktrees;
-use crate::held::list::{Kind, WORKTREES};
+use crate::held_list::{Kind, WORKTREES};
 use crate::snapshot::scan::Progress;
 
 /// These remove files and make them anew, which a mount refuses. A library has them do that to the private copy.
@@ -161,7 +161,7 @@ impl Walls {
         for program in &programs {
             let (real, name) = (resolve(program).target, program.file_name().unwrap_or_default().to_string_lossy());
             let key = hex::encode(
-                &crate::snapshot::objects::hash_of(
+                &crate::objects::hash_of(
                     &[program.as_os_str(), real.as_os_str()].join(" ".as_ref()).into_encoded_bytes(),
                 )[..6],
             );

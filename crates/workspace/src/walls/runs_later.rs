@@ -12,7 +12,7 @@ use super::state::Walls;
 use crate::changes::tracking::find_held_files;
 use crate::folder::Folder;
 use crate::git::folders as git;
-use crate::held::list::{Kind, held_in};
+use crate::held_list::{Kind, held_in};
 use crate::home::agents::AGENT_FOLDERS;
 
 /// These matter only if the home is granted.

@@ -7,7 +7,7 @@ use policy::{Budget, Dollars, Per, SpendLimit};
 use store::DatabaseError;
 use store::budgets::{Amount, Balance};
 
-use crate::models::budget_store::BudgetStore;
+use crate::spending::budget_store::BudgetStore;
 
 /// A run's own limits, or one budget in one period.
 #[derive(Clone, Debug, PartialEq)]

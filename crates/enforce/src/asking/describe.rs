@@ -9,7 +9,7 @@ use crate::approvals::subject::{ApprovalSubject, PolicyEdit, QuestionDetails};
 use crate::decisions::Subject;
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
-use crate::request::head::overrides_in;
+use crate::request_head::overrides_in;
 
 const MAX_BODY_SHOWN: usize = 400;
 

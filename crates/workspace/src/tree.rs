@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::objects::{Hash, Objects};
+use crate::objects::{Hash, Objects};
 
 /// The tree with no entries, which is not stored.
 pub(crate) const EMPTY: Hash = [0; 32];

@@ -2,7 +2,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
-use crate::models::budget_store::Work;
+use crate::spending::budget_store::Work;
 
 /// A fleet's database, with the nodes that it takes for dead.
 struct Fleet {

@@ -133,7 +133,7 @@ tokio::task_local! {
 
 /// The socket of a client that waits for an answer. Nothing reads from it meanwhile, so its end would go unnoticed,
 /// and an approval would send what nobody wants any more.
-pub struct WatchedClient(pub(super) Option<OwnedFd>);
+pub struct WatchedClient(pub(crate) Option<OwnedFd>);
 
 impl WatchedClient {
     /// A question that `work` puts is withdrawn when the client ends its side.

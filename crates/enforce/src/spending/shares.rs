@@ -10,8 +10,8 @@ use sandbox::lock;
 use store::budgets::{Amount, Balance};
 use store::{Database, DatabaseError};
 
-use crate::models::accounts::Account;
-use crate::models::budget_store::BudgetStore;
+use crate::spending::accounts::Account;
+use crate::spending::budget_store::BudgetStore;
 
 /// How often a node looks whether another needs its shares.
 const LOOK_EVERY: Duration = Duration::from_millis(100);

@@ -37,7 +37,7 @@ pub(crate) struct Finding {
 }
 
 impl Finding {
-    pub(super) fn detail(&self) -> String {
+    pub(crate) fn detail(&self) -> String {
         format!("{} in {}", self.detector, self.place)
     }
 }
@@ -56,7 +56,7 @@ fn scan(
 }
 
 /// Returns the redacted URL, if that is another.
-pub(super) fn scan_target(
+pub(crate) fn scan_target(
     scanner: &Scanner,
     uri: &Uri,
     actions: SecretActions,
@@ -70,7 +70,7 @@ pub(super) fn scan_target(
     Some(Uri::from_parts(parts).unwrap_or_default())
 }
 
-pub(super) fn scan_headers(
+pub(crate) fn scan_headers(
     scanner: &Scanner,
     headers: &mut HeaderMap,
     actions: SecretActions,

@@ -9,7 +9,7 @@ use sandbox::lock;
 use store::budgets::Balance;
 use tokio::sync::Semaphore;
 
-use crate::models::shares::SpendShares;
+use crate::spending::shares::SpendShares;
 use crate::user_keys::UserKeys;
 
 /// How much of its requests' bodies a family may have the door hold at once.
