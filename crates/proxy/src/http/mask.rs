@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use enforce::{Refusal, RequestPass};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderValue, Method, request, response};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, request, response};
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::ext::ReasonPhrase;
 use secrets::{FieldMask, Scanner, StreamScanner};
@@ -67,6 +67,9 @@ impl Observer for CredentialMask<'_> {
         let length = body.size_hint().exact().filter(|_| decoder.is_none());
         let (stream, flush_timer) = (StreamScanner::new(scanner.clone()), FlushTimer::default());
         let fields = self.secret_fields.take().filter(|_| gitlab::is_json(headers)).map(FieldMask::new);
+        if fields.is_some() && head.status == StatusCode::PARTIAL_CONTENT {
+            return Err("its answer is a part of a JSON text, in which a token could not be found".into());
+        }
         Ok(AnyBody::boxed(MaskedBody {
             source: body,
             scanner,

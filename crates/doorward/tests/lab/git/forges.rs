@@ -159,7 +159,8 @@ fn the_tokens_in_gitlabs_answers_are_masked() {
         let answer = r#"[{"runners_token":"one","invite_token":"two","url":"three","Authorization":"four"}]"#;
         lab.route("/api/", move |request, stream| {
             let kind = if request.target.ends_with("/raw") { "text/plain" } else { "application/json" };
-            reply(stream, 200, &format!("Content-Type: {kind}\r\n"), answer.as_bytes())
+            let status = if request.header("range").is_some() { 206 } else { 200 };
+            reply(stream, status, &format!("Content-Type: {kind}\r\n"), answer.as_bytes())
         });
         let read = |user: &LabUser, path: &str| {
             user.inside("--use gitlab:read", &format!("curl -s --path-as-is https://gitlab.com/api/v4/{path}"))
@@ -173,6 +174,10 @@ fn the_tokens_in_gitlabs_answers_are_masked() {
             assert_eq!(read(user, path), masked.replace("three", "*****"), "{path}");
         }
         assert_eq!(read(user, "projects/1/repository/files/fixture/raw"), answer);
+
+        let in_part = |path: &str| read(user, &format!("{path} --range 9-"));
+        assert!(in_part("projects/1").contains("a part of a JSON text"), "{}", in_part("projects/1"));
+        assert_eq!(in_part("projects/1/repository/files/fixture/raw"), answer);
     });
 }
 
