@@ -1,11 +1,11 @@
 //! Runs `prove` for the page on protection, and keeps its latest result.
 
+use record::protection::Manifest;
 use std::io;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use crate::display;
-use record::protection::Manifest;
 use sandbox::lock;
 
 #[derive(Default)]

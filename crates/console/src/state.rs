@@ -7,6 +7,7 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use config::Places;
+use record::report::Outline;
 use record::{ConversationError, Exchange};
 
 use crate::derived::Derived;
@@ -16,7 +17,6 @@ use crate::response::ErrorPage;
 use crate::source::{Rights, Source};
 use crate::tally::Tallies;
 use crate::verification::Verifications;
-use record::report::Outline;
 
 pub(crate) type ReportOrWhyNot = std::io::Result<Outline>;
 pub(crate) type Conversation = Result<Vec<Exchange>, ConversationError>;

@@ -9,10 +9,9 @@ use sandbox::lock;
 
 use crate::caller::Caller;
 use crate::failure::Failure;
+use crate::keys::Keys;
 use crate::node::Node;
 use crate::tables::{NextAuthority, Stored, StoredKeys};
-
-use crate::keys::Keys;
 
 /// The old authority stays in the bundle for so long after the new one signs, for a node whose clock is behind.
 const CLOCK_MARGIN: Duration = Duration::from_secs(60);

@@ -20,7 +20,6 @@ use crate::entry::{ANONYMOUS, RunEntry};
 use crate::keys::Keys;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
-
 use crate::tables::{Phase, Row, RunSpec, ScopedHalts, SharedQuestion, Store, Stored};
 
 /// It lasts as long as the process.

@@ -4,7 +4,6 @@ use policy::{Host, Issuers};
 
 use crate::enforcer::Enforcer;
 use crate::generation::Generation;
-
 use crate::user_keys::UserKeys;
 
 impl Enforcer {

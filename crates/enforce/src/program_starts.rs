@@ -6,9 +6,8 @@ use record::{Event, Exec};
 use sandbox::{ProgramObserver, ProgramStart, lock};
 
 use crate::arguments::masked_arguments;
-use crate::enforcer::Enforcer;
-
 use crate::commands::{Known, Role};
+use crate::enforcer::Enforcer;
 
 impl ProgramObserver for Enforcer {
     fn starting(&self, start: ProgramStart, let_start: &mut dyn FnMut()) {

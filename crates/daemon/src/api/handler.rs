@@ -14,7 +14,6 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use crate::caller::Caller;
-
 use crate::failure::Failure;
 use crate::node::Node;
 

@@ -2,10 +2,10 @@
 //! SDK would bring a runtime, and a queue that drops spans.
 
 use policy::Protocol;
+use record::plain;
 use serde_json::{Value, json};
 
 use super::Span;
-use record::plain;
 
 const SCOPE: &str = "doorward";
 const STATUS_ERROR: u64 = 2;
