@@ -12,7 +12,7 @@ policy::words!(pub Format {
     Responses "responses",
     Gemini "gemini",
     /// Bedrock's own.
-    Converse "serve_connection",
+    Converse "converse",
     Embeddings "embeddings",
     /// It is a call if its body names a model.
     Unknown "other",
@@ -59,8 +59,8 @@ const ENDINGS: &[(&str, Format, RouteKind)] = {
         ("/responses", Responses, Call),
         ("/responses/compact", Responses, Call),
         ("generatecontent", Gemini, Call),
-        ("/serve_connection", Converse, Call),
-        ("/serve_connection-stream", Converse, Call),
+        ("/converse", Converse, Call),
+        ("/converse-stream", Converse, Call),
         ("/embeddings", Embeddings, Call),
         (":embedcontent", Embeddings, Call),
         (":batchembedcontents", Embeddings, Call),

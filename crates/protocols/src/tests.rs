@@ -73,7 +73,7 @@ fn a_route_is_known_by_its_end_on_every_cloud() {
             Format::Messages,
             Some("us.anthropic.claude-v1:0"),
         ),
-        ("/model/amazon.nova-pro-v1:0/serve_connection", Format::Converse, Some("amazon.nova-pro-v1:0")),
+        ("/model/amazon.nova-pro-v1:0/converse", Format::Converse, Some("amazon.nova-pro-v1:0")),
         ("/v1/projects/p/publishers/anthropic/models/claude@1:streamRawPredict", Format::Messages, Some("claude@1")),
         ("/v1beta/models/gemini-2.5-pro:streamGenerateContent", Format::Gemini, Some("gemini-2.5-pro")),
         ("/v1internal:generateContent", Format::Gemini, None),
@@ -219,14 +219,14 @@ fn each_api_is_counted_in_its_own_way_and_says_the_same() {
         { "type": "function_call", "name": "Bash", "arguments": arguments },
     ]);
     let response = json!({ "output": items, "usage": { "input_tokens": 100, "input_tokens_details": details, "output_tokens": 20 } });
-    let serve_connection = json!({
+    let converse = json!({
         "output": { "message": { "role": "assistant", "content": [{ "text": "Let me look." }, { "toolUse": { "name": "Bash", "input": { "a": 2, "b": 1 } } }] } },
         "usage": { "inputTokens": 10, "cacheReadInputTokens": 80, "cacheWriteInputTokens": 10, "outputTokens": 20 },
     });
     for body in [
         events(&anthropic_events()),
         amazon.concat(),
-        serve_connection.to_string().into(),
+        converse.to_string().into(),
         json!({ "choices": [{ "message": message }], "usage": chat_usage }).to_string().into(),
         events(&[
             delta(json!({ "content": "Let me " })),

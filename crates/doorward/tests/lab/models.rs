@@ -289,3 +289,22 @@ fn calls_that_end_side_by_side_before_the_price_list_is_there_are_all_priced() {
         assert_eq!(costs, [0.006; 8]);
     });
 }
+
+#[test]
+fn a_call_to_bedrocks_own_api_is_counted() {
+    lab(|lab, user| {
+        lab.route("/model/", |_, out| {
+            reply(out, 200, "", json!({ "usage": { "inputTokens": 1000, "outputTokens": 200 } }).to_string().as_bytes())
+        });
+        let flags = user.policy(&POLICY.replace("allowed.test/v1", "allowed.test"));
+        for route in ["converse", "converse-stream"] {
+            let call = format!(r#"--json '{{"messages":[]}}' https://allowed.test/model/lab-model/{route}"#);
+            assert_eq!(user.probe(&flags, &call), "200");
+            let line = user.records("model").remove(0);
+            assert_eq!(
+                [&line["api"], &line["model"], &line["input_tokens"]],
+                [&json!("converse"), &json!("lab-model"), &json!(1000)]
+            );
+        }
+    });
+}

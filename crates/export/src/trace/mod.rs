@@ -129,7 +129,7 @@ impl Trace {
         let (operation, provider) = match call.api.as_str() {
             "messages" => ("chat", "anthropic"),
             "gemini" => ("generate_content", "gcp.gemini"),
-            "serve_connection" => ("chat", "aws.bedrock"),
+            "converse" => ("chat", "aws.bedrock"),
             "embeddings" if call.host.ends_with(".googleapis.com") => ("embeddings", "gcp.gemini"),
             "embeddings" => ("embeddings", "openai"),
             _ => ("chat", "openai"),
