@@ -102,6 +102,11 @@ fn at_gitlab_the_token_comes_from_gits_helper_and_no_comment_merges() {
         assert_eq!(call("POST", "git%2Frepo/merge_requests/7/notes", "Done\n/merge"), "403 denied");
         assert_eq!(call("PUT", "git%2Frepo/merge_requests/7/merge", ""), "403 not-listed");
         assert_eq!(call("POST", "git%2Fother/merge_requests", ""), "403 not-listed");
+        for secret in ["variables", "variables.json", "variables/KEY", "pipeline_schedules/1", "pipelines/1/variables"]
+        {
+            assert_eq!(call("GET", &format!("git%2Frepo/{secret}"), ""), "403 denied", "{secret}");
+        }
+        assert_eq!(call("GET", "git%2Frepo/repository/files/variables%2Etf/raw", ""), "200");
     });
 }
 
