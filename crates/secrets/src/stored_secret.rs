@@ -9,7 +9,7 @@ use policy::{CredentialKind, UserError};
 use sandbox::lock;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::aws::AwsKeys;
+use crate::aws_keys::AwsKeys;
 use crate::credential::OnNewSecret;
 use crate::error::CredentialError;
 use crate::rsa_key::private_key_in;

@@ -8,7 +8,8 @@ use policy::{AWS_VARIABLES, CredentialKind, Host, Issuers, NamedCredential, Poli
 use sandbox::lock;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::aws::{AwsCredential, AwsKeys, stand_in_keys};
+use crate::aws::AwsCredential;
+use crate::aws_keys::{AwsKeys, stand_in_keys};
 use crate::credential::Credential;
 use crate::error::CredentialError;
 use crate::fetched::FetchedToken;

@@ -8,12 +8,12 @@ mod signer;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use crate::aws_keys::{AwsKeys, stand_in_keys};
 pub use chunks::ChunkSigner;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
 pub use signature::PendingSignature;
 
+use crate::aws_keys::{AwsKeys, stand_in_keys};
 use crate::credential::{Credential, OnNewSecret, Renewal};
 use crate::error::{CredentialError, Unsignable};
 use crate::stored_secret::{DEFAULT_TTL, StoredSecret};

@@ -8,8 +8,9 @@ use http::request::Parts;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use super::signer::{ALGORITHM, Signer, sha256};
-use super::{AwsKeys, ChunkSigner, SECURITY_TOKEN, operations};
+use super::{ChunkSigner, SECURITY_TOKEN, operations};
 use crate::Unsignable;
+use crate::aws_keys::AwsKeys;
 
 const CONTENT_HASH: &str = "x-amz-content-sha256";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
