@@ -63,7 +63,7 @@ fn it_ends_with_its_caller_and_with_the_run() {
 
         let mut caller = sleep("600.2");
         user.ok("kill job");
-        assert_eq!((caller.finish(), LabUser::is_running("600.2")), (124, false));
+        assert_eq!((caller.await_end(), LabUser::is_running("600.2")), (124, false));
     });
 }
 

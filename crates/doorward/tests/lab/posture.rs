@@ -90,8 +90,7 @@ fn a_failure_during_the_run_warns_closes_the_door_or_kills() {
         let flags = requiring(user, &format!("{may_run}, on_failure = 'kill'"));
         let mut live = user.shell(&flags);
         user.outside("rm ~/may-run");
-        eventually(|| live.has_ended());
-        assert_eq!(live.finish(), 124);
+        assert_eq!(live.await_end(), 124);
         user.run(&flags, "touch ran").fails(125, &["posture-failed", "it did not succeed"]);
         assert_eq!(user.read("ran"), None);
     });

@@ -103,7 +103,7 @@ fn last_is_the_newest_run_of_the_project_and_elsewhere_of_all() {
         }
         assert_eq!(user.doorward("verify last").status, 3, "the live run is not sealed yet");
         user.ok("kill last");
-        assert_eq!(own.finish(), 124);
+        assert_eq!(own.await_end(), 124);
     });
 }
 

@@ -196,7 +196,7 @@ fn what_outlives_a_killed_supervisor_and_keeper_has_no_network() {
         live.ask("setsid sh survivor &");
         eventually(|| user.read("up").is_some() && lab.connections().len() == 1);
         user.outside(&format!("kill -9 -{}", live.id()));
-        assert_eq!(live.finish(), -9);
+        assert_eq!(live.await_end(), -9);
         user.write("go", "");
         eventually(|| user.read("tried").unwrap().ends_with('\n'));
         assert_eq!((user.read("tried").unwrap().as_str(), lab.connections().len()), ("ENOSYS ENOSYS EPERM\n", 1));

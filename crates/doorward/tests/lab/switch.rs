@@ -76,7 +76,7 @@ fn a_run_whose_time_is_up_is_asked_to_end_and_then_killed() {
         user.policy("network.allow = ['allowed.test']\nlimits.duration = '1ms'");
         eventually(|| !user.records("limit").is_empty());
         eventually(|| !user.records("run.end").is_empty());
-        assert_eq!((live.finish(), steps(user)), (124, format!("ask done, {WHOLE}")));
+        assert_eq!((live.await_end(), steps(user)), (124, format!("ask done, {WHOLE}")));
     });
 }
 
@@ -103,7 +103,7 @@ fn kill_ends_every_byte_and_process_and_leaves_sealed_evidence() {
             assert_eq!(live.ask("doorward kill job; echo $?"), "2");
             user.outside(&format!("kill -{} {}", if suspended { "STOP" } else { "0" }, live.id()));
             user.ok("kill job");
-            assert!(!LabUser::is_running("600.6") && live.finish() == 124);
+            assert!(!LabUser::is_running("600.6") && live.await_end() == 124);
             assert_eq!(steps(user), WHOLE.replace("skipped", "done"));
             assert_eq!((user.records("run.end").len(), user.records("close").len()), (1, 1));
             let evidence =
@@ -132,7 +132,7 @@ fn a_run_can_ask_only_for_its_own_graceful_end_and_a_child_can_be_killed_alone()
         live.until("child-124");
         assert_eq!(live.probe("https://allowed.test/"), "200");
         user.ok("stop last");
-        assert_eq!(live.finish(), 124);
+        assert_eq!(live.await_end(), 124);
     });
 }
 
@@ -197,7 +197,7 @@ fn the_policy_chooses_the_steps_and_only_the_token_trips_the_sentinel() {
         user.ok("resume --all");
         assert_eq!(status(user)["state"], "halted");
         user.ok("kill last");
-        assert!(live.finish() == 124 && !LabUser::is_running("600.2"));
+        assert!(live.await_end() == 124 && !LabUser::is_running("600.2"));
     });
 }
 
@@ -226,7 +226,7 @@ fn the_endpoint_takes_heartbeats_and_a_kill_only_with_the_token_and_never_from_a
         );
         assert_eq!(call("POST", "/v1/heartbeat", &token), "200");
         user.ok(&format!("heartbeat {run}"));
-        assert_eq!((call("POST", "/v1/kill", &token).as_str(), live.finish()), ("200", 124));
+        assert_eq!((call("POST", "/v1/kill", &token).as_str(), live.await_end()), ("200", 124));
     });
 }
 
@@ -236,8 +236,7 @@ fn heartbeats_keep_a_run_alive_until_they_stop() {
         let mut live = user.shell(&user.policy("[kill]\non = ['heartbeat-missed']\nheartbeat = '3s'"));
         user.outside("for _ in {1..16}; do doorward heartbeat last; sleep 0.25; done");
         assert_eq!(live.ask("echo alive"), "alive");
-        eventually(|| live.has_ended());
-        assert_eq!(live.finish(), 124);
+        assert_eq!(live.await_end(), 124);
     });
 }
 

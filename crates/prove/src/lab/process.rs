@@ -77,6 +77,13 @@ impl Live {
         self.child.try_wait().unwrap().is_some()
     }
 
+    /// The status of a process that something else ends. Its input stays open, since a shell would exit at its end.
+    #[track_caller]
+    pub fn await_end(&mut self) -> i32 {
+        super::eventually(|| self.has_ended());
+        self.finish()
+    }
+
     /// Closes its input, and returns its status.
     pub fn finish(&mut self) -> i32 {
         status_or_signal(self.child.wait().unwrap())

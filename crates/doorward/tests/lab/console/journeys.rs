@@ -84,7 +84,7 @@ fn a_person_logs_in_approves_edits_a_rule_and_kills_a_run() {
         assert_eq!(run.ask("echo alive"), "alive");
         browser.click("[data-opens=kill]");
         browser.click("#kill .danger");
-        assert_eq!(run.finish(), 124);
+        assert_eq!(run.await_end(), 124);
         browser.sees("#heading", "killed");
         browser.sees("#record", "Intact");
         let complaints = browser.complaints();

@@ -77,6 +77,6 @@ fn a_page_that_was_opened_by_a_name_stays_with_its_run() {
         browser.click("#kill .danger");
         browser.sees("#heading", "killed");
         browser.sees("#heading", "turn=1");
-        assert_eq!((first.finish(), second.ask("echo alive")), (record::STOPPED.into(), "alive".into()));
+        assert_eq!((first.await_end(), second.ask("echo alive")), (record::STOPPED.into(), "alive".into()));
     });
 }

@@ -192,7 +192,7 @@ fn a_run_is_halted_resumed_answered_and_killed_and_its_neighbour_is_not() {
         console.comes_to_say("/approvals", "Nothing waits for you");
 
         console.post(&format!("{page}/kill"), "-X POST").says(200, &["killed run"]);
-        assert_eq!(run.finish(), 124);
+        assert_eq!(run.await_end(), 124);
         assert_eq!(other.probe("https://allowed.test/"), "200");
         console.comes_to_say(&page, "job killed").says(200, &["asked denied.test:443", "by lab · via console"]);
         console.post(&format!("{page}/kill"), "-X POST").says(409, &["ended"]);

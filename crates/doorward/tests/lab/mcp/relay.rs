@@ -91,7 +91,7 @@ fn a_server_that_ends_is_said_to_have() {
         let mut client = Client::under(user, "");
         let answer = client.call("shell", json!({ "script": "kill -9 $PPID" }));
         assert!(answer["error"]["message"].as_str().unwrap().contains("ended before it answered"));
-        assert_eq!(client.live.finish(), -9);
+        assert_eq!(client.live.await_end(), -9);
         user.doorward("mcp --name files -- absent").fails(127, &["command not found"]);
         user.doorward("mcp --name files").fails(125, &["declares no server files", "hint"]);
         // Where desktop applications start it.
@@ -114,7 +114,7 @@ fn the_guards_own_tools_tell_and_stop_and_a_halt_holds() {
         user.ok("resume --run files");
         assert_eq!(client.outcome("echo", json!({})), "ok");
         assert_eq!(client.outcome("doorward_stop", json!({ "reason": "lost" })), "ok");
-        assert_eq!((client.live.finish(), served(user).as_str()), (124, "echo"));
+        assert_eq!((client.live.await_end(), served(user).as_str()), (124, "echo"));
     });
 }
 

@@ -94,7 +94,7 @@ fn a_child_spends_its_parents_budget_and_can_only_have_a_smaller_one() {
         assert_eq!(live.ask(&format!("doorward run --budget 0.01 -- {twice}")), format!("200 {SPENT}"));
         assert_eq!(live.ask(&format!("doorward run -- {twice}")), "200 200");
         live.send(&format!("{PROBE} {}; sleep 100", call()));
-        assert_eq!(live.finish(), 124);
+        assert_eq!(live.await_end(), 124);
         assert_eq!(user.records("trigger")[0]["trigger"], "budget-spent");
     });
 }

@@ -45,7 +45,7 @@ fn the_same_life_gives_the_same_kinds_of_line_under_run_and_under_serve() {
 
         let mut shell = user.shell(&format!("--name job {}", user.policy("")));
         live(user, &|text| drop(user.policy(text)), &mut |url| shell.probe(url));
-        assert_eq!((shell.finish(), kinds(user).as_str()), (124, KINDS));
+        assert_eq!((shell.await_end(), kinds(user).as_str()), (124, KINDS));
 
         let daemon = Daemon::start(user, "");
         let login = daemon.login("job", &json!({ "policy": "" }));

@@ -67,7 +67,7 @@ fn a_halt_or_revocation_that_cannot_be_stored_cuts_live_runs_and_says_what_it_la
         }
         user.execute(FILL);
         user.doorward("kill job");
-        assert_eq!(live.finish(), 124);
+        assert_eq!(live.await_end(), 124);
     });
 }
 
@@ -96,13 +96,12 @@ fn idle_clients_keep_nobody_from_halting_or_killing() {
         let _idle = flood(user, "idle");
         assert!(user.ok("halt --run last").contains("1 of 1"));
         user.ok("kill last");
-        eventually(|| live.has_ended());
-        assert_eq!(live.finish(), 124);
+        assert_eq!(live.await_end(), 124);
 
         let mut live = user.shell(&user.policy("kill.listen = '127.0.0.1:7171'"));
         let (token, _idle) = (status(user)["token"].clone(), flood(user, "endpoint"));
         user.outside(&format!("curl -fsS -X POST --oauth2-bearer {token} 127.0.0.1:7171/v1/kill"));
-        assert_eq!(live.finish(), 124);
+        assert_eq!(live.await_end(), 124);
     });
 }
 
@@ -125,7 +124,7 @@ fn suspended_runs_with_full_sockets_hold_up_no_command_and_can_be_ended() {
         doorward("revoke npm").fails(2, &["not confirmed by 3 of"]);
         doorward("kill killed").fails(0, &[]);
         doorward("stop stopped").fails(0, &[]);
-        assert_eq!([runs[0].finish(), runs[1].finish()], [124; 2]);
+        assert_eq!([runs[0].await_end(), runs[1].await_end()], [124; 2]);
         user.outside(&format!("kill -CONT {}", runs[2].id()));
         eventually(|| runs[2].probe(URL) == "403 halted");
     });
@@ -156,7 +155,7 @@ fn a_supervisor_that_cannot_be_asked_is_killed_and_the_command_says_so() {
         user.outside("chmod 0 $DOORWARD_HOME/live/*");
         user.doorward("halt --all").fails(2, &["not confirmed", "cannot be reached"]);
         user.doorward("kill last").fails(2, &["its supervisor was killed", "not sealed"]);
-        assert_eq!(live.finish(), -9);
+        assert_eq!(live.await_end(), -9);
         eventually(|| !LabUser::is_running("600.9"));
     });
 }
@@ -173,6 +172,6 @@ fn halts_and_kills_at_the_same_time_lose_nothing() {
         let said = user.outside("for _ in {1..8}; do doorward kill job 2>&1 & done; wait");
         let is_true = |line: &str| ["killed run", "ended", "hint:"].iter().any(|it| line.contains(it));
         assert!(said.contains("killed run") && said.lines().all(is_true), "{said}");
-        assert_eq!(live.finish(), 124);
+        assert_eq!(live.await_end(), 124);
     });
 }
