@@ -69,6 +69,12 @@ fn a_call_to_a_model_is_a_span_by_the_conventions_for_generative_ai() {
                 [text("anthropic"), text("lab-model"), Value::IntValue(1000), Value::DoubleValue(0.02)]
             );
         }
+
+        lab.forget();
+        let flags = user.policy(&crate::models::POLICY.replace("allowed.test/v1", "allowed.test"));
+        user.probe(&flags, "--json '{}' https://allowed.test/model/lab-model/converse");
+        let call = spans(user, &exports(lab)).into_iter().find(|span| span.name == "chat lab-model").unwrap();
+        assert_eq!(attribute(&call.attributes, "gen_ai.provider.name"), text("aws.bedrock"));
     });
 }
 
