@@ -10,6 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::aws::{self, AwsProfile, keys_as_json};
 use crate::files::read_bounded;
+use crate::forge_logins::ForgeLogin;
 use crate::paths::resolve;
 use crate::places::{text_variable, variable};
 use crate::subprocess::{command, output_of};
@@ -23,6 +24,7 @@ pub enum CredentialSource {
     File(PathBuf),
     Pushed(SecretString),
     Stored(SecretString),
+    Login(ForgeLogin),
     AwsVariables,
     AwsProfile(AwsProfile),
     Command { program: PathBuf, arguments: Vec<OsString>, path: OsString },
@@ -59,9 +61,10 @@ impl RunScope {
 
     pub fn credential_source(&self, source: &SecretSource) -> Result<CredentialSource, UserError> {
         match source {
-            SecretSource::Env(name) => Ok(match self.stored.get(name).filter(|_| variable(name).is_none()) {
-                Some(secret) => CredentialSource::Stored(secret.clone()),
-                None => CredentialSource::Variable(name.clone()),
+            SecretSource::Env(name) => Ok(match (variable(name), self.renewable.get(name), self.stored.get(name)) {
+                (None, Some(login), _) => CredentialSource::Login(login.clone()),
+                (None, None, Some(secret)) => CredentialSource::Stored(secret.clone()),
+                _ => CredentialSource::Variable(name.clone()),
             }),
             SecretSource::File(path) => {
                 let path = self.places.path(path)?;
@@ -118,6 +121,14 @@ impl CredentialSource {
         matches!(self, Self::Command { .. } | Self::AwsProfile(_))
     }
 
+    /// The source from which to read a second time. A login holds its token, so its tool is asked for another.
+    pub fn renewed(self) -> Result<Self, UserError> {
+        match self {
+            Self::Login(login) => login.read_again().map(Self::Login),
+            other => Ok(other),
+        }
+    }
+
     /// One line. Errors never quote what was read.
     pub fn read(&self) -> Result<SecretString, UserError> {
         self.read_as(true)
@@ -151,7 +162,9 @@ impl CredentialSource {
             Self::AwsProfile(profile) => ("the AWS profile".into(), Ok(profile.keys().unwrap_or_default())),
             Self::File(path) => (format!("the file {}", path.display()), read_bounded(path)),
             Self::Pushed(secret) => ("its pushed secret".into(), Ok(secret.expose_secret().into())),
-            Self::Stored(secret) => ("the key that your tool stored".into(), Ok(secret.expose_secret().into())),
+            Self::Stored(secret) | Self::Login(ForgeLogin { token: secret, .. }) => {
+                ("the key that your tool stored".into(), Ok(secret.expose_secret().into()))
+            }
             Self::Command { program, arguments, path } => {
                 let output = output_of(&mut command(program, arguments, path), false);
                 let succeeded = |(status, output): (ExitStatus, _)| {

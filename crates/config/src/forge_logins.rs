@@ -1,5 +1,12 @@
 //! The user's logins to GitHub and GitLab, for a bundle whose variables are not set. Each gets a variable's name.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime};
+
+use policy::UserError;
 use secrecy::SecretString;
 
 use crate::subprocess::{command, output_with};
@@ -30,25 +37,69 @@ const FORGES: [Forge; 2] = [
     },
 ];
 
+/// `glab` may renew a token this long before its end, and GitLab then revokes the old one.
+const RENEWED_WITHIN: Duration = Duration::from_secs(300);
+
+/// A token, with the program that gave it.
+#[derive(Clone, Debug)]
+pub struct ForgeLogin {
+    helper: Helper,
+    pub(crate) token: SecretString,
+    end: Option<SystemTime>,
+}
+
+#[derive(Clone, Debug)]
+struct Helper {
+    host: &'static str,
+    words: &'static [&'static str],
+    program: PathBuf,
+    path: OsString,
+}
+
 impl RunScope {
     /// `login` is the variable that stands for it.
-    pub fn forge_login(&self, login: &str) -> Option<SecretString> {
-        let forge = FORGES.iter().find(|forge| forge.login == login)?;
+    pub fn read_forge_login(&mut self, login: &str) {
+        let Some(forge) = FORGES.iter().find(|forge| forge.login == login) else { return };
         if forge.variables.iter().any(|name| variable(name).is_some()) {
-            return None;
+            return;
         }
-        let token_from = |words: &[&str]| {
-            let answer = self.ask(words, &format!("protocol=https\nhost={}\n\n", forge.host))?;
-            let token = answer.lines().find_map(|line| line.strip_prefix("password=")).unwrap_or(&answer);
-            (!token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic())).then(|| token.into())
+        let ask = |words: &'static [&'static str]| {
+            Helper { host: forge.host, words, program: self.trusted_program(words[0]).ok()?, path: self.safe_path() }
+                .ask()
         };
-        token_from(forge.tool).or_else(|| token_from(&["git", "credential", "fill"]))
+        let of_tool = ask(forge.tool);
+        let found = of_tool.clone().or_else(|| ask(&["git", "credential", "fill"]));
+        self.stored.extend(found.map(|it| (login.into(), it.token)));
+        // git's helper is not asked again: it can be any script, which the run may have changed by then.
+        self.renewable.extend(of_tool.map(|it| (login.into(), it)));
+    }
+}
+
+impl ForgeLogin {
+    /// From then on its tool may give another token. `None` if the token has no end.
+    pub fn usable_until(&self) -> Option<SystemTime> {
+        self.end?.checked_sub(RENEWED_WITHIN)
     }
 
+    pub(crate) fn read_again(&self) -> Result<Self, UserError> {
+        // Two renewals at once would spend one refresh token twice.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
+        let (tool, host) = (self.helper.words[0], self.helper.host);
+        self.helper.clone().ask().ok_or_else(|| {
+            UserError::new(
+                format!("`{tool}` no longer gives a login to {host}"),
+                format!("run `{tool} auth login` outside the run"),
+            )
+        })
+    }
+}
+
+impl Helper {
     /// Nothing may prompt, look for updates or send telemetry: the user asked only for a run.
-    fn ask(&self, words: &[&str], input: &str) -> Option<String> {
-        let mut command = command(&self.trusted_program(words[0]).ok()?, &[], &self.safe_path());
-        command.args(&words[1..]).envs([
+    fn ask(self) -> Option<ForgeLogin> {
+        let mut command = command(&self.program, &[], &self.path);
+        command.args(&self.words[1..]).envs([
             ("GIT_TERMINAL_PROMPT", "0"),
             ("GCM_INTERACTIVE", "never"),
             ("GIT_ASKPASS", "false"),
@@ -57,7 +108,14 @@ impl RunScope {
         ]);
         // A repository's settings can name a helper, and the run can write those.
         command.env_remove("GIT_DIR");
-        let (status, output) = output_with(&mut command, input.as_bytes(), Some(std::process::Stdio::null())).ok()?;
-        status.success().then(|| String::from_utf8_lossy(&output).trim().to_owned())
+        let question = format!("protocol=https\nhost={}\n\n", self.host);
+        let (status, output) = output_with(&mut command, question.as_bytes(), Some(Stdio::null())).ok()?;
+        let answer = String::from_utf8_lossy(&output);
+        let field = |key: &str| answer.lines().find_map(|line| line.strip_prefix(key));
+        let token = field("password=").unwrap_or(answer.trim());
+        let end = field("password_expiry_utc=")
+            .and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.parse().ok()?)));
+        (status.success() && !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
+            .then(|| ForgeLogin { helper: self, token: token.into(), end })
     }
 }

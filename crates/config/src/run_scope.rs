@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::Places;
+use crate::forge_logins::ForgeLogin;
 use crate::paths::{Resolved, resolve};
 
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub struct RunScope {
     pub writable: Vec<PathBuf>,
     /// The keys that the user's tools keep in files, each by the variable that it stands for if that is not set.
     pub stored: BTreeMap<String, SecretString>,
+    /// Those of them that their tool can renew.
+    pub(crate) renewable: BTreeMap<String, ForgeLogin>,
     pub issued: IssuedTokens,
     /// The secrets that came with its policy. `None` unless it is a client of the daemon.
     pub(crate) pushed: Option<BTreeMap<String, SecretString>>,
@@ -49,6 +52,7 @@ impl RunScope {
             lends_credentials: true,
             pushed: None,
             stored: BTreeMap::new(),
+            renewable: BTreeMap::new(),
             issued: IssuedTokens::default(),
             writable: Vec::from_iter((!is_home && places.project.parent().is_some()).then(|| places.project.clone())),
         }
@@ -57,8 +61,8 @@ impl RunScope {
     /// A client of the daemon can write nothing on this machine.
     pub fn of_client(places: &Places, pushed: &BTreeMap<String, String>) -> Self {
         let pushed = Some(pushed.iter().map(|(name, secret)| (name.clone(), secret.as_str().into())).collect());
-        let (writable, stored, issued) = Default::default();
-        Self { places: places.clone(), lends_credentials: true, writable, stored, issued, pushed }
+        let (writable, stored, renewable, issued) = Default::default();
+        Self { places: places.clone(), lends_credentials: true, writable, stored, renewable, issued, pushed }
     }
 
     pub fn is_of_client(&self) -> bool {

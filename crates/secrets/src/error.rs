@@ -9,7 +9,7 @@ pub enum CredentialError {
     NotSet,
     #[error("the kill switch has dropped it")]
     Dropped,
-    #[error("{}", .0.what)]
+    #[error("{}; {}", .0.what, .0.hint)]
     Unreadable(policy::UserError),
     #[error("no token was issued: {0}")]
     NotIssued(std::sync::Arc<FetchError>),

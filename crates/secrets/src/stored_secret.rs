@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use config::{CredentialSource, Stamp};
 use policy::{CredentialKind, UserError};
@@ -39,8 +39,8 @@ struct Reading {
     value: Option<SecretString>,
     stamp: Option<Stamp>,
     when: Instant,
-    /// If the value itself says when it ends.
-    usable_for: Option<Duration>,
+    /// If the value itself says when it ends. By the wall clock, which goes on while the machine sleeps.
+    usable_until: Option<SystemTime>,
 }
 
 impl Reading {
@@ -56,10 +56,11 @@ impl Reading {
                 (text, lifetime)
             }
         };
-        Ok((
-            Self { value: Some(value.clone()), stamp, when: Instant::now(), usable_for: lifetime.map(usable_part) },
-            value,
-        ))
+        let usable_until = match source {
+            CredentialSource::Login(login) => login.usable_until(),
+            _ => lifetime.and_then(|it| SystemTime::now().checked_add(usable_part(it))),
+        };
+        Ok((Self { value: Some(value.clone()), stamp, when: Instant::now(), usable_until }, value))
     }
 }
 
@@ -75,19 +76,22 @@ impl StoredSecret {
     }
 
     pub(crate) fn is_stale(&self, ttl: Duration) -> bool {
-        let ttl = if self.expires_soon.load(Relaxed) { ttl.min(MIN_TTL) } else { ttl };
+        let was_rejected = self.expires_soon.load(Relaxed);
+        let ttl = if was_rejected { ttl.min(MIN_TTL) } else { ttl };
+        // A login that works is left alone, since its tool may need a keyring that has locked.
+        let has_ttl = self.source.expires() || (was_rejected && matches!(self.source, CredentialSource::Login(_)));
         let (stamp, current) = (self.source.stamp(), lock(&self.current));
         let age = current.when.elapsed();
         stamp != current.stamp
-            || (self.source.expires() && age >= ttl)
-            || current.usable_for.is_some_and(|it| age >= it)
+            || (has_ttl && age >= ttl)
+            || current.usable_until.is_some_and(|it| SystemTime::now() >= it)
     }
 
     pub(crate) async fn read_again(&self, ttl: Duration, on_new: &OnNewSecret<'_>) -> Result<(), CredentialError> {
         let _reading = self.reading.lock().await;
         if self.is_stale(ttl) {
             let (source, kind) = (self.source.clone(), self.kind);
-            let read = tokio::task::spawn_blocking(move || Reading::of(&source, kind)).await?;
+            let read = tokio::task::spawn_blocking(move || Reading::of(&source.renewed()?, kind)).await?;
             let (reading, value) = read.map_err(CredentialError::Unreadable)?;
             if !self.with_value(|old| old == value.expose_secret()).unwrap_or(false) {
                 on_new(&value);

@@ -146,7 +146,7 @@ impl Vault {
                     };
                     known.splice(..0, known_of(&lent.name, kind, &value, &stand_in));
                     // A tool that has stored its key must not find one in that key's variable too.
-                    let is_stored = matches!(secret.source, CredentialSource::Stored(_));
+                    let is_stored = matches!(secret.source, CredentialSource::Stored(_) | CredentialSource::Login(_));
                     let placeholder = lent.credential.placeholder.clone();
                     (
                         Arc::new(secret),

@@ -3,6 +3,7 @@
 mod descriptions;
 mod forges;
 mod glab;
+mod logins;
 mod pushes;
 
 use prove::{ALLOWED, LabUser};

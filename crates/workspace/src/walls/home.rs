@@ -63,9 +63,9 @@ impl Walls {
         };
         let wanted = std::collections::BTreeSet::from_iter(policy.credentials().iter().filter_map(login));
         if !wanted.is_empty() {
-            let of_forges = wanted.iter().filter_map(|name| Some((name.clone(), self.run_scope.forge_login(name)?)));
-            let stored = Vec::from_iter(config::registry_logins(&self.run_scope).chain(of_forges));
+            let stored = Vec::from_iter(config::registry_logins(&self.run_scope));
             self.run_scope.stored.extend(stored.into_iter().filter(|(name, _)| wanted.contains(name)));
+            wanted.iter().for_each(|name| self.run_scope.read_forge_login(name));
         }
         logins
     }
