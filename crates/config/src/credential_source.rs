@@ -48,6 +48,14 @@ impl RunScope {
         )
     }
 
+    /// Adds to `stored` the user's login to a forge, if `name` stands for one.
+    pub fn read_forge_login(&mut self, name: &str) {
+        if let Some(login) = ForgeLogin::read(name, |program| self.trusted_program(program).ok(), &self.safe_path()) {
+            self.stored.insert(name.into(), login.token.clone());
+            self.renewable.extend(login.is_renewable().then(|| (name.into(), login)));
+        }
+    }
+
     /// Whether a bundle's credential has anything to read.
     pub fn is_set(&self, source: &SecretSource) -> bool {
         match source {

@@ -1,6 +1,6 @@
 //! The user's logins to GitHub and GitLab, for a bundle whose variables are not set. Each gets a variable's name.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Mutex;
@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use policy::UserError;
 use secrecy::SecretString;
 
+use crate::places::variable;
 use crate::subprocess::{command, output_with};
-use crate::{RunScope, variable};
 
 struct Forge {
     login: &'static str,
@@ -37,7 +37,9 @@ const FORGES: [Forge; 2] = [
     },
 ];
 
-/// `glab` may renew a token this long before its end, and GitLab then revokes the old one.
+const GIT_HELPER: &[&str] = &["git", "credential", "fill"];
+
+/// This near a token's end, each request asks for it: any `glab` may renew it, and GitLab then revokes the old one.
 const RENEWED_WITHIN: Duration = Duration::from_secs(300);
 
 /// A token, with the program that gave it.
@@ -56,26 +58,24 @@ struct Helper {
     path: OsString,
 }
 
-impl RunScope {
-    /// `login` is the variable that stands for it.
-    pub fn read_forge_login(&mut self, login: &str) {
-        let Some(forge) = FORGES.iter().find(|forge| forge.login == login) else { return };
+impl ForgeLogin {
+    /// `name` is the variable that stands for it. `find` gives a program that the run cannot write.
+    pub(crate) fn read(name: &str, find: impl Fn(&str) -> Option<PathBuf>, path: &OsStr) -> Option<Self> {
+        let forge = FORGES.iter().find(|forge| forge.login == name)?;
         if forge.variables.iter().any(|name| variable(name).is_some()) {
-            return;
+            return None;
         }
         let ask = |words: &'static [&'static str]| {
-            Helper { host: forge.host, words, program: self.trusted_program(words[0]).ok()?, path: self.safe_path() }
-                .ask()
+            Helper { host: forge.host, words, program: find(words[0])?, path: path.into() }.ask()
         };
-        let of_tool = ask(forge.tool);
-        let found = of_tool.clone().or_else(|| ask(&["git", "credential", "fill"]));
-        self.stored.extend(found.map(|it| (login.into(), it.token)));
-        // git's helper is not asked again: it can be any script, which the run may have changed by then.
-        self.renewable.extend(of_tool.map(|it| (login.into(), it)));
+        ask(forge.tool).or_else(|| ask(GIT_HELPER))
     }
-}
 
-impl ForgeLogin {
+    /// git's helper is not asked again: it can be any script, which the run may have changed by then.
+    pub(crate) fn is_renewable(&self) -> bool {
+        self.helper.words != GIT_HELPER
+    }
+
     /// From then on its tool may give another token. `None` if the token has no end.
     pub fn usable_until(&self) -> Option<SystemTime> {
         self.end?.checked_sub(RENEWED_WITHIN)

@@ -25,6 +25,7 @@ mod secret_places;
 mod sources;
 mod subprocess;
 mod trust;
+mod trusted_programs;
 mod worktrees;
 
 pub use agent_command::AgentCommand;
