@@ -1,7 +1,7 @@
 //! The secrets that doorward holds for a run.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use config::{CredentialSource, RunScope};
 use policy::{AWS_VARIABLES, CredentialKind, Host, Issuers, NamedCredential, Policy, SecretSource, UserError};
@@ -28,6 +28,8 @@ pub struct Vault {
     has_withdrawn_some: bool,
     patterns: Vec<(Arc<str>, regex::bytes::Regex)>,
     known: Mutex<KnownSecrets>,
+    /// What was learnt since the start. Generations and child runs share it, since each may lend what another renewed.
+    rotated: Arc<Mutex<Arc<[Known]>>>,
     /// The access tokens of logins to MCP servers, each with the host that it is for.
     logins: Arc<Mutex<Vec<(Host, SecretString)>>>,
 }
@@ -52,7 +54,8 @@ fn known_of(name: &str, kind: CredentialKind, value: &SecretString, stand_in: &s
 
 struct KnownSecrets {
     at_start: Vec<Known>,
-    rotated: Vec<Known>,
+    /// The vault's, as of when the scanners were made.
+    rotated: Arc<[Known]>,
     scanners: Scanners,
     /// Made when a push first needs it.
     of_parts: Option<Arc<Scanner>>,
@@ -89,12 +92,9 @@ impl Vault {
 
     /// For the next generation. Every secret that this one knows is still looked for.
     pub fn reopen(&self, policy: &Arc<Policy>, run_scope: &RunScope) -> Result<Self, UserError> {
-        let known = {
-            let known = lock(&self.known);
-            [&known.at_start[..], &known.rotated].concat()
-        };
+        let known = lock(&self.known).at_start.clone();
         let mut vault = Self::build(policy, run_scope, self.kept_out.clone(), known, &self.held)?;
-        vault.logins = self.logins.clone();
+        (vault.rotated, vault.logins) = (self.rotated.clone(), self.logins.clone());
         vault.has_withdrawn_some =
             self.has_withdrawn_some || self.held.keys().any(|name| !vault.held.contains_key(name));
         Ok(vault)
@@ -186,14 +186,25 @@ impl Vault {
             kept_out,
             has_withdrawn_some: false,
             patterns,
-            known: Mutex::new(KnownSecrets { at_start: known, rotated: Vec::new(), scanners, of_parts: None }),
+            known: Mutex::new(KnownSecrets { at_start: known, rotated: Arc::default(), scanners, of_parts: None }),
+            rotated: Arc::default(),
             logins: Arc::default(),
         })
     }
 
+    fn known(&self) -> MutexGuard<'_, KnownSecrets> {
+        let mut known = lock(&self.known);
+        let rotated = lock(&self.rotated).clone();
+        if !rotated.is_empty() && !Arc::ptr_eq(&rotated, &known.rotated) {
+            known.rotated = rotated;
+            known.renew_scanners(&self.patterns);
+        }
+        known
+    }
+
     /// Teaches the scanner the secrets that the run can read in the project's `file`, by variable.
     pub fn learn_project(&self, file: &str, issuers: Issuers, secrets: Vec<(String, SecretString)>) {
-        let mut known = lock(&self.known);
+        let mut known = self.known();
         let before = known.at_start.len();
         let found = secrets.into_iter().filter_map(|(name, value)| Known::of_project(file, &name, value));
         known.at_start.extend(found.map(|it| it.issued_by(issuers)));
@@ -205,8 +216,8 @@ impl Vault {
     /// Teaches the scanner those tokens of an agent's login that it does not know yet.
     pub fn learn_agent_login(&self, mut tokens: Vec<(String, Issuers)>) {
         tokens.retain(|(token, _)| {
-            let known = lock(&self.known);
-            !known.at_start.iter().chain(&known.rotated).any(|known| known.is(token))
+            let known = self.known();
+            !known.at_start.iter().chain(known.rotated.iter()).any(|known| known.is(token))
         });
         if !tokens.is_empty() {
             self.learn(tokens.iter().map(|(token, issuers)| Known::of_agent_login(token, *issuers)).collect());
@@ -271,7 +282,7 @@ impl Vault {
 
     /// Also finds the distinctive part of each token alone.
     pub fn scanner_of_parts(&self) -> Arc<Scanner> {
-        let mut known = lock(&self.known);
+        let mut known = self.known();
         let make = |mut all: Vec<Known>| {
             all.extend(Vec::from_iter(all.iter().filter_map(Known::distinctive_part)));
             Arc::new(Scanner::outgoing(&all, self.patterns.clone()))
@@ -281,7 +292,7 @@ impl Vault {
     }
 
     pub fn scanners(&self) -> Scanners {
-        lock(&self.known).scanners.clone()
+        self.known().scanners.clone()
     }
 
     /// Forgets the values that it lends, and returns whether it had any. The scanners go on knowing them.
@@ -303,18 +314,19 @@ impl Vault {
         Ok(&**credential)
     }
 
-    fn learn(&self, rotated: Vec<Known>) {
-        let mut known = lock(&self.known);
-        for new in rotated {
+    fn learn(&self, new: Vec<Known>) {
+        let mut shared = lock(&self.rotated);
+        let mut rotated = shared.to_vec();
+        for new in new {
             let of_its_own = |known: &Known| known.detector == new.detector;
-            if known.rotated.iter().filter(|it| of_its_own(it)).count() >= MAX_ROTATED
-                && let Some(oldest) = known.rotated.iter().position(of_its_own)
+            if rotated.iter().filter(|it| of_its_own(it)).count() >= MAX_ROTATED
+                && let Some(oldest) = rotated.iter().position(of_its_own)
             {
-                known.rotated.remove(oldest);
+                rotated.remove(oldest);
             }
-            known.rotated.push(new);
+            rotated.push(new);
         }
-        known.renew_scanners(&self.patterns);
+        *shared = rotated.into();
     }
 }
 
