@@ -122,18 +122,23 @@ fn a_supervisor_killed_at_any_moment_leaves_no_broken_record_and_no_command() {
     });
 }
 
+/// Only the supervisor's calendar is changed.
+pub(crate) const FAKED_CLOCK: &str = "LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1) FAKETIME_TIMESTAMP_FILE=~/clock \
+    FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1";
+
+pub(crate) fn step_clock(user: &LabUser, offset: &str) {
+    user.outside(&format!("echo {offset} > ~/next; mv ~/next ~/clock"));
+}
+
 #[test]
 fn a_step_of_the_clock_ends_no_run_or_grant_and_lengthens_none() {
     lab(|lab, user| {
-        let step = |offset: &str| user.outside(&format!("echo {offset} > ~/next; mv ~/next ~/clock"));
+        let step = |offset: &str| step_clock(user, offset);
         step("+0");
-        // Only the supervisor's calendar is changed.
-        let faked = "LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1) FAKETIME_TIMESTAMP_FILE=~/clock \
-            FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1";
         let flags = user.policy(
             "network.allow = ['allowed.test', 'GET api.allowed.test/**']\nlimits = { duration = '2h', idle = '2h' }",
         );
-        let mut live = shell(user, faked, &flags);
+        let mut live = shell(user, FAKED_CLOCK, &flags);
         user.ok("allow neighbour.test --run last --for 2h");
         let steps = size(1, 50) * 4;
         for offset in ["+3h", "-3h", "+20y", "-20y"].iter().cycle().take(steps) {

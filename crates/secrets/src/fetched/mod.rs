@@ -5,7 +5,7 @@ pub(crate) mod oauth;
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use config::RunScope;
 use http_client::{AddressCheck, Client, Endpoint};
@@ -39,7 +39,8 @@ pub(crate) struct FetchedToken {
 struct Outcome {
     /// A failure is kept for a moment too, so that an issuer which is down is not asked by every request.
     token: Result<SecretString, Arc<FetchError>>,
-    when: Instant,
+    /// By the wall clock, which goes on while the machine sleeps.
+    when: SystemTime,
     usable_for: Duration,
 }
 
@@ -59,7 +60,7 @@ impl FetchedToken {
     }
 
     pub(crate) fn is_due(&self) -> bool {
-        lock(&self.current).as_ref().is_none_or(|it| it.when.elapsed() >= it.usable_for)
+        lock(&self.current).as_ref().is_none_or(|it| !it.when.elapsed().is_ok_and(|age| age < it.usable_for))
     }
 
     pub(crate) fn with_value<T>(&self, work: impl FnOnce(&str) -> T) -> Result<T, CredentialError> {
@@ -71,7 +72,7 @@ impl FetchedToken {
     pub(crate) async fn renew(&self, secret: SecretString, on_new: &OnNewSecret<'_>) -> Result<(), CredentialError> {
         let _fetching = self.fetching.lock().await;
         if self.is_due() {
-            let (order, may_call, began) = (self.order.clone(), self.may_call.clone(), Instant::now());
+            let (order, may_call, began) = (self.order.clone(), self.may_call.clone(), SystemTime::now());
             let outcome = match tokio::task::spawn_blocking(move || order.fetch(secret.expose_secret(), may_call))
                 .await?
             {
@@ -79,7 +80,7 @@ impl FetchedToken {
                     on_new(&access);
                     Outcome { token: Ok(access), when: began, usable_for: lifetime.map_or(DEFAULT_TTL, usable_part) }
                 }
-                Err(error) => Outcome { token: Err(error.into()), when: Instant::now(), usable_for: MIN_TTL },
+                Err(error) => Outcome { token: Err(error.into()), when: SystemTime::now(), usable_for: MIN_TTL },
             };
             *lock(&self.current) = Some(outcome);
         }

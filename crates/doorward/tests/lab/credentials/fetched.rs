@@ -7,7 +7,8 @@ use prove::{Lab, Request, reply};
 use secrets::basic_authorization;
 use serde_json::{Value, json};
 
-use crate::{SECRET, lab};
+use crate::faults::{FAKED_CLOCK, step_clock};
+use crate::{SECRET, lab, load};
 
 const OAUTH: &str = "network.allow = ['allowed.test', 'GET api.allowed.test/**']
     [credentials.api]
@@ -77,6 +78,22 @@ fn a_token_is_renewed_before_it_ends_and_a_failure_is_named() {
         let said = user.inside(&user.policy(OAUTH), "curl -s https://allowed.test/a");
         assert!(said.contains("status 401 and `invalid_client`") && !said.contains(SECRET), "{said}");
         assert!(user.refusals() == "credential-unavailable" && requests_to(lab, "/a").is_empty());
+    });
+}
+
+#[test]
+fn a_token_that_ended_while_the_machine_slept_is_not_lent() {
+    lab(|lab, user| {
+        user.set("CLIENT_SECRET", SECRET);
+        issue(lab, 3600, |_| true);
+        step_clock(user, "+0");
+        let mut live = load::shell(user, FAKED_CLOCK, &user.policy(OAUTH));
+        for (slept, number) in [("+0", 1), ("+10m", 1), ("+2h", 2)] {
+            step_clock(user, slept);
+            assert_eq!(live.probe("https://allowed.test/a"), "200");
+            let lent = requests_to(lab, "/a").pop().unwrap().header("authorization").unwrap();
+            assert_eq!(lent, format!("Bearer dummy-access-5b2d4f6a-{number}"), "{slept}");
+        }
     });
 }
 
