@@ -181,9 +181,11 @@ impl CredentialSource {
                 (format!("the command {}", program.display()), output.and_then(succeeded))
             }
         };
+        let bytes = bytes.map_err(|error| {
+            UserError::new(format!("{source} gives no secret: {error}"), "check that it works outside the run")
+        })?;
         let hint =
             if is_one_line { "it must give the secret alone, on one line" } else { "it must give the keys alone" };
-        let bytes = bytes.map_err(|error| UserError::new(format!("{source} gives no secret: {error}"), hint))?;
         // UTF-16 with no byte-order mark can be valid UTF-8, but has zero bytes.
         let Some(text) = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) else {
             return Err(UserError::new(format!("{source} is not UTF-8 text"), "give the secret as UTF-8, not UTF-16"));

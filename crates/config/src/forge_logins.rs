@@ -71,9 +71,10 @@ impl ForgeLogin {
         ask(forge.tool).or_else(|| ask(GIT_HELPER))
     }
 
-    /// git's helper is not asked again: it can be any script, which the run may have changed by then.
+    /// A token with no end is kept, since the tool may have switched to another account by then. git's helper is not
+    /// asked again either: it can be any script, which the run may have changed.
     pub(crate) fn is_renewable(&self) -> bool {
-        self.helper.words != GIT_HELPER
+        self.end.is_some() && self.helper.words != GIT_HELPER
     }
 
     /// From then on its tool may give another token. `None` if the token has no end.
@@ -88,8 +89,8 @@ impl ForgeLogin {
         let (tool, host) = (self.helper.words[0], self.helper.host);
         self.helper.clone().ask().ok_or_else(|| {
             UserError::new(
-                format!("`{tool}` no longer gives a login to {host}"),
-                format!("run `{tool} auth login` outside the run"),
+                format!("`{tool}` did not renew its login to {host}"),
+                format!("try again, or see why with `{tool} auth status` outside the run"),
             )
         })
     }

@@ -27,8 +27,8 @@ pub(crate) struct StoredSecret {
     pub source: CredentialSource,
     pub kind: CredentialKind,
     current: Mutex<Reading>,
-    /// Held while the source is read, so that requests which wait share one reading.
-    reading: tokio::sync::Mutex<()>,
+    /// When the last reading ended, and how. Held during one, so that requests which wait share it.
+    reading: tokio::sync::Mutex<Option<(Instant, Result<(), UserError>)>>,
     expires_soon: AtomicBool,
     /// The state of its file when the scanner last learnt what is in it.
     scanned: Mutex<Option<Stamp>>,
@@ -76,30 +76,34 @@ impl StoredSecret {
     }
 
     pub(crate) fn is_stale(&self, ttl: Duration) -> bool {
-        let was_rejected = self.expires_soon.load(Relaxed);
-        let ttl = if was_rejected { ttl.min(MIN_TTL) } else { ttl };
-        // A login that works is left alone, since its tool may need a keyring that has locked.
-        let has_ttl = self.source.expires() || (was_rejected && matches!(self.source, CredentialSource::Login(_)));
+        let ttl = if self.expires_soon.load(Relaxed) { ttl.min(MIN_TTL) } else { ttl };
         let (stamp, current) = (self.source.stamp(), lock(&self.current));
         let age = current.when.elapsed();
         stamp != current.stamp
-            || (has_ttl && age >= ttl)
+            || (self.source.expires() && age >= ttl)
             || current.usable_until.is_some_and(|it| SystemTime::now() >= it)
     }
 
     pub(crate) async fn read_again(&self, ttl: Duration, on_new: &OnNewSecret<'_>) -> Result<(), CredentialError> {
-        let _reading = self.reading.lock().await;
-        if self.is_stale(ttl) {
-            let (source, kind) = (self.source.clone(), self.kind);
-            let read = tokio::task::spawn_blocking(move || Reading::of(&source.renewed()?, kind)).await?;
-            let (reading, value) = read.map_err(CredentialError::Unreadable)?;
+        let asked = Instant::now();
+        let mut last = self.reading.lock().await;
+        if let Some((_, outcome)) = last.as_ref().filter(|(ended, _)| *ended > asked) {
+            return outcome.clone().map_err(CredentialError::Unreadable);
+        }
+        if !self.is_stale(ttl) {
+            return Ok(());
+        }
+        let (source, kind) = (self.source.clone(), self.kind);
+        let read = tokio::task::spawn_blocking(move || Reading::of(&source.renewed()?, kind)).await?;
+        let outcome = read.map(|(reading, value)| {
             if !self.with_value(|old| old == value.expose_secret()).unwrap_or(false) {
                 on_new(&value);
             }
             *lock(&self.current) = reading;
             self.expires_soon.store(false, Relaxed);
-        }
-        Ok(())
+        });
+        *last = Some((Instant::now(), outcome.clone()));
+        outcome.map_err(CredentialError::Unreadable)
     }
 
     /// What its file holds, if that has changed since the last call.
