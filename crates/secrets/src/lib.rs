@@ -8,6 +8,7 @@ mod credential;
 mod error;
 mod fetched;
 mod header;
+mod rotated;
 mod rsa_key;
 mod scan;
 mod stored_secret;

@@ -14,12 +14,10 @@ use crate::credential::Credential;
 use crate::error::CredentialError;
 use crate::fetched::FetchedToken;
 use crate::header::HeaderCredential;
+use crate::rotated::{Holder, Learnt, MAX_ROTATED, Rotated};
 use crate::scan::known::{Known, stand_in};
 use crate::scan::scanner::Scanner;
 use crate::stored_secret::StoredSecret;
-
-/// Values that were rotated away may still be good, so this many are still looked for.
-const MAX_ROTATED: usize = 16;
 
 pub struct Vault {
     held: HashMap<String, Entry>,
@@ -28,8 +26,7 @@ pub struct Vault {
     has_withdrawn_some: bool,
     patterns: Vec<(Arc<str>, regex::bytes::Regex)>,
     known: Mutex<KnownSecrets>,
-    /// What was learnt since the start. Generations and child runs share it, since each may lend what another renewed.
-    rotated: Arc<Mutex<Arc<[Known]>>>,
+    rotated: Rotated,
     /// The access tokens of logins to MCP servers, each with the host that it is for.
     logins: Arc<Mutex<Vec<(Host, SecretString)>>>,
 }
@@ -55,15 +52,19 @@ fn known_of(name: &str, kind: CredentialKind, value: &SecretString, stand_in: &s
 struct KnownSecrets {
     at_start: Vec<Known>,
     /// The vault's, as of when the scanners were made.
-    rotated: Arc<[Known]>,
+    rotated: Arc<[Learnt]>,
     scanners: Scanners,
     /// Made when a push first needs it.
     of_parts: Option<Arc<Scanner>>,
 }
 
 impl KnownSecrets {
+    fn each(&self) -> impl Iterator<Item = &Known> {
+        self.rotated.iter().map(|it| &it.known).chain(&self.at_start)
+    }
+
     fn all(&self) -> Vec<Known> {
-        [&self.rotated[..], &self.at_start].concat()
+        self.each().cloned().collect()
     }
 
     fn renew_scanners(&mut self, patterns: &[(Arc<str>, regex::bytes::Regex)]) {
@@ -187,14 +188,14 @@ impl Vault {
             has_withdrawn_some: false,
             patterns,
             known: Mutex::new(KnownSecrets { at_start: known, rotated: Arc::default(), scanners, of_parts: None }),
-            rotated: Arc::default(),
+            rotated: Rotated::default(),
             logins: Arc::default(),
         })
     }
 
     fn known(&self) -> MutexGuard<'_, KnownSecrets> {
         let mut known = lock(&self.known);
-        let rotated = lock(&self.rotated).clone();
+        let rotated = self.rotated.list();
         if !rotated.is_empty() && !Arc::ptr_eq(&rotated, &known.rotated) {
             known.rotated = rotated;
             known.renew_scanners(&self.patterns);
@@ -215,12 +216,10 @@ impl Vault {
 
     /// Teaches the scanner those tokens of an agent's login that it does not know yet.
     pub fn learn_agent_login(&self, mut tokens: Vec<(String, Issuers)>) {
-        tokens.retain(|(token, _)| {
-            let known = self.known();
-            !known.at_start.iter().chain(known.rotated.iter()).any(|known| known.is(token))
-        });
+        tokens.retain(|(token, _)| !self.known().each().any(|known| known.is(token)));
         if !tokens.is_empty() {
-            self.learn(tokens.iter().map(|(token, issuers)| Known::of_agent_login(token, *issuers)).collect());
+            self.rotated
+                .add(tokens.iter().map(|(token, issuers)| Known::of_agent_login(token, *issuers)).collect(), None);
         }
     }
 
@@ -228,13 +227,8 @@ impl Vault {
     pub fn learn_login(&self, server: &str, host: &Host, access: &str, refresh: Option<&str>) {
         if !self.is_login_at(host, access) {
             let name = format!("login to {server}");
-            self.learn(
-                [access]
-                    .into_iter()
-                    .chain(refresh)
-                    .map(|it| Known::credential(&name, &it.into(), &stand_in(&name, it)))
-                    .collect(),
-            );
+            let known = |token: &str| Known::credential(&name, &token.into(), &stand_in(&name, token));
+            self.rotated.add([access].into_iter().chain(refresh).map(known).collect(), None);
             let mut logins = lock(&self.logins);
             let surplus = logins.len().saturating_sub(MAX_ROTATED);
             logins.splice(..surplus, []);
@@ -258,7 +252,7 @@ impl Vault {
     pub fn notice_changed_files(&self) {
         for (name, entry) in &self.held {
             if let Some(secret) = entry.secret.changed_file() {
-                self.learn(known_of(name, entry.secret.kind, &secret, &entry.stand_in));
+                self.learn(name, entry, &secret);
             }
         }
     }
@@ -307,26 +301,19 @@ impl Vault {
 
     /// The credential, renewed if it has changed or expired.
     pub async fn renewed(&self, name: &str) -> Result<&dyn Credential, CredentialError> {
-        let Entry { credential, stand_in, secret, .. } = self.held.get(name).ok_or(CredentialError::NotSet)?;
+        let entry @ Entry { credential, .. } = self.held.get(name).ok_or(CredentialError::NotSet)?;
         if credential.needs_renewal() {
-            credential.renew(Box::new(|value| self.learn(known_of(name, secret.kind, value, stand_in)))).await?;
+            credential.renew(Box::new(|value| self.learn(name, entry, value))).await?;
         }
         Ok(&**credential)
     }
 
-    fn learn(&self, new: Vec<Known>) {
-        let mut shared = lock(&self.rotated);
-        let mut rotated = shared.to_vec();
-        for new in new {
-            let of_its_own = |known: &Known| known.detector == new.detector;
-            if rotated.iter().filter(|it| of_its_own(it)).count() >= MAX_ROTATED
-                && let Some(oldest) = rotated.iter().position(of_its_own)
-            {
-                rotated.remove(oldest);
-            }
-            rotated.push(new);
-        }
-        *shared = rotated.into();
+    fn learn(&self, name: &str, entry: &Entry, value: &SecretString) {
+        let holder: Holder = match &entry.token {
+            Some(token) => Arc::<FetchedToken>::downgrade(token),
+            None => Arc::<StoredSecret>::downgrade(&entry.secret),
+        };
+        self.rotated.add(known_of(name, entry.secret.kind, value, &entry.stand_in), Some(holder));
     }
 }
 

@@ -143,3 +143,24 @@ fn a_github_apps_token_is_narrowed_to_the_policys_repositories() {
         user.run(&user.policy(policy), "true").fails(125, &["is not an RSA private key"]);
     });
 }
+
+#[test]
+fn a_token_that_is_still_lent_is_masked_however_many_the_child_runs_fetch() {
+    lab(|lab, user| {
+        user.set("CLIENT_SECRET", SECRET);
+        issue(lab, 3600, |_| true);
+        // A credential that goes to less has a token of its own.
+        let narrower = OAUTH.replace("to = ['allowed.test']", "to = ['GET allowed.test/echo']");
+        user.write("child.toml", format!("version = 1\n{narrower}"));
+        let said = user.inside(
+            &user.policy(OAUTH),
+            "echo='curl -s https://allowed.test/echo'
+            $echo; for _ in {1..20}; do doorward run --policy child.toml -- $echo; done; $echo",
+        );
+        assert_eq!(
+            Vec::from_iter(requests_to(lab, "/echo").iter().map(|it| it.header("authorization").unwrap())),
+            Vec::from_iter((1..=21).chain([1]).map(|number| format!("Bearer dummy-access-5b2d4f6a-{number}")))
+        );
+        assert!(said.matches("Bearer ").count() == 22 && !said.contains("dummy-access"), "{said}");
+    });
+}
