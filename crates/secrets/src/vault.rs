@@ -14,7 +14,7 @@ use crate::credential::Credential;
 use crate::error::CredentialError;
 use crate::fetched::FetchedToken;
 use crate::header::HeaderCredential;
-use crate::rotated::{Holder, Learnt, MAX_ROTATED, Rotated};
+use crate::rotated::{Holder, Learnt, MAX_ROTATED, Rotated, among_the_newest};
 use crate::scan::known::{Known, stand_in};
 use crate::scan::scanner::Scanner;
 use crate::stored_secret::StoredSecret;
@@ -58,9 +58,18 @@ struct KnownSecrets {
     of_parts: Option<Arc<Scanner>>,
 }
 
+fn each_of<'a>(rotated: &'a [Learnt], at_start: &'a [Known]) -> impl Iterator<Item = &'a Known> {
+    rotated.iter().map(|it| &it.known).chain(at_start)
+}
+
 impl KnownSecrets {
+    fn new(at_start: Vec<Known>, rotated: Arc<[Learnt]>, patterns: &[(Arc<str>, regex::bytes::Regex)]) -> Self {
+        let scanners = Scanners::new(&Vec::from_iter(each_of(&rotated, &at_start).cloned()), patterns);
+        Self { at_start, rotated, scanners, of_parts: None }
+    }
+
     fn each(&self) -> impl Iterator<Item = &Known> {
-        self.rotated.iter().map(|it| &it.known).chain(&self.at_start)
+        each_of(&self.rotated, &self.at_start)
     }
 
     fn all(&self) -> Vec<Known> {
@@ -88,14 +97,14 @@ impl Vault {
         let named = policy.credentials().iter().map(|lent| lent.credential.from.clone());
         let kept_out = withheld.iter().map(|(name, _)| SecretSource::Env(name.clone())).chain(named).collect();
         let known = withheld.into_iter().filter_map(|(name, value)| Known::withheld(&name, value)).collect();
-        Self::build(policy, run_scope, kept_out, known, &HashMap::new())
+        Self::build(policy, run_scope, kept_out, known, Rotated::default(), &HashMap::new())
     }
 
     /// For the next generation. Every secret that this one knows is still looked for.
     pub fn reopen(&self, policy: &Arc<Policy>, run_scope: &RunScope) -> Result<Self, UserError> {
         let known = lock(&self.known).at_start.clone();
-        let mut vault = Self::build(policy, run_scope, self.kept_out.clone(), known, &self.held)?;
-        (vault.rotated, vault.logins) = (self.rotated.clone(), self.logins.clone());
+        let mut vault = Self::build(policy, run_scope, self.kept_out.clone(), known, self.rotated.clone(), &self.held)?;
+        vault.logins = self.logins.clone();
         vault.has_withdrawn_some =
             self.has_withdrawn_some || self.held.keys().any(|name| !vault.held.contains_key(name));
         Ok(vault)
@@ -106,6 +115,7 @@ impl Vault {
         run_scope: &RunScope,
         kept_out: Arc<[SecretSource]>,
         mut known: Vec<Known>,
+        rotated: Rotated,
         earlier: &HashMap<String, Entry>,
     ) -> Result<Self, UserError> {
         let mut held = HashMap::new();
@@ -167,10 +177,8 @@ impl Vault {
 
         if run_scope.is_of_client() {
             // A secret may be pushed anew on every turn.
-            let mut ages = HashMap::new();
-            known.retain(|known| {
-                *ages.entry(known.detector.clone()).and_modify(|age| *age += 1).or_insert(0) < MAX_ROTATED
-            });
+            let mut is_recent = among_the_newest();
+            known.retain(|known| is_recent(known.detector.clone()));
         }
         let compile = |(name, pattern): (&String, &String)| {
             let regex = regex::bytes::RegexBuilder::new(pattern).unicode(false).build();
@@ -181,22 +189,14 @@ impl Vault {
         };
         let patterns: Vec<_> =
             policy.document().secrets.patterns.iter().map(compile).collect::<Result<_, UserError>>()?;
-        let scanners = Scanners::new(&known, &patterns);
-        Ok(Self {
-            held,
-            kept_out,
-            has_withdrawn_some: false,
-            patterns,
-            known: Mutex::new(KnownSecrets { at_start: known, rotated: Arc::default(), scanners, of_parts: None }),
-            rotated: Rotated::default(),
-            logins: Arc::default(),
-        })
+        let known = Mutex::new(KnownSecrets::new(known, rotated.list(), &patterns));
+        Ok(Self { held, kept_out, has_withdrawn_some: false, patterns, known, rotated, logins: Arc::default() })
     }
 
     fn known(&self) -> MutexGuard<'_, KnownSecrets> {
         let mut known = lock(&self.known);
         let rotated = self.rotated.list();
-        if !rotated.is_empty() && !Arc::ptr_eq(&rotated, &known.rotated) {
+        if !Arc::ptr_eq(&rotated, &known.rotated) {
             known.rotated = rotated;
             known.renew_scanners(&self.patterns);
         }
